@@ -1,0 +1,156 @@
+"""Protocol buffers, decoded for many messages at once.
+
+All messages advance one field at a time, in step, so Python's work follows the fields in a message
+and not the number of messages.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loss_doctor.model import Floats, Ints
+
+VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
+_PADDING = 64  # lets a read run past the last message
+_LONGEST_VARINT = 10
+_LONGEST_NAME = 512
+_MOST_FIELDS = 100_000
+_LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
+_FIXED_SIZES = np.array([0, 8, 0, -1, -1, 4, -1, -1])
+
+
+def tag(number: int, wire_type: int = BYTES) -> int:
+    return number << 3 | wire_type
+
+
+class Spans(NamedTuple):
+    """Messages or values in a buffer. `owner` is the place of the message that holds each."""
+
+    owner: Ints
+    start: Ints
+    end: Ints
+
+    def take(self, which: Ints | NDArray[np.bool_]) -> Spans:
+        return Spans(self.owner[which], self.start[which], self.end[which])
+
+
+_NONE = Spans(*(np.zeros(0, np.int64) for _ in range(3)))
+
+
+class Wire:
+    def __init__(self, data: bytes) -> None:
+        self.data = data + bytes(_PADDING)
+        self.bytes = np.frombuffer(self.data, np.uint8)
+
+    def fixed(self, at: Ints, dtype: str) -> NDArray[np.generic]:
+        """The little-endian value at each offset."""
+        count = len(self.data) - np.dtype(dtype).itemsize + 1
+        values: NDArray[np.generic] = np.ndarray(count, dtype, self.data, strides=(1,))[at]
+        return values
+
+    def floats(self, at: Ints, dtype: str) -> Floats:
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            return self.fixed(at, dtype).astype(np.float64)
+
+    def varints(self, at: Ints) -> tuple[Ints, Ints]:
+        """The value at each offset, and the offset after it."""
+        value, after = self.bytes[at].astype(np.int64), at + 1
+        longer = np.flatnonzero(value >= 0x80)
+        value &= 0x7F
+        for shift in range(7, 7 * _LONGEST_VARINT, 7):
+            if not len(longer):
+                break
+            which = slice(None) if len(longer) == len(at) else longer
+            byte = self.bytes[after[which]]
+            value[which] |= (byte & 0x7F).astype(np.int64) << shift
+            after[which] += 1
+            longer = longer[byte >= 0x80]
+        return value, after
+
+    def fields(self, messages: Spans, *tags: int) -> list[Spans]:
+        """For each tag, where its values lie, in the order of the buffer. A malformed message just ends early."""
+        found: list[list[Spans]] = [[] for _ in tags]
+        live = Spans(np.arange(len(messages.start)), messages.start, messages.end)
+        if (empty := live.start >= live.end).any():
+            live = live.take(~empty)
+        for _ in range(_MOST_FIELDS):
+            if not len(live.owner):
+                break
+            key, start = self.varints(live.start)
+            start, end = self._extent(key & 7, start)
+            sound = (end >= start) & (end <= live.end)
+            values = Spans(live.owner, start, end)
+            for wanted, pieces in zip(tags, found, strict=True):
+                if (match := (key == wanted) & sound).any():
+                    pieces.append(values if match.all() else values.take(match))
+            live, going = Spans(live.owner, end, live.end), sound & (end < live.end)
+            live = live if going.all() else live.take(going)
+        return [_in_order(pieces) for pieces in found]
+
+    def _extent(self, wire_type: Ints, start: Ints) -> tuple[Ints, Ints]:
+        if (wire_type == BYTES).all():
+            size, start = self.varints(start)
+            return start, start + size
+        end = start + _FIXED_SIZES[wire_type]
+        varied = np.flatnonzero((wire_type == BYTES) | (wire_type == VARINT))
+        value, after = self.varints(start[varied])
+        sized = wire_type[varied] == BYTES
+        start[varied] = np.where(sized, after, start[varied])
+        end[varied] = after + value * sized
+        return start, end
+
+    def integers(self, field: Spans, messages: int) -> Ints:
+        """A varint field's value in each message. Protocol buffers leave out zeros."""
+        values = np.zeros(messages, np.int64)
+        values[field.owner] = self.varints(field.start)[0]
+        return values
+
+    def texts(self, spans: Spans) -> Iterator[bytes]:
+        return (self.data[start:end] for start, end in zip(spans.start.tolist(), spans.end.tolist(), strict=True))
+
+    def hashes(self, spans: Spans) -> NDArray[np.uint64]:
+        """Equal for equal bytes."""
+        length = spans.end - spans.start
+        mixed = length.astype(np.uint64)
+        for offset in range(0, min(int(length.max(initial=0)), _LONGEST_NAME), 8):
+            word = self.fixed(np.minimum(spans.start + offset, spans.end), "<u8").view(np.uint64)
+            word &= _LOW_BYTES[np.clip(length - offset, 0, 8)]
+            word *= np.uint64((0x9E3779B97F4A7C15 * (2 * offset + 1)) % (1 << 64))
+            word ^= word >> np.uint64(31)
+            mixed += word * np.uint64(0xD6E8FEB86659FD93)
+        return mixed
+
+
+def _in_order(pieces: list[Spans]) -> Spans:
+    if len(pieces) < 2:
+        return pieces[0] if pieces else _NONE
+    joined = Spans(*map(np.concatenate, zip(*pieces, strict=True)))
+    return joined.take(np.argsort(joined.start, kind="stable"))
+
+
+class Interner:
+    """Gives each distinct hash a number, asking for it only when the hash is new."""
+
+    def __init__(self) -> None:
+        self._hashes: NDArray[np.uint64] = np.zeros(0, np.uint64)
+        self._numbers: Ints = np.zeros(0, np.int64)
+
+    def unknown(self, hashes: NDArray[np.uint64]) -> Ints:
+        """The first place of each hash that has no number yet, in order."""
+        places = np.flatnonzero(self._hashes[self._slots(hashes)] != hashes) if len(self._hashes) else np.arange(len(hashes))
+        return np.sort(places[np.unique(hashes[places], return_index=True)[1]])
+
+    def learn(self, hashes: NDArray[np.uint64], numbers: list[int]) -> None:
+        joined = np.concatenate((self._hashes, hashes))
+        order = np.argsort(joined)
+        self._hashes, self._numbers = joined[order], np.concatenate((self._numbers, np.array(numbers, np.int64)))[order]
+
+    def numbers(self, hashes: NDArray[np.uint64]) -> Ints:
+        return self._numbers[self._slots(hashes)]
+
+    def _slots(self, hashes: NDArray[np.uint64]) -> Ints:
+        return np.minimum(np.searchsorted(self._hashes, hashes), len(self._hashes) - 1)

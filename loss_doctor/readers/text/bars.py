@@ -1,0 +1,51 @@
+"""Progress bars: their counter and elapsed time, and where their own text ends."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from loss_doctor.model import BAR, ELAPSED, IDLE_BAR, Role, total_of
+from loss_doctor.readers.text.fields import Field, Span
+
+_TQDM = re.compile(
+    r"(?:\d{1,3}%\s{0,3}\|[^|]{0,500}\|\s{0,9}|\|[^|\w]{0,500}\|\s{0,9})?"
+    r"(?<![\d.])(?P<count>\d{1,15})(?:/(?P<total>\d{1,15}|\?)|[a-z]{2,9}) "
+    r"\[(?:(?P<hours>\d{1,5}):)?(?P<minutes>\d\d):(?P<seconds>\d\d)(?:<[\d:?]{1,12})?(?:, {0,9}[\d.?]{1,12} ?\w{1,12}/\w{1,12})?"
+)
+# Keras, and the bars that copy it: a counter, then the bar or the time taken.
+_KERAS = re.compile(r"(?<![\d./])(?P<count>\d{1,15})/(?P<total>\d{1,15})[\s\0]{1,30}(?:\[[=>.]{5,}\]|[━=─╸╺\0]{10,}|- \d+m?s )")
+
+
+class Bar(NamedTuple):
+    span: Span  # the bar proper, between its title and its postfix
+    end: int  # of its postfix: anything later was glued on by another writer
+    match: re.Match[str]
+
+    def fields(self, shows_loss: bool) -> list[Field]:
+        name = BAR if shows_loss else IDLE_BAR
+        groups = self.match.groupdict()
+        fields = [Field.at(name, Role.STEP, self.match.span("count"))]
+        if (groups["total"] or "").isdigit():
+            fields.append(Field.at(total_of(name), Role.TOTAL, self.match.span("total")))
+        units = {"hours": 3600.0, "minutes": 60.0, "seconds": 1.0}
+        if terms := tuple((self.match.span(unit), weight) for unit, weight in units.items() if groups.get(unit)):
+            fields.append(Field(ELAPSED, Role.TIME, terms))
+        return fields
+
+
+def find_bar(text: str) -> Bar | None:
+    if " [" in text and ":" in text and (match := _TQDM.search(text)):
+        return Bar(match.span(), _closing_bracket(text, match.end()), match)
+    if "/" in text and (match := _KERAS.search(text)):
+        return Bar(match.span(), len(text), match)
+    return None
+
+
+def _closing_bracket(text: str, start: int) -> int:
+    depth = 1
+    for bracket in re.compile(r"[\[\]]").finditer(text, start):
+        depth += 1 if bracket[0] == "[" else -1
+        if not depth:
+            return bracket.end()
+    return len(text)

@@ -1,0 +1,178 @@
+"""Turns console text into columns and events.
+
+Python interprets each distinct shape of frame once. numpy then extracts the numbers of all frames alike.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from itertools import repeat
+
+import numpy as np
+
+from loss_doctor import limits
+from loss_doctor.errors import LimitError
+from loss_doctor.model import Event, Ints, Log, Origin, Quote
+from loss_doctor.readers.base import ReadOptions
+from loss_doctor.readers.store import ColumnStore, Growing, groups
+from loss_doctor.readers.stream import decode
+from loss_doctor.readers.text.cleanup import trim_cut_frame, with_dates, without_placeholders
+from loss_doctor.readers.text.digits import FRAME_ENDS, Chunk
+from loss_doctor.readers.text.fields import visible
+from loss_doctor.readers.text.interpreter import Interpreter
+from loss_doctor.readers.text.layouts import BLANK, EVENT_KINDS, Layouts
+from loss_doctor.readers.text.stamps import stamp_seconds
+
+# Of each kind, the first and the last this many are kept: both ends of a flood tell its story.
+_EVENTS_AT_EACH_END = 500
+_EVENT_BYTES = 2000
+_SHAPE_CACHE_BYTES = 64 * limits.MB
+_SHAPE_OVERHEAD_BYTES = 120
+_RECENT_BYTES = 1 << 14
+_UNKNOWN = -1
+
+_RawEvent = tuple[int, int, int, bytes]  # offset, row, line, frame
+
+
+class TextEngine:
+    def __init__(self, options: ReadOptions) -> None:
+        self.store = ColumnStore()
+        self.interpreter = Interpreter(options)
+        self.layouts = Layouts(self.store)
+        self._shapes: dict[bytes, int] = {b"": BLANK}
+        self._tabular_shapes: list[bytes] = []
+        self._cached_bytes = 0
+        self._variants: dict[int, int] = {}
+        self._lines, self._offsets = Growing(np.int32), Growing(np.int64)
+        self._events: dict[int, tuple[list[_RawEvent], deque[_RawEvent]]] = {}
+        self._held = self._recent = b""
+        self._line, self._offset = 1, 0
+        self._last_words: tuple[bytes, int] | None = None
+        self._last_stamped = b""
+
+    def feed(self, data: bytes) -> None:
+        end = max(map(data.rfind, FRAME_ENDS)) + 1
+        if len(self._held) + (0 if end else len(data)) > limits.LINE_BYTES:
+            raise LimitError(f"line {self._line:,}", f"{limits.LINE_BYTES // limits.MB} MB")
+        if not end:
+            self._held += data
+            return
+        whole, self._held = self._held + data[:end], data[end:]
+        self._recent = (self._recent + whole[-_RECENT_BYTES:])[-_RECENT_BYTES:]
+        self._take(Chunk(whole))
+
+    def finish(self) -> None:
+        """Read a last frame that has no line end, without any number that may have been cut short."""
+        last, self._held = self._held, b""
+        if last.strip():
+            trimmed = trim_cut_frame(last, self._recent)
+            if trimmed != last:
+                self.interpreter.notices[f"Line {self._line:,} is cut off; its unfinished end was left out."] = None
+            self._take(Chunk(trimmed + b"\r"))
+
+    def _take(self, chunk: Chunk) -> None:
+        lines = self._line + np.cumsum(chunk.ends_line) - chunk.ends_line
+
+        def interpret(frame: int) -> tuple[int, bool]:
+            text = decode(chunk.frame(frame))
+            meaning = self.interpreter.interpret(text, int(lines[frame]))
+            return self.layouts.id_of(meaning, text), meaning.tabular
+
+        ids = self._identify(chunk.shapes(), interpret)
+        self._tell_variants_apart(chunk, ids, interpret)
+        shown = np.flatnonzero(ids)
+        if len(shown):
+            self._store(chunk, shown, ids[shown], lines)
+        self._line += int(chunk.ends_line.sum())
+        self._offset += len(chunk.data)
+
+    def _identify(self, shapes: list[bytes], interpret: Callable[[int], tuple[int, bool]]) -> Ints:
+        """Each frame's layout."""
+        if self._cached_bytes > _SHAPE_CACHE_BYTES:
+            self._shapes, self._tabular_shapes, self._cached_bytes = {b"": BLANK}, [], 0
+        known, tables = self._shapes, self.interpreter.tables
+        ids = np.empty(len(shapes), np.int64)
+        start = 0
+        while start < len(shapes):
+            ids[start:] = np.fromiter(map(known.get, shapes[start:], repeat(_UNKNOWN)), np.int64, len(shapes) - start)
+            unknown, start, revision = np.flatnonzero(ids == _UNKNOWN), len(shapes), tables.revision
+            for frame in unknown.tolist():
+                shape = shapes[frame]
+                if shape not in known:
+                    known[shape], tabular = interpret(frame)
+                    self._cached_bytes += len(shape) + _SHAPE_OVERHEAD_BYTES
+                    self._tabular_shapes += [shape] * tabular
+                ids[frame] = known[shape]
+                if tables.revision != revision:  # a new header: rows of numbers mean something else from here
+                    while self._tabular_shapes:
+                        del known[self._tabular_shapes.pop()]
+                    start = frame + 1
+                    break
+        return ids
+
+    def _tell_variants_apart(self, chunk: Chunk, ids: Ints, interpret: Callable[[int], tuple[int, bool]]) -> None:
+        """`task1_loss` and `task2_loss` have one shape, and so have exit codes 0 and 1."""
+        frames, hashes = self.layouts.variants(chunk, ids)
+        if len(frames):
+            distinct, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
+            for place in np.argsort(first).tolist():
+                if int(distinct[place]) not in self._variants:
+                    self._variants[int(distinct[place])] = interpret(int(frames[first[place]]))[0]
+            ids[frames] = np.array([self._variants[key] for key in distinct.tolist()])[inverse]
+
+    def _store(self, chunk: Chunk, frames: Ints, ids: Ints, lines: Ints) -> None:
+        table = self.layouts.table
+        records = table["records"][ids]
+        # Of a bare bar's redraws in a row, only the last says anything.
+        records[:-1][table["bare_bar"][ids[:-1]] & (ids[:-1] == ids[1:])] = 0
+        first_rows = np.cumsum(records) - records
+        self._store_events(chunk, frames, table["event"][ids], self.store.rows + first_rows + records, lines)
+        self._last_words = (chunk.frame(frames[-1])[:_EVENT_BYTES], int(lines[frames[-1]]))
+        if len(stamped := frames[table["stamped"][ids]]):
+            self._last_stamped = chunk.frame(stamped[-1])[:_EVENT_BYTES]
+        filled = np.flatnonzero(records)
+        if len(filled):
+            self.store.add_mixed(*self.layouts.extract(chunk, frames[filled], ids[filled], first_rows[filled]))
+            row_frames = np.repeat(frames, records)
+            self._lines.extend(lines[row_frames])
+            self._offsets.extend(chunk.starts[row_frames] + self._offset)
+            self.store.rows += len(row_frames)
+
+    def _store_events(self, chunk: Chunk, frames: Ints, kinds: Ints, rows: Ints, lines: Ints) -> None:
+        marked = np.flatnonzero(kinds >= 0)
+        for kind, members in groups(kinds[marked]):
+            first, last = self._events.setdefault(kind, ([], deque(maxlen=_EVENTS_AT_EACH_END)))
+            room = _EVENTS_AT_EACH_END - len(first)
+            for target, chosen in ((first, members[:room]), (last, members[room:][-_EVENTS_AT_EACH_END:])):
+                at = frames[marked[chosen]]
+                columns = (chunk.starts[at], chunk.ends[at], rows[marked[chosen]], lines[at])
+                target.extend(
+                    (self._offset + start, row, line, chunk.data[start : min(end, start + _EVENT_BYTES)])
+                    for start, end, row, line in zip(*(column.tolist() for column in columns), strict=True)
+                )
+
+    def events(self) -> tuple[Event, ...]:
+        raw = sorted((*event, kind) for kind, ends in self._events.items() for end in ends for event in end)
+        texts = [visible(decode(frame)) for _, _, _, frame, _ in raw]
+        return tuple(
+            Event(EVENT_KINDS[kind], text, row, line, time=stamp_seconds(text))
+            for (_, row, line, _, kind), text in zip(raw, texts, strict=True)
+        )
+
+    def log(self, origin: Origin) -> Log:
+        found = self.interpreter
+        dialects = list(found.dialects.values())
+        only_json = found.loss_styles == {"json"}
+        return Log(
+            format="jsonl" if only_json else next((dialect.format for dialect in dialects if dialect.format), "text"),
+            origin=Origin(origin.file, self._lines.view, self._offsets.view, origin.fetch),
+            columns=with_dates(without_placeholders(self.store.columns(), dialects)),
+            events=self.events(),
+            facts=dict(found.facts),
+            notices=tuple(found.notices),
+            unread=tuple(found.unread),
+            printed=not only_json,
+            last_words=Quote(visible(decode(self._last_words[0])), self._last_words[1]) if self._last_words else None,
+            last_time=stamp_seconds(visible(decode(self._last_stamped))),
+        )
