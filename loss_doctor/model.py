@@ -35,6 +35,7 @@ class Role(Enum):
     EPOCH = auto()
     TOTAL = auto()  # the N of an n/N counter
     TIME = auto()
+    BUSY = auto()  # the counter of a bar for something other than training
     RANK = auto()
     RUN = auto()
     OTHER = auto()
@@ -153,6 +154,7 @@ class Log:
 # Columns that readers make up, because the log gives these numbers no name.
 BAR = "(progress bar)"  # the counter of a bar that shows a loss
 IDLE_BAR = "(bare progress bar)"  # and of one that shows none
+EVALUATION_BAR = "(evaluation bar)"
 COUNTER = "(n of N)"
 RECORD_STEP = "(step)"  # a step that the file format itself stores
 CLOCK = "(clock)"
@@ -234,6 +236,7 @@ class Live(NamedTuple):
 
     silent_for: float = 0.0  # seconds since the last sign of progress
     longest_wait: float = 0.0  # the longest such silence that ended
+    quiet_for: float = 0.0  # seconds since anything at all was written
     timeout: float | None = None  # the user's own limit
     job_alive: bool = False  # known only where we started the job
 
@@ -256,7 +259,8 @@ class Run:
     notices: tuple[str, ...] = ()
     unread: tuple[str, ...] = ()
     last_words: Quote | None = None
-    last_time: float | None = None
+    trailing_seconds: float | None = None  # from the last reading to the last line with a time
+    reached_last_step: bool = False  # the counter got to the N of its n/N
     live: Live | None = None
     baselines: tuple[Run, ...] = ()
 
@@ -275,6 +279,27 @@ class Run:
         """Whether the log says that training ended, with no reading after that."""
         last_row = int(self.loss.row[-1]) if self.loss else -1
         return any(event.row > last_row for event in self.events_of(EventKind.FINISH))
+
+    @property
+    def has_stepped(self) -> bool:
+        """Whether training is under way, even if it shows no loss."""
+        if self.loss or any(len(series) > 1 and series.role is not Role.RATE for series in self.others):
+            return True
+        return self.counter is not None and bool(self.counter.value[-1] > self.counter.value.min())
+
+    def keeping_indices(self, readings: Ints) -> Run:
+        """Like `keeping`, at a cost that follows the stretch kept and not the whole run."""
+        if self.loss is None:
+            return self
+        loss, after = self.loss, int(readings[-1]) + 1
+        last_row = int(loss.row[after]) if after < len(loss) else int(loss.row[-1]) + 1
+        others = tuple(
+            series.select(np.arange(series.count_before(int(loss.row[readings[0]])), series.count_before(last_row)))
+            for series in self.others
+        )
+        kept = np.zeros(after - int(readings[0]), np.bool_)
+        kept[readings - readings[0]] = True
+        return replace(self, loss=loss.select(np.arange(readings[0], after)), others=others).keeping(kept)
 
     def keeping(self, readings: Mask | None) -> Run:
         """The run with only these readings of the loss, and what was logged along with them."""

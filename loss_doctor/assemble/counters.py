@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loss_doctor.model import BAR, CLOCK, ELAPSED, IDLE_BAR, Column, Floats, Ints, Log, Role, total_of
+from loss_doctor.model import BAR, CLOCK, ELAPSED, IDLE_BAR, Column, EventKind, Floats, Ints, Log, Role, Series, total_of
 from loss_doctor.vocabulary import step_priority, time_priority
 
 # A counter belongs to a series if it is beside this share of its readings.
@@ -51,7 +51,7 @@ def find_counters(log: Log, rows: Ints) -> Counters:
     if not found:
         return Counters(epoch=epoch)
 
-    def merit(candidate: tuple[Column, Floats]) -> tuple[bool, bool, int]:
+    def merit(candidate: tuple[Column, EventKind, Floats]) -> tuple[bool, bool, int]:
         column, values = candidate
         unexplained_falls = epoch is None and int((values[1:] < values[:-1]).sum()) > 1
         # A bar's title may show a step that changes only now and then.
@@ -80,7 +80,12 @@ def main_bar(log: Log) -> Column | None:
     losses = log.with_role(Role.LOSS)
     if bar is None or totals is None:
         return None
-    shown = totals.latest(max(losses, key=lambda column: len(column.row)).row) if losses else totals.value[-1:]
+    if not losses:
+        # With no loss to go by, a bar counts steps only if it comes after training was announced.
+        begun = [event.row for event in log.events if event.kind is EventKind.SETUP]
+        last = bar.select((totals.on(bar.row) == totals.value[-1]) & (bar.row >= max(begun, default=0)))
+        return last if len(last.row) else None
+    shown = totals.latest(max(losses, key=lambda column: len(column.row)).row)
     if np.isnan(shown).all():
         return None
     if np.nanmin(shown) == np.nanmax(shown):
@@ -136,6 +141,18 @@ def find_times(log: Log, rows: Ints) -> Floats | None:
         if column.name in (CLOCK, ELAPSED) or ((gaps < 0).mean() < 0.05 and (gaps > 0).mean() > 0.2):
             return values / 1000 if np.nanmin(values) > _MILLISECOND_STAMPS else values
     return None
+
+
+def trailing_seconds(log: Log, loss: Series) -> float | None:
+    """How long the log went on after its last reading."""
+    clock = next((column for column in log.with_role(Role.TIME) if column.name == CLOCK), None)
+    if clock is None or log.last_time is None or not np.isfinite(last := float(clock.latest(loss.row[-1:])[0])):
+        return None
+    seconds = log.last_time - last
+    if min(last, log.last_time) >= _SECONDS_A_DAY:
+        return seconds
+    # With only times of day, another writer's time zone looks like a long wait. So both must lack a date.
+    return (seconds + _MIDNIGHT_FALL) % _SECONDS_A_DAY - _MIDNIGHT_FALL if max(last, log.last_time) < _SECONDS_A_DAY else None
 
 
 def is_redrawn(column: Column) -> bool:

@@ -14,6 +14,7 @@ from loss_doctor.readers.stream import head_of
 from loss_doctor.readers.tbparse import TbparseReader
 from loss_doctor.readers.tensorboard import TensorBoardReader
 from loss_doctor.readers.text import TextReader
+from loss_doctor.readers.text.interpreter import compile_pattern
 from loss_doctor.readers.wandb import WandbReader
 
 # The first that recognises a file reads it, so the most particular come first.
@@ -35,6 +36,14 @@ def reader_named(name: str) -> type[Reader]:
         if reader.name == {"jsonl": "text"}.get(name, name):
             return reader
     raise LossDoctorError(f"--input-format takes {', '.join(sorted(r.name for r in READERS))} or jsonl, not {name!r}.")
+
+
+def check_options(options: ReadOptions) -> None:
+    """Raises on a mistake that would otherwise be blamed on each input."""
+    if options.input_format:
+        reader_named(options.input_format)
+    if options.pattern:
+        compile_pattern(options.pattern)
 
 
 def recognise(file: Path, options: ReadOptions) -> type[Reader] | None:

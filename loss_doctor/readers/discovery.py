@@ -26,7 +26,6 @@ _JUNK_NAMES = re.compile(
     r"|debug(?:-\w+)?\.log|(?:all|train|eval|test|predict)_results\.json|.*(?:config|\.index)\.json"
 )
 _JUNK_FOLDERS = word_set("__pycache__ node_modules site-packages venv")
-CHECKPOINT_NAME = re.compile(r"(?i)(?:checkpoint|ckpt|global_step|iter|step|model)[-_=]?(?:step[-_=]?)?0*(\d{1,12})(?:\.\w+)?$|step=(\d{1,12})")
 
 
 class Source(NamedTuple):
@@ -106,19 +105,14 @@ def _is_junk(name: str) -> bool:
     return name.startswith(".") or Path(name).suffix.lower() in _JUNK_SUFFIXES or bool(_JUNK_NAMES.fullmatch(name))
 
 
-def checkpoint_step(name: str) -> int | None:
-    match = CHECKPOINT_NAME.search(name)
-    return int(match[1] or match[2]) if match else None
-
-
 def _without_older_checkpoints(sources: list[Source]) -> list[Source]:
     """Each Hugging Face checkpoint holds the history so far. The newest holds all that the others do."""
     newest: dict[Path, tuple[float, Source]] = {}
     states = [source for source in sources if source.place.name.startswith("trainer_state.json")]
     for source in states:
         folder = source.place.parent
-        step = checkpoint_step(folder.name) if folder.name.startswith("checkpoint-") else None
-        run, age = (folder, float("inf")) if step is None else (folder.parent, step)
+        step = re.fullmatch(r"checkpoint-(\d+)", folder.name)
+        run, age = (folder.parent, float(step[1])) if step else (folder, float("inf"))
         newest[run] = max(newest.get(run, (-1, source)), (age, source), key=lambda pair: pair[0])
     older = set(states) - {source for _, source in newest.values()}
     return [source for source in sources if source not in older]

@@ -59,8 +59,8 @@ EVENTS = (
            r"(?i)\bsav(?:ing|ed)\b.{0,40}?(?:checkpoint|ckpt|model|weights|state|snapshot)|save_checkpoint_file"
            r"|\b(?:checkpoint|model|weights) (?:\S{1,200} )?saved"),
     Marker(EventKind.FINISH, ("train_runtime", "training", "epochs completed", "exits successfully"),
-           r"(?i)train_runtime|\btraining (?:is |has )?(?:completed?|finished|done|ended)\b|total training time"
-           r"|(?:finished|done|end of|completed) training|epochs completed in|exits successfully"),
+           r"(?i)train_runtime|(?<!\d )\btraining (?:is |has )?(?:completed?|finished|done|ended)\b(?!.{0,12}(?:epoch|step|fold|batch))|total training time"
+           r"|(?:finished|done|end of|completed) training\b(?!.{0,12}(?:epoch|step|fold|batch))|epochs completed in|exits successfully"),
     Marker(EventKind.SETUP, ("train", "loading", "optimi", "precision", "world", "tokeniz", "param", "gpu available"),
            r"(?i)\*\*\* running training|\b(?:start(?:ing)?|begin(?:ning)?) (?:the )?train(?:ing|er)\b|^training ?\.\.\."
            r"|trainable param|\bloading (?:the )?(?:dataset|checkpoint shards|weights file|pretrained model)"
@@ -91,8 +91,7 @@ FACTS = (
     Marker("gtx 16", ("gtx 16",), r"GTX 16\d\d"),
     Marker("several gpus", ("n_gpu", "world", "nccl"),
            r"(?i)(?:n_gpu|world[ _]size)\W{1,60}(?:[2-9]|[1-9]\d+)\b|nccl (?:info|version)"),
-    Marker("gave up", ("stop", "terminating training"),
-           r"(?i)training was stopped|loss is too high, stopping|invalid loss, terminating training"),
+    Marker("died evaluating", (", in ",), r'File ".{1,300}", line \d+, in _?(?:evaluat|validat|eval_|prediction_step|test)'),
 )  # fmt: skip
 
 

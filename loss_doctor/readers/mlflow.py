@@ -18,14 +18,15 @@ from loss_doctor.readers.stream import Stream, decode
 
 _METRIC_LINE = re.compile(rb"\d{12,14} \S+ -?\d+[ \r\n]")
 _STATUS_NAMES = {"3": "FINISHED", "4": "FAILED", "5": "KILLED"}
-_STATUS_KINDS = {"FINISHED": EventKind.FINISH, "FAILED": EventKind.LAUNCHER, "KILLED": EventKind.INTERRUPT}
+_STATUS_KINDS = {"FINISHED": EventKind.FINISH, "KILLED": EventKind.INTERRUPT}
 
 
 def _log(file: Path, scalars: list[Scalar], status: str, settings: str, options: ReadOptions) -> Log:
     log = scalar_log("mlflow", Origin(str(file)), sorted(scalars, key=lambda scalar: scalar[:2]), options)
     kind = _STATUS_KINDS.get(status)
     ending = (Event(kind, f"MLflow recorded the run as {status}", len(scalars)),) if kind else ()
-    return replace(log, events=(*log.events, *ending), facts=facts_in(settings))
+    notices = ("MLflow marks this run FAILED, as it does after an exception and after Ctrl-C alike.",) * (status == "FAILED")
+    return replace(log, events=(*log.events, *ending), facts=facts_in(settings), notices=notices)
 
 
 def _metrics_folder(file: Path) -> Path | None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from loss_doctor.model import CLOCK, RECORD_STEP, Column, Fact, Floats, Ints, Log, Origin, Role
+from loss_doctor.model import CLOCK, RECORD_STEP, Column, Event, EventKind, Fact, Floats, Ints, Log, Origin, Role
 from loss_doctor.readers.base import ReadOptions, StreamReader
 from loss_doctor.readers.markers import facts_in
 from loss_doctor.readers.naming import is_summary, scalar_role, without_summary
@@ -178,11 +178,20 @@ class TensorBoardReader(StreamReader):
             self.name,
             Origin(str(self.files[0])),
             tuple(columns),
+            events=() if self._several_folders else tuple(self._new_files(order)),
             facts={key: fact for part in self._parts for key, fact in part.facts.items()},
             notices=tuple(notices),
             unread=tuple(dict.fromkeys(name for part in self._parts for name in part.unread)),
         )
         return [without_summary(log)]
+
+    def _new_files(self, order: list[int]) -> Iterator[Event]:
+        """A job opens a new file each time it starts."""
+        row = 0
+        for place in order:
+            if row and self._parts[place].store.rows:
+                yield Event(EventKind.RESUME, self.files[place].name, row)
+            row += self._parts[place].store.rows
 
 
 def _joined(stores: list[ColumnStore]) -> list[Column]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.model import BAR, IDLE_BAR, EventKind, Fact, Role
+from loss_doctor.model import BAR, EVALUATION_BAR, IDLE_BAR, EventKind, Fact, Role
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.markers import facts_in, find_event
 from loss_doctor.readers.text.bars import Bar, find_bar
@@ -158,7 +158,7 @@ def _with_bar(fields: list[Field], bar: Bar, text: str) -> list[Field]:
     if any(field.role in _LOSSES for field in own):
         return [*bar.fields(shows_loss=True), *own, *(f for f in glued if f.role in (Role.SKIPPED, Role.LOSS_SCALE))]
     if set(words_of(text[max(0, bar.span[0] - 40) : bar.span[0]])) & EVAL_WORDS:
-        return glued
+        return [Field.at(EVALUATION_BAR, Role.BUSY, bar.match.span("count")), *glued]
     return [*bar.fields(shows_loss=False), *(f for f in own if f.role is Role.EPOCH and not glued), *glued]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from loss_doctor import limits
 from loss_doctor.errors import LimitError
-from loss_doctor.model import ELAPSED, IDLE_BAR, EventKind, Floats, Ints, Role, total_of
+from loss_doctor.model import ELAPSED, EVALUATION_BAR, IDLE_BAR, EventKind, Floats, Ints, Role, total_of
 from loss_doctor.readers.store import ColumnStore, Growing
 from loss_doctor.readers.text import digits
 from loss_doctor.readers.text.fields import Field, non_finite_value
@@ -20,7 +20,7 @@ from loss_doctor.readers.text.interpreter import LONGEST_FRAME, Meaning, counter
 EVENT_KINDS = tuple(EventKind)
 BLANK = 0  # the layout of a frame with nothing on it
 _DIGITS = re.compile(r"[0-9]+")
-_BARE_BAR = {IDLE_BAR, total_of(IDLE_BAR), ELAPSED}
+_BARE_BAR = {IDLE_BAR, total_of(IDLE_BAR), ELAPSED, EVALUATION_BAR}
 _HASH_MULTIPLIER = 0x9E3779B97F4A7C15
 
 

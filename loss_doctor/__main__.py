@@ -1,0 +1,3 @@
+from loss_doctor.cli import main
+
+main()

@@ -1,0 +1,83 @@
+"""The Python API."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from loss_doctor.assemble import assemble
+from loss_doctor.diagnose import diagnose
+from loss_doctor.errors import LossDoctorError
+from loss_doctor.inputs import scan_paths
+from loss_doctor.model import RECORD_STEP, Column, Floats, Log, Origin, Role
+from loss_doctor.results import Diagnosis
+from loss_doctor.settings import Settings, load_settings
+
+PathLike = str | os.PathLike[str]
+
+
+def scan(
+    path: PathLike,
+    *,
+    loss: str | None = None,
+    pattern: str | None = None,
+    input_format: str | None = None,
+    ignore: Iterable[str] = (),
+    baseline: PathLike | Iterable[PathLike] = (),
+    tolerance: float | None = None,
+    config: PathLike | None = None,
+) -> list[Diagnosis]:
+    """Diagnose each run in a file or folder. The options are those of `lossdoctor scan`.
+
+    Raises LossDoctorError if nothing there can be judged, and warns of each file that cannot be if others can.
+    """
+    baselines = [baseline] if isinstance(baseline, str | os.PathLike) else baseline
+    settings = _settings(config, ignore).updated(
+        loss=loss, pattern=pattern, input_format=input_format, baseline=list(map(os.fspath, baselines)), tolerance=tolerance
+    )
+    outcome = scan_paths([os.fspath(path)], settings)
+    if not outcome.diagnoses:
+        raise LossDoctorError(" ".join(error.message for error in outcome.errors))
+    for error in outcome.errors:
+        warnings.warn(error.message, stacklevel=2)
+    return list(outcome.diagnoses)
+
+
+def check(
+    losses: Iterable[float],
+    steps: Iterable[float] | None = None,
+    *,
+    ignore: Iterable[str] = (),
+    config: PathLike | None = None,
+) -> Diagnosis:
+    """Diagnose a finished curve. Without `steps`, findings have an `index` and no `step`."""
+    values = _numbers(losses, "losses")
+    rows = np.arange(len(values))
+    columns = [Column("loss", Role.LOSS, rows, values)]
+    if steps is not None:
+        labels = _numbers(steps, "steps")
+        if len(labels) != len(values) or not np.isfinite(labels).all():
+            raise LossDoctorError(f"steps must be {len(values)} finite numbers, one for each loss.")
+        columns.append(Column(RECORD_STEP, Role.STEP, rows, labels))
+    run = assemble(Log("python", Origin(""), tuple(columns)), "losses")
+    return diagnose(run, _settings(config, ignore), "losses")
+
+
+def _settings(config: PathLike | None, ignore: Iterable[str]) -> Settings:
+    settings = Settings() if config is None else load_settings(Path(config))
+    return settings.updated(ignore=[ignore] if isinstance(ignore, str) else list(ignore))
+
+
+def _numbers(values: Iterable[float], name: str) -> Floats:
+    try:
+        # float() takes tensors too, and refuses None, which numpy would turn into NaN.
+        array = values.astype(np.float64) if isinstance(values, np.ndarray) and values.dtype != object else np.array([float(value) for value in values])
+    except (TypeError, ValueError) as error:
+        raise LossDoctorError(f"{name} must be a sequence of numbers ({error}).") from error
+    if array.ndim != 1 or not len(array):
+        raise LossDoctorError(f"{name} must be a flat sequence of one or more numbers.")
+    return array

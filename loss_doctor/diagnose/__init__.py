@@ -1,0 +1,84 @@
+"""Runs the rules on a run, joins their symptoms into incidents, and explains each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from loss_doctor.diagnose.findings import to_findings
+from loss_doctor.diagnose.incidents import Observed, find_roots, without_restatements
+from loss_doctor.masking import masked
+from loss_doctor.model import Run
+from loss_doctor.results import Diagnosis, LossSummary, Skipped
+from loss_doctor.rules import RULES
+from loss_doctor.rules.base import Case, Rule, Skip, Symptom
+from loss_doctor.settings import Settings
+
+_MOST_ROLLED_BACK_ATTEMPTS = 20
+# An overtaken stretch is judged with this many readings of what led up to it.
+_LEAD_UP_READINGS = 20_000
+
+
+def diagnose(run: Run, settings: Settings, given_as: str) -> Diagnosis:
+    case = Case(run)
+    observed, skipped = [], []
+    # Logs hold any number at all, and overflow on the way to a verdict is no news.
+    with np.errstate(all="ignore"):
+        for rule in RULES:
+            try:
+                observed += [Observed(rule, symptom) for symptom in _symptoms(rule, case, settings)]
+            except Skip as reason:
+                skipped.append(Skipped(rule.name, str(reason)))
+        observed = without_restatements([*observed, *_rolled_back(run, settings)])
+        roots = find_roots(observed, run.loss)
+        order = sorted(range(len(observed)), key=lambda n: (observed[n].row, observed[n].rule.name == "crash"))
+        place = {old: new for new, old in enumerate(order)}
+        ordered_roots = [None if (root := roots[old]) is None else place[root] for old in order]
+        findings = to_findings([observed[old] for old in order], ordered_roots, case)
+    return Diagnosis(given_as, run.name, run.format, _summary(run), tuple(findings), tuple(skipped), tuple(map(masked, run.notices)), run)
+
+
+def _symptoms(rule: Rule, case: Case, settings: Settings) -> list[Symptom]:
+    if rule.name in settings.ignore:
+        raise Skip("ignored")
+    symptoms = list(rule.check(case, settings.limits_for(rule)))
+    severity = settings.severities.get(rule.name)
+    # What a rule only notes, such as Ctrl-C, stays a note unless notes are all the rule gives.
+    return [
+        symptom._replace(severity=severity) if severity and (symptom.severity != "info" or rule.only_notes) else symptom
+        for symptom in symptoms
+    ]
+
+
+def _rolled_back(run: Run, settings: Settings) -> Iterator[Observed]:
+    """Trouble in readings that a later attempt overtook, judged as if the log had ended with their attempt."""
+    if run.loss is None or run.surviving is None:
+        return
+    ends = run.restarts[-_MOST_ROLLED_BACK_ATTEMPTS:].tolist()
+    starts = [0, *run.restarts.tolist()[-_MOST_ROLLED_BACK_ATTEMPTS - 1 : -1]][-len(ends) :]
+    for start, end in zip(starts, ends, strict=True):
+        overtaken = start + int(run.surviving[start:end].sum())
+        earlier = np.flatnonzero(run.surviving[:start])[-_LEAD_UP_READINGS:]
+        readings = np.concatenate((earlier[run.loss.axis[earlier] < run.loss.axis[start]], np.arange(start, end)))
+        history = replace(run.keeping_indices(readings), live=None)
+        case = Case(history)
+        for rule in (rule for rule in RULES if rule.on_rolled_back and overtaken < end):
+            try:
+                symptoms = _symptoms(rule, case, settings)
+            except Skip:
+                continue
+            for symptom in symptoms:
+                if symptom.at and symptom.at.row >= run.loss.row[overtaken] and symptom.severity != "info":
+                    message = f"{symptom.message.replace('never came back', 'stayed so')}; a restart rolled this back"
+                    again = symptom.end or run.loss.moment(end)
+                    yield Observed(rule, symptom._replace(severity="warning", message=message, end=again), rolled_back=True)
+
+
+def _summary(run: Run) -> LossSummary | None:
+    loss = run.loss
+    if loss is None:
+        return None
+    first, last = loss.moment(0).step, loss.moment(-1).step
+    return LossSummary(masked(loss.name), len(loss), float(loss.value[0]), float(loss.value[-1]), first, last)

@@ -1,0 +1,171 @@
+"""What else the log shows around an onset: the rate, the gradients, a resume, a checkpoint."""
+
+from __future__ import annotations
+
+import math
+import re
+from functools import cached_property
+
+import numpy as np
+
+from loss_doctor.model import Event, EventKind, Moment, Role
+from loss_doctor.rules.base import Case, Symptom
+from loss_doctor.stats.robust import median
+from loss_doctor.wording import number, step_label, times
+
+_JUST_BEFORE = 5  # readings
+_USUAL = 50
+_GRADIENT_JUMP, _RATE_JUMP = 4.0, 2.0
+# Trouble starts before it shows: PaLM's team went back about this many steps.
+SAFE_STEPS = 100
+_COMMON_CLASS_COUNTS = (100, 200, 256, 512, 1000, 1024, 30_522, 32_000, 32_128, 50_257, 65_536, 128_256, 151_936)
+_MOST_SMALL_CLASSES = 10
+_NEAR_CHANCE, _NEAR_KNOWN_CHANCE = 0.015, 0.05  # in nats; the second where the log gives the count
+_SAVED_STEP = re.compile(r"(?i)(?:checkpoint|ckpt|step|iter(?:ation)?)[-_ =:]{0,9}(\d{1,12})\b|@ (\d{1,12}) updates")
+_SAVED_PATH = re.compile(r"[^\s'\"(),]{0,200}(?:[/\\]|checkpoint-|\.(?:pt|ckpt|gguf|safetensors|npz|h5|keras))[^\s'\"(),]{0,200}")
+
+
+class Circumstances:
+    def __init__(self, case: Case, rule: str, symptom: Symptom) -> None:
+        self.case, self.rule, self.symptom = case, rule, symptom
+        self.run, self.facts, self.tags = case.run, case.run.facts, symptom.tags
+        self.row = symptom.at.row if symptom.at else 0
+        self.readings_before = self.run.loss.count_before(self.row) if self.run.loss else 0
+
+    def says(self, pattern: str) -> bool:
+        return any(re.search(pattern, event.text) for event in self.symptom.events)
+
+    @cached_property
+    def last_good(self) -> Moment | None:
+        if self.run.loss is None or self.symptom.at is None:
+            return None
+        good = self.case.finite.count_before(self.row + (self.rule == "crash" or "never went on" in self.tags))
+        return self.case.finite.moment(good - 1) if good else None
+
+    @cached_property
+    def rate_share(self) -> float | None:
+        """The rate at the onset, as a share of its peak. llama.cpp logs that share itself."""
+        rate = self.run.first(Role.RATE)
+        before, _ = self.case.rate_around(self.row + 2, 1, 0)
+        if rate is None or not len(before):
+            return None
+        peak = 1.0 if rate.name in ("sched", "lrm") else float(np.fmax.reduce(rate.value))
+        return float(before[-1]) / peak if peak > 0 else 0.0
+
+    @cached_property
+    def rate_is_near_zero(self) -> bool:
+        before, _ = self.case.rate_around(self.row + 2, 1, 0)
+        early = self.readings_before <= _JUST_BEFORE
+        return early and self.rate_share is not None and (self.rate_share <= 0.1 or before[-1] <= 1e-6)
+
+    @cached_property
+    def rate_jump(self) -> tuple[float, float] | None:
+        before, _ = self.case.rate_around(self.row + 2, _USUAL, 0)
+        if len(before) <= 2 * _JUST_BEFORE:
+            return None
+        usual, now = float(before[: -_JUST_BEFORE].max()), float(before[-_JUST_BEFORE:].max())
+        return (usual, now) if now > _RATE_JUMP * usual > 0 else None
+
+    @cached_property
+    def rate_is_climbing(self) -> bool:
+        before, _ = self.case.rate_around(self.row, 1 << 30, 0)
+        return len(before) > 2 and bool(before[-1] >= before.max() and before[-1] > 1.1 * before[len(before) // 2])
+
+    @cached_property
+    def gradient_jump(self) -> tuple[float, float, Moment] | None:
+        norm = self.run.first(Role.GRAD_NORM)
+        end = norm.count_before(self.row + 1) if norm else 0
+        if norm is None or end <= _JUST_BEFORE + 2:
+            return None
+        earlier, recent = norm.value[max(0, end - _USUAL) : end - _JUST_BEFORE], norm.value[end - _JUST_BEFORE : end]
+        usual = median(earlier[np.isfinite(earlier)])
+        high = np.flatnonzero(np.isfinite(recent) & (recent > _GRADIENT_JUMP * usual))
+        return (usual, float(recent[high].max()), norm.moment(end - _JUST_BEFORE + high[0])) if len(high) and usual > 0 else None
+
+    @cached_property
+    def just_resumed(self) -> bool:
+        whole = self.case.whole
+        if whole.loss is None:
+            return False
+        rows = [event.row for event in whole.events_of(EventKind.RESUME)] + whole.loss.row[whole.restarts[-100:]].tolist()
+        onset = whole.loss.count_before(self.row)
+        return any(0 <= onset - whole.loss.count_before(row) <= _JUST_BEFORE for row in rows)
+
+    @cached_property
+    def evaluation_held(self) -> bool:
+        evaluation = self.run.first(Role.EVAL_LOSS)
+        split = evaluation.count_before(self.row) if evaluation else 0
+        return evaluation is not None and 0 < split < len(evaluation) and bool(evaluation.value[-1] <= 1.03 * evaluation.value[split - 1])
+
+    def classes_of(self, level: float | None, strictness: float = 1) -> int | None:
+        """The k for which a model that guesses has this loss, ln(k)."""
+        if level is None or not 0.6 < level < 14:
+            return None
+        vocabulary = self.facts.get("vocabulary")
+        known = (int(vocabulary.value),) if vocabulary else ()
+        for classes in (*known, *range(2, _MOST_SMALL_CLASSES + 1), *_COMMON_CLASS_COUNTS):
+            allowed = _NEAR_KNOWN_CHANCE if classes in known else _NEAR_CHANCE
+            if classes > 1 and abs(math.log(classes) - level) <= allowed / strictness:
+                return classes
+        return None
+
+    def context(self) -> list[str]:
+        """What came just before, in words."""
+        notes = []
+        if self.last_good:
+            value = float(self.case.finite.value[self.case.finite.count_before(self.last_good.row)])
+            classes = self.classes_of(value) if self.readings_before <= 2 and self.rule == "nan" else None
+            fresh = f" That is ln({classes:,}), right for an untrained model, so the forward pass works." if classes else ""
+            notes.append(f"Last good reading: {number(value)} at {self.last_good}.{fresh}")
+        if self.rule in ("crash", "hang"):
+            return notes
+        if self.gradient_jump and self.rule != "grad-norm":
+            usual, peak, at = self.gradient_jump
+            notes.append(f"The gradient norm rose from {number(usual)} to {number(peak)} ({times(peak / usual)}), starting at {at}.")
+        if self.rate_jump:
+            notes.append(f"The learning rate had just gone from {number(self.rate_jump[0])} to {number(self.rate_jump[1])}.")
+        elif self.rate_is_near_zero and self.readings_before:
+            share = f"at {self.rate_share:.0%} of its peak" if (self.rate_share or 0) <= 0.1 else "near 0"
+            notes.append(f"The learning rate was {share}, so too high a rate is unlikely.")
+        if self.just_resumed:
+            notes.append("The run had just been resumed.")
+        return notes
+
+    def checkpoint(self) -> str | None:
+        """The last checkpoint safely before the onset that no later save overwrote."""
+        at, loss = self.symptom.at, self.run.loss
+        if at is None or loss is None or not self.readings_before:
+            return None
+        died = self.rule in ("crash", "hang")
+        saves = [(event, self._step_of(event)) for event in self.run.events_of(EventKind.CHECKPOINT)]
+        onset = max(float(loss.axis[min(self.readings_before, len(loss) - 1)]), at.step or 0 if loss.epoch is None else 0)
+        margin = 0 if died or self.rule == "overfitting" else min(SAFE_STEPS, onset / 4) if loss.unit == "step" else 1
+        if died and saves and "after finishing" not in self.tags and saves[-1][0].row > loss.row[-1] and self._died_saving(saves[-1][0]):
+            saves = [(event, step) for event, step in saves if step < saves[-1][1]]
+        later_names: set[str] = set()
+        for event, step in sorted(saves, key=lambda save: -save[1]):
+            path = _SAVED_PATH.search(event.text)
+            name = event.text if event.row < 0 else path[0].rstrip(".") if path else ""
+            if 0 < step <= onset - margin and (name not in later_names or _SAVED_STEP.search(event.text)):
+                return name or f"the checkpoint saved at {loss.unit} {step_label(step)}"
+            later_names.add(name)
+        return None
+
+    def _died_saving(self, save: Event) -> bool:
+        first = self.symptom.events[0] if self.symptom.events else None
+        return first is not None and "saved" not in save.text.lower() and (first.line or 0) - (save.line or 0) <= 3
+
+    def _step_of(self, event: Event) -> float:
+        loss = self.case.loss
+        if event.step is not None:
+            return event.step
+        if loss.epoch is None and loss.unit == "step" and (match := _SAVED_STEP.search(event.text)):
+            return float(match[1] or match[2])
+        before = loss.count_before(event.row)
+        return float(loss.axis[before - 1]) if before else 0.0
+
+    def seconds_after(self) -> float | None:
+        loss = self.run.loss
+        if loss is None or loss.time is None or self.readings_before >= len(loss) - 1:
+            return None
+        return float(np.nan_to_num(np.diff(loss.time[self.readings_before :])).clip(0).sum())

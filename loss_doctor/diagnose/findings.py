@@ -1,0 +1,117 @@
+"""Turns a symptom into a finding: its place in the log, its proof, and what to do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from loss_doctor.diagnose.causes import likely_causes
+from loss_doctor.diagnose.circumstances import Circumstances
+from loss_doctor.diagnose.incidents import Observed
+from loss_doctor.masking import masked
+from loss_doctor.model import Quote, Role, Run, Series
+from loss_doctor.results import Evidence, Finding
+from loss_doctor.rules.base import Case
+from loss_doctor.wording import duration, number
+
+# Of a flood of spikes, only the worst get their lines quoted and their causes weighed.
+_MOST_EXPLAINED = 20
+_LONGEST_QUOTE = 400
+_WHOLE_RUN_RULES = ("no-learning", "overfitting", "plateau", "slowdown")
+_WORTH_MENTIONING_SECONDS = 60
+
+
+def to_findings(observed: Sequence[Observed], roots: Sequence[int | None], case: Case) -> list[Finding]:
+    run = case.whole
+    findings = [_located(one, root, run) for one, root in zip(observed, roots, strict=True)]
+    leaders = [n for n, root in enumerate(roots) if root is None and findings[n].severity != "info"]
+    leaders.sort(key=lambda n: (findings[n].severity != "error", -(findings[n].size or np.inf)))
+    proofs = {n: _proof(observed[n], run) for n in leaders[:_MOST_EXPLAINED]}
+    quotes = run.origin.quote([int(series.row[index]) for proof in proofs.values() for series, index in proof])
+    for n, proof in proofs.items():
+        readings = [quotes.get(int(series.row[index])) or _as_numbers(run, series, index) for series, index in proof]
+        finding = replace(findings[n], evidence=(*map(_evidence, readings), *findings[n].evidence))
+        findings[n] = _explained(finding, observed[n], Case(run, run) if observed[n].rolled_back else case)
+    return findings
+
+
+def _located(one: Observed, root: int | None, run: Run) -> Finding:
+    symptom, loss = one.symptom, run.loss
+    at, end = symptom.at, symptom.end
+
+    def index_of(row: int) -> int | None:
+        return None if loss is None else max(0, loss.count_before(row + 1) - 1)
+
+    line = symptom.events[0].line if symptom.events else run.origin.line_of(at.row) if at else None
+    quoted = [Quote(event.text, event.line) for event in symptom.events] + [Quote(text) for text in symptom.details]
+    return Finding(
+        one.rule.name,
+        symptom.severity,
+        masked(symptom.message),
+        symptom.series,
+        index=index_of(at.row) if at else None,
+        step=_whole(at.step) if at else None,
+        epoch=_whole(at.epoch) if at else None,
+        line=line,
+        file=run.origin.file or None,
+        recovered_index=index_of(end.row) if end else None,
+        recovered_step=_whole(end.step) if end else None,
+        caused_by=root,
+        evidence=tuple(map(_evidence, quoted)),
+        size=symptom.size,
+    )
+
+
+def _whole(value: float | None) -> float | None:
+    return int(value) if value is not None and value.is_integer() else value
+
+
+def _evidence(quote: Quote) -> Evidence:
+    text = masked(quote.text)
+    return Evidence(text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]} ...", quote.line)
+
+
+def _proof(one: Observed, run: Run) -> list[tuple[Series, int]]:
+    """The reading at the onset, and the one before it."""
+    at = one.symptom.at
+    if at is None or one.symptom.events:
+        return []
+    for series in (run.loss, *run.others):
+        if series and (series.name == one.symptom.series or series.role is Role.LOSS_OMITTED):
+            index = series.count_before(at.row)
+            if index < len(series) and series.row[index] == at.row:
+                places = (index, len(series) - 1) if one.rule.name in _WHOLE_RUN_RULES else (index - 1, index)
+                return [(series, place) for place in places if place >= 0]
+    return []
+
+
+def _as_numbers(run: Run, series: Series, index: int) -> Quote:
+    at = series.moment(index)
+    parts = [f"{series.name} {number(series.value[index])}"]
+    for other in filter(None, map(run.first, (Role.GRAD_NORM, Role.RATE) if series is run.loss else ())):
+        near = other.count_before(at.row)
+        for place in (place for place in (near, near - 1) if 0 <= place < len(other)):
+            if other.moment(place).step == at.step:
+                parts.append(f"{other.name} {number(other.value[place])}")
+                break
+    return Quote(f"{at}: {', '.join(parts)}", run.origin.line_of(at.row))
+
+
+def _explained(finding: Finding, one: Observed, case: Case) -> Finding:
+    around = Circumstances(case, one.rule.name, one.symptom)
+    context = [] if one.rule.name in _WHOLE_RUN_RULES else around.context()
+    needs_checkpoint = (finding.severity == "error" and one.rule.name not in ("no-learning", "regression")) or one.rule.name == "overfitting"
+    checkpoint = around.checkpoint() if needs_checkpoint else None
+    seconds = around.seconds_after() if one.symptom.lasting and one.rule.name != "crash" else None
+    if seconds and seconds >= _WORTH_MENTIONING_SECONDS:
+        context.append(f"The job ran for {duration(seconds)} after the onset.")
+    return replace(
+        finding,
+        last_good_step=_whole(around.last_good.step) if around.last_good else None,
+        context=tuple(context),
+        causes=likely_causes(around),
+        checkpoint=checkpoint and masked(checkpoint),
+        seconds_after=seconds,
+    )

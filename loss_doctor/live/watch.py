@@ -1,0 +1,94 @@
+"""`lossdoctor watch`: follows a log until its run fails or ends, or the user has seen enough."""
+
+from __future__ import annotations
+
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from loss_doctor import output
+from loss_doctor.live.announcer import Announcer
+from loss_doctor.live.follower import POLL_SECONDS, Follower
+from loss_doctor.live.notify import Notifier
+from loss_doctor.model import EventKind
+from loss_doctor.reports import terminal
+from loss_doctor.results import Diagnosis, Outcome
+from loss_doctor.wording import duration
+
+# After "training finished", a crash or a second stage may follow.
+_LEAST_LINGER_SECONDS, _LINGER_WAITS = 3.0, 2
+
+
+def watch(follower: Follower, notifier: Notifier, keep_going: bool, output_format: str) -> Outcome:
+    announcer, outcome = Announcer(), Outcome()
+    on_screen = output_format == "terminal" and output.is_terminal()
+
+    def tell(outcome: Outcome) -> None:
+        for news in announcer.news(outcome):
+            if output_format == "json":
+                output.write(news.json_line() + "\n")
+            elif not on_screen:
+                (output.write if output_format == "terminal" else output.write_error)(news.line() + "\n")
+        notifier.notify(outcome)
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if not follower.input.path.exists():
+        output.warn(f"Waiting for {follower.input.given} to appear.")
+    try:
+        with _display(follower, on_screen) as show:
+            while True:
+                if fresh := follower.poll():
+                    outcome = fresh
+                    show(outcome)
+                    tell(outcome)
+                    if outcome.exit_status and not keep_going:
+                        return outcome
+                    if _has_ended(outcome, follower):
+                        outcome = follower.finish()
+                        tell(outcome)
+                        return outcome
+                time.sleep(POLL_SECONDS)
+    except KeyboardInterrupt:
+        # The run goes on, so it is still judged as unfinished. Having read nothing is not a pass.
+        if any(run.loss or run.verdict != "healthy" for run in outcome.diagnoses):
+            return outcome
+        return replace(outcome, diagnoses=(), errors=(follower.input.error(follower.input.path, "no training loss was read."),))
+
+
+def _has_ended(outcome: Outcome, follower: Follower) -> bool:
+    def ended(run: Diagnosis) -> bool:
+        last_row = run._run.loss.row[-1] if run._run.loss else -1
+        interrupted = any(event.row > last_row for event in run._run.events_of(EventKind.INTERRUPT))
+        died = any(one.rule == "crash" and one.severity == "error" for one in run.findings)
+        return run._run.finished or interrupted or died
+
+    lingered = follower.quiet_for >= max(_LEAST_LINGER_SECONDS, _LINGER_WAITS * follower.longest_wait)
+    return lingered and bool(outcome.diagnoses) and all(map(ended, outcome.diagnoses))
+
+
+@contextmanager
+def _display(follower: Follower, on_screen: bool) -> Iterator[Callable[[Outcome], None]]:
+    if not on_screen:
+        warned: set[str] = set()
+
+        def warn_once(outcome: Outcome) -> None:
+            for problem in [problem for problem in follower.problems if problem not in warned]:
+                warned.add(problem)
+                output.warn(problem)
+
+        yield warn_once
+        return
+    from rich.live import Live
+    from rich.text import Text
+
+    with Live(auto_refresh=False, transient=True, vertical_overflow="crop") as live:
+
+        def show(outcome: Outcome) -> None:
+            shown = replace(outcome, diagnoses=tuple(run for run in outcome.diagnoses if run.loss or run.findings))
+            state = f"last output {duration(round(follower.quiet_for))} ago" if shown.diagnoses else "no loss yet"
+            status = Text("\n".join((f"Watching: {state}. Ctrl-C to stop.", *list(follower.problems)[-1:], "\n")), "dim")
+            live.update(Text.assemble(status, Text.from_ansi(terminal.render(shown, output.screen()))), refresh=True)
+
+        yield show

@@ -1,0 +1,117 @@
+"""One self-contained page with interactive plots. `page.js` draws them from the data embedded here."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from loss_doctor.reports.base import (
+    Incident,
+    Report,
+    Screen,
+    cause_label,
+    headline,
+    incidents_of,
+    not_checked,
+    overview,
+    ranked,
+    tally,
+)
+from loss_doctor.reports.html.plots import plot_data
+from loss_doctor.results import Diagnosis, Outcome
+from loss_doctor.wording import number
+
+_MOST_DETAILED = 100
+# Buckets of one series. Shared among the runs, so that the page stays near 1 MB.
+_BUCKETS_IN_ALL, _MOST_BUCKETS, _LEAST_BUCKETS = 8000, 4000, 150
+
+
+def _escape(text: object) -> str:
+    return str(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace('"', "&quot;")
+
+
+def _tag(name: str, text: object, classes: str = "") -> str:
+    return f'<{name}{f" class={chr(34)}{classes}{chr(34)}" if classes else ""}>{_escape(text)}</{name}>'
+
+
+def render(outcome: Outcome, screen: Screen) -> str:
+    import base64
+    import hashlib
+
+    runs = ranked(outcome)
+    detailed = runs[:_MOST_DETAILED]
+    buckets = min(_MOST_BUCKETS, max(_LEAST_BUCKETS, _BUCKETS_IN_ALL // max(1, len(detailed))))
+    data = json.dumps([plot_data(one, buckets) for one in detailed], separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    style, script = ((Path(__file__).parent / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    body = [
+        _tag("h1", f"lossdoctor: {tally(outcome)}"),
+        _table(runs) if len(runs) > 1 else "",
+        *(_tag("p", f"Not judged: {error.message}", "incident error") for error in outcome.errors),
+        *(_section(place, one, len(runs) == 1) for place, one in enumerate(detailed)),
+        _tag("p", f"Details of {len(runs) - len(detailed):,} more runs are left out.", "quiet") if runs[_MOST_DETAILED:] else "",
+    ]
+    page = f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'">
+{_tag("title", f"lossdoctor: {tally(outcome)}")}
+<style>{style}</style>
+<main>
+{chr(10).join(filter(None, body))}
+</main>
+<script type="application/json" id="data">{data}</script>
+<script>{script}</script>
+</html>
+"""
+    return page.encode("ascii", "xmlcharrefreplace").decode()
+
+
+def _table(runs: list[Diagnosis]) -> str:
+    titles = ("Run", "Verdict", "Readings", "First loss", "Last loss", "Worst finding")
+    rows = []
+    for place, one in enumerate(runs):
+        numbers = (one.loss.points, one.loss.first, one.loss.last) if one.loss else (0, float("nan"), float("nan"))
+        cells = (
+            f'<td><a href="#run-{place}">{_escape(one.name)}</a></td>' if place < _MOST_DETAILED else _tag("td", one.name),
+            f'<td data-sort="{place}">{_tag("span", one.verdict, f"badge {one.verdict}")}</td>',
+            *(f'<td class="number" data-sort="{value}">{number(value) if one.loss else ""}</td>' for value in numbers),
+            _tag("td", headline(one)),
+        )
+        rows.append(f"<tr>{''.join(cells)}</tr>")
+    head = "".join(f"<th{' class=number' * (2 <= n <= 4)}><button>{title}</button></th>" for n, title in enumerate(titles))
+    return f"<table><thead><tr>{head}</tr></thead><tbody>\n{chr(10).join(rows)}\n</tbody></table>"
+
+
+def _section(place: int, diagnosis: Diagnosis, alone: bool) -> str:
+    parts = (
+        f'<details class="run" id="run-{place}"{" open" * (alone or diagnosis.verdict != "healthy")}><summary>',
+        _tag("span", diagnosis.verdict, f"badge {diagnosis.verdict}"),
+        _tag("h2", diagnosis.name),
+        _tag("span", overview(diagnosis), "quiet"),
+        f'</summary><div class="plots" data-run="{place}"></div>',
+        *map(_incident, incidents_of(diagnosis)),
+        *(_tag("p", notice, "quiet") for notice in diagnosis.notices),
+        _tag("p", f"Not checked: {not_checked(diagnosis)}.", "quiet") if diagnosis.skipped else "",
+        "</details>",
+    )
+    return "\n".join(parts)
+
+
+def _incident(incident: Incident) -> str:
+    lead = incident.lead
+    quotes = "\n".join(f"{f'line {one.line}  ' if one.line else ''}{one.text}" for one in lead.evidence)
+    advice = incident.checkpoint_advice()
+    parts = (
+        f'<section class="incident {incident.severity}"><h3>{_tag("code", lead.rule)} {_escape(lead.message)}</h3>',
+        _tag("pre", quotes) if quotes else "",
+        *(_tag("p", remark) for remark in incident.remarks()),
+        *(f"<p><b>{cause_label(one)}:</b> {_escape(one.explanation)} <b>Try:</b> {_escape(one.advice)}</p>" for one in lead.causes),
+        f"<p>{_tag('b', advice)}</p>" if advice else "",
+        "</section>",
+    )
+    return "".join(parts)
+
+
+REPORT = Report("html", render, ".html")

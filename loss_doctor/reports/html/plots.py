@@ -1,0 +1,72 @@
+"""The data behind the page's plots."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from loss_doctor.masking import masked
+from loss_doctor.model import Floats, Role
+from loss_doctor.reports.base import alarms_of
+from loss_doctor.reports.traces import Axis, Scale, Trace, thin
+from loss_doctor.results import Diagnosis
+from loss_doctor.stats.robust import rolling_median
+
+_MOST_BANDS, _MOST_BASELINES = 60, 4
+_TREND_WINDOWS, _LEAST_FOR_A_TREND = 40, 60
+_ENDS_AT_ONCE = ("crash", "hang")
+
+
+def _numbers(values: Floats, digits: int = 5) -> list[float | None]:
+    return [float(f"{value:.{digits}g}") if math.isfinite(value) else None for value in values.tolist()]
+
+
+def _line(name: str, kind: str, trace: Trace) -> dict[str, object]:
+    line: dict[str, object] = {"name": masked(name), "kind": kind, "x": _numbers(trace.x, 10), "high": _numbers(trace.high)}
+    if not np.array_equal(trace.low, trace.high, equal_nan=True):
+        line["low"] = _numbers(trace.low)
+    return line | {"broken": np.flatnonzero(trace.broken).tolist()}
+
+
+def _trend(trace: Trace) -> list[dict[str, object]]:
+    known = np.isfinite(trace.mean)
+    if known.sum() < _LEAST_FOR_A_TREND:
+        return []
+    reach = max(2, int(known.sum()) // _TREND_WINDOWS // 2)
+    smooth = rolling_median(np.pad(trace.mean[known], reach, mode="edge"), 2 * reach + 1)
+    return [{"name": "trend", "kind": "trend", "x": _numbers(trace.x[known], 10), "high": _numbers(smooth), "broken": []}]
+
+
+def plot_data(diagnosis: Diagnosis, buckets: int) -> dict[str, object] | None:
+    run = diagnosis._run
+    if run.loss is None:
+        return None
+    axis = Axis.of(run)
+    span = float(axis.positions[0]), float(axis.positions[-1])
+    loss = thin(axis.positions, run.loss.value, buckets)
+    lines = [_line(run.loss.name, "loss", loss), *_trend(loss)]
+    for baseline in run.baselines[:_MOST_BASELINES]:
+        series = baseline.keeping(baseline.surviving).loss
+        if series is not None:
+            # After a restart our axis counts readings, so the baseline is looked up at each one's step.
+            by_reading = axis.name == "reading" and series.step is not None
+            x, values = (axis.positions, np.interp(run.loss.axis, series.axis, series.value)) if by_reading else (series.axis, series.value)
+            lines.append(_line(f"baseline {baseline.name}", "baseline", thin(x, values, buckets // 2)))
+    panels = [{"lines": lines, "log": Scale.fitting(loss).unit is not None}]
+    for role, kind in ((Role.EVAL_LOSS, "evaluation"), (Role.GRAD_NORM, "gradient"), (Role.RATE, "rate")):
+        if (series := run.first(role)) is not None:
+            trace = thin(axis.place(series, run), series.value, buckets // 2, span)
+            panels.append({"lines": [_line(series.name, kind, trace)], "log": role is not Role.RATE and Scale.fitting(trace).unit is not None})
+    bands = [
+        {
+            "from": float(axis.positions[one.index]),
+            "to": float(axis.positions[one.index if one.rule in _ENDS_AT_ONCE else one.recovered_index or -1]),
+            "severity": incident.severity,
+            "rule": one.rule,
+        }
+        for incident in alarms_of(diagnosis)
+        for one in (incident.lead, *incident.repeats[:_MOST_BANDS])
+        if one.index is not None
+    ]
+    return {"axis": axis.name, "span": span, "panels": panels, "bands": bands}

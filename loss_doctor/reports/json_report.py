@@ -1,0 +1,32 @@
+"""The report for programs. Fields are only ever added; docs/reports.md lists them."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import fields, is_dataclass
+
+from loss_doctor.reports.base import Report, Screen
+from loss_doctor.results import Diagnosis, Outcome
+
+SCHEMA_VERSION = 1
+
+
+def plain(value: object) -> object:
+    """As strict JSON, in which a non-finite number is the string "nan", "inf" or "-inf"."""
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(float(value))
+    if isinstance(value, tuple):
+        return [plain(item) for item in value]
+    if is_dataclass(value):
+        members = {field.name: plain(getattr(value, field.name)) for field in fields(value) if field.repr}
+        return {**dict(list(members.items())[:3]), "verdict": value.verdict, **members} if isinstance(value, Diagnosis) else members
+    return value
+
+
+def render(outcome: Outcome, screen: Screen) -> str:
+    document = {"schema_version": SCHEMA_VERSION, "runs": plain(outcome.diagnoses), "errors": plain(outcome.errors)}
+    return json.dumps(document, indent=2, allow_nan=False) + "\n"
+
+
+REPORT = Report("json", render, ".json")

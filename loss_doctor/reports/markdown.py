@@ -1,0 +1,122 @@
+"""The report that gets pasted into a pull request or a bug report."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from loss_doctor.reports.base import (
+    Incident,
+    Report,
+    Screen,
+    cause_label,
+    headline,
+    incidents_of,
+    not_checked,
+    overview,
+    ranked,
+    tally,
+)
+from loss_doctor.reports.mermaid import chart
+from loss_doctor.results import Diagnosis, Outcome
+from loss_doctor.wording import counted, number
+
+# GitHub's limit for a comment. Bytes are counted, which is safe however GitHub counts.
+MOST_CHARACTERS = 65_536
+_KEPT_FOR_THE_CLOSING_NOTE = 300
+_MOST_ROWS, _MOST_ERRORS = 100, 20
+_LONGEST_TEXT = 600
+_ICONS = {"failed": "🔴", "error": "🔴", "warning": "🟡", "healthy": "🟢", "info": "🔵"}
+
+
+def escaped(text: str) -> str:
+    """Text that stays text: no markup, and no mention, link or reference to an issue."""
+    text = text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]} ..."
+    text = re.sub(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]", r"\\\g<0>", text)
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"@|#(?=\d)|:(?=//)|www(?=\.)", "\\g<0>&#8203;", text)
+
+
+def _fenced(lines: list[str]) -> str:
+    fence = "`" * max(3, 1 + max((len(run) for line in lines for run in re.findall(r"`+", line)), default=0))
+    return "\n".join((f"{fence}text", *lines, fence))
+
+
+def _folded(summary: str, blocks: list[str]) -> str:
+    return "\n\n".join((f"<details><summary>{summary}</summary>", *blocks, "</details>"))
+
+
+def render(outcome: Outcome, screen: Screen) -> str:
+    runs = ranked(outcome)
+    room = MOST_CHARACTERS - _KEPT_FOR_THE_CLOSING_NOTE
+    worst = runs[0].verdict if runs and (runs[0].verdict == "failed" or not outcome.errors) else "warning"
+    blocks = [f"## {_ICONS[worst]} lossdoctor: {tally(outcome)}"]
+    rows = _fitting([_row(one) for one in runs[:_MOST_ROWS]], room // 3)
+    if rows:
+        blocks.append("\n".join(("| Run | Verdict | Readings | First loss | Last loss | Worst finding |", "|---|---|--:|--:|--:|---|", *rows)))
+    errors = _fitting([f"- **Not judged:** {escaped(error.message)}" for error in outcome.errors[:_MOST_ERRORS]], room // 6)
+    blocks += ["\n".join(errors)] * bool(errors)
+    detailed = [one for one in runs if one.verdict != "healthy" or len(runs) == 1]
+    room -= sum(len(block.encode()) + 2 for block in blocks)
+    whole = 0
+    for one in detailed:
+        section = list(_section(one))
+        fitting = _fitting(section, room)
+        blocks += fitting if len(fitting) > 1 else ()
+        room -= sum(len(block.encode()) + 2 for block in fitting)
+        if len(fitting) < len(section):
+            break
+        whole += 1
+    omitted = {"table row": len(runs) - len(rows), "input error": len(outcome.errors) - len(errors)}
+    parts = [counted(count, noun) for noun, count in omitted.items() if count]
+    parts += [f"details of {counted(len(detailed) - whole, 'run')}"] * (whole < len(detailed))
+    if parts:
+        blocks.append(f"*Left out to fit a comment: {', '.join(parts)}. The JSON report has everything.*")
+    return "\n\n".join(blocks) + "\n"
+
+
+def _fitting(blocks: list[str], room: int) -> list[str]:
+    for count, block in enumerate(blocks):
+        room -= len(block.encode()) + 2
+        if room < 0:
+            return blocks[:count]
+    return blocks
+
+
+def _row(one: Diagnosis) -> str:
+    loss = (f"{one.loss.points:,}", number(one.loss.first), number(one.loss.last)) if one.loss else ("0", "", "")
+    return f"| {' | '.join((escaped(one.name), f'{_ICONS[one.verdict]} {one.verdict}', *loss, headline(one)))} |"
+
+
+def _section(diagnosis: Diagnosis) -> Iterator[str]:
+    yield f"### {escaped(diagnosis.name)}\n\n{escaped(overview(diagnosis))}"
+    incidents = incidents_of(diagnosis)
+    alarms = [incident for incident in incidents if incident.severity != "info"]
+    for count, incident in enumerate(alarms):
+        yield "\n\n".join(filter(None, _incident(diagnosis, incident, close_up=count > 0)))
+    if not alarms and (picture := chart(diagnosis._run, None)):
+        yield picture
+    notes = [f"- `{one.lead.rule}`: {escaped(one.lead.message)}" for one in incidents if one.severity == "info"]
+    if notes := notes + [f"- {escaped(notice)}" for notice in diagnosis.notices]:
+        yield "\n".join(notes)
+    if diagnosis.skipped:
+        yield _folded(f"{counted(len(diagnosis.skipped), 'rule')} could not run", [escaped(not_checked(diagnosis))])
+
+
+def _incident(diagnosis: Diagnosis, incident: Incident, close_up: bool) -> Iterator[str]:
+    lead = incident.lead
+    yield f"#### {_ICONS[incident.severity]} `{lead.rule}` {escaped(lead.message)}"
+    yield chart(diagnosis._run, lead.index, close_up and lead.rule == "spike")
+    if lead.evidence:
+        yield _fenced([f"{f'line {one.line}' if one.line else ''} | {one.text}".lstrip() for one in lead.evidence])
+    yield "\n".join(f"- {escaped(remark)}" for remark in lead.context)
+    steps = [f"**{cause_label(cause)}:** {escaped(cause.explanation)} **Try:** {escaped(cause.advice)}" for cause in lead.causes]
+    yield from steps
+    if advice := incident.checkpoint_advice():
+        yield f"**Checkpoint:** {escaped(advice)}"
+    if related := incident.remarks()[len(lead.context) :]:
+        count = len(incident.symptoms) + len(incident.repeats)
+        yield _folded(counted(count, "related finding"), ["\n".join(f"- {escaped(remark)}" for remark in related)])
+
+
+REPORT = Report("markdown", render, ".md")

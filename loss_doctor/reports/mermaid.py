@@ -1,0 +1,61 @@
+"""A plot that GitHub draws from the Markdown itself, since it strips images that are not attached files."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from loss_doctor.model import Floats, Run
+from loss_doctor.reports.traces import Axis, Scale, thin
+
+_POINTS = 90
+_LEAST_CONTEXT = 40  # readings on either side of an onset
+_ONSET, _NAN, _LOSS = "#f0a020", "#e5534b", "#3b82f6"
+_CONFIG = f'{{"xyChart": {{"width": 760, "height": 260}}, "themeVariables": {{"xyChart": {{"plotColorPalette": "{_NAN}, {_ONSET}, {_LOSS}"}}}}}}'
+
+
+def chart(run: Run, onset: int | None, close_up: bool = False) -> str:
+    """Holds no text from the log. Mermaid has no gaps and no log scale, so NaN is a bar and logarithms are ours."""
+    loss = run.loss
+    if loss is None or len(loss) < 2:
+        return ""
+    reach = max(_LEAST_CONTEXT, len(loss) // 20)
+    shown = slice(max(0, onset - reach), onset + 2 * reach) if close_up and onset is not None else slice(None)
+    axis = Axis.of(run)
+    x = axis.positions[shown]
+    trace = thin(x, loss.value[shown], _POINTS)
+    known = np.isfinite(trace.high)
+    if not known.any() or x[0] == x[-1]:
+        return ""
+    scale, every = Scale.fitting(trace), np.arange(_POINTS)
+    logarithmic = scale.unit is not None and scale.low >= 0
+    heights = trace.high[known]
+    if logarithmic:
+        heights = np.log10(np.maximum(heights, heights[heights > 0].min()))
+    line = np.interp(every, trace.bucket[known], heights)
+    padding = float(np.ptp(line)) / 20 or abs(float(line[0])) / 10 or 1
+    bottom, top = line.min() - padding, line.max() + padding
+    broken = np.interp(every, trace.bucket, trace.broken & ~known) == 1
+    broken[trace.bucket[trace.broken]] = True
+    at_onset = every == (-1 if onset is None else round((axis.positions[onset] - x[0]) / (x[-1] - x[0]) * (_POINTS - 1)))
+    legend = ["highest loss in each stretch" if len(x) > _POINTS else "loss", *["orange: onset"] * at_onset.any().item(), *["red: NaN"] * broken.any().item()]
+    lines = (
+        "```mermaid",
+        f"%%{{init: {_CONFIG}}}%%",
+        "xychart-beta",
+        f'  x-axis "{axis.name} ({"; ".join(legend)})" {_plain(x[0], 12)} --> {_plain(x[-1], 12)}',
+        f'  y-axis "{"log10 of loss" if logarithmic else "loss"}" {_plain(bottom)} --> {_plain(top)}',
+        f"  bar {_list(np.where(broken, top, bottom))}",
+        f"  bar {_list(np.where(at_onset, top, bottom))}",
+        f"  line {_list(line)}",
+        "```",
+    )
+    return "\n".join(lines)
+
+
+def _plain(value: float, digits: int = 5) -> str:
+    """Mermaid takes no exponents."""
+    return np.format_float_positional(float(np.clip(value, -1e20, 1e20).round(15)), digits, fractional=False, trim="-")
+
+
+def _list(values: Floats) -> str:
+    return f"[{','.join(map(_plain, values))}]"

@@ -1,0 +1,165 @@
+"""The report for a terminal: verdict, plot, then one block for each incident."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Iterator
+from pathlib import PurePath
+from typing import TYPE_CHECKING
+
+from loss_doctor.masking import printable
+from loss_doctor.reports.base import (
+    Incident,
+    Report,
+    Screen,
+    alarms_of,
+    cause_label,
+    headline,
+    incidents_of,
+    not_checked,
+    overview,
+    ranked,
+    tally,
+)
+from loss_doctor.results import Diagnosis, Evidence, Finding, Outcome
+from loss_doctor.wording import counted, number
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+_COLOURS = {"failed": "red", "error": "red", "warning": "yellow", "healthy": "green", "info": "blue"}
+_WIDEST = 100
+_MOST_DETAILED = 10
+_MOST_ONSETS = 30
+_LONGEST_FILE_NAME = 20
+_QUOTE_LINES = 2
+
+
+class _Page:
+    """Log text only ever enters as `Text`, which rich does not read as markup."""
+
+    def __init__(self, screen: Screen) -> None:
+        from rich.console import Console
+
+        self.screen = screen._replace(width=min(screen.width, _WIDEST))
+        self._output = io.StringIO()
+        self._console = Console(
+            file=self._output, width=self.screen.width, force_terminal=screen.colour, no_color=False,
+            color_system="standard" if screen.colour else None, legacy_windows=False,
+        )  # fmt: skip
+
+    def line(self, text: Text | None = None) -> None:
+        self._console.print(text or "", no_wrap=True, crop=True, overflow="crop")
+
+    def paragraph(self, *parts: str | tuple[str, str], indent: int = 0, hanging: int = 2) -> None:
+        from rich.text import Text
+
+        text = Text.assemble(*parts)
+        if not self.screen.unicode:
+            text.plain = text.plain.encode("ascii", "replace").decode()
+        for count, line in enumerate(text.wrap(self._console, self.screen.width - indent - hanging)):
+            line.rstrip()
+            # GitHub's runner would take this for a command.
+            guard = "\\" if line.plain.lstrip().startswith("::") else ""
+            self.line(Text(" " * (indent + (hanging if count else 0) - len(guard)) + guard) + line)
+
+    def text(self) -> str:
+        return self._output.getvalue()
+
+
+def render(outcome: Outcome, screen: Screen) -> str:
+    page = _Page(screen)
+    runs = ranked(outcome)
+    if len(runs) > 1:
+        page.paragraph((f"{counted(len(runs), 'run')}: {tally(outcome)}", "bold"))
+        page.line()
+        _table(page, runs)
+        troubled = [one for one in runs if one.verdict != "healthy"]
+        for one in troubled[:_MOST_DETAILED]:
+            page.line()
+            _details(page, one)
+        if len(troubled) > _MOST_DETAILED:
+            page.line()
+            page.paragraph((f"Scan a run by itself for its details: {len(troubled) - _MOST_DETAILED:,} more are in trouble.", "dim"))
+        if noted := sum(bool(one.notices) for one in runs if one.verdict == "healthy"):
+            page.line()
+            for notice in list(dict.fromkeys(n for one in runs if one.verdict == "healthy" for n in one.notices))[:3]:
+                page.paragraph((f"note: {notice}", "dim"))
+            page.paragraph((f"Notes apply to {counted(noted, 'healthy run')}; --format json has them all.", "dim"))
+    elif runs:
+        _details(page, runs[0])
+    return page.text()
+
+
+def _table(page: _Page, runs: list[Diagnosis]) -> None:
+    from rich.cells import cell_len
+
+    rows = [("run", "verdict", "readings", "last loss", "worst finding")]
+    rows += [(one.name, one.verdict, f"{one.loss.points:,}" if one.loss else "0", number(one.loss.last) if one.loss else "-", headline(one)) for one in runs]
+    _, verdicts, counts, losses, findings = (max(cell_len(row[n]) for row in rows) for n in range(5))
+    room = max(12, page.screen.width - verdicts - counts - losses - findings - 8)
+    names = [row[0] if cell_len(row[0]) <= room else "..." + row[0][-(room - 3) // (1 if row[0].isascii() else 2) :] for row in rows]
+    widest = max(map(cell_len, names))
+    for name, (_, verdict, count, loss, finding) in zip(names, rows, strict=True):
+        style = "" if verdict in _COLOURS else "dim"
+        cells = (name + " " * (widest - cell_len(name) + 2), style), (f"{verdict:<{verdicts}}", _COLOURS.get(verdict, style))
+        page.paragraph(*cells, (f"  {count:>{counts}}  {loss:>{losses}}  {finding}", style), hanging=0)
+
+
+def _details(page: _Page, diagnosis: Diagnosis) -> None:
+    from loss_doctor.reports.text_plot import plot
+
+    verdict = (diagnosis.verdict.upper(), f"bold {_COLOURS[diagnosis.verdict]}")
+    page.paragraph((diagnosis.name, "bold"), "   ", verdict, "   ", overview(diagnosis))
+    onsets = [one.index for incident in alarms_of(diagnosis) for one in (incident.lead, *incident.repeats) if one.index is not None]
+    if lines := plot(diagnosis._run, onsets[:_MOST_ONSETS], page.screen):
+        page.line()
+        for line in lines:
+            page.line(line)
+    for incident in incidents_of(diagnosis):
+        page.line()
+        _incident(page, incident)
+    footnotes = [f"note: {notice}" for notice in diagnosis.notices]
+    if diagnosis.verdict != "failed" and diagnosis.skipped:
+        footnotes.append(f"Not checked: {not_checked(diagnosis)}.")
+    if footnotes:
+        page.line()
+    for footnote in footnotes:
+        page.paragraph((footnote, "dim"))
+
+
+def _incident(page: _Page, incident: Incident) -> None:
+    lead = incident.lead
+    label = (f"{incident.severity}[{lead.rule}]", f"bold {_COLOURS[incident.severity]}")
+    page.paragraph(label, "  ", (lead.message, "" if incident.severity == "info" else "bold"))
+    for place, text in _quotes(lead, page.screen.width) if incident.severity != "info" else ():
+        page.paragraph((place, "dim"), text, indent=2, hanging=min(len(place), 16))
+    for remark in incident.remarks():
+        page.paragraph(remark, indent=2)
+    for cause in lead.causes:
+        page.paragraph((f"{cause_label(cause)}: ", "bold"), cause.explanation, indent=2)
+        page.paragraph(("Try: ", "green"), cause.advice, indent=4)
+    if advice := incident.checkpoint_advice():
+        page.paragraph((advice, "green"), indent=2)
+
+
+def _quotes(finding: Finding, width: int) -> Iterator[tuple[str, str]]:
+    file = printable(PurePath(finding.file or "").name)
+    for evidence in finding.evidence:
+        source = f"{file}:" if 1 < len(file) <= _LONGEST_FILE_NAME else "line "
+        place = f"{source}{evidence.line}  " if evidence.line else ""
+        yield place, _excerpt(evidence, finding.series, _QUOTE_LINES * (width - 22))
+
+
+def _excerpt(evidence: Evidence, series: str | None, room: int) -> str:
+    """A long line is cut around the value that it is quoted for."""
+    text = re.sub(r" {2,}", " ", evidence.text)
+    if len(text) <= room:
+        return text
+    value = re.search(rf"\b{re.escape(series)}\b", text) if series else None
+    start = max(0, min(value.start() - room // 2, len(text) - room)) if value else 0
+    return ("..." if start else "") + text[start : start + room] + ("..." if start + room < len(text) else "")
+
+
+REPORT = Report("terminal", render)

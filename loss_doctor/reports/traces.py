@@ -1,0 +1,96 @@
+"""Curves thinned for plotting. Each bucket keeps its extremes, so a spike of one step survives."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from loss_doctor.model import Floats, Mask, Run, Series
+
+_LOG_SCALE_RATIO = 20.0
+_LARGEST = 1e300
+
+
+class Trace(NamedTuple):
+    """The buckets that hold a reading. Where none is finite, the values are NaN."""
+
+    bucket: np.typing.NDArray[np.int64]
+    x: Floats
+    low: Floats
+    high: Floats
+    mean: Floats
+    broken: Mask  # holds a NaN or an infinity
+
+
+class Axis(NamedTuple):
+    name: str
+    positions: Floats  # of the main loss's readings, ascending
+
+    @classmethod
+    def of(cls, run: Run) -> Axis:
+        """Steps, unless they go back or stand still: then the order of the log."""
+        loss = run.loss
+        assert loss is not None
+        if loss.step is None or len(run.restarts) or loss.axis[0] == loss.axis[-1]:
+            return cls("reading", np.arange(1.0, len(loss) + 1))
+        return cls(loss.unit if loss.epoch is None else "step, counted across epochs", loss.axis)
+
+    def place(self, series: Series, run: Run) -> Floats:
+        """Where another series of the run lies on this axis."""
+        if self.name != "reading" and series.progress is not None:
+            return np.maximum.accumulate(np.nan_to_num(series.progress))
+        assert run.loss is not None
+        return self.positions[np.maximum(np.searchsorted(run.loss.row, series.row, side="right") - 1, 0)]
+
+
+def thin(x: Floats, values: Floats, buckets: int, span: tuple[float, float] | None = None) -> Trace:
+    """`x` ascends. The buckets are equally wide over `span`."""
+    first, last = span or (float(x[0]), float(x[-1]))
+    edges = first + (last - first) * (np.arange(1, buckets) - 0.5) / (buckets - 1)
+    starts = np.concatenate(([0], np.searchsorted(x, edges, side="right")))
+    filled = np.flatnonzero(np.diff(starts, append=len(x)))
+    starts = starts[filled]
+    finite = np.isfinite(values)
+    masked = np.where(finite, values.clip(-_LARGEST, _LARGEST), np.nan)
+    counts = np.add.reduceat(finite, starts)
+    with np.errstate(all="ignore"):
+        mean = np.add.reduceat(np.nan_to_num(masked), starts) / counts
+    broken = counts < np.diff(starts, append=len(x))
+    return Trace(filled, x[starts], np.fmin.reduceat(masked, starts), np.fmax.reduceat(masked, starts), mean, broken)
+
+
+class Scale(NamedTuple):
+    """A vertical scale: logarithmic where the values span more than a linear one could show."""
+
+    low: float
+    high: float
+    unit: float | None = None  # linear within this distance of zero, and logarithmic beyond
+
+    @classmethod
+    def fitting(cls, trace: Trace) -> Scale:
+        values = np.concatenate((trace.low, trace.high))
+        values = values[np.isfinite(values)]
+        if not len(values):
+            return cls(0.0, 1.0)
+        low, high = float(values.min()), float(values.max())
+        if low == high:
+            return cls(low - (abs(low) / 10 or 1), high + (abs(high) / 10 or 1))
+        sizes = np.abs(values[values != 0])
+        unit = float(sizes.min() / 10 if low > 0 else np.quantile(sizes, 0.25))
+        wide = sizes.max() / _LOG_SCALE_RATIO > (low if low > 0 else unit)
+        return cls(low, high, max(unit, float(sizes.max()) * 1e-300, 1e-300) if wide else None)
+
+    def _warp(self, values: Floats | float) -> Floats:
+        return np.asarray(values) if self.unit is None else np.arcsinh(np.asarray(values) / self.unit)
+
+    def share(self, values: Floats) -> Floats:
+        """0 at the bottom, 1 at the top."""
+        bottom, top = self._warp(self.low), self._warp(self.high)
+        return np.asarray((self._warp(values) - bottom) / ((top - bottom) or 1))
+
+    def value_at(self, share: float) -> float:
+        if share in (0, 1):
+            return self.high if share else self.low
+        warped = float(self._warp(self.low) * (1 - share) + self._warp(self.high) * share)
+        return warped if self.unit is None else float(np.sinh(warped) * self.unit)

@@ -1,0 +1,111 @@
+"""The diagnosis of a run. These types are public, and the JSON report mirrors them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from loss_doctor.model import Run
+
+Severity = Literal["info", "warning", "error"]
+Verdict = Literal["healthy", "warning", "failed"]
+
+SEVERITIES: tuple[Severity, ...] = ("info", "warning", "error")
+VERDICTS: tuple[Verdict, ...] = ("healthy", "warning", "failed")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A line of the log, or numbers from it."""
+
+    text: str
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Cause:
+    """A likely cause. A `suspected` one was never confirmed where it was reported, and is only worth testing."""
+
+    name: str
+    explanation: str
+    advice: str
+    suspected: bool = False
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    severity: Severity
+    message: str
+    series: str | None = None
+    index: int | None = None  # of the onset, among the readings of the main loss
+    step: float | None = None
+    epoch: float | None = None  # only where steps start again each epoch
+    line: int | None = None
+    file: str | None = None
+    last_good_step: float | None = None
+    recovered_index: int | None = None
+    recovered_step: float | None = None
+    caused_by: int | None = None  # the place in `Diagnosis.findings` of the finding that this is a symptom of
+    evidence: tuple[Evidence, ...] = ()
+    context: tuple[str, ...] = ()  # the last good step, and what came just before
+    causes: tuple[Cause, ...] = ()
+    checkpoint: str | None = None
+    seconds_after: float | None = None  # that the job ran on after the onset
+    size: float | None = None  # ranks findings of one rule: for a spike, its peak over the level before it
+
+
+@dataclass(frozen=True)
+class LossSummary:
+    name: str
+    points: int
+    first: float
+    last: float
+    first_step: float | None = None
+    last_step: float | None = None
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A rule that could not run."""
+
+    rule: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    input: str
+    name: str
+    format: str
+    loss: LossSummary | None
+    findings: tuple[Finding, ...]
+    skipped: tuple[Skipped, ...]
+    notices: tuple[str, ...]
+    _run: Run = field(repr=False, compare=False)  # for plots
+
+    @property
+    def verdict(self) -> Verdict:
+        return VERDICTS[max((SEVERITIES.index(finding.severity) for finding in self.findings), default=0)]
+
+
+@dataclass(frozen=True)
+class InputError:
+    input: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """All that one command found."""
+
+    diagnoses: tuple[Diagnosis, ...] = ()
+    errors: tuple[InputError, ...] = ()
+    fail_on: str = "error"
+
+    def fails(self, diagnosis: Diagnosis) -> bool:
+        return diagnosis.verdict in {"error": ("failed",), "warning": ("warning", "failed"), "never": ()}[self.fail_on]
+
+    @property
+    def exit_status(self) -> int:
+        return 1 if any(map(self.fails, self.diagnoses)) else 2 if self.errors else 0

@@ -1,0 +1,148 @@
+"""What a rule is, what it is given and what it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from loss_doctor import vocabulary
+from loss_doctor.model import Event, EventKind, Floats, Moment, Role, Run, Series
+from loss_doctor.results import Severity
+from loss_doctor.stats.curve import Curve
+from loss_doctor.stats.rises import Rise, find_rise
+from loss_doctor.stats.robust import median
+
+# A log whose first step is this many logging intervals in was resumed, or is the tail of a longer one.
+_RESUMED_INTERVALS = 5
+_RESUMED_EPOCH = 0.5
+_RATE_JUMP = 2.0
+
+
+class Symptom(NamedTuple):
+    severity: Severity
+    message: str
+    at: Moment | None = None
+    series: str | None = None
+    end: Moment | None = None  # where it recovered
+    lasting: bool = False  # to the end of the log, so that later trouble follows from it
+    events: tuple[Event, ...] = ()  # lines that prove it
+    details: tuple[str, ...] = ()  # numbers that prove it
+    size: float | None = None
+    level: float | None = None  # that the loss is stuck at
+    tags: frozenset[str] = frozenset()  # what the rule saw, for the causes to go by
+
+
+class Skip(Exception):
+    """The rule cannot run on this log, for the reason given."""
+
+
+class Setting(NamedTuple):
+    default: float
+    meaning: str
+
+    @property
+    def least(self) -> float:
+        """Counts and ratios are at least 1; shares may be 0."""
+        return 1 if self.default > 1 else 0
+
+
+Limits = Mapping[str, float]
+
+
+class Rule(NamedTuple):
+    name: str
+    summary: str
+    manual: str
+    check: Callable[[Case, Limits], Iterable[Symptom]]
+    settings: Mapping[str, Setting] = {}
+    yields_to: tuple[str, ...] = ()  # rules whose lasting finding says the same thing better, unless this one recovered
+    on_rolled_back: bool = False  # also judges readings that a restart overtook
+    only_notes: bool = False  # all its findings are info
+
+
+class Case:
+    """A run without its overtaken readings, and what several rules need to know about it."""
+
+    def __init__(self, whole: Run, run: Run | None = None) -> None:
+        self.whole = whole
+        self.run = whole.keeping(whole.surviving) if run is None else run
+        self.live = whole.live
+
+    @property
+    def loss(self) -> Series:
+        if self.run.loss is None:
+            raise Skip("no training loss in the log")
+        return self.run.loss
+
+    @cached_property
+    def finite(self) -> Series:
+        return self.loss.finite()
+
+    def curve(self, least_readings: float) -> Curve:
+        if len(self.finite) < max(least_readings, 1):
+            raise Skip(f"fewer than {max(least_readings, 1):.0f} finite readings")
+        return self._curve
+
+    @cached_property
+    def _curve(self) -> Curve:
+        return Curve(self.finite.value)
+
+    def needs(self, role: Role, name: str) -> Series:
+        if (series := self.run.first(role)) is None:
+            raise Skip(f"no {name} in the log")
+        return series
+
+    @cached_property
+    def is_reinforcement(self) -> bool:
+        rewarded = self.run.first(Role.REWARD) is not None and "preference" not in self.run.facts
+        return rewarded or (self.run.loss is not None and vocabulary.is_policy(self.loss.name))
+
+    @cached_property
+    def is_game(self) -> bool:
+        """Whether the loss moves with an opponent or a policy, so that its level says little."""
+        return self.is_reinforcement or vocabulary.is_adversarial(self.loss.name)
+
+    @cached_property
+    def is_resumed(self) -> bool:
+        loss = self.loss
+        if any(event.row <= loss.row[0] for event in self.run.events_of(EventKind.RESUME)):
+            return True
+        if self.whole.loss is not None and loss.row[0] != self.whole.loss.row[0]:
+            # An attempt that began again is fresh only if its loss began again too.
+            return bool(abs(loss.value[0]) < 0.8 * abs(self.whole.loss.value[0]))
+        if loss.epoch is not None and loss.epoch[0] > 1:
+            return True
+        if loss.step is None or len(loss) < 2:
+            return False
+        interval = median(np.diff(loss.axis[:50])) or float(loss.axis[-1] - loss.axis[0]) / len(loss)
+        return bool(loss.step[0] > max(_RESUMED_INTERVALS * interval, 0 if loss.step[0] % 1 else 1, _RESUMED_EPOCH))
+
+    @cached_property
+    def rise(self) -> Rise | None:
+        """Where the loss left its best level for good, if it did."""
+        curve = self.curve(4)
+        steps = self.finite.axis
+        interval, ratio = steps[2] - steps[1], curve.values[1] / curve.values[0] if curve.values[0] > 1e-100 else 0
+        # A sum divided by the logging interval, after one step, is that many times too low.
+        part_of_a_sum = interval >= 5 and 0.6 * interval < ratio < 1.4 * interval
+        return find_rise(curve, trust_first=not (self.is_resumed or part_of_a_sum))
+
+    def rate_around(self, row: int, before: int, after: int) -> tuple[Floats, Floats]:
+        """The learning rate's last few values up to a row, and its next few."""
+        rate = self.run.first(Role.RATE)
+        if rate is None:
+            return np.zeros(0), np.zeros(0)
+        split = rate.count_before(row + 1)
+        return rate.value[max(0, split - before) : split], rate.value[split : split + after]
+
+    def is_warm_restart(self, row: int) -> bool:
+        """Whether the schedule had decayed, and near this row went back up to a rate that it had used before."""
+        earlier, later = self.rate_around(row, 1 << 30, 3)
+        reach = max(10, len(earlier) // 10)
+        if len(earlier) <= reach:
+            return False
+        trough, now = earlier[-reach:].min(), max(earlier[-1], later.max(initial=0))
+        return bool(_RATE_JUMP * trough < now <= 1.05 * earlier[:-reach].max())

@@ -1,0 +1,80 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from loss_doctor.model import Role, Series
+from loss_doctor.rules.base import Case, Limits, Rule, Setting, Symptom
+from loss_doctor.stats.curve import Curve
+from loss_doctor.stats.robust import median, trailing
+from loss_doctor.stats.spikes import find_spikes
+from loss_doctor.wording import counted, number, times
+
+_MANUAL = """
+The gradient norm exploded, or stayed NaN or infinite. The second is an error, since no update gets through,
+unless the loss shows that some do.
+
+A non-finite norm now and then, or for the first steps, is an fp16 scaler at work and is not reported.
+"""
+_LEAST_READINGS = 12
+# A scaler that starts at 2**32 can take this many steps to find its level.
+_OPENING_OVERFLOWS = 32
+_STILL_LEARNING = 0.1
+
+
+def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
+    norm = case.needs(Role.GRAD_NORM, "gradient norm")
+    broken = trailing(~np.isfinite(norm.value))
+    if broken >= limits["least-readings"] and _is_current(case, norm):
+        yield _non_finite(case, norm, broken, limits)
+    norm = norm.finite()
+    if len(norm) >= _LEAST_READINGS and norm.value.max() >= limits["burst-ratio"] * norm.value.min() >= 0:
+        yield from _bursts(norm, limits)
+
+
+def _is_current(case: Case, norm: Series) -> bool:
+    """A norm that is only mentioned when it is NaN says nothing of the steps after its last mention."""
+    if case.run.loss is None:
+        return True
+    first = case.loss.count_before(int(norm.row[-min(len(norm), 5)]))
+    return len(case.loss) - first <= 5 * max(1, len(case.loss) / len(norm)) if np.isfinite(norm.value).any() else len(case.loss) - first <= 6
+
+
+def _non_finite(case: Case, norm: Series, count: int, limits: Limits) -> Symptom:
+    at = norm.moment(len(norm) - count)
+    sure = count >= (limits["live-readings"] if case.live else 2 * limits["least-readings"])
+    opening = count == len(norm) and count <= _OPENING_OVERFLOWS and (norm.step is None or norm.step[-1] <= _OPENING_OVERFLOWS)
+    since = case.finite.value[case.finite.count_before(at.row) :] if case.run.loss else np.zeros(0)
+    learning = len(since) >= _LEAST_READINGS and since.all() and Curve(since).learned > _STILL_LEARNING
+    stuck = sure and not learning and not opening
+    message = f"{norm.name} was not finite from {at} on, {counted(count, 'time')} in a row"
+    message += ", so no update got through" if stuck else ""
+    return Symptom("error" if stuck else "info" if opening else "warning", message, at, norm.name, lasting=stuck, tags=frozenset({"non-finite"}))
+
+
+def _bursts(norm: Series, limits: Limits) -> Iterator[Symptom]:
+    curve = Curve(norm.value)
+    if not curve.positive:
+        return
+    usual = curve.value_of(median(curve.trend[: max(1, len(curve.trend) // 2)]))
+    for burst in find_spikes(curve, 3, 5):
+        length = (len(norm) if burst.end is None else burst.end) - burst.onset
+        ratio = burst.peak / max(burst.before, usual)
+        if length >= 2 and burst.onset >= 3 and ratio >= limits["burst-ratio"]:
+            at, end = norm.moment(burst.onset), None if burst.end is None else norm.moment(burst.end)
+            message = f"{norm.name} burst at {at}, from {number(burst.before)} to {number(burst.peak)} ({times(burst.peak / burst.before)})"
+            yield Symptom("warning", message, at, norm.name, end, size=ratio, tags=frozenset({"burst"}))
+
+
+RULE = Rule(
+    "grad-norm",
+    "Gradients exploded, or stay non-finite",
+    _MANUAL,
+    _check,
+    {
+        "burst-ratio": Setting(100, "Least peak over the usual norm. Healthy runs reach ten times and more."),
+        "least-readings": Setting(5, "Non-finite norms in a row at the end for a warning. Twice as many are an error."),
+        "live-readings": Setting(50, "The same, to fail a run that is still going."),
+    },
+)

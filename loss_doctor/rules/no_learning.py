@@ -1,0 +1,110 @@
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from loss_doctor.model import Role, Series
+from loss_doctor.results import Severity
+from loss_doctor.rules.base import Case, Limits, Rule, Setting, Skip, Symptom
+from loss_doctor.stats.curve import Curve
+from loss_doctor.stats.robust import median
+from loss_doctor.wording import counted, number
+
+_MANUAL = """
+The loss never fell by more than its noise. It is an error only where the log settles the matter: the run began
+at its first step, and either is long and steady enough to have shown a fall, or logs a learning rate or
+gradient norm of zero throughout, or its training and evaluation losses both rose steadily.
+
+Short, resumed, diffusion, GAN and RL runs can be flat and fine, so there it is only noted. A falling evaluation
+loss clears the run.
+"""
+_LEAST_READINGS = 10
+_WORST_POWER = 0.1  # a run too noisy to show a fall of this share proves nothing
+_STEADILY = 0.85
+_USUAL_CLASS_COUNTS, _NEAR_CHANCE = (2, 10, 100, 1000), 0.025
+_READINGS_TO_SETTLE, _SETTLING_FALL = 200, 0.5
+_LIVE_READINGS_WITHOUT_UPDATES = 200
+
+
+def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
+    curve, loss = case.curve(_LEAST_READINGS), case.finite
+    if case.is_game:
+        raise Skip("GAN and RL losses need not fall")
+    least_fall = limits["least-fall"] / (4 if "preference" in case.run.facts else 1)
+    evaluation = next((series.finite() for series in case.run.with_role(Role.EVAL_LOSS)), None)
+    fell = curve.learned >= least_fall or _improved(evaluation, least_fall) or _fell_from_a_hump(case)
+    if fell and not _only_settled_on_chance(case, least_fall):
+        return
+    tags = {name for name, role in (("zero rate", Role.RATE), ("zero gradient", Role.GRAD_NORM)) if _is_zero(case.run.first(role))}
+    steps = loss.axis[-1] - loss.axis[0] if loss.unit == "step" and loss.step is not None else np.inf
+    long_enough = len(loss) >= limits["least-readings"] and steps >= limits["least-steps"]
+    severity: Severity = "info"
+    if case.is_resumed:
+        why = "; a resumed run may have converged"
+    elif tags:
+        why = f", and its {' and '.join(sorted(tag.removeprefix('zero ') for tag in tags))} stayed at 0"
+        severity = "error" if not case.live or len(loss) >= _LIVE_READINGS_WITHOUT_UPDATES else "info"
+    elif "diffusion" in case.run.facts:
+        why = "; diffusion losses are often flat"
+    elif case.live:
+        why = " so far"
+    elif _rises_steadily(loss) and evaluation is not None and _rises_steadily(evaluation):
+        why, severity = "; it rose steadily, and so did the evaluation loss", "error"
+    elif long_enough:
+        settled = curve.smallest_visible_fall <= _WORST_POWER
+        why, severity = ("", "error") if settled else ("; it is too noisy to be sure", "warning")
+    else:
+        why = "; the run is too short to be sure"
+    quarter = len(loss) // 4
+    first, last = median(loss.value[:quarter]), median(loss.value[-quarter:])
+    message = f"Loss never improved: {number(first)} at the start, {number(last)} after {counted(len(loss), 'reading')}{why}"
+    yield Symptom(severity, message, loss.moment(0), loss.name, level=last, tags=frozenset(tags))
+
+
+def _improved(series: Series | None, least_fall: float) -> bool:
+    if series is None or len(series) < 2:
+        return False
+    return bool(series.value[0] - median(series.value[-max(1, len(series) // 3) :]) > least_fall * abs(series.value[0]))
+
+
+def _fell_from_a_hump(case: Case) -> bool:
+    """Some losses start low, climb through the warm-up and only then learn."""
+    curve = case.curve(_LEAST_READINGS)
+    early = curve.value_of(float(curve.trend[: max(1, len(curve.trend) // 4)].max()))
+    fall = early - curve.value_of(float(curve.trend[-1]))
+    significant = float(curve.trend[: max(1, len(curve.trend) // 4)].max() - curve.trend[-1]) > 10 * curve.trend_error
+    return significant and fall > 0.2 * abs(early)
+
+
+def _only_settled_on_chance(case: Case, least_fall: float) -> bool:
+    """A fresh classifier starts a little above ln(k). Dropping to it at once, and no further, is not learning."""
+    curve = case.curve(_LEAST_READINGS)
+    if len(curve) < _READINGS_TO_SETTLE or curve.learned > _SETTLING_FALL or "preference" in case.run.facts:
+        return False
+    rest = curve.values[len(curve) // 20 :]
+    at_chance = any(abs(median(rest) / math.log(classes) - 1) < _NEAR_CHANCE for classes in _USUAL_CLASS_COUNTS)
+    return at_chance and Curve(rest).learned < least_fall
+
+
+def _is_zero(series: Series | None) -> bool:
+    return series is not None and len(series) >= _LEAST_READINGS and not series.value.any()
+
+
+def _rises_steadily(series: Series) -> bool:
+    return len(series) >= 5 and (np.diff(series.value) > 0).mean() > _STEADILY
+
+
+RULE = Rule(
+    "no-learning",
+    "The loss never improved",
+    _MANUAL,
+    _check,
+    {
+        "least-fall": Setting(0.02, "The fall from the start that counts as learning. A quarter of it for DPO."),
+        "least-readings": Setting(50, "Readings needed to call a flat run broken."),
+        "least-steps": Setting(200, "Steps needed for the same, since a warm-up can be that long."),
+    },
+    yields_to=("nan", "zero-loss", "frozen", "divergence", "grad-norm", "loss-scale"),
+)

@@ -1,0 +1,24 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from loss_doctor.rules.base import Case, Limits, Rule, Skip, Symptom
+
+_MANUAL = """
+The step counter went back, and not because a new epoch began: the job was resumed from a checkpoint or started
+afresh. The readings that the new attempt overtook are still judged, but their trouble is at most a warning.
+"""
+_MOST_REPORTED = 100
+
+
+def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
+    loss, restarts = case.whole.loss or case.loss, case.whole.restarts
+    if loss.step is None:
+        raise Skip("no steps in the log")
+    for count, index in enumerate(restarts[:_MOST_REPORTED].tolist(), start=1):
+        at = loss.moment(index)
+        more = f", and {len(restarts) - count:,} more times" if count == _MOST_REPORTED < len(restarts) else ""
+        yield Symptom("info", f"The counter went back from {loss.moment(index - 1)} to {at}{more}", at, loss.name)
+
+
+RULE = Rule("restart", "The step counter went back", _MANUAL, _check, only_notes=True)

@@ -1,0 +1,47 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from loss_doctor.rules.base import Case, Limits, Rule, Setting, Skip, Symptom
+from loss_doctor.stats.robust import best_split, median
+from loss_doctor.wording import duration, times
+
+_MANUAL = """
+Steps became slower and stayed so. Time is divided by steps, so a changed logging interval does not count.
+A batch size or sequence length that grows on a schedule has the same effect, which is why this is only noted.
+"""
+_LEAST_READINGS = 40
+_STRETCHES = 100
+_LEAST_SECONDS = 120  # time stamps are too coarse for shorter runs
+_LEAST_SHARE = 0.15
+
+
+def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
+    loss = case.loss
+    if loss.time is None or len(loss) < _LEAST_READINGS:
+        raise Skip("no times in the log" if loss.time is None else f"fewer than {_LEAST_READINGS} readings")
+    marks = np.unique(np.linspace(1, len(loss) - 1, _STRETCHES).astype(np.int64))
+    seconds, steps = np.diff(loss.time[marks]), np.diff(loss.axis[marks])
+    sound = (seconds > 0) & (steps > 0)
+    if sound.sum() < _LEAST_READINGS / 2 or seconds[sound].sum() < _LEAST_SECONDS:
+        return
+    pace, marks = seconds[sound] / steps[sound], marks[:-1][sound]
+    share = max(3, int(_LEAST_SHARE * len(pace)))
+    before, after = median(pace[: 2 * share]), median(pace[-share:])
+    if after > limits["least-ratio"] * before:
+        onset = best_split(np.sign(pace - (before + after) / 2))
+        if len(pace) - onset >= share and (pace[onset:] > (before + after) / 2).mean() > 0.8:
+            at = loss.moment(marks[onset])
+            yield Symptom("info", f"Each {loss.unit} took {times(after / before)} as long from {at} on: {duration(after)}, up from {duration(before)}", at, loss.name)
+
+
+RULE = Rule(
+    "slowdown",
+    "Steps became lastingly slower",
+    _MANUAL,
+    _check,
+    {"least-ratio": Setting(1.5, "Least slowdown. Shared clusters vary by a quarter or so.")},
+    only_notes=True,
+)

@@ -1,0 +1,159 @@
+"""Settings, from flags and from a TOML file."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from loss_doctor.errors import LossDoctorError
+from loss_doctor.results import SEVERITIES, Severity
+from loss_doctor.rules import RULES
+from loss_doctor.rules.base import Rule
+
+GATES = ("error", "warning", "never")
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each field but the last two is a flag, and a key of the file."""
+
+    format: str = "terminal"
+    report: tuple[str, ...] = ()
+    fail_on: str = "error"
+    ignore: tuple[str, ...] = ()
+    loss: str | None = None
+    pattern: str | None = None
+    input_format: str | None = None
+    baseline: tuple[str, ...] = ()
+    tolerance: float | None = None
+    hang_timeout: float | None = None
+    grace: float = 30.0
+    severities: Mapping[str, Severity] = field(default_factory=dict)
+    thresholds: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+
+    def limits_for(self, rule: Rule) -> dict[str, float]:
+        limits = {name: setting.default for name, setting in rule.settings.items()} | dict(self.thresholds.get(rule.name, {}))
+        return limits | {"tolerance": self.tolerance} if self.tolerance is not None and "tolerance" in limits else limits
+
+    def updated(self, **given: object) -> Settings:
+        """With these flags, checked. None and () stand for a flag that was not given."""
+        keys = {name.replace("_", "-"): value for name, value in given.items() if value not in (None, (), [])}
+        return replace(self, **_checked(keys, lambda key: f"--{key}"))
+
+
+def one_of(name: object, valid: Iterable[str], what: str) -> str:
+    choices = list(valid)
+    if isinstance(name, str) and name in choices:
+        return name
+    import difflib
+
+    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0)
+    raise LossDoctorError(f"Unknown {what} {name!r}. Did you mean {nearest[0]!r}? Valid: {', '.join(choices)}.")
+
+
+def rule_named(name: object) -> Rule:
+    rules = {rule.name: rule for rule in RULES}
+    return rules[one_of(name, rules, "rule")]
+
+
+def _text(value: object, label: str) -> str:
+    if not isinstance(value, str):
+        raise LossDoctorError(f"{label} must be a string, not {value!r}.")
+    return value
+
+
+def _texts(value: object, label: str) -> tuple[str, ...]:
+    return tuple(_text(item, label) for item in (value if isinstance(value, list | tuple) else [value]))
+
+
+def _amount(value: object, label: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise LossDoctorError(f"{label} must be a number, 0 or more, not {value!r}.")
+    return float(value)
+
+
+def _seconds(value: object, label: str) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd]?)", str(value).strip())
+    if match is None:
+        raise LossDoctorError(f"{label} must be a duration such as 90s, 30m or 2h, not {value!r}.")
+    return float(match[1]) * _SECONDS_IN[match[2]]
+
+
+_CONVERTERS: dict[str, Callable[[object, str], object]] = {
+    "format": _text,
+    "report": _texts,
+    "fail-on": lambda value, label: one_of(value, GATES, f"{label} value"),
+    "ignore": lambda value, label: tuple(rule_named(name.strip()).name for item in _texts(value, label) for name in item.split(",")),
+    "loss": _text,
+    "pattern": _text,
+    "input-format": _text,
+    "baseline": _texts,
+    "tolerance": _amount,
+    "hang-timeout": _seconds,
+    "grace": _seconds,
+}
+
+
+def _checked(given: Mapping[str, object], label: Callable[[str], str]) -> dict[str, Any]:
+    keys = {one_of(key, [*_CONVERTERS, "rules"], "key"): value for key, value in given.items()}
+    return {key.replace("-", "_"): _CONVERTERS[key](value, label(key)) for key, value in keys.items()}
+
+
+def load_settings(config: Path | None) -> Settings:
+    """From `config`, or else from the nearest folder at or above this one that has settings."""
+    if config is not None:
+        return _from_file(config) or Settings()
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        for file in (folder / "lossdoctor.toml", folder / "pyproject.toml"):
+            if file.is_file() and (settings := _from_file(file, only_if_ours=file.name == "pyproject.toml")):
+                return settings
+        if (folder / ".git").exists():
+            break
+    return Settings()
+
+
+def _from_file(file: Path, only_if_ours: bool = False) -> Settings | None:
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+        if only_if_ours and "tool.lossdoctor" not in text:
+            return None
+        import tomllib
+
+        table = tomllib.loads(text)
+        if file.name == "pyproject.toml" or "tool" in table:
+            table = _table(table.get("tool", {}), "[tool]").get("lossdoctor")  # type: ignore[assignment]
+        return None if table is None else _from_table(_table(table, "[tool.lossdoctor]"), file.parent)
+    except OSError as error:
+        raise LossDoctorError(f"{file}: {error.strerror}.") from error
+    except (ValueError, LossDoctorError) as error:
+        raise LossDoctorError(f"{file}: {error}") from error
+
+
+def _table(value: object, label: str) -> dict[str, object]:
+    if not isinstance(value, dict):
+        raise LossDoctorError(f"{label} must be a table, not {value!r}.")
+    return dict(value)
+
+
+def _from_table(table: dict[str, object], folder: Path) -> Settings:
+    severities: dict[str, Any] = {}
+    thresholds: dict[str, dict[str, float]] = {}
+    for name, section in _table(table.pop("rules", {}), "[rules]").items():
+        rule = rule_named(name)
+        for key, value in _table(section, f"[rules.{name}]").items():
+            if one_of(key, ["severity", *rule.settings], f"key of [rules.{name}]") == "severity":
+                severities[name] = one_of(value, SEVERITIES, "severity")
+                continue
+            amount = _amount(value, f"{key} in [rules.{name}]")
+            if amount < (least := rule.settings[key].least):
+                raise LossDoctorError(f"{key} in [rules.{name}] must be at least {least:g}.")
+            thresholds.setdefault(name, {})[key] = amount
+    settings = Settings(severities=severities, thresholds=thresholds, **_checked(table, str))
+    # Paths in a file are relative to it, so that it means the same from any folder.
+    report, baseline = (tuple(str(folder / path) for path in paths) for paths in (settings.report, settings.baseline))
+    return replace(settings, report=report, baseline=baseline)

@@ -1,0 +1,83 @@
+"""Medians and spreads that outliers cannot move."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from loss_doctor.model import Floats
+
+MAD_TO_SIGMA = 1.4826
+# The median of n readings scatters this much more than their mean does.
+MEDIAN_PENALTY = 1.25
+# A noise estimate is as good from this many differences as from millions.
+_ENOUGH_DIFFERENCES = 50_000
+
+
+def median(values: Floats) -> float:
+    if not len(values):
+        return math.nan
+    ordered = np.sort(values)
+    return float(ordered[(len(values) - 1) // 2]) / 2 + float(ordered[len(values) // 2]) / 2
+
+
+def quantile(values: Floats, share: float) -> float:
+    return float(np.sort(values)[round(share * (len(values) - 1))])
+
+
+def row_medians(rows: Floats) -> Floats:
+    ordered, width = np.sort(rows, axis=1), rows.shape[1]
+    return ordered[:, (width - 1) // 2] / 2 + ordered[:, width // 2] / 2
+
+
+def block_medians(values: Floats, size: int) -> Floats:
+    """Of whole blocks only."""
+    return values if size == 1 else row_medians(values[: len(values) // size * size].reshape(-1, size))
+
+
+def rolling_median(values: Floats, size: int) -> Floats:
+    """One for each full window. Meant for short arrays or narrow windows."""
+    return row_medians(sliding_window_view(values, min(size, len(values))))
+
+
+def spread(values: Floats) -> float:
+    """A standard deviation. Coarse printing can make most values equal, so the quartiles get a say too."""
+    if len(values) < 2:
+        return 0.0
+    deviations = np.abs(values - median(values))
+    return max(MAD_TO_SIGMA * median(deviations), quantile(deviations, 0.75) / 1.15)
+
+
+def noise(values: Floats, lag: int = 1) -> float:
+    """The scatter of single readings about their trend."""
+    stride = max(1, len(values) // _ENOUGH_DIFFERENCES)
+    return spread(values[lag::stride] - values[:-lag:stride]) / math.sqrt(2) if len(values) > lag else 0.0
+
+
+def resolution(values: Floats) -> float:
+    """The unit of the last printed digit, or 0 where the values were not rounded."""
+    sample = values[np.isfinite(values) & (np.abs(values) < 1e12)][-200:]
+    for decimals in range(10):
+        if np.allclose(np.round(sample, decimals), sample, rtol=1e-12, atol=0):
+            return 10.0**-decimals
+    return 0.0
+
+
+def trailing(flags: np.typing.NDArray[np.bool_]) -> int:
+    """How many flags in a row are set at the end."""
+    if not len(flags) or not flags[-1]:
+        return 0
+    return len(flags) if flags.all() else int(flags[::-1].argmin())
+
+
+def stretches(flags: np.typing.NDArray[np.bool_]) -> tuple[np.typing.NDArray[np.intp], np.typing.NDArray[np.intp]]:
+    """Where each unbroken run of set flags starts, and where it has ended."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return edges[0::2], edges[1::2]
+
+
+def best_split(evidence: Floats) -> int:
+    """The changepoint: the place from which evidence for a change adds up to most."""
+    return int(np.concatenate(([0.0], np.cumsum(evidence[:-1]))).argmin())
