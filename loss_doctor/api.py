@@ -14,8 +14,10 @@ from loss_doctor.diagnose import diagnose
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.inputs import scan_paths
 from loss_doctor.model import RECORD_STEP, Column, Floats, Log, Origin, Role
-from loss_doctor.results import Diagnosis
+from loss_doctor.results import Diagnosis, Finding
 from loss_doctor.settings import Settings, load_settings
+
+__all__ = ["Diagnosis", "Finding", "check", "scan"]
 
 PathLike = str | os.PathLike[str]
 

@@ -79,7 +79,7 @@ class Fact(NamedTuple):
     quote: Quote | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Column:
     """One named quantity. NaN means that the log said NaN; what was not logged has no row."""
 
@@ -110,7 +110,7 @@ class Column:
         return np.where(before >= 0, self.value[before], np.nan)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Origin:
     """Where the rows came from."""
 
@@ -131,7 +131,7 @@ class Origin:
         return {row: Quote(text, self.line_of(row)) for row, text in zip(wanted, texts, strict=False) if text}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Log:
     """All that a reader found about one run."""
 
@@ -181,7 +181,7 @@ class Moment(NamedTuple):
         return place if self.epoch is None else f"epoch {self.epoch:g}, {place}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Series:
     """Readings in file order, with equal-length labels."""
 
@@ -241,7 +241,7 @@ class Live(NamedTuple):
     job_alive: bool = False  # known only where we started the job
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Run:
     """One training run. It may have no loss: some never reach step 1."""
 

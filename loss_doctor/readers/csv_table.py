@@ -24,7 +24,7 @@ from loss_doctor.vocabulary import role_of
 if TYPE_CHECKING:
     import polars as pl
 
-_CHUNK_BYTES = 16 * limits.MB
+_CHUNK_BYTES = 4 * limits.MB
 _SEPARATORS = ",;\t"
 _MOST_TITLE_LINES = 12
 _ROWS_TO_CONFIRM = 20

@@ -22,6 +22,7 @@ _CHART_EXTREME = re.compile(r"(.+) - (.+)__(MIN|MAX)")
 _NOT_LOGGED = ("", "-", "--", "null", "none", "n/a", "na", "#n/a", "<na>", "no log")
 # More unreadable cells than this, and the column is not what we take it for.
 _MOST_UNREADABLE_SHARE = 0.2
+_REPETITIVE = 1000  # cells that repeat this often are worked out once
 
 
 class FrameLog:
@@ -85,14 +86,20 @@ class FrameLog:
         else:
             numbers = cells.cast(pl.Float64, strict=False)
         if cells.dtype == pl.String and numbers.null_count() > cells.null_count():
-            numbers = self._lenient_numbers(cells)
+            odd = (numbers.is_null() & cells.is_not_null()).arg_true()
+            numbers = numbers.scatter(odd, self._lenient_numbers(cells.gather(odd)))
         rows = numbers.is_not_null().arg_true().to_numpy().astype(np.int64) if numbers.null_count() else np.arange(len(numbers))
         return rows, numbers.drop_nulls().to_numpy()
 
     def _lenient_numbers(self, cells: pl.Series) -> pl.Series:
         import polars as pl
 
-        text = cells.str.strip_chars().str.strip_chars("\"'").str.replace_all("\u2212", "-")
+        text = cells.str.strip_chars()
+        if not (padded := text.cast(pl.Float64, strict=False)).null_count():
+            return padded
+        if len(distinct := cells.unique()) * _REPETITIVE < len(cells):
+            return cells.replace_strict(distinct, self._lenient_numbers(distinct), return_dtype=pl.Float64)
+        text = text.str.strip_chars("\"'").str.replace_all("\u2212", "-")
         role = self._options.role(self._metric(cells.name))
         if role is Role.TIME and (seconds := _seconds(text)) is not None:
             return seconds

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from loss_doctor.model import Floats, Ints
 
 VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
-_PADDING = 64  # lets a read run past the last message
+_PADDING = 128  # lets a read run past the last message
 _LONGEST_VARINT = 10
 _LONGEST_NAME = 512
 _MOST_FIELDS = 100_000
@@ -48,8 +48,9 @@ class Wire:
 
     def fixed(self, at: Ints, dtype: str) -> NDArray[np.generic]:
         """The little-endian value at each offset."""
-        count = len(self.data) - np.dtype(dtype).itemsize + 1
-        values: NDArray[np.generic] = np.ndarray(count, dtype, self.data, strides=(1,))[at]
+        size = np.dtype(dtype).itemsize
+        # numpy gathers raw bytes faster than unaligned numbers.
+        values: NDArray[np.generic] = np.ndarray(len(self.data) - size + 1, f"V{size}", self.data, strides=(1,))[at].view(dtype)
         return values
 
     def floats(self, at: Ints, dtype: str) -> Floats:

@@ -15,6 +15,7 @@ from loss_doctor.readers.protowire import Spans, Wire
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 _CASTAGNOLI = 0x82F63B78
 _MASK_DELTA = 0xA282EAD8
+_WORDS_A_FETCH = 16  # a scattered read costs the same for 4 bytes as for 64
 
 Checksums = NDArray[np.uint32]
 
@@ -40,10 +41,12 @@ def masked_checksums(wire: Wire, start: Ints, length: Ints) -> Checksums:
     at, length = start[order], length[order]
     crc = np.full(len(at), 0xFFFFFFFF, np.uint32)
     words = length // 4
-    for going in np.searchsorted(-words, -np.arange(words.max(initial=0))).tolist():
-        mixed = crc[:going] ^ wire.fixed(at[:going], "<u4").view(np.uint32)
-        crc[:going] = low_half.take(mixed & 0xFFFF) ^ high_half.take(mixed >> 16)
-        at[:going] += 4
+    for word, going in enumerate(np.searchsorted(-words, -np.arange(words.max(initial=0))).tolist()):
+        if word % _WORDS_A_FETCH == 0:
+            fetched = wire.fixed(at[:going] + 4 * word, f"V{4 * _WORDS_A_FETCH}").view("<u4").reshape(going, -1)
+        mixed = crc[:going] ^ fetched[:going, word % _WORDS_A_FETCH]
+        np.bitwise_xor(low_half.take(mixed & 0xFFFF), high_half.take(mixed >> 16), out=crc[:going])
+    at += 4 * words
     for extra in range(3):
         rest = np.flatnonzero(length & 3 > extra)
         crc[rest] = one_byte.take((crc[rest] ^ wire.bytes[at[rest] + extra]) & 0xFF) ^ (crc[rest] >> 8)
@@ -83,9 +86,9 @@ class Framer:
             return None
         data = b"".join(self._pieces)
         wire = Wire(data)
-        start, length = _headers(wire, len(data))
-        end = start + length + (HEADER_BYTES + FOOTER_BYTES)
-        if not (end[:-1] == start[1:]).all():
+        start, end = _frames(wire, len(data), thorough=False)
+        if not (len(start) and start[0] == 0 and (end[:-1] == start[1:]).all() and end[-1] > len(data) - HEADER_BYTES):
+            start, end = _frames(wire, len(data), thorough=True)
             outer = _outermost(start, end)
             start, end = start[outer], end[outer]
         self.damaged_places += int((start != np.concatenate(([0], end[:-1]))).sum()) if len(start) else 0
@@ -107,14 +110,13 @@ def _refuse_huge_record(header: bytes) -> None:
         raise LimitError(f"a record of {size:,} bytes", f"{limits.RECORD_BYTES // limits.MB:,} MB")
 
 
-def _headers(wire: Wire, size: int) -> tuple[Ints, Ints]:
-    # A length under 4 GB ends in four zero bytes. Its checksum, next, is not all zero.
+def _frames(wire: Wire, size: int, thorough: bool) -> tuple[Ints, Ints]:
+    """A length under 4 GB ends in four zero bytes. Its checksum, next, is never all zero and seldom starts so."""
     zero = wire.bytes[:size] == 0
     pairs = zero[:-1] & zero[1:]
     quads = pairs[:-2] & pairs[2:]
     count = size - HEADER_BYTES + 1
-    ends_zeros = ~zero[8 : 8 + count]
-    start = np.flatnonzero(quads[4 : 4 + count] & ~quads[:count] & (ends_zeros | ~quads[8 : 8 + count]))
+    start = np.flatnonzero(quads[4 : 4 + count] & ~(quads if thorough else zero)[8 : 8 + count])
     length = wire.fixed(start, "<u4").astype(np.int64)
     small = length < len(_small_length_checksums())
     sound = _small_length_checksums()[length * small] == wire.fixed(start + 8, "<u4")
@@ -123,7 +125,7 @@ def _headers(wire: Wire, size: int) -> tuple[Ints, Ints]:
     start, length = start[sound], length[sound]
     if len(start) and length.max() > limits.RECORD_BYTES:
         _refuse_huge_record(wire.data[start[length.argmax()] :][:HEADER_BYTES])
-    return start, length
+    return start, start + length + (HEADER_BYTES + FOOTER_BYTES)
 
 
 @cache
