@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from loss_doctor.model import BAR, COUNTER, RECORD_STEP, Role
+from loss_doctor.model import BAR, COUNTED_STEPS, COUNTER, LEADING_NUMBER, RECORD_STEP, Role
 
 
 def word_set(text: str) -> frozenset[str]:
@@ -35,9 +35,10 @@ _TIME_NAMES = ("timestamp", "wall time", "walltime", "time", "datetime", "runtim
 _ADVERSARIAL_WORDS = word_set("g d gen generator disc discriminator dis adv adversarial gan")
 _POLICY_WORDS = word_set("policy actor act critic cri pg value vf ppo grpo td q qf")
 _PREFERENCE_WORDS = word_set("chosen rejected margins margin accuracies")
-_TRANSLATIONS = {"损失": " loss ", "训练": " train ", "验证": " val ", "测试": " test ", "学习率": " lr "}
+_TRANSLATIONS = {"损失": " loss ", "训练": " train ", "验证": " val ", "测试": " test ", "学习率": " lr ", "次数": " step ", "迭代": " step ", "轮": " epoch "}
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_ABBREVIATED_LOSS = re.compile(r"l_[a-z]\w+")  # BasicSR's l_pix
 _GLUED_LOSS = re.compile(r"(?<!\bco)(?<!\bb)loss(?:es)?(?!less|y|ar)")
 
 
@@ -56,7 +57,7 @@ def role_of(name: str) -> Role:
     words = set(ordered)
     if "loss" in words and words & {"scale", "scaler"} and not words & {"initial", "min", "window", "init"}:
         return Role.OTHER if ordered[-1] == "loss" else Role.LOSS_SCALE
-    if _is_loss(words):
+    if _is_loss(words) or _ABBREVIATED_LOSS.fullmatch(name):
         return Role.EVAL_LOSS if words & EVAL_WORDS or name.lower() in ("vloss", "te_loss") else Role.LOSS
     if _is_grad_norm(words):
         return Role.GRAD_NORM
@@ -103,6 +104,8 @@ def step_priority(name: str) -> int:
     words = set(words_of(name))
     if name == RECORD_STEP or "global" in words or name == "num_updates":
         return 5
+    if name in (LEADING_NUMBER, COUNTED_STEPS):
+        return 0
     if name in (BAR, COUNTER, "_step"):
         return 1
     return 2 if words & _BATCH_WORDS else 3
@@ -120,7 +123,7 @@ def time_priority(name: str) -> int:
 
 def is_stand_in(name: str) -> bool:
     words = set(words_of(name))
-    return "loss" not in words and bool(words & _LOSS_LIKE)
+    return "loss" not in words and bool(words & _LOSS_LIKE or _ABBREVIATED_LOSS.fullmatch(name))
 
 
 def is_perplexity(name: str) -> bool:

@@ -73,7 +73,7 @@ def _narrowed(column: Column, counters: Counters, keep: Mask) -> tuple[Column, C
 def _main_series(log: Log, column: Column, counters: Counters) -> tuple[Series, Course | None]:
     series = Series(column.name, Role.LOSS, column.value, column.row, time=find_times(log, column.row))
     step = counters.epoch if counters.step is None else counters.step
-    if step is None or not np.isfinite(step).any():
+    if step is None or not np.isfinite(step).any() or (len(step) > 2 and np.nanmin(step) == np.nanmax(step)):
         return series, None
     course = find_course(step, counters, column.value)
     unit = "epoch" if counters.step is None else "step"

@@ -15,7 +15,7 @@ _MILLISECOND_STAMPS = 1e11  # as seconds, this would be the year 5000
 _SECONDS_A_DAY = 86_400
 # A time of day that falls by more than a clock change has passed midnight.
 _MIDNIGHT_FALL = 4000
-_MOSTLY = 0.8
+_MOSTLY, _NEARLY_ALWAYS = 0.8, 0.97
 
 
 class Counters(NamedTuple):
@@ -33,6 +33,17 @@ def _beside(column: Column, rows: Ints) -> Floats | None:
     return np.where(missing, column.latest(rows), values) if missing.any() else values
 
 
+def _nearby(column: Column, rows: Ints) -> Floats:
+    """From a line of its own: above each reading, unless one follows each."""
+    follows = len(column.row) == len(rows) and (column.row > rows).all() and (column.row[:-1] < rows[1:]).all()
+    return column.value if follows else column.latest(rows)
+
+
+def _rises(values: Floats) -> bool:
+    """What a number with no name must do to pass for a step, and not for a rank or a batch size."""
+    return len(values) > 2 and (values[1:] > values[:-1]).mean() > _NEARLY_ALWAYS
+
+
 def _varies(values: Floats) -> bool:
     return len(values) == 1 or bool(np.fmax.reduce(values) > np.fmin.reduce(values))
 
@@ -45,8 +56,9 @@ def find_counters(log: Log, rows: Ints) -> Counters:
     epoch = _epochs(log, rows)
     steps = [column for column in log.with_role(Role.STEP) if column.name != IDLE_BAR]
     found = [(column, values) for column in steps if (values := _beside(column, rows)) is not None and _varies(values)]
-    if not found and log.printed:  # a record may span lines, with its step on the first
-        above = [(column, column.latest(rows)) for column in steps]
+    found = [(column, values) for column, values in found if step_priority(column.name) or _rises(values)]
+    if not found and log.printed:  # a record may span lines
+        above = [(column, _nearby(column, rows)) for column in steps if step_priority(column.name)]
         found = [(c, values) for c, values in above if np.isfinite(values).mean() > _MOSTLY and _moving_share(values) > _MOSTLY]
     if not found:
         return Counters(epoch=epoch)
@@ -69,7 +81,7 @@ def _epochs(log: Log, rows: Ints) -> Floats | None:
         if (values := _beside(column, rows)) is not None:
             return values
     # Otherwise it is announced on a line of its own, above the readings.
-    above = [column.latest(rows) for column in columns if log.printed]
+    above = [_nearby(column, rows) for column in columns if log.printed]
     return max((values for values in above if np.isfinite(values).any()), key=_moving_share, default=None)
 
 
@@ -112,7 +124,8 @@ def steps_from_bar(bar: Column, rows: Ints) -> Floats | None:
     steps = shown.copy()
     for part in np.split(np.arange(len(shown)), np.flatnonzero(strides < 0)[:1000] + 1):
         steps[part] = _regular(shown[part])
-    return steps if _moving_share(steps) > _MOSTLY else None
+    # A bar drawn less often than the readings still places them better than a rounded epoch does.
+    return steps if len(np.unique(steps[:10_000])) > min(len(steps), 10_000) / 10 + 1 else None
 
 
 def _regular(shown: Floats) -> Floats:

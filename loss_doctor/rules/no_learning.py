@@ -8,7 +8,6 @@ import numpy as np
 from loss_doctor.model import Role, Series
 from loss_doctor.results import Severity
 from loss_doctor.rules.base import Case, Limits, Rule, Setting, Skip, Symptom
-from loss_doctor.stats.curve import Curve
 from loss_doctor.stats.robust import median
 from loss_doctor.wording import counted, number
 
@@ -85,7 +84,8 @@ def _only_settled_on_chance(case: Case, least_fall: float) -> bool:
         return False
     rest = curve.values[len(curve) // 20 :]
     at_chance = any(abs(median(rest) / math.log(classes) - 1) < _NEAR_CHANCE for classes in _USUAL_CLASS_COUNTS)
-    return at_chance and Curve(rest).learned < least_fall
+    quarter = len(rest) // 4
+    return at_chance and median(rest[-quarter:]) > (1 - least_fall) * median(rest[:quarter])
 
 
 def _is_zero(series: Series | None) -> bool:

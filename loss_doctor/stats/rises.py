@@ -117,7 +117,7 @@ def _departure(curve: Curve, near: int, end: float) -> tuple[int, float, bool]:
     low, high = max(0, near - 3 * reach), min(len(curve), near + reach)
     calm = height[low : max(near - reach // 2, (low + near) // 2, low + 1)]
     before = median(calm)
-    scatter = min(noise(calm), curve.noise) if len(calm) > 10 else curve.noise
+    scatter = noise(calm) if len(calm) > 10 else curve.noise
     lift = median(height[near:high] if near < high else height[-1:]) - before
     sharp = max(1, low + _crossing(height[low:high], before + lift / 2))
     if lift > 3 * scatter and median(height[max(0, sharp - 5) : sharp]) - before < min(lift / 4, 2 * scatter):

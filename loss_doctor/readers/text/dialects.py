@@ -156,6 +156,12 @@ DIALECTS = (
         {"[2,  4000] loss: 1.375": {"epoch": 2, "batch": 4000, "loss": 1.375}},
     ),
     Dialect(
+        "nanoGPT",
+        " train ",
+        r"^(?P<step>\d+) train (?P<loss>NUM)\s*$",
+        {"40 train 6.500000": {"step": 40, "loss": 6.5}},
+    ),
+    Dialect(
         "",
         "snapshot",
         r"Snapshot (?P<step>\d+)",

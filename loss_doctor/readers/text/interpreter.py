@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.model import BAR, EVALUATION_BAR, IDLE_BAR, EventKind, Fact, Role
+from loss_doctor.model import BAR, EVALUATION_BAR, IDLE_BAR, LEADING_NUMBER, EventKind, Fact, Role
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.markers import facts_in, find_event
 from loss_doctor.readers.text.bars import Bar, find_bar
 from loss_doctor.readers.text.dialects import DIALECTS, Dialect
 from loss_doctor.readers.text.fields import NUMBER, Field, Span, blank, hide_escapes
-from loss_doctor.readers.text.json_lines import is_json_object, json_fields
+from loss_doctor.readers.text.json_lines import is_json_object, json_fields, wrapped_message
 from loss_doctor.readers.text.pairs import find_pairs
 from loss_doctor.readers.text.stamps import find_stamp, stamp_fields
 from loss_doctor.readers.text.tables import Tables
@@ -27,7 +27,7 @@ _MOST_UNREAD_NAMES = 200
 _RUN_TOGETHER = 3
 _LOSSES = (Role.LOSS, Role.EVAL_LOSS)
 _CUES = ("loss", "step", "iter", "epoch", "batch", "norm", "lr", "rate", "xent", "nll", "mse", "bce", "cost", "ppl",
-         "perplexity", "entropy", "objective", "elbo", "reward", "损失")  # fmt: skip
+         "perplexity", "entropy", "objective", "elbo", "reward", "损失", " l_")  # fmt: skip
 
 
 class Meaning(NamedTuple):
@@ -68,6 +68,9 @@ class Interpreter:
         self.facts = facts_in(text, line) | self.facts
         event, code = find_event(text.replace("\0", "") if "code" not in lowered else text, lowered)
         deciding = [code] if code else []
+        if is_json_object(text) and (message := wrapped_message(text)):
+            text = " " * message[0] + text[slice(*message)].replace("\\n", "  ").replace("\\t", "\t ")
+            event = find_event(text.strip(), lowered)[0]
         if not self._pattern and is_json_object(text):
             fields, stamp, tabular = json_fields(text, self.options), None, False
             event = event if event is EventKind.FINISH else None
@@ -178,5 +181,5 @@ def _records(fields: list[Field]) -> list[list[Field]]:
 
 def counters_of(record: list[Field]) -> tuple[str, ...]:
     """The counters on a record, which tell lines of one kind from lines of another."""
-    names = {field.name for field in record if field.role in (Role.STEP, Role.EPOCH)} - {IDLE_BAR}
+    names = {field.name for field in record if field.role in (Role.STEP, Role.EPOCH)} - {IDLE_BAR, LEADING_NUMBER}
     return (BAR,) if BAR in names else tuple(sorted(names))

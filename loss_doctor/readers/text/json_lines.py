@@ -15,12 +15,20 @@ from loss_doctor.readers.text.stamps import find_stamp, stamp_fields
 
 _TOKEN = re.compile(rf'"(?P<string>[^"\\]*+(?:\\.[^"\\]*+)*+)"?(?P<colon>\s*+:)?|(?P<number>{NUMBER})|[{{}}\[\]]')
 _QUOTED_NUMBER = re.compile(rf"({NUMBER})(?:/(\d+))?")
+_MESSAGE = re.compile(r'"(?:log|msg|message)": ?"([^"\\]*+(?:\\.[^"\\]*+)*+)"')
 _DURATION = re.compile(r"(?:(\d+) days?, )?(\d+):(\d\d):(\d\d)")
 
 
 def is_json_object(text: str) -> bool:
     stripped = text.strip()
     return stripped.startswith("{") and stripped.rstrip(",").endswith("}") and stripped[1:].lstrip().startswith('"')
+
+
+def wrapped_message(text: str) -> Span | None:
+    """Docker and structured loggers wrap each printed line in an object that has no loss of its own."""
+    message = _MESSAGE.search(text)
+    has_own_loss = message and "loss" in (text[: message.start()] + text[message.end() :]).lower()
+    return message.span(1) if message and not has_own_loss else None
 
 
 def json_fields(text: str, options: ReadOptions) -> list[Field]:
