@@ -12,9 +12,9 @@ import numpy as np
 from loss_doctor.assemble import assemble
 from loss_doctor.diagnose import diagnose
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.inputs import scan_paths
 from loss_doctor.model import RECORD_STEP, Column, Floats, Log, Origin, Role
 from loss_doctor.results import Diagnosis, Finding
+from loss_doctor.scanning import scan_paths
 from loss_doctor.settings import Settings, load_settings
 
 __all__ = ["Diagnosis", "Finding", "check", "scan"]
@@ -39,7 +39,11 @@ def scan(
     """
     baselines = [baseline] if isinstance(baseline, str | os.PathLike) else baseline
     settings = _settings(config, ignore).updated(
-        loss=loss, pattern=pattern, input_format=input_format, baseline=list(map(os.fspath, baselines)), tolerance=tolerance
+        loss=loss,
+        pattern=pattern,
+        input_format=input_format,
+        baseline=[os.fspath(one) for one in baselines],
+        tolerance=tolerance,
     )
     outcome = scan_paths([os.fspath(path)], settings)
     if not outcome.diagnoses:
@@ -77,7 +81,11 @@ def _settings(config: PathLike | None, ignore: Iterable[str]) -> Settings:
 def _numbers(values: Iterable[float], name: str) -> Floats:
     try:
         # float() takes tensors too, and refuses None, which numpy would turn into NaN.
-        array = values.astype(np.float64) if isinstance(values, np.ndarray) and values.dtype != object else np.array([float(value) for value in values])
+        array = (
+            values.astype(np.float64)
+            if isinstance(values, np.ndarray) and values.dtype != object
+            else np.array([float(value) for value in values])
+        )
     except (TypeError, ValueError) as error:
         raise LossDoctorError(f"{name} must be a sequence of numbers ({error}).") from error
     if array.ndim != 1 or not len(array):

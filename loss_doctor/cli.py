@@ -8,11 +8,12 @@ from typing import Annotated
 import typer
 
 from loss_doctor import output
-from loss_doctor.errors import LossDoctorError
-from loss_doctor.inputs import STANDARD_INPUT, Input, as_file, explained, load_baselines, scan_paths
+from loss_doctor.errors import LossDoctorError, explained
+from loss_doctor.inputs import STANDARD_INPUT, Input
 from loss_doctor.readers import check_options
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.results import InputError, Outcome
+from loss_doctor.scanning import as_file, load_baselines, scan_paths
 from loss_doctor.settings import Settings, load_settings, rule_named
 from loss_doctor.version import __version__
 
@@ -21,19 +22,57 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )  # fmt: skip
 
-Format = Annotated[str | None, typer.Option("--format", metavar="KIND", help="terminal (default), markdown, json, html, junit or github.")]
-Reports = Annotated[list[str] | None, typer.Option(metavar="FILE", help="Also write a .md, .json, .html or .xml report. Repeatable.")]
+Format = Annotated[
+    str | None,
+    typer.Option("--format", metavar="KIND", help="terminal (default), markdown, json, html, junit or github."),
+]
+Reports = Annotated[
+    list[str] | None, typer.Option(metavar="FILE", help="Also write a .md, .json, .html or .xml report. Repeatable.")
+]
 FailOn = Annotated[str | None, typer.Option(metavar="LEVEL", help="Exit 1 on: error (default), warning or never.")]
 Ignore = Annotated[list[str] | None, typer.Option(metavar="RULE", help="Mute a rule. Repeatable.")]
-Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings. Default: the nearest lossdoctor.toml or pyproject.toml.")]
-Loss = Annotated[str | None, typer.Option(metavar="NAME", help="The training loss's key or tag, if the guess is wrong.")]
-Pattern = Annotated[str | None, typer.Option(metavar="REGEX", help="Read lines by named groups: loss, and any of step, epoch, lr, grad_norm, val_loss.")]
-InputFormat = Annotated[str | None, typer.Option(metavar="NAME", help="text, csv, json, jsonl, parquet, tensorboard, tbparse, wandb, mlflow or mlflow-sqlite.")]
-Baselines = Annotated[list[str] | None, typer.Option(metavar="PATH", help="A known-good run to compare with. Repeat it for several seeds.")]
-Tolerance = Annotated[float | None, typer.Option(metavar="FRACTION", help="Allowed excess over the baseline (default 0.03). 0 demands equal losses.")]
-HangTimeout = Annotated[str | None, typer.Option(metavar="TIME", help="Fail after this long with no new step: 90s, 30m, 2h. Default: by the run's pace.")]
-OnFailure = Annotated[str | None, typer.Option(metavar="COMMAND", help="Run this shell command on failure, with the JSON report on its standard input.")]
-Webhook = Annotated[str | None, typer.Option(metavar="URL", envvar="LOSSDOCTOR_WEBHOOK", help="Post a Slack-compatible message on failure.")]
+Config = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Settings. Default: the nearest lossdoctor.toml or pyproject.toml.")
+]
+Loss = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The training loss's key or tag, if the guess is wrong.")
+]
+Pattern = Annotated[
+    str | None,
+    typer.Option(
+        metavar="REGEX", help="Read lines by named groups: loss, and any of step, epoch, lr, grad_norm, val_loss."
+    ),
+]
+InputFormat = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="text, csv, json, jsonl, parquet, tensorboard, tbparse, wandb, mlflow or mlflow-sqlite."
+    ),
+]
+Baselines = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PATH", help="A known-good run to compare with. Repeat it for several seeds."),
+]
+Tolerance = Annotated[
+    float | None,
+    typer.Option(metavar="FRACTION", help="Allowed excess over the baseline (default 0.03). 0 demands equal losses."),
+]
+HangTimeout = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TIME", help="Fail after this long with no new step: 90s, 30m, 2h. Default: by the run's pace."
+    ),
+]
+OnFailure = Annotated[
+    str | None,
+    typer.Option(
+        metavar="COMMAND", help="Run this shell command on failure, with the JSON report on its standard input."
+    ),
+]
+Webhook = Annotated[
+    str | None,
+    typer.Option(metavar="URL", envvar="LOSSDOCTOR_WEBHOOK", help="Post a Slack-compatible message on failure."),
+]
 
 
 def _show_version(asked: bool) -> None:
@@ -44,7 +83,9 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _lossdoctor(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
 ) -> None:
     """Say what went wrong in a training run, and when.
 
@@ -66,7 +107,9 @@ def _settings(context: typer.Context) -> Settings:
 @app.command()
 def scan(
     context: typer.Context,
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="A log, a folder of runs, or - for standard input.")],
+    paths: Annotated[
+        list[str], typer.Argument(metavar="PATH...", help="A log, a folder of runs, or - for standard input.")
+    ],
     format: Format = None,
     report: Reports = None,
     fail_on: FailOn = None,
@@ -124,7 +167,9 @@ def watch(
         raise LossDoctorError("watch follows files. For a job's output, use `lossdoctor run -- COMMAND`.")
     settings = _settings(context)
     destinations, notifier = output.Destinations(settings, [path]), Notifier(on_failure, webhook, output.warn)
-    outcome = follow(Follower(Input(path, Path(path), settings, load_baselines(settings))), notifier, keep_going, settings.format)
+    outcome = follow(
+        Follower(Input(path, Path(path), settings, load_baselines(settings))), notifier, keep_going, settings.format
+    )
     # Piped, the lines already printed are the output.
     streamed = settings.format == "json" or (settings.format == "terminal" and not output.is_terminal())
     raise typer.Exit(destinations.deliver(outcome, None if streamed else sys.stdout))

@@ -1,5 +1,9 @@
 """The errors that reach users. Each message is a sentence that names the cause."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class LossDoctorError(Exception):
     """An input or a setting that lossdoctor cannot judge by."""
@@ -10,3 +14,28 @@ class LimitError(LossDoctorError):
 
     def __init__(self, what: str, limit: str) -> None:
         super().__init__(f"{what} is past the limit of {limit}. Is this a training log?")
+
+
+class NothingToJudge(LossDoctorError):
+    """A file holds neither a loss nor a sign of trouble. Inside a folder, that is no error."""
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Whatever goes wrong with one input becomes a sentence, so that it cannot stop the others."""
+    try:
+        yield
+    except LossDoctorError:
+        raise
+    except FileNotFoundError as error:
+        raise LossDoctorError("no such file or folder. Check the path, or use `watch` to wait for it.") from error
+    except OSError as error:
+        raise LossDoctorError(f"it cannot be read ({error.strerror or error}).") from error
+    except MemoryError as error:
+        raise LossDoctorError("there is not enough memory to read it.") from error
+    except Exception as error:
+        if os.environ.get("LOSSDOCTOR_DEBUG"):
+            raise
+        raise LossDoctorError(
+            f"lossdoctor failed on it ({error!r}). Please report this; LOSSDOCTOR_DEBUG=1 shows where."
+        ) from error

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from loss_doctor.assemble.counters import find_times
-from loss_doctor.errors import LossDoctorError
-from loss_doctor.inputs import Input, NothingToJudge, why_unread
+from loss_doctor.errors import LossDoctorError, NothingToJudge
+from loss_doctor.inputs import Input, why_unread
 from loss_doctor.masking import masked
 from loss_doctor.model import Floats, Log, Run, Series
 from loss_doctor.readers.discovery import Discovery
@@ -53,7 +53,9 @@ def _rows(run: Run, log: Log, series: Series) -> Iterator[str]:
         return column.cast(pl.Int64) if ((column % 1 == 0) & (column.abs() < 1e18)).all() else column
 
     times = series.time if series is run.loss else find_times(log, series.row)
-    table = pl.DataFrame({"index": np.arange(len(series)), "step": labels(series.step), "time": labels(times), "value": series.value})
+    table = pl.DataFrame(
+        {"index": np.arange(len(series)), "step": labels(series.step), "time": labels(times), "value": series.value}
+    )
     table = table.select(pl.lit(_cell(run.name)).alias("run"), pl.lit(_cell(series.name)).alias("series"), pl.all())
     for piece in table.iter_slices(_ROWS_A_PIECE):
         yield piece.write_csv(include_header=False)

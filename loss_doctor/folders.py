@@ -19,7 +19,11 @@ _LOGGER_FOLDER = re.compile(
 )
 _RANK = re.compile(r"(?i)(rank|worker|node|gpu|workerlog)[-_.]?\d+")
 _ERROR_STREAM = re.compile(r"(?i)stderr|(?:^|[._-])err(?:ors?)?\b|\.e\d+$|^output\.log$")
-_CHECKPOINT = re.compile(r"(?i)(?:checkpoint|ckpt|global_step|iter|step|model)[-_=]?0*(\d{1,12})(?:\.(?:pt|pth|ckpt|gguf|safetensors))?$")
+_CHECKPOINT = re.compile(
+    r"(?i)(?:checkpoint|ckpt|global_step|iter|step|model)[-_=]?0*(\d{1,12})(?:\.(?:pt|pth|ckpt|gguf|safetensors))?$"
+)
+# These load a model and take no step by design.
+_OTHER_JOB = re.compile(r"(?i)eval|test|infer|predict|generat|prep|convert|export|merge|serv|setup|install")
 _LEAST_SHARED_READINGS = 3
 _AGREEMENT = 2e-3  # consoles print three or four digits
 _NEAR_THE_END = 60  # lines
@@ -38,14 +42,18 @@ def saved_checkpoints(file: Path) -> tuple[Event, ...]:
     folder = file.parent
     for _ in range(3):
         try:
-            entries = [entry for place in (folder, folder / "checkpoints") if place.is_dir() for entry in place.iterdir()]
+            entries = [
+                entry for place in (folder, folder / "checkpoints") if place.is_dir() for entry in place.iterdir()
+            ]
         except OSError:
             break
         found = [(entry, _CHECKPOINT.search(entry.name)) for entry in entries]
         # Checkpoints beside several logs could be any run's.
         alone = sum(entry.suffix == file.suffix for entry in entries) <= 1 or "tfevents" in file.name
         if any(match for _, match in found) and alone:
-            return tuple(Event(EventKind.CHECKPOINT, str(entry), -1, step=float(match[1])) for entry, match in found if match)
+            return tuple(
+                Event(EventKind.CHECKPOINT, str(entry), -1, step=float(match[1])) for entry, match in found if match
+            )
         if not (_LOGGER_FOLDER.fullmatch(folder.name) and folder != folder.parent):
             break
         folder = folder.parent
@@ -59,9 +67,20 @@ def once_each(diagnoses: Sequence[Diagnosis], root: Path) -> list[Diagnosis]:
     formats: list[set[str]] = []
     by_kind: dict[tuple[str, str], list[int]] = {}
     for one in with_loss:
-        kind = (one.format, _RANK.sub("", one._run.origin.file) if _RANK.search(Path(one._run.origin.file).name) else "")
-        rivals = [n for (other, ranks), places in by_kind.items() if other != kind[0] or (ranks and ranks == kind[1]) for n in places]
-        twin = next((n for n in rivals if (kind[1] or one.format not in formats[n]) and _is_twin(kept[n]._run, one._run, root)), None)
+        kind = (
+            one.format,
+            _RANK.sub("", one._run.origin.file) if _RANK.search(Path(one._run.origin.file).name) else "",
+        )
+        rivals = [
+            n
+            for (other, ranks), places in by_kind.items()
+            if other != kind[0] or (ranks and ranks == kind[1])
+            for n in places
+        ]
+        twin = next(
+            (n for n in rivals if (kind[1] or one.format not in formats[n]) and _is_twin(kept[n]._run, one._run, root)),
+            None,
+        )
         if twin is None:
             by_kind.setdefault(kind, []).append(len(kept))
             kept.append(one)
@@ -70,12 +89,18 @@ def once_each(diagnoses: Sequence[Diagnosis], root: Path) -> list[Diagnosis]:
             formats[twin].add(one.format)
             kept[twin] = replace(kept[twin], notices=(*kept[twin].notices, f"The same run is also in {one.name}."))
     for one in (one for one in diagnoses if not one.loss and one.verdict != "healthy"):
+        if with_loss and _OTHER_JOB.search(Path(one._run.origin.file).name) and _never_started(one):
+            continue
         owner = _owner(one, kept, root)
         if owner is None:
             kept.append(one)
         else:
             kept[owner] = _with_crash(kept[owner], one)
     return sorted(kept, key=lambda one: one.name)
+
+
+def _never_started(one: Diagnosis) -> bool:
+    return any(finding.rule == "never-started" for finding in one.findings)
 
 
 def _informativeness(one: Diagnosis) -> tuple[int, int, int]:
@@ -85,7 +110,12 @@ def _informativeness(one: Diagnosis) -> tuple[int, int, int]:
 def _is_twin(a: Run, b: Run, root: Path) -> bool:
     if a.loss is None or b.loss is None:
         return False
-    if a.loss.step is not None and b.loss.step is not None and a.loss.unit == b.loss.unit and len(a.loss) != len(b.loss):
+    if (
+        a.loss.step is not None
+        and b.loss.step is not None
+        and a.loss.unit == b.loss.unit
+        and len(a.loss) != len(b.loss)
+    ):
         _, ours, theirs = np.intersect1d(a.loss.axis, b.loss.axis, return_indices=True)
     else:
         ours = theirs = np.arange(min(len(a.loss), len(b.loss)))
@@ -104,12 +134,15 @@ def _owner(part: Diagnosis, runs: Sequence[Diagnosis], root: Path) -> int | None
         return None
     named = [n for n, one in enumerate(runs) if Path(one._run.origin.file).with_suffix("") == file.with_suffix("")]
     beside = [n for n, one in enumerate(runs) if one.loss and home_of(one._run, root) == home_of(part._run, root)]
-    only_set_up = not any(finding.rule == "crash" for finding in part.findings)
-    companion = _ERROR_STREAM.search(file.name) or _RANK.search(file.name) or (len(beside) == 1 and runs[beside[0]]._run.last_words is None)
+    companion = (
+        _ERROR_STREAM.search(file.name)
+        or _RANK.search(file.name)
+        or (len(beside) == 1 and runs[beside[0]]._run.last_words is None)
+    )
     if len(beside) > 1 and file.name == "output.log":
         beside = [n for n in beside if Path(runs[n]._run.origin.file).parent == file.parent.parent]
     owners = named or (beside if companion else [])
-    return owners[0] if len(owners) == 1 or (owners and only_set_up) else None
+    return owners[0] if len(owners) == 1 or (owners and _never_started(part)) else None
 
 
 def _with_crash(run: Diagnosis, part: Diagnosis) -> Diagnosis:

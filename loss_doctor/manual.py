@@ -12,15 +12,22 @@ _WIDTH = 80
 
 def rule_list() -> str:
     indent = max(len(rule.name) for rule in RULES) + 2
-    rows = (textwrap.fill(f"{rule.name:<{indent}}{rule.summary}", _WIDTH, subsequent_indent=" " * indent) for rule in RULES)
+    rows = (
+        textwrap.fill(f"{rule.name:<{indent}}{rule.summary}", _WIDTH, subsequent_indent=" " * indent) for rule in RULES
+    )
     return "\n".join(rows) + "\n\n`lossdoctor rules RULE` prints one rule's manual and settings.\n"
 
 
 def rule_manual(rule: Rule) -> str:
-    blocks = [textwrap.fill(text, _WIDTH) for text in (f"{rule.name}: {rule.summary}", *rule.manual.strip().split("\n\n"))]
+    blocks = [
+        textwrap.fill(text, _WIDTH) for text in (f"{rule.name}: {rule.summary}", *rule.manual.strip().split("\n\n"))
+    ]
     settings = ["# Set one of error, warning or info to override the rule's own judgement.", '# severity = "warning"']
     for name, setting in rule.settings.items():
-        settings += [textwrap.fill(setting.meaning, _WIDTH, initial_indent="# ", subsequent_indent="# "), f"{name} = {setting.default:g}"]
+        settings += [
+            textwrap.fill(setting.meaning, _WIDTH, initial_indent="# ", subsequent_indent="# "),
+            f"{name} = {setting.default:g}",
+        ]
     return "\n\n".join((*blocks, "\n".join((f"[rules.{rule.name}]", *settings)))) + "\n"
 
 

@@ -11,8 +11,9 @@ _TOKEN = (
     r"|\beyJ[\w-]{10,}\.[\w.-]{10,}|(?<=hooks\.slack\.com/services/)[\w/]+"
 )
 _NAMED_SECRET = (
-    r"(?i)((?:api[_ -]?key|(?:auth|access|hub|hf|api|session|_)[_-]?token|\btoken|secret(?:_access_key|_key)?|password|passwd"
-    r"|signature|credential|\bkey)['\"]?(?:\s?[=:]\s?| (?=\w{20}))['\"]?|bearer |wandb login )(?![\d.]+\b)[\w./+%~-]{12,}=*"
+    r"(?i)((?:api[_ -]?key|(?:auth|access|hub|hf|api|session|_)[_-]?token|\btoken|secret(?:_access_key|_key)?"
+    r"|password|passwd|signature|credential|\bkey)['\"]?(?:\s?[=:]\s?| (?=\w{20}))['\"]?|bearer |wandb login )"
+    r"(?![\d.]+\b)[\w./+%~-]{12,}=*"
 )
 _URL_PASSWORD = r"(://[^\s/:@]{1,100}:)[^\s/@]{1,200}(?=@)"
 

@@ -204,7 +204,9 @@ class Series:
     def select(self, which: Mask | Ints) -> Series:
         if which.dtype == np.bool_ and which.all():
             return self
-        arrays = {name: value[which] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        arrays: dict[str, Any] = {
+            name: value[which] for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
         if self.number is None:
             arrays["number"] = np.flatnonzero(which) if which.dtype == np.bool_ else which
         return replace(self, **arrays)
@@ -226,7 +228,7 @@ class Series:
         """What to plot and align against: steps, or places where the log has none."""
         if self.progress is not None:
             return self.progress
-        return (np.arange(len(self)) if self.number is None else self.number) + 1.0
+        return np.asarray(np.arange(len(self)) if self.number is None else self.number, np.float64) + 1
 
 
 def _known(labels: Floats | None, index: int) -> float | None:
@@ -285,7 +287,9 @@ class Run:
     @property
     def has_stepped(self) -> bool:
         """Whether training is under way, even if it shows no loss."""
-        if self.loss or any(len(series) > 1 and series.role is not Role.RATE for series in self.others):
+        if self.loss or "repeats numbers" in self.facts:
+            return True
+        if any(len(series) > 1 and series.role is not Role.RATE for series in self.others):
             return True
         return self.counter is not None and bool(self.counter.value[-1] > self.counter.value.min())
 

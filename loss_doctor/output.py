@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.masking import masked
@@ -17,6 +17,9 @@ from loss_doctor.reports import REPORTS
 from loss_doctor.reports.base import Report, Screen
 from loss_doctor.results import Outcome
 from loss_doctor.settings import Settings, one_of
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
 
 _PIPED_WIDTH = 80
 _NARROWEST = 40
@@ -82,7 +85,9 @@ class Destinations:
         read = [Path(run._run.origin.file) for run in outcome.diagnoses]
         tasks: list[Callable[[], None]] = [partial(_save, path, report, outcome, read) for path, report in self._files]
         if to is not None:
-            tasks.insert(0, lambda: (write if to is sys.stdout else write_error)(self.report.render(outcome, screen(to))))
+            tasks.insert(
+                0, lambda: (write if to is sys.stdout else write_error)(self.report.render(outcome, screen(to)))
+            )
         if self.report.name == "github" and (summary := os.environ.get("GITHUB_STEP_SUMMARY")):
             tasks.append(lambda: _append(Path(summary), REPORTS["markdown"].render(outcome, Screen())))
         for task in tasks:
@@ -104,7 +109,10 @@ def _report_for(path: Path) -> Report:
 
 
 def refuse_input(path: Path, inputs: Sequence[Path]) -> None:
-    same = any(path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)) for other in inputs)
+    same = any(
+        path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other))
+        for other in inputs
+    )
     inside = any(other.is_dir() and path.resolve().is_relative_to(other.resolve()) for other in inputs)
     # Of the kinds of report, only JSON could be a log that lies in a scanned folder.
     if inside and path.suffix == ".json" and path.is_file():
@@ -144,15 +152,15 @@ def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
         return
     started, counts = time.monotonic(), [0, 0]
     with contextlib.ExitStack() as stack:
-        bars = []
+        bars: list[tuple[Progress, TaskID]] = []
 
         def advance(read: int, found: int) -> None:
             counts[:] = counts[0] + read, counts[1] + found
             if not bars and time.monotonic() - started > _SECONDS_BEFORE_A_BAR:
+                from rich import progress as bar
                 from rich.console import Console
-                from rich.progress import Progress
 
-                progress = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
+                progress = stack.enter_context(bar.Progress(console=Console(stderr=True), transient=True))
                 bars.append((progress, progress.add_task("Reading")))
             for progress, task in bars:
                 progress.update(task, completed=counts[0], total=counts[1])

@@ -37,8 +37,12 @@ class Settings:
     thresholds: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
     def limits_for(self, rule: Rule) -> dict[str, float]:
-        limits = {name: setting.default for name, setting in rule.settings.items()} | dict(self.thresholds.get(rule.name, {}))
-        return limits | {"tolerance": self.tolerance} if self.tolerance is not None and "tolerance" in limits else limits
+        limits = {name: setting.default for name, setting in rule.settings.items()} | dict(
+            self.thresholds.get(rule.name, {})
+        )
+        return (
+            limits | {"tolerance": self.tolerance} if self.tolerance is not None and "tolerance" in limits else limits
+        )
 
     def updated(self, **given: object) -> Settings:
         """With these flags, checked. None and () stand for a flag that was not given."""
@@ -88,7 +92,9 @@ _CONVERTERS: dict[str, Callable[[object, str], object]] = {
     "format": _text,
     "report": _texts,
     "fail-on": lambda value, label: one_of(value, GATES, f"{label} value"),
-    "ignore": lambda value, label: tuple(rule_named(name.strip()).name for item in _texts(value, label) for name in item.split(",")),
+    "ignore": lambda value, label: tuple(
+        rule_named(name.strip()).name for item in _texts(value, label) for name in item.split(",")
+    ),
     "loss": _text,
     "pattern": _text,
     "input-format": _text,

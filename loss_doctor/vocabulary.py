@@ -35,7 +35,16 @@ _TIME_NAMES = ("timestamp", "wall time", "walltime", "time", "datetime", "runtim
 _ADVERSARIAL_WORDS = word_set("g d gen generator disc discriminator dis adv adversarial gan")
 _POLICY_WORDS = word_set("policy actor act critic cri pg value vf ppo grpo td q qf")
 _PREFERENCE_WORDS = word_set("chosen rejected margins margin accuracies")
-_TRANSLATIONS = {"损失": " loss ", "训练": " train ", "验证": " val ", "测试": " test ", "学习率": " lr ", "次数": " step ", "迭代": " step ", "轮": " epoch "}
+_TRANSLATIONS = {
+    "损失": " loss ",
+    "训练": " train ",
+    "验证": " val ",
+    "测试": " test ",
+    "学习率": " lr ",
+    "次数": " step ",
+    "迭代": " step ",
+    "轮": " epoch ",
+}
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ABBREVIATED_LOSS = re.compile(r"l_[a-z]\w+")  # BasicSR's l_pix

@@ -26,3 +26,8 @@ def duration(seconds: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def change(before: float, after: float) -> str:
+    ratio = f" ({times(after / before)})" if before > 0 else ""
+    return f"{number(before)} to {number(after)}{ratio}"

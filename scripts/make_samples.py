@@ -1,6 +1,6 @@
 """Remake sample_logs/ by training a tiny classifier and logging it through the real writers.
 
-    pip install wandb && python scripts/make_samples.py
+pip install wandb && python scripts/make_samples.py
 """
 
 import logging
@@ -60,7 +60,11 @@ def train(fault=None, seed=1):
                 mean += 0.1 * (gradient - mean)
                 square += 0.001 * (gradient**2 - square)
                 weight -= rate * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
-            scalars = {"loss": loss, "grad_norm": np.sqrt(sum((gradient**2).sum() for gradient in gradients)), "lr": rate}
+            scalars = {
+                "loss": loss,
+                "grad_norm": np.sqrt(sum((gradient**2).sum() for gradient in gradients)),
+                "lr": rate,
+            }
             if step % EVALUATE_EVERY == 0:
                 scalars["val_loss"] = loss_and_gradients(weights, *held_out, dtype)[0]
         if step % LOG_EVERY == 0:
@@ -69,7 +73,12 @@ def train(fault=None, seed=1):
 
 def write_console(name, fault=None, seed=1):
     logging.basicConfig(
-        filename=SAMPLES / name, filemode="w", format="%(asctime)s %(message)s", datefmt="%H:%M:%S", level=logging.INFO, force=True
+        filename=SAMPLES / name,
+        filemode="w",
+        format="%(asctime)s %(message)s",
+        datefmt="%H:%M:%S",
+        level=logging.INFO,
+        force=True,
     )
     logging.info("Starting training: dtype=%s, batch size %d", "float16" if fault == "overflow" else "float32", BATCH)
     for step, scalars in train(fault, seed):
@@ -100,10 +109,17 @@ def write_wandb(name, fault=None):
     import wandb
 
     settings = wandb.Settings(
-        host="sample", console="off", disable_git=True, x_disable_meta=True, x_disable_stats=True, x_save_requirements=False
+        host="sample",
+        console="off",
+        disable_git=True,
+        x_disable_meta=True,
+        x_disable_stats=True,
+        x_save_requirements=False,
     )
     with tempfile.TemporaryDirectory() as scratch:
-        with wandb.init(project="samples", id=name, dir=scratch, config={"batch_size": BATCH}, settings=settings) as run:
+        with wandb.init(
+            project="samples", id=name, dir=scratch, config={"batch_size": BATCH}, settings=settings
+        ) as run:
             for step, scalars in train(fault):
                 run.log(scalars, step=step)
         wandb.teardown()

@@ -8,7 +8,14 @@ import numpy as np
 
 from loss_doctor.assemble.attempts import Course, find_course
 from loss_doctor.assemble.companions import companion, companion_columns
-from loss_doctor.assemble.counters import Counters, find_counters, find_times, main_bar, steps_from_bar, trailing_seconds
+from loss_doctor.assemble.counters import (
+    Counters,
+    find_counters,
+    find_times,
+    main_bar,
+    steps_from_bar,
+    trailing_seconds,
+)
 from loss_doctor.assemble.repeats import distinct_readings, one_loop
 from loss_doctor.assemble.selection import choice_notice, loss_columns
 from loss_doctor.model import IDLE_BAR, Column, Floats, Log, Mask, Role, Run, Series
@@ -29,12 +36,15 @@ def assemble(log: Log, name: str, chosen_loss: str | None = None) -> Run:
         notice = None if chosen_loss else choice_notice(losses)
         run = replace(run, loss=loss, notices=(*log.notices, notice) if notice else log.notices)
         run = replace(run, restarts=course.restarts, surviving=course.surviving) if course else run
-        run = replace(run, trailing_seconds=trailing_seconds(log, loss), reached_last_step=_reached_last_step(loss, counters))
+        run = replace(
+            run, trailing_seconds=trailing_seconds(log, loss), reached_last_step=_reached_last_step(loss, counters)
+        )
         terms += set_aside
     step_column = counters.source or (None if losses else _best_step_column(log))
     others = tuple(companion(log, column, run.loss, step_column) for column in (*terms, *companion_columns(log)))
-    shown = bar if (counters.source and counters.source.name == IDLE_BAR) or not (losses or step_column) else step_column
-    return replace(run, others=others, counter=shown and Series(shown.name, Role.STEP, shown.value, shown.row, shown.value))
+    counter = step_column if losses or step_column else bar
+    shown = None if counter is None else Series(counter.name, Role.STEP, counter.value, counter.row, counter.value)
+    return replace(run, others=others, counter=shown)
 
 
 def _reached_last_step(loss: Series, counters: Counters) -> bool:

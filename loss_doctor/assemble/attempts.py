@@ -50,7 +50,9 @@ def _by_cycle(falls: Ints, step: Floats, counters: Counters, value: Floats) -> M
     from_start = step[falls] <= max(np.nanmin(step), 0) + 2 * np.nanmedian(np.abs(np.diff(step[:1000])))
     batches = counters.source is not None and counts_batches(counters.source.name)
     if counters.total is not None:
-        from_start &= ~(tops < _NEAR_THE_TOP * counters.total[falls - 1]) | (tops >= np.median(tops)) & (len(falls) >= _LEAST_CYCLES)
+        from_start &= ~(tops < _NEAR_THE_TOP * counters.total[falls - 1]) | (tops >= np.median(tops)) & (
+            len(falls) >= _LEAST_CYCLES
+        )
     regular = len(falls) >= _LEAST_CYCLES or counters.total is not None
     regular = regular and (np.abs(tops - np.median(tops)) <= 0.05 * np.median(tops)).mean() > _NEAR_THE_TOP
     return np.asarray(from_start & (batches or (regular and not _starts_afresh(value, int(falls[0])))))

@@ -6,7 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loss_doctor.model import BAR, CLOCK, ELAPSED, IDLE_BAR, Column, EventKind, Floats, Ints, Log, Role, Series, total_of
+from loss_doctor.model import (
+    BAR,
+    CLOCK,
+    ELAPSED,
+    IDLE_BAR,
+    Column,
+    EventKind,
+    Floats,
+    Ints,
+    Log,
+    Role,
+    Series,
+    total_of,
+)
 from loss_doctor.vocabulary import step_priority, time_priority
 
 # A counter belongs to a series if it is beside this share of its readings.
@@ -59,11 +72,15 @@ def find_counters(log: Log, rows: Ints) -> Counters:
     found = [(column, values) for column, values in found if step_priority(column.name) or _rises(values)]
     if not found and log.printed:  # a record may span lines
         above = [(column, _nearby(column, rows)) for column in steps if step_priority(column.name)]
-        found = [(c, values) for c, values in above if np.isfinite(values).mean() > _MOSTLY and _moving_share(values) > _MOSTLY]
+        found = [
+            (c, values)
+            for c, values in above
+            if np.isfinite(values).mean() > _MOSTLY and _moving_share(values) > _MOSTLY
+        ]
     if not found:
         return Counters(epoch=epoch)
 
-    def merit(candidate: tuple[Column, EventKind, Floats]) -> tuple[bool, bool, int]:
+    def merit(candidate: tuple[Column, Floats]) -> tuple[bool, bool, int]:
         column, values = candidate
         unexplained_falls = epoch is None and int((values[1:] < values[:-1]).sum()) > 1
         # A bar's title may show a step that changes only now and then.
@@ -119,7 +136,9 @@ def steps_from_bar(bar: Column, rows: Ints) -> Floats | None:
     if np.isnan(shown).mean() > 1 - _BESIDE or not _varies(bar.value):
         return shown if len(rows) == 1 and np.isfinite(shown).all() else None
     strides = np.diff(shown)
-    if not len(strides) or ((strides == np.median(strides[:1000])).mean() > _MOSTLY and strides.all() and np.isfinite(shown[0])):
+    if not len(strides) or (
+        (strides == np.median(strides[:1000])).mean() > _MOSTLY and strides.all() and np.isfinite(shown[0])
+    ):
         return shown
     steps = shown.copy()
     for part in np.split(np.arange(len(shown)), np.flatnonzero(strides < 0)[:1000] + 1):
@@ -144,13 +163,17 @@ def _regular(shown: Floats) -> Floats:
 
 def find_times(log: Log, rows: Ints) -> Floats | None:
     """Seconds on any clock that runs forwards. Many logs also call the duration of a step "time"."""
-    for column in sorted(log.with_role(Role.TIME), key=lambda column: (column.name == ELAPSED, -time_priority(column.name))):
-        values = column.latest(rows) if log.printed and len(column.row) >= _BESIDE * len(rows) else _beside(column, rows)
+    for column in sorted(
+        log.with_role(Role.TIME), key=lambda column: (column.name == ELAPSED, -time_priority(column.name))
+    ):
+        values = (
+            column.latest(rows) if log.printed and len(column.row) >= _BESIDE * len(rows) else _beside(column, rows)
+        )
         if values is None or len(values) < 2 or not _varies(values):
             continue
         gaps = np.diff(values)
         if column.name == CLOCK and np.nanmax(values) < _SECONDS_A_DAY:
-            return values + _SECONDS_A_DAY * np.append(0, np.cumsum(gaps < -_MIDNIGHT_FALL))
+            return np.asarray(values + _SECONDS_A_DAY * np.append(0, np.cumsum(gaps < -_MIDNIGHT_FALL)))
         if column.name in (CLOCK, ELAPSED) or ((gaps < 0).mean() < 0.05 and (gaps > 0).mean() > 0.2):
             return values / 1000 if np.nanmin(values) > _MILLISECOND_STAMPS else values
     return None
@@ -165,7 +188,11 @@ def trailing_seconds(log: Log, loss: Series) -> float | None:
     if min(last, log.last_time) >= _SECONDS_A_DAY:
         return seconds
     # With only times of day, another writer's time zone looks like a long wait. So both must lack a date.
-    return (seconds + _MIDNIGHT_FALL) % _SECONDS_A_DAY - _MIDNIGHT_FALL if max(last, log.last_time) < _SECONDS_A_DAY else None
+    return (
+        (seconds + _MIDNIGHT_FALL) % _SECONDS_A_DAY - _MIDNIGHT_FALL
+        if max(last, log.last_time) < _SECONDS_A_DAY
+        else None
+    )
 
 
 def is_redrawn(column: Column) -> bool:

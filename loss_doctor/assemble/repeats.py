@@ -51,7 +51,9 @@ def _main_total(total: Floats, epoch: Floats | None) -> Mask:
     foreign = np.isfinite(total) & (total < 0.9 * total[main[0]])
     inside = (np.arange(len(total)) > main[0]) & (np.arange(len(total)) < main[-1])
     if epoch is not None:
-        inside |= (np.arange(len(total)) > main[-1]) & (np.cumsum(epoch != epoch[main[-1]]) == (epoch[: main[-1] + 1] != epoch[main[-1]]).sum())
+        inside |= (np.arange(len(total)) > main[-1]) & (
+            np.cumsum(epoch != epoch[main[-1]]) == (epoch[: main[-1] + 1] != epoch[main[-1]]).sum()
+        )
     return np.asarray(~(foreign & inside) & ~np.isin(total, total[foreign & inside]))
 
 
@@ -64,11 +66,15 @@ def distinct_readings(column: Column, counters: Counters) -> Mask:
     if counters.step is None:
         return ~_echoes(same_value & same_place, same_value)
     if is_redrawn(column):
-        return _last_draws(same_place, same_value, counters.step, counters.source is not None and counters.source.name == BAR)
+        return _last_draws(
+            same_place, same_value, counters.step, counters.source is not None and counters.source.name == BAR
+        )
     keep = _one_a_step(column.value, same_place, same_value)
     if (counters.step[1:] < counters.step[:-1]).mean() > _INTERLEAVED_FALLS and same_value.mean() < _MOSTLY:
         for lag in range(2, min(_INTERLEAVING, length)):
-            repeated = [same_as_previous(values, length, lag) for values in (counters.step, counters.epoch, column.value)]
+            repeated = [
+                same_as_previous(values, length, lag) for values in (counters.step, counters.epoch, column.value)
+            ]
             keep &= ~np.logical_and.reduce(repeated)
     return keep
 

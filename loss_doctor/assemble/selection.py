@@ -33,7 +33,8 @@ def merit(column: Column) -> float:
         + _WHOLE_LOSS * whole
         + _SAYS_TOTAL * ("total" in words)
         + _SAYS_TRAIN * bool(words & vocabulary.TRAIN_WORDS)
-        + _IS_PLAIN * (words <= {"loss"} | vocabulary.TRAIN_WORDS | vocabulary.EVAL_WORDS and not any(map(str.isdigit, name)))
+        + _IS_PLAIN
+        * (words <= {"loss"} | vocabulary.TRAIN_WORDS | vocabulary.EVAL_WORDS and not any(map(str.isdigit, name)))
         + _AVERAGED * vocabulary.is_average(name)
         + _STAND_IN * vocabulary.is_stand_in(name)
         + _PERPLEXITY * vocabulary.is_perplexity(name)
@@ -50,7 +51,9 @@ def loss_columns(log: Log, chosen: str | None) -> list[Column]:
         columns.sort(key=lambda column: column.name.casefold() != chosen.casefold())
         if not columns or columns[0].name.casefold() != chosen.casefold():
             present = [column.name for column in log.columns if column.role not in (Role.TIME, Role.TOTAL, Role.STEP)]
-            raise LossDoctorError(f"it has no series named {chosen!r}. It has: {listed([*present, *log.unread], 30) or 'none'}.")
+            raise LossDoctorError(
+                f"it has no series named {chosen!r}. It has: {listed([*present, *log.unread], 30) or 'none'}."
+            )
     if not columns:
         return []
     main, rest = columns[0], []

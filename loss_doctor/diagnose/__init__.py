@@ -33,11 +33,20 @@ def diagnose(run: Run, settings: Settings, given_as: str) -> Diagnosis:
                 skipped.append(Skipped(rule.name, str(reason)))
         observed = without_restatements([*observed, *_rolled_back(run, settings)])
         roots = find_roots(observed, run.loss)
-        order = sorted(range(len(observed)), key=lambda n: (observed[n].row, observed[n].rule.name == "crash"))
+        order = sorted(range(len(observed)), key=lambda n: (observed[n].symptom.row, observed[n].rule.name == "crash"))
         place = {old: new for new, old in enumerate(order)}
         ordered_roots = [None if (root := roots[old]) is None else place[root] for old in order]
         findings = to_findings([observed[old] for old in order], ordered_roots, case)
-    return Diagnosis(given_as, run.name, run.format, _summary(run), tuple(findings), tuple(skipped), tuple(map(masked, run.notices)), run)
+    return Diagnosis(
+        given_as,
+        run.name,
+        run.format,
+        _summary(run),
+        tuple(findings),
+        tuple(skipped),
+        tuple(map(masked, run.notices)),
+        run,
+    )
 
 
 def _symptoms(rule: Rule, case: Case, settings: Settings) -> list[Symptom]:
@@ -73,7 +82,9 @@ def _rolled_back(run: Run, settings: Settings) -> Iterator[Observed]:
                 if symptom.at and symptom.at.row >= run.loss.row[overtaken] and symptom.severity != "info":
                     message = f"{symptom.message.replace('never came back', 'stayed so')}; a restart rolled this back"
                     again = symptom.end or run.loss.moment(end)
-                    yield Observed(rule, symptom._replace(severity="warning", message=message, end=again), rolled_back=True)
+                    yield Observed(
+                        rule, symptom._replace(severity="warning", message=message, end=again), rolled_back=True
+                    )
 
 
 def _summary(run: Run) -> LossSummary | None:

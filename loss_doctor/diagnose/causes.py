@@ -14,6 +14,10 @@ from loss_doctor.results import Cause
 
 _MOST_SHOWN = 3
 _OUT_OF_MEMORY = r"CUDA out of memory|OutOfMemoryError|RESOURCE_EXHAUSTED|ResourceExhausted|CUBLAS_STATUS_ALLOC_FAILED"
+_KILLED = (
+    r"code:? =? ?(?:-9|137)\b|SIGKILL|\b[Kk]illed\s*$|\d Killed|signal: Killed|(?i:oom.?kill)"
+    r"|(?<!shared )memory limit|^MemoryError"
+)
 
 
 class Candidate(NamedTuple):
@@ -35,9 +39,15 @@ def _lasting_nan(c: Circumstances) -> bool:
     return c.symptom.lasting and (c.rule != "crash" or c.says(r"(?i)\bnan\b|diverged"))
 
 
+def _overflowed(c: Circumstances) -> bool:
+    return c.rule == "loss-scale" or c.says(r"(?i)loss scale") or (_fp16(c) and _lasting_nan(c))
+
+
 def _first_update(c: Circumstances) -> bool:
     at = c.symptom.at
-    return _lasting_nan(c) and 1 <= c.readings_before <= 2 and at is not None and (at.step or 0) <= 3 and at.unit == "step"
+    return (
+        _lasting_nan(c) and 1 <= c.readings_before <= 2 and at is not None and (at.step or 0) <= 3 and at.unit == "step"
+    )
 
 
 def _stuck_at_chance(c: Circumstances) -> str | None:
@@ -55,6 +65,18 @@ def _rate_is_suspect(c: Circumstances) -> bool:
     return bool(c.rate_is_climbing or c.gradient_jump or (c.rule == "divergence" and c.readings_before <= 10))
 
 
+def _waited_for_ranks(c: Circumstances) -> bool:
+    if c.rule == "crash":
+        return c.says(r"collective operation timeout")
+    return "several gpus" in c.facts and "went on" not in c.tags
+
+
+def _labels_may_be_masked(c: Circumstances) -> bool:
+    return "labels masked" in c.facts or (
+        c.rule != "crash" and "collapse" not in c.tags and not c.case.is_reinforcement
+    )
+
+
 def _last_words(c: Circumstances) -> str:
     return c.run.last_words.text if c.run.last_words else ""
 
@@ -64,18 +86,20 @@ CANDIDATES = (
     # The job died.
     Candidate("evaluation-memory", "crash", lambda c: c.says(_OUT_OF_MEMORY) and "died evaluating" in c.facts,
               "The GPU ran out of memory during evaluation, where predictions pile up on it.",
-              "Lower the evaluation batch size, or move predictions to the CPU as they come (eval_accumulation_steps)."),
+              "Lower the evaluation batch size, or move predictions to the CPU as they come "
+              "(eval_accumulation_steps)."),
     Candidate("gpu-memory", "crash", lambda c: c.says(_OUT_OF_MEMORY) and c.readings_before <= 5,
               "The model and one batch do not fit on the GPU.",
               "Lower the batch size and accumulate gradients, or turn on gradient checkpointing."),
-    Candidate("gpu-memory-later", "crash", lambda c: c.says(_OUT_OF_MEMORY) and c.readings_before > 5 and "died evaluating" not in c.facts,
+    Candidate("gpu-memory-later", "crash",
+              lambda c: c.says(_OUT_OF_MEMORY) and c.readings_before > 5 and "died evaluating" not in c.facts,
               "Earlier steps did fit, so a longer batch, fragmentation or tensors kept across steps used up the GPU.",
               "Cap the sequence length, log loss.item() and not tensors, and try expandable_segments:True."),
     Candidate("shared-memory", "crash", lambda c: c.says(r"[Bb]us error|SIGBUS|shared memory"),
               "The data loader's workers ran out of shared memory.",
               "Enlarge /dev/shm (Docker: --shm-size), or use fewer workers."),
     Candidate("host-memory", "crash",
-              lambda c: c.says(r"code:? =? ?(?:-9|137)\b|SIGKILL|\b[Kk]illed\s*$|\d Killed|signal: Killed|(?i:oom.?kill)|(?<!shared )memory limit|^MemoryError"),
+              lambda c: c.says(_KILLED),
               "The job was killed from outside, which is nearly always for lack of host memory, not GPU memory.",
               "Ask for more RAM, offload less to the CPU, or use fewer data loader workers."),
     Candidate("time-limit", "crash", lambda c: c.says(r"TIME LIMIT|walltime"),
@@ -89,23 +113,27 @@ CANDIDATES = (
               "This flash attention backward pass needs an A100 for head dimensions over 64.",
               "Turn flash attention off, upgrade it, or use a head dimension of 64 or less."),
     Candidate("ranks-out-of-step", "crash hang",
-              lambda c: c.readings_before and (c.says(r"collective operation timeout") or ("never went on" in c.tags and "several gpus" in c.facts)),
-              "Some ranks waited for one that never came: it died, ran other modules, or was busy saving or evaluating.",
+              lambda c: c.readings_before and _waited_for_ranks(c),
+              "Some ranks waited for one that never came: it died, ran other modules, or was busy saving or "
+              "evaluating.",
               "Read the other ranks' logs. With ZeRO-3 and experts or mixed inputs, mark leaf modules or use ZeRO-2."),
     Candidate("peer-to-peer", "crash never-started",
-              lambda c: not c.readings_before and (c.says(r"collective operation timeout") or (c.rule != "crash" and "several gpus" in c.facts)),
+              lambda c: not c.readings_before and _waited_for_ranks(c),
               "GPUs that stall at their first collective often have peer-to-peer transfers blocked (ACS, IOMMU).",
               "Run with NCCL_P2P_DISABLE=1 NCCL_DEBUG=INFO."),
     Candidate("backward-graph", "crash", lambda c: c.says(r"GGML_ASSERT.*view_src"),
-              "This llama.cpp build has no backward pass for an operation in the model's graph.", "Use an older build."),
-    Candidate("allocator-fault", "crash", lambda c: c.run.format == "llama.cpp" and c.says(r"bad_alloc|SIGSEGV|Segmentation"),
+              "This llama.cpp build has no backward pass for an operation in the model's graph.",
+              "Use an older build."),
+    Candidate("allocator-fault", "crash",
+              lambda c: c.run.format == "llama.cpp" and c.says(r"bad_alloc|SIGSEGV|Segmentation"),
               "Old llama.cpp trainers fault when they free their allocators.",
               "Use another build. If the final save is in the log, its files are whole.", suspected=True),
     Candidate("after-training", "crash", lambda c: "after finishing" in c.tags,
               "Training itself had ended, so the fault is in what runs after it.",
               "Check that the final checkpoint loads, and run only the last stage again."),
     Candidate("missing-file", "crash", lambda c: c.says(r"FileNotFoundError|No such file"),
-              "A path that the job needs does not exist.", "Check it from the job's working directory, on the node that ran it."),
+              "A path that the job needs does not exist.",
+              "Check it from the job's working directory, on the node that ran it."),
     Candidate("counting-tokens", "never-started", lambda c: "half precision backend" in _last_words(c),
               "Trainer goes silent just here when include_tokens_per_second is on: it first walks the whole data set.",
               "Turn that option off. If it was off, `py-spy dump --pid PID` shows where the job waits."),
@@ -113,12 +141,13 @@ CANDIDATES = (
               "The log does not say what the job is waiting for.",
               "While it hangs, run `py-spy dump --pid PID` on each rank.", last_resort=True),
     Candidate("outside-pause", "hang", lambda c: "went on" in c.tags,
-              "The log shows no evaluation or save of that length, so the job may have been suspended or starved of data.",
+              "The log shows no evaluation or save of that length, so the job may have been suspended or "
+              "starved of data.",
               "Look at the scheduler's and the storage's records for that time.", suspected=True),
 
     # Labels and gradients.
     Candidate("labels-masked", "zero-loss crash",
-              lambda c: "labels masked" in c.facts or (c.rule != "crash" and "collapse" not in c.tags and not c.case.is_reinforcement),
+              _labels_may_be_masked,
               "Every label may be masked, by a wrong response marker or by truncation.",
               "Count the labels in one batch that are not -100; fix the markers or raise the maximum length."),
     Candidate("equal-rewards", "zero-loss", lambda c: c.case.is_reinforcement,
@@ -136,42 +165,52 @@ CANDIDATES = (
     Candidate("zero-rate", "no-learning", lambda c: "zero rate" in c.tags,
               "The learning rate is 0 at every step.", "Check the rate, and the scheduler's warm-up and total steps."),
     Candidate("zero-gradient", "no-learning", lambda c: "zero gradient" in c.tags,
-              "No gradient reaches the weights.", "Look for detach(), no_grad() or frozen parameters on the way to the loss."),
-    Candidate("policy-is-reference", "frozen no-learning", lambda c: "preference" in c.facts and c.classes_of(c.symptom.level) == 2,
-              "A preference loss of ln(2) means that policy and reference agree: no token is scored, or they are one model.",
+              "No gradient reaches the weights.",
+              "Look for detach(), no_grad() or frozen parameters on the way to the loss."),
+    Candidate("policy-is-reference", "frozen no-learning",
+              lambda c: "preference" in c.facts and c.classes_of(c.symptom.level) == 2,
+              "A preference loss of ln(2) means that policy and reference agree: no token is scored, or they "
+              "are one model.",
               "Check that the log-probabilities are not 0, and that the reference is a separate copy.", suspected=True),
     Candidate("guessing", "frozen no-learning divergence", _stuck_at_chance,
               "The loss sits at ln({0}), that of a model which guesses evenly among {0} classes.",
               "Check that labels line up with inputs and that the weights loaded; try to overfit one batch."),
     Candidate("same-batch", "frozen", lambda c: True,
-              "Equal readings need equal outputs: the weights stand still, and the batch repeats or the model ignores it.",
+              "Equal readings need equal outputs: the weights stand still, and the batch repeats or the model "
+              "ignores it.",
               "Check that the optimizer steps and that the data loader advances.", suspected=True, last_resort=True),
     Candidate("cannot-fit", "no-learning", lambda c: True,
               "The log shows neither a zero rate nor a zero gradient, so the rate may be far off or the labels wrong.",
               "Try to overfit one batch, at rates ten times lower and higher.", suspected=True, last_resort=True),
 
     # Numerics.
-    Candidate("t5-in-fp16", "nan loss-scale", lambda c: _fp16(c) and "t5" in c.facts,
-              "T5 models were pretrained in bf16, and their activations pass fp16's largest number.", "Train in bf16 or fp32."),
-    Candidate("resumed-without-weights", "divergence level-shift", lambda c: c.just_resumed and "back at start" in c.tags,
+    Candidate("t5-in-fp16", "nan loss-scale grad-norm crash", lambda c: "t5" in c.facts and _overflowed(c),
+              "T5 models were pretrained in bf16, and their activations pass fp16's largest number.",
+              "Train in bf16 or fp32."),
+    Candidate("resumed-without-weights", "divergence level-shift",
+              lambda c: c.just_resumed and "back at start" in c.tags,
               "The loss is back where it began, so the resume did not load the weights or the adapter.",
               "Check the load's report of missing keys."),
-    Candidate("resumed-without-state", "divergence level-shift spike", lambda c: c.just_resumed and "back at start" not in c.tags,
-              "It came with a resume: the optimizer's state, the schedule or the order of the data may not have been restored.",
+    Candidate("resumed-without-state", "divergence level-shift spike",
+              lambda c: c.just_resumed and "back at start" not in c.tags,
+              "It came with a resume: the optimizer's state, the schedule or the order of the data may not have "
+              "been restored.",
               "Compare the learning rate across the resume, and keep the total number of steps unchanged."),
     Candidate("rate-jumped", "nan divergence spike level-shift grad-norm", lambda c: c.rate_jump,
-              "The learning rate jumped just before.", "Fix the schedule."),
+              "The learning rate jumped just before.",
+              "Check the scheduler around this step, and that a resume restored its state."),
     Candidate("adam-eps-in-fp16", "nan", lambda c: _first_update(c) and _fp16(c),
               "With weights wholly in fp16, Adam's eps of 1e-8 rounds to 0 and the first update divides by it.",
               "Keep fp32 master weights (mixed precision), or set eps to 1e-4."),
     Candidate("first-update", "nan", _first_update,
-              "The first forward pass was fine and the first update broke the weights, which points to the backward pass or the optimizer.",
+              "The first forward pass was fine and the first update broke the weights, which points to the "
+              "backward pass or the optimizer.",
               "Run another build or version of the trainer. With fp16 weights, check Adam's eps."),
     Candidate("weights-replaced", "divergence", lambda c: c.readings_before <= 2 and c.rate_is_near_zero,
               "So small an update cannot do this; the loaded weights may have been replaced by fresh ones.",
               "Compare a few weights before and after the first step.", suspected=True),
     Candidate("fp16-overflow", "nan loss-scale grad-norm crash",
-              lambda c: c.rule == "loss-scale" or c.says(r"(?i)loss scale") or (_fp16(c) and _lasting_nan(c)),
+              lambda c: "t5" not in c.facts and _overflowed(c),
               "The run is in fp16, and its values left that range.", "Train in bf16, or in fp32 on GPUs that lack it."),
     Candidate("deepspeed-overlap", "nan", lambda c: "hidden" in c.tags and "deepspeed" in c.facts,
               "DeepSpeed ZeRO-2 (0.12.4 to 0.16.4) can corrupt gradients when it overlaps communication.",
@@ -181,7 +220,8 @@ CANDIDATES = (
               "Turn mixed precision off, or use another GPU.", suspected=True),
     Candidate("rate-too-high", "nan divergence grad-norm crash",
               _rate_is_suspect,
-              "It broke early, while the rate was climbing, or after the gradients had grown: the rate may be too high for this batch size.",
+              "It broke early, while the rate was climbing, or after the gradients had grown: the rate may be "
+              "too high for this batch size.",
               "Lower the peak rate, lengthen the warm-up, and clip gradients."),
     Candidate("flash-attention-in-bf16", "divergence nan",
               lambda c: {"bf16", "flash attention"} <= set(c.facts) and c.symptom.lasting and c.readings_before > 10,
@@ -191,11 +231,13 @@ CANDIDATES = (
               "Trainer's logging_nan_inf_filter replaces NaN, so the zeros are not a perfect fit.",
               "Set logging_nan_inf_filter=False to see the true loss."),
     Candidate("nan-from-the-start", "nan", lambda c: c.symptom.lasting and not c.readings_before,
-              "No reading was finite, so the forward pass may already fail, on the inputs, the loaded weights or the precision.",
+              "No reading was finite, so the forward pass may already fail, on the inputs, the loaded weights "
+              "or the precision.",
               "Run one batch in fp32 with torch.autograd.set_detect_anomaly(True).", suspected=True, last_resort=True),
     Candidate("sudden-nan", "nan grad-norm", lambda c: c.symptom.lasting,
               "Nothing in the log led up to it, which suggests one bad batch or an overflow.",
-              "Replay this step in fp32 and look at its batch; skip updates whose loss is not finite.", suspected=True, last_resort=True),
+              "Replay this step in fp32 and look at its batch; skip updates whose loss is not finite.",
+              suspected=True, last_resort=True),
 
     # Level and shape.
     Candidate("data-changed", "level-shift divergence", lambda c: c.evaluation_held,
@@ -212,7 +254,8 @@ CANDIDATES = (
               "Look at that batch if it happens often.", suspected=True, last_resort=True),
     Candidate("unstable-update", "spike divergence grad-norm", lambda c: True,
               "One bad update can do this, when a batch meets weights that are near instability.",
-              "If it did harm, resume 100 steps earlier, skip a few hundred batches, and clip gradients or lower the rate.",
+              "If it did harm, resume 100 steps earlier, skip a few hundred batches, and clip gradients or "
+              "lower the rate.",
               suspected=True, last_resort=True),
     Candidate("memorising", "overfitting", lambda c: True,
               "The model is fitting its training set at the cost of other data.",
@@ -234,4 +277,6 @@ def likely_causes(circumstances: Circumstances) -> tuple[Cause, ...]:
         if circumstances.rule in candidate.rules.split() and (evidence := candidate.when(circumstances))
     ]
     chosen = [pair for pair in fitting if not pair[0].last_resort][:_MOST_SHOWN] or fitting[:1]
-    return tuple(Cause(one.name, one.explanation.format(evidence), one.advice, one.suspected) for one, evidence in chosen)
+    return tuple(
+        Cause(one.name, one.explanation.format(evidence), one.advice, one.suspected) for one, evidence in chosen
+    )

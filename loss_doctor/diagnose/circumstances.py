@@ -11,7 +11,7 @@ import numpy as np
 from loss_doctor.model import Event, EventKind, Moment, Role
 from loss_doctor.rules.base import Case, Symptom
 from loss_doctor.stats.robust import median
-from loss_doctor.wording import number, step_label, times
+from loss_doctor.wording import change, number, step_label
 
 _JUST_BEFORE = 5  # readings
 _USUAL = 50
@@ -22,14 +22,16 @@ _COMMON_CLASS_COUNTS = (100, 200, 256, 512, 1000, 1024, 30_522, 32_000, 32_128, 
 _MOST_SMALL_CLASSES = 10
 _NEAR_CHANCE, _NEAR_KNOWN_CHANCE = 0.015, 0.05  # in nats; the second where the log gives the count
 _SAVED_STEP = re.compile(r"(?i)(?:checkpoint|ckpt|step|iter(?:ation)?)[-_ =:]{0,9}(\d{1,12})\b|@ (\d{1,12}) updates")
-_SAVED_PATH = re.compile(r"[^\s'\"(),]{0,200}(?:[/\\]|checkpoint-|\.(?:pt|ckpt|gguf|safetensors|npz|h5|keras))[^\s'\"(),]{0,200}")
+_SAVED_PATH = re.compile(
+    r"[^\s'\"(),]{0,200}(?:[/\\]|checkpoint-|\.(?:pt|ckpt|gguf|safetensors|npz|h5|keras))[^\s'\"(),]{0,200}"
+)
 
 
 class Circumstances:
     def __init__(self, case: Case, rule: str, symptom: Symptom) -> None:
         self.case, self.rule, self.symptom = case, rule, symptom
         self.run, self.facts, self.tags = case.run, case.run.facts, symptom.tags
-        self.row = symptom.at.row if symptom.at else 0
+        self.row = symptom.row
         self.readings_before = self.run.loss.count_before(self.row) if self.run.loss else 0
 
     def says(self, pattern: str) -> bool:
@@ -63,7 +65,7 @@ class Circumstances:
         before, _ = self.case.rate_around(self.row + 2, _USUAL, 0)
         if len(before) <= 2 * _JUST_BEFORE:
             return None
-        usual, now = float(before[: -_JUST_BEFORE].max()), float(before[-_JUST_BEFORE:].max())
+        usual, now = float(before[:-_JUST_BEFORE].max()), float(before[-_JUST_BEFORE:].max())
         return (usual, now) if now > _RATE_JUMP * usual > 0 else None
 
     @cached_property
@@ -80,14 +82,20 @@ class Circumstances:
         earlier, recent = norm.value[max(0, end - _USUAL) : end - _JUST_BEFORE], norm.value[end - _JUST_BEFORE : end]
         usual = median(earlier[np.isfinite(earlier)])
         high = np.flatnonzero(np.isfinite(recent) & (recent > _GRADIENT_JUMP * usual))
-        return (usual, float(recent[high].max()), norm.moment(end - _JUST_BEFORE + high[0])) if len(high) and usual > 0 else None
+        return (
+            (usual, float(recent[high].max()), norm.moment(end - _JUST_BEFORE + high[0]))
+            if len(high) and usual > 0
+            else None
+        )
 
     @cached_property
     def just_resumed(self) -> bool:
         whole = self.case.whole
         if whole.loss is None:
             return False
-        rows = [event.row for event in whole.events_of(EventKind.RESUME)] + whole.loss.row[whole.restarts[-100:]].tolist()
+        rows = [event.row for event in whole.events_of(EventKind.RESUME)] + whole.loss.row[
+            whole.restarts[-100:]
+        ].tolist()
         onset = whole.loss.count_before(self.row)
         return any(0 <= onset - whole.loss.count_before(row) <= _JUST_BEFORE for row in rows)
 
@@ -95,7 +103,11 @@ class Circumstances:
     def evaluation_held(self) -> bool:
         evaluation = self.run.first(Role.EVAL_LOSS)
         split = evaluation.count_before(self.row) if evaluation else 0
-        return evaluation is not None and 0 < split < len(evaluation) and bool(evaluation.value[-1] <= 1.03 * evaluation.value[split - 1])
+        return (
+            evaluation is not None
+            and 0 < split < len(evaluation)
+            and bool(evaluation.value[-1] <= 1.03 * evaluation.value[split - 1])
+        )
 
     def classes_of(self, level: float | None, strictness: float = 1) -> int | None:
         """The k for which a model that guesses has this loss, ln(k)."""
@@ -115,15 +127,18 @@ class Circumstances:
         if self.last_good:
             value = float(self.case.finite.value[self.case.finite.count_before(self.last_good.row)])
             classes = self.classes_of(value) if self.readings_before <= 2 and self.rule == "nan" else None
-            fresh = f" That is ln({classes:,}), right for an untrained model, so the forward pass works." if classes else ""
-            notes.append(f"Last good reading: {number(value)} at {self.last_good}.{fresh}")
+            notes.append(f"Last good reading: {number(value)} at {self.last_good}.")
+            if classes:
+                notes[-1] += f" That is ln({classes:,}), right for an untrained model, so the forward pass works."
         if self.rule in ("crash", "hang"):
             return notes
         if self.gradient_jump and self.rule != "grad-norm":
             usual, peak, at = self.gradient_jump
-            notes.append(f"The gradient norm rose from {number(usual)} to {number(peak)} ({times(peak / usual)}), starting at {at}.")
+            notes.append(f"From {at}, the gradient norm rose from {change(usual, peak)}.")
         if self.rate_jump:
-            notes.append(f"The learning rate had just gone from {number(self.rate_jump[0])} to {number(self.rate_jump[1])}.")
+            notes.append(
+                f"The learning rate had just gone from {number(self.rate_jump[0])} to {number(self.rate_jump[1])}."
+            )
         elif self.rate_is_near_zero and self.readings_before:
             share = f"at {self.rate_share:.0%} of its peak" if (self.rate_share or 0) <= 0.1 else "near 0"
             notes.append(f"The learning rate was {share}, so too high a rate is unlikely.")
@@ -138,9 +153,17 @@ class Circumstances:
             return None
         died = self.rule in ("crash", "hang")
         saves = [(event, self._step_of(event)) for event in self.run.events_of(EventKind.CHECKPOINT)]
-        onset = max(float(loss.axis[min(self.readings_before, len(loss) - 1)]), at.step or 0 if loss.epoch is None else 0)
+        onset = max(
+            float(loss.axis[min(self.readings_before, len(loss) - 1)]), at.step or 0 if loss.epoch is None else 0
+        )
         margin = 0 if died or self.rule == "overfitting" else min(SAFE_STEPS, onset / 4) if loss.unit == "step" else 1
-        if died and saves and "after finishing" not in self.tags and saves[-1][0].row > loss.row[-1] and self._died_saving(saves[-1][0]):
+        if (
+            died
+            and saves
+            and "after finishing" not in self.tags
+            and saves[-1][0].row > loss.row[-1]
+            and self._died_saving(saves[-1][0])
+        ):
             saves = [(event, step) for event, step in saves if step < saves[-1][1]]
         later_names: set[str] = set()
         for event, step in sorted(saves, key=lambda save: -save[1]):

@@ -45,7 +45,7 @@ def _located(one: Observed, root: int | None, run: Run) -> Finding:
         return None if loss is None else max(0, loss.count_before(row + 1) - 1)
 
     line = symptom.events[0].line if symptom.events else run.origin.line_of(at.row) if at else None
-    quoted = [Quote(event.text, event.line) for event in symptom.events] + [Quote(text) for text in symptom.details]
+    quoted = [Quote(event.text, event.line) for event in symptom.events]
     return Finding(
         one.rule.name,
         symptom.severity,
@@ -60,6 +60,7 @@ def _located(one: Observed, root: int | None, run: Run) -> Finding:
         recovered_step=_whole(end.step) if end else None,
         caused_by=root,
         evidence=tuple(map(_evidence, quoted)),
+        context=tuple(map(masked, symptom.details)),
         size=symptom.size,
     )
 
@@ -102,7 +103,9 @@ def _as_numbers(run: Run, series: Series, index: int) -> Quote:
 def _explained(finding: Finding, one: Observed, case: Case) -> Finding:
     around = Circumstances(case, one.rule.name, one.symptom)
     context = [] if one.rule.name in _WHOLE_RUN_RULES else around.context()
-    needs_checkpoint = (finding.severity == "error" and one.rule.name not in ("no-learning", "regression")) or one.rule.name == "overfitting"
+    needs_checkpoint = (
+        finding.severity == "error" and one.rule.name not in ("no-learning", "regression")
+    ) or one.rule.name == "overfitting"
     checkpoint = around.checkpoint() if needs_checkpoint else None
     seconds = around.seconds_after() if one.symptom.lasting and one.rule.name != "crash" else None
     if seconds and seconds >= _WORTH_MENTIONING_SECONDS:
@@ -110,7 +113,7 @@ def _explained(finding: Finding, one: Observed, case: Case) -> Finding:
     return replace(
         finding,
         last_good_step=_whole(around.last_good.step) if around.last_good else None,
-        context=tuple(context),
+        context=(*finding.context, *context),
         causes=likely_causes(around),
         checkpoint=checkpoint and masked(checkpoint),
         seconds_after=seconds,

@@ -22,10 +22,6 @@ class Observed(NamedTuple):
     symptom: Symptom
     rolled_back: bool = False
 
-    @property
-    def row(self) -> int:
-        return self.symptom.at.row if self.symptom.at else 0
-
 
 def without_restatements(observed: Sequence[Observed]) -> list[Observed]:
     lasting = {one.rule.name for one in observed if one.symptom.lasting and not one.rolled_back}
@@ -38,28 +34,38 @@ def find_roots(observed: Sequence[Observed], loss: Series | None) -> list[int | 
     def reading(row: int) -> int:
         return loss.count_before(row) if loss else row
 
-    onsets = [reading(one.row) for one in observed]
+    onsets = [reading(one.symptom.row) for one in observed]
     ends = [reading(one.symptom.end.row) if one.symptom.end else _END_OF_LOG for one in observed]
     roots: list[int | None] = [None] * len(observed)
-    alarms = [n for n, one in enumerate(observed) if one.symptom.severity != "info" and one.rule.name not in _LEAD_THEIR_OWN]
+    alarms = [
+        n for n, one in enumerate(observed) if one.symptom.severity != "info" and one.rule.name not in _LEAD_THEIR_OWN
+    ]
     current = [n for n in alarms if not observed[n].rolled_back]
     lasting = [n for n in current if observed[n].symptom.lasting and observed[n].rule.name != "crash"]
     if lasting:
         first = min(lasting, key=lambda n: (observed[n].rule.name in _MINOR, onsets[n]))
         for n in current:
-            leads_up = observed[n].rule.name in (*_MINOR, "spike", "nan", "regression") and ends[n] >= onsets[first] - _NEAR
+            leads_up = (
+                observed[n].rule.name in (*_MINOR, "spike", "nan", "regression") and ends[n] >= onsets[first] - _NEAR
+            )
             if n != first and (onsets[n] >= onsets[first] or leads_up or observed[n].rule.name == "crash"):
                 roots[n] = first
 
     def attach(followers: Sequence[str], leaders: Sequence[str]) -> None:
         heads = sorted((onsets[n], n) for n in alarms if observed[n].rule.name in leaders and roots[n] is None)
         for n in (n for n in alarms if observed[n].rule.name in followers and roots[n] is None):
-            near = heads[bisect_left(heads, (onsets[n] - _NEAR, 0)) : bisect_left(heads, (min(ends[n] + 2, onsets[n] + 5 * _NEAR) + 1, 0))]
+            near = heads[
+                bisect_left(heads, (onsets[n] - _NEAR, 0)) : bisect_left(
+                    heads, (min(ends[n] + 2, onsets[n] + 5 * _NEAR) + 1, 0)
+                )
+            ]
             roots[n] = min(((abs(at - onsets[n]), head) for at, head in near), default=(0, None))[1]
 
     attach(("spike",), ("level-shift", "divergence"))
     attach(_MINOR, ("spike", "level-shift", "divergence", "nan"))
-    deaths = [n for n in current if observed[n].rule.name == "crash" and observed[n].symptom.lasting and roots[n] is None]
+    deaths = [
+        n for n in current if observed[n].rule.name == "crash" and observed[n].symptom.lasting and roots[n] is None
+    ]
     for n in current:
         if deaths and roots[n] is None and "never went on" in observed[n].symptom.tags:
             roots[n] = deaths[0]

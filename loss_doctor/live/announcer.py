@@ -41,7 +41,11 @@ class Announcer:
             for place, finding in enumerate(run.findings):
                 if finding.caused_by is not None:
                     continue
-                worst = max((one for one in run.findings if one is finding or one.caused_by == place), key=_rank) if finding.severity != "error" else finding
+                worst = (
+                    max((one for one in run.findings if one is finding or one.caused_by == place), key=_rank)
+                    if finding.severity != "error"
+                    else finding
+                )
                 if worst.severity != "info" and not any(_covers(old, worst, points) for old in told):
                     told.append(worst)
                     yield News(run, worst)

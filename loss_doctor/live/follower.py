@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from loss_doctor.errors import LossDoctorError
+from loss_doctor.errors import LossDoctorError, NothingToJudge, explained
 from loss_doctor.folders import once_each
-from loss_doctor.inputs import Input, NothingToJudge, explained
+from loss_doctor.inputs import Input
 from loss_doctor.model import Event, Live, Log, Role, Run
 from loss_doctor.readers.base import Reader
 from loss_doctor.readers.discovery import Discovery, Source
@@ -69,7 +69,13 @@ class Follower:
         runs = [run for source in self._readers for run in self._runs.get(source, ())]
         for run in runs or [self.input.empty_run()]:
             clock = self._clocks.get(run.name) or _Clock(self._began, self._written_at)
-            live = Live(now - clock.progressed_at, clock.longest_wait, now - clock.written_at, self.input.settings.hang_timeout, self._job_alive)
+            live = Live(
+                now - clock.progressed_at,
+                clock.longest_wait,
+                now - clock.written_at,
+                self.input.settings.hang_timeout,
+                self._job_alive,
+            )
             # A side file with no loss, in a folder where others move, has not stalled.
             if len(runs) > 1 and not run.loss:
                 live = live._replace(silent_for=0.0, quiet_for=min(live.quiet_for, self.quiet_for))
@@ -131,7 +137,9 @@ class Follower:
             try:
                 with explained():
                     found = self._discovery.sources()
-                    self._readers = {source: self._readers.get(source) or source.open(self.input.options) for source in found}
+                    self._readers = {
+                        source: self._readers.get(source) or source.open(self.input.options) for source in found
+                    }
             except LossDoctorError as error:
                 if self.input.path.exists():
                     self.problems[self.input.error(self.input.path, error).message] = None

@@ -33,12 +33,19 @@ class Job:
             copy_descriptor = os.open(copy, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
         except OSError as error:
             raise LossDoctorError(f"Cannot write {copy}: {error.strerror}.") from error
-        # One channel keeps the order exact where both streams go to one place. Otherwise the bar's stream is read first.
+        # One channel keeps the order exact if both streams go to one place. Otherwise the bar's is read first.
         targets = (_STDOUT,) if os.path.sameopenfile(_STDOUT, _STDERR) else (_STDERR, _STDOUT)
         channels = {target: _channel(target) for target in targets}
         self._alarm, alarm_end = os.pipe()
         passed = [copy_descriptor, alarm_end, *(ours for ours, _ in channels.values())]
-        relay = [sys.executable, "-I", "-S", str(Path(__file__).with_name("relay.py")), str(copy_descriptor), str(alarm_end)]
+        relay = [
+            sys.executable,
+            "-I",
+            "-S",
+            str(Path(__file__).with_name("relay.py")),
+            str(copy_descriptor),
+            str(alarm_end),
+        ]
         try:
             self._relay = subprocess.Popen(
                 [*relay, *(f"{ours}:{target}" for target, (ours, _) in channels.items())],
@@ -103,7 +110,11 @@ class Job:
             return True
         living = _living()
         # Without /proc, the group is all that can be asked, and its zombies count.
-        return any(pid in family or group == self._process.pid for pid, (_, group) in living.items()) if living else self._signal_group(0)
+        return (
+            any(pid in family or group == self._process.pid for pid, (_, group) in living.items())
+            if living
+            else self._signal_group(0)
+        )
 
     def drain(self) -> None:
         """Waits until the last of the output has been passed on and copied."""

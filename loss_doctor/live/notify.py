@@ -52,7 +52,9 @@ class Notifier:
         diagnosis = json_report.render(outcome, Screen()).encode()
         try:
             # Its output goes to standard error, so that ours stays one format.
-            status = subprocess.run(command, shell=True, input=diagnosis, stdout=2, timeout=_COMMAND_SECONDS, check=False).returncode
+            status = subprocess.run(
+                command, shell=True, input=diagnosis, stdout=2, timeout=_COMMAND_SECONDS, check=False
+            ).returncode
         except (OSError, subprocess.TimeoutExpired) as error:
             self.warn(f"--on-failure did not finish: {error}")
         else:
@@ -64,7 +66,9 @@ class Notifier:
         for pause in _PAUSES:
             time.sleep(pause)
             try:
-                request = urllib.request.Request(url, json.dumps({"text": text}).encode(), {"Content-Type": "application/json"})
+                request = urllib.request.Request(
+                    url, json.dumps({"text": text}).encode(), {"Content-Type": "application/json"}
+                )
                 urllib.request.build_opener(_NoRedirects).open(request, timeout=_WEBHOOK_SECONDS).close()
             except urllib.error.HTTPError as error:
                 reason = f"HTTP {error.code}"

@@ -31,7 +31,11 @@ def relay(copy: int, alarm: int, targets: dict[int, int]) -> None:
     def record(source: int, data: bytes, flush: bool) -> None:
         nonlocal copying
         data = held[source] + data
-        end = len(data) if flush or len(held) == 1 or len(data) > _READ_BYTES else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        end = (
+            len(data)
+            if flush or len(held) == 1 or len(data) > _READ_BYTES
+            else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        )
         held[source] = data[end:]
         try:
             if copying:

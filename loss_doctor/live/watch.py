@@ -54,7 +54,9 @@ def watch(follower: Follower, notifier: Notifier, keep_going: bool, output_forma
         # The run goes on, so it is still judged as unfinished. Having read nothing is not a pass.
         if any(run.loss or run.verdict != "healthy" for run in outcome.diagnoses):
             return outcome
-        return replace(outcome, diagnoses=(), errors=(follower.input.error(follower.input.path, "no training loss was read."),))
+        return replace(
+            outcome, diagnoses=(), errors=(follower.input.error(follower.input.path, "no training loss was read."),)
+        )
 
 
 def _has_ended(outcome: Outcome, follower: Follower) -> bool:
@@ -88,7 +90,9 @@ def _display(follower: Follower, on_screen: bool) -> Iterator[Callable[[Outcome]
         def show(outcome: Outcome) -> None:
             shown = replace(outcome, diagnoses=tuple(run for run in outcome.diagnoses if run.loss or run.findings))
             state = f"last output {duration(round(follower.quiet_for))} ago" if shown.diagnoses else "no loss yet"
-            status = Text("\n".join((f"Watching: {state}. Ctrl-C to stop.", *list(follower.problems)[-1:], "\n")), "dim")
+            status = Text(
+                "\n".join((f"Watching: {state}. Ctrl-C to stop.", *list(follower.problems)[-1:], "\n")), "dim"
+            )
             live.update(Text.assemble(status, Text.from_ansi(terminal.render(shown, output.screen()))), refresh=True)
 
         yield show

@@ -44,7 +44,9 @@ def find_header(head: bytes) -> Header | None:
         separator = max(_SEPARATORS, key=line.count)
         names = [name.strip() for name in _cells(line.removeprefix("#"), separator)]
         known = sum(role_of(name.rpartition(" - ")[2]) is not Role.OTHER or name.lower() == "value" for name in names)
-        if not known or any(_NUMERIC_CELL.fullmatch(name) or re.search(r"[:=]\s*-?\d.*(?<!\w{4})$|^\{", name) for name in names[:8]):
+        if not known or any(
+            _NUMERIC_CELL.fullmatch(name) or re.search(r"[:=]\s*-?\d.*(?<!\w{4})$|^\{", name) for name in names[:8]
+        ):
             continue
         rows = [_cells(row, separator) for row in lines[place + 1 :] if row.strip(" ,;\t")]
         if not rows and len(names) > 1 and (len(head) >= HEAD_BYTES or not place):
@@ -133,8 +135,8 @@ class CsvReader(StreamReader):
             raise LimitError("its number of series", f"{limits.SERIES:,}")
         if [name.lower() for name in names] == ["wall time", "step", "value"]:
             names, self._format = [*names[:2], downloaded_tag(self.files[0])], "tensorboard-csv"
-        seen: set[str] = set()
-        names = [name if not (name in seen or seen.add(name)) and name else f"{name} ({place + 1})" for place, name in enumerate(names)]  # type: ignore[func-returns-value]
+        first_place = {name: place for place, name in reversed(list(enumerate(names)))}
+        names = [name if name and first_place[name] == n else f"{name} ({n + 1})" for n, name in enumerate(names)]
         self._header = header._replace(names=names)
         self._table = FrameLog(names, self.options, decimal_comma=header.separator == ";")
         rest = data.split(b"\n", header.lines)[-1]
@@ -145,12 +147,15 @@ class CsvReader(StreamReader):
     def _parse(data: bytes, header: Header, table: FrameLog) -> pl.DataFrame:
         import polars as pl
 
-        wanted = [place for place, name in enumerate(header.names) if name in table.numeric or name in table.labels]
+        kept = {*table.numeric, *table.labels}
+        wanted = [place for place, name in enumerate(header.names) if name in kept]
         # The added first line fixes the number of columns, and stops polars from guessing at compression.
         source = header.separator.join(f"c{place}" for place in range(len(header.names))).encode() + b"\n" + data
 
         def read(numbers: type[pl.DataType], quote: str | None) -> pl.DataFrame:
-            types = {f"c{place}": pl.String if name in table.labels else numbers for place, name in enumerate(header.names)}
+            types = {
+                f"c{place}": pl.String if name in table.labels else numbers for place, name in enumerate(header.names)
+            }
             return pl.read_csv(
                 source, separator=header.separator, schema=types, quote_char=quote, encoding="utf8-lossy",
                 truncate_ragged_lines=True, columns=wanted,
@@ -159,7 +164,9 @@ class CsvReader(StreamReader):
         if not wanted:
             return pl.DataFrame()
         failure = None
-        for numbers, quote in ((pl.Float64, '"'), (pl.String, '"'), (pl.String, None)):
+        # Plain floats are fastest. Where the decimal mark may be a comma, a point cannot be taken on trust.
+        attempts = ((pl.Float64, '"'), (pl.String, '"'), (pl.String, None))
+        for numbers, quote in attempts[header.separator == ";" :]:
             try:
                 return read(numbers, quote)
             except pl.exceptions.PolarsError as error:
@@ -172,5 +179,7 @@ class CsvReader(StreamReader):
         if self._table is None:
             return [Log(self.name, origin, ())]
         if self._located:
-            origin = Origin(origin.file, self._lines.view, self._offsets.view, LineFetcher(stream.path, stream.verbatim))
+            origin = Origin(
+                origin.file, self._lines.view, self._offsets.view, LineFetcher(stream.path, stream.verbatim)
+            )
         return self._table.logs(self._format, origin, self._notices + self.stream_notices())

@@ -72,7 +72,9 @@ class Discovery:
 
         for folder, subfolders, names in os.walk(self.path, onerror=note, followlinks=True):
             here = Path(folder)
-            if (real := here.resolve()) in seen_folders or (here != self.path and self.path.resolve().is_relative_to(real)):
+            if (real := here.resolve()) in seen_folders or (
+                here != self.path and self.path.resolve().is_relative_to(real)
+            ):
                 subfolders.clear()
                 continue
             seen_folders.add(real)

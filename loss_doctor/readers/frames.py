@@ -12,6 +12,7 @@ import numpy as np
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.model import Column, Floats, Ints, Log, Origin, Role
 from loss_doctor.readers.base import ReadOptions
+from loss_doctor.readers.cells import to_numbers
 from loss_doctor.readers.naming import NAME_KEYS, PHASE_KEYS, RUN_KEYS, in_phase, is_summary, without_summary
 from loss_doctor.readers.store import ColumnStore, split_runs
 
@@ -19,10 +20,8 @@ if TYPE_CHECKING:
     import polars as pl
 
 _CHART_EXTREME = re.compile(r"(.+) - (.+)__(MIN|MAX)")
-_NOT_LOGGED = ("", "-", "--", "null", "none", "n/a", "na", "#n/a", "<na>", "no log")
 # More unreadable cells than this, and the column is not what we take it for.
 _MOST_UNREADABLE_SHARE = 0.2
-_REPETITIVE = 1000  # cells that repeat this often are worked out once
 
 
 class FrameLog:
@@ -50,7 +49,9 @@ class FrameLog:
     def _is_wanted(self, name: str) -> bool:
         if name.endswith("__MIN") and self._charted:
             return False
-        return self._options.keeps(self._options.role(self._metric(name))) or name == self._value_key or is_summary([name])
+        return (
+            self._options.keeps(self._options.role(self._metric(name))) or name == self._value_key or is_summary([name])
+        )
 
     def add(self, frame: pl.DataFrame) -> None:
         if self._run_key:
@@ -61,7 +62,9 @@ class FrameLog:
         phases = list(_label_groups(frame[self._phase_key])) if self._phase_key else []
         for name in self.numeric:
             rows, values = self._numbers(frame[name])
-            metrics = _label_groups(frame[self._name_key]) if self._name_key and name == self._value_key else [(name, None)]
+            metrics = (
+                _label_groups(frame[self._name_key]) if self._name_key and name == self._value_key else [(name, None)]
+            )
             for metric, where in metrics:
                 self._add_metric(metric, *_within(rows, values, where), phases)
         self.store.rows += len(frame)
@@ -77,49 +80,14 @@ class FrameLog:
 
     def _numbers(self, cells: pl.Series) -> tuple[Ints, Floats]:
         """The rows that hold a number, and those numbers. An empty cell is "not logged", never NaN."""
-        import polars as pl
-
-        if cells.dtype.is_temporal():
-            numbers = cells.cast(pl.Datetime("ms"), strict=False).cast(pl.Float64) / 1000
-        elif cells.dtype.is_nested() or cells.dtype == pl.Binary:
-            numbers = pl.Series([], dtype=pl.Float64)
-        else:
-            numbers = cells.cast(pl.Float64, strict=False)
-        if cells.dtype == pl.String and numbers.null_count() > cells.null_count():
-            odd = (numbers.is_null() & cells.is_not_null()).arg_true()
-            numbers = numbers.scatter(odd, self._lenient_numbers(cells.gather(odd)))
-        rows = numbers.is_not_null().arg_true().to_numpy().astype(np.int64) if numbers.null_count() else np.arange(len(numbers))
-        return rows, numbers.drop_nulls().to_numpy()
-
-    def _lenient_numbers(self, cells: pl.Series) -> pl.Series:
-        import polars as pl
-
-        text = cells.str.strip_chars()
-        if not (padded := text.cast(pl.Float64, strict=False)).null_count():
-            return padded
-        if len(distinct := cells.unique()) * _REPETITIVE < len(cells):
-            return cells.replace_strict(distinct, self._lenient_numbers(distinct), return_dtype=pl.Float64)
-        text = text.str.strip_chars("\"'").str.replace_all("\u2212", "-")
         role = self._options.role(self._metric(cells.name))
-        if role is Role.TIME and (seconds := _seconds(text)) is not None:
-            return seconds
-        text = text.str.replace(r"^(?:tf\.)?(?:[Tt]ensor|np\.float\d+)\(\[?([^,()\]]+).*$|^\[([^,]+)\]$", "${1}${2}")
-        text = text.str.replace_all(r"(\d)[ \u00a0\u202f'_](\d{3})", "${1}${2}")
-        if self._decimal_comma:
-            grouped = text.str.contains(r"^-?[1-9]\d{0,2}(\.\d{3})+(,\d+)$|^-?[1-9]\d{0,2}(\.\d{3}){2,}$")
-            text = text.str.replace_all(".", "", literal=True).zip_with(grouped.fill_null(False), text).str.replace(",", ".")
-        elif text.str.contains(r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$|^[^,]*$").all() and (role is Role.STEP or text.str.contains(r"\.").any()):
-            text = text.str.replace_all(",", "")
-        elif not text.str.contains(r"\d\.\d").any():
-            text = text.str.replace(",", ".")
-        text = text.str.replace(r"^(\d+)/\d+$", "${1}").str.replace(r"^([-+]?)(?:1\.#INF\d*|∞)$", "${1}inf")
-        text = text.str.replace(r"(?i)^[-+]?(?:nan\S*|1\.#(?:IND|[QS]NAN)\d*|#NUM!)$", "nan")
-        numbers = text.cast(pl.Float64, strict=False)
-        strange = cells.filter(numbers.is_null() & ~text.str.to_lowercase().is_in([*_NOT_LOGGED, cells.name.lower()]))
+        numbers, strange = to_numbers(cells, role, self._decimal_comma)
         if len(strange) and role in (Role.LOSS, Role.EVAL_LOSS):
             count, example = self._unreadable.get(cells.name, (0, strange[0]))
             self._unreadable[cells.name] = (count + len(strange), example)
-        return numbers
+        if not numbers.null_count():
+            return np.arange(len(numbers)), numbers.to_numpy()
+        return np.flatnonzero(numbers.is_not_null().to_numpy()), numbers.drop_nulls().to_numpy()
 
     def logs(self, format_name: str, origin: Origin, notices: list[str]) -> list[Log]:
         columns = self.store.columns()
@@ -129,7 +97,9 @@ class FrameLog:
             if read and count > max(2, _MOST_UNREADABLE_SHARE * (read + count)):
                 raise LossDoctorError(f"{message}. Save the column as plain numbers.")
             notices = [*notices, f"{message}; they were left out."]
-        log = without_summary(Log(format_name, origin, columns, notices=tuple(notices), unread=tuple(dict.fromkeys(self._unread))))
+        log = without_summary(
+            Log(format_name, origin, columns, notices=tuple(notices), unread=tuple(dict.fromkeys(self._unread)))
+        )
         return self._chart_runs(log) if self._charted else split_runs(log, list(self._run_names))
 
     def _chart_runs(self, log: Log) -> list[Log]:
@@ -142,10 +112,18 @@ class FrameLog:
                 mean, highest = named[name], named.get(f"{name}__MAX")
                 runs.setdefault(run, list(shared)).append(replace(mean, name=metric))
                 grouped = run.startswith("Group:")
-                if highest and mean.role is Role.LOSS and not grouped and not np.array_equal(mean.value, highest.value, equal_nan=True):
+                if (
+                    highest
+                    and mean.role is Role.LOSS
+                    and not grouped
+                    and not np.array_equal(mean.value, highest.value, equal_nan=True)
+                ):
                     runs[run].append(replace(highest, name=f"{metric}__MAX", role=Role.PEAK))
         notice = "Chart exports may be sampled, so a short spike can be missing."
-        found = [replace(log, format="wandb-chart", name=run, columns=tuple(c), notices=(*log.notices, notice)) for run, c in runs.items()]
+        found = [
+            replace(log, format="wandb-chart", name=run, columns=tuple(c), notices=(*log.notices, notice))
+            for run, c in runs.items()
+        ]
         return found or [log]
 
 
@@ -158,13 +136,3 @@ def _label_groups(labels: pl.Series) -> Iterator[tuple[str, Ints]]:
 def _within(rows: Ints, values: Floats, where: Ints | None) -> tuple[Ints, Floats]:
     inside = slice(None) if where is None else np.isin(rows, where)
     return rows[inside], values[inside]
-
-
-def _seconds(text: pl.Series) -> pl.Series | None:
-    """Year-first dates with a time, as seconds."""
-    import polars as pl
-
-    stamps = text.str.extract(r"^(\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d)").str.replace("T", " ")
-    if stamps.null_count() == len(stamps):
-        return None
-    return stamps.str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="ms", strict=False).cast(pl.Float64) / 1000

@@ -64,13 +64,17 @@ class JsonDocumentReader(DocumentReader):
             name = downloaded_tag(self.files[0])
             triples = [row for row in document if isinstance(row, list) and len(row) == 3]
             if triples:
-                return "tensorboard-json", [{"wall time": time, "step": step, name: value} for time, step, value in triples]
+                return "tensorboard-json", [
+                    {"wall time": time, "step": step, name: value} for time, step, value in triples
+                ]
             document = {"loss" if "loss" in self.files[0].name.lower() else "values": document}
         if not isinstance(document, dict):
             return "json", []
         if isinstance(document.get("log_history"), list):
             return "trainer-state", [row for row in document["log_history"] if isinstance(row, dict)]
-        if any(isinstance(metric, dict) and "values" in metric and "start_step" in metric for metric in document.values()):
+        if any(
+            isinstance(metric, dict) and "values" in metric and "start_step" in metric for metric in document.values()
+        ):
             return "megatron-golden", _golden_records(document)
         lists = {key: value for key, value in flattened(document) if isinstance(value, list) and value}
         return "json", list(self._list_records(lists))

@@ -33,7 +33,7 @@ EVENTS = (
     Marker(EventKind.FATAL, ("slurmstepd", "oom", "time limit", "pbs:"),
            r"slurmstepd.{0,20}error:.{0,200}(?:CANCELLED|[Mm]emory limit|oom.kill)|DUE TO TIME LIMIT|\bOOMKilled\b"
            r"|Out of memory: Kill|PBS: job killed"),
-    Marker(EventKind.FATAL, ("watchdog", "terminate called", "ggml_assert", "segmentation", "core dumped", "fatal python"),
+    Marker(EventKind.FATAL, ("watchdog", "terminate called", "ggml_assert", "segmentation", "dumped", "fatal python"),
            r"Watchdog caught collective operation timeout|terminate called (?:after|without)|GGML_ASSERT[:(]"
            r"|Segmentation fault|\(core dumped\)|Fatal Python error|watchdog got stuck"),
     Marker(EventKind.FATAL, ("killed", "abort", "terminated", "bus error", "illegal instr"),
@@ -59,10 +59,13 @@ EVENTS = (
            r"(?i)\bsav(?:ing|ed)\b.{0,40}?(?:checkpoint|ckpt|model|weights|state|snapshot)|save_checkpoint_file"
            r"|\b(?:checkpoint|model|weights) (?:\S{1,200} )?saved"),
     Marker(EventKind.FINISH, ("train_runtime", "training", "epochs completed", "exits successfully"),
-           r"(?i)train_runtime|(?<!\d )\btraining (?:is |has )?(?:completed?|finished|done|ended)\b(?!.{0,12}(?:epoch|step|fold|batch))|total training time"
-           r"|(?:finished|done|end of|completed) training\b(?!.{0,12}(?:epoch|step|fold|batch))|epochs completed in|exits successfully"),
-    Marker(EventKind.SETUP, ("train", "loading", "optimi", "precision", "world", "tokeniz", "param", "gpu available"),
-           r"(?i)\*\*\* running training|\b(?:start(?:ing)?|begin(?:ning)?) (?:the )?train(?:ing|er)\b|^training ?\.\.\."
+           r"(?i)train_runtime|(?<!\d )\btraining (?:is |has )?(?:completed?|finished|done"
+           r"|ended)\b(?!.{0,12}(?:epoch|step|fold|batch))|total training time"
+           r"|(?:finished|done|end of|completed) training\b(?!.{0,12}(?:epoch|step|fold|batch))"
+           r"|epochs completed in|exits successfully"),
+    Marker(EventKind.SETUP, ("train", "loading", "optimi", "backend", "world", "tokeniz", "param", "gpu available"),
+           r"(?i)\*\*\* running training|\b(?:start(?:ing)?|begin(?:ning)?) (?:the )?train(?:ing|er)\b"
+           r"|^training ?\.\.\."
            r"|trainable param|\bloading (?:the )?(?:dataset|checkpoint shards|weights file|pretrained model)"
            r"|total optimization steps|(?:precision|fp16|amp) backend|running tokenizer|tokenize training data"
            r"|distributed training:|number of parameters|world[ _]size\W{1,4}\d|gpu available:"),
@@ -78,7 +81,8 @@ FACTS = (
            r"|--fp16\b|using 16bit|creating (?:torch\.float16|fp16)"),
     Marker("bf16", ("bf16", "bfloat16"),
            rf"(?i)\bbf16{_IS_ON}|(?:precision|dtype)[\W]{{1,30}}(?:torch\.)?(?:bf16|bfloat16)|--bf16\b"),
-    Marker("t5", ("t5",), r"(?i)(?<![a-z0-9])(?:m|flan-|byt|long)?t5(?:config|for|-(?:small|base|large|x+l|v1|\d+b)|['\"])"),
+    Marker("t5", ("t5",),
+           r"(?i)(?<![a-z0-9])(?:m|flan-|byt|long)?t5(?:config|for|-(?:small|base|large|x+l|v1|\d+b)|['\"])"),
     Marker("flash attention", ("flash",),
            rf"(?i)(?:backend|implementation)\W{{1,5}}flash|using flash.?att|flash.?att\w*{_IS_ON}"),
     Marker("vocabulary", ("vocab",), r"(?i)\b(?:n_vocab|(?:padded_)?vocab[ _]size)\W{1,60}(\d{2,7})\b"),
@@ -87,11 +91,13 @@ FACTS = (
            r"(?i)diffusion(?!det)|dreambooth|avr_loss|unet2d|f5_tts|musubi"),
     Marker("preference", ("rewards/",), r"rewards/(?:chosen|margins)"),
     Marker("no gradients", ("requires_grad",), r"None of the inputs have requires_grad=True"),
-    Marker("labels masked", ("labels", "response key"), r"All labels in your dataset are -100|Could not find response key"),
+    Marker("labels masked", ("labels", "response key"),
+           r"All labels in your dataset are -100|Could not find response key"),
     Marker("gtx 16", ("gtx 16",), r"GTX 16\d\d"),
     Marker("several gpus", ("n_gpu", "world", "nccl"),
            r"(?i)(?:n_gpu|world[ _]size)\W{1,60}(?:[2-9]|[1-9]\d+)\b|nccl (?:info|version)"),
-    Marker("died evaluating", (", in ",), r'File ".{1,300}", line \d+, in _?(?:evaluat|validat|eval_|prediction_step|test)'),
+    Marker("died evaluating", (", in ",),
+           r'File ".{1,300}", line \d+, in _?(?:evaluat|validat|eval_|prediction_step|test)'),
 )  # fmt: skip
 
 

@@ -25,7 +25,9 @@ def _log(file: Path, scalars: list[Scalar], status: str, settings: str, options:
     log = scalar_log("mlflow", Origin(str(file)), sorted(scalars, key=lambda scalar: scalar[:2]), options)
     kind = _STATUS_KINDS.get(status)
     ending = (Event(kind, f"MLflow recorded the run as {status}", len(scalars)),) if kind else ()
-    notices = ("MLflow marks this run FAILED, as it does after an exception and after Ctrl-C alike.",) * (status == "FAILED")
+    notices = ("MLflow marks this run FAILED, as it does after an exception and after Ctrl-C alike.",) * (
+        status == "FAILED"
+    )
     return replace(log, events=(*log.events, *ending), facts=facts_in(settings), notices=notices)
 
 
@@ -59,8 +61,12 @@ class MlflowFileReader(DocumentReader):
                         scalars.append((milliseconds / 1000, step, name, value))
         run = self.run_key(self.files[0])
         status = re.search(r"(?m)^status: (\d)", "".join(decode(file.read_bytes()) for file in run.glob("meta.yaml")))
-        settings = "\n".join(f"{file.name}: {decode(file.read_bytes())}" for file in run.glob("params/*") if file.is_file())
-        return [_log(self.files[0], scalars, _STATUS_NAMES.get(status[1], "") if status else "", settings, self.options)]
+        settings = "\n".join(
+            f"{file.name}: {decode(file.read_bytes())}" for file in run.glob("params/*") if file.is_file()
+        )
+        return [
+            _log(self.files[0], scalars, _STATUS_NAMES.get(status[1], "") if status else "", settings, self.options)
+        ]
 
 
 class MlflowDatabaseReader(DocumentReader):

@@ -37,11 +37,15 @@ def without_summary(log: Log) -> Log:
     if not ends:
         return log
     columns = [
-        column.select(np.zeros(0, np.int64)) if column.name.endswith("train_loss") and len(column.row) <= len(ends) else column
+        column.select(np.zeros(0, np.int64))
+        if column.name.endswith("train_loss") and len(column.row) <= len(ends)
+        else column
         for column in log.columns
     ]
     closing = [Event(EventKind.FINISH, "train_runtime", row) for row in ends]
-    return replace(log, columns=tuple(columns), events=tuple(sorted((*log.events, *closing), key=lambda event: event.row)))
+    return replace(
+        log, columns=tuple(columns), events=tuple(sorted((*log.events, *closing), key=lambda event: event.row))
+    )
 
 
 def scalar_role(name: str, options: ReadOptions) -> Role:

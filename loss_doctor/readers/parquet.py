@@ -25,7 +25,11 @@ class ParquetReader(DocumentReader):
                     renamed = pl.col(name).struct.rename_fields([f"{name}.{field.name}" for field in kind.fields])
                     lazy = lazy.with_columns(renamed).unnest(name)
             table = FrameLog(lazy.collect_schema().names(), self.options)
-            table.add(lazy.select(pl.nth(lazy.collect_schema().names().index(name)) for name in table.numeric + table.labels).collect())
+            table.add(
+                lazy.select(
+                    pl.nth(lazy.collect_schema().names().index(name)) for name in table.numeric + table.labels
+                ).collect()
+            )
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             raise LossDoctorError(f"it is a damaged parquet file ({str(error).splitlines()[0]}).") from error
         return table.logs(self.name, Origin(str(self.files[0])), [])

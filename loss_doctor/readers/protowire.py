@@ -50,7 +50,9 @@ class Wire:
         """The little-endian value at each offset."""
         size = np.dtype(dtype).itemsize
         # numpy gathers raw bytes faster than unaligned numbers.
-        values: NDArray[np.generic] = np.ndarray(len(self.data) - size + 1, f"V{size}", self.data, strides=(1,))[at].view(dtype)
+        values: NDArray[np.generic] = np.ndarray(len(self.data) - size + 1, f"V{size}", self.data, strides=(1,))[
+            at
+        ].view(dtype)
         return values
 
     def floats(self, at: Ints, dtype: str) -> Floats:
@@ -142,7 +144,9 @@ class Interner:
 
     def unknown(self, hashes: NDArray[np.uint64]) -> Ints:
         """The first place of each hash that has no number yet, in order."""
-        places = np.flatnonzero(self._hashes[self._slots(hashes)] != hashes) if len(self._hashes) else np.arange(len(hashes))
+        places = (
+            np.flatnonzero(self._hashes[self._slots(hashes)] != hashes) if len(self._hashes) else np.arange(len(hashes))
+        )
         return np.sort(places[np.unique(hashes[places], return_index=True)[1]])
 
     def learn(self, hashes: NDArray[np.uint64], numbers: list[int]) -> None:

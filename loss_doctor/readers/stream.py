@@ -6,7 +6,6 @@ import codecs
 import io
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -119,13 +118,14 @@ class Stream:
     def _expand(
         self, file: IO[bytes], opener: Callable[[IO[bytes]], Any], damage: tuple[type[Exception], ...], size: int
     ) -> Iterator[bytes]:
+        unsound: tuple[type[Exception], ...] = (EOFError, OSError, *damage)
         expanded, source, more = 0, opener(file), True
         while more:
             chunk = io.BytesIO()
             try:
                 while chunk.tell() < size and (more := bool(piece := source.read1(size))):
                     chunk.write(piece)
-            except (EOFError, OSError, *damage) as error:
+            except unsound as error:
                 if not expanded + chunk.tell():
                     raise LossDoctorError(f"it is compressed, but cannot be unpacked ({error}).") from error
                 self.notice = f"The compressed data is cut off or damaged ({error}); what came before was read."
@@ -145,8 +145,7 @@ class Stream:
 
 
 def head_of(path: Path) -> bytes:
-    with closing(Stream(path).chunks(HEAD_BYTES)) as chunks:  # type: ignore[type-var]
-        return next(chunks, b"")[:HEAD_BYTES]
+    return next(Stream(path).chunks(HEAD_BYTES), b"")[:HEAD_BYTES]
 
 
 def decode(text: bytes) -> str:

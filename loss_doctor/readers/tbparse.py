@@ -6,7 +6,7 @@ import warnings
 
 from loss_doctor.model import Log, Origin
 from loss_doctor.readers.base import DocumentReader
-from loss_doctor.readers.records import scalar_log
+from loss_doctor.readers.records import Scalar, scalar_log
 
 
 class TbparseReader(DocumentReader):
@@ -19,7 +19,7 @@ class TbparseReader(DocumentReader):
     def read(self) -> list[Log]:
         from tbparse import SummaryReader
 
-        scalars = []
+        scalars: list[Scalar] = []
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # it uses calls that pandas has deprecated
             for file in self.files:

@@ -31,7 +31,9 @@ def part_of_run(folder: Path) -> bool:
         return False
     is_metric = role_of(folder.name) in (Role.LOSS, Role.EVAL_LOSS, Role.RATE) or words & {"acc", "accuracy"}
     splits = EVAL_WORDS | TRAIN_WORDS
-    return bool(is_metric and (words & splits or has_events(folder.parent))) or folder.name.lower() in splits | {"metrics"}
+    return bool(is_metric and (words & splits or has_events(folder.parent))) or folder.name.lower() in splits | {
+        "metrics"
+    }
 
 
 def has_events(folder: Path) -> bool:

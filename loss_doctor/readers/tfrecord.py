@@ -37,7 +37,7 @@ def _tables() -> tuple[Checksums, Checksums, Checksums]:
 def masked_checksums(wire: Wire, start: Ints, length: Ints) -> Checksums:
     """For many stretches at once, four bytes at a time. The longest go first, so those still going are a prefix."""
     one_byte, low_half, high_half = _tables()
-    order = np.argsort(-length.astype(np.int16 if length.max(initial=0) < 1 << 15 else np.int64), kind="stable")
+    order = np.argsort((-length).astype(np.int16) if length.max(initial=0) < 1 << 15 else -length, kind="stable")
     at, length = start[order], length[order]
     crc = np.full(len(at), 0xFFFFFFFF, np.uint32)
     words = length // 4
@@ -61,9 +61,9 @@ def intact(wire: Wire, spans: Spans) -> Mask:
     return agrees
 
 
-def starts_with_header(data: bytes) -> bool:
+def starts_with_header(head: bytes) -> bool:
     first = np.zeros(1, np.int64)
-    return len(data) >= HEADER_BYTES and bool(intact(Wire(data[:HEADER_BYTES]), Spans(first, first, first + 8))[0])
+    return len(head) >= HEADER_BYTES and bool(intact(Wire(head[:HEADER_BYTES]), Spans(first, first, first + 8))[0])
 
 
 class Framer:

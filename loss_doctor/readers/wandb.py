@@ -103,7 +103,7 @@ class WandbReader(StreamReader):
         self._take_output(wire, outputs, rows_before)
         for settings in (configs, *wire.fields(runs, tag(4))):
             self._take_settings(wire, settings)
-        statuses = wire.integers(*wire.fields(exits, tag(1, VARINT)), len(exits.owner))
+        statuses = wire.integers(wire.fields(exits, tag(1, VARINT))[0], len(exits.owner))
         for status, row in zip(statuses.tolist(), rows_before[exits.owner].tolist(), strict=True):
             kind = EventKind.INTERRUPT if status == _CTRL_C_STATUS else exit_kind(status)
             self._exits.append(Event(kind, f"The job exited with code {status}", row))
@@ -122,7 +122,11 @@ class WandbReader(StreamReader):
     def _take_settings(self, wire: Wire, configs: Spans) -> None:
         (updates,) = wire.fields(configs, tag(1))
         keys, nested, values = wire.fields(updates, tag(1), tag(2), tag(16))
-        names = {owner: text for part in (keys, nested) for owner, text in zip(part.owner.tolist(), wire.texts(part), strict=True)}
+        names = {
+            owner: text
+            for part in (keys, nested)
+            for owner, text in zip(part.owner.tolist(), wire.texts(part), strict=True)
+        }
         lines = (
             names.get(owner, b"") + b": " + text[:_LONGEST_SETTING]
             for owner, text in zip(values.owner.tolist(), wire.texts(values), strict=True)
@@ -142,12 +146,17 @@ class WandbReader(StreamReader):
                 notices.append(f"The last record of {file.name} is cut off and was left out.")
         origin = Origin(str(self.files[0]))
         printed = self._console.engine.log(origin)
-        facts = {name: fact._replace(quote=fact.quote and fact.quote._replace(line=None)) for name, fact in printed.facts.items()}
+        facts = {
+            name: fact._replace(quote=fact.quote and fact.quote._replace(line=None))
+            for name, fact in printed.facts.items()
+        }
         unread = tuple(name for name in self._history.names if self.options.role(name) is Role.OTHER)
         log = Log(self.name, origin, tuple(columns), facts=facts | self._facts, notices=tuple(notices), unread=unread)
         if not log.with_role(Role.LOSS) and printed.with_role(Role.LOSS):
             last_row = self._console.engine.store.rows
-            events = [event._replace(line=None) for event in printed.events] + [e._replace(row=last_row) for e in self._exits]
+            events = [event._replace(line=None) for event in printed.events] + [
+                e._replace(row=last_row) for e in self._exits
+            ]
             notices.append("The history holds no loss, so it was read from the console output.")
             return [replace(log, columns=printed.columns, events=tuple(events), notices=tuple(notices), printed=True)]
         events = sorted(self._console.events() + self._exits, key=lambda event: event.row)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loss_doctor.model import Column, Floats, Ints, Mask, Role
 from loss_doctor.readers.base import ReadOptions
@@ -32,7 +34,9 @@ class History:
 
     def add(self, wire: Wire, rows: Spans) -> None:
         (items,) = wire.fields(rows, tag(1))
-        keys, nested, texts, integers, doubles = wire.fields(items, tag(1), tag(2), tag(16), tag(5, VARINT), tag(6, FIXED64))
+        keys, nested, texts, integers, doubles = wire.fields(
+            items, tag(1), tag(2), tag(16), tag(5, VARINT), tag(6, FIXED64)
+        )
         name = self._names(wire, len(items.start), keys, nested)
         column = np.array(self._column_of, np.int64)[name]
         value, numeric = np.zeros(len(name)), np.zeros(len(name), np.bool_)
@@ -45,7 +49,7 @@ class History:
         numbers = texts.take(plain & wanted)
         value[numbers.owner], numeric[numbers.owner] = _parse_numbers(wire, numbers)
         kept = np.flatnonzero(numeric & (column != _LEFT_OUT))
-        cells = [column[kept], items.owner[kept], value[kept]]
+        cells: list[NDArray[Any]] = [column[kept], items.owner[kept], value[kept]]
 
         rest = texts.take(~plain & (wanted | (first_byte == ord("{"))))
         extra = [
@@ -98,7 +102,9 @@ class History:
             if len(nulls) >= _NULLS_THAT_MEAN_NAN and nulls[0] > column.row[-1]:
                 rows = np.concatenate((column.row, np.array(nulls, np.int32)))
                 columns[place] = Column(column.name, column.role, rows, np.append(column.value, [np.nan] * len(nulls)))
-                notices.append(f"The last {len(nulls):,} values of {column.name} are null, which old wandb wrote for NaN.")
+                notices.append(
+                    f"The last {len(nulls):,} values of {column.name} are null, which old wandb wrote for NaN."
+                )
         return columns, notices
 
 

@@ -39,9 +39,14 @@ class Incident(NamedTuple):
         lines = list(self.lead.context)
         for rule, group in _by_rule(self.symptoms).items():
             more = f" (and {len(group) - 1:,} more)" if len(group) > 1 else ""
-            lines.append(f"{'Before it' if (group[0].index or 0) < (self.lead.index or 0) else 'With it'} [{rule}]: {group[0].message}{more}.")
+            when = "Before it" if (group[0].index or 0) < (self.lead.index or 0) else "With it"
+            lines.append(f"{when} [{rule}]: {group[0].message}{more}.")
         if self.repeats:
-            lines.append(f"This is the worst of {len(self.repeats) + 1:,}. Next:" if self.lead.size else f"{len(self.repeats):,} more:")
+            lines.append(
+                f"This is the worst of {len(self.repeats) + 1:,}. Next:"
+                if self.lead.size
+                else f"{len(self.repeats):,} more:"
+            )
             lines += [f"{one.message}." for one in self.repeats[:_WORST_FEW]]
         return lines
 
@@ -71,7 +76,7 @@ def incidents_of(diagnosis: Diagnosis) -> list[Incident]:
     for places in alike.values():
         lead, *rest = sorted(places, key=lambda place: -(findings[place].size or 0))
         incidents.append(Incident(findings[lead], tuple(symptoms.get(lead, ())), tuple(findings[n] for n in rest)))
-    return sorted(incidents, key=lambda incident: -SEVERITIES.index(incident.severity))  # type: ignore[arg-type]
+    return sorted(incidents, key=lambda incident: -SEVERITIES.index(incident.severity))
 
 
 def alarms_of(diagnosis: Diagnosis) -> list[Incident]:
@@ -131,7 +136,10 @@ def cause_label(cause: Cause) -> str:
 def plain_text(incident: Incident) -> str:
     """An incident in lines, for reports that have no layout of their own."""
     lead = incident.lead
-    lines = [lead.message, *(f"{f'line {one.line}' if one.line else ''} | {one.text}".lstrip() for one in lead.evidence)]
+    lines = [
+        lead.message,
+        *(f"{f'line {one.line}' if one.line else ''} | {one.text}".lstrip() for one in lead.evidence),
+    ]
     lines += incident.remarks()
     lines += [f"{cause_label(cause)}: {cause.explanation} Try: {cause.advice}" for cause in lead.causes]
     return "\n".join(filter(None, (*lines, incident.checkpoint_advice())))

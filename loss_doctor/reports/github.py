@@ -16,7 +16,11 @@ def _data(text: str) -> str:
 
 
 def _command(level: str, message: str, **properties: object) -> str:
-    pairs = (f"{key}={_data(printable(str(value))).replace(':', '%3A').replace(',', '%2C')}" for key, value in properties.items() if value)
+    pairs = (
+        f"{key}={_data(printable(str(value))).replace(':', '%3A').replace(',', '%2C')}"
+        for key, value in properties.items()
+        if value
+    )
     return f"::{level} {','.join(pairs)}::{_data(message[:_LONGEST_MESSAGE])}"
 
 
@@ -26,11 +30,17 @@ def render(outcome: Outcome, screen: Screen) -> str:
         for incident in alarms_of(diagnosis):
             lead = incident.lead
             message, title = f"{diagnosis.name}: {plain_text(incident)}", f"lossdoctor {lead.rule}"
-            commands[incident.severity].append(_command(incident.severity, message, file=lead.file, line=lead.line, title=title))
-    commands["error"] += [_command("error", error.message, title="lossdoctor could not judge") for error in outcome.errors]
+            commands[incident.severity].append(
+                _command(incident.severity, message, file=lead.file, line=lead.line, title=title)
+            )
+    commands["error"] += [
+        _command("error", error.message, title="lossdoctor could not judge") for error in outcome.errors
+    ]
     lines = [command for level in commands.values() for command in level[:_MOST_OF_A_LEVEL]]
     if left_out := sum(map(len, commands.values())) - len(lines):
-        lines.append(_command("notice", f"{left_out:,} more are past GitHub's limit. See the job summary.", title="lossdoctor"))
+        lines.append(
+            _command("notice", f"{left_out:,} more are past GitHub's limit. See the job summary.", title="lossdoctor")
+        )
     return "\n".join((*lines, f"lossdoctor: {tally(outcome)}")) + "\n"
 
 

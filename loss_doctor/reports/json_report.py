@@ -20,7 +20,11 @@ def plain(value: object) -> object:
         return [plain(item) for item in value]
     if is_dataclass(value):
         members = {field.name: plain(getattr(value, field.name)) for field in fields(value) if field.repr}
-        return {**dict(list(members.items())[:3]), "verdict": value.verdict, **members} if isinstance(value, Diagnosis) else members
+        return (
+            {**dict(list(members.items())[:3]), "verdict": value.verdict, **members}
+            if isinstance(value, Diagnosis)
+            else members
+        )
     return value
 
 

@@ -16,7 +16,9 @@ def render(outcome: Outcome, screen: Screen) -> str:
         suite = add(root, "testsuite", name=diagnosis.name)
         alarms = alarms_of(diagnosis)
         if not alarms:
-            add(add(suite, "testcase", classname=diagnosis.name, name="healthy"), "system-out").text = overview(diagnosis)
+            add(add(suite, "testcase", classname=diagnosis.name, name="healthy"), "system-out").text = overview(
+                diagnosis
+            )
         for incident in alarms:
             case = add(suite, "testcase", classname=diagnosis.name, name=f"{incident.lead.rule} ({incident.severity})")
             if outcome.fail_on in (incident.severity, "warning"):
@@ -29,10 +31,16 @@ def render(outcome: Outcome, screen: Screen) -> str:
         suite = add(root, "testsuite", name=printable(error.input))
         add(add(suite, "testcase", classname=printable(error.input), name="read"), "error", message=error.message)
     for element in (root, *root):
-        for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        for attribute, tag in (
+            ("tests", "testcase"),
+            ("failures", "failure"),
+            ("errors", "error"),
+            ("skipped", "skipped"),
+        ):
             element.set(attribute, str(len(element.findall(f".//{tag}"))))
     ElementTree.indent(root)
-    return ElementTree.tostring(root, encoding="us-ascii", xml_declaration=True).decode() + "\n"
+    document: bytes = ElementTree.tostring(root, encoding="us-ascii", xml_declaration=True)
+    return document.decode() + "\n"
 
 
 REPORT = Report("junit", render, ".xml")

@@ -53,8 +53,18 @@ def render(outcome: Outcome, screen: Screen) -> str:
     blocks = [f"## {_ICONS[worst]} lossdoctor: {tally(outcome)}"]
     rows = _fitting([_row(one) for one in runs[:_MOST_ROWS]], room // 3)
     if rows:
-        blocks.append("\n".join(("| Run | Verdict | Readings | First loss | Last loss | Worst finding |", "|---|---|--:|--:|--:|---|", *rows)))
-    errors = _fitting([f"- **Not judged:** {escaped(error.message)}" for error in outcome.errors[:_MOST_ERRORS]], room // 6)
+        blocks.append(
+            "\n".join(
+                (
+                    "| Run | Verdict | Readings | First loss | Last loss | Worst finding |",
+                    "|---|---|--:|--:|--:|---|",
+                    *rows,
+                )
+            )
+        )
+    errors = _fitting(
+        [f"- **Not judged:** {escaped(error.message)}" for error in outcome.errors[:_MOST_ERRORS]], room // 6
+    )
     blocks += ["\n".join(errors)] * bool(errors)
     detailed = [one for one in runs if one.verdict != "healthy" or len(runs) == 1]
     room -= sum(len(block.encode()) + 2 for block in blocks)
@@ -110,7 +120,10 @@ def _incident(diagnosis: Diagnosis, incident: Incident, close_up: bool) -> Itera
     if lead.evidence:
         yield _fenced([f"{f'line {one.line}' if one.line else ''} | {one.text}".lstrip() for one in lead.evidence])
     yield "\n".join(f"- {escaped(remark)}" for remark in lead.context)
-    steps = [f"**{cause_label(cause)}:** {escaped(cause.explanation)} **Try:** {escaped(cause.advice)}" for cause in lead.causes]
+    steps = [
+        f"**{cause_label(cause)}:** {escaped(cause.explanation)} **Try:** {escaped(cause.advice)}"
+        for cause in lead.causes
+    ]
     yield from steps
     if advice := incident.checkpoint_advice():
         yield f"**Checkpoint:** {escaped(advice)}"

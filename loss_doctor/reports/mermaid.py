@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+
 import numpy as np
 
 from loss_doctor.model import Floats, Run
@@ -10,7 +12,12 @@ from loss_doctor.reports.traces import Axis, Scale, thin
 _POINTS = 90
 _LEAST_CONTEXT = 40  # readings on either side of an onset
 _ONSET, _NAN, _LOSS = "#f0a020", "#e5534b", "#3b82f6"
-_CONFIG = f'{{"xyChart": {{"width": 760, "height": 260}}, "themeVariables": {{"xyChart": {{"plotColorPalette": "{_NAN}, {_ONSET}, {_LOSS}"}}}}}}'
+_CONFIG = json.dumps(
+    {
+        "xyChart": {"width": 760, "height": 260},
+        "themeVariables": {"xyChart": {"plotColorPalette": f"{_NAN}, {_ONSET}, {_LOSS}"}},
+    }
+)
 
 
 def chart(run: Run, onset: int | None, close_up: bool = False) -> str:
@@ -36,8 +43,14 @@ def chart(run: Run, onset: int | None, close_up: bool = False) -> str:
     bottom, top = line.min() - padding, line.max() + padding
     broken = np.interp(every, trace.bucket, trace.broken & ~known) == 1
     broken[trace.bucket[trace.broken]] = True
-    at_onset = every == (-1 if onset is None else round((axis.positions[onset] - x[0]) / (x[-1] - x[0]) * (_POINTS - 1)))
-    legend = ["highest loss in each stretch" if len(x) > _POINTS else "loss", *["orange: onset"] * at_onset.any().item(), *["red: NaN"] * broken.any().item()]
+    at_onset = every == (
+        -1 if onset is None else round((axis.positions[onset] - x[0]) / (x[-1] - x[0]) * (_POINTS - 1))
+    )
+    legend = [
+        "highest loss in each stretch" if len(x) > _POINTS else "loss",
+        *["orange: onset"] * at_onset.any().item(),
+        *["red: NaN"] * broken.any().item(),
+    ]
     lines = (
         "```mermaid",
         f"%%{{init: {_CONFIG}}}%%",

@@ -81,7 +81,12 @@ def render(outcome: Outcome, screen: Screen) -> str:
             _details(page, one)
         if len(troubled) > _MOST_DETAILED:
             page.line()
-            page.paragraph((f"Scan a run by itself for its details: {len(troubled) - _MOST_DETAILED:,} more are in trouble.", "dim"))
+            page.paragraph(
+                (
+                    f"Scan a run by itself for its details: {len(troubled) - _MOST_DETAILED:,} more are in trouble.",
+                    "dim",
+                )
+            )
         if noted := sum(bool(one.notices) for one in runs if one.verdict == "healthy"):
             page.line()
             for notice in list(dict.fromkeys(n for one in runs if one.verdict == "healthy" for n in one.notices))[:3]:
@@ -96,14 +101,29 @@ def _table(page: _Page, runs: list[Diagnosis]) -> None:
     from rich.cells import cell_len
 
     rows = [("run", "verdict", "readings", "last loss", "worst finding")]
-    rows += [(one.name, one.verdict, f"{one.loss.points:,}" if one.loss else "0", number(one.loss.last) if one.loss else "-", headline(one)) for one in runs]
+    rows += [
+        (
+            one.name,
+            one.verdict,
+            f"{one.loss.points:,}" if one.loss else "0",
+            number(one.loss.last) if one.loss else "-",
+            headline(one),
+        )
+        for one in runs
+    ]
     _, verdicts, counts, losses, findings = (max(cell_len(row[n]) for row in rows) for n in range(5))
     room = max(12, page.screen.width - verdicts - counts - losses - findings - 8)
-    names = [row[0] if cell_len(row[0]) <= room else "..." + row[0][-(room - 3) // (1 if row[0].isascii() else 2) :] for row in rows]
+    names = [
+        row[0] if cell_len(row[0]) <= room else "..." + row[0][-(room - 3) // (1 if row[0].isascii() else 2) :]
+        for row in rows
+    ]
     widest = max(map(cell_len, names))
     for name, (_, verdict, count, loss, finding) in zip(names, rows, strict=True):
         style = "" if verdict in _COLOURS else "dim"
-        cells = (name + " " * (widest - cell_len(name) + 2), style), (f"{verdict:<{verdicts}}", _COLOURS.get(verdict, style))
+        cells = (
+            (name + " " * (widest - cell_len(name) + 2), style),
+            (f"{verdict:<{verdicts}}", _COLOURS.get(verdict, style)),
+        )
         page.paragraph(*cells, (f"  {count:>{counts}}  {loss:>{losses}}  {finding}", style), hanging=0)
 
 
@@ -112,7 +132,12 @@ def _details(page: _Page, diagnosis: Diagnosis) -> None:
 
     verdict = (diagnosis.verdict.upper(), f"bold {_COLOURS[diagnosis.verdict]}")
     page.paragraph((diagnosis.name, "bold"), "   ", verdict, "   ", overview(diagnosis))
-    onsets = [one.index for incident in alarms_of(diagnosis) for one in (incident.lead, *incident.repeats) if one.index is not None]
+    onsets = [
+        one.index
+        for incident in alarms_of(diagnosis)
+        for one in (incident.lead, *incident.repeats)
+        if one.index is not None
+    ]
     if lines := plot(diagnosis._run, onsets[:_MOST_ONSETS], page.screen):
         page.line()
         for line in lines:

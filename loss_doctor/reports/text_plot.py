@@ -43,10 +43,22 @@ def plot(run: Run, onsets: Sequence[int], screen: Screen) -> list[Text]:
     ]
     if trace.broken.any():
         marks = np.isin(np.arange(columns), trace.bucket[trace.broken] // across)
-        lines.insert(0, Text.assemble((f"{'NaN':>{margin}} {wall}", "dim"), ("".join(" x"[mark] for mark in marks.tolist()).rstrip(), "red")))
+        lines.insert(
+            0,
+            Text.assemble(
+                (f"{'NaN':>{margin}} {wall}", "dim"), ("".join(" x"[mark] for mark in marks.tolist()).rstrip(), "red")
+            ),
+        )
     span = axis.positions[-1] - axis.positions[0]
-    marked = {round((axis.positions[index] - axis.positions[0]) / span * (columns * across - 1)) // across for index in onsets}
-    lines.append(Text.assemble((f"{'':>{margin}} {corner}", "dim"), *((onset, "bold red") if n in marked else (floor, "dim") for n in range(columns))))
+    marked = {
+        round((axis.positions[index] - axis.positions[0]) / span * (columns * across - 1)) // across for index in onsets
+    }
+    lines.append(
+        Text.assemble(
+            (f"{'':>{margin}} {corner}", "dim"),
+            *((onset, "bold red") if n in marked else (floor, "dim") for n in range(columns)),
+        )
+    )
     first, last = step_label(axis.positions[0]), step_label(axis.positions[-1])
     legend = ", ".join(filter(None, (axis.name, scale.unit and "log scale", marked and f"{onset} onset")))  # type: ignore[arg-type]
     lines.append(Text(f"{'':>{margin + 2}}{first}{legend:^{max(0, columns - len(first) - len(last))}}{last}", "dim"))
@@ -60,6 +72,9 @@ def _dots(trace: Trace, scale: Scale, width: int, height: int) -> np.typing.NDAr
     between = np.setdiff1d(np.arange(trace.bucket[0], trace.bucket[-1]), trace.bucket)
     low[between] = high[between] = np.interp(between, trace.bucket, scale.share(trace.mean))
     # Reach towards the column before, so that a steep curve has no holes.
-    low[1:], high[1:] = np.where(high[:-1] < low[1:], high[:-1], low[1:]), np.where(low[:-1] > high[1:], low[:-1], high[1:])
+    low[1:], high[1:] = (
+        np.where(high[:-1] < low[1:], high[:-1], low[1:]),
+        np.where(low[:-1] > high[1:], low[:-1], high[1:]),
+    )
     level = np.arange(height)[::-1, None]
-    return ((level >= np.round(low * (height - 1))) & (level <= np.round(high * (height - 1)))).astype(np.int64)
+    return np.asarray(((level >= np.round(low * (height - 1))) & (level <= np.round(high * (height - 1)))), np.int64)

@@ -34,6 +34,10 @@ class Symptom(NamedTuple):
     level: float | None = None  # that the loss is stuck at
     tags: frozenset[str] = frozenset()  # what the rule saw, for the causes to go by
 
+    @property
+    def row(self) -> int:
+        return self.at.row if self.at else 0
+
 
 class Skip(Exception):
     """The rule cannot run on this log, for the reason given."""

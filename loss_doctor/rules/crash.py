@@ -2,11 +2,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from loss_doctor.model import Event, EventKind, Moment, Run
-from loss_doctor.results import Severity
+from loss_doctor.model import IDLE_BAR, Event, EventKind, Ints, Live, Moment, Run
 from loss_doctor.rules.base import Case, Limits, Rule, Setting, Symptom
 
 _MANUAL = """
@@ -18,6 +18,7 @@ Ctrl-C, and a traceback that training outlived, are only noted. A crash that a r
 _TROUBLE = (EventKind.TRACEBACK, EventKind.EXCEPTION, EventKind.FATAL, EventKind.LAUNCHER, EventKind.INTERRUPT)
 _LINES_TO_A_HANDLED_TRACEBACK = 3
 _LAST_LINES = 5
+_SECONDS_TO_RELAUNCH = 3
 _LONGEST_QUOTE = 200
 # What the other processes say when one of them dies, or when Ctrl-C reaches them all.
 _ECHO = re.compile(
@@ -30,16 +31,13 @@ _EXCEPTION = re.compile(r"(?:\w{1,40}\.){0,9}[A-Z]\w{0,60}(?:Error|Exception)\b"
 
 def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
     run = case.whole
-    events = _unhandled(run)
-    if not events:
+    if not (events := _unhandled(run)):
         return
     progress = _progress_rows(run)
     steps_after = len(progress) - np.searchsorted(progress, [event.row for event in events])
-    stray = limits["stray-readings"] if not case.live else 0
+    stray = 0 if case.live else limits["stray-readings"]
     final = [event for event, count in zip(events, steps_after, strict=True) if count <= stray]
-    # A new start that got to the end shows that an earlier death was not the last word.
-    finishes = [event for event in run.events_of(EventKind.FINISH) if "exit" not in event.text or "code 0" in event.text]
-    if final and finishes and _outlived(run, final, finishes[-1]):
+    if final and _was_caught(run, final):
         final = []
     earlier = events[: len(events) - len(final)]
     if any(event.kind is not EventKind.INTERRUPT for event in earlier):
@@ -71,25 +69,27 @@ def _unhandled(run: Run) -> list[Event]:
     return events
 
 
-def _progress_rows(run: Run) -> np.typing.NDArray[np.signedinteger]:
+def _progress_rows(run: Run) -> Ints:
     """Where steps come from a bar, the bar shows progress: buffered readings can land long after a crash."""
-    if run.counter is not None and (run.loss is None or run.counter.name.startswith("(bare")):
-        return run.counter.row[np.append(True, np.diff(run.counter.value) != 0)]
+    if run.counter is not None and (run.loss is None or run.counter.name == IDLE_BAR):
+        return run.counter.select(np.append(True, np.diff(run.counter.value) != 0)).row
     return run.loss.row if run.loss else np.zeros(0, np.int64)
 
 
-def _outlived(run: Run, final: Sequence[Event], finish: Event) -> bool:
+def _was_caught(run: Run, final: Sequence[Event]) -> bool:
     """Exit code 0 after an exception means that something caught it."""
-    last = max(run.events.index(event) for event in (final[0], final[-1]))
+    afterwards = run.events[run.events.index(final[-1]) :]
     only_exceptions = all(event.kind in (EventKind.TRACEBACK, EventKind.EXCEPTION) for event in final)
-    return only_exceptions and run.events.index(finish) > last and "code 0" in finish.text
+    return only_exceptions and any(event.kind is EventKind.FINISH and "code 0" in event.text for event in afterwards)
 
 
 def _culprit(events: Sequence[Event]) -> Event:
     """The first line that says why."""
     telling = [event for event in events if event.kind in (EventKind.EXCEPTION, EventKind.FATAL, EventKind.INTERRUPT)]
     telling.sort(key=lambda event: bool(_ECHO.search(event.text)) or "SIGABRT" in event.text)
-    with_status = [event for event in events if re.search(r"code|status", event.text) and event.kind is EventKind.LAUNCHER]
+    with_status = [
+        event for event in events if re.search(r"code|status", event.text) and event.kind is EventKind.LAUNCHER
+    ]
     return next(iter([*telling, *with_status]), events[-1])
 
 
@@ -104,33 +104,44 @@ def _wording(event: Event) -> str:
 
 def _moment(run: Run, event: Event) -> Moment | None:
     """The last step shown before an event."""
-    shown = [(series, series.count_before(event.row) - 1) for series in (run.loss, run.counter) if series]
-    moments = [series.moment(index) for series, index in shown if index >= 0]
-    if len(moments) == 2 and run.counter and run.counter.name.startswith("(bare"):
-        return moments[0]._replace(step=max(moment.step or 0 for moment in moments))
-    if moments and run.has_stepped:
-        return moments[0]
-    return run.loss.moment(0) if run.loss else None
+    if not run.has_stepped:
+        return None
+    reading, shown = (
+        series.moment(count - 1) if series and (count := series.count_before(event.row)) else None
+        for series in (run.loss, run.counter)
+    )
+    if reading and shown and run.counter and run.counter.name == IDLE_BAR:
+        return reading._replace(step=max(reading.step or 0, shown.step or 0))
+    return reading or shown or (run.loss.moment(0) if run.loss else None)
 
 
 def _death(case: Case, events: Sequence[Event], limits: Limits) -> Symptom:
     run, culprit = case.whole, _culprit(events)
     at = _moment(run, events[0])
+    when = f"after {at}" if at else "before its first step"
     if culprit.kind is EventKind.INTERRUPT:
-        return Symptom("info", f"The job was interrupted {f'after {at}' if at else 'before its first step'}", at, events=(culprit,))
-    finished = any(finish.row <= events[0].row and run.events.index(finish) < run.events.index(events[0]) for finish in run.events_of(EventKind.FINISH)[-1:]) and run.finished
-    when = "after training had finished" if finished else f"after {at}" if at else "before its first step"
-    severity: Severity = "error"
-    if case.live:
-        # A traceback may be one that the job goes on from, and a launcher may start its workers again.
-        certain = any(event.kind in (EventKind.FATAL, EventKind.LAUNCHER) for event in events)
-        wait = limits["live-seconds"] * (0.1 if certain else 1)
-        quiet = case.live.quiet_for >= wait and case.live.silent_for >= (0 if certain else 2 * case.live.longest_wait)
-        severity = "error" if quiet and not case.live.job_alive else "warning"
-    first = events[0] if events[0].kind is EventKind.TRACEBACK or culprit.kind is EventKind.EXCEPTION else culprit
-    tags = {"after finishing"} if finished else set() if at else {"before first step"}
-    verb = "died" if severity == "error" else "reported an error"
-    return Symptom(severity, f"The job {verb} {when}: {_wording(culprit)}", at, lasting=True, events=tuple(dict.fromkeys((first, culprit))), tags=frozenset(tags))
+        return Symptom("info", f"The job was interrupted {when}", at, events=(culprit,))
+    beforehand = run.events[: run.events.index(events[0])]
+    finished = replace(run, events=beforehand).finished
+    dead = case.live is None or _has_died(case.live, events, limits)
+    return Symptom(
+        "error" if dead else "warning",
+        f"The job {'died' if dead else 'reported an error'} {'after training had finished' if finished else when}: "
+        + _wording(culprit),
+        at,
+        lasting=True,
+        events=tuple(dict.fromkeys((events[0] if events[0].kind is EventKind.TRACEBACK else culprit, culprit))),
+        tags=frozenset({"after finishing"} if finished else ()),
+    )
+
+
+def _has_died(live: Live, events: Sequence[Event], limits: Limits) -> bool:
+    """A job may go on from a traceback, and a launcher may start its workers again."""
+    if live.job_alive:
+        return False
+    if any(event.kind in (EventKind.FATAL, EventKind.LAUNCHER) for event in events):
+        return live.quiet_for >= _SECONDS_TO_RELAUNCH
+    return live.quiet_for >= limits["live-seconds"] and live.silent_for >= 2 * live.longest_wait
 
 
 def _survived(run: Run, events: Sequence[Event]) -> Symptom:
@@ -141,7 +152,9 @@ def _survived(run: Run, events: Sequence[Event]) -> Symptom:
     resumed = any(event.row >= culprit.row for event in run.events_of(EventKind.RESUME))
     rewound = loss is not None and bool((loss.row[run.restarts] >= culprit.row).any())
     if began and (resumed or rewound):
-        return Symptom("warning", f"The job died after {at} and was started again: {_wording(culprit)}", at, events=(culprit,))
+        return Symptom(
+            "warning", f"The job died after {at} and was started again: {_wording(culprit)}", at, events=(culprit,)
+        )
     return Symptom("info", f"Training outlived an error: {_wording(culprit)}", at, events=(culprit,))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from loss_doctor.rules.base import Case, Limits, Rule, Setting, Symptom
 from loss_doctor.stats.rises import Rise
-from loss_doctor.wording import counted, number
+from loss_doctor.wording import number
 
 _MANUAL = """
 The loss left its best level, lost much of what it had learned, and did not return. The end of the run is
@@ -18,8 +18,11 @@ _LEAST_READINGS = 3
 _EXPLOSION = 100.0
 # Near zero, a loss can multiply and have lost next to nothing.
 _LEAST_LINEAR_SHARE = 0.05
-_SAME_AS_A_FRESH_MODEL = 3.0
-_LIVE_SHARE_OF_RUN = 0.02
+_WELL_LEARNED = 0.25  # a fall of this share of the starting loss
+_WORSE_THAN_UNTRAINED = 3.0
+# To stop a job, the loss must have multiplied by this or lost this share, and for this much of the run.
+_LIVE_RATIO, _LIVE_SHARE, _LIVE_SHARE_OF_RUN = 2.5, 0.45, 0.02
+_WARM_UP_GROWTH = 3.0
 
 
 def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
@@ -38,9 +41,12 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
         at,
         case.loss.name,
         lasting=True,
-        details=(f"start {number(rise.start)}, best {number(rise.best)}, end {number(rise.end)}, after {counted(rise.length, 'reading')} away",),
+        details=(f"It began at {number(rise.start)}, and its best level was {number(rise.best)}.",),
         level=rise.end,
-        tags=frozenset({"abrupt" if rise.abrupt else "gradual"} | ({"back at start"} if 0.8 < rise.end / (rise.start or 1) < 1.25 else set())),
+        tags=frozenset(
+            {"abrupt" if rise.abrupt else "gradual"}
+            | ({"back at start"} if 0.8 < rise.end / (rise.start or 1) < 1.25 else set())
+        ),
     )
 
 
@@ -55,7 +61,7 @@ def _is_lost(case: Case, rise: Rise, limits: Limits) -> bool:
     if rise.best <= 0:
         return lost >= limits["lost-share"] * learned and lost >= limits["least-rise"] * scale
     # With little learned to compare with, as in a resumed run, the rise must be large by itself.
-    least = limits["least-rise"] * (1 if learned > 0.25 * rise.start else 2.5)
+    least = limits["least-rise"] * (1 if learned > _WELL_LEARNED * rise.start else 2.5)
     share = lost / learned if learned else math.inf
     if share >= _LEAST_LINEAR_SHARE and learned and rise.end > 3 * rise.best:
         share = max(share, math.log(rise.end / rise.best) / math.log(rise.start / rise.best) * 0.75)
@@ -63,17 +69,32 @@ def _is_lost(case: Case, rise: Rise, limits: Limits) -> bool:
 
 
 def _beyond_hope(case: Case, rise: Rise, limits: Limits) -> bool:
-    """A spike looks like a divergence until it turns."""
+    """A spike looks like a divergence until it turns, and a jump in the data is no reason to stop a job."""
     if rise.length < limits["live-readings"]:
         return False
-    if rise.onset <= 0.05 * len(case.finite) + limits["live-readings"] and rise.end < _EXPLOSION * abs(rise.start):
-        # Some losses climb all through the warm-up and take long to come back down.
-        earlier, later = case.rate_around(case.finite.moment(rise.onset).row, 1, 1 << 30)
-        if len(earlier) and len(later) and later.max() > _EXPLOSION * earlier[0] > -1 and later[-1] > 0.5 * later.max():
-            return False
-    if rise.end > _SAME_AS_A_FRESH_MODEL * abs(rise.start) and rise.end > 10 * abs(rise.best):
+    if rise.end > _EXPLOSION * abs(rise.start):
         return True
-    return not rise.recovering and rise.length >= max(1.5 * limits["live-readings"], _LIVE_SHARE_OF_RUN * len(case.finite))
+    if _rose_with_the_warm_up(case, rise, limits):
+        return False
+    if rise.end > _WORSE_THAN_UNTRAINED * abs(rise.start) and rise.end > 10 * abs(rise.best):
+        return True
+    learned = rise.start - rise.best
+    heavy = rise.end > _LIVE_RATIO * rise.best or (
+        learned > _WELL_LEARNED * rise.start and rise.end - rise.best > _LIVE_SHARE * learned
+    )
+    return (
+        heavy
+        and not rise.recovering
+        and rise.length >= max(1.5 * limits["live-readings"], _LIVE_SHARE_OF_RUN * len(case.finite))
+    )
+
+
+def _rose_with_the_warm_up(case: Case, rise: Rise, limits: Limits) -> bool:
+    """Some losses climb all through the warm-up, and take long to come back down."""
+    if rise.abrupt or rise.onset > limits["live-readings"]:
+        return False
+    then, since = case.rate_around(case.finite.moment(rise.onset).row, 1, len(case.loss))
+    return bool(len(then) and len(since) and since.max() > _WARM_UP_GROWTH * then[0])
 
 
 RULE = Rule(

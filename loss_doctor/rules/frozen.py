@@ -38,10 +38,14 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
     if not (abrupt or never_learned or guessing or precise):
         return
     # A preference loss is exactly ln 2 until the warm-up lifts the rate.
-    enough = count >= (limits["live-readings"] if case.live else 2 * limits["least-readings"] if "preference" in case.run.facts else 0)
+    enough = count >= (
+        limits["live-readings"] if case.live else 2 * limits["least-readings"] if "preference" in case.run.facts else 0
+    )
     at, broken = loss.moment(onset), abrupt or never_learned or guessing
     message = f"Loss stopped changing at {at}: it was {number(value)} for {counted(count, 'reading')}"
-    yield Symptom(("error" if enough else "warning") if broken else "info", message, at, loss.name, lasting=broken, level=value)
+    yield Symptom(
+        ("error" if enough else "warning") if broken else "info", message, at, loss.name, lasting=broken, level=value
+    )
 
 
 RULE = Rule(

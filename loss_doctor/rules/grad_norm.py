@@ -9,7 +9,7 @@ from loss_doctor.rules.base import Case, Limits, Rule, Setting, Symptom
 from loss_doctor.stats.curve import Curve
 from loss_doctor.stats.robust import median, trailing
 from loss_doctor.stats.spikes import find_spikes
-from loss_doctor.wording import counted, number, times
+from loss_doctor.wording import change, counted
 
 _MANUAL = """
 The gradient norm exploded, or stayed NaN or infinite. The second is an error, since no update gets through,
@@ -38,19 +38,34 @@ def _is_current(case: Case, norm: Series) -> bool:
     if case.run.loss is None:
         return True
     first = case.loss.count_before(int(norm.row[-min(len(norm), 5)]))
-    return len(case.loss) - first <= 5 * max(1, len(case.loss) / len(norm)) if np.isfinite(norm.value).any() else len(case.loss) - first <= 6
+    return (
+        len(case.loss) - first <= 5 * max(1, len(case.loss) / len(norm))
+        if np.isfinite(norm.value).any()
+        else len(case.loss) - first <= 6
+    )
 
 
 def _non_finite(case: Case, norm: Series, count: int, limits: Limits) -> Symptom:
     at = norm.moment(len(norm) - count)
     sure = count >= (limits["live-readings"] if case.live else 2 * limits["least-readings"])
-    opening = count == len(norm) and count <= _OPENING_OVERFLOWS and (norm.step is None or norm.step[-1] <= _OPENING_OVERFLOWS)
+    opening = (
+        count == len(norm)
+        and count <= _OPENING_OVERFLOWS
+        and (norm.step is None or norm.step[-1] <= _OPENING_OVERFLOWS)
+    )
     since = case.finite.value[case.finite.count_before(at.row) :] if case.run.loss else np.zeros(0)
     learning = len(since) >= _LEAST_READINGS and since.all() and Curve(since).learned > _STILL_LEARNING
     stuck = sure and not learning and not opening
     message = f"{norm.name} was not finite from {at} on, {counted(count, 'time')} in a row"
     message += ", so no update got through" if stuck else ""
-    return Symptom("error" if stuck else "info" if opening else "warning", message, at, norm.name, lasting=stuck, tags=frozenset({"non-finite"}))
+    return Symptom(
+        "error" if stuck else "info" if opening else "warning",
+        message,
+        at,
+        norm.name,
+        lasting=stuck,
+        tags=frozenset({"non-finite"}),
+    )
 
 
 def _bursts(norm: Series, limits: Limits) -> Iterator[Symptom]:
@@ -63,7 +78,7 @@ def _bursts(norm: Series, limits: Limits) -> Iterator[Symptom]:
         ratio = burst.peak / max(burst.before, usual)
         if length >= 2 and burst.onset >= 3 and ratio >= limits["burst-ratio"]:
             at, end = norm.moment(burst.onset), None if burst.end is None else norm.moment(burst.end)
-            message = f"{norm.name} burst at {at}, from {number(burst.before)} to {number(burst.peak)} ({times(burst.peak / burst.before)})"
+            message = f"{norm.name} burst at {at}, from {change(burst.before, burst.peak)}"
             yield Symptom("warning", message, at, norm.name, end, size=ratio, tags=frozenset({"burst"}))
 
 

@@ -19,50 +19,69 @@ While following a run, any progress bar that moves counts as progress, and `--ha
 """
 _LEAST_READINGS = 5
 _SIMILAR = 3.0
-_BUSY_FACTOR = 12  # an evaluation or a save may take this many times the least wait
-_CLOCK_CHANGES, _CLOCK_SLACK = (3600, 43_200), 5
+_LONGEST_CHORE_SECONDS = 7200  # an evaluation or a save
+_HOUR, _CLOCK_SLACK = 3600, 10
+_NEARBY = 50
 _ENOUGH_TO_COMPARE = 4
 _FINEST_SECONDS = 1.0  # of most time stamps
 _MOST_REPORTED = 20
 _LEAST_LATER_LINES = 2
-_AT_WORK = re.compile(r"(?i)eval|valid|test|infer|predict|generat|sampl|sav|upload|export|convert|done|finish|complet|result|accura|metric|\d%\|")
+_AT_WORK = re.compile(
+    r"(?i)eval|valid|test|infer|predict|generat|sampl|sav|upload|export|convert|done|finish|complet|result|accura|metric|\d%\|"
+)
 
 
 def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
     loss = case.run.loss
-    timed = loss is not None and loss.time is not None and len(loss) >= _LEAST_READINGS
-    gaps = np.nan_to_num(np.diff(loss.time)).clip(0) if loss and loss.time is not None and timed else np.zeros(0)
-    if loss and timed:
-        yield from _pauses(case, loss, gaps, limits)
-    if case.live:
-        yield from _still_waiting(case, gaps, limits)
-    elif loss and timed:
-        yield from _never_went_on(case, loss, gaps, limits)
-    else:
-        raise Skip("no times in the log" if case.loss.time is None else f"fewer than {_LEAST_READINGS} readings")
+    if loss is None or loss.time is None or len(loss) < _LEAST_READINGS:
+        if not case.live:
+            raise Skip("no times in the log" if case.loss.time is None else f"fewer than {_LEAST_READINGS} readings")
+        yield from _still_waiting(case, np.zeros(0), limits)
+        return
+    gaps = np.nan_to_num(np.diff(loss.time), posinf=0).clip(0)
+    yield from _pauses(case, loss, gaps, limits)
+    yield from _still_waiting(case, gaps, limits) if case.live else _never_went_on(case, loss, gaps, limits)
 
 
 def _pauses(case: Case, loss: Series, gaps: Floats, limits: Limits) -> Iterator[Symptom]:
-    long = np.flatnonzero(gaps >= limits["least-seconds"])
-    long = long[long > 0]  # the first steps compile and fill caches
+    long = np.flatnonzero(gaps[1:] >= limits["least-seconds"]) + 1  # the first steps compile and fill caches
     for gap in long[np.argsort(-gaps[long])][:_MOST_REPORTED].tolist():
-        near = slice(max(0, gap - 50), gap + 50)
-        strides = np.diff(loss.axis[near.start : near.stop + 1])
-        usual = max(median(gaps[near]), _FINEST_SECONDS) * max(1, strides[gap - near.start] / (median(strides) or np.inf))
-        similar = int((gaps > gaps[gap] / _SIMILAR).sum()) - 1
-        clock_change = any(abs(gaps[gap] - usual - change) < _CLOCK_SLACK + 0.1 * usual for change in _CLOCK_CHANGES) and loss.time is not None and loss.time[gap] % 1 == 0 and (loss.time[gap] % 86_400 < 3 * 3600 or gaps[gap] > 7200)
-        first, last = int(loss.row[gap]), int(loss.row[gap + 1])
-        if gaps[gap] < limits["times-usual"] * usual or similar >= 2 or clock_change or _restarted(case, first, last):
+        seconds, usual = float(gaps[gap]), _usual_wait(loss, gaps, gap)
+        similar = int((gaps[long] > seconds / _SIMILAR).sum()) - 1
+        if seconds < limits["times-usual"] * usual or similar >= 2 or _is_clock_change(loss, gap, seconds - usual):
             continue
-        if _may_have_been_busy(case, loss, gap, bool(similar)) and (similar or gaps[gap] < _BUSY_FACTOR * limits["least-seconds"]):
+        if _restarted(case, int(loss.row[gap]), int(loss.row[gap + 1])):
             continue
-        at = loss.moment(gap + 1)
-        message = f"No new step for {duration(gaps[gap])} after {loss.moment(gap)}, where {duration(usual)}{' or less' * (usual == _FINEST_SECONDS)} is usual; then training went on"
-        yield Symptom("warning", message, at, loss.name, at, size=float(gaps[gap]), tags=frozenset({"went on"}))
+        if _may_have_been_busy(case, loss, gap, bool(similar)) and (similar or seconds < _LONGEST_CHORE_SECONDS):
+            continue
+        at, pace = loss.moment(gap + 1), duration(usual) + " or less" * (usual == _FINEST_SECONDS)
+        message = f"No new step for {duration(seconds)} after {loss.moment(gap)}, where {pace} is usual"
+        yield Symptom("warning", message, at, loss.name, at, size=seconds, tags=frozenset({"went on"}))
+
+
+def _usual_wait(loss: Series, gaps: Floats, gap: int) -> float:
+    """From the readings nearby, and longer if more steps than usual lie between these two."""
+    first, last = max(0, gap - _NEARBY), gap + _NEARBY
+    strides = np.diff(loss.axis[first : last + 1])
+    stretch = max(1, strides[gap - first] / (median(strides) or np.inf))
+    return max(median(gaps[first:last]) * float(stretch), _FINEST_SECONDS)
+
+
+def _is_clock_change(loss: Series, gap: int, extra_seconds: float) -> bool:
+    """Daylight saving adds an hour in the small hours, and a 12-hour clock half a day."""
+    at_night = loss.time is not None and loss.time[gap] % (24 * _HOUR) < 3 * _HOUR
+    return abs(extra_seconds - 12 * _HOUR) < _CLOCK_SLACK or (at_night and abs(extra_seconds - _HOUR) < _CLOCK_SLACK)
 
 
 def _restarted(case: Case, first: int, last: int) -> bool:
-    kinds = (EventKind.RESUME, EventKind.SETUP, EventKind.INTERRUPT, EventKind.LAUNCHER, EventKind.FATAL, EventKind.FINISH)
+    kinds = (
+        EventKind.RESUME,
+        EventKind.SETUP,
+        EventKind.INTERRUPT,
+        EventKind.LAUNCHER,
+        EventKind.FATAL,
+        EventKind.FINISH,
+    )
     whole = case.whole.loss
     rewound = whole is not None and whole.count_before(last) - whole.count_before(first) > 1
     return rewound or any(first < event.row <= last for event in case.run.events_of(*kinds))
@@ -80,7 +99,11 @@ def _may_have_been_busy(case: Case, loss: Series, gap: int, recurs: bool) -> boo
 
 def _allowance(gaps: Floats, limits: Limits) -> float:
     """Generous, because a long evaluation looks just the same until it ends."""
-    return max(_SIMILAR * limits["least-seconds"], limits["times-usual"] * median(gaps[-1000:]) if len(gaps) else 0, _SIMILAR * gaps.max(initial=0))
+    return max(
+        _SIMILAR * limits["least-seconds"],
+        limits["times-usual"] * median(gaps[-1000:]) if len(gaps) else 0,
+        _SIMILAR * gaps.max(initial=0),
+    )
 
 
 def _never_went_on(case: Case, loss: Series, gaps: Floats, limits: Limits) -> Iterator[Symptom]:
@@ -88,12 +111,21 @@ def _never_went_on(case: Case, loss: Series, gaps: Floats, limits: Limits) -> It
     last_row, last_line = int(loss.row[-1]), run.origin.line_of(int(loss.row[-1]))
     if run.trailing_seconds is None or run.trailing_seconds < _allowance(gaps, limits) or words is None:
         return
-    ended = run.reached_last_step or any(event.row > last_row for event in run.events_of(EventKind.FINISH, EventKind.INTERRUPT))
+    ended = run.reached_last_step or any(
+        event.row > last_row for event in run.events_of(EventKind.FINISH, EventKind.INTERRUPT)
+    )
     if ended or _AT_WORK.search(words.text) or (words.line or 0) - (last_line or 0) < _LEAST_LATER_LINES:
         return
     at = loss.moment(-1)
     message = f"No new step after {at}, though the log went on for {duration(run.trailing_seconds)}"
-    yield Symptom("error", message, at, loss.name, details=(f"last line: {words.text}",), tags=frozenset({"never went on"}))
+    yield Symptom(
+        "error",
+        message,
+        at,
+        loss.name,
+        details=(f"The last line is: {words.text[:200]}",),
+        tags=frozenset({"never went on"}),
+    )
 
 
 def _still_waiting(case: Case, gaps: Floats, limits: Limits) -> Iterator[Symptom]:
@@ -113,8 +145,15 @@ def _still_waiting(case: Case, gaps: Floats, limits: Limits) -> Iterator[Symptom
         return
     if live.silent_for > allowance:
         at = shown.moment(-1)
-        details = (f"last line: {run.last_words.text}",) if run.last_words else ()
-        yield Symptom("error", f"No new step for {duration(live.silent_for)}, since {at}", at, shown.name if run.loss else None, details=details, tags=frozenset({"never went on"}))
+        details = (f"The last line is: {run.last_words.text[:200]}",) if run.last_words else ()
+        yield Symptom(
+            "error",
+            f"No new step for {duration(live.silent_for)}, since {at}",
+            at,
+            shown.name if run.loss else None,
+            details=details,
+            tags=frozenset({"never went on"}),
+        )
 
 
 RULE = Rule(
@@ -123,8 +162,12 @@ RULE = Rule(
     _MANUAL,
     _check,
     {
-        "least-seconds": Setting(600, "The shortest pause reported: NCCL's own timeout. Three times this to fail a log."),
-        "live-seconds": Setting(3600, "The least wait before a followed run counts as hung. Evaluations can be silent."),
+        "least-seconds": Setting(
+            600, "The shortest pause reported: NCCL's own timeout. Three times this to fail a log."
+        ),
+        "live-seconds": Setting(
+            3600, "The least wait before a followed run counts as hung. Evaluations can be silent."
+        ),
         "times-usual": Setting(20, "Least pause as a multiple of the usual time between readings."),
     },
 )

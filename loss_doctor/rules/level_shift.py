@@ -24,7 +24,9 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
     def counts(rise: Rise) -> bool:
         lost = max(rise.end, rise.typical) - rise.best
         lasts = rise.length >= max(_LEAST_READINGS, limits["least-share-of-run"] * len(curve))
-        return lasts and lost >= max(limits["least-rise"] * abs(rise.best), _LEAST_SHARE_OF_PROGRESS * (curve.start - rise.best))
+        return lasts and lost >= max(
+            limits["least-rise"] * abs(rise.best), _LEAST_SHARE_OF_PROGRESS * (curve.start - rise.best)
+        )
 
     if case.rise is None or not counts(case.rise):
         return
@@ -32,7 +34,9 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
     least_readings = max(_LEAST_READINGS, int(limits["least-share-of-run"] * len(curve)))
     while len(rises) < _MOST_STEPS and (step := find_step(curve, rises[-1].onset, least_readings)):
         onset, before, after = step
-        further = rises[-1]._replace(onset=onset, length=len(curve) - onset, best=before, before=before, end=after, typical=after, abrupt=True)
+        further = rises[-1]._replace(
+            onset=onset, length=len(curve) - onset, best=before, before=before, end=after, typical=after, abrupt=True
+        )
         if not counts(further):
             break
         rises[-1:] = filter(counts, (rises[-1]._replace(end=before, typical=before), further))
@@ -54,7 +58,9 @@ RULE = Rule(
     _MANUAL,
     _check,
     {
-        "least-rise": Setting(0.02, "Least rise over the best level. Healthy runs ripple by about 1% as their data changes."),
+        "least-rise": Setting(
+            0.02, "Least rise over the best level. Healthy runs ripple by about 1% as their data changes."
+        ),
         "least-share-of-run": Setting(0.04, "How much of the run the higher level must last."),
     },
     yields_to=("divergence",),

@@ -29,8 +29,14 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
     skips = case.run.first(Role.SKIPPED)
     skipped_rows = skips.row[skips.value > 0] if skips else scale.row[falls]
     needed = int(limits["live-skips"] if case.live else limits["halvings"])
-    readings_since = len(case.loss) - case.loss.count_before(int(skipped_rows[-needed])) if case.run.loss and len(skipped_rows) >= needed else 0
-    stuck = bool(scale.value[-1] == 0) or (len(skipped_rows) >= needed and readings_since <= needed + 1 and scale.value[-1] <= 1)
+    readings_since = (
+        len(case.loss) - case.loss.count_before(int(skipped_rows[-needed]))
+        if case.run.loss and len(skipped_rows) >= needed
+        else 0
+    )
+    stuck = bool(scale.value[-1] == 0) or (
+        len(skipped_rows) >= needed and readings_since <= needed + 1 and scale.value[-1] <= 1
+    )
     at = scale.moment(int(falls[0]) - (case.run.loss is None))
     message = f"{scale.name} sank from {number(scale.value[top])} to {number(scale.value[-1])}, from {at} on"
     message += f"; {counted(len(skipped_rows), 'update')} overflowed, and no recent one got through" if stuck else ""

@@ -6,7 +6,7 @@ import numpy as np
 
 from loss_doctor import vocabulary
 from loss_doctor.model import Role, Series
-from loss_doctor.rules.base import Case, Limits, Rule, Setting, Skip, Symptom
+from loss_doctor.rules.base import Case, Limits, Rule, Setting, Symptom
 from loss_doctor.stats.robust import stretches, trailing
 from loss_doctor.wording import counted
 
@@ -18,29 +18,34 @@ Two trainers hide NaN. Hugging Face's prints a loss of exactly 0 while the gradi
 loss is NaN. Megatron leaves the loss off the line.
 """
 _LEAST_IN_A_TERM = 3
-_MOSTLY_BROKEN = 0.8
+_RECENT, _MOSTLY_BROKEN = 20, 0.8  # NaN with a finite reading now and then lasts all the same
 
 
-def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
+def _check(case: Case, limits: Limits) -> list[Symptom]:
     omitted = list(_omitted(case, limits))
-    yield from omitted
-    if case.run.loss is None:
-        if not omitted:
-            raise Skip("no training loss in the log")
-        return
-    found = [*_in_series(case, case.loss, limits), *_shown_as_zero(case, limits)]
-    yield from found
-    earliest = min((symptom.at.row for symptom in found if symptom.at and symptom.lasting), default=np.inf)
+    if omitted and case.run.loss is None:
+        return omitted
+    found = [*omitted, *_in_series(case, case.loss, limits), *_shown_as_zero(case, limits)]
+    found += _first_term(case, found, limits)
+    return found or list(_in_evaluation(case))
+
+
+def _first_term(case: Case, found: list[Symptom], limits: Limits) -> list[Symptom]:
+    """A term that went before the total is news. One that is NaN along with it is not."""
+    known = {symptom.row for symptom in found}
+    earliest = min((symptom.row for symptom in found if symptom.lasting), default=np.inf)
     terms = [symptom for term in case.run.with_role(Role.LOSS) for symptom in _in_term(case, term, limits)]
-    terms = [symptom for symptom in terms if symptom.at and symptom.at.row < earliest]
-    # A term that went first is news. One that is NaN along with the total is not.
-    known = {symptom.at.row for symptom in found if symptom.at}
-    worst_first = sorted(terms, key=lambda symptom: (symptom.severity != "error", symptom.at))
-    yield from [s for s in worst_first if s.at and s.at.row not in known and (s.lasting or not found)][:1]
-    for series in case.run.with_role(Role.EVAL_LOSS) if not (found or terms) else ():
-        if (broken := np.isnan(series.value) if vocabulary.is_perplexity(series.name) else ~np.isfinite(series.value)).any():
-            at = series.moment(int(broken.argmax()))
-            message = f"{series.name} was not finite at {at} ({broken.sum():,} of {len(series):,} evaluations), but the training loss was"
+    news = [one for one in terms if one.row < earliest and one.row not in known and (one.lasting or not found)]
+    return sorted(news, key=lambda symptom: (symptom.severity != "error", symptom.row))[:1]
+
+
+def _in_evaluation(case: Case) -> Iterator[Symptom]:
+    for series in case.run.with_role(Role.EVAL_LOSS):
+        # An untrained model's perplexity can overflow.
+        broken = np.isnan(series.value) if vocabulary.is_perplexity(series.name) else ~np.isfinite(series.value)
+        if broken.any():
+            at, what = series.moment(int(broken.argmax())), _spelling(series, int(broken.argmax()))
+            message = f"{series.name} was {what} at {at} ({broken.sum():,} of {len(series):,} evaluations)"
             yield Symptom("warning", message, at, series.name, tags=frozenset({"evaluation"}))
             return
 
@@ -49,27 +54,28 @@ def _in_series(case: Case, series: Series, limits: Limits) -> Iterator[Symptom]:
     broken = ~np.isfinite(series.value)
     if not broken.any():
         return
-    label = "Loss" if series is case.loss else series.name
+    label, needed = "Loss" if series is case.loss else series.name, limits["live-readings"]
     starts, ends = stretches(broken)
     final, longest_recovered = trailing(broken), int((ends - starts)[ends < len(series)].max(initial=0))
-    recent = broken[-int(2 * limits["live-readings"]) :]
-    lasting = final > longest_recovered or (len(recent) >= limits["live-readings"] and recent.mean() >= _MOSTLY_BROKEN)
+    recent = broken[-_RECENT:]
+    lasting = final > longest_recovered or (len(recent) == _RECENT and recent.mean() >= _MOSTLY_BROKEN)
     recovered = len(starts)
     if lasting:
         # NaN that comes and goes just before it stays is the same trouble.
         apart = np.flatnonzero(starts[1:] - ends[:-1] > limits["gap"])
         recovered = int(apart[-1]) + 1 if len(apart) else 0
     if recovered:
-        at, end = series.moment(starts[0]), series.moment(min(ends[0], len(series) - 1))
-        count = counted(int((ends - starts)[:recovered].sum()), "reading")
+        at, count = series.moment(starts[0]), counted(int((ends - starts)[:recovered].sum()), "reading")
         message = f"{label} was {_spelling(series, starts[0])} at {at} and came back ({count} in all)"
-        yield Symptom("warning", message, at, series.name, end, tags=frozenset({"isolated"}))
+        yield Symptom("warning", message, at, series.name, series.moment(ends[0]), tags=frozenset({"isolated"}))
     if lasting:
         onset = int(starts[recovered])
         at, what = series.moment(onset), _spelling(series, onset)
-        sure = not case.live or broken[onset:].sum() >= limits["live-readings"] and final >= min(limits["live-readings"], 2 * longest_recovered + 1)
-        outcome = "has not come back yet" if case.live else "never came back" if final == len(series) - onset else "came back only briefly"
-        message = f"{label} was {what} from the first reading, at {at}" if broken.all() else f"{label} became {what} at {at} and {outcome}"
+        outcome = "never came back" if final == len(series) - onset else "came back only briefly"
+        message = f"{label} became {what} at {at} and {'has not come back' if case.live else outcome}"
+        if broken.all():
+            message = f"{label} was {what} from the first reading, at {at}"
+        sure = not case.live or final >= max(needed, 2 * longest_recovered)
         yield Symptom("error" if sure else "warning", message, at, series.name, lasting=True)
 
 
@@ -99,11 +105,15 @@ def _shown_as_zero(case: Case, limits: Limits) -> Iterator[Symptom]:
         if (broken := trailing(np.isnan(witness.value))) and witness.row[-1] >= loss.row[onset]:
             if witness.role is Role.GRAD_NORM:
                 first = len(witness) - broken
-                onset = max(onset - 2, min(onset, int(np.searchsorted(loss.row, witness.row[first], side="right")) - 1), 0)
+                onset = max(
+                    onset - 2, min(onset, int(np.searchsorted(loss.row, witness.row[first], side="right")) - 1), 0
+                )
             at = loss.moment(onset)
             message = f"Loss became NaN at {at}; the trainer prints it as 0, but {witness.name} is NaN"
             sure = not case.live or len(loss) - onset >= limits["live-readings"]
-            yield Symptom("error" if sure else "warning", message, at, loss.name, lasting=True, tags=frozenset({"hidden"}))
+            yield Symptom(
+                "error" if sure else "warning", message, at, loss.name, lasting=True, tags=frozenset({"hidden"})
+            )
             return
 
 
@@ -120,7 +130,14 @@ def _omitted(case: Case, limits: Limits) -> Iterator[Symptom]:
         at = omitted.moment(omitted.count_before(int(rows[0])))
         sure = len(rows) >= (limits["live-readings"] if case.live else 2)
         message = f"Loss became NaN at {at}: from there the trainer leaves it off the line"
-        yield Symptom("error" if sure else "warning", message, at, run.loss.name if run.loss else None, lasting=True, tags=frozenset({"omitted"}))
+        yield Symptom(
+            "error" if sure else "warning",
+            message,
+            at,
+            run.loss.name if run.loss else None,
+            lasting=True,
+            tags=frozenset({"omitted"}),
+        )
 
 
 RULE = Rule(

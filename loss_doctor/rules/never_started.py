@@ -39,7 +39,9 @@ RULE = Rule(
     _check,
     {
         "least-signs": Setting(2, "Distinct set-up lines needed, so that other text is not taken for a training log."),
-        "start-seconds": Setting(3600, "How long a followed run may be silent before its first step. Tokenizing and compiling are slow."),
+        "start-seconds": Setting(
+            3600, "How long a followed run may be silent before its first step. Tokenizing and compiling are slow."
+        ),
     },
     yields_to=("crash", "nan", "loss-scale", "grad-norm"),
 )

@@ -36,7 +36,11 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
     fell = curve.learned >= least_fall or _improved(evaluation, least_fall) or _fell_from_a_hump(case)
     if fell and not _only_settled_on_chance(case, least_fall):
         return
-    tags = {name for name, role in (("zero rate", Role.RATE), ("zero gradient", Role.GRAD_NORM)) if _is_zero(case.run.first(role))}
+    tags = {
+        name
+        for name, role in (("zero rate", Role.RATE), ("zero gradient", Role.GRAD_NORM))
+        if _is_zero(case.run.first(role))
+    }
     steps = loss.axis[-1] - loss.axis[0] if loss.unit == "step" and loss.step is not None else np.inf
     long_enough = len(loss) >= limits["least-readings"] and steps >= limits["least-steps"]
     severity: Severity = "info"
@@ -53,12 +57,15 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
         why, severity = "; it rose steadily, and so did the evaluation loss", "error"
     elif long_enough:
         settled = curve.smallest_visible_fall <= _WORST_POWER
-        why, severity = ("", "error") if settled else ("; it is too noisy to be sure", "warning")
+        why = "" if settled else "; it is too noisy to be sure"
+        severity = "error" if settled else "warning" if curve.smallest_visible_fall <= 2 * _WORST_POWER else "info"
     else:
         why = "; the run is too short to be sure"
     quarter = len(loss) // 4
     first, last = median(loss.value[:quarter]), median(loss.value[-quarter:])
-    message = f"Loss never improved: {number(first)} at the start, {number(last)} after {counted(len(loss), 'reading')}{why}"
+    message = (
+        f"Loss never improved: {number(first)} at the start, {number(last)} after {counted(len(loss), 'reading')}{why}"
+    )
     yield Symptom(severity, message, loss.moment(0), loss.name, level=last, tags=frozenset(tags))
 
 

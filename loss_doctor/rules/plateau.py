@@ -27,10 +27,19 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
     gain = limits["least-gain"] * (1 if curve.positive else abs(final))
     reached = int(np.argmax(curve.trend <= final + gain))
     flat = curve.trend[reached:]
-    if flat.min() > final - max(10 * gain, 5 * curve.trend_error) and len(flat) >= limits["least-share-of-run"] * len(curve.trend) and median(flat[: len(flat) // 2]) - final < gain:
+    if (
+        flat.min() > final - max(10 * gain, 5 * curve.trend_error)
+        and len(flat) >= limits["least-share-of-run"] * len(curve.trend)
+        and median(flat[: len(flat) // 2]) - final < gain
+    ):
         at = case.finite.moment(reached * curve.block + curve.window // 2)
         share = len(flat) / len(curve.trend)
-        yield Symptom("info", f"Loss has stayed near {number(curve.value_of(final))} since {at}, for {share:.0%} of the run", at, case.loss.name)
+        yield Symptom(
+            "info",
+            f"Loss has stayed near {number(curve.value_of(final))} since {at}, for {share:.0%} of the run",
+            at,
+            case.loss.name,
+        )
 
 
 RULE = Rule(

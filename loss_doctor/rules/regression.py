@@ -31,15 +31,20 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
         yield from _first_difference(loss, points, references)
     elif (excess := lasting_excess(points, references, limits["tolerance"])) is not None:
         at = loss.moment(excess.onset)
-        message = f"Loss is {excess.share:.1%} worse than the baseline from {at} on: {number(excess.ours)} against {number(excess.theirs)} at the end"
-        details = (f"allowed: {excess.allowed:.1%}, from a tolerance of {limits['tolerance']:.1%}, noise and {counted(len(references), 'baseline')}",)
+        message = f"Loss is {excess.share:.1%} worse than the baseline from {at} on"
+        details = (
+            f"At the last shared steps it is {number(excess.ours)}, against {number(excess.theirs)}.",
+            f"Noise, the tolerance and {counted(len(references), 'baseline')} allow {excess.allowed:.1%}.",
+        )
         yield Symptom("error", message, at, loss.name, details=details, size=excess.share)
 
 
 def _aligned(baseline: Series, loss: Series, name: str) -> Points:
     if (baseline.unit, baseline.step is None) != (loss.unit, loss.step is None):
         units = [series.unit + "s" if series.step is not None else "readings only" for series in (loss, baseline)]
-        raise LossDoctorError(f"it counts {units[0]} and the baseline {name} counts {units[1]}, so they cannot be aligned.")
+        raise LossDoctorError(
+            f"it counts {units[0]} and the baseline {name} counts {units[1]}, so they cannot be aligned."
+        )
     ours, theirs = loss.axis, baseline.axis
     if max(ours[0], theirs[0]) > min(ours[-1], theirs[-1]) or not ((ours >= theirs[0]) & (ours <= theirs[-1])).any():
         spans = [f"{step_label(axis[0])}-{step_label(axis[-1])}" for axis in (ours, theirs)]
@@ -62,5 +67,9 @@ RULE = Rule(
     "The loss is worse than the baseline's by more than noise and tolerance",
     _MANUAL,
     _check,
-    {"tolerance": Setting(0.03, "Allowed excess as a share of the baseline. Seeds differ by 1 to 2%. `--tolerance` sets it.")},
+    {
+        "tolerance": Setting(
+            0.03, "Allowed excess as a share of the baseline. Seeds differ by 1 to 2%. `--tolerance` sets it."
+        )
+    },
 )

@@ -34,7 +34,12 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
         onset = best_split(np.sign(pace - (before + after) / 2))
         if len(pace) - onset >= share and (pace[onset:] > (before + after) / 2).mean() > 0.8:
             at = loss.moment(marks[onset])
-            yield Symptom("info", f"Each {loss.unit} took {times(after / before)} as long from {at} on: {duration(after)}, up from {duration(before)}", at, loss.name)
+            yield Symptom(
+                "info",
+                f"Each {loss.unit} took {times(after / before)} as long from {at} on: {duration(after)}",
+                at,
+                loss.name,
+            )
 
 
 RULE = Rule(

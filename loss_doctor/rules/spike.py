@@ -8,7 +8,7 @@ from loss_doctor.model import Role, Series
 from loss_doctor.rules.base import Case, Limits, Rule, Setting, Skip, Symptom
 from loss_doctor.stats.curve import Curve
 from loss_doctor.stats.spikes import Spike, find_spikes
-from loss_doctor.wording import counted, number, times
+from loss_doctor.wording import change, counted
 
 _MANUAL = """
 The loss jumped and came back. A jump is measured from the readings just before it, against the noise nearby
@@ -35,13 +35,19 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
         too_small = spike.peak - spike.before < limits["least-share-of-start"] * opening
         hard_batch = length == 1 and ratio is not None and ratio < limits["least-ratio-alone"]
         at = series.moment(spike.onset)
-        if too_small or hard_batch or (spike.end is None and length > _RECENT) or _is_expected(case, series, spike, curve):
+        if (
+            too_small
+            or hard_batch
+            or (spike.end is None and length > _RECENT)
+            or _is_expected(case, series, spike, curve)
+        ):
             continue
         end = None if spike.end is None else series.moment(spike.end)
         outcome = f"was back after {counted(length, 'reading')}" if end else "had not come back when the log ended"
-        height = f" ({times(ratio)})" if ratio else ""
-        message = f"Loss spiked at {at}, from {number(spike.before)} to {number(spike.peak)}{height}, and {outcome}"
-        yield Symptom("warning", message, at, series.name, end, size=ratio, tags=frozenset({"one reading"} if length == 1 else ()))
+        message = f"Loss spiked at {at}, from {change(spike.before, spike.peak)}, and {outcome}"
+        yield Symptom(
+            "warning", message, at, series.name, end, size=ratio, tags=frozenset({"one reading"} if length == 1 else ())
+        )
 
 
 def _is_expected(case: Case, series: Series, spike: Spike, curve: Curve) -> bool:
@@ -63,7 +69,9 @@ RULE = Rule(
         "least-sigmas": Setting(7, "Least height in units of the noise nearby, as in OLMo 2's spike score."),
         "least-ratio": Setting(1.4, "Least peak over the level before. Smaller bumps are common in healthy runs."),
         "least-ratio-alone": Setting(2, "The same, for a spike of one reading."),
-        "least-share-of-start": Setting(0.1, "Least height as a share of the opening loss, to pass over noise near zero."),
+        "least-share-of-start": Setting(
+            0.1, "Least height as a share of the opening loss, to pass over noise near zero."
+        ),
     },
     yields_to=("divergence",),
     on_rolled_back=True,

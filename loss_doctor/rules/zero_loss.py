@@ -39,7 +39,11 @@ def _is_fault(case: Case, onset: int) -> bool:
     if case.is_reinforcement:
         if (norm := case.run.first(Role.GRAD_NORM)) is not None:
             during = norm.value[norm.count_before(int(loss.row[onset])) :]
-            return len(during) > 0 and not during[-2 * _NEIGHBOURS :].any() and len(during) >= min(2 * _NEIGHBOURS, len(loss))
+            return (
+                len(during) > 0
+                and not during[-2 * _NEIGHBOURS :].any()
+                and len(during) >= min(2 * _NEIGHBOURS, len(loss))
+            )
         return onset > 0 and len(loss) - onset >= max(2 * _NEIGHBOURS, _RL_SHARE_OF_RUN * len(loss))
     if not onset:
         return True
@@ -64,7 +68,9 @@ def _collapse(case: Case, limits: Limits) -> Iterator[Symptom]:
             sure = not case.live or len(values) - at >= limits["live-readings"]
             size = f" ({times(high / low)})" if low else ""
             message = f"Loss collapsed at {moment}, from {number(high)} to {number(low)}{size}, and stayed there"
-            yield Symptom("error" if sure else "warning", message, moment, loss.name, lasting=True, tags=frozenset({"collapse"}))
+            yield Symptom(
+                "error" if sure else "warning", message, moment, loss.name, lasting=True, tags=frozenset({"collapse"})
+            )
             return
 
 

@@ -49,7 +49,9 @@ def lasting_excess(points: Points, references: Sequence[Points], tolerance: floa
     excess = (ours - expected) / scale
     final = slice(-max(1, int(_FINAL_SHARE * len(step))), None)
     fewest = max(1, min(len(c.step[c.within(step[final][0], high)]) for c in (points, *references)))
-    scatter = math.hypot(noise(ours[len(step) // 2 :]), max(noise(r.value[r.within((low + high) / 2, high)]) for r in references))
+    scatter = math.hypot(
+        noise(ours[len(step) // 2 :]), max(noise(r.value[r.within((low + high) / 2, high)]) for r in references)
+    )
     error = scatter / float(scale[final].mean()) / math.sqrt(fewest)
     allowed = tolerance + _SIGMAS * error + _seed_margin((theirs[:, final] / scale[final]).mean(axis=1))
     # The mean of what is left after trimming, so that one spike is not a regression.
@@ -86,7 +88,9 @@ def _seed_margin(levels: Floats) -> float:
         return 0.0
     from scipy.special import stdtrit
 
-    return float(stdtrit(max(len(levels) - 1, 2), _SEED_CONFIDENCE) * levels.std(ddof=1) * math.sqrt(1 + 1 / len(levels)))
+    return float(
+        stdtrit(max(len(levels) - 1, 2), _SEED_CONFIDENCE) * levels.std(ddof=1) * math.sqrt(1 + 1 / len(levels))
+    )
 
 
 def first_difference(points: Points, reference: Points) -> tuple[int, float] | None:

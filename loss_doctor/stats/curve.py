@@ -57,7 +57,9 @@ class Curve:
         """How far the trend strays by chance. Smoothed losses stray much further than their noise suggests."""
         disjoint = self.trend[:: self.window // self.block]
         wander = spread(np.diff(disjoint, 2)) / math.sqrt(6) if len(disjoint) >= 10 else 0.0
-        return max(MEDIAN_PENALTY * self.noise / math.sqrt(self.window), wander)
+        # As a loss nears zero, its relative noise grows.
+        scatter = max(self.noise, noise(self.height[-len(self) // 3 :]) if len(self) >= 150 else 0)
+        return max(MEDIAN_PENALTY * scatter / math.sqrt(self.window), wander)
 
     @cached_property
     def start(self) -> float:

@@ -19,7 +19,8 @@ _STARK = math.log(2.5)
 _STARK_IN_NOISE = 8.0
 # A loss that climbs in its first twentieth, then falls by a third, was warming up. Detectors do this.
 _EARLY_SHARE, _RELEARNED, _HIGHEST_HUMP = 0.05, math.log(1.5), math.log(10)
-_LEAST_CREEP_READINGS = 10
+_SHORT_CURVE = 20
+_LEAST_RAMP_READINGS = 10
 _STEP_IN_NOISE = 2.0
 
 
@@ -51,6 +52,8 @@ def find_rise(curve: Curve, trust_first: bool = True) -> Rise | None:
             later = find_rise(Curve(curve.values[quarter:]), trust_first=False)
             return later and later._replace(onset=later.onset + quarter)
     onset, before, abrupt = _onset(curve, best, best_at, end)
+    if before >= end:  # the best level was luck
+        return None
     after = height[onset:]
     third = max(1, len(after) // 3)
     recovering = median(after[-third:]) - best < 0.9 * (median(after[-2 * third : -third]) - best)
@@ -73,22 +76,26 @@ def _best_level(curve: Curve, trust_first: bool) -> tuple[float, int]:
 def _end_level(curve: Curve, best: float) -> float | None:
     """The level that the curve ends at, if that is surely above its best."""
     height = curve.height
-    end = median(height[-curve.window :])
-    latest = median(height[-max(3, curve.window // 5) :])
-    margin = _SIGNIFICANT * math.sqrt(2) * curve.trend_error
-    # Too few readings to measure noise on, or a climb so steep that it passes for noise.
-    stark = curve.positive and end - best > _STARK and bool((np.diff(height[-6:]) > 0).all() or end - best > 2 * _STARK + curve.noise * 4)
-    # Wild swings after a blow-up make the trend look unsure, though it never comes near its best again.
-    stark |= curve.positive and len(height) > 30 and height[-max(10, 3 * curve.window) :].min() - best > max(_STARK / 2, 4 * curve.noise) and end - best > _STARK
-    risen = (end - best > margin or stark) and latest - best > (end - best) / 3
+    end, latest = median(height[-curve.window :]), median(height[-max(3, curve.window // 5) :])
+    significant = end - best > _SIGNIFICANT * math.sqrt(2) * curve.trend_error or _is_stark(curve, best, end)
+    risen = significant and latest - best > (end - best) / 3
     for count in (n for n in _SHORT_TAILS if n < curve.window and curve.positive):
         tail = height[-count:]
-        floor = quantile(tail, 0.1)
-        towering = floor - (end if risen else best) > max(_STARK, _STARK_IN_NOISE * curve.noise / 2)
+        towering = quantile(tail, 0.1) - (end if risen else best) > max(_STARK, _STARK_IN_NOISE * curve.noise / 2)
         # If the run has been this high before and come back, it may again.
         if towering and np.count_nonzero(height[curve.window : -curve.window] >= median(tail)) < count:
             return median(tail)
     return end if risen else None
+
+
+def _is_stark(curve: Curve, best: float, end: float) -> bool:
+    """A blow-up can swell the very noise that it is measured against. These cases need no such measure."""
+    if not curve.positive or end - best <= _STARK:
+        return False
+    if len(curve) < _SHORT_CURVE and (np.diff(curve.height[-6:]) > 0).all():
+        return True
+    stays_high = curve.height[-max(10, 3 * curve.window) :].min() - best > max(_STARK / 2, 4 * curve.noise)
+    return bool(stays_high) or end - best > 2 * _STARK + 4 * curve.noise
 
 
 def _onset(curve: Curve, best: float, best_at: int, end: float) -> tuple[int, float, bool]:
@@ -116,22 +123,33 @@ def _departure(curve: Curve, near: int, end: float) -> tuple[int, float, bool]:
     height, reach = curve.height, max(curve.window, 5)
     low, high = max(0, near - 3 * reach), min(len(curve), near + reach)
     calm = height[low : max(near - reach // 2, (low + near) // 2, low + 1)]
-    before = median(calm)
-    scatter = noise(calm) if len(calm) > 10 else curve.noise
+    before, scatter = median(calm), noise(calm) if len(calm) > 10 else curve.noise
     lift = median(height[near:high] if near < high else height[-1:]) - before
-    sharp = max(1, low + _crossing(height[low:high], before + lift / 2))
-    if lift > 3 * scatter and median(height[max(0, sharp - 5) : sharp]) - before < min(lift / 4, 2 * scatter):
-        while sharp > 1 and height[sharp - 1] - before > max(3 * scatter, lift / 8):
-            sharp -= 1
-        return sharp, before, True
-    step = max(min(2.5 * scatter, lift / 2), (end - before) / 200)
-    onset = max(1, low + _crossing(height[low:high], before + step))
+
+    def crossing(above: float) -> int:
+        return max(1, low + best_split(np.where(height[low:high] > before + above, 1.0, -1.0)))
+
+    onset = crossing(lift / 2)
+    lead_up = median(height[max(0, onset - 5) : onset]) - before
+    if lift > 3 * scatter and lead_up < min(lift / 4, max(2 * scatter, lift / 10)):
+        while onset > 1 and height[onset - 1] - before > max(3 * scatter, lift / 8):
+            onset -= 1
+        return onset, before, True
+    onset = crossing(max(min(2.5 * scatter, lift / 2), (end - before) / 200))
     jump = median(height[onset : onset + 5]) - before
     abrupt = jump > max(min(lift, end - before) / 2, 2 * MEDIAN_PENALTY * scatter) or jump > 10 * scatter > 0
-    if not abrupt and lift > 3 * step:  # a ramp began as long before it showed as it then took to double
-        doubling = low + _crossing(height[low:high], before + 2 * step) - onset
-        onset = max(low + 1, onset - doubling) if doubling >= _LEAST_CREEP_READINGS else onset
+    ramp = crossing(8 * scatter) - onset if lift > 8 * scatter else 0
+    if not abrupt and ramp >= _LEAST_RAMP_READINGS:  # a ramp begins well before it clears the noise
+        first = max(low + 1, onset - 2 * ramp)
+        onset = first + _knee(height[first : onset + ramp] - before)
     return onset, before, abrupt
+
+
+def _knee(excess: Floats) -> int:
+    """Where a line that is flat at zero and then climbs fits best, by least squares."""
+    products = np.cumsum(np.cumsum(excess[::-1]))[::-1]
+    squares = np.cumsum(np.arange(1.0, len(excess) + 1) ** 2)[::-1]
+    return int((products / np.sqrt(squares)).argmax())
 
 
 def find_step(curve: Curve, start: int, least_readings: int) -> tuple[int, float, float] | None:
@@ -149,7 +167,3 @@ def find_step(curve: Curve, start: int, least_readings: int) -> tuple[int, float
     if sudden and min(local, after - before) > max(_STEP_IN_NOISE * curve.noise, (after - before) / 2):
         return start + at, curve.value_of(before), curve.value_of(after)
     return None
-
-
-def _crossing(heights: Floats, level: float) -> int:
-    return best_split(np.where(heights > level, 1.0, -1.0))

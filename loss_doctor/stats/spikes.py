@@ -37,7 +37,10 @@ def find_spikes(curve: Curve, least_ratio: float, least_sigmas: float) -> Iterat
     # Where the loss is not positive, its typical size stands in for "times".
     least_lift = math.log(least_ratio) if curve.positive else (least_ratio - 1) * abs(median(curve.trend))
     whole = len(height) // block * block
-    lifted = np.append((height[:whole].reshape(-1, block) > (base + least_lift)[: whole // block, None]).ravel(), height[whole:] > base[-1] + least_lift)
+    lifted = np.append(
+        (height[:whole].reshape(-1, block) > (base + least_lift)[: whole // block, None]).ravel(),
+        height[whole:] > base[-1] + least_lift,
+    )
     candidates = np.flatnonzero(lifted)
     if not len(candidates):
         return
@@ -50,7 +53,9 @@ def find_spikes(curve: Curve, least_ratio: float, least_sigmas: float) -> Iterat
     for _ in range(_MOST_SPIKES):
         if place >= len(candidates):
             return
-        spike = _trace(curve, int(candidates[place]), float(base[candidates[place] // block]), float(local[place]), free_from)
+        spike = _trace(
+            curve, int(candidates[place]), float(base[candidates[place] // block]), float(local[place]), free_from
+        )
         yield spike
         free_from = spike.onset + 4 * block + curve.window if spike.end is None else spike.end
         place = max(place + 1, int(np.searchsorted(candidates, free_from)))
@@ -61,7 +66,7 @@ def _baselines(height: Floats, block: int) -> Floats:
     medians = block_medians(height, block)
     padded = np.concatenate((np.full(3, height[0]), medians))
     first, second, third = padded[:-2], padded[1:-1], padded[2:]
-    return np.maximum(np.minimum(first, second), np.minimum(np.maximum(first, second), third))
+    return np.asarray(np.clip(third, np.minimum(first, second), np.maximum(first, second)))  # their median
 
 
 def _local_noise(curve: Curve) -> Floats:

@@ -146,19 +146,33 @@ Loss for epoch $S = $L
 
 TABLES = [
     ("epoch     train_loss  valid_loss  accuracy  time", "$S         $L    3.000000    0.500000  00:05"),
-    ("  epoch    train_loss    valid_acc    valid_loss     dur\n-------  ------  -----", "  $S  \x1b[36m$L\x1b[0m  0.5  3.0  0.1"),
+    (
+        "  epoch    train_loss    valid_acc    valid_loss     dur\n-------  ------  -----",
+        "  $S  \x1b[36m$L\x1b[0m  0.5  3.0  0.1",
+    ),
     ("| Step | Training Loss | Validation Loss |\n|---|---|---|", "| $S | $L | 3.0 |"),
     ("Step\tTraining Loss\tValidation Loss", "$S\t$L\t3.0"),
     ("epoch       main/loss   validation/main/loss  elapsed_time", "$S           $L    3.0        5.5"),
-    ("      Epoch    GPU_mem   box_loss   cls_loss  Instances       Size", "  $S/100  2.1G  $L  3.1  20  640: 100%|██| 8/8 [00:02<00:00,  3.1it/s]"),
-    ("      Epoch    GPU_mem   box_loss   cls_loss  Instances       Size", "\x1b[K  $S/100  2.1G  $L  3.1  20  640: 100% ━━━━━━━━━━━━ 8/8 3.1it/s 2.6s"),
-    ("     Epoch   gpu_mem       box       obj       cls     total    labels  img_size", "  $S/299  2.1G  0.1  0.1  0.1  $L  20  640"),
+    (
+        "      Epoch    GPU_mem   box_loss   cls_loss  Instances       Size",
+        "  $S/100  2.1G  $L  3.1  20  640: 100%|██| 8/8 [00:02<00:00,  3.1it/s]",
+    ),
+    (
+        "      Epoch    GPU_mem   box_loss   cls_loss  Instances       Size",
+        "\x1b[K  $S/100  2.1G  $L  3.1  20  640: 100% ━━━━━━━━━━━━ 8/8 3.1it/s 2.6s",
+    ),
+    (
+        "     Epoch   gpu_mem       box       obj       cls     total    labels  img_size",
+        "  $S/299  2.1G  0.1  0.1  0.1  $L  20  640",
+    ),
 ]
 
 
 def filled(template, header=""):
     template = template.replace(r"\\n", "\0").replace(r"\t", "\t").replace(r"\n", "\n").replace(r"\x1b", "\x1b")
-    rows = (template.replace("$S", str(step)).replace("$L", str(loss)) for step, loss in zip(STEPS, LOSSES, strict=True))
+    rows = (
+        template.replace("$S", str(step)).replace("$L", str(loss)) for step, loss in zip(STEPS, LOSSES, strict=True)
+    )
     return "\n".join((f"Loading data, seed 7\n{header}", *rows)).replace("\0", r"\n") + "\n"
 
 

@@ -11,10 +11,13 @@ from loss_doctor.readers.text.fields import Field, Span
 _TQDM = re.compile(
     r"(?:\d{1,3}%\s{0,3}\|[^|]{0,500}\|\s{0,9}|\|[^|\w]{0,500}\|\s{0,9})?"
     r"(?<![\d.])(?P<count>\d{1,15})(?:/(?P<total>\d{1,15}|\?)|[a-z]{2,9}) "
-    r"\[(?:(?P<hours>\d{1,5}):)?(?P<minutes>\d\d):(?P<seconds>\d\d)(?:<[\d:?]{1,12})?(?:, {0,9}[\d.?]{1,12} ?\w{1,12}/\w{1,12})?"
+    r"\[(?:(?P<hours>\d{1,5}):)?(?P<minutes>\d\d):(?P<seconds>\d\d)(?:<[\d:?]{1,12})?"
+    r"(?:, {0,9}[\d.?]{1,12} ?\w{1,12}/\w{1,12})?"
 )
 # Keras, and the bars that copy it: a counter, then the bar or the time taken.
-_KERAS = re.compile(r"(?<![\d./])(?P<count>\d{1,15})/(?P<total>\d{1,15})[\s\0]{1,30}(?:\[[=>.]{5,}\]|[━=─╸╺\0]{10,}|- \d+m?s )")
+_KERAS = re.compile(
+    r"(?<![\d./])(?P<count>\d{1,15})/(?P<total>\d{1,15})[\s\0]{1,30}(?:\[[=>.]{5,}\]|[━=─╸╺\0]{10,}|- \d+m?s )"
+)
 
 
 class Bar(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from loss_doctor.readers.text.dialects import Dialect
 from loss_doctor.readers.text.stamps import DATE, date_seconds
 
 _LINES_TO_COMPARE = 20
+_LIKE_LINES = 5
 _LONGEST_COMPARED = 1 << 14
 _NUMBER_CHARACTERS = b"0123456789.eE+-"
 
@@ -28,7 +30,9 @@ def without_placeholders(columns: Sequence[Column], dialects: Sequence[Dialect])
                 if other.name in conditions and other.name != column.name:
                     suspects = suspects[other.on(column.row[suspects]) == conditions[other.name]]
             if len(suspects):
-                kept[place] = replace(column, row=np.delete(column.row, suspects), value=np.delete(column.value, suspects))
+                kept[place] = replace(
+                    column, row=np.delete(column.row, suspects), value=np.delete(column.value, suspects)
+                )
     return kept
 
 
@@ -58,6 +62,13 @@ def trim_cut_frame(frame: bytes, before: bytes) -> bytes:
         always_longer = len(same) > 2 and len(set(same)) == 1 and digits < same[0]
         return head if always_longer else frame
     return head if any(other.startswith(shape) for _, other in earlier) else frame
+
+
+def repeats_numbers(ending: bytes) -> bool:
+    """Whether a log ends in many like lines of decimals, as training in a format that we cannot read would."""
+    frames = [frame for frame in re.split(rb"[\n\r\x08]+", ending)[-2 * _LINES_TO_COMPARE :] if b"%|" not in frame]
+    shapes = Counter(_shape(frame) for frame in set(frames) if re.search(rb"(?<![\d:.])\d+\.\d\d", frame))
+    return max(shapes.values(), default=0) >= _LIKE_LINES
 
 
 def _shape(frame: bytes) -> bytes:

@@ -97,7 +97,8 @@ DIALECTS = (
         "torchtitan",
         "tps:",
         r"step:.{1,40}loss:.{1,120}memory:",
-        {"[rank0]: step: 10  loss:  8.1250  memory: 9.50GiB(12.00%)  tps: 5,120": {"rank": 0, "step": 10, "loss": 8.125}},
+        {"[rank0]: step: 10  loss:  8.1250  memory: 9.50GiB(12.00%)  tps: 5,120": {
+            "rank": 0, "step": 10, "loss": 8.125}},
         placeholder={"loss": -1},
     ),
     Dialect(
@@ -170,7 +171,8 @@ DIALECTS = (
     Dialect(
         "",
         "overflow",
-        r"(?i)overflow.{0,120}?(?:reducing(?: loss scale)? to|setting loss scale to:?|hysteresis is) (?P<loss_scale>(?<!is )NUM)?",
+        r"(?i)overflow.{0,120}?(?:reducing(?: loss scale)? to|setting loss scale to:?|hysteresis is) "
+        r"(?P<loss_scale>(?<!is )NUM)?",
         {
             "OVERFLOW! Rank 0 Skipping step. Attempted loss scale: 1024, reducing to 512": {
                 "loss_scale": 512, "skipped update": 1},

@@ -99,7 +99,9 @@ class Chunk:
         value = mantissa.astype(np.float64)
         fractional = np.flatnonzero((form != WHOLE) | (digits > _MOST_DIGITS))
         if len(fractional):
-            value[fractional] = self._scaled(first[fractional], form[fractional], mantissa[fractional], digits[fractional])
+            value[fractional] = self._scaled(
+                first[fractional], form[fractional], mantissa[fractional], digits[fractional]
+            )
         return value
 
     def _scaled(self, first: Ints, form: Ints, leading: Unsigned, digits: Ints) -> Floats:
@@ -114,7 +116,7 @@ class Chunk:
         power[scaled] += np.where(form[scaled] & NEGATIVE_EXPONENT, -exponent, exponent)
 
         size = np.minimum(np.abs(power), _LARGEST_POWER)
-        value = mantissa / _POWERS[size]
+        value: Floats = mantissa / _POWERS[size]
         # Past what float64 holds exactly, extended precision is needed to round as Python does.
         inexact = (mantissa > _EXACT_MANTISSA) | (size > _EXACT_POWER)
         wide = np.flatnonzero(inexact)
@@ -130,7 +132,7 @@ class Chunk:
 
 
 def _runs_in(form: Ints) -> Ints:
-    return np.bitwise_count(form & (WHOLE | FRACTION | EXPONENT)).astype(np.int64)
+    return np.asarray(np.bitwise_count(form & (WHOLE | FRACTION | EXPONENT)), np.int64)
 
 
 def _float(text: bytes) -> float:

@@ -13,11 +13,11 @@ import numpy as np
 
 from loss_doctor import limits
 from loss_doctor.errors import LimitError
-from loss_doctor.model import Event, Ints, Log, Origin, Quote
+from loss_doctor.model import Event, Fact, Ints, Log, Origin, Quote
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.store import ColumnStore, Growing, groups
 from loss_doctor.readers.stream import decode
-from loss_doctor.readers.text.cleanup import trim_cut_frame, with_dates, without_placeholders
+from loss_doctor.readers.text.cleanup import repeats_numbers, trim_cut_frame, with_dates, without_placeholders
 from loss_doctor.readers.text.digits import FRAME_ENDS, Chunk
 from loss_doctor.readers.text.fields import visible
 from loss_doctor.readers.text.interpreter import Interpreter
@@ -163,13 +163,14 @@ class TextEngine:
     def log(self, origin: Origin) -> Log:
         found = self.interpreter
         dialects = list(found.dialects.values())
+        unreadable = not found.loss_styles and repeats_numbers(self._recent)
         only_json = found.loss_styles == {"json"}
         return Log(
             format="jsonl" if only_json else next((dialect.format for dialect in dialects if dialect.format), "text"),
             origin=Origin(origin.file, self._lines.view, self._offsets.view, origin.fetch),
             columns=with_dates(without_placeholders(self.store.columns(), dialects)),
             events=self.events(),
-            facts=dict(found.facts),
+            facts=found.facts | ({"repeats numbers": Fact()} if unreadable else {}),
             notices=tuple(found.notices),
             unread=tuple(found.unread),
             printed=not only_json,

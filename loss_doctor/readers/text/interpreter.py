@@ -144,7 +144,9 @@ class Interpreter:
 
     def _group_fields(self, match: re.Match[str], roles: Mapping[str, Role]) -> list[Field]:
         numbers = {
-            name: re.compile(NUMBER).search(match.string, *match.span(name)) for name in match.groupdict() if match[name]
+            name: re.compile(NUMBER).search(match.string, *match.span(name))
+            for name in match.groupdict()
+            if match[name]
         }
         return [
             Field.at(name, roles.get(name) or self.options.role(name), number.span())

@@ -87,13 +87,17 @@ class Layouts:
             for field in record
             for part in self._compile(field, number, counters_of(record), frame, runs)
         ]
-        deciding = [run for start, end in meaning.deciding for run in range(bisect_left(runs, start), bisect_left(runs, end))]
+        deciding = [
+            run for start, end in meaning.deciding for run in range(bisect_left(runs, start), bisect_left(runs, end))
+        ]
         names = {field.name for record in meaning.records for field in record}
         event = EVENT_KINDS.index(meaning.event) if meaning.event else -1
         layout = _Layout(tuple(parts), tuple(deciding), event, meaning.stamped, bool(names) and names <= _BARE_BAR)
         return self._ids[layout] if layout in self._ids else self._register(layout)
 
-    def _compile(self, field: Field, record: int, counters: tuple[str, ...], frame: str, runs: list[int]) -> Iterator[_Part]:
+    def _compile(
+        self, field: Field, record: int, counters: tuple[str, ...], frame: str, runs: list[int]
+    ) -> Iterator[_Part]:
         if field.role is Role.RUN:
             code = self.run_names.setdefault(field.name, len(self.run_names))
             if code >= limits.SERIES:
@@ -161,7 +165,7 @@ class Layouts:
 def _ranges(starts: Ints, counts: Ints) -> Ints:
     """The ranges from each start, joined."""
     ends = np.cumsum(counts)
-    return np.arange(ends[-1]) + np.repeat(starts - (ends - counts), counts)
+    return np.asarray(np.arange(ends[-1]) + np.repeat(starts - (ends - counts), counts))
 
 
 def _form(number: str) -> int:

@@ -32,7 +32,9 @@ _ASIDE = re.compile(r"\s?[(\[]([A-Za-z][\w -]{0,20})[)\]]$")
 _PHRASE = re.compile(r"[|,;:=\[\]{}()<>'\"\t*，：│┃!#]| - |  |(?<![Aa]vg)\. |\.\.|--")
 _LOSS_AT = re.compile(r"(?i)(.*(?:loss|cost)) (?:at|after|for|in|on|of|@)(?: the)? (?:global )?(\w+)$")
 _LOSS_ON = re.compile(r"(?i)(.*\bloss) (?:on|for|over|per|in|at|of) (.*)")
-_COUNTED = re.compile(r"(?i) ?(?:training )?(?:(?P<epochs>epochs?|轮)|steps?|iter(?:ation)?s?|batches|步)(?![a-z_/])(?![ :=]*\d)")
+_COUNTED = re.compile(
+    r"(?i) ?(?:training )?(?:(?P<epochs>epochs?|轮)|steps?|iter(?:ation)?s?|batches|步)(?![a-z_/])(?![ :=]*\d)"
+)
 _BOXED = re.compile(r"\s*\|[\w/ .-]{1,80}\| *\S{1,30} *\|\s*")
 _UNIT = re.compile(r"[A-Za-z%步轮]{0,4}\b|")
 # "task1 loss" and "l2 loss" are names. In "E12 loss" the digits count something.
@@ -80,7 +82,9 @@ def find_pairs(text: str, options: ReadOptions) -> list[Field]:
     return fields if any(field.role in _LOSSES for field in fields) else [f for f in fields if f.name not in _GUESSED]
 
 
-def _meaning(match: re.Match[str], label: _Label, following: str, promised: str, options: ReadOptions) -> tuple[str, Role]:
+def _meaning(
+    match: re.Match[str], label: _Label, following: str, promised: str, options: ReadOptions
+) -> tuple[str, Role]:
     name = _name(label.words, options) or promised
     role = options.role(name) if name else Role.OTHER
     if not match["number"].isdigit():

@@ -54,5 +54,9 @@ class Tables:
             names = self._headers.get(len(cells))
             if names and 2 * sum(map(bool, values)) > len(cells) - 1:
                 named = zip(names, map(self._options.role, names), values, strict=True)
-                return [Field.at(name, role, value.span(1)) for name, role, value in named if value and role is not Role.TIME]
+                return [
+                    Field.at(name, role, value.span(1))
+                    for name, role, value in named
+                    if value and role is not Role.TIME
+                ]
         return []

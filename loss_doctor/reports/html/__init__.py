@@ -31,7 +31,7 @@ def _escape(text: object) -> str:
 
 
 def _tag(name: str, text: object, classes: str = "") -> str:
-    return f'<{name}{f" class={chr(34)}{classes}{chr(34)}" if classes else ""}>{_escape(text)}</{name}>'
+    return f"<{name}{f' class={chr(34)}{classes}{chr(34)}' if classes else ''}>{_escape(text)}</{name}>"
 
 
 def render(outcome: Outcome, screen: Screen) -> str:
@@ -41,21 +41,26 @@ def render(outcome: Outcome, screen: Screen) -> str:
     runs = ranked(outcome)
     detailed = runs[:_MOST_DETAILED]
     buckets = min(_MOST_BUCKETS, max(_LEAST_BUCKETS, _BUCKETS_IN_ALL // max(1, len(detailed))))
-    data = json.dumps([plot_data(one, buckets) for one in detailed], separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    data = json.dumps([plot_data(one, buckets) for one in detailed], separators=(",", ":"), allow_nan=False).replace(
+        "<", "\\u003c"
+    )
     style, script = ((Path(__file__).parent / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
     body = [
         _tag("h1", f"lossdoctor: {tally(outcome)}"),
         _table(runs) if len(runs) > 1 else "",
         *(_tag("p", f"Not judged: {error.message}", "incident error") for error in outcome.errors),
         *(_section(place, one, len(runs) == 1) for place, one in enumerate(detailed)),
-        _tag("p", f"Details of {len(runs) - len(detailed):,} more runs are left out.", "quiet") if runs[_MOST_DETAILED:] else "",
+        _tag("p", f"Details of {len(runs) - len(detailed):,} more runs are left out.", "quiet")
+        if runs[_MOST_DETAILED:]
+        else "",
     ]
     page = f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
 {_tag("title", f"lossdoctor: {tally(outcome)}")}
 <style>{style}</style>
 <main>
@@ -74,13 +79,17 @@ def _table(runs: list[Diagnosis]) -> str:
     for place, one in enumerate(runs):
         numbers = (one.loss.points, one.loss.first, one.loss.last) if one.loss else (0, float("nan"), float("nan"))
         cells = (
-            f'<td><a href="#run-{place}">{_escape(one.name)}</a></td>' if place < _MOST_DETAILED else _tag("td", one.name),
+            f'<td><a href="#run-{place}">{_escape(one.name)}</a></td>'
+            if place < _MOST_DETAILED
+            else _tag("td", one.name),
             f'<td data-sort="{place}">{_tag("span", one.verdict, f"badge {one.verdict}")}</td>',
             *(f'<td class="number" data-sort="{value}">{number(value) if one.loss else ""}</td>' for value in numbers),
             _tag("td", headline(one)),
         )
         rows.append(f"<tr>{''.join(cells)}</tr>")
-    head = "".join(f"<th{' class=number' * (2 <= n <= 4)}><button>{title}</button></th>" for n, title in enumerate(titles))
+    head = "".join(
+        f"<th{' class=number' * (2 <= n <= 4)}><button>{title}</button></th>" for n, title in enumerate(titles)
+    )
     return f"<table><thead><tr>{head}</tr></thead><tbody>\n{chr(10).join(rows)}\n</tbody></table>"
 
 
@@ -107,7 +116,10 @@ def _incident(incident: Incident) -> str:
         f'<section class="incident {incident.severity}"><h3>{_tag("code", lead.rule)} {_escape(lead.message)}</h3>',
         _tag("pre", quotes) if quotes else "",
         *(_tag("p", remark) for remark in incident.remarks()),
-        *(f"<p><b>{cause_label(one)}:</b> {_escape(one.explanation)} <b>Try:</b> {_escape(one.advice)}</p>" for one in lead.causes),
+        *(
+            f"<p><b>{cause_label(one)}:</b> {_escape(one.explanation)} <b>Try:</b> {_escape(one.advice)}</p>"
+            for one in lead.causes
+        ),
         f"<p>{_tag('b', advice)}</p>" if advice else "",
         "</section>",
     )

@@ -23,7 +23,12 @@ def _numbers(values: Floats, digits: int = 5) -> list[float | None]:
 
 
 def _line(name: str, kind: str, trace: Trace) -> dict[str, object]:
-    line: dict[str, object] = {"name": masked(name), "kind": kind, "x": _numbers(trace.x, 10), "high": _numbers(trace.high)}
+    line: dict[str, object] = {
+        "name": masked(name),
+        "kind": kind,
+        "x": _numbers(trace.x, 10),
+        "high": _numbers(trace.high),
+    }
     if not np.array_equal(trace.low, trace.high, equal_nan=True):
         line["low"] = _numbers(trace.low)
     return line | {"broken": np.flatnonzero(trace.broken).tolist()}
@@ -35,7 +40,9 @@ def _trend(trace: Trace) -> list[dict[str, object]]:
         return []
     reach = max(2, int(known.sum()) // _TREND_WINDOWS // 2)
     smooth = rolling_median(np.pad(trace.mean[known], reach, mode="edge"), 2 * reach + 1)
-    return [{"name": "trend", "kind": "trend", "x": _numbers(trace.x[known], 10), "high": _numbers(smooth), "broken": []}]
+    return [
+        {"name": "trend", "kind": "trend", "x": _numbers(trace.x[known], 10), "high": _numbers(smooth), "broken": []}
+    ]
 
 
 def plot_data(diagnosis: Diagnosis, buckets: int) -> dict[str, object] | None:
@@ -51,13 +58,22 @@ def plot_data(diagnosis: Diagnosis, buckets: int) -> dict[str, object] | None:
         if series is not None:
             # After a restart our axis counts readings, so the baseline is looked up at each one's step.
             by_reading = axis.name == "reading" and series.step is not None
-            x, values = (axis.positions, np.interp(run.loss.axis, series.axis, series.value)) if by_reading else (series.axis, series.value)
+            x, values = (
+                (axis.positions, np.interp(run.loss.axis, series.axis, series.value))
+                if by_reading
+                else (series.axis, series.value)
+            )
             lines.append(_line(f"baseline {baseline.name}", "baseline", thin(x, values, buckets // 2)))
     panels = [{"lines": lines, "log": Scale.fitting(loss).unit is not None}]
     for role, kind in ((Role.EVAL_LOSS, "evaluation"), (Role.GRAD_NORM, "gradient"), (Role.RATE, "rate")):
         if (series := run.first(role)) is not None:
             trace = thin(axis.place(series, run), series.value, buckets // 2, span)
-            panels.append({"lines": [_line(series.name, kind, trace)], "log": role is not Role.RATE and Scale.fitting(trace).unit is not None})
+            panels.append(
+                {
+                    "lines": [_line(series.name, kind, trace)],
+                    "log": role is not Role.RATE and Scale.fitting(trace).unit is not None,
+                }
+            )
     bands = [
         {
             "from": float(axis.positions[one.index]),
