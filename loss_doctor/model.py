@@ -44,6 +44,7 @@ class Role(Enum):
 class EventKind(StrEnum):
     TRACEBACK = auto()
     HANDLED = auto()  # announces a traceback that does not end the job
+    CLEANUP = auto()  # a frame that shows its traceback to be from tidying up at exit
     EXCEPTION = auto()
     FATAL = auto()  # a signal, an abort, the scheduler
     LAUNCHER = auto()  # says that the job died, but not why
@@ -155,6 +156,7 @@ class Log:
 BAR = "(progress bar)"  # the counter of a bar that shows a loss
 IDLE_BAR = "(bare progress bar)"  # and of one that shows none
 EVALUATION_BAR = "(evaluation bar)"
+EVALUATION_NOTICE = "(evaluation begins)"
 COUNTER = "(n of N)"
 LEADING_NUMBER = "(first number on the line)"
 COUNTED_STEPS, COUNTED_EPOCHS = "(steps)", "(epochs)"  # as in "after 10 steps"

@@ -35,9 +35,9 @@ def as_file(given: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="lossdoctor-") as folder:
         copy = Path(folder, "input")
         is_standard = given == STANDARD_INPUT
-        with open(sys.stdin.fileno() if is_standard else given, "rb", closefd=not is_standard) as source:
-            with copy.open("wb") as target:
-                shutil.copyfileobj(source, target)
+        name = sys.stdin.fileno() if is_standard else given
+        with open(name, "rb", closefd=not is_standard) as source, copy.open("wb") as target:
+            shutil.copyfileobj(source, target)
         yield copy
 
 
@@ -61,7 +61,7 @@ def scan_paths(
 
 def load_baselines(settings: Settings) -> tuple[Run, ...]:
     own = replace(settings, baseline=())
-    runs = []
+    runs: list[Run] = []
     for given in settings.baseline:
         outcome = scan_paths([given], own)
         if outcome.errors:  # it may be in another format, to which the run's overrides do not apply

@@ -35,29 +35,31 @@ _TIME_NAMES = ("timestamp", "wall time", "walltime", "time", "datetime", "runtim
 _ADVERSARIAL_WORDS = word_set("g d gen generator disc discriminator dis adv adversarial gan")
 _POLICY_WORDS = word_set("policy actor act critic cri pg value vf ppo grpo td q qf")
 _PREFERENCE_WORDS = word_set("chosen rejected margins margin accuracies")
-_TRANSLATIONS = {
-    "损失": " loss ",
-    "训练": " train ",
-    "验证": " val ",
-    "测试": " test ",
-    "学习率": " lr ",
-    "次数": " step ",
-    "迭代": " step ",
-    "轮": " epoch ",
+TRANSLATIONS = {
+    foreign: english
+    for english, spellings in {
+        "loss": "损失 損失 손실 pérdida perdida perte verlust perda perdita потери",
+        "epoch": "轮 エポック 에폭 époque epoque época epoca epoche эпоха",
+        "step": "次数 迭代 iteración itération iteração schritt étape шаг",
+        "train": "训练",
+        "val": "验证 测试 validación validação",
+        "lr": "学习率",
+    }.items()
+    for foreign in spellings.split()
 }
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_ABBREVIATED_LOSS = re.compile(r"l_[a-z]\w+")  # BasicSR's l_pix
+_ABBREVIATED_LOSS = re.compile(r"l_[a-z]\w+|[DG]_(?:[AB]|GAN\w*|L1|real|fake)|err[DG]")  # BasicSR, CycleGAN, DCGAN
 _GLUED_LOSS = re.compile(r"(?<!\bco)(?<!\bb)loss(?:es)?(?!less|y|ar)")
 
 
 @lru_cache(maxsize=1 << 16)
 def words_of(name: str) -> tuple[str, ...]:
     if not name.isascii():
-        for foreign, english in _TRANSLATIONS.items():
-            name = name.replace(foreign, english)
+        for foreign in (word for word in TRANSLATIONS if not word.isascii() and word in name.lower()):
+            name = name.lower().replace(foreign, f" {TRANSLATIONS[foreign]} ")
     spaced = " ".join(_WORD.findall(name)).lower().replace("cross entropy", "crossentropy")
-    return tuple(_GLUED_LOSS.sub(" loss ", spaced).split())
+    return tuple(TRANSLATIONS.get(word, word) for word in _GLUED_LOSS.sub(" loss ", spaced).split())
 
 
 @lru_cache(maxsize=1 << 16)
@@ -67,7 +69,7 @@ def role_of(name: str) -> Role:
     if "loss" in words and words & {"scale", "scaler"} and not words & {"initial", "min", "window", "init"}:
         return Role.OTHER if ordered[-1] == "loss" else Role.LOSS_SCALE
     if _is_loss(words) or _ABBREVIATED_LOSS.fullmatch(name):
-        return Role.EVAL_LOSS if words & EVAL_WORDS or name.lower() in ("vloss", "te_loss") else Role.LOSS
+        return Role.EVAL_LOSS if words & EVAL_WORDS or name.lower() in ("vloss", "va_loss", "te_loss") else Role.LOSS
     if _is_grad_norm(words):
         return Role.GRAD_NORM
     if _is_rate(words):

@@ -16,7 +16,7 @@ from loss_doctor.assemble.counters import (
     steps_from_bar,
     trailing_seconds,
 )
-from loss_doctor.assemble.repeats import distinct_readings, one_loop
+from loss_doctor.assemble.repeats import announced_evaluations, distinct_readings, one_loop
 from loss_doctor.assemble.selection import choice_notice, loss_columns
 from loss_doctor.model import IDLE_BAR, Column, Floats, Log, Mask, Role, Run, Series
 from loss_doctor.vocabulary import step_priority
@@ -33,15 +33,18 @@ def assemble(log: Log, name: str, chosen_loss: str | None = None) -> Run:
     if losses:
         column, counters, set_aside = _readings(log, losses[0], bar)
         loss, course = _main_series(log, column, counters)
-        notice = None if chosen_loss else choice_notice(losses)
-        run = replace(run, loss=loss, notices=(*log.notices, notice) if notice else log.notices)
+        notices = [None if chosen_loss else choice_notice(losses)]
+        notices += [f"Left out {len(one.row):,} values of {one.name}." for one in set_aside if one.role is Role.OTHER]
+        run = replace(run, loss=loss, notices=(*log.notices, *filter(None, notices)))
         run = replace(run, restarts=course.restarts, surviving=course.surviving) if course else run
         run = replace(
             run, trailing_seconds=trailing_seconds(log, loss), reached_last_step=_reached_last_step(loss, counters)
         )
         terms += set_aside
     step_column = counters.source or (None if losses else _best_step_column(log))
-    others = tuple(companion(log, column, run.loss, step_column) for column in (*terms, *companion_columns(log)))
+    by_epoch = run.loss is not None and run.loss.unit == "epoch"
+    labels = max(log.with_role(Role.EPOCH), key=lambda column: len(column.row)) if by_epoch else step_column
+    others = tuple(companion(log, column, run.loss, labels) for column in (*terms, *companion_columns(log)))
     counter = step_column if losses or step_column else bar
     shown = None if counter is None else Series(counter.name, Role.STEP, counter.value, counter.row, counter.value)
     return replace(run, others=others, counter=shown)
@@ -59,13 +62,17 @@ def _best_step_column(log: Log) -> Column | None:
 
 
 def _readings(log: Log, column: Column, bar: Column | None) -> tuple[Column, Counters, list[Column]]:
-    """One entry for each reading, and what other ranks printed."""
+    """One entry for each reading, and the lines of the same name that were set aside."""
     counters, set_aside = find_counters(log, column.row), []
     if log.printed:
-        ours = one_loop(log, column, counters)
-        if not ours.all() and log.with_role(Role.RANK):
-            set_aside.append(replace(column.select(~ours), name=f"{column.name} on another rank"))
-        column, counters = _narrowed(column, counters, ours)
+        if (evaluations := announced_evaluations(log, column, counters)).any() and not evaluations.all():
+            set_aside.append(replace(column.select(evaluations), name=f"eval {column.name}", role=Role.EVAL_LOSS))
+            column, counters = _narrowed(column, counters, ~evaluations)
+        if not (ours := one_loop(log, column, counters)).all():
+            ranked = bool(log.with_role(Role.RANK))
+            name, role = ("on another rank", Role.LOSS) if ranked else ("in a shorter loop", Role.OTHER)
+            set_aside.append(replace(column.select(~ours), name=f"{column.name} {name}", role=role))
+            column, counters = _narrowed(column, counters, ours)
         column, counters = _narrowed(column, counters, distinct_readings(column, counters))
     epochs_suffice = counters.epoch is not None and not (counters.epoch % 1).any() and "hides nan" not in log.facts
     if counters.step is None and bar and not epochs_suffice and (steps := steps_from_bar(bar, column.row)) is not None:

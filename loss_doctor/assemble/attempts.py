@@ -8,11 +8,13 @@ import numpy as np
 
 from loss_doctor.assemble.counters import Counters
 from loss_doctor.model import Floats, Ints, Mask
+from loss_doctor.stats.robust import median, noise, row_medians
 from loss_doctor.vocabulary import counts_batches
 
 _LEAST_CYCLES = 3
 _NEAR_THE_TOP = 0.75
 _READINGS_FOR_A_LEVEL = 5
+_AFRESH_IN_NOISE = 4.0
 
 
 class Course(NamedTuple):
@@ -47,31 +49,33 @@ def _by_epoch(falls: Ints, step: Floats, epoch: Floats) -> Mask:
 def _by_cycle(falls: Ints, step: Floats, counters: Counters, value: Floats) -> Mask:
     """With no epoch in the log: a counter that runs to its end and starts over, while the loss carries on."""
     tops = step[falls - 1]
+    usual_top = float(np.median(tops))
     from_start = step[falls] <= max(np.nanmin(step), 0) + 2 * np.nanmedian(np.abs(np.diff(step[:1000])))
-    batches = counters.source is not None and counts_batches(counters.source.name)
+    recurs = len(falls) >= _LEAST_CYCLES and (np.abs(tops / usual_top - 1) <= 0.05).mean() > _NEAR_THE_TOP
     if counters.total is not None:
-        from_start &= ~(tops < _NEAR_THE_TOP * counters.total[falls - 1]) | (tops >= np.median(tops)) & (
-            len(falls) >= _LEAST_CYCLES
-        )
-    regular = len(falls) >= _LEAST_CYCLES or counters.total is not None
-    regular = regular and (np.abs(tops - np.median(tops)) <= 0.05 * np.median(tops)).mean() > _NEAR_THE_TOP
-    return np.asarray(from_start & (batches or (regular and not _starts_afresh(value, int(falls[0])))))
+        cyclic = (tops >= _NEAR_THE_TOP * counters.total[falls - 1]) | (recurs & (tops >= usual_top))
+    else:
+        cyclic = np.full(len(falls), recurs or (counters.source is not None and counts_batches(counters.source.name)))
+    return np.asarray(from_start & cyclic & ~_start_afresh(value, falls))
 
 
-def _starts_afresh(value: Floats, at: int) -> bool:
-    """Whether the loss from here is nearer to where it began than to where it had got to."""
-    count = max(1, min(_READINGS_FOR_A_LEVEL, at // 4))
-    first, before, after = (np.median(value[start : start + count]) for start in (0, at - count, at))
-    with np.errstate(invalid="ignore"):
-        return not abs(after - before) < abs(after - first)
+def _start_afresh(value: Floats, falls: Ints) -> Mask:
+    """Where the loss jumps back towards its first level, or comes back from NaN, as for the next fold or model."""
+    reach = np.arange(max(1, min(_READINGS_FOR_A_LEVEL, int(falls[0]) // 4)))
+    before = row_medians(value[np.maximum(falls[:, None] - 1 - reach, 0)])
+    after = row_medians(value[np.minimum(falls[:, None] + reach, len(value) - 1)])
+    jitter = noise(value[np.isfinite(value)])
+    jumps = after - before > np.maximum(_AFRESH_IN_NOISE * jitter, np.abs(median(value[reach]) - before) / 2)
+    return np.asarray(jumps | (~np.isfinite(before) & np.isfinite(after)))
 
 
 def _across_epochs(step: Floats, epoch: Floats | None, falls: Ints, new_epoch: Mask) -> tuple[Floats, Floats]:
     length = float(np.max(step[falls[new_epoch] - 1])) + (np.nanmin(step) == 0)
     if epoch is None:
-        begun = np.zeros(len(step))
-        begun[falls[new_epoch]] = 1
-        epoch = np.cumsum(begun) + 1
+        # Count epochs, from 1 again after each restart.
+        count = np.cumsum(new_epoch)
+        count -= np.maximum.accumulate(np.where(new_epoch, 0, count))
+        epoch = np.repeat(np.append(0, count) + 1.0, np.diff(falls, prepend=0, append=len(step)))
     known = np.floor(np.nan_to_num(epoch, nan=np.nanmin(epoch) - 1))
     return (known - known.min()) * length + step, epoch
 

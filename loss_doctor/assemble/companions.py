@@ -58,7 +58,7 @@ def _own_steps(log: Log, column: Column, step_column: Column | None, loss_step: 
         return steps
     own = step_column.on(column.row)
     # Evaluation lines may call the same counter by another name: "step" beside "iter".
-    for other in log.with_role(Role.STEP) if np.isnan(own).any() else ():
+    for other in log.with_role(step_column.role) if np.isnan(own).any() else ():
         theirs = other.on(column.row)
         fits = (theirs >= steps) & (theirs <= loss_step[np.minimum(before + 1, len(loss_step) - 1)])
         own = np.where(np.isnan(own) & fits, theirs, own)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from loss_doctor.assemble.counters import Counters, is_redrawn
-from loss_doctor.model import BAR, Column, Floats, Ints, Log, Mask, Role
+from loss_doctor.model import BAR, EVALUATION_NOTICE, Column, Floats, Ints, Log, Mask, Role
+from loss_doctor.stats.robust import stretches
 
 _MOSTLY = 0.8
+_NEARLY_AS_LONG, _LEAST_ALTERNATIONS = 0.9, 2
 # How far apart the copies of a line can land when ranks interleave.
 _INTERLEAVING = 16
 _INTERLEAVED_FALLS = 0.07  # more than any run restarts
@@ -45,16 +47,30 @@ def one_loop(log: Log, column: Column, counters: Counters) -> Mask:
 
 
 def _main_total(total: Floats, epoch: Floats | None) -> Mask:
-    """A loop over another number of batches, inside the training loop or its last epoch, is an evaluation."""
+    """A shorter loop is an evaluation if it keeps coming between the training loops, or shares their last epoch."""
     distinct, counts = np.unique(total[np.isfinite(total)], return_counts=True)
-    main = np.flatnonzero(total == distinct[counts.argmax()])
-    foreign = np.isfinite(total) & (total < 0.9 * total[main[0]])
-    inside = (np.arange(len(total)) > main[0]) & (np.arange(len(total)) < main[-1])
-    if epoch is not None:
-        inside |= (np.arange(len(total)) > main[-1]) & (
-            np.cumsum(epoch != epoch[main[-1]]) == (epoch[: main[-1] + 1] != epoch[main[-1]]).sum()
-        )
-    return np.asarray(~(foreign & inside) & ~np.isin(total, total[foreign & inside]))
+    usual = distinct[counts.argmax()]
+    last = int(np.flatnonzero(total == usual)[-1])
+    foreign = total < _NEARLY_AS_LONG * usual
+    starts, _ = stretches(foreign)
+    if np.count_nonzero((starts > 0) & (starts < last)) >= _LEAST_ALTERNATIONS:
+        return ~foreign
+    foreign[:last] = False
+    return ~foreign | (
+        True if epoch is None else np.append(np.ones(last, bool), np.cumsum(epoch[last:] != epoch[last]) > 0)
+    )
+
+
+def announced_evaluations(log: Log, column: Column, counters: Counters) -> Mask:
+    """Readings just below a line such as "Evaluating ...", at a step that already has one."""
+    announcements = [one for one in log.with_role(Role.BUSY) if one.name == EVALUATION_NOTICE]
+    length = len(column.row)
+    if not announcements or (counters.step is None and counters.epoch is None):
+        return np.zeros(length, np.bool_)
+    same_place = same_as_previous(counters.step, length) & same_as_previous(counters.epoch, length)
+    announced = np.isin(column.row - 1, announcements[0].row)
+    same_place[0] = True  # an evaluation before training
+    return announced if announced.sum() > 1 and same_place[announced].all() else np.zeros(length, np.bool_)
 
 
 def distinct_readings(column: Column, counters: Counters) -> Mask:

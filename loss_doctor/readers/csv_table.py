@@ -28,6 +28,7 @@ _CHUNK_BYTES = 4 * limits.MB
 _SEPARATORS = ",;\t"
 _MOST_TITLE_LINES = 12
 _ROWS_TO_CONFIRM = 20
+_LEAST_BARE_NUMBERS = 3
 _NUMERIC_CELL = re.compile(rf"\s*(?:tensor\()?{NUMBER}(?:[,/]\d[\deE+-]*)?(?:, .*)?\)?\s*")
 
 
@@ -40,6 +41,8 @@ class Header(NamedTuple):
 def find_header(head: bytes) -> Header | None:
     """The first line of names that the lines after it fit."""
     lines = [decode(line) for line in head.splitlines()[: _MOST_TITLE_LINES + _ROWS_TO_CONFIRM]]
+    if len(lines) > _LEAST_BARE_NUMBERS and all(re.fullmatch(rf"\s*{NUMBER}\s*", line) for line in lines[:-1]):
+        return Header([], ",", 0)
     for place, line in enumerate(lines[:_MOST_TITLE_LINES]):
         separator = max(_SEPARATORS, key=line.count)
         names = [name.strip() for name in _cells(line.removeprefix("#"), separator)]
@@ -130,7 +133,7 @@ class CsvReader(StreamReader):
             first = decode(data.partition(b"\n")[0])
             separator = max(_SEPARATORS, key=first.count)
             header = Header([name.strip() for name in _cells(first, separator)], separator, 1)
-        names = header.names
+        names = header.names or [self.files[0].name.partition(".")[0]]  # a bare column has only its file's name
         if len(names) > limits.SERIES:
             raise LimitError("its number of series", f"{limits.SERIES:,}")
         if [name.lower() for name in names] == ["wall time", "step", "value"]:

@@ -20,11 +20,16 @@ class Marker(NamedTuple):
         return None
 
 
+# The shell reports these too when a job script ends them.
+_SIDECAR = r"\S{0,200}(?:nvidia-smi|tensorboard|tail|watch|sleep|top|dcgm|gpustat|monitor|ssh)"
+
 # The first match wins. A group named `code` holds digits that decide whether the line matches.
 EVENTS = (
     Marker(EventKind.HANDLED, ("exception", "logging error", "warning", "error in atexit"),
            r"Exception ignored (?:in|on|while)|Exception in thread|--- Logging error ---|Error in atexit"
            r"|\bWARNING\b.{0,200}Traceback \(most"),
+    Marker(EventKind.CLEANUP, (", line ",),
+           r'resource_tracker\.py", line|, in (?:_run_finalizers|_run_exitfuncs|_exit_function|__del__)\b'),
     Marker(EventKind.TRACEBACK, ("traceback (most",), r"Traceback \(most recent call last\)"),
     Marker(EventKind.INTERRUPT, ("interrupt", "^c", "sigint"),
            r"(?<!except )\bKeyboardInterrupt\b|^\^C|\bSIGINT\b|[Ii]nterrupted by (?:the )?user|Keyboard interrupt"),
@@ -38,17 +43,31 @@ EVENTS = (
            r"|Segmentation fault|\(core dumped\)|Fatal Python error|watchdog got stuck"),
     Marker(EventKind.FATAL, ("killed", "abort", "terminated", "bus error", "illegal instr"),
            r"(?:^|: line \d+: +\d+ |^zsh: |\]\+? +|(?<=s\])|(?<=it\]))"
-           r"(?:[Kk]illed|Aborted|abort|Terminated|Bus error|Illegal instruction)(?:: \d+)?(?:\s*$|\s{2,})"),
+           r"(?:[Kk]illed|Aborted|abort|Terminated|Bus error|Illegal instruction)(?:: \d+)?"
+           rf"(?:\s*$|\s{{2,}}+(?!{_SIDECAR}))"),
+    Marker(EventKind.FATAL, ("已杀死", "段错误", "已放弃", "強制終了", "processus arrêté", "getötet", "terminado"),
+           r"(?:^|\d )(?:已杀死|段错误|已放弃|強制終了|Processus arrêté|Getötet|Terminado \(killed\))"),
+    Marker(EventKind.FATAL, ("on signal", "bad termination", "mpi_abort", "term_", "evicted", "kernel", "notebook"),
+           r"exited on signal \d|BAD TERMINATION OF|MPI_ABORT was invoked|\bTERM_(?:MEM|RUN|CPU)LIMIT|Reason: +Evicted"
+           r"|[Kk]ernel (?:crashed|died|appears to have died)|notebook tried to allocate more memory"),
+    Marker(EventKind.FATAL, ("memory access fault", "forrtl", "death signal", "shutdown signal", "llvm error"),
+           r"Memory access fault by GPU|^forrtl: (?:error|severe)|SIG(?:HUP|TERM) death signal|^LLVM ERROR"
+           r"|runner has received a shutdown signal"),
+    Marker(EventKind.FATAL, ("stopping training", "abort", "exiting", "terminating"),
+           r"(?i)\b(?:nan|inf)\b.{0,40}(?:stopping training|aborting|exiting|terminating)"),
     Marker(EventKind.FATAL, ("sig",),
            r"(?:[Ss]ignal \d* ?\(?|[Rr]eceived |died with <Signals\.)SIG(?:SEGV|KILL|ABRT|BUS|ILL|FPE)\b"),
-    Marker(EventKind.FATAL, ("cuda error", "cudnn error", "check failed", "cuda out of memory"),
-           r"^\[(?:CUDA|CUDNN) ERROR\]|^CUDA error|^F\d{4} .{0,200}Check failed|^CUDA out of memory"),
+    Marker(EventKind.FATAL, ("cuda error", "cudnn error", "cuda out of memory", ".cc:", ".h:", ".cpp:", ".cu:"),
+           r"^\[(?:CUDA|CUDNN) ERROR\]|^CUDA error|^CUDA out of memory|^F\d{4} [\d:.]+ |\d: F \w[\w/.]+:\d+\]"),
     Marker(EventKind.EXCEPTION, ("error", "exception", "exit", "stopiteration"),
            r"(?:^|(?<=\]:)|(?<=\])|(?<=\d:)|(?<=\|)|(?<=\))|(?<=\dZ)) {0,3}(?:\w{1,40}\.){0,9}"
            r"(?:[A-Z]\w{0,60}(?:Error|Exception)|Exception|StopIteration)(?::\s|:?\s*$)"),
-    Marker(EventKind.LAUNCHER, ("code", "status"),
+    Marker(EventKind.EXCEPTION, ("failed", "crashed", "error", "did not complete"),
+           r"(?i)\b(?:training|experiment) (?:has )?(?:failed|crashed)\b|\berror (?:during|in|while) training"
+           r"|Trials did not complete"),
+    Marker(EventKind.LAUNCHER, ("code", "status", "make"),
            r"(?:exits with return code =|failed \(exitcode:|[Ee]xited with (?:exit )?(?:code|status)|# Ended \(code"
-           r"|(?:finished|completed) with exit code|failed with exit code) (?P<code>-?\d+)"),
+           r"|(?:finished|completed|failed|terminated) with exit code|^make\S*: \*\*\* .{0,200} Error) (?P<code>-?\d+)"),
     Marker(EventKind.LAUNCHER, ("sigterm", "killing subprocess"),
            r"closing signal SIGTERM|[Rr]eceived SIGTERM|Killing subprocess \d"),
     Marker(EventKind.RESUME, ("resum", "continuing training", "loaded checkpoint", "restor", "loading the checkpoint"),

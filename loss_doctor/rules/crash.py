@@ -57,6 +57,8 @@ def _unhandled(run: Run) -> list[Event]:
         elif event.kind is EventKind.TRACEBACK:
             near = announced and (event.line or 0) - (announced.line or 0) <= _LINES_TO_A_HANDLED_TRACEBACK
             announced, in_traceback, harmless = None, True, bool(near)
+        elif event.kind is EventKind.CLEANUP and in_traceback and not harmless:
+            events, harmless = events[:-1], True
         elif event.kind is EventKind.EXCEPTION:
             closing = event.line is not None and last_line is not None and last_line - event.line < _LAST_LINES
             follows = bool(events) and events[-1].row == event.row

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from loss_doctor import vocabulary
-from loss_doctor.model import Role, Series
+from loss_doctor.model import EventKind, Role, Series
 from loss_doctor.rules.base import Case, Limits, Rule, Setting, Symptom
 from loss_doctor.stats.robust import stretches, trailing
 from loss_doctor.wording import counted
@@ -32,11 +32,16 @@ def _check(case: Case, limits: Limits) -> list[Symptom]:
 
 def _first_term(case: Case, found: list[Symptom], limits: Limits) -> list[Symptom]:
     """A term that went before the total is news. One that is NaN along with it is not."""
-    known = {symptom.row for symptom in found}
+    known = {_place(symptom) for symptom in found}
     earliest = min((symptom.row for symptom in found if symptom.lasting), default=np.inf)
     terms = [symptom for term in case.run.with_role(Role.LOSS) for symptom in _in_term(case, term, limits)]
-    news = [one for one in terms if one.row < earliest and one.row not in known and (one.lasting or not found)]
+    news = [one for one in terms if one.row < earliest and _place(one) not in known and (one.lasting or not found)]
     return sorted(news, key=lambda symptom: (symptom.severity != "error", symptom.row))[:1]
+
+
+def _place(symptom: Symptom) -> object:
+    at = symptom.at
+    return (at.epoch, at.step) if at and at.step is not None else symptom.row
 
 
 def _in_evaluation(case: Case) -> Iterator[Symptom]:
@@ -88,11 +93,26 @@ def _in_term(case: Case, term: Series, limits: Limits) -> Iterator[Symptom]:
     if vocabulary.is_stand_in(term.name) or np.isfinite(term.value).all():
         return
     broken = ~np.isfinite(term.value)
+    if broken.all() and len(term) < len(case.loss) / 2:
+        yield from _announced(case, term)
+        return
     harmless = vocabulary.is_average(term.name) or trailing(broken) < _LEAST_IN_A_TERM
     harmless |= bool(broken.all()) and vocabulary.is_whole_loss(case.loss.name)
     harmless |= case.loss.count_before(int(term.row[-1])) < 0.9 * (len(case.loss) - 1)
     for symptom in _in_series(case, term, limits):
         yield symptom._replace(severity="warning", lasting=False) if harmless else symptom
+
+
+def _announced(case: Case, mentions: Series) -> Iterator[Symptom]:
+    """Some scripts print the loss outside their usual line only to say that it is NaN, then skip the batch or stop."""
+    at, last = mentions.moment(0), mentions.moment(-1)
+    if last.row > case.loss.row[-1] and any(event.row > last.row for event in case.run.events_of(EventKind.FATAL)):
+        yield Symptom("error", f"Loss became {_spelling(mentions, -1)} after {last}", last, mentions.name, lasting=True)
+    elif at.row < case.loss.row[-1]:
+        message = (
+            f"The log reports a loss that was {_spelling(mentions, 0)} {counted(len(mentions), 'time')}, from {at}"
+        )
+        yield Symptom("warning", message, at, mentions.name, at, tags=frozenset({"isolated"}))
 
 
 def _shown_as_zero(case: Case, limits: Limits) -> Iterator[Symptom]:

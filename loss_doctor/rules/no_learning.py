@@ -36,6 +36,10 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
     fell = curve.learned >= least_fall or _improved(evaluation, least_fall) or _fell_from_a_hump(case)
     if fell and not _only_settled_on_chance(case, least_fall):
         return
+    quarter = len(loss) // 4
+    first, last = median(loss.value[:quarter]), median(loss.value[-quarter:])
+    if first - last > _WORST_POWER * abs(first) and not _is_zero(case.run.first(Role.GRAD_NORM)):
+        return
     tags = {
         name
         for name, role in (("zero rate", Role.RATE), ("zero gradient", Role.GRAD_NORM))
@@ -61,11 +65,7 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
         severity = "error" if settled else "warning" if curve.smallest_visible_fall <= 2 * _WORST_POWER else "info"
     else:
         why = "; the run is too short to be sure"
-    quarter = len(loss) // 4
-    first, last = median(loss.value[:quarter]), median(loss.value[-quarter:])
-    message = (
-        f"Loss never improved: {number(first)} at the start, {number(last)} after {counted(len(loss), 'reading')}{why}"
-    )
+    message = f"Loss {'never improved' if severity == 'error' else 'did not clearly improve'}: {number(first)} at the start, {number(last)} after {counted(len(loss), 'reading')}{why}"
     yield Symptom(severity, message, loss.moment(0), loss.name, level=last, tags=frozenset(tags))
 
 

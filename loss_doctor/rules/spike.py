@@ -18,13 +18,14 @@ may be just a hard batch, and must be higher to count.
 Jumps at a warm restart, or where a running mean starts over, are left out.
 """
 _LEAST_READINGS = 8
+_QUICK = 5  # readings to the peak; what is slower and has not come back is a climb
 _RECENT = 50  # a jump that has not come back is left to the level rules once it is this old
 
 
 def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
     curve = case.curve(_LEAST_READINGS)
-    if case.is_reinforcement:
-        raise Skip("RL losses swing by nature")
+    if case.is_game:
+        raise Skip("GAN and RL losses swing by nature")
     series = case.finite
     if (peaks := case.run.first(Role.PEAK)) and len(peaks := peaks.finite()) == len(series):
         curve = Curve(peaks.value)
@@ -38,7 +39,7 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
         if (
             too_small
             or hard_batch
-            or (spike.end is None and length > _RECENT)
+            or (spike.end is None and (length > _RECENT or spike.peak_at - spike.onset > _QUICK))
             or _is_expected(case, series, spike, curve)
         ):
             continue

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.model import BAR, EVALUATION_BAR, IDLE_BAR, LEADING_NUMBER, EventKind, Fact, Role
+from loss_doctor.model import BAR, EVALUATION_BAR, EVALUATION_NOTICE, IDLE_BAR, LEADING_NUMBER, EventKind, Fact, Role
 from loss_doctor.readers.base import ReadOptions
-from loss_doctor.readers.markers import facts_in, find_event
+from loss_doctor.readers.markers import EVENTS, FACTS, facts_in, find_event
 from loss_doctor.readers.text.bars import Bar, find_bar
 from loss_doctor.readers.text.dialects import DIALECTS, Dialect
 from loss_doctor.readers.text.fields import NUMBER, Field, Span, blank, hide_escapes
@@ -18,16 +18,18 @@ from loss_doctor.readers.text.json_lines import is_json_object, json_fields, wra
 from loss_doctor.readers.text.pairs import find_pairs
 from loss_doctor.readers.text.stamps import find_stamp, stamp_fields
 from loss_doctor.readers.text.tables import Tables
-from loss_doctor.vocabulary import EVAL_WORDS, role_of, words_of
+from loss_doctor.vocabulary import EVAL_WORDS, TRAIN_WORDS, TRANSLATIONS, role_of, words_of
 
 # Longer frames are dumps of data or settings. Only their start is searched.
 LONGEST_FRAME = 1 << 16
 _MOST_UNREAD_NAMES = 200
+_LONGEST_NOTICE = 100
+_DIGIT = re.compile(r"\d")
 # A loss that comes this often in one frame is several lines run together.
 _RUN_TOGETHER = 3
 _LOSSES = (Role.LOSS, Role.EVAL_LOSS)
 _CUES = ("loss", "step", "iter", "epoch", "batch", "norm", "lr", "rate", "xent", "nll", "mse", "bce", "cost", "ppl",
-         "perplexity", "entropy", "objective", "elbo", "reward", "损失", " l_")  # fmt: skip
+         "perplexity", "entropy", "objective", "elbo", "reward", " l_", "g_", "errg", *TRANSLATIONS)  # fmt: skip
 
 
 class Meaning(NamedTuple):
@@ -59,18 +61,23 @@ class Interpreter:
         self.loss_styles: set[str] = set()
         self._pattern = compile_pattern(options.pattern) if options.pattern else None
         self._cues = (*_CUES, options.loss.lower()) if options.loss else _CUES
+        self._all_cues = {*self._cues, *(cue for marker in (*EVENTS, *FACTS) for cue in marker.cues), "val", "test"}
 
     def interpret(self, frame: str, line: int) -> Meaning:
         if len(frame) > LONGEST_FRAME and re.search(r"(?i)loss\W{1,4}\d", frame[LONGEST_FRAME:]):
             self.notices[f"Only the first {LONGEST_FRAME:,} characters of very long lines were read."] = None
         text = hide_escapes(frame[:LONGEST_FRAME]).replace("\u2212", "-").replace("\xa0", " ")
         lowered = text.lower()
+        if not (self._pattern or _may_matter(lowered, self._all_cues)):
+            return Meaning([], stamped=find_stamp(text) is not None)
         self.facts = facts_in(text, line) | self.facts
-        event, code = find_event(text.replace("\0", "") if "code" not in lowered else text, lowered)
-        deciding = [code] if code else []
         if is_json_object(text) and (message := wrapped_message(text)):
             text = " " * message[0] + text[slice(*message)].replace("\\n", "  ").replace("\\t", "\t ")
-            event = find_event(text.strip(), lowered)[0]
+            event, code = find_event(text.strip(), lowered)[0], None
+        else:
+            # Without escapes the offsets shift, and they are needed only for an exit code.
+            event, code = find_event(text if "code" in lowered else text.replace("\0", ""), lowered)
+        deciding = [code] if code else []
         if not self._pattern and is_json_object(text):
             fields, stamp, tabular = json_fields(text, self.options), None, False
             event = event if event is EventKind.FINISH else None
@@ -79,6 +86,8 @@ class Interpreter:
             stamp = find_stamp(text)
             fields, tabular = self._text_fields(blank(text, *stamp.span(), "\t") if stamp else text, text, lowered)
             self._note_style("text", fields)
+            if not fields and _announces_evaluation(text):
+                return Meaning([[Field(EVALUATION_NOTICE, Role.BUSY)]], event, stamp is not None)
         fields = self._kept(fields)
         if stamp and fields:
             fields = stamp_fields(stamp) + fields
@@ -153,6 +162,16 @@ class Interpreter:
             for name, number in numbers.items()
             if number
         ]
+
+
+def _may_matter(lowered: str, cues: set[str]) -> bool:
+    """Generated text gives every line a shape of its own, so prose must be dismissed quickly."""
+    return bool(_DIGIT.search(lowered)) or any(map(lowered.__contains__, cues))
+
+
+def _announces_evaluation(text: str) -> bool:
+    words = set(words_of(text)) if len(text) <= _LONGEST_NOTICE and "/" not in text else set()
+    return bool(words & EVAL_WORDS) and not words & TRAIN_WORDS
 
 
 def _with_bar(fields: list[Field], bar: Bar, text: str) -> list[Field]:

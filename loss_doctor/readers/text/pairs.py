@@ -27,7 +27,7 @@ _VALUE = re.compile(
 )
 _WRAPPER = re.compile(r"(?:(?:tf\.)?[Tt]ensor|(?:np|numpy)\.float\d+|(?:Device)?[Aa]rray|Variable)\([\[\s]*$")
 _SEPARATORS = " \t\0:：='\"([#*>→"
-_FILLER = re.compile(r"[ _](?:is|was|of|value|to|at)$|\s*-+$")
+_FILLER = re.compile(r"[ _](?:is|was|of|value|to|at|so far|now)$|\s*-+$")
 _ASIDE = re.compile(r"\s?[(\[]([A-Za-z][\w -]{0,20})[)\]]$")
 _PHRASE = re.compile(r"[|,;:=\[\]{}()<>'\"\t*，：│┃!#]| - |  |(?<![Aa]vg)\. |\.\.|--")
 _LOSS_AT = re.compile(r"(?i)(.*(?:loss|cost)) (?:at|after|for|in|on|of|@)(?: the)? (?:global )?(\w+)$")

@@ -36,7 +36,9 @@ class Tables:
                 names = [_YOLO_TERMS.get(name, name) for name in names]
             roles = {self._options.role(name) for name in names}
             short = all(len(name.split()) <= _MOST_NAME_WORDS for name in names)
-            if short and Role.LOSS in roles and roles & {Role.STEP, Role.EPOCH}:
+            # Without a counter, only wide gaps tell a header from a sentence.
+            spaced_out = cell is not _CELLS[-1] and len(names) > 1
+            if short and Role.LOSS in roles and (spaced_out or roles & {Role.STEP, Role.EPOCH}):
                 found = True
                 if self._headers.get(len(names)) != names:
                     self._headers[len(names)] = names
