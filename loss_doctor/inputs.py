@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
-
 from loss_doctor.assemble import assemble
 from loss_doctor.assemble.selection import listed
 from loss_doctor.diagnose import diagnose
@@ -56,8 +54,7 @@ class Input:
             origin = log.origin if Path(self.given) == self.path else replace(log.origin, file="")
             name = masked(f"{label}: {log.name}" if log.name else label)
             try:
-                with np.errstate(all="ignore"):
-                    runs.append(assemble(replace(log, origin=origin), name, self.settings.loss))
+                runs.append(assemble(replace(log, origin=origin), name, self.settings.loss))
             except LossDoctorError as error:
                 failure = error
         if failure and not runs:

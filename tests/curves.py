@@ -54,12 +54,14 @@ def with_fault(fault, kind, length, seed):
     onset = int(length * rng.uniform(0.45, 0.8))
     wild = kind in ("diffusion", "batch-1")
     if fault == "divergence":
-        level[onset:] *= 300 if wild else 6
+        level[onset:] *= 1e4 if wild else 6
     elif fault == "level-shift":
         level[onset:] *= 1.6
     elif fault == "spike":
         level[onset : onset + 4] *= np.array([1, 0.8, 0.6, 0.4]) * (1e7 if wild else 6)
-    values = noisy(kind, level, rng)
+    # A shift is small by definition, so in wild noise it can show only in means, as trainers log them.
+    batches = 500 if wild and fault == "level-shift" else 1
+    values = np.mean([noisy(kind, level, rng) for _ in range(batches)], axis=0)
     if fault in ("nan", "zero-loss", "frozen"):
         values[onset:] = {"nan": np.nan, "zero-loss": 0, "frozen": values[onset]}[fault]
     return values, onset

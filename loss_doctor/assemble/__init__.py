@@ -22,6 +22,7 @@ from loss_doctor.model import IDLE_BAR, Column, Floats, Log, Mask, Role, Run, Se
 from loss_doctor.vocabulary import step_priority
 
 
+@np.errstate(all="ignore")  # logs hold any number at all
 def assemble(log: Log, name: str, chosen_loss: str | None = None) -> Run:
     losses = loss_columns(log, chosen_loss)
     bar = main_bar(log)

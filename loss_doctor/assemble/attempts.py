@@ -73,7 +73,7 @@ def _across_epochs(step: Floats, epoch: Floats | None, falls: Ints, new_epoch: M
     length = float(np.max(step[falls[new_epoch] - 1])) + (np.nanmin(step) == 0)
     if epoch is None:
         # Count epochs, from 1 again after each restart.
-        count = np.cumsum(new_epoch)
+        count = np.cumsum(new_epoch.astype(np.int64))
         count -= np.maximum.accumulate(np.where(new_epoch, 0, count))
         epoch = np.repeat(np.append(0, count) + 1.0, np.diff(falls, prepend=0, append=len(step)))
     known = np.floor(np.nan_to_num(epoch, nan=np.nanmin(epoch) - 1))

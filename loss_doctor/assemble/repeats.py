@@ -51,14 +51,15 @@ def _main_total(total: Floats, epoch: Floats | None) -> Mask:
     distinct, counts = np.unique(total[np.isfinite(total)], return_counts=True)
     usual = distinct[counts.argmax()]
     last = int(np.flatnonzero(total == usual)[-1])
-    foreign = total < _NEARLY_AS_LONG * usual
+    foreign: Mask = total < _NEARLY_AS_LONG * usual
     starts, _ = stretches(foreign)
     if np.count_nonzero((starts > 0) & (starts < last)) >= _LEAST_ALTERNATIONS:
         return ~foreign
     foreign[:last] = False
-    return ~foreign | (
-        True if epoch is None else np.append(np.ones(last, bool), np.cumsum(epoch[last:] != epoch[last]) > 0)
-    )
+    if epoch is None:
+        return np.ones(len(total), np.bool_)
+    foreign[last:] &= np.cumsum(epoch[last:] != epoch[last]) == 0
+    return ~foreign
 
 
 def announced_evaluations(log: Log, column: Column, counters: Counters) -> Mask:

@@ -21,22 +21,21 @@ _MOST_ROLLED_BACK_ATTEMPTS = 20
 _LEAD_UP_READINGS = 20_000
 
 
+@np.errstate(all="ignore")  # overflow on the way to a verdict is no news
 def diagnose(run: Run, settings: Settings, given_as: str) -> Diagnosis:
     case = Case(run)
     observed, skipped = [], []
-    # Logs hold any number at all, and overflow on the way to a verdict is no news.
-    with np.errstate(all="ignore"):
-        for rule in RULES:
-            try:
-                observed += [Observed(rule, symptom) for symptom in _symptoms(rule, case, settings)]
-            except Skip as reason:
-                skipped.append(Skipped(rule.name, str(reason)))
-        observed = without_restatements([*observed, *_rolled_back(run, settings)])
-        roots = find_roots(observed, run.loss)
-        order = sorted(range(len(observed)), key=lambda n: (observed[n].symptom.row, observed[n].rule.name == "crash"))
-        place = {old: new for new, old in enumerate(order)}
-        ordered_roots = [None if (root := roots[old]) is None else place[root] for old in order]
-        findings = to_findings([observed[old] for old in order], ordered_roots, case)
+    for rule in RULES:
+        try:
+            observed += [Observed(rule, symptom) for symptom in _symptoms(rule, case, settings)]
+        except Skip as reason:
+            skipped.append(Skipped(rule.name, str(reason)))
+    observed = without_restatements([*observed, *_rolled_back(run, settings)])
+    roots = find_roots(observed, run.loss)
+    order = sorted(range(len(observed)), key=lambda n: (observed[n].symptom.row, observed[n].rule.name == "crash"))
+    place = {old: new for new, old in enumerate(order)}
+    ordered_roots = [None if (root := roots[old]) is None else place[root] for old in order]
+    findings = to_findings([observed[old] for old in order], ordered_roots, case)
     return Diagnosis(
         given_as,
         run.name,

@@ -17,7 +17,7 @@ from loss_doctor.readers.base import ReadOptions, StreamReader
 from loss_doctor.readers.frames import FrameLog
 from loss_doctor.readers.naming import downloaded_tag
 from loss_doctor.readers.store import Growing
-from loss_doctor.readers.stream import HEAD_BYTES, LineFetcher, decode
+from loss_doctor.readers.stream import HEAD_BYTES, LineFetcher, decode, head_of
 from loss_doctor.readers.text.fields import NUMBER
 from loss_doctor.vocabulary import role_of
 
@@ -86,6 +86,12 @@ class CsvReader(StreamReader):
     @staticmethod
     def recognises(head: bytes) -> bool:
         return find_header(head) is not None
+
+    def outdated(self) -> bool:
+        """The first lines may look different once more have come."""
+        if self._header and self._offset < HEAD_BYTES and (header := find_header(head_of(self.files[0]))):
+            return header.lines != self._header.lines or super().outdated()
+        return super().outdated()
 
     def poll(self, final: bool) -> bool:
         grew = False

@@ -18,7 +18,7 @@ from loss_doctor.readers.stream import Stream, decode
 
 Record = Mapping[str, object]
 
-_OPENS_DOCUMENT = re.compile(rb'\s*(?:\[\s*(?:\{\s*"|\[\s*(?:\[|-?[\d.]+\s*,)|-?\d+\.\d+\s*,\s*-?[\dN])|\{\s*")')
+_OPENS_DOCUMENT = re.compile(rb'\s*(?:\[\s*(?:\{\s*"|\[\s*(?:\[|-?[\d.e+]+\s*,)|-?\d+\.\d+\s*,\s*-?[\dN])|\{\s*")')
 _STRUCTURE = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[{}\[\]]')
 
 

@@ -67,7 +67,8 @@ EVENTS = (
            r"|Trials did not complete"),
     Marker(EventKind.LAUNCHER, ("code", "status", "make"),
            r"(?:exits with return code =|failed \(exitcode:|[Ee]xited with (?:exit )?(?:code|status)|# Ended \(code"
-           r"|(?:finished|completed|failed|terminated) with exit code|^make\S*: \*\*\* .{0,200} Error) (?P<code>-?\d+)"),
+           r"|(?:finished|completed|failed|terminated) with exit code"
+           r"|^make\S*: \*\*\* .{0,200} Error) (?P<code>-?\d+)"),
     Marker(EventKind.LAUNCHER, ("sigterm", "killing subprocess"),
            r"closing signal SIGTERM|[Rr]eceived SIGTERM|Killing subprocess \d"),
     Marker(EventKind.RESUME, ("resum", "continuing training", "loaded checkpoint", "restor", "loading the checkpoint"),
@@ -78,10 +79,9 @@ EVENTS = (
            r"(?i)\bsav(?:ing|ed)\b.{0,40}?(?:checkpoint|ckpt|model|weights|state|snapshot)|save_checkpoint_file"
            r"|\b(?:checkpoint|model|weights) (?:\S{1,200} )?saved"),
     Marker(EventKind.FINISH, ("train_runtime", "training", "epochs completed", "exits successfully"),
-           r"(?i)train_runtime|(?<!\d )\btraining (?:is |has )?(?:completed?|finished|done"
-           r"|ended)\b(?!.{0,12}(?:epoch|step|fold|batch))|total training time"
-           r"|(?:finished|done|end of|completed) training\b(?!.{0,12}(?:epoch|step|fold|batch))"
-           r"|epochs completed in|exits successfully"),
+           r"(?i)^(?!.{0,200}(?:epoch|fold) ?\d+\W{1,3}training).{0,300}?(?:train_runtime|total training time"
+           r"|epochs completed in|exits successfully|(?:\btraining (?:is |has )?(?:completed?|finished|done|ended)"
+           r"|(?:finished|done|end of|completed) training)\b(?!.{0,12}(?:epoch|step|fold|batch)))"),
     Marker(EventKind.SETUP, ("train", "loading", "optimi", "backend", "world", "tokeniz", "param", "gpu available"),
            r"(?i)\*\*\* running training|\b(?:start(?:ing)?|begin(?:ning)?) (?:the )?train(?:ing|er)\b"
            r"|^training ?\.\.\."

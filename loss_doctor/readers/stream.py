@@ -17,6 +17,7 @@ from loss_doctor.errors import LimitError, LossDoctorError
 CHUNK_BYTES = 1 << 20
 HEAD_BYTES = 1 << 16
 _FINGERPRINT_BYTES = 256
+_SNIFFED_BYTES = 32
 _QUOTE_BYTES = 2000
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -80,9 +81,11 @@ class Stream:
     def replaced(self) -> bool:
         """Whether the part already read is no longer there: the file was cut, rewritten or rotated."""
         if not self._position:
-            return False
+            return self._compressed  # it could not be unpacked yet
         status = self.path.stat()
-        if status.st_ino != self._inode or (self._compressed and status.st_size != self._position):
+        # Compressed data cannot be resumed, and a few bytes do not show their encoding.
+        unsure = self._compressed or self._position < _SNIFFED_BYTES
+        if status.st_ino != self._inode or (unsure and status.st_size != self._position):
             return True
         with self.path.open("rb") as file:
             first = file.read(len(self._first_bytes))

@@ -65,7 +65,8 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
         severity = "error" if settled else "warning" if curve.smallest_visible_fall <= 2 * _WORST_POWER else "info"
     else:
         why = "; the run is too short to be sure"
-    message = f"Loss {'never improved' if severity == 'error' else 'did not clearly improve'}: {number(first)} at the start, {number(last)} after {counted(len(loss), 'reading')}{why}"
+    verdict = "never improved" if severity == "error" else "did not clearly improve"
+    message = f"Loss {verdict}: {number(first)} at first, {number(last)} after {counted(len(loss), 'reading')}{why}"
     yield Symptom(severity, message, loss.moment(0), loss.name, level=last, tags=frozenset(tags))
 
 

@@ -96,7 +96,7 @@ def _seed_margin(levels: Floats) -> float:
 def first_difference(points: Points, reference: Points) -> tuple[int, float] | None:
     """The first shared step with another value: its index in `points`, and the reference's value."""
     _, ours, theirs = np.intersect1d(points.step, reference.step, return_indices=True)
-    rounding = np.maximum(_rounding(points.value)[ours], _rounding(reference.value)[theirs])
+    rounding = _rounding(points.value)[ours] + _rounding(reference.value)[theirs]
     same_precision = np.array_equal(_rounding(points.value[ours]), _rounding(reference.value[theirs]))
     differs = np.abs(points.value[ours] - reference.value[theirs]) > (0 if same_precision else rounding * 0.501)
     if not differs.any():

@@ -59,6 +59,7 @@ class Interpreter:
         self.unread: dict[str, None] = {}
         self.notices: dict[str, None] = {}
         self.loss_styles: set[str] = set()
+        self._idle_searches = 0
         self._pattern = compile_pattern(options.pattern) if options.pattern else None
         self._cues = (*_CUES, options.loss.lower()) if options.loss else _CUES
         self._all_cues = {*self._cues, *(cue for marker in (*EVENTS, *FACTS) for cue in marker.cues), "val", "test"}
@@ -147,6 +148,9 @@ class Interpreter:
             roles = {name: role for dialect in matched for name, role in dialect.roles.items()}
             for part in parts:
                 fields += [f._replace(role=roles.get(f.name, f.role)) for f in find_pairs(part, self.options)]
+        elif not self.loss_styles and self._idle_searches < _MOST_UNREAD_NAMES:  # to say what --loss could name
+            self._idle_searches += 1
+            self._kept([field for field in find_pairs(text, self.options) if field.role is Role.OTHER])
         if not any(field.role in _LOSSES for field in fields):
             fields += [Field(*dialect.without_loss) for dialect in matched if dialect.without_loss]
         return fields

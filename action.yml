@@ -1,0 +1,65 @@
+name: lossdoctor
+description: Fail the job if a training run diverged, went NaN, stalled, crashed or fell behind its baseline.
+branding:
+  icon: activity
+  color: red
+
+inputs:
+  path:
+    description: Logs or folders of runs, one to a line.
+    required: true
+  fail-on:
+    description: error, warning or never. Default is the project's setting, or else error.
+  baseline:
+    description: Known-good runs to compare with, one to a line.
+  tolerance:
+    description: Allowed excess over the baseline, as a fraction. 0 demands equal losses.
+  ignore:
+    description: Rules to mute, one to a line.
+  config:
+    description: A TOML file of settings.
+  report:
+    description: Files to write (.md, .json, .html, .xml), one to a line.
+
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v5
+      with:
+        python-version: "3.12"
+        update-environment: false
+    - name: Install lossdoctor
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+      run: |
+        "$PYTHON" -m venv "$RUNNER_TEMP/lossdoctor"
+        "$RUNNER_TEMP/lossdoctor/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
+    # Inputs travel in the environment, so that the shell never reads them as code.
+    - name: Scan
+      shell: bash
+      env:
+        PATHS: ${{ inputs.path }}
+        FAIL_ON: ${{ inputs.fail-on }}
+        BASELINES: ${{ inputs.baseline }}
+        TOLERANCE: ${{ inputs.tolerance }}
+        IGNORE: ${{ inputs.ignore }}
+        CONFIG: ${{ inputs.config }}
+        REPORTS: ${{ inputs.report }}
+      run: |
+        arguments=(--format github)
+        add() {
+          while IFS= read -r value; do
+            if [[ -n $value ]]; then arguments+=("$1$value"); fi
+          done <<< "$2"
+        }
+        add --fail-on= "$FAIL_ON"
+        add --baseline= "$BASELINES"
+        add --tolerance= "$TOLERANCE"
+        add --ignore= "$IGNORE"
+        add --config= "$CONFIG"
+        add --report= "$REPORTS"
+        arguments+=(--)
+        add "" "$PATHS"
+        "$RUNNER_TEMP/lossdoctor/bin/lossdoctor" scan "${arguments[@]}"

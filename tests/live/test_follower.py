@@ -1,0 +1,164 @@
+import gzip
+import json
+import os
+from pathlib import Path
+
+import curves
+import numpy as np
+import pytest
+from helpers import NAN, SAMPLES, alarms, event_file, falling, lines, traceback_of, write
+
+from loss_doctor.inputs import Input
+from loss_doctor.live.announcer import Announcer
+from loss_doctor.live.follower import Follower
+from loss_doctor.reports.json_report import plain
+from loss_doctor.scanning import scan_paths
+from loss_doctor.settings import Settings
+
+GOOD = falling()
+BROKEN = [*GOOD[:90].tolist(), *[NAN] * 12]
+BARS = "".join(
+    f"\r{n}%|█▍ | {n}/102 [00:{n // 2:02}<00:09, 2.0it/s]" * 2 + f"\x1b[0m{{'loss': {loss}, 'epoch': {n / 99:.2f}}}\n"
+    for n, loss in enumerate(BROKEN, start=1)
+)
+FILES = {
+    "text": (SAMPLES / "diverged.log").read_bytes(),
+    "bars": (BARS + traceback_of("ValueError: é")).encode(),
+    "utf-16": BARS.encode("utf-16"),
+    "table": ("x\n" * 20 + "step  loss  acc\n" + "".join(f"{n}  {x}  0.5\n" for n, x in enumerate(BROKEN))).encode(),
+    "csv": ("A title\nstep,loss\n" + "".join(f'{n},"{x}"\n' for n, x in enumerate(BROKEN))).encode(),
+    "jsonl": "".join(json.dumps({"step": n, "loss": x}) + "\n" for n, x in enumerate(BROKEN)).encode(),
+    "json": json.dumps({"log_history": [{"step": n, "loss": x} for n, x in enumerate(BROKEN)]}, indent=1).encode(),
+    "gzip": gzip.compress(lines(BROKEN).encode()),
+    "tensorboard": next((SAMPLES / "tensorboard-spike").iterdir()).read_bytes(),
+    "wandb": (SAMPLES / "wandb-nan.wandb").read_bytes(),
+}
+
+
+class Watched:
+    """A follower on a clock that the test moves."""
+
+    def __init__(self, path="run.log", job_alive=False, **settings):
+        self.path, self.now = Path(path), 0.0
+        self.follower = Follower(Input(path, self.path, Settings(**settings)), job_alive, lambda: self.now)
+
+    def append(self, content=b"", wait=10):
+        if content:
+            with self.path.open("ab") as file:
+                file.write(content if isinstance(content, bytes) else content.encode())
+        return self.look(wait)
+
+    def look(self, wait=10):
+        self.now += wait
+        self.follower.poll()
+        self.outcome = self.follower.judge()
+        return self.outcome.diagnoses[0]
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("kind", FILES)
+def test_any_chunking_gives_the_diagnosis_of_one_scan(kind, seed):
+    data, rng, watched = FILES[kind], np.random.default_rng(seed), Watched()
+    cuts = sorted([*rng.integers(0, len(data), 25), *rng.integers(0, 40, seed)])
+    for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True):
+        watched.append(data[start:end])
+    whole = scan_paths(["run.log"], Settings())
+    assert whole.diagnoses[0].findings
+    assert plain(watched.follower.finish()) == plain(whole)
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_no_prefix_of_a_healthy_run_fails(seed):
+    rows, watched = lines(curves.healthy(seed)).splitlines(keepends=True), Watched()
+    for piece in np.array_split(rows, 20):
+        assert watched.append("".join(piece)).verdict != "failed"
+
+
+def test_nan_fails_at_its_tenth_reading_and_half_a_line_is_held_back():
+    watched = Watched()
+    assert watched.look().loss is None
+    assert watched.append(lines(BROKEN[:99]) + "step 100 | loss na").verdict == "warning"
+    assert alarms(watched.append("n\n")) == [("nan", "error", 90)]
+
+
+def test_a_spike_gets_time_to_recover_and_a_blow_up_does_not_get_for_ever():
+    watched = Watched()
+    assert watched.append(lines([*GOOD, *GOOD[-20:] * 50])).verdict == "warning"
+    assert watched.append(lines(GOOD[-20:] * 50, first=421)).verdict == "failed"
+
+
+def test_a_flat_start_may_yet_learn():
+    assert Watched().append(lines(np.random.default_rng(0).normal(2, 0.01, 900))).verdict == "healthy"
+
+
+@pytest.mark.parametrize("how", ["truncate", "rotate", "rewrite"])
+def test_starts_over_when_the_file_is_replaced(how):
+    watched = Watched()
+    watched.append(lines(BROKEN))
+    if how == "rotate":
+        watched.path.rename("run.log.1")
+        assert watched.look().loss.points == 102
+    count = 400 if how == "rewrite" else 5
+    watched.path.write_text(lines(GOOD[:count] + 1))
+    run = watched.look()
+    assert (run.verdict, run.loss.points) == ("healthy", count)
+
+
+def test_new_event_files_join_the_run(tmp_path):
+    watched = Watched("tb")
+    write(tmp_path, event_file([("loss", 1, 3.0)]), "tb/events.out.tfevents.1")
+    assert watched.look().loss.points == 1
+    write(tmp_path, event_file([("loss", 2, 2.0)], start=1.8e9), "tb/events.out.tfevents.2")
+    assert watched.look().loss.points == 2
+
+
+def test_a_json_file_that_is_rewritten(tmp_path):
+    watched = Watched("state.json")
+    for count in (3, 5):
+        os.replace(write(tmp_path, json.dumps({"loss": GOOD[:count].tolist()})), "state.json")  # noqa: PTH105
+        assert watched.look().loss.points == count
+
+
+def test_a_hang_is_time_without_a_step_whatever_else_arrives():
+    watched = Watched()
+    watched.append(lines(GOOD))
+    assert watched.append("heartbeat\n", wait=3000).verdict == "healthy"
+    assert alarms(watched.append("heartbeat\n", wait=1000)) == [("hang", "error", 399)]
+
+
+def test_a_slow_run_and_a_moving_bar_are_no_hang():
+    watched = Watched()
+    for n in range(8):
+        watched.append(lines([GOOD[n * 9]], first=n), wait=3000)
+    assert watched.look(wait=8000).verdict == "healthy"
+    for n in range(9):
+        assert watched.append(f"Evaluating: 1%|  | {n}/99 [00:01<00:09, 1.0it/s]\r", wait=3000).verdict == "healthy"
+
+
+def test_the_allowance_before_the_first_step():
+    watched = Watched()
+    watched.append("Loading dataset\n")
+    assert watched.look(wait=3000).verdict == "healthy"
+    assert alarms(watched.look(wait=1000)) == [("never-started", "error", None)]
+
+
+def test_hang_timeout_overrides():
+    watched = Watched(hang_timeout=90)
+    watched.append(lines(GOOD))
+    assert (watched.look(wait=80).verdict, watched.look(wait=20).verdict) == ("healthy", "failed")
+
+
+@pytest.mark.parametrize(("job_alive", "verdict"), [(False, "failed"), (True, "warning")])
+def test_a_traceback_is_a_death_only_once_the_job_is_silent_and_not_known_to_live(job_alive, verdict):
+    watched = Watched(job_alive=job_alive)
+    assert watched.append(lines(GOOD) + traceback_of("OSError: x")).verdict == "warning"
+    assert watched.look(wait=60).verdict == verdict
+
+
+def test_an_incident_is_announced_once_and_again_if_it_worsens():
+    losses = [*GOOD[:200], *GOOD[200:203] * 4, *GOOD[203:], *GOOD[-80:] * 60, *[NAN] * 30]
+    watched, announcer, told = Watched(), Announcer(), []
+    for row in lines(losses).splitlines(keepends=True):
+        watched.append(row)
+        told += [(news.finding.severity, news.finding.index) for news in announcer.news(watched.outcome)]
+    assert told == [("warning", 200), ("warning", 400), ("error", 400)]

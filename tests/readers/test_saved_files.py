@@ -1,0 +1,82 @@
+"""Files as people save them give the same result as a clean one."""
+
+import bz2
+import gzip
+import json
+import lzma
+
+import pytest
+import zstandard
+from helpers import NAN, falling, lines
+
+LOSSES = [*falling(60).round(4).tolist(), NAN, NAN]
+CLEAN = {
+    "text": "Début de l'entraînement\n" + lines(LOSSES),
+    "csv": "step,loss,note\n" + "".join(f"{n + 1},{loss},é\n" for n, loss in enumerate(LOSSES)),
+    "jsonl": "".join(json.dumps({"step": n + 1, "loss": loss}) + "\n" for n, loss in enumerate(LOSSES)),
+    "json": json.dumps({"log_history": [{"step": n + 1, "loss": loss} for n, loss in enumerate(LOSSES)]}, indent=1),
+}
+SAVED_AS = {
+    "gzip": lambda text: gzip.compress(text.encode()),
+    "gzip in two members": lambda text: gzip.compress(text[:99].encode()) + gzip.compress(text[99:].encode()),
+    "gzip with no end": lambda text: gzip.compress(text.encode())[:-8],
+    "bz2": lambda text: bz2.compress(text.encode()),
+    "xz": lambda text: lzma.compress(text.encode()),
+    "zstd": lambda text: zstandard.compress(text.encode()),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16 with no mark": lambda text: text.encode("utf-16-be"),
+    "latin-1": lambda text: text.encode("latin-1"),
+    "stray bytes": lambda text: text.encode().replace("é".encode(), b"\xff\x80"),
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "blank lines": lambda text: text.replace("\n", "\n\n"),
+}
+
+
+def gist(diagnosis):
+    findings = [(finding.rule, finding.index, finding.step) for finding in diagnosis.findings]
+    return diagnosis.loss.points, diagnosis.loss.first, findings
+
+
+@pytest.mark.parametrize("save", SAVED_AS)
+@pytest.mark.parametrize("kind", CLEAN)
+def test_encodings_and_compression(scan, kind, save):
+    assert gist(scan(SAVED_AS[save](CLEAN[kind]), name="data")) == (62, LOSSES[0], [("nan", 60, 61)])
+
+
+@pytest.mark.parametrize("save", ["gzip", "powershell", "bom"])
+def test_lines_are_quoted_from_a_transformed_file(scan, save):
+    proof = scan(SAVED_AS[save](CLEAN["text"])).findings[0].evidence[-1]
+    assert (proof.line, proof.text) == (62, "step 61 | loss nan")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: text.replace(",", ";").replace(".", ","),
+        lambda text: text.replace(",", "\t"),
+        lambda text: text.replace(",", "\t").replace(".", ","),
+        lambda text: text.replace(",", " ,   "),
+        lambda text: text.replace("step,loss", "STEP,LOSS"),
+        lambda text: "Results of run 7\n\n" + text,
+        lambda text: text.replace("\n30,", "\n,,\nstep,loss,note\n30,"),
+        lambda text: "\n".join('"' + row.replace(",", '","') + '"' for row in text.splitlines()),
+        lambda text: text.replace("é", '"two\nlines, quoted"'),
+        lambda text: text.replace("nan", "-nan(ind)"),
+        lambda text: text + "63,0.",
+    ],
+)
+def test_tables_as_spreadsheets_save_them(scan, change):
+    assert gist(scan(change(CLEAN["csv"]), name="data")) == (62, LOSSES[0], [("nan", 60, 61)])
+
+
+def test_points_that_group_thousands_in_steps(scan):
+    assert scan("step;loss\n990;2,5\n1.000;2,25\n1.010;nan\n").findings[0].step == 1010
+
+
+@pytest.mark.parametrize(("kind", "cut", "points"), [("jsonl", 4, 61), ("json", 12, 61), ("json", 4, 62)])
+def test_json_cut_off_by_a_killed_job(scan, kind, cut, points):
+    diagnosis = scan(CLEAN[kind][:-cut], name="data")
+    assert gist(diagnosis) == (points, LOSSES[0], [("nan", 60, 61)])
+    assert "cut off" in diagnosis.notices[0]

@@ -1,0 +1,113 @@
+import hashlib
+import json
+import math
+import sqlite3
+from contextlib import closing
+
+import polars as pl
+import pytest
+from helpers import NAN, alarms, falling, scan_one, steps, values, write
+
+import loss_doctor
+from loss_doctor.model import Role
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        ("epoch,step,train_loss_step,train_loss_epoch,val_loss\n0,1,3.0,,\n0,1,,,9\n0,2,2.0,,\n0,2,,2.5,\n0,3,1.0,,\n",
+         "train_loss_step"),
+        ("  epoch,  train/box_loss,  train/cls_loss,  val/box_loss\n 1, 3, 7, 9\n 2, 2, 7, 9\n 3, 1, 6, 9\n", "train/box_loss"),
+        (",_step,train/loss\n0,0,\n1,1,3\n2,2,2\n3,3,1\n", "train/loss"),
+        ("Wall time,Step,Value\n1.7e9,1,3\n1.7e9,2,2\n1.7e9,3,1\n", "loss"),
+        ("step,split,loss\n1,train,3\n1,val,9\n2,train,2\n3,train,1\n", "loss"),
+        ("step,tag,value\n1,loss,3\n1,acc,0.1\n2,loss,2\n3,loss,1\n", "loss"),
+        ('step,loss\n1,"tensor(3., device=\'cuda:0\')"\n2,tensor(2.0)\n3,[1.0]\n', "loss"),
+        ("[[1.7e9, 1, 3.0], [1.7e9, 2, 2.0], [1.7e9, 3, 1.0]]", "loss"),
+        ('{"epoch": [1, 2, 3], "loss": [3, 2, 1], "val_loss": [9, 9, 9]}', "loss"),
+        ('[{"step": 1, "loss": 3}, {"step": 2, "loss": 2}, {"step": 3, "loss": 1}]', "loss"),
+        ('{"lm loss": {"start_step": 1, "values": {"1": 3.0, "2": 2.0, "3": 1.0, "4": "nan"}}}', "lm loss"),
+        ("".join(f'{{"iteration": {n}, "loss_cls": 9, "total_loss": {4 - n}}}\n' for n in (1, 2, 3)), "total_loss"),
+        ("".join(f'{{"current_steps": {n}, "total_steps": 3, "loss": "{4 - n}"}}\n' for n in (1, 2, 3)), "loss"),
+        ("".join(f'{{"loss": {4 - n}, "step": {n}}}\n{{"loss": null, "top1": 5, "step": 1}}\n' for n in (1, 2, 3)), "loss"),
+    ],
+)  # fmt: skip
+def test_tables_and_documents(scan, content, name):
+    diagnosis = scan(content, name="data")
+    assert (diagnosis.loss.name, values(diagnosis), steps(diagnosis)) == (name, [3, 2, 1], [1, 2, 3])
+    assert diagnosis.verdict == "healthy"
+
+
+def test_a_bare_column_goes_by_its_files_name(scan):
+    assert values(scan("3.5\n2.5\n2.0\n1.5\n1.0\n", name="loss_log.txt")) == [3.5, 2.5, 2, 1.5, 1]
+    with pytest.raises(loss_doctor.LossDoctorError, match="accuracy"):
+        scan("0.1\n0.5\n0.7\n0.8\n0.9\n", name="accuracy.txt")
+
+
+def test_a_download_of_another_tag_is_no_loss(scan):
+    with pytest.raises(loss_doctor.LossDoctorError, match="accuracy"):
+        scan("Wall time,Step,Value\n1.7e9,1,0.1\n1.7e9,2,0.9\n", name="run-a-tag-accuracy.csv")
+
+
+def test_cells_that_are_no_numbers_are_not_passed_over_in_silence(scan):
+    rows = [f"{n},{loss}" for n, loss in enumerate(falling(30))]
+    assert "'oops'" in scan("\n".join(["step,loss", *rows, "30,oops\n"])).notices[0]
+    with pytest.raises(loss_doctor.LossDoctorError, match="hold no number"):
+        scan("\n".join(["step,loss", *rows, *["31,1.5 pts"] * 20, ""]))
+
+
+def test_trainer_state_summary_is_no_reading(scan):
+    history = [{"loss": 3, "step": 1}, {"loss": 2, "step": 2}, {"train_loss": 2.5, "train_runtime": 1, "step": 2}]
+    diagnosis = scan(json.dumps({"log_history": history}))
+    assert (values(diagnosis), diagnosis._run.with_role(Role.LOSS), diagnosis._run.finished) == ([3, 2], [], True)
+
+
+def test_a_chart_export_gives_each_run_and_its_peaks(tmp_path):
+    header = ["Step", *(f"{run} - loss{suffix}" for run in ("a - b", "short") for suffix in ("", "__MIN", "__MAX"))]
+    rows = [
+        [n, loss, loss, loss * (9 if n == 70 else 1.01), *([loss if n < 30 else ""] * 3)]
+        for n, loss in enumerate(falling(100))
+    ]
+    path = write(tmp_path, "".join(",".join(f'"{cell}"' for cell in row) + "\n" for row in (header, *rows)))
+    found = [(run.name.rpartition(": ")[2], run.loss.points, alarms(run)) for run in loss_doctor.scan(path)]
+    assert found == [("a - b", 100, [("spike", "warning", 70)]), ("short", 30, [])]
+
+
+@pytest.mark.parametrize("writer", ["write_csv", "write_ndjson", "write_parquet"])
+def test_a_column_may_name_the_runs(tmp_path, writer):
+    table = pl.DataFrame({"run_id": ["r1", "r2"] * 3, "_step": [0.0, 0, 1, 1, 2, 2], "loss": [3.0, 6, 2, 5, None, 4]})
+    getattr(table, writer)(tmp_path / "data")
+    assert [values(run) for run in loss_doctor.scan(tmp_path / "data")] == [[3, 2], [6, 5, 4]]
+
+
+def test_parquet_keeps_nan_apart_from_null_and_opens_structs(tmp_path):
+    pl.DataFrame({"_step": [0, 1, 2], "train": [{"loss": 2.0}, {"loss": None}, {"loss": NAN}]}).write_parquet(
+        tmp_path / "h"
+    )
+    diagnosis = scan_one(tmp_path / "h")
+    assert (diagnosis.loss.name, steps(diagnosis), alarms(diagnosis)) == ("train.loss", [0, 2], [("nan", "error", 1)])
+
+
+def test_mlflow_files(tmp_path):
+    write(tmp_path, "status: 3\n", "mlruns/1/abc/meta.yaml")
+    write(tmp_path, "1700000000000 2.5 1\n1700000001000 nan 2\n", "mlruns/1/abc/metrics/train/loss")
+    write(tmp_path, "1700000001000 2.0 2\n", "mlruns/1/abc/metrics/val/loss")
+    write(tmp_path, "me", "mlruns/1/abc/tags/mlflow.user")
+    diagnosis = scan_one(tmp_path / "mlruns")
+    assert (diagnosis.loss.name, steps(diagnosis), alarms(diagnosis)) == ("train/loss", [1, 2], [("nan", "error", 1)])
+
+
+def test_mlflow_database_is_read_and_not_touched(tmp_path):
+    path = tmp_path / "store ?.db"
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript("""
+            CREATE TABLE runs (run_uuid, name, status, lifecycle_stage, start_time);
+            CREATE TABLE metrics (key, value, timestamp, run_uuid, step, is_nan);
+            CREATE TABLE params (key, value, run_uuid);
+            INSERT INTO runs VALUES ('a', 'first', 'FINISHED', 'active', 1), ('b', 'gone', 'FINISHED', 'deleted', 2);
+            INSERT INTO metrics VALUES ('loss', 0, 3000, 'a', 3, 1), ('loss', 2.5, 1000, 'a', 1, 0),
+                ('loss', 1.7976931348623157e308, 2000, 'a', 2, 0), ('loss', 1, 1000, 'b', 1, 0);
+        """)
+    before = hashlib.sha256(path.read_bytes()).digest()
+    assert values(scan_one(path)) == pytest.approx([2.5, math.inf, NAN], nan_ok=True)
+    assert (hashlib.sha256(path.read_bytes()).digest(), list(tmp_path.iterdir())) == (before, [path])

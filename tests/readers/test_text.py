@@ -1,0 +1,148 @@
+import math
+
+import numpy as np
+import pytest
+from helpers import alarms, falling, lines, steps, values
+
+from loss_doctor import LossDoctorError
+from loss_doctor.model import Role
+from loss_doctor.readers.base import ReadOptions
+from loss_doctor.readers.text.dialects import DIALECTS
+from loss_doctor.readers.text.engine import TextEngine
+
+
+def fields_of(text, **options):
+    engine = TextEngine(ReadOptions(**options))
+    engine.feed(text.encode() + b"\n")
+    return {
+        c.name: c.value.tolist()
+        for c in engine.store.columns()
+        if not c.name.startswith("(") and c.role is not Role.TOTAL
+    }, engine
+
+
+@pytest.mark.parametrize(
+    ("dialect", "line", "expected"), [(dialect, *sample) for dialect in DIALECTS for sample in dialect.samples.items()]
+)
+def test_each_dialect_reads_its_samples(dialect, line, expected):
+    assert dialect.cue in line.lower()
+    assert dialect.search(line)
+    found, _ = fields_of(line)
+    assert {name: value for name, (value,) in found.items()} == pytest.approx(expected, nan_ok=True)
+
+
+def test_each_dialect_has_a_sample():
+    assert all(dialect.samples for dialect in DIALECTS)
+
+
+@pytest.mark.parametrize("spelling", ["%r", "%.4f", "%.3e", "%g", "%.17g", "%.25f", "%+.2E", "%.0f"])
+def test_numbers_come_out_as_python_reads_them(spelling):
+    rng = np.random.default_rng(0)
+    texts = [spelling % number for number in (rng.normal(0, 1, 3000) * 10.0 ** rng.integers(-35, 35, 3000)).tolist()]
+    found, _ = fields_of("\n".join(f"loss: {text}" for text in texts))
+    np.testing.assert_allclose(found["loss"], [float(text) for text in texts], rtol=4e-16)
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [
+        *((text, math.nan) for text in ("nan", "NaN", "-nan", "-nan(ind)", "nan.0", "nanxxx", "-1.#IND", "1.#QNAN0")),
+        *((text, math.inf) for text in ("inf", "Infinity", "+inf", "1.#INF", "1.#INF00", "inf.0", "1e999")),
+        ("tensor(nan, device='cuda:0')", math.nan),
+        ("-inf", -math.inf),
+        ("1,234.5", 1234.5),
+        (".5", 0.5),
+        ("5.", 5),
+        ("\u22120.25", -0.25),
+    ],
+)
+def test_spellings(text, number):
+    assert fields_of(f"step 3 loss: {text} acc: 0.5")[0]["loss"] == pytest.approx([number], nan_ok=True)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "model size = 0.00 MiB (-nan BPW)",
+        "step_avg:nanms",
+        "number of nan iterations: 0",
+        "Epoch 1: val_loss improved from inf to 0.5",
+        "Using colossalai 0.3",
+        "loss_scale: 65536 loss_weight=0.5 best loss 0.1",
+        "Calculating loss...:  4%|▍ | 1/25 [00:02<01:06,  2.77s/it]",
+        "loss time: 0.35s",
+    ],
+)
+def test_decoys_are_no_training_loss(line):
+    assert Role.LOSS not in {column.role for column in fields_of(line)[1].store.columns()}
+
+
+def test_names_that_differ_only_in_digits_stay_apart():
+    found, _ = fields_of("step 1 task1_loss 0.5\nstep 1 task2_loss 7.5\nstep 2 task1_loss 0.25")
+    assert (found["task1_loss"], found["task2_loss"]) == ([0.5, 0.25], [7.5])
+
+
+def test_lines_run_together(scan):
+    assert values(scan("step 1 loss 3.0 step 2 loss 2.0 step 3 loss 1.5 step 4 loss 1.25\n")) == [3, 2, 1.5, 1.25]
+
+
+def test_a_new_header_changes_what_rows_mean(scan):
+    text = "x\n" * 13 + "step  loss  acc\n1  2.5  0.1\n2  2.0  0.2\nstep  acc  loss\n3  0.3  1.5\n4  0.4  1.0\n"
+    assert values(scan(text)) == [2.5, 2.0, 1.5, 1.0]
+
+
+def test_llama_cpp_placeholder_is_no_reading(scan):
+    row = "train_opt_callback: iter={:6} sample=1/90 sched={:.6f} loss={} |->\n"
+    diagnosis = scan(row.format(0, 0, "0.000000") + row.format(1, 0.01, "10.373500") + row.format(2, 0.02, "-nan(ind)"))
+    (found,) = diagnosis.findings
+    assert (diagnosis.format, diagnosis.loss.points) == ("llama.cpp", 2)
+    assert (found.rule, found.index, found.step, found.line, found.last_good_step) == ("nan", 1, 2, 3, 1)
+
+
+def test_a_rank_that_prints_a_placeholder_is_passed_over(scan):
+    row = "[rank{}]: step: {}  loss: {:.4f}  memory: 9.50GiB  tps: 5,120\n"
+    text = "".join(row.format(0, n, -1) + row.format(7, n, 9 - n) for n in range(1, 6))
+    assert values(scan(text)) == [8, 7, 6, 5, 4]
+
+
+@pytest.mark.parametrize(
+    "cut", ["step 41 | loss 1", "step 41 | loss 0.", "step 41 | loss 0.0", "step 41 | lo", "step 4"]
+)
+def test_a_line_cut_off_gives_no_reading(scan, cut):
+    assert scan(lines(falling(40)) + cut).loss.points == 40
+
+
+def test_a_whole_last_line_needs_no_line_end(scan):
+    assert scan(lines(falling(40)).rstrip()).loss.points == 40
+
+
+def test_loss_option_takes_any_name(scan):
+    text = "".join(f"it {n} J {9 - n} acc 0.{n}\n" for n in range(1, 6))
+    with pytest.raises(LossDoctorError, match=r"Numbers seen: J, acc.*--loss NAME.*--pattern.*--input-format"):
+        scan(text)
+    assert values(scan(text, loss="J")) == [8, 7, 6, 5, 4]
+    with pytest.raises(LossDoctorError, match=r"no series named 'K'.*J"):
+        scan(text, loss="K")
+
+
+def test_pattern_option(scan):
+    diagnosis = scan("<3|2.5>\nloss 9\n<4|nan>\n", pattern=r"<(?P<step>\d+)\|(?P<loss>[^>]+)>")
+    assert (steps(diagnosis), alarms(diagnosis)) == ([3, 4], [("nan", "error", 1)])
+
+
+@pytest.mark.parametrize("pattern", ["(", r"(?P<step>\d+)"])
+def test_a_bad_pattern_is_named(scan, pattern):
+    with pytest.raises(LossDoctorError, match="--pattern"):
+        scan("loss 1\n", pattern=pattern)
+
+
+def test_a_finished_run_with_no_loss_is_not_judged(scan):
+    text = "Loading dataset\n***** Running training *****\n{'train_runtime': 3.0, 'train_loss': 1.5, 'epoch': 1.0}\n"
+    with pytest.raises(LossDoctorError, match="finished, but logged no training loss"):
+        scan(text)
+
+
+def test_training_in_an_unknown_format_is_not_called_never_started(scan):
+    text = "Loading dataset\nStarting training\n" + "".join(f"{n} ~ {2.25 - n / 100:.2f}\n" for n in range(30))
+    with pytest.raises(LossDoctorError, match="no training loss"):
+        scan(text)

@@ -1,0 +1,116 @@
+import datetime
+
+import pytest
+from helpers import alarms, falling, finding, lines, traceback_of
+
+GOOD = lines(falling(60))
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
+LAUNCHER = "Sending process 77 closing signal SIGTERM\nfailed (exitcode: 1) local_rank: 0\n" + traceback_of(
+    "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: "
+)
+
+
+@pytest.mark.parametrize(
+    ("ending", "quoted"),
+    [
+        (traceback_of(OOM) + LAUNCHER + "Job done. Have a nice day.\n" * 9, "CUDA out of memory"),
+        (traceback_of("RuntimeError: Connection reset by peer") + traceback_of("KeyError: 'ids'"), "KeyError"),
+        ("".join(f"[rank3]: {line}\n" for line in traceback_of("ValueError: x").splitlines()), "step 60: ValueError: x"),
+        (" 60%|███  | 60/100 [00:06<00:04, 9.9it/s]" + traceback_of("my.lib.Stop: enough"), "died"),
+        ("Killed\n", "Killed"),
+        ("run.sh: line 3: 411 Killed     python train.py\n", "Killed"),
+        ("已杀死\n", "已杀死"),
+        ("Segmentation fault (core dumped)\n", "Segmentation"),
+        ("slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 2025-01-01 DUE TO TIME LIMIT ***\nstep 61 | loss 1.0\n", "TIME LIMIT"),
+        ("[Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=6)\n" + LAUNCHER, "Watchdog"),
+        ("mpirun noticed that process rank 2 exited on signal 9 (Killed).\n", "signal 9"),
+        ("TERM_MEMLIMIT: job killed\nExited with exit code 130.\n", "TERM_MEMLIMIT"),
+        ("F0301 10:00:00.123456 1 client.h:80] Terminating process\n", "Terminating"),
+        ("ERROR - Training failed: no data\n", "no data"),
+        ("worker exited with code 0\nworker exited with code 3\n", "code 3"),
+    ],
+)  # fmt: skip
+def test_deaths(scan, ending, quoted):
+    diagnosis = scan(GOOD + ending)
+    assert diagnosis.verdict == "failed"
+    assert quoted in finding(diagnosis, "crash").message
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        GOOD + traceback_of("KeyboardInterrupt") + LAUNCHER,
+        GOOD + traceback_of("RuntimeError: DataLoader worker (pid 1) exited unexpectedly") + traceback_of("KeyboardInterrupt"),
+        traceback_of("ImportError: no apex") + GOOD,
+        GOOD + traceback_of("OSError: upload failed") + lines(falling(60)[-9:], first=61),
+        GOOD + "Exception ignored in: <function Loader.__del__>\n" + traceback_of("AssertionError: no child"),
+        GOOD + "--- Logging error ---\n" + traceback_of("UnicodeEncodeError: x"),
+        GOOD + traceback_of("OSError: busy").replace("<module>", "_run_finalizers"),
+        GOOD + traceback_of("OSError: upload failed") + "Process finished with exit code 0\n",
+        GOOD + "run.sh: line 9: 411 Terminated     nvidia-smi -l 60\n",
+        GOOD + "Mean Absolute Error: 0.23\nSample: Killed\nGenerated: the loss is nan\n",
+        "CondaError: run conda init\n" + GOOD,
+    ],
+)  # fmt: skip
+def test_what_is_no_death(scan, text):
+    assert scan(text).verdict == "healthy"
+
+
+def test_a_crash_that_a_restart_made_good_warns(scan):
+    text = GOOD + traceback_of(OOM) + lines(falling(60)[40:], first=41)
+    assert alarms(scan(text)) == [("crash", "warning", 59)]
+
+
+def test_a_crash_before_the_first_step_is_not_also_never_started(scan):
+    diagnosis = scan("Loading dataset\nStarting training\n" + traceback_of(OOM))
+    assert (diagnosis.loss, [(f.rule, f.line) for f in diagnosis.findings]) == (None, [("crash", 3)])
+
+
+def test_never_started_quotes_the_last_thing_done(scan):
+    text = "Loading dataset\nMap: 100%|██| 9/9 [00:01<00:00, 9.0it/s]\ntrainable params: 9\nBuilding the index\n"
+    found = finding(scan(text), "never-started")
+    assert (found.severity, found.line, found.evidence[0].text) == ("error", 4, "Building the index")
+
+
+def timed(seconds, between=None, start="2025-03-01 10:00:00"):
+    """A log whose readings are these many seconds apart."""
+    now, text = datetime.datetime.fromisoformat(start), ""
+    for n, (wait, loss) in enumerate(zip(seconds, falling(len(seconds)), strict=True)):
+        now += datetime.timedelta(seconds=wait)
+        text += (between or {}).get(n, "") + f"{now} step {n + 1} loss {loss:.4f}\n"
+    return text
+
+
+def waits(*long_at, long=3000):
+    return [long if n in long_at else 5 for n in range(100)]
+
+
+def test_a_pause_warns(scan):
+    assert alarms(scan(timed(waits(50)))) == [("hang", "warning", 50)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        timed(waits(25, 50, 75)),
+        timed(waits(1)),
+        timed([3000] * 100),
+        timed(waits(50), {50: "val_loss 1.5\n"}),
+        timed(waits(50), {50: "Resuming from checkpoint\n"}),
+        timed(waits(50, long=3605), start="2025-03-30 01:55:50"),
+        timed(waits(), start="2025-03-01 23:58:00").replace("2025-03-01 ", "").replace("2025-03-02 ", ""),
+        timed(waits()) + "2025-03-01 11:00:00 Evaluating\n2025-03-01 12:00:00 Evaluating\n",
+    ],
+)
+def test_pauses_that_are_normal(scan, text):
+    assert alarms(scan(text)) == []
+
+
+def test_a_hang_while_the_log_keeps_growing(scan):
+    text = timed(waits()) + "".join(f"2025-03-01 {hour}:00:00 watchdog: still here\n" for hour in (11, 12, 13))
+    assert alarms(scan(text)) == [("hang", "error", 99)]
+
+
+def test_slowdown_is_noted(scan):
+    diagnosis = scan(timed([5] * 60 + [12] * 40))
+    assert (diagnosis.verdict, finding(diagnosis, "slowdown").index) == ("healthy", 59)
