@@ -1,7 +1,7 @@
 """Set up .venv, with nothing but Python, and run a command in it.
 
-    python3 scripts/quickstart.py scan sample_logs/nan.log    any lossdoctor command
-    python3 scripts/quickstart.py test                        the tests
+python3 scripts/quickstart.py scan sample_logs/nan.log    any lossdoctor command
+python3 scripts/quickstart.py test                        the tests
 """
 
 import os

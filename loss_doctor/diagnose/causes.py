@@ -13,6 +13,7 @@ from loss_doctor.model import Role
 from loss_doctor.results import Cause
 
 _MOST_SHOWN = 3
+_EARLY_READINGS = 10
 _OUT_OF_MEMORY = r"CUDA out of memory|OutOfMemoryError|RESOURCE_EXHAUSTED|ResourceExhausted|CUBLAS_STATUS_ALLOC_FAILED"
 _KILLED = (
     r"code:? =? ?(?:-9|137)\b|SIGKILL|\b[Kk]illed\s*$|\d Killed|signal: Killed|(?i:oom.?kill)"
@@ -57,12 +58,16 @@ def _stuck_at_chance(c: Circumstances) -> str | None:
     return f"{classes:,}" if classes else None
 
 
-def _rate_is_suspect(c: Circumstances) -> bool:
+def _why_the_rate(c: Circumstances) -> str | None:
     if c.rate_is_near_zero or c.rate_jump or not c.readings_before or c.tags & {"isolated", "evaluation", "non-finite"}:
-        return False
+        return None
     if c.rule == "crash":
-        return _lasting_nan(c)
-    return bool(c.rate_is_climbing or c.gradient_jump or (c.rule == "divergence" and c.readings_before <= 10))
+        return "The job stopped on NaN" if _lasting_nan(c) else None
+    if c.rate_is_climbing:
+        return "It broke while the learning rate was climbing"
+    if c.gradient_jump and c.rule != "grad-norm":
+        return "The gradients grew with it"
+    return "It broke in its first readings" if c.rule == "divergence" and c.readings_before <= _EARLY_READINGS else None
 
 
 def _waited_for_ranks(c: Circumstances) -> bool:
@@ -88,11 +93,11 @@ CANDIDATES = (
               "The GPU ran out of memory during evaluation, where predictions pile up on it.",
               "Lower the evaluation batch size, or move predictions to the CPU as they come "
               "(eval_accumulation_steps)."),
-    Candidate("gpu-memory", "crash", lambda c: c.says(_OUT_OF_MEMORY) and c.readings_before <= 5,
+    Candidate("gpu-memory", "crash", lambda c: c.says(_OUT_OF_MEMORY) and c.readings_before <= _EARLY_READINGS,
               "The model and one batch do not fit on the GPU.",
               "Lower the batch size and accumulate gradients, or turn on gradient checkpointing."),
     Candidate("gpu-memory-later", "crash",
-              lambda c: c.says(_OUT_OF_MEMORY) and c.readings_before > 5 and "died evaluating" not in c.facts,
+              lambda c: c.says(_OUT_OF_MEMORY) and c.readings_before > _EARLY_READINGS and "died evaluating" not in c.facts,
               "Earlier steps did fit, so a longer batch, fragmentation or tensors kept across steps used up the GPU.",
               "Cap the sequence length, log loss.item() and not tensors, and try expandable_segments:True."),
     Candidate("shared-memory", "crash", lambda c: c.says(r"[Bb]us error|SIGBUS|shared memory"),
@@ -219,12 +224,11 @@ CANDIDATES = (
               "GTX 16xx cards give NaN under mixed precision in jobs that run well elsewhere.",
               "Turn mixed precision off, or use another GPU.", suspected=True),
     Candidate("rate-too-high", "nan divergence grad-norm crash",
-              _rate_is_suspect,
-              "It broke early, while the rate was climbing, or after the gradients had grown: the rate may be "
-              "too high for this batch size.",
+              _why_the_rate,
+              "{0}, so the rate may be too high for this model and batch size.",
               "Lower the peak rate, lengthen the warm-up, and clip gradients."),
     Candidate("flash-attention-in-bf16", "divergence nan",
-              lambda c: {"bf16", "flash attention"} <= set(c.facts) and c.symptom.lasting and c.readings_before > 10,
+              lambda c: {"bf16", "flash attention"} <= set(c.facts) and c.symptom.lasting and c.readings_before > _EARLY_READINGS,
               "Late blow-ups have been reported with flash attention in bf16, though the link is disputed.",
               "Resume from a good checkpoint with plain attention.", suspected=True),
     Candidate("hidden-nan", "nan", lambda c: "hidden" in c.tags,

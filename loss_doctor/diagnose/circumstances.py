@@ -121,7 +121,7 @@ class Circumstances:
                 return classes
         return None
 
-    def context(self) -> list[str]:
+    def context(self, with_gradients: bool) -> list[str]:
         """What came just before, in words."""
         notes = []
         if self.last_good:
@@ -132,7 +132,7 @@ class Circumstances:
                 notes[-1] += f" That is ln({classes:,}), right for an untrained model, so the forward pass works."
         if self.rule in ("crash", "hang"):
             return notes
-        if self.gradient_jump and self.rule != "grad-norm":
+        if with_gradients and self.gradient_jump and self.rule != "grad-norm":
             usual, peak, at = self.gradient_jump
             notes.append(f"From {at}, the gradient norm rose from {change(usual, peak)}.")
         if self.rate_jump:

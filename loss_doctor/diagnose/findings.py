@@ -33,7 +33,8 @@ def to_findings(observed: Sequence[Observed], roots: Sequence[int | None], case:
     for n, proof in proofs.items():
         readings = [quotes.get(int(series.row[index])) or _as_numbers(run, series, index) for series, index in proof]
         finding = replace(findings[n], evidence=(*map(_evidence, readings), *findings[n].evidence))
-        findings[n] = _explained(finding, observed[n], Case(run, run) if observed[n].rolled_back else case)
+        has_burst = any(root == n and "burst" in one.symptom.tags for one, root in zip(observed, roots, strict=True))
+        findings[n] = _explained(finding, observed[n], Case(run, run) if observed[n].rolled_back else case, has_burst)
     return findings
 
 
@@ -100,9 +101,9 @@ def _as_numbers(run: Run, series: Series, index: int) -> Quote:
     return Quote(f"{at}: {', '.join(parts)}", run.origin.line_of(at.row))
 
 
-def _explained(finding: Finding, one: Observed, case: Case) -> Finding:
+def _explained(finding: Finding, one: Observed, case: Case, has_burst: bool) -> Finding:
     around = Circumstances(case, one.rule.name, one.symptom)
-    context = [] if one.rule.name in _WHOLE_RUN_RULES else around.context()
+    context = [] if one.rule.name in _WHOLE_RUN_RULES else around.context(with_gradients=not has_burst)
     needs_checkpoint = (
         finding.severity == "error" and one.rule.name not in ("no-learning", "regression")
     ) or one.rule.name == "overfitting"

@@ -133,13 +133,15 @@ def cause_label(cause: Cause) -> str:
     return "Worth testing" if cause.suspected else "Likely cause"
 
 
+def quoted_lines(finding: Finding) -> list[str]:
+    """None starts with the log's own text, which a CI runner could take for a command."""
+    return [f"line {one.line}  {one.text}" if one.line else f"> {one.text}" for one in finding.evidence]
+
+
 def plain_text(incident: Incident) -> str:
     """An incident in lines, for reports that have no layout of their own."""
     lead = incident.lead
-    lines = [
-        lead.message,
-        *(f"{f'line {one.line}' if one.line else ''} | {one.text}".lstrip() for one in lead.evidence),
-    ]
+    lines = [lead.message, *quoted_lines(lead)]
     lines += incident.remarks()
     lines += [f"{cause_label(cause)}: {cause.explanation} Try: {cause.advice}" for cause in lead.causes]
     return "\n".join(filter(None, (*lines, incident.checkpoint_advice())))

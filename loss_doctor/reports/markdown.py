@@ -14,6 +14,7 @@ from loss_doctor.reports.base import (
     incidents_of,
     not_checked,
     overview,
+    quoted_lines,
     ranked,
     tally,
 )
@@ -118,7 +119,7 @@ def _incident(diagnosis: Diagnosis, incident: Incident, close_up: bool) -> Itera
     yield f"#### {_ICONS[incident.severity]} `{lead.rule}` {escaped(lead.message)}"
     yield chart(diagnosis._run, lead.index, close_up and lead.rule == "spike")
     if lead.evidence:
-        yield _fenced([f"{f'line {one.line}' if one.line else ''} | {one.text}".lstrip() for one in lead.evidence])
+        yield _fenced(quoted_lines(lead))
     yield "\n".join(f"- {escaped(remark)}" for remark in lead.context)
     steps = [
         f"**{cause_label(cause)}:** {escaped(cause.explanation)} **Try:** {escaped(cause.advice)}"

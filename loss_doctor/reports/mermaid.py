@@ -15,13 +15,13 @@ _ONSET, _NAN, _LOSS = "#f0a020", "#e5534b", "#3b82f6"
 _CONFIG = json.dumps(
     {
         "xyChart": {"width": 760, "height": 260},
-        "themeVariables": {"xyChart": {"plotColorPalette": f"{_NAN}, {_ONSET}, {_LOSS}"}},
+        "themeVariables": {"xyChart": {"plotColorPalette": f"{_LOSS}, {_ONSET}, {_NAN}"}},
     }
 )
 
 
 def chart(run: Run, onset: int | None, close_up: bool = False) -> str:
-    """Holds no text from the log. Mermaid has no gaps and no log scale, so NaN is a bar and logarithms are ours."""
+    """Holds no text from the log. Mermaid has no gaps, marks or log scale, so lines of ours stand in for each."""
     loss = run.loss
     if loss is None or len(loss) < 2:
         return ""
@@ -40,16 +40,17 @@ def chart(run: Run, onset: int | None, close_up: bool = False) -> str:
         heights = np.log10(np.maximum(heights, heights[heights > 0].min()))
     line = np.interp(every, trace.bucket[known], heights)
     padding = float(np.ptp(line)) / 20 or abs(float(line[0])) / 10 or 1
-    bottom, top = line.min() - padding, line.max() + padding
-    broken = np.interp(every, trace.bucket, trace.broken & ~known) == 1
-    broken[trace.bucket[trace.broken]] = True
+    # The onset is a tick in a lane below the curve, where it cannot hide a spike.
+    bottom, lane, top = line.min() - 3 * padding, line.min() - padding / 2, line.max() + padding
+    lost = np.interp(every, trace.bucket, ~known) == 1
+    broken = lost | np.isin(every, trace.bucket[trace.broken])
     at_onset = every == (
         -1 if onset is None else round((axis.positions[onset] - x[0]) / (x[-1] - x[0]) * (_POINTS - 1))
     )
     legend = [
         "highest loss in each stretch" if len(x) > _POINTS else "loss",
-        *["orange: onset"] * at_onset.any().item(),
-        *["red: NaN"] * broken.any().item(),
+        *["orange tick: onset"] * at_onset.any().item(),
+        *["red at the top: NaN"] * broken.any().item(),
     ]
     lines = (
         "```mermaid",
@@ -57,9 +58,9 @@ def chart(run: Run, onset: int | None, close_up: bool = False) -> str:
         "xychart-beta",
         f'  x-axis "{axis.name} ({"; ".join(legend)})" {_plain(x[0], 12)} --> {_plain(x[-1], 12)}',
         f'  y-axis "{"log10 of loss" if logarithmic else "loss"}" {_plain(bottom)} --> {_plain(top)}',
-        f"  bar {_list(np.where(broken, top, bottom))}",
-        f"  bar {_list(np.where(at_onset, top, bottom))}",
-        f"  line {_list(line)}",
+        f"  line {_list(np.where(broken, top, line))}",
+        f"  line {_list(np.where(at_onset, lane, bottom))}",
+        *[f"  line {_list(np.where(broken, top, bottom))}"] * bool(broken.any()),
         "```",
     )
     return "\n".join(lines)

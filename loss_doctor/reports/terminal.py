@@ -58,7 +58,10 @@ class _Page:
         text = Text.assemble(*parts)
         if not self.screen.unicode:
             text.plain = text.plain.encode("ascii", "replace").decode()
-        for count, line in enumerate(text.wrap(self._console, self.screen.width - indent - hanging)):
+        first = text.wrap(self._console, self.screen.width - indent)[0]
+        rest = text[len(text) - len(text.plain[len(first.plain.rstrip()) :].lstrip()) :]
+        later = rest.wrap(self._console, self.screen.width - indent - hanging) if rest else ()
+        for count, line in enumerate((first, *later)):
             line.rstrip()
             # GitHub's runner would take this for a command.
             guard = "\\" if line.plain.lstrip().startswith("::") else ""

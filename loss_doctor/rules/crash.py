@@ -113,7 +113,7 @@ def _moment(run: Run, event: Event) -> Moment | None:
         for series in (run.loss, run.counter)
     )
     if reading and shown and run.counter and run.counter.name == IDLE_BAR:
-        return reading._replace(step=max(reading.step or 0, shown.step or 0))
+        return reading._replace(step=max(reading.step or 0.0, shown.step or 0.0))
     return reading or shown or (run.loss.moment(0) if run.loss else None)
 
 

@@ -101,7 +101,7 @@ def test_plots_span_nineteen_decades_and_mark_nan():
     text = drawn("terminal", losses, Screen(unicode=False))
     plot = text.splitlines()[2:12]
     assert "xxx" in plot[0] and all("*" in row for row in plot[1:]) and "log scale" in text
-    assert "log10 of loss" in (chart := drawn("markdown", losses)) and "red: NaN" in chart
+    assert "log10 of loss" in (chart := drawn("markdown", losses)) and "red at the top: NaN" in chart
 
 
 @pytest.mark.parametrize("kind", REPORTS)

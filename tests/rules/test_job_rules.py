@@ -114,3 +114,8 @@ def test_a_hang_while_the_log_keeps_growing(scan):
 def test_slowdown_is_noted(scan):
     diagnosis = scan(timed([5] * 60 + [12] * 40))
     assert (diagnosis.verdict, finding(diagnosis, "slowdown").index) == ("healthy", 59)
+
+
+def test_a_crash_while_the_bar_is_at_zero(scan):
+    text = "0%| | 0/9 [00:00<?, ?it/s]\n{'loss': 2.5, 'epoch': 0.0}\nKilled\n"
+    assert finding(scan(text), "crash").step == 0

@@ -14,6 +14,7 @@ from loss_doctor.reports.base import (
     incidents_of,
     not_checked,
     overview,
+    quoted_lines,
     ranked,
     tally,
 )
@@ -110,7 +111,7 @@ def _section(place: int, diagnosis: Diagnosis, alone: bool) -> str:
 
 def _incident(incident: Incident) -> str:
     lead = incident.lead
-    quotes = "\n".join(f"{f'line {one.line}  ' if one.line else ''}{one.text}" for one in lead.evidence)
+    quotes = "\n".join(quoted_lines(lead))
     advice = incident.checkpoint_advice()
     parts = (
         f'<section class="incident {incident.severity}"><h3>{_tag("code", lead.rule)} {_escape(lead.message)}</h3>',

@@ -133,7 +133,7 @@ class Plots {
     pen.clip();
     let labelledUpTo = 0;
     for (const band of this.run.bands) {
-      const left = px(band.from), flip = left > LEFT + width - 90;
+      const left = px(band.from), flip = left > LEFT + 90;
       fill(band.severity, 0.1, left, TOP, px(band.to) - left, height);
       fill(band.severity, 0.9, left - 0.5, TOP, 1, height);
       if (panel === this.run.panels[0] && Math.abs(left - labelledUpTo) > 70) {
