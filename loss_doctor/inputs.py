@@ -10,7 +10,8 @@ from loss_doctor.assemble import assemble
 from loss_doctor.assemble.selection import listed
 from loss_doctor.diagnose import diagnose
 from loss_doctor.errors import LossDoctorError, NothingToJudge, explained
-from loss_doctor.folders import once_each, saved_checkpoints
+from loss_doctor.folders import once_each
+from loss_doctor.folders.layout import saved_checkpoints
 from loss_doctor.masking import masked
 from loss_doctor.model import Live, Log, Origin, Role, Run
 from loss_doctor.readers.base import ReadOptions

@@ -13,7 +13,6 @@ from loss_doctor.model import Role
 from loss_doctor.results import Cause
 
 _MOST_SHOWN = 3
-_EARLY_READINGS = 10
 _OUT_OF_MEMORY = r"CUDA out of memory|OutOfMemoryError|RESOURCE_EXHAUSTED|ResourceExhausted|CUBLAS_STATUS_ALLOC_FAILED"
 _KILLED = (
     r"code:? =? ?(?:-9|137)\b|SIGKILL|\b[Kk]illed\s*$|\d Killed|signal: Killed|(?i:oom.?kill)"
@@ -67,7 +66,7 @@ def _why_the_rate(c: Circumstances) -> str | None:
         return "It broke while the learning rate was climbing"
     if c.gradient_jump and c.rule != "grad-norm":
         return "The gradients grew with it"
-    return "It broke in its first readings" if c.rule == "divergence" and c.readings_before <= _EARLY_READINGS else None
+    return "It broke in its first readings" if c.rule == "divergence" and c.is_early else None
 
 
 def _waited_for_ranks(c: Circumstances) -> bool:
@@ -93,11 +92,11 @@ CANDIDATES = (
               "The GPU ran out of memory during evaluation, where predictions pile up on it.",
               "Lower the evaluation batch size, or move predictions to the CPU as they come "
               "(eval_accumulation_steps)."),
-    Candidate("gpu-memory", "crash", lambda c: c.says(_OUT_OF_MEMORY) and c.readings_before <= _EARLY_READINGS,
+    Candidate("gpu-memory", "crash", lambda c: c.says(_OUT_OF_MEMORY) and c.is_early,
               "The model and one batch do not fit on the GPU.",
               "Lower the batch size and accumulate gradients, or turn on gradient checkpointing."),
     Candidate("gpu-memory-later", "crash",
-              lambda c: c.says(_OUT_OF_MEMORY) and c.readings_before > _EARLY_READINGS and "died evaluating" not in c.facts,
+              lambda c: c.says(_OUT_OF_MEMORY) and not c.is_early and "died evaluating" not in c.facts,
               "Earlier steps did fit, so a longer batch, fragmentation or tensors kept across steps used up the GPU.",
               "Cap the sequence length, log loss.item() and not tensors, and try expandable_segments:True."),
     Candidate("shared-memory", "crash", lambda c: c.says(r"[Bb]us error|SIGBUS|shared memory"),
@@ -228,7 +227,7 @@ CANDIDATES = (
               "{0}, so the rate may be too high for this model and batch size.",
               "Lower the peak rate, lengthen the warm-up, and clip gradients."),
     Candidate("flash-attention-in-bf16", "divergence nan",
-              lambda c: {"bf16", "flash attention"} <= set(c.facts) and c.symptom.lasting and c.readings_before > _EARLY_READINGS,
+              lambda c: {"bf16", "flash attention"} <= set(c.facts) and c.symptom.lasting and not c.is_early,
               "Late blow-ups have been reported with flash attention in bf16, though the link is disputed.",
               "Resume from a good checkpoint with plain attention.", suspected=True),
     Candidate("hidden-nan", "nan", lambda c: "hidden" in c.tags,

@@ -14,6 +14,7 @@ from loss_doctor.stats.robust import median
 from loss_doctor.wording import change, number, step_label
 
 _JUST_BEFORE = 5  # readings
+_EARLY_READINGS = 10
 _USUAL = 50
 _GRADIENT_JUMP, _RATE_JUMP = 4.0, 2.0
 # Trouble starts before it shows: PaLM's team went back about this many steps.
@@ -33,6 +34,10 @@ class Circumstances:
         self.run, self.facts, self.tags = case.run, case.run.facts, symptom.tags
         self.row = symptom.row
         self.readings_before = self.run.loss.count_before(self.row) if self.run.loss else 0
+
+    @property
+    def is_early(self) -> bool:
+        return self.readings_before <= _EARLY_READINGS
 
     def says(self, pattern: str) -> bool:
         return any(re.search(pattern, event.text) for event in self.symptom.events)

@@ -54,11 +54,8 @@ def find_roots(observed: Sequence[Observed], loss: Series | None) -> list[int | 
     def attach(followers: Sequence[str], leaders: Sequence[str]) -> None:
         heads = sorted((onsets[n], n) for n in alarms if observed[n].rule.name in leaders and roots[n] is None)
         for n in (n for n in alarms if observed[n].rule.name in followers and roots[n] is None):
-            near = heads[
-                bisect_left(heads, (onsets[n] - _NEAR, 0)) : bisect_left(
-                    heads, (min(ends[n] + 2, onsets[n] + 5 * _NEAR) + 1, 0)
-                )
-            ]
+            earliest, latest = onsets[n] - _NEAR, min(ends[n] + 2, onsets[n] + 5 * _NEAR)
+            near = heads[bisect_left(heads, (earliest, 0)) : bisect_left(heads, (latest + 1, 0))]
             roots[n] = min(((abs(at - onsets[n]), head) for at, head in near), default=(0, None))[1]
 
     attach(("spike",), ("level-shift", "divergence"))

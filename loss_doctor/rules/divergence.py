@@ -32,7 +32,8 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
     at = case.finite.moment(rise.onset)
     if case.is_warm_restart(at.row) and rise.end < rise.start:
         return
-    sure = not case.live or _beyond_hope(case, rise, limits)
+    warming_up = rise.recovering and rise.end < _EXPLOSION * rise.start and _rose_with_the_warm_up(case, rise, limits)
+    sure = _beyond_hope(case, rise, limits) if case.live else not warming_up
     peak = f", peaked at {number(rise.peak)}" if rise.peak > 2 * rise.end > 0 else ""
     yield Symptom(
         "error" if sure else "warning",

@@ -20,7 +20,11 @@ A non-finite norm now and then, or for the first steps, is an fp16 scaler at wor
 _LEAST_READINGS = 12
 # A scaler that starts at 2**32 can take this many steps to find its level.
 _OPENING_OVERFLOWS = 32
-_STILL_LEARNING = 0.1
+_STILL_LEARNING = 0.05
+_RECENT, _SHARE_OF_STEPS = 10, 0.25  # with accumulation, not every step is an update
+# What counts as a jump at all, before its size is judged.
+_JUMP_RATIO, _JUMP_SIGMAS = 3, 5
+_SETTLING_READINGS = 3
 
 
 def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
@@ -34,15 +38,15 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
 
 
 def _is_current(case: Case, norm: Series) -> bool:
-    """A norm that is only mentioned when it is NaN says nothing of the steps after its last mention."""
-    if case.run.loss is None:
+    """Whether the non-finite norms speak for the latest steps. Some trainers mention the norm only when it is NaN."""
+    loss = case.run.loss
+    if loss is None:
         return True
-    first = case.loss.count_before(int(norm.row[-min(len(norm), 5)]))
-    return (
-        len(case.loss) - first <= 5 * max(1, len(case.loss) / len(norm))
-        if np.isfinite(norm.value).any()
-        else len(case.loss) - first <= 6
-    )
+    first = max(0, loss.count_before(int(norm.row[-min(len(norm), _RECENT)])) - 1)
+    if np.isfinite(norm.value).any() or np.isin(norm.row[-1], loss.row):
+        return len(loss) - first <= 2 * _RECENT * max(1, len(loss) / len(norm))
+    mentions = len(norm) - norm.count_before(int(loss.row[first]))
+    return bool(mentions >= _SHARE_OF_STEPS * (loss.axis[-1] - loss.axis[first]))
 
 
 def _non_finite(case: Case, norm: Series, count: int, limits: Limits) -> Symptom:
@@ -73,10 +77,10 @@ def _bursts(norm: Series, limits: Limits) -> Iterator[Symptom]:
     if not curve.positive:
         return
     usual = curve.value_of(median(curve.trend[: max(1, len(curve.trend) // 2)]))
-    for burst in find_spikes(curve, 3, 5):
+    for burst in find_spikes(curve, _JUMP_RATIO, _JUMP_SIGMAS):
         length = (len(norm) if burst.end is None else burst.end) - burst.onset
         ratio = burst.peak / max(burst.before, usual)
-        if length >= 2 and burst.onset >= 3 and ratio >= limits["burst-ratio"]:
+        if length >= 2 and burst.onset >= _SETTLING_READINGS and ratio >= limits["burst-ratio"]:
             at, end = norm.moment(burst.onset), None if burst.end is None else norm.moment(burst.end)
             message = f"{norm.name} burst at {at}, from {change(burst.before, burst.peak)}"
             yield Symptom("warning", message, at, norm.name, end, size=ratio, tags=frozenset({"burst"}))

@@ -20,7 +20,10 @@ Short, resumed, diffusion, GAN and RL runs can be flat and fine, so there it is 
 loss clears the run.
 """
 _LEAST_READINGS = 10
-_WORST_POWER = 0.1  # a run too noisy to show a fall of this share proves nothing
+# A run too noisy to show a fall of the first share cannot fail, and of the second cannot even warn.
+_POWER_TO_FAIL, _POWER_TO_WARN = 0.05, 0.15
+_PLAIN_FALL = 0.1  # needs no test
+_SLOW_FALL = 0.007  # beyond noise, this is slow learning and not none
 _STEADILY = 0.85
 _USUAL_CLASS_COUNTS, _NEAR_CHANCE = (2, 10, 100, 1000), 0.025
 _READINGS_TO_SETTLE, _SETTLING_FALL = 200, 0.5
@@ -34,11 +37,11 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
     least_fall = limits["least-fall"] / (4 if "preference" in case.run.facts else 1)
     evaluation = next((series.finite() for series in case.run.with_role(Role.EVAL_LOSS)), None)
     fell = curve.learned >= least_fall or _improved(evaluation, least_fall) or _fell_from_a_hump(case)
-    if fell and not _only_settled_on_chance(case, least_fall):
+    if fell and not _only_settled_on_chance(case):
         return
     quarter = len(loss) // 4
     first, last = median(loss.value[:quarter]), median(loss.value[-quarter:])
-    if first - last > _WORST_POWER * abs(first) and not _is_zero(case.run.first(Role.GRAD_NORM)):
+    if first - last > _PLAIN_FALL * abs(first) and not _is_zero(case.run.first(Role.GRAD_NORM)):
         return
     tags = {
         name
@@ -50,7 +53,7 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
     severity: Severity = "info"
     if case.is_resumed:
         why = "; a resumed run may have converged"
-    elif tags:
+    elif tags and (len(loss) >= limits["least-readings"] or case.run.first(Role.SKIPPED) is None):
         why = f", and its {' and '.join(sorted(tag.removeprefix('zero ') for tag in tags))} stayed at 0"
         severity = "error" if not case.live or len(loss) >= _LIVE_READINGS_WITHOUT_UPDATES else "info"
     elif "diffusion" in case.run.facts:
@@ -59,10 +62,12 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
         why = " so far"
     elif _rises_steadily(loss) and evaluation is not None and _rises_steadily(evaluation):
         why, severity = "; it rose steadily, and so did the evaluation loss", "error"
+    elif _falls_slowly(case, first, last):
+        why = "; it is falling, but slowly"
     elif long_enough:
-        settled = curve.smallest_visible_fall <= _WORST_POWER
+        settled = curve.smallest_visible_fall <= _POWER_TO_FAIL
         why = "" if settled else "; it is too noisy to be sure"
-        severity = "error" if settled else "warning" if curve.smallest_visible_fall <= 2 * _WORST_POWER else "info"
+        severity = "error" if settled else "warning" if curve.smallest_visible_fall <= _POWER_TO_WARN else "info"
     else:
         why = "; the run is too short to be sure"
     verdict = "never improved" if severity == "error" else "did not clearly improve"
@@ -85,7 +90,7 @@ def _fell_from_a_hump(case: Case) -> bool:
     return significant and fall > 0.2 * abs(early)
 
 
-def _only_settled_on_chance(case: Case, least_fall: float) -> bool:
+def _only_settled_on_chance(case: Case) -> bool:
     """A fresh classifier starts a little above ln(k). Dropping to it at once, and no further, is not learning."""
     curve = case.curve(_LEAST_READINGS)
     if len(curve) < _READINGS_TO_SETTLE or curve.learned > _SETTLING_FALL or "preference" in case.run.facts:
@@ -93,7 +98,11 @@ def _only_settled_on_chance(case: Case, least_fall: float) -> bool:
     rest = curve.values[len(curve) // 20 :]
     at_chance = any(abs(median(rest) / math.log(classes) - 1) < _NEAR_CHANCE for classes in _USUAL_CLASS_COUNTS)
     quarter = len(rest) // 4
-    return at_chance and median(rest[-quarter:]) > (1 - least_fall) * median(rest[:quarter])
+    return at_chance and not _falls_slowly(case, median(rest[:quarter]), median(rest[-quarter:]))
+
+
+def _falls_slowly(case: Case, first: float, last: float) -> bool:
+    return first - last > abs(first) * max(_SLOW_FALL, case.curve(_LEAST_READINGS).smallest_visible_fall)
 
 
 def _is_zero(series: Series | None) -> bool:

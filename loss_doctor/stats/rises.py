@@ -20,6 +20,7 @@ _STARK_IN_NOISE = 8.0
 # A loss that climbs in its first twentieth, then falls by a third, was warming up. Detectors do this.
 _EARLY_SHARE, _RELEARNED, _HIGHEST_HUMP = 0.05, math.log(1.5), math.log(10)
 _SHORT_CURVE = 20
+_LEAST_STRETCH, _APART = 6, math.log(1.3)
 _LEAST_RAMP_READINGS = 10
 _STEP_IN_NOISE = 2.0
 
@@ -42,7 +43,7 @@ def find_rise(curve: Curve, trust_first: bool = True) -> Rise | None:
     if len(curve) < 4:
         return None
     best, best_at = _best_level(curve, trust_first)
-    end = _end_level(curve, best)
+    end = _end_level(curve, best, best_at)
     if end is None:
         return None
     height = curve.height
@@ -73,11 +74,12 @@ def _best_level(curve: Curve, trust_first: bool) -> tuple[float, int]:
     return (best, at) if trust_first or at else (median(curve.height[:3]), 1)
 
 
-def _end_level(curve: Curve, best: float) -> float | None:
+def _end_level(curve: Curve, best: float, best_at: int) -> float | None:
     """The level that the curve ends at, if that is surely above its best."""
     height = curve.height
     end, latest = median(height[-curve.window :]), median(height[-max(3, curve.window // 5) :])
     significant = end - best > _SIGNIFICANT * math.sqrt(2) * curve.trend_error or _is_stark(curve, best, end)
+    significant = significant or _stands_apart(curve, best_at)
     risen = significant and latest - best > (end - best) / 3
     for count in (n for n in _SHORT_TAILS if n < curve.window and curve.positive):
         tail = height[-count:]
@@ -86,6 +88,16 @@ def _end_level(curve: Curve, best: float) -> float | None:
         if towering and np.count_nonzero(height[curve.window : -curve.window] >= median(tail)) < count:
             return median(tail)
     return end if risen else None
+
+
+def _stands_apart(curve: Curve, best_at: int) -> bool:
+    """In a short curve the descent and the rise are most of what passes for noise. So compare the two stretches."""
+    count = max(_LEAST_STRETCH, curve.window)
+    first = max(0, best_at - count + 2)
+    low, high = curve.height[first : first + count], curve.height[-count:]
+    if not curve.positive or first + 2 * count > len(curve):
+        return False
+    return bool(high.min() - low.max() > max(_APART, np.ptp(low) + np.ptp(high) / 2))
 
 
 def _is_stark(curve: Curve, best: float, end: float) -> bool:

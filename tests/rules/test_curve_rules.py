@@ -30,6 +30,7 @@ def changed(start, stop, factor, losses=GOOD):
         (changed(394, None, 50), [("divergence", "error", 394)]),
         (changed(399, None, 5), [("spike", "warning", 399)]),
         (changed(1, None, 5, FLAT), [("divergence", "error", 1)]),
+        (np.append(GOOD[:160:12], GOOD[-19:] * 3.3), [("divergence", "error", 14)]),
         (changed(300, None, 1.3), [("level-shift", "warning", 300)]),
         (changed(340, None, 1.2, changed(260, None, 1.3)), [("level-shift", "warning", 260), ("level-shift", "warning", 340)]),
         (changed(200, 205, 3), [("spike", "warning", 200)]),
@@ -52,6 +53,7 @@ def test_faults(losses, expected):
         [2.5, 2.6, 2.4],
         FLAT[:20],
         GOOD - 3,
+        np.linspace(2.28, 2.25, 20_000) + RNG.normal(0, 0.02, 20_000),
         changed(0, 1, 0.01),  # a sum divided by its interval after one step
         changed(392, None, 1.06),  # augmentation switched off for the last epochs
         np.append(np.linspace(0.07, 1.4, 12), np.geomspace(1.4, 0.3, 388)),  # a detector's warm-up
@@ -88,6 +90,7 @@ def test_a_plateau_is_only_noted():
     [
         lines(FLAT, first=5000),
         "Resuming from checkpoint\n" + lines(FLAT),
+        "".join(f"step {n}00 loss {GOOD[n]}\n" + "The grad norm is nan. Skipping.\n" * (n > 350) for n in range(400)),
         "model: stable-diffusion\n" + lines(FLAT),
         lines(FLAT, val_loss=[GOOD[n] if n % 50 == 0 else None for n in range(400)]),
         lines(changed(200, None, 4)).replace("loss", "g_loss"),
