@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +79,8 @@ def _settings(config: PathLike | None, ignore: Iterable[str]) -> Settings:
 
 
 def _numbers(values: Iterable[float], name: str) -> Floats:
+    if isinstance(values, Mapping | set | str):
+        raise LossDoctorError(f"{name} must be a sequence. For a dict, call check(losses.values(), losses.keys()).")
     try:
         # float() takes tensors too, and refuses None, which numpy would turn into NaN.
         array = (

@@ -54,7 +54,7 @@ Baselines = Annotated[
     typer.Option(metavar="PATH", help="A known-good run to compare with. Repeat it for several seeds."),
 ]
 Tolerance = Annotated[
-    float | None,
+    str | None,
     typer.Option(metavar="FRACTION", help="Allowed excess over the baseline (default 0.03). 0 demands equal losses."),
 ]
 HangTimeout = Annotated[

@@ -20,6 +20,10 @@ class NothingToJudge(LossDoctorError):
     """A file holds neither a loss nor a sign of trouble. Inside a folder, that is no error."""
 
 
+class UnreadTraining(NothingToJudge):
+    """The same, of a file that does look like training. Inside a folder, that is worth a notice."""
+
+
 @contextmanager
 def explained() -> Iterator[None]:
     """Whatever goes wrong with one input becomes a sentence, so that it cannot stop the others."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from loss_doctor.assemble import assemble
 from loss_doctor.assemble.selection import listed
 from loss_doctor.diagnose import diagnose
-from loss_doctor.errors import LossDoctorError, NothingToJudge, explained
+from loss_doctor.errors import LossDoctorError, NothingToJudge, UnreadTraining, explained
 from loss_doctor.folders import once_each
 from loss_doctor.folders.layout import saved_checkpoints
 from loss_doctor.masking import masked
@@ -82,7 +82,8 @@ class Input:
         diagnoses = [self.diagnose(run) for run in self.runs_in(source, logs)]
         judged = [one for one in diagnoses if one.loss or one.verdict != "healthy"]
         if not judged:
-            raise NothingToJudge(why_unread(diagnoses[0]._run if diagnoses else None))
+            run = diagnoses[0]._run if diagnoses else None
+            raise (UnreadTraining if run and run.has_stepped else NothingToJudge)(why_unread(run))
         if left_out := [one.name for one in diagnoses if not (one.loss or one.verdict != "healthy")]:
             judged[0] = replace(
                 judged[0], notices=(*judged[0].notices, f"Not judged, for lack of a loss: {listed(left_out)}.")
@@ -135,6 +136,10 @@ class Input:
         if not diagnoses and not errors and failures:
             source, error = max(failures, key=lambda failure: _size(failure[0]))
             errors.append(self.error(source.place, error))
+        unread = [self.label(source.place) for source, error in failures if isinstance(error, UnreadTraining)]
+        if diagnoses and unread:
+            notice = masked(f"Not judged, for lack of a loss: {listed(unread)}. Scan one alone to see why.")
+            diagnoses[0] = replace(diagnoses[0], notices=(*diagnoses[0].notices, notice))
         return Outcome(tuple(diagnoses), tuple(errors))
 
     def error(self, place: Path, reason: object) -> InputError:
@@ -145,7 +150,7 @@ class Input:
             with explained():
                 return self.judge(source, self.read(source))
         except LossDoctorError as error:
-            return (NothingToJudge if isinstance(error, NothingToJudge) else LossDoctorError)(str(error))
+            return type(error)(str(error)) if isinstance(error, NothingToJudge) else LossDoctorError(str(error))
 
     def _scan_all(self, sources: Sequence[Source]) -> list[list[Diagnosis] | LossDoctorError]:
         if len(sources) < _SOURCES_WORTH_SHARING:

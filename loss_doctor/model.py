@@ -266,7 +266,7 @@ class Run:
     unread: tuple[str, ...] = ()
     last_words: Quote | None = None
     trailing_seconds: float | None = None  # from the last reading to the last line with a time
-    reached_last_step: bool = False  # the counter got to the N of its n/N
+    reached_last_step: bool | None = None  # whether the counter got to the N of its n/N, if it has one
     live: Live | None = None
     baselines: tuple[Run, ...] = ()
 

@@ -63,6 +63,11 @@ def _send(stream: TextIO, text: str) -> None:
     stream.flush()
 
 
+def write_aside(text: str) -> None:
+    """To standard error. Where that is a job's log, each line is marked, so that a later scan passes over it."""
+    write_error(text if sys.stderr.isatty() else "".join(f"lossdoctor| {line}" for line in text.splitlines(True)))
+
+
 def warn(message: str) -> None:
     write_error(f"lossdoctor: {masked(message)}\n")
 
@@ -86,7 +91,7 @@ class Destinations:
         tasks: list[Callable[[], None]] = [partial(_save, path, report, outcome, read) for path, report in self._files]
         if to is not None:
             tasks.insert(
-                0, lambda: (write if to is sys.stdout else write_error)(self.report.render(outcome, screen(to)))
+                0, lambda: (write if to is sys.stdout else write_aside)(self.report.render(outcome, screen(to)))
             )
         if self.report.name == "github" and (summary := os.environ.get("GITHUB_STEP_SUMMARY")):
             tasks.append(lambda: _append(Path(summary), REPORTS["markdown"].render(outcome, Screen())))

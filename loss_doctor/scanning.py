@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from loss_doctor.errors import LossDoctorError, explained
+from loss_doctor.folders.side_logs import with_side_logs
 from loss_doctor.inputs import STANDARD_INPUT, Input
 from loss_doctor.masking import masked
 from loss_doctor.model import Run
@@ -52,10 +53,31 @@ def scan_paths(
                 outcomes.append(Input(given, path, settings, baselines, on_progress).scan())
         except LossDoctorError as error:
             outcomes.append(Outcome(errors=(InputError(given, masked(f"{given}: {error}")),)))
-    return Outcome(
-        tuple(one for outcome in outcomes for one in outcome.diagnoses),
-        tuple(error for outcome in outcomes for error in outcome.errors),
-        settings.fail_on,
+    diagnoses = [one for outcome in outcomes for one in outcome.diagnoses]
+    errors = [error for outcome in outcomes for error in outcome.errors]
+    return Outcome(*_with_error_streams(diagnoses, errors, paths), settings.fail_on)
+
+
+def _with_error_streams(
+    diagnoses: list[Diagnosis], errors: list[InputError], paths: Sequence[str]
+) -> tuple[tuple[Diagnosis, ...], tuple[InputError, ...]]:
+    """`job.err` belongs to `job.out`, also where both were named as files."""
+    for place, run in enumerate(diagnoses):
+        file = Path(run.input)
+        if not (run.loss and file.suffix in (".out", ".log") and (stream := file.with_suffix(".err")).is_file()):
+            continue
+        if sides := [one for one in diagnoses if Path(one.input) == stream and not one.loss]:
+            diagnoses[place] = with_side_logs([run], sides, file.parent)[0]
+        elif stream not in map(Path, paths) and stream.stat().st_size:
+            diagnoses[place] = replace(run, notices=(*run.notices, masked(f"A crash may be in {stream}; scan both.")))
+    streams = {
+        Path(run.input).with_suffix(".err")
+        for run in diagnoses
+        if run.loss and Path(run.input).suffix in (".out", ".log")
+    }
+    return (
+        tuple(one for one in diagnoses if one.loss or Path(one.input) not in streams),
+        tuple(error for error in errors if Path(error.input) not in streams or not Path(error.input).is_file()),
     )
 
 

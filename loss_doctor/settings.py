@@ -81,6 +81,14 @@ def _amount(value: object, label: str) -> float:
     return float(value)
 
 
+def _share(value: object, label: str) -> float:
+    if isinstance(value, str) and (match := re.fullmatch(r"(\d*\.?\d+(?:e-\d+)?)(%?)", value.strip())):
+        value = float(match[1]) / (100 if match[2] else 1)
+    if (share := _amount(value, label)) >= 1:
+        raise LossDoctorError(f"{label} is a fraction below 1, such as 0.05 or 5%.")
+    return share
+
+
 def _seconds(value: object, label: str) -> float:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd]?)", str(value).strip())
     if match is None:
@@ -99,7 +107,7 @@ _CONVERTERS: dict[str, Callable[[object, str], object]] = {
     "pattern": _text,
     "input-format": _text,
     "baseline": _texts,
-    "tolerance": _amount,
+    "tolerance": _share,
     "hang-timeout": _seconds,
     "grace": _seconds,
 }

@@ -30,7 +30,9 @@ _WHOLE_LOSS_WORDS = _AVERAGE_WORDS | TRAIN_WORDS | EVAL_WORDS | word_set(
 )  # fmt: skip
 _STEP_WORDS = word_set("step steps iter iters iteration iterations itr it update updates")
 _BATCH_WORDS = word_set("batch batches minibatch")
-_COUNTER_QUALIFIERS = TRAIN_WORDS | EVAL_WORDS | word_set("global current cur trainer idx index id no number completed")
+_COUNTER_QUALIFIERS = (
+    TRAIN_WORDS | EVAL_WORDS | word_set("global current cur trainer idx index id no number completed mini")
+)
 _TIME_NAMES = ("timestamp", "wall time", "walltime", "time", "datetime", "runtime", "elapsed time", "elapsed")
 _ADVERSARIAL_WORDS = word_set("g d gen generator disc discriminator dis adv adversarial gan")
 _POLICY_WORDS = word_set("policy actor act critic cri pg value vf ppo grpo td q qf")

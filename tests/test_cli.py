@@ -47,6 +47,8 @@ def test_samples(sample, incidents):
         (["missing.log", "--fail-on", "never"], 2),
         ([HEALTHY, "--baseline", BROKEN], 2),
         ([HEALTHY, "--tolerance", "0"], 2),
+        ([HEALTHY, "--baseline", HEALTHY, "--tolerance", "5"], 2),
+        ([HEALTHY, "--baseline", HEALTHY, "--tolerance", "5%"], 0),
         ([HEALTHY, "--format", "yaml"], 2),
         ([HEALTHY, "--input-format", "nope"], 2),
         ([HEALTHY, "--report", "report.pdf"], 2),
@@ -166,7 +168,7 @@ def test_python_api(tmp_path):
     assert set(loss_doctor.__all__) >= {"scan", "check", "Diagnosis", "Finding", "LossDoctorError", "__version__"}
 
 
-@pytest.mark.parametrize("arguments", [([],), ([1, None],), ([[1, 2]],), ([1, 2], [1]), (["x"],)])
+@pytest.mark.parametrize("arguments", [([],), ([1, None],), ([[1, 2]],), ([1, 2], [1]), (["x"],), ({1: 2.0, 2: 1.0},)])
 def test_check_refuses_what_is_no_curve(arguments):
     with pytest.raises(loss_doctor.LossDoctorError):
         loss_doctor.check(*arguments)

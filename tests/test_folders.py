@@ -1,6 +1,8 @@
 import json
+import os
 
-from helpers import NAN, alarms, event_file, falling, finding, lines, scan_one, traceback_of, write
+import pytest
+from helpers import NAN, SAMPLES, alarms, cli, event_file, falling, finding, lines, scan_one, traceback_of, write
 
 import loss_doctor
 
@@ -62,9 +64,41 @@ def test_checkpoints_beside_the_log_are_offered(tmp_path):
 
 
 def test_a_large_sweep_gives_what_its_runs_give_alone(tmp_path):
-    from helpers import cli
-
     for n in range(40):
         write(tmp_path, lines([*falling(30, seed=n), *[NAN] * (n % 7 == 0)]), f"sweep/{n:02}/run.log")
     runs = json.loads(cli("scan", "sweep", "--format", "json").stdout)["runs"]
     assert [run["verdict"] == "failed" for run in runs] == [n % 7 == 0 for n in range(40)]
+
+
+def test_an_old_runs_checkpoint_does_not_hide_the_current_run(tmp_path):
+    os.utime(write(tmp_path, state(LOSSES), "out/checkpoint-400/trainer_state.json"), (1e9, 1e9))
+    write(tmp_path, state([*falling(99, seed=1), NAN]), "out/checkpoint-100/trainer_state.json")
+    assert [run.verdict for run in loss_doctor.scan("out")] == ["failed", "healthy"]
+    write(tmp_path, state(LOSSES[:100]), "out/checkpoint-100/trainer_state.json")
+    assert scan_one("out").loss.points == 400
+
+
+@pytest.mark.parametrize("kind", ["terminal", "json", "github"])
+@pytest.mark.parametrize("runs", [1, 3])
+def test_our_own_reports_are_no_runs(tmp_path, kind, runs):
+    write(tmp_path, cli("scan", *[SAMPLES / "nan.log"] * runs, "--format", kind).stdout, "out/report.txt")
+    write(tmp_path, lines(LOSSES), "out/train.log")
+    assert scan_one("out").verdict == "healthy"
+
+
+def test_a_file_that_looks_like_training_is_not_dropped_in_silence(tmp_path):
+    write(tmp_path, lines(LOSSES), "sweep/a.log")
+    write(tmp_path, lines(LOSSES).replace("loss", "J"), "sweep/b.log")
+    assert "sweep/b.log" in scan_one("sweep").notices[0]
+
+
+def test_out_and_err_named_as_files(tmp_path):
+    for job, error in ((1, "a warning\n"), (2, traceback_of("KeyError: 1"))):
+        write(tmp_path, lines(LOSSES), f"{job}.out")
+        write(tmp_path, error, f"{job}.err")
+    document = json.loads(cli("scan", "1.err", "1.out", "2.err", "2.out", "--format", "json").stdout)
+    assert ([(run["name"], run["verdict"]) for run in document["runs"]], document["errors"]) == (
+        [("1.out", "healthy"), ("2.out", "failed")],
+        [],
+    )
+    assert "2.err" in scan_one("2.out").notices[0]

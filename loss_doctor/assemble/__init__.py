@@ -18,8 +18,11 @@ from loss_doctor.assemble.counters import (
 )
 from loss_doctor.assemble.repeats import announced_evaluations, distinct_readings, one_loop
 from loss_doctor.assemble.selection import choice_notice, loss_columns
-from loss_doctor.model import IDLE_BAR, Column, Floats, Log, Mask, Role, Run, Series
+from loss_doctor.model import IDLE_BAR, RECORD_STEP, Column, Floats, Log, Mask, Role, Run, Series, total_of
 from loss_doctor.vocabulary import step_priority
+from loss_doctor.wording import step_label
+
+_RECENT, _MISSED_READINGS = 20, 5
 
 
 @np.errstate(all="ignore")  # logs hold any number at all
@@ -34,12 +37,12 @@ def assemble(log: Log, name: str, chosen_loss: str | None = None) -> Run:
     if losses:
         column, counters, set_aside = _readings(log, losses[0], bar)
         loss, course = _main_series(log, column, counters)
-        notices = [None if chosen_loss else choice_notice(losses)]
+        notices = [None if chosen_loss else choice_notice(losses), _early_end_notice(log, loss, counters)]
         notices += [f"Left out {len(one.row):,} values of {one.name}." for one in set_aside if one.role is Role.OTHER]
         run = replace(run, loss=loss, notices=(*log.notices, *filter(None, notices)))
         run = replace(run, restarts=course.restarts, surviving=course.surviving) if course else run
         run = replace(
-            run, trailing_seconds=trailing_seconds(log, loss), reached_last_step=_reached_last_step(loss, counters)
+            run, trailing_seconds=trailing_seconds(log, loss), reached_last_step=_reached_last_step(log, loss, counters)
         )
         terms += set_aside
     step_column = counters.source or (None if losses else _best_step_column(log))
@@ -51,10 +54,31 @@ def assemble(log: Log, name: str, chosen_loss: str | None = None) -> Run:
     return replace(run, others=others, counter=shown)
 
 
-def _reached_last_step(loss: Series, counters: Counters) -> bool:
-    if counters.total is None or counters.step is None or loss.epoch is not None or len(loss) < 2:
-        return False
-    return bool(2 * counters.step[-1] - counters.step[-2] >= counters.total[-1])
+def _reached_last_step(log: Log, loss: Series, counters: Counters) -> bool | None:
+    source, steps = counters.source, counters.step
+    if source is None or steps is None or len(steps) < 2 or loss.epoch is not None:
+        return None
+    totals = next((column for column in log.with_role(Role.TOTAL) if column.name == total_of(source.name)), None)
+    within_an_epoch = counters.epoch is not None and not (counters.epoch % 1).any()
+    if totals is None or within_an_epoch:
+        return None
+    # The last reading may come an interval before the end.
+    furthest = max(2 * steps[-1] - steps[-2], source.value[-1] if source.name == IDLE_BAR else 0)
+    return bool(furthest >= totals.latest(source.row[-1:])[0])
+
+
+def _early_end_notice(log: Log, loss: Series, counters: Counters) -> str | None:
+    """pandas writes NaN as an empty cell, which reads as "not logged"."""
+    source = counters.source
+    if log.printed or source is None or source.name == RECORD_STEP or loss.step is None or len(loss) < 2:
+        return None
+    last, interval = loss.step[-1], max(np.abs(np.diff(loss.step[-_RECENT:])))
+    if source.value[-1] <= last + _MISSED_READINGS * interval:
+        return None
+    return (
+        f"{loss.name} stops at {loss.moment(-1)}, but the log goes on to {step_label(source.value[-1])}. "
+        "If its writer leaves NaN empty, as pandas does, the loss was NaN from there."
+    )
 
 
 def _best_step_column(log: Log) -> Column | None:

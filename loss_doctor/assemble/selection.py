@@ -20,6 +20,7 @@ _ALL_ZERO_TERM, _STAND_IN, _PERPLEXITY = -2.0, -2.0, -1.0
 _LEADS_ITS_KIND = 0.03  # a generator's loss, or a detector's box loss
 _NEARLY_AS_GOOD = 0.11
 _LEAST_READINGS_TO_JOIN = 3
+_READINGS_THAT_SHOW_A_COUNT = 20
 _MOST_NAMES_SHOWN = 6
 
 
@@ -45,7 +46,7 @@ def merit(column: Column) -> float:
 
 def loss_columns(log: Log, chosen: str | None) -> list[Column]:
     """Every training loss, the main one first."""
-    columns = [column for column in log.with_role(Role.LOSS) if not (log.printed and _is_setting(column))]
+    columns = [column for column in log.with_role(Role.LOSS) if not (log.printed and _is_mistaken(column, chosen))]
     columns.sort(key=merit, reverse=True)
     if chosen is not None:
         columns.sort(key=lambda column: column.name.casefold() != chosen.casefold())
@@ -66,8 +67,18 @@ def loss_columns(log: Log, chosen: str | None) -> list[Column]:
     return [main, *rest]
 
 
-def _is_setting(column: Column) -> bool:
-    """`aux_loss: 0.01` with no counter, and never another value, is from a dump of the settings."""
+def _is_mistaken(column: Column, chosen: str | None) -> bool:
+    """Whether a number only stood next to the word: a setting such as `aux_loss: 0.01`, or a count."""
+    if chosen is not None and column.name.casefold() == chosen.casefold():
+        return False
+    strides = np.diff(column.value[:_READINGS_THAT_SHOW_A_COUNT])
+    if (
+        len(strides) >= _LEAST_READINGS_TO_JOIN
+        and strides[0] >= 1
+        and strides[0] % 1 == 0
+        and (strides == strides[0]).all()
+    ):
+        return True
     constant = bool((column.value == column.value[0]).all())
     return constant and not column.counters and not vocabulary.is_whole_loss(column.name)
 

@@ -23,7 +23,7 @@ _RELATIVE_AGREEMENT, _ABSOLUTE_AGREEMENT = 2e-3, 1e-4
 class _Kept:
     diagnosis: Diagnosis
     loss: Series
-    ranks: str  # the path without its rank, if it has one
+    ranks: str  # shared by the ranks of one job, and by its checkpoints
     formats: set[str]  # one log of each can be its twin; two of one format are two runs, unless they are ranks
 
 
@@ -37,7 +37,7 @@ def without_twins(diagnoses: Sequence[Diagnosis], root: Path) -> list[Diagnosis]
         if loss is None:
             continue
         home = home_of(file, root)
-        ranks = RANK.sub("", str(file)) if RANK.search(file.name) else ""
+        ranks = RANK.sub("", str(file)) if RANK.search(file.name) else str(home) * (one.format == "trainer-state")
         near = [*at_or_below.get(home, ()), *(other for above in home.parents for other in in_folder.get(above, ()))]
         rivals = (other for other in near if one.format not in other.formats or (ranks and ranks == other.ranks))
         if twin := next((other for other in rivals if _agree(loss, other.loss)), None):

@@ -13,11 +13,13 @@ from loss_doctor.model import Event, Live, Log, Role, Run
 from loss_doctor.readers.base import Reader
 from loss_doctor.readers.discovery import Discovery, Source
 from loss_doctor.results import Diagnosis, Outcome
+from loss_doctor.wording import counted
 
 POLL_SECONDS = 0.2
 # Judging again is not incremental, so it waits this many times as long as it took: about 2.5% of a core.
 _REST = 40
 _CLOCK_SECONDS = 1.0  # hangs need a new look even when nothing is written
+_STALE_SECONDS = 3600
 _SIGNS_OF_PROGRESS = (Role.STEP, Role.BUSY)
 
 
@@ -43,6 +45,7 @@ class Follower:
     def __init__(self, source: Input, job_alive: bool = False, clock: Callable[[], float] = time.monotonic) -> None:
         self.input = source
         self.problems: dict[str, None] = {}  # so far; a half-written file may yet mend
+        self._stale_before = time.time() - _STALE_SECONDS
         self._job_alive, self._now = job_alive, clock
         self._discovery = Discovery(source.path, source.options)
         self._readers: dict[Source, Reader] = {}
@@ -136,7 +139,7 @@ class Follower:
             started = time.process_time()
             try:
                 with explained():
-                    found = self._discovery.sources()
+                    found = self._current(self._discovery.sources())
                     self._readers = {
                         source: self._readers.get(source) or source.open(self.input.options) for source in found
                     }
@@ -145,6 +148,13 @@ class Follower:
                     self.problems[self.input.error(self.input.path, error).message] = None
             self._next_search = self._now() + 2 * _REST * (time.process_time() - started)
         return list(self._readers)
+
+    def _current(self, sources: list[Source]) -> list[Source]:
+        """Old logs beside a live one are history. Their failures and their silence are no news."""
+        current = [source for source in sources if source.written_at() > self._stale_before]
+        if len(sources) > 1 and (old := len(sources) - len(current)):
+            self.problems[f"Left out, until they grow: {counted(old, 'log')} over an hour old."] = None
+        return current if len(sources) > 1 else sources
 
     def _assemble(self, source: Source, now: float) -> None:
         try:

@@ -33,7 +33,9 @@ def guard(job: Job, follower: Follower, notifier: Notifier, may_stop: bool) -> t
     status = job.wait(None) or 0
     job.drain()
     kind = exit_kind(_INTERRUPTED if status and job.signalled == signal.SIGINT else status)
-    outcome = follower.finish(Event(kind, f"The job exited with code {status}", _AFTER_EVERY_ROW))
+    # A pipeline or a bare `except` gives 0 after a crash too, so 0 is not held out as proof.
+    text = f"The job exited with code {status}" if status else "The job ended"
+    outcome = follower.finish(Event(kind, text, _AFTER_EVERY_ROW))
     notifier.notify(outcome)
     return outcome, status or outcome.exit_status
 
@@ -49,6 +51,7 @@ def _follow(job: Job, follower: Follower, notifier: Notifier, may_stop: bool) ->
         if (outcome := follower.poll()) is None:
             continue
         for news in announcer.news(outcome):
+            output.write_error("\n")  # the job's bar may be on this line
             output.warn(news.line())
         for problem in follower.problems:
             output.warn(f"No longer following the job. {problem}")

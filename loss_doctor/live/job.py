@@ -33,8 +33,8 @@ class Job:
             copy_descriptor = os.open(copy, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
         except OSError as error:
             raise LossDoctorError(f"Cannot write {copy}: {error.strerror}.") from error
-        # One channel keeps the order exact if both streams go to one place. Otherwise the bar's is read first.
-        targets = (_STDOUT,) if os.path.sameopenfile(_STDOUT, _STDERR) else (_STDERR, _STDOUT)
+        # One channel keeps the order exact if both streams go to one place.
+        targets = (_STDOUT,) if os.path.sameopenfile(_STDOUT, _STDERR) else (_STDOUT, _STDERR)
         channels = {target: _channel(target) for target in targets}
         self._alarm, alarm_end = os.pipe()
         passed = [copy_descriptor, alarm_end, *(ours for ours, _ in channels.values())]

@@ -15,6 +15,13 @@ _READ_BYTES = 1 << 16
 _HOLD_SECONDS = 1.0
 
 
+def _read(descriptor: int) -> bytes:
+    try:
+        return os.read(descriptor, _READ_BYTES)
+    except OSError:  # how a terminal says that its other end has closed
+        return b""
+
+
 def _write_all(descriptor: int, data: bytes) -> None:
     while data:
         try:
@@ -49,11 +56,9 @@ def relay(copy: int, alarm: int, targets: dict[int, int]) -> None:
         ready, _, _ = select.select(list(targets), [], [], _HOLD_SECONDS if any(held.values()) else None)
         for source in () if ready else held:
             record(source, b"", flush=True)
-        for source in ready:
-            try:
-                data = os.read(source, _READ_BYTES)
-            except OSError:  # how a terminal says that its other end has closed
-                data = b""
+        # Two pipes do not show which was written first. A bar comes before its loss line, and an error after.
+        pieces = sorted(((source, _read(source)) for source in ready), key=lambda piece: b"\r" not in piece[1])
+        for source, data in pieces:
             with contextlib.suppress(OSError):  # whoever read our output has gone; the job goes on
                 _write_all(targets[source], data)
             record(source, data, flush=not data)

@@ -25,6 +25,12 @@ _JUNK_NAMES = re.compile(
     r"(?:tokenizer|vocab|merges|special_tokens|added_tokens|requirements|wandb-summary|wandb-metadata|wandb-events)\b.*"
     r"|debug(?:-\w+)?\.log|(?:all|train|eval|test|predict)_results\.json|.*(?:config|\.index)\.json"
 )
+_OUR_REPORT = re.compile(
+    rb'\{\s*"schema_version": \d+,\s*"(?:runs|input)"|::\w+ [^\n]*title=lossdoctor|run,series,index,step,time,value'
+    rb"|[\d,]+ runs: [\d,]+ (?:failed|with warnings|healthy)"
+    rb"|[^\n]+(?:   |\n  )(?:FAILED|WARNING|HEALTHY)(?:   |\n  )[\w.-]+,\s"
+)
+_REPORT_HEAD_BYTES = 1024
 _JUNK_FOLDERS = word_set("__pycache__ node_modules site-packages venv")
 
 
@@ -37,6 +43,9 @@ class Source(NamedTuple):
 
     def open(self, options: ReadOptions) -> Reader:
         return self.reader(self.files, options)
+
+    def written_at(self) -> float:
+        return max((file.stat().st_mtime for file in self.files if file.exists()), default=0.0)
 
 
 class Discovery:
@@ -92,13 +101,18 @@ class Discovery:
         try:
             size = file.stat().st_size
             if self._known.get(file, (-1,))[0] != size:
-                self._known[file] = (size, recognise(file, self.options))
+                self._known[file] = (size, None if _is_our_report(file) else recognise(file, self.options))
         except FileNotFoundError:
             return None
         except (OSError, LossDoctorError) as error:
             self.problems[file] = getattr(error, "strerror", None) or str(error)
             return None
         return self._known[file][1]
+
+
+def _is_our_report(file: Path) -> bool:
+    with file.open("rb") as opened:
+        return bool(_OUR_REPORT.match(opened.read(_REPORT_HEAD_BYTES)))
 
 
 def _is_junk(name: str) -> bool:
@@ -108,13 +122,18 @@ def _is_junk(name: str) -> bool:
 
 
 def _without_older_checkpoints(sources: list[Source]) -> list[Source]:
-    """Each Hugging Face checkpoint holds the history so far. The newest holds all that the others do."""
-    newest: dict[Path, tuple[float, Source]] = {}
-    states = [source for source in sources if source.place.name.startswith("trainer_state.json")]
-    for source in states:
+    """Each Hugging Face checkpoint holds the history so far, so the furthest holds all that the others do.
+
+    The last one written is kept too: in a folder that was used again, it is another run's.
+    """
+    by_run: dict[Path, dict[Source, float]] = {}
+    for source in (source for source in sources if source.place.name.startswith("trainer_state.json")):
         folder = source.place.parent
         step = re.fullmatch(r"checkpoint-(\d+)", folder.name)
-        run, age = (folder.parent, float(step[1])) if step else (folder, float("inf"))
-        newest[run] = max(newest.get(run, (-1, source)), (age, source), key=lambda pair: pair[0])
-    older = set(states) - {source for _, source in newest.values()}
+        by_run.setdefault(folder.parent if step else folder, {})[source] = float(step[1]) if step else float("inf")
+    older = set[Source]()
+    for steps in by_run.values():
+        furthest = max(steps, key=steps.__getitem__)
+        latest = max(steps, key=lambda source: (source.written_at(), steps[source]))
+        older |= set(steps) - {furthest, latest}
     return [source for source in sources if source not in older]

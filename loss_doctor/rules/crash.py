@@ -79,10 +79,12 @@ def _progress_rows(run: Run) -> Ints:
 
 
 def _was_caught(run: Run, final: Sequence[Event]) -> bool:
-    """Exit code 0 after an exception means that something caught it."""
-    afterwards = run.events[run.events.index(final[-1]) :]
-    only_exceptions = all(event.kind in (EventKind.TRACEBACK, EventKind.EXCEPTION) for event in final)
-    return only_exceptions and any(event.kind is EventKind.FINISH and "code 0" in event.text for event in afterwards)
+    """An exception was caught if a good ending follows it, with exit code 0 or with every step taken."""
+    if any(event.kind not in (EventKind.TRACEBACK, EventKind.EXCEPTION) for event in final):
+        return False
+    endings = [event for event in run.events[run.events.index(final[-1]) :] if event.kind is EventKind.FINISH]
+    cut_short = run.reached_last_step is False or any("out of memory" in event.text for event in final)
+    return not cut_short and any(run.reached_last_step or "code 0" in event.text for event in endings)
 
 
 def _culprit(events: Sequence[Event]) -> Event:

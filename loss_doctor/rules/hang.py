@@ -133,7 +133,7 @@ def _still_waiting(case: Case, gaps: Floats, limits: Limits) -> Iterator[Symptom
     shown = run.loss or run.counter
     if live is None or shown is None or (run.loss is None and not run.has_stepped):
         return
-    if run.finished or (run.reached_last_step and live.timeout is None):
+    if run.finished or (run.reached_last_step and not (live.job_alive and live.timeout is not None)):
         return
     # Until a few readings have shown the pace, the next may be hours away.
     least = limits["live-seconds"] * (1 if len(shown) >= _LEAST_READINGS else _SIMILAR)

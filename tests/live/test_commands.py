@@ -60,6 +60,7 @@ def test_a_healthy_jobs_output_and_status_are_intact(tmp_path):
         ("train(good); sys.exit(7)", 7),
         ("train(good); os.kill(os.getpid(), 9)", 137),
         ("train(good + ['nan'])", 1),
+        ("import traceback\ntrain(good)\ntry: 1 / 0\nexcept Exception: traceback.print_exc()", 1),
         ("print('no loss here')", 2),
     ],
 )
@@ -213,3 +214,10 @@ def test_webhook_gives_up_on_a_server_that_never_answers(monkeypatch):
         notifier = notify.Notifier(None, f"http://127.0.0.1:{server.getsockname()[1]}", warnings.append)
         notifier.notify(scan_paths([str(SAMPLES / "nan.log")], Settings()))
     assert warnings == ["The webhook was not delivered (TimeoutError)."]
+
+
+def test_a_log_that_holds_our_own_report_scans_the_same(tmp_path):
+    with (tmp_path / "all.log").open("w") as log:
+        start("run", *job("train(good + ['nan'] * 20); time.sleep(60)"), stdout=log, stderr=log).wait(60)
+    (run,) = json.loads(cli("scan", "all.log", "--format", "json").stdout)["runs"]
+    assert (run["loss"]["points"], [finding["rule"] for finding in run["findings"]]) == (60, ["nan"])

@@ -162,3 +162,16 @@ def test_an_incident_is_announced_once_and_again_if_it_worsens():
         watched.append(row)
         told += [(news.finding.severity, news.finding.index) for news in announcer.news(watched.outcome)]
     assert told == [("warning", 200), ("warning", 400), ("error", 400)]
+
+
+def test_a_run_that_took_its_last_step_does_not_hang():
+    watched = Watched(hang_timeout=5)
+    watched.append("".join(f"step {n}/20 loss {GOOD[n * 9]}\n" for n in range(1, 21)))
+    assert watched.look(wait=99).verdict == "healthy"
+
+
+def test_old_logs_beside_a_live_one_are_left_out(tmp_path):
+    os.utime(write(tmp_path, lines(BROKEN), "runs/a.log"), (1e9, 1e9))
+    write(tmp_path, lines(GOOD + 1), "runs/b.log")
+    watched = Watched("runs")
+    assert (watched.look().name, len(watched.outcome.diagnoses)) == ("runs/b.log", 1)

@@ -146,3 +146,8 @@ def test_training_in_an_unknown_format_is_not_called_never_started(scan):
     text = "Loading dataset\nStarting training\n" + "".join(f"{n} ~ {2.25 - n / 100:.2f}\n" for n in range(30))
     with pytest.raises(LossDoctorError, match="no training loss"):
         scan(text)
+
+
+def test_a_count_beside_the_word_is_not_taken_for_the_loss(scan):
+    with pytest.raises(LossDoctorError, match="no training loss"):
+        scan("".join(f"Computing loss {32 * n} ~ 0.5\n" for n in range(1, 30)))

@@ -33,6 +33,10 @@ INFO:tensorflow:Step $S per-step time 0.5s loss=$L
 Average loss at step $S: $L
 Loss at step $S: $L
 Loss after iteration $S: $L
+Loss after $S examples: $L
+Loss at $S: $L
+Loss after mini-batch   $S: $L
+Training loss (for one batch) at step $S: $L
 Cost after iteration $S: $L
 Minibatch loss at step $S: $L
 Step $S, Minibatch Loss= $L, Training Accuracy= 0.500
@@ -141,6 +145,7 @@ ep$S loss $L
 Epoch $S Iter 391 Loss $L
     epoch          : $S\n    loss           : $L\n    accuracy       : 0.5\n    val_loss       : 3.0
 Train Loss: $L, Epoch: $S
+Loss after $S epochs: $L
 Loss for epoch $S = $L
 """.strip().split("\n")
 

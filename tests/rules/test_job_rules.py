@@ -17,6 +17,7 @@ LAUNCHER = "Sending process 77 closing signal SIGTERM\nfailed (exitcode: 1) loca
         (traceback_of("RuntimeError: Connection reset by peer") + traceback_of("KeyError: 'ids'"), "KeyError"),
         ("".join(f"[rank3]: {line}\n" for line in traceback_of("ValueError: x").splitlines()), "step 60: ValueError: x"),
         (" 60%|███  | 60/100 [00:06<00:04, 9.9it/s]" + traceback_of("my.lib.Stop: enough"), "died"),
+        (traceback_of("KeyError: 3") + "Training complete\n", "KeyError"),
         ("Killed\n", "Killed"),
         ("run.sh: line 3: 411 Killed     python train.py\n", "Killed"),
         ("已杀死\n", "已杀死"),
@@ -49,6 +50,7 @@ def test_deaths(scan, ending, quoted):
         GOOD + traceback_of("OSError: upload failed") + "Process finished with exit code 0\n",
         GOOD + "run.sh: line 9: 411 Terminated     nvidia-smi -l 60\n",
         GOOD + "Mean Absolute Error: 0.23\nSample: Killed\nGenerated: the loss is nan\n",
+        "step 1/2 loss 3.0\nstep 2/2 loss 2.0\n" + traceback_of("OSError: upload failed") + "Training complete\n",
         "CondaError: run conda init\n" + GOOD,
     ],
 )  # fmt: skip

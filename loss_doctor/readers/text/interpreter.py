@@ -24,6 +24,8 @@ from loss_doctor.vocabulary import EVAL_WORDS, TRAIN_WORDS, TRANSLATIONS, role_o
 LONGEST_FRAME = 1 << 16
 _MOST_UNREAD_NAMES = 200
 _LONGEST_NOTICE = 100
+# A report that landed in the job's own log quotes readings and errors.
+_OUR_OWN_WORDS = re.compile(r"lossdoctor[:|] |^  (?:[^\s:]{2,20}:|line )\d+  \S|^(?:error|warning|info)\[[a-z-]+\]  ")
 _DIGIT = re.compile(r"\d")
 # A loss that comes this often in one frame is several lines run together.
 _RUN_TOGETHER = 3
@@ -69,6 +71,8 @@ class Interpreter:
             self.notices[f"Only the first {LONGEST_FRAME:,} characters of very long lines were read."] = None
         text = hide_escapes(frame[:LONGEST_FRAME]).replace("\u2212", "-").replace("\xa0", " ")
         lowered = text.lower()
+        if _OUR_OWN_WORDS.search(text):
+            return Meaning([])
         if not (self._pattern or _may_matter(lowered, self._all_cues)):
             return Meaning([], stamped=find_stamp(text) is not None)
         self.facts = facts_in(text, line) | self.facts

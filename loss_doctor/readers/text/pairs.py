@@ -30,7 +30,11 @@ _SEPARATORS = " \t\0:：='\"([#*>→"
 _FILLER = re.compile(r"[ _](?:is|was|of|value|to|at|so far|now)$|\s*-+$")
 _ASIDE = re.compile(r"\s?[(\[]([A-Za-z][\w -]{0,20})[)\]]$")
 _PHRASE = re.compile(r"[|,;:=\[\]{}()<>'\"\t*，：│┃!#]| - |  |(?<![Aa]vg)\. |\.\.|--")
-_LOSS_AT = re.compile(r"(?i)(.*(?:loss|cost)) (?:at|after|for|in|on|of|@)(?: the)? (?:global )?(\w+)$")
+_LOSS_AT = re.compile(r"(?i)(.*(?:loss|cost)) (?:at|after|for|in|on|of|@)(?: the)? (?:global )?([\w-]+)$")
+# "Loss after 200 epochs: 0.5", where the first number is a count.
+_LOSS_AFTER = re.compile(r"(?i)([\w ]{0,40}(?:loss|cost)) (?:at|after|for|in|on|over|@) ?$")
+_THEN_A_VALUE = re.compile(rf"(?P<unit>[A-Za-z -]{{0,20}}?) ?(?:[:=]|\bis\b) *{NUMBER}")
+_ASIDE_ON_A_LOSS = re.compile(r"(?i)(?<=loss) \([a-z ]{1,30}\)(?= a[tf])")
 _LOSS_ON = re.compile(r"(?i)(.*\bloss) (?:on|for|over|per|in|at|of) (.*)")
 _COUNTED = re.compile(
     r"(?i) ?(?:training )?(?:(?P<epochs>epochs?|轮)|steps?|iter(?:ation)?s?|batches|步)(?![a-z_/])(?![ :=]*\d)"
@@ -73,6 +77,10 @@ def find_pairs(text: str, options: ReadOptions) -> list[Field]:
             name, role = LEADING_NUMBER, Role.STEP
         phase = _phase_after(phase, text[position : match.start()])
         sentence = _LOSS_AT.match(" ".join(label.words)) if role in _COUNTERS else None
+        if role in _LOSSES and match["number"].isdigit() and (count := _THEN_A_VALUE.match(following)):
+            sentence = _LOSS_AFTER.search(text[max(position, match.start() - _LABEL_CHARACTERS) : match.start()])
+            counter = (COUNTED_EPOCHS, Role.EPOCH) if "epoch" in count["unit"].lower() else (COUNTED_STEPS, Role.STEP)
+            name, role = counter if sentence else (name, role)
         promised = _name(sentence[1].split(), options) if sentence else ""
         name, role = in_phase(name, phase, options) if role is Role.LOSS else (name, role)
         if name and _plausible(role, match["number"], following):
@@ -85,7 +93,8 @@ def find_pairs(text: str, options: ReadOptions) -> list[Field]:
 def _meaning(
     match: re.Match[str], label: _Label, following: str, promised: str, options: ReadOptions
 ) -> tuple[str, Role]:
-    name = _name(label.words, options) or promised
+    name = _name(label.words, options)
+    name = promised if promised and options.role(name) not in _LOSSES else name
     role = options.role(name) if name else Role.OTHER
     if not match["number"].isdigit():
         about = _LOSS_ON.match(" ".join(label.words))
@@ -132,7 +141,7 @@ def _plausible(role: Role, number: str, following: str) -> bool:
 def _label(text: str, start: int, end: int) -> _Label:
     before = text[start:end]
     if "(" in before:
-        before = _WRAPPER.sub("", before)
+        before = _ASIDE_ON_A_LOSS.sub(lambda aside: "\0" * len(aside[0]), _WRAPPER.sub("", before))
     stripped = before.rstrip(_SEPARATORS)
     explicit = any(separator in before[len(stripped) :] for separator in ":=：")
     end = start + len(stripped)
