@@ -8,25 +8,52 @@ import sys
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 
-def main() -> None:
+def plain_scan(arguments: list[str]) -> tuple[list[str], dict[str, str]] | None:
+    """The paths and flags of `scan PATH... [--format KIND]`. Loading typer would add two thirds to its time."""
+    flags = {"format": arguments[-1]} if arguments[-2:-1] == ["--format"] else {}
+    paths = arguments[1 : len(arguments) - 2 * len(flags)]
+    is_plain = arguments[:1] == ["scan"] and paths and not any(path.startswith("-") for path in paths)
+    return (paths, flags) if is_plain else None
+
+
+def _run(arguments: list[str]) -> int:
     # Imports make no garbage, and we do no linear algebra that would repay a thread for each core.
     gc.disable()
     inherited = _BLAS_THREADS in os.environ
     os.environ.setdefault(_BLAS_THREADS, "1")
-    from loss_doctor import cli
+    from loss_doctor import commands, output
+    from loss_doctor.errors import LossDoctorError
 
     if not inherited:
         del os.environ[_BLAS_THREADS]  # a job that `run` starts must not inherit it
     gc.freeze()
     gc.enable()
     try:
-        cli.main()
+        if plain := plain_scan(arguments):
+            return commands.scan(*plain)
+        from loss_doctor.cli import app
+
+        return int(app(arguments, prog_name="lossdoctor"))
     except SystemExit as ending:
-        # All files are closed by now, and taking numpy and polars apart would only cost time.
-        with contextlib.suppress(OSError):
-            sys.stdout.flush()
-            sys.stderr.flush()
-        os._exit(int(ending.code or 0))
+        return int(ending.code or 0)
+    except KeyboardInterrupt:
+        return 130
+    except LossDoctorError as error:
+        output.warn(str(error))
+    except Exception as error:
+        if os.environ.get("LOSSDOCTOR_DEBUG"):
+            raise
+        # Python's own status for this would be 1, which reads as a failed run.
+        output.warn(f"Internal error: {error!r}. Please report this; LOSSDOCTOR_DEBUG=1 shows where.")
+    return 2
+
+
+def main() -> None:
+    status = _run(sys.argv[1:])
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(status)  # all files are closed, and taking numpy and polars apart would only cost time
 
 
 if __name__ == "__main__":

@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.masking import masked
-from loss_doctor.reports import REPORTS
-from loss_doctor.reports.base import Report, Screen
+from loss_doctor.reports import REPORTS, Report, Screen
 from loss_doctor.results import Outcome
 from loss_doctor.settings import Settings, one_of
 
@@ -93,7 +92,7 @@ class Destinations:
             tasks.insert(
                 0, lambda: (write if to is sys.stdout else write_aside)(self.report.render(outcome, screen(to)))
             )
-        if self.report.name == "github" and (summary := os.environ.get("GITHUB_STEP_SUMMARY")):
+        if self.report is REPORTS["github"] and (summary := os.environ.get("GITHUB_STEP_SUMMARY")):
             tasks.append(lambda: _append(Path(summary), REPORTS["markdown"].render(outcome, Screen())))
         for task in tasks:
             try:

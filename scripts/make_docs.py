@@ -10,8 +10,7 @@ from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
 from loss_doctor.manual import rules_page
-from loss_doctor.reports import REPORTS
-from loss_doctor.reports.base import Screen
+from loss_doctor.reports import REPORTS, Screen
 from loss_doctor.scanning import scan_paths
 from loss_doctor.settings import Settings
 

@@ -7,8 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from loss_doctor.diagnose.causes import likely_causes
-from loss_doctor.diagnose.circumstances import Circumstances
 from loss_doctor.diagnose.incidents import Observed
 from loss_doctor.masking import masked
 from loss_doctor.model import Quote, Role, Run, Series
@@ -102,6 +100,10 @@ def _as_numbers(run: Run, series: Series, index: int) -> Quote:
 
 
 def _explained(finding: Finding, one: Observed, case: Case, has_burst: bool) -> Finding:
+    # Loaded here, since a healthy run has no use for them.
+    from loss_doctor.diagnose.causes import likely_causes
+    from loss_doctor.diagnose.circumstances import Circumstances
+
     around = Circumstances(case, one.rule.name, one.symptom)
     context = [] if one.rule.name in _WHOLE_RUN_RULES else around.context(with_gradients=not has_burst)
     needs_checkpoint = (

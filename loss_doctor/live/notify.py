@@ -13,8 +13,8 @@ from dataclasses import dataclass, field, replace
 from http.client import HTTPException
 
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.reports import json_report
-from loss_doctor.reports.base import Screen, alarms_of, plain_text
+from loss_doctor.reports import Screen, json_report
+from loss_doctor.reports.base import alarms_of, plain_text
 from loss_doctor.results import Outcome
 
 _COMMAND_SECONDS = 120

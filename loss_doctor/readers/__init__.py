@@ -2,40 +2,46 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.readers.base import Reader, ReadOptions
-from loss_doctor.readers.csv_table import CsvReader
-from loss_doctor.readers.json_document import JsonDocumentReader
-from loss_doctor.readers.mlflow import MlflowDatabaseReader, MlflowFileReader
-from loss_doctor.readers.parquet import ParquetReader
 from loss_doctor.readers.stream import head_of
-from loss_doctor.readers.tbparse import TbparseReader
-from loss_doctor.readers.tensorboard import TensorBoardReader
-from loss_doctor.readers.text import TextReader
 from loss_doctor.readers.text.interpreter import compile_pattern
-from loss_doctor.readers.wandb import WandbReader
+
+
+class Format(NamedTuple):
+    module: str
+    reader: str
+    # In the start of every such file. A reader is loaded only if it may be needed, to keep start-up short.
+    cue: bytes = b""
+
+    def load(self) -> type[Reader]:
+        reader: type[Reader] = getattr(import_module(f"{__name__}.{self.module}"), self.reader)
+        return reader
+
 
 # The first that recognises a file reads it, so the most particular come first.
-READERS: tuple[type[Reader], ...] = (
-    WandbReader,
-    TensorBoardReader,
-    TbparseReader,
-    ParquetReader,
-    MlflowDatabaseReader,
-    MlflowFileReader,
-    JsonDocumentReader,
-    CsvReader,
-    TextReader,
-)
+FORMATS = {
+    "wandb": Format("wandb", "WandbReader", b":W&B"),
+    "tensorboard": Format("tensorboard", "TensorBoardReader", bytes(4)),
+    "tbparse": Format("tbparse", "TbparseReader", bytes(4)),
+    "parquet": Format("parquet", "ParquetReader", b"PAR1"),
+    "mlflow-sqlite": Format("mlflow", "MlflowDatabaseReader", b"SQLite"),
+    "mlflow": Format("mlflow", "MlflowFileReader"),
+    "json": Format("json_document", "JsonDocumentReader"),
+    "csv": Format("csv_table", "CsvReader"),
+    "text": Format("text", "TextReader"),
+    "jsonl": Format("text", "TextReader"),
+}
 
 
 def reader_named(name: str) -> type[Reader]:
-    for reader in READERS:
-        if reader.name == {"jsonl": "text"}.get(name, name):
-            return reader
-    raise LossDoctorError(f"--input-format takes {', '.join(sorted(r.name for r in READERS))} or jsonl, not {name!r}.")
+    if name not in FORMATS:
+        raise LossDoctorError(f"--input-format takes {', '.join(sorted(FORMATS))}; not {name!r}.")
+    return FORMATS[name].load()
 
 
 def check_options(options: ReadOptions) -> None:
@@ -51,8 +57,8 @@ def recognise(file: Path, options: ReadOptions) -> type[Reader] | None:
     head = head_of(file)
     if not head:
         return None
-    reader = next((reader for reader in READERS if reader.recognises(head)), None)
-    if options.pattern and reader in (CsvReader, JsonDocumentReader):
-        return TextReader
     # Damage to an event file's first bytes leaves only its name to go by.
-    return TensorBoardReader if "tfevents" in file.name and b"brain.Event" in head[:100] else reader
+    if "tfevents" in file.name and b"brain.Event" in head[:100]:
+        return reader_named("tensorboard")
+    reader = next((one.load() for one in FORMATS.values() if one.cue in head and one.load().recognises(head)), None)
+    return reader_named("text") if options.pattern and reader and reader.name in ("csv", "json") else reader

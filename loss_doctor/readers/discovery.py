@@ -11,8 +11,6 @@ from typing import NamedTuple
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.readers import reader_named, recognise
 from loss_doctor.readers.base import Reader, ReadOptions
-from loss_doctor.readers.tbparse import TbparseReader
-from loss_doctor.readers.tensorboard import TensorBoardReader
 from loss_doctor.vocabulary import word_set
 
 # Inside a folder these are passed over unopened. Given by name, any file is read.
@@ -69,7 +67,7 @@ class Discovery:
         sources = [
             Source(self._forced or reader, tuple(files), files[0] if len(files) == 1 and key.suffix else key)
             for (reader, key), files in grouped.items()
-            if self._forced in (None, reader) or (self._forced, reader) == (TbparseReader, TensorBoardReader)
+            if self._forced in (None, reader) or (self.options.input_format, reader.name) == ("tbparse", "tensorboard")
         ]
         return _without_older_checkpoints(sources)
 

@@ -1,8 +1,30 @@
-"""Reports show diagnoses, and judge nothing. To add one, write its file and list it here."""
+"""Reports show diagnoses, and judge nothing. To add one, write a module with a `render` and list it here."""
 
-from loss_doctor.reports import github, html, json_report, junit, markdown, terminal
+from importlib import import_module
+from typing import NamedTuple
+
+from loss_doctor.results import Outcome
+
+
+class Screen(NamedTuple):
+    width: int = 80
+    colour: bool = False
+    unicode: bool = True
+
+
+class Report(NamedTuple):
+    module: str  # loaded when used, to keep start-up short
+    suffix: str | None = None  # by which `--report FILE` chooses it
+
+    def render(self, outcome: Outcome, screen: Screen) -> str:
+        return str(import_module(f"{__name__}.{self.module}").render(outcome, screen))
+
 
 REPORTS = {
-    report.name: report
-    for report in (terminal.REPORT, markdown.REPORT, json_report.REPORT, html.REPORT, junit.REPORT, github.REPORT)
+    "terminal": Report("terminal"),
+    "markdown": Report("markdown", ".md"),
+    "json": Report("json_report", ".json"),
+    "html": Report("html", ".html"),
+    "junit": Report("junit", ".xml"),
+    "github": Report("github"),
 }

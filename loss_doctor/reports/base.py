@@ -1,26 +1,14 @@
-"""What a report is, and the reading of a diagnosis that all reports for people share."""
+"""The reading of a diagnosis that all reports for people share."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from loss_doctor.results import SEVERITIES, VERDICTS, Cause, Diagnosis, Finding, Outcome
 from loss_doctor.wording import counted, step_label
 
 _WORST_FEW = 3
-
-
-class Screen(NamedTuple):
-    width: int = 80
-    colour: bool = False
-    unicode: bool = True
-
-
-class Report(NamedTuple):
-    name: str
-    render: Callable[[Outcome, Screen], str]
-    suffix: str | None = None  # by which `--report FILE` chooses it
 
 
 class Incident(NamedTuple):

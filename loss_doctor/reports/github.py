@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from loss_doctor.masking import printable
-from loss_doctor.reports.base import Report, Screen, alarms_of, plain_text, ranked, tally
+from loss_doctor.reports import Screen
+from loss_doctor.reports.base import alarms_of, plain_text, ranked, tally
 from loss_doctor.results import Outcome
 
 # GitHub drops annotations past these without a word.
@@ -42,6 +43,3 @@ def render(outcome: Outcome, screen: Screen) -> str:
             _command("notice", f"{left_out:,} more are past GitHub's limit. See the job summary.", title="lossdoctor")
         )
     return "\n".join((*lines, f"lossdoctor: {tally(outcome)}")) + "\n"
-
-
-REPORT = Report("github", render)

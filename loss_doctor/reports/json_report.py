@@ -6,7 +6,7 @@ import json
 import math
 from dataclasses import fields, is_dataclass
 
-from loss_doctor.reports.base import Report, Screen
+from loss_doctor.reports import Screen
 from loss_doctor.results import Diagnosis, Outcome
 
 SCHEMA_VERSION = 1
@@ -31,6 +31,3 @@ def plain(value: object) -> object:
 def render(outcome: Outcome, screen: Screen) -> str:
     document = {"schema_version": SCHEMA_VERSION, "runs": plain(outcome.diagnoses), "errors": plain(outcome.errors)}
     return json.dumps(document, indent=2, allow_nan=False) + "\n"
-
-
-REPORT = Report("json", render, ".json")

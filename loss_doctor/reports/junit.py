@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from loss_doctor.masking import printable
-from loss_doctor.reports.base import Report, Screen, alarms_of, overview, plain_text
+from loss_doctor.reports import Screen
+from loss_doctor.reports.base import alarms_of, overview, plain_text
 from loss_doctor.results import Outcome
 
 
@@ -41,6 +42,3 @@ def render(outcome: Outcome, screen: Screen) -> str:
     ElementTree.indent(root)
     document: bytes = ElementTree.tostring(root, encoding="us-ascii", xml_declaration=True)
     return document.decode() + "\n"
-
-
-REPORT = Report("junit", render, ".xml")

@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from loss_doctor.reports import Screen
 from loss_doctor.reports.base import (
     Incident,
-    Report,
-    Screen,
     cause_label,
     headline,
     incidents_of,
@@ -131,6 +130,3 @@ def _incident(diagnosis: Diagnosis, incident: Incident, close_up: bool) -> Itera
     if related := incident.remarks()[len(lead.context) :]:
         count = len(incident.symptoms) + len(incident.repeats)
         yield _folded(counted(count, "related finding"), ["\n".join(f"- {escaped(remark)}" for remark in related)])
-
-
-REPORT = Report("markdown", render, ".md")

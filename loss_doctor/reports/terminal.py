@@ -9,10 +9,9 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from loss_doctor.masking import printable
+from loss_doctor.reports import Screen
 from loss_doctor.reports.base import (
     Incident,
-    Report,
-    Screen,
     alarms_of,
     cause_label,
     headline,
@@ -188,6 +187,3 @@ def _excerpt(evidence: Evidence, series: str | None, room: int) -> str:
     value = re.search(rf"\b{re.escape(series)}\b", text) if series else None
     start = max(0, min(value.start() - room // 2, len(text) - room)) if value else 0
     return ("..." if start else "") + text[start : start + room] + ("..." if start + room < len(text) else "")
-
-
-REPORT = Report("terminal", render)

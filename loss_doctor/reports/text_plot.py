@@ -8,7 +8,7 @@ import numpy as np
 from rich.text import Text
 
 from loss_doctor.model import Run
-from loss_doctor.reports.base import Screen
+from loss_doctor.reports import Screen
 from loss_doctor.reports.traces import Axis, Scale, Trace, thin
 from loss_doctor.wording import number, step_label
 

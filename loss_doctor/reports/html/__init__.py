@@ -5,10 +5,9 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
+from loss_doctor.reports import Screen
 from loss_doctor.reports.base import (
     Incident,
-    Report,
-    Screen,
     cause_label,
     headline,
     incidents_of,
@@ -125,6 +124,3 @@ def _incident(incident: Incident) -> str:
         "</section>",
     )
     return "".join(parts)
-
-
-REPORT = Report("html", render, ".html")
