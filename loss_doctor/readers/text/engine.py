@@ -125,7 +125,8 @@ class TextEngine:
         table = self.layouts.table
         records = table["records"][ids]
         # Of a bare bar's redraws in a row, only the last says anything.
-        records[:-1][table["bare_bar"][ids[:-1]] & (ids[:-1] == ids[1:])] = 0
+        redrawn = (ids[:-1] == ids[1:]) | table["glued_bar"][ids[1:]]
+        records[:-1][table["bare_bar"][ids[:-1]] & redrawn] = 0
         first_rows = np.cumsum(records) - records
         self._store_events(chunk, frames, table["event"][ids], self.store.rows + first_rows + records, lines)
         self._last_words = (chunk.frame(frames[-1])[:_EVENT_BYTES], int(lines[frames[-1]]))

@@ -40,6 +40,7 @@ class _Layout(NamedTuple):
     event: int = -1
     stamped: bool = False
     bare_bar: bool = False
+    glued_bar: bool = False  # a bare bar, then another writer's fields
     blank: bool = False
 
 
@@ -70,7 +71,7 @@ class Layouts:
         self.run_names: dict[str, int] = {}
         self.table = _Arrays(
             first_part=np.int64, parts=np.int64, records=np.int64, first_deciding=np.int64, deciding=np.int64,
-            event=np.int8, stamped=np.bool_, bare_bar=np.bool_,
+            event=np.int8, stamped=np.bool_, bare_bar=np.bool_, glued_bar=np.bool_,
         )  # fmt: skip
         self._parts = _Arrays(
             column=np.int16, record=np.int64, run=np.int64, form=np.int8, weight=np.float64, adds=np.bool_
@@ -92,7 +93,8 @@ class Layouts:
         ]
         names = {field.name for record in meaning.records for field in record}
         event = EVENT_KINDS.index(meaning.event) if meaning.event else -1
-        layout = _Layout(tuple(parts), tuple(deciding), event, meaning.stamped, bool(names) and names <= _BARE_BAR)
+        bare = bool(names) and names <= _BARE_BAR
+        layout = _Layout(tuple(parts), tuple(deciding), event, meaning.stamped, bare, IDLE_BAR in names and not bare)
         return self._ids[layout] if layout in self._ids else self._register(layout)
 
     def _compile(
@@ -123,7 +125,7 @@ class Layouts:
         records = layout.parts[-1].record + 1 if layout.parts else 0
         self.table.append(
             self._parts.length, len(layout.parts), records, self._deciding.length, len(layout.deciding_runs),
-            layout.event, layout.stamped, layout.bare_bar,
+            layout.event, layout.stamped, layout.bare_bar, layout.glued_bar,
         )  # fmt: skip
         for previous, part in zip((None, *layout.parts), layout.parts, strict=False):
             self._parts.append(*part[:4], float(part.weight), previous is not None and previous[:2] == part[:2])
