@@ -7,8 +7,9 @@ coordinate that columns, events and findings share. A step is only a label.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import Enum, StrEnum, auto
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -206,8 +207,9 @@ class Series:
     def select(self, which: Mask | Ints) -> Series:
         if which.dtype == np.bool_ and which.all():
             return self
+        members = {member.name: getattr(self, member.name) for member in fields(self)}
         arrays: dict[str, Any] = {
-            name: value[which] for name, value in vars(self).items() if isinstance(value, np.ndarray)
+            name: value[which] for name, value in members.items() if isinstance(value, np.ndarray)
         }
         if self.number is None:
             arrays["number"] = np.flatnonzero(which) if which.dtype == np.bool_ else which
@@ -225,7 +227,7 @@ class Series:
     def count_before(self, row: int) -> int:
         return int(np.searchsorted(self.row, self.row.dtype.type(row)))
 
-    @property
+    @cached_property
     def axis(self) -> Floats:
         """What to plot and align against: steps, or places where the log has none."""
         if self.progress is not None:

@@ -27,7 +27,10 @@ if TYPE_CHECKING:
 _CHUNK_BYTES = 4 * limits.MB
 _SEPARATORS = ",;\t"
 _MOST_TITLE_LINES = 12
-_ROWS_TO_CONFIRM = 20
+_ROWS_TO_CONFIRM, _NAMES_TO_CONFIRM = 20, 8
+# A name may hold digits, as a chart's "lr=0.1 - loss" does, but a console line has them standing alone.
+_HOLDS_A_VALUE = re.compile(rf"^(?!.* - \S*[A-Za-z]\D*$)(?:\{{|.*?(?:^|[\s:=]){NUMBER}(?:$|[\s/]))")
+_LONGEST_NAME = 300
 _LEAST_BARE_NUMBERS = 3
 _NUMERIC_CELL = re.compile(rf"\s*(?:tensor\()?{NUMBER}(?:[,/]\d[\deE+-]*)?(?:, .*)?\)?\s*")
 
@@ -46,10 +49,8 @@ def find_header(head: bytes) -> Header | None:
     for place, line in enumerate(lines[:_MOST_TITLE_LINES]):
         separator = max(_SEPARATORS, key=line.count)
         names = [name.strip() for name in _cells(line.removeprefix("#"), separator)]
-        known = sum(role_of(name.rpartition(" - ")[2]) is not Role.OTHER or name.lower() == "value" for name in names)
-        if not known or any(
-            _NUMERIC_CELL.fullmatch(name) or re.search(r"[:=]\s*-?\d.*(?<!\w{4})$|^\{", name) for name in names[:8]
-        ):
+        plain = (name for name in names if not _HOLDS_A_VALUE.match(name[:_LONGEST_NAME]))
+        if not any(map(_is_known, plain)) or any(map(_NUMERIC_CELL.fullmatch, names[:_NAMES_TO_CONFIRM])):
             continue
         rows = [_cells(row, separator) for row in lines[place + 1 :] if row.strip(" ,;\t")]
         if not rows and len(names) > 1 and (len(head) >= HEAD_BYTES or not place):
@@ -60,6 +61,10 @@ def find_header(head: bytes) -> Header | None:
         if rows and (2 * fitting > len(rows) if len(names) > 1 else fitting == len(rows)):
             return Header(names, separator, place + 1)
     return None
+
+
+def _is_known(name: str) -> bool:
+    return role_of(name.rpartition(" - ")[2]) is not Role.OTHER or name.lower() == "value"
 
 
 def _cells(line: str, separator: str) -> list[str]:

@@ -38,6 +38,11 @@ def test_tables_and_documents(scan, content, name):
     assert diagnosis.verdict == "healthy"
 
 
+@pytest.mark.parametrize("header", ["step,loss,Class 1,top 5", "step,Loss 1,a,b", "step,lr=0.1 - loss,a,b"])
+def test_names_may_hold_digits(scan, header):
+    assert values(scan(f"{header}\n1,3,0,0\n2,2,0,0\n3,1,0,0\n")) == [3, 2, 1]
+
+
 def test_a_bare_column_goes_by_its_files_name(scan):
     assert values(scan("3.5\n2.5\n2.0\n1.5\n1.0\n", name="loss_log.txt")) == [3.5, 2.5, 2, 1.5, 1]
     with pytest.raises(loss_doctor.LossDoctorError, match="accuracy"):
