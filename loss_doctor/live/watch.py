@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -90,6 +91,7 @@ def _display(follower: Follower, on_screen: bool) -> Iterator[Callable[[Outcome]
     from rich.live import Live
     from rich.text import Text
 
+    real_output = sys.stdout  # rich puts a stand-in there, which has no encoding
     with Live(auto_refresh=False, transient=True, vertical_overflow="crop") as live:
 
         def show(outcome: Outcome) -> None:
@@ -98,6 +100,8 @@ def _display(follower: Follower, on_screen: bool) -> Iterator[Callable[[Outcome]
             status = Text(
                 "\n".join((f"Watching: {state}. Ctrl-C to stop.", *list(follower.problems)[-1:], "\n")), "dim"
             )
-            live.update(Text.assemble(status, Text.from_ansi(terminal.render(shown, output.screen()))), refresh=True)
+            live.update(
+                Text.assemble(status, Text.from_ansi(terminal.render(shown, output.screen(real_output)))), refresh=True
+            )
 
         yield show

@@ -221,3 +221,17 @@ def test_a_log_that_holds_our_own_report_scans_the_same(tmp_path):
         start("run", *job("train(good + ['nan'] * 20); time.sleep(60)"), stdout=log, stderr=log).wait(60)
     (run,) = json.loads(cli("scan", "all.log", "--format", "json").stdout)["runs"]
     assert (run["loss"]["points"], [finding["rule"] for finding in run["findings"]]) == (60, ["nan"])
+
+
+def test_watch_draws_a_live_plot_on_a_terminal(tmp_path):
+    write(tmp_path, lines(falling(50)))
+    ours, theirs = os.openpty()
+    with start("watch", "run.log", stdout=theirs, env={**os.environ, "TERM": "xterm"}) as process:
+        os.close(theirs)
+        shown = b""
+        while b"HEALTHY" not in shown or b"step  " not in shown:
+            shown += os.read(ours, 1 << 16)
+        process.kill()
+    os.close(ours)
+    assert b"Watching: last output" in shown
+    assert "┤".encode() in shown
