@@ -16,7 +16,7 @@ from loss_doctor.masking import masked
 from loss_doctor.model import Live, Log, Origin, Role, Run
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.discovery import Discovery, Source
-from loss_doctor.results import Diagnosis, InputError, Outcome
+from loss_doctor.results import Diagnosis, InputError, Outcome, with_notice
 from loss_doctor.settings import Settings
 
 STANDARD_INPUT = "-"
@@ -85,9 +85,7 @@ class Input:
             run = diagnoses[0]._run if diagnoses else None
             raise (UnreadTraining if run and run.has_stepped else NothingToJudge)(why_unread(run))
         if left_out := [one.name for one in diagnoses if not (one.loss or one.verdict != "healthy")]:
-            judged[0] = replace(
-                judged[0], notices=(*judged[0].notices, f"Not judged, for lack of a loss: {listed(left_out)}.")
-            )
+            judged[0] = with_notice(judged[0], f"Not judged, for lack of a loss: {listed(left_out)}.")
         return judged
 
     def read(self, source: Source, options: ReadOptions | None = None) -> list[Log]:
@@ -139,7 +137,7 @@ class Input:
         unread = [self.label(source.place) for source, error in failures if isinstance(error, UnreadTraining)]
         if diagnoses and unread:
             notice = masked(f"Not judged, for lack of a loss: {listed(unread)}. Scan one alone to see why.")
-            diagnoses[0] = replace(diagnoses[0], notices=(*diagnoses[0].notices, notice))
+            diagnoses[0] = with_notice(diagnoses[0], notice)
         return Outcome(tuple(diagnoses), tuple(errors))
 
     def error(self, place: Path, reason: object) -> InputError:

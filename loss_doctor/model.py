@@ -227,6 +227,10 @@ class Series:
     def count_before(self, row: int) -> int:
         return int(np.searchsorted(self.row, self.row.dtype.type(row)))
 
+    def latest_at(self, rows: Ints) -> Ints:
+        """The index of the last reading on or before each of these rows. Earlier rows get the first reading."""
+        return np.maximum(np.searchsorted(self.row, rows, side="right") - 1, 0)
+
     @cached_property
     def axis(self) -> Floats:
         """What to plot and align against: steps, or places where the log has none."""
@@ -282,11 +286,14 @@ class Run:
     def events_of(self, *kinds: EventKind) -> list[Event]:
         return [event for event in self.events if event.kind in kinds]
 
+    def ends_with(self, *kinds: EventKind) -> bool:
+        """Whether the log has such an event, with no reading after it."""
+        last_row = int(self.loss.row[-1]) if self.loss else -1
+        return any(event.row > last_row for event in self.events_of(*kinds))
+
     @property
     def finished(self) -> bool:
-        """Whether the log says that training ended, with no reading after that."""
-        last_row = int(self.loss.row[-1]) if self.loss else -1
-        return any(event.row > last_row for event in self.events_of(EventKind.FINISH))
+        return self.ends_with(EventKind.FINISH)
 
     @property
     def has_stepped(self) -> bool:
@@ -316,8 +323,5 @@ class Run:
         loss = self.loss
         if readings is None or loss is None:
             return self
-        others = tuple(
-            series.select(readings[np.maximum(np.searchsorted(loss.row, series.row, side="right") - 1, 0)])
-            for series in self.others
-        )
+        others = tuple(series.select(readings[loss.latest_at(series.row)]) for series in self.others)
         return replace(self, loss=loss.select(readings), others=others, surviving=None, restarts=self.restarts[:0])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from loss_doctor.model import Run
@@ -87,6 +87,10 @@ class Diagnosis:
     @property
     def verdict(self) -> Verdict:
         return VERDICTS[max((SEVERITIES.index(finding.severity) for finding in self.findings), default=0)]
+
+
+def with_notice(diagnosis: Diagnosis, notice: str) -> Diagnosis:
+    return replace(diagnosis, notices=(*diagnosis.notices, notice))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from loss_doctor.folders.side_logs import with_side_logs
 from loss_doctor.inputs import STANDARD_INPUT, Input
 from loss_doctor.masking import masked
 from loss_doctor.model import Run
-from loss_doctor.results import Diagnosis, InputError, Outcome
+from loss_doctor.results import Diagnosis, InputError, Outcome, with_notice
 from loss_doctor.settings import Settings
 
 
@@ -69,7 +69,7 @@ def _with_error_streams(
         if sides := [one for one in diagnoses if Path(one.input) == stream and not one.loss]:
             diagnoses[place] = with_side_logs([run], sides, file.parent)[0]
         elif stream not in map(Path, paths) and stream.stat().st_size:
-            diagnoses[place] = replace(run, notices=(*run.notices, masked(f"A crash may be in {stream}; scan both.")))
+            diagnoses[place] = with_notice(run, masked(f"A crash may be in {stream}; scan both."))
     streams = {
         Path(run.input).with_suffix(".err")
         for run in diagnoses

@@ -35,7 +35,7 @@ def companion(log: Log, column: Column, loss: Series | None, step_column: Column
     series = Series(column.name, column.role, column.value, column.row, unit=loss.unit)
     if np.array_equal(column.row, loss.row):
         return replace(series, step=loss.step, epoch=loss.epoch, progress=loss.progress)
-    before = np.maximum(np.searchsorted(loss.row, column.row, side="right") - 1, 0)
+    before = loss.latest_at(column.row)
     if loss.step is None or loss.progress is None:
         return replace(series, number=before)
     if loss.epoch is not None:

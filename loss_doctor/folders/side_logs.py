@@ -10,7 +10,7 @@ from pathlib import Path
 from loss_doctor.folders.layout import home_of
 from loss_doctor.folders.twins import RANK
 from loss_doctor.model import EventKind
-from loss_doctor.results import Diagnosis
+from loss_doctor.results import Diagnosis, with_notice
 
 _ERROR_STREAM = re.compile(r"(?i)stderr|(?:^|[._-])err(?:ors?)?\b|\.e\d+$|^output\.log$")
 # These load a model and take no step by design.
@@ -64,7 +64,7 @@ def _with_crash(run: Diagnosis, side: Diagnosis) -> Diagnosis:
         return run
     last_trouble = max(event.line or 0 for event in side._run.events if event.kind is not EventKind.SETUP)
     if side._run.last_words and (side._run.last_words.line or 0) - last_trouble > _NEAR_THE_END:
-        return replace(run, notices=(*run.notices, f"{side.name} holds an error on line {crash.line}, and goes on."))
+        return with_notice(run, f"{side.name} holds an error on line {crash.line}, and goes on.")
     causes = tuple(cause for cause in crash.causes if cause.name not in _CAUSES_AT_THE_START)
     crash = replace(crash, message=crash.message.replace(" before its first step", ""), causes=causes, caused_by=None)
     return replace(run, findings=(*run.findings, crash))

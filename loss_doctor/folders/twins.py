@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from loss_doctor.folders.layout import home_of
 from loss_doctor.model import Series
-from loss_doctor.results import VERDICTS, Diagnosis
+from loss_doctor.results import VERDICTS, Diagnosis, with_notice
 
 RANK = re.compile(r"(?i)(?:rank|worker|node|gpu|workerlog)[-_.]?\d+")
 _LEAST_SHARED_READINGS = 3
@@ -42,8 +42,7 @@ def without_twins(diagnoses: Sequence[Diagnosis], root: Path) -> list[Diagnosis]
         rivals = (other for other in near if one.format not in other.formats or (ranks and ranks == other.ranks))
         if twin := next((other for other in rivals if _agree(loss, other.loss)), None):
             twin.formats.add(one.format)
-            notices = (*twin.diagnosis.notices, f"The same run is also in {one.name}.")
-            twin.diagnosis = replace(twin.diagnosis, notices=notices)
+            twin.diagnosis = with_notice(twin.diagnosis, f"The same run is also in {one.name}.")
             continue
         kept.append(_Kept(one, loss, ranks, {one.format}))
         in_folder.setdefault(home, []).append(kept[-1])

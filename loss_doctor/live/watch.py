@@ -63,14 +63,12 @@ def watch(follower: Follower, notifier: Notifier, keep_going: bool, output_forma
 
 def _has_ended(outcome: Outcome, follower: Follower) -> bool:
     def ended(run: Diagnosis) -> bool:
-        last_row = run._run.loss.row[-1] if run._run.loss else -1
-        interrupted = any(event.row > last_row for event in run._run.events_of(EventKind.INTERRUPT))
         died = any(one.rule == "crash" and one.severity == "error" for one in run.findings)
         # With every step taken and no word of it, only a long silence says that nothing else will come.
         done = run._run.reached_last_step and follower.quiet_for >= (
             follower.input.settings.hang_timeout or _DONE_SECONDS
         )
-        return bool(run._run.finished or interrupted or died or done)
+        return bool(run._run.ends_with(EventKind.FINISH, EventKind.INTERRUPT) or died or done)
 
     lingered = follower.quiet_for >= max(_LEAST_LINGER_SECONDS, _LINGER_WAITS * follower.longest_wait)
     return lingered and bool(outcome.diagnoses) and all(map(ended, outcome.diagnoses))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from xml.etree import ElementTree
+
 from loss_doctor.masking import printable
 from loss_doctor.reports import Screen
 from loss_doctor.reports.base import alarms_of, overview, plain_text
@@ -9,8 +11,6 @@ from loss_doctor.results import Outcome
 
 
 def render(outcome: Outcome, screen: Screen) -> str:
-    from xml.etree import ElementTree
-
     add = ElementTree.SubElement
     root = ElementTree.Element("testsuites", name="lossdoctor")
     for diagnosis in outcome.diagnoses:

@@ -6,7 +6,10 @@ import io
 import re
 from collections.abc import Iterator
 from pathlib import PurePath
-from typing import TYPE_CHECKING
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
 
 from loss_doctor.masking import printable
 from loss_doctor.reports import Screen
@@ -21,11 +24,9 @@ from loss_doctor.reports.base import (
     ranked,
     tally,
 )
+from loss_doctor.reports.text_plot import plot
 from loss_doctor.results import Diagnosis, Evidence, Finding, Outcome
 from loss_doctor.wording import counted, number
-
-if TYPE_CHECKING:
-    from rich.text import Text
 
 _COLOURS = {"failed": "red", "error": "red", "warning": "yellow", "healthy": "green", "info": "blue"}
 _WIDEST = 100
@@ -39,8 +40,6 @@ class _Page:
     """Log text only ever enters as `Text`, which rich does not read as markup."""
 
     def __init__(self, screen: Screen) -> None:
-        from rich.console import Console
-
         self.screen = screen._replace(width=min(screen.width, _WIDEST))
         self._output = io.StringIO()
         self._console = Console(
@@ -52,8 +51,6 @@ class _Page:
         self._console.print(text or "", no_wrap=True, crop=True, overflow="crop")
 
     def paragraph(self, *parts: str | tuple[str, str], indent: int = 0, hanging: int = 2) -> None:
-        from rich.text import Text
-
         text = Text.assemble(*parts)
         if not self.screen.unicode:
             text.plain = text.plain.encode("ascii", "replace").decode()
@@ -100,8 +97,6 @@ def render(outcome: Outcome, screen: Screen) -> str:
 
 
 def _table(page: _Page, runs: list[Diagnosis]) -> None:
-    from rich.cells import cell_len
-
     rows = [("run", "verdict", "readings", "last loss", "worst finding")]
     rows += [
         (
@@ -130,8 +125,6 @@ def _table(page: _Page, runs: list[Diagnosis]) -> None:
 
 
 def _details(page: _Page, diagnosis: Diagnosis) -> None:
-    from loss_doctor.reports.text_plot import plot
-
     verdict = (diagnosis.verdict.upper(), f"bold {_COLOURS[diagnosis.verdict]}")
     page.paragraph((diagnosis.name, "bold"), "   ", verdict, "   ", overview(diagnosis))
     onsets = [

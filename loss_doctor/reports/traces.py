@@ -41,7 +41,7 @@ class Axis(NamedTuple):
         if self.name != "reading" and series.progress is not None:
             return np.maximum.accumulate(np.nan_to_num(series.progress))
         assert run.loss is not None
-        return self.positions[np.maximum(np.searchsorted(run.loss.row, series.row, side="right") - 1, 0)]
+        return self.positions[run.loss.latest_at(series.row)]
 
 
 def thin(x: Floats, values: Floats, buckets: int, span: tuple[float, float] | None = None) -> Trace:

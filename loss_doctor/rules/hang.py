@@ -108,12 +108,10 @@ def _allowance(gaps: Floats, limits: Limits) -> float:
 
 def _never_went_on(case: Case, loss: Series, gaps: Floats, limits: Limits) -> Iterator[Symptom]:
     run, words = case.run, case.run.last_words
-    last_row, last_line = int(loss.row[-1]), run.origin.line_of(int(loss.row[-1]))
+    last_line = run.origin.line_of(int(loss.row[-1]))
     if run.trailing_seconds is None or run.trailing_seconds < _allowance(gaps, limits) or words is None:
         return
-    ended = run.reached_last_step or any(
-        event.row > last_row for event in run.events_of(EventKind.FINISH, EventKind.INTERRUPT)
-    )
+    ended = run.reached_last_step or run.ends_with(EventKind.FINISH, EventKind.INTERRUPT)
     if ended or _AT_WORK.search(words.text) or (words.line or 0) - (last_line or 0) < _LEAST_LATER_LINES:
         return
     at = loss.moment(-1)

@@ -156,7 +156,6 @@ def _omitted(case: Case, limits: Limits) -> Iterator[Symptom]:
             at,
             run.loss.name if run.loss else None,
             lasting=True,
-            tags=frozenset({"omitted"}),
         )
 
 

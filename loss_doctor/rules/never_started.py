@@ -18,7 +18,7 @@ _ENDINGS = (EventKind.FINISH, EventKind.INTERRUPT)
 
 def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
     run, live = case.run, case.live
-    if run.loss or run.has_stepped or run.events_of(*_ENDINGS):
+    if run.has_stepped or run.events_of(*_ENDINGS):
         return
     words = run.last_words
     last = (Event(EventKind.SETUP, words.text, 0, words.line),) if words else ()

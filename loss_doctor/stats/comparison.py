@@ -45,7 +45,8 @@ def lasting_excess(points: Points, references: Sequence[Points], tolerance: floa
         return None
     theirs = np.array([_at_steps(reference, step) for reference in references])
     expected = theirs.mean(axis=0)
-    scale = np.maximum(np.abs(_smoothed(expected)), max(_SHARE_OF_FALL * float(np.ptp(_smoothed(expected))), 1e-300))
+    level = _smoothed(expected)
+    scale = np.maximum(np.abs(level), max(_SHARE_OF_FALL * float(np.ptp(level)), 1e-300))
     excess = (ours - expected) / scale
     final = slice(-max(1, int(_FINAL_SHARE * len(step))), None)
     fewest = max(1, min(len(c.step[c.within(step[final][0], high)]) for c in (points, *references)))
@@ -59,7 +60,8 @@ def lasting_excess(points: Points, references: Sequence[Points], tolerance: floa
     share = float(ordered[len(ordered) // 10 : len(ordered) - len(ordered) // 10].mean())
     if share <= allowed:
         return None
-    onset = best_split(np.clip(excess - share / 2, -2 * share - 3 * noise(excess), 2 * share + 3 * noise(excess)))
+    reach = 2 * share + 3 * noise(excess)
+    onset = best_split(np.clip(excess - share / 2, -reach, reach))
     last = slice(-max(1, len(step) // _MOST_WINDOWS), None)
     return Excess(shared.start + onset, share, allowed, float(ours[last].mean()), float(expected[last].mean()))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import json
 from pathlib import Path
 
@@ -31,13 +33,11 @@ def _escape(text: object) -> str:
 
 
 def _tag(name: str, text: object, classes: str = "") -> str:
-    return f"<{name}{f' class={chr(34)}{classes}{chr(34)}' if classes else ''}>{_escape(text)}</{name}>"
+    attribute = f' class="{classes}"' if classes else ""
+    return f"<{name}{attribute}>{_escape(text)}</{name}>"
 
 
 def render(outcome: Outcome, screen: Screen) -> str:
-    import base64
-    import hashlib
-
     runs = ranked(outcome)
     detailed = runs[:_MOST_DETAILED]
     buckets = min(_MOST_BUCKETS, max(_LEAST_BUCKETS, _BUCKETS_IN_ALL // max(1, len(detailed))))
