@@ -59,7 +59,7 @@ RULE = Rule(
     _check,
     {
         "least-rise": Setting(
-            0.02, "Least rise over the best level. Healthy runs ripple by about 1% as their data changes."
+            0.02, "Least rise over the best level. Healthy runs ripple a little as their data changes."
         ),
         "least-share-of-run": Setting(0.04, "How much of the run the higher level must last."),
     },

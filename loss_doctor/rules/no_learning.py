@@ -16,8 +16,8 @@ The loss never fell by more than its noise. It is an error only where the log se
 at its first step, and either is long and steady enough to have shown a fall, or logs a learning rate or
 gradient norm of zero throughout, or its training and evaluation losses both rose steadily.
 
-Short, resumed, diffusion, GAN and RL runs can be flat and fine, so there it is only noted. A falling evaluation
-loss clears the run.
+Short, resumed and diffusion runs can be flat and fine, so there it is only noted. GAN and RL runs are skipped.
+A falling evaluation loss clears the run.
 """
 _LEAST_READINGS = 10
 # A run too noisy to show a fall of the first share cannot fail, and of the second cannot even warn.

@@ -51,6 +51,6 @@ RULE = Rule(
     "The evaluation loss turned up while the training loss fell",
     _MANUAL,
     _check,
-    {"least-rise": Setting(0.08, "Least rise over the best evaluation. A few percent is usual late in a good run.")},
+    {"least-rise": Setting(0.08, "Least rise over the best evaluation. Good runs often drift up a little at the end.")},
     yields_to=("zero-loss", "divergence"),
 )

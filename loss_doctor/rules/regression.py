@@ -69,7 +69,7 @@ RULE = Rule(
     _check,
     {
         "tolerance": Setting(
-            0.03, "Allowed excess as a share of the baseline. Seeds differ by 1 to 2%. `--tolerance` sets it."
+            0.03, "Allowed excess as a share of the baseline. It leaves room for another seed. `--tolerance` sets it."
         )
     },
 )

@@ -47,6 +47,6 @@ RULE = Rule(
     "Steps became lastingly slower",
     _MANUAL,
     _check,
-    {"least-ratio": Setting(1.5, "Least slowdown. Shared clusters vary by a quarter or so.")},
+    {"least-ratio": Setting(1.5, "Least slowdown. It leaves room for the varying load of a shared cluster.")},
     only_notes=True,
 )

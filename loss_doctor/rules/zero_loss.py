@@ -81,7 +81,7 @@ RULE = Rule(
     _check,
     {
         "least-readings": Setting(5, "Zeros in a row at the end. One empty batch is no fault."),
-        "fold": Setting(500, "Least sudden fall. A new epoch or a lower rate gives tenfold at most."),
+        "fold": Setting(500, "Least sudden fall. It is set far above the drop of a new epoch or a lower rate."),
         "live-readings": Setting(50, "Readings needed to fail a run that is still going."),
     },
     yields_to=("nan",),
