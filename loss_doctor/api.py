@@ -12,8 +12,9 @@ import numpy as np
 from loss_doctor.assemble import assemble
 from loss_doctor.diagnose import diagnose
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.model import RECORD_STEP, Column, Floats, Log, Origin, Role
-from loss_doctor.results import Diagnosis, Finding
+from loss_doctor.model.arrays import Floats
+from loss_doctor.model.log import RECORD_STEP, Column, Log, Origin, Role
+from loss_doctor.model.results import Diagnosis, Finding
 from loss_doctor.scanning import scan_paths
 from loss_doctor.settings import Settings, load_settings
 

@@ -11,9 +11,9 @@ from typing import Any
 from loss_doctor import output
 from loss_doctor.errors import LossDoctorError, explained
 from loss_doctor.inputs import STANDARD_INPUT, Input
+from loss_doctor.model.results import InputError, Outcome
 from loss_doctor.readers import check_options
 from loss_doctor.readers.base import ReadOptions
-from loss_doctor.results import InputError, Outcome
 from loss_doctor.scanning import as_file, load_baselines, scan_paths
 from loss_doctor.settings import Settings, load_settings
 

@@ -8,10 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from loss_doctor.assemble.counters import find_times
+from loss_doctor.display.masking import masked
 from loss_doctor.errors import LossDoctorError, NothingToJudge
 from loss_doctor.inputs import Input, why_unread
-from loss_doctor.masking import masked
-from loss_doctor.model import Floats, Log, Run, Series
+from loss_doctor.model.arrays import Floats
+from loss_doctor.model.log import Log
+from loss_doctor.model.run import Run, Series
 from loss_doctor.readers.discovery import Discovery
 
 HEADER = "run,series,index,step,time,value\n"

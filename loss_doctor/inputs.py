@@ -9,14 +9,15 @@ from pathlib import Path
 from loss_doctor.assemble import assemble
 from loss_doctor.assemble.selection import listed
 from loss_doctor.diagnose import diagnose
+from loss_doctor.display.masking import masked
 from loss_doctor.errors import LossDoctorError, NothingToJudge, UnreadTraining, explained
 from loss_doctor.folders import once_each
 from loss_doctor.folders.layout import saved_checkpoints
-from loss_doctor.masking import masked
-from loss_doctor.model import Live, Log, Origin, Role, Run
+from loss_doctor.model.log import Log, Origin, Role
+from loss_doctor.model.results import Diagnosis, InputError, Outcome, with_notice
+from loss_doctor.model.run import Live, Run
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.discovery import Discovery, Source
-from loss_doctor.results import Diagnosis, InputError, Outcome, with_notice
 from loss_doctor.settings import Settings
 
 STANDARD_INPUT = "-"

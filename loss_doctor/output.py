@@ -11,10 +11,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
+from loss_doctor.display.masking import masked
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.masking import masked
+from loss_doctor.model.results import Outcome
 from loss_doctor.reports import REPORTS, Report, Screen
-from loss_doctor.results import Outcome
 from loss_doctor.settings import Settings, one_of
 
 if TYPE_CHECKING:

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
+from loss_doctor.display.masking import masked
 from loss_doctor.errors import LossDoctorError, explained
 from loss_doctor.folders.side_logs import with_side_logs
 from loss_doctor.inputs import STANDARD_INPUT, Input
-from loss_doctor.masking import masked
-from loss_doctor.model import Run
-from loss_doctor.results import Diagnosis, InputError, Outcome, with_notice
+from loss_doctor.model.results import Diagnosis, InputError, Outcome, with_notice
+from loss_doctor.model.run import Run
 from loss_doctor.settings import Settings
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.results import SEVERITIES, Severity
+from loss_doctor.model.results import SEVERITIES, Severity
 from loss_doctor.rules import RULES
 from loss_doctor.rules.base import Rule
 
@@ -36,7 +36,7 @@ class Settings:
     severities: Mapping[str, Severity] = field(default_factory=dict)
     thresholds: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
-    def limits_for(self, rule: Rule) -> dict[str, float]:
+    def thresholds_for(self, rule: Rule) -> dict[str, float]:
         limits = {name: setting.default for name, setting in rule.settings.items()} | dict(
             self.thresholds.get(rule.name, {})
         )

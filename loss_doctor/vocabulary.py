@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from loss_doctor.model import BAR, COUNTED_STEPS, COUNTER, LEADING_NUMBER, RECORD_STEP, Role
+from loss_doctor.model.log import BAR, COUNTED_STEPS, COUNTER, LEADING_NUMBER, RECORD_STEP, Role
 
 
 def word_set(text: str) -> frozenset[str]:

@@ -9,7 +9,7 @@ from loss_doctor.manual import rules_page
 from loss_doctor.rules import RULES
 
 PACKAGE = ROOT / "loss_doctor"
-GROUND = {"model", "results", "errors", "limits", "vocabulary", "wording", "masking", "stats"}
+GROUND = {"model", "errors", "limits", "vocabulary", "display", "stats"}
 
 
 def imports_of(file):

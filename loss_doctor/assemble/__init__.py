@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from loss_doctor import vocabulary
 from loss_doctor.assemble.attempts import Course, find_course
 from loss_doctor.assemble.companions import companion, companion_columns
 from loss_doctor.assemble.counters import (
@@ -18,9 +19,11 @@ from loss_doctor.assemble.counters import (
 )
 from loss_doctor.assemble.repeats import announced_evaluations, distinct_readings, one_loop
 from loss_doctor.assemble.selection import choice_notice, loss_columns
-from loss_doctor.model import IDLE_BAR, RECORD_STEP, Column, Floats, Log, Mask, Role, Run, Series, total_of
+from loss_doctor.display.wording import step_label
+from loss_doctor.model.arrays import Floats, Mask
+from loss_doctor.model.log import IDLE_BAR, RECORD_STEP, Column, Fact, Log, Role, total_of
+from loss_doctor.model.run import Run, Series, TrainingKind, Trait
 from loss_doctor.vocabulary import step_priority
-from loss_doctor.wording import step_label
 
 _RECENT, _MISSED_READINGS = 20, 5
 
@@ -51,7 +54,30 @@ def assemble(log: Log, name: str, chosen_loss: str | None = None) -> Run:
     others = tuple(companion(log, column, run.loss, labels) for column in (*terms, *companion_columns(log)))
     counter = step_column if losses or step_column else bar
     shown = None if counter is None else Series(counter.name, Role.STEP, counter.value, counter.row, counter.value)
-    return replace(run, others=others, counter=shown)
+    main = run.loss and _with_traits(run.loss)
+    run = replace(run, loss=main, others=tuple(map(_with_traits, others)), counter=shown)
+    return replace(run, kind=_kind(run))
+
+
+def _with_traits(series: Series) -> Series:
+    tests = {
+        Trait.TOTAL: vocabulary.is_whole_loss,
+        Trait.AVERAGE: vocabulary.is_average,
+        Trait.STAND_IN: vocabulary.is_stand_in,
+        Trait.PERPLEXITY: vocabulary.is_perplexity,
+    }
+    return replace(series, traits=frozenset(trait for trait, test in tests.items() if test(series.name)))
+
+
+def _kind(run: Run) -> TrainingKind:
+    name = run.loss.name if run.loss else ""
+    if Fact.PREFERENCE in run.facts:
+        return TrainingKind.PREFERENCE
+    if run.first(Role.REWARD) is not None or vocabulary.is_policy(name):
+        return TrainingKind.REINFORCEMENT
+    if vocabulary.is_adversarial(name):
+        return TrainingKind.ADVERSARIAL
+    return TrainingKind.DIFFUSION if Fact.DIFFUSION in run.facts else TrainingKind.SUPERVISED
 
 
 def _reached_last_step(log: Log, loss: Series, counters: Counters) -> bool | None:
@@ -99,7 +125,9 @@ def _readings(log: Log, column: Column, bar: Column | None) -> tuple[Column, Cou
             set_aside.append(replace(column.select(~ours), name=f"{column.name} {name}", role=role))
             column, counters = _narrowed(column, counters, ours)
         column, counters = _narrowed(column, counters, distinct_readings(column, counters))
-    epochs_suffice = counters.epoch is not None and not (counters.epoch % 1).any() and "hides nan" not in log.facts
+    epochs_suffice = (
+        counters.epoch is not None and not (counters.epoch % 1).any() and Fact.TRANSFORMERS not in log.facts
+    )
     if counters.step is None and bar and not epochs_suffice and (steps := steps_from_bar(bar, column.row)) is not None:
         counters = counters._replace(step=steps, source=bar)
     return column, counters, set_aside

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loss_doctor.assemble.counters import Counters
-from loss_doctor.model import Floats, Ints, Mask
+from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.stats.robust import median, noise, row_medians
 from loss_doctor.vocabulary import counts_batches
 

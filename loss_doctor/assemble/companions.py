@@ -8,7 +8,9 @@ import numpy as np
 
 from loss_doctor.assemble.repeats import same_as_previous
 from loss_doctor.assemble.selection import merit
-from loss_doctor.model import IDLE_BAR, RECORD_STEP, Column, Floats, Ints, Log, Role, Series
+from loss_doctor.model.arrays import Floats, Ints
+from loss_doctor.model.log import IDLE_BAR, RECORD_STEP, Column, Log, Role
+from loss_doctor.model.run import Series
 
 _PER_STEP_ROLES = (Role.GRAD_NORM, Role.RATE, Role.LOSS_SCALE, Role.REWARD)
 _ROLES = (Role.EVAL_LOSS, *_PER_STEP_ROLES, Role.SKIPPED, Role.LOSS_OMITTED, Role.PEAK, Role.OTHER)

@@ -6,20 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loss_doctor.model import (
-    BAR,
-    CLOCK,
-    ELAPSED,
-    IDLE_BAR,
-    Column,
-    EventKind,
-    Floats,
-    Ints,
-    Log,
-    Role,
-    Series,
-    total_of,
-)
+from loss_doctor.model.arrays import Floats, Ints
+from loss_doctor.model.log import BAR, CLOCK, ELAPSED, IDLE_BAR, Column, EventKind, Log, Role, total_of
+from loss_doctor.model.run import Series
 from loss_doctor.vocabulary import step_priority, time_priority
 
 # A counter belongs to a series if it is beside this share of its readings.

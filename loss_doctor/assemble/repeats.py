@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from loss_doctor.assemble.counters import Counters, is_redrawn
-from loss_doctor.model import BAR, EVALUATION_NOTICE, Column, Floats, Ints, Log, Mask, Role
+from loss_doctor.model.arrays import Floats, Ints, Mask
+from loss_doctor.model.log import BAR, EVALUATION_NOTICE, Column, Log, Role
 from loss_doctor.stats.robust import stretches
 
 _MOSTLY = 0.8

@@ -10,7 +10,7 @@ import numpy as np
 
 from loss_doctor import vocabulary
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.model import BAR, Column, Log, Role
+from loss_doctor.model.log import BAR, Column, Log, Role
 
 # Merit is in powers of ten of the number of readings: the whole loss beats one of its terms logged ten times as often.
 _WHOLE_LOSS = 1.05

@@ -9,11 +9,11 @@ import numpy as np
 
 from loss_doctor.diagnose.findings import to_findings
 from loss_doctor.diagnose.incidents import Observed, find_roots, without_restatements
-from loss_doctor.masking import masked
-from loss_doctor.model import Run
-from loss_doctor.results import Diagnosis, LossSummary, Skipped
+from loss_doctor.display.masking import masked
+from loss_doctor.model.results import Diagnosis, LossSummary, Skipped
+from loss_doctor.model.run import Run
 from loss_doctor.rules import RULES
-from loss_doctor.rules.base import Case, Rule, Skip, Symptom
+from loss_doctor.rules.base import History, Rule, Skip, Symptom
 from loss_doctor.settings import Settings
 
 _MOST_ROLLED_BACK_ATTEMPTS = 20
@@ -23,11 +23,11 @@ _LEAD_UP_READINGS = 20_000
 
 @np.errstate(all="ignore")  # overflow on the way to a verdict is no news
 def diagnose(run: Run, settings: Settings, given_as: str) -> Diagnosis:
-    case = Case(run)
+    history = History(run)
     observed, skipped = [], []
     for rule in RULES:
         try:
-            observed += [Observed(rule, symptom) for symptom in _symptoms(rule, case, settings)]
+            observed += [Observed(rule, symptom) for symptom in _symptoms(rule, history, settings)]
         except Skip as reason:
             skipped.append(Skipped(rule.name, str(reason)))
     observed = without_restatements([*observed, *_rolled_back(run, settings)])
@@ -35,7 +35,7 @@ def diagnose(run: Run, settings: Settings, given_as: str) -> Diagnosis:
     order = sorted(range(len(observed)), key=lambda n: (observed[n].symptom.row, observed[n].rule.name == "crash"))
     place = {old: new for new, old in enumerate(order)}
     ordered_roots = [None if (root := roots[old]) is None else place[root] for old in order]
-    findings = to_findings([observed[old] for old in order], ordered_roots, case)
+    findings = to_findings([observed[old] for old in order], ordered_roots, history)
     return Diagnosis(
         given_as,
         run.name,
@@ -48,10 +48,10 @@ def diagnose(run: Run, settings: Settings, given_as: str) -> Diagnosis:
     )
 
 
-def _symptoms(rule: Rule, case: Case, settings: Settings) -> list[Symptom]:
+def _symptoms(rule: Rule, history: History, settings: Settings) -> list[Symptom]:
     if rule.name in settings.ignore:
         raise Skip("ignored")
-    symptoms = list(rule.check(case, settings.limits_for(rule)))
+    symptoms = list(rule.check(history, settings.thresholds_for(rule)))
     severity = settings.severities.get(rule.name)
     # What a rule only notes, such as Ctrl-C, stays a note unless notes are all the rule gives.
     return [
@@ -70,11 +70,11 @@ def _rolled_back(run: Run, settings: Settings) -> Iterator[Observed]:
         overtaken = start + int(run.surviving[start:end].sum())
         earlier = np.flatnonzero(run.surviving[:start])[-_LEAD_UP_READINGS:]
         readings = np.concatenate((earlier[run.loss.axis[earlier] < run.loss.axis[start]], np.arange(start, end)))
-        history = replace(run.keeping_indices(readings), live=None)
-        case = Case(history)
+        attempt = replace(run.keeping_indices(readings), live=None)
+        history = History(attempt)
         for rule in (rule for rule in RULES if rule.on_rolled_back and overtaken < end):
             try:
-                symptoms = _symptoms(rule, case, settings)
+                symptoms = _symptoms(rule, history, settings)
             except Skip:
                 continue
             for symptom in symptoms:

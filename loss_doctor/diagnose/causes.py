@@ -8,9 +8,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from loss_doctor.diagnose.circumstances import Circumstances
-from loss_doctor.model import Role
-from loss_doctor.results import Cause
+from loss_doctor.diagnose.onset_context import OnsetContext
+from loss_doctor.model.log import Fact, Role
+from loss_doctor.model.results import Cause
+from loss_doctor.model.run import TrainingKind
 
 _MOST_SHOWN = 3
 _OUT_OF_MEMORY = r"CUDA out of memory|OutOfMemoryError|RESOURCE_EXHAUSTED|ResourceExhausted|CUBLAS_STATUS_ALLOC_FAILED"
@@ -23,41 +24,41 @@ _KILLED = (
 class Candidate(NamedTuple):
     name: str
     rules: str
-    when: Callable[[Circumstances], object]  # what it returns fills the {} of the explanation
+    when: Callable[[OnsetContext], object]  # what it returns fills the {} of the explanation
     explanation: str
     advice: str
     suspected: bool = False
     last_resort: bool = False  # shown only if nothing better fits
 
 
-def _fp16(c: Circumstances) -> bool:
+def _fp16(c: OnsetContext) -> bool:
     scale = c.run.first(Role.LOSS_SCALE)
-    return ("fp16" in c.facts or (scale is not None and scale.value.max() > 1)) and "bf16" not in c.facts
+    return (Fact.FP16 in c.facts or (scale is not None and scale.value.max() > 1)) and Fact.BF16 not in c.facts
 
 
-def _lasting_nan(c: Circumstances) -> bool:
+def _lasting_nan(c: OnsetContext) -> bool:
     return c.symptom.lasting and (c.rule != "crash" or c.says(r"(?i)\bnan\b|diverged"))
 
 
-def _overflowed(c: Circumstances) -> bool:
+def _overflowed(c: OnsetContext) -> bool:
     return c.rule == "loss-scale" or c.says(r"(?i)loss scale") or (_fp16(c) and _lasting_nan(c))
 
 
-def _first_update(c: Circumstances) -> bool:
+def _first_update(c: OnsetContext) -> bool:
     at = c.symptom.at
     return (
         _lasting_nan(c) and 1 <= c.readings_before <= 2 and at is not None and (at.step or 0) <= 3 and at.unit == "step"
     )
 
 
-def _stuck_at_chance(c: Circumstances) -> str | None:
+def _stuck_at_chance(c: OnsetContext) -> str | None:
     # A diverged loss lands near some ln(k) by chance, so it must match closely unless it also began there.
     strictness = 15 if c.rule == "divergence" and "back at start" not in c.tags else 1
-    classes = None if "preference" in c.facts else c.classes_of(c.symptom.level, strictness)
+    classes = None if c.run.kind is TrainingKind.PREFERENCE else c.classes_of(c.symptom.level, strictness)
     return f"{classes:,}" if classes else None
 
 
-def _why_the_rate(c: Circumstances) -> str | None:
+def _why_the_rate(c: OnsetContext) -> str | None:
     if c.rate_is_near_zero or c.rate_jump or not c.readings_before or c.tags & {"isolated", "evaluation", "non-finite"}:
         return None
     if c.rule == "crash":
@@ -69,26 +70,26 @@ def _why_the_rate(c: Circumstances) -> str | None:
     return "It broke in its first readings" if c.rule == "divergence" and c.is_early else None
 
 
-def _waited_for_ranks(c: Circumstances) -> bool:
+def _waited_for_ranks(c: OnsetContext) -> bool:
     if c.rule == "crash":
         return c.says(r"collective operation timeout")
-    return "several gpus" in c.facts and "went on" not in c.tags
+    return Fact.SEVERAL_GPUS in c.facts and "went on" not in c.tags
 
 
-def _labels_may_be_masked(c: Circumstances) -> bool:
-    return "labels masked" in c.facts or (
-        c.rule != "crash" and "collapse" not in c.tags and not c.case.is_reinforcement
+def _labels_may_be_masked(c: OnsetContext) -> bool:
+    return Fact.LABELS_MASKED in c.facts or (
+        c.rule != "crash" and "collapse" not in c.tags and not c.history.is_reinforcement
     )
 
 
-def _last_words(c: Circumstances) -> str:
+def _last_words(c: OnsetContext) -> str:
     return c.run.last_words.text if c.run.last_words else ""
 
 
 # fmt: off
 CANDIDATES = (
     # The job died.
-    Candidate("evaluation-memory", "crash", lambda c: c.says(_OUT_OF_MEMORY) and "died evaluating" in c.facts,
+    Candidate("evaluation-memory", "crash", lambda c: c.says(_OUT_OF_MEMORY) and Fact.DIED_EVALUATING in c.facts,
               "The GPU ran out of memory during evaluation, where predictions pile up on it.",
               "Lower the evaluation batch size, or move predictions to the CPU as they come "
               "(eval_accumulation_steps)."),
@@ -96,7 +97,7 @@ CANDIDATES = (
               "The model and one batch do not fit on the GPU.",
               "Lower the batch size and accumulate gradients, or turn on gradient checkpointing."),
     Candidate("gpu-memory-later", "crash",
-              lambda c: c.says(_OUT_OF_MEMORY) and not c.is_early and "died evaluating" not in c.facts,
+              lambda c: c.says(_OUT_OF_MEMORY) and not c.is_early and Fact.DIED_EVALUATING not in c.facts,
               "Earlier steps did fit, so a longer batch, fragmentation or tensors kept across steps used up the GPU.",
               "Cap the sequence length, log loss.item() and not tensors, and try expandable_segments:True."),
     Candidate("shared-memory", "crash", lambda c: c.says(r"[Bb]us error|SIGBUS|shared memory"),
@@ -154,7 +155,7 @@ CANDIDATES = (
               _labels_may_be_masked,
               "Every label may be masked, by a wrong response marker or by truncation.",
               "Count the labels in one batch that are not -100; fix the markers or raise the maximum length."),
-    Candidate("equal-rewards", "zero-loss", lambda c: c.case.is_reinforcement,
+    Candidate("equal-rewards", "zero-loss", lambda c: c.history.is_reinforcement,
               "If all answers in a group score alike there is no advantage, and so no gradient.",
               "Check that rewards vary and that completions are not all cut off.", suspected=True),
     Candidate("label-leak", "zero-loss", lambda c: "collapse" in c.tags,
@@ -163,7 +164,7 @@ CANDIDATES = (
     Candidate("some-labels-masked", "nan", lambda c: c.tags & {"isolated", "evaluation"},
               "A sample that loses all its labels, as to truncation, gives 0/0 for its batch.",
               "Filter out such samples, or raise the maximum length."),
-    Candidate("checkpointing-cuts-gradient", "no-learning frozen", lambda c: "no gradients" in c.facts,
+    Candidate("checkpointing-cuts-gradient", "no-learning frozen", lambda c: Fact.NO_GRADIENTS in c.facts,
               "Reentrant gradient checkpointing cuts the gradient when the inputs are frozen, as with LoRA.",
               "Set use_reentrant=False."),
     Candidate("zero-rate", "no-learning", lambda c: "zero rate" in c.tags,
@@ -172,7 +173,7 @@ CANDIDATES = (
               "No gradient reaches the weights.",
               "Look for detach(), no_grad() or frozen parameters on the way to the loss."),
     Candidate("policy-is-reference", "frozen no-learning",
-              lambda c: "preference" in c.facts and c.classes_of(c.symptom.level) == 2,
+              lambda c: c.run.kind is TrainingKind.PREFERENCE and c.classes_of(c.symptom.level) == 2,
               "A preference loss of ln(2) means that policy and reference agree: no token is scored, or they "
               "are one model.",
               "Check that the log-probabilities are not 0, and that the reference is a separate copy.", suspected=True),
@@ -188,7 +189,7 @@ CANDIDATES = (
               "Try to overfit one batch, at rates ten times lower and higher.", suspected=True, last_resort=True),
 
     # Numerics.
-    Candidate("t5-in-fp16", "nan loss-scale grad-norm crash", lambda c: "t5" in c.facts and _overflowed(c),
+    Candidate("t5-in-fp16", "nan loss-scale grad-norm crash", lambda c: Fact.T5 in c.facts and _overflowed(c),
               "T5 models were pretrained in bf16, and their activations pass fp16's largest number.",
               "Train in bf16 or fp32."),
     Candidate("resumed-without-weights", "divergence level-shift",
@@ -214,12 +215,12 @@ CANDIDATES = (
               "So small an update cannot do this; the loaded weights may have been replaced by fresh ones.",
               "Compare a few weights before and after the first step.", suspected=True),
     Candidate("fp16-overflow", "nan loss-scale grad-norm crash",
-              lambda c: "t5" not in c.facts and _overflowed(c),
+              lambda c: Fact.T5 not in c.facts and _overflowed(c),
               "The run is in fp16, and its values left that range.", "Train in bf16, or in fp32 on GPUs that lack it."),
-    Candidate("deepspeed-overlap", "nan", lambda c: "hidden" in c.tags and "deepspeed" in c.facts,
+    Candidate("deepspeed-overlap", "nan", lambda c: "hidden" in c.tags and Fact.DEEPSPEED in c.facts,
               "DeepSpeed ZeRO-2 (0.12.4 to 0.16.4) can corrupt gradients when it overlaps communication.",
               "Set overlap_comm to false."),
-    Candidate("gtx-16", "nan", lambda c: "gtx 16" in c.facts,
+    Candidate("gtx-16", "nan", lambda c: Fact.GTX_16 in c.facts,
               "GTX 16xx cards give NaN under mixed precision in jobs that run well elsewhere.",
               "Turn mixed precision off, or use another GPU.", suspected=True),
     Candidate("rate-too-high", "nan divergence grad-norm crash",
@@ -227,7 +228,7 @@ CANDIDATES = (
               "{0}, so the rate may be too high for this model and batch size.",
               "Lower the peak rate, lengthen the warm-up, and clip gradients."),
     Candidate("flash-attention-in-bf16", "divergence nan",
-              lambda c: {"bf16", "flash attention"} <= set(c.facts) and c.symptom.lasting and not c.is_early,
+              lambda c: {Fact.BF16, Fact.FLASH_ATTENTION} <= set(c.facts) and c.symptom.lasting and not c.is_early,
               "Late blow-ups have been reported with flash attention in bf16, though the link is disputed.",
               "Resume from a good checkpoint with plain attention.", suspected=True),
     Candidate("hidden-nan", "nan", lambda c: "hidden" in c.tags,
@@ -273,11 +274,11 @@ CANDIDATES = (
 # fmt: on
 
 
-def likely_causes(circumstances: Circumstances) -> tuple[Cause, ...]:
+def likely_causes(onset: OnsetContext) -> tuple[Cause, ...]:
     fitting = [
         (candidate, evidence)
         for candidate in CANDIDATES
-        if circumstances.rule in candidate.rules.split() and (evidence := candidate.when(circumstances))
+        if onset.rule in candidate.rules.split() and (evidence := candidate.when(onset))
     ]
     chosen = [pair for pair in fitting if not pair[0].last_resort][:_MOST_SHOWN] or fitting[:1]
     return tuple(

@@ -8,11 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from loss_doctor.diagnose.incidents import Observed
-from loss_doctor.masking import masked
-from loss_doctor.model import Quote, Role, Run, Series
-from loss_doctor.results import Evidence, Finding
-from loss_doctor.rules.base import Case
-from loss_doctor.wording import duration, number
+from loss_doctor.display.masking import masked
+from loss_doctor.display.wording import duration, number
+from loss_doctor.model.log import Quote, Role
+from loss_doctor.model.results import Evidence, Finding
+from loss_doctor.model.run import Run, Series
+from loss_doctor.rules.base import History
 
 # Of a flood of spikes, only the worst get their lines quoted and their causes weighed.
 _MOST_EXPLAINED = 20
@@ -21,8 +22,8 @@ _WHOLE_RUN_RULES = ("no-learning", "overfitting", "plateau", "slowdown")
 _WORTH_MENTIONING_SECONDS = 60
 
 
-def to_findings(observed: Sequence[Observed], roots: Sequence[int | None], case: Case) -> list[Finding]:
-    run = case.whole
+def to_findings(observed: Sequence[Observed], roots: Sequence[int | None], history: History) -> list[Finding]:
+    run = history.whole
     findings = [_located(one, root, run) for one, root in zip(observed, roots, strict=True)]
     leaders = [n for n, root in enumerate(roots) if root is None and findings[n].severity != "info"]
     leaders.sort(key=lambda n: (findings[n].severity != "error", -(findings[n].size or np.inf)))
@@ -32,7 +33,9 @@ def to_findings(observed: Sequence[Observed], roots: Sequence[int | None], case:
         readings = [quotes.get(int(series.row[index])) or _as_numbers(run, series, index) for series, index in proof]
         finding = replace(findings[n], evidence=(*map(_evidence, readings), *findings[n].evidence))
         has_burst = any(root == n and "burst" in one.symptom.tags for one, root in zip(observed, roots, strict=True))
-        findings[n] = _explained(finding, observed[n], Case(run, run) if observed[n].rolled_back else case, has_burst)
+        findings[n] = _explained(
+            finding, observed[n], History(run, run) if observed[n].rolled_back else history, has_burst
+        )
     return findings
 
 
@@ -99,12 +102,12 @@ def _as_numbers(run: Run, series: Series, index: int) -> Quote:
     return Quote(f"{at}: {', '.join(parts)}", run.origin.line_of(at.row))
 
 
-def _explained(finding: Finding, one: Observed, case: Case, has_burst: bool) -> Finding:
+def _explained(finding: Finding, one: Observed, history: History, has_burst: bool) -> Finding:
     # Loaded here, since a healthy run has no use for them.
     from loss_doctor.diagnose.causes import likely_causes
-    from loss_doctor.diagnose.circumstances import Circumstances
+    from loss_doctor.diagnose.onset_context import OnsetContext
 
-    around = Circumstances(case, one.rule.name, one.symptom)
+    around = OnsetContext(history, one.rule.name, one.symptom)
     context = [] if one.rule.name in _WHOLE_RUN_RULES else around.context(with_gradients=not has_burst)
     needs_checkpoint = (
         finding.severity == "error" and one.rule.name not in ("no-learning", "regression")

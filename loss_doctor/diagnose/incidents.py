@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loss_doctor.model import Series
+from loss_doctor.model.run import Series
 from loss_doctor.rules.base import Rule, Symptom
 
 # Symptoms this few readings apart are one event.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from loss_doctor.folders.side_logs import with_side_logs
 from loss_doctor.folders.twins import without_twins
-from loss_doctor.results import Diagnosis
+from loss_doctor.model.results import Diagnosis
 
 
 def once_each(diagnoses: Sequence[Diagnosis], root: Path) -> list[Diagnosis]:

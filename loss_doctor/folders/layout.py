@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from loss_doctor.model import Event, EventKind
+from loss_doctor.model.log import Event, EventKind
 
 # Folders that loggers make inside a run's own.
 _LOGGER_FOLDER = re.compile(

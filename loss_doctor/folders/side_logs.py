@@ -9,8 +9,8 @@ from pathlib import Path
 
 from loss_doctor.folders.layout import home_of
 from loss_doctor.folders.twins import RANK
-from loss_doctor.model import EventKind
-from loss_doctor.results import Diagnosis, with_notice
+from loss_doctor.model.log import EventKind
+from loss_doctor.model.results import Diagnosis, with_notice
 
 _ERROR_STREAM = re.compile(r"(?i)stderr|(?:^|[._-])err(?:ors?)?\b|\.e\d+$|^output\.log$")
 # These load a model and take no step by design.

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from loss_doctor.folders.layout import home_of
-from loss_doctor.model import Series
-from loss_doctor.results import VERDICTS, Diagnosis, with_notice
+from loss_doctor.model.results import VERDICTS, Diagnosis, with_notice
+from loss_doctor.model.run import Series
 
 RANK = re.compile(r"(?i)(?:rank|worker|node|gpu|workerlog)[-_.]?\d+")
 _LEAST_SHARED_READINGS = 3

@@ -6,8 +6,8 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from loss_doctor.model.results import SEVERITIES, Diagnosis, Finding, Outcome
 from loss_doctor.reports.json_report import SCHEMA_VERSION, plain
-from loss_doctor.results import SEVERITIES, Diagnosis, Finding, Outcome
 
 # An onset's estimate moves a little as readings arrive.
 _NEAR_READINGS, _NEAR_SHARE = 10, 0.02

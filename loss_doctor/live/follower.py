@@ -6,14 +6,15 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from loss_doctor.display.wording import counted
 from loss_doctor.errors import LossDoctorError, NothingToJudge, explained
 from loss_doctor.folders import once_each
 from loss_doctor.inputs import Input
-from loss_doctor.model import Event, Live, Log, Role, Run
+from loss_doctor.model.log import Event, Log, Role
+from loss_doctor.model.results import Diagnosis, Outcome
+from loss_doctor.model.run import Live, Run
 from loss_doctor.readers.base import Reader
 from loss_doctor.readers.discovery import Discovery, Source
-from loss_doctor.results import Diagnosis, Outcome
-from loss_doctor.wording import counted
 
 POLL_SECONDS = 0.2
 # Judging again is not incremental, so it waits this many times as long as it took: about 2.5% of a core.

@@ -9,9 +9,9 @@ from loss_doctor.live.announcer import Announcer
 from loss_doctor.live.follower import POLL_SECONDS, Follower
 from loss_doctor.live.job import Job
 from loss_doctor.live.notify import Notifier
-from loss_doctor.model import Event
+from loss_doctor.model.log import Event
+from loss_doctor.model.results import Outcome
 from loss_doctor.readers.markers import exit_kind
-from loss_doctor.results import Outcome
 
 _AFTER_EVERY_ROW = (1 << 31) - 1
 _INTERRUPTED = 130

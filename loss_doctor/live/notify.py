@@ -13,9 +13,9 @@ from dataclasses import dataclass, field, replace
 from http.client import HTTPException
 
 from loss_doctor.errors import LossDoctorError
+from loss_doctor.model.results import Outcome
 from loss_doctor.reports import Screen, json_report
 from loss_doctor.reports.base import alarms_of, plain_text
-from loss_doctor.results import Outcome
 
 _COMMAND_SECONDS = 120
 _WEBHOOK_SECONDS = 5

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from loss_doctor.model import Log, Role
+from loss_doctor.model.log import Log, Role
 from loss_doctor.readers.stream import Stream
 from loss_doctor.vocabulary import role_of
 

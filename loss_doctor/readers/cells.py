@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from loss_doctor.model import Role
+from loss_doctor.model.log import Role
 
 if TYPE_CHECKING:
     import polars as pl

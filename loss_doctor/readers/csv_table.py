@@ -12,7 +12,7 @@ import numpy as np
 
 from loss_doctor import limits
 from loss_doctor.errors import LimitError, LossDoctorError
-from loss_doctor.model import Log, Origin, Role
+from loss_doctor.model.log import Log, Origin, Role
 from loss_doctor.readers.base import ReadOptions, StreamReader
 from loss_doctor.readers.frames import FrameLog
 from loss_doctor.readers.naming import downloaded_tag

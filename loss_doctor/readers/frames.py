@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.model import Column, Floats, Ints, Log, Origin, Role
+from loss_doctor.model.arrays import Floats, Ints
+from loss_doctor.model.log import Column, Log, Origin, Role
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.cells import to_numbers
 from loss_doctor.readers.naming import NAME_KEYS, PHASE_KEYS, RUN_KEYS, in_phase, is_summary, without_summary

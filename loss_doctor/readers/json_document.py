@@ -10,7 +10,7 @@ from typing import Any
 
 from loss_doctor import limits
 from loss_doctor.errors import LimitError, LossDoctorError
-from loss_doctor.model import Event, EventKind, Fact, Log, Origin, Role
+from loss_doctor.model.log import Event, EventKind, Fact, Log, Origin, Role
 from loss_doctor.readers.base import DocumentReader
 from loss_doctor.readers.naming import downloaded_tag
 from loss_doctor.readers.records import flattened, number_in, record_log
@@ -47,7 +47,7 @@ class JsonDocumentReader(DocumentReader):
         if format_name == "trainer-state":
             ended = document.get("global_step") == document.get("max_steps", -1)
             closing = (Event(EventKind.FINISH, "global_step is max_steps", len(records)),) if ended else ()
-            facts = {"hides nan": Fact()} | ({"preference": Fact()} if '"rewards/chosen"' in text else {})
+            facts = {Fact.TRANSFORMERS: ""} | ({Fact.PREFERENCE: ""} if '"rewards/chosen"' in text else {})
             log = replace(log, facts=facts, events=(*log.events, *closing))
         return [replace(log, notices=notices)]
 

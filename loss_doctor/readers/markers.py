@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from loss_doctor.model import EventKind, Fact, Quote
+from loss_doctor.model.log import EventKind, Fact
 
 
 class Marker(NamedTuple):
@@ -95,27 +95,27 @@ _IS_ON = r"""\W{0,3}[ .:=]{1,60}(?:\{?\W{0,3}enabled\W{1,4})?[Tt]rue"""
 
 # A fact's value is its first group that matched, if any.
 FACTS = (
-    Marker("fp16", ("fp16", "float16", "16-bit", "16bit"),
+    Marker(Fact.FP16, ("fp16", "float16", "16-bit", "16bit"),
            rf"(?i)\bfp16{_IS_ON}|(?:precision|dtype)\W{{1,5}}(?:torch\.)?(?:fp16|float16)|amp fp16|mixed_float16"
            r"|--fp16\b|using 16bit|creating (?:torch\.float16|fp16)"),
-    Marker("bf16", ("bf16", "bfloat16"),
+    Marker(Fact.BF16, ("bf16", "bfloat16"),
            rf"(?i)\bbf16{_IS_ON}|(?:precision|dtype)[\W]{{1,30}}(?:torch\.)?(?:bf16|bfloat16)|--bf16\b"),
-    Marker("t5", ("t5",),
+    Marker(Fact.T5, ("t5",),
            r"(?i)(?<![a-z0-9])(?:m|flan-|byt|long)?t5(?:config|for|-(?:small|base|large|x+l|v1|\d+b)|['\"])"),
-    Marker("flash attention", ("flash",),
+    Marker(Fact.FLASH_ATTENTION, ("flash",),
            rf"(?i)(?:backend|implementation)\W{{1,5}}flash|using flash.?att|flash.?att\w*{_IS_ON}"),
-    Marker("vocabulary", ("vocab",), r"(?i)\b(?:n_vocab|(?:padded_)?vocab[ _]size)\W{1,60}(\d{2,7})\b"),
-    Marker("deepspeed", ("deepspeed", "zero stage"), r"(?i)\[deepspeed\]|deepspeed info|zero stage|--deepspeed"),
-    Marker("diffusion", ("diffusion", "dreambooth", "avr_loss", "unet2d", "f5_tts", "musubi"),
+    Marker(Fact.VOCABULARY, ("vocab",), r"(?i)\b(?:n_vocab|(?:padded_)?vocab[ _]size)\W{1,60}(\d{2,7})\b"),
+    Marker(Fact.DEEPSPEED, ("deepspeed", "zero stage"), r"(?i)\[deepspeed\]|deepspeed info|zero stage|--deepspeed"),
+    Marker(Fact.DIFFUSION, ("diffusion", "dreambooth", "avr_loss", "unet2d", "f5_tts", "musubi"),
            r"(?i)diffusion(?!det)|dreambooth|avr_loss|unet2d|f5_tts|musubi"),
-    Marker("preference", ("rewards/",), r"rewards/(?:chosen|margins)"),
-    Marker("no gradients", ("requires_grad",), r"None of the inputs have requires_grad=True"),
-    Marker("labels masked", ("labels", "response key"),
+    Marker(Fact.PREFERENCE, ("rewards/",), r"rewards/(?:chosen|margins)"),
+    Marker(Fact.NO_GRADIENTS, ("requires_grad",), r"None of the inputs have requires_grad=True"),
+    Marker(Fact.LABELS_MASKED, ("labels", "response key"),
            r"All labels in your dataset are -100|Could not find response key"),
-    Marker("gtx 16", ("gtx 16",), r"GTX 16\d\d"),
-    Marker("several gpus", ("n_gpu", "world", "nccl"),
+    Marker(Fact.GTX_16, ("gtx 16",), r"GTX 16\d\d"),
+    Marker(Fact.SEVERAL_GPUS, ("n_gpu", "world", "nccl"),
            r"(?i)(?:n_gpu|world[ _]size)\W{1,60}(?:[2-9]|[1-9]\d+)\b|nccl (?:info|version)"),
-    Marker("died evaluating", (", in ",),
+    Marker(Fact.DIED_EVALUATING, (", in ",),
            r'File ".{1,300}", line \d+, in _?(?:evaluat|validat|eval_|prediction_step|test)'),
 )  # fmt: skip
 
@@ -135,12 +135,10 @@ def exit_kind(status: int) -> EventKind:
     return EventKind.FINISH if status == 0 else EventKind.INTERRUPT if status in (130, -2) else EventKind.LAUNCHER
 
 
-def facts_in(text: str, line: int | None = None) -> dict[str, Fact]:
+def facts_in(text: str, line: int | None = None) -> dict[Fact, str]:
     lowered, facts = text.lower(), {}
     for marker in FACTS:
         if match := marker.search(text, lowered):
-            before = text[max(0, match.start() - _FACT_CONTEXT) : match.start()].rpartition("\n")[2]
-            excerpt = before + text[match.start() : match.end() + _FACT_CONTEXT].partition("\n")[0]
             value = next((group for group in match.groups() if group), "")
-            facts[marker.meaning] = Fact(value, Quote(excerpt.replace("\0", "").strip(), line))
+            facts[Fact(marker.meaning)] = value
     return facts

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.model import Event, EventKind, Log, Origin
+from loss_doctor.model.log import Event, EventKind, Log, Origin
 from loss_doctor.readers.base import DocumentReader, ReadOptions
 from loss_doctor.readers.markers import facts_in
 from loss_doctor.readers.records import Scalar, number_in, scalar_log

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from loss_doctor.model import Event, EventKind, Log, Role
+from loss_doctor.model.log import Event, EventKind, Log, Role
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.vocabulary import EVAL_WORDS, TRAIN_WORDS, words_of
 

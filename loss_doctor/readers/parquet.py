@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.model import Log, Origin
+from loss_doctor.model.log import Log, Origin
 from loss_doctor.readers.base import DocumentReader
 from loss_doctor.readers.frames import FrameLog
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loss_doctor.model import Floats, Ints
+from loss_doctor.model.arrays import Floats, Ints
 
 VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
 _PADDING = 128  # lets a read run past the last message

@@ -10,7 +10,7 @@ import numpy as np
 
 from loss_doctor import limits
 from loss_doctor.errors import LimitError
-from loss_doctor.model import CLOCK, RECORD_STEP, Column, Log, Origin, Role
+from loss_doctor.model.log import CLOCK, RECORD_STEP, Column, Log, Origin, Role
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.naming import PHASE_KEYS, in_phase, is_summary, scalar_role, without_summary
 

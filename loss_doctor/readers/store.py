@@ -11,7 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from loss_doctor import limits
 from loss_doctor.errors import LimitError
-from loss_doctor.model import Column, Floats, Ints, Log, Role
+from loss_doctor.model.arrays import Floats, Ints
+from loss_doctor.model.log import Column, Log, Role
 
 ColumnKey = tuple[str, Role, tuple[str, ...]]
 

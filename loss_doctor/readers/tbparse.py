@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 
-from loss_doctor.model import Log, Origin
+from loss_doctor.model.log import Log, Origin
 from loss_doctor.readers.base import DocumentReader
 from loss_doctor.readers.records import Scalar, scalar_log
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from loss_doctor.model import CLOCK, RECORD_STEP, Column, Event, EventKind, Fact, Floats, Ints, Log, Origin, Role
+from loss_doctor.model.arrays import Floats, Ints
+from loss_doctor.model.log import CLOCK, RECORD_STEP, Column, Event, EventKind, Fact, Log, Origin, Role
 from loss_doctor.readers.base import ReadOptions, StreamReader
 from loss_doctor.readers.markers import facts_in
 from loss_doctor.readers.naming import is_summary, scalar_role, without_summary
@@ -46,7 +47,7 @@ class _EventFile:
     def __init__(self, prefix: str, options: ReadOptions) -> None:
         self.store = ColumnStore()
         self.framer = Framer()
-        self.facts: dict[str, Fact] = {}
+        self.facts: dict[Fact, str] = {}
         self.unread: list[str] = []
         self.first_time = np.inf
         self._prefix, self._options = prefix, options

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from loss_doctor import limits
 from loss_doctor.errors import LimitError
-from loss_doctor.model import Ints, Mask
+from loss_doctor.model.arrays import Ints, Mask
 from loss_doctor.readers.protowire import Spans, Wire
 
 HEADER_BYTES, FOOTER_BYTES = 12, 4

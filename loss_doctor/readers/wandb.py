@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.model import Event, EventKind, Fact, Ints, Log, Origin, Role
+from loss_doctor.model.arrays import Ints
+from loss_doctor.model.log import Event, EventKind, Fact, Log, Origin, Role
 from loss_doctor.readers.base import ReadOptions, StreamReader
 from loss_doctor.readers.leveldb import MAGIC, BlockReader
 from loss_doctor.readers.markers import exit_kind, facts_in
@@ -69,7 +70,7 @@ class WandbReader(StreamReader):
         self._blocks = [BlockReader() for _ in files]
         self._history = History(options)
         self._console = _Console(options)
-        self._facts: dict[str, Fact] = {}
+        self._facts: dict[Fact, str] = {}
         self._exits: list[Event] = []
         self._final = False
 
@@ -146,10 +147,7 @@ class WandbReader(StreamReader):
                 notices.append(f"The last record of {file.name} is cut off and was left out.")
         origin = Origin(str(self.files[0]))
         printed = self._console.engine.log(origin)
-        facts = {
-            name: fact._replace(quote=fact.quote and fact.quote._replace(line=None))
-            for name, fact in printed.facts.items()
-        }
+        facts = dict(printed.facts)
         unread = tuple(name for name in self._history.names if self.options.role(name) is Role.OTHER)
         log = Log(self.name, origin, tuple(columns), facts=facts | self._facts, notices=tuple(notices), unread=unread)
         if not log.with_role(Role.LOSS) and printed.with_role(Role.LOSS):

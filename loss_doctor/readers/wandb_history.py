@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loss_doctor.model import Column, Floats, Ints, Mask, Role
+from loss_doctor.model.arrays import Floats, Ints, Mask
+from loss_doctor.model.log import Column, Role
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.naming import is_summary
 from loss_doctor.readers.protowire import FIXED64, VARINT, Interner, Spans, Wire, tag

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import NamedTuple
 
-from loss_doctor.results import Outcome
+from loss_doctor.model.results import Outcome
 
 
 class Screen(NamedTuple):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from loss_doctor.results import SEVERITIES, VERDICTS, Cause, Diagnosis, Finding, Outcome
-from loss_doctor.wording import counted, step_label
+from loss_doctor.display.wording import counted, step_label
+from loss_doctor.model.results import SEVERITIES, VERDICTS, Cause, Diagnosis, Finding, Outcome
 
 _WORST_FEW = 3
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from loss_doctor.masking import printable
+from loss_doctor.display.masking import printable
+from loss_doctor.model.results import Outcome
 from loss_doctor.reports import Screen
 from loss_doctor.reports.base import alarms_of, plain_text, ranked, tally
-from loss_doctor.results import Outcome
 
 # GitHub drops annotations past these without a word.
 _MOST_OF_A_LEVEL = 10

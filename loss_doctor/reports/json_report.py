@@ -6,8 +6,8 @@ import json
 import math
 from dataclasses import fields, is_dataclass
 
+from loss_doctor.model.results import Diagnosis, Outcome
 from loss_doctor.reports import Screen
-from loss_doctor.results import Diagnosis, Outcome
 
 SCHEMA_VERSION = 1
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from xml.etree import ElementTree
 
-from loss_doctor.masking import printable
+from loss_doctor.display.masking import printable
+from loss_doctor.model.results import Outcome
 from loss_doctor.reports import Screen
 from loss_doctor.reports.base import alarms_of, overview, plain_text
-from loss_doctor.results import Outcome
 
 
 def render(outcome: Outcome, screen: Screen) -> str:

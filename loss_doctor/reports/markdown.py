@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from loss_doctor.display.wording import counted, number
+from loss_doctor.model.results import Diagnosis, Outcome
 from loss_doctor.reports import Screen
 from loss_doctor.reports.base import (
     Incident,
@@ -18,8 +20,6 @@ from loss_doctor.reports.base import (
     tally,
 )
 from loss_doctor.reports.mermaid import chart
-from loss_doctor.results import Diagnosis, Outcome
-from loss_doctor.wording import counted, number
 
 # GitHub's limit for a comment. Bytes are counted, which is safe however GitHub counts.
 MOST_CHARACTERS = 65_536

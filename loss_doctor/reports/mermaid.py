@@ -6,7 +6,8 @@ import json
 
 import numpy as np
 
-from loss_doctor.model import Floats, Run
+from loss_doctor.model.arrays import Floats
+from loss_doctor.model.run import Run
 from loss_doctor.reports.traces import Axis, Scale, thin
 
 _POINTS = 90

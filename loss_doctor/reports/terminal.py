@@ -11,7 +11,9 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from loss_doctor.masking import printable
+from loss_doctor.display.masking import printable
+from loss_doctor.display.wording import counted, number
+from loss_doctor.model.results import Diagnosis, Evidence, Finding, Outcome
 from loss_doctor.reports import Screen
 from loss_doctor.reports.base import (
     Incident,
@@ -25,8 +27,6 @@ from loss_doctor.reports.base import (
     tally,
 )
 from loss_doctor.reports.text_plot import plot
-from loss_doctor.results import Diagnosis, Evidence, Finding, Outcome
-from loss_doctor.wording import counted, number
 
 _COLOURS = {"failed": "red", "error": "red", "warning": "yellow", "healthy": "green", "info": "blue"}
 _WIDEST = 100

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 from rich.text import Text
 
-from loss_doctor.model import Run
+from loss_doctor.display.wording import number, step_label
+from loss_doctor.model.run import Run
 from loss_doctor.reports import Screen
 from loss_doctor.reports.traces import Axis, Scale, Trace, thin
-from loss_doctor.wording import number, step_label
 
 _ROWS = 9
 _WIDEST = 100

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loss_doctor.model import Floats, Mask, Run, Series
+from loss_doctor.model.arrays import Floats, Mask
+from loss_doctor.model.run import Run, Series
 
 _LOG_SCALE_RATIO = 20.0
 _LARGEST = 1e300

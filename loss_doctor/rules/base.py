@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loss_doctor import vocabulary
-from loss_doctor.model import Event, EventKind, Floats, Moment, Role, Run, Series
-from loss_doctor.results import Severity
+from loss_doctor.model.arrays import Floats
+from loss_doctor.model.log import Event, EventKind, Role
+from loss_doctor.model.results import Severity
+from loss_doctor.model.run import Moment, Run, Series, TrainingKind
 from loss_doctor.stats.curve import Curve
 from loss_doctor.stats.rises import Rise, find_rise
 from loss_doctor.stats.robust import median
@@ -53,21 +54,21 @@ class Setting(NamedTuple):
         return 1 if self.default > 1 else 0
 
 
-Limits = Mapping[str, float]
+Thresholds = Mapping[str, float]
 
 
 class Rule(NamedTuple):
     name: str
     summary: str
     manual: str
-    check: Callable[[Case, Limits], Iterable[Symptom]]
+    check: Callable[[History, Thresholds], Iterable[Symptom]]
     settings: Mapping[str, Setting] = {}
     yields_to: tuple[str, ...] = ()  # rules whose lasting finding says the same thing better, unless this one recovered
     on_rolled_back: bool = False  # also judges readings that a restart overtook
     only_notes: bool = False  # all its findings are info
 
 
-class Case:
+class History:
     """A run without its overtaken readings, and what several rules need to know about it."""
 
     def __init__(self, whole: Run, run: Run | None = None) -> None:
@@ -101,13 +102,7 @@ class Case:
 
     @cached_property
     def is_reinforcement(self) -> bool:
-        rewarded = self.run.first(Role.REWARD) is not None and "preference" not in self.run.facts
-        return rewarded or (self.run.loss is not None and vocabulary.is_policy(self.loss.name))
-
-    @cached_property
-    def is_game(self) -> bool:
-        """Whether the loss moves with an opponent or a policy, so that its level says little."""
-        return self.is_reinforcement or vocabulary.is_adversarial(self.loss.name)
+        return self.run.kind is TrainingKind.REINFORCEMENT
 
     @cached_property
     def is_resumed(self) -> bool:

@@ -6,8 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from loss_doctor.model import IDLE_BAR, Event, EventKind, Ints, Live, Moment, Run
-from loss_doctor.rules.base import Case, Limits, Rule, Setting, Symptom
+from loss_doctor.model.arrays import Ints
+from loss_doctor.model.log import IDLE_BAR, Event, EventKind
+from loss_doctor.model.run import Live, Moment, Run
+from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
 
 _MANUAL = """
 The job died: an exception, lack of memory, a signal, a communication timeout or a time limit. The finding names
@@ -29,13 +31,13 @@ _PREFIX = re.compile(r"^(?:\[[^\]]{0,80}\]:? ?|\d{1,4}: |\([^)]{0,60}\) ){0,6}")
 _EXCEPTION = re.compile(r"(?:\w{1,40}\.){0,9}[A-Z]\w{0,60}(?:Error|Exception)\b")
 
 
-def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
-    run = case.whole
+def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    run = history.whole
     if not (events := _unhandled(run)):
         return
     progress = _progress_rows(run)
     steps_after = len(progress) - np.searchsorted(progress, [event.row for event in events])
-    stray = 0 if case.live else limits["stray-readings"]
+    stray = 0 if history.live else thresholds["stray-readings"]
     final = [event for event, count in zip(events, steps_after, strict=True) if count <= stray]
     if final and _was_caught(run, final):
         final = []
@@ -43,7 +45,7 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
     if any(event.kind is not EventKind.INTERRUPT for event in earlier):
         yield _survived(run, earlier)
     if final:
-        yield _death(case, final, limits)
+        yield _death(history, final, thresholds)
 
 
 def _unhandled(run: Run) -> list[Event]:
@@ -119,15 +121,15 @@ def _moment(run: Run, event: Event) -> Moment | None:
     return reading or shown or (run.loss.moment(0) if run.loss else None)
 
 
-def _death(case: Case, events: Sequence[Event], limits: Limits) -> Symptom:
-    run, culprit = case.whole, _culprit(events)
+def _death(history: History, events: Sequence[Event], thresholds: Thresholds) -> Symptom:
+    run, culprit = history.whole, _culprit(events)
     at = _moment(run, events[0])
     when = f"after {at}" if at else "before its first step"
     if culprit.kind is EventKind.INTERRUPT:
         return Symptom("info", f"The job was interrupted {when}", at, events=(culprit,))
     beforehand = run.events[: run.events.index(events[0])]
     finished = replace(run, events=beforehand).finished
-    dead = case.live is None or _has_died(case.live, events, limits)
+    dead = history.live is None or _has_died(history.live, events, thresholds)
     return Symptom(
         "error" if dead else "warning",
         f"The job {'died' if dead else 'reported an error'} {'after training had finished' if finished else when}: "
@@ -139,13 +141,13 @@ def _death(case: Case, events: Sequence[Event], limits: Limits) -> Symptom:
     )
 
 
-def _has_died(live: Live, events: Sequence[Event], limits: Limits) -> bool:
+def _has_died(live: Live, events: Sequence[Event], thresholds: Thresholds) -> bool:
     """A job may go on from a traceback, and a launcher may start its workers again."""
     if live.job_alive:
         return False
     if any(event.kind in (EventKind.FATAL, EventKind.LAUNCHER) for event in events):
         return live.quiet_for >= _SECONDS_TO_RELAUNCH
-    return live.quiet_for >= limits["live-seconds"] and live.silent_for >= 2 * live.longest_wait
+    return live.quiet_for >= thresholds["live-seconds"] and live.silent_for >= 2 * live.longest_wait
 
 
 def _survived(run: Run, events: Sequence[Event]) -> Symptom:

@@ -3,9 +3,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from loss_doctor.rules.base import Case, Limits, Rule, Setting, Symptom
+from loss_doctor.display.wording import number
+from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
 from loss_doctor.stats.rises import Rise
-from loss_doctor.wording import number
 
 _MANUAL = """
 The loss left its best level, lost much of what it had learned, and did not return. The end of the run is
@@ -25,22 +25,24 @@ _LIVE_RATIO, _LIVE_SHARE, _LIVE_SHARE_OF_RUN = 2.5, 0.45, 0.02
 _WARM_UP_GROWTH = 3.0
 
 
-def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
-    rise = case.rise
-    if rise is None or not _is_lost(case, rise, limits):
+def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    rise = history.rise
+    if rise is None or not _is_lost(history, rise, thresholds):
         return
-    at = case.finite.moment(rise.onset)
-    if case.is_warm_restart(at.row) and rise.end < rise.start:
+    at = history.finite.moment(rise.onset)
+    if history.is_warm_restart(at.row) and rise.end < rise.start:
         return
-    warming_up = rise.recovering and rise.end < _EXPLOSION * rise.start and _rose_with_the_warm_up(case, rise, limits)
-    sure = _beyond_hope(case, rise, limits) if case.live else not warming_up
+    warming_up = (
+        rise.recovering and rise.end < _EXPLOSION * rise.start and _rose_with_the_warm_up(history, rise, thresholds)
+    )
+    sure = _beyond_hope(history, rise, thresholds) if history.live else not warming_up
     peak = f", peaked at {number(rise.peak)}" if rise.peak > 2 * rise.end > 0 else ""
     yield Symptom(
         "error" if sure else "warning",
         f"Loss {'blew up' if rise.abrupt else 'began to climb'} at {at}: it left {number(rise.before)}{peak} and "
-        f"{'is now' if case.live else 'ended'} at {number(rise.end)}",
+        f"{'is now' if history.live else 'ended'} at {number(rise.end)}",
         at,
-        case.loss.name,
+        history.loss.name,
         lasting=True,
         details=(f"It began at {number(rise.start)}, and its best level was {number(rise.best)}.",),
         level=rise.end,
@@ -51,31 +53,31 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
     )
 
 
-def _is_lost(case: Case, rise: Rise, limits: Limits) -> bool:
+def _is_lost(history: History, rise: Rise, thresholds: Thresholds) -> bool:
     lost, learned = rise.end - rise.best, max(rise.start - rise.best, 0)
     scale = max(abs(rise.start), abs(rise.best))
     if rise.length < _LEAST_READINGS and (rise.length < 2 or lost < 10 * scale):
         return False
-    if case.is_game or not scale:
-        opening = abs(case.finite.value[: max(rise.onset, len(case.finite) // 10)]).max()
-        return bool(opening > 0 and rise.end > _EXPLOSION * max(opening, 1 if case.is_reinforcement else 0))
+    if history.run.kind.is_nonstationary or not scale:
+        opening = abs(history.finite.value[: max(rise.onset, len(history.finite) // 10)]).max()
+        return bool(opening > 0 and rise.end > _EXPLOSION * max(opening, 1 if history.is_reinforcement else 0))
     if rise.best <= 0:
-        return lost >= limits["lost-share"] * learned and lost >= limits["least-rise"] * scale
+        return lost >= thresholds["lost-share"] * learned and lost >= thresholds["least-rise"] * scale
     # With little learned to compare with, as in a resumed run, the rise must be large by itself.
-    least = limits["least-rise"] * (1 if learned > _WELL_LEARNED * rise.start else 2.5)
+    least = thresholds["least-rise"] * (1 if learned > _WELL_LEARNED * rise.start else 2.5)
     share = lost / learned if learned else math.inf
     if share >= _LEAST_LINEAR_SHARE and learned and rise.end > 3 * rise.best:
         share = max(share, math.log(rise.end / rise.best) / math.log(rise.start / rise.best) * 0.75)
-    return share >= limits["lost-share"] and lost >= least * rise.best
+    return share >= thresholds["lost-share"] and lost >= least * rise.best
 
 
-def _beyond_hope(case: Case, rise: Rise, limits: Limits) -> bool:
+def _beyond_hope(history: History, rise: Rise, thresholds: Thresholds) -> bool:
     """A spike looks like a divergence until it turns, and a jump in the data is no reason to stop a job."""
-    if rise.length < limits["live-readings"]:
+    if rise.length < thresholds["live-readings"]:
         return False
     if rise.end > _EXPLOSION * abs(rise.start):
         return True
-    if _rose_with_the_warm_up(case, rise, limits):
+    if _rose_with_the_warm_up(history, rise, thresholds):
         return False
     if rise.end > _WORSE_THAN_UNTRAINED * abs(rise.start) and rise.end > 10 * abs(rise.best):
         return True
@@ -86,15 +88,15 @@ def _beyond_hope(case: Case, rise: Rise, limits: Limits) -> bool:
     return (
         heavy
         and not rise.recovering
-        and rise.length >= max(1.5 * limits["live-readings"], _LIVE_SHARE_OF_RUN * len(case.finite))
+        and rise.length >= max(1.5 * thresholds["live-readings"], _LIVE_SHARE_OF_RUN * len(history.finite))
     )
 
 
-def _rose_with_the_warm_up(case: Case, rise: Rise, limits: Limits) -> bool:
+def _rose_with_the_warm_up(history: History, rise: Rise, thresholds: Thresholds) -> bool:
     """Some losses climb all through the warm-up, and take long to come back down."""
-    if rise.abrupt or rise.onset > limits["live-readings"]:
+    if rise.abrupt or rise.onset > thresholds["live-readings"]:
         return False
-    then, since = case.rate_around(case.finite.moment(rise.onset).row, 1, len(case.loss))
+    then, since = history.rate_around(history.finite.moment(rise.onset).row, 1, len(history.loss))
     return bool(len(then) and len(since) and since.max() > _WARM_UP_GROWTH * then[0])
 
 

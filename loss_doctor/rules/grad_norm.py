@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.model import Role, Series
-from loss_doctor.rules.base import Case, Limits, Rule, Setting, Symptom
+from loss_doctor.display.wording import change, counted
+from loss_doctor.model.log import Role
+from loss_doctor.model.run import Series
+from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
 from loss_doctor.stats.curve import Curve
 from loss_doctor.stats.robust import median, trailing
 from loss_doctor.stats.spikes import find_spikes
-from loss_doctor.wording import change, counted
 
 _MANUAL = """
 The gradient norm exploded, or stayed NaN or infinite. The second is an error, since no update gets through,
@@ -27,19 +28,19 @@ _JUMP_RATIO, _JUMP_SIGMAS = 3, 5
 _SETTLING_READINGS = 3
 
 
-def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
-    norm = case.needs(Role.GRAD_NORM, "gradient norm")
+def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    norm = history.needs(Role.GRAD_NORM, "gradient norm")
     broken = trailing(~np.isfinite(norm.value))
-    if broken >= limits["least-readings"] and _is_current(case, norm):
-        yield _non_finite(case, norm, broken, limits)
+    if broken >= thresholds["least-readings"] and _is_current(history, norm):
+        yield _non_finite(history, norm, broken, thresholds)
     norm = norm.finite()
-    if len(norm) >= _LEAST_READINGS and norm.value.max() >= limits["burst-ratio"] * norm.value.min() >= 0:
-        yield from _bursts(norm, limits)
+    if len(norm) >= _LEAST_READINGS and norm.value.max() >= thresholds["burst-ratio"] * norm.value.min() >= 0:
+        yield from _bursts(norm, thresholds)
 
 
-def _is_current(case: Case, norm: Series) -> bool:
+def _is_current(history: History, norm: Series) -> bool:
     """Whether the non-finite norms speak for the latest steps. Some trainers mention the norm only when it is NaN."""
-    loss = case.run.loss
+    loss = history.run.loss
     if loss is None:
         return True
     first = max(0, loss.count_before(int(norm.row[-min(len(norm), _RECENT)])) - 1)
@@ -49,15 +50,15 @@ def _is_current(case: Case, norm: Series) -> bool:
     return bool(mentions >= _SHARE_OF_STEPS * (loss.axis[-1] - loss.axis[first]))
 
 
-def _non_finite(case: Case, norm: Series, count: int, limits: Limits) -> Symptom:
+def _non_finite(history: History, norm: Series, count: int, thresholds: Thresholds) -> Symptom:
     at = norm.moment(len(norm) - count)
-    sure = count >= (limits["live-readings"] if case.live else 2 * limits["least-readings"])
+    sure = count >= (thresholds["live-readings"] if history.live else 2 * thresholds["least-readings"])
     opening = (
         count == len(norm)
         and count <= _OPENING_OVERFLOWS
         and (norm.step is None or norm.step[-1] <= _OPENING_OVERFLOWS)
     )
-    since = case.finite.value[case.finite.count_before(at.row) :] if case.run.loss else np.zeros(0)
+    since = history.finite.value[history.finite.count_before(at.row) :] if history.run.loss else np.zeros(0)
     learning = len(since) >= _LEAST_READINGS and since.all() and Curve(since).learned > _STILL_LEARNING
     stuck = sure and not learning and not opening
     message = f"{norm.name} was not finite from {at} on, {counted(count, 'time')} in a row"
@@ -72,7 +73,7 @@ def _non_finite(case: Case, norm: Series, count: int, limits: Limits) -> Symptom
     )
 
 
-def _bursts(norm: Series, limits: Limits) -> Iterator[Symptom]:
+def _bursts(norm: Series, thresholds: Thresholds) -> Iterator[Symptom]:
     curve = Curve(norm.value)
     if not curve.positive:
         return
@@ -80,7 +81,7 @@ def _bursts(norm: Series, limits: Limits) -> Iterator[Symptom]:
     for burst in find_spikes(curve, _JUMP_RATIO, _JUMP_SIGMAS):
         length = (len(norm) if burst.end is None else burst.end) - burst.onset
         ratio = burst.peak / max(burst.before, usual)
-        if length >= 2 and burst.onset >= _SETTLING_READINGS and ratio >= limits["burst-ratio"]:
+        if length >= 2 and burst.onset >= _SETTLING_READINGS and ratio >= thresholds["burst-ratio"]:
             at, end = norm.moment(burst.onset), None if burst.end is None else norm.moment(burst.end)
             message = f"{norm.name} burst at {at}, from {change(burst.before, burst.peak)}"
             yield Symptom("warning", message, at, norm.name, end, size=ratio, tags=frozenset({"burst"}))

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.model import EventKind, Floats, Role, Series
-from loss_doctor.rules.base import Case, Limits, Rule, Setting, Skip, Symptom
+from loss_doctor.display.wording import duration
+from loss_doctor.model.arrays import Floats
+from loss_doctor.model.log import EventKind, Role
+from loss_doctor.model.run import Series
+from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.robust import median
-from loss_doctor.wording import duration
 
 _MANUAL = """
 A long time passed with no new step, measured against the run's own pace. It is a warning if training went on,
@@ -31,28 +33,30 @@ _AT_WORK = re.compile(
 )
 
 
-def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
-    loss = case.run.loss
+def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    loss = history.run.loss
     if loss is None or loss.time is None or len(loss) < _LEAST_READINGS:
-        if not case.live:
-            raise Skip("no times in the log" if case.loss.time is None else f"fewer than {_LEAST_READINGS} readings")
-        yield from _still_waiting(case, np.zeros(0), limits)
+        if not history.live:
+            raise Skip("no times in the log" if history.loss.time is None else f"fewer than {_LEAST_READINGS} readings")
+        yield from _still_waiting(history, np.zeros(0), thresholds)
         return
     gaps = np.nan_to_num(np.diff(loss.time), posinf=0).clip(0)
-    yield from _pauses(case, loss, gaps, limits)
-    yield from _still_waiting(case, gaps, limits) if case.live else _never_went_on(case, loss, gaps, limits)
+    yield from _pauses(history, loss, gaps, thresholds)
+    yield from (
+        _still_waiting(history, gaps, thresholds) if history.live else _never_went_on(history, loss, gaps, thresholds)
+    )
 
 
-def _pauses(case: Case, loss: Series, gaps: Floats, limits: Limits) -> Iterator[Symptom]:
-    long = np.flatnonzero(gaps[1:] >= limits["least-seconds"]) + 1  # the first steps compile and fill caches
+def _pauses(history: History, loss: Series, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
+    long = np.flatnonzero(gaps[1:] >= thresholds["least-seconds"]) + 1  # the first steps compile and fill caches
     for gap in long[np.argsort(-gaps[long])][:_MOST_REPORTED].tolist():
         seconds, usual = float(gaps[gap]), _usual_wait(loss, gaps, gap)
         similar = int((gaps[long] > seconds / _SIMILAR).sum()) - 1
-        if seconds < limits["times-usual"] * usual or similar >= 2 or _is_clock_change(loss, gap, seconds - usual):
+        if seconds < thresholds["times-usual"] * usual or similar >= 2 or _is_clock_change(loss, gap, seconds - usual):
             continue
-        if _restarted(case, int(loss.row[gap]), int(loss.row[gap + 1])):
+        if _restarted(history, int(loss.row[gap]), int(loss.row[gap + 1])):
             continue
-        if _may_have_been_busy(case, loss, gap, bool(similar)) and (similar or seconds < _LONGEST_CHORE_SECONDS):
+        if _may_have_been_busy(history, loss, gap, bool(similar)) and (similar or seconds < _LONGEST_CHORE_SECONDS):
             continue
         at, pace = loss.moment(gap + 1), duration(usual) + " or less" * (usual == _FINEST_SECONDS)
         message = f"No new step for {duration(seconds)} after {loss.moment(gap)}, where {pace} is usual"
@@ -73,7 +77,7 @@ def _is_clock_change(loss: Series, gap: int, extra_seconds: float) -> bool:
     return abs(extra_seconds - 12 * _HOUR) < _CLOCK_SLACK or (at_night and abs(extra_seconds - _HOUR) < _CLOCK_SLACK)
 
 
-def _restarted(case: Case, first: int, last: int) -> bool:
+def _restarted(history: History, first: int, last: int) -> bool:
     kinds = (
         EventKind.RESUME,
         EventKind.SETUP,
@@ -82,34 +86,34 @@ def _restarted(case: Case, first: int, last: int) -> bool:
         EventKind.FATAL,
         EventKind.FINISH,
     )
-    whole = case.whole.loss
+    whole = history.whole.loss
     rewound = whole is not None and whole.count_before(last) - whole.count_before(first) > 1
-    return rewound or any(first < event.row <= last for event in case.run.events_of(*kinds))
+    return rewound or any(first < event.row <= last for event in history.run.events_of(*kinds))
 
 
-def _may_have_been_busy(case: Case, loss: Series, gap: int, recurs: bool) -> bool:
+def _may_have_been_busy(history: History, loss: Series, gap: int, recurs: bool) -> bool:
     """Whether the pause holds an evaluation, a save or a new epoch, unless others of its kind were all quick."""
-    kinds = [series.row for series in case.run.with_role(Role.EVAL_LOSS)]
-    kinds.append(np.array([event.row for event in case.run.events_of(EventKind.CHECKPOINT)], np.int64))
+    kinds = [series.row for series in history.run.with_role(Role.EVAL_LOSS)]
+    kinds.append(np.array([event.row for event in history.run.events_of(EventKind.CHECKPOINT)], np.int64))
     if loss.epoch is not None:
         kinds.append(loss.row[1:][loss.epoch[1:] != loss.epoch[:-1]])
     held = [rows for rows in kinds if ((rows >= loss.row[gap]) & (rows <= loss.row[gap + 1])).any()]
     return any(recurs or len(rows) < _ENOUGH_TO_COMPARE for rows in held)
 
 
-def _allowance(gaps: Floats, limits: Limits) -> float:
+def _allowance(gaps: Floats, thresholds: Thresholds) -> float:
     """Generous, because a long evaluation looks just the same until it ends."""
     return max(
-        _SIMILAR * limits["least-seconds"],
-        limits["times-usual"] * median(gaps[-1000:]) if len(gaps) else 0,
+        _SIMILAR * thresholds["least-seconds"],
+        thresholds["times-usual"] * median(gaps[-1000:]) if len(gaps) else 0,
         _SIMILAR * gaps.max(initial=0),
     )
 
 
-def _never_went_on(case: Case, loss: Series, gaps: Floats, limits: Limits) -> Iterator[Symptom]:
-    run, words = case.run, case.run.last_words
+def _never_went_on(history: History, loss: Series, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
+    run, words = history.run, history.run.last_words
     last_line = run.origin.line_of(int(loss.row[-1]))
-    if run.trailing_seconds is None or run.trailing_seconds < _allowance(gaps, limits) or words is None:
+    if run.trailing_seconds is None or run.trailing_seconds < _allowance(gaps, thresholds) or words is None:
         return
     ended = run.reached_last_step or run.ends_with(EventKind.FINISH, EventKind.INTERRUPT)
     if ended or _AT_WORK.search(words.text) or (words.line or 0) - (last_line or 0) < _LEAST_LATER_LINES:
@@ -126,16 +130,16 @@ def _never_went_on(case: Case, loss: Series, gaps: Floats, limits: Limits) -> It
     )
 
 
-def _still_waiting(case: Case, gaps: Floats, limits: Limits) -> Iterator[Symptom]:
-    live, run = case.live, case.run
+def _still_waiting(history: History, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
+    live, run = history.live, history.run
     shown = run.loss or run.counter
     if live is None or shown is None or (run.loss is None and not run.has_stepped):
         return
     if run.finished or (run.reached_last_step and not (live.job_alive and live.timeout is not None)):
         return
     # Until a few readings have shown the pace, the next may be hours away.
-    least = limits["live-seconds"] * (1 if len(shown) >= _LEAST_READINGS else _SIMILAR)
-    allowance = max(least, _allowance(gaps, limits), _SIMILAR * live.longest_wait)
+    least = thresholds["live-seconds"] * (1 if len(shown) >= _LEAST_READINGS else _SIMILAR)
+    allowance = max(least, _allowance(gaps, thresholds), _SIMILAR * live.longest_wait)
     at_work = run.last_words is not None and _AT_WORK.search(run.last_words.text) and live.quiet_for < least
     if live.timeout is not None:
         allowance = live.timeout

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loss_doctor.rules.base import Case, Limits, Rule, Setting, Skip, Symptom
+from loss_doctor.display.wording import number
+from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.rises import Rise, find_step
-from loss_doctor.wording import number
 
 _MANUAL = """
 The loss stepped or crept up by more than its noise allows, and stayed there, but kept most of its progress.
@@ -16,22 +16,22 @@ _LEAST_SHARE_OF_PROGRESS = 0.005
 _MOST_STEPS = 5
 
 
-def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
-    curve = case.curve(2 * _LEAST_READINGS)
-    if case.is_game:
+def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    curve = history.curve(2 * _LEAST_READINGS)
+    if history.run.kind.is_nonstationary:
         raise Skip("GAN and RL losses have no level to keep")
 
     def counts(rise: Rise) -> bool:
         lost = max(rise.end, rise.typical) - rise.best
-        lasts = rise.length >= max(_LEAST_READINGS, limits["least-share-of-run"] * len(curve))
+        lasts = rise.length >= max(_LEAST_READINGS, thresholds["least-share-of-run"] * len(curve))
         return lasts and lost >= max(
-            limits["least-rise"] * abs(rise.best), _LEAST_SHARE_OF_PROGRESS * (curve.start - rise.best)
+            thresholds["least-rise"] * abs(rise.best), _LEAST_SHARE_OF_PROGRESS * (curve.start - rise.best)
         )
 
-    if case.rise is None or not counts(case.rise):
+    if history.rise is None or not counts(history.rise):
         return
-    rises = [case.rise]
-    least_readings = max(_LEAST_READINGS, int(limits["least-share-of-run"] * len(curve)))
+    rises = [history.rise]
+    least_readings = max(_LEAST_READINGS, int(thresholds["least-share-of-run"] * len(curve)))
     while len(rises) < _MOST_STEPS and (step := find_step(curve, rises[-1].onset, least_readings)):
         onset, before, after = step
         further = rises[-1]._replace(
@@ -41,15 +41,17 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
             break
         rises[-1:] = filter(counts, (rises[-1]._replace(end=before, typical=before), further))
     for rise in rises:
-        at = case.finite.moment(rise.onset)
-        if case.is_warm_restart(at.row):
+        at = history.finite.moment(rise.onset)
+        if history.is_warm_restart(at.row):
             continue
         low = rise.before if rise.abrupt and rise.before < rise.end else rise.best
         high = max(rise.end, rise.typical)
         growth = f" (+{(high - low) / abs(low):.0%})" if low else ""
         how = f"stepped up at {at}" if rise.abrupt else f"crept up from {at}"
         message = f"Loss {how}, from {number(low)} to {number(high)}{growth}, and stayed there"
-        yield Symptom("warning", message, at, case.loss.name, tags=frozenset({"abrupt" if rise.abrupt else "gradual"}))
+        yield Symptom(
+            "warning", message, at, history.loss.name, tags=frozenset({"abrupt" if rise.abrupt else "gradual"})
+        )
 
 
 RULE = Rule(

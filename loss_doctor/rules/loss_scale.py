@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.model import Role
-from loss_doctor.rules.base import Case, Limits, Rule, Setting, Symptom
+from loss_doctor.display.wording import counted, number
+from loss_doctor.model.log import Role
+from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
 from loss_doctor.stats.robust import trailing
-from loss_doctor.wording import counted, number
 
 _MANUAL = """
 The fp16 loss scale kept sinking until it reached its floor, so gradients overflow whatever the scale. It is an
@@ -17,27 +17,27 @@ A scaler that comes down from 2^32 at the start, or skips a step now and then, i
 """
 
 
-def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
-    scale = case.needs(Role.LOSS_SCALE, "loss scale").finite()
-    if not len(scale) or not 0 <= scale.value[-1] <= limits["floor"]:
+def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    scale = history.needs(Role.LOSS_SCALE, "loss scale").finite()
+    if not len(scale) or not 0 <= scale.value[-1] <= thresholds["floor"]:
         return
     # The slide begins after the scale last rose.
     top = len(scale) - 1 - trailing(np.diff(scale.value) <= 0)
     falls = np.flatnonzero(np.diff(scale.value[top:]) < 0) + top + 1
-    if not len(falls) or scale.value[top] < 2 ** limits["halvings"] * scale.value[-1]:
+    if not len(falls) or scale.value[top] < 2 ** thresholds["halvings"] * scale.value[-1]:
         return
-    skips = case.run.first(Role.SKIPPED)
+    skips = history.run.first(Role.SKIPPED)
     skipped_rows = skips.row[skips.value > 0] if skips else scale.row[falls]
-    needed = int(limits["live-skips"] if case.live else limits["halvings"])
+    needed = int(thresholds["live-skips"] if history.live else thresholds["halvings"])
     readings_since = (
-        len(case.loss) - case.loss.count_before(int(skipped_rows[-needed]))
-        if case.run.loss and len(skipped_rows) >= needed
+        len(history.loss) - history.loss.count_before(int(skipped_rows[-needed]))
+        if history.run.loss and len(skipped_rows) >= needed
         else 0
     )
     stuck = bool(scale.value[-1] == 0) or (
         len(skipped_rows) >= needed and readings_since <= needed + 1 and scale.value[-1] <= 1
     )
-    at = scale.moment(int(falls[0]) - (case.run.loss is None))
+    at = scale.moment(int(falls[0]) - (history.run.loss is None))
     message = f"{scale.name} sank from {number(scale.value[top])} to {number(scale.value[-1])}, from {at} on"
     message += f"; {counted(len(skipped_rows), 'update')} overflowed, and no recent one got through" if stuck else ""
     yield Symptom("error" if stuck else "warning", message, at, scale.name, lasting=stuck)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor import vocabulary
-from loss_doctor.model import EventKind, Role, Series
-from loss_doctor.rules.base import Case, Limits, Rule, Setting, Symptom
+from loss_doctor.display.wording import counted
+from loss_doctor.model.log import EventKind, Role
+from loss_doctor.model.run import Series, Trait
+from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
 from loss_doctor.stats.robust import stretches, trailing
-from loss_doctor.wording import counted
 
 _MANUAL = """
 The first NaN or infinite loss. It is an error if it lasts to the end of the log, and a warning if the loss
@@ -21,20 +21,20 @@ _LEAST_IN_A_TERM = 3
 _RECENT, _MOSTLY_BROKEN = 20, 0.8  # NaN with a finite reading now and then lasts all the same
 
 
-def _check(case: Case, limits: Limits) -> list[Symptom]:
-    omitted = list(_omitted(case, limits))
-    if omitted and case.run.loss is None:
+def _check(history: History, thresholds: Thresholds) -> list[Symptom]:
+    omitted = list(_omitted(history, thresholds))
+    if omitted and history.run.loss is None:
         return omitted
-    found = [*omitted, *_in_series(case, case.loss, limits), *_shown_as_zero(case, limits)]
-    found += _first_term(case, found, limits)
-    return found or list(_in_evaluation(case))
+    found = [*omitted, *_in_series(history, history.loss, thresholds), *_shown_as_zero(history, thresholds)]
+    found += _first_term(history, found, thresholds)
+    return found or list(_in_evaluation(history))
 
 
-def _first_term(case: Case, found: list[Symptom], limits: Limits) -> list[Symptom]:
+def _first_term(history: History, found: list[Symptom], thresholds: Thresholds) -> list[Symptom]:
     """A term that went before the total is news. One that is NaN along with it is not."""
     known = {_place(symptom) for symptom in found}
     earliest = min((symptom.row for symptom in found if symptom.lasting), default=np.inf)
-    terms = [symptom for term in case.run.with_role(Role.LOSS) for symptom in _in_term(case, term, limits)]
+    terms = [symptom for term in history.run.with_role(Role.LOSS) for symptom in _in_term(history, term, thresholds)]
     news = [one for one in terms if one.row < earliest and _place(one) not in known and (one.lasting or not found)]
     return sorted(news, key=lambda symptom: (symptom.severity != "error", symptom.row))[:1]
 
@@ -44,10 +44,10 @@ def _place(symptom: Symptom) -> object:
     return (at.epoch, at.step) if at and at.step is not None else symptom.row
 
 
-def _in_evaluation(case: Case) -> Iterator[Symptom]:
-    for series in case.run.with_role(Role.EVAL_LOSS):
+def _in_evaluation(history: History) -> Iterator[Symptom]:
+    for series in history.run.with_role(Role.EVAL_LOSS):
         # An untrained model's perplexity can overflow.
-        broken = np.isnan(series.value) if vocabulary.is_perplexity(series.name) else ~np.isfinite(series.value)
+        broken = np.isnan(series.value) if Trait.PERPLEXITY in series.traits else ~np.isfinite(series.value)
         if broken.any():
             at, what = series.moment(int(broken.argmax())), _spelling(series, int(broken.argmax()))
             message = f"{series.name} was {what} at {at} ({broken.sum():,} of {len(series):,} evaluations)"
@@ -55,11 +55,11 @@ def _in_evaluation(case: Case) -> Iterator[Symptom]:
             return
 
 
-def _in_series(case: Case, series: Series, limits: Limits) -> Iterator[Symptom]:
+def _in_series(history: History, series: Series, thresholds: Thresholds) -> Iterator[Symptom]:
     broken = ~np.isfinite(series.value)
     if not broken.any():
         return
-    label, needed = "Loss" if series is case.loss else series.name, limits["live-readings"]
+    label, needed = "Loss" if series is history.loss else series.name, thresholds["live-readings"]
     starts, ends = stretches(broken)
     final, longest_recovered = trailing(broken), int((ends - starts)[ends < len(series)].max(initial=0))
     recent = broken[-_RECENT:]
@@ -67,7 +67,7 @@ def _in_series(case: Case, series: Series, limits: Limits) -> Iterator[Symptom]:
     recovered = len(starts)
     if lasting:
         # NaN that comes and goes just before it stays is the same trouble.
-        apart = np.flatnonzero(starts[1:] - ends[:-1] > limits["gap"])
+        apart = np.flatnonzero(starts[1:] - ends[:-1] > thresholds["gap"])
         recovered = int(apart[-1]) + 1 if len(apart) else 0
     if recovered:
         at, count = series.moment(starts[0]), counted(int((ends - starts)[:recovered].sum()), "reading")
@@ -77,10 +77,10 @@ def _in_series(case: Case, series: Series, limits: Limits) -> Iterator[Symptom]:
         onset = int(starts[recovered])
         at, what = series.moment(onset), _spelling(series, onset)
         outcome = "never came back" if final == len(series) - onset else "came back only briefly"
-        message = f"{label} became {what} at {at} and {'has not come back' if case.live else outcome}"
+        message = f"{label} became {what} at {at} and {'has not come back' if history.live else outcome}"
         if broken.all():
             message = f"{label} was {what} from the first reading, at {at}"
-        sure = not case.live or final >= max(needed, 2 * longest_recovered)
+        sure = not history.live or final >= max(needed, 2 * longest_recovered)
         yield Symptom("error" if sure else "warning", message, at, series.name, lasting=True)
 
 
@@ -88,40 +88,42 @@ def _spelling(series: Series, index: int) -> str:
     return "NaN" if np.isnan(series.value[index]) else "infinite"
 
 
-def _in_term(case: Case, term: Series, limits: Limits) -> Iterator[Symptom]:
+def _in_term(history: History, term: Series, thresholds: Thresholds) -> Iterator[Symptom]:
     """An average stays NaN after one bad batch, and an unused term is NaN all along. Neither harms the total."""
-    if vocabulary.is_stand_in(term.name) or np.isfinite(term.value).all():
+    if Trait.STAND_IN in term.traits or np.isfinite(term.value).all():
         return
     broken = ~np.isfinite(term.value)
-    if broken.all() and len(term) < len(case.loss) / 2:
-        yield from _announced(case, term)
+    if broken.all() and len(term) < len(history.loss) / 2:
+        yield from _announced(history, term)
         return
-    harmless = vocabulary.is_average(term.name) or trailing(broken) < _LEAST_IN_A_TERM
-    harmless |= bool(broken.all()) and vocabulary.is_whole_loss(case.loss.name)
-    harmless |= case.loss.count_before(int(term.row[-1])) < 0.9 * (len(case.loss) - 1)
-    for symptom in _in_series(case, term, limits):
+    harmless = Trait.AVERAGE in term.traits or trailing(broken) < _LEAST_IN_A_TERM
+    harmless |= bool(broken.all()) and Trait.TOTAL in history.loss.traits
+    harmless |= history.loss.count_before(int(term.row[-1])) < 0.9 * (len(history.loss) - 1)
+    for symptom in _in_series(history, term, thresholds):
         yield symptom._replace(severity="warning", lasting=False) if harmless else symptom
 
 
-def _announced(case: Case, mentions: Series) -> Iterator[Symptom]:
+def _announced(history: History, mentions: Series) -> Iterator[Symptom]:
     """Some scripts print the loss outside their usual line only to say that it is NaN, then skip the batch or stop."""
     at, last = mentions.moment(0), mentions.moment(-1)
-    if last.row > case.loss.row[-1] and any(event.row > last.row for event in case.run.events_of(EventKind.FATAL)):
+    if last.row > history.loss.row[-1] and any(
+        event.row > last.row for event in history.run.events_of(EventKind.FATAL)
+    ):
         yield Symptom("error", f"Loss became {_spelling(mentions, -1)} after {last}", last, mentions.name, lasting=True)
-    elif at.row < case.loss.row[-1]:
+    elif at.row < history.loss.row[-1]:
         message = (
             f"The log reports a loss that was {_spelling(mentions, 0)} {counted(len(mentions), 'time')}, from {at}"
         )
         yield Symptom("warning", message, at, mentions.name, at, tags=frozenset({"isolated"}))
 
 
-def _shown_as_zero(case: Case, limits: Limits) -> Iterator[Symptom]:
-    loss = case.loss
+def _shown_as_zero(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    loss = history.loss
     zeros = trailing(loss.value == 0)
-    if not zeros or case.is_reinforcement:
+    if not zeros or history.is_reinforcement:
         return
     onset = len(loss) - zeros
-    for witness in (*case.run.with_role(Role.GRAD_NORM), *case.run.with_role(Role.EVAL_LOSS)):
+    for witness in (*history.run.with_role(Role.GRAD_NORM), *history.run.with_role(Role.EVAL_LOSS)):
         if (broken := trailing(np.isnan(witness.value))) and witness.row[-1] >= loss.row[onset]:
             if witness.role is Role.GRAD_NORM:
                 first = len(witness) - broken
@@ -130,16 +132,16 @@ def _shown_as_zero(case: Case, limits: Limits) -> Iterator[Symptom]:
                 )
             at = loss.moment(onset)
             message = f"Loss became NaN at {at}; the trainer prints it as 0, but {witness.name} is NaN"
-            sure = not case.live or len(loss) - onset >= limits["live-readings"]
+            sure = not history.live or len(loss) - onset >= thresholds["live-readings"]
             yield Symptom(
                 "error" if sure else "warning", message, at, loss.name, lasting=True, tags=frozenset({"hidden"})
             )
             return
 
 
-def _omitted(case: Case, limits: Limits) -> Iterator[Symptom]:
+def _omitted(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     """Skipped steps have no loss either, but say that they were skipped."""
-    run = case.run
+    run = history.run
     omitted, norm, skipped = map(run.first, (Role.LOSS_OMITTED, Role.GRAD_NORM, Role.SKIPPED))
     if omitted is None:
         return
@@ -148,7 +150,7 @@ def _omitted(case: Case, limits: Limits) -> Iterator[Symptom]:
         rows = rows[~np.isin(rows, skipped.row[skipped.value > 0])]
     if len(rows) and (run.loss or (norm is not None and np.isnan(norm.value[np.isin(norm.row, rows)]).any())):
         at = omitted.moment(omitted.count_before(int(rows[0])))
-        sure = len(rows) >= (limits["live-readings"] if case.live else 2)
+        sure = len(rows) >= (thresholds["live-readings"] if history.live else 2)
         message = f"Loss became NaN at {at}: from there the trainer leaves it off the line"
         yield Symptom(
             "error" if sure else "warning",

@@ -3,9 +3,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from loss_doctor.model import Event, EventKind
-from loss_doctor.rules.base import Case, Limits, Rule, Setting, Symptom
-from loss_doctor.wording import duration
+from loss_doctor.display.wording import duration
+from loss_doctor.model.log import Event, EventKind
+from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
 
 _MANUAL = """
 The log shows a training job being set up, and ends with no first step, no error and no sign of having
@@ -16,19 +16,19 @@ A run that finished, or took steps, without logging a loss is not judged at all.
 _ENDINGS = (EventKind.FINISH, EventKind.INTERRUPT)
 
 
-def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
-    run, live = case.run, case.live
+def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    run, live = history.run, history.live
     if run.has_stepped or run.events_of(*_ENDINGS):
         return
     words = run.last_words
     last = (Event(EventKind.SETUP, words.text, 0, words.line),) if words else ()
     if live:
         # A job that keeps printing may be training in a format that we cannot read, so it must be silent too.
-        if live.quiet_for > limits["start-seconds"] if live.timeout is None else live.silent_for > live.timeout:
+        if live.quiet_for > thresholds["start-seconds"] if live.timeout is None else live.silent_for > live.timeout:
             yield Symptom("error", f"No first step after {duration(live.silent_for)}", events=last)
         return
     signs = {re.sub(r"\d+", "", event.text) for event in run.events_of(EventKind.SETUP)}
-    if len(signs) >= limits["least-signs"] and words:
+    if len(signs) >= thresholds["least-signs"] and words:
         yield Symptom("error", "Training was set up, but the log ends before its first step", events=last)
 
 

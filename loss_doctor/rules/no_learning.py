@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.model import Role, Series
-from loss_doctor.results import Severity
-from loss_doctor.rules.base import Case, Limits, Rule, Setting, Skip, Symptom
+from loss_doctor.display.wording import counted, number
+from loss_doctor.model.log import Role
+from loss_doctor.model.results import Severity
+from loss_doctor.model.run import Series, TrainingKind
+from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.robust import median
-from loss_doctor.wording import counted, number
 
 _MANUAL = """
 The loss never fell by more than its noise. It is an error only where the log settles the matter: the run began
@@ -30,39 +31,39 @@ _READINGS_TO_SETTLE, _SETTLING_FALL = 200, 0.5
 _LIVE_READINGS_WITHOUT_UPDATES = 200
 
 
-def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
-    curve, loss = case.curve(_LEAST_READINGS), case.finite
-    if case.is_game:
+def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    curve, loss = history.curve(_LEAST_READINGS), history.finite
+    if history.run.kind.is_nonstationary:
         raise Skip("GAN and RL losses need not fall")
-    least_fall = limits["least-fall"] / (4 if "preference" in case.run.facts else 1)
-    evaluation = next((series.finite() for series in case.run.with_role(Role.EVAL_LOSS)), None)
-    fell = curve.learned >= least_fall or _improved(evaluation, least_fall) or _fell_from_a_hump(case)
-    if fell and not _only_settled_on_chance(case):
+    least_fall = thresholds["least-fall"] / (4 if history.run.kind is TrainingKind.PREFERENCE else 1)
+    evaluation = next((series.finite() for series in history.run.with_role(Role.EVAL_LOSS)), None)
+    fell = curve.learned >= least_fall or _improved(evaluation, least_fall) or _fell_from_a_hump(history)
+    if fell and not _only_settled_on_chance(history):
         return
     quarter = len(loss) // 4
     first, last = median(loss.value[:quarter]), median(loss.value[-quarter:])
-    if first - last > _PLAIN_FALL * abs(first) and not _is_zero(case.run.first(Role.GRAD_NORM)):
+    if first - last > _PLAIN_FALL * abs(first) and not _is_zero(history.run.first(Role.GRAD_NORM)):
         return
     tags = {
         name
         for name, role in (("zero rate", Role.RATE), ("zero gradient", Role.GRAD_NORM))
-        if _is_zero(case.run.first(role))
+        if _is_zero(history.run.first(role))
     }
     steps = loss.axis[-1] - loss.axis[0] if loss.unit == "step" and loss.step is not None else np.inf
-    long_enough = len(loss) >= limits["least-readings"] and steps >= limits["least-steps"]
+    long_enough = len(loss) >= thresholds["least-readings"] and steps >= thresholds["least-steps"]
     severity: Severity = "info"
-    if case.is_resumed:
+    if history.is_resumed:
         why = "; a resumed run may have converged"
-    elif tags and (len(loss) >= limits["least-readings"] or case.run.first(Role.SKIPPED) is None):
+    elif tags and (len(loss) >= thresholds["least-readings"] or history.run.first(Role.SKIPPED) is None):
         why = f", and its {' and '.join(sorted(tag.removeprefix('zero ') for tag in tags))} stayed at 0"
-        severity = "error" if not case.live or len(loss) >= _LIVE_READINGS_WITHOUT_UPDATES else "info"
-    elif "diffusion" in case.run.facts:
+        severity = "error" if not history.live or len(loss) >= _LIVE_READINGS_WITHOUT_UPDATES else "info"
+    elif history.run.kind is TrainingKind.DIFFUSION:
         why = "; diffusion losses are often flat"
-    elif case.live:
+    elif history.live:
         why = " so far"
     elif _rises_steadily(loss) and evaluation is not None and _rises_steadily(evaluation):
         why, severity = "; it rose steadily, and so did the evaluation loss", "error"
-    elif _falls_slowly(case, first, last):
+    elif _falls_slowly(history, first, last):
         why = "; it is falling, but slowly"
     elif long_enough:
         settled = curve.smallest_visible_fall <= _POWER_TO_FAIL
@@ -81,28 +82,32 @@ def _improved(series: Series | None, least_fall: float) -> bool:
     return bool(series.value[0] - median(series.value[-max(1, len(series) // 3) :]) > least_fall * abs(series.value[0]))
 
 
-def _fell_from_a_hump(case: Case) -> bool:
+def _fell_from_a_hump(history: History) -> bool:
     """Some losses start low, climb through the warm-up and only then learn."""
-    curve = case.curve(_LEAST_READINGS)
+    curve = history.curve(_LEAST_READINGS)
     early = curve.value_of(float(curve.trend[: max(1, len(curve.trend) // 4)].max()))
     fall = early - curve.value_of(float(curve.trend[-1]))
     significant = float(curve.trend[: max(1, len(curve.trend) // 4)].max() - curve.trend[-1]) > 10 * curve.trend_error
     return significant and fall > 0.2 * abs(early)
 
 
-def _only_settled_on_chance(case: Case) -> bool:
+def _only_settled_on_chance(history: History) -> bool:
     """A fresh classifier starts a little above ln(k). Dropping to it at once, and no further, is not learning."""
-    curve = case.curve(_LEAST_READINGS)
-    if len(curve) < _READINGS_TO_SETTLE or curve.learned > _SETTLING_FALL or "preference" in case.run.facts:
+    curve = history.curve(_LEAST_READINGS)
+    if (
+        len(curve) < _READINGS_TO_SETTLE
+        or curve.learned > _SETTLING_FALL
+        or history.run.kind is TrainingKind.PREFERENCE
+    ):
         return False
     rest = curve.values[len(curve) // 20 :]
     at_chance = any(abs(median(rest) / math.log(classes) - 1) < _NEAR_CHANCE for classes in _USUAL_CLASS_COUNTS)
     quarter = len(rest) // 4
-    return at_chance and not _falls_slowly(case, median(rest[:quarter]), median(rest[-quarter:]))
+    return at_chance and not _falls_slowly(history, median(rest[:quarter]), median(rest[-quarter:]))
 
 
-def _falls_slowly(case: Case, first: float, last: float) -> bool:
-    return first - last > abs(first) * max(_SLOW_FALL, case.curve(_LEAST_READINGS).smallest_visible_fall)
+def _falls_slowly(history: History, first: float, last: float) -> bool:
+    return first - last > abs(first) * max(_SLOW_FALL, history.curve(_LEAST_READINGS).smallest_visible_fall)
 
 
 def _is_zero(series: Series | None) -> bool:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.model import Role
-from loss_doctor.rules.base import Case, Limits, Rule, Setting, Skip, Symptom
+from loss_doctor.display.wording import number
+from loss_doctor.model.log import Role
+from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.robust import median, noise
-from loss_doctor.wording import number
 
 _MANUAL = """
 The evaluation loss turned up, by more than its noise, while the training loss went on falling. The finding
@@ -18,21 +18,21 @@ _SIGMAS = 3.0
 _TRAINING_FALL = 0.03
 
 
-def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
-    evaluation = case.needs(Role.EVAL_LOSS, "evaluation loss").finite()
+def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    evaluation = history.needs(Role.EVAL_LOSS, "evaluation loss").finite()
     if len(evaluation) < _LEAST_EVALUATIONS:
         raise Skip(f"fewer than {_LEAST_EVALUATIONS} evaluations")
-    case.curve(_LEAST_EVALUATIONS)
-    values, loss = evaluation.value.clip(-1e150, 1e150), case.finite
+    history.curve(_LEAST_EVALUATIONS)
+    values, loss = evaluation.value.clip(-1e150, 1e150), history.finite
     best = int(values.argmin())
     after = values[best + 1 :]
-    if len(after) < _LEAST_AFTER or case.is_game:
+    if len(after) < _LEAST_AFTER or history.run.kind.is_nonstationary:
         return
     # The lowest evaluation is partly luck, so its better neighbour has a say.
     low = (values[best] + min(values[max(0, best - 1) : best].min(initial=np.inf), after[0])) / 2
     ending = after[-max(_LEAST_AFTER, len(values) // 10) :]
     rise = median(ending) - low
-    if rise < max(limits["least-rise"] * abs(low), _SIGMAS * noise(values[best:])) or ending.min() <= low:
+    if rise < max(thresholds["least-rise"] * abs(low), _SIGMAS * noise(values[best:])) or ending.min() <= low:
         return
     reach = max(1, len(loss) // 20)
     then = min(int(np.searchsorted(loss.axis, evaluation.axis[best])), len(loss) - 1)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.rules.base import Case, Limits, Rule, Setting, Skip, Symptom
+from loss_doctor.display.wording import number
+from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.robust import median
-from loss_doctor.wording import number
 
 _MANUAL = """
 The loss learned, and then did not improve for much of the run. That is no fault, and never fails a gate: it
@@ -16,29 +16,29 @@ _LEAST_READINGS = 100
 _LEARNED = 0.05
 
 
-def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
-    curve = case.curve(_LEAST_READINGS)
-    if case.is_game:
+def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    curve = history.curve(_LEAST_READINGS)
+    if history.run.kind.is_nonstationary:
         raise Skip("GAN and RL losses need not fall")
-    if curve.learned < _LEARNED or case.rise is not None:
+    if curve.learned < _LEARNED or history.rise is not None:
         return
     fifth = len(curve.trend) // 5
     final = median(curve.trend[-fifth:])
-    gain = limits["least-gain"] * (1 if curve.positive else abs(final))
+    gain = thresholds["least-gain"] * (1 if curve.positive else abs(final))
     reached = int(np.argmax(curve.trend <= final + gain))
     flat = curve.trend[reached:]
     if (
         flat.min() > final - max(10 * gain, 5 * curve.trend_error)
-        and len(flat) >= limits["least-share-of-run"] * len(curve.trend)
+        and len(flat) >= thresholds["least-share-of-run"] * len(curve.trend)
         and median(flat[: len(flat) // 2]) - final < gain
     ):
-        at = case.finite.moment(reached * curve.block + curve.window // 2)
+        at = history.finite.moment(reached * curve.block + curve.window // 2)
         share = len(flat) / len(curve.trend)
         yield Symptom(
             "info",
             f"Loss has stayed near {number(curve.value_of(final))} since {at}, for {share:.0%} of the run",
             at,
-            case.loss.name,
+            history.loss.name,
         )
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from loss_doctor.display.wording import counted, number, step_label
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.model import Series
-from loss_doctor.rules.base import Case, Limits, Rule, Setting, Skip, Symptom
+from loss_doctor.model.run import Series
+from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.comparison import Points, first_difference, lasting_excess
-from loss_doctor.wording import counted, number, step_label
 
 _MANUAL = """
 The loss is worse than that of the `--baseline` runs, from some step to the last step they share, by more than
@@ -20,16 +20,16 @@ direction, by more than the two logs' rounding.
 """
 
 
-def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
-    if not case.whole.baselines:
+def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    if not history.whole.baselines:
         raise Skip("no --baseline given")
-    case.curve(1)
-    loss = case.finite
-    references = [_aligned(Case(baseline).finite, loss, baseline.name) for baseline in case.whole.baselines]
+    history.curve(1)
+    loss = history.finite
+    references = [_aligned(History(baseline).finite, loss, baseline.name) for baseline in history.whole.baselines]
     points = Points(loss.axis, loss.value)
-    if limits["tolerance"] == 0:
+    if thresholds["tolerance"] == 0:
         yield from _first_difference(loss, points, references)
-    elif (excess := lasting_excess(points, references, limits["tolerance"])) is not None:
+    elif (excess := lasting_excess(points, references, thresholds["tolerance"])) is not None:
         at = loss.moment(excess.onset)
         message = f"Loss is {excess.share:.1%} worse than the baseline from {at} on"
         details = (

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loss_doctor.rules.base import Case, Limits, Rule, Skip, Symptom
+from loss_doctor.rules.base import History, Rule, Skip, Symptom, Thresholds
 
 _MANUAL = """
 The step counter went back, and not because a new epoch began: the job was resumed from a checkpoint or started
@@ -11,8 +11,8 @@ afresh. The readings that the new attempt overtook are still judged, but their t
 _MOST_REPORTED = 100
 
 
-def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
-    loss, restarts = case.whole.loss or case.loss, case.whole.restarts
+def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    loss, restarts = history.whole.loss or history.loss, history.whole.restarts
     if loss.step is None:
         raise Skip("no steps in the log")
     for count, index in enumerate(restarts[:_MOST_REPORTED].tolist(), start=1):

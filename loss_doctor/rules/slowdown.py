@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.rules.base import Case, Limits, Rule, Setting, Skip, Symptom
+from loss_doctor.display.wording import duration, times
+from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.robust import best_split, median
-from loss_doctor.wording import duration, times
 
 _MANUAL = """
 Steps became slower and stayed so. Time is divided by steps, so a changed logging interval does not count.
@@ -18,8 +18,8 @@ _LEAST_SECONDS = 120  # time stamps are too coarse for shorter runs
 _LEAST_SHARE = 0.15
 
 
-def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
-    loss = case.loss
+def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    loss = history.loss
     if loss.time is None or len(loss) < _LEAST_READINGS:
         raise Skip("no times in the log" if loss.time is None else f"fewer than {_LEAST_READINGS} readings")
     marks = np.unique(np.linspace(1, len(loss) - 1, _STRETCHES).astype(np.int64))
@@ -30,7 +30,7 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
     pace, marks = seconds[sound] / steps[sound], marks[:-1][sound]
     share = max(3, int(_LEAST_SHARE * len(pace)))
     before, after = median(pace[: 2 * share]), median(pace[-share:])
-    if after > limits["least-ratio"] * before:
+    if after > thresholds["least-ratio"] * before:
         onset = best_split(np.sign(pace - (before + after) / 2))
         if len(pace) - onset >= share and (pace[onset:] > (before + after) / 2).mean() > 0.8:
             at = loss.moment(marks[onset])

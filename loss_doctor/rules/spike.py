@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.model import Role, Series
-from loss_doctor.rules.base import Case, Limits, Rule, Setting, Skip, Symptom
+from loss_doctor.display.wording import change, counted
+from loss_doctor.model.log import Fact, Role
+from loss_doctor.model.run import Series
+from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.curve import Curve
 from loss_doctor.stats.spikes import Spike, find_spikes
-from loss_doctor.wording import change, counted
 
 _MANUAL = """
 The loss jumped and came back. A jump is measured from the readings just before it, against the noise nearby
@@ -22,25 +23,25 @@ _QUICK = 5  # readings to the peak; what is slower and has not come back is a cl
 _RECENT = 50  # a jump that has not come back is left to the level rules once it is this old
 
 
-def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
-    curve = case.curve(_LEAST_READINGS)
-    if case.is_game:
+def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    curve = history.curve(_LEAST_READINGS)
+    if history.run.kind.is_nonstationary:
         raise Skip("GAN and RL losses swing by nature")
-    series = case.finite
-    if (peaks := case.run.first(Role.PEAK)) and len(peaks := peaks.finite()) == len(series):
+    series = history.finite
+    if (peaks := history.run.first(Role.PEAK)) and len(peaks := peaks.finite()) == len(series):
         curve = Curve(peaks.value)
     opening = abs(curve.value_of(float(curve.trend[0])))
-    for spike in find_spikes(curve, limits["least-ratio"], limits["least-sigmas"]):
+    for spike in find_spikes(curve, thresholds["least-ratio"], thresholds["least-sigmas"]):
         length = (len(curve) if spike.end is None else spike.end) - spike.onset
         ratio = spike.peak / spike.before if spike.before > 0 else None
-        too_small = spike.peak - spike.before < limits["least-share-of-start"] * opening
-        hard_batch = length == 1 and ratio is not None and ratio < limits["least-ratio-alone"]
+        too_small = spike.peak - spike.before < thresholds["least-share-of-start"] * opening
+        hard_batch = length == 1 and ratio is not None and ratio < thresholds["least-ratio-alone"]
         at = series.moment(spike.onset)
         if (
             too_small
             or hard_batch
             or (spike.end is None and (length > _RECENT or spike.peak_at - spike.onset > _QUICK))
-            or _is_expected(case, series, spike, curve)
+            or _is_expected(history, series, spike, curve)
         ):
             continue
         end = None if spike.end is None else series.moment(spike.end)
@@ -51,14 +52,14 @@ def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
         )
 
 
-def _is_expected(case: Case, series: Series, spike: Spike, curve: Curve) -> bool:
+def _is_expected(history: History, series: Series, spike: Spike, curve: Curve) -> bool:
     if spike.peak > 2 * abs(curve.start):
         return False
-    if spike.onset == 1 and (case.is_resumed or spike.end is None):  # the first reading was the odd one
+    if spike.onset == 1 and (history.is_resumed or spike.end is None):  # the first reading was the odd one
         return True
-    if "running mean" in case.run.facts and series.step is not None and series.epoch is not None:
+    if Fact.RUNNING_MEAN in history.run.facts and series.step is not None and series.epoch is not None:
         return bool(series.step[spike.onset] <= max(3, 0.25 * np.nanmax(series.step[: spike.onset + 10_000])))
-    return case.is_warm_restart(int(series.row[spike.onset]))
+    return history.is_warm_restart(int(series.row[spike.onset]))
 
 
 RULE = Rule(

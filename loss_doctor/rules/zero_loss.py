@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.model import Role
-from loss_doctor.rules.base import Case, Limits, Rule, Setting, Symptom
+from loss_doctor.display.wording import counted, number, times
+from loss_doctor.model.log import Role
+from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
 from loss_doctor.stats.robust import median, quantile, trailing
-from loss_doctor.wording import counted, number, times
 
 _MANUAL = """
 The loss is stuck at exactly zero, or fell about a thousandfold at once and stayed there. Masked labels do the
@@ -21,23 +21,23 @@ _CONVERGED = 0.01  # of the opening loss
 _RL_SHARE_OF_RUN = 0.2
 
 
-def _check(case: Case, limits: Limits) -> Iterator[Symptom]:
-    curve, loss = case.curve(3), case.finite
+def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    curve, loss = history.curve(3), history.finite
     zeros = trailing(loss.value == 0)
     onset = len(loss) - zeros
-    if zeros >= min(limits["least-readings"], len(loss)) and _is_fault(case, onset):
+    if zeros >= min(thresholds["least-readings"], len(loss)) and _is_fault(history, onset):
         at = loss.moment(onset)
-        needed = limits["live-readings"] * (4 if case.is_reinforcement else 1) if case.live else 0
+        needed = thresholds["live-readings"] * (4 if history.is_reinforcement else 1) if history.live else 0
         message = f"Loss was exactly 0 from {at} on, for {counted(zeros, 'reading')}"
         yield Symptom("error" if zeros >= needed else "warning", message, at, loss.name, lasting=True)
-    elif curve.positive and not case.is_game:
-        yield from _collapse(case, limits)
+    elif curve.positive and not history.run.kind.is_nonstationary:
+        yield from _collapse(history, thresholds)
 
 
-def _is_fault(case: Case, onset: int) -> bool:
-    loss = case.finite
-    if case.is_reinforcement:
-        if (norm := case.run.first(Role.GRAD_NORM)) is not None:
+def _is_fault(history: History, onset: int) -> bool:
+    loss = history.finite
+    if history.is_reinforcement:
+        if (norm := history.run.first(Role.GRAD_NORM)) is not None:
             during = norm.value[norm.count_before(int(loss.row[onset])) :]
             return (
                 len(during) > 0
@@ -52,20 +52,20 @@ def _is_fault(case: Case, onset: int) -> bool:
     return not often_zero and median(before) > _CONVERGED * abs(median(loss.value[:3]))
 
 
-def _collapse(case: Case, limits: Limits) -> Iterator[Symptom]:
-    curve, loss = case.curve(3), case.finite
-    values, fold = curve.values, limits["fold"]
+def _collapse(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    curve, loss = history.curve(3), history.finite
+    values, fold = curve.values, thresholds["fold"]
     if values.min() * fold > values.max():
         return
     drops = np.flatnonzero(values[2:] * fold < values[:-2]) + 2
-    for at in drops[(drops >= _NEIGHBOURS) & (drops <= len(values) - limits["least-readings"])][:100].tolist():
+    for at in drops[(drops >= _NEIGHBOURS) & (drops <= len(values) - thresholds["least-readings"])][:100].tolist():
         before, after = values[max(0, at - 1 - 2 * _NEIGHBOURS) : at - 1], values[at : at + 2 * _NEIGHBOURS]
         high, low = median(before), median(after)
         clean = quantile(before, 0.1) > fold / 10 * quantile(after, 0.9) and high > fold * low
         was_usual = _CONVERGED * curve.start < high < 2 * curve.start  # and not the top of a spike
         if clean and was_usual and quantile(values[at:], 0.9) < high / 50:
             moment = loss.moment(at - 1 if values[at - 1] < high / 10 else at)
-            sure = not case.live or len(values) - at >= limits["live-readings"]
+            sure = not history.live or len(values) - at >= thresholds["live-readings"]
             size = f" ({times(high / low)})" if low else ""
             message = f"Loss collapsed at {moment}, from {number(high)} to {number(low)}{size}, and stayed there"
             yield Symptom(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loss_doctor.model import Floats
+from loss_doctor.model.arrays import Floats
 from loss_doctor.stats.robust import best_split, noise, resolution
 
 _MOST_WINDOWS, _LEAST_READINGS_A_WINDOW = 40, 3

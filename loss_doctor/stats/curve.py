@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from loss_doctor.model import Floats
+from loss_doctor.model.arrays import Floats
 from loss_doctor.stats.robust import MEDIAN_PENALTY, block_medians, median, noise, rolling_median, spread
 
 # The trend's window is this share of the run: noise averages out, and a fault that matters fills a few.

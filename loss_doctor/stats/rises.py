@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loss_doctor.model import Floats
+from loss_doctor.model.arrays import Floats
 from loss_doctor.stats.curve import Curve
 from loss_doctor.stats.robust import MEDIAN_PENALTY, best_split, median, noise, quantile
 

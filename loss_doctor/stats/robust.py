@@ -7,7 +7,7 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from loss_doctor.model import Floats
+from loss_doctor.model.arrays import Floats
 
 MAD_TO_SIGMA = 1.4826
 # The median of n readings scatters this much more than their mean does.

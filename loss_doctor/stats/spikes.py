@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loss_doctor.model import Floats
+from loss_doctor.model.arrays import Floats
 from loss_doctor.stats.curve import Curve
 from loss_doctor.stats.robust import MAD_TO_SIGMA, block_medians, median, noise, rolling_median, row_medians
 

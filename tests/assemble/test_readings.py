@@ -1,7 +1,7 @@
 import pytest
 from helpers import NAN, alarms, falling, lines, steps, values
 
-from loss_doctor.model import Role
+from loss_doctor.model.log import Role
 
 LOSSES = falling(30).round(4).tolist()
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from loss_doctor.assemble import assemble
 from loss_doctor.diagnose import diagnose
-from loss_doctor.model import Live
+from loss_doctor.model.run import Live
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.discovery import Discovery
 from loss_doctor.settings import Settings

@@ -5,7 +5,7 @@ import pytest
 from helpers import alarms, falling, lines, steps, values
 
 from loss_doctor import LossDoctorError
-from loss_doctor.model import Role
+from loss_doctor.model.log import Role
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.text.dialects import DIALECTS
 from loss_doctor.readers.text.engine import TextEngine

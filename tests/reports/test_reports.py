@@ -11,9 +11,9 @@ from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
 from loss_doctor import check
-from loss_doctor.masking import masked
+from loss_doctor.display.masking import masked
+from loss_doctor.model.results import InputError, Outcome
 from loss_doctor.reports import REPORTS, Screen
-from loss_doctor.results import InputError, Outcome
 from loss_doctor.scanning import scan_paths
 from loss_doctor.settings import Settings
 

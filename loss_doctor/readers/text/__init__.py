@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from loss_doctor.model import Log, Origin
+from loss_doctor.model.log import Log, Origin
 from loss_doctor.readers.base import ReadOptions, StreamReader
 from loss_doctor.readers.store import split_runs
 from loss_doctor.readers.stream import LineFetcher

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from loss_doctor.model import BAR, ELAPSED, IDLE_BAR, Role, total_of
+from loss_doctor.model.log import BAR, ELAPSED, IDLE_BAR, Role, total_of
 from loss_doctor.readers.text.fields import Field, Span
 
 _TQDM = re.compile(

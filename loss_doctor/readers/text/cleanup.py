@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from loss_doctor.model import CLOCK, Column, Role
+from loss_doctor.model.log import CLOCK, Column, Role
 from loss_doctor.readers.text.dialects import Dialect
 from loss_doctor.readers.text.stamps import DATE, date_seconds
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from loss_doctor.model import Role
+from loss_doctor.model.log import Fact, Role
 from loss_doctor.readers.text.fields import NUMBER
 
 NAN = float("nan")
@@ -24,7 +24,7 @@ class Dialect(NamedTuple):
     implies: tuple[str, Role] | None = None  # a count of one that the line stands for
     without_loss: tuple[str, Role] | None = None  # the same, but only if the line has no loss
     ignored: bool = False
-    facts: tuple[str, ...] = ()
+    facts: tuple[Fact, ...] = ()
 
     def search(self, text: str) -> re.Match[str] | None:
         return re.search(self.pattern.replace("NUM", NUMBER), text)
@@ -48,7 +48,7 @@ DIALECTS = (
         r"(?:train|val): +\[.{0,80}\] data=(?P<batch>\d+)/\d+",
         {"train: [██▎  ] data=0000012/0000040 loss=4.12500±0.03125 acc=9.00±0.50% t=00:00:01": {
             "batch": 12, "loss": 4.125}},
-        facts=("running mean",),
+        facts=(Fact.RUNNING_MEAN,),
     ),
     Dialect(
         "transformers",
@@ -70,7 +70,7 @@ DIALECTS = (
         r"\{'loss':.*'(?:learning_rate|epoch)':",
         {"{'loss': '1.25', 'grad_norm': 'nan', 'learning_rate': '4e-05', 'epoch': '0.5'}": {
             "loss": 1.25, "grad_norm": NAN, "learning_rate": 4e-5, "epoch": 0.5}},
-        facts=("hides nan",),
+        facts=(Fact.TRANSFORMERS,),
     ),
     Dialect("", "wandb", r"^\W*wandb\0*: ", {"wandb:   train/loss 0.75": {}}, ignored=True),
     Dialect(
@@ -141,7 +141,7 @@ DIALECTS = (
         "- loss:",
         r"(?:ETA:|/step|/sample|\ds) .{0,400}?(?=- loss:)",
         {" 12/50 [====>.........] - ETA: 3s - loss: 0.6250 - accuracy: 0.7000": {"loss": 0.625}},
-        facts=("running mean",),
+        facts=(Fact.RUNNING_MEAN,),
     ),
     Dialect(
         "",

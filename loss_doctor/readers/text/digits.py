@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from loss_doctor.model import Floats, Ints
+from loss_doctor.model.arrays import Floats, Ints
 
 Unsigned = NDArray[np.uint64]
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from loss_doctor import limits
 from loss_doctor.errors import LimitError
-from loss_doctor.model import Event, Fact, Ints, Log, Origin, Quote
+from loss_doctor.model.arrays import Ints
+from loss_doctor.model.log import Event, Fact, Log, Origin, Quote
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.store import ColumnStore, Growing, groups
 from loss_doctor.readers.stream import decode
@@ -171,7 +172,7 @@ class TextEngine:
             origin=Origin(origin.file, self._lines.view, self._offsets.view, origin.fetch),
             columns=with_dates(without_placeholders(self.store.columns(), dialects)),
             events=self.events(),
-            facts=found.facts | ({"repeats numbers": Fact()} if unreadable else {}),
+            facts=found.facts | ({Fact.REPEATS_NUMBERS: ""} if unreadable else {}),
             notices=tuple(found.notices),
             unread=tuple(found.unread),
             printed=not only_json,

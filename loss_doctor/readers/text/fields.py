@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from loss_doctor.model import Role
+from loss_doctor.model.log import Role
 
 Span = tuple[int, int]
 

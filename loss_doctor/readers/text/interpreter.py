@@ -8,7 +8,16 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.model import BAR, EVALUATION_BAR, EVALUATION_NOTICE, IDLE_BAR, LEADING_NUMBER, EventKind, Fact, Role
+from loss_doctor.model.log import (
+    BAR,
+    EVALUATION_BAR,
+    EVALUATION_NOTICE,
+    IDLE_BAR,
+    LEADING_NUMBER,
+    EventKind,
+    Fact,
+    Role,
+)
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.markers import EVENTS, FACTS, facts_in, find_event
 from loss_doctor.readers.text.bars import Bar, find_bar
@@ -57,7 +66,7 @@ class Interpreter:
         self.options = options
         self.tables = Tables(options)
         self.dialects: dict[str, Dialect] = {}
-        self.facts: dict[str, Fact] = {}
+        self.facts: dict[Fact, str] = {}
         self.unread: dict[str, None] = {}
         self.notices: dict[str, None] = {}
         self.loss_styles: set[str] = set()
@@ -127,7 +136,7 @@ class Interpreter:
         if not fields:
             fields = self._named_fields(text, whole, lowered, bar, search_pairs=cued)
         elif bar:
-            self.facts.setdefault("running mean", Fact())
+            self.facts.setdefault(Fact.RUNNING_MEAN, "")
         return (_with_bar(fields, bar, text) if bar else fields), tabular
 
     def _named_fields(self, text: str, whole: str, lowered: str, bar: Bar | None, search_pairs: bool) -> list[Field]:
@@ -139,7 +148,7 @@ class Interpreter:
                     return []
                 matched.append(dialect)
                 self.dialects.setdefault(dialect.pattern, dialect)
-                self.facts.update(dict.fromkeys(dialect.facts, Fact()))
+                self.facts.update(dict.fromkeys(dialect.facts, ""))
                 fields += self._group_fields(match, dialect.roles)
                 if dialect.implies:
                     fields.append(Field(*dialect.implies))

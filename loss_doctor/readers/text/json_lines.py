@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from loss_doctor import limits
 from loss_doctor.errors import LimitError
-from loss_doctor.model import Role, total_of
+from loss_doctor.model.log import Role, total_of
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.naming import NAME_KEYS, PHASE_KEYS, RUN_KEYS, in_phase, is_summary
 from loss_doctor.readers.text.fields import NUMBER, Field, Span

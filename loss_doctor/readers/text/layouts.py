@@ -11,7 +11,8 @@ import numpy as np
 
 from loss_doctor import limits
 from loss_doctor.errors import LimitError
-from loss_doctor.model import ELAPSED, EVALUATION_BAR, IDLE_BAR, EventKind, Floats, Ints, Role, total_of
+from loss_doctor.model.arrays import Floats, Ints
+from loss_doctor.model.log import ELAPSED, EVALUATION_BAR, IDLE_BAR, EventKind, Role, total_of
 from loss_doctor.readers.store import ColumnStore, Growing
 from loss_doctor.readers.text import digits
 from loss_doctor.readers.text.fields import Field, non_finite_value

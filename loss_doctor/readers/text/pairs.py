@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from loss_doctor.model import COUNTED_EPOCHS, COUNTED_STEPS, COUNTER, LEADING_NUMBER, Role, total_of
+from loss_doctor.model.log import COUNTED_EPOCHS, COUNTED_STEPS, COUNTER, LEADING_NUMBER, Role, total_of
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.naming import in_phase
 from loss_doctor.readers.text.fields import NUMBER, Field, Span

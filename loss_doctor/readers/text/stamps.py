@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from datetime import date
 
-from loss_doctor.model import CLOCK, Role
+from loss_doctor.model.log import CLOCK, Role
 from loss_doctor.readers.text.fields import Field
 
 DATE = "(date)"

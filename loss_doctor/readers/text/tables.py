@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from loss_doctor.model import Role
+from loss_doctor.model.log import Role
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.text.fields import NUMBER, Field
 

@@ -7,6 +7,8 @@ import hashlib
 import json
 from pathlib import Path
 
+from loss_doctor.display.wording import number
+from loss_doctor.model.results import Diagnosis, Outcome
 from loss_doctor.reports import Screen
 from loss_doctor.reports.base import (
     Incident,
@@ -20,8 +22,6 @@ from loss_doctor.reports.base import (
     tally,
 )
 from loss_doctor.reports.html.plots import plot_data
-from loss_doctor.results import Diagnosis, Outcome
-from loss_doctor.wording import number
 
 _MOST_DETAILED = 100
 # Buckets of one series. Shared among the runs, so that the page stays near 1 MB.

@@ -6,11 +6,12 @@ import math
 
 import numpy as np
 
-from loss_doctor.masking import masked
-from loss_doctor.model import Floats, Role
+from loss_doctor.display.masking import masked
+from loss_doctor.model.arrays import Floats
+from loss_doctor.model.log import Role
+from loss_doctor.model.results import Diagnosis
 from loss_doctor.reports.base import alarms_of
 from loss_doctor.reports.traces import Axis, Scale, Trace, thin
-from loss_doctor.results import Diagnosis
 from loss_doctor.stats.robust import rolling_median
 
 _MOST_BANDS, _MOST_BASELINES = 60, 4

@@ -8,10 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
-from loss_doctor.model import Event, EventKind, Moment, Role
-from loss_doctor.rules.base import Case, Symptom
+from loss_doctor.display.wording import change, number, step_label
+from loss_doctor.model.log import Event, EventKind, Fact, Role
+from loss_doctor.model.run import Moment
+from loss_doctor.rules.base import History, Symptom
 from loss_doctor.stats.robust import median
-from loss_doctor.wording import change, number, step_label
 
 _JUST_BEFORE = 5  # readings
 _EARLY_READINGS = 10
@@ -28,10 +29,10 @@ _SAVED_PATH = re.compile(
 )
 
 
-class Circumstances:
-    def __init__(self, case: Case, rule: str, symptom: Symptom) -> None:
-        self.case, self.rule, self.symptom = case, rule, symptom
-        self.run, self.facts, self.tags = case.run, case.run.facts, symptom.tags
+class OnsetContext:
+    def __init__(self, history: History, rule: str, symptom: Symptom) -> None:
+        self.history, self.rule, self.symptom = history, rule, symptom
+        self.run, self.facts, self.tags = history.run, history.run.facts, symptom.tags
         self.row = symptom.row
         self.readings_before = self.run.loss.count_before(self.row) if self.run.loss else 0
 
@@ -46,14 +47,14 @@ class Circumstances:
     def last_good(self) -> Moment | None:
         if self.run.loss is None or self.symptom.at is None:
             return None
-        good = self.case.finite.count_before(self.row + (self.rule == "crash" or "never went on" in self.tags))
-        return self.case.finite.moment(good - 1) if good else None
+        good = self.history.finite.count_before(self.row + (self.rule == "crash" or "never went on" in self.tags))
+        return self.history.finite.moment(good - 1) if good else None
 
     @cached_property
     def rate_share(self) -> float | None:
         """The rate at the onset, as a share of its peak. llama.cpp logs that share itself."""
         rate = self.run.first(Role.RATE)
-        before, _ = self.case.rate_around(self.row + 2, 1, 0)
+        before, _ = self.history.rate_around(self.row + 2, 1, 0)
         if rate is None or not len(before):
             return None
         peak = 1.0 if rate.name in ("sched", "lrm") else float(np.fmax.reduce(rate.value))
@@ -61,13 +62,13 @@ class Circumstances:
 
     @cached_property
     def rate_is_near_zero(self) -> bool:
-        before, _ = self.case.rate_around(self.row + 2, 1, 0)
+        before, _ = self.history.rate_around(self.row + 2, 1, 0)
         early = self.readings_before <= _JUST_BEFORE
         return early and self.rate_share is not None and (self.rate_share <= 0.1 or before[-1] <= 1e-6)
 
     @cached_property
     def rate_jump(self) -> tuple[float, float] | None:
-        before, _ = self.case.rate_around(self.row + 2, _USUAL, 0)
+        before, _ = self.history.rate_around(self.row + 2, _USUAL, 0)
         if len(before) <= 2 * _JUST_BEFORE:
             return None
         usual, now = float(before[:-_JUST_BEFORE].max()), float(before[-_JUST_BEFORE:].max())
@@ -75,7 +76,7 @@ class Circumstances:
 
     @cached_property
     def rate_is_climbing(self) -> bool:
-        before, _ = self.case.rate_around(self.row, 1 << 30, 0)
+        before, _ = self.history.rate_around(self.row, 1 << 30, 0)
         return len(before) > 2 and bool(before[-1] >= before.max() and before[-1] > 1.1 * before[len(before) // 2])
 
     @cached_property
@@ -95,7 +96,7 @@ class Circumstances:
 
     @cached_property
     def just_resumed(self) -> bool:
-        whole = self.case.whole
+        whole = self.history.whole
         if whole.loss is None:
             return False
         rows = [event.row for event in whole.events_of(EventKind.RESUME)] + whole.loss.row[
@@ -118,8 +119,8 @@ class Circumstances:
         """The k for which a model that guesses has this loss, ln(k)."""
         if level is None or not 0.6 < level < 14:
             return None
-        vocabulary = self.facts.get("vocabulary")
-        known = (int(vocabulary.value),) if vocabulary else ()
+        vocabulary = self.facts.get(Fact.VOCABULARY)
+        known = (int(vocabulary),) if vocabulary else ()
         for classes in (*known, *range(2, _MOST_SMALL_CLASSES + 1), *_COMMON_CLASS_COUNTS):
             allowed = _NEAR_KNOWN_CHANCE if classes in known else _NEAR_CHANCE
             if classes > 1 and abs(math.log(classes) - level) <= allowed / strictness:
@@ -130,7 +131,7 @@ class Circumstances:
         """What came just before, in words."""
         notes = []
         if self.last_good:
-            value = float(self.case.finite.value[self.case.finite.count_before(self.last_good.row)])
+            value = float(self.history.finite.value[self.history.finite.count_before(self.last_good.row)])
             classes = self.classes_of(value) if self.readings_before <= 2 and self.rule == "nan" else None
             notes.append(f"Last good reading: {number(value)} at {self.last_good}.")
             if classes:
@@ -184,7 +185,7 @@ class Circumstances:
         return first is not None and "saved" not in save.text.lower() and (first.line or 0) - (save.line or 0) <= 3
 
     def _step_of(self, event: Event) -> float:
-        loss = self.case.loss
+        loss = self.history.loss
         if event.step is not None:
             return event.step
         if loss.epoch is None and loss.unit == "step" and (match := _SAVED_STEP.search(event.text)):

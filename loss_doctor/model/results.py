@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from loss_doctor.model import Run
+from loss_doctor.model.run import Run
 
 Severity = Literal["info", "warning", "error"]
 Verdict = Literal["healthy", "warning", "failed"]

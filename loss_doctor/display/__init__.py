@@ -1,0 +1,1 @@
+"""Text for people: numbers as they would write them, and log text made safe to show."""
