@@ -8,31 +8,18 @@ import sys
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 
-def plain_scan(arguments: list[str]) -> tuple[list[str], dict[str, str]] | None:
-    """The paths and flags of `scan PATH... [--format KIND]`. Loading typer would add two thirds to its time."""
-    flags = {"format": arguments[-1]} if arguments[-2:-1] == ["--format"] else {}
-    paths = arguments[1 : len(arguments) - 2 * len(flags)]
-    is_plain = arguments[:1] == ["scan"] and paths and not any(path.startswith("-") for path in paths)
-    return (paths, flags) if is_plain else None
-
-
 def _run(arguments: list[str]) -> int:
     # Imports make no garbage, and we do no linear algebra that would repay a thread for each core.
     gc.disable()
     inherited = _BLAS_THREADS in os.environ
     os.environ.setdefault(_BLAS_THREADS, "1")
-    from loss_doctor import commands, output
+    from loss_doctor.cli import output
+    from loss_doctor.cli.app import app
     from loss_doctor.errors import LossDoctorError
 
     if not inherited:
         del os.environ[_BLAS_THREADS]  # a job that `run` starts must not inherit it
-    gc.freeze()
-    gc.enable()
     try:
-        if plain := plain_scan(arguments):
-            return commands.scan(*plain)
-        from loss_doctor.cli import app
-
         return int(app(arguments, prog_name="lossdoctor"))
     except SystemExit as ending:
         return int(ending.code or 0)

@@ -5,18 +5,18 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from loss_doctor.assemble import assemble
-from loss_doctor.diagnose import diagnose
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.model.arrays import Floats
-from loss_doctor.model.log import RECORD_STEP, Column, Log, Origin, Role
-from loss_doctor.model.results import Diagnosis, Finding
-from loss_doctor.scanning import scan_paths
+from loss_doctor.model.log import RECORD_STEP, Column, Log, Origin
+from loss_doctor.model.results import Diagnosis, Finding, Outcome
+from loss_doctor.pipeline import Pipeline, scan_paths
 from loss_doctor.settings import Settings, load_settings
+from loss_doctor.sources.base import MemorySource
 
 __all__ = ["Diagnosis", "Finding", "check", "scan"]
 
@@ -46,12 +46,7 @@ def scan(
         baseline=[os.fspath(one) for one in baselines],
         tolerance=tolerance,
     )
-    outcome = scan_paths([os.fspath(path)], settings)
-    if not outcome.diagnoses:
-        raise LossDoctorError(" ".join(error.message for error in outcome.errors))
-    for error in outcome.errors:
-        warnings.warn(error.message, stacklevel=2)
-    return list(outcome.diagnoses)
+    return _diagnoses(scan_paths([os.fspath(path)], settings))
 
 
 def check(
@@ -64,14 +59,23 @@ def check(
     """Diagnose a finished curve. Without `steps`, findings have an `index` and no `step`."""
     values = _numbers(losses, "losses")
     rows = np.arange(len(values))
-    columns = [Column("loss", Role.LOSS, rows, values)]
+    columns = [Column("loss", rows, values)]
     if steps is not None:
         labels = _numbers(steps, "steps")
         if len(labels) != len(values) or not np.isfinite(labels).all():
             raise LossDoctorError(f"steps must be {len(values)} finite numbers, one for each loss.")
-        columns.append(Column(RECORD_STEP, Role.STEP, rows, labels))
-    run = assemble(Log("python", Origin(""), tuple(columns)), "losses")
-    return diagnose(run, _settings(config, ignore), "losses")
+        columns.append(Column(RECORD_STEP, rows, labels))
+    source = MemorySource("losses", Log("python", Origin(""), tuple(columns)))
+    # The caller's word settles which is the loss, however it behaves.
+    return _diagnoses(Pipeline(source, replace(_settings(config, ignore), loss="loss")).diagnose())[0]
+
+
+def _diagnoses(outcome: Outcome) -> list[Diagnosis]:
+    if not outcome.diagnoses:
+        raise LossDoctorError(" ".join(error.message for error in outcome.errors))
+    for error in outcome.errors:
+        warnings.warn(error.message, stacklevel=3)
+    return list(outcome.diagnoses)
 
 
 def _settings(config: PathLike | None, ignore: Iterable[str]) -> Settings:

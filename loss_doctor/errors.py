@@ -1,7 +1,7 @@
 """The errors that reach users. Each message is a sentence that names the cause."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -10,7 +10,7 @@ class LossDoctorError(Exception):
 
 
 class LimitError(LossDoctorError):
-    """An input went past one of the limits in `limits.py`."""
+    """An input went past one of the limits in `model/limits.py`."""
 
     def __init__(self, what: str, limit: str) -> None:
         super().__init__(f"{what} is past the limit of {limit}. Is this a training log?")
@@ -20,8 +20,14 @@ class NothingToJudge(LossDoctorError):
     """A file holds neither a loss nor a sign of trouble. Inside a folder, that is no error."""
 
 
-class UnreadTraining(NothingToJudge):
-    """The same, of a file that does look like training. Inside a folder, that is worth a notice."""
+def one_of(name: object, valid: Iterable[str], what: str) -> str:
+    choices = list(valid)
+    if isinstance(name, str) and name in choices:
+        return name
+    import difflib
+
+    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0)
+    raise LossDoctorError(f"Unknown {what} {name!r}. Did you mean {nearest[0]!r}? Valid: {', '.join(choices)}.")
 
 
 @contextmanager

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from loss_doctor.errors import LossDoctorError
+from loss_doctor.errors import LossDoctorError, one_of
+from loss_doctor.formats import EXTENSIBLE, Formats, built_in
 from loss_doctor.model.results import SEVERITIES, Severity
 from loss_doctor.rules import RULES
 from loss_doctor.rules.base import Rule
@@ -20,7 +21,7 @@ _SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 @dataclass(frozen=True)
 class Settings:
-    """Each field but the last two is a flag, and a key of the file."""
+    """Each field but the last three is a flag, and a key of the file."""
 
     format: str = "terminal"
     report: tuple[str, ...] = ()
@@ -35,29 +36,20 @@ class Settings:
     grace: float = 30.0
     severities: Mapping[str, Severity] = field(default_factory=dict)
     thresholds: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    formats: Formats = field(default_factory=built_in)  # with the file's own names, dialects and endings
 
     def thresholds_for(self, rule: Rule) -> dict[str, float]:
-        limits = {name: setting.default for name, setting in rule.settings.items()} | dict(
+        values = {name: setting.default for name, setting in rule.settings.items()} | dict(
             self.thresholds.get(rule.name, {})
         )
         return (
-            limits | {"tolerance": self.tolerance} if self.tolerance is not None and "tolerance" in limits else limits
+            values | {"tolerance": self.tolerance} if self.tolerance is not None and "tolerance" in values else values
         )
 
     def updated(self, **given: object) -> Settings:
         """With these flags, checked. None and () stand for a flag that was not given."""
         keys = {name.replace("_", "-"): value for name, value in given.items() if value not in (None, (), [])}
         return replace(self, **_checked(keys, lambda key: f"--{key}"))
-
-
-def one_of(name: object, valid: Iterable[str], what: str) -> str:
-    choices = list(valid)
-    if isinstance(name, str) and name in choices:
-        return name
-    import difflib
-
-    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0)
-    raise LossDoctorError(f"Unknown {what} {name!r}. Did you mean {nearest[0]!r}? Valid: {', '.join(choices)}.")
 
 
 def rule_named(name: object) -> Rule:
@@ -114,7 +106,7 @@ _CONVERTERS: dict[str, Callable[[object, str], object]] = {
 
 
 def _checked(given: Mapping[str, object], label: Callable[[str], str]) -> dict[str, Any]:
-    keys = {one_of(key, [*_CONVERTERS, "rules"], "key"): value for key, value in given.items()}
+    keys = {one_of(key, [*_CONVERTERS, "rules", *EXTENSIBLE], "key"): value for key, value in given.items()}
     return {key.replace("-", "_"): _CONVERTERS[key](value, label(key)) for key, value in keys.items()}
 
 
@@ -167,7 +159,8 @@ def _from_table(table: dict[str, object], folder: Path) -> Settings:
             if amount < (least := rule.settings[key].least):
                 raise LossDoctorError(f"{key} in [rules.{name}] must be at least {least:g}.")
             thresholds.setdefault(name, {})[key] = amount
-    settings = Settings(severities=severities, thresholds=thresholds, **_checked(table, str))
+    formats = built_in().extended({name: table.pop(name) for name in EXTENSIBLE if name in table})
+    settings = Settings(severities=severities, thresholds=thresholds, formats=formats, **_checked(table, str))
     # Paths in a file are relative to it, so that it means the same from any folder.
     report, baseline = (tuple(str(folder / path) for path in paths) for paths in (settings.report, settings.baseline))
     return replace(settings, report=report, baseline=baseline)

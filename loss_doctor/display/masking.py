@@ -3,7 +3,7 @@
 import re
 
 MASK = "***"
-_ESCAPES = r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b]{0,500}\x07?)"
+ESCAPES = r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b]{0,500}\x07?)"
 # Control characters, those that reorder or hide text, and what XML and UTF-8 cannot hold.
 _UNPRINTABLE = r"[\x00-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 _TOKEN = (
@@ -20,7 +20,7 @@ _URL_PASSWORD = r"(://[^\s/:@]{1,100}:)[^\s/@]{1,200}(?=@)"
 
 def printable(text: str) -> str:
     if not text.isprintable():
-        text = re.sub(_UNPRINTABLE, " ", re.sub(_ESCAPES, "", text))
+        text = re.sub(_UNPRINTABLE, " ", re.sub(ESCAPES, "", text))
     return text.replace("##[", "## [")  # CI runners obey this anywhere in a line
 
 

@@ -1,6 +1,7 @@
 """Numbers and durations as people would write them."""
 
 import math
+from collections.abc import Iterable
 
 
 def number(value: float) -> str:
@@ -31,3 +32,8 @@ def counted(count: int, noun: str) -> str:
 def change(before: float, after: float) -> str:
     ratio = f" ({times(after / before)})" if before > 0 else ""
     return f"{number(before)} to {number(after)}{ratio}"
+
+
+def listed(names: Iterable[str], most: int = 6) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:most]) + (f" and {len(distinct) - most} more" if len(distinct) > most else "")

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from loss_doctor import output
+from loss_doctor.cli import output
 from loss_doctor.display.wording import duration
 from loss_doctor.live.announcer import Announcer
 from loss_doctor.live.follower import POLL_SECONDS, Follower
 from loss_doctor.live.notify import Notifier
 from loss_doctor.model.log import EventKind
-from loss_doctor.model.results import Diagnosis, Outcome
+from loss_doctor.model.results import Diagnosis, InputError, Outcome
+from loss_doctor.display.masking import masked
 from loss_doctor.reports import terminal
 
 # After "training finished", a crash or a second stage may follow.
@@ -36,8 +37,6 @@ def watch(follower: Follower, notifier: Notifier, keep_going: bool, output_forma
         notifier.notify(outcome)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if not follower.input.path.exists():
-        output.warn(f"Waiting for {follower.input.given} to appear.")
     try:
         with _display(follower, on_screen) as show:
             while True:
@@ -56,9 +55,9 @@ def watch(follower: Follower, notifier: Notifier, keep_going: bool, output_forma
         # The run goes on, so it is still judged as unfinished. Having read nothing is not a pass.
         if any(run.loss or run.verdict != "healthy" for run in outcome.diagnoses):
             return outcome
-        return replace(
-            outcome, diagnoses=(), errors=(follower.input.error(follower.input.path, "no training loss was read."),)
-        )
+        source = follower.pipeline.source
+        nothing = InputError(source.given, masked(f"{source.label}: no training loss was read."))
+        return replace(outcome, diagnoses=(), errors=(nothing,))
 
 
 def _has_ended(outcome: Outcome, follower: Follower) -> bool:
@@ -66,9 +65,9 @@ def _has_ended(outcome: Outcome, follower: Follower) -> bool:
         died = any(one.rule == "crash" and one.severity == "error" for one in run.findings)
         # With every step taken and no word of it, only a long silence says that nothing else will come.
         done = run._run.reached_last_step and follower.quiet_for >= (
-            follower.input.settings.hang_timeout or _DONE_SECONDS
+            follower.pipeline.settings.hang_timeout or _DONE_SECONDS
         )
-        return bool(run._run.ends_with(EventKind.FINISH, EventKind.INTERRUPT) or died or done)
+        return bool(run._run.ends_with(EventKind.FINISH, EventKind.CLOSED, EventKind.INTERRUPT) or died or done)
 
     lingered = follower.quiet_for >= max(_LEAST_LINGER_SECONDS, _LINGER_WAITS * follower.longest_wait)
     return lingered and bool(outcome.diagnoses) and all(map(ended, outcome.diagnoses))

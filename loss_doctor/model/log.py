@@ -1,4 +1,4 @@
-"""What a log says (`Log`), and the run it describes (`Run`). Plain data, with no I/O.
+"""What a log says, with no view on what it means.
 
 Every source is a sparse table. Its rows are in the order they were written, and a row number is the
 coordinate that columns, events and findings share. A step is only a label.
@@ -8,41 +8,47 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import Enum, StrEnum, auto
+from enum import StrEnum, auto
 from typing import NamedTuple
 
 import numpy as np
 
 from loss_doctor.model.arrays import Floats, Ints, Mask
 
+# Columns that readers make up, because the log gives these numbers no name.
+BAR = "(progress bar)"  # the counter of a bar that shows other numbers
+BARE_BAR = "(bare progress bar)"  # and of one that shows none
+EVALUATION_BAR = "(evaluation bar)"
+COUNTER = "(n of N)"
+LEADING_NUMBER = "(first number on the line)"
+COUNTED_STEPS, COUNTED_EPOCHS = "(steps)", "(epochs)"  # as in "after 10 steps"
+RECORD_STEP = "(step)"  # a step that the file format itself stores
+CLOCK = "(clock)"
+ELAPSED = "(elapsed)"
+UNREAD_LINE = "(unread line)"  # 1 for each line that speaks of a loss, and from which none could be taken
 
-class Role(Enum):
-    """What a column measures."""
 
-    LOSS = auto()
-    EVAL_LOSS = auto()
-    GRAD_NORM = auto()
-    RATE = auto()
-    LOSS_SCALE = auto()
-    SKIPPED = auto()  # updates thrown away for overflow
-    LOSS_OMITTED = auto()  # a step whose line has no loss, from a trainer that omits NaN
-    REWARD = auto()
-    PEAK = auto()  # the highest loss in each bucket of an averaged chart
-    STEP = auto()
-    EPOCH = auto()
-    TOTAL = auto()  # the N of an n/N counter
-    TIME = auto()
-    BUSY = auto()  # the counter of a bar for something other than training
-    RANK = auto()
-    RUN = auto()
-    OTHER = auto()
+def total_of(counter: str) -> str:
+    """The column for the N of an n/N."""
+    return f"{counter} total"
+
+
+class Heading(StrEnum):
+    """A line that says what the lines below it are. Each kind is a column of ones, named by its value."""
+
+    EVALUATION = "(evaluation heading)"
+    TRAINING = "(training heading)"
+    FOLD = "(fold heading)"  # the next fold, seed or model
+    STAGE = "(stage heading)"
 
 
 class EventKind(StrEnum):
     TRACEBACK = auto()
+    STACK_FRAME = "stack-frame"  # of any language but Python
     HANDLED = auto()  # announces a traceback that does not end the job
     CLEANUP = auto()  # a frame that shows its traceback to be from tidying up at exit
     EXCEPTION = auto()
+    ERROR = auto()  # only says "error", as programs also do before they go on
     FATAL = auto()  # a signal, an abort, the scheduler
     LAUNCHER = auto()  # says that the job died, but not why
     INTERRUPT = auto()
@@ -50,6 +56,41 @@ class EventKind(StrEnum):
     RESUME = auto()
     SETUP = auto()
     FINISH = auto()
+    CLOSED = auto()  # a tracker closed the run, which it does after a crash too
+
+
+TROUBLE = (
+    EventKind.TRACEBACK,
+    EventKind.STACK_FRAME,
+    EventKind.EXCEPTION,
+    EventKind.ERROR,
+    EventKind.FATAL,
+    EventKind.LAUNCHER,
+    EventKind.INTERRUPT,
+)
+AFTER_EVERY_ROW = (1 << 31) - 1
+
+
+class Topic(StrEnum):
+    """What an error, or a log's last line, is about."""
+
+    ECHO = auto()  # what the other processes say when one of them dies
+    EXIT_STATUS = "exit-status"
+    GPU_MEMORY = "gpu-memory"
+    HOST_MEMORY = "host-memory"
+    SHARED_MEMORY = "shared-memory"
+    TIME_LIMIT = "time-limit"
+    DISK_FULL = "disk-full"
+    DEVICE_ASSERT = "device-assert"
+    FLASH_ATTENTION_GPU = "flash-attention-gpu"
+    COLLECTIVE_TIMEOUT = "collective-timeout"
+    BACKWARD_GRAPH = "backward-graph"
+    BAD_MEMORY_ACCESS = "bad-memory-access"
+    MISSING_FILE = "missing-file"
+    NAN = auto()
+    LOSS_SCALE = "loss-scale"
+    COUNTING_TOKENS = "counting-tokens"
+    AT_WORK = "at-work"  # evaluating, saving or the like
 
 
 class Event(NamedTuple):
@@ -61,6 +102,8 @@ class Event(NamedTuple):
     line: int | None = None
     step: float | None = None
     time: float | None = None
+    topics: frozenset[Topic] = frozenset()
+    file: str | None = None  # where that is not the file of the run's loss
 
 
 class Quote(NamedTuple):
@@ -68,6 +111,7 @@ class Quote(NamedTuple):
 
     text: str
     line: int | None = None
+    topics: frozenset[Topic] = frozenset()
 
 
 class Fact(StrEnum):
@@ -80,7 +124,6 @@ class Fact(StrEnum):
     VOCABULARY = "vocabulary"
     DEEPSPEED = "deepspeed"
     DIFFUSION = "diffusion"
-    PREFERENCE = "preference"
     NO_GRADIENTS = "no-gradients"
     LABELS_MASKED = "labels-masked"
     GTX_16 = "gtx-16"
@@ -88,7 +131,6 @@ class Fact(StrEnum):
     DIED_EVALUATING = "died-evaluating"
     RUNNING_MEAN = "running-mean"  # the loss is the mean of its epoch so far
     TRANSFORMERS = "transformers"
-    REPEATS_NUMBERS = "repeats-numbers"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,11 +138,12 @@ class Column:
     """One named quantity. NaN means that the log said NaN; what was not logged has no row."""
 
     name: str
-    role: Role
     row: Ints
     value: Floats
-    # The counters printed beside it. They tell "step 5 loss 2.3" from an epoch's summary of the same name.
-    counters: tuple[str, ...] = ()
+    unit: str = ""
+
+    def __len__(self) -> int:
+        return len(self.row)
 
     def select(self, which: Mask | Ints | slice) -> Column:
         return replace(self, row=self.row[which], value=self.value[which])
@@ -121,6 +164,24 @@ class Column:
         before = np.searchsorted(self.row, rows, side="right") - 1
         return np.where(before >= 0, self.value[before], np.nan)
 
+    def joined(self, *others: Column) -> Column:
+        rows = np.concatenate([part.row for part in (self, *others)])
+        order = np.argsort(rows, kind="stable")
+        return replace(self, row=rows[order], value=np.concatenate([part.value for part in (self, *others)])[order])
+
+
+class Template(NamedTuple):
+    """A kind of line or record."""
+
+    names: tuple[str, ...] = ()
+    # A word such as "validation": one that stands before each of `names`, or one that labels the whole record.
+    splits: tuple[str, ...] = ()
+    split: str = ""
+    dialect: bool = False  # it is a known trainer's own line
+
+    def split_of(self, name: str) -> str:
+        return self.splits[self.names.index(name)] if name in self.names else self.split
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Origin:
@@ -138,8 +199,9 @@ class Origin:
     def quote(self, rows: Sequence[int]) -> dict[int, Quote]:
         if self.fetch is None or self.offset is None:
             return {}
-        wanted = sorted({row for row in rows if row < len(self.offset)})
-        texts = self.fetch([int(self.offset[row]) for row in wanted])
+        offsets = self.offset
+        wanted = sorted({row for row in rows if row < len(offsets)}, key=lambda row: offsets[row])
+        texts = self.fetch([int(offsets[row]) for row in wanted])
         return {row: Quote(text, self.line_of(row)) for row, text in zip(wanted, texts, strict=False) if text}
 
 
@@ -151,30 +213,18 @@ class Log:
     origin: Origin
     columns: tuple[Column, ...]
     name: str = ""  # only where the source names several runs
+    templates: tuple[Template, ...] = ()
+    template_of: Ints | None = None  # each row's place in `templates`
     events: tuple[Event, ...] = ()
     facts: Mapping[Fact, str] = field(default_factory=dict)
+    dialects: tuple[int, ...] = ()  # the places in `Formats.dialects` of those that it speaks
     notices: tuple[str, ...] = ()
-    unread: tuple[str, ...] = ()  # names of numbers that were seen and left out
+    # For each column of a table with cells that are neither blank nor a number: how many, and the first.
+    unreadable: Mapping[str, tuple[int, str]] = field(default_factory=dict)
     printed: bool = False  # console text, where bars redraw and ranks repeat
     last_words: Quote | None = None
     last_time: float | None = None
+    console: Log | None = None  # what was printed beside the records
 
-    def with_role(self, role: Role) -> list[Column]:
-        return [column for column in self.columns if column.role is role and len(column.row)]
-
-
-# Columns that readers make up, because the log gives these numbers no name.
-BAR = "(progress bar)"  # the counter of a bar that shows a loss
-IDLE_BAR = "(bare progress bar)"  # and of one that shows none
-EVALUATION_BAR = "(evaluation bar)"
-EVALUATION_NOTICE = "(evaluation begins)"
-COUNTER = "(n of N)"
-LEADING_NUMBER = "(first number on the line)"
-COUNTED_STEPS, COUNTED_EPOCHS = "(steps)", "(epochs)"  # as in "after 10 steps"
-RECORD_STEP = "(step)"  # a step that the file format itself stores
-CLOCK = "(clock)"
-ELAPSED = "(elapsed)"
-
-
-def total_of(counter: str) -> str:
-    return f"{counter} total"
+    def column(self, name: str) -> Column | None:
+        return next((column for column in self.columns if column.name == name), None)

@@ -11,7 +11,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.model.log import Event, EventKind, Fact, Origin, Quote, Role
+from loss_doctor.model.log import Column, Event, EventKind, Fact, Origin, Quote
+
+
+class Role(StrEnum):
+    """What a series measures."""
+
+    LOSS = auto()
+    EVAL_LOSS = "eval-loss"
+    GRAD_NORM = "grad-norm"
+    RATE = auto()
+    LOSS_SCALE = "loss-scale"
+    SKIPPED = auto()  # updates thrown away for overflow
+    LOSS_OMITTED = "loss-omitted"  # a step whose line has no loss, from a trainer that omits NaN
+    REWARD = auto()
+    PEAK = auto()  # the highest loss in each bucket of an averaged chart
+    STEP = auto()
+    OTHER = auto()
 
 
 class Trait(Enum):
@@ -30,6 +46,7 @@ class TrainingKind(StrEnum):
     ADVERSARIAL = auto()
     REINFORCEMENT = auto()
     ANNEALED = auto()  # the weight of a term is still growing
+    RATE_FINDER = "rate-finder"  # the rate is raised until the loss explodes, on purpose
 
     @property
     def is_nonstationary(self) -> bool:
@@ -121,6 +138,38 @@ class Live(NamedTuple):
     job_alive: bool = False  # known only where we started the job
 
 
+class Stage(NamedTuple):
+    """A stretch of readings that is judged by itself: a fold, a model, or a phase with another objective."""
+
+    start: int  # its first reading; it ends where the next begins
+    name: str
+    kind: TrainingKind | None = None  # where that is not the run's
+
+
+class Clue(NamedTuple):
+    weight: float
+    reason: str
+
+
+class Option(NamedTuple):
+    """One answer to a question about a log, and the evidence for it."""
+
+    name: str
+    clues: tuple[Clue, ...] = ()
+
+    @property
+    def score(self) -> float:
+        return sum(clue.weight for clue in self.clues)
+
+
+class Choice(NamedTuple):
+    """How one thing about a log was decided, for `export --explain`."""
+
+    question: str
+    chosen: Option
+    runners_up: tuple[Option, ...] = ()
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
     """One training run. It may have no loss: some never reach step 1."""
@@ -134,11 +183,17 @@ class Run:
     # Places in `loss` where the step counter went back, and which readings no later attempt overtook.
     restarts: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     surviving: Mask | None = None
+    stages: tuple[Stage, ...] = ()  # none where the run is all of a piece
     counter: Series | None = None  # steps shown without a loss, as by a bare progress bar
+    clock: Column | None = None  # seconds, on rows
     events: tuple[Event, ...] = ()
     facts: Mapping[Fact, str] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
-    unread: tuple[str, ...] = ()
+    choices: tuple[Choice, ...] = ()
+    guessed: bool = False  # the loss was told by its behaviour, not by its name
+    candidates: tuple[str, ...] = ()  # what `--loss` could name, the likeliest first
+    has_stepped: bool = False  # training is under way, even if it shows no loss
+    pulse: tuple[float, ...] = ()  # changes whenever any counter of the log moves
     last_words: Quote | None = None
     trailing_seconds: float | None = None  # from the last reading to the last line with a time
     reached_last_step: bool | None = None  # whether the counter got to the N of its n/N, if it has one
@@ -164,14 +219,14 @@ class Run:
     def finished(self) -> bool:
         return self.ends_with(EventKind.FINISH)
 
-    @property
-    def has_stepped(self) -> bool:
-        """Whether training is under way, even if it shows no loss."""
-        if self.loss or Fact.REPEATS_NUMBERS in self.facts:
-            return True
-        if any(len(series) > 1 and series.role is not Role.RATE for series in self.others):
-            return True
-        return self.counter is not None and bool(self.counter.value[-1] > self.counter.value.min())
+    def part(self, start: int, end: int) -> Run:
+        """These readings as a run of their own, with the restarts among them."""
+        part = self.keeping_indices(np.arange(start, end))
+        restarts = self.restarts[(self.restarts > start) & (self.restarts < end)] - start
+        assert part.loss is not None
+        first_row = int(self.loss.row[start - 1]) if self.loss and start else -1
+        events = tuple(event for event in self.events if event.row > first_row or event.row < 0)
+        return replace(part, restarts=restarts, surviving=surviving(part.loss.axis, restarts), stages=(), events=events)
 
     def keeping_indices(self, readings: Ints) -> Run:
         """Like `keeping`, at a cost that follows the stretch kept and not the whole run."""
@@ -194,3 +249,12 @@ class Run:
             return self
         others = tuple(series.select(readings[loss.latest_at(series.row)]) for series in self.others)
         return replace(self, loss=loss.select(readings), others=others, surviving=None, restarts=self.restarts[:0])
+
+
+def surviving(progress: Floats, restarts: Ints) -> Mask | None:
+    """A reading survives unless a later attempt began at or before its step."""
+    if not len(restarts):
+        return None
+    lowest_later_start = np.append(np.fmin.accumulate(progress[restarts][::-1])[::-1], np.inf)
+    limit = np.repeat(lowest_later_start, np.diff(restarts, prepend=0, append=len(progress)))
+    return np.asarray(~(progress >= limit))

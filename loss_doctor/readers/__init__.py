@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.readers.base import Reader, ReadOptions
-from loss_doctor.readers.stream import head_of
 from loss_doctor.readers.text.interpreter import compile_pattern
 
 
@@ -26,15 +25,19 @@ class Format(NamedTuple):
 # The first that recognises a file reads it, so the most particular come first.
 FORMATS = {
     "wandb": Format("wandb", "WandbReader", b":W&B"),
+    "swanlab": Format("swanlab", "SwanlabReader", b":SWL"),
     "tensorboard": Format("tensorboard", "TensorBoardReader", bytes(4)),
     "tbparse": Format("tbparse", "TbparseReader", bytes(4)),
     "parquet": Format("parquet", "ParquetReader", b"PAR1"),
     "mlflow-sqlite": Format("mlflow", "MlflowDatabaseReader", b"SQLite"),
     "mlflow": Format("mlflow", "MlflowFileReader"),
+    "dvclive": Format("dvclive", "DvcliveReader", b"step\t"),
+    "notebook": Format("notebook", "NotebookReader", b'"cell'),
+    "kaggle": Format("kaggle", "KaggleReader", b'"stream_name"'),
+    "jsonl": Format("json_lines", "JsonLinesReader", b'"'),
     "json": Format("json_document", "JsonDocumentReader"),
     "csv": Format("csv_table", "CsvReader"),
     "text": Format("text", "TextReader"),
-    "jsonl": Format("text", "TextReader"),
 }
 
 
@@ -49,16 +52,16 @@ def check_options(options: ReadOptions) -> None:
     if options.input_format:
         reader_named(options.input_format)
     if options.pattern:
-        compile_pattern(options.pattern)
+        compile_pattern(options.pattern, options.vocabulary)
 
 
-def recognise(file: Path, options: ReadOptions) -> type[Reader] | None:
+def recognise(file: Path, head: bytes, options: ReadOptions) -> type[Reader] | None:
     """The reader for a file, going by its content. None for an empty file, or one that is no log."""
-    head = head_of(file)
     if not head:
         return None
     # Damage to an event file's first bytes leaves only its name to go by.
     if "tfevents" in file.name and b"brain.Event" in head[:100]:
         return reader_named("tensorboard")
-    reader = next((one.load() for one in FORMATS.values() if one.cue in head and one.load().recognises(head)), None)
-    return reader_named("text") if options.pattern and reader and reader.name in ("csv", "json") else reader
+    candidates = (one.load() for one in FORMATS.values() if one.cue in head)
+    reader = next((reader for reader in candidates if reader.recognises(file, head, options)), None)
+    return reader_named("text") if options.pattern and reader and reader.name in ("csv", "json", "jsonl") else reader

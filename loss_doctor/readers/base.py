@@ -4,31 +4,31 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
-from loss_doctor.model.log import Log, Role
+from loss_doctor.formats import Formats, built_in
+from loss_doctor.formats.vocabulary import Sense, Vocabulary
+from loss_doctor.model.log import Log
 from loss_doctor.readers.stream import Stream
-from loss_doctor.vocabulary import role_of
 
 
 @dataclass(frozen=True)
 class ReadOptions:
+    formats: Formats = field(default_factory=built_in)
     loss: str | None = None
     pattern: str | None = None
     input_format: str | None = None
-    every_series: bool = False  # also keep numbers that no rule looks at
     on_bytes: Callable[[int], None] | None = None  # told how much more of the input has been read
 
-    def role(self, name: str) -> Role:
-        return Role.LOSS if self.is_chosen(name) else role_of(name)
-
-    def is_chosen(self, name: str) -> bool:
-        return self.loss is not None and name.casefold() == self.loss.casefold()
-
-    def keeps(self, role: Role) -> bool:
-        return self.every_series or role is not Role.OTHER
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        """Readers ask it only where a name begins and ends, and whether a line of text is a record at all."""
+        words = (self.loss or "").split()
+        chosen = dict.fromkeys([" ".join(words), *words[-1:]], Sense.LOSS) if words else {}
+        return self.formats.vocabulary.with_names(chosen, "was chosen")
 
 
 class Reader(ABC):
@@ -42,7 +42,7 @@ class Reader(ABC):
 
     @staticmethod
     @abstractmethod
-    def recognises(head: bytes) -> bool:
+    def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
         """Whether a file that starts like this, once decompressed and in UTF-8, is of this format."""
 
     @staticmethod

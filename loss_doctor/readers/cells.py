@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from loss_doctor.model.log import Role
+from loss_doctor.formats.vocabulary import Sense, Vocabulary
 
 if TYPE_CHECKING:
     import polars as pl
@@ -15,7 +15,7 @@ _GROUPED_BY_POINTS = r"^-?[1-9]\d{0,2}(\.\d{3})+"
 _GROUPED_BY_COMMAS = r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"
 
 
-def to_numbers(cells: pl.Series, role: Role, decimal_comma: bool) -> tuple[pl.Series, pl.Series]:
+def to_numbers(cells: pl.Series, vocabulary: Vocabulary, decimal_comma: bool) -> tuple[pl.Series, pl.Series]:
     """The cells as floats, null where nothing was logged; and those cells that hold something else."""
     import polars as pl
 
@@ -23,7 +23,8 @@ def to_numbers(cells: pl.Series, role: Role, decimal_comma: bool) -> tuple[pl.Se
         return cells.cast(pl.Datetime("ms"), strict=False).cast(pl.Float64) / 1000, cells.clear()
     if cells.dtype.is_nested() or cells.dtype == pl.Binary:
         return pl.Series([], dtype=pl.Float64), cells.clear()
-    if cells.dtype == pl.String and decimal_comma and role is Role.STEP:
+    whole = vocabulary.means(cells.name, Sense.STEP)
+    if cells.dtype == pl.String and decimal_comma and whole:
         # Steps are whole, so "3.620" can only be thousands.
         cells = _without(cells, ".", where=cells.str.contains(f"{_GROUPED_BY_POINTS}$"))
     numbers = cells.cast(pl.Float64, strict=False)
@@ -32,7 +33,7 @@ def to_numbers(cells: pl.Series, role: Role, decimal_comma: bool) -> tuple[pl.Se
     numbers = cells.str.strip_chars().cast(pl.Float64, strict=False)
     odd = (numbers.is_null() & cells.is_not_null()).arg_true()
     distinct = cells.gather(odd).unique()
-    respelled = cells.gather(odd).replace_strict(distinct, _respelled(distinct, role, decimal_comma))
+    respelled = cells.gather(odd).replace_strict(distinct, _respelled(distinct, whole, decimal_comma))
     blank = distinct.str.strip_chars().str.to_lowercase().is_in([*_NOT_LOGGED, cells.name.lower()])
     strange = cells.gather(odd).filter(respelled.is_null() & ~cells.gather(odd).is_in(distinct.filter(blank).to_list()))
     return numbers.scatter(odd, respelled) if len(odd) else numbers, strange
@@ -42,21 +43,20 @@ def _without(text: pl.Series, separator: str, where: pl.Series) -> pl.Series:
     return text.str.replace_all(separator, "", literal=True).zip_with(where.fill_null(False), text)
 
 
-def _respelled(cells: pl.Series, role: Role, decimal_comma: bool) -> pl.Series:
+def _respelled(cells: pl.Series, whole: bool, decimal_comma: bool) -> pl.Series:
     import polars as pl
 
     text = cells.str.strip_chars().str.strip_chars("\"'").str.replace_all("\u2212", "-")
-    if role is Role.TIME:
-        stamps = text.str.extract(r"^(\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d)").str.replace("T", " ")
-        if stamps.null_count() < len(stamps):
-            return stamps.str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="ms", strict=False).cast(pl.Float64) / 1000
+    stamps = text.str.extract(r"^(\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d)").str.replace("T", " ")
+    if stamps.null_count() < len(stamps):
+        return stamps.str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="ms", strict=False).cast(pl.Float64) / 1000
     text = text.str.replace(_WRAPPED, "${1}${2}").str.replace_all(r"(\d)[ \u00a0\u202f'_](\d{3})", "${1}${2}")
     commas_group = (text.str.contains(_GROUPED_BY_COMMAS) | ~text.str.contains(",")).all()
-    if not decimal_comma and commas_group and (role is Role.STEP or text.str.contains(r"\.").any()):
+    if not decimal_comma and commas_group and (whole or text.str.contains(r"\.").any()):
         text = text.str.replace_all(",", "")
     else:
         text = _without(text, ".", where=text.str.contains(rf"{_GROUPED_BY_POINTS}(,\d+|\.\d{{3}})$"))
         text = text.str.replace(",", ".")
     text = text.str.replace(r"^(\d+)/\d+$", "${1}").str.replace(r"^([-+]?)(?:1\.#INF\d*|∞)$", "${1}inf")
     text = text.str.replace(r"(?i)^[-+]?(?:nan\S*|1\.#(?:IND|[QS]NAN)\d*|#NUM!)$", "nan")
-    return text.cast(pl.Float64, strict=False)
+    return text.str.replace(r"(\d)[dD]([-+]\d)", "${1}e${2}").cast(pl.Float64, strict=False)

@@ -2,76 +2,26 @@
 
 from __future__ import annotations
 
-import csv
-import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from loss_doctor import limits
 from loss_doctor.errors import LimitError, LossDoctorError
-from loss_doctor.model.log import Log, Origin, Role
+from loss_doctor.model import limits
+from loss_doctor.model.log import Log, Origin
 from loss_doctor.readers.base import ReadOptions, StreamReader
+from loss_doctor.readers.csv_header import Header, any_header, cells_of, find_header, next_header
 from loss_doctor.readers.frames import FrameLog
-from loss_doctor.readers.naming import downloaded_tag
+from loss_doctor.readers.labelled import name_from_file
 from loss_doctor.readers.store import Growing
 from loss_doctor.readers.stream import HEAD_BYTES, LineFetcher, decode, head_of
-from loss_doctor.readers.text.fields import NUMBER
-from loss_doctor.vocabulary import role_of
 
 if TYPE_CHECKING:
     import polars as pl
 
 _CHUNK_BYTES = 4 * limits.MB
-_SEPARATORS = ",;\t"
-_MOST_TITLE_LINES = 12
-_ROWS_TO_CONFIRM, _NAMES_TO_CONFIRM = 20, 8
-# A name may hold digits, as a chart's "lr=0.1 - loss" does, but a console line has them standing alone.
-_HOLDS_A_VALUE = re.compile(rf"^(?!.* - \S*[A-Za-z]\D*$)(?:\{{|.*?(?:^|[\s:=]){NUMBER}(?:$|[\s/]))")
-_LONGEST_NAME = 300
-_LEAST_BARE_NUMBERS = 3
-_NUMERIC_CELL = re.compile(rf"\s*(?:tensor\()?{NUMBER}(?:[,/]\d[\deE+-]*)?(?:, .*)?\)?\s*")
-
-
-class Header(NamedTuple):
-    names: list[str]
-    separator: str
-    lines: int  # up to and including its own
-
-
-def find_header(head: bytes) -> Header | None:
-    """The first line of names that the lines after it fit."""
-    lines = [decode(line) for line in head.splitlines()[: _MOST_TITLE_LINES + _ROWS_TO_CONFIRM]]
-    if len(lines) > _LEAST_BARE_NUMBERS and all(re.fullmatch(rf"\s*{NUMBER}\s*", line) for line in lines[:-1]):
-        return Header([], ",", 0)
-    for place, line in enumerate(lines[:_MOST_TITLE_LINES]):
-        separator = max(_SEPARATORS, key=line.count)
-        names = [name.strip() for name in _cells(line.removeprefix("#"), separator)]
-        plain = (name for name in names if not _HOLDS_A_VALUE.match(name[:_LONGEST_NAME]))
-        if not any(map(_is_known, plain)) or any(map(_NUMERIC_CELL.fullmatch, names[:_NAMES_TO_CONFIRM])):
-            continue
-        rows = [_cells(row, separator) for row in lines[place + 1 :] if row.strip(" ,;\t")]
-        if not rows and len(names) > 1 and (len(head) >= HEAD_BYTES or not place):
-            return Header(names, separator, place + 1)
-        fitting = sum(
-            len(names) // 2 < len(row) <= len(names) + 1 and any(map(_NUMERIC_CELL.fullmatch, row)) for row in rows
-        )
-        if rows and (2 * fitting > len(rows) if len(names) > 1 else fitting == len(rows)):
-            return Header(names, separator, place + 1)
-    return None
-
-
-def _is_known(name: str) -> bool:
-    return role_of(name.rpartition(" - ")[2]) is not Role.OTHER or name.lower() == "value"
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    try:
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    except csv.Error:
-        return []
 
 
 class CsvReader(StreamReader):
@@ -80,7 +30,8 @@ class CsvReader(StreamReader):
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         super().__init__(files, options)
         self._header: Header | None = None
-        self._table: FrameLog | None = None
+        self._table = FrameLog(options)
+        self._header_lines: int | None = None  # of the first header
         self._format = self.name
         self._held = b""
         self._line, self._offset = 1, 0
@@ -89,13 +40,15 @@ class CsvReader(StreamReader):
         self._notices: list[str] = []
 
     @staticmethod
-    def recognises(head: bytes) -> bool:
-        return find_header(head) is not None
+    def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
+        return find_header(head, options.vocabulary) is not None
 
     def outdated(self) -> bool:
         """The first lines may look different once more have come."""
-        if self._header and self._offset < HEAD_BYTES and (header := find_header(head_of(self.files[0]))):
-            return header.lines != self._header.lines or super().outdated()
+        if self._header_lines is not None and self._offset < HEAD_BYTES:
+            header = find_header(head_of(self.files[0]), self.options.vocabulary)
+            if header and header.lines != self._header_lines:
+                return True
         return super().outdated()
 
     def poll(self, final: bool) -> bool:
@@ -117,7 +70,7 @@ class CsvReader(StreamReader):
     def _take_last_line(self) -> None:
         last, self._held = self._held, b""
         cut = self._header and b"\n" not in last and (
-            len(_cells(decode(last), self._header.separator)) < len(self._header.names) or last.count(b'"') % 2
+            len(cells_of(decode(last), self._header.separator)) < len(self._header.names) or last.count(b'"') % 2
         )  # fmt: skip
         if cut:
             self._notices.append(f"Line {self._line:,} is cut off and was left out.")
@@ -126,74 +79,73 @@ class CsvReader(StreamReader):
 
     def _take(self, data: bytes) -> None:
         if self._header is None and data:
-            data = self._take_header(data)
-        if not (data and self._header and self._table):
-            return
-        frame = self._parse(data, self._header, self._table)
+            header = find_header(data[: limits.LINE_BYTES // 16], self.options.vocabulary) or any_header(data)
+            self._header_lines = header.lines
+            data = self._take_header(header, data)
+        while data and self._header:
+            frame = self._parse(data, self._header, as_text=False)
+            # A script that appends to its table may have changed its columns.
+            start, header = (len(data), None)
+            if frame is None or self._header.texts:
+                start, header = next_header(data, self._header, self.options.vocabulary)
+            if frame is None or header:
+                frame = self._parse(data[:start], self._header, as_text=True)
+            self._take_rows(frame, data[:start])
+            data = self._take_header(header, data[start:]) if header else b""
+
+    def _take_rows(self, frame: pl.DataFrame | None, data: bytes) -> None:
+        assert frame is not None and self._header is not None
         ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-        self._located &= len(ends) == len(frame) or not frame.width
-        self._table.add(frame)
+        self._located &= len(ends) == len(frame)
+        self._table.add(frame, decimal_comma=self._header.separator == ";")
         self._lines.extend(self._line + np.arange(len(ends)))
-        self._offsets.extend(np.concatenate(([0], ends[:-1] + 1)) + self._offset)
+        self._offsets.extend(np.concatenate(([0], ends + 1))[:-1] + self._offset)
         self._line += len(ends)
         self._offset += len(data)
 
-    def _take_header(self, data: bytes) -> bytes:
-        header = find_header(data[: limits.LINE_BYTES // 16])
-        if header is None:
-            first = decode(data.partition(b"\n")[0])
-            separator = max(_SEPARATORS, key=first.count)
-            header = Header([name.strip() for name in _cells(first, separator)], separator, 1)
-        names = header.names or [self.files[0].name.partition(".")[0]]  # a bare column has only its file's name
+    def _take_header(self, header: Header, data: bytes) -> bytes:
+        vocabulary, file = self.options.vocabulary, self.files[0]
+        names = header.names or [file.name.partition(".")[0]]  # a bare column has only its file's name
         if len(names) > limits.SERIES:
             raise LimitError("its number of series", f"{limits.SERIES:,}")
         if [name.lower() for name in names] == ["wall time", "step", "value"]:
-            names, self._format = [*names[:2], downloaded_tag(self.files[0])], "tensorboard-csv"
+            names, self._format = [*names[:2], name_from_file(file, vocabulary, names[2])], "tensorboard-csv"
         first_place = {name: place for place, name in reversed(list(enumerate(names)))}
         names = [name if name and first_place[name] == n else f"{name} ({n + 1})" for n, name in enumerate(names)]
         self._header = header._replace(names=names)
-        self._table = FrameLog(names, self.options, decimal_comma=header.separator == ";")
         rest = data.split(b"\n", header.lines)[-1]
-        self._line, self._offset = header.lines + 1, len(data) - len(rest)
+        self._line, self._offset = self._line + header.lines, self._offset + len(data) - len(rest)
         return rest
 
     @staticmethod
-    def _parse(data: bytes, header: Header, table: FrameLog) -> pl.DataFrame:
+    def _parse(data: bytes, header: Header, as_text: bool) -> pl.DataFrame | None:
+        """Plain floats are fastest, but a point cannot be taken on trust where the decimal mark may be a comma."""
         import polars as pl
 
-        kept = {*table.numeric, *table.labels}
-        wanted = [place for place, name in enumerate(header.names) if name in kept]
+        if header.separator == ";" and not as_text:
+            return None
+        types = {
+            f"c{place}": pl.String if as_text or place in header.texts else pl.Float64
+            for place in range(len(header.names))
+        }
         # The added first line fixes the number of columns, and stops polars from guessing at compression.
-        source = header.separator.join(f"c{place}" for place in range(len(header.names))).encode() + b"\n" + data
-
-        def read(numbers: type[pl.DataType], quote: str | None) -> pl.DataFrame:
-            types = {
-                f"c{place}": pl.String if name in table.labels else numbers for place, name in enumerate(header.names)
-            }
-            return pl.read_csv(
-                source, separator=header.separator, schema=types, quote_char=quote, encoding="utf8-lossy",
-                truncate_ragged_lines=True, columns=wanted,
-            ).rename({f"c{place}": header.names[place] for place in wanted})  # fmt: skip
-
-        if not wanted:
-            return pl.DataFrame()
-        failure = None
-        # Plain floats are fastest. Where the decimal mark may be a comma, a point cannot be taken on trust.
-        attempts = ((pl.Float64, '"'), (pl.String, '"'), (pl.String, None))
-        for numbers, quote in attempts[header.separator == ";" :]:
+        source = header.separator.join(types).encode() + b"\n" + data
+        for quote in ('"', None):
             try:
-                return read(numbers, quote)
+                return pl.read_csv(
+                    source, separator=header.separator, schema=types, quote_char=quote, encoding="utf8-lossy",
+                    truncate_ragged_lines=True,
+                ).rename(dict(zip(types, header.names, strict=True)))  # fmt: skip
             except pl.exceptions.PolarsError as error:
-                failure = error
-        raise LossDoctorError(f"it cannot be read as a table ({str(failure).splitlines()[0]}).")
+                if not as_text:
+                    return None
+                failure = str(error).splitlines()[0]
+        raise LossDoctorError(f"it cannot be read as a table ({failure}).")
 
     def logs(self) -> list[Log]:
         stream = self.streams[0]
         origin = Origin(str(stream.path))
-        if self._table is None:
-            return [Log(self.name, origin, ())]
         if self._located:
-            origin = Origin(
-                origin.file, self._lines.view, self._offsets.view, LineFetcher(stream.path, stream.verbatim)
-            )
+            fetch = LineFetcher(stream.path, stream.verbatim)
+            origin = Origin(origin.file, self._lines.view, self._offsets.view, fetch)
         return self._table.logs(self._format, origin, self._notices + self.stream_notices())

@@ -1,4 +1,4 @@
-"""wandb's framing, which is LevelDB's: blocks of 32 KB that hold checksummed chunks of records."""
+"""wandb's and SwanLab's framing, which is LevelDB's: blocks of 32 KB that hold checksummed chunks of records."""
 
 from __future__ import annotations
 
@@ -6,10 +6,9 @@ import re
 import struct
 import zlib
 
-from loss_doctor import limits
 from loss_doctor.errors import LimitError
+from loss_doctor.model import limits
 
-MAGIC = b":W&B\xe1\xbe"
 _FILE_HEADER_BYTES = 7
 _BLOCK_BYTES = 1 << 15
 _CHUNK_HEADER = struct.Struct("<IHB")

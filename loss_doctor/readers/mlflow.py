@@ -9,16 +9,16 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from loss_doctor.errors import LossDoctorError
+from loss_doctor.errors import LossDoctorError, NothingToJudge
 from loss_doctor.model.log import Event, EventKind, Log, Origin
 from loss_doctor.readers.base import DocumentReader, ReadOptions
-from loss_doctor.readers.markers import facts_in
 from loss_doctor.readers.records import Scalar, number_in, scalar_log
 from loss_doctor.readers.stream import Stream, decode
 
 _METRIC_LINE = re.compile(rb"\d{12,14} \S+ -?\d+[ \r\n]")
 _STATUS_NAMES = {"3": "FINISHED", "4": "FAILED", "5": "KILLED"}
-_STATUS_KINDS = {"FINISHED": EventKind.FINISH, "KILLED": EventKind.INTERRUPT}
+# An exit hook writes FINISHED after an uncaught exception too.
+_STATUS_KINDS = {"FINISHED": EventKind.CLOSED, "KILLED": EventKind.INTERRUPT}
 
 
 def _log(file: Path, scalars: list[Scalar], status: str, settings: str, options: ReadOptions) -> Log:
@@ -28,7 +28,7 @@ def _log(file: Path, scalars: list[Scalar], status: str, settings: str, options:
     notices = ("MLflow marks this run FAILED, as it does after an exception and after Ctrl-C alike.",) * (
         status == "FAILED"
     )
-    return replace(log, events=(*log.events, *ending), facts=facts_in(settings), notices=notices)
+    return replace(log, events=(*log.events, *ending), facts=options.formats.facts_in(settings), notices=(*log.notices, *notices))
 
 
 def _metrics_folder(file: Path) -> Path | None:
@@ -41,7 +41,7 @@ class MlflowFileReader(DocumentReader):
     name = "mlflow"
 
     @staticmethod
-    def recognises(head: bytes) -> bool:
+    def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
         return bool(_METRIC_LINE.match(head))
 
     @staticmethod
@@ -60,12 +60,16 @@ class MlflowFileReader(DocumentReader):
                     case [float(milliseconds), float(value), float(step)]:
                         scalars.append((milliseconds / 1000, step, name, value))
         run = self.run_key(self.files[0])
-        status = re.search(r"(?m)^status: (\d)", "".join(decode(file.read_bytes()) for file in run.glob("meta.yaml")))
+        lines = (line for file in run.glob("meta.yaml") for line in decode(file.read_bytes()).splitlines())
+        meta = {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
+        # The store keeps deleted runs, and copies a run's metrics to each model that it logged.
+        if meta.get("lifecycle_stage") == "deleted" or "model_id" in meta:
+            return []
         settings = "\n".join(
             f"{file.name}: {decode(file.read_bytes())}" for file in run.glob("params/*") if file.is_file()
         )
         return [
-            _log(self.files[0], scalars, _STATUS_NAMES.get(status[1], "") if status else "", settings, self.options)
+            _log(self.files[0], scalars, _STATUS_NAMES.get(meta.get("status", ""), ""), settings, self.options)
         ]
 
 
@@ -73,7 +77,7 @@ class MlflowDatabaseReader(DocumentReader):
     name = "mlflow-sqlite"
 
     @staticmethod
-    def recognises(head: bytes) -> bool:
+    def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
         return head.startswith(b"SQLite format 3\0")
 
     def watched(self) -> list[Path]:
@@ -86,6 +90,8 @@ class MlflowDatabaseReader(DocumentReader):
         file = self.files[0]
         try:
             with closing(sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro", uri=True)) as database:
+                if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'metrics'").fetchone():
+                    raise NothingToJudge("it is an SQLite database, but not MLflow's.")
                 logs = []
                 runs = "SELECT run_uuid, name, status FROM runs WHERE lifecycle_stage != 'deleted' ORDER BY start_time"
                 for run, name, status in database.execute(runs).fetchall():

@@ -1,20 +1,29 @@
-"""Logs from sources that a library hands over as Python objects."""
+"""Logs from sources that come as Python objects."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 
 import numpy as np
 
-from loss_doctor import limits
 from loss_doctor.errors import LimitError
-from loss_doctor.model.log import CLOCK, RECORD_STEP, Column, Log, Origin, Role
+from loss_doctor.model import limits
+from loss_doctor.model.log import CLOCK, RECORD_STEP, Log, Origin, total_of
 from loss_doctor.readers.base import ReadOptions
-from loss_doctor.readers.naming import PHASE_KEYS, in_phase, is_summary, scalar_role, without_summary
+from loss_doctor.readers.labelled import LabelKeys, RowLabels
+from loss_doctor.readers.store import ColumnStore
 
+Record = Mapping[str, object]
 Scalar = tuple[float, float, str, float]  # time, step, name, value
+
+_DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,5}):(\d\d):(\d\d)")
+_DURATION_SECONDS = (86_400, 3600, 60, 1)
+_SHORTEST_TIME_STAMP = len("2025-01-01 00:00")
 
 
 def number_in(value: object) -> float | None:
@@ -29,7 +38,18 @@ def number_in(value: object) -> float | None:
         return None
 
 
-def flattened(record: Mapping[str, object], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, object]]:
+def seconds_in(text: str) -> float | None:
+    """Of a duration, or since 1970."""
+    if duration := _DURATION.fullmatch(text):
+        return float(sum(int(part or 0) * size for part, size in zip(duration.groups(), _DURATION_SECONDS, strict=True)))
+    with suppress(ValueError, OverflowError):
+        if len(text) >= _SHORTEST_TIME_STAMP:
+            moment = datetime.fromisoformat(text)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return None
+
+
+def flattened(record: Record, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, object]]:
     if depth > limits.JSON_DEPTH:
         raise LimitError("its JSON nesting", f"{limits.JSON_DEPTH} levels")
     for key, value in record.items():
@@ -39,44 +59,69 @@ def flattened(record: Mapping[str, object], prefix: str = "", depth: int = 0) ->
             yield f"{prefix}{key}", value
 
 
-class _Cells:
-    def __init__(self, options: ReadOptions) -> None:
-        self._options = options
-        self._cells: dict[tuple[str, Role], tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))
+class RecordTable:
+    """One row for each mapping of names to values."""
 
-    def add(self, name: str, role: Role, row: int, value: float) -> None:
-        rows, values = self._cells[name, role]
-        rows.append(row)
-        values.append(value)
-        if len(self._cells) > limits.SERIES:
-            raise LimitError("its number of series", f"{limits.SERIES:,}")
+    def __init__(self, options: ReadOptions) -> None:
+        self.store, self.labels = ColumnStore(options.vocabulary), RowLabels()
+        self._vocabulary = options.vocabulary
+        self._keys: dict[tuple[tuple[str, ...], tuple[str, ...]], LabelKeys] = {}
+
+    def add(self, records: Iterable[Record]) -> None:
+        cells: dict[str, tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))
+        runs, splits = [], []
+        for row, record in enumerate(records):
+            numbers, texts = _numbers_and_texts(record)
+            keys = self._label_keys(texts, numbers)
+            runs.append(str(record.get(keys.run, "")) if keys.run else "")
+            splits.append(texts[keys.split] if keys.split else "")
+            numbers.pop(keys.run or "", None)
+            if keys.metric and keys.value in numbers:
+                numbers[texts[keys.metric]] = numbers.pop(keys.value)
+            for name, number in numbers.items():
+                rows, values = cells[name]
+                rows.append(row)
+                values.append(number)
+        for name, (rows, values) in cells.items():
+            self.store.add(self.store.id_of(name), np.array(rows), np.array(values))
+        self.labels.extend(len(runs), runs, splits)
+        self.store.rows += len(runs)
+
+    def _label_keys(self, texts: Mapping[str, str], numbers: Mapping[str, float]) -> LabelKeys:
+        layout = tuple(texts), tuple(numbers)
+        if layout not in self._keys:
+            self._keys[layout] = LabelKeys.among(*layout, self._vocabulary)
+        return self._keys[layout]
 
     def log(self, format_name: str, origin: Origin) -> Log:
-        columns = tuple(
-            Column(name, role, np.array(rows, np.int32), np.array(values, np.float64))
-            for (name, role), (rows, values) in self._cells.items()
-            if self._options.keeps(role) or is_summary([name])
-        )
-        unread = tuple(name for name, role in self._cells if role is Role.OTHER)
-        return without_summary(Log(format_name, origin, columns, unread=unread))
+        return Log(format_name, origin, self.store.columns(), notices=self.store.notices)
 
 
-def record_log(format_name: str, origin: Origin, records: Iterable[Mapping[str, object]], options: ReadOptions) -> Log:
-    """One row for each mapping of names to values."""
-    cells = _Cells(options)
-    for row, record in enumerate(records):
-        phase = next((str(record[key]) for key in PHASE_KEYS if key in record), "")
-        for key, value in flattened(record):
-            if (number := number_in(value)) is not None:
-                cells.add(*in_phase(key, phase, options), row, number)
-    return cells.log(format_name, origin)
+def _numbers_and_texts(record: Record) -> tuple[dict[str, float], dict[str, str]]:
+    numbers, texts = {}, {}
+    for key, value in flattened(record):
+        if type(value) is float:
+            numbers[key] = value
+        elif (number := number_in(value[0] if isinstance(value, list) and len(value) == 1 else value)) is not None:
+            numbers[key] = number
+        elif isinstance(value, str):
+            count, _, total = value.partition("/")
+            if count.isdecimal() and total.isdecimal():
+                numbers[key], numbers[total_of(key)] = float(count), float(total)
+            elif value[:1].isdecimal() and (seconds := seconds_in(value)) is not None:
+                numbers[key] = seconds
+            else:
+                texts[key] = value
+    return numbers, texts
 
 
 def scalar_log(format_name: str, origin: Origin, scalars: Sequence[Scalar], options: ReadOptions) -> Log:
-    """One row for each named value with a step and a time of its own."""
-    cells = _Cells(options)
-    for row, (time, step, name, value) in enumerate(scalars):
-        cells.add(CLOCK, Role.TIME, row, time)
-        cells.add(RECORD_STEP, Role.STEP, row, step)
-        cells.add(name, scalar_role(name, options), row, value)
-    return cells.log(format_name, origin)
+    """One row for each named value with a step and a time of its own. The time is NaN where there is none."""
+    store, rows = ColumnStore(options.vocabulary), np.arange(len(scalars))
+    if scalars:
+        times, steps, names, values = zip(*scalars, strict=True)
+        timed = np.isfinite(times)
+        store.add(store.id_of(CLOCK), rows[timed], np.array(times, np.float64)[timed])
+        store.add(store.id_of(RECORD_STEP), rows, np.array(steps, np.float64))
+        store.add_mixed(np.array([store.id_of(name) for name in names]), rows, np.array(values, np.float64))
+    return Log(format_name, origin, store.columns(), notices=store.notices)

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from loss_doctor import limits
 from loss_doctor.errors import LimitError
+from loss_doctor.formats.vocabulary import Vocabulary
+from loss_doctor.model import limits
 from loss_doctor.model.arrays import Floats, Ints
-from loss_doctor.model.log import Column, Log, Role
+from loss_doctor.model.log import Column
 
-ColumnKey = tuple[str, Role, tuple[str, ...]]
+LEFT_OUT = -1  # in place of a column's id
 
 
 class Growing:
@@ -38,33 +38,38 @@ class Growing:
 
 
 class ColumnStore:
-    def __init__(self) -> None:
+    def __init__(self, vocabulary: Vocabulary) -> None:
         self.rows = 0
-        self._ids: dict[ColumnKey, int] = {}
+        self.notices: tuple[str, ...] = ()
+        self._vocabulary = vocabulary
+        self._ids: dict[tuple[str, str], int] = {}
         self._data: list[tuple[Growing, Growing]] = []
 
-    def id_of(self, name: str, role: Role, counters: tuple[str, ...] = ()) -> int:
-        key = (name, role, counters)
-        if key not in self._ids:
+    def id_of(self, name: str, unit: str = "") -> int:
+        if (name, unit) not in self._ids:
+            if 2 * len(self._ids) >= limits.SERIES and not self._vocabulary.mentions_loss(name):
+                self.notices = (f"Past {limits.SERIES // 2:,} series, only those named like a loss were kept.",)
+                return LEFT_OUT
             if len(self._ids) >= limits.SERIES:
                 raise LimitError("its number of series", f"{limits.SERIES:,}")
-            self._ids[key] = len(self._ids)
+            self._ids[name, unit] = len(self._ids)
             self._data.append((Growing(np.int32), Growing(np.float64)))
-        return self._ids[key]
+        return self._ids[name, unit]
 
     def add(self, column: int, rows: Ints, values: Floats) -> None:
         """Append to one column. Rows count from `self.rows`, which the caller advances after each batch."""
-        self._data[column][0].extend(rows + self.rows)
-        self._data[column][1].extend(values)
+        if column != LEFT_OUT:
+            self._data[column][0].extend(rows + self.rows)
+            self._data[column][1].extend(values)
 
     def add_mixed(self, columns: Ints, rows: Ints, values: Floats) -> None:
-        for column, members in groups(columns):
-            self.add(column, rows[members], values[members])
+        for column, members in groups(columns - LEFT_OUT):
+            self.add(column + LEFT_OUT, rows[members], values[members])
 
     def columns(self) -> tuple[Column, ...]:
         return tuple(
-            Column(name, role, rows.view, values.view, counters)
-            for (name, role, counters), (rows, values) in zip(self._ids, self._data, strict=True)
+            Column(name, rows.view, values.view, unit)
+            for (name, unit), (rows, values) in zip(self._ids, self._data, strict=True)
             if len(rows.view)
         )
 
@@ -77,16 +82,3 @@ def groups(ids: Ints) -> Iterator[tuple[int, Ints]]:
     for group in np.flatnonzero(counts).tolist():
         yield group, order[start : start + counts[group]]
         start += counts[group]
-
-
-def split_runs(log: Log, names: Sequence[str]) -> list[Log]:
-    """One log for each run, where a column says which of `names` a row belongs to."""
-    owners = log.with_role(Role.RUN)
-    shared = [column for column in log.columns if column.role is not Role.RUN]
-    if not owners or len(names) < 2:
-        return [replace(log, columns=tuple(shared))]
-    parts: list[list[Column]] = [[] for _ in names]
-    for column in shared:
-        for run, members in groups(np.nan_to_num(owners[0].latest(column.row)).astype(np.int32)):
-            parts[run].append(column.select(members))
-    return [replace(log, name=name, columns=tuple(part)) for name, part in zip(names, parts, strict=True) if part]

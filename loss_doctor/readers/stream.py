@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import codecs
 import io
+import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from loss_doctor import limits
 from loss_doctor.errors import LimitError, LossDoctorError
+from loss_doctor.model import limits
 
 # Small enough for the arrays made from it to stay in the processor's cache.
 CHUNK_BYTES = 1 << 20
@@ -19,6 +20,7 @@ HEAD_BYTES = 1 << 16
 _FINGERPRINT_BYTES = 256
 _SNIFFED_BYTES = 32
 _QUOTE_BYTES = 2000
+_MISTAKEN_FOR_WIDE = re.compile(r"[^\x00-\xff]{8,}")
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
@@ -59,11 +61,12 @@ def _wide_encoding(head: bytes) -> str | None:
 
 
 class Stream:
-    def __init__(self, path: Path, on_bytes: Callable[[int], None] | None = None) -> None:
+    def __init__(self, path: Path, on_bytes: Callable[[int], None] | None = None, is_text: bool = False) -> None:
         self.path = path
         self.notice = ""
         self.verbatim = True  # whether offsets in the chunks are offsets in the file
-        self._on_bytes = on_bytes
+        self._on_bytes, self._is_text = on_bytes, is_text
+        self._encoding = ""
         self._position = 0
         self._compressed = False
         self._started = False
@@ -76,7 +79,16 @@ class Stream:
         for chunk in self._raw_chunks(size):
             if not self._started:
                 chunk = self._detect_encoding(chunk)
-            yield self._decoder.decode(chunk).encode() if self._decoder else chunk
+            if self._decoder:
+                chunk = _MISTAKEN_FOR_WIDE.sub(self._narrowed, self._decoder.decode(chunk)).encode()
+            elif self._is_text and b"\0" in chunk:  # PowerShell appends UTF-16 to a file in UTF-8
+                chunk, self.verbatim = chunk.replace(b"\0", b"").replace(codecs.BOM_UTF16_LE, b""), False
+            yield chunk
+
+    def _narrowed(self, stretch: re.Match[str]) -> str:
+        """Lines of ASCII that were appended to a file in UTF-16."""
+        written = stretch[0].encode(self._encoding, "replace").removeprefix(codecs.BOM_UTF16)
+        return written.decode() if written.isascii() and b"\n" in written else stretch[0]
 
     def replaced(self) -> bool:
         """Whether the part already read is no longer there: the file was cut, rewritten or rotated."""
@@ -95,6 +107,7 @@ class Stream:
     def _detect_encoding(self, chunk: bytes) -> bytes:
         self._started = True
         if encoding := _wide_encoding(chunk):
+            self._encoding = encoding
             self._decoder = codecs.getincrementaldecoder(encoding)("replace")
         self.verbatim = not (self._compressed or encoding or chunk.startswith(codecs.BOM_UTF8))
         return chunk.removeprefix(codecs.BOM_UTF8)
@@ -160,6 +173,10 @@ def decode(text: bytes) -> str:
         return text.decode("latin-1") if lenient.replace("\ufffd", "").isascii() and error.end < len(text) else lenient
 
 
+def first_frame(text: bytes) -> str:
+    return decode(next(iter(text.replace(b"\b", b"\n").splitlines()), b""))
+
+
 @dataclass(frozen=True)
 class LineFetcher:
     """Reads again the lines that start at some ascending offsets of a stream."""
@@ -172,7 +189,7 @@ class LineFetcher:
             pieces = list(self._seek(offsets) if self.verbatim else self._replay(offsets))
         except (OSError, LossDoctorError):
             return []  # the file went away since it was read: findings stand without quotes
-        return [decode(next(iter(piece.replace(b"\b", b"\n").splitlines()), b"")) for piece in pieces]
+        return [first_frame(piece) for piece in pieces]
 
     def _seek(self, offsets: Sequence[int]) -> Iterator[bytes]:
         with self.path.open("rb") as file:
@@ -181,7 +198,7 @@ class LineFetcher:
                 yield file.read(_QUOTE_BYTES)
 
     def _replay(self, offsets: Sequence[int]) -> Iterator[bytes]:
-        chunks, window, start = Stream(self.path).chunks(), b"", 0
+        chunks, window, start = Stream(self.path, is_text=True).chunks(), b"", 0
         for offset in offsets:
             while start + len(window) < offset + _QUOTE_BYTES and (chunk := next(chunks, None)) is not None:
                 passed = min(offset - start, len(window))

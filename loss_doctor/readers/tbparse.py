@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import warnings
+from pathlib import Path
 
 from loss_doctor.model.log import Log, Origin
-from loss_doctor.readers.base import DocumentReader
+from loss_doctor.readers.base import DocumentReader, ReadOptions
 from loss_doctor.readers.records import Scalar, scalar_log
 
 
@@ -13,7 +14,7 @@ class TbparseReader(DocumentReader):
     name = "tbparse"
 
     @staticmethod
-    def recognises(head: bytes) -> bool:
+    def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
         return False
 
     def read(self) -> list[Log]:

@@ -2,39 +2,35 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from loss_doctor.formats import built_in
+from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.model.arrays import Floats, Ints
-from loss_doctor.model.log import CLOCK, RECORD_STEP, Column, Event, EventKind, Fact, Log, Origin, Role
+from loss_doctor.model.log import CLOCK, RECORD_STEP, Column, Event, EventKind, Fact, Log, Origin
 from loss_doctor.readers.base import ReadOptions, StreamReader
-from loss_doctor.readers.markers import facts_in
-from loss_doctor.readers.naming import is_summary, scalar_role, without_summary
 from loss_doctor.readers.protowire import FIXED32, FIXED64, VARINT, Interner, Spans, Wire, tag
 from loss_doctor.readers.store import ColumnStore
 from loss_doctor.readers.tfrecord import Framer, intact, starts_with_header
-from loss_doctor.vocabulary import EVAL_WORDS, TRAIN_WORDS, role_of, words_of
 
 _FLOAT32, _FLOAT64, _STRING = 1, 2, 7
 # Larger records hold images or graphs. Their checksums are checked only if they also hold a scalar.
 _ALWAYS_CHECKED_BYTES = 512
 _MOST_TEXTS, _LONGEST_TEXT = 8, 1 << 16
-_LEFT_OUT = -1
+_RUN_NUMBER_DIGITS = 3
 
 
 def part_of_run(folder: Path) -> bool:
     """Whether a folder holds one split of its parent's run: Keras's `train`, or `add_scalars`'s `loss_val`."""
-    words = set(words_of(folder.name))
-    if re.search(r"\d{3}", folder.name) or not words:
+    vocabulary, name = built_in().vocabulary, folder.name
+    if sum(map(str.isdigit, name)) >= _RUN_NUMBER_DIGITS:
         return False
-    is_metric = role_of(folder.name) in (Role.LOSS, Role.EVAL_LOSS, Role.RATE) or words & {"acc", "accuracy"}
-    splits = EVAL_WORDS | TRAIN_WORDS
-    return bool(is_metric and (words & splits or has_events(folder.parent))) or folder.name.lower() in splits | {
-        "metrics"
-    }
+    words, splits = set(vocabulary.words_of(name)), vocabulary.lists["@evaluation"] | vocabulary.lists["@training"]
+    is_metric = vocabulary.means(name, Sense.LOSS, Sense.RATE) or words & {"acc", "accuracy"}
+    return bool(is_metric and (words & splits or has_events(folder.parent))) or name.lower() in splits | {"metrics"}
 
 
 def has_events(folder: Path) -> bool:
@@ -45,15 +41,14 @@ class _EventFile:
     """The scalars of one file."""
 
     def __init__(self, prefix: str, options: ReadOptions) -> None:
-        self.store = ColumnStore()
+        self.store = ColumnStore(options.vocabulary)
         self.framer = Framer()
         self.facts: dict[Fact, str] = {}
-        self.unread: list[str] = []
         self.first_time = np.inf
         self._prefix, self._options = prefix, options
         self._tags = Interner()
         self._texts_read = 0
-        self._step, self._time = self.store.id_of(RECORD_STEP, Role.STEP), self.store.id_of(CLOCK, Role.TIME)
+        self._step, self._time = self.store.id_of(RECORD_STEP), self.store.id_of(CLOCK)
 
     def feed(self, chunk: bytes) -> None:
         if (framed := self.framer.feed(chunk)) is None:
@@ -78,11 +73,9 @@ class _EventFile:
         time = np.zeros(len(sound))
         time[times.owner] = wire.floats(times.start, "<f8")
         names = names.take((scalar & sound[record_of])[names.owner])
-        columns = self._columns(wire, names)
-        kept = names.owner[columns != _LEFT_OUT]
-        if len(kept):
+        if len(kept := names.owner):
             rows, record = np.arange(len(kept)), record_of[kept]
-            self.store.add_mixed(columns[columns != _LEFT_OUT], rows, number[kept])
+            self.store.add_mixed(self._columns(wire, names), rows, number[kept])
             self.store.add(self._step, rows, wire.integers(steps, len(sound))[record].astype(np.float64))
             self.store.add(self._time, rows, time[record])
             self.first_time = self.first_time if self.store.rows else time[record[0]]
@@ -98,10 +91,7 @@ class _EventFile:
         name = tag_bytes.decode(errors="replace")
         if self._prefix and self._prefix.lower() != "train":
             name = f"{self._prefix}/{name}"
-        role = scalar_role(name, self._options)
-        if role is Role.OTHER:
-            self.unread.append(name)
-        return self.store.id_of(name, role) if self._options.keeps(role) or is_summary([name]) else _LEFT_OUT
+        return self.store.id_of(name)
 
     def _tensor_scalars(self, wire: Wire, tensors: Spans) -> tuple[Ints, Floats]:
         """Which tensors hold one number, and those numbers."""
@@ -120,7 +110,7 @@ class _EventFile:
                 number[place], scalar[place] = value, True
         for text in wire.texts(texts.take(np.arange(min(len(texts.owner), _MOST_TEXTS - self._texts_read)))):
             self._texts_read += 1
-            self.facts = facts_in(text[:_LONGEST_TEXT].decode(errors="replace")) | self.facts
+            self.facts = self._options.formats.facts_in(text[:_LONGEST_TEXT].decode(errors="replace")) | self.facts
         return np.flatnonzero(scalar), number[scalar]
 
 
@@ -143,7 +133,6 @@ def _unusual_scalar(message: bytes) -> float | None:
 
 class TensorBoardReader(StreamReader):
     name = "tensorboard"
-    recognises = staticmethod(starts_with_header)
 
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         super().__init__(files, options)
@@ -153,6 +142,10 @@ class TensorBoardReader(StreamReader):
             for file in files
         ]
         self._final = False
+
+    @staticmethod
+    def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
+        return starts_with_header(head)
 
     @staticmethod
     def run_key(file: Path) -> Path:
@@ -169,12 +162,13 @@ class TensorBoardReader(StreamReader):
     def logs(self) -> list[Log]:
         notices = self.stream_notices()
         for file, part in zip(self.files, self._parts, strict=True):
+            notices += part.store.notices
             if part.framer.damaged_places:
                 notices.append(f"{file.name} is damaged in {part.framer.damaged_places} place(s), which were skipped.")
             elif part.framer.cut_off and self._final:
                 notices.append(f"The last record of {file.name} is cut off and was left out.")
         order = sorted(range(len(self._parts)), key=lambda place: self._parts[place].first_time)
-        columns = _joined([self._parts[place].store for place in order])
+        columns = _joined([self._parts[place].store for place in order], self.options)
         if self._several_folders:
             columns = _by_time(columns)
         log = Log(
@@ -184,9 +178,8 @@ class TensorBoardReader(StreamReader):
             events=() if self._several_folders else tuple(self._new_files(order)),
             facts={key: fact for part in self._parts for key, fact in part.facts.items()},
             notices=tuple(notices),
-            unread=tuple(dict.fromkeys(name for part in self._parts for name in part.unread)),
         )
-        return [without_summary(log)]
+        return [log]
 
     def _new_files(self, order: list[int]) -> Iterator[Event]:
         """A job opens a new file each time it starts."""
@@ -197,13 +190,13 @@ class TensorBoardReader(StreamReader):
             row += self._parts[place].store.rows
 
 
-def _joined(stores: list[ColumnStore]) -> list[Column]:
+def _joined(stores: list[ColumnStore], options: ReadOptions) -> list[Column]:
     if len(stores) == 1:
         return list(stores[0].columns())
-    whole = ColumnStore()
+    whole = ColumnStore(options.vocabulary)
     for store in stores:
         for column in store.columns():
-            whole.add(whole.id_of(column.name, column.role), column.row, column.value)
+            whole.add(whole.id_of(column.name), column.row, column.value)
         whole.rows += store.rows
     return list(whole.columns())
 
@@ -219,5 +212,5 @@ def _by_time(columns: list[Column]) -> list[Column]:
             time[column.row] = np.maximum.accumulate(time[column.row])
     place = np.empty(len(time), np.int32)
     place[np.argsort(time, kind="stable")] = np.arange(len(time))
-    moved = [Column(column.name, column.role, place[column.row], column.value) for column in columns]
+    moved = [Column(column.name, place[column.row], column.value) for column in columns]
     return [column.select(np.argsort(column.row)) for column in moved]

@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from loss_doctor import limits
 from loss_doctor.errors import LimitError
+from loss_doctor.model import limits
 from loss_doctor.model.arrays import Ints, Mask
 from loss_doctor.readers.protowire import Spans, Wire
 

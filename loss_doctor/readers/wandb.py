@@ -3,62 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.model.arrays import Ints
-from loss_doctor.model.log import Event, EventKind, Fact, Log, Origin, Role
+from loss_doctor.model.log import Event, EventKind, Fact, Log, Origin
 from loss_doctor.readers.base import ReadOptions, StreamReader
-from loss_doctor.readers.leveldb import MAGIC, BlockReader
-from loss_doctor.readers.markers import exit_kind, facts_in
-from loss_doctor.readers.naming import without_summary
+from loss_doctor.readers.console import Console
+from loss_doctor.readers.leveldb import BlockReader
 from loss_doctor.readers.protowire import VARINT, Spans, Wire, tag
-from loss_doctor.readers.text.engine import TextEngine
-from loss_doctor.readers.wandb_history import History
+from loss_doctor.readers.wandb_history import HistoryTable
 
+_MAGIC = b":W&B\xe1\xbe"
 _HISTORY, _OUTPUT, _CONFIG, _RAW_OUTPUT, _RUN, _EXIT, _LOGGER_OUTPUT = map(tag, (2, 4, 5, 13, 17, 18, 27))
 _CTRL_C_STATUS = 255
 _LONGEST_SETTING = 4096
-
-
-class _Console:
-    """A record is one write, not one line, and the two streams interleave. Each is joined into lines first."""
-
-    def __init__(self, options: ReadOptions) -> None:
-        self.engine = TextEngine(options)
-        self._unfinished: dict[int, bytes] = {}
-        self._lines = 0
-        self._line_marks: list[int] = []  # with `_row_marks`: how many history rows came before each line
-        self._row_marks: list[int] = []
-        self._batch: list[bytes] = []
-
-    def write(self, stream: int, text: bytes, row: int) -> None:
-        end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
-        before = self._unfinished.get(stream, b"")
-        if not end and len(before) < _LONGEST_SETTING:
-            self._unfinished[stream] = before + text
-            return
-        self._unfinished[stream] = text[end:] if end else b""
-        self._batch.append(before + (text[:end] if end else text + b"\n"))
-        if row != (self._row_marks[-1] if self._row_marks else -1):
-            self._line_marks.append(self._lines + 1)
-            self._row_marks.append(row)
-        self._lines += self._batch[-1].count(b"\n")
-
-    def flush(self, final: bool, row: int) -> None:
-        for stream in list(self._unfinished) if final else ():
-            self.write(stream, b"\n", row)
-        self.engine.feed(b"".join(self._batch))
-        self._batch.clear()
-
-    def events(self) -> list[Event]:
-        """Placed among the history's rows. Their line numbers go, since users have no such file to open."""
-        events = self.engine.events()
-        marks = np.searchsorted(self._line_marks, [event.line or 0 for event in events], side="right") - 1
-        return [event._replace(row=self._row_marks[mark], line=None) for event, mark in zip(events, marks, strict=True)]
 
 
 class WandbReader(StreamReader):
@@ -68,15 +29,15 @@ class WandbReader(StreamReader):
         # A resumed run has a folder for each start, named for its time.
         super().__init__(sorted(files, key=lambda file: file.parent.name.removeprefix("offline-")), options)
         self._blocks = [BlockReader() for _ in files]
-        self._history = History(options)
-        self._console = _Console(options)
+        self._history = HistoryTable(options)
+        self._console = Console(options)
         self._facts: dict[Fact, str] = {}
         self._exits: list[Event] = []
         self._final = False
 
     @staticmethod
-    def recognises(head: bytes) -> bool:
-        return head.startswith(MAGIC)
+    def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
+        return head.startswith(_MAGIC)
 
     @staticmethod
     def run_key(file: Path) -> Path:
@@ -106,8 +67,8 @@ class WandbReader(StreamReader):
             self._take_settings(wire, settings)
         statuses = wire.integers(wire.fields(exits, tag(1, VARINT))[0], len(exits.owner))
         for status, row in zip(statuses.tolist(), rows_before[exits.owner].tolist(), strict=True):
-            kind = EventKind.INTERRUPT if status == _CTRL_C_STATUS else exit_kind(status)
-            self._exits.append(Event(kind, f"The job exited with code {status}", row))
+            kind = EventKind.INTERRUPT if status == _CTRL_C_STATUS else None
+            self._exits.append(self.options.formats.exit_event(status, row, kind))
 
     def _take_output(self, wire: Wire, outputs: list[Spans], rows_before: Ints) -> None:
         writes: list[tuple[int, int, bytes]] = []
@@ -133,7 +94,7 @@ class WandbReader(StreamReader):
             for owner, text in zip(values.owner.tolist(), wire.texts(values), strict=True)
             if names.get(owner) != b"_wandb"
         )
-        self._facts = facts_in(b"\n".join(lines).decode(errors="replace")) | self._facts
+        self._facts = self.options.formats.facts_in(b"\n".join(lines).decode(errors="replace")) | self._facts
 
     def logs(self) -> list[Log]:
         columns, notices = self._history.columns()
@@ -146,17 +107,5 @@ class WandbReader(StreamReader):
             elif blocks.cut_off and self._final:
                 notices.append(f"The last record of {file.name} is cut off and was left out.")
         origin = Origin(str(self.files[0]))
-        printed = self._console.engine.log(origin)
-        facts = dict(printed.facts)
-        unread = tuple(name for name in self._history.names if self.options.role(name) is Role.OTHER)
-        log = Log(self.name, origin, tuple(columns), facts=facts | self._facts, notices=tuple(notices), unread=unread)
-        if not log.with_role(Role.LOSS) and printed.with_role(Role.LOSS):
-            last_row = self._console.engine.store.rows
-            events = [event._replace(line=None) for event in printed.events] + [
-                e._replace(row=last_row) for e in self._exits
-            ]
-            notices.append("The history holds no loss, so it was read from the console output.")
-            return [replace(log, columns=printed.columns, events=tuple(events), notices=tuple(notices), printed=True)]
-        events = sorted(self._console.events() + self._exits, key=lambda event: event.row)
-        last_words = printed.last_words and printed.last_words._replace(line=None)
-        return [without_summary(replace(log, events=tuple(events), last_words=last_words))]
+        log = Log(self.name, origin, tuple(columns), events=tuple(self._exits), facts=self._facts, notices=tuple(notices))
+        return [self._console.beside(log)]

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.model.log import Column, Role
+from loss_doctor.model.log import Column
 from loss_doctor.readers.base import ReadOptions
-from loss_doctor.readers.naming import is_summary
 from loss_doctor.readers.protowire import FIXED64, VARINT, Interner, Spans, Wire, tag
 from loss_doctor.readers.records import flattened, number_in
 from loss_doctor.readers.store import ColumnStore
@@ -21,12 +20,11 @@ _LONGEST_NUMBER = 32
 _STARTS_NUMBER = np.isin(np.arange(256), list(b"-0123456789NI"))
 # Before 0.28.1 a numpy NaN was stored as null, like None. This many nulls to the end, after none, are NaN.
 _NULLS_THAT_MEAN_NAN = 3
-_LEFT_OUT = -1
 
 
-class History:
+class HistoryTable:
     def __init__(self, options: ReadOptions) -> None:
-        self.store = ColumnStore()
+        self.store = ColumnStore(options.vocabulary)
         self.names: list[str] = []
         self._options = options
         self._column_of: list[int] = []
@@ -45,14 +43,14 @@ class History:
         value[integers.owner], numeric[integers.owner] = (zigzag >> 1) ^ -(zigzag & 1), True
         value[doubles.owner], numeric[doubles.owner] = wire.floats(doubles.start, "<f8"), True
 
-        first_byte, wanted = wire.bytes[texts.start], column[texts.owner] != _LEFT_OUT
+        first_byte = wire.bytes[texts.start]
         plain = _STARTS_NUMBER[first_byte] & (texts.end - texts.start <= _LONGEST_NUMBER)
-        numbers = texts.take(plain & wanted)
+        numbers = texts.take(plain)
         value[numbers.owner], numeric[numbers.owner] = _parse_numbers(wire, numbers)
-        kept = np.flatnonzero(numeric & (column != _LEFT_OUT))
+        kept = np.flatnonzero(numeric)
         cells: list[NDArray[Any]] = [column[kept], items.owner[kept], value[kept]]
 
-        rest = texts.take(~plain & (wanted | (first_byte == ord("{"))))
+        rest = texts.take(~plain)
         extra = [
             cell
             for item, text in zip(rest.owner.tolist(), wire.texts(rest), strict=True)
@@ -75,12 +73,8 @@ class History:
         for item in new.tolist():
             parts = (field.take(np.arange(*np.searchsorted(field.owner, (item, item + 1)))) for field in (keys, nested))
             self.names.append(".".join(text.decode(errors="replace") for part in parts for text in wire.texts(part)))
-            self._column_of.append(self._column(self.names[-1]))
+            self._column_of.append(self.store.id_of(self.names[-1]))
         return self._interner.numbers(hashes)
-
-    def _column(self, name: str) -> int:
-        role = self._options.role(name)
-        return self.store.id_of(name, role) if self._options.keeps(role) or is_summary([name]) else _LEFT_OUT
 
     def _structured(self, name: str, row: int, text: bytes) -> Iterator[tuple[int, int, float]]:
         if b'"_type"' in text:  # an image, a table or a histogram
@@ -90,19 +84,19 @@ class History:
         except (ValueError, RecursionError):
             return
         for key, leaf in leaves:
-            if leaf is None and self._options.role(key) is Role.LOSS:
+            if leaf is None and self._options.vocabulary.mentions_loss(key):
                 self._nulls.setdefault(key, []).append(self.store.rows + row)
-            elif (number := number_in(leaf)) is not None and (column := self._column(key)) != _LEFT_OUT:
-                yield column, row, number
+            elif (number := number_in(leaf)) is not None:
+                yield self.store.id_of(key), row, number
 
     def columns(self) -> tuple[list[Column], list[str]]:
         """The columns, and notices about how they were read."""
-        columns, notices = list(self.store.columns()), []
+        columns, notices = list(self.store.columns()), list(self.store.notices)
         for place, column in enumerate(columns):
             nulls = self._nulls.get(column.name, [])
             if len(nulls) >= _NULLS_THAT_MEAN_NAN and nulls[0] > column.row[-1]:
                 rows = np.concatenate((column.row, np.array(nulls, np.int32)))
-                columns[place] = Column(column.name, column.role, rows, np.append(column.value, [np.nan] * len(nulls)))
+                columns[place] = Column(column.name, rows, np.append(column.value, [np.nan] * len(nulls)))
                 notices.append(
                     f"The last {len(nulls):,} values of {column.name} are null, which old wandb wrote for NaN."
                 )

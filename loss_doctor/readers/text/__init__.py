@@ -1,4 +1,4 @@
-"""Console text and JSON lines."""
+"""Console text."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from pathlib import Path
 
 from loss_doctor.model.log import Log, Origin
 from loss_doctor.readers.base import ReadOptions, StreamReader
-from loss_doctor.readers.store import split_runs
-from loss_doctor.readers.stream import LineFetcher
+from loss_doctor.readers.stream import LineFetcher, Stream
 from loss_doctor.readers.text.engine import TextEngine
 
 # Random bytes hold 9% of these; a log with a few stray bytes holds next to none.
@@ -23,10 +22,11 @@ class TextReader(StreamReader):
 
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         super().__init__(files, options)
+        self.streams = [Stream(files[0], options.on_bytes, is_text=True)]
         self._engine = TextEngine(options)
 
     @staticmethod
-    def recognises(head: bytes) -> bool:
+    def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
         controls = len(head) - len(head.translate(None, _CONTROL_BYTES))
         return controls <= _STRAY_BYTES + _MOST_CONTROL_SHARE * (len(head) - head.count(0))
 
@@ -42,5 +42,4 @@ class TextReader(StreamReader):
     def logs(self) -> list[Log]:
         stream = self.streams[0]
         log = self._engine.log(Origin(str(stream.path), fetch=LineFetcher(stream.path, stream.verbatim)))
-        log = replace(log, notices=(*log.notices, *self.stream_notices()))
-        return split_runs(log, list(self._engine.layouts.run_names))
+        return [replace(log, notices=(*log.notices, *self.stream_notices()))]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from loss_doctor.model.log import BAR, ELAPSED, IDLE_BAR, Role, total_of
+from loss_doctor.model.log import ELAPSED, total_of
 from loss_doctor.readers.text.fields import Field, Span
 
 _TQDM = re.compile(
@@ -18,6 +18,8 @@ _TQDM = re.compile(
 _KERAS = re.compile(
     r"(?<![\d./])(?P<count>\d{1,15})/(?P<total>\d{1,15})[\s\0]{1,30}(?:\[[=>.]{5,}\]|[━=─╸╺\0]{10,}|- \d+m?s )"
 )
+# rich and Ultralytics: the bar, then a counter.
+_RICH = re.compile(r"(?:\d{1,3}% )?[━─╸╺][━─╸╺\0]{5,400}+[\s\0]{1,30}(?P<count>\d{1,15})/(?P<total>\d{1,15})")
 
 
 class Bar(NamedTuple):
@@ -25,22 +27,21 @@ class Bar(NamedTuple):
     end: int  # of its postfix: anything later was glued on by another writer
     match: re.Match[str]
 
-    def fields(self, shows_loss: bool) -> list[Field]:
-        name = BAR if shows_loss else IDLE_BAR
+    def fields(self, name: str) -> list[Field]:
         groups = self.match.groupdict()
-        fields = [Field.at(name, Role.STEP, self.match.span("count"))]
+        fields = [Field.at(name, self.match.span("count"))]
         if (groups["total"] or "").isdigit():
-            fields.append(Field.at(total_of(name), Role.TOTAL, self.match.span("total")))
+            fields.append(Field.at(total_of(name), self.match.span("total")))
         units = {"hours": 3600.0, "minutes": 60.0, "seconds": 1.0}
         if terms := tuple((self.match.span(unit), weight) for unit, weight in units.items() if groups.get(unit)):
-            fields.append(Field(ELAPSED, Role.TIME, terms))
+            fields.append(Field(ELAPSED, terms))
         return fields
 
 
 def find_bar(text: str) -> Bar | None:
     if " [" in text and ":" in text and (match := _TQDM.search(text)):
         return Bar(match.span(), _closing_bracket(text, match.end()), match)
-    if "/" in text and (match := _KERAS.search(text)):
+    if "/" in text and (match := _KERAS.search(text) or (not text.isascii() and _RICH.search(text))):
         return Bar(match.span(), len(text), match)
     return None
 

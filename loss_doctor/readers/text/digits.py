@@ -15,12 +15,14 @@ Unsigned = NDArray[np.uint64]
 
 WHOLE, FRACTION, EXPONENT, NEGATIVE_EXPONENT = 1, 2, 4, 8
 FRAME_ENDS = b"\n\r\b"
+_RUNS_IN_FORM = np.array([form.bit_count() for form in range(8)])
 _MARK = 1
 _WORD = 8
 _LEAD = 3 * _WORD  # so that reading whole words backwards from a digit stays inside the buffer
 _BAR_GLYPH_BYTES = b"#=\xe2\x96\x94\x81" + bytes(range(0x88, 0x90))
 _DROPPED = b"0123456789 \0" + _BAR_GLYPH_BYTES
 _ONE_SEPARATOR = bytes.maketrans(FRAME_ENDS, b"\n" * len(FRAME_ENDS))
+_AS_PYTHON_SPELLS_IT = bytes.maketrans(b",dD", b".ee")
 _ENDS_FRAME = np.isin(np.arange(256), list(FRAME_ENDS))
 # For a run of n digits at the top of a little-endian word: their low four bits.
 _DIGIT_BITS = np.array([0x0F0F0F0F0F0F0F0F >> 8 * (8 - n) << 8 * (8 - n) for n in range(9)], np.uint64)
@@ -33,13 +35,34 @@ _POWERS = np.array([float(10**power) for power in range(_LARGEST_POWER + 1)])
 _WIDE_POWERS = np.cumprod(np.array([1] + [10] * _LARGEST_POWER, np.longdouble))
 
 
-class Chunk:
+class Frames:
     """Whole frames: `data` ends with one of FRAME_ENDS."""
 
     def __init__(self, data: bytes) -> None:
         self.data = data
-        padded = b" " * _LEAD + data.replace(bytes([_MARK]), b" ")
-        self._padded = padded
+        self._buffer = buffer = np.frombuffer(data, np.uint8)
+        if b"\b" in data:  # Keras erases a line one backspace at a time; the last alone ends the frame
+            erasing = buffer == ord("\b")
+            self._buffer = buffer = buffer.copy()
+            buffer[:-1] += (erasing[:-1] & erasing[1:]).view(np.uint8) * np.uint8(ord(" ") - ord("\b"))
+        controls = np.flatnonzero(buffer <= ord("\r"))
+        self.ends = controls[_ENDS_FRAME[buffer[controls]]]
+        self.starts = np.concatenate(([0], self.ends[:-1] + 1))
+        self.ends_line = buffer[self.ends] == ord("\n")
+
+    def frame(self, index: int) -> bytes:
+        return self.data[self.starts[index] : self.ends[index]].rstrip(b"\b")
+
+    def one_a_line(self) -> bytes:
+        return self._buffer.tobytes().translate(_ONE_SEPARATOR)
+
+
+class Chunk(Frames):
+    """The same, with their runs of digits."""
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        self._padded = padded = b" " * _LEAD + data
         buffer = np.frombuffer(padded, np.uint8)
         self._words = np.ndarray(len(buffer) - _WORD + 1, "V8", padded, strides=(1,))
         digit = (buffer - np.uint8(ord("0"))) < 10
@@ -47,23 +70,12 @@ class Chunk:
         # For each run: the offset just before its first digit, and that of its last.
         self._before, self._last = edges[0::2].copy(), edges[1::2]
 
-        marked = buffer.copy()
-        if b"\b" in data:  # Keras erases a line one backspace at a time; the last alone ends the frame
-            erasing = buffer == ord("\b")
-            marked[:-1] += (erasing[:-1] & erasing[1:]).view(np.uint8) * np.uint8(ord(" ") - ord("\b"))
-        controls = np.flatnonzero(marked <= ord("\r"))
-        self.ends = controls[_ENDS_FRAME[buffer[controls]]] - _LEAD
-        self.starts = np.concatenate(([0], self.ends[:-1] + 1))
-        self.ends_line = buffer[self.ends + _LEAD] == ord("\n")
-
-        marked[1:][self._before] = _MARK
-        self._shapes = marked.tobytes()
-
     def shapes(self) -> list[bytes]:
-        return self._shapes.translate(_ONE_SEPARATOR, _DROPPED).split(b"\n")[:-1]
-
-    def frame(self, index: int) -> bytes:
-        return self.data[self.starts[index] : self.ends[index]].rstrip(b"\b")
+        marked = self._buffer.copy()
+        if bytes([_MARK]) in self.data:
+            marked[marked == _MARK] = ord(" ")
+        marked[self._before - (_LEAD - 1)] = _MARK
+        return marked.tobytes().translate(_ONE_SEPARATOR, _DROPPED).split(b"\n")[:-1]
 
     def first_runs(self, frames: Ints) -> Ints:
         """The number of each frame's first run of digits."""
@@ -132,11 +144,9 @@ class Chunk:
 
 
 def _runs_in(form: Ints) -> Ints:
-    return np.asarray(np.bitwise_count(form & (WHOLE | FRACTION | EXPONENT)), np.int64)
+    return _RUNS_IN_FORM[form & (WHOLE | FRACTION | EXPONENT)]
 
 
 def _float(text: bytes) -> float:
-    try:
-        return float(text.replace(b",", b"."))
-    except ValueError:  # padding inside the number, which the shape does not show
-        return float(text.translate(None, _DROPPED[10:]).replace(b",", b"."))
+    # There may be padding inside the number, which the shape does not show.
+    return float(text.translate(_AS_PYTHON_SPELLS_IT, _DROPPED[10:]))

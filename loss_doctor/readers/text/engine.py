@@ -11,19 +11,20 @@ from itertools import repeat
 
 import numpy as np
 
-from loss_doctor import limits
 from loss_doctor.errors import LimitError
+from loss_doctor.model import limits
 from loss_doctor.model.arrays import Ints
-from loss_doctor.model.log import Event, Fact, Log, Origin, Quote
+from loss_doctor.model.log import TROUBLE, Event, Log, Origin, Quote
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.store import ColumnStore, Growing, groups
 from loss_doctor.readers.stream import decode
-from loss_doctor.readers.text.cleanup import repeats_numbers, trim_cut_frame, with_dates, without_placeholders
-from loss_doctor.readers.text.digits import FRAME_ENDS, Chunk
+from loss_doctor.readers.text.cut_line import trim_cut_frame
+from loss_doctor.readers.text.digits import FRAME_ENDS, Chunk, Frames
 from loss_doctor.readers.text.fields import visible
 from loss_doctor.readers.text.interpreter import Interpreter
 from loss_doctor.readers.text.layouts import BLANK, EVENT_KINDS, Layouts
-from loss_doctor.readers.text.stamps import stamp_seconds
+from loss_doctor.readers.text.stamps import stamp_seconds, with_dates
+from loss_doctor.readers.text.variety import plain_chunk
 
 # Of each kind, the first and the last this many are kept: both ends of a flood tell its story.
 _EVENTS_AT_EACH_END = 500
@@ -31,6 +32,8 @@ _EVENT_BYTES = 2000
 _SHAPE_CACHE_BYTES = 64 * limits.MB
 _SHAPE_OVERHEAD_BYTES = 120
 _RECENT_BYTES = 1 << 14
+# Interpreting this many new shapes in one chunk costs more than loading polars to make them alike.
+_NEW_SHAPES_IN_A_BUSY_CHUNK = 3000
 _UNKNOWN = -1
 
 _RawEvent = tuple[int, int, int, bytes]  # offset, row, line, frame
@@ -38,14 +41,17 @@ _RawEvent = tuple[int, int, int, bytes]  # offset, row, line, frame
 
 class TextEngine:
     def __init__(self, options: ReadOptions) -> None:
-        self.store = ColumnStore()
+        self.store = ColumnStore(options.vocabulary)
         self.interpreter = Interpreter(options)
-        self.layouts = Layouts(self.store)
+        self.layouts = Layouts(self.store, options.vocabulary)
+        self._options = options
+        self._is_busy = False
         self._shapes: dict[bytes, int] = {b"": BLANK}
         self._tabular_shapes: list[bytes] = []
         self._cached_bytes = 0
         self._variants: dict[int, int] = {}
         self._lines, self._offsets = Growing(np.int32), Growing(np.int64)
+        self._templates = Growing(np.int32)
         self._events: dict[int, tuple[list[_RawEvent], deque[_RawEvent]]] = {}
         self._held = self._recent = b""
         self._line, self._offset = 1, 0
@@ -61,7 +67,11 @@ class TextEngine:
             return
         whole, self._held = self._held + data[:end], data[end:]
         self._recent = (self._recent + whole[-_RECENT_BYTES:])[-_RECENT_BYTES:]
-        self._take(Chunk(whole))
+        self._take(whole)
+
+    def skip(self, lines: int, size: int) -> None:
+        """Pass over whole lines that another reader took."""
+        self._line, self._offset = self._line + lines, self._offset + size
 
     def finish(self) -> None:
         """Read a last frame that has no line end, without any number that may have been cut short."""
@@ -70,23 +80,39 @@ class TextEngine:
             trimmed = trim_cut_frame(last, self._recent)
             if trimmed != last:
                 self.interpreter.notices[f"Line {self._line:,} is cut off; its unfinished end was left out."] = None
-            self._take(Chunk(trimmed + b"\r"))
+            self._take(trimmed + b"\r")
 
-    def _take(self, chunk: Chunk) -> None:
-        lines = self._line + np.cumsum(chunk.ends_line) - chunk.ends_line
+    def _take(self, data: bytes) -> None:
+        written, chunk, shapes = self._shaped(data)
+        lines = self._line + np.cumsum(written.ends_line) - written.ends_line
 
         def interpret(frame: int) -> tuple[int, bool]:
             text = decode(chunk.frame(frame))
-            meaning = self.interpreter.interpret(text, int(lines[frame]))
+            meaning = self.interpreter.interpret(text)
             return self.layouts.id_of(meaning, text), meaning.tabular
 
-        ids = self._identify(chunk.shapes(), interpret)
+        ids = self._identify(shapes, interpret)
         self._tell_variants_apart(chunk, ids, interpret)
         shown = np.flatnonzero(ids)
         if len(shown):
-            self._store(chunk, shown, ids[shown], lines)
-        self._line += int(chunk.ends_line.sum())
-        self._offset += len(chunk.data)
+            self._store(written, chunk, shown, ids[shown], lines)
+        self.skip(int(written.ends_line.sum()), len(data))
+
+    def _shaped(self, data: bytes) -> tuple[Frames, Chunk, list[bytes]]:
+        """The frames as they were written, the same as they are read, and their shapes."""
+        if not self._is_busy:
+            chunk = Chunk(data)
+            shapes, cues = chunk.shapes(), self._options.formats.cues
+            # A user's pattern may need any word, and so may an entry with no cue.
+            may_simplify = not self._options.pattern and "" not in cues and len(shapes) > _NEW_SHAPES_IN_A_BUSY_CHUNK
+            sample = shapes[:: len(shapes) // 100 + 1]
+            new_share = len(set(sample).difference(self._shapes)) / len(sample)
+            self._is_busy = may_simplify and new_share * len(shapes) > _NEW_SHAPES_IN_A_BUSY_CHUNK
+            if not self._is_busy:
+                return chunk, chunk, shapes
+        written = Frames(data)
+        chunk = plain_chunk(written, self._options.formats.cues | {"loss", "epoch", "step", "iter"})
+        return written, chunk, chunk.shapes()
 
     def _identify(self, shapes: list[bytes], interpret: Callable[[int], tuple[int, bool]]) -> Ints:
         """Each frame's layout."""
@@ -122,26 +148,27 @@ class TextEngine:
                     self._variants[int(distinct[place])] = interpret(int(frames[first[place]]))[0]
             ids[frames] = np.array([self._variants[key] for key in distinct.tolist()])[inverse]
 
-    def _store(self, chunk: Chunk, frames: Ints, ids: Ints, lines: Ints) -> None:
+    def _store(self, written: Frames, chunk: Chunk, frames: Ints, ids: Ints, lines: Ints) -> None:
         table = self.layouts.table
         records = table["records"][ids]
         # Of a bare bar's redraws in a row, only the last says anything.
         redrawn = (ids[:-1] == ids[1:]) | table["glued_bar"][ids[1:]]
         records[:-1][table["bare_bar"][ids[:-1]] & redrawn] = 0
         first_rows = np.cumsum(records) - records
-        self._store_events(chunk, frames, table["event"][ids], self.store.rows + first_rows + records, lines)
-        self._last_words = (chunk.frame(frames[-1])[:_EVENT_BYTES], int(lines[frames[-1]]))
+        self._store_events(written, frames, table["event"][ids], self.store.rows + first_rows + records, lines)
+        self._last_words = (written.frame(frames[-1])[:_EVENT_BYTES], int(lines[frames[-1]]))
         if len(stamped := frames[table["stamped"][ids]]):
-            self._last_stamped = chunk.frame(stamped[-1])[:_EVENT_BYTES]
+            self._last_stamped = written.frame(stamped[-1])[:_EVENT_BYTES]
         filled = np.flatnonzero(records)
         if len(filled):
             self.store.add_mixed(*self.layouts.extract(chunk, frames[filled], ids[filled], first_rows[filled]))
             row_frames = np.repeat(frames, records)
+            self._templates.extend(self.layouts.templates_of(ids[filled]))
             self._lines.extend(lines[row_frames])
-            self._offsets.extend(chunk.starts[row_frames] + self._offset)
+            self._offsets.extend(written.starts[row_frames] + self._offset)
             self.store.rows += len(row_frames)
 
-    def _store_events(self, chunk: Chunk, frames: Ints, kinds: Ints, rows: Ints, lines: Ints) -> None:
+    def _store_events(self, chunk: Frames, frames: Ints, kinds: Ints, rows: Ints, lines: Ints) -> None:
         marked = np.flatnonzero(kinds >= 0)
         for kind, members in groups(kinds[marked]):
             first, last = self._events.setdefault(kind, ([], deque(maxlen=_EVENTS_AT_EACH_END)))
@@ -156,26 +183,29 @@ class TextEngine:
 
     def events(self) -> tuple[Event, ...]:
         raw = sorted((*event, kind) for kind, ends in self._events.items() for end in ends for event in end)
-        texts = [visible(decode(frame)) for _, _, _, frame, _ in raw]
-        return tuple(
-            Event(EVENT_KINDS[kind], text, row, line, time=stamp_seconds(text))
-            for (_, row, line, _, kind), text in zip(raw, texts, strict=True)
-        )
+        return tuple(self._event(visible(decode(frame)), row, line, kind) for _, row, line, frame, kind in raw)
+
+    def _event(self, text: str, row: int, line: int, kind: int) -> Event:
+        topics = self._options.formats.topics_of(text) if EVENT_KINDS[kind] in TROUBLE else frozenset()
+        return Event(EVENT_KINDS[kind], text, row, line, time=stamp_seconds(text), topics=topics)
 
     def log(self, origin: Origin) -> Log:
-        found = self.interpreter
-        dialects = list(found.dialects.values())
-        unreadable = not found.loss_styles and repeats_numbers(self._recent)
-        only_json = found.loss_styles == {"json"}
+        found, formats = self.interpreter, self._options.formats
+        last_words = None
+        if self._last_words:
+            text = visible(decode(self._last_words[0]))
+            last_words = Quote(text, self._last_words[1], formats.topics_of(text))
         return Log(
-            format="jsonl" if only_json else next((dialect.format for dialect in dialects if dialect.format), "text"),
+            format=next(filter(None, (formats.dialects[number].format for number in found.dialects)), "text"),
             origin=Origin(origin.file, self._lines.view, self._offsets.view, origin.fetch),
-            columns=with_dates(without_placeholders(self.store.columns(), dialects)),
+            columns=with_dates(self.store.columns()),
+            templates=tuple(self.layouts.templates),
+            template_of=self._templates.view,
             events=self.events(),
-            facts=found.facts | ({Fact.REPEATS_NUMBERS: ""} if unreadable else {}),
-            notices=tuple(found.notices),
-            unread=tuple(found.unread),
-            printed=not only_json,
-            last_words=Quote(visible(decode(self._last_words[0])), self._last_words[1]) if self._last_words else None,
+            facts=dict(found.facts),
+            dialects=tuple(found.dialects),
+            notices=(*found.notices, *self.store.notices),
+            printed=True,
+            last_words=last_words,
             last_time=stamp_seconds(visible(decode(self._last_stamped))),
         )

@@ -1,31 +1,37 @@
-"""The numbers found on one frame, and how numbers are spelled."""
+"""The numbers found on one frame."""
 
 from __future__ import annotations
 
 import re
 from typing import NamedTuple
 
-from loss_doctor.model.log import Role
+from loss_doctor.display.masking import ESCAPES
 
 Span = tuple[int, int]
 
-NON_FINITE = r"(?:1\.\#(?:INF|IND|QNAN|SNAN)\d*|(?i:nan(?:\(\w{1,8}\)|xxx|\.0)?|inf(?:inity|\.0)?)(?![A-Za-z_]))"
-DECIMAL = r"(?:\d+(?:\.\d+|\.(?=[eE][-+]?\d))?|\.\d+)(?:[eE][-+]?\d+)?"
-NUMBER = rf"[-+]?(?:{NON_FINITE}|{DECIMAL})"
+# Hashes and UUIDs. polars reads this pattern too, so it has no look-around.
+IDENTIFIER = r"(?:\b|_)(?:[0-9]+[a-f]|[a-f]+[0-9])[0-9a-f-]{6,}\b"
+_ESCAPES = re.compile(rf"{ESCAPES}|\x00")
 
 
 class Field(NamedTuple):
     name: str
-    role: Role
     # The value is the sum of the number at each span times its weight; or `constant`, where there is no span.
     terms: tuple[tuple[Span, float], ...] = ()
     constant: float = 1.0
     # Digits here are part of the name, so frames that differ in them are not alike.
     name_span: Span | None = None
+    unit: str = ""
+    split: str = ""  # the last word such as "validation" before it on the line
+    decimal_comma: bool = False
 
     @classmethod
-    def at(cls, name: str, role: Role, span: Span, name_span: Span | None = None) -> Field:
-        return cls(name, role, ((span, 1.0),), name_span=name_span)
+    def at(cls, name: str, span: Span, weight: float = 1.0) -> Field:
+        return cls(name, ((span, weight),))
+
+    @property
+    def start(self) -> int:
+        return self.terms[0][0][0] if self.terms else -1
 
 
 def non_finite_value(text: str) -> float | None:
@@ -35,12 +41,9 @@ def non_finite_value(text: str) -> float | None:
     return float("nan") if "nan" in lowered or "#ind" in lowered else None
 
 
-def blank(text: str, start: int, end: int, filler: str = " ") -> str:
-    """Hide a part of a frame from later searches, keeping all offsets."""
-    return text[:start] + filler * (end - start) + text[end:]
-
-
-_ESCAPES = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b]{0,500}\x07?)|\x00")
+def blank(text: str, start: int, end: int) -> str:
+    """Hide a part of a frame from later searches, keeping all offsets. Tabs end a phrase."""
+    return text[:start] + "\t" * (end - start) + text[end:]
 
 
 def hide_escapes(text: str) -> str:

@@ -9,19 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loss_doctor import limits
 from loss_doctor.errors import LimitError
+from loss_doctor.formats.vocabulary import Vocabulary
+from loss_doctor.model import limits
 from loss_doctor.model.arrays import Floats, Ints
-from loss_doctor.model.log import ELAPSED, EVALUATION_BAR, IDLE_BAR, EventKind, Role, total_of
-from loss_doctor.readers.store import ColumnStore, Growing
+from loss_doctor.model.log import BARE_BAR, ELAPSED, EVALUATION_BAR, EventKind, Template, total_of
+from loss_doctor.readers.store import LEFT_OUT, ColumnStore, Growing
 from loss_doctor.readers.text import digits
 from loss_doctor.readers.text.fields import Field, non_finite_value
-from loss_doctor.readers.text.interpreter import LONGEST_FRAME, Meaning, counters_of
+from loss_doctor.readers.text.interpreter import LONGEST_FRAME, Meaning
 
 EVENT_KINDS = tuple(EventKind)
 BLANK = 0  # the layout of a frame with nothing on it
 _DIGITS = re.compile(r"[0-9]+")
-_BARE_BAR = {IDLE_BAR, total_of(IDLE_BAR), ELAPSED, EVALUATION_BAR}
+_BARE_BAR_COLUMNS = {BARE_BAR, total_of(BARE_BAR), ELAPSED, EVALUATION_BAR}
 _HASH_MULTIPLIER = 0x9E3779B97F4A7C15
 
 
@@ -37,6 +38,7 @@ class _Part(NamedTuple):
 
 class _Layout(NamedTuple):
     parts: tuple[_Part, ...] = ()
+    templates: tuple[int, ...] = ()  # one for each record
     deciding_runs: tuple[int, ...] = ()
     event: int = -1
     stamped: bool = False
@@ -66,48 +68,52 @@ class _Arrays:
 
 
 class Layouts:
-    def __init__(self, store: ColumnStore) -> None:
-        self._store = store
+    def __init__(self, store: ColumnStore, vocabulary: Vocabulary) -> None:
+        self._store, self._vocabulary = store, vocabulary
         self._ids: dict[_Layout, int] = {}
-        self.run_names: dict[str, int] = {}
+        self.templates: dict[Template, int] = {}
         self.table = _Arrays(
-            first_part=np.int64, parts=np.int64, records=np.int64, first_deciding=np.int64, deciding=np.int64,
-            event=np.int8, stamped=np.bool_, bare_bar=np.bool_, glued_bar=np.bool_,
+            first_part=np.int64, parts=np.int64, first_record=np.int64, records=np.int64, first_deciding=np.int64,
+            deciding=np.int64, event=np.int8, stamped=np.bool_, bare_bar=np.bool_, glued_bar=np.bool_,
         )  # fmt: skip
         self._parts = _Arrays(
             column=np.int16, record=np.int64, run=np.int64, form=np.int8, weight=np.float64, adds=np.bool_
         )
-        self._deciding = _Arrays(run=np.int64)
+        self._records, self._deciding = _Arrays(template=np.int32), _Arrays(run=np.int64)
         self._register(_Layout(blank=True))
 
     def id_of(self, meaning: Meaning, frame: str) -> int:
+        names = {field.name for record in meaning.records for field in record}
+        if 2 * len(self._ids) >= limits.LINE_SHAPES and not any(map(self._vocabulary.mentions_loss, names)):
+            meaning, names = meaning._replace(records=[], deciding=()), set()
         needs_runs = meaning.records or meaning.deciding
         runs = [match.start() for match in _DIGITS.finditer(frame, 0, LONGEST_FRAME)] if needs_runs else []
         parts = [
             part
             for number, record in enumerate(meaning.records)
             for field in record
-            for part in self._compile(field, number, counters_of(record), frame, runs)
+            for part in self._compile(field, number, frame, runs)
         ]
         deciding = [
             run for start, end in meaning.deciding for run in range(bisect_left(runs, start), bisect_left(runs, end))
         ]
-        names = {field.name for record in meaning.records for field in record}
+        templates = tuple(self._template(record, meaning.dialect) for record in meaning.records)
         event = EVENT_KINDS.index(meaning.event) if meaning.event else -1
-        bare = bool(names) and names <= _BARE_BAR
-        layout = _Layout(tuple(parts), tuple(deciding), event, meaning.stamped, bare, IDLE_BAR in names and not bare)
+        bare = bool(names) and names <= _BARE_BAR_COLUMNS
+        layout = _Layout(tuple(parts), templates, tuple(deciding), event, meaning.stamped, bare, BARE_BAR in names and not bare)
         return self._ids[layout] if layout in self._ids else self._register(layout)
 
-    def _compile(
-        self, field: Field, record: int, counters: tuple[str, ...], frame: str, runs: list[int]
-    ) -> Iterator[_Part]:
-        if field.role is Role.RUN:
-            code = self.run_names.setdefault(field.name, len(self.run_names))
-            if code >= limits.SERIES:
-                raise LimitError("its number of runs", f"{limits.SERIES:,}")
-            yield _Part(self._store.id_of("run", Role.RUN), record, 0, 0, str(code))
+    def _template(self, record: list[Field], dialect: bool) -> int:
+        template = Template(tuple(f.name for f in record), tuple(f.split for f in record), dialect=dialect)
+        return self.templates.setdefault(template, len(self.templates))
+
+    def templates_of(self, ids: Ints) -> Ints:
+        """One for each record of these layouts."""
+        return self._records["template"][_ranges(self.table["first_record"][ids], self.table["records"][ids])]
+
+    def _compile(self, field: Field, record: int, frame: str, runs: list[int]) -> Iterator[_Part]:
+        if (column := self._store.id_of(field.name, field.unit)) == LEFT_OUT:
             return
-        column = self._store.id_of(field.name, field.role, counters if field.role is Role.LOSS else ())
         if not field.terms:
             yield _Part(column, record, 0, 0, str(field.constant))
         for (start, end), weight in field.terms:
@@ -115,7 +121,7 @@ class Layouts:
             if (constant := non_finite_value(text)) is not None:
                 yield _Part(column, record, 0, 0, str(constant))
                 continue
-            groups = text.split(",")  # thousands
+            groups = [text.replace(",", ".")] if field.decimal_comma else text.split(",")  # thousands
             for place, group in enumerate(groups):
                 factor = (-weight if text.startswith("-") else weight) * 1000.0 ** min(len(groups) - 1 - place, 99)
                 yield _Part(column, record, bisect_left(runs, start) + place, _form(group), str(factor))
@@ -123,13 +129,14 @@ class Layouts:
     def _register(self, layout: _Layout) -> int:
         if len(self._ids) >= limits.LINE_SHAPES:
             raise LimitError("its number of line shapes", f"{limits.LINE_SHAPES:,}")
-        records = layout.parts[-1].record + 1 if layout.parts else 0
         self.table.append(
-            self._parts.length, len(layout.parts), records, self._deciding.length, len(layout.deciding_runs),
-            layout.event, layout.stamped, layout.bare_bar, layout.glued_bar,
+            self._parts.length, len(layout.parts), self._records.length, len(layout.templates), self._deciding.length,
+            len(layout.deciding_runs), layout.event, layout.stamped, layout.bare_bar, layout.glued_bar,
         )  # fmt: skip
         for previous, part in zip((None, *layout.parts), layout.parts, strict=False):
             self._parts.append(*part[:4], float(part.weight), previous is not None and previous[:2] == part[:2])
+        for template in layout.templates:
+            self._records.append(template)
         for run in layout.deciding_runs:
             self._deciding.append(run)
         self._ids[layout] = len(self._ids)
@@ -172,7 +179,7 @@ def _ranges(starts: Ints, counts: Ints) -> Ints:
 
 
 def _form(number: str) -> int:
-    mantissa, _, exponent = number.lower().lstrip("+-").partition("e")
+    mantissa, _, exponent = number.lower().replace("d", "e").lstrip("+-").partition("e")
     whole, _, fraction = mantissa.partition(".")
     return (
         digits.WHOLE * bool(whole)

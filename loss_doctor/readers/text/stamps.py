@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import date
 
-from loss_doctor.model.log import CLOCK, Role
+import numpy as np
+
+from loss_doctor.model.log import CLOCK, Column
 from loss_doctor.readers.text.fields import Field
 
 DATE = "(date)"
@@ -21,13 +25,13 @@ _STAMP = re.compile(
 )
 
 
-def find_stamp(text: str, start: int = 0) -> re.Match[str] | None:
-    return _STAMP.search(text, start, start + _PREFIX_CHARACTERS) if ":" in text else None
+def find_stamp(text: str) -> re.Match[str] | None:
+    return _STAMP.search(text, 0, _PREFIX_CHARACTERS) if ":" in text else None
 
 
 def stamp_fields(stamp: re.Match[str]) -> list[Field]:
     def weighted(name: str, **weights: float) -> Field:
-        return Field(name, Role.TIME, tuple((stamp.span(part), weight) for part, weight in weights.items()))
+        return Field(name, tuple((stamp.span(part), weight) for part, weight in weights.items()))
 
     clock = weighted(CLOCK, hour=3600, minute=60, second=1)
     return [clock, weighted(DATE, year=10_000, month=100, day=1)] if stamp["year"] else [clock]
@@ -46,3 +50,15 @@ def stamp_seconds(text: str) -> float | None:
         return None
     clock = int(stamp["hour"]) * 3600 + int(stamp["minute"]) * 60 + int(stamp["second"])
     return clock + (date_seconds(int(stamp["year"] + stamp["month"] + stamp["day"])) if stamp["year"] else 0.0)
+
+
+def with_dates(columns: Sequence[Column]) -> tuple[Column, ...]:
+    """Times of day become seconds since 1970, where most lines give a date."""
+    named = {column.name: column for column in columns}
+    dates, clock = named.get(DATE), named.get(CLOCK)
+    others = tuple(column for column in columns if column is not dates)
+    if dates is None or clock is None or 2 * len(dates) < len(clock):
+        return others
+    days, inverse = np.unique(dates.value, return_inverse=True)
+    seconds = np.array([date_seconds(int(min(day, 1e9))) for day in days])[inverse] + clock.on(dates.row)
+    return tuple(replace(clock, row=dates.row, value=seconds) if column is clock else column for column in others)

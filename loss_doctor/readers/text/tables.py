@@ -1,19 +1,21 @@
-"""Rows of numbers under a header line, as notebooks and Ultralytics print them."""
+"""Rows of numbers under a header line, as notebooks, numpy and Ultralytics print them."""
 
 from __future__ import annotations
 
 import re
 
-from loss_doctor.model.log import Role
-from loss_doctor.readers.base import ReadOptions
-from loss_doctor.readers.text.fields import NUMBER, Field
+from loss_doctor.formats.numbers import NUMBER
+from loss_doctor.formats.vocabulary import Sense, Vocabulary
+from loss_doctor.model.log import total_of
+from loss_doctor.readers.text.fields import Field
 
 _MOST_HEADERS = 50
 _MOST_NAME_WORDS = 3
 # From the surest way to cut a line into cells to the least sure.
 _CELLS = tuple(re.compile(cell) for cell in (r"[^\t|│┃]+", r"[^\s|│┃]+(?: [^\s|│┃]+)*", r"[^\s|│┃]+"))
-_CELL_VALUE = re.compile(rf"\s*({NUMBER})(?:/\d+|[A-Za-z%]{{1,3}})?:?\s*")
-_ROW_START = re.compile(r"[\s|│┃]*\d[\d./]*(?:[\s|│┃]|$)")
+_CELL_VALUE = re.compile(rf"\s*({NUMBER})(?:/(\d+)|[A-Za-z%]{{1,3}})?:?\s*")
+_NOT_A_HEADER = re.compile(r"[=:,{]|(?<![\w@.-])\d")
+_BORDER = " \t|│┃"
 # YOLOv5 before 6.2 names its loss terms without the word.
 _YOLO_TERMS = {"box": "box_loss", "obj": "obj_loss", "cls": "cls_loss", "GIoU": "GIoU_loss", "total": "total_loss"}
 
@@ -21,44 +23,49 @@ _YOLO_TERMS = {"box": "box_loss", "obj": "obj_loss", "cls": "cls_loss", "GIoU": 
 class Tables:
     """Remembers the headers seen so far."""
 
-    def __init__(self, options: ReadOptions) -> None:
-        self._options = options
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
         self._headers: dict[int, list[str]] = {}
         self.revision = 0
 
     def learn_header(self, text: str) -> bool:
-        if self.revision >= _MOST_HEADERS or re.search(r"[=:,{]|(?<![\w@.-])\d", text):
+        if is_comment := text.lstrip().startswith("#"):
+            text = text.lstrip("# ").replace(", ", "\t")
+        if self.revision >= _MOST_HEADERS or _NOT_A_HEADER.search(text):
             return False
         found = False
         for cell in reversed(_CELLS):
             names = [name.strip() for name in cell.findall(text) if name.strip()]
             if {"obj", "cls"} <= set(names):
                 names = [_YOLO_TERMS.get(name, name) for name in names]
-            roles = {self._options.role(name) for name in names}
-            short = all(len(name.split()) <= _MOST_NAME_WORDS for name in names)
-            # Without a counter, only wide gaps tell a header from a sentence.
-            spaced_out = cell is not _CELLS[-1] and len(names) > 1
-            if short and Role.LOSS in roles and (spaced_out or roles & {Role.STEP, Role.EPOCH}):
+            if self._are_names(names, set_apart=is_comment or cell is not _CELLS[-1]):
                 found = True
                 if self._headers.get(len(names)) != names:
                     self._headers[len(names)] = names
                     self.revision += 1
         return found
 
+    def _are_names(self, names: list[str], set_apart: bool) -> bool:
+        """A sentence may hold a counter's name or a loss's, but seldom has wide gaps or both."""
+        if len(names) < 2 or any(len(name.split()) > _MOST_NAME_WORDS for name in names):
+            return False
+        has_loss = any(map(self._vocabulary.mentions_loss, names))
+        has_counter = any(self._vocabulary.means(name, Sense.STEP, Sense.EPOCH) for name in names)
+        return has_loss + has_counter + set_apart >= 2
+
     @staticmethod
     def may_be_row(text: str) -> bool:
-        return bool(_ROW_START.match(text))
+        first = text.lstrip(_BORDER).replace("|", " ").split(maxsplit=1)[:1]
+        return bool(first and _CELL_VALUE.fullmatch(first[0].rstrip(_BORDER)))
 
     def row_fields(self, text: str) -> list[Field]:
-        for cell in _CELLS:
-            cells = [match for match in cell.finditer(text) if match[0].strip(": ")]
+        cuts = [[match for match in cell.finditer(text) if match[0].strip(": ")] for cell in _CELLS]
+        # R and pandas write a row's number in a column with no name.
+        for cells in (*cuts, *(cells[1:] for cells in cuts)):
             values = [_CELL_VALUE.fullmatch(text, *match.span()) for match in cells]
             names = self._headers.get(len(cells))
-            if names and 2 * sum(map(bool, values)) > len(cells) - 1:
-                named = zip(names, map(self._options.role, names), values, strict=True)
-                return [
-                    Field.at(name, role, value.span(1))
-                    for name, role, value in named
-                    if value and role is not Role.TIME
-                ]
+            if names and 2 * sum(map(bool, values)) >= len(cells):
+                named = [(name, value) for name, value in zip(names, values, strict=True) if value]
+                totals = [Field.at(total_of(name), value.span(2)) for name, value in named if value[2]]
+                return [Field.at(name, value.span(1)) for name, value in named] + totals
         return []

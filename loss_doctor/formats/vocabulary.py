@@ -1,0 +1,168 @@
+"""What the names that people give their numbers suggest. A name is evidence, and settles nothing by itself."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from loss_doctor.errors import LossDoctorError
+from loss_doctor.formats.entries import Entry
+from loss_doctor.formats.markers import compiled
+from loss_doctor.model.run import Clue
+
+Words = frozenset[str]
+
+# What the word "loss" weighs. Weights are in powers of ten of a series' length, which is evidence too.
+FULL_WEIGHT = 4.0
+_MOST_REMEMBERED = 1 << 16
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_GLUED_LOSS = re.compile(r"(?<!\bco)(?<!\bb)loss(?:es)?(?!less|y|ar)")
+
+
+class Sense(Enum):
+    LOSS = auto()
+    MAIN_LOSS = auto()  # ranks the losses of a log
+    TRAINING = auto()
+    EVALUATION = auto()
+    AVERAGE = auto()
+    PERPLEXITY = auto()
+    PEAK = auto()
+    SUMMARY = auto()
+    STEP = auto()
+    BATCH = auto()  # a step that starts again each epoch
+    EPOCH = auto()
+    RANK = auto()
+    FOLD = auto()
+    STAGE = auto()
+    TIME = auto()
+    RATE = auto()
+    GRAD_NORM = auto()
+    LOSS_SCALE = auto()
+    SKIPPED = auto()
+    LOSS_OMITTED = auto()
+    REWARD = auto()
+    TERM_WEIGHT = auto()
+    METRIC = auto()  # some other measure, such as an accuracy or a speed
+    GENERATOR = auto()
+    DISCRIMINATOR = auto()
+    POLICY = auto()
+    VALUE = auto()
+    EXPLORATION = auto()
+    PREFERENCE = auto()
+
+
+COUNTERS = (Sense.STEP, Sense.EPOCH, Sense.RANK, Sense.FOLD, Sense.STAGE)
+MEASURES = (
+    Sense.LOSS,
+    Sense.TIME,
+    Sense.RATE,
+    Sense.GRAD_NORM,
+    Sense.LOSS_SCALE,
+    Sense.SKIPPED,
+    Sense.REWARD,
+    Sense.TERM_WEIGHT,
+    Sense.EXPLORATION,
+    Sense.METRIC,
+)
+
+
+class NameRule(NamedTuple):
+    means: Sense
+    weight: float
+    reason: str
+    exact: frozenset[str] = frozenset()
+    words: tuple[Words, ...] = ()  # it has a word from each
+    only: Words = frozenset()  # and none outside these
+    unless: Words = frozenset()
+    pattern: str = ""  # searched in the name as it is spelled
+
+    @classmethod
+    def parse(cls, entry: Entry, lists: Mapping[str, Words]) -> NameRule:
+        entry.allow("means", "weight", "reason", "exact", "words", "only", "unless", "pattern")
+
+        def expanded(text: str) -> Words:
+            return frozenset(word for part in text.lower().split() for word in lists.get(part, (part,)))
+
+        rule = cls(
+            entry.member(entry.keys.get("means"), Sense),
+            entry.get("weight", FULL_WEIGHT),
+            entry.get("reason", "is a known name for it"),
+            frozenset(name.lower() for name in entry.texts("exact")),
+            tuple(map(expanded, entry.texts("words"))),
+            expanded(entry.get("only", "")),
+            expanded(entry.get("unless", "")),
+            entry.pattern() if "pattern" in entry.keys else "",
+        )
+        if not (rule.exact or rule.words or rule.only or rule.pattern):
+            raise LossDoctorError(f"{entry.label} needs exact, words, only or pattern.")
+        return rule
+
+    def matches(self, name: str, words: Sequence[str]) -> bool:
+        for wanted in self.words:
+            if wanted.isdisjoint(words):
+                return False
+        if (self.only and not (words and self.only.issuperset(words))) or not self.unless.isdisjoint(words):
+            return False
+        return (not self.exact or name.lower() in self.exact) and bool(
+            not self.pattern or compiled(self.pattern).search(name)
+        )
+
+
+class Vocabulary:
+    def __init__(self, rules: Sequence[NameRule], lists: Mapping[str, Words], translations: Mapping[str, str]) -> None:
+        self.rules, self.lists, self.translations = tuple(rules), lists, translations
+        self._clues: dict[str, dict[Sense, tuple[Clue, ...]]] = {}
+
+    def with_rules(self, rules: Iterable[NameRule]) -> Vocabulary:
+        added = tuple(rules)
+        return Vocabulary((*added, *self.rules), self.lists, self.translations) if added else self
+
+    def with_names(self, names: Mapping[str, Sense], reason: str) -> Vocabulary:
+        """A name for evaluation is that of an evaluation loss."""
+        pairs = [*names.items(), *((name, Sense.LOSS) for name, sense in names.items() if sense is Sense.EVALUATION)]
+        return self.with_rules(NameRule(sense, FULL_WEIGHT, reason, frozenset({name.lower()})) for name, sense in pairs)
+
+    def words_of(self, name: str) -> tuple[str, ...]:
+        """In lower case and in English. Digits, and the letters glued behind them as in `3d`, are no words."""
+        if not name.isascii():
+            for foreign in (word for word in self.translations if not word.isascii() and word in name.lower()):
+                name = name.lower().replace(foreign, f" {self.translations[foreign]} ")
+        found = (
+            word[0] for word in _WORD.finditer(name) if len(word[0]) > 1 or not name[: word.start()][-1:].isdigit()
+        )
+        spaced = " ".join(found).lower().replace("cross entropy", "crossentropy")
+        return tuple(self.translations.get(word, word) for word in _GLUED_LOSS.sub(" loss ", spaced).split())
+
+    def clues(self, name: str, sense: Sense) -> tuple[Clue, ...]:
+        return self._clues_for(name).get(sense, ())
+
+    def weight(self, name: str, sense: Sense) -> float:
+        return sum(clue.weight for clue in self.clues(name, sense))
+
+    def means(self, name: str, *senses: Sense) -> bool:
+        found = self._clues_for(name)
+        return any(sense in found and sum(clue.weight for clue in found[sense]) > 0 for sense in senses)
+
+    def mentions_loss(self, name: str) -> bool:
+        """True of `loss_scale` too. Readers cut a line into names by this."""
+        return any(clue.weight >= FULL_WEIGHT / 2 for clue in self.clues(name, Sense.LOSS))
+
+    def knows(self, name: str) -> bool:
+        return self.mentions_loss(name) or self.means(name, *COUNTERS, *MEASURES)
+
+    def is_evaluation(self, name: str) -> bool:
+        return self.weight(name, Sense.EVALUATION) > self.weight(name, Sense.TRAINING)
+
+    def _clues_for(self, name: str) -> dict[Sense, tuple[Clue, ...]]:
+        if name not in self._clues:
+            if len(self._clues) > _MOST_REMEMBERED:
+                self._clues.clear()
+            found: dict[Sense, tuple[Clue, ...]] = {}
+            words = self.words_of(name)
+            for rule in self.rules:
+                if rule.matches(name, words):
+                    found[rule.means] = (*found.get(rule.means, ()), Clue(rule.weight, rule.reason))
+            self._clues[name] = found
+        return self._clues[name]

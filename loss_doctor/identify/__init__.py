@@ -1,0 +1,120 @@
+"""From what a log says to the run that it describes, by evidence from the whole log."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from loss_doctor.formats import Formats
+from loss_doctor.formats.vocabulary import Sense
+from loss_doctor.identify import behaviour, books
+from loss_doctor.identify.attempts import find_attempts
+from loss_doctor.identify.bars import training_bar
+from loss_doctor.identify.clock import find_clock, trailing_seconds
+from loss_doctor.identify.companions import companions, traits_of
+from loss_doctor.identify.kind import find_kind
+from loss_doctor.identify.losses import Losses, find_losses
+from loss_doctor.identify.preparation import prepare
+from loss_doctor.identify.readings import find_readings
+from loss_doctor.identify.stages import find_stages
+from loss_doctor.identify.survey import Readings, Survey
+from loss_doctor.model.log import BARE_BAR, EVALUATION_BAR, Column, Log, total_of
+from loss_doctor.model.run import Role, Run, Series, surviving
+
+# A log that ends in this many like records of fractions is training, in a form that we cannot read.
+_LIKE_RECORDS, _NEAR_THE_END = 5, 40
+
+
+@np.errstate(all="ignore")  # logs hold any number at all
+def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = None) -> Run:
+    survey, losses = _surveyed(log, formats, chosen_loss)
+    if log.console is not None and (losses.main is None or losses.guessed):
+        printed, found = _surveyed(replace(log.console, notices=log.notices), formats, chosen_loss)
+        if found.main is not None and (losses.main is None or not found.guessed):
+            survey, losses = printed, found
+            survey.notices.append("The records hold no loss, so it was read from the console output.")
+    log = survey.log
+    run = Run(name, log.format, log.origin, None, events=log.events, facts=log.facts, last_words=log.last_words)
+    run = _with_loss(survey, run, losses, chosen_loss) if losses.main else _without_loss(survey, run, losses)
+    counters = (*survey.columns(Sense.STEP), *filter(None, map(log.column, (BARE_BAR, EVALUATION_BAR))))
+    evaluations = (len(series) for series in run.with_role(Role.EVAL_LOSS))
+    return replace(
+        run,
+        kind=find_kind(survey, run.loss),
+        choices=tuple(survey.choices),
+        notices=(*log.notices, *survey.notices),
+        candidates=tuple(losses.likeliest),
+        pulse=(len(run.loss or ()), *evaluations, *(float(np.nan_to_num(one.value[-1])) for one in counters)),
+    )
+
+
+def _surveyed(log: Log, formats: Formats, chosen_loss: str | None) -> tuple[Survey, Losses]:
+    dialects = [formats.dialects[number] for number in log.dialects]
+    names = {name: sense for dialect in dialects for name, sense in dialect.names.items()}
+    survey = Survey(log, formats.vocabulary.with_names(names, "is this trainer's name for it"))
+    prepare(survey, dialects)
+    return survey, find_losses(survey, chosen_loss)
+
+
+def _with_loss(survey: Survey, run: Run, losses: Losses, chosen_loss: str | None) -> Run:
+    readings, losses, set_aside = find_readings(survey, losses)
+    column, clock = readings.column, find_clock(survey, readings.column.row)
+    loss = Series(
+        column.name, Role.LOSS, column.value, column.row, time=clock and clock.value, traits=traits_of(survey, column.name)
+    )
+    if attempts := find_attempts(survey, readings):
+        unit = "epoch" if readings.step is None else "step"
+        loss = replace(loss, step=readings.place, epoch=attempts.epoch, progress=attempts.progress, unit=unit)
+        run = replace(run, restarts=attempts.restarts, surviving=surviving(attempts.progress, attempts.restarts))
+    labels = max(survey.columns(Sense.EPOCH), key=len) if loss.unit == "epoch" else readings.counter
+    run = replace(
+        run,
+        loss=loss,
+        others=companions(survey, losses, set_aside, loss, labels),
+        counter=_as_series(readings.counter),
+        clock=clock,
+        guessed=losses.guessed,
+        has_stepped=True,
+        trailing_seconds=trailing_seconds(survey, loss.row),
+        reached_last_step=_reached_last_step(survey, loss, readings),
+    )
+    survey.notices += books.notices(survey, losses, loss, readings, chosen_loss)
+    return replace(run, stages=find_stages(survey, run, readings))
+
+
+def _without_loss(survey: Survey, run: Run, losses: Losses) -> Run:
+    steps = [column for column in survey.columns(Sense.STEP) if not column.unit]
+    named = max(steps, key=lambda one: (len(one), survey.vocabulary.weight(one.name, Sense.STEP)), default=None)
+    counter = named or training_bar(survey, None)
+    others = companions(survey, losses, [], None, named)
+    moved = counter is not None and bool(counter.value[-1] > counter.value.min())
+    measured = any(len(series) > 1 and series.role not in (Role.RATE, Role.OTHER) for series in others)
+    return replace(run, others=others, counter=_as_series(counter), has_stepped=moved or measured or _ends_in_records(survey.log))
+
+
+def _ends_in_records(log: Log) -> bool:
+    last_line = log.last_words.line if log.last_words else None
+    return any(
+        len(column) >= _LIKE_RECORDS
+        and not behaviour.is_whole(column.value)
+        and (last_line or 0) - (log.origin.line_of(int(column.row[-_LIKE_RECORDS])) or 0) <= _NEAR_THE_END
+        for column in log.columns
+    )
+
+
+def _as_series(counter: Column | None) -> Series | None:
+    return counter and Series(counter.name, Role.STEP, counter.value, counter.row, counter.value)
+
+
+def _reached_last_step(survey: Survey, loss: Series, readings: Readings) -> bool | None:
+    counter, steps = readings.counter, readings.step
+    if counter is None or steps is None or len(steps) < 2 or loss.epoch is not None:
+        return None
+    totals = survey.log.column(total_of(counter.name))
+    within_an_epoch = readings.epoch is not None and not (readings.epoch % 1).any()
+    if totals is None or within_an_epoch:
+        return None
+    # The last reading may come an interval before the end.
+    furthest = max(2 * steps[-1] - steps[-2], counter.value[-1] if counter.name == BARE_BAR else 0)
+    return bool(furthest >= totals.latest(counter.row[-1:])[0])

@@ -1,0 +1,70 @@
+"""Steps from a progress bar that shows no loss, for readings that are printed beside it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from loss_doctor.identify.behaviour import varies
+from loss_doctor.identify.survey import MOSTLY, Survey
+from loss_doctor.model.arrays import Floats, Ints
+from loss_doctor.model.log import BARE_BAR, Column, EventKind, total_of
+
+_MOST_WITHOUT_A_BAR = 0.4  # of the readings
+
+
+def training_bar(survey: Survey, rows: Ints | None) -> Column | None:
+    """The bare bar that counts training steps: the one whose total is most often seen at these rows of the loss."""
+    bar, totals = survey.log.column(BARE_BAR), survey.log.column(total_of(BARE_BAR))
+    if bar is None or totals is None:
+        return None
+    if rows is None:
+        # With no loss to go by, a bar counts steps only if it comes after training was announced.
+        begun = survey.event_rows(EventKind.SETUP).max(initial=0)
+        last = bar.select((totals.on(bar.row) == totals.value[-1]) & (bar.row >= begun))
+        return last if len(last) else None
+    shown = totals.latest(rows)
+    if np.isnan(shown).all():
+        return None
+    if varies(shown):
+        distinct, counts = np.unique(shown[np.isfinite(shown)], return_counts=True)
+        total = distinct[counts.argmax()]
+    else:
+        total = np.nanmax(shown)
+    ours = totals.on(bar.row) == total
+    return bar if ours.all() else bar.select(ours)
+
+
+def steps_from_bar(bar: Column, rows: Ints) -> Floats | None:
+    """Steps for readings that are printed beside a progress bar, as Hugging Face's are.
+
+    Buffering makes readings land in bursts after a later bar, and a throttled bar lags. Both are undone by
+    fitting the constant logging interval to the last reading of each burst.
+    """
+    shown = bar.latest(rows)
+    if np.isnan(shown).mean() > _MOST_WITHOUT_A_BAR or not varies(bar.value):
+        return shown if len(rows) == 1 and np.isfinite(shown).all() else None
+    strides = np.diff(shown)
+    if not len(strides) or (
+        (strides == np.median(strides[:1000])).mean() > MOSTLY and strides.all() and np.isfinite(shown[0])
+    ):
+        return shown
+    steps = shown.copy()
+    for part in np.split(np.arange(len(shown)), np.flatnonzero(strides < 0)[:1000] + 1):
+        steps[part] = _regular(shown[part])
+    # A bar drawn less often than the readings still places them better than a rounded epoch does.
+    return steps if len(np.unique(steps[:10_000])) > min(len(steps), 10_000) / 10 + 1 else None
+
+
+def _regular(shown: Floats) -> Floats:
+    lasts = np.flatnonzero(np.append(shown[1:] > shown[:-1], np.isfinite(shown[-1])))
+    if not len(lasts):
+        return shown
+    spans = np.diff(shown[lasts]) / np.diff(lasts)
+    overall = (shown[lasts[-1]] - shown[lasts[0]]) / (lasts[-1] - lasts[0]) if len(spans) else shown[-1] // len(shown)
+    # With a resume's first step, or a bar that was drawn too seldom, the usual interval and the overall one differ.
+    for interval in dict.fromkeys(np.round([np.median(spans) if len(spans) else overall, overall]).clip(1)):
+        offsets = np.round(shown[lasts] / interval) - lasts
+        offset = np.sort(offsets)[(len(offsets) - 1) // 2]
+        if offset >= 0 and (np.abs(offsets - offset) <= 1).mean() > MOSTLY:
+            return np.asarray(np.maximum((np.arange(len(shown)) + offset) * interval, 1))
+    return shown

@@ -1,0 +1,105 @@
+"""Keeps the books: whatever may be a reading, and was not used, is said."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from loss_doctor.display.wording import counted, listed, step_label
+from loss_doctor.errors import LossDoctorError
+from loss_doctor.formats.vocabulary import FULL_WEIGHT, Sense
+from loss_doctor.identify import behaviour
+from loss_doctor.identify.losses import Losses, is_whole_loss
+from loss_doctor.identify.survey import Readings, Survey
+from loss_doctor.model.log import BAR, BARE_BAR, RECORD_STEP, UNREAD_LINE
+from loss_doctor.model.run import Series
+
+_NEARLY_AS_GOOD = 0.11  # less than any one word of a name is worth
+# An unused family of lines is worth a notice if it is this large, and this many times the readings.
+_LARGE_FAMILY, _TIMES_THE_READINGS = 20, 3
+_RECENT, _MISSED_READINGS = 20, 5
+# More unreadable cells than this, and the column is not what we take it for.
+_MOST_UNREADABLE_SHARE = 0.2
+_LONGEST_EXAMPLE = 80
+
+
+def notices(survey: Survey, losses: Losses, loss: Series, readings: Readings, chosen: str | None) -> Iterator[str]:
+    if not chosen:
+        yield from _unclear_choice(survey, losses, loss)
+    yield from _unused_readings(survey, losses, loss)
+    yield from _unexplained_lines(survey, loss)
+    yield from _early_end(survey, loss, readings)
+    yield from _unreadable_cells(survey, loss)
+
+
+def _unclear_choice(survey: Survey, losses: Losses, loss: Series) -> Iterator[str]:
+    assert losses.main is not None
+    is_called_loss = survey.vocabulary.weight(losses.main.label, Sense.LOSS) >= FULL_WEIGHT
+    best = next(choice for choice in survey.choices if choice.question == "loss").chosen.score
+    is_clear = is_called_loss and is_whole_loss(survey, losses.main.label)
+    rivals = [
+        one.candidate.name
+        for one in losses.training
+        if one.candidate.name != loss.name and (not is_clear or one.option.score > best - _NEARLY_AS_GOOD)
+    ]
+    if losses.guessed:
+        yield f"No name says which is the training loss. {loss.name} acts as one, but that is a guess; choose with --loss NAME."
+    elif rivals:
+        yield f"Took {loss.name} as the training loss. The log also has {listed(rivals)}; choose with --loss NAME."
+    elif not is_called_loss:
+        yield f"Nothing is called a loss, so {loss.name} was taken as one; choose with --loss NAME."
+
+
+def _unused_readings(survey: Survey, losses: Losses, loss: Series) -> Iterator[str]:
+    for other in (one.candidate for one in losses.training):
+        rows = other.column.row
+        later = len(rows) - int(np.searchsorted(rows, loss.row[-1], side="right"))
+        # Each reading may have a few lines of terms after it.
+        if later >= _MISSED_READINGS * max(1, (len(rows) - later) / len(loss)):
+            yield f"{counted(later, 'value')} of {other.description} come after the last reading, and were not judged as the loss."
+            return
+        if len(rows) >= max(_LARGE_FAMILY, _TIMES_THE_READINGS * len(loss)) and other.counters != (BAR,):
+            yield f"{other.description} has {len(rows):,} values against these {len(loss):,}, and was not judged as the loss."
+            return
+
+
+def _unexplained_lines(survey: Survey, loss: Series) -> Iterator[str]:
+    log = survey.log
+    unread = log.column(UNREAD_LINE)
+    if unread is not None and len(unread) > max(_MISSED_READINGS, len(loss)):
+        quote = log.origin.quote([int(unread.row[0])]).get(int(unread.row[0]))
+        example = f", such as {quote.text.strip()[:_LONGEST_EXAMPLE]!r}" if quote else ""
+        yield f"{len(unread):,} lines speak of a loss that could not be read{example}. Describe them with --pattern."
+    larger = [
+        column
+        for column in log.columns
+        if len(column) >= max(_LARGE_FAMILY, _TIMES_THE_READINGS * len(loss))
+        and not (column.name.startswith("(") or column.unit or survey.vocabulary.knows(column.name))
+        and not behaviour.is_whole(column.value)
+    ]
+    if larger:
+        names = listed([column.name for column in larger])
+        yield f"Only {counted(len(loss), 'reading')} of {loss.name}, but up to {max(map(len, larger)):,} of {names}. If one is the loss, name it with --loss NAME."
+
+
+def _early_end(survey: Survey, loss: Series, readings: Readings) -> Iterator[str]:
+    """pandas writes NaN as an empty cell, and JSON as null. Either reads as "not logged"."""
+    counter = readings.counter
+    if counter is None or counter.name in (RECORD_STEP, BARE_BAR) or loss.step is None or len(loss) < 2:
+        return
+    interval = np.abs(np.diff(loss.step[-_RECENT:])).max()
+    if counter.value[-1] > loss.step[-1] + _MISSED_READINGS * interval and counter.row[-1] > loss.row[-1] + 1:
+        yield (
+            f"{loss.name} stops at {loss.moment(-1)}, but the log goes on to {step_label(counter.value[-1])}. "
+            "If its writer leaves NaN empty or writes it as None, the loss was NaN from there."
+        )
+
+
+def _unreadable_cells(survey: Survey, loss: Series) -> Iterator[str]:
+    for name, (count, example) in survey.log.unreadable.items():
+        message = f"{count:,} cell(s) of {name} hold no number, such as {example[:_LONGEST_EXAMPLE]!r}"
+        if name == loss.name and count > max(2, _MOST_UNREADABLE_SHARE * (len(loss) + count)):
+            raise LossDoctorError(f"{message}. Save the column as plain numbers.")
+        if name == loss.name or (survey.vocabulary.means(name, Sense.LOSS) and survey.log.column(name)):
+            yield f"{message}; they were left out."

@@ -1,0 +1,141 @@
+"""The series beside the main loss, each with its role and placed on the loss's steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from loss_doctor.formats.vocabulary import COUNTERS, FULL_WEIGHT, Sense
+from loss_doctor.identify.losses import Losses, is_whole_loss
+from loss_doctor.identify.repeats import same_as_previous
+from loss_doctor.identify.survey import Survey
+from loss_doctor.model.arrays import Floats, Ints
+from loss_doctor.model.log import BAR, BARE_BAR, RECORD_STEP, Column, Fact
+from loss_doctor.model.run import Role, Series, Trait
+
+# A name that suggests several of these is taken for the first.
+_ROLES = {
+    Sense.PEAK: Role.PEAK,
+    Sense.LOSS_OMITTED: Role.LOSS_OMITTED,
+    Sense.SKIPPED: Role.SKIPPED,
+    Sense.LOSS_SCALE: Role.LOSS_SCALE,
+    Sense.GRAD_NORM: Role.GRAD_NORM,
+    Sense.RATE: Role.RATE,
+    Sense.REWARD: Role.REWARD,
+}
+_ALSO_SETTINGS = (Role.GRAD_NORM, Role.RATE, Role.LOSS_SCALE, Role.REWARD, Role.OTHER)
+
+
+def traits_of(survey: Survey, name: str) -> frozenset[Trait]:
+    vocabulary = survey.vocabulary
+    holds = {
+        Trait.TOTAL: is_whole_loss(survey, name),
+        Trait.AVERAGE: vocabulary.means(name, Sense.AVERAGE),
+        Trait.STAND_IN: vocabulary.weight(name, Sense.LOSS) < FULL_WEIGHT,
+        Trait.PERPLEXITY: vocabulary.means(name, Sense.PERPLEXITY),
+    }
+    return frozenset(trait for trait, held in holds.items() if held)
+
+
+def companions(
+    survey: Survey,
+    losses: Losses,
+    set_aside: Sequence[tuple[Column, Role]],
+    loss: Series | None,
+    step_column: Column | None,
+) -> tuple[Series, ...]:
+    """Within each role, the most telling first."""
+    found = [(one.candidate.column, Role.LOSS) for one in losses.training]
+    found += [(one.candidate.column, Role.EVAL_LOSS) for one in losses.evaluation]
+    found = [pair for pair in found if not survey.vocabulary.means(pair[0].name, Sense.PEAK)]
+    taken = {one.candidate.label for one in (*losses.training, *losses.evaluation)} | {losses.main and losses.main.label}
+    others = (*found, *set_aside, *_by_name(survey, taken, loss))
+    placed = (_placed(survey, column, role, loss, step_column) for column, role in others)
+    return tuple(series for series in placed if series is not None)
+
+
+def _by_name(survey: Survey, taken: set[str | None], loss: Series | None) -> Iterator[tuple[Column, Role]]:
+    vocabulary = survey.vocabulary
+    for column in sorted(survey.log.columns, key=lambda one: (-vocabulary.weight(one.name, Sense.REWARD), -len(one))):
+        name = column.name
+        role = next((role for sense, role in _ROLES.items() if vocabulary.means(name, sense)), Role.OTHER)
+        if role is Role.PEAK and not (loss and name.startswith(loss.name + "_")):
+            continue
+        is_label = name.startswith("(") or name.endswith(" total") or vocabulary.means(name, Sense.TIME, *COUNTERS)
+        # Console text is full of numbers that are printed once.
+        is_stray = survey.log.printed and len(column) < 2
+        if len(column) and (role is Role.PEAK or name not in taken) and not (role is Role.OTHER and (is_label or is_stray)):
+            yield column, role
+
+
+def _placed(survey: Survey, column: Column, role: Role, loss: Series | None, step_column: Column | None) -> Series | None:
+    """Labelled with its own step where it has one, and else with that of the loss before it."""
+    traits = traits_of(survey, column.name) if role in (Role.LOSS, Role.EVAL_LOSS) else frozenset()
+    if loss is None:
+        own = step_column.on(column.row) if step_column else None
+        return Series(column.name, role, column.value, column.row, step=own, traits=traits)
+    if survey.log.printed and role in _ALSO_SETTINGS:
+        column = _without_settings(survey, column, role, loss)
+    if survey.log.printed and role is Role.EVAL_LOSS:
+        column = _one_for_each_evaluation(survey, column, loss)
+    if not len(column):
+        return None
+    series = Series(column.name, role, column.value, column.row, unit=loss.unit, traits=traits)
+    if np.array_equal(column.row, loss.row):
+        return replace(series, step=loss.step, epoch=loss.epoch, progress=loss.progress)
+    before = loss.latest_at(column.row)
+    if loss.step is None or loss.progress is None:
+        return replace(series, number=before)
+    if loss.epoch is not None:
+        return replace(series, step=loss.step[before], epoch=loss.epoch[before], progress=loss.progress[before])
+    step = _own_steps(survey, column, step_column, loss.step, before)
+    if step_column is None or step_column.name != RECORD_STEP:
+        return replace(series, step=step, progress=step)
+    # Each scalar has a row of its own here. One written just ahead of its step's loss belongs with that loss.
+    after = np.minimum(before + 1, len(loss) - 1)
+    ahead = (step == loss.step[after]) & (step != loss.step[before])
+    row = np.maximum.accumulate(np.where(ahead, loss.row[after], column.row))
+    # Tags may count in different units: steps for training, epochs for validation.
+    same_unit = step.max() > 0.5 * loss.step[before].max()
+    return replace(series, row=row, step=step, progress=step if same_unit else loss.progress[before])
+
+
+def _own_steps(survey: Survey, column: Column, step_column: Column | None, loss_step: Floats, before: Ints) -> Floats:
+    steps = loss_step[before]
+    if step_column is None or step_column.name == BARE_BAR:
+        return steps
+    sense = Sense.EPOCH if survey.vocabulary.means(step_column.name, Sense.EPOCH) else Sense.STEP
+    own = step_column.on(column.row)
+    # Evaluation lines may call the same counter by another name: "step" beside "iter".
+    for other in survey.columns(sense) if np.isnan(own).any() else ():
+        theirs = other.on(column.row)
+        fits = (theirs >= steps) & (theirs <= loss_step[np.minimum(before + 1, len(loss_step) - 1)])
+        own = np.where(np.isnan(own) & fits, theirs, own)
+    return np.where(np.isnan(own), steps, own)
+
+
+def _without_settings(survey: Survey, column: Column, role: Role, loss: Series) -> Column:
+    """`lr=0.1` before training starts is a setting, not a reading."""
+    if column.row[0] >= loss.row[0]:
+        return column
+    keep = column.row >= loss.row[0]
+    for skipped in survey.columns(Sense.SKIPPED) if role is Role.LOSS_SCALE else ():
+        keep |= np.isfinite(skipped.on(column.row))
+    return column.select(keep)
+
+
+def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> Column:
+    """An evaluation shows batch by batch, as a running mean, or stays on the training bar long after."""
+    after = np.searchsorted(loss.row, column.row, side="right")
+    lasts = np.flatnonzero(np.append(after[1:] != after[:-1], True))
+    sizes = np.diff(lasts, prepend=-1)
+    bar = survey.log.column(BAR)
+    on_a_bar = bar is not None and np.isfinite(bar.on(column.row[-1:])[0])
+    # Two or three in a row are other sets, or a batch and its summary.
+    is_batches = np.median(sizes) > 3 and not on_a_bar and Fact.RUNNING_MEAN not in survey.log.facts
+    values = np.add.reduceat(column.value, lasts - sizes + 1) / sizes if is_batches else column.value[lasts]
+    column = replace(column, row=column.row[lasts], value=values)
+    lingers = same_as_previous(column.value, len(column)) & np.isfinite(column.value)
+    return column.select(~lingers) if on_a_bar and lingers.mean() > 0.5 else column

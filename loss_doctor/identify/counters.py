@@ -1,0 +1,105 @@
+"""Finds the step and the epoch of each reading."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from loss_doctor.formats.vocabulary import MEASURES, Sense
+from loss_doctor.identify import behaviour
+from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
+from loss_doctor.model.arrays import Floats, Ints
+from loss_doctor.model.log import BAR, BARE_BAR, LEADING_NUMBER, RECORD_STEP, Column, total_of
+from loss_doctor.model.run import Clue, Option
+
+# A counter belongs to a series if it is beside this share of its readings.
+BESIDE = 0.6
+# Each outweighs any name, and the first outweighs the second.
+_FALLS_UNEXPLAINED, _LAGS = -8.0, -4.0
+
+
+def with_counters(survey: Survey, column: Column) -> Readings:
+    epoch = _epochs(survey, column.row)
+    named = [*survey.columns(Sense.STEP), *filter(None, [survey.log.column(LEADING_NUMBER)])]
+    found = list(_on_the_line(survey, named, column.row)) or list(_on_a_line_nearby(survey, named, column.row))
+    if not found and epoch is None and survey.log.column(BARE_BAR) is None:
+        unnamed = [one for one in survey.log.columns if one.name != column.name and _may_count(survey, one)]
+        found = list(_on_the_line(survey, unnamed, column.row))
+    fastest = max((_moving_share(values) for _, values in found), default=0) if len(found) > 1 else 0
+    options = [(_weighed(survey, *pair, epoch, fastest), pair) for pair in found]
+    if (chosen := survey.choose("step", options)) is None:
+        return Readings(column, epoch=epoch)
+    counter, steps = chosen
+    totals = survey.log.column(total_of(counter.name))
+    return Readings(column, steps, epoch, None if totals is None else totals.latest(column.row), counter)
+
+
+def beside(column: Column, rows: Ints) -> Floats | None:
+    values = column.on(rows)
+    missing = np.isnan(values)
+    if missing.mean() > 1 - BESIDE:
+        return None
+    return np.where(missing, column.latest(rows), values) if missing.any() else values
+
+
+def _may_count(survey: Survey, column: Column) -> bool:
+    is_other = column.name.startswith("(") or column.name.endswith(" total") or bool(column.unit)
+    is_measure = survey.vocabulary.means(column.name, *(sense for sense in MEASURES if sense is not Sense.LOSS))
+    return not is_other and not is_measure and behaviour.counts(column.value)
+
+
+def _on_the_line(survey: Survey, columns: list[Column], rows: Ints) -> Iterator[tuple[Column, Floats]]:
+    for column in columns:
+        values = None if column.unit else beside(column, rows)
+        if values is None or not (len(values) == 1 or behaviour.varies(values)):
+            continue
+        # A number with no name must rise to pass for a step, and not for a rank or a batch size.
+        if survey.vocabulary.means(column.name, Sense.STEP) or behaviour.counts(values):
+            yield column, values
+
+
+def _on_a_line_nearby(survey: Survey, columns: list[Column], rows: Ints) -> Iterator[tuple[Column, Floats]]:
+    """A record may span lines. Then each reading has a counter's line of its own."""
+    for column in (column for column in columns if survey.vocabulary.means(column.name, Sense.STEP)):
+        values = _nearby(column, rows)
+        is_fresh = len(column) == len(rows) or marks_before(column.row, rows).mean() > MOSTLY
+        moves = _moving_share(values) > (0 if column.name == BAR else MOSTLY)  # a bar is drawn more than once
+        if is_fresh and moves and np.isfinite(values).mean() > MOSTLY:
+            yield column, values
+
+
+def _nearby(column: Column, rows: Ints) -> Floats:
+    """From the line above each reading, unless one follows each."""
+    follows = len(column) == len(rows) and (column.row > rows).all() and (column.row[:-1] < rows[1:]).all()
+    return column.value if follows else column.latest(rows)
+
+
+def _moving_share(values: Floats) -> float:
+    return float((values[1:] != values[:-1]).mean()) if len(values) > 1 else 1.0
+
+
+def _weighed(survey: Survey, column: Column, values: Floats, epoch: Floats | None, fastest: float) -> Option:
+    clues = [*survey.vocabulary.clues(column.name, Sense.STEP)] or [Clue(0, "is whole and rising")]
+    if fastest and epoch is None and np.count_nonzero(values[1:] < values[:-1]) > 1:
+        clues.append(Clue(_FALLS_UNEXPLAINED, "starts over, with no epoch to say why"))
+    # A bar's title may show a step that changes only now and then.
+    if fastest and 2 * _moving_share(values) < fastest:
+        clues.append(Clue(_LAGS, "often stands still while the loss moves"))
+    return Option(column.name, tuple(clues))
+
+
+def _epochs(survey: Survey, rows: Ints) -> Floats | None:
+    # Where each value has a step of its own, a tag named "epoch" is only one more value.
+    columns = [] if survey.log.column(RECORD_STEP) else [one for one in survey.columns(Sense.EPOCH) if not one.unit]
+    for column in columns:
+        if (values := beside(column, rows)) is not None:
+            survey.note("epoch", column.name, "is on the loss's own lines")
+            return values
+    above = [(column, _nearby(column, rows)) for column in columns if survey.log.printed]
+    options = [
+        (Option(column.name, (Clue(_moving_share(values), "is announced on a line of its own"),)), values)
+        for column, values in above
+        if np.isfinite(values).any()
+    ]
+    return survey.choose("epoch", options)

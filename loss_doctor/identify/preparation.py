@@ -1,0 +1,77 @@
+"""Takes out of a log what only looks like a reading, and puts its rows in the order of training."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from loss_doctor.display.wording import counted
+from loss_doctor.formats.dialects import Dialect
+from loss_doctor.formats.vocabulary import Sense
+from loss_doctor.identify.survey import Survey
+from loss_doctor.model.log import Event, EventKind
+
+_LEAST_ROWS_TO_REVERSE = 4
+
+
+def prepare(survey: Survey, dialects: Sequence[Dialect]) -> None:
+    for dialect in dialects:
+        _drop_placeholders(survey, dialect)
+    _drop_summary(survey)
+    _put_oldest_first(survey)
+
+
+def _drop_placeholders(survey: Survey, dialect: Dialect) -> None:
+    log = survey.log
+    for loss in (column for column in survey.columns(Sense.LOSS) if column.name in dialect.placeholder):
+        suspects = np.flatnonzero(loss.value == dialect.placeholder[loss.name])
+        for other in (column for column in log.columns if column.name in dialect.placeholder):
+            suspects = suspects[other.on(loss.row[suspects]) == dialect.placeholder[other.name]]
+        if len(suspects):
+            kept = replace(loss, row=np.delete(loss.row, suspects), value=np.delete(loss.value, suspects))
+            survey.log = replace(log, columns=tuple(kept if one is loss else one for one in survey.log.columns))
+            survey.note("left out", counted(len(suspects), "value"), f"{dialect.format} prints them as placeholders")
+
+
+def _drop_summary(survey: Survey) -> None:
+    """Hugging Face closes a run with its mean loss, beside the time it took. That is its end, and no reading."""
+    log, losses = survey.log, survey.columns(Sense.LOSS)
+    most = max((len(column) for column in survey.columns(Sense.SUMMARY)), default=0)
+    longest = max(map(len, losses), default=0)
+    means = [
+        column
+        for column in losses
+        if column.name.endswith("train_loss") and len(column) <= most and len(column) < max(longest, 2)
+    ]
+    if not means:
+        return
+    closing = [] if log.printed else [Event(EventKind.FINISH, "train_runtime", int(row)) for row in means[0].row]
+    survey.log = replace(
+        log,
+        columns=tuple(column for column in log.columns if column not in means),
+        events=tuple(sorted((*log.events, *closing), key=lambda event: event.row)),
+    )
+    survey.note("left out", means[0].name, "it is the mean of the whole run")
+
+
+def _put_oldest_first(survey: Survey) -> None:
+    log, counters = survey.log, survey.columns(Sense.STEP, Sense.EPOCH)
+    moves = [np.diff(column.value[: 10 * _LEAST_ROWS_TO_REVERSE]) for column in counters]
+    if log.events or not any((move < 0).sum() >= _LEAST_ROWS_TO_REVERSE - 1 for move in moves):
+        return
+    # With epochs, the steps of a reversed table still jump up now and then. Some counter never does.
+    if not any(column.value[0] > column.value[-1] and (np.diff(column.value) <= 0).all() for column in counters):
+        return
+    last = max(int(column.row[-1]) for column in log.columns if len(column))
+    line, offset, template_of = (
+        None if rows is None else rows[last::-1] for rows in (log.origin.line, log.origin.offset, log.template_of)
+    )
+    survey.log = replace(
+        log,
+        columns=tuple(replace(one, row=last - one.row[::-1], value=one.value[::-1]) for one in log.columns),
+        origin=replace(log.origin, line=line, offset=offset),
+        template_of=template_of,
+    )
+    survey.notices.append("The rows are newest first, and were read from the bottom up.")

@@ -1,0 +1,60 @@
+"""From the lines of the main loss to its readings: one for each step of training, with that step."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from loss_doctor.display.wording import counted
+from loss_doctor.identify.bars import steps_from_bar, training_bar
+from loss_doctor.identify.continuation import with_continuations
+from loss_doctor.identify.counters import with_counters
+from loss_doctor.identify.loops import announced_evaluations, side_loops
+from loss_doctor.identify.losses import Losses
+from loss_doctor.identify.ranks import one_rank
+from loss_doctor.identify.repeats import distinct_readings, unrounded
+from loss_doctor.identify.sums import without_running_sum
+from loss_doctor.identify.survey import Readings, Survey
+from loss_doctor.model.arrays import Mask
+from loss_doctor.model.log import BAR, Column, Fact
+from loss_doctor.model.run import Role
+
+
+def find_readings(survey: Survey, losses: Losses) -> tuple[Readings, Losses, list[tuple[Column, Role]]]:
+    """Also the losses that remain beside them, and the lines of the same name that turned out to be others."""
+    main = losses.main
+    assert main is not None
+    readings = with_counters(survey, main.column)
+    readings, joined = with_continuations(survey, main, readings, [one.candidate for one in losses.training])
+    losses = losses._replace(training=[one for one in losses.training if not any(one.candidate is c for c in joined)])
+    readings, other_ranks = one_rank(survey, readings)
+    set_aside = [(column, Role.LOSS) for column in other_ranks]
+
+    def without(evaluations: Mask, where: str) -> Readings:
+        if not evaluations.any() or evaluations.all() or main.says_training:
+            return readings
+        column = readings.column.select(evaluations)
+        set_aside.append((replace(column, name=f"eval {column.name}"), Role.EVAL_LOSS))
+        survey.notices.append(f"Took {counted(len(column), 'value')} of {column.name}, {where}, for an evaluation's.")
+        return readings.select(~evaluations)
+
+    if survey.log.printed:
+        readings = unrounded(without(announced_evaluations(survey, readings), "each under a heading"))
+        is_redrawn = main.counters == (BAR,) or (readings.counter is not None and readings.counter.name == BAR)
+        if not (distinct := distinct_readings(readings, is_redrawn)).all():
+            survey.note("left out", counted(int(np.sum(~distinct)), "value"), "bars redraw them, or ranks repeat them")
+        readings = readings.select(distinct)
+        readings = _with_steps_from_bar(survey, without(side_loops(survey, readings), "in a loop of their own"))
+    return without_running_sum(survey, readings), losses, set_aside
+
+
+def _with_steps_from_bar(survey: Survey, readings: Readings) -> Readings:
+    rows, epoch = readings.column.row, readings.epoch
+    epochs_suffice = epoch is not None and not (epoch % 1).any() and Fact.TRANSFORMERS not in survey.log.facts
+    if readings.step is not None or epochs_suffice or (bar := training_bar(survey, rows)) is None:
+        return readings
+    if (steps := steps_from_bar(bar, rows)) is None:
+        return readings
+    survey.note("step", bar.name, "is all that counts steps")
+    return replace(readings, step=steps, counter=bar)

@@ -1,0 +1,111 @@
+"""Console text shows a reading more than once: bars redraw it and ranks repeat it. This keeps one of each."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from loss_doctor.identify.survey import MOSTLY, Readings
+from loss_doctor.model.arrays import Floats, Ints, Mask
+from loss_doctor.model.log import BAR
+
+# How far apart the copies of a line can land when ranks interleave.
+_INTERLEAVING = 16
+_INTERLEAVED_FALLS = 0.07  # more than any run restarts
+# A bar that shows each value for this many steps is refreshed less often than it moves.
+_STALE_STEPS = 3
+_ROUNDED_TO = 1000  # as in "25K"
+
+
+def same_as_previous(values: Floats | None, length: int, lag: int = 1) -> Mask:
+    if values is None:
+        return np.arange(length) >= lag
+    same = np.zeros(length, np.bool_)
+    same[lag:] = values[lag:] == values[:-lag]
+    if (missing := np.isnan(values)).any():
+        same[lag:] |= missing[lag:] & missing[:-lag]
+    return same
+
+
+def _group_sizes(continues: Mask) -> Ints:
+    return np.diff(np.flatnonzero(np.append(~continues, True)))
+
+
+def unrounded(readings: Readings) -> Readings:
+    """Steps printed as "25K" repeat, and are not copies. They go on at the pace that the exact ones showed."""
+    step = readings.step
+    if step is None or not 0 <= step[0] < _ROUNDED_TO <= step[-1] or (np.diff(step) < 0).any():
+        return readings
+    exact = int(np.searchsorted(step, _ROUNDED_TO))
+    if exact < 2 or step[1] == step[0] or (step[exact:] % _ROUNDED_TO).any():
+        return readings
+    steady = step[exact - 1] + (step[exact - 1] - step[exact - 2]) * np.arange(1, len(step) - exact + 1)
+    fits = (np.abs(steady - step[exact:]) <= _ROUNDED_TO).all()
+    return replace(readings, step=np.append(step[:exact], steady)) if fits else readings
+
+
+def distinct_readings(readings: Readings, is_redrawn: bool) -> Mask:
+    value, step, length = readings.column.value, readings.step, len(readings)
+    same_value = same_as_previous(value, length)
+    same_place = same_as_previous(step, length) & same_as_previous(readings.epoch, length)
+    if length < 2:
+        return ~same_place
+    if step is None:
+        return ~_echoes(same_value & same_place, same_value)
+    if is_redrawn:
+        return _last_draws(same_place, same_value, step, readings.counter is not None and readings.counter.name == BAR)
+    keep = _one_a_step(value, step, same_place, same_value)
+    if (step[1:] < step[:-1]).mean() > _INTERLEAVED_FALLS and same_value.mean() < MOSTLY:
+        for lag in range(2, min(_INTERLEAVING, length)):
+            keep &= ~np.logical_and.reduce([same_as_previous(one, length, lag) for one in (step, readings.epoch, value)])
+    return keep
+
+
+def _echoes(continues: Mask, same_value: Mask) -> Mask:
+    """With no step to go by, repeats are echoes only if nearly every new value comes the same number of times."""
+    sizes = _group_sizes(continues)
+    typical = int(np.median(sizes))
+    moving = (~same_value[~continues]).mean() > 0.5
+    if typical < 2 or len(sizes) < 3 or not moving or (sizes == typical).mean() < MOSTLY:
+        return np.zeros(len(continues), np.bool_)
+    return np.asarray(_place_in_group(continues) % typical != 0)
+
+
+def _place_in_group(continues: Mask) -> Ints:
+    places = np.arange(len(continues))
+    return places - np.maximum.accumulate(np.where(continues, 0, places))
+
+
+def _one_a_step(value: Floats, step: Floats, same_place: Mask, same_value: Mask) -> Mask:
+    if not same_place.any():
+        return ~same_place
+    sizes = _group_sizes(same_place)
+    is_slow = np.median(sizes) > 4 * _INTERLEAVING or not (step % _ROUNDED_TO).any()
+    if len(sizes) < 3 or is_slow:  # a counter that is slow or rounded tells no copies
+        return ~(same_place & same_value)
+    # The first rank with a loss speaks for all, unless another has gone NaN.
+    group = np.cumsum(~same_place) - 1
+    chosen = np.flatnonzero(~same_place)
+    for better in (np.flatnonzero(value)[::-1], np.flatnonzero(~np.isfinite(value))[::-1]):
+        chosen[group[better]] = better
+    keep = np.zeros(len(value), np.bool_)
+    keep[chosen] = True
+    return keep
+
+
+def _last_draws(same_place: Mask, same_value: Mask, step: Floats, moves_first: bool) -> Mask:
+    """A bar's last word on each step. It often moves first, still showing the loss of the step before."""
+    lasts = np.flatnonzero(np.append(~same_place[1:], True))
+    sizes = _group_sizes(same_place)
+    unchanged = np.add.reduceat(~same_value, lasts - sizes + 1) == 0
+    drawn_twice = moves_first and np.median(sizes[~unchanged]) > 1
+    lasts = lasts[~(unchanged & ((step[lasts] == 0) | (drawn_twice & (sizes == 1))))]
+    stale = np.append(False, np.diff(np.cumsum(~same_value)[lasts]) == 0)
+    held_for = _group_sizes(stale)
+    if len(held_for) > _STALE_STEPS and (typical := int(np.median(held_for))) >= _STALE_STEPS:
+        place = _place_in_group(stale)
+        lasts = lasts[(place % typical == 0) & (place != typical)]
+    keep = np.zeros(len(step), np.bool_)
+    keep[lasts] = True
+    return keep

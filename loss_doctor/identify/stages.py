@@ -1,0 +1,128 @@
+"""Cuts a run where its loss means something new: at the next fold or model, a new objective, the end of a rate finder."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from loss_doctor.formats.vocabulary import Sense
+from loss_doctor.identify import behaviour
+from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
+from loss_doctor.model.arrays import Floats, Ints, Mask
+from loss_doctor.model.log import TROUBLE, EventKind, Heading
+from loss_doctor.model.run import Role, Run, Series, Stage, TrainingKind
+from loss_doctor.stats.robust import median
+
+_SHORTEST_STAGE = 4  # readings; a marker that comes more often only labels each line
+_LEAST_EQUAL_FITS = 3  # two alike are as likely a second try
+# A rate finder multiplies the rate by a fixed factor, over several powers of ten. No warm-up does.
+_FINDER_READINGS, _FINDER_GROWTH, _FINDER_EVENNESS = 15, 1e3, 0.3
+_ANNEALING_GROWTH = 2.0  # a cycled momentum moves by less
+
+
+def find_stages(survey: Survey, run: Run, readings: Readings) -> tuple[Stage, ...]:
+    loss = run.loss
+    assert loss is not None
+    kinds: dict[int, TrainingKind | None] = {0: None}
+    names = dict.fromkeys(_next_fits(survey, run, readings).tolist(), "fold or model")
+    names = dict.fromkeys(_new_objectives(survey, run).tolist(), "stage") | names
+    if end := _end_of_rate_finder(run):
+        kinds |= {0: TrainingKind.RATE_FINDER, end: None}
+        survey.notices.append(f"The first {end:,} readings are a learning-rate finder's, and were not judged.")
+    elif annealed := _annealed_weight(survey, loss):
+        kinds |= {0: TrainingKind.ANNEALED, annealed[1]: None}
+        until = loss.moment(annealed[1] - 1)
+        survey.notices.append(f"{annealed[0]} grows until {until}, so a rise up to there counts only if it explodes.")
+    starts = sorted(start for start in {*kinds, *names} if start < len(loss))
+    if len(starts) == 1 and kinds[0] is None:
+        return ()
+    noun = next(reversed(names.values()), "stage")
+    stages = tuple(
+        Stage(start, f"{noun} {number} of {len(starts)}", kinds[max(at for at in kinds if at <= start)])
+        for number, start in enumerate(starts, start=1)
+    )
+    places = ", ".join(f"{stage.start + 1:,}" for stage in stages[:10])
+    survey.note("stages", f"{len(stages)}, each judged by itself", f"they begin at readings {places}")
+    return stages
+
+
+def _changes(survey: Survey, sense: Sense, rows: Ints) -> Mask:
+    changed = np.zeros(len(rows), np.bool_)
+    for column in survey.columns(sense):
+        values = column.latest(rows)
+        changed[1:] |= np.abs(np.diff(values)) > 0
+    return changed
+
+
+def _seldom(marked: Mask) -> Mask:
+    marked[0] = False
+    return np.asarray(marked & (marked.sum() * _SHORTEST_STAGE <= len(marked)))
+
+
+def _next_fits(survey: Survey, run: Run, readings: Readings) -> Ints:
+    """A fresh start is the next fit, and no second try, if the log says so or the one before ran its course."""
+    loss = run.loss
+    assert loss is not None
+
+    def between(*kinds: EventKind) -> Mask:
+        return marks_before(survey.event_rows(*kinds), loss.row)
+
+    counted = _seldom(_changes(survey, Sense.FOLD, loss.row))
+    headed = _seldom(marks_before(survey.heading_rows(Heading.FOLD), loss.row))
+    places = np.union1d(run.restarts, np.flatnonzero(counted | headed)).astype(np.int64)
+    if not len(places):
+        return places
+    from_the_start = np.isin(places, run.restarts) & (loss.axis[places] <= 2 * np.nanmin(loss.axis[:2].clip(1)) + loss.axis[0])
+    fresh = from_the_start | (~np.isin(places, run.restarts) & behaviour.starts_afresh(loss.value, places))
+    ends = loss.axis[np.append(places, len(loss)) - 1]
+    equal = len(ends) >= _LEAST_EQUAL_FITS and (ends == median(ends)).mean() >= MOSTLY
+    complete = (ends[:-1] == ends[1:]) | between(EventKind.FINISH)[places]
+    if readings.total is not None and readings.step is not None:
+        complete |= (readings.step >= readings.total)[places - 1]
+    relaunched = between(EventKind.SETUP)[places]
+    separate = counted[places] | (headed[places] & (complete | ~relaunched)) | (equal & complete & ~relaunched)
+    return np.asarray(places[fresh & separate & ~between(EventKind.RESUME, *TROUBLE)[places]])
+
+
+def _new_objectives(survey: Survey, run: Run) -> Ints:
+    """Where the loss steps up just as the log names a new stage, or as a new term joins in."""
+    loss = run.loss
+    assert loss is not None
+    marked = _changes(survey, Sense.STAGE, loss.row) | marks_before(survey.heading_rows(Heading.STAGE), loss.row)
+    for term in run.with_role(Role.LOSS):
+        first = int(np.argmax(term.value != 0))
+        start = loss.count_before(int(term.row[first]))
+        if _SHORTEST_STAGE <= start < len(loss) and len(term) - first >= len(loss) - start:
+            marked[start] |= bool(np.isfinite(term.value[first]) and (term.value[first:] != 0).mean() > MOSTLY)
+    places = np.flatnonzero(_seldom(marked))
+    return places[behaviour.jumps_up(loss.value, places)] if len(places) else places
+
+
+def _end_of_rate_finder(run: Run) -> int:
+    """How many readings it took, or 0."""
+    loss, rate = run.loss, run.first(Role.RATE)
+    if loss is None or rate is None or len(rate) < _FINDER_READINGS or not 0 < rate.value[0] < rate.value[_SHORTEST_STAGE]:
+        return 0
+    stops = np.flatnonzero(~(np.diff(rate.value) > 0))
+    count = int(stops[0]) + 1 if len(stops) else len(rate)
+    growth: Floats = np.diff(np.log(rate.value[:count]))
+    if count < _FINDER_READINGS or growth.sum() < np.log(_FINDER_GROWTH):
+        return 0
+    is_geometric = (np.abs(growth / growth.mean() - 1) < _FINDER_EVENNESS).mean() > MOSTLY
+    is_abandoned = count == len(rate) or rate.value[count] < rate.value[count - 1] / 2
+    if not (is_geometric and is_abandoned):
+        return 0
+    return len(loss) if count == len(rate) else loss.count_before(int(rate.row[count - 1]) + 1)
+
+
+def _annealed_weight(survey: Survey, loss: Series) -> tuple[str, int] | None:
+    """The name of a term's weight that grows on a schedule, and the first reading after it has stopped."""
+    for column in survey.columns(Sense.TERM_WEIGHT):
+        if 2 * len(column) < len(loss) and len(column) < _FINDER_READINGS:
+            continue
+        moves = np.diff(column.value)
+        rises, falls = np.flatnonzero(moves > 0), np.count_nonzero(moves < 0)
+        grows = 0 <= _ANNEALING_GROWTH * column.value.min() < column.value.max()
+        is_term = survey.vocabulary.means(column.name, Sense.LOSS)
+        if grows and not is_term and len(rises) >= _SHORTEST_STAGE * (1 + 2 * falls):
+            return column.name, max(1, loss.count_before(int(column.row[rises[-1] + 1]) + 1))
+    return None

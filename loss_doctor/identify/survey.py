@@ -1,0 +1,80 @@
+"""A log under study, and the record of what has been decided about it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+import numpy as np
+
+from loss_doctor.formats.vocabulary import Sense, Vocabulary
+from loss_doctor.model.arrays import Floats, Ints, Mask
+from loss_doctor.model.log import Column, EventKind, Heading, Log
+from loss_doctor.model.run import Choice, Clue, Option
+
+Answer = TypeVar("Answer")
+
+# The share of cases in which something must hold to count as the rule, given stray and torn lines.
+MOSTLY = 0.8
+_RUNNERS_UP = 5
+
+
+@dataclass
+class Survey:
+    log: Log
+    vocabulary: Vocabulary
+    choices: list[Choice] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+    def columns(self, *senses: Sense) -> list[Column]:
+        return [column for column in self.log.columns if len(column) and self.vocabulary.means(column.name, *senses)]
+
+    def heading_rows(self, heading: Heading) -> Ints:
+        column = self.log.column(heading)
+        return np.zeros(0, np.int32) if column is None else column.row
+
+    def event_rows(self, *kinds: EventKind) -> Ints:
+        return np.array(sorted(event.row for event in self.log.events if event.kind in kinds), np.int64)
+
+    def choose(self, question: str, options: Sequence[tuple[Option, Answer]]) -> Answer | None:
+        """The answer with the most evidence. Of equals, the first."""
+        ranked = sorted(options, key=lambda pair: -pair[0].score)
+        if not ranked:
+            return None
+        self.choices.append(Choice(question, ranked[0][0], tuple(option for option, _ in ranked[1 : _RUNNERS_UP + 1])))
+        return ranked[0][1]
+
+    def note(self, question: str, answer: str, reason: str) -> None:
+        """A decision that had no rival."""
+        self.choices.append(Choice(question, Option(answer, (Clue(0, reason),))))
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Values of a loss, with the counters that label each."""
+
+    column: Column
+    step: Floats | None = None
+    epoch: Floats | None = None
+    total: Floats | None = None  # the N of the step's n/N
+    counter: Column | None = None  # that the steps came from
+
+    def __len__(self) -> int:
+        return len(self.column)
+
+    @property
+    def place(self) -> Floats | None:
+        """The finest counter that there is."""
+        return self.epoch if self.step is None else self.step
+
+    def select(self, which: Mask | Ints) -> Readings:
+        if which.dtype == np.bool_ and which.all():
+            return self
+        step, epoch, total = (None if one is None else one[which] for one in (self.step, self.epoch, self.total))
+        return replace(self, column=self.column.select(which), step=step, epoch=epoch, total=total)
+
+
+def marks_before(marks: Ints, rows: Ints) -> Mask:
+    """For each row, whether one of the ascending `marks` lies after the row before it, and not after itself."""
+    return np.asarray(np.diff(np.searchsorted(marks, rows, side="right"), prepend=0) > 0)

@@ -1,0 +1,149 @@
+"""The one way from a source to its diagnoses, for `scan`, `watch`, `run`, `export` and Python alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from loss_doctor.diagnose import diagnose
+from loss_doctor.display.masking import masked
+from loss_doctor.display.wording import listed
+from loss_doctor.errors import LossDoctorError, explained
+from loss_doctor.identify import identify
+from loss_doctor.model.log import Event, Origin
+from loss_doctor.model.results import Diagnosis, InputError, Outcome, with_notice
+from loss_doctor.model.run import Live, Run
+from loss_doctor.readers.base import ReadOptions
+from loss_doctor.settings import Settings
+from loss_doctor.sources import sources_for
+from loss_doctor.sources.base import Piece, Source
+
+_MOST_CANDIDATES = 12
+_WAYS_OUT = (
+    "Name the loss with --loss NAME, describe its lines with "
+    r"--pattern 'it (?P<step>\d+) J (?P<loss>\S+)', or set --input-format."
+)
+
+
+class Pipeline:
+    """Is fed, and asked for a diagnosis, in any order and as often as needed. A scan is one final feeding."""
+
+    def __init__(self, source: Source, settings: Settings, baselines: Sequence[Run] = ()) -> None:
+        self.source, self.settings, self._baselines = source, settings, tuple(baselines)
+        self._identified: dict[Piece, Run | LossDoctorError] = {}
+        self._runs: list[Run] = []
+
+    def feed(self, final: bool = False) -> bool:
+        """Takes in what the source has gained, and says whether it had."""
+        return self.source.poll(final)
+
+    def runs(self) -> list[Run]:
+        """Each run once and whole, not yet judged. Only pieces that have changed are identified again."""
+        pieces = self.source.pieces()
+        if pieces != list(self._identified):
+            self._identified = {piece: self._identified.get(piece) or self._identify(piece) for piece in pieces}
+            found = [(piece, run) for piece, run in self._identified.items() if isinstance(run, Run)]
+            self._runs = self.source.runs(found)
+        return self._runs
+
+    def diagnose(self, clock: Callable[[Run], Live] | None = None, ending: Event | None = None) -> Outcome:
+        """With a clock, the runs are judged as still going. `ending` is how their job is known to have ended."""
+        runs = self.runs() or [Run(masked(self.source.given), "text", Origin(""), None)] * bool(clock)
+        errors = self.errors()
+        diagnoses = []
+        for run in runs:
+            events = (*run.events, ending) if ending else run.events
+            run = replace(run, events=events, baselines=self._baselines if run.loss else (), live=clock and clock(run))
+            try:
+                with explained():
+                    diagnoses.append(diagnose(run, self.settings, self.source.given))
+            except LossDoctorError as error:
+                errors.append(f"{run.name}: {error}")
+        if not clock:
+            diagnoses = self._judged(diagnoses)
+            errors += [] if diagnoses or errors else [self.why_unjudged()]
+        failures = tuple(InputError(self.source.given, masked(message)) for message in errors)
+        return Outcome(tuple(diagnoses), failures, self.settings.fail_on)
+
+    def errors(self) -> list[str]:
+        """One for each piece that could not be read."""
+        unidentified = ((piece, run) for piece, run in self._identified.items() if isinstance(run, LossDoctorError))
+        return [*self.source.errors, *(f"{piece.name}: {error}" for piece, error in unidentified)]
+
+    def why_unjudged(self) -> str:
+        """For a source that holds neither a loss nor a sign of trouble."""
+        if not (runs := self.runs()):
+            return next(iter(self.errors()), None) or f"{self.source.label}: {self.source.why_empty()}"
+        run = max(runs, key=lambda run: (run.has_stepped, len(run.candidates)))
+        names = listed(run.candidates, _MOST_CANDIDATES)
+        if self.settings.loss:
+            return f"{run.name}: it has no series named {self.settings.loss!r}. It has: {names or 'none'}."
+        finished = "the run finished, but logged no training loss"
+        reason = finished if run.finished else "no training loss found, and no sign of trouble"
+        return f"{run.name}: {reason}.{f' Numbers seen: {names}.' if names else ''} {_WAYS_OUT}"
+
+    def _identify(self, piece: Piece) -> Run | LossDoctorError:
+        try:
+            with explained():
+                return identify(piece.log, piece.name, self.settings.formats, self.settings.loss)
+        except LossDoctorError as error:
+            return error
+
+    def _judged(self, diagnoses: list[Diagnosis]) -> list[Diagnosis]:
+        """A log with no loss and no trouble is not healthy. If it looks like training, it is mentioned."""
+        judged = [one for one in diagnoses if one.loss or one.verdict != "healthy"]
+        unread = [one.name for one in diagnoses if not one.loss and one.verdict == "healthy" and one._run.has_stepped]
+        notices = [f"Not judged, for lack of a loss: {listed(unread)}. Scan one alone to see why."] * bool(unread)
+        for notice in (*notices, *self.source.notices) if judged else ():
+            judged[0] = with_notice(judged[0], masked(notice))
+        return judged
+
+
+def scan_paths(
+    paths: Sequence[str], settings: Settings, on_progress: Callable[[int, int], None] | None = None
+) -> Outcome:
+    """Never raises on a bad input: that is an error in the outcome. `on_progress` gets bytes read and bytes found."""
+    baselines, options = load_baselines(settings), read_options(settings)
+    on_found = None
+    if progress := on_progress:
+        options, on_found = replace(options, on_bytes=lambda count: progress(count, 0)), lambda count: progress(0, count)
+    diagnoses: list[Diagnosis] = []
+    errors: list[InputError] = []
+    for given, opened in sources_for(paths, options, on_found):
+        try:
+            with explained(), opened as source:
+                pipeline = Pipeline(source, settings, baselines)
+                pipeline.feed(final=True)
+                outcome = pipeline.diagnose()
+        except LossDoctorError as error:
+            outcome = Outcome(errors=(InputError(given, masked(f"{given}: {error}")),))
+        diagnoses += outcome.diagnoses
+        errors += outcome.errors
+    return Outcome(tuple(diagnoses), tuple(errors), settings.fail_on)
+
+
+def read_options(settings: Settings) -> ReadOptions:
+    return ReadOptions(settings.formats, settings.loss, settings.pattern, settings.input_format)
+
+
+def load_baselines(settings: Settings) -> tuple[Run, ...]:
+    own = replace(settings, baseline=())
+    runs: list[Run] = []
+    for given in settings.baseline:
+        outcome = scan_paths([given], own)
+        if outcome.errors:  # it may be in another format, to which the run's overrides do not apply
+            outcome = scan_paths([given], replace(own, pattern=None, input_format=None, loss=None))
+        if outcome.errors:
+            raise LossDoctorError(f"Cannot use the baseline {outcome.errors[0].message}")
+        runs += map(_sound_run, outcome.diagnoses)
+    return tuple(runs)
+
+
+def _sound_run(baseline: Diagnosis) -> Run:
+    faults = [finding.message for finding in baseline.findings if finding.severity == "error"]
+    loss = baseline._run.loss
+    if faults or loss is None or not np.isfinite(loss.value).any():
+        raise LossDoctorError(f"The baseline {baseline.name} is itself broken: {[*faults, 'it has no loss'][0]}.")
+    return baseline._run

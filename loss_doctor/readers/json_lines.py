@@ -1,0 +1,140 @@
+"""One JSON object a line. Other lines, and messages that a structured logger wrapped, are read as console text."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from loss_doctor.errors import LimitError
+from loss_doctor.model import limits
+from loss_doctor.model.arrays import Ints
+from loss_doctor.model.log import Log, Origin
+from loss_doctor.readers.base import ReadOptions, StreamReader
+from loss_doctor.readers.console import with_console
+from loss_doctor.readers.records import RecordTable
+from loss_doctor.readers.store import Growing
+from loss_doctor.readers.stream import HEAD_BYTES, LineFetcher, Stream, decode
+from loss_doctor.readers.text.engine import TextEngine
+
+_CHUNK_BYTES = 8 * limits.MB
+# Below this, Python's own parser is done before polars has loaded.
+_BYTES_WORTH_POLARS = 2 * limits.MB
+_LEAST_SHARE_OF_LINES = 0.6
+
+
+def _parsed(line: bytes) -> dict[str, Any] | None:
+    if not line.lstrip().startswith(b"{"):
+        return None
+    try:
+        record: dict[str, Any] = json.loads(decode(line).rstrip().removesuffix(","))
+    except RecursionError as error:
+        raise LimitError("its JSON nesting", f"{limits.JSON_DEPTH} levels") from error
+    except ValueError:
+        return None
+    return record
+
+
+class JsonLinesReader(StreamReader):
+    name = "jsonl"
+
+    def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
+        super().__init__(files, options)
+        self._table, self._console = RecordTable(options), TextEngine(options)
+        self._lines, self._offsets = Growing(np.int32), Growing(np.int64)
+        self._held, self._line, self._offset = b"", 1, 0
+        self._notices: list[str] = []
+
+    @staticmethod
+    def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
+        lines = [line for line in head.splitlines() if line.strip()]
+        if len(head) >= HEAD_BYTES and len(lines) < 3 and head.startswith(b'{"'):  # very wide records
+            lines = next(Stream(file).chunks(limits.LINE_BYTES)).split(b"\n", 2)[:2]
+        if not lines or head.lstrip().startswith((b"[\n", b"[\r", b"[{", b"{\n", b"{\r")):
+            return False
+        records = [_parsed(line) for line in lines[:-1] or lines]
+        if len(lines) == 1:  # a document on one line has lists
+            return records[0] is not None and not any(isinstance(value, list | dict) for value in records[0].values())
+        return sum(record is not None for record in records) >= _LEAST_SHARE_OF_LINES * len(records)
+
+    def poll(self, final: bool) -> bool:
+        grew = False
+        for chunk in self.streams[0].chunks(_CHUNK_BYTES):
+            data, grew = self._held + (chunk if b"\n" in chunk else chunk.replace(b"\r", b"\n")), True
+            end = data.rfind(b"\n") + 1
+            if len(data) - end > limits.LINE_BYTES:
+                raise LimitError(f"line {self._line:,}", f"{limits.LINE_BYTES // limits.MB} MB")
+            self._held = data[end:]
+            self._take(data[:end])
+        if final and self._held.strip():
+            last, self._held = self._held, b""
+            if last.lstrip().startswith(b"{") and _parsed(last) is None:
+                self._notices.append(f"Line {self._line:,} is cut off and was left out.")
+            else:
+                self._take(last + b"\n")
+        return grew
+
+    def _take(self, data: bytes) -> None:
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+        if len(data) >= _BYTES_WORTH_POLARS and self._take_columns(data, len(ends)):
+            taken: Ints = np.arange(len(ends))
+            self._console.skip(len(ends), len(data))
+        else:
+            taken = self._take_records(data)
+        self._lines.extend(self._line + taken)
+        self._offsets.extend(np.concatenate(([0], ends + 1))[taken] + self._offset)
+        self._line, self._offset = self._line + len(ends), self._offset + len(data)
+
+    def _take_columns(self, data: bytes, lines: int) -> bool:
+        """The quick way, for lines that hold only numbers, under the keys of the first and the last."""
+        import polars as pl
+
+        first, last = data[: data.index(b"\n")], data[data.rfind(b"\n", 0, -1) + 1 :]
+        sample = (_parsed(first) or {}) | (_parsed(last) or {})
+        run_keys = self.options.vocabulary.lists["@run-keys"]
+        if not sample or any(type(value) not in (int, float) or key in run_keys for key, value in sample.items()):
+            return False
+        try:
+            frame = pl.read_ndjson(data, schema=dict.fromkeys(sample, pl.Float64))
+        except pl.exceptions.PolarsError:
+            return False
+        # polars passes over a key that it was not told of, in silence.
+        if len(frame) != lines or sum(column.count() for column in frame) != data.count(b'":'):
+            return False
+        store, every_row = self._table.store, np.arange(lines)
+        for column in frame:
+            rows = np.flatnonzero(column.is_not_null().to_numpy()) if column.has_nulls() else every_row
+            store.add(store.id_of(column.name), rows, column.drop_nulls().to_numpy())
+        self._table.labels.extend(lines, None, None)
+        store.rows += lines
+        return True
+
+    def _take_records(self, data: bytes) -> Ints:
+        """Returns which lines were records. The console gets the others, each at its own line and offset."""
+        lines = data.split(b"\n")[:-1]
+        parsed = [_parsed(line) for line in lines]
+        printed = [line if record is None else self._message(record) for line, record in zip(lines, parsed, strict=True)]
+        if any(printed):
+            padded = (text[: len(line)].ljust(len(line)) for text, line in zip(printed, lines, strict=True))
+            self._console.feed(b"\n".join(padded) + b"\n")
+        else:
+            self._console.skip(len(lines), len(data))
+        self._table.add(record for record in parsed if record is not None)
+        return np.array([place for place, record in enumerate(parsed) if record is not None], np.int64)
+
+    def _message(self, record: dict[str, Any]) -> bytes:
+        texts = (record.get(key) for key in self.options.vocabulary.lists["@message-keys"])
+        message = next((text for text in texts if isinstance(text, str)), "")
+        return message.rstrip().replace("\n", "\r").encode(errors="replace")
+
+    def logs(self) -> list[Log]:
+        stream = self.streams[0]
+        origin = Origin(str(stream.path), self._lines.view, self._offsets.view, LineFetcher(stream.path, stream.verbatim))
+        log, printed = self._table.log(self.name, origin), self._console.log(origin)
+        rows = np.searchsorted(self._lines.view, [event.line or 0 for event in printed.events])
+        log = replace(log, notices=(*log.notices, *self._notices, *self.stream_notices()))
+        return self._table.labels.logs(with_console(log, printed, rows.tolist()))

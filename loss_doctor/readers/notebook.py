@@ -1,0 +1,75 @@
+"""Jupyter notebooks: what their cells printed, showed as tables and raised. The code is not read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from html.parser import HTMLParser
+from pathlib import Path
+from typing import Any
+
+from loss_doctor.model.log import Log
+from loss_doctor.readers.base import DocumentReader, ReadOptions
+from loss_doctor.readers.console import Console
+from loss_doctor.readers.json_text import load_json
+
+
+class NotebookReader(DocumentReader):
+    name = "notebook"
+
+    @staticmethod
+    def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
+        return head.lstrip().startswith(b"{") and b'"cells"' in head and (b'"cell_type"' in head or b'"nbformat' in head)
+
+    def read(self) -> list[Log]:
+        document, notices = load_json(self.files[0], self.options)
+        console = Console(self.options)
+        for output in (output for cell in _objects(document, "cells") for output in _objects(cell, "outputs")):
+            stream = _text(output.get("name"))
+            console.write(stream, (_shown(output) + "\n" * (not stream)).encode(errors="replace"))
+        log = console.alone(self.name, str(self.files[0]))
+        return [replace(log, notices=(*log.notices, *notices))]
+
+
+def _objects(holder: Any, key: str) -> Iterator[dict[str, Any]]:
+    items = holder.get(key) if isinstance(holder, dict) else None
+    return (item for item in (items if isinstance(items, list) else ()) if isinstance(item, dict))
+
+
+def _text(value: object) -> str:
+    return "".join(map(str, value)) if isinstance(value, list) else str(value or "")
+
+
+def _shown(output: dict[str, Any]) -> str:
+    if "ename" in output:
+        reason = _text(output.get("evalue")).partition("\n")[0]
+        return f"Traceback (most recent call last):\n{output['ename']}: {reason}"
+    data = output["data"] if isinstance(output.get("data"), dict) else {}
+    if "<table" in (page := _text(data.get("text/html"))):
+        tables = _Tables()
+        tables.feed(page)
+        return "\n".join("\t".join(row) for row in tables.rows)
+    return _text(output.get("text") or data.get("text/plain"))
+
+
+class _Tables(HTMLParser):
+    """The text of each row's cells. transformers and fastai show their progress this way."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rows: list[list[str]] = [[]]
+        self._in_cell = False
+
+    def handle_starttag(self, tag: str, attrs: object) -> None:
+        if tag == "tr":
+            self.rows.append([])
+        elif tag in ("td", "th"):
+            self.rows[-1].append("")
+            self._in_cell = True
+
+    def handle_endtag(self, tag: str) -> None:
+        self._in_cell &= tag not in ("td", "th", "tr")
+
+    def handle_data(self, data: str) -> None:
+        if self._in_cell and self.rows[-1]:
+            self.rows[-1][-1] += data.strip()

@@ -1,0 +1,92 @@
+"""The words before a number, and which of them are its name."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from loss_doctor.formats.vocabulary import COUNTERS, Sense, Vocabulary
+from loss_doctor.readers.text.fields import Span
+
+_MOST_WORDS = 3
+_SEPARATORS = " \t\0:：='\"([#*>→"
+_WRAPPER = re.compile(r"""(?:(?:tf\.)?[Tt]ensor|(?:np|numpy)\.float\d+|(?:Device)?[Aa]rray|Variable)\([\[\s]*$""")
+_ASIDE = re.compile(r"\s?[(\[]([A-Za-z][\w /-]{0,30})[)\]](?= a[tf]|$)")
+_PHRASE_END = re.compile(r"=[^\s=]+ |[|,;:=\[\]{}()<>'\"\t*，：│┃!#]| - |  |(?<![Aa]vg)\. |\.\.|--")
+# "task1 loss" and "l2 loss" are names. In "E12 loss" the digits count something.
+_QUALIFIER = re.compile(r"[^\W\d]+(?:[-_/][^\W\d]+)*\.?|(?:[A-Za-z_-]{3,}|[Ll])\d{1,2}")
+_FREE_WORD = re.compile(r"(?<![\w/.\\-])[A-Za-z]{3,10}(?![\w/\\-]|\.\w)|[^\x00-\x7f]+")
+
+
+class Label(NamedTuple):
+    words: list[str]
+    span: Span
+    explicit: bool  # followed by ":" or "=", not just by a space
+
+
+def label_in(text: str, start: int, end: int, vocabulary: Vocabulary) -> Label:
+    """The last phrase of this part of a line."""
+    before = _WRAPPER.sub("", text[start:end])
+    if before.rstrip().endswith(("',", '",')):  # ('loss', 0.5)
+        before = before.rstrip()[:-1] + ":"
+    stripped = before.rstrip(_SEPARATORS)
+    explicit = any(separator in before[len(stripped) :] for separator in ":=：")
+    end = start + len(stripped)
+    stripped = _without_fillers(stripped.replace("\0", ""), vocabulary)
+    if aside := _ASIDE.search(stripped):
+        # "Loss (train)" is another loss, but "Iter(train)" is the same counter.
+        words = _PHRASE_END.split(stripped[: aside.start()])[-1].split()
+        later = stripped[aside.end() :].split()
+        if words and vocabulary.mentions_loss(words[-1]) and not later:
+            words[-1] += f" ({aside[1]})"
+        elif not (words and vocabulary.knows(words[-1])):
+            words = []
+        words += later
+    else:
+        words = _PHRASE_END.split(stripped)[-1].split()
+    return Label(words, (max(start, end - len(" ".join(words)) - 1), end), explicit)
+
+
+def _without_fillers(text: str, vocabulary: Vocabulary) -> str:
+    while True:
+        text = text.rstrip(_SEPARATORS + "-")
+        head, _, last = text.replace("_", " ").rpartition(" ")
+        if not head.strip() or last not in vocabulary.lists["@fillers"] or last in vocabulary.lists["@prepositions"]:
+            return text
+        text = text[: len(head)]
+
+
+def name_in(words: list[str], vocabulary: Vocabulary) -> str:
+    while len(words) > 1 and words[-1] in vocabulary.lists["@prepositions"]:
+        words = words[:-1]
+    if not words:
+        return ""
+    last = words[-1].lstrip("-.+/~@") or words[-1]
+    if vocabulary.means(last, *COUNTERS):
+        qualified = len(words) > 1 and words[-2].lower() in vocabulary.lists["@before-a-counter"]
+        return f"{words[-2]} {last}" if qualified else last
+    kept = [last]
+    for word in reversed(words[-_MOST_WORDS:-1]):
+        if word.lower() in vocabulary.lists["@noise"] or not _QUALIFIER.fullmatch(word):
+            break
+        kept.insert(0, word)
+    # A word with joints is a whole name by itself. So is one that a loss, further off, only precedes.
+    jointed = ("_" in last or "/" in last) and (vocabulary.knows(last) or not vocabulary.knows(" ".join(kept)))
+    far_loss = len(kept) == _MOST_WORDS and [*map(vocabulary.mentions_loss, kept)] == [True, False, False]
+    return last if jointed or far_loss else " ".join(kept)
+
+
+def loss_and_rest(words: list[str], vocabulary: Vocabulary) -> tuple[list[str], list[str]]:
+    """Cuts "average loss at step" before its preposition. The first part is empty if there is no such sentence."""
+    for place, word in enumerate(words[1:], start=1):
+        if word.lower() in vocabulary.lists["@prepositions"] and vocabulary.mentions_loss(words[place - 1]):
+            return words[:place], words[place + 1 :]
+    return [], words
+
+
+def split_after(split: str, text: str, vocabulary: Vocabulary) -> str:
+    """The word such as "validation" that holds after this part of a line, given the one that held before."""
+    for word in _FREE_WORD.findall(text):
+        if vocabulary.means(word, Sense.EVALUATION, Sense.TRAINING):
+            split = word
+    return split

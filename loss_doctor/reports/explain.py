@@ -1,0 +1,39 @@
+"""How each thing about a log was decided, for `export --explain`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from loss_doctor.display.masking import masked
+from loss_doctor.display.wording import counted, listed
+from loss_doctor.model.run import Choice, Option, Role, Run
+
+
+def explain(runs: Sequence[Run]) -> str:
+    return "\n".join("".join(f"{masked(line)}\n" for line in _lines(run)) for run in runs)
+
+
+def _lines(run: Run) -> Iterator[str]:
+    yield f"run {run.name}: {run.format}, {counted(len(run.loss or ()), 'reading')}"
+    for choice in run.choices:
+        yield from _choice(choice)
+    for role in Role:
+        if names := [series.name for series in run.with_role(role)]:
+            yield f"  {'other losses' if role is Role.LOSS else role}: {listed(names)}"
+    yield from (f"  note: {notice}" for notice in run.notices)
+
+
+def _choice(choice: Choice) -> Iterator[str]:
+    chosen = choice.chosen
+    if len(chosen.clues) == 1 and not choice.runners_up:
+        yield f"  {choice.question}: {chosen.name} ({chosen.clues[0].reason})"
+        return
+    yield f"  {choice.question}: {chosen.name}"
+    yield from _evidence(chosen, " " * 4)
+    for option in choice.runners_up:
+        yield f"    not {option.name}, at {option.score:.2f} against {chosen.score:.2f}"
+        yield from _evidence(option, " " * 8)
+
+
+def _evidence(option: Option, indent: str) -> Iterator[str]:
+    return (f"{indent}{clue.weight:+6.2f}  {clue.reason}" for clue in option.clues)

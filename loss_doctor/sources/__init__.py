@@ -1,0 +1,46 @@
+"""Where runs live, and which of the pieces found there are one run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from loss_doctor.readers.base import ReadOptions
+from loss_doctor.sources.base import Source
+from loss_doctor.sources.copies import on_disk
+from loss_doctor.sources.files import FileSource
+
+_OUTPUT_SUFFIXES, _ERROR_SUFFIX = (".out", ".log"), ".err"
+
+
+def sources_for(
+    paths: Sequence[str], options: ReadOptions, on_found: Callable[[int], None] | None = None
+) -> Iterator[tuple[str, AbstractContextManager[Source]]]:
+    """Each PATH, and how to open it. `job.err` goes with `job.out`, also where both are named."""
+    streams = {
+        given: stream
+        for given in paths
+        if Path(given).suffix in _OUTPUT_SUFFIXES and _is_file(stream := Path(given).with_suffix(_ERROR_SUFFIX))
+    }
+    named = set(map(Path, paths))
+    for given in (given for given in paths if Path(given) not in streams.values()):
+        yield given, _opened(given, streams.get(given), streams.get(given) in named, options, on_found)
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:
+        return False
+
+
+@contextmanager
+def _opened(
+    given: str, stream: Path | None, is_named: bool, options: ReadOptions, on_found: Callable[[int], None] | None
+) -> Iterator[Source]:
+    with on_disk(given) as path:
+        source = FileSource(given, path, options, on_found, error_stream=stream if is_named else None)
+        if stream and not is_named and stream.stat().st_size:
+            source.notices.append(f"A crash may be in {stream}; scan both.")
+        yield source

@@ -1,0 +1,112 @@
+"""Streams and archives are copied to a scratch folder, since lines are read again to be quoted."""
+
+from __future__ import annotations
+
+import io
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from loss_doctor.errors import LimitError, LossDoctorError
+from loss_doctor.model import limits
+from loss_doctor.readers.stream import Stream, head_of
+from loss_doctor.sources.layout import holds_no_log, is_named
+
+STANDARD_INPUT = "-"
+_TAR_MAGIC = slice(257, 262)
+
+
+def is_archive(head: bytes) -> bool:
+    return head.startswith(b"PK\x03\x04") or head[_TAR_MAGIC] == b"ustar"
+
+
+@contextmanager
+def on_disk(given: str) -> Iterator[Path]:
+    """A file or a folder with the content of this PATH."""
+    with ExitStack() as stack:
+        path = Path(given)
+        if given == STANDARD_INPUT or stat.S_ISFIFO(path.stat().st_mode):
+            path = _scratch(stack) / "input"
+            is_standard = given == STANDARD_INPUT
+            with open(sys.stdin.fileno() if is_standard else given, "rb", closefd=not is_standard) as stream:
+                _copy(stream, path)
+        if path.is_file() and is_archive(head := head_of(path)):
+            folder = _scratch(stack)
+            (_unpack_zip if head.startswith(b"PK") else _unpack_tar)(path, folder)
+            path = folder
+        yield path
+
+
+def _scratch(stack: ExitStack) -> Path:
+    import tempfile
+
+    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lossdoctor-")))
+
+
+def _copy(source: IO[bytes], target: Path) -> None:
+    import shutil
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with target.open("wb") as file:
+        shutil.copyfileobj(source, file)
+
+
+def _target(folder: Path, member: str) -> Path | None:
+    """Always inside the folder. None for what is no log; settings are kept, since MLflow's say how a run ended."""
+    parts = [part for part in PurePosixPath(member.replace("\\", "/")).parts if part.strip("./") and ":" not in part[:2]]
+    if not parts or any(is_named(part, "no-logs-inside") for part in parts[:-1]):
+        return None
+    return None if holds_no_log(parts[-1]) and parts[-1] != "meta.yaml" else folder.joinpath(*parts)
+
+
+def _unpack_zip(archive: Path, folder: Path) -> None:
+    import zipfile
+    import zlib
+
+    try:
+        with zipfile.ZipFile(archive) as zipped:
+            wanted = [(one, _target(folder, one.filename)) for one in zipped.infolist() if not one.is_dir()]
+            allowed = max(limits.EXPANSION_EXEMPT_BYTES, limits.EXPANSION_RATIO * archive.stat().st_size)
+            if sum(member.file_size for member, target in wanted if target) > allowed:
+                raise LimitError("its expansion", f"{limits.EXPANSION_RATIO} times the compressed size")
+            for member, target in wanted:
+                if target:
+                    with zipped.open(member) as content:
+                        _copy(content, target)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise LossDoctorError(f"it is a zip archive that cannot be unpacked ({error}).") from error
+
+
+def _unpack_tar(archive: Path, folder: Path) -> None:
+    import tarfile
+
+    stream = Stream(archive)
+    try:
+        with tarfile.open(fileobj=io.BufferedReader(_ChunkFile(stream.chunks())), mode="r|") as tar:
+            for member in tar:
+                target = _target(folder, member.name) if member.isfile() and not member.issparse() else None
+                if target and (content := tar.extractfile(member)):
+                    _copy(content, target)
+                    os.utime(target, (member.mtime, member.mtime))
+    except (tarfile.TarError, OverflowError) as error:
+        raise LossDoctorError(f"it is a tar archive that is cut off or damaged ({error}).") from error
+    if stream.notice:
+        raise LossDoctorError("it is a tar archive that is cut off or damaged.")
+
+
+class _ChunkFile(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._rest = chunks, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size

@@ -1,0 +1,124 @@
+"""Finds the logs under a path: which reader takes each file, and which files it takes together."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from loss_doctor.errors import LossDoctorError
+from loss_doctor.readers import reader_named, recognise
+from loss_doctor.readers.base import Reader, ReadOptions
+from loss_doctor.readers.stream import head_of
+from loss_doctor.sources.copies import is_archive
+from loss_doctor.sources.layout import holds_no_log, is_named
+
+_REPORT_HEAD_BYTES = 1024
+
+
+class FileGroup(NamedTuple):
+    """The files of one run as one logger wrote it, or one file that names several runs."""
+
+    reader: type[Reader]
+    files: tuple[Path, ...]
+    place: Path  # the file, or the folder that the files share
+
+    def open(self, options: ReadOptions) -> Reader:
+        return self.reader(self.files, options)
+
+    def written_at(self) -> float:
+        return max((file.stat().st_mtime for file in self.files if file.exists()), default=0.0)
+
+    def size(self) -> int:
+        return sum(file.stat().st_size for file in self.files if file.exists())
+
+
+class Discovery:
+    """Remembers what each file turned out to be, since `watch` looks again and again."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.path, self.options = path, options
+        self.problems: dict[Path, str] = {}
+        self.archives: dict[Path, None] = {}
+        self._known: dict[Path, tuple[int, type[Reader] | None]] = {}
+        self._forced = reader_named(options.input_format) if options.input_format else None
+
+    def groups(self) -> list[FileGroup]:
+        if not self.path.is_dir():
+            reader = self._forced or recognise(self.path, head_of(self.path), self.options)
+            return [FileGroup(reader, (self.path,), self.path)] if reader else []
+        self.problems = {}
+        grouped: dict[tuple[type[Reader], Path], list[Path]] = {}
+        for file in self._files():
+            if reader := self._reader_of(file):
+                grouped.setdefault((reader, reader.run_key(file)), []).append(file)
+        groups = [
+            FileGroup(self._forced or reader, tuple(files), files[0] if len(files) == 1 and key.suffix else key)
+            for (reader, key), files in grouped.items()
+            if self._forced in (None, reader) or (self.options.input_format, reader.name) == ("tbparse", "tensorboard")
+        ]
+        return _without_older_checkpoints(groups)
+
+    def _files(self) -> Iterator[Path]:
+        seen_folders, seen_files = set(), set()
+
+        def note(error: OSError) -> None:
+            self.problems[Path(error.filename)] = error.strerror or "it cannot be read"
+
+        for folder, subfolders, names in os.walk(self.path, onerror=note, followlinks=True):
+            here = Path(folder)
+            if (real := here.resolve()) in seen_folders or (
+                here != self.path and self.path.resolve().is_relative_to(real)
+            ):
+                subfolders.clear()
+                continue
+            seen_folders.add(real)
+            # Links go last, so that a run is known by its own name and not as "latest-run".
+            subfolders[:] = sorted(
+                (name for name in subfolders if not is_named(name, "no-logs-inside")),
+                key=lambda name: ((here / name).is_symlink(), name),
+            )
+            for file in (here / name for name in sorted(names) if not holds_no_log(name)):
+                if os.path.isfile(file) and (target := file.resolve()) not in seen_files:  # noqa: PTH113 - never raises
+                    seen_files.add(target)
+                    yield file
+
+    def _reader_of(self, file: Path) -> type[Reader] | None:
+        try:
+            size = file.stat().st_size
+            if self._known.get(file, (-1,))[0] != size:
+                self._known[file] = (size, self._recognise(file))
+        except FileNotFoundError:
+            return None
+        except (OSError, LossDoctorError) as error:
+            self.problems[file] = getattr(error, "strerror", None) or str(error)
+            return None
+        return self._known[file][1]
+
+    def _recognise(self, file: Path) -> type[Reader] | None:
+        head = head_of(file)
+        if is_archive(head):
+            self.archives[file] = None
+            return None
+        is_ours = is_named(head[:_REPORT_HEAD_BYTES].decode(errors="replace"), "our-report")
+        return None if is_ours or is_named(file.as_posix(), "tracker-diary") else recognise(file, head, self.options)
+
+
+def _without_older_checkpoints(groups: list[FileGroup]) -> list[FileGroup]:
+    """Each Hugging Face checkpoint holds the history so far, so the furthest holds all that the others do.
+
+    The last one written is kept too: in a folder that was used again, it is another run's.
+    """
+    by_run: dict[Path, dict[FileGroup, float]] = {}
+    for group in (group for group in groups if group.place.name.startswith("trainer_state.json")):
+        folder = group.place.parent
+        step = folder.name.removeprefix("checkpoint-")
+        is_checkpoint = step != folder.name and step.isdecimal()
+        by_run.setdefault(folder.parent if is_checkpoint else folder, {})[group] = float(step if is_checkpoint else "inf")
+    older = set[FileGroup]()
+    for steps in by_run.values():
+        furthest = max(steps, key=steps.__getitem__)
+        latest = max(steps, key=lambda group: (group.written_at(), steps[group]))
+        older |= set(steps) - {furthest, latest}
+    return [group for group in groups if group not in older]

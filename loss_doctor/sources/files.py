@@ -1,0 +1,182 @@
+"""A file or a folder on disk, which may still be growing."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path, PurePath
+
+from loss_doctor.display.masking import masked
+from loss_doctor.display.wording import counted, listed
+from loss_doctor.errors import LossDoctorError, NothingToJudge, explained
+from loss_doctor.model.log import Log
+from loss_doctor.model.run import Run
+from loss_doctor.readers.base import Reader, ReadOptions
+from loss_doctor.sources.base import Piece, Source
+from loss_doctor.sources.copies import STANDARD_INPUT
+from loss_doctor.sources.discovery import Discovery, FileGroup
+from loss_doctor.sources.grouping import one_for_each_run
+from loss_doctor.sources.layout import Checkpoints
+
+# Below this, starting more processes costs more than it saves.
+_GROUPS_WORTH_SHARING = 32
+# Searching a folder again waits this many times as long as it took: about 1% of a core.
+_REST_FROM_SEARCHING = 80
+
+
+class FileSource(Source):
+    def __init__(
+        self,
+        given: str,
+        path: Path,
+        options: ReadOptions,
+        on_found: Callable[[int], None] | None = None,
+        error_stream: Path | None = None,
+        written_after: float = 0.0,
+    ) -> None:
+        """`on_found` is told how many bytes there are to read. Of several logs, older ones than `written_after` wait."""
+        super().__init__(given, "standard input" if given == STANDARD_INPUT else given)
+        self.path = path
+        self._options, self._on_found, self._written_after = options, on_found, written_after
+        self._discoveries = [Discovery(place, options) for place in (path, error_stream) if place]
+        self._readers: dict[FileGroup, Reader | None] = {}
+        self._pieces: dict[FileGroup, list[Piece]] = {}
+        self._stale: set[FileGroup] = set()  # has grown since its pieces were made
+        self._search_errors: list[str] = []
+        self._nothing_because = ""
+        self._next_search = 0.0
+
+    def poll(self, final: bool) -> bool:
+        if final or time.monotonic() >= self._next_search:
+            self._search(final)
+        self.errors = list(self._search_errors)
+        if final and len(self._readers) >= _GROUPS_WORTH_SHARING and not any(self._readers.values()):
+            self._read_on_all_cores()
+            return True
+        for group in self._readers:
+            try:
+                with explained():
+                    self._read(group, final)
+            except LossDoctorError as error:
+                self._refuse(group, error, final)
+        return bool(self._stale)
+
+    def pieces(self) -> list[Piece]:
+        while self._stale:
+            group = self._stale.pop()
+            try:
+                with explained():
+                    self._keep(group, reader.logs() if (reader := self._readers.get(group)) else [])
+            except LossDoctorError as error:
+                self._refuse(group, error, final=True)
+        return [piece for group in self._readers for piece in self._pieces.get(group, ())]
+
+    def runs(self, pieces: Sequence[tuple[Piece, Run]]) -> list[Run]:
+        runs = one_for_each_run(pieces, self.path.is_dir())
+        checkpoints = Checkpoints()
+        saved = (checkpoints.beside(Path(run.origin.file)) if run.loss and run.origin.file else [] for run in runs)
+        return [replace(run, events=(*run.events, *more)) if more else run for run, more in zip(runs, saved, strict=True)]
+
+    def why_empty(self) -> str:
+        if self._nothing_because:
+            return self._nothing_because
+        if self.path.is_dir():
+            kind = "folder" if Path(self.given) == self.path else "archive"
+            return f"this {kind} holds no training log. Give the log file itself, whatever its name."
+        if not self.path.stat().st_size:
+            return "it is empty. If the job is still running, it may be buffering: try `python -u`."
+        if self._readers:
+            return super().why_empty()
+        return "it is binary, and no training log. Give a console log, a table, an event file or a .wandb file."
+
+    def _search(self, final: bool) -> None:
+        """A file's format may show only as it grows, and a folder gains files. Either way, reading starts over."""
+        started, self._search_errors = time.process_time(), []
+        try:
+            with explained():
+                found = self._current([group for discovery in self._discoveries for group in discovery.groups()])
+                self._readers = {group: self._readers.get(group) for group in found}
+                if self._on_found:
+                    self._on_found(sum(group.size() for group in found))
+        except LossDoctorError as error:
+            if self.path.exists() or (final and not self._readers):  # a live one may be between a rotation's steps
+                self._search_errors.append(f"{self.label}: {error}")
+        discovery = self._discoveries[0]
+        self._search_errors += [f"{self._name_of(path)}: {problem}." for path, problem in discovery.problems.items()]
+        if final and discovery.archives:
+            self.notices.append(f"Archives are opened only when named: {listed(map(self._name_of, discovery.archives))}.")
+        self._next_search = time.monotonic() + _REST_FROM_SEARCHING * (time.process_time() - started)
+
+    def _current(self, groups: list[FileGroup]) -> list[FileGroup]:
+        """Old logs beside a live one are history. Their failures and their silence are no news."""
+        if len(groups) < 2 or not self._written_after:
+            return groups
+        current = [group for group in groups if group.written_at() > self._written_after]
+        old = len(groups) - len(current)
+        self.notices = [f"Left out, until they grow: {counted(old, 'log')} over an hour old."] * bool(old)
+        return current
+
+    def _read(self, group: FileGroup, final: bool) -> None:
+        reader = self._readers[group]
+        if reader and not all(file.exists() for file in group.files):
+            return
+        if reader is None or reader.outdated():
+            reader = self._readers[group] = group.open(self._options)
+            self._stale.add(group)
+        if reader.poll(final) or final:
+            self._stale.add(group)
+
+    def _read_on_all_cores(self) -> None:
+        from loss_doctor.sources.workers import map_on_all_cores
+
+        groups, quiet = list(self._readers), replace(self._options, on_bytes=None)
+        for group, result in zip(groups, map_on_all_cores(_WholeReader(quiet), groups), strict=True):
+            if isinstance(result, LossDoctorError):
+                self._refuse(group, result, final=True)
+            else:
+                self._keep(group, result)
+            if self._options.on_bytes:
+                self._options.on_bytes(group.size())
+
+    def _keep(self, group: FileGroup, logs: list[Log]) -> None:
+        name, file = self._name_of(group.place), group.files[0]
+        place = file.relative_to(self.path) if self.path in file.parents else PurePath(file.name)
+        # A copy is gone by the time that anyone reads the report.
+        logs = logs if Path(self.given) == self.path else [_without_file(log) for log in logs]
+        self._pieces[group] = [Piece(log, masked(f"{name}: {log.name}" if log.name else name), place) for log in logs]
+
+    def _refuse(self, group: FileGroup, error: LossDoctorError, final: bool) -> None:
+        if isinstance(error, NothingToJudge):
+            self._nothing_because = str(error)
+        else:
+            self.errors.append(f"{self._name_of(group.place)}: {error}")
+        if final:
+            self._stale.discard(group)
+            self._pieces.pop(group, None)
+
+    def _name_of(self, place: Path) -> str:
+        """Spelled from the PATH as the user gave it."""
+        if self.path in place.parents:
+            return str(Path(self.given, place.relative_to(self.path)))
+        return self.label if place == self.path or place in self.path.parents else str(place)
+
+
+def _without_file(log: Log) -> Log:
+    return replace(log, origin=replace(log.origin, file=""), console=log.console and _without_file(log.console))
+
+
+class _WholeReader:
+    """Reads in another process, from which only plain data comes back."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self._options = options
+
+    def __call__(self, group: FileGroup) -> list[Log] | LossDoctorError:
+        try:
+            with explained():
+                reader = group.open(self._options)
+                reader.poll(final=True)
+                return reader.logs()
+        except LossDoctorError as error:
+            return (NothingToJudge if isinstance(error, NothingToJudge) else LossDoctorError)(str(error))

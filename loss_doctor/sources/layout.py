@@ -1,0 +1,63 @@
+"""What the names of files and folders say: where a run's own folder is, and which checkpoints lie in it."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path, PurePath
+
+from loss_doctor.formats import document
+from loss_doctor.formats.markers import compiled
+from loss_doctor.model.log import Event, EventKind
+
+_MOST_LEVELS_UP = 3
+
+
+def pattern_for(kind: str) -> re.Pattern[str]:
+    pattern: str = document("folders")["patterns"][kind]
+    return compiled(pattern)
+
+
+def is_named(name: str, kind: str) -> bool:
+    return bool(pattern_for(kind).search(name))
+
+
+def holds_no_log(name: str) -> bool:
+    return "tfevents" not in name and is_named(name, "no-log")
+
+
+def home_of(file: PurePath) -> PurePath:
+    """The folder that holds the loggers' folders."""
+    folder = file.parent
+    while is_named(folder.name, "logger-folder"):
+        folder = folder.parent
+    return folder
+
+
+class Checkpoints:
+    """Finds those that lie beside a log. Each folder is listed once, however many logs it holds."""
+
+    def __init__(self) -> None:
+        self._listed: dict[Path, tuple[list[Event], list[str]]] = {}
+
+    def beside(self, file: Path) -> list[Event]:
+        """They belong to no row of the log."""
+        for folder in file.parents[:_MOST_LEVELS_UP]:
+            if folder not in self._listed:
+                self._listed[folder] = _listing(folder)
+            found, suffixes = self._listed[folder]
+            # Checkpoints beside several logs could be any run's.
+            if found and (file.suffix == ".json" or "tfevents" in file.name or suffixes.count(file.suffix) <= 1):
+                return found
+            if not is_named(folder.name, "logger-folder"):
+                break
+        return []
+
+
+def _listing(folder: Path) -> tuple[list[Event], list[str]]:
+    try:
+        entries = [entry for place in (folder, folder / "checkpoints") if place.is_dir() for entry in place.iterdir()]
+    except OSError:
+        return [], []
+    matches = ((entry, pattern_for("checkpoint").search(entry.name)) for entry in entries)
+    found = [Event(EventKind.CHECKPOINT, str(entry), -1, step=float(match[1])) for entry, match in matches if match]
+    return found, [entry.suffix for entry in entries]
