@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple
@@ -12,14 +13,14 @@ from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import Event, EventKind, Role
 from loss_doctor.model.results import Severity
 from loss_doctor.model.run import Moment, Run, Series, TrainingKind
-from loss_doctor.stats.curve import Curve
-from loss_doctor.stats.rises import Rise, find_rise
+from loss_doctor.stats.curve import FEW, Curve, Rise
 from loss_doctor.stats.robust import median
 
 # A log whose first step is this many logging intervals in was resumed, or is the tail of a longer one.
 _RESUMED_INTERVALS = 5
 _RESUMED_EPOCH = 0.5
 _RATE_JUMP = 2.0
+_RELEARNED = 1.5
 
 
 class Symptom(NamedTuple):
@@ -120,14 +121,33 @@ class History:
         return bool(loss.step[0] > max(_RESUMED_INTERVALS * interval, 0 if loss.step[0] % 1 else 1, _RESUMED_EPOCH))
 
     @cached_property
+    def warm_up(self) -> int:
+        """The readings at the start that say nothing of the level, because the loss climbs before it learns.
+
+        Detectors do this, and so does a mean over a window that is not yet full. A blow-up differs: either the
+        loss held a level first, or it does not learn afterwards.
+        """
+        curve, steps = self._curve, self.finite.axis
+        if (rise := curve.rise) is None or rise.onset > 2:
+            return 0
+        opening = curve.fit.level[: curve.fit.bin_of(len(curve) // FEW) + 1]
+        if median(curve.height[: len(curve) // FEW + 1]) - curve.fit.level[-1] > math.log(_RELEARNED):
+            return int(curve.fit.edges[opening.argmax()])
+        # Trainers divide a sum by their logging interval, though the first sum may hold only one step.
+        interval = steps[2] - steps[1]
+        one_step = interval >= FEW and 1 / _RELEARNED < curve.values[0] * interval / curve.values[1] < _RELEARNED
+        return int(one_step or self.is_resumed)
+
+    @cached_property
+    def settled(self) -> Curve:
+        """The curve from the end of its warm-up."""
+        return Curve(self.finite.value[self.warm_up :]) if self.warm_up else self._curve
+
+    @cached_property
     def rise(self) -> Rise | None:
         """Where the loss left its best level for good, if it did."""
-        curve = self.curve(4)
-        steps = self.finite.axis
-        interval, ratio = steps[2] - steps[1], curve.values[1] / curve.values[0] if curve.values[0] > 1e-100 else 0
-        # A sum divided by the logging interval, after one step, is that many times too low.
-        part_of_a_sum = interval >= 5 and 0.6 * interval < ratio < 1.4 * interval
-        return find_rise(curve, trust_first=not (self.is_resumed or part_of_a_sum))
+        rise = self.settled.rise
+        return rise and rise._replace(onset=rise.onset + self.warm_up)
 
     def rate_around(self, row: int, before: int, after: int) -> tuple[Floats, Floats]:
         """The learning rate's last few values up to a row, and its next few."""

@@ -9,8 +9,8 @@ from loss_doctor.model.log import Role
 from loss_doctor.model.run import Series
 from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
 from loss_doctor.stats.curve import Curve
-from loss_doctor.stats.robust import median, trailing
-from loss_doctor.stats.spikes import find_spikes
+from loss_doctor.stats.peaks import find_peaks
+from loss_doctor.stats.robust import SIGNIFICANT, quantile, trailing
 
 _MANUAL = """
 The gradient norm exploded, or stayed NaN or infinite. The second is an error, since no update gets through,
@@ -21,11 +21,9 @@ A non-finite norm now and then, or for the first steps, is an fp16 scaler at wor
 _LEAST_READINGS = 12
 # A scaler that starts at 2**32 can take this many steps to find its level.
 _OPENING_OVERFLOWS = 32
+_USUAL = 0.75  # a quantile above the median, since batches with nothing to teach have a norm near 0
 _STILL_LEARNING = 0.05
 _RECENT, _SHARE_OF_STEPS = 10, 0.25  # with accumulation, not every step is an update
-# What counts as a jump at all, before its size is judged.
-_JUMP_RATIO, _JUMP_SIGMAS = 3, 5
-_SETTLING_READINGS = 3
 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
@@ -77,13 +75,21 @@ def _bursts(norm: Series, thresholds: Thresholds) -> Iterator[Symptom]:
     curve = Curve(norm.value)
     if not curve.positive:
         return
-    usual = curve.value_of(median(curve.trend[: max(1, len(curve.trend) // 2)]))
-    for burst in find_spikes(curve, _JUMP_RATIO, _JUMP_SIGMAS):
-        length = (len(norm) if burst.end is None else burst.end) - burst.onset
-        ratio = burst.peak / max(burst.before, usual)
-        if length >= 2 and burst.onset >= _SETTLING_READINGS and ratio >= thresholds["burst-ratio"]:
-            at, end = norm.moment(burst.onset), None if burst.end is None else norm.moment(burst.end)
-            message = f"{norm.name} burst at {at}, from {change(burst.before, burst.peak)}"
+    usual = quantile(norm.value[: len(norm) // 2], _USUAL)
+    # Against the lowest level so far, a norm that blew up and stayed there is a burst too.
+    bursts = [
+        (peak.onset, peak.end, peak.before, peak.value)
+        for peak in find_peaks(curve, 2, 2 * SIGNIFICANT)
+        if peak.length > 1
+    ]
+    if rise := curve.rise:
+        bursts = [burst for burst in bursts if burst[0] < rise.onset]
+        bursts += [(rise.onset, None, rise.before, float(curve.values[rise.onset :].max()))] * (rise.length > 1)
+    for onset, stop, before, top in bursts:
+        ratio = top / max(before, usual)
+        if onset > 2 and ratio >= thresholds["burst-ratio"]:
+            at, end = norm.moment(onset), norm.moment(stop) if stop else None
+            message = f"{norm.name} burst at {at}, from {change(before, top)}"
             yield Symptom("warning", message, at, norm.name, end, size=ratio, tags=frozenset({"burst"}))
 
 

@@ -4,54 +4,64 @@ from collections.abc import Iterator
 
 from loss_doctor.display.wording import number
 from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
-from loss_doctor.stats.rises import Rise, find_step
+from loss_doctor.stats.curve import Curve, Rise
+from loss_doctor.stats.robust import median
 
 _MANUAL = """
 The loss stepped or crept up by more than its noise allows, and stayed there, but kept most of its progress.
-Each separate step is reported. A short rise at the very end is not: many recipes change their augmentation there.
+Each separate step is reported. A small rise at the very end is not: many recipes change their augmentation there.
 """
 _LEAST_READINGS = 10
-# Near zero, a large relative rise is a tiny part of what was learned.
+# A moving average drifts this many times as far as it moves from one reading to the next.
+_DRIFT_SIGMAS = 15.0
+# Near zero, a loss drifts by a large ratio that is a tiny part of what was learned.
 _LEAST_SHARE_OF_PROGRESS = 0.005
-_MOST_STEPS = 5
 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     curve = history.curve(2 * _LEAST_READINGS)
     if history.run.kind.is_nonstationary:
         raise Skip("GAN and RL losses have no level to keep")
-
-    def counts(rise: Rise) -> bool:
-        lost = max(rise.end, rise.typical) - rise.best
-        lasts = rise.length >= max(_LEAST_READINGS, thresholds["least-share-of-run"] * len(curve))
-        return lasts and lost >= max(
-            thresholds["least-rise"] * abs(rise.best), _LEAST_SHARE_OF_PROGRESS * (curve.start - rise.best)
-        )
-
-    if history.rise is None or not counts(history.rise):
-        return
-    rises = [history.rise]
-    least_readings = max(_LEAST_READINGS, int(thresholds["least-share-of-run"] * len(curve)))
-    while len(rises) < _MOST_STEPS and (step := find_step(curve, rises[-1].onset, least_readings)):
-        onset, before, after = step
-        further = rises[-1]._replace(
-            onset=onset, length=len(curve) - onset, best=before, before=before, end=after, typical=after, abrupt=True
-        )
-        if not counts(further):
-            break
-        rises[-1:] = filter(counts, (rises[-1]._replace(end=before, typical=before), further))
-    for rise in rises:
+    least = max(_LEAST_READINGS, thresholds["least-share-of-run"] * len(curve))
+    for rise in _steps(curve, history.rise, least):
+        low = rise.before if rise.abrupt else rise.best
+        high = max(rise.end, median(curve.values[rise.onset : rise.onset + rise.length]))
         at = history.finite.moment(rise.onset)
-        if history.is_warm_restart(at.row):
-            continue
-        low = rise.before if rise.abrupt and rise.before < rise.end else rise.best
-        high = max(rise.end, rise.typical)
-        growth = f" (+{(high - low) / abs(low):.0%})" if low else ""
-        how = f"stepped up at {at}" if rise.abrupt else f"crept up from {at}"
-        message = f"Loss {how}, from {number(low)} to {number(high)}{growth}, and stayed there"
-        yield Symptom(
-            "warning", message, at, history.loss.name, tags=frozenset({"abrupt" if rise.abrupt else "gradual"})
+        doubled = high > 2 * low > 0 and rise.abrupt
+        lasts = len(curve) - rise.onset >= (_LEAST_READINGS if doubled else least)
+        matters = doubled or (
+            rise.sigmas > (_DRIFT_SIGMAS if curve.is_smoothed else 1)
+            and high - low >= _LEAST_SHARE_OF_PROGRESS * (curve.start - low)
         )
+        if (
+            lasts
+            and matters
+            and high - low >= thresholds["least-rise"] * abs(low)
+            and not history.is_warm_restart(at.row)
+        ):
+            growth = f" (+{(high - low) / abs(low):.0%})" if low else ""
+            how = f"stepped up at {at}" if rise.abrupt else f"crept up from {at}"
+            message = f"Loss {how}, from {number(low)} to {number(high)}{growth}, and stayed there"
+            tags = frozenset({"abrupt" if rise.abrupt else "gradual"})
+            yield Symptom("warning", message, at, history.loss.name, tags=tags)
+
+
+def _steps(curve: Curve, rise: Rise | None, least: float) -> Iterator[Rise]:
+    """A rise, with each separate step before it and in it."""
+    if rise and (earlier := Curve(curve.values[: rise.onset]).rise) and earlier.length >= least:
+        yield earlier
+        rise = rise._replace(best=rise.before)
+    while rise:
+        further = Curve(curve.values[rise.onset :]).rise
+        if not (further and _is_step(further)):
+            yield rise
+            return
+        yield rise._replace(end=further.before, length=further.onset)
+        rise = further._replace(onset=rise.onset + further.onset)
+
+
+def _is_step(rise: Rise) -> bool:
+    return rise.abrupt and min(rise.onset, rise.length) >= _LEAST_READINGS
 
 
 RULE = Rule(
@@ -61,7 +71,7 @@ RULE = Rule(
     _check,
     {
         "least-rise": Setting(
-            0.02, "Least rise over the best level. Healthy runs ripple a little as their data changes."
+            0.015, "Least rise over the best level. Healthy runs ripple a little as their data changes."
         ),
         "least-share-of-run": Setting(0.04, "How much of the run the higher level must last."),
     },

@@ -15,10 +15,10 @@ The first NaN or infinite loss. It is an error if it lasts to the end of the log
 came back or only the evaluation loss is affected. Every loss term counts.
 
 Two trainers hide NaN. Hugging Face's prints a loss of exactly 0 while the gradient norm or the evaluation
-loss is NaN. Megatron leaves the loss off the line.
+loss is NaN. Megatron leaves the loss off the line, as it does a negative one, so there the gradient norm
+must be NaN too.
 """
-_LEAST_IN_A_TERM = 3
-_RECENT, _MOSTLY_BROKEN = 20, 0.8  # NaN with a finite reading now and then lasts all the same
+_LEAST_TO_LAST = 3  # where the last reading alone does not settle it
 
 
 def _check(history: History, thresholds: Thresholds) -> list[Symptom]:
@@ -62,13 +62,13 @@ def _in_series(history: History, series: Series, thresholds: Thresholds) -> Iter
     label, needed = "Loss" if series is history.loss else series.name, thresholds["live-readings"]
     starts, ends = stretches(broken)
     final, longest_recovered = trailing(broken), int((ends - starts)[ends < len(series)].max(initial=0))
-    recent = broken[-_RECENT:]
-    lasting = final > longest_recovered or (len(recent) == _RECENT and recent.mean() >= _MOSTLY_BROKEN)
-    recovered = len(starts)
-    if lasting:
-        # NaN that comes and goes just before it stays is the same trouble.
-        apart = np.flatnonzero(starts[1:] - ends[:-1] > thresholds["gap"])
-        recovered = int(apart[-1]) + 1 if len(apart) else 0
+    # NaN that comes and goes just before it stays is the same trouble.
+    apart = np.flatnonzero(starts[1:] - ends[:-1] > thresholds["gap"])
+    latest = int(apart[-1]) + 1 if len(apart) else 0
+    since = broken[starts[latest] :]
+    mostly = since.sum() > max(_LEAST_TO_LAST, len(since) / 2) and trailing(~since) < _LEAST_TO_LAST
+    lasting = final > longest_recovered or bool(mostly)
+    recovered = latest if lasting else len(starts)
     if recovered:
         at, count = series.moment(starts[0]), counted(int((ends - starts)[:recovered].sum()), "reading")
         message = f"{label} was {_spelling(series, starts[0])} at {at} and came back ({count} in all)"
@@ -96,7 +96,7 @@ def _in_term(history: History, term: Series, thresholds: Thresholds) -> Iterator
     if broken.all() and len(term) < len(history.loss) / 2:
         yield from _announced(history, term)
         return
-    harmless = Trait.AVERAGE in term.traits or trailing(broken) < _LEAST_IN_A_TERM
+    harmless = Trait.AVERAGE in term.traits or trailing(broken) < _LEAST_TO_LAST
     harmless |= bool(broken.all()) and Trait.TOTAL in history.loss.traits
     harmless |= history.loss.count_before(int(term.row[-1])) < 0.9 * (len(history.loss) - 1)
     for symptom in _in_series(history, term, thresholds):
@@ -148,7 +148,8 @@ def _omitted(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     rows = omitted.row[omitted.row > (run.loss.row[-1] if run.loss else -1)]
     if skipped is not None:
         rows = rows[~np.isin(rows, skipped.row[skipped.value > 0])]
-    if len(rows) and (run.loss or (norm is not None and np.isnan(norm.value[np.isin(norm.row, rows)]).any())):
+    # A negative loss is left off too, so the gradient must agree.
+    if norm is not None and not np.isfinite(norm.value[np.isin(norm.row, rows)]).all():
         at = omitted.moment(omitted.count_before(int(rows[0])))
         sure = len(rows) >= (thresholds["live-readings"] if history.live else 2)
         message = f"Loss became NaN at {at}: from there the trainer leaves it off the line"

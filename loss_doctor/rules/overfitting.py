@@ -7,41 +7,45 @@ import numpy as np
 from loss_doctor.display.wording import number
 from loss_doctor.model.log import Role
 from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
-from loss_doctor.stats.robust import median, noise
+from loss_doctor.stats.curve import Curve
+from loss_doctor.stats.robust import SIGNIFICANT, median, noise
 
 _MANUAL = """
 The evaluation loss turned up, by more than its noise, while the training loss went on falling. The finding
 names the step of the best evaluation. Perplexity stands in where no evaluation loss is logged.
 """
-_LEAST_EVALUATIONS, _LEAST_AFTER = 4, 2
-_SIGMAS = 3.0
-_TRAINING_FALL = 0.03
+_LEAST_EVALUATIONS = 4
+_ENDING_SHARE = 0.1
+_TRAINING_FALL = 0.03  # less is a run that has converged
 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     evaluation = history.needs(Role.EVAL_LOSS, "evaluation loss").finite()
     if len(evaluation) < _LEAST_EVALUATIONS:
         raise Skip(f"fewer than {_LEAST_EVALUATIONS} evaluations")
-    history.curve(_LEAST_EVALUATIONS)
-    values, loss = evaluation.value.clip(-1e150, 1e150), history.finite
+    training, loss, values = history.curve(_LEAST_EVALUATIONS), history.finite, evaluation.value
     best = int(values.argmin())
     after = values[best + 1 :]
-    if len(after) < _LEAST_AFTER or history.run.kind.is_nonstationary:
+    if len(after) < 2 or history.run.kind.is_nonstationary:
         return
     # The lowest evaluation is partly luck, so its better neighbour has a say.
     low = (values[best] + min(values[max(0, best - 1) : best].min(initial=np.inf), after[0])) / 2
-    ending = after[-max(_LEAST_AFTER, len(values) // 10) :]
+    ending = after[-max(2, int(_ENDING_SHARE * len(values))) :]
     rise = median(ending) - low
-    if rise < max(thresholds["least-rise"] * abs(low), _SIGMAS * noise(values[best:])) or ending.min() <= low:
-        return
-    reach = max(1, len(loss) // 20)
-    then = min(int(np.searchsorted(loss.axis, evaluation.axis[best])), len(loss) - 1)
-    train_then, train_now = median(loss.value[max(0, then - reach) : then + reach]), median(loss.value[-reach:])
-    if train_then - train_now > _TRAINING_FALL * abs(train_then):
+    # A handful of evaluations is too few to segment, so there the rise must stand out from single ones.
+    sure = rise >= SIGNIFICANT * noise(values[best:]) or Curve(values).rise is not None
+    then = training.level_at(min(int(np.searchsorted(loss.axis, evaluation.axis[best])), len(loss) - 1))
+    now = training.level_at(len(loss) - 1)
+    if (
+        sure
+        and rise >= thresholds["least-rise"] * abs(low)
+        and ending.min() > low
+        and then - now > _TRAINING_FALL * abs(then)
+    ):
         at = evaluation.moment(best)
         message = (
             f"{evaluation.name} was best at {at}, then rose from {number(values[best])} to {number(values[-1])} "
-            f"while the training loss fell from {number(train_then)} to {number(train_now)}"
+            f"while the training loss fell from {number(then)} to {number(now)}"
         )
         yield Symptom("warning", message, at, evaluation.name)
 

@@ -2,43 +2,27 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from loss_doctor.display.wording import number
 from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
-from loss_doctor.stats.robust import median
 
 _MANUAL = """
 The loss learned, and then did not improve for much of the run. That is no fault, and never fails a gate: it
 says that the rest of the run may have bought little.
 """
 _LEAST_READINGS = 100
-_LEARNED = 0.05
 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     curve = history.curve(_LEAST_READINGS)
     if history.run.kind.is_nonstationary:
         raise Skip("GAN and RL losses need not fall")
-    if curve.learned < _LEARNED or history.rise is not None:
-        return
-    fifth = len(curve.trend) // 5
-    final = median(curve.trend[-fifth:])
-    gain = thresholds["least-gain"] * (1 if curve.positive else abs(final))
-    reached = int(np.argmax(curve.trend <= final + gain))
-    flat = curve.trend[reached:]
-    if (
-        flat.min() > final - max(10 * gain, 5 * curve.trend_error)
-        and len(flat) >= thresholds["least-share-of-run"] * len(curve.trend)
-        and median(flat[: len(flat) // 2]) - final < gain
-    ):
-        at = history.finite.moment(reached * curve.block + curve.window // 2)
-        share = len(flat) / len(curve.trend)
+    lowest = curve.floor.min()
+    onset = int(curve.fit.edges[(curve.floor <= lowest + thresholds["least-gain"]).argmax()])
+    share = 1 - onset / len(curve)
+    if onset and curve.learned and not history.rise and share >= thresholds["least-share-of-run"]:
+        at, level = history.finite.moment(onset), number(curve.level_at((onset + len(curve)) // 2))
         yield Symptom(
-            "info",
-            f"Loss has stayed near {number(curve.value_of(final))} since {at}, for {share:.0%} of the run",
-            at,
-            history.loss.name,
+            "info", f"Loss has stayed near {level} since {at}, for {share:.0%} of the run", at, history.loss.name
         )
 
 

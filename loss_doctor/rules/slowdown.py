@@ -6,7 +6,8 @@ import numpy as np
 
 from loss_doctor.display.wording import duration, times
 from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
-from loss_doctor.stats.robust import best_split, median
+from loss_doctor.stats.curve import Curve
+from loss_doctor.stats.robust import median
 
 _MANUAL = """
 Steps became slower and stayed so. Time is divided by steps, so a changed logging interval does not count.
@@ -15,7 +16,7 @@ A batch size or sequence length that grows on a schedule has the same effect, wh
 _LEAST_READINGS = 40
 _STRETCHES = 100
 _LEAST_SECONDS = 120  # time stamps are too coarse for shorter runs
-_LEAST_SHARE = 0.15
+_LEAST_SHARE = 0.15  # of the run, on either side of the change
 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
@@ -28,18 +29,13 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     if sound.sum() < _LEAST_READINGS / 2 or seconds[sound].sum() < _LEAST_SECONDS:
         return
     pace, marks = seconds[sound] / steps[sound], marks[:-1][sound]
-    share = max(3, int(_LEAST_SHARE * len(pace)))
-    before, after = median(pace[: 2 * share]), median(pace[-share:])
-    if after > thresholds["least-ratio"] * before:
-        onset = best_split(np.sign(pace - (before + after) / 2))
-        if len(pace) - onset >= share and (pace[onset:] > (before + after) / 2).mean() > 0.8:
-            at = loss.moment(marks[onset])
-            yield Symptom(
-                "info",
-                f"Each {loss.unit} took {times(after / before)} as long from {at} on: {duration(after)}",
-                at,
-                loss.name,
-            )
+    rise = Curve(pace).rise
+    if rise and min(rise.onset, rise.length) >= _LEAST_SHARE * len(pace):
+        before, after = median(pace[: rise.onset]), median(pace[rise.onset :])
+        if after > thresholds["least-ratio"] * before:
+            at = loss.moment(marks[rise.onset])
+            message = f"Each {loss.unit} took {times(after / before)} as long from {at} on: {duration(after)}"
+            yield Symptom("info", message, at, loss.name)
 
 
 RULE = Rule(

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from loss_doctor.display.wording import counted, number, times
 from loss_doctor.model.log import Role
 from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
-from loss_doctor.stats.robust import median, quantile, trailing
+from loss_doctor.stats.curve import FEW, Curve
+from loss_doctor.stats.robust import best_split, median, trailing
 
 _MANUAL = """
 The loss is stuck at exactly zero, or fell about a thousandfold at once and stayed there. Masked labels do the
@@ -16,9 +18,8 @@ first, and labels that leak into the input do the second.
 A loss that sinks smoothly until it prints as zero is a fit, not a fault. A GRPO loss is zero by construction,
 so an RL run counts only if its gradient is zero too, or if its loss died away for good.
 """
-_NEIGHBOURS = 10
+_NEIGHBOURS = 20
 _CONVERGED = 0.01  # of the opening loss
-_RL_SHARE_OF_RUN = 0.2
 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
@@ -27,49 +28,48 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     onset = len(loss) - zeros
     if zeros >= min(thresholds["least-readings"], len(loss)) and _is_fault(history, onset):
         at = loss.moment(onset)
-        needed = thresholds["live-readings"] * (4 if history.is_reinforcement else 1) if history.live else 0
+        needed = thresholds["live-readings"] * (FEW if history.is_reinforcement else 1) if history.live else 0
         message = f"Loss was exactly 0 from {at} on, for {counted(zeros, 'reading')}"
         yield Symptom("error" if zeros >= needed else "warning", message, at, loss.name, lasting=True)
     elif curve.positive and not history.run.kind.is_nonstationary:
-        yield from _collapse(history, thresholds)
+        yield from _collapse(history, curve, thresholds)
 
 
 def _is_fault(history: History, onset: int) -> bool:
     loss = history.finite
     if history.is_reinforcement:
         if (norm := history.run.first(Role.GRAD_NORM)) is not None:
-            during = norm.value[norm.count_before(int(loss.row[onset])) :]
-            return (
-                len(during) > 0
-                and not during[-2 * _NEIGHBOURS :].any()
-                and len(during) >= min(2 * _NEIGHBOURS, len(loss))
-            )
-        return onset > 0 and len(loss) - onset >= max(2 * _NEIGHBOURS, _RL_SHARE_OF_RUN * len(loss))
-    if not onset:
-        return True
-    before = np.abs(loss.value[max(0, onset - 3) : onset])
-    often_zero = (loss.value[max(0, onset - 5 * _NEIGHBOURS) : onset] == 0).mean() > 0.1
-    return not often_zero and median(before) > _CONVERGED * abs(median(loss.value[:3]))
+            return trailing(norm.value == 0) >= min(_NEIGHBOURS, len(loss))
+        return onset > 0 and len(loss) - onset >= max(_NEIGHBOURS, len(loss) / FEW)
+    before = np.abs(loss.value[max(0, onset - _NEIGHBOURS) : onset])
+    converged = median(before[-FEW:]) <= _CONVERGED * abs(median(loss.value[: min(onset, FEW)]))
+    often_zero = np.count_nonzero(before == 0) > 2
+    return not (converged or often_zero)
 
 
-def _collapse(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    curve, loss = history.curve(3), history.finite
-    values, fold = curve.values, thresholds["fold"]
-    if values.min() * fold > values.max():
-        return
-    drops = np.flatnonzero(values[2:] * fold < values[:-2]) + 2
-    for at in drops[(drops >= _NEIGHBOURS) & (drops <= len(values) - thresholds["least-readings"])][:100].tolist():
-        before, after = values[max(0, at - 1 - 2 * _NEIGHBOURS) : at - 1], values[at : at + 2 * _NEIGHBOURS]
-        high, low = median(before), median(after)
-        clean = quantile(before, 0.1) > fold / 10 * quantile(after, 0.9) and high > fold * low
-        was_usual = _CONVERGED * curve.start < high < 2 * curve.start  # and not the top of a spike
-        if clean and was_usual and quantile(values[at:], 0.9) < high / 50:
-            moment = loss.moment(at - 1 if values[at - 1] < high / 10 else at)
-            sure = not history.live or len(values) - at >= thresholds["live-readings"]
-            size = f" ({times(high / low)})" if low else ""
-            message = f"Loss collapsed at {moment}, from {number(high)} to {number(low)}{size}, and stayed there"
+def _collapse(history: History, curve: Curve, thresholds: Thresholds) -> Iterator[Symptom]:
+    """The floor drops between two pieces, from a level that had not converged, and the loss stays down."""
+    fit, least = curve.fit, math.log(thresholds["fold"])
+    for cut in fit.cuts[1:-1]:
+        above, below = max(cut - 2, 0), min(cut + 1, len(fit.level) - 1)
+        high, low = curve.floor[above], curve.floor[below]
+        if high - low < least or curve.floor[-1] > (high + low) / 2 or curve.value_of(high) < _CONVERGED * curve.start:
+            continue
+        start = int(fit.edges[above])
+        onset = start + best_split(np.sign((high + low) / 2 - curve.height[start : fit.edges[below + 1]]))
+        before, after = median(curve.values[max(0, onset - FEW) : onset]), median(curve.values[onset : onset + FEW])
+        length = len(curve) - onset
+        if onset > 2 * FEW and length >= thresholds["least-readings"] and before > thresholds["fold"] * after:
+            at, size = history.finite.moment(onset), f" ({times(before / after)})" if after else ""
+            message = f"Loss collapsed at {at}, from {number(before)} to {number(after)}{size}, and stayed there"
+            sure = not history.live or length >= thresholds["live-readings"]
             yield Symptom(
-                "error" if sure else "warning", message, moment, loss.name, lasting=True, tags=frozenset({"collapse"})
+                "error" if sure else "warning",
+                message,
+                at,
+                history.loss.name,
+                lasting=True,
+                tags=frozenset({"collapse"}),
             )
             return
 

@@ -1,89 +1,145 @@
-"""A loss curve's trend and noise."""
+"""A series as a floor that falls and may rise again, with peaks standing on it."""
 
 from __future__ import annotations
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from loss_doctor.model.arrays import Floats
-from loss_doctor.stats.robust import MEDIAN_PENALTY, block_medians, median, noise, rolling_median, spread
+from loss_doctor.stats.robust import ENOUGH, MEDIAN_PENALTY, SIGNIFICANT, best_split, block_medians, median, spread
+from loss_doctor.stats.segmentation import Segmentation
 
-# The trend's window is this share of the run: noise averages out, and a fault that matters fills a few.
-_WINDOWS_A_RUN = 50
-_BLOCKS_A_WINDOW = 5
-_LARGEST = 1e150  # squares and differences of these stay finite
-_MOST_ZEROS = 0.25
-_SIGNIFICANT = 3.0
-_SMALL_SAMPLE = 8  # with this few readings, noise could well be twice what it seems
+LARGEST = 1e150  # squares and differences of these stay finite
+# The lowest of many levels is lucky, so a rise over it needs more standard errors than one planned comparison.
+_SURE = 5.0
+# A rise is under way once it has come this share of the way. One that comes so far in a few readings is abrupt.
+_UNDER_WAY = 0.25
+_QUARTERS = 4
+FEW = 5
+
+
+class Rise(NamedTuple):
+    """The floor left its lowest level and did not return. Levels are in the series' own units."""
+
+    onset: int
+    length: int  # readings from the onset to the end
+    best: float
+    before: float  # the level just before the onset
+    end: float
+    abrupt: bool
+    sigmas: float  # its size in units of the noise of single readings
 
 
 class Curve:
-    """Finite readings. `height` is their logarithm where the loss is positive, since its noise scales with it."""
+    """Finite readings. `height` is their logarithm, since noise scales with the level, or a signed one if need be."""
 
     def __init__(self, values: Floats) -> None:
         lowest, highest = float(values.min()), float(values.max())
-        self.values = values if max(-lowest, highest) < _LARGEST else values.clip(-_LARGEST, _LARGEST)
-        self.positive = lowest > 0 or (lowest == 0 and (values == 0).mean() < _MOST_ZEROS)
-        window = max(3, len(values) // _WINDOWS_A_RUN) if len(values) >= 8 else 1
-        self.block = max(1, window // _BLOCKS_A_WINDOW)
-        self.window = window // self.block * self.block
+        self.values = values if max(-lowest, highest) < LARGEST else values.clip(-LARGEST, LARGEST)
+        self.positive = lowest > 0 or (lowest == 0 and median(values) > 0)
 
     def __len__(self) -> int:
         return len(self.values)
 
     @cached_property
+    def _unit(self) -> float:
+        """What stands in for zero on a log scale, or the size at which a signed one turns from linear to log."""
+        sizes = np.abs(self.values[self.values != 0])
+        return max(float(sizes.min()) if self.positive else median(sizes), 1 / LARGEST) if len(sizes) else 1.0
+
+    @cached_property
     def height(self) -> Floats:
         if not self.positive:
-            return self.values
-        floor = self.values[self.values > 0].min() if self.values.min() == 0 else None
-        return np.log(self.values if floor is None else np.maximum(self.values, floor))
+            return np.arcsinh(self.values / self._unit)
+        return np.log(self.values if self.values.all() else np.maximum(self.values, self._unit))
 
     def value_of(self, height: float) -> float:
-        return math.exp(min(height, 700)) if self.positive else height
+        return float(np.exp(height) if self.positive else self._unit * np.sinh(height))
 
     @cached_property
-    def trend(self) -> Floats:
-        """Entry i is the median height of the window that starts at reading `i * block`."""
-        return rolling_median(block_medians(self.height, self.block), self.window // self.block)
+    def fit(self) -> Segmentation:
+        return Segmentation(self.height)
 
     @cached_property
-    def noise(self) -> float:
-        return noise(self.height) * (1 + _SMALL_SAMPLE / len(self))
+    def floor(self) -> Floats:
+        """The fit of each bin with every hump cut off: it only falls, and from its lowest point only rises."""
+        level = self.fit.level
+        return np.maximum(np.minimum.accumulate(level), np.minimum.accumulate(level[::-1])[::-1])
 
-    @cached_property
-    def trend_error(self) -> float:
-        """How far the trend strays by chance. Smoothed losses stray much further than their noise suggests."""
-        disjoint = self.trend[:: self.window // self.block]
-        wander = spread(np.diff(disjoint, 2)) / math.sqrt(6) if len(disjoint) >= 10 else 0.0
-        # As a loss nears zero, its relative noise grows.
-        scatter = max(self.noise, noise(self.height[-len(self) // 3 :]) if len(self) >= 150 else 0)
-        return max(MEDIAN_PENALTY * scatter / math.sqrt(self.window), wander)
-
-    @cached_property
+    @property
     def start(self) -> float:
         """The level that training began at."""
-        return self.value_of(max(float(self.trend[0]), median(self.height[:3]), self.height[0] - 3 * self.noise))
+        return self.value_of(self.fit.level[0])
+
+    def level_at(self, reading: int) -> float:
+        return self.value_of(self.fit.level[self.fit.bin_of(reading)])
+
+    @cached_property
+    def _best_bin(self) -> int:
+        """Where the level is most surely low."""
+        return int((self.fit.level + _SURE * self.fit.error).argmin())
 
     @cached_property
     def learned(self) -> float:
-        """The largest fall from the start that noise cannot explain, as a share of the start."""
-        quarter = max(1, len(self) // 4)
-        later = block_medians(self.height[-3 * quarter :], quarter) if len(self) >= 4 else self.height[-1:]
-        lowest, best, count = float(later.min()), 0.0, 1
-        while True:
-            opening = median(self.height[:count])
-            error = MEDIAN_PENALTY * self.noise * math.sqrt(1 / count + 1 / quarter)
-            if opening - lowest > _SIGNIFICANT * error:
-                top, bottom = self.value_of(opening), self.value_of(lowest)
-                best = max(best, (top - bottom) / max(abs(top), abs(bottom)))
-            if count == quarter:
-                return best
-            count = min(3 * count, quarter)
+        """The fall from the opening readings to the best quarter, less what noise could explain, as a share."""
+        quarter = max(1, len(self) // _QUARTERS)
+        bottom = float(block_medians(self.height[len(self) % quarter :], quarter).min())
+        counts = np.append(2 ** np.arange((quarter - 1).bit_length()), quarter)
+        openings = np.array([median(self.height[:count]) for count in counts])
+        errors = MEDIAN_PENALTY * self.fit.noise[0] * np.sqrt(1 / counts + 1 / quarter)
+        top, bottom = self.value_of((openings - SIGNIFICANT * errors).max()), self.value_of(bottom)
+        return max(top - bottom, 0) / (max(abs(top), abs(bottom)) or 1)
 
     @cached_property
     def smallest_visible_fall(self) -> float:
-        """The share by which the loss would have to fall for `learned` to see it."""
-        error = _SIGNIFICANT * MEDIAN_PENALTY * self.noise * math.sqrt(2 / max(1, len(self) // 4))
-        return error if self.positive else error / (abs(median(self.values)) or math.ulp(1))
+        """The share by which the level would have to fall over the run for `learned` to see it."""
+        return SIGNIFICANT * MEDIAN_PENALTY * median(self.fit.noise) * math.sqrt(2 * _QUARTERS / len(self))
+
+    @cached_property
+    def is_smoothed(self) -> bool:
+        """Whether neighbouring readings share their noise, as those of a moving average do."""
+        recent = self.height[-ENOUGH:]
+        return spread(recent[FEW:] - recent[:-FEW]) > math.sqrt(2) * spread(np.diff(recent))
+
+    @cached_property
+    def rise(self) -> Rise | None:
+        fit, floor = self.fit, self.floor
+        best, end = float(fit.level[self._best_bin]), float(fit.level[-1])
+        if end - best <= _SURE * math.hypot(fit.error[self._best_bin], fit.error[-1]):
+            return None
+        steps = np.diff(floor)
+        # One step that makes most of the rise dates it, whatever drift came first.
+        lowly = (
+            steps.argmax()
+            if steps.max() > (end - best) / 2
+            else np.flatnonzero(floor <= best + _UNDER_WAY * (end - best))[-1]
+        )
+        onset, before, abrupt = self._departure(int(lowly) + 1, end - best)
+        sigmas = float((end - best) / fit.noise[self._best_bin])
+        best, before, end = map(self.value_of, (best, before, end))
+        return Rise(onset, len(self) - onset, best, before, end, abrupt, sigmas)
+
+    def _departure(self, under_way: int, rise: float) -> tuple[int, float, bool]:
+        """The onset of the piece that holds this bin, the level before it, and whether it came at once."""
+        fit = self.fit
+        first = max(cut for cut in (1, *fit.cuts) if cut <= under_way)
+        low, high = max(first - FEW, 0), min(under_way + FEW, len(fit.level))
+        lowest = np.minimum.accumulate(fit.level[np.minimum(np.arange(low, high), first - 1)])
+        start, noise, before = int(fit.edges[low]), float(fit.noise[low]), float(lowest[-1])
+        excess = self.height[start : fit.edges[high]] - np.repeat(lowest, fit.sizes[low:high])
+        lift = median(fit.level[under_way:high]) - before
+        onset = _crossing(excess, lift / 2)
+        jump = median(excess[onset : onset + FEW]) - median(excess[max(0, onset - FEW) : onset])
+        abrupt = jump > max(_UNDER_WAY * rise, min(lift, rise) / 2)
+        # A step may take a few readings to complete, and a ramp is under way long before one reading could show it.
+        bar = max(SIGNIFICANT * noise, lift / (2 * FEW)) if abrupt else noise + SIGNIFICANT * fit.error[first - 1]
+        onset = _crossing(excess, min(bar, lift / 2))
+        return start + onset, before, abrupt
+
+
+def _crossing(excess: Floats, bar: float) -> int:
+    """The reading from which most lie above the bar."""
+    return max(1, best_split(np.sign(excess - bar)))

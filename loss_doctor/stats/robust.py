@@ -7,13 +7,16 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from loss_doctor.model.arrays import Floats
+from loss_doctor.model.arrays import Floats, Ints, Mask
 
 MAD_TO_SIGMA = 1.4826
 # The median of n readings scatters this much more than their mean does.
-MEDIAN_PENALTY = 1.25
-# A noise estimate is as good from this many differences as from millions.
-_ENOUGH_DIFFERENCES = 50_000
+MEDIAN_PENALTY = math.sqrt(math.pi / 2)
+# Standard errors beyond which a difference is not put down to chance.
+SIGNIFICANT = 3.0
+# A median or a spread is as good from this many readings as from millions.
+ENOUGH = 50_000
+_MOST_DECIMALS, _EXACT = 10, 1e-12
 
 
 def median(values: Floats) -> float:
@@ -50,29 +53,30 @@ def spread(values: Floats) -> float:
     return max(MAD_TO_SIGMA * median(deviations), quantile(deviations, 0.75) / 1.15)
 
 
-def noise(values: Floats, lag: int = 1) -> float:
+def noise(values: Floats) -> float:
     """The scatter of single readings about their trend."""
-    stride = max(1, len(values) // _ENOUGH_DIFFERENCES)
-    return spread(values[lag::stride] - values[:-lag:stride]) / math.sqrt(2) if len(values) > lag else 0.0
+    stride = max(1, len(values) // ENOUGH)
+    return spread(values[1::stride] - values[:-1:stride]) / math.sqrt(2)
 
 
 def resolution(values: Floats) -> float:
     """The unit of the last printed digit, or 0 where the values were not rounded."""
-    sample = values[np.isfinite(values) & (np.abs(values) < 1e12)][-200:]
-    for decimals in range(10):
-        if np.allclose(np.round(sample, decimals), sample, rtol=1e-12, atol=0):
-            return 10.0**-decimals
+    sample = values[-ENOUGH:]
+    sample = sample[np.abs(sample) < 1 / _EXACT]
+    for decimals in range(_MOST_DECIMALS):
+        if np.allclose(np.round(sample, decimals), sample, rtol=_EXACT, atol=0):
+            return 1 / 10**decimals
     return 0.0
 
 
-def trailing(flags: np.typing.NDArray[np.bool_]) -> int:
+def trailing(flags: Mask) -> int:
     """How many flags in a row are set at the end."""
     if not len(flags) or not flags[-1]:
         return 0
     return len(flags) if flags.all() else int(flags[::-1].argmin())
 
 
-def stretches(flags: np.typing.NDArray[np.bool_]) -> tuple[np.typing.NDArray[np.intp], np.typing.NDArray[np.intp]]:
+def stretches(flags: Mask) -> tuple[Ints, Ints]:
     """Where each unbroken run of set flags starts, and where it has ended."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
     return edges[0::2], edges[1::2]
