@@ -11,14 +11,13 @@ from loss_doctor.diagnose.incidents import Observed
 from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import duration, number
 from loss_doctor.model.log import Quote, Role
-from loss_doctor.model.results import Evidence, Finding
+from loss_doctor.model.results import Evidence, Finding, Subject
 from loss_doctor.model.run import Run, Series
 from loss_doctor.rules.base import History
 
 # Of a flood of spikes, only the worst get their lines quoted and their causes weighed.
 _MOST_EXPLAINED = 20
 _LONGEST_QUOTE = 400
-_WHOLE_RUN_RULES = ("no-learning", "overfitting", "plateau", "slowdown")
 _WORTH_MENTIONING_SECONDS = 60
 
 
@@ -64,6 +63,7 @@ def _located(one: Observed, root: int | None, run: Run) -> Finding:
         evidence=tuple(map(_evidence, quoted)),
         context=tuple(map(masked, symptom.details)),
         size=symptom.size,
+        traits=one.rule.traits,
     )
 
 
@@ -85,7 +85,7 @@ def _proof(one: Observed, run: Run) -> list[tuple[Series, int]]:
         if series and (series.name == one.symptom.series or series.role is Role.LOSS_OMITTED):
             index = series.count_before(at.row)
             if index < len(series) and series.row[index] == at.row:
-                places = (index, len(series) - 1) if one.rule.name in _WHOLE_RUN_RULES else (index - 1, index)
+                places = (index, len(series) - 1) if one.rule.traits.subject is Subject.TREND else (index - 1, index)
                 return [(series, place) for place in places if place >= 0]
     return []
 
@@ -107,13 +107,11 @@ def _explained(finding: Finding, one: Observed, history: History, has_burst: boo
     from loss_doctor.diagnose.causes import likely_causes
     from loss_doctor.diagnose.onset_context import OnsetContext
 
-    around = OnsetContext(history, one.rule.name, one.symptom)
-    context = [] if one.rule.name in _WHOLE_RUN_RULES else around.context(with_gradients=not has_burst)
-    needs_checkpoint = (
-        finding.severity == "error" and one.rule.name not in ("no-learning", "regression")
-    ) or one.rule.name == "overfitting"
+    around, traits = OnsetContext(history, one.rule, one.symptom), one.rule.traits
+    context = [] if traits.subject is Subject.TREND else around.context(with_gradients=not has_burst)
+    needs_checkpoint = traits.checkpoint == "keep" or (traits.checkpoint and finding.severity == "error")
     checkpoint = around.checkpoint() if needs_checkpoint else None
-    seconds = around.seconds_after() if one.symptom.lasting and one.rule.name != "crash" else None
+    seconds = around.seconds_after() if one.symptom.lasting and traits.subject is not Subject.JOB else None
     if seconds and seconds >= _WORTH_MENTIONING_SECONDS:
         context.append(f"The job ran for {duration(seconds)} after the onset.")
     return replace(

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from loss_doctor.model.results import Subject
 from loss_doctor.model.run import Series
 from loss_doctor.rules.base import Rule, Symptom
 
 # Symptoms this few readings apart are one event.
 _NEAR = 10
-# Signs of trouble in the gradients. They lead an incident only if the loss shows nothing.
-_MINOR = ("grad-norm", "loss-scale")
-_LEAD_THEIR_OWN = ("restart", "slowdown", "plateau", "overfitting")
-_END_OF_LOG = 1 << 60
+_LONGEST_LEAD = 50  # that a symptom still under way may have on the one that leads its incident
 
 
 class Observed(NamedTuple):
@@ -35,34 +34,24 @@ def find_roots(observed: Sequence[Observed], loss: Series | None) -> list[int | 
         return loss.count_before(row) if loss else row
 
     onsets = [reading(one.symptom.row) for one in observed]
-    ends = [reading(one.symptom.end.row) if one.symptom.end else _END_OF_LOG for one in observed]
+    ends = [reading(one.symptom.end.row) if one.symptom.end else math.inf for one in observed]
     roots: list[int | None] = [None] * len(observed)
-    alarms = [
-        n for n, one in enumerate(observed) if one.symptom.severity != "info" and one.rule.name not in _LEAD_THEIR_OWN
-    ]
+    traits = [one.rule.traits for one in observed]
+    alarms = [n for n, one in enumerate(observed) if one.symptom.severity != "info" and not traits[n].stands_alone]
     current = [n for n in alarms if not observed[n].rolled_back]
-    lasting = [n for n in current if observed[n].symptom.lasting and observed[n].rule.name != "crash"]
-    if lasting:
-        first = min(lasting, key=lambda n: (observed[n].rule.name in _MINOR, onsets[n]))
+    deaths = [n for n in current if observed[n].symptom.lasting and traits[n].subject is Subject.JOB]
+    if lasting := [n for n in current if observed[n].symptom.lasting and n not in deaths]:
+        first = min(lasting, key=lambda n: (traits[n].subject is Subject.GRADIENTS, onsets[n]))
         for n in current:
-            leads_up = (
-                observed[n].rule.name in (*_MINOR, "spike", "nan", "regression") and ends[n] >= onsets[first] - _NEAR
-            )
-            if n != first and (onsets[n] >= onsets[first] or leads_up or observed[n].rule.name == "crash"):
+            leads_up = traits[n].precursor and ends[n] >= onsets[first] - _NEAR
+            if n != first and (onsets[n] >= onsets[first] or leads_up or n in deaths):
                 roots[n] = first
-
-    def attach(followers: Sequence[str], leaders: Sequence[str]) -> None:
+    for leaders in dict.fromkeys(traits[n].part_of for n in alarms):
         heads = sorted((onsets[n], n) for n in alarms if observed[n].rule.name in leaders and roots[n] is None)
-        for n in (n for n in alarms if observed[n].rule.name in followers and roots[n] is None):
-            earliest, latest = onsets[n] - _NEAR, min(ends[n] + 2, onsets[n] + 5 * _NEAR)
+        for n in (n for n in alarms if traits[n].part_of == leaders and roots[n] is None):
+            earliest, latest = onsets[n] - _NEAR, min(ends[n] + 2, onsets[n] + _LONGEST_LEAD)
             near = heads[bisect_left(heads, (earliest, 0)) : bisect_left(heads, (latest + 1, 0))]
             roots[n] = min(((abs(at - onsets[n]), head) for at, head in near), default=(0, None))[1]
-
-    attach(("spike",), ("level-shift", "divergence"))
-    attach(_MINOR, ("spike", "level-shift", "divergence", "nan"))
-    deaths = [
-        n for n in current if observed[n].rule.name == "crash" and observed[n].symptom.lasting and roots[n] is None
-    ]
     for n in current:
         if deaths and roots[n] is None and "never went on" in observed[n].symptom.tags:
             roots[n] = deaths[0]

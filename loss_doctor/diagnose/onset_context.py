@@ -10,14 +10,16 @@ import numpy as np
 
 from loss_doctor.display.wording import change, number, step_label
 from loss_doctor.model.log import Event, EventKind, Fact, Role
+from loss_doctor.model.results import Subject
 from loss_doctor.model.run import Moment
-from loss_doctor.rules.base import History, Symptom
+from loss_doctor.rules.base import LEAST_READINGS, RATE_JUMP, History, Rule, Symptom
+from loss_doctor.stats.curve import FEW
 from loss_doctor.stats.robust import median
 
-_JUST_BEFORE = 5  # readings
-_EARLY_READINGS = 10
-_USUAL = 50
-_GRADIENT_JUMP, _RATE_JUMP = 4.0, 2.0
+_USUAL = 50  # readings that show what was usual before the last few
+_GRADIENT_JUMP = 4.0
+_EVALUATION_WOBBLE = 1.03
+_LOW_SHARE_OF_PEAK, _LOW_RATE = 0.1, 1e-6
 # Trouble starts before it shows: PaLM's team went back about this many steps.
 SAFE_STEPS = 100
 _COMMON_CLASS_COUNTS = (100, 200, 256, 512, 1000, 1024, 30_522, 32_000, 32_128, 50_257, 65_536, 128_256, 151_936)
@@ -30,15 +32,16 @@ _SAVED_PATH = re.compile(
 
 
 class OnsetContext:
-    def __init__(self, history: History, rule: str, symptom: Symptom) -> None:
-        self.history, self.rule, self.symptom = history, rule, symptom
+    def __init__(self, history: History, rule: Rule, symptom: Symptom) -> None:
+        self.history, self.rule, self.traits, self.symptom = history, rule.name, rule.traits, symptom
+        self.job_stopped = rule.traits.subject is Subject.JOB
         self.run, self.facts, self.tags = history.run, history.run.facts, symptom.tags
         self.row = symptom.row
         self.readings_before = self.run.loss.count_before(self.row) if self.run.loss else 0
 
     @property
     def is_early(self) -> bool:
-        return self.readings_before <= _EARLY_READINGS
+        return self.readings_before <= LEAST_READINGS
 
     def says(self, pattern: str) -> bool:
         return any(re.search(pattern, event.text) for event in self.symptom.events)
@@ -47,14 +50,14 @@ class OnsetContext:
     def last_good(self) -> Moment | None:
         if self.run.loss is None or self.symptom.at is None:
             return None
-        good = self.history.finite.count_before(self.row + (self.rule == "crash" or "never went on" in self.tags))
+        good = self.history.finite.count_before(self.row + (self.job_stopped and not self.symptom.end))
         return self.history.finite.moment(good - 1) if good else None
 
     @cached_property
     def rate_share(self) -> float | None:
         """The rate at the onset, as a share of its peak. llama.cpp logs that share itself."""
         rate = self.run.first(Role.RATE)
-        before, _ = self.history.rate_around(self.row + 2, 1, 0)
+        before, _ = self.history.rate_around(self.row + 2)
         if rate is None or not len(before):
             return None
         peak = 1.0 if rate.name in ("sched", "lrm") else float(np.fmax.reduce(rate.value))
@@ -62,48 +65,44 @@ class OnsetContext:
 
     @cached_property
     def rate_is_near_zero(self) -> bool:
-        before, _ = self.history.rate_around(self.row + 2, 1, 0)
-        early = self.readings_before <= _JUST_BEFORE
-        return early and self.rate_share is not None and (self.rate_share <= 0.1 or before[-1] <= 1e-6)
+        before, _ = self.history.rate_around(self.row + 2)
+        early = self.readings_before <= FEW
+        return (
+            early and self.rate_share is not None and (self.rate_share <= _LOW_SHARE_OF_PEAK or before[-1] <= _LOW_RATE)
+        )
 
     @cached_property
     def rate_jump(self) -> tuple[float, float] | None:
-        before, _ = self.history.rate_around(self.row + 2, _USUAL, 0)
-        if len(before) <= 2 * _JUST_BEFORE:
+        before, _ = self.history.rate_around(self.row + 2)
+        if len(before) <= LEAST_READINGS:
             return None
-        usual, now = float(before[:-_JUST_BEFORE].max()), float(before[-_JUST_BEFORE:].max())
-        return (usual, now) if now > _RATE_JUMP * usual > 0 else None
+        usual, now = float(before[-_USUAL:-FEW].max()), float(before[-FEW:].max())
+        return (usual, now) if now > RATE_JUMP * usual > 0 else None
 
     @cached_property
     def rate_is_climbing(self) -> bool:
-        before, _ = self.history.rate_around(self.row, 1 << 30, 0)
-        return len(before) > 2 and bool(before[-1] >= before.max() and before[-1] > 1.1 * before[len(before) // 2])
+        before, _ = self.history.rate_around(self.row)
+        return len(before) > 2 and bool(before[-1] >= before.max() and before[-1] > before[len(before) // 2])
 
     @cached_property
     def gradient_jump(self) -> tuple[float, float, Moment] | None:
         norm = self.run.first(Role.GRAD_NORM)
         end = norm.count_before(self.row + 1) if norm else 0
-        if norm is None or end <= _JUST_BEFORE + 2:
+        if norm is None or end <= FEW + 2:
             return None
-        earlier, recent = norm.value[max(0, end - _USUAL) : end - _JUST_BEFORE], norm.value[end - _JUST_BEFORE : end]
+        earlier, recent = norm.value[max(0, end - _USUAL) : end - FEW], norm.value[end - FEW : end]
         usual = median(earlier[np.isfinite(earlier)])
         high = np.flatnonzero(np.isfinite(recent) & (recent > _GRADIENT_JUMP * usual))
-        return (
-            (usual, float(recent[high].max()), norm.moment(end - _JUST_BEFORE + high[0]))
-            if len(high) and usual > 0
-            else None
-        )
+        return (usual, float(recent[high].max()), norm.moment(end - FEW + high[0])) if len(high) and usual > 0 else None
 
     @cached_property
     def just_resumed(self) -> bool:
         whole = self.history.whole
         if whole.loss is None:
             return False
-        rows = [event.row for event in whole.events_of(EventKind.RESUME)] + whole.loss.row[
-            whole.restarts[-100:]
-        ].tolist()
-        onset = whole.loss.count_before(self.row)
-        return any(0 <= onset - whole.loss.count_before(row) <= _JUST_BEFORE for row in rows)
+        resumes = [whole.loss.count_before(event.row) for event in whole.events_of(EventKind.RESUME)]
+        since = whole.loss.count_before(self.row) - np.append(whole.restarts, resumes)
+        return bool(((since >= 0) & (since <= FEW)).any())
 
     @cached_property
     def evaluation_held(self) -> bool:
@@ -112,12 +111,12 @@ class OnsetContext:
         return (
             evaluation is not None
             and 0 < split < len(evaluation)
-            and bool(evaluation.value[-1] <= 1.03 * evaluation.value[split - 1])
+            and bool(evaluation.value[-1] <= _EVALUATION_WOBBLE * evaluation.value[split - 1])
         )
 
     def classes_of(self, level: float | None, strictness: float = 1) -> int | None:
         """The k for which a model that guesses has this loss, ln(k)."""
-        if level is None or not 0.6 < level < 14:
+        if level is None:
             return None
         vocabulary = self.facts.get(Fact.VOCABULARY)
         known = (int(vocabulary),) if vocabulary else ()
@@ -132,13 +131,17 @@ class OnsetContext:
         notes = []
         if self.last_good:
             value = float(self.history.finite.value[self.history.finite.count_before(self.last_good.row)])
-            classes = self.classes_of(value) if self.readings_before <= 2 and self.rule == "nan" else None
+            classes = (
+                self.classes_of(value)
+                if self.readings_before <= 2 and self.symptom.lasting and not self.job_stopped
+                else None
+            )
             notes.append(f"Last good reading: {number(value)} at {self.last_good}.")
             if classes:
                 notes[-1] += f" That is ln({classes:,}), right for an untrained model, so the forward pass works."
-        if self.rule in ("crash", "hang"):
+        if self.job_stopped:
             return notes
-        if with_gradients and self.gradient_jump and self.rule != "grad-norm":
+        if with_gradients and self.gradient_jump and self.traits.subject is not Subject.GRADIENTS:
             usual, peak, at = self.gradient_jump
             notes.append(f"From {at}, the gradient norm rose from {change(usual, peak)}.")
         if self.rate_jump:
@@ -146,8 +149,9 @@ class OnsetContext:
                 f"The learning rate had just gone from {number(self.rate_jump[0])} to {number(self.rate_jump[1])}."
             )
         elif self.rate_is_near_zero and self.readings_before:
-            share = f"at {self.rate_share:.0%} of its peak" if (self.rate_share or 0) <= 0.1 else "near 0"
-            notes.append(f"The learning rate was {share}, so too high a rate is unlikely.")
+            share = self.rate_share or 0
+            low = f"at {share:.0%} of its peak" if share <= _LOW_SHARE_OF_PEAK else "near 0"
+            notes.append(f"The learning rate was {low}, so too high a rate is unlikely.")
         if self.just_resumed:
             notes.append("The run had just been resumed.")
         return notes
@@ -157,14 +161,19 @@ class OnsetContext:
         at, loss = self.symptom.at, self.run.loss
         if at is None or loss is None or not self.readings_before:
             return None
-        died = self.rule in ("crash", "hang")
         saves = [(event, self._step_of(event)) for event in self.run.events_of(EventKind.CHECKPOINT)]
         onset = max(
             float(loss.axis[min(self.readings_before, len(loss) - 1)]), at.step or 0 if loss.epoch is None else 0
         )
-        margin = 0 if died or self.rule == "overfitting" else min(SAFE_STEPS, onset / 4) if loss.unit == "step" else 1
+        margin = (
+            0
+            if self.job_stopped or self.traits.checkpoint == "keep"
+            else min(SAFE_STEPS, onset / 4)
+            if loss.unit == "step"
+            else 1
+        )
         if (
-            died
+            self.job_stopped
             and saves
             and "after finishing" not in self.tags
             and saves[-1][0].row > loss.row[-1]
@@ -182,7 +191,7 @@ class OnsetContext:
 
     def _died_saving(self, save: Event) -> bool:
         first = self.symptom.events[0] if self.symptom.events else None
-        return first is not None and "saved" not in save.text.lower() and (first.line or 0) - (save.line or 0) <= 3
+        return first is not None and "saved" not in save.text.lower() and (first.line or 0) - (save.line or 0) < FEW
 
     def _step_of(self, event: Event) -> float:
         loss = self.history.loss

@@ -6,13 +6,11 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from loss_doctor.model.results import SEVERITIES, Diagnosis, Finding, Outcome
+from loss_doctor.model.results import SEVERITIES, Diagnosis, Finding, Outcome, Subject
 from loss_doctor.reports.json_report import SCHEMA_VERSION, plain
 
 # An onset's estimate moves a little as readings arrive.
 _NEAR_READINGS, _NEAR_SHARE = 10, 0.02
-_RECURRING = ("spike", "hang", "restart", "nan", "grad-norm")
-_APART_FROM_THE_CURVE = ("crash", "hang", "restart", "overfitting")
 
 
 class News(NamedTuple):
@@ -60,6 +58,6 @@ def _covers(old: Finding, new: Finding, points: int) -> bool:
         return False
     distance = abs((old.index or 0) - (new.index or 0))
     if old.rule == new.rule:
-        return new.rule not in _RECURRING or distance <= _NEAR_READINGS
-    about_the_curve = old.rule not in _APART_FROM_THE_CURVE and new.rule not in _APART_FROM_THE_CURVE
+        return not new.traits.recurs or distance <= _NEAR_READINGS
+    about_the_curve = not any(one.traits.subject is Subject.JOB or one.traits.stands_alone for one in (old, new))
     return about_the_curve and distance <= max(_NEAR_READINGS, _NEAR_SHARE * points)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import Literal
 
 from loss_doctor.model.run import Run
@@ -32,6 +33,29 @@ class Cause:
     suspected: bool = False
 
 
+class Subject(Enum):
+    """What a rule's findings are about."""
+
+    LOSS = auto()  # something that happened to it at one place
+    GRADIENTS = auto()  # these lead an incident only if the loss shows nothing
+    JOB = auto()  # the process stopped, and the weights were sound until then
+    TREND = auto()  # a long stretch, shown by its two ends
+
+
+@dataclass(frozen=True)
+class RuleTraits:
+    """How a rule's findings are joined, explained and shown. Each rule states its own."""
+
+    subject: Subject = Subject.LOSS
+    stands_alone: bool = False  # neither follows from other trouble nor causes it
+    precursor: bool = False  # belongs to lasting trouble that begins before it is over
+    part_of: tuple[str, ...] = ()  # rules whose finding at the same place leads the incident
+    recurs: bool = False  # another finding at another place is another incident
+    brief: bool = False  # best plotted close up
+    has_onset: bool = True
+    checkpoint: Literal["resume", "keep"] | None = "resume"  # what one from before the onset is good for
+
+
 @dataclass(frozen=True)
 class Finding:
     rule: str
@@ -53,6 +77,7 @@ class Finding:
     checkpoint: str | None = None
     seconds_after: float | None = None  # that the job ran on after the onset
     size: float | None = None  # ranks findings of one rule: for a spike, its peak over the level before it
+    traits: RuleTraits = field(default=RuleTraits(), repr=False, compare=False)
 
 
 @dataclass(frozen=True)

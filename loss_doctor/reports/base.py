@@ -41,7 +41,7 @@ class Incident(NamedTuple):
     def checkpoint_advice(self) -> str | None:
         if self.lead.checkpoint is None:
             return None
-        return f"{'Keep' if self.lead.rule == 'overfitting' else 'Resume from'} {self.lead.checkpoint}."
+        return f"{'Keep' if self.lead.traits.checkpoint == 'keep' else 'Resume from'} {self.lead.checkpoint}."
 
 
 def _by_rule(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
@@ -98,7 +98,7 @@ def headline(diagnosis: Diagnosis) -> str:
     lead = next((incident.lead for incident in alarms_of(diagnosis)), None)
     if lead is None:
         return ""
-    return lead.rule if lead.step is None or lead.rule == "no-learning" else f"{lead.rule} at {step_label(lead.step)}"
+    return lead.rule if lead.step is None or not lead.traits.has_onset else f"{lead.rule} at {step_label(lead.step)}"
 
 
 def tally(outcome: Outcome) -> str:

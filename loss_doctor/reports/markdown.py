@@ -116,7 +116,7 @@ def _section(diagnosis: Diagnosis) -> Iterator[str]:
 def _incident(diagnosis: Diagnosis, incident: Incident, close_up: bool) -> Iterator[str]:
     lead = incident.lead
     yield f"#### {_ICONS[incident.severity]} `{lead.rule}` {escaped(lead.message)}"
-    yield chart(diagnosis._run, lead.index, close_up and lead.rule == "spike")
+    yield chart(diagnosis._run, lead.index, close_up and lead.traits.brief)
     if lead.evidence:
         yield _fenced(quoted_lines(lead))
     yield "\n".join(f"- {escaped(remark)}" for remark in lead.context)

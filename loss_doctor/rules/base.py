@@ -11,16 +11,18 @@ import numpy as np
 
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import Event, EventKind, Role
-from loss_doctor.model.results import Severity
+from loss_doctor.model.results import RuleTraits, Severity
 from loss_doctor.model.run import Moment, Run, Series, TrainingKind
 from loss_doctor.stats.curve import FEW, Curve, Rise
 from loss_doctor.stats.robust import median
 
-# A log whose first step is this many logging intervals in was resumed, or is the tail of a longer one.
-_RESUMED_INTERVALS = 5
+LEAST_READINGS = 10  # that show both a level and its noise
 _RESUMED_EPOCH = 0.5
-_RATE_JUMP = 2.0
-_RELEARNED = 1.5
+RATE_JUMP = 2.0  # no schedule's smooth change multiplies the rate by this in a few readings
+_SAME_RATE = 1.05  # a peak may fall between two readings
+_RESTART_REACH = 0.1  # of the run so far: the loss takes a while to follow the rate
+_CLEAR_CHANGE = math.log(1.5)  # more than noise or a moment's learning does
+_FRESH = 0.8  # of the very first loss
 
 
 class Symptom(NamedTuple):
@@ -67,6 +69,7 @@ class Rule(NamedTuple):
     yields_to: tuple[str, ...] = ()  # rules whose lasting finding says the same thing better, unless this one recovered
     on_rolled_back: bool = False  # also judges readings that a restart overtook
     only_notes: bool = False  # all its findings are info
+    traits: RuleTraits = RuleTraits()
 
 
 class History:
@@ -87,7 +90,7 @@ class History:
     def finite(self) -> Series:
         return self.loss.finite()
 
-    def curve(self, least_readings: float) -> Curve:
+    def curve(self, least_readings: float = LEAST_READINGS) -> Curve:
         if len(self.finite) < max(least_readings, 1):
             raise Skip(f"fewer than {max(least_readings, 1):.0f} finite readings")
         return self._curve
@@ -112,13 +115,14 @@ class History:
             return True
         if self.whole.loss is not None and loss.row[0] != self.whole.loss.row[0]:
             # An attempt that began again is fresh only if its loss began again too.
-            return bool(abs(loss.value[0]) < 0.8 * abs(self.whole.loss.value[0]))
+            return bool(abs(loss.value[0]) < _FRESH * abs(self.whole.loss.value[0]))
         if loss.epoch is not None and loss.epoch[0] > 1:
             return True
         if loss.step is None or len(loss) < 2:
             return False
-        interval = median(np.diff(loss.axis[:50])) or float(loss.axis[-1] - loss.axis[0]) / len(loss)
-        return bool(loss.step[0] > max(_RESUMED_INTERVALS * interval, 0 if loss.step[0] % 1 else 1, _RESUMED_EPOCH))
+        # A log that begins several logging intervals in was resumed, or is the tail of a longer one.
+        interval = median(np.diff(loss.axis[:LEAST_READINGS])) or float(loss.axis[-1] - loss.axis[0]) / len(loss)
+        return bool(loss.step[0] > max(FEW * interval, _RESUMED_EPOCH if loss.step[0] % 1 else 1))
 
     @cached_property
     def warm_up(self) -> int:
@@ -130,12 +134,12 @@ class History:
         curve, steps = self._curve, self.finite.axis
         if (rise := curve.rise) is None or rise.onset > 2:
             return 0
-        opening = curve.fit.level[: curve.fit.bin_of(len(curve) // FEW) + 1]
-        if median(curve.height[: len(curve) // FEW + 1]) - curve.fit.level[-1] > math.log(_RELEARNED):
+        opening = curve.fit.level[: curve.fit.bin_of(curve.quarter) + 1]
+        if median(curve.height[: curve.quarter]) - curve.fit.level[-1] > _CLEAR_CHANGE:
             return int(curve.fit.edges[opening.argmax()])
         # Trainers divide a sum by their logging interval, though the first sum may hold only one step.
         interval = steps[2] - steps[1]
-        one_step = interval >= FEW and 1 / _RELEARNED < curve.values[0] * interval / curve.values[1] < _RELEARNED
+        one_step = interval >= FEW and abs(math.log(interval) - (curve.height[1] - curve.height[0])) < _CLEAR_CHANGE
         return int(one_step or self.is_resumed)
 
     @cached_property
@@ -149,19 +153,19 @@ class History:
         rise = self.settled.rise
         return rise and rise._replace(onset=rise.onset + self.warm_up)
 
-    def rate_around(self, row: int, before: int, after: int) -> tuple[Floats, Floats]:
-        """The learning rate's last few values up to a row, and its next few."""
+    def rate_around(self, row: int) -> tuple[Floats, Floats]:
+        """The learning rate's values up to a row, and after it."""
         rate = self.run.first(Role.RATE)
         if rate is None:
             return np.zeros(0), np.zeros(0)
         split = rate.count_before(row + 1)
-        return rate.value[max(0, split - before) : split], rate.value[split : split + after]
+        return rate.value[:split], rate.value[split:]
 
     def is_warm_restart(self, row: int) -> bool:
         """Whether the schedule had decayed, and near this row went back up to a rate that it had used before."""
-        earlier, later = self.rate_around(row, 1 << 30, 3)
-        reach = max(10, len(earlier) // 10)
+        earlier, later = self.rate_around(row)
+        reach = max(LEAST_READINGS, int(_RESTART_REACH * len(earlier)))
         if len(earlier) <= reach:
             return False
-        trough, now = earlier[-reach:].min(), max(earlier[-1], later.max(initial=0))
-        return bool(_RATE_JUMP * trough < now <= 1.05 * earlier[:-reach].max())
+        trough, now = earlier[-reach:].min(), max(earlier[-1], later[:FEW].max(initial=0))
+        return bool(RATE_JUMP * trough < now <= _SAME_RATE * earlier[:-reach].max())

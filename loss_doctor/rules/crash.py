@@ -8,6 +8,7 @@ import numpy as np
 
 from loss_doctor.model.arrays import Ints
 from loss_doctor.model.log import IDLE_BAR, Event, EventKind
+from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Live, Moment, Run
 from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
 
@@ -173,4 +174,5 @@ RULE = Rule(
         "stray-readings": Setting(2, "Readings that may land after the error without meaning that training went on."),
         "live-seconds": Setting(30, "Silence after a traceback before `watch` takes the job for dead."),
     },
+    traits=RuleTraits(Subject.JOB),
 )

@@ -3,6 +3,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from loss_doctor.display.wording import number
 from loss_doctor.model.log import Role
 from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
@@ -23,6 +25,9 @@ _EXPLOSION = 100.0
 _MULTIPLIED = 2.5
 # Near zero, a loss can multiply and have lost next to nothing.
 _LEAST_LINEAR_SHARE = 0.05
+_RECOVERING = 0.9  # of the excess is left from one third of a rise to the next
+# Short of an explosion, a job is stopped only after this many times `live-readings`, and this share of the run.
+_PATIENCE, _LIVE_SHARE_OF_RUN = 1.5, 0.02
 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
@@ -60,6 +65,8 @@ def _is_lost(history: History, rise: Rise, thresholds: Thresholds) -> bool:
     # With little learned to compare with, as in a resumed run, the rise must be large by itself.
     if lost < least or (learned < least and (lost < _MULTIPLIED * least or rise.sigmas < 2)):
         return False
+    if learned < least and rise.end < 0:  # it only ever rose towards 0, as an objective that is maximised does
+        return False
     if lost >= thresholds["lost-share"] * learned:
         return True
     # A loss that fell by orders of magnitude can lose most of them and still be far below its start.
@@ -81,26 +88,20 @@ def _reward_improved(history: History) -> bool:
 
 def _is_beyond_hope(history: History, rise: Rise, thresholds: Thresholds) -> bool:
     """A spike looks like a divergence until it turns, and a jump in the data is no reason to stop a job."""
-    if history.live and rise.length < thresholds["live-readings"]:
-        return False
     if _has_exploded(history, rise):
-        return True
-    start, since = history.settled.start, history.finite.value[rise.onset :]
-    third = max(1, rise.length // 3)
-    recovering = median(since[-third:]) - rise.best < 0.9 * (median(since[-2 * third : -third]) - rise.best)
-    if _rose_with_the_rate(history, rise) and (recovering or history.live):
-        return False
+        return not history.live or rise.length >= thresholds["live-readings"]
+    *_, earlier, lately = (median(part) - rise.best for part in np.array_split(history.finite.value[rise.onset :], 3))
+    recovering = lately < _RECOVERING * earlier
+    # Some losses climb all through the warm-up of the rate, and take long to come back down.
+    then, since = history.rate_around(history.finite.moment(rise.onset).row)
+    rate_grew = len(then) > 0 and len(since) > 1 and since.max() > _MULTIPLIED * then[-1]
+    warming_up = rate_grew and rise.onset < thresholds["live-readings"]
     if not history.live:
-        return True
+        return not (warming_up and recovering and not rise.abrupt)
+    start = history.settled.start
     heavy = rise.end > _MULTIPLIED * rise.best or start - rise.best > thresholds["least-rise"] * abs(start)
-    return heavy and not recovering
-
-
-def _rose_with_the_rate(history: History, rise: Rise) -> bool:
-    """Some losses climb all through the warm-up, and take long to come back down."""
-    then, since = history.rate_around(history.finite.moment(rise.onset).row, 1, len(history.loss))
-    from_the_start = not rise.abrupt and not history.settled.learned
-    return from_the_start and bool(len(then) and len(since) and since.max() > _MULTIPLIED * then[0])
+    lasted = rise.length >= max(_PATIENCE * thresholds["live-readings"], _LIVE_SHARE_OF_RUN * len(history.finite))
+    return heavy and lasted and not recovering and not (warming_up and (since[-1] > since[-2] or not rise.abrupt))
 
 
 RULE = Rule(

@@ -6,8 +6,9 @@ import numpy as np
 
 from loss_doctor.display.wording import change, counted
 from loss_doctor.model.log import Role
+from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Series
-from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
+from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Symptom, Thresholds
 from loss_doctor.stats.curve import Curve
 from loss_doctor.stats.peaks import find_peaks
 from loss_doctor.stats.robust import SIGNIFICANT, quantile, trailing
@@ -18,12 +19,10 @@ unless the loss shows that some do.
 
 A non-finite norm now and then, or for the first steps, is an fp16 scaler at work and is not reported.
 """
-_LEAST_READINGS = 12
 # A scaler that starts at 2**32 can take this many steps to find its level.
 _OPENING_OVERFLOWS = 32
 _USUAL = 0.75  # a quantile above the median, since batches with nothing to teach have a norm near 0
-_STILL_LEARNING = 0.05
-_RECENT, _SHARE_OF_STEPS = 10, 0.25  # with accumulation, not every step is an update
+_SHARE_OF_STEPS = 0.25  # with accumulation, not every step is an update
 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
@@ -32,7 +31,7 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     if broken >= thresholds["least-readings"] and _is_current(history, norm):
         yield _non_finite(history, norm, broken, thresholds)
     norm = norm.finite()
-    if len(norm) >= _LEAST_READINGS and norm.value.max() >= thresholds["burst-ratio"] * norm.value.min() >= 0:
+    if len(norm) >= LEAST_READINGS and norm.value.max() >= thresholds["burst-ratio"] * norm.value.min() >= 0:
         yield from _bursts(norm, thresholds)
 
 
@@ -41,9 +40,9 @@ def _is_current(history: History, norm: Series) -> bool:
     loss = history.run.loss
     if loss is None:
         return True
-    first = max(0, loss.count_before(int(norm.row[-min(len(norm), _RECENT)])) - 1)
+    first = max(0, loss.count_before(int(norm.row[-min(len(norm), LEAST_READINGS)])) - 1)
     if np.isfinite(norm.value).any() or np.isin(norm.row[-1], loss.row):
-        return len(loss) - first <= 2 * _RECENT * max(1, len(loss) / len(norm))
+        return len(loss) - first <= 2 * LEAST_READINGS * max(1, len(loss) / len(norm))
     mentions = len(norm) - norm.count_before(int(loss.row[first]))
     return bool(mentions >= _SHARE_OF_STEPS * (loss.axis[-1] - loss.axis[first]))
 
@@ -57,7 +56,7 @@ def _non_finite(history: History, norm: Series, count: int, thresholds: Threshol
         and (norm.step is None or norm.step[-1] <= _OPENING_OVERFLOWS)
     )
     since = history.finite.value[history.finite.count_before(at.row) :] if history.run.loss else np.zeros(0)
-    learning = len(since) >= _LEAST_READINGS and since.all() and Curve(since).learned > _STILL_LEARNING
+    learning = len(since) >= LEAST_READINGS and since.all() and Curve(since).learned > 0
     stuck = sure and not learning and not opening
     message = f"{norm.name} was not finite from {at} on, {counted(count, 'time')} in a row"
     message += ", so no update got through" if stuck else ""
@@ -75,19 +74,14 @@ def _bursts(norm: Series, thresholds: Thresholds) -> Iterator[Symptom]:
     curve = Curve(norm.value)
     if not curve.positive:
         return
-    usual = quantile(norm.value[: len(norm) // 2], _USUAL)
-    # Against the lowest level so far, a norm that blew up and stayed there is a burst too.
-    bursts = [
-        (peak.onset, peak.end, peak.before, peak.value)
-        for peak in find_peaks(curve, 2, 2 * SIGNIFICANT)
-        if peak.length > 1
-    ]
-    if rise := curve.rise:
-        bursts = [burst for burst in bursts if burst[0] < rise.onset]
-        bursts += [(rise.onset, None, rise.before, float(curve.values[rise.onset :].max()))] * (rise.length > 1)
+    usual, least = quantile(norm.value[: len(norm) // 2], _USUAL), thresholds["burst-ratio"]
+    peaks = find_peaks(curve, 2, 2 * SIGNIFICANT)
+    bursts = [(peak.onset, peak.end, peak.before, peak.value) for peak in peaks if peak.length > 1]
+    if (rise := curve.rise) and rise.end >= least * usual:  # a burst that never ended
+        bursts = [*(burst for burst in bursts if burst[0] < rise.onset), (rise.onset, None, rise.before, rise.end)]
     for onset, stop, before, top in bursts:
-        ratio = top / max(before, usual)
-        if onset > 2 and ratio >= thresholds["burst-ratio"]:
+        # The norm of the first updates is often far from what it settles at.
+        if onset > 2 and (ratio := top / max(before, usual)) >= least:
             at, end = norm.moment(onset), norm.moment(stop) if stop else None
             message = f"{norm.name} burst at {at}, from {change(before, top)}"
             yield Symptom("warning", message, at, norm.name, end, size=ratio, tags=frozenset({"burst"}))
@@ -103,4 +97,7 @@ RULE = Rule(
         "least-readings": Setting(5, "Non-finite norms in a row at the end for a warning. Twice as many are an error."),
         "live-readings": Setting(50, "The same, to fail a run that is still going."),
     },
+    traits=RuleTraits(
+        Subject.GRADIENTS, precursor=True, part_of=("spike", "level-shift", "divergence", "nan"), recurs=True
+    ),
 )

@@ -7,9 +7,11 @@ import numpy as np
 
 from loss_doctor.display.wording import duration
 from loss_doctor.model.arrays import Floats
-from loss_doctor.model.log import EventKind, Role
+from loss_doctor.model.log import EventKind, Quote, Role
+from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Series
 from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
+from loss_doctor.stats.curve import FEW
 from loss_doctor.stats.robust import median
 
 _MANUAL = """
@@ -19,14 +21,13 @@ and an error if it never did, even where other lines kept arriving.
 Pauses that recur, or that hold an evaluation, a checkpoint, a new epoch or a restart, are allowed for.
 While following a run, any progress bar that moves counts as progress, and `--hang-timeout` replaces the allowance.
 """
-_LEAST_READINGS = 5
 _SIMILAR = 3.0
 _LONGEST_CHORE_SECONDS = 7200  # an evaluation or a save
-_HOUR, _CLOCK_SLACK = 3600, 10
+_HOUR, _HALF_DAY, _CLOCK_SLACK = 3600, 43_200, 10
+_SMALL_HOURS = 10_800
 _NEARBY = 50
-_ENOUGH_TO_COMPARE = 4
 _FINEST_SECONDS = 1.0  # of most time stamps
-_MOST_REPORTED = 20
+_MOST_REPORTED, _LONGEST_QUOTE = 20, 200
 _LEAST_LATER_LINES = 2
 _AT_WORK = re.compile(
     r"(?i)eval|valid|test|infer|predict|generat|sampl|sav|upload|export|convert|done|finish|complet|result|accura|metric|\d%\|"
@@ -35,9 +36,9 @@ _AT_WORK = re.compile(
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     loss = history.run.loss
-    if loss is None or loss.time is None or len(loss) < _LEAST_READINGS:
+    if loss is None or loss.time is None or len(loss) < FEW:
         if not history.live:
-            raise Skip("no times in the log" if history.loss.time is None else f"fewer than {_LEAST_READINGS} readings")
+            raise Skip("no times in the log" if history.loss.time is None else f"fewer than {FEW} readings")
         yield from _still_waiting(history, np.zeros(0), thresholds)
         return
     gaps = np.nan_to_num(np.diff(loss.time), posinf=0).clip(0)
@@ -73,8 +74,8 @@ def _usual_wait(loss: Series, gaps: Floats, gap: int) -> float:
 
 def _is_clock_change(loss: Series, gap: int, extra_seconds: float) -> bool:
     """Daylight saving adds an hour in the small hours, and a 12-hour clock half a day."""
-    at_night = loss.time is not None and loss.time[gap] % (24 * _HOUR) < 3 * _HOUR
-    return abs(extra_seconds - 12 * _HOUR) < _CLOCK_SLACK or (at_night and abs(extra_seconds - _HOUR) < _CLOCK_SLACK)
+    at_night = loss.time is not None and loss.time[gap] % (2 * _HALF_DAY) < _SMALL_HOURS
+    return any(abs(extra_seconds - shift) < _CLOCK_SLACK for shift in (_HALF_DAY, *[_HOUR] * bool(at_night)))
 
 
 def _restarted(history: History, first: int, last: int) -> bool:
@@ -98,16 +99,20 @@ def _may_have_been_busy(history: History, loss: Series, gap: int, recurs: bool) 
     if loss.epoch is not None:
         kinds.append(loss.row[1:][loss.epoch[1:] != loss.epoch[:-1]])
     held = [rows for rows in kinds if ((rows >= loss.row[gap]) & (rows <= loss.row[gap + 1])).any()]
-    return any(recurs or len(rows) < _ENOUGH_TO_COMPARE for rows in held)
+    return any(recurs or len(rows) < FEW for rows in held)
 
 
 def _allowance(gaps: Floats, thresholds: Thresholds) -> float:
     """Generous, because a long evaluation looks just the same until it ends."""
     return max(
         _SIMILAR * thresholds["least-seconds"],
-        thresholds["times-usual"] * median(gaps[-1000:]) if len(gaps) else 0,
+        thresholds["times-usual"] * median(gaps[-_NEARBY:]) if len(gaps) else 0,
         _SIMILAR * gaps.max(initial=0),
     )
+
+
+def _last_line(words: Quote | None) -> tuple[str, ...]:
+    return (f"The last line is: {words.text[:_LONGEST_QUOTE]}",) if words else ()
 
 
 def _never_went_on(history: History, loss: Series, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
@@ -125,7 +130,7 @@ def _never_went_on(history: History, loss: Series, gaps: Floats, thresholds: Thr
         message,
         at,
         loss.name,
-        details=(f"The last line is: {words.text[:200]}",),
+        details=_last_line(words),
         tags=frozenset({"never went on"}),
     )
 
@@ -138,7 +143,7 @@ def _still_waiting(history: History, gaps: Floats, thresholds: Thresholds) -> It
     if run.finished or (run.reached_last_step and not (live.job_alive and live.timeout is not None)):
         return
     # Until a few readings have shown the pace, the next may be hours away.
-    least = thresholds["live-seconds"] * (1 if len(shown) >= _LEAST_READINGS else _SIMILAR)
+    least = thresholds["live-seconds"] * (1 if len(shown) >= FEW else _SIMILAR)
     allowance = max(least, _allowance(gaps, thresholds), _SIMILAR * live.longest_wait)
     at_work = run.last_words is not None and _AT_WORK.search(run.last_words.text) and live.quiet_for < least
     if live.timeout is not None:
@@ -147,7 +152,7 @@ def _still_waiting(history: History, gaps: Floats, thresholds: Thresholds) -> It
         return
     if live.silent_for > allowance:
         at = shown.moment(-1)
-        details = (f"The last line is: {run.last_words.text[:200]}",) if run.last_words else ()
+        details = _last_line(run.last_words)
         yield Symptom(
             "error",
             f"No new step for {duration(live.silent_for)}, since {at}",
@@ -172,4 +177,5 @@ RULE = Rule(
         ),
         "times-usual": Setting(20, "Least pause as a multiple of the usual time between readings."),
     },
+    traits=RuleTraits(Subject.JOB, recurs=True),
 )

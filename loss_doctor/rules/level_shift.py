@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from loss_doctor.display.wording import number
-from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
+from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.curve import Curve, Rise
 from loss_doctor.stats.robust import median
 
@@ -11,7 +11,6 @@ _MANUAL = """
 The loss stepped or crept up by more than its noise allows, and stayed there, but kept most of its progress.
 Each separate step is reported. A small rise at the very end is not: many recipes change their augmentation there.
 """
-_LEAST_READINGS = 10
 # A moving average drifts this many times as far as it moves from one reading to the next.
 _DRIFT_SIGMAS = 15.0
 # Near zero, a loss drifts by a large ratio that is a tiny part of what was learned.
@@ -19,16 +18,16 @@ _LEAST_SHARE_OF_PROGRESS = 0.005
 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    curve = history.curve(2 * _LEAST_READINGS)
+    curve = history.curve(2 * LEAST_READINGS)
     if history.run.kind.is_nonstationary:
         raise Skip("GAN and RL losses have no level to keep")
-    least = max(_LEAST_READINGS, thresholds["least-share-of-run"] * len(curve))
+    least = max(LEAST_READINGS, thresholds["least-share-of-run"] * len(curve))
     for rise in _steps(curve, history.rise, least):
         low = rise.before if rise.abrupt else rise.best
         high = max(rise.end, median(curve.values[rise.onset : rise.onset + rise.length]))
         at = history.finite.moment(rise.onset)
         doubled = high > 2 * low > 0 and rise.abrupt
-        lasts = len(curve) - rise.onset >= (_LEAST_READINGS if doubled else least)
+        lasts = len(curve) - rise.onset >= (LEAST_READINGS if doubled else least)
         matters = doubled or (
             rise.sigmas > (_DRIFT_SIGMAS if curve.is_smoothed else 1)
             and high - low >= _LEAST_SHARE_OF_PROGRESS * (curve.start - low)
@@ -61,7 +60,7 @@ def _steps(curve: Curve, rise: Rise | None, least: float) -> Iterator[Rise]:
 
 
 def _is_step(rise: Rise) -> bool:
-    return rise.abrupt and min(rise.onset, rise.length) >= _LEAST_READINGS
+    return rise.abrupt and min(rise.onset, rise.length) >= LEAST_READINGS
 
 
 RULE = Rule(

@@ -6,6 +6,7 @@ import numpy as np
 
 from loss_doctor.display.wording import counted, number
 from loss_doctor.model.log import Role
+from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
 from loss_doctor.stats.robust import trailing
 
@@ -53,4 +54,5 @@ RULE = Rule(
         "halvings": Setting(8, "Halvings with no rise between them that make a slide."),
         "live-skips": Setting(50, "Skipped steps in a row needed to fail a run that is still going."),
     },
+    traits=RuleTraits(Subject.GRADIENTS, precursor=True, part_of=("spike", "level-shift", "divergence", "nan")),
 )

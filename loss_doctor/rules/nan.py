@@ -6,6 +6,7 @@ import numpy as np
 
 from loss_doctor.display.wording import counted
 from loss_doctor.model.log import EventKind, Role
+from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Series, Trait
 from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
 from loss_doctor.stats.robust import stretches, trailing
@@ -18,6 +19,7 @@ Two trainers hide NaN. Hugging Face's prints a loss of exactly 0 while the gradi
 loss is NaN. Megatron leaves the loss off the line, as it does a negative one, so there the gradient norm
 must be NaN too.
 """
+_STILL_LOGGED = 0.9  # a term whose last reading is before this share of the run belonged to an earlier stage
 _LEAST_TO_LAST = 3  # where the last reading alone does not settle it
 
 
@@ -98,7 +100,7 @@ def _in_term(history: History, term: Series, thresholds: Thresholds) -> Iterator
         return
     harmless = Trait.AVERAGE in term.traits or trailing(broken) < _LEAST_TO_LAST
     harmless |= bool(broken.all()) and Trait.TOTAL in history.loss.traits
-    harmless |= history.loss.count_before(int(term.row[-1])) < 0.9 * (len(history.loss) - 1)
+    harmless |= history.loss.count_before(int(term.row[-1])) < _STILL_LOGGED * (len(history.loss) - 1)
     for symptom in _in_series(history, term, thresholds):
         yield symptom._replace(severity="warning", lasting=False) if harmless else symptom
 
@@ -172,4 +174,5 @@ RULE = Rule(
         "live-readings": Setting(10, "NaN readings needed to fail a run that is still going, since a few can pass."),
     },
     on_rolled_back=True,
+    traits=RuleTraits(precursor=True, recurs=True),
 )

@@ -8,9 +8,9 @@ import numpy as np
 from loss_doctor.display.wording import counted, number
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import Role
-from loss_doctor.model.results import Severity
+from loss_doctor.model.results import RuleTraits, Severity, Subject
 from loss_doctor.model.run import Series, TrainingKind
-from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
+from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.curve import Curve
 from loss_doctor.stats.robust import median
 
@@ -23,7 +23,6 @@ once to the ln(k) of guessing, and no further, has not learned either.
 Short, resumed and diffusion runs can be flat and fine, so there it is only noted. GAN and RL runs are skipped.
 A falling evaluation loss clears the run.
 """
-_LEAST_READINGS = 10
 # A run too noisy to show a fall of the first share cannot fail, and of the second cannot even warn.
 _POWER_TO_FAIL, _POWER_TO_WARN = 0.05, 0.15
 _SLOW = 0.25  # of the least fall: slow learning, and not none
@@ -32,7 +31,7 @@ _FRESH_ABOVE_CHANCE = 0.3  # the most that a random classifier falls on its way 
 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    history.curve(_LEAST_READINGS)
+    history.curve()
     run, loss, curve = history.run, history.finite, history.settled
     if run.kind.is_nonstationary:
         raise Skip("GAN and RL losses need not fall")
@@ -40,8 +39,8 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     evaluation = next((series.finite().value for series in run.with_role(Role.EVAL_LOSS)), np.zeros(0))
     learned = curve.learned
     if len(loss) >= thresholds["least-steps"] and run.kind is not TrainingKind.PREFERENCE and _is_guessing(curve):
-        learned = Curve(curve.values[len(curve) // _LEAST_READINGS :]).learned
-    first, last = (median(part) for part in np.array_split(loss.value, 4)[::3])
+        learned = Curve(curve.values[curve.quarter :]).learned
+    first, last = median(curve.values[: curve.quarter]), median(curve.values[-curve.quarter :])
     if max(learned, _fall(evaluation)) >= least_fall or (
         first - last > _POWER_TO_WARN * abs(first) and not _is_zero(run.first(Role.GRAD_NORM))
     ):
@@ -89,7 +88,7 @@ def _is_guessing(curve: Curve) -> bool:
 
 
 def _is_zero(series: Series | None) -> bool:
-    return series is not None and len(series) >= _LEAST_READINGS and not series.value.any()
+    return series is not None and len(series) >= LEAST_READINGS and not series.value.any()
 
 
 RULE = Rule(
@@ -103,4 +102,5 @@ RULE = Rule(
         "least-steps": Setting(200, "Steps needed for the same, since a warm-up can be that long."),
     },
     yields_to=("nan", "zero-loss", "frozen", "divergence", "grad-norm", "loss-scale"),
+    traits=RuleTraits(Subject.TREND, has_onset=False, checkpoint=None),
 )

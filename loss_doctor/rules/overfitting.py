@@ -6,6 +6,7 @@ import numpy as np
 
 from loss_doctor.display.wording import number
 from loss_doctor.model.log import Role
+from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.curve import Curve
 from loss_doctor.stats.robust import SIGNIFICANT, median, noise
@@ -57,4 +58,5 @@ RULE = Rule(
     _check,
     {"least-rise": Setting(0.08, "Least rise over the best evaluation. Good runs often drift up a little at the end.")},
     yields_to=("zero-loss", "divergence"),
+    traits=RuleTraits(Subject.TREND, stands_alone=True, checkpoint="keep"),
 )

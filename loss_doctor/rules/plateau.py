@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from loss_doctor.display.wording import number
+from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
 
 _MANUAL = """
@@ -37,4 +38,5 @@ RULE = Rule(
     },
     only_notes=True,
     yields_to=("nan", "zero-loss", "frozen"),
+    traits=RuleTraits(Subject.TREND, stands_alone=True),
 )

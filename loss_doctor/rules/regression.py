@@ -6,6 +6,7 @@ import numpy as np
 
 from loss_doctor.display.wording import counted, number, step_label
 from loss_doctor.errors import LossDoctorError
+from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Series
 from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.comparison import Points, first_difference, lasting_excess
@@ -72,4 +73,5 @@ RULE = Rule(
             0.03, "Allowed excess as a share of the baseline. It leaves room for another seed. `--tolerance` sets it."
         )
     },
+    traits=RuleTraits(precursor=True, checkpoint=None),
 )

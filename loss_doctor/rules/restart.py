@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import History, Rule, Skip, Symptom, Thresholds
 
 _MANUAL = """
@@ -21,4 +22,11 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         yield Symptom("info", f"The counter went back from {loss.moment(index - 1)} to {at}{more}", at, loss.name)
 
 
-RULE = Rule("restart", "The step counter went back", _MANUAL, _check, only_notes=True)
+RULE = Rule(
+    "restart",
+    "The step counter went back",
+    _MANUAL,
+    _check,
+    only_notes=True,
+    traits=RuleTraits(stands_alone=True, recurs=True),
+)

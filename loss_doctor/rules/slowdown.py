@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from loss_doctor.display.wording import duration, times
+from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.curve import Curve
 from loss_doctor.stats.robust import median
@@ -45,4 +46,5 @@ RULE = Rule(
     _check,
     {"least-ratio": Setting(1.5, "Least slowdown. It leaves room for the varying load of a shared cluster.")},
     only_notes=True,
+    traits=RuleTraits(Subject.TREND, stands_alone=True),
 )

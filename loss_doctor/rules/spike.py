@@ -6,6 +6,7 @@ import numpy as np
 
 from loss_doctor.display.wording import change, counted
 from loss_doctor.model.log import Fact, Role
+from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.curve import FEW, Curve
 from loss_doctor.stats.peaks import Peak, find_peaks
@@ -17,18 +18,18 @@ A single high reading may be just a hard batch, and must be higher to count.
 
 Jumps at a warm restart, or where a running mean starts over, are left out.
 """
-_LEAST_READINGS = 8
-_OPENING_SHARE = 0.02
+_YOUNG_MEAN = 0.2  # of an epoch, in which a running mean is still noisy
+_OPENING = 0.01  # the share of the run after which its level is read, since the first readings can be huge
 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    history.curve(_LEAST_READINGS)
+    history.curve()
     if history.run.kind.is_nonstationary:
         raise Skip("GAN and RL losses swing by nature")
     series, curve, skipped = history.finite, history.settled, history.warm_up
     if (highs := history.run.first(Role.PEAK)) and len(highs := highs.finite()) == len(series):
         curve = Curve(highs.value[skipped:])
-    opening = abs(curve.value_of(curve.floor[curve.fit.bin_of(int(_OPENING_SHARE * len(curve) / 2))]))
+    opening = abs(curve.value_of(curve.floor[curve.fit.bin_of(int(_OPENING * len(curve)))]))
     for peak in find_peaks(curve, thresholds["least-ratio"], thresholds["least-sigmas"]):
         ratio = peak.value / peak.before if peak.before > 0 else None
         too_small = peak.value - peak.before < thresholds["least-share-of-start"] * opening
@@ -47,7 +48,7 @@ def _is_expected(history: History, peak: Peak) -> bool:
     if peak.value > 2 * abs(history.settled.start):
         return False
     if Fact.RUNNING_MEAN in history.run.facts and series.step is not None and series.epoch is not None:
-        return bool(series.step[onset] <= max(FEW, np.nanmax(series.step) / FEW))
+        return bool(series.step[onset] <= max(FEW, _YOUNG_MEAN * np.nanmax(series.step)))
     return history.is_warm_restart(int(series.row[onset]))
 
 
@@ -66,4 +67,5 @@ RULE = Rule(
     },
     yields_to=("divergence",),
     on_rolled_back=True,
+    traits=RuleTraits(precursor=True, part_of=("level-shift", "divergence"), recurs=True, brief=True),
 )

@@ -7,7 +7,7 @@ import numpy as np
 
 from loss_doctor.display.wording import counted, number, times
 from loss_doctor.model.log import Role
-from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
+from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Symptom, Thresholds
 from loss_doctor.stats.curve import FEW, Curve
 from loss_doctor.stats.robust import best_split, median, trailing
 
@@ -19,6 +19,7 @@ A loss that sinks smoothly until it prints as zero is a fit, not a fault. A GRPO
 so an RL run counts only if its gradient is zero too, or if its loss died away for good.
 """
 _NEIGHBOURS = 20
+_RL_PATIENCE = 4  # groups whose answers all score alike come in streaks
 _CONVERGED = 0.01  # of the opening loss
 
 
@@ -28,7 +29,7 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     onset = len(loss) - zeros
     if zeros >= min(thresholds["least-readings"], len(loss)) and _is_fault(history, onset):
         at = loss.moment(onset)
-        needed = thresholds["live-readings"] * (FEW if history.is_reinforcement else 1) if history.live else 0
+        needed = thresholds["live-readings"] * (_RL_PATIENCE if history.is_reinforcement else 1) if history.live else 0
         message = f"Loss was exactly 0 from {at} on, for {counted(zeros, 'reading')}"
         yield Symptom("error" if zeros >= needed else "warning", message, at, loss.name, lasting=True)
     elif curve.positive and not history.run.kind.is_nonstationary:
@@ -40,7 +41,7 @@ def _is_fault(history: History, onset: int) -> bool:
     if history.is_reinforcement:
         if (norm := history.run.first(Role.GRAD_NORM)) is not None:
             return trailing(norm.value == 0) >= min(_NEIGHBOURS, len(loss))
-        return onset > 0 and len(loss) - onset >= max(_NEIGHBOURS, len(loss) / FEW)
+        return onset > 0 and len(loss) - onset >= max(_NEIGHBOURS, history.curve(1).quarter)
     before = np.abs(loss.value[max(0, onset - _NEIGHBOURS) : onset])
     converged = median(before[-FEW:]) <= _CONVERGED * abs(median(loss.value[: min(onset, FEW)]))
     often_zero = np.count_nonzero(before == 0) > 2
@@ -48,18 +49,18 @@ def _is_fault(history: History, onset: int) -> bool:
 
 
 def _collapse(history: History, curve: Curve, thresholds: Thresholds) -> Iterator[Symptom]:
-    """The floor drops between two pieces, from a level that had not converged, and the loss stays down."""
+    """The floor drops at once, from a level that had not converged, and the loss stays down."""
     fit, least = curve.fit, math.log(thresholds["fold"])
-    for cut in fit.cuts[1:-1]:
-        above, below = max(cut - 2, 0), min(cut + 1, len(fit.level) - 1)
+    for above in np.flatnonzero(curve.floor[:-2] - curve.floor[2:] >= least).tolist():
+        below = above + 2
         high, low = curve.floor[above], curve.floor[below]
-        if high - low < least or curve.floor[-1] > (high + low) / 2 or curve.value_of(high) < _CONVERGED * curve.start:
+        if curve.floor[-1] > (high + low) / 2 or curve.value_of(high) < _CONVERGED * curve.start:
             continue
         start = int(fit.edges[above])
         onset = start + best_split(np.sign((high + low) / 2 - curve.height[start : fit.edges[below + 1]]))
         before, after = median(curve.values[max(0, onset - FEW) : onset]), median(curve.values[onset : onset + FEW])
         length = len(curve) - onset
-        if onset > 2 * FEW and length >= thresholds["least-readings"] and before > thresholds["fold"] * after:
+        if onset > LEAST_READINGS and length >= thresholds["least-readings"] and before > thresholds["fold"] * after:
             at, size = history.finite.moment(onset), f" ({times(before / after)})" if after else ""
             message = f"Loss collapsed at {at}, from {number(before)} to {number(after)}{size}, and stayed there"
             sure = not history.live or length >= thresholds["live-readings"]

@@ -9,13 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from loss_doctor.model.arrays import Floats
-from loss_doctor.stats.robust import best_split, noise, resolution
+from loss_doctor.stats.robust import SIGNIFICANT, best_split, noise, resolution
 
 _MOST_WINDOWS, _LEAST_READINGS_A_WINDOW = 40, 3
-_FINAL_SHARE = 0.25
-_SIGMAS = 3.0
+_FINAL_SHARE, _TRIMMED = 0.25, 0.1
 _SEED_CONFIDENCE = 0.95
-_FLOAT32_PRECISION = 2.0**-23
 # Near zero a share of the baseline is no measure, so a twentieth of its whole fall stands in.
 _SHARE_OF_FALL = 0.05
 
@@ -46,7 +44,7 @@ def lasting_excess(points: Points, references: Sequence[Points], tolerance: floa
     theirs = np.array([_at_steps(reference, step) for reference in references])
     expected = theirs.mean(axis=0)
     level = _smoothed(expected)
-    scale = np.maximum(np.abs(level), max(_SHARE_OF_FALL * float(np.ptp(level)), 1e-300))
+    scale = np.maximum(np.abs(level), max(_SHARE_OF_FALL * float(np.ptp(level)), np.finfo(float).tiny))
     excess = (ours - expected) / scale
     final = slice(-max(1, int(_FINAL_SHARE * len(step))), None)
     fewest = max(1, min(len(c.step[c.within(step[final][0], high)]) for c in (points, *references)))
@@ -54,13 +52,13 @@ def lasting_excess(points: Points, references: Sequence[Points], tolerance: floa
         noise(ours[len(step) // 2 :]), max(noise(r.value[r.within((low + high) / 2, high)]) for r in references)
     )
     error = scatter / float(scale[final].mean()) / math.sqrt(fewest)
-    allowed = tolerance + _SIGMAS * error + _seed_margin((theirs[:, final] / scale[final]).mean(axis=1))
+    allowed = tolerance + SIGNIFICANT * error + _seed_margin((theirs[:, final] / scale[final]).mean(axis=1))
     # The mean of what is left after trimming, so that one spike is not a regression.
-    ordered = np.sort(excess[final])
-    share = float(ordered[len(ordered) // 10 : len(ordered) - len(ordered) // 10].mean())
+    ordered, trim = np.sort(excess[final]), int(_TRIMMED * len(excess[final]))
+    share = float(ordered[trim : len(ordered) - trim].mean())
     if share <= allowed:
         return None
-    reach = 2 * share + 3 * noise(excess)
+    reach = 2 * share + SIGNIFICANT * noise(excess)
     onset = best_split(np.clip(excess - share / 2, -reach, reach))
     last = slice(-max(1, len(step) // _MOST_WINDOWS), None)
     return Excess(shared.start + onset, share, allowed, float(ours[last].mean()), float(expected[last].mean()))
@@ -109,7 +107,8 @@ def first_difference(points: Points, reference: Points) -> tuple[int, float] | N
 
 def _rounding(values: Floats) -> Floats:
     """The unit of each value's last digit: fixed decimals, significant digits or float32, whichever was used."""
-    magnitude = 10.0 ** np.floor(np.log10(np.maximum(np.abs(values), 1e-30)))
+    single = np.finfo(np.float32)
+    magnitude = 10.0 ** np.floor(np.log10(np.maximum(np.abs(values), single.tiny)))
     unit = np.maximum(resolution(values), resolution(values / magnitude) * magnitude)
-    is_float32 = np.array_equal(values.clip(-1e38, 1e38).astype(np.float32), values)
-    return np.asarray(np.maximum(unit, 2 * _FLOAT32_PRECISION * np.abs(values).max() * is_float32))
+    is_float32 = np.array_equal(values.clip(single.min, single.max).astype(np.float32), values)
+    return np.asarray(np.maximum(unit, 2 * single.eps * np.abs(values).max() * is_float32))

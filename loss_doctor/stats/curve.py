@@ -17,7 +17,8 @@ LARGEST = 1e150  # squares and differences of these stay finite
 _SURE = 5.0
 # A rise is under way once it has come this share of the way. One that comes so far in a few readings is abrupt.
 _UNDER_WAY = 0.25
-_QUARTERS = 4
+_FOOT_OF_A_STEP = 0.1  # of its height
+# Readings whose median shrugs off two outliers, and still shows a sudden change.
 FEW = 5
 
 
@@ -39,6 +40,7 @@ class Curve:
     def __init__(self, values: Floats) -> None:
         lowest, highest = float(values.min()), float(values.max())
         self.values = values if max(-lowest, highest) < LARGEST else values.clip(-LARGEST, LARGEST)
+        self.quarter = max(1, len(values) // 4)
         self.positive = lowest > 0 or (lowest == 0 and median(values) > 0)
 
     def __len__(self) -> int:
@@ -85,7 +87,7 @@ class Curve:
     @cached_property
     def learned(self) -> float:
         """The fall from the opening readings to the best quarter, less what noise could explain, as a share."""
-        quarter = max(1, len(self) // _QUARTERS)
+        quarter = self.quarter
         bottom = float(block_medians(self.height[len(self) % quarter :], quarter).min())
         counts = np.append(2 ** np.arange((quarter - 1).bit_length()), quarter)
         openings = np.array([median(self.height[:count]) for count in counts])
@@ -96,7 +98,7 @@ class Curve:
     @cached_property
     def smallest_visible_fall(self) -> float:
         """The share by which the level would have to fall over the run for `learned` to see it."""
-        return SIGNIFICANT * MEDIAN_PENALTY * median(self.fit.noise) * math.sqrt(2 * _QUARTERS / len(self))
+        return SIGNIFICANT * MEDIAN_PENALTY * median(self.fit.noise) * math.sqrt(2 / self.quarter)
 
     @cached_property
     def is_smoothed(self) -> bool:
@@ -112,12 +114,11 @@ class Curve:
             return None
         steps = np.diff(floor)
         # One step that makes most of the rise dates it, whatever drift came first.
-        lowly = (
-            steps.argmax()
-            if steps.max() > (end - best) / 2
-            else np.flatnonzero(floor <= best + _UNDER_WAY * (end - best))[-1]
-        )
-        onset, before, abrupt = self._departure(int(lowly) + 1, end - best)
+        if steps.max() > (end - best) / 2:
+            last_low = steps.argmax()
+        else:
+            last_low = np.flatnonzero(floor <= best + _UNDER_WAY * (end - best))[-1]
+        onset, before, abrupt = self._departure(int(last_low) + 1, end - best)
         sigmas = float((end - best) / fit.noise[self._best_bin])
         best, before, end = map(self.value_of, (best, before, end))
         return Rise(onset, len(self) - onset, best, before, end, abrupt, sigmas)
@@ -135,7 +136,7 @@ class Curve:
         jump = median(excess[onset : onset + FEW]) - median(excess[max(0, onset - FEW) : onset])
         abrupt = jump > max(_UNDER_WAY * rise, min(lift, rise) / 2)
         # A step may take a few readings to complete, and a ramp is under way long before one reading could show it.
-        bar = max(SIGNIFICANT * noise, lift / (2 * FEW)) if abrupt else noise + SIGNIFICANT * fit.error[first - 1]
+        bar = max(SIGNIFICANT * noise, _FOOT_OF_A_STEP * lift) if abrupt else noise + SIGNIFICANT * fit.error[first - 1]
         onset = _crossing(excess, min(bar, lift / 2))
         return start + onset, before, abrupt
 

@@ -65,7 +65,7 @@ def resolution(values: Floats) -> float:
     sample = sample[np.abs(sample) < 1 / _EXACT]
     for decimals in range(_MOST_DECIMALS):
         if np.allclose(np.round(sample, decimals), sample, rtol=_EXACT, atol=0):
-            return 1 / 10**decimals
+            return 10.0**-decimals
     return 0.0
 
 

@@ -76,18 +76,15 @@ class Segmentation:
 
 
 def _bin_edges(count: int) -> Ints:
-    widest, edges = math.ceil(count / _BINS), [0]
+    """Bins are odd in size, so that the median of one that holds a step lies on one side of it."""
+    edges = [0]
     while (at := edges[-1]) < count:
-        edges.append(at + max(1, min(widest, int(_BIN_GROWTH * min(at, count - at)))))
+        edges.append(at + (min(count // _BINS, int(_BIN_GROWTH * min(at, count - at))) | 1))
     return np.array(edges)
 
 
 def _bin_medians(values: Floats, edges: Ints) -> Floats:
-    sizes = np.diff(edges)
-    if sizes.max() <= 2:
-        return (values[edges[:-1]] + values[edges[1:] - 1]) / 2
-    ordered = [np.sort(values[start:stop]) for start, stop in pairwise(edges.tolist())]
-    return np.array([part[len(part) // 2] + part[(len(part) - 1) // 2] for part in ordered]) / 2
+    return np.array([np.sort(values[start:stop])[(stop - start) // 2] for start, stop in pairwise(edges.tolist())])
 
 
 def _local_noise(values: Floats, places: Floats) -> Floats:

@@ -9,14 +9,13 @@ import numpy as np
 from loss_doctor.display.masking import masked
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import Role
-from loss_doctor.model.results import Diagnosis
+from loss_doctor.model.results import Diagnosis, Subject
 from loss_doctor.reports.base import alarms_of
 from loss_doctor.reports.traces import Axis, Scale, Trace, thin
 from loss_doctor.stats.robust import rolling_median
 
 _MOST_BANDS, _MOST_BASELINES = 60, 4
 _TREND_WINDOWS, _LEAST_FOR_A_TREND = 40, 60
-_ENDS_AT_ONCE = ("crash", "hang")
 
 
 def _numbers(values: Floats, digits: int = 5) -> list[float | None]:
@@ -78,7 +77,7 @@ def plot_data(diagnosis: Diagnosis, buckets: int) -> dict[str, object] | None:
     bands = [
         {
             "from": float(axis.positions[one.index]),
-            "to": float(axis.positions[one.index if one.rule in _ENDS_AT_ONCE else one.recovered_index or -1]),
+            "to": float(axis.positions[one.index if one.traits.subject is Subject.JOB else one.recovered_index or -1]),
             "severity": incident.severity,
             "rule": one.rule,
         }
