@@ -108,7 +108,10 @@ def scan_paths(
     baselines, options = load_baselines(settings), read_options(settings)
     on_found = None
     if progress := on_progress:
-        options, on_found = replace(options, on_bytes=lambda count: progress(count, 0)), lambda count: progress(0, count)
+        options, on_found = (
+            replace(options, on_bytes=lambda count: progress(count, 0)),
+            lambda count: progress(0, count),
+        )
     diagnoses: list[Diagnosis] = []
     errors: list[InputError] = []
     for given, opened in sources_for(paths, options, on_found):

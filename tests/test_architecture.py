@@ -5,7 +5,7 @@ import sys
 import pytest
 from helpers import ROOT, SAMPLES
 
-from loss_doctor.manual import rules_page
+from loss_doctor.cli.manual import rules_page
 from loss_doctor.rules import RULES
 
 PACKAGE = ROOT / "loss_doctor"

@@ -2,7 +2,7 @@ import pytest
 from helpers import SAMPLES, cli, scan_one, write
 
 from loss_doctor import LossDoctorError
-from loss_doctor.manual import rule_manual
+from loss_doctor.cli.manual import rule_manual
 from loss_doctor.rules import RULES
 from loss_doctor.settings import load_settings
 

@@ -39,9 +39,7 @@ Pattern = Annotated[
 ]
 InputFormat = Annotated[
     str | None,
-    typer.Option(
-        metavar="NAME", help=f"One of {', '.join(sorted(FORMATS))}."
-    ),
+    typer.Option(metavar="NAME", help=f"One of {', '.join(sorted(FORMATS))}."),
 ]
 Baselines = Annotated[
     list[str] | None,
@@ -167,7 +165,9 @@ def run(
 @app.command()
 def export(
     context: typer.Context,
-    path: Annotated[str, typer.Argument(metavar="PATH", help="A log, a folder or archive of runs, or - for standard input.")],
+    path: Annotated[
+        str, typer.Argument(metavar="PATH", help="A log, a folder or archive of runs, or - for standard input.")
+    ],
     explain: Annotated[
         bool, typer.Option("--explain", help="Instead, show how the loss, its steps and the rest were chosen.")
     ] = False,

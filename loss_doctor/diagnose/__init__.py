@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from loss_doctor.diagnose.findings import to_findings
 from loss_doctor.diagnose.incidents import Observed, find_roots, without_restatements
 from loss_doctor.display.masking import masked
 from loss_doctor.model.results import Diagnosis, LossSummary, Skipped
-from loss_doctor.model.run import Run
+from loss_doctor.model.run import Run, TrainingKind
 from loss_doctor.rules import RULES
 from loss_doctor.rules.base import History, Rule, Skip, Symptom
 from loss_doctor.settings import Settings
@@ -24,13 +25,18 @@ _LEAD_UP_READINGS = 20_000
 @np.errstate(all="ignore")  # overflow on the way to a verdict is no news
 def diagnose(run: Run, settings: Settings, given_as: str) -> Diagnosis:
     history = History(run)
+    stages = _stages(run) or [("", history)]
     observed, skipped = [], []
     for rule in RULES:
         try:
-            observed += [Observed(rule, symptom) for symptom in _symptoms(rule, history, settings)]
+            judged = history if rule.spans_stages else stages[-1][1]
+            observed += [Observed(rule, symptom) for symptom in _symptoms(rule, judged, settings)]
         except Skip as reason:
             skipped.append(Skipped(rule.name, str(reason)))
-    observed = without_restatements([*observed, *_rolled_back(run, settings)])
+    observed = without_restatements([*observed, *_rolled_back(stages[-1][1].whole, settings)])
+    for name, earlier in stages[:-1]:
+        # A job that has gone on to its next fold or model is not stopped for the last.
+        observed += [_as_warning(one) if run.live else one for one in _in_earlier_stage(name, earlier, settings)]
     roots = find_roots(observed, run.loss)
     order = sorted(range(len(observed)), key=lambda n: (observed[n].symptom.row, observed[n].rule.name == "crash"))
     place = {old: new for new, old in enumerate(order)}
@@ -48,9 +54,38 @@ def diagnose(run: Run, settings: Settings, given_as: str) -> Diagnosis:
     )
 
 
+def _stages(run: Run) -> list[tuple[str, History]]:
+    """Each as a run of its own. Only the last can still be going."""
+    ends = [*(stage.start for stage in run.stages[1:]), len(run.loss or ())]
+    parts = [
+        replace(run.part(one.start, end), kind=one.kind or run.kind) for one, end in zip(run.stages, ends, strict=False)
+    ]
+    parts[:-1] = (replace(part, live=None) for part in parts[:-1])
+    return [(stage.name, History(part)) for stage, part in zip(run.stages, parts, strict=True)]
+
+
+def _in_earlier_stage(name: str, history: History, settings: Settings) -> list[Observed]:
+    """Any fold or model can fail the run."""
+    observed = list(_rolled_back(history.whole, settings))
+    for rule in (rule for rule in RULES if not rule.spans_stages and not rule.only_notes):
+        with suppress(Skip):
+            observed += [Observed(rule, symptom) for symptom in _symptoms(rule, history, settings)]
+    return [
+        one._replace(symptom=one.symptom._replace(message=f"{one.symptom.message} (in {name})"), rolled_back=True)
+        for one in without_restatements(observed)
+        if one.symptom.severity != "info"
+    ]
+
+
+def _as_warning(one: Observed) -> Observed:
+    return one._replace(symptom=one.symptom._replace(severity="warning"))
+
+
 def _symptoms(rule: Rule, history: History, settings: Settings) -> list[Symptom]:
     if rule.name in settings.ignore:
         raise Skip("ignored")
+    if history.run.kind is TrainingKind.RATE_FINDER:
+        raise Skip("a learning-rate finder explodes on purpose")
     symptoms = list(rule.check(history, settings.thresholds_for(rule)))
     severity = settings.severities.get(rule.name)
     # What a rule only notes, such as Ctrl-C, stays a note unless notes are all the rule gives.

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from loss_doctor.diagnose.onset_context import OnsetContext
-from loss_doctor.model.log import Fact, Role
+from loss_doctor.model.log import Fact
 from loss_doctor.model.results import Cause
-from loss_doctor.model.run import TrainingKind
+from loss_doctor.model.run import Role, TrainingKind
 
 _MOST_SHOWN = 3
 _OUT_OF_MEMORY = r"CUDA out of memory|OutOfMemoryError|RESOURCE_EXHAUSTED|ResourceExhausted|CUBLAS_STATUS_ALLOC_FAILED"

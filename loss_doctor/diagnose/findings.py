@@ -10,9 +10,9 @@ import numpy as np
 from loss_doctor.diagnose.incidents import Observed
 from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import duration, number
-from loss_doctor.model.log import Quote, Role
+from loss_doctor.model.log import Quote
 from loss_doctor.model.results import Evidence, Finding, Subject
-from loss_doctor.model.run import Run, Series
+from loss_doctor.model.run import Role, Run, Series
 from loss_doctor.rules.base import History
 
 # Of a flood of spikes, only the worst get their lines quoted and their causes weighed.
@@ -56,7 +56,7 @@ def _located(one: Observed, root: int | None, run: Run) -> Finding:
         step=_whole(at.step) if at else None,
         epoch=_whole(at.epoch) if at else None,
         line=line,
-        file=run.origin.file or None,
+        file=(symptom.events[0].file if symptom.events else None) or run.origin.file or None,
         recovered_index=index_of(end.row) if end else None,
         recovered_step=_whole(end.step) if end else None,
         caused_by=root,

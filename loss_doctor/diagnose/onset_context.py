@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from loss_doctor.display.wording import change, number, step_label
-from loss_doctor.model.log import Event, EventKind, Fact, Role
+from loss_doctor.model.log import Event, EventKind, Fact
 from loss_doctor.model.results import Subject
-from loss_doctor.model.run import Moment
+from loss_doctor.model.run import Moment, Role
 from loss_doctor.rules.base import LEAST_READINGS, RATE_JUMP, History, Rule, Symptom
 from loss_doctor.stats.curve import FEW
 from loss_doctor.stats.robust import median

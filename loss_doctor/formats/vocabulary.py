@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from enum import Enum, auto
+from enum import StrEnum, auto
 from typing import NamedTuple
 
 from loss_doctor.errors import LossDoctorError
@@ -21,7 +21,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _GLUED_LOSS = re.compile(r"(?<!\bco)(?<!\bb)loss(?:es)?(?!less|y|ar)")
 
 
-class Sense(Enum):
+class Sense(StrEnum):
     LOSS = auto()
     MAIN_LOSS = auto()  # ranks the losses of a log
     TRAINING = auto()
@@ -66,6 +66,7 @@ MEASURES = (
     Sense.EXPLORATION,
     Sense.METRIC,
 )
+_KNOWN = frozenset((*COUNTERS, *MEASURES))
 
 
 class NameRule(NamedTuple):
@@ -110,10 +111,16 @@ class NameRule(NamedTuple):
         )
 
 
+class _Meaning(NamedTuple):
+    clues: Mapping[Sense, tuple[Clue, ...]]
+    senses: frozenset[Sense]
+    mentions_loss: bool
+
+
 class Vocabulary:
     def __init__(self, rules: Sequence[NameRule], lists: Mapping[str, Words], translations: Mapping[str, str]) -> None:
         self.rules, self.lists, self.translations = tuple(rules), lists, translations
-        self._clues: dict[str, dict[Sense, tuple[Clue, ...]]] = {}
+        self._meanings: dict[str, _Meaning] = {}
 
     def with_rules(self, rules: Iterable[NameRule]) -> Vocabulary:
         added = tuple(rules)
@@ -136,33 +143,37 @@ class Vocabulary:
         return tuple(self.translations.get(word, word) for word in _GLUED_LOSS.sub(" loss ", spaced).split())
 
     def clues(self, name: str, sense: Sense) -> tuple[Clue, ...]:
-        return self._clues_for(name).get(sense, ())
+        return self._meaning(name).clues.get(sense, ())
 
     def weight(self, name: str, sense: Sense) -> float:
         return sum(clue.weight for clue in self.clues(name, sense))
 
     def means(self, name: str, *senses: Sense) -> bool:
-        found = self._clues_for(name)
-        return any(sense in found and sum(clue.weight for clue in found[sense]) > 0 for sense in senses)
+        """Whether the evidence is in favour of any of these."""
+        return not self._meaning(name).senses.isdisjoint(senses)
 
     def mentions_loss(self, name: str) -> bool:
         """True of `loss_scale` too. Readers cut a line into names by this."""
-        return any(clue.weight >= FULL_WEIGHT / 2 for clue in self.clues(name, Sense.LOSS))
+        return self._meaning(name).mentions_loss
 
     def knows(self, name: str) -> bool:
-        return self.mentions_loss(name) or self.means(name, *COUNTERS, *MEASURES)
+        meaning = self._meaning(name)
+        return meaning.mentions_loss or not meaning.senses.isdisjoint(_KNOWN)
 
     def is_evaluation(self, name: str) -> bool:
         return self.weight(name, Sense.EVALUATION) > self.weight(name, Sense.TRAINING)
 
-    def _clues_for(self, name: str) -> dict[Sense, tuple[Clue, ...]]:
-        if name not in self._clues:
-            if len(self._clues) > _MOST_REMEMBERED:
-                self._clues.clear()
-            found: dict[Sense, tuple[Clue, ...]] = {}
-            words = self.words_of(name)
-            for rule in self.rules:
-                if rule.matches(name, words):
-                    found[rule.means] = (*found.get(rule.means, ()), Clue(rule.weight, rule.reason))
-            self._clues[name] = found
-        return self._clues[name]
+    def _meaning(self, name: str) -> _Meaning:
+        if (known := self._meanings.get(name)) is not None:
+            return known
+        if len(self._meanings) > _MOST_REMEMBERED:
+            self._meanings.clear()
+        found: dict[Sense, tuple[Clue, ...]] = {}
+        words = self.words_of(name)
+        for rule in self.rules:
+            if rule.matches(name, words):
+                found[rule.means] = (*found.get(rule.means, ()), Clue(rule.weight, rule.reason))
+        senses = frozenset(sense for sense, clues in found.items() if sum(clue.weight for clue in clues) > 0)
+        mentions_loss = any(clue.weight >= FULL_WEIGHT / 2 for clue in found.get(Sense.LOSS, ()))
+        self._meanings[name] = _Meaning(found, senses, mentions_loss)
+        return self._meanings[name]

@@ -61,7 +61,12 @@ def _with_loss(survey: Survey, run: Run, losses: Losses, chosen_loss: str | None
     readings, losses, set_aside = find_readings(survey, losses)
     column, clock = readings.column, find_clock(survey, readings.column.row)
     loss = Series(
-        column.name, Role.LOSS, column.value, column.row, time=clock and clock.value, traits=traits_of(survey, column.name)
+        column.name,
+        Role.LOSS,
+        column.value,
+        column.row,
+        time=clock.value if clock else None,
+        traits=traits_of(survey, column.name),
     )
     if attempts := find_attempts(survey, readings):
         unit = "epoch" if readings.step is None else "step"
@@ -90,7 +95,9 @@ def _without_loss(survey: Survey, run: Run, losses: Losses) -> Run:
     others = companions(survey, losses, [], None, named)
     moved = counter is not None and bool(counter.value[-1] > counter.value.min())
     measured = any(len(series) > 1 and series.role not in (Role.RATE, Role.OTHER) for series in others)
-    return replace(run, others=others, counter=_as_series(counter), has_stepped=moved or measured or _ends_in_records(survey.log))
+    return replace(
+        run, others=others, counter=_as_series(counter), has_stepped=moved or measured or _ends_in_records(survey.log)
+    )
 
 
 def _ends_in_records(log: Log) -> bool:
@@ -104,7 +111,7 @@ def _ends_in_records(log: Log) -> bool:
 
 
 def _as_series(counter: Column | None) -> Series | None:
-    return counter and Series(counter.name, Role.STEP, counter.value, counter.row, counter.value)
+    return Series(counter.name, Role.STEP, counter.value, counter.row, counter.value) if counter else None
 
 
 def _reached_last_step(survey: Survey, loss: Series, readings: Readings) -> bool | None:

@@ -39,7 +39,9 @@ def find_attempts(survey: Survey, readings: Readings) -> Attempts | None:
         progress = np.interp(np.arange(len(step)), np.flatnonzero(known), progress[known])
     restarts = np.flatnonzero(progress[1:] < progress[:-1]) + 1 if len(falls) else falls
     if len(falls):
-        reason = f"the counter falls {counted(len(falls), 'time')}, {max(0, len(falls) - len(restarts)):,} for a new epoch"
+        reason = (
+            f"the counter falls {counted(len(falls), 'time')}, {max(0, len(falls) - len(restarts)):,} for a new epoch"
+        )
         survey.note("attempts", f"{len(restarts) + 1:,}", reason)
     return Attempts(progress, epoch, restarts)
 

@@ -43,6 +43,16 @@ def steps_from_bar(bar: Column, rows: Ints) -> Floats | None:
     shown = bar.latest(rows)
     if np.isnan(shown).mean() > _MOST_WITHOUT_A_BAR or not varies(bar.value):
         return shown if len(rows) == 1 and np.isfinite(shown).all() else None
+    steps = _fitted(shown)
+    if steps is None or len(steps) < 2 or not (np.diff(shown) > 0).all():
+        return steps
+    # A bar that is drawn only after each reading shows the step before. Then no reading would be left for its end,
+    # and the first would come before its start.
+    interval, moved = steps[1] - steps[0], bar.value[bar.value > 0]
+    return steps + interval if steps[0] < moved[0] < steps[1] and steps[-1] + interval <= moved[-1] else steps
+
+
+def _fitted(shown: Floats) -> Floats | None:
     strides = np.diff(shown)
     if not len(strides) or (
         (strides == np.median(strides[:1000])).mean() > MOSTLY and strides.all() and np.isfinite(shown[0])
@@ -61,7 +71,6 @@ def _regular(shown: Floats) -> Floats:
         return shown
     spans = np.diff(shown[lasts]) / np.diff(lasts)
     overall = (shown[lasts[-1]] - shown[lasts[0]]) / (lasts[-1] - lasts[0]) if len(spans) else shown[-1] // len(shown)
-    # With a resume's first step, or a bar that was drawn too seldom, the usual interval and the overall one differ.
     for interval in dict.fromkeys(np.round([np.median(spans) if len(spans) else overall, overall]).clip(1)):
         offsets = np.round(shown[lasts] / interval) - lasts
         offset = np.sort(offsets)[(len(offsets) - 1) // 2]

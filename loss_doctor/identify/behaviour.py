@@ -13,6 +13,7 @@ _SAMPLE = 1000  # values; a column's habits show long before that
 _NEARLY_ALWAYS = 0.97
 _LEAST_TO_COUNT, _LEAST_TO_FALL = 4, 5
 _BLOCKS = 12
+_FEW_DIGITS_APART = 30  # values that even a coarsely printed loss keeps mostly distinct
 # A plain fall: this share of the start, and this many errors of a block's median.
 _PLAIN_SHARE, _PLAIN_ERRORS = 0.1, 5.0
 _READINGS_FOR_A_LEVEL = 5
@@ -37,7 +38,8 @@ def counts(values: Floats) -> bool:
 def falls_plainly(values: Floats) -> bool:
     """Whether it came well down from its start, at any time. A loss that broke later did so too."""
     values = values[np.isfinite(values)]
-    if len(values) < _LEAST_TO_FALL:
+    # Settings that are printed again and again take few values.
+    if len(values) < _LEAST_TO_FALL or 2 * len(np.unique(values[:_FEW_DIGITS_APART])) < len(values[:_FEW_DIGITS_APART]):
         return False
     size = max(1, len(values) // _BLOCKS)
     levels = row_medians(values[: len(values) // size * size].reshape(-1, size))
@@ -54,7 +56,9 @@ def is_schedule(values: Floats) -> bool:
     if len(sample) < 2 * _BLOCKS:
         return False
     moves = np.diff(sample)
-    return bool((moves <= 0).all() and ((moves == 0).mean() > 0.5 or median(np.abs(np.diff(moves, 2))) < -1e-3 * median(moves)))
+    return bool(
+        (moves <= 0).all() and ((moves == 0).mean() > 0.5 or median(np.abs(np.diff(moves, 2))) < -1e-3 * median(moves))
+    )
 
 
 def levels_around(values: Floats, places: Ints) -> tuple[Floats, Floats]:

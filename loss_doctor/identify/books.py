@@ -22,6 +22,7 @@ _RECENT, _MISSED_READINGS = 20, 5
 # More unreadable cells than this, and the column is not what we take it for.
 _MOST_UNREADABLE_SHARE = 0.2
 _LONGEST_EXAMPLE = 80
+_CHOOSE = "Choose with --loss NAME."
 
 
 def notices(survey: Survey, losses: Losses, loss: Series, readings: Readings, chosen: str | None) -> Iterator[str]:
@@ -44,11 +45,11 @@ def _unclear_choice(survey: Survey, losses: Losses, loss: Series) -> Iterator[st
         if one.candidate.name != loss.name and (not is_clear or one.option.score > best - _NEARLY_AS_GOOD)
     ]
     if losses.guessed:
-        yield f"No name says which is the training loss. {loss.name} acts as one, but that is a guess; choose with --loss NAME."
+        yield f"No name says which is the training loss. {loss.name} acts as one: that is a guess. {_CHOOSE}"
     elif rivals:
-        yield f"Took {loss.name} as the training loss. The log also has {listed(rivals)}; choose with --loss NAME."
+        yield f"Took {loss.name} as the training loss. The log also has {listed(rivals)}. {_CHOOSE}"
     elif not is_called_loss:
-        yield f"Nothing is called a loss, so {loss.name} was taken as one; choose with --loss NAME."
+        yield f"Nothing is called a loss, so {loss.name} was taken as one. {_CHOOSE}"
 
 
 def _unused_readings(survey: Survey, losses: Losses, loss: Series) -> Iterator[str]:
@@ -57,10 +58,10 @@ def _unused_readings(survey: Survey, losses: Losses, loss: Series) -> Iterator[s
         later = len(rows) - int(np.searchsorted(rows, loss.row[-1], side="right"))
         # Each reading may have a few lines of terms after it.
         if later >= _MISSED_READINGS * max(1, (len(rows) - later) / len(loss)):
-            yield f"{counted(later, 'value')} of {other.description} come after the last reading, and were not judged as the loss."
+            yield f"Not judged as the loss: {later:,} values of {other.description}, after the last reading."
             return
         if len(rows) >= max(_LARGE_FAMILY, _TIMES_THE_READINGS * len(loss)) and other.counters != (BAR,):
-            yield f"{other.description} has {len(rows):,} values against these {len(loss):,}, and was not judged as the loss."
+            yield f"Not judged as the loss: {len(rows):,} values of {other.description}."
             return
 
 
@@ -79,8 +80,8 @@ def _unexplained_lines(survey: Survey, loss: Series) -> Iterator[str]:
         and not behaviour.is_whole(column.value)
     ]
     if larger:
-        names = listed([column.name for column in larger])
-        yield f"Only {counted(len(loss), 'reading')} of {loss.name}, but up to {max(map(len, larger)):,} of {names}. If one is the loss, name it with --loss NAME."
+        most, names = max(map(len, larger)), listed(column.name for column in larger)
+        yield f"{loss.name} has only {counted(len(loss), 'reading')}, against up to {most:,} of {names}. {_CHOOSE}"
 
 
 def _early_end(survey: Survey, loss: Series, readings: Readings) -> Iterator[str]:

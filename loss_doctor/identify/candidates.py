@@ -88,7 +88,9 @@ def _with_headings(survey: Survey, found: list[Candidate]) -> Iterator[Candidate
         # Where each stretch of it begins, once training has.
         firsts = np.flatnonzero(np.diff(before, prepend=0) > 0)
         bounds = np.column_stack((other_rows[before[firsts] - 1], rows[firsts])).ravel()
-        headed = marks_before(headings, bounds)[1::2] & ~marks_before(survey.heading_rows(Heading.TRAINING), bounds)[1::2]
+        headed = (
+            marks_before(headings, bounds)[1::2] & ~marks_before(survey.heading_rows(Heading.TRAINING), bounds)[1::2]
+        )
         # Training itself follows such a line where the evaluation printed no loss, but it also comes first.
         leads = before[0] == 0 and len(rows) > len(other_rows)
         if len(firsts) and headed.mean() > MOSTLY and not leads:

@@ -50,13 +50,14 @@ def companions(
     found = [(one.candidate.column, Role.LOSS) for one in losses.training]
     found += [(one.candidate.column, Role.EVAL_LOSS) for one in losses.evaluation]
     found = [pair for pair in found if not survey.vocabulary.means(pair[0].name, Sense.PEAK)]
-    taken = {one.candidate.label for one in (*losses.training, *losses.evaluation)} | {losses.main and losses.main.label}
+    taken = {one.candidate.label for one in (*losses.training, *losses.evaluation)}
+    taken |= {losses.main.label} if losses.main else set()
     others = (*found, *set_aside, *_by_name(survey, taken, loss))
     placed = (_placed(survey, column, role, loss, step_column) for column, role in others)
     return tuple(series for series in placed if series is not None)
 
 
-def _by_name(survey: Survey, taken: set[str | None], loss: Series | None) -> Iterator[tuple[Column, Role]]:
+def _by_name(survey: Survey, taken: set[str], loss: Series | None) -> Iterator[tuple[Column, Role]]:
     vocabulary = survey.vocabulary
     for column in sorted(survey.log.columns, key=lambda one: (-vocabulary.weight(one.name, Sense.REWARD), -len(one))):
         name = column.name
@@ -66,11 +67,17 @@ def _by_name(survey: Survey, taken: set[str | None], loss: Series | None) -> Ite
         is_label = name.startswith("(") or name.endswith(" total") or vocabulary.means(name, Sense.TIME, *COUNTERS)
         # Console text is full of numbers that are printed once.
         is_stray = survey.log.printed and len(column) < 2
-        if len(column) and (role is Role.PEAK or name not in taken) and not (role is Role.OTHER and (is_label or is_stray)):
+        if (
+            len(column)
+            and (role is Role.PEAK or name not in taken)
+            and not (role is Role.OTHER and (is_label or is_stray))
+        ):
             yield column, role
 
 
-def _placed(survey: Survey, column: Column, role: Role, loss: Series | None, step_column: Column | None) -> Series | None:
+def _placed(
+    survey: Survey, column: Column, role: Role, loss: Series | None, step_column: Column | None
+) -> Series | None:
     """Labelled with its own step where it has one, and else with that of the loss before it."""
     traits = traits_of(survey, column.name) if role in (Role.LOSS, Role.EVAL_LOSS) else frozenset()
     if loss is None:

@@ -57,7 +57,8 @@ def _takes_over(ours: Readings, theirs: Readings, same_name: bool) -> bool:
         return False
     if same_name or first.place is None or second.place is None:
         return same_name
-    return bool(0 < second.place[0] - first.place[-1] <= 2 * median(np.diff(second.place)))
+    stride = min(median(np.diff(part.place)) for part in (first, second) if part.place is not None)
+    return bool(0 < second.place[0] - first.place[-1] <= 2 * stride)
 
 
 def _shares_a_place(ours: Readings, theirs: Readings) -> bool:
@@ -70,7 +71,9 @@ def _fills_gaps(ours: Readings, joined: Readings) -> bool:
     finite = [part.column.value[np.isfinite(part.column.value)] for part in (ours, joined)]
     evenness = _evenness(joined.place)
     is_more_even = evenness > MOSTLY and (evenness > _evenness(ours.place) or len(ours) < _LEAST_TO_TAKE_OVER)
-    return is_more_even and (len(ours) < _LEAST_TO_TAKE_OVER or noise(finite[1]) <= _MOST_ADDED_NOISE * noise(finite[0]))
+    return is_more_even and (
+        len(ours) < _LEAST_TO_TAKE_OVER or noise(finite[1]) <= _MOST_ADDED_NOISE * noise(finite[0])
+    )
 
 
 def _evenness(place: Floats) -> float:

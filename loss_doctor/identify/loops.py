@@ -5,13 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from loss_doctor.identify.repeats import same_as_previous
-from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
-from loss_doctor.model.arrays import Floats, Mask
+from loss_doctor.identify.survey import MOSTLY, Readings, Survey
+from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.log import Heading
 from loss_doctor.stats.robust import median, stretches
 
 _NEARLY_AS_LONG = 0.9  # a last batch that is dropped, or a resumed epoch, is still the training loop
 _LEAST_ALTERNATIONS = 2
+_HEADING_ROWS = 2
 _LEAP_IN_STRIDES = 3
 
 
@@ -34,24 +35,30 @@ def side_loops(survey: Survey, readings: Readings) -> Mask:
     starts = np.append(0, np.flatnonzero(falls) + 1)
     sizes = np.diff(starts, append=len(step))
     epoch = None if readings.epoch is None else readings.epoch[starts]
-    headed = marks_before(survey.heading_rows(Heading.EVALUATION), readings.column.row)[starts]
+    headed = _just_below(survey.heading_rows(Heading.EVALUATION), readings.column.row[starts])
     if readings.total is None:
         # Without an n/N, a loop that a crash cut short looks like a shorter one. It must also share its epoch.
         length = np.fmax.reduceat(step, starts)
         same_epoch = same_as_previous(epoch, len(starts)) & (epoch is not None)
         foreign = (same_epoch | headed) & (np.abs(length / length[0] - 1) > 1 - _NEARLY_AS_LONG)
         foreign[-1] &= bool(foreign[:-1].any() or (headed[-1] and length[-1] > length[0]))
-        found = np.repeat(foreign, sizes) if (foreign & headed).any() or _alternates(foreign) else found
+        found = np.repeat(foreign, sizes) if (foreign & headed).any() or _alternates(foreign, length) else found
     elif np.fmin.reduce(readings.total) < np.fmax.reduce(readings.total):
         found = _other_totals(readings.total, readings.epoch, np.repeat(headed, sizes))
     return found | _detours(step)
 
 
-def _alternates(foreign: Mask) -> bool:
-    """Whether one comes after most of the other loops."""
-    starts, _ = stretches(foreign)
-    between = np.count_nonzero(starts > 0)
-    return bool(between >= _LEAST_ALTERNATIONS and 2 * between >= np.count_nonzero(~foreign))
+def _just_below(headings: Ints, rows: Ints) -> Mask:
+    """Set-up speaks of evaluation too, but much comes between that and a loop."""
+    return np.asarray(np.searchsorted(headings, rows, side="right") > np.searchsorted(headings, rows - _HEADING_ROWS))
+
+
+def _alternates(foreign: Mask, length: Floats) -> bool:
+    """Whether one, always of the same length, comes after most of the other loops."""
+    starts, ends = stretches(foreign)
+    alike = foreign.any() and (length[foreign] == median(length[foreign])).mean() > MOSTLY
+    is_regular = alike and (ends - starts == 1).all() and 2 * len(starts) >= np.count_nonzero(~foreign)
+    return bool(is_regular and len(starts) >= _LEAST_ALTERNATIONS)
 
 
 def _other_totals(total: Floats, epoch: Floats | None, headed: Mask) -> Mask:

@@ -63,10 +63,14 @@ def find_losses(survey: Survey, chosen: str | None) -> Losses:
         numbers = [one for one in survey.log.columns if len(one) >= _LEAST_TO_GUESS and not one.name.startswith("(")]
         weighed = _ranked(survey, candidates_in(survey, numbers), None, guessing=True)
         contenders, guessed = ([] if chosen else _clear_guess(weighed)), True
-    names = [one.candidate.name for one in (*weighed, *training) if not vocabulary.means(one.candidate.label, *COUNTERS)]
+    names = [
+        one.candidate.name for one in (*weighed, *training) if not vocabulary.means(one.candidate.label, *COUNTERS)
+    ]
     if not contenders:
         nothing = Option("none", (Clue(ENOUGH, "is what a loss's name and behaviour must weigh, with a clear lead"),))
-        rivals = tuple(one.option._replace(clues=one.option.clues[: one.about_plausibility]) for one in weighed[:_MOST_SHOWN])
+        rivals = tuple(
+            one.option._replace(clues=one.option.clues[: one.about_plausibility]) for one in weighed[:_MOST_SHOWN]
+        )
         survey.choices.append(Choice("loss", nothing, rivals))
         return Losses(None, [], evaluation, False, list(dict.fromkeys(names)))
     main = contenders[0].candidate

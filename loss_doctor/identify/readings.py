@@ -15,9 +15,9 @@ from loss_doctor.identify.losses import Losses
 from loss_doctor.identify.ranks import one_rank
 from loss_doctor.identify.repeats import distinct_readings, unrounded
 from loss_doctor.identify.sums import without_running_sum
-from loss_doctor.identify.survey import Readings, Survey
+from loss_doctor.identify.survey import Readings, Survey, marks_before
 from loss_doctor.model.arrays import Mask
-from loss_doctor.model.log import BAR, Column, Fact
+from loss_doctor.model.log import BAR, Column, EventKind, Fact
 from loss_doctor.model.run import Role
 
 
@@ -42,7 +42,8 @@ def find_readings(survey: Survey, losses: Losses) -> tuple[Readings, Losses, lis
     if survey.log.printed:
         readings = unrounded(without(announced_evaluations(survey, readings), "each under a heading"))
         is_redrawn = main.counters == (BAR,) or (readings.counter is not None and readings.counter.name == BAR)
-        if not (distinct := distinct_readings(readings, is_redrawn)).all():
+        relaunched = marks_before(survey.event_rows(EventKind.SETUP, EventKind.RESUME), readings.column.row)
+        if not (distinct := distinct_readings(readings, is_redrawn, relaunched)).all():
             survey.note("left out", counted(int(np.sum(~distinct)), "value"), "bars redraw them, or ranks repeat them")
         readings = readings.select(distinct)
         readings = _with_steps_from_bar(survey, without(side_loops(survey, readings), "in a loop of their own"))

@@ -45,10 +45,11 @@ def unrounded(readings: Readings) -> Readings:
     return replace(readings, step=np.append(step[:exact], steady)) if fits else readings
 
 
-def distinct_readings(readings: Readings, is_redrawn: bool) -> Mask:
+def distinct_readings(readings: Readings, is_redrawn: bool, relaunched: Mask) -> Mask:
+    """`relaunched` marks readings that come after a new start of the job, and so copy nothing."""
     value, step, length = readings.column.value, readings.step, len(readings)
     same_value = same_as_previous(value, length)
-    same_place = same_as_previous(step, length) & same_as_previous(readings.epoch, length)
+    same_place = same_as_previous(step, length) & same_as_previous(readings.epoch, length) & ~relaunched
     if length < 2:
         return ~same_place
     if step is None:
@@ -58,7 +59,9 @@ def distinct_readings(readings: Readings, is_redrawn: bool) -> Mask:
     keep = _one_a_step(value, step, same_place, same_value)
     if (step[1:] < step[:-1]).mean() > _INTERLEAVED_FALLS and same_value.mean() < MOSTLY:
         for lag in range(2, min(_INTERLEAVING, length)):
-            keep &= ~np.logical_and.reduce([same_as_previous(one, length, lag) for one in (step, readings.epoch, value)])
+            keep &= ~np.logical_and.reduce(
+                [same_as_previous(one, length, lag) for one in (step, readings.epoch, value)]
+            )
     return keep
 
 

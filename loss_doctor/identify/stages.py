@@ -1,4 +1,4 @@
-"""Cuts a run where its loss means something new: at the next fold or model, a new objective, the end of a rate finder."""
+"""Cuts a run where its loss means something new: at the next fold, a new objective or a rate finder's end."""
 
 from __future__ import annotations
 
@@ -71,7 +71,9 @@ def _next_fits(survey: Survey, run: Run, readings: Readings) -> Ints:
     places = np.union1d(run.restarts, np.flatnonzero(counted | headed)).astype(np.int64)
     if not len(places):
         return places
-    from_the_start = np.isin(places, run.restarts) & (loss.axis[places] <= 2 * np.nanmin(loss.axis[:2].clip(1)) + loss.axis[0])
+    from_the_start = np.isin(places, run.restarts) & (
+        loss.axis[places] <= 2 * np.nanmin(loss.axis[:2].clip(1)) + loss.axis[0]
+    )
     fresh = from_the_start | (~np.isin(places, run.restarts) & behaviour.starts_afresh(loss.value, places))
     ends = loss.axis[np.append(places, len(loss)) - 1]
     equal = len(ends) >= _LEAST_EQUAL_FITS and (ends == median(ends)).mean() >= MOSTLY
@@ -100,7 +102,12 @@ def _new_objectives(survey: Survey, run: Run) -> Ints:
 def _end_of_rate_finder(run: Run) -> int:
     """How many readings it took, or 0."""
     loss, rate = run.loss, run.first(Role.RATE)
-    if loss is None or rate is None or len(rate) < _FINDER_READINGS or not 0 < rate.value[0] < rate.value[_SHORTEST_STAGE]:
+    if (
+        loss is None
+        or rate is None
+        or len(rate) < _FINDER_READINGS
+        or not 0 < rate.value[0] < rate.value[_SHORTEST_STAGE]
+    ):
         return 0
     stops = np.flatnonzero(~(np.diff(rate.value) > 0))
     count = int(stops[0]) + 1 if len(stops) else len(rate)

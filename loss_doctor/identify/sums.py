@@ -9,7 +9,7 @@ import numpy as np
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey
 from loss_doctor.stats.robust import median
 
-_LEAST_READINGS, _SHORTEST_TOOTH = 10, 4
+_LEAST_READINGS, _SHORTEST_TOOTH = 10, 8
 # One term of a sum is within this factor of the next, on the whole. A loss that climbs starts far above its gains.
 _ALIKE = 2.0
 
@@ -28,7 +28,7 @@ def without_running_sum(survey: Survey, readings: Readings) -> Readings:
     is_regular = len(starts) == 1 or (lengths[:-1] == median(lengths[:-1].astype(float))).mean() > MOSTLY
     # The gains of a loss that explodes keep growing; those of the first tooth of a sum do not.
     first_gains = gains[: lengths[0] - 1][:_LEAST_READINGS]
-    is_steady = median(first_gains[-3:]) < _ALIKE * median(first_gains[:3]) and len(first_gains) >= _SHORTEST_TOOTH - 1
+    is_steady = median(first_gains[-3:]) < _ALIKE * median(first_gains[:3]) and lengths[0] >= _SHORTEST_TOOTH
     if not (is_regular and is_steady and median(values[teeth] / gains[teeth]) < _ALIKE):
         return readings
     terms = np.append(values[0], gains)

@@ -39,7 +39,9 @@ class _Clock:
 
 
 class Follower:
-    def __init__(self, pipeline: Pipeline, job_alive: bool = False, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self, pipeline: Pipeline, job_alive: bool = False, clock: Callable[[], float] = time.monotonic
+    ) -> None:
         self.pipeline = pipeline
         self.problems: dict[str, None] = {}  # so far; a half-written file may yet mend
         self._job_alive, self._now = job_alive, clock
@@ -66,7 +68,9 @@ class Follower:
         def live(run: Run) -> Live:
             clock = self._clocks.get(run.name) or _Clock(self._began, self._began)
             timeout = self.pipeline.settings.hang_timeout
-            state = Live(now - clock.progressed_at, clock.longest_wait, now - clock.written_at, timeout, self._job_alive)
+            state = Live(
+                now - clock.progressed_at, clock.longest_wait, now - clock.written_at, timeout, self._job_alive
+            )
             # A side file with no loss, in a folder where others move, has not stalled.
             is_aside = len(runs) > 1 and not run.loss
             return state._replace(silent_for=0.0, quiet_for=self.quiet_for) if is_aside else state

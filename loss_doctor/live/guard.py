@@ -5,13 +5,13 @@ from __future__ import annotations
 import signal
 
 from loss_doctor.cli import output
+from loss_doctor.formats import exit_kind
 from loss_doctor.live.announcer import Announcer
 from loss_doctor.live.follower import POLL_SECONDS, Follower
 from loss_doctor.live.job import Job
 from loss_doctor.live.notify import Notifier
 from loss_doctor.model.log import AFTER_EVERY_ROW, Event
 from loss_doctor.model.results import Outcome
-from loss_doctor.formats import exit_kind
 
 _INTERRUPTED = 130
 
@@ -34,7 +34,9 @@ def guard(job: Job, follower: Follower, notifier: Notifier, may_stop: bool) -> t
     kind = exit_kind(_INTERRUPTED if status and job.signalled == signal.SIGINT else status)
     # A pipeline or a bare `except` gives 0 after a crash too, so 0 is not held out as proof.
     text = f"The job exited with code {status}" if status else "The job ended"
-    outcome = follower.finish(Event(kind, text, AFTER_EVERY_ROW, topics=follower.pipeline.settings.formats.topics_of(text)))
+    outcome = follower.finish(
+        Event(kind, text, AFTER_EVERY_ROW, topics=follower.pipeline.settings.formats.topics_of(text))
+    )
     notifier.notify(outcome)
     return outcome, status or outcome.exit_status
 

@@ -10,13 +10,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from loss_doctor.cli import output
+from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import duration
 from loss_doctor.live.announcer import Announcer
 from loss_doctor.live.follower import POLL_SECONDS, Follower
 from loss_doctor.live.notify import Notifier
 from loss_doctor.model.log import EventKind
 from loss_doctor.model.results import Diagnosis, InputError, Outcome
-from loss_doctor.display.masking import masked
 from loss_doctor.reports import terminal
 
 # After "training finished", a crash or a second stage may follow.

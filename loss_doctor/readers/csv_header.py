@@ -16,7 +16,7 @@ _ROWS_TO_CONFIRM, _NAMES_TO_CONFIRM = 20, 8
 _LONGEST_NAME = 300
 _LEAST_BARE_NUMBERS = 3
 # A name may hold digits, as a chart's "lr=0.1 - loss" does, but a console line has them standing alone.
-_HOLDS_A_VALUE = rf"^(?!.* - \S*[A-Za-z]\D*$)(?:\{{|.*?(?:^|[\s:=]){NUMBER}(?:$|[\s/]))"
+_HOLDS_A_VALUE = rf"^(?!.* - \S*[A-Za-z]\D*$)(?:\{{|.*?(?:^|[\s:=(]){NUMBER}(?:$|[\s/]))"
 _NUMERIC_CELL = rf"\s*(?:tensor\()?{NUMBER}(?:[,/]\d[\deE+-]*)?(?:, .*)?\)?\s*"
 
 
@@ -88,7 +88,7 @@ def _are_names(names: list[str], vocabulary: Vocabulary, needs_a_known_one: bool
         return False
     plain = [name for name in names if not re.match(_HOLDS_A_VALUE, name[:_LONGEST_NAME])]
     known = any(vocabulary.knows(name.rpartition(" - ")[2]) or name.lower() == "value" for name in plain)
-    return known or (not needs_a_known_one and len(plain) == len(names))
+    return (known and 2 * len(plain) >= len(names)) or (not needs_a_known_one and len(plain) == len(names))
 
 
 def _is_plain_number(cell: str) -> bool:

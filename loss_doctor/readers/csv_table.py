@@ -79,9 +79,9 @@ class CsvReader(StreamReader):
 
     def _take(self, data: bytes) -> None:
         if self._header is None and data:
-            header = find_header(data[: limits.LINE_BYTES // 16], self.options.vocabulary) or any_header(data)
-            self._header_lines = header.lines
-            data = self._take_header(header, data)
+            first = find_header(data[: limits.LINE_BYTES // 16], self.options.vocabulary) or any_header(data)
+            self._header_lines = first.lines
+            data = self._take_header(first, data)
         while data and self._header:
             frame = self._parse(data, self._header, as_text=False)
             # A script that appends to its table may have changed its columns.

@@ -117,7 +117,9 @@ class JsonLinesReader(StreamReader):
         """Returns which lines were records. The console gets the others, each at its own line and offset."""
         lines = data.split(b"\n")[:-1]
         parsed = [_parsed(line) for line in lines]
-        printed = [line if record is None else self._message(record) for line, record in zip(lines, parsed, strict=True)]
+        printed = [
+            line if record is None else self._message(record) for line, record in zip(lines, parsed, strict=True)
+        ]
         if any(printed):
             padded = (text[: len(line)].ljust(len(line)) for text, line in zip(printed, lines, strict=True))
             self._console.feed(b"\n".join(padded) + b"\n")
@@ -133,7 +135,9 @@ class JsonLinesReader(StreamReader):
 
     def logs(self) -> list[Log]:
         stream = self.streams[0]
-        origin = Origin(str(stream.path), self._lines.view, self._offsets.view, LineFetcher(stream.path, stream.verbatim))
+        origin = Origin(
+            str(stream.path), self._lines.view, self._offsets.view, LineFetcher(stream.path, stream.verbatim)
+        )
         log, printed = self._table.log(self.name, origin), self._console.log(origin)
         rows = np.searchsorted(self._lines.view, [event.line or 0 for event in printed.events])
         log = replace(log, notices=(*log.notices, *self._notices, *self.stream_notices()))

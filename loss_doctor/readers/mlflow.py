@@ -28,7 +28,9 @@ def _log(file: Path, scalars: list[Scalar], status: str, settings: str, options:
     notices = ("MLflow marks this run FAILED, as it does after an exception and after Ctrl-C alike.",) * (
         status == "FAILED"
     )
-    return replace(log, events=(*log.events, *ending), facts=options.formats.facts_in(settings), notices=(*log.notices, *notices))
+    return replace(
+        log, events=(*log.events, *ending), facts=options.formats.facts_in(settings), notices=(*log.notices, *notices)
+    )
 
 
 def _metrics_folder(file: Path) -> Path | None:
@@ -68,9 +70,7 @@ class MlflowFileReader(DocumentReader):
         settings = "\n".join(
             f"{file.name}: {decode(file.read_bytes())}" for file in run.glob("params/*") if file.is_file()
         )
-        return [
-            _log(self.files[0], scalars, _STATUS_NAMES.get(meta.get("status", ""), ""), settings, self.options)
-        ]
+        return [_log(self.files[0], scalars, _STATUS_NAMES.get(meta.get("status", ""), ""), settings, self.options)]
 
 
 class MlflowDatabaseReader(DocumentReader):

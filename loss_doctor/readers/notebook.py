@@ -19,7 +19,9 @@ class NotebookReader(DocumentReader):
 
     @staticmethod
     def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
-        return head.lstrip().startswith(b"{") and b'"cells"' in head and (b'"cell_type"' in head or b'"nbformat' in head)
+        return (
+            head.lstrip().startswith(b"{") and b'"cells"' in head and (b'"cell_type"' in head or b'"nbformat' in head)
+        )
 
     def read(self) -> list[Log]:
         document, notices = load_json(self.files[0], self.options)

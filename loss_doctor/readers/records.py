@@ -41,7 +41,9 @@ def number_in(value: object) -> float | None:
 def seconds_in(text: str) -> float | None:
     """Of a duration, or since 1970."""
     if duration := _DURATION.fullmatch(text):
-        return float(sum(int(part or 0) * size for part, size in zip(duration.groups(), _DURATION_SECONDS, strict=True)))
+        return float(
+            sum(int(part or 0) * size for part, size in zip(duration.groups(), _DURATION_SECONDS, strict=True))
+        )
     with suppress(ValueError, OverflowError):
         if len(text) >= _SHORTEST_TIME_STAMP:
             moment = datetime.fromisoformat(text)

@@ -40,5 +40,7 @@ class SwanlabReader(DocumentReader):
                         console.write(None, f"{message}\n".encode(errors="replace"), len(scalars))
         console.flush(final=True)
         log = scalar_log(self.name, Origin(str(self.files[0])), scalars, self.options)
-        damage = (f"It is damaged in {blocks.damaged_places} place(s), which were skipped.",) * bool(blocks.damaged_places)
+        damage = (f"It is damaged in {blocks.damaged_places} place(s), which were skipped.",) * bool(
+            blocks.damaged_places
+        )
         return [console.beside(replace(log, notices=(*log.notices, *damage)))]

@@ -107,5 +107,7 @@ class WandbReader(StreamReader):
             elif blocks.cut_off and self._final:
                 notices.append(f"The last record of {file.name} is cut off and was left out.")
         origin = Origin(str(self.files[0]))
-        log = Log(self.name, origin, tuple(columns), events=tuple(self._exits), facts=self._facts, notices=tuple(notices))
+        log = Log(
+            self.name, origin, tuple(columns), events=tuple(self._exits), facts=self._facts, notices=tuple(notices)
+        )
         return [self._console.beside(log)]

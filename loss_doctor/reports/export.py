@@ -36,7 +36,7 @@ def _rows(run: Run, series: Series) -> Iterator[str]:
         column = pl.Series(np.full(len(series), np.nan) if values is None else values).fill_nan(None)
         return column.cast(pl.Int64) if ((column % 1 == 0) & (column.abs() < 1e18)).all() else column
 
-    times = run.clock and run.clock.latest(series.row)
+    times = run.clock.latest(series.row) if run.clock else None
     table = pl.DataFrame(
         {"index": np.arange(len(series)), "step": labels(series.step), "time": labels(times), "value": series.value}
     )

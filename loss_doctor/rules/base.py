@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from loss_doctor.model.arrays import Floats
-from loss_doctor.model.log import Event, EventKind, Role
+from loss_doctor.model.log import Event, EventKind
 from loss_doctor.model.results import RuleTraits, Severity
-from loss_doctor.model.run import Moment, Run, Series, TrainingKind
+from loss_doctor.model.run import Moment, Role, Run, Series, TrainingKind
 from loss_doctor.stats.curve import FEW, Curve, Rise
 from loss_doctor.stats.robust import median
 
@@ -68,6 +68,7 @@ class Rule(NamedTuple):
     settings: Mapping[str, Setting] = {}
     yields_to: tuple[str, ...] = ()  # rules whose lasting finding says the same thing better, unless this one recovered
     on_rolled_back: bool = False  # also judges readings that a restart overtook
+    spans_stages: bool = False  # judges the job as a whole, not each fold or stage by itself
     only_notes: bool = False  # all its findings are info
     traits: RuleTraits = RuleTraits()
 

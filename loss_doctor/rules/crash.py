@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from loss_doctor.model.arrays import Ints
-from loss_doctor.model.log import IDLE_BAR, Event, EventKind
+from loss_doctor.model.log import BARE_BAR, TROUBLE, Event, EventKind, Topic
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Live, Moment, Run
 from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
@@ -16,18 +16,16 @@ _MANUAL = """
 The job died: an exception, lack of memory, a signal, a communication timeout or a time limit. The finding names
 the error that came first, not the launcher's last words, and stands even if a calm summary follows.
 
+A death is known by its form: a stack trace in any language, the last word of a shell, scheduler or launcher, or a
+refused command line. A line that only says "error" counts beside one of those, or as the last word of a job that
+stopped short.
+
 Ctrl-C, and a traceback that training outlived, are only noted. A crash that a restart made good is a warning.
 """
-_TROUBLE = (EventKind.TRACEBACK, EventKind.EXCEPTION, EventKind.FATAL, EventKind.LAUNCHER, EventKind.INTERRUPT)
 _LINES_TO_A_HANDLED_TRACEBACK = 3
 _LAST_LINES = 5
 _SECONDS_TO_RELAUNCH = 3
 _LONGEST_QUOTE = 200
-# What the other processes say when one of them dies, or when Ctrl-C reaches them all.
-_ECHO = re.compile(
-    r"exited unexpectedly|Connection (?:reset|closed|refused)|Broken ?[Pp]ipe|EOFError|remote process exited"
-    r"|communicator was aborted|\b_?queue\.Empty|killed by signal: (?:Terminated|Interrupt)"
-)
 _PREFIX = re.compile(r"^(?:\[[^\]]{0,80}\]:? ?|\d{1,4}: |\([^)]{0,60}\) ){0,6}")
 _EXCEPTION = re.compile(r"(?:\w{1,40}\.){0,9}[A-Z]\w{0,60}(?:Error|Exception)\b")
 
@@ -54,7 +52,7 @@ def _unhandled(run: Run) -> list[Event]:
     events: list[Event] = []
     announced, in_traceback, harmless = None, False, False
     last_line = run.last_words.line if run.last_words else None
-    for event in run.events:
+    for event in (event for event in run.events if event.kind is not EventKind.ERROR or _is_deadly(run, event)):
         if event.kind is EventKind.HANDLED:
             announced, harmless = event, "Traceback" in event.text
         elif event.kind is EventKind.TRACEBACK:
@@ -65,18 +63,31 @@ def _unhandled(run: Run) -> list[Event]:
         elif event.kind is EventKind.EXCEPTION:
             closing = event.line is not None and last_line is not None and last_line - event.line < _LAST_LINES
             follows = bool(events) and events[-1].row == event.row
-            if harmless or not (in_traceback or follows or closing or "out of memory" in event.text):
+            if harmless or not (in_traceback or follows or closing or Topic.GPU_MEMORY in event.topics):
                 in_traceback = harmless = False
                 continue
             in_traceback = False
-        if event.kind in _TROUBLE and not (harmless and event.kind is EventKind.TRACEBACK):
+        if event.kind in TROUBLE and not (harmless and event.kind is EventKind.TRACEBACK):
             events.append(event)
     return events
 
 
+def _is_deadly(run: Run, error: Event) -> bool:
+    """Programs also say "error" and go on."""
+
+    def is_near(line: int | None) -> bool:
+        return abs((line or 0) - (error.line or 0)) < _LAST_LINES
+
+    signs = run.events_of(EventKind.STACK_FRAME, EventKind.FATAL, EventKind.LAUNCHER)
+    if any(sign.row == error.row and is_near(sign.line) for sign in signs):
+        return True
+    stopped_short = run.reached_last_step is False if run.loss else bool(run.events_of(EventKind.SETUP))
+    return stopped_short and not run.finished and run.last_words is not None and run.last_words.text == error.text
+
+
 def _progress_rows(run: Run) -> Ints:
     """Where steps come from a bar, the bar shows progress: buffered readings can land long after a crash."""
-    if run.counter is not None and (run.loss is None or run.counter.name == IDLE_BAR):
+    if run.counter is not None and (run.loss is None or run.counter.name == BARE_BAR):
         return run.counter.select(np.append(True, np.diff(run.counter.value) != 0)).row
     return run.loss.row if run.loss else np.zeros(0, np.int64)
 
@@ -86,17 +97,16 @@ def _was_caught(run: Run, final: Sequence[Event]) -> bool:
     if any(event.kind not in (EventKind.TRACEBACK, EventKind.EXCEPTION) for event in final):
         return False
     endings = [event for event in run.events[run.events.index(final[-1]) :] if event.kind is EventKind.FINISH]
-    cut_short = run.reached_last_step is False or any("out of memory" in event.text for event in final)
+    cut_short = run.reached_last_step is False or any(Topic.GPU_MEMORY in event.topics for event in final)
     return not cut_short and any(run.reached_last_step or "code 0" in event.text for event in endings)
 
 
 def _culprit(events: Sequence[Event]) -> Event:
     """The first line that says why."""
-    telling = [event for event in events if event.kind in (EventKind.EXCEPTION, EventKind.FATAL, EventKind.INTERRUPT)]
-    telling.sort(key=lambda event: bool(_ECHO.search(event.text)) or "SIGABRT" in event.text)
-    with_status = [
-        event for event in events if re.search(r"code|status", event.text) and event.kind is EventKind.LAUNCHER
-    ]
+    kinds = (EventKind.EXCEPTION, EventKind.FATAL, EventKind.INTERRUPT, EventKind.ERROR)
+    telling = [event for event in events if event.kind in kinds]
+    telling.sort(key=lambda event: (Topic.ECHO in event.topics, event.kind is EventKind.ERROR))
+    with_status = [event for event in events if event.kind is EventKind.LAUNCHER and Topic.EXIT_STATUS in event.topics]
     return next(iter([*telling, *with_status]), events[-1])
 
 
@@ -117,7 +127,7 @@ def _moment(run: Run, event: Event) -> Moment | None:
         series.moment(count - 1) if series and (count := series.count_before(event.row)) else None
         for series in (run.loss, run.counter)
     )
-    if reading and shown and run.counter and run.counter.name == IDLE_BAR:
+    if reading and shown and run.counter and run.counter.name == BARE_BAR:
         return reading._replace(step=max(reading.step or 0.0, shown.step or 0.0))
     return reading or shown or (run.loss.moment(0) if run.loss else None)
 
@@ -174,5 +184,6 @@ RULE = Rule(
         "stray-readings": Setting(2, "Readings that may land after the error without meaning that training went on."),
         "live-seconds": Setting(30, "Silence after a traceback before `watch` takes the job for dead."),
     },
+    spans_stages=True,
     traits=RuleTraits(Subject.JOB),
 )

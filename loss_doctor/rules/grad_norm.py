@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from loss_doctor.display.wording import change, counted
-from loss_doctor.model.log import Role
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Series
+from loss_doctor.model.run import Role, Series
 from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Symptom, Thresholds
 from loss_doctor.stats.curve import Curve
 from loss_doctor.stats.peaks import find_peaks

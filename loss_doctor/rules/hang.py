@@ -7,9 +7,9 @@ import numpy as np
 
 from loss_doctor.display.wording import duration
 from loss_doctor.model.arrays import Floats
-from loss_doctor.model.log import EventKind, Quote, Role
+from loss_doctor.model.log import EventKind, Quote
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Series
+from loss_doctor.model.run import Role, Series
 from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.curve import FEW
 from loss_doctor.stats.robust import median
@@ -178,4 +178,5 @@ RULE = Rule(
         "times-usual": Setting(20, "Least pause as a multiple of the usual time between readings."),
     },
     traits=RuleTraits(Subject.JOB, recurs=True),
+    spans_stages=True,
 )

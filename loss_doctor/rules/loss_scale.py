@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from loss_doctor.display.wording import counted, number
-from loss_doctor.model.log import Role
 from loss_doctor.model.results import RuleTraits, Subject
+from loss_doctor.model.run import Role
 from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
 from loss_doctor.stats.robust import trailing
 

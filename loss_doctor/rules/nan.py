@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from loss_doctor.display.wording import counted
-from loss_doctor.model.log import EventKind, Role
+from loss_doctor.model.log import EventKind
 from loss_doctor.model.results import RuleTraits
-from loss_doctor.model.run import Series, Trait
+from loss_doctor.model.run import Role, Series, Trait
 from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
 from loss_doctor.stats.robust import stretches, trailing
 

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from loss_doctor.display.wording import duration
@@ -13,7 +12,7 @@ finished. The finding quotes the last thing the job did.
 
 A run that finished, or took steps, without logging a loss is not judged at all.
 """
-_ENDINGS = (EventKind.FINISH, EventKind.INTERRUPT)
+_ENDINGS = (EventKind.FINISH, EventKind.CLOSED, EventKind.INTERRUPT)
 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
@@ -21,13 +20,13 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     if run.has_stepped or run.events_of(*_ENDINGS):
         return
     words = run.last_words
-    last = (Event(EventKind.SETUP, words.text, 0, words.line),) if words else ()
+    last = (Event(EventKind.SETUP, words.text, 0, words.line, topics=words.topics),) if words else ()
     if live:
         # A job that keeps printing may be training in a format that we cannot read, so it must be silent too.
         if live.quiet_for > thresholds["start-seconds"] if live.timeout is None else live.silent_for > live.timeout:
             yield Symptom("error", f"No first step after {duration(live.silent_for)}", events=last)
         return
-    signs = {re.sub(r"\d+", "", event.text) for event in run.events_of(EventKind.SETUP)}
+    signs = {"".join(filter(str.isalpha, event.text)) for event in run.events_of(EventKind.SETUP)}
     if len(signs) >= thresholds["least-signs"] and words:
         yield Symptom("error", "Training was set up, but the log ends before its first step", events=last)
 
@@ -43,5 +42,6 @@ RULE = Rule(
             3600, "How long a followed run may be silent before its first step. Tokenizing and compiling are slow."
         ),
     },
+    spans_stages=True,
     yields_to=("crash", "nan", "loss-scale", "grad-norm"),
 )

@@ -7,9 +7,8 @@ import numpy as np
 
 from loss_doctor.display.wording import counted, number
 from loss_doctor.model.arrays import Floats
-from loss_doctor.model.log import Role
 from loss_doctor.model.results import RuleTraits, Severity, Subject
-from loss_doctor.model.run import Series, TrainingKind
+from loss_doctor.model.run import Role, Series, TrainingKind
 from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.curve import Curve
 from loss_doctor.stats.robust import median

@@ -74,4 +74,5 @@ RULE = Rule(
         )
     },
     traits=RuleTraits(precursor=True, checkpoint=None),
+    spans_stages=True,
 )

@@ -29,4 +29,5 @@ RULE = Rule(
     _check,
     only_notes=True,
     traits=RuleTraits(stands_alone=True, recurs=True),
+    spans_stages=True,
 )

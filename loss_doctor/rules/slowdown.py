@@ -47,4 +47,5 @@ RULE = Rule(
     {"least-ratio": Setting(1.5, "Least slowdown. It leaves room for the varying load of a shared cluster.")},
     only_notes=True,
     traits=RuleTraits(Subject.TREND, stands_alone=True),
+    spans_stages=True,
 )

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from loss_doctor.display.wording import change, counted
-from loss_doctor.model.log import Fact, Role
+from loss_doctor.model.log import Fact
 from loss_doctor.model.results import RuleTraits
+from loss_doctor.model.run import Role
 from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.curve import FEW, Curve
 from loss_doctor.stats.peaks import Peak, find_peaks

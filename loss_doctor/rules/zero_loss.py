@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from loss_doctor.display.wording import counted, number, times
-from loss_doctor.model.log import Role
+from loss_doctor.model.run import Role
 from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Symptom, Thresholds
 from loss_doctor.stats.curve import FEW, Curve
 from loss_doctor.stats.robust import best_split, median, trailing

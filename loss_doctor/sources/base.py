@@ -17,7 +17,7 @@ class Piece:
 
     log: Log
     name: str
-    place: PurePath = PurePath()  # within its source
+    place: PurePath  # within its source
 
 
 class Source(ABC):
@@ -48,7 +48,7 @@ class MemorySource(Source):
 
     def __init__(self, name: str, log: Log) -> None:
         super().__init__(name)
-        self._pieces = [Piece(log, name)]
+        self._pieces = [Piece(log, name, PurePath(name))]
 
     def poll(self, final: bool) -> bool:
         return False

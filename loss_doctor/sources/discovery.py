@@ -115,7 +115,9 @@ def _without_older_checkpoints(groups: list[FileGroup]) -> list[FileGroup]:
         folder = group.place.parent
         step = folder.name.removeprefix("checkpoint-")
         is_checkpoint = step != folder.name and step.isdecimal()
-        by_run.setdefault(folder.parent if is_checkpoint else folder, {})[group] = float(step if is_checkpoint else "inf")
+        by_run.setdefault(folder.parent if is_checkpoint else folder, {})[group] = float(
+            step if is_checkpoint else "inf"
+        )
     older = set[FileGroup]()
     for steps in by_run.values():
         furthest = max(steps, key=steps.__getitem__)

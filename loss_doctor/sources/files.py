@@ -35,7 +35,7 @@ class FileSource(Source):
         error_stream: Path | None = None,
         written_after: float = 0.0,
     ) -> None:
-        """`on_found` is told how many bytes there are to read. Of several logs, older ones than `written_after` wait."""
+        """`on_found` is told how many bytes there are to read. Logs older than `written_after` are left out."""
         super().__init__(given, "standard input" if given == STANDARD_INPUT else given)
         self.path = path
         self._options, self._on_found, self._written_after = options, on_found, written_after
@@ -76,7 +76,9 @@ class FileSource(Source):
         runs = one_for_each_run(pieces, self.path.is_dir())
         checkpoints = Checkpoints()
         saved = (checkpoints.beside(Path(run.origin.file)) if run.loss and run.origin.file else [] for run in runs)
-        return [replace(run, events=(*run.events, *more)) if more else run for run, more in zip(runs, saved, strict=True)]
+        return [
+            replace(run, events=(*run.events, *more)) if more else run for run, more in zip(runs, saved, strict=True)
+        ]
 
     def why_empty(self) -> str:
         if self._nothing_because:
@@ -105,7 +107,9 @@ class FileSource(Source):
         discovery = self._discoveries[0]
         self._search_errors += [f"{self._name_of(path)}: {problem}." for path, problem in discovery.problems.items()]
         if final and discovery.archives:
-            self.notices.append(f"Archives are opened only when named: {listed(map(self._name_of, discovery.archives))}.")
+            self.notices.append(
+                f"Archives are opened only when named: {listed(map(self._name_of, discovery.archives))}."
+            )
         self._next_search = time.monotonic() + _REST_FROM_SEARCHING * (time.process_time() - started)
 
     def _current(self, groups: list[FileGroup]) -> list[FileGroup]:

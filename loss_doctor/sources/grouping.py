@@ -80,7 +80,12 @@ def _without_twins(logs: Sequence[tuple[PurePath, Run]]) -> list[_Group]:
 
 def _fullness(run: Run) -> tuple[bool, int, int, bool]:
     assert run.loss is not None
-    return bool(run.loss.value.any()), len(run.loss), len({series.role for series in run.others}), run.loss.step is not None
+    return (
+        bool(run.loss.value.any()),
+        len(run.loss),
+        len({series.role for series in run.others}),
+        run.loss.step is not None,
+    )
 
 
 def _job_of(place: PurePath) -> str:

@@ -20,7 +20,7 @@ with atheris.instrument_imports(include=["loss_doctor"]):
 
     from loss_doctor.reports import REPORTS
     from loss_doctor.reports.base import Screen
-    from loss_doctor.scanning import scan_paths
+    from loss_doctor.pipeline import scan_paths
     from loss_doctor.settings import Settings
 
 SEPARATOR = b"\xfe\xfe"

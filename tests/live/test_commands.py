@@ -204,7 +204,7 @@ def test_webhook_gives_up_on_a_server_that_never_answers(monkeypatch):
     import socket
 
     from loss_doctor.live import notify
-    from loss_doctor.scanning import scan_paths
+    from loss_doctor.pipeline import scan_paths
     from loss_doctor.settings import Settings
 
     monkeypatch.setattr(notify, "_WEBHOOK_SECONDS", 0.1)

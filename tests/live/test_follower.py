@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import time
 from pathlib import Path
 
 import curves
@@ -8,11 +9,12 @@ import numpy as np
 import pytest
 from helpers import NAN, SAMPLES, alarms, event_file, falling, lines, traceback_of, write
 
-from loss_doctor.inputs import Input
 from loss_doctor.live.announcer import Announcer
-from loss_doctor.live.follower import Follower
+from loss_doctor.live.follower import STALE_SECONDS, Follower
 from loss_doctor.reports.json_report import plain
-from loss_doctor.scanning import scan_paths
+from loss_doctor.pipeline import Pipeline, scan_paths
+from loss_doctor.readers.base import ReadOptions
+from loss_doctor.sources import files
 from loss_doctor.settings import Settings
 
 GOOD = falling()
@@ -35,12 +37,18 @@ FILES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _search_at_every_poll(monkeypatch):
+    monkeypatch.setattr(files, "_REST_FROM_SEARCHING", 0)
+
+
 class Watched:
     """A follower on a clock that the test moves."""
 
     def __init__(self, path="run.log", job_alive=False, **settings):
         self.path, self.now = Path(path), 0.0
-        self.follower = Follower(Input(path, self.path, Settings(**settings)), job_alive, lambda: self.now)
+        source = files.FileSource(path, self.path, ReadOptions(), written_after=time.time() - STALE_SECONDS)
+        self.follower = Follower(Pipeline(source, Settings(**settings)), job_alive, lambda: self.now)
 
     def append(self, content=b"", wait=10):
         if content:

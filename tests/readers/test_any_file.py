@@ -12,7 +12,8 @@ import pytest
 from helpers import cli, event_file, event_record, falling, lines, values, wandb_file, wandb_row, write
 
 import loss_doctor
-from loss_doctor import LossDoctorError, limits
+from loss_doctor import LossDoctorError
+from loss_doctor.model import limits
 
 LOSSES = falling(40).astype(np.float32).tolist()
 ROWS = [{"step": n, "loss": loss} for n, loss in enumerate(LOSSES)]

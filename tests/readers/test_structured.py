@@ -9,7 +9,7 @@ import pytest
 from helpers import NAN, alarms, falling, scan_one, steps, values, write
 
 import loss_doctor
-from loss_doctor.model.log import Role
+from loss_doctor.model.run import Role
 
 
 @pytest.mark.parametrize(

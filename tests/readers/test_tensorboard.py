@@ -6,7 +6,7 @@ from helpers import NAN, SAMPLES, alarms, event_file, event_record, falling, sca
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.tensor_pb2 import TensorProto
 
-from loss_doctor.model.log import Role
+from loss_doctor.model.run import Role
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.tensorboard import TensorBoardReader
 
@@ -29,7 +29,7 @@ def test_agrees_with_tbparse(tmp_path, seed):
     path = write(
         tmp_path, event_file((tags[rng.integers(43)], step, numbers[rng.integers(53)]) for step in written), NAME
     )
-    reader = TensorBoardReader([path], ReadOptions(every_series=True))
+    reader = TensorBoardReader([path], ReadOptions())
     reader.poll(final=True)
     columns = {column.name: column for column in reader.logs()[0].columns}
     theirs = SummaryReader(str(path)).scalars

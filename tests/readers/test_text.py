@@ -5,41 +5,21 @@ import pytest
 from helpers import alarms, falling, lines, steps, values
 
 from loss_doctor import LossDoctorError
-from loss_doctor.model.log import Role
 from loss_doctor.readers.base import ReadOptions
-from loss_doctor.readers.text.dialects import DIALECTS
 from loss_doctor.readers.text.engine import TextEngine
 
 
 def fields_of(text, **options):
     engine = TextEngine(ReadOptions(**options))
     engine.feed(text.encode() + b"\n")
-    return {
-        c.name: c.value.tolist()
-        for c in engine.store.columns()
-        if not c.name.startswith("(") and c.role is not Role.TOTAL
-    }, engine
-
-
-@pytest.mark.parametrize(
-    ("dialect", "line", "expected"), [(dialect, *sample) for dialect in DIALECTS for sample in dialect.samples.items()]
-)
-def test_each_dialect_reads_its_samples(dialect, line, expected):
-    assert dialect.cue in line.lower()
-    assert dialect.search(line)
-    found, _ = fields_of(line)
-    assert {name: value for name, (value,) in found.items()} == pytest.approx(expected, nan_ok=True)
-
-
-def test_each_dialect_has_a_sample():
-    assert all(dialect.samples for dialect in DIALECTS)
+    return {column.name: column.value.tolist() for column in engine.store.columns()}
 
 
 @pytest.mark.parametrize("spelling", ["%r", "%.4f", "%.3e", "%g", "%.17g", "%.25f", "%+.2E", "%.0f"])
 def test_numbers_come_out_as_python_reads_them(spelling):
     rng = np.random.default_rng(0)
     texts = [spelling % number for number in (rng.normal(0, 1, 3000) * 10.0 ** rng.integers(-35, 35, 3000)).tolist()]
-    found, _ = fields_of("\n".join(f"loss: {text}" for text in texts))
+    found = fields_of("\n".join(f"loss: {text}" for text in texts))
     np.testing.assert_allclose(found["loss"], [float(text) for text in texts], rtol=4e-16)
 
 
@@ -57,7 +37,7 @@ def test_numbers_come_out_as_python_reads_them(spelling):
     ],
 )
 def test_spellings(text, number):
-    assert fields_of(f"step 3 loss: {text} acc: 0.5")[0]["loss"] == pytest.approx([number], nan_ok=True)
+    assert fields_of(f"step 3 loss: {text} acc: 0.5")["loss"] == pytest.approx([number], nan_ok=True)
 
 
 @pytest.mark.parametrize(
@@ -73,12 +53,13 @@ def test_spellings(text, number):
         "loss time: 0.35s",
     ],
 )
-def test_decoys_are_no_training_loss(line):
-    assert Role.LOSS not in {column.role for column in fields_of(line)[1].store.columns()}
+def test_decoys_are_no_training_loss(scan, line):
+    with pytest.raises(LossDoctorError, match="no training loss"):
+        scan(f"{line}\n" * 3)
 
 
 def test_names_that_differ_only_in_digits_stay_apart():
-    found, _ = fields_of("step 1 task1_loss 0.5\nstep 1 task2_loss 7.5\nstep 2 task1_loss 0.25")
+    found = fields_of("step 1 task1_loss 0.5\nstep 1 task2_loss 7.5\nstep 2 task1_loss 0.25")
     assert (found["task1_loss"], found["task2_loss"]) == ([0.5, 0.25], [7.5])
 
 

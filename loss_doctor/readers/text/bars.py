@@ -41,7 +41,7 @@ class Bar(NamedTuple):
 def find_bar(text: str) -> Bar | None:
     if " [" in text and ":" in text and (match := _TQDM.search(text)):
         return Bar(match.span(), _closing_bracket(text, match.end()), match)
-    if "/" in text and (match := _KERAS.search(text) or (not text.isascii() and _RICH.search(text))):
+    if "/" in text and (match := _KERAS.search(text) or _RICH.search(text)):
         return Bar(match.span(), len(text), match)
     return None
 

@@ -144,7 +144,7 @@ class Chunk(Frames):
 
 
 def _runs_in(form: Ints) -> Ints:
-    return _RUNS_IN_FORM[form & (WHOLE | FRACTION | EXPONENT)]
+    return _RUNS_IN_FORM.take(form & (WHOLE | FRACTION | EXPONENT))
 
 
 def _float(text: bytes) -> float:

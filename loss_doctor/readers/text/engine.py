@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
+from functools import cache
 from itertools import repeat
 
 import numpy as np
@@ -86,6 +87,7 @@ class TextEngine:
         written, chunk, shapes = self._shaped(data)
         lines = self._line + np.cumsum(written.ends_line) - written.ends_line
 
+        @cache
         def interpret(frame: int) -> tuple[int, bool]:
             text = decode(chunk.frame(frame))
             meaning = self.interpreter.interpret(text)

@@ -122,7 +122,9 @@ class Interpreter:
         own = [field for field in fields if 0 <= field.start < bar.end and not field.name.startswith(("(", "column "))]
         glued = [field for field in fields if not 0 <= field.start < bar.end]
         if not all(self._vocabulary.means(field.name, *COUNTERS) or field.name.endswith(" total") for field in own):
-            overflows = (field for field in glued if self._vocabulary.means(field.name, Sense.SKIPPED, Sense.LOSS_SCALE))
+            overflows = (
+                field for field in glued if self._vocabulary.means(field.name, Sense.SKIPPED, Sense.LOSS_SCALE)
+            )
             has_loss = any(self._vocabulary.mentions_loss(field.name) for field in own)
             return [*bar.fields(BAR), *own, *(overflows if has_loss else glued)]
         title = split_after("", text[max(0, bar.span[0] - _LONGEST_TITLE) : bar.span[0]], self._vocabulary)

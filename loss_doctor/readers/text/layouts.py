@@ -100,7 +100,9 @@ class Layouts:
         templates = tuple(self._template(record, meaning.dialect) for record in meaning.records)
         event = EVENT_KINDS.index(meaning.event) if meaning.event else -1
         bare = bool(names) and names <= _BARE_BAR_COLUMNS
-        layout = _Layout(tuple(parts), templates, tuple(deciding), event, meaning.stamped, bare, BARE_BAR in names and not bare)
+        layout = _Layout(
+            tuple(parts), templates, tuple(deciding), event, meaning.stamped, bare, BARE_BAR in names and not bare
+        )
         return self._ids[layout] if layout in self._ids else self._register(layout)
 
     def _template(self, record: list[Field], dialect: bool) -> int:

@@ -22,7 +22,8 @@ _VALUE = (
     r"|(?<=rank)|(?<=\b[Ee]p)|(?<=\bit)|(?<=[Ll]oss)(?=\d+\.\d)|(?<=[Ee]poch[-_])|(?<=[Ss]tep[-_])|(?<=[Ll]oss-)(?=\d+\.\d))"
     r"(?P<number>{})(?P<joined>(?::\d\d(?![\d.]\d)|\.\d+)+)?"
     r"(?:[\s\0]{{0,12}}(?:/|of )[\s\0]{{0,12}}(?P<total>\d[\d,]*\d|\d)(?![\d.]\d|/))?"
-    r"(?=(?P<gap>\s?)(?P<next>[A-Za-z]{{0,20}}+(?!\w)|%|[步轮]|)(?P<then>[A-Za-z -]{{0,20}}?(?:[:=]|\bis\b)\s*[-+\dn]|\s+[-+]?\d)?)"
+    r"(?=(?P<gap>\s?)(?P<next>[A-Za-z]{{0,20}}+(?!\w)|%|[步轮]|)"
+    r"(?P<then>[A-Za-z -]{{0,20}}?(?:[:=]|\bis\b)\s*[-+\dn]|\s+[-+]?\d)?)"
 )
 _VALUES = re.compile(_VALUE.format(f"{_GROUPED}|{NUMBER}"))
 _COMMA_VALUES = _VALUE.format(rf"[-+]?\d+,\d+(?:[eE][-+]?\d+)?(?!,\d)|{_GROUPED}|{NUMBER}")

@@ -14,7 +14,7 @@ _MOST_NAME_WORDS = 3
 # From the surest way to cut a line into cells to the least sure.
 _CELLS = tuple(re.compile(cell) for cell in (r"[^\t|│┃]+", r"[^\s|│┃]+(?: [^\s|│┃]+)*", r"[^\s|│┃]+"))
 _CELL_VALUE = re.compile(rf"\s*({NUMBER})(?:/(\d+)|[A-Za-z%]{{1,3}})?:?\s*")
-_NOT_A_HEADER = re.compile(r"[=:,{]|(?<![\w@.-])\d")
+_NOT_A_HEADER = re.compile(r"[=:,{]|(?<![\w@.-])-?\d")
 _BORDER = " \t|│┃"
 # YOLOv5 before 6.2 names its loss terms without the word.
 _YOLO_TERMS = {"box": "box_loss", "obj": "obj_loss", "cls": "cls_loss", "GIoU": "GIoU_loss", "total": "total_loss"}

@@ -8,8 +8,8 @@ import numpy as np
 
 from loss_doctor.display.masking import masked
 from loss_doctor.model.arrays import Floats
-from loss_doctor.model.log import Role
 from loss_doctor.model.results import Diagnosis, Subject
+from loss_doctor.model.run import Role
 from loss_doctor.reports.base import alarms_of
 from loss_doctor.reports.traces import Axis, Scale, Trace, thin
 from loss_doctor.stats.robust import rolling_median

@@ -1,7 +1,7 @@
 import pytest
 from helpers import NAN, alarms, falling, lines, steps, values
 
-from loss_doctor.model.log import Role
+from loss_doctor.model.run import Role
 
 LOSSES = falling(30).round(4).tolist()
 
