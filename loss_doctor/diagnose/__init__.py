@@ -126,4 +126,5 @@ def _summary(run: Run) -> LossSummary | None:
     if loss is None:
         return None
     first, last = loss.moment(0).step, loss.moment(-1).step
-    return LossSummary(masked(loss.name), len(loss), float(loss.value[0]), float(loss.value[-1]), first, last)
+    values = loss.value if loss.logged is None else loss.logged
+    return LossSummary(masked(loss.name), len(loss), float(values[0]), float(values[-1]), first, last)

@@ -23,7 +23,7 @@ from loss_doctor.model.log import BARE_BAR, EVALUATION_BAR, Column, Log, total_o
 from loss_doctor.model.run import Role, Run, Series, surviving
 
 # A log that ends in this many like records of fractions is training, in a form that we cannot read.
-_LIKE_RECORDS, _NEAR_THE_END = 5, 40
+_LIKE_RECORDS = 5
 
 
 @np.errstate(all="ignore")  # logs hold any number at all
@@ -66,6 +66,7 @@ def _with_loss(survey: Survey, run: Run, losses: Losses, chosen_loss: str | None
         column.value,
         column.row,
         time=clock.value if clock else None,
+        logged=readings.logged,
         traits=traits_of(survey, column.name),
     )
     if attempts := find_attempts(survey, readings):
@@ -96,18 +97,13 @@ def _without_loss(survey: Survey, run: Run, losses: Losses) -> Run:
     moved = counter is not None and bool(counter.value[-1] > counter.value.min())
     measured = any(len(series) > 1 and series.role not in (Role.RATE, Role.OTHER) for series in others)
     return replace(
-        run, others=others, counter=_as_series(counter), has_stepped=moved or measured or _ends_in_records(survey.log)
+        run, others=others, counter=_as_series(counter), has_stepped=moved or measured or _ends_in_records(survey)
     )
 
 
-def _ends_in_records(log: Log) -> bool:
-    last_line = log.last_words.line if log.last_words else None
-    return any(
-        len(column) >= _LIKE_RECORDS
-        and not behaviour.is_whole(column.value)
-        and (last_line or 0) - (log.origin.line_of(int(column.row[-_LIKE_RECORDS])) or 0) <= _NEAR_THE_END
-        for column in log.columns
-    )
+def _ends_in_records(survey: Survey) -> bool:
+    fractions = (one for one in survey.log.columns if len(one) >= _LIKE_RECORDS and not behaviour.is_whole(one.value))
+    return any(survey.is_near_the_end(int(column.row[-_LIKE_RECORDS])) for column in fractions)
 
 
 def _as_series(counter: Column | None) -> Series | None:

@@ -41,10 +41,10 @@ def steps_from_bar(bar: Column, rows: Ints) -> Floats | None:
     fitting the constant logging interval to the last reading of each burst.
     """
     shown = bar.latest(rows)
-    if np.isnan(shown).mean() > _MOST_WITHOUT_A_BAR or not varies(bar.value):
+    if np.isnan(shown).mean() > _MOST_WITHOUT_A_BAR or (len(bar) > 1 and not varies(bar.value)):
         return shown if len(rows) == 1 and np.isfinite(shown).all() else None
     steps = _fitted(shown)
-    if steps is None or len(steps) < 2 or not (np.diff(shown) > 0).all():
+    if steps is None or len(steps) < 2 or (np.diff(shown) > 0).mean() < MOSTLY:
         return steps
     # A bar that is drawn only after each reading shows the step before. Then no reading would be left for its end,
     # and the first would come before its start.

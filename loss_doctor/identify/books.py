@@ -12,7 +12,7 @@ from loss_doctor.formats.vocabulary import FULL_WEIGHT, Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.losses import Losses, is_whole_loss
 from loss_doctor.identify.survey import Readings, Survey
-from loss_doctor.model.log import BAR, BARE_BAR, RECORD_STEP, UNREAD_LINE
+from loss_doctor.model.log import BAR, BARE_BAR, RECORD_STEP, UNREAD_LINE, is_made_up
 from loss_doctor.model.run import Series
 
 _NEARLY_AS_GOOD = 0.11  # less than any one word of a name is worth
@@ -76,7 +76,7 @@ def _unexplained_lines(survey: Survey, loss: Series) -> Iterator[str]:
         column
         for column in log.columns
         if len(column) >= max(_LARGE_FAMILY, _TIMES_THE_READINGS * len(loss))
-        and not (column.name.startswith("(") or column.unit or survey.vocabulary.knows(column.name))
+        and not (is_made_up(column.name) or column.unit or survey.vocabulary.knows(column.name))
         and not behaviour.is_whole(column.value)
     ]
     if larger:

@@ -12,7 +12,7 @@ from loss_doctor.identify.losses import Losses, is_whole_loss
 from loss_doctor.identify.repeats import same_as_previous
 from loss_doctor.identify.survey import Survey
 from loss_doctor.model.arrays import Floats, Ints
-from loss_doctor.model.log import BAR, BARE_BAR, RECORD_STEP, Column, Fact
+from loss_doctor.model.log import BAR, BARE_BAR, RECORD_STEP, Column, Fact, is_made_up
 from loss_doctor.model.run import Role, Series, Trait
 
 # A name that suggests several of these is taken for the first.
@@ -64,7 +64,7 @@ def _by_name(survey: Survey, taken: set[str], loss: Series | None) -> Iterator[t
         role = next((role for sense, role in _ROLES.items() if vocabulary.means(name, sense)), Role.OTHER)
         if role is Role.PEAK and not (loss and name.startswith(loss.name + "_")):
             continue
-        is_label = name.startswith("(") or name.endswith(" total") or vocabulary.means(name, Sense.TIME, *COUNTERS)
+        is_label = is_made_up(name) or vocabulary.means(name, Sense.TIME, *COUNTERS)
         # Console text is full of numbers that are printed once.
         is_stray = survey.log.printed and len(column) < 2
         if (

@@ -10,7 +10,7 @@ from loss_doctor.formats.vocabulary import MEASURES, Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints
-from loss_doctor.model.log import BAR, BARE_BAR, LEADING_NUMBER, RECORD_STEP, Column, total_of
+from loss_doctor.model.log import BAR, BARE_BAR, LEADING_NUMBER, RECORD_STEP, Column, is_made_up, total_of
 from loss_doctor.model.run import Clue, Option
 
 # A counter belongs to a series if it is beside this share of its readings.
@@ -44,7 +44,7 @@ def beside(column: Column, rows: Ints) -> Floats | None:
 
 
 def _may_count(survey: Survey, column: Column) -> bool:
-    is_other = column.name.startswith("(") or column.name.endswith(" total") or bool(column.unit)
+    is_other = is_made_up(column.name) or bool(column.unit)
     is_measure = survey.vocabulary.means(column.name, *(sense for sense in MEASURES if sense is not Sense.LOSS))
     return not is_other and not is_measure and behaviour.counts(column.value)
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from loss_doctor.identify.behaviour import falls_plainly
 from loss_doctor.identify.repeats import same_as_previous
-from loss_doctor.identify.survey import MOSTLY, Readings, Survey
+from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.model.log import Heading
+from loss_doctor.model.log import EventKind, Heading
 from loss_doctor.stats.robust import median, stretches
 
 _NEARLY_AS_LONG = 0.9  # a last batch that is dropped, or a resumed epoch, is still the training loop
@@ -34,15 +35,9 @@ def side_loops(survey: Survey, readings: Readings) -> Mask:
         return found
     starts = np.append(0, np.flatnonzero(falls) + 1)
     sizes = np.diff(starts, append=len(step))
-    epoch = None if readings.epoch is None else readings.epoch[starts]
     headed = _just_below(survey.heading_rows(Heading.EVALUATION), readings.column.row[starts])
     if readings.total is None:
-        # Without an n/N, a loop that a crash cut short looks like a shorter one. It must also share its epoch.
-        length = np.fmax.reduceat(step, starts)
-        same_epoch = same_as_previous(epoch, len(starts)) & (epoch is not None)
-        foreign = (same_epoch | headed) & (np.abs(length / length[0] - 1) > 1 - _NEARLY_AS_LONG)
-        foreign[-1] &= bool(foreign[:-1].any() or (headed[-1] and length[-1] > length[0]))
-        found = np.repeat(foreign, sizes) if (foreign & headed).any() or _alternates(foreign, length) else found
+        found = np.repeat(_other_lengths(survey, readings, starts, headed), sizes)
     elif np.fmin.reduce(readings.total) < np.fmax.reduce(readings.total):
         found = _other_totals(readings.total, readings.epoch, np.repeat(headed, sizes))
     return found | _detours(step)
@@ -51,6 +46,25 @@ def side_loops(survey: Survey, readings: Readings) -> Mask:
 def _just_below(headings: Ints, rows: Ints) -> Mask:
     """Set-up speaks of evaluation too, but much comes between that and a loop."""
     return np.asarray(np.searchsorted(headings, rows, side="right") > np.searchsorted(headings, rows - _HEADING_ROWS))
+
+
+def _other_lengths(survey: Survey, readings: Readings, starts: Ints, headed: Mask) -> Mask:
+    """Without an n/N, an attempt looks like a loop of another length. But it comes once, or it learns."""
+    step, rows = readings.step, readings.column.row
+    assert step is not None
+    length = np.fmax.reduceat(step, starts)
+    differs = np.abs(length / length[0] - 1) > 1 - _NEARLY_AS_LONG
+    relaunched = marks_before(survey.event_rows(EventKind.SETUP, EventKind.RESUME), rows)[starts]
+    from_the_start = step[starts] <= np.append(np.diff(step), 1)[starts]
+    possible = differs & from_the_start & ~relaunched
+    epoch = readings.epoch
+    same_epoch = np.zeros_like(headed) if epoch is None else same_as_previous(epoch[starts], len(starts))
+    if _alternates(foreign := possible & (same_epoch | headed), length):
+        return np.asarray(foreign)
+    loops = np.split(readings.column.value, starts[1:])
+    return np.array(
+        [suspect and not falls_plainly(loop) for suspect, loop in zip(possible & headed, loops, strict=True)]
+    )
 
 
 def _alternates(foreign: Mask, length: Floats) -> bool:
@@ -65,18 +79,16 @@ def _other_totals(total: Floats, epoch: Floats | None, headed: Mask) -> Mask:
     distinct, counts = np.unique(total[np.isfinite(total) & ~(headed & (total != total[0]))], return_counts=True)
     usual = distinct[counts.argmax()] if len(distinct) else total[0]
     foreign: Mask = (total < _NEARLY_AS_LONG * usual) | (headed & (total != usual))
-    starts, _ = stretches(foreign)
-    last = int(np.flatnonzero(~foreign)[-1]) if not foreign.all() else 0
-    if epoch is not None and len(starts):
-        # An evaluation shares the epoch that it follows. A new attempt, with another batch size, goes back.
-        ends = stretches(foreign)[1]
-        shares = (starts > 0) & ~(epoch[starts] < epoch[starts - 1]) & ~(epoch[ends - 1] > epoch[starts - 1])
-        went_on = (ends == len(total)) | ~(epoch[np.minimum(ends, len(total) - 1)] <= epoch[starts - 1])
-        if (shares & went_on)[starts > 0].sum() <= MOSTLY * np.count_nonzero(starts > 0):
-            return np.zeros(len(total), np.bool_)
-        return foreign & (np.arange(len(total)) >= (ends[0] if starts[0] == 0 and epoch[ends[0] - 1] > epoch[0] else 0))
-    alternates = np.count_nonzero((starts > 0) & (starts < last)) >= _LEAST_ALTERNATIONS
-    return foreign & (alternates or bool(headed[starts].any()))
+    starts, ends = stretches(foreign)
+    inner, is_last = starts > 0, ends == len(total)
+    if epoch is None:
+        found = np.count_nonzero(inner & ~is_last) >= _LEAST_ALTERNATIONS or headed[starts].any()
+    else:
+        # An evaluation shares the epoch that it follows, and the next begins after it. An attempt goes back.
+        before, after = epoch[starts - 1], epoch[ends % len(total)]
+        fits = ~(epoch[starts] < before) & ~(epoch[ends - 1] > before) & (is_last | ~(after <= before))
+        found = np.count_nonzero(fits & inner) > MOSTLY * np.count_nonzero(inner)
+    return foreign & found
 
 
 def _detours(step: Floats) -> Mask:

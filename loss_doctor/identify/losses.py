@@ -13,7 +13,7 @@ from loss_doctor.formats.vocabulary import COUNTERS, FULL_WEIGHT, MEASURES, Sens
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.candidates import Candidate, candidates_in
 from loss_doctor.identify.survey import Survey
-from loss_doctor.model.log import BAR, Column
+from loss_doctor.model.log import BAR, Column, EventKind, is_made_up
 from loss_doctor.model.run import Choice, Clue, Option
 
 # Weights are in powers of ten: one point is worth ten times as many readings. A name such as "mse" is just enough.
@@ -21,7 +21,7 @@ ENOUGH = FULL_WEIGHT / 2
 _AGAINST = -FULL_WEIGHT
 _EVALUATION = -3.0  # leaves "val_loss" short of enough, unless it is all there is and acts as a loss
 _ALL_ZERO_TERM = -2.0
-_FALLS, _ALONE, _ENDS_LOWER_OR_NAN = ENOUGH, 1.5, 0.5
+_FALLS, _ALONE, _ONLY_LOSS, _ENDS_LOWER_OR_NAN = ENOUGH, 1.5, 0.5, 0.5
 # Where a trainer prints its loss. Together these outweigh a term that is logged ten times as often.
 _BESIDE_COUNTER, _BESIDE_RATE, _DIALECT = 0.3, 0.2, 0.6
 _CHOSEN = 100.0
@@ -60,7 +60,8 @@ def find_losses(survey: Survey, chosen: str | None) -> Losses:
     evaluation = [one for one in weighed if one.is_evaluation and one.plausibility - _EVALUATION >= ENOUGH]
     contenders, guessed = training, False
     if not training or (chosen and training[0].option.score < _CHOSEN / 2):
-        numbers = [one for one in survey.log.columns if len(one) >= _LEAST_TO_GUESS and not one.name.startswith("(")]
+        numbers = [one for one in survey.log.columns if len(one) >= _LEAST_TO_GUESS and not is_made_up(one.name)]
+        numbers = [one for one in numbers if not vocabulary.means(one.name, *COUNTERS)]
         weighed = _ranked(survey, candidates_in(survey, numbers), None, guessing=True)
         contenders, guessed = ([] if chosen else _clear_guess(weighed)), True
     names = [
@@ -123,7 +124,7 @@ def _by_behaviour(survey: Survey, candidate: Candidate) -> Iterator[Clue]:
     values = candidate.column.value
     if behaviour.counts(values):
         yield Clue(_AGAINST, "is whole and rising, as a counter is")
-    is_term = not is_whole_loss(survey, candidate.label)
+    is_term = not is_whole_loss(survey, candidate.label) and not survey.vocabulary.is_evaluation(candidate.name)
     if survey.log.printed and is_term and not candidate.counters and (values == values[0]).all():
         yield Clue(_AGAINST, "never changes and has no step, as a setting")
 
@@ -138,7 +139,7 @@ def _as_a_guess(survey: Survey, candidate: Candidate, alone: bool) -> Iterator[C
     """Behaviour is asked only when no name will do, because a broken loss does not look like one."""
     values = candidate.column.value
     others = (sense for sense in (*MEASURES, *COUNTERS) if sense is not Sense.LOSS)
-    if survey.vocabulary.means(candidate.label, *others) and not survey.vocabulary.mentions_loss(candidate.label):
+    if survey.vocabulary.means(candidate.label, *others) and not survey.vocabulary.means(candidate.label, Sense.LOSS):
         yield Clue(_AGAINST, "is named as something else")
     if behaviour.falls_plainly(values):
         yield Clue(_FALLS, "falls as a loss does")
@@ -146,6 +147,11 @@ def _as_a_guess(survey: Survey, candidate: Candidate, alone: bool) -> Iterator[C
         yield Clue(_ENDS_LOWER_OR_NAN, "ends lower than it began, or as NaN")
     if behaviour.is_schedule(values) and not survey.vocabulary.means(candidate.label, Sense.LOSS):
         yield Clue(-_ENDS_LOWER_OR_NAN, "moves as smoothly as a schedule")
+    if survey.log.printed and not candidate.counters and not survey.is_near_the_end(int(candidate.column.row[-1])):
+        yield Clue(_AGAINST, "has no step, and stops long before the log does")
+    trains = len(survey.event_rows(EventKind.CHECKPOINT)) > 1 or any(len(one) > 1 for one in survey.columns(Sense.RATE))
+    if trains and candidate.counters and survey.vocabulary.weight(candidate.label, Sense.LOSS) >= FULL_WEIGHT:
+        yield Clue(_ONLY_LOSS, "is the only loss in a log that shows training")
     if alone and survey.log.format.partition("-")[0] in ("tensorboard", "csv", "json") and not candidate.evaluation:
         yield Clue(_ALONE, "was saved alone")
 

@@ -13,12 +13,14 @@ from loss_doctor.identify.counters import with_counters
 from loss_doctor.identify.loops import announced_evaluations, side_loops
 from loss_doctor.identify.losses import Losses
 from loss_doctor.identify.ranks import one_rank
-from loss_doctor.identify.repeats import distinct_readings, unrounded
+from loss_doctor.identify.repeats import distinct_readings, same_as_previous, unrounded
 from loss_doctor.identify.sums import without_running_sum
-from loss_doctor.identify.survey import Readings, Survey, marks_before
+from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Mask
 from loss_doctor.model.log import BAR, Column, EventKind, Fact
 from loss_doctor.model.run import Role
+
+_SCREENFUL = 24  # lines
 
 
 def find_readings(survey: Survey, losses: Losses) -> tuple[Readings, Losses, list[tuple[Column, Role]]]:
@@ -42,12 +44,21 @@ def find_readings(survey: Survey, losses: Losses) -> tuple[Readings, Losses, lis
     if survey.log.printed:
         readings = unrounded(without(announced_evaluations(survey, readings), "each under a heading"))
         is_redrawn = main.counters == (BAR,) or (readings.counter is not None and readings.counter.name == BAR)
-        relaunched = marks_before(survey.event_rows(EventKind.SETUP, EventKind.RESUME), readings.column.row)
-        if not (distinct := distinct_readings(readings, is_redrawn, relaunched)).all():
+        if not (distinct := distinct_readings(readings, is_redrawn, _apart(survey, readings, is_redrawn))).all():
             survey.note("left out", counted(int(np.sum(~distinct)), "value"), "bars redraw them, or ranks repeat them")
         readings = readings.select(distinct)
         readings = _with_steps_from_bar(survey, without(side_loops(survey, readings), "in a loop of their own"))
     return without_running_sum(survey, readings), losses, set_aside
+
+
+def _apart(survey: Survey, readings: Readings, is_redrawn: bool) -> Mask:
+    """Readings that cannot be copies of the one before: the job was started again between them."""
+    rows, lines = readings.column.row, survey.log.origin.line
+    apart = marks_before(survey.event_rows(EventKind.SETUP, EventKind.RESUME), rows)
+    # Where copies are rare, one that comes after a screenful of other lines is a new attempt's first reading.
+    if lines is not None and not is_redrawn and same_as_previous(readings.step, len(rows)).mean() < 1 - MOSTLY:
+        apart[1:] |= np.diff(lines[rows]) > _SCREENFUL
+    return apart
 
 
 def _with_steps_from_bar(survey: Survey, readings: Readings) -> Readings:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from loss_doctor.identify.behaviour import varies
 from loss_doctor.identify.survey import MOSTLY, Readings
 from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.log import BAR
@@ -45,11 +46,11 @@ def unrounded(readings: Readings) -> Readings:
     return replace(readings, step=np.append(step[:exact], steady)) if fits else readings
 
 
-def distinct_readings(readings: Readings, is_redrawn: bool, relaunched: Mask) -> Mask:
-    """`relaunched` marks readings that come after a new start of the job, and so copy nothing."""
+def distinct_readings(readings: Readings, is_redrawn: bool, apart: Mask) -> Mask:
+    """`apart` marks readings that cannot be copies of the one before."""
     value, step, length = readings.column.value, readings.step, len(readings)
     same_value = same_as_previous(value, length)
-    same_place = same_as_previous(step, length) & same_as_previous(readings.epoch, length) & ~relaunched
+    same_place = same_as_previous(step, length) & same_as_previous(readings.epoch, length) & ~apart
     if length < 2:
         return ~same_place
     if step is None:
@@ -57,7 +58,8 @@ def distinct_readings(readings: Readings, is_redrawn: bool, relaunched: Mask) ->
     if is_redrawn:
         return _last_draws(same_place, same_value, step, readings.counter is not None and readings.counter.name == BAR)
     keep = _one_a_step(value, step, same_place, same_value)
-    if (step[1:] < step[:-1]).mean() > _INTERLEAVED_FALLS and same_value.mean() < MOSTLY:
+    is_one_loop = readings.total is None or not varies(readings.total)
+    if is_one_loop and (step[1:] < step[:-1]).mean() > _INTERLEAVED_FALLS and same_value.mean() < MOSTLY:
         for lag in range(2, min(_INTERLEAVING, length)):
             keep &= ~np.logical_and.reduce(
                 [same_as_previous(one, length, lag) for one in (step, readings.epoch, value)]

@@ -37,4 +37,4 @@ def without_running_sum(survey: Survey, readings: Readings) -> Readings:
     if median(values[teeth] / gains[teeth]) < 1 / _ALIKE:
         terms[teeth] = gains[teeth]
     survey.notices.append(f"{readings.column.name} is a running sum, so what it gained at each reading was judged.")
-    return replace(readings, column=replace(readings.column, value=terms))
+    return replace(readings, column=replace(readings.column, value=terms), logged=values)

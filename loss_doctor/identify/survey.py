@@ -18,6 +18,7 @@ Answer = TypeVar("Answer")
 # The share of cases in which something must hold to count as the rule, given stray and torn lines.
 MOSTLY = 0.8
 _RUNNERS_UP = 5
+_CLOSING_LINES = 40  # room for a summary or a traceback
 
 
 @dataclass
@@ -36,6 +37,10 @@ class Survey:
 
     def event_rows(self, *kinds: EventKind) -> Ints:
         return np.array(sorted(event.row for event in self.log.events if event.kind in kinds), np.int64)
+
+    def is_near_the_end(self, row: int) -> bool:
+        last_line = self.log.last_words.line if self.log.last_words else None
+        return (last_line or 0) - (self.log.origin.line_of(row) or 0) <= _CLOSING_LINES
 
     def choose(self, question: str, options: Sequence[tuple[Option, Answer]]) -> Answer | None:
         """The answer with the most evidence. Of equals, the first."""
@@ -59,6 +64,7 @@ class Readings:
     epoch: Floats | None = None
     total: Floats | None = None  # the N of the step's n/N
     counter: Column | None = None  # that the steps came from
+    logged: Floats | None = None  # as the log has them, where that is not as they are judged
 
     def __len__(self) -> int:
         return len(self.column)

@@ -30,7 +30,11 @@ UNREAD_LINE = "(unread line)"  # 1 for each line that speaks of a loss, and from
 
 def total_of(counter: str) -> str:
     """The column for the N of an n/N."""
-    return f"{counter} total"
+    return f"{counter} (total)"
+
+
+def is_made_up(name: str) -> bool:
+    return name.startswith("(") or name.endswith(total_of(""))
 
 
 class Heading(StrEnum):

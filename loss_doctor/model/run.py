@@ -82,6 +82,7 @@ class Series:
     epoch: Floats | None = None  # only where steps start again each epoch
     progress: Floats | None = None  # steps counted across epochs
     time: Floats | None = None
+    logged: Floats | None = None  # the values as the log has them, where that is a running sum
     number: Ints | None = None  # places before any selection
     unit: str = "step"
     traits: frozenset[Trait] = frozenset()

@@ -84,7 +84,7 @@ def test_a_validation_loop_in_the_same_shape_is_left_out_and_said_so(scan):
         for n, loss in enumerate(LOSSES)
     )
     diagnosis = scan("".join(rows))
-    assert (values(diagnosis), diagnosis.notices) == (LOSSES, ("Left out 6 values of loss in a shorter loop.",))
+    assert (values(diagnosis), diagnosis.notices) == (LOSSES, ("Took 6 values of loss, in a loop of their own, for an evaluation's.",))
 
 
 def test_an_evaluation_announced_on_the_line_before(scan):
@@ -110,5 +110,5 @@ def test_an_unclear_choice_is_said(scan):
     text = lines(LOSSES, g_loss=LOSSES, d_loss=LOSSES[::-1])
     assert scan(text).notices == ()
     (notice,) = scan(text.replace("| loss", "| acc")).notices
-    assert notice == "Took g_loss as the training loss. The log also has d_loss; choose with --loss NAME."
+    assert notice == "Took g_loss as the training loss. The log also has d_loss. Choose with --loss NAME."
     assert values(scan(text, loss="d_loss")) == LOSSES[::-1]

@@ -65,7 +65,7 @@ def test_a_flipped_byte_invents_nothing(tmp_path, kind):
         (lambda: b"", "empty"),
         (lambda: np.random.default_rng(0).bytes(100_000), "binary"),
         (lambda: b"[" * 1_000_000, "nesting is past the limit of 100"),
-        (lambda: b'{"loss": 1, "a": ' + b"[" * 500 + b"]" * 500 + b'}\n{"loss": 1}\n', "nesting"),
+        (lambda: b'{"loss": 1, "a": ' + b"[" * 50_000 + b"]" * 50_000 + b'}\n{"loss": 1}\n', "nesting"),
         (lambda: b"loss" * 5_000_000, "line 1 is past the limit of 16 MB"),
         (lambda: gzip.compress(bytes(1 << 24)) * 600, "past the limit"),
         (lambda: gzip.compress((b" " * 999_999 + b"\n") * 20) * 50, "expansion is past the limit"),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.formats.numbers import NUMBER
 from loss_doctor.formats.vocabulary import COUNTERS, Sense, Vocabulary
-from loss_doctor.model.log import BAR, BARE_BAR, EVALUATION_BAR, UNREAD_LINE, EventKind, Fact
+from loss_doctor.model.log import BAR, BARE_BAR, EVALUATION_BAR, UNREAD_LINE, EventKind, Fact, is_made_up
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.text.bars import Bar, find_bar
 from loss_doctor.readers.text.fields import IDENTIFIER, Field, Span, blank, hide_escapes
@@ -121,7 +121,7 @@ class Interpreter:
     def _with_bar(self, fields: list[Field], bar: Bar, text: str) -> list[Field]:
         own = [field for field in fields if 0 <= field.start < bar.end and not field.name.startswith(("(", "column "))]
         glued = [field for field in fields if not 0 <= field.start < bar.end]
-        if not all(self._vocabulary.means(field.name, *COUNTERS) or field.name.endswith(" total") for field in own):
+        if not all(self._vocabulary.means(field.name, *COUNTERS) or is_made_up(field.name) for field in own):
             overflows = (
                 field for field in glued if self._vocabulary.means(field.name, Sense.SKIPPED, Sense.LOSS_SCALE)
             )

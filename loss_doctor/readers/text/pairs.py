@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from loss_doctor.formats.numbers import NUMBER
-from loss_doctor.formats.vocabulary import COUNTERS, Sense, Vocabulary
+from loss_doctor.formats.vocabulary import COUNTERS, MEASURES, Sense, Vocabulary
 from loss_doctor.model.log import COUNTED_EPOCHS, COUNTED_STEPS, COUNTER, LEADING_NUMBER, total_of
 from loss_doctor.readers.text.fields import Field, Span
 from loss_doctor.readers.text.labels import Label, label_in, loss_and_rest, name_in, split_after
@@ -15,7 +15,7 @@ from loss_doctor.readers.text.labels import Label, label_in, loss_and_rest, name
 _LABEL_CHARACTERS = 120
 _WORDS_A_NUMBER = 3  # a line with more, and no name that we know, is prose
 _MULTIPLES = {"K": 1e3, "k": 1e3, "M": 1e6}
-_GROUPED = r"\d{1,3}(?:,\d{3})+(?:\.\d+)?(?![\d,])"
+_GROUPED = r"\d{1,3}(?:,\d{3})+(?:\.\d+)?(?!,?\d)"
 _VALUE = (
     # A number stands alone, or is glued to a counter's name as in "epoch3".
     r"(?:(?<![\w.])(?<![A-Za-z][-@])|(?<=[^\x00-\x7f])|(?<=\.\.)|(?<=[Ee]poch)|(?<=[Bb]atch)|(?<=[Ss]tep)|(?<=[Ii]ter)"
@@ -78,7 +78,7 @@ def _pairs(text: str, values: re.Pattern[str], vocabulary: Vocabulary) -> Iterat
             awaited = name_in(subject, vocabulary) or name
             name = name_in(rest[-1:], vocabulary)
             name = name if vocabulary.means(name, *COUNTERS) else _counted(match, vocabulary) or COUNTED_STEPS
-        elif subject or (awaited and not whole and not vocabulary.knows(name)):
+        elif subject or (awaited and not whole and not vocabulary.means(name, *MEASURES)):
             name, awaited = name_in(subject, vocabulary) or awaited, ""
         elif not whole and name.count("/") == 1 and text.startswith("/", match.end()):
             name, awaited = _alternatives(name)
