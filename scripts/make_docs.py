@@ -10,8 +10,8 @@ from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
 from loss_doctor.cli.manual import rules_page
-from loss_doctor.reports import REPORTS, Screen
 from loss_doctor.pipeline import scan_paths
+from loss_doctor.reports import REPORTS, Screen
 from loss_doctor.settings import Settings
 
 ROOT = Path(__file__).resolve().parent.parent

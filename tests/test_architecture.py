@@ -9,30 +9,71 @@ from loss_doctor.cli.manual import rules_page
 from loss_doctor.rules import RULES
 
 PACKAGE = ROOT / "loss_doctor"
-GROUND = {"model", "errors", "limits", "vocabulary", "display", "stats"}
+GROUND = {"model", "errors", "display"}
+MAY_IMPORT = {
+    "model": set(),
+    "stats": set(),
+    "formats": set(),
+    "readers": {"formats"},
+    "identify": {"formats", "stats"},
+    "sources": {"formats", "readers"},
+    "rules": {"stats"},
+    "diagnose": {"rules", "stats", "settings"},
+    "reports": {"stats"},
+}
+
+
+def imports_in(source, package=("loss_doctor",)):
+    """The modules of ours that this code imports, however it spells them."""
+    found = set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) + 1 - node.level] if node.level else ()
+            found |= {".".join(filter(None, (*base, node.module, alias.name))) for alias in node.names}
+    return {name.removeprefix("loss_doctor.") for name in found if name.startswith("loss_doctor.")}
 
 
 def imports_of(file):
-    nodes = ast.walk(ast.parse(file.read_text("utf-8")))
-    modules = (node.module for node in nodes if isinstance(node, ast.ImportFrom))
-    return {module.removeprefix("loss_doctor.") for module in modules if module.startswith("loss_doctor.")}
+    return imports_in(file.read_text("utf-8"), file.parent.relative_to(ROOT).parts)
 
 
-@pytest.mark.parametrize("layer", ["readers", "assemble", "rules", "reports", "stats"])
-def test_layers_do_not_import_one_another(layer):
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from loss_doctor import cli",
+        "import loss_doctor.cli.app",
+        "from loss_doctor.cli import x",
+        "from .. import cli",
+    ],
+)
+def test_every_spelling_of_an_import_is_seen(line):
+    assert {name.partition(".")[0] for name in imports_in(line, ("loss_doctor", "rules"))} == {"cli"}
+
+
+@pytest.mark.parametrize("layer", MAY_IMPORT)
+def test_layers_import_only_what_lies_below_them(layer):
     used = {name.partition(".")[0] for file in (PACKAGE / layer).rglob("*.py") for name in imports_of(file)}
-    assert used <= GROUND | {layer}
+    assert layer in used
+    assert used <= GROUND | MAY_IMPORT[layer] | {layer}
+
+
+def test_readers_assign_no_roles():
+    assert not {
+        name for file in (PACKAGE / "readers").rglob("*.py") for name in imports_of(file) if "model.run" in name
+    }
 
 
 def test_each_rule_stands_alone_and_is_listed():
     files = [file for file in (PACKAGE / "rules").glob("*.py") if file.stem not in ("__init__", "base")]
     assert {file.stem for file in files} == {rule.name.replace("-", "_") for rule in RULES}
-    assert {name for file in files for name in imports_of(file) if name.startswith("rules")} == {"rules.base"}
+    assert {name.split(".")[1] for file in files for name in imports_of(file) if name.startswith("rules")} == {"base"}
 
 
 @pytest.mark.parametrize("sample", ["nan.log", "tensorboard-diverged", "wandb-nan.wandb"])
 def test_heavy_libraries_load_only_where_used(sample):
-    code = "import sys, loss_doctor.cli; loss_doctor.scan(sys.argv[1]); print(*sys.modules)"
+    code = "import sys, loss_doctor.cli.app; loss_doctor.scan(sys.argv[1]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code, SAMPLES / sample], text=True).split()
     assert not {"polars", "scipy", "tbparse", "tensorboard", "wandb", "pandas"} & set(loaded)
 

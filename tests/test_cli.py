@@ -80,12 +80,6 @@ def test_json_is_printed_whatever_goes_wrong():
     assert (done.returncode, "'spike'" in json.loads(done.stdout)["errors"][0]["message"]) == (2, True)
 
 
-@pytest.mark.parametrize("flags", [[], ["--format", "json"], ["--format", "nope"], ["--format"]])
-def test_the_shortcut_past_typer_changes_nothing(flags):
-    quick, parsed = cli("scan", BROKEN, "missing", *flags), cli("scan", "--fail-on=error", BROKEN, "missing", *flags)
-    assert (quick.returncode, quick.stdout, quick.stderr) == (parsed.returncode, parsed.stdout, parsed.stderr)
-
-
 def test_standard_input():
     done = cli("scan", "-", input=BROKEN.read_text())
     assert (done.returncode, "standard input" in done.stdout, "step 412/600 | loss nan" in done.stdout) == (

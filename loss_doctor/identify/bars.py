@@ -9,6 +9,7 @@ from loss_doctor.identify.survey import MOSTLY, Survey
 from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.log import BARE_BAR, Column, EventKind, total_of
 
+_SAMPLE = 1000
 _MOST_WITHOUT_A_BAR = 0.4  # of the readings
 
 
@@ -46,16 +47,16 @@ def steps_from_bar(bar: Column, rows: Ints) -> Floats | None:
     steps = _fitted(shown)
     if steps is None or len(steps) < 2 or (np.diff(shown) > 0).mean() < MOSTLY:
         return steps
-    # A bar that is drawn only after each reading shows the step before. Then no reading would be left for its end,
-    # and the first would come before its start.
-    interval, moved = steps[1] - steps[0], bar.value[bar.value > 0]
-    return steps + interval if steps[0] < moved[0] < steps[1] and steps[-1] + interval <= moved[-1] else steps
+    # After a resume, tqdm draws only when a reading has been printed, and so shows the step of the one before.
+    interval, first = np.median(np.diff(steps[:_SAMPLE])), bar.value[np.argmax(bar.value > 0)]
+    lags = first == shown[0] > interval > 1 and first % interval == 1 and steps[-1] + interval <= bar.value[-1]
+    return (steps // interval + 1) * interval if lags else steps
 
 
 def _fitted(shown: Floats) -> Floats | None:
     strides = np.diff(shown)
     if not len(strides) or (
-        (strides == np.median(strides[:1000])).mean() > MOSTLY and strides.all() and np.isfinite(shown[0])
+        (strides == np.median(strides[:_SAMPLE])).mean() > MOSTLY and strides.all() and np.isfinite(shown[0])
     ):
         return shown
     steps = shown.copy()

@@ -8,7 +8,7 @@ from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.model.log import TROUBLE, EventKind, Heading
+from loss_doctor.model.log import TROUBLE, Column, EventKind, Heading
 from loss_doctor.model.run import Role, Run, Series, Stage, TrainingKind
 from loss_doctor.stats.robust import median
 
@@ -45,9 +45,9 @@ def find_stages(survey: Survey, run: Run, readings: Readings) -> tuple[Stage, ..
     return stages
 
 
-def _changes(survey: Survey, sense: Sense, rows: Ints) -> Mask:
+def _changes(columns: list[Column], rows: Ints) -> Mask:
     changed = np.zeros(len(rows), np.bool_)
-    for column in survey.columns(sense):
+    for column in columns:
         values = column.latest(rows)
         changed[1:] |= np.abs(np.diff(values)) > 0
     return changed
@@ -66,9 +66,9 @@ def _next_fits(survey: Survey, run: Run, readings: Readings) -> Ints:
     def between(*kinds: EventKind) -> Mask:
         return marks_before(survey.event_rows(*kinds), loss.row)
 
-    counted = _seldom(_changes(survey, Sense.FOLD, loss.row))
-    headed = _seldom(marks_before(survey.heading_rows(Heading.FOLD), loss.row))
-    places = np.union1d(run.restarts, np.flatnonzero(counted | headed)).astype(np.int64)
+    labels = [*survey.columns(Sense.FOLD), *filter(None, [survey.log.column(Heading.FOLD)])]
+    relabelled = _seldom(_changes(labels, loss.row))
+    places = np.union1d(run.restarts, np.flatnonzero(relabelled)).astype(np.int64)
     if not len(places):
         return places
     from_the_start = np.isin(places, run.restarts) & (
@@ -81,7 +81,7 @@ def _next_fits(survey: Survey, run: Run, readings: Readings) -> Ints:
     if readings.total is not None and readings.step is not None:
         complete |= (readings.step >= readings.total)[places - 1]
     relaunched = between(EventKind.SETUP)[places]
-    separate = counted[places] | (headed[places] & (complete | ~relaunched)) | (equal & complete & ~relaunched)
+    separate = (relabelled[places] & (complete | ~relaunched)) | (equal & complete & ~relaunched)
     return np.asarray(places[fresh & separate & ~between(EventKind.RESUME, *TROUBLE)[places]])
 
 
@@ -89,7 +89,9 @@ def _new_objectives(survey: Survey, run: Run) -> Ints:
     """Where the loss steps up just as the log names a new stage, or as a new term joins in."""
     loss = run.loss
     assert loss is not None
-    marked = _changes(survey, Sense.STAGE, loss.row) | marks_before(survey.heading_rows(Heading.STAGE), loss.row)
+    marked = _changes(survey.columns(Sense.STAGE), loss.row) | marks_before(
+        survey.heading_rows(Heading.STAGE), loss.row
+    )
     for term in run.with_role(Role.LOSS):
         first = int(np.argmax(term.value != 0))
         start = loss.count_before(int(term.row[first]))

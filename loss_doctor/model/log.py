@@ -38,11 +38,11 @@ def is_made_up(name: str) -> bool:
 
 
 class Heading(StrEnum):
-    """A line that says what the lines below it are. Each kind is a column of ones, named by its value."""
+    """A line that says what the lines below it are. Each kind is a column, named by its value."""
 
     EVALUATION = "(evaluation heading)"
     TRAINING = "(training heading)"
-    FOLD = "(fold heading)"  # the next fold, seed or model
+    FOLD = "(fold heading)"  # names a model; the column holds a hash of its words
     STAGE = "(stage heading)"
 
 

@@ -142,9 +142,11 @@ class Stream:
                 while chunk.tell() < size and (more := bool(piece := source.read1(size))):
                     chunk.write(piece)
             except unsound as error:
-                if not expanded + chunk.tell():
+                # A checksum comes last, so its failure puts all that came before in doubt. A cut does not.
+                is_cut = isinstance(error, EOFError) or "Not a gzipped file" in str(error)
+                if not (is_cut and expanded + chunk.tell()):
                     raise LossDoctorError(f"it is compressed, but cannot be unpacked ({error}).") from error
-                self.notice = f"The compressed data is cut off or damaged ({error}); what came before was read."
+                self.notice = f"The compressed data is cut off ({error}); what came before was read."
                 more = False
             expanded += chunk.tell()
             self._advance(file.tell())

@@ -1,8 +1,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
@@ -32,22 +33,26 @@ _EXCEPTION = re.compile(r"(?:\w{1,40}\.){0,9}[A-Z]\w{0,60}(?:Error|Exception)\b"
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     run = history.whole
-    if not (events := _unhandled(run)):
+    if not run.events_of(*TROUBLE):
         return
     progress = _progress_rows(run)
-    steps_after = len(progress) - np.searchsorted(progress, [event.row for event in events])
+
+    def steps_after(event: Event) -> int:
+        return len(progress) - int(np.searchsorted(progress, progress.dtype.type(event.row)))
+
+    events = _unhandled(run, steps_after)
     stray = 0 if history.live else thresholds["stray-readings"]
-    final = [event for event, count in zip(events, steps_after, strict=True) if count <= stray]
+    final = [event for event in events if steps_after(event) <= stray]
     if final and _was_caught(run, final):
         final = []
-    earlier = events[: len(events) - len(final)]
-    if any(event.kind is not EventKind.INTERRUPT for event in earlier):
+    bursts = (list(burst) for _, burst in groupby(events[: len(events) - len(final)], key=steps_after))
+    if earlier := [event for burst in bursts if _culprit(burst).kind is not EventKind.INTERRUPT for event in burst]:
         yield _survived(run, earlier)
     if final:
         yield _death(history, final, thresholds)
 
 
-def _unhandled(run: Run) -> list[Event]:
+def _unhandled(run: Run, steps_after: Callable[[Event], int]) -> list[Event]:
     """Signs of trouble, less the tracebacks that announce themselves as handled and errors merely mentioned."""
     events: list[Event] = []
     announced, in_traceback, harmless = None, False, False
@@ -62,7 +67,7 @@ def _unhandled(run: Run) -> list[Event]:
             events, harmless = events[:-1], True
         elif event.kind is EventKind.EXCEPTION:
             closing = event.line is not None and last_line is not None and last_line - event.line < _LAST_LINES
-            follows = bool(events) and events[-1].row == event.row
+            follows = bool(events) and steps_after(events[-1]) == steps_after(event)
             if harmless or not (in_traceback or follows or closing or Topic.GPU_MEMORY in event.topics):
                 in_traceback = harmless = False
                 continue
@@ -75,11 +80,10 @@ def _unhandled(run: Run) -> list[Event]:
 def _is_deadly(run: Run, error: Event) -> bool:
     """Programs also say "error" and go on."""
 
-    def is_near(line: int | None) -> bool:
-        return abs((line or 0) - (error.line or 0)) < _LAST_LINES
+    def is_near(sign: Event) -> bool:
+        return sign.row == error.row if error.line is None else abs((sign.line or 0) - error.line) < _LAST_LINES
 
-    signs = run.events_of(EventKind.STACK_FRAME, EventKind.FATAL, EventKind.LAUNCHER)
-    if any(sign.row == error.row and is_near(sign.line) for sign in signs):
+    if any(map(is_near, run.events_of(EventKind.STACK_FRAME, EventKind.FATAL, EventKind.LAUNCHER))):
         return True
     stopped_short = run.reached_last_step is False if run.loss else bool(run.events_of(EventKind.SETUP))
     return stopped_short and not run.finished and run.last_words is not None and run.last_words.text == error.text

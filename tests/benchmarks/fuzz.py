@@ -18,9 +18,8 @@ os.environ["LOSSDOCTOR_DEBUG"] = "1"
 with atheris.instrument_imports(include=["loss_doctor"]):
     from helpers import event_record, wandb_file
 
-    from loss_doctor.reports import REPORTS
-    from loss_doctor.reports.base import Screen
     from loss_doctor.pipeline import scan_paths
+    from loss_doctor.reports import REPORTS, Screen
     from loss_doctor.settings import Settings
 
 SEPARATOR = b"\xfe\xfe"

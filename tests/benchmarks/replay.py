@@ -15,39 +15,39 @@ from pathlib import Path
 
 import numpy as np
 
-from loss_doctor.assemble import assemble
 from loss_doctor.diagnose import diagnose
+from loss_doctor.identify import identify
 from loss_doctor.model.run import Live
 from loss_doctor.readers.base import ReadOptions
-from loss_doctor.readers.discovery import Discovery
 from loss_doctor.settings import Settings
+from loss_doctor.sources.files import FileSource
 
+FORMATS = Settings().formats
 PIECES, LONG_TROUBLE = 150, 50
 MOST_FALSE_STOPS, LEAST_EARLY_STOPS = 0.01, 0.9
 
 
 def logs_of(path):
-    for source in Discovery(path, ReadOptions()).sources():
-        reader = source.open(ReadOptions())
-        reader.poll(final=True)
-        yield from reader.logs()
+    source = FileSource(str(path), path, ReadOptions())
+    source.poll(final=True)
+    return [piece.log for piece in source.pieces()]
 
 
 def until(log, row):
-    columns = tuple(column.select(column.row <= row) for column in log.columns)
+    columns = tuple(column.select(column.row <= row) for column in log.columns if column.row[0] <= row)
     events = tuple(event for event in log.events if event.row <= row)
-    return replace(log, columns=columns, events=events, last_words=None, last_time=None)
+    return replace(log, columns=columns, events=events, last_words=None, last_time=None, console=None)
 
 
 def first_stop(log, onset):
     """The reading after which the job would be stopped, and why."""
-    loss = assemble(log, "run").loss
+    loss = identify(log, "run", FORMATS).loss
     if loss is None:
         return None
     places = set(np.linspace(0, len(loss) - 1, PIECES).astype(int).tolist()) | set(range(0, 200, 5))
     places |= set(range(onset + 4, onset + 300, 5)) if onset is not None else set()
     for place in sorted(place for place in places if place < len(loss)):
-        run = assemble(until(log, loss.row[place]), "run")
+        run = identify(until(log, loss.row[place]), "run", FORMATS)
         diagnosis = diagnose(replace(run, live=Live(job_alive=True)), Settings(), "run")
         if diagnosis.verdict == "failed":
             return place, next(finding.message for finding in diagnosis.findings if finding.severity == "error")

@@ -84,7 +84,10 @@ def test_a_validation_loop_in_the_same_shape_is_left_out_and_said_so(scan):
         for n, loss in enumerate(LOSSES)
     )
     diagnosis = scan("".join(rows))
-    assert (values(diagnosis), diagnosis.notices) == (LOSSES, ("Took 6 values of loss, in a loop of their own, for an evaluation's.",))
+    assert (values(diagnosis), diagnosis.notices) == (
+        LOSSES,
+        ("Took 6 values of loss, in a loop of their own, for an evaluation's.",),
+    )
 
 
 def test_an_evaluation_announced_on_the_line_before(scan):

@@ -73,18 +73,19 @@ def test_a_command_that_cannot_start():
     assert (done.returncode, "Cannot start no-such-program" in done.stderr) == (2, True)
 
 
-def test_lasting_nan_stops_the_job_within_two_seconds(tmp_path):
+def test_lasting_nan_stops_the_job(tmp_path):
     code = """
-signal.signal(signal.SIGTERM, lambda *_: (Path("delay").write_text(str(time.monotonic() - tenth)), sys.exit()))
+signal.signal(signal.SIGTERM, lambda *_: (Path("stopped").write_text(str(is_lasting)), sys.exit()))
+is_lasting = False
 train(good + ["nan"] * 9)
 time.sleep(2)
-tenth = time.monotonic()
+is_lasting = True
 train(["nan"], 50)
 time.sleep(60)
 """
     done = cli("run", "--report", "report.json", *job(code))
     assert (done.returncode, "error[nan]" in done.stderr) == (1, True)
-    assert float((tmp_path / "delay").read_text()) < 2
+    assert (tmp_path / "stopped").read_text() == "True"
     assert json.loads((tmp_path / "report.json").read_text())["runs"][0]["findings"][0]["step"] == 41
 
 

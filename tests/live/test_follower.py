@@ -11,11 +11,11 @@ from helpers import NAN, SAMPLES, alarms, event_file, falling, lines, traceback_
 
 from loss_doctor.live.announcer import Announcer
 from loss_doctor.live.follower import STALE_SECONDS, Follower
-from loss_doctor.reports.json_report import plain
 from loss_doctor.pipeline import Pipeline, scan_paths
 from loss_doctor.readers.base import ReadOptions
-from loss_doctor.sources import files
+from loss_doctor.reports.json_report import plain
 from loss_doctor.settings import Settings
+from loss_doctor.sources import files
 
 GOOD = falling()
 BROKEN = [*GOOD[:90].tolist(), *[NAN] * 12]

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import struct
+import time
 
 import numpy as np
 import polars as pl
@@ -18,7 +19,7 @@ from loss_doctor.model import limits
 LOSSES = falling(40).astype(np.float32).tolist()
 ROWS = [{"step": n, "loss": loss} for n, loss in enumerate(LOSSES)]
 PARQUET = io.BytesIO()
-pl.DataFrame(ROWS).write_parquet(PARQUET)
+pl.DataFrame(ROWS).write_parquet(PARQUET, compression="uncompressed")
 FILES = {
     "tensorboard": event_file(("loss", n, loss) for n, loss in enumerate(LOSSES)),
     "wandb": wandb_file(map(wandb_row, ROWS)),
@@ -29,6 +30,7 @@ FILES = {
     "parquet": PARQUET.getvalue(),
 }
 FILES["gzip"] = gzip.compress(FILES["text"])
+CHECKSUMMED = ("tensorboard", "wandb", "gzip")
 
 
 def readings(tmp_path, data):
@@ -55,8 +57,10 @@ def test_a_flipped_byte_invents_nothing(tmp_path, kind):
         data[place] ^= 1 << bit
         invented = set(readings(tmp_path, bytes(data))) - set(LOSSES)
         # With no checksum, a changed digit is what the log now says.
-        if kind not in ("gzip", "parquet"):
-            assert len(invented) <= (kind not in ("tensorboard", "wandb")), (place, bit)
+        if invented and kind == "gzip":  # damage that hides the end of the stream looks like a cut, with no checksum
+            assert "cut off" in " ".join(loss_doctor.scan("run.log")[0].notices), (place, bit)
+        else:
+            assert len(invented) <= (kind not in CHECKSUMMED), (place, bit)
 
 
 @pytest.mark.parametrize(
@@ -97,10 +101,17 @@ def test_limits_on_variety(tmp_path, monkeypatch, limit, line):
 
 @pytest.mark.parametrize("piece", [" ", "1", "1,", ".", "|", "loss ", "(", "[", '"', "\\", "0/", "saved ", "\x1b["])
 def test_no_pattern_is_quadratic(scan, piece):
-    """Where one is, this test runs for hours."""
-    long = piece * (60_000 // len(piece))
-    text = lines([3, 2, 1]) + "".join(f"{'x' * n} overflow error loss {long} z\n" for n in range(3))
-    assert scan(text).loss.first == 3
+    """A line 16 times as long may cost 16 times as much, and a quadratic one costs 256 times. Speed cancels out."""
+
+    def cost(size):
+        long = piece * (size // len(piece))
+        text = lines([3, 2, 1]) + "".join(f"{'x' * n} overflow error train at loss {long} z\n" for n in range(3))
+        started = time.process_time()
+        assert scan(text).loss.first == 3
+        return time.process_time() - started
+
+    cost(10)  # compiles the patterns
+    assert min(cost(64_000) for _ in range(2)) < 64 * min(cost(4000) for _ in range(2))
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs FIFOs and links")

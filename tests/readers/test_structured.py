@@ -6,7 +6,7 @@ from contextlib import closing
 
 import polars as pl
 import pytest
-from helpers import NAN, alarms, falling, scan_one, steps, values, write
+from helpers import NAN, alarms, falling, scan_one, steps, traceback_of, values, wandb_file, write
 
 import loss_doctor
 from loss_doctor.model.run import Role
@@ -20,6 +20,12 @@ from loss_doctor.model.run import Role
         ("  epoch,  train/box_loss,  train/cls_loss,  val/box_loss\n 1, 3, 7, 9\n 2, 2, 7, 9\n 3, 1, 6, 9\n", "train/box_loss"),
         (",_step,train/loss\n0,0,\n1,1,3\n2,2,2\n3,3,1\n", "train/loss"),
         ("Wall time,Step,Value\n1.7e9,1,3\n1.7e9,2,2\n1.7e9,3,1\n", "Value"),
+        ("step\tloss\n1\t1\t3\n2\t2\t2\n3\t3\t1\n", "loss"),
+        ("# step loss acc\n1 3.0 0.1\n2 2.0 0.2\n3 1.0 0.3\n", "loss"),
+        ("epoch,variable,value\n1,loss,3\n1,val_loss,9\n2,loss,2\n3,loss,1\n", "loss"),
+        ('{"loss": {"steps": [1, 2, 3], "values": [3, 2, 1]}}', "loss"),
+        ('{"loss": [[1, 3], [2, 2], [3, 1]]}', "loss"),
+        ('{"1": {"loss": 3}, "2": {"loss": 2}, "3": {"loss": 1}}', "loss"),
         ("step,split,loss\n1,train,3\n1,val,9\n2,train,2\n3,train,1\n", "loss"),
         ("step,tag,value\n1,loss,3\n1,acc,0.1\n2,loss,2\n3,loss,1\n", "loss"),
         ('step,loss\n1,"tensor(3., device=\'cuda:0\')"\n2,tensor(2.0)\n3,[1.0]\n', "loss"),
@@ -121,3 +127,51 @@ def test_mlflow_database_is_read_and_not_touched(tmp_path):
 def test_a_loss_that_goes_empty_to_the_end_is_said(scan):
     rows = "".join(f"{n},{loss if n < 60 else ''}\n" for n, loss in enumerate(falling(100)))
     assert scan("step,loss\n" + rows).notices[0].startswith("loss stops at step 59, but the log goes on to 99.")
+
+
+def test_dvclive(tmp_path):
+    write(tmp_path, "step\tloss\n0\t2.5\n1\t2.0\n2\tnan\n", "dvclive/plots/metrics/train/loss.tsv")
+    write(tmp_path, "timestamp\tstep\tloss\n1700000000000\t1\t2.25\n", "dvclive/plots/metrics/eval/loss.tsv")
+    write(tmp_path, '{\n "step": 2,\n "train": {"loss": 2.0}\n}', "dvclive/metrics.json")
+    diagnosis = scan_one(tmp_path / "dvclive")
+    assert (diagnosis.loss.name, alarms(diagnosis)) == ("train/loss", [("nan", "error", 2)])
+    assert diagnosis._run.first(Role.EVAL_LOSS).step.tolist() == [1]
+
+
+def test_swanlab(scan):
+    scalars = [{"data": {"key": "loss", "step": n, "metric": {"data": x}}} for n, x in enumerate([2.5, 2.0, "NaN"])]
+    data = wandb_file(json.dumps(record).encode() for record in scalars)
+    assert alarms(scan(b":SWL\xd6\xe1\x01" + data[7:])) == [("nan", "error", 2)]
+
+
+def test_a_second_header_with_other_columns(scan):
+    assert values(scan("step,loss\n1,3.5\n2,2.5\n3,2.0\nstep,acc,loss\n4,0.3,1.5\n5,0.4,1.0\n")) == [
+        3.5,
+        2.5,
+        2,
+        1.5,
+        1,
+    ]
+
+
+@pytest.mark.parametrize("marks", [{"lifecycle_stage": "deleted"}, {"model_id": "m-1"}])
+def test_mlflows_deleted_runs_and_models_are_no_runs(tmp_path, marks):
+    for run, meta, loss in (("a", {"status": 3}, "2.5"), ("b", marks, "nan")):
+        write(tmp_path, "".join(f"{key}: {value}\n" for key, value in meta.items()), f"mlruns/1/{run}/meta.yaml")
+        write(tmp_path, f"1700000000000 {loss} 1\n", f"mlruns/1/{run}/metrics/loss")
+    assert scan_one(tmp_path / "mlruns").verdict == "healthy"
+
+
+@pytest.mark.parametrize("odd", [{}, {"late_loss": NAN}, {"late_loss": 1.5}, {"note": "text"}])
+def test_long_wide_json_lines_lose_no_key(scan, odd):
+    rows = [{"step": n, "loss": x, **{f"w{k}/norm": x**-k for k in range(200)}} for n, x in enumerate(falling(500))]
+    rows[250] |= odd
+    run = scan("".join(json.dumps(row) + "\n" for row in rows))._run
+    assert run.loss.value.tolist() == falling(500).tolist()
+    assert len(run.others) == 200 + ("late_loss" in odd)
+
+
+def test_a_crash_belongs_to_the_run_that_was_writing(tmp_path):
+    rows = "".join(json.dumps({"run": run, "step": n, "loss": 3 - n / 9}) + "\n" for run in "ab" for n in range(9))
+    runs = loss_doctor.scan(write(tmp_path, rows + traceback_of("ValueError: x")))
+    assert [run.verdict for run in runs] == ["healthy", "failed"]

@@ -7,6 +7,7 @@ from helpers import alarms, falling, lines, steps, values
 from loss_doctor import LossDoctorError
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.text.engine import TextEngine
+from loss_doctor.readers.text.interpreter import Interpreter
 
 
 def fields_of(text, **options):
@@ -98,10 +99,10 @@ def test_a_whole_last_line_needs_no_line_end(scan):
 
 
 def test_loss_option_takes_any_name(scan):
-    text = "".join(f"it {n} J {9 - n} acc 0.{n}\n" for n in range(1, 6))
+    text = "".join(f"it {n} J {9 - n % 2} acc 0.{n}\n" for n in range(1, 6))
     with pytest.raises(LossDoctorError, match=r"Numbers seen: J, acc.*--loss NAME.*--pattern.*--input-format"):
         scan(text)
-    assert values(scan(text, loss="J")) == [8, 7, 6, 5, 4]
+    assert values(scan(text, loss="J")) == [8, 9, 8, 9, 8]
     with pytest.raises(LossDoctorError, match=r"no series named 'K'.*J"):
         scan(text, loss="K")
 
@@ -132,3 +133,44 @@ def test_training_in_an_unknown_format_is_not_called_never_started(scan):
 def test_a_count_beside_the_word_is_not_taken_for_the_loss(scan):
     with pytest.raises(LossDoctorError, match="no training loss"):
         scan("".join(f"Computing loss {32 * n} ~ 0.5\n" for n in range(1, 30)))
+
+
+@pytest.mark.parametrize(
+    ("line", "number"),
+    [("step 3 loss 2,4125 lr 0,001", 2.4125), ("step 3 loss 2.5000D+02", 250), ("step 1,000, loss 1,234.5", 1234.5)],
+)
+def test_decimal_commas_and_fortran_exponents(line, number):
+    assert fields_of(line)["loss"] == [number]
+
+
+def test_every_number_is_kept_with_its_unit():
+    engine = TextEngine(ReadOptions())
+    engine.feed(b"step 25K loss 0.5 min 0.1 mem: 20.5GiB acc 91.5% dt 30 ms\n")
+    found = {column.name: (column.value[0], column.unit) for column in engine.store.columns()}
+    assert found == {
+        "step": (25_000, ""), "loss": (0.5, ""), "min": (0.1, ""), "mem": (20.5, "GiB"), "acc": (91.5, "%"), "dt": (30, "ms"),
+    }  # fmt: skip
+
+
+@pytest.mark.parametrize("order", [("utf-8", "utf-16"), ("utf-8", "utf-16-le"), ("utf-16", "utf-8")])
+def test_a_log_that_was_appended_to_in_another_encoding(scan, order):
+    losses = falling(60).round(4).tolist()
+    assert values(scan(lines(losses[:30]).encode(order[0]) + lines(losses[30:], first=31).encode(order[1]))) == losses
+
+
+def test_ids_and_generated_text_make_no_new_shapes(scan, monkeypatch):
+    rng, losses = np.random.default_rng(0), falling(8000).round(4).tolist()
+    words = ["".join(letters) for letters in rng.choice(list("bcdfghjkmnpqwxyz"), (500, 6))]
+    rows = [
+        f"batch={rng.bytes(8).hex()} step {n} loss {loss}\n[{n}] sample: {' '.join(rng.choice(words, 8))}\n"
+        for n, loss in enumerate(losses)
+    ]
+    calls, interpret = [], Interpreter.interpret
+    monkeypatch.setattr(Interpreter, "interpret", lambda self, frame: calls.append(frame) or interpret(self, frame))
+    diagnosis = scan("".join(rows) + "step 8000 loss nan\nworker 3 says: Segmentation fault\n")
+    assert values(diagnosis)[:-1] == losses
+    assert [(one.rule, one.line) for one in diagnosis.findings if one.severity == "error"] == [
+        ("nan", 16_001),
+        ("crash", 16_002),
+    ]
+    assert len(calls) < 800

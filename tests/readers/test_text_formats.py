@@ -115,6 +115,13 @@ Epoch 0/9  ━━━━━╸━━━━━━━━━━━ $S/1000 0:00:10 �
 DLL 2024-01-01 10:00:00.000000 - Epoch: 0 Iteration: $S  train.loss : $L  train.total_ips : 100.0 img/s
 ---------\n| time/ | |\n|    total_timesteps | $S |\n| train/ | |\n|    loss | $L |\n---------
 | loss | $L |\n| step | $S |\n----------
+('step', $S), ('loss', $L)
+step $S loss: ($L, 0.5)
+step $S train/val loss: $L/3.5
+step $S, $L loss, 0.5 acc
+step $S dataset=wiki loss $L
+step $S id=3fa85f64-5717-4562-b3fc-2c963f66afa6 loss $L
+Validation loss $S: 9.5\nstep $S loss $L
 step $S\nloss: $L\nacc: 0.4
 Validation at step $S: loss 9.9\nstep $S loss $L
 step $S loss $L\nSaving best model, loss improved from 9.9 to 9.1\nTest set: Average loss: 9.5, Accuracy: 9/10 (90%)

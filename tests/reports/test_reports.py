@@ -13,8 +13,8 @@ from rich.cells import cell_len
 from loss_doctor import check
 from loss_doctor.display.masking import masked
 from loss_doctor.model.results import InputError, Outcome
-from loss_doctor.reports import REPORTS, Screen
 from loss_doctor.pipeline import scan_paths
+from loss_doctor.reports import REPORTS, Screen
 from loss_doctor.settings import Settings
 
 TOKEN = "hf_" + "a1B2" * 9

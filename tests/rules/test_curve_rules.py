@@ -93,7 +93,7 @@ def test_a_plateau_is_only_noted():
         "".join(f"step {n}00 loss {GOOD[n]}\n" + "The grad norm is nan. Skipping.\n" * (n > 350) for n in range(400)),
         "model: stable-diffusion\n" + lines(FLAT),
         lines(FLAT, val_loss=[GOOD[n] if n % 50 == 0 else None for n in range(400)]),
-        lines(changed(200, None, 4)).replace("loss", "g_loss"),
+        lines(changed(200, None, 4), d_loss=FLAT).replace("| loss", "| g_loss"),
         lines(RNG.normal(0, 1, 400)).replace("loss", "policy_loss"),
         lines([0] * 60, grad_norm=[0.3] * 60, reward=np.linspace(0, 1, 60)),
         lines(np.linspace(0, 0.01, 60), grad_norm=[0.3] * 60, reward=np.linspace(0, 1, 60)),

@@ -27,6 +27,14 @@ LAUNCHER = "Sending process 77 closing signal SIGTERM\nfailed (exitcode: 1) loca
         ("mpirun noticed that process rank 2 exited on signal 9 (Killed).\n", "signal 9"),
         ("TERM_MEMLIMIT: job killed\nExited with exit code 130.\n", "TERM_MEMLIMIT"),
         ("F0301 10:00:00.123456 1 client.h:80] Terminating process\n", "Terminating"),
+        ("[2026-01-02T03:04:05.678] error: *** JOB 7 ON n1 CANCELLED AT 2026-01-02 DUE TO PREEMPTION ***\n", "PREEMPTION"),
+        ("srun: error: n4: tasks 0-3: Killed\n", "Killed"),
+        ("java.lang.IllegalStateException: no data\n\tat org.a.Net.fit(Net.java:12)\n", "IllegalStateException"),
+        ("panic: index out of range\n\ngoroutine 1 [running]:\nmain.main()\n", "index out of range"),
+        ("ERROR: DimensionMismatch: 3 and 4\nStacktrace:\n [1] fit\n", "DimensionMismatch"),
+        ("Error in fit(model): no data\nExecution halted\n", "no data"),
+        ("Error: bad layer\n1/2: ./net(parse+0x14) [0x5c6c92]\n2/2: ./net(main+0x32) [0x5c6c93]\n", "bad layer"),
+        ("usage: eval.py [-h]\neval.py: error: unrecognized arguments: --x\n", "unrecognized"),
         ("ERROR - Training failed: no data\n", "no data"),
         ("worker exited with code 0\nworker exited with code 3\n", "code 3"),
     ],
@@ -51,6 +59,8 @@ def test_deaths(scan, ending, quoted):
         GOOD + "run.sh: line 9: 411 Terminated     nvidia-smi -l 60\n",
         GOOD + "Mean Absolute Error: 0.23\nSample: Killed\nGenerated: the loss is nan\n",
         "step 1/2 loss 3.0\nstep 2/2 loss 2.0\n" + traceback_of("OSError: upload failed") + "Training complete\n",
+        GOOD + "MeanSquaredError: 0.03\n",
+        GOOD + "ERROR: could not upload the plot\n",
         "CondaError: run conda init\n" + GOOD,
     ],
 )  # fmt: skip
@@ -121,3 +131,10 @@ def test_slowdown_is_noted(scan):
 def test_a_crash_while_the_bar_is_at_zero(scan):
     text = "0%| | 0/9 [00:00<?, ?it/s]\n{'loss': 2.5, 'epoch': 0.0}\nKilled\n"
     assert finding(scan(text), "crash").step == 0
+
+
+def test_a_bare_error_is_a_death_as_the_last_word_of_a_job_that_stopped_short(scan):
+    def verdict(last):
+        return scan("".join(f"step {n}/60 loss {9 - n / 9}\n" for n in range(1, last + 1)) + "ERROR: no data\n").verdict
+
+    assert (verdict(30), verdict(60)) == ("failed", "healthy")

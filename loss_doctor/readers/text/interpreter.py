@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+import zlib
 from collections import Counter
 from typing import NamedTuple
 
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.formats.numbers import NUMBER
 from loss_doctor.formats.vocabulary import COUNTERS, Sense, Vocabulary
-from loss_doctor.model.log import BAR, BARE_BAR, EVALUATION_BAR, UNREAD_LINE, EventKind, Fact, is_made_up
+from loss_doctor.model.log import BAR, BARE_BAR, EVALUATION_BAR, UNREAD_LINE, EventKind, Fact, Heading, is_made_up
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.text.bars import Bar, find_bar
 from loss_doctor.readers.text.fields import IDENTIFIER, Field, Span, blank, hide_escapes
@@ -69,6 +70,8 @@ class Interpreter:
         stamp = find_stamp(text)
         if self._pattern:
             fields, tabular = _group_fields(self._pattern.search(text)), False
+        elif event is EventKind.STACK_FRAME:
+            fields, tabular = [], False
         else:
             plain = _IDENTIFIER.sub(lambda found: "\t" * len(found[0]), blank(text, *stamp.span()) if stamp else text)
             fields, tabular = self._fields(plain, spoken, is_event=event is not None)
@@ -116,7 +119,12 @@ class Interpreter:
         words = text.replace("\0", "").strip()
         if len(words) > _LONGEST_HEADING:
             return []
-        return [Field(marker.means) for marker in self._formats.headings if marker.search(words)][:1]
+        wording = zlib.crc32("".join(filter(str.isalpha, words)).encode())
+        return [
+            Field(marker.means, constant=wording if marker.means is Heading.FOLD else 1)
+            for marker in self._formats.headings
+            if marker.search(words)
+        ][:1]
 
     def _with_bar(self, fields: list[Field], bar: Bar, text: str) -> list[Field]:
         own = [field for field in fields if 0 <= field.start < bar.end and not field.name.startswith(("(", "column "))]

@@ -59,7 +59,7 @@ def _without_fillers(text: str, vocabulary: Vocabulary) -> str:
 def name_in(words: list[str], vocabulary: Vocabulary) -> str:
     while len(words) > 1 and words[-1] in vocabulary.lists["@prepositions"]:
         words = words[:-1]
-    if not words:
+    if not words or not any(map(str.isalnum, words[-1])):
         return ""
     last = words[-1].lstrip("-.+/~@") or words[-1]
     if vocabulary.means(last, *COUNTERS):

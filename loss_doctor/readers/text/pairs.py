@@ -22,7 +22,7 @@ _VALUE = (
     r"|(?<=rank)|(?<=\b[Ee]p)|(?<=\bit)|(?<=[Ll]oss)(?=\d+\.\d)|(?<=[Ee]poch[-_])|(?<=[Ss]tep[-_])|(?<=[Ll]oss-)(?=\d+\.\d))"
     r"(?P<number>{})(?P<joined>(?::\d\d(?![\d.]\d)|\.\d+)+)?"
     r"(?:[\s\0]{{0,12}}(?:/|of )[\s\0]{{0,12}}(?P<total>\d[\d,]*\d|\d)(?![\d.]\d|/))?"
-    r"(?=(?P<gap>\s?)(?P<next>[A-Za-z]{{0,20}}+(?!\w)|%|[步轮]|)"
+    r"(?=(?P<gap>\s?)(?P<next>%|[步轮]|[A-Za-z]{{0,20}}+(?!\w)|)"
     r"(?P<then>[A-Za-z -]{{0,20}}?(?:[:=]|\bis\b)\s*[-+\dn]|\s+[-+]?\d)?)"
 )
 _VALUES = re.compile(_VALUE.format(f"{_GROUPED}|{NUMBER}"))
@@ -84,7 +84,8 @@ def _pairs(text: str, values: re.Pattern[str], vocabulary: Vocabulary) -> Iterat
             name, awaited = _alternatives(name)
         elif not vocabulary.knows(name) and not (name and label.explicit and not _may_title_a_count(name, vocabulary)):
             name = _from_what_follows(match, name, vocabulary)
-        position = match.end("next") if _unit(match, vocabulary) or not (match["gap"] or match["then"]) else match.end()
+        is_suffix = not match["gap"] and not (match["then"] or "").startswith((":", "="))
+        position = match.end("next") if is_suffix or _unit(match, vocabulary) else match.end()
         if not match["joined"]:  # a time of day, a duration or a version
             yield _Pair(name, match, label, split)
 

@@ -1,5 +1,7 @@
 import json
 import os
+import sqlite3
+from contextlib import closing
 
 import pytest
 from helpers import NAN, SAMPLES, alarms, cli, event_file, falling, finding, lines, scan_one, traceback_of, write
@@ -102,3 +104,53 @@ def test_out_and_err_named_as_files(tmp_path):
         [],
     )
     assert "2.err" in scan_one("2.out").notices[0]
+
+
+@pytest.mark.parametrize("name", ["vocab-8k.log", "tokenizer-test.txt", "debug.log", "run.ipynb.txt"])
+def test_a_log_is_not_passed_over_for_its_name(tmp_path, name):
+    write(tmp_path, lines(LOSSES), "sweep/good.log")
+    write(tmp_path, lines([*falling(50, seed=1), NAN]), f"sweep/{name}")
+    assert sorted(run.verdict for run in loss_doctor.scan("sweep")) == ["failed", "healthy"]
+
+
+def test_a_document_that_quotes_a_log_is_mentioned(tmp_path):
+    write(tmp_path, lines(LOSSES), "out/train.log")
+    write(tmp_path, "# Notes\n" + lines([*falling(50, seed=1), NAN]), "out/notes.md")
+    diagnosis = scan_one("out")
+    assert (diagnosis.verdict, "out/notes.md" in diagnosis.notices[0]) == ("healthy", True)
+
+
+def test_ranks_with_losses_of_their_own_are_one_run_that_any_can_fail(tmp_path):
+    write(tmp_path, lines(LOSSES), "job/log_rank0.txt")
+    write(tmp_path, lines([*falling(seed=1)[:300], *[NAN] * 100]), "job/log_rank1.txt")
+    assert alarms(scan_one("job")) == [("nan", "error", 300)]
+
+
+def test_a_twin_adds_its_ending_and_its_other_series(tmp_path):
+    scalars = [(tag, n + 1, x) for n, x in enumerate(LOSSES) for tag in ("loss", "lr", "grad_norm")]
+    write(tmp_path, event_file(scalars), "out/tb/events.out.tfevents.1")
+    write(tmp_path, lines(LOSSES, val_loss=LOSSES[::-1]) + traceback_of("KeyError: 1"), "out/train.log")
+    diagnosis = scan_one("out")
+    assert (diagnosis.format, finding(diagnosis, "overfitting").series) == ("tensorboard", "val_loss")
+    assert (finding(diagnosis, "crash").file, finding(diagnosis, "crash").line) == ("out/train.log", 401)
+
+
+def test_wandbs_copy_of_the_console_is_the_same_run(tmp_path):
+    write(tmp_path, lines(LOSSES), "out/train.log")
+    write(tmp_path, lines(LOSSES), "out/wandb/run-20250101_000000-a/files/output.log")
+    write(tmp_path, "loss: 9.5\n" * 5, "out/wandb/run-20250101_000000-a/logs/debug.log")
+    assert scan_one("out").loss.points == 400
+
+
+def test_mlflows_finished_does_not_hide_a_crash(tmp_path):
+    write(tmp_path, "status: 3\n", "job/mlruns/1/a/meta.yaml")
+    write(tmp_path, "1700000000000 2.5 1\n", "job/mlruns/1/a/metrics/loss")
+    write(tmp_path, traceback_of("KeyError: 1"), "job/job.err")
+    assert alarms(scan_one("job")) == [("crash", "error", 0)]
+
+
+def test_another_programs_database_is_no_error(tmp_path):
+    write(tmp_path, lines(LOSSES), "out/train.log")
+    with closing(sqlite3.connect(tmp_path / "out/notes.db")) as database:
+        database.execute("CREATE TABLE notes (text)")
+    assert cli("scan", "out").returncode == 0

@@ -1,0 +1,59 @@
+"""Console text inside another format."""
+
+import json
+
+from helpers import NAN, alarms, falling, finding, lines, steps, traceback_of, values
+
+LOSSES = falling(20).round(4).tolist()
+
+
+def notebook(*outputs):
+    cells = [{"cell_type": "code", "source": ["loss = 9.5\n"], "outputs": list(one)} for one in outputs]
+    return json.dumps({"cells": [{"cell_type": "markdown", "source": ["loss: 7.5"]}, *cells], "nbformat": 4}, indent=1)
+
+
+def printed(text):
+    return {"output_type": "stream", "name": "stdout", "text": text.splitlines(keepends=True)}
+
+
+def test_a_notebooks_prints(scan):
+    diagnosis = scan(notebook([printed(lines(LOSSES)[:99]), printed(lines(LOSSES)[99:] + "step 21 | loss nan\n")]))
+    assert (diagnosis.format, alarms(diagnosis)) == ("notebook", [("nan", "error", 20)])
+    assert [(one.text, one.line) for one in diagnosis.findings[0].evidence][-1] == ("step 21 | loss nan", None)
+
+
+def test_the_trainers_table_in_a_notebook(scan):
+    rows = [("Step", "Training Loss", "Validation Loss"), (5, "No log", 9.5)]
+    rows += [(10 * n, loss, 9.5) for n, loss in enumerate(LOSSES, start=1)]
+    page = "<div><progress value='9'></progress></div><table>" + "".join(
+        "<tr>\n" + "".join(f"<td>{cell}</td>\n" for cell in row) + "</tr>" for row in rows
+    )
+    diagnosis = scan(
+        notebook([{"output_type": "display_data", "data": {"text/html": [page], "text/plain": ["<HTML>"]}}])
+    )
+    assert (values(diagnosis), steps(diagnosis)[-1]) == (LOSSES, 200)
+
+
+def test_a_notebooks_error_is_a_crash_unless_it_is_ctrl_c(scan):
+    def ending_in(name):
+        return scan(notebook([printed(lines(LOSSES)), {"output_type": "error", "ename": name, "evalue": "a\nb"}]))
+
+    assert finding(ending_in("ValueError"), "crash").message == "The job died after step 20: ValueError: a"
+    assert ending_in("KeyboardInterrupt").verdict == "healthy"
+
+
+def test_kaggles_log(scan):
+    pieces = [("stdout", row) for row in lines(LOSSES).splitlines(keepends=True)] + [
+        ("stderr", traceback_of("OSError: x"))
+    ]
+    text = (
+        "[" + "\n,".join(json.dumps({"stream_name": name, "time": 1.5, "data": data}) for name, data in pieces) + "\n]"
+    )
+    diagnosis = scan(text)
+    assert (diagnosis.format, values(diagnosis), alarms(diagnosis)) == ("kaggle", LOSSES, [("crash", "error", 19)])
+
+
+def test_dockers_log_is_quoted_by_its_own_lines(scan):
+    rows = (json.dumps({"log": row, "stream": "stdout"}) + "\n" for row in lines([*LOSSES, NAN]).splitlines(True))
+    (found,) = scan("".join(rows)).findings
+    assert (found.line, "step 21 | loss nan" in found.evidence[-1].text) == (21, True)
