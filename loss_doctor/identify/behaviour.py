@@ -11,7 +11,7 @@ from loss_doctor.stats.robust import median, noise, row_medians
 
 _SAMPLE = 1000  # values; a column's habits show long before that
 _NEARLY_ALWAYS = 0.97
-_LEAST_TO_COUNT, _LEAST_TO_FALL = 4, 5
+_LEAST_TO_COUNT, _LEAST_TO_FALL = 4, 8
 _BLOCKS = 12
 _FEW_DIGITS_APART = 30  # values that even a coarsely printed loss keeps mostly distinct
 # A plain fall: this share of the start, and this many errors of a block's median.

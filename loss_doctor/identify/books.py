@@ -12,7 +12,7 @@ from loss_doctor.formats.vocabulary import FULL_WEIGHT, Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.losses import Losses, is_whole_loss
 from loss_doctor.identify.survey import Readings, Survey
-from loss_doctor.model.log import BAR, BARE_BAR, RECORD_STEP, UNREAD_LINE, is_made_up
+from loss_doctor.model.log import BAR, BARE_BAR, RECORD_STEP, UNREAD_LINE, Column, is_made_up
 from loss_doctor.model.run import Series
 
 _NEARLY_AS_GOOD = 0.11  # less than any one word of a name is worth
@@ -77,11 +77,17 @@ def _unexplained_lines(survey: Survey, loss: Series) -> Iterator[str]:
         for column in log.columns
         if len(column) >= max(_LARGE_FAMILY, _TIMES_THE_READINGS * len(loss))
         and not (is_made_up(column.name) or column.unit or survey.vocabulary.knows(column.name))
-        and not behaviour.is_whole(column.value)
+        and _may_be_a_loss(survey, column, loss)
     ]
     if larger:
         most, names = max(map(len, larger)), listed(column.name for column in larger)
         yield f"{loss.name} has only {counted(len(loss), 'reading')}, against up to {most:,} of {names}. {_CHOOSE}"
+
+
+def _may_be_a_loss(survey: Survey, column: Column, loss: Series) -> bool:
+    """Where there are few readings, it is enough that the log goes on with this, whatever it does."""
+    takes_over = len(loss) < _LARGE_FAMILY and column.row[-1] > loss.row[-1] and survey.is_near_the_end(column.row[-1])
+    return not behaviour.is_whole(column.value) and bool(takes_over or behaviour.falls_plainly(column.value))
 
 
 def _early_end(survey: Survey, loss: Series, readings: Readings) -> Iterator[str]:

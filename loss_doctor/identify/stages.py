@@ -68,13 +68,13 @@ def _next_fits(survey: Survey, run: Run, readings: Readings) -> Ints:
 
     labels = [*survey.columns(Sense.FOLD), *filter(None, [survey.log.column(Heading.FOLD)])]
     relabelled = _seldom(_changes(labels, loss.row))
-    places = np.union1d(run.restarts, np.flatnonzero(relabelled)).astype(np.int64)
+    restarted = np.zeros(len(loss), np.bool_)
+    restarted[run.restarts] = True
+    places = np.flatnonzero(restarted | relabelled)
     if not len(places):
         return places
-    from_the_start = np.isin(places, run.restarts) & (
-        loss.axis[places] <= 2 * np.nanmin(loss.axis[:2].clip(1)) + loss.axis[0]
-    )
-    fresh = from_the_start | (~np.isin(places, run.restarts) & behaviour.starts_afresh(loss.value, places))
+    from_the_start = restarted[places] & (loss.axis[places] <= 2 * np.nanmin(loss.axis[:2].clip(1)) + loss.axis[0])
+    fresh = from_the_start | (~restarted[places] & behaviour.starts_afresh(loss.value, places))
     ends = loss.axis[np.append(places, len(loss)) - 1]
     equal = len(ends) >= _LEAST_EQUAL_FITS and (ends == median(ends)).mean() >= MOSTLY
     complete = (ends[:-1] == ends[1:]) | between(EventKind.FINISH)[places]

@@ -72,9 +72,14 @@ def _chart_runs(log: Log) -> list[Log]:
     for name in charted:
         run, _, metric = name.rpartition(" - ")
         mean, highest = named[name], named[name + _HIGHEST]
-        runs.setdefault(run, list(shared)).append(replace(mean, name=metric))
+        runs.setdefault(run, []).append(replace(mean, name=metric))
         # In a group, the extremes are those of its runs.
         if not run.startswith("Group:") and not np.array_equal(mean.value, highest.value, equal_nan=True):
             runs[run].append(replace(highest, name=metric + _HIGHEST))
     notices = (*log.notices, "Chart exports may be sampled, so a short spike can be missing.")
-    return [replace(log, format="wandb-chart", name=run, columns=tuple(c), notices=notices) for run, c in runs.items()]
+    logs = []
+    for run, columns in runs.items():
+        end = max(column.row[-1] for column in columns)  # the table goes on for as long as its longest run
+        steps = (column.select(column.row <= end) for column in shared if column.row[0] <= end)
+        logs.append(replace(log, format="wandb-chart", name=run, columns=(*steps, *columns), notices=notices))
+    return logs

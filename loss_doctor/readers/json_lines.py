@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from loss_doctor.display.wording import counted
 from loss_doctor.errors import LimitError
 from loss_doctor.model import limits
 from loss_doctor.model.arrays import Ints
@@ -47,6 +48,7 @@ class JsonLinesReader(StreamReader):
         self._table, self._console = RecordTable(options), TextEngine(options)
         self._lines, self._offsets = Growing(np.int32), Growing(np.int64)
         self._held, self._line, self._offset = b"", 1, 0
+        self._invalid_lines: list[int] = []
         self._notices: list[str] = []
 
     @staticmethod
@@ -120,6 +122,8 @@ class JsonLinesReader(StreamReader):
         printed = [
             line if record is None else self._message(record) for line, record in zip(lines, parsed, strict=True)
         ]
+        unparsed = (place for place, record in enumerate(parsed) if record is None)
+        self._invalid_lines += [self._line + place for place in unparsed if lines[place].startswith(b'{"')]
         if any(printed):
             padded = (text[: len(line)].ljust(len(line)) for text, line in zip(printed, lines, strict=True))
             self._console.feed(b"\n".join(padded) + b"\n")
@@ -140,5 +144,10 @@ class JsonLinesReader(StreamReader):
         )
         log, printed = self._table.log(self.name, origin), self._console.log(origin)
         rows = np.searchsorted(self._lines.view, [event.line or 0 for event in printed.events])
-        log = replace(log, notices=(*log.notices, *self._notices, *self.stream_notices()))
+        notices = [*log.notices, *self._notices, *self.stream_notices()]
+        if invalid := self._invalid_lines:
+            notices.append(
+                f"Left out {counted(len(invalid), 'line')} of invalid JSON, the first being line {invalid[0]:,}."
+            )
+        log = replace(log, notices=tuple(notices))
         return self._table.labels.logs(with_console(log, printed, rows.tolist()))

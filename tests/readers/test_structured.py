@@ -175,3 +175,9 @@ def test_a_crash_belongs_to_the_run_that_was_writing(tmp_path):
     rows = "".join(json.dumps({"run": run, "step": n, "loss": 3 - n / 9}) + "\n" for run in "ab" for n in range(9))
     runs = loss_doctor.scan(write(tmp_path, rows + traceback_of("ValueError: x")))
     assert [run.verdict for run in runs] == ["healthy", "failed"]
+
+
+def test_a_line_of_invalid_json_is_said(scan):
+    rows = [json.dumps({"step": n, "loss": 9 - n}) for n in range(8)]
+    rows[5] = rows[5][:-1] + ",}"
+    assert scan("\n".join(rows) + "\n").notices == ("Left out 1 line of invalid JSON, the first being line 6.",)

@@ -9,8 +9,8 @@ from loss_doctor.display.masking import ESCAPES
 
 Span = tuple[int, int]
 
-# Hashes, UUIDs and URLs. polars reads this pattern too, so it has no look-around.
-IDENTIFIER = r"(?:\b|_)(?:[0-9]+[a-f]|[a-f]+[0-9])[0-9a-f-]{6,}\b|://[!-~]+"
+# Hashes, UUIDs, URLs and places in source code. polars reads this pattern too, so it has no look-around.
+IDENTIFIER = r"(?:\b|_)(?:[0-9]+[a-f]|[a-f]+[0-9])[0-9a-f-]{6,}\b|://[!-~]+|\.(?:py|cc|cpp|cu|h):[0-9]+"
 _ESCAPES = re.compile(rf"{ESCAPES}|\x00")
 
 
