@@ -20,13 +20,14 @@ restarts is expected. GAN and RL losses wander by nature, so they must explode t
 the reward improves.
 """
 _LEAST_READINGS = 3  # fewer may be a spike
-_EXPLOSION = 100.0
+_EXPLOSION, _FAR_ABOVE_BEST = 100.0, 10.0
 # No change of data or of schedule multiplies a loss by this.
 _MULTIPLIED = 2.5
 # Near zero, a loss can multiply and have lost next to nothing.
 _LEAST_LINEAR_SHARE = 0.05
+_NEAR_START = 0.2
 _RECOVERING = 0.9  # of the excess is left from one third of a rise to the next
-# Short of an explosion, a job is stopped only after this many times `live-readings`, and this share of the run.
+# A milder rise stops a job only after this many times `live-readings`, and this share of the run.
 _PATIENCE, _LIVE_SHARE_OF_RUN = 1.5, 0.02
 
 
@@ -39,7 +40,7 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         return
     peak = float(curve.values[rise.onset :].max())
     peaked = f", peaked at {number(peak)}" if peak > 2 * rise.end > 0 else ""
-    back_at_start = abs(rise.end - start) < thresholds["least-rise"] * abs(start)
+    back_at_start = abs(rise.end - start) < _NEAR_START * abs(start)
     yield Symptom(
         "error" if _is_beyond_hope(history, rise, thresholds) else "warning",
         f"Loss {'blew up' if rise.abrupt else 'began to climb'} at {at}: it left {number(rise.before)}{peaked} and "
@@ -98,10 +99,14 @@ def _is_beyond_hope(history: History, rise: Rise, thresholds: Thresholds) -> boo
     warming_up = rate_grew and rise.onset < thresholds["live-readings"]
     if not history.live:
         return not (warming_up and recovering and not rise.abrupt)
+    if rise.length < thresholds["live-readings"] or (warming_up and (since[-1] > since[-2] or not rise.abrupt)):
+        return False
     start = history.settled.start
+    if rise.end > max(_MULTIPLIED * abs(start), _FAR_ABOVE_BEST * abs(rise.best)):  # much worse than untrained
+        return True
     heavy = rise.end > _MULTIPLIED * rise.best or start - rise.best > thresholds["least-rise"] * abs(start)
     lasted = rise.length >= max(_PATIENCE * thresholds["live-readings"], _LIVE_SHARE_OF_RUN * len(history.finite))
-    return heavy and lasted and not recovering and not (warming_up and (since[-1] > since[-2] or not rise.abrupt))
+    return heavy and lasted and not recovering
 
 
 RULE = Rule(

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from loss_doctor.display.wording import number
 from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.curve import Curve, Rise
-from loss_doctor.stats.robust import median
+from loss_doctor.stats.robust import median, sample
 
 _MANUAL = """
 The loss stepped or crept up by more than its noise allows, and stayed there, but kept most of its progress.
-Each separate step is reported. A small rise at the very end is not: many recipes change their augmentation there.
+Each separate step is reported. A rise at the very end is not, since many recipes change their augmentation there,
+unless the loss doubled at once.
 """
 # A moving average drifts this many times as far as it moves from one reading to the next.
 _DRIFT_SIGMAS = 15.0
@@ -18,26 +19,19 @@ _LEAST_SHARE_OF_PROGRESS = 0.005
 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    curve = history.curve(2 * LEAST_READINGS)
+    curve = history.curve()
     if history.run.kind.is_nonstationary:
         raise Skip("GAN and RL losses have no level to keep")
     least = max(LEAST_READINGS, thresholds["least-share-of-run"] * len(curve))
     for rise in _steps(curve, history.rise, least):
         low = rise.before if rise.abrupt else rise.best
-        high = max(rise.end, median(curve.values[rise.onset : rise.onset + rise.length]))
+        high = max(rise.end, median(sample(curve.values[rise.onset : rise.onset + rise.length])))
         at = history.finite.moment(rise.onset)
-        doubled = high > 2 * low > 0 and rise.abrupt
-        lasts = len(curve) - rise.onset >= (LEAST_READINGS if doubled else least)
-        matters = doubled or (
-            rise.sigmas > (_DRIFT_SIGMAS if curve.is_smoothed else 1)
-            and high - low >= _LEAST_SHARE_OF_PROGRESS * (curve.start - low)
-        )
-        if (
-            lasts
-            and matters
-            and high - low >= thresholds["least-rise"] * abs(low)
-            and not history.is_warm_restart(at.row)
-        ):
+        doubled = rise.abrupt and high > 2 * low > 0
+        lasts = len(curve) - rise.onset >= least
+        clear = rise.sigmas > (_DRIFT_SIGMAS if curve.is_smoothed else 1)
+        matters = doubled or (lasts and clear and high - low >= _LEAST_SHARE_OF_PROGRESS * (curve.start - low))
+        if matters and high - low >= thresholds["least-rise"] * abs(low) and not history.is_warm_restart(at.row):
             growth = f" (+{(high - low) / abs(low):.0%})" if low else ""
             how = f"stepped up at {at}" if rise.abrupt else f"crept up from {at}"
             message = f"Loss {how}, from {number(low)} to {number(high)}{growth}, and stayed there"

@@ -12,7 +12,7 @@ from loss_doctor.model.results import RuleTraits, Severity, Subject
 from loss_doctor.model.run import Series, TrainingKind
 from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.curve import Curve
-from loss_doctor.stats.robust import median
+from loss_doctor.stats.robust import median, sample
 
 _MANUAL = """
 The loss never fell by more than its noise. It is an error only where the log settles the matter: the run began
@@ -25,6 +25,7 @@ A falling evaluation loss clears the run.
 """
 # A run too noisy to show a fall of the first share cannot fail, and of the second cannot even warn.
 _POWER_TO_FAIL, _POWER_TO_WARN = 0.05, 0.15
+_LONG_RUN = 200  # readings, by which any warm-up has let some learning through
 _SLOW = 0.25  # of the least fall: slow learning, and not none
 _USUAL_CLASS_COUNTS, _NEAR_CHANCE = (2, 10, 100, 1000), 0.025
 _FRESH_ABOVE_CHANCE = 0.3  # the most that a random classifier falls on its way to ln(k)
@@ -38,9 +39,9 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     least_fall = thresholds["least-fall"] * (_SLOW if run.kind is TrainingKind.PREFERENCE else 1)
     evaluation = next((series.finite().value for series in run.with_role(Role.EVAL_LOSS)), np.zeros(0))
     learned = curve.learned
-    if len(loss) >= thresholds["least-steps"] and run.kind is not TrainingKind.PREFERENCE and _is_guessing(curve):
+    if len(loss) >= _LONG_RUN and run.kind is not TrainingKind.PREFERENCE and _is_guessing(curve):
         learned = Curve(curve.values[curve.quarter :]).learned
-    first, last = median(curve.values[: curve.quarter]), median(curve.values[-curve.quarter :])
+    first, last = median(sample(curve.values[: curve.quarter])), median(sample(curve.values[-curve.quarter :]))
     if max(learned, _fall(evaluation)) >= least_fall or (
         first - last > _POWER_TO_WARN * abs(first) and not _is_zero(run.first(Role.GRAD_NORM))
     ):
@@ -52,11 +53,13 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         why = "; a resumed run may have converged"
     elif zeros and (len(loss) >= thresholds["least-readings"] or run.first(Role.SKIPPED) is None):
         why = f", and its {' and '.join(zeros)} stayed at 0"
-        severity = "error" if not history.live or len(loss) >= thresholds["least-steps"] else "info"
+        severity = "error" if not history.live or len(loss) >= _LONG_RUN else "info"
     elif run.kind is TrainingKind.DIFFUSION:
         why = "; diffusion losses are often flat"
     elif history.live:
         why = " so far"
+    elif curve.rise and curve.rise.end < 0:
+        why = "; it is negative and rose, so it may be an objective to maximise"
     elif curve.rise and len(evaluation) > 2 and Curve(evaluation).rise:
         why, severity = "; it rose, and so did the evaluation loss", "error"
     elif learned >= _SLOW * least_fall:
@@ -82,7 +85,7 @@ def _fall(evaluations: Floats) -> float:
 
 
 def _is_guessing(curve: Curve) -> bool:
-    level = median(curve.values[len(curve) // 2 :])
+    level = median(sample(curve.values[len(curve) // 2 :]))
     at_chance = any(abs(level / math.log(classes) - 1) < _NEAR_CHANCE for classes in _USUAL_CLASS_COUNTS)
     return at_chance and curve.learned < _FRESH_ABOVE_CHANCE
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.display.wording import change, counted
+from loss_doctor.display.wording import change, counted, number
 from loss_doctor.model.log import Fact, Role
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
@@ -19,6 +19,7 @@ A single high reading may be just a hard batch, and must be higher to count.
 Jumps at a warm restart, or where a running mean starts over, are left out.
 """
 _YOUNG_MEAN = 0.2  # of an epoch, in which a running mean is still noisy
+_NEVER_SMALL = 20.0  # times the level before, however near zero that was
 _OPENING = 0.01  # the share of the run after which its level is read, since the first readings can be huge
 
 
@@ -31,13 +32,16 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         curve = Curve(highs.value[skipped:])
     opening = abs(curve.value_of(curve.floor[curve.fit.bin_of(int(_OPENING * len(curve)))]))
     for peak in find_peaks(curve, thresholds["least-ratio"], thresholds["least-sigmas"]):
-        ratio = peak.value / peak.before if peak.before > 0 else None
-        too_small = peak.value - peak.before < thresholds["least-share-of-start"] * opening
+        ratio = peak.value / peak.base if peak.base > 0 else None
+        too_small = peak.value - peak.base < thresholds["least-share-of-start"] * opening
+        too_small &= ratio is None or ratio < _NEVER_SMALL
         hard_batch = peak.length == 1 and ratio is not None and ratio < thresholds["least-ratio-alone"]
         if too_small or hard_batch or _is_expected(history, peak):
             continue
         at, end = series.moment(skipped + peak.onset), series.moment(skipped + peak.end) if peak.end else None
-        outcome = f"was back after {counted(peak.length, 'reading')}" if end else "had not come back when the log ended"
+        fully = peak.base - peak.before <= (thresholds["least-ratio"] - 1) * abs(peak.before)
+        back = "was back" if fully else f"came down to {number(peak.base)}"
+        outcome = f"{back} after {counted(peak.length, 'reading')}" if end else "had not come back when the log ended"
         message = f"Loss spiked at {at}, from {change(peak.before, peak.value)}, and {outcome}"
         tags = frozenset({"one reading"} if peak.length == 1 else ())
         yield Symptom("warning", message, at, series.name, end, size=ratio, tags=tags)
@@ -59,7 +63,7 @@ RULE = Rule(
     _check,
     {
         "least-sigmas": Setting(7, "Least height in units of the noise nearby, as in OLMo 2's spike score."),
-        "least-ratio": Setting(1.4, "Least peak over the level before. Smaller bumps are common in healthy runs."),
+        "least-ratio": Setting(1.3, "Least peak over the level before. Smaller bumps are common in healthy runs."),
         "least-ratio-alone": Setting(2, "The same, for a spike of one reading."),
         "least-share-of-start": Setting(
             0.1, "Least height as a share of the opening loss, to pass over noise near zero."

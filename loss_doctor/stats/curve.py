@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loss_doctor.model.arrays import Floats
-from loss_doctor.stats.robust import ENOUGH, MEDIAN_PENALTY, SIGNIFICANT, best_split, block_medians, median, spread
+from loss_doctor.stats.robust import ENOUGH, MEDIAN_PENALTY, SIGNIFICANT, best_split, median, sample, spread
 from loss_doctor.stats.segmentation import Segmentation
 
 LARGEST = 1e150  # squares and differences of these stay finite
@@ -50,7 +50,7 @@ class Curve:
     def _unit(self) -> float:
         """What stands in for zero on a log scale, or the size at which a signed one turns from linear to log."""
         sizes = np.abs(self.values[self.values != 0])
-        return max(float(sizes.min()) if self.positive else median(sizes), 1 / LARGEST) if len(sizes) else 1.0
+        return max(float(sizes.min()) if self.positive else median(sample(sizes)), 1 / LARGEST) if len(sizes) else 1.0
 
     @cached_property
     def height(self) -> Floats:
@@ -87,11 +87,13 @@ class Curve:
     @cached_property
     def learned(self) -> float:
         """The fall from the opening readings to the best quarter, less what noise could explain, as a share."""
-        quarter = self.quarter
-        bottom = float(block_medians(self.height[len(self) % quarter :], quarter).min())
+        fit, quarter = self.fit, self.quarter
+        quarters = self.height[len(self) % quarter :].reshape(-1, quarter)
+        bottom = min(median(sample(part)) for part in quarters)
+        # A run may do its learning in its first reading or over its whole length, so openings of each size are tried.
         counts = np.append(2 ** np.arange((quarter - 1).bit_length()), quarter)
-        openings = np.array([median(self.height[:count]) for count in counts])
-        errors = MEDIAN_PENALTY * self.fit.noise[0] * np.sqrt(1 / counts + 1 / quarter)
+        openings = np.array([fit.level[0], *(median(sample(self.height[:count])) for count in counts)])
+        errors = np.append(fit.error[0], MEDIAN_PENALTY * fit.noise[0] * np.sqrt(1 / counts + 1 / quarter))
         top, bottom = self.value_of((openings - SIGNIFICANT * errors).max()), self.value_of(bottom)
         return max(top - bottom, 0) / (max(abs(top), abs(bottom)) or 1)
 
@@ -103,8 +105,8 @@ class Curve:
     @cached_property
     def is_smoothed(self) -> bool:
         """Whether neighbouring readings share their noise, as those of a moving average do."""
-        recent = self.height[-ENOUGH:]
-        return spread(recent[FEW:] - recent[:-FEW]) > math.sqrt(2) * spread(np.diff(recent))
+        late = self.height[self.quarter :][-ENOUGH:]  # the bend of the opening descent would look the same
+        return spread(late[FEW:] - late[:-FEW]) > math.sqrt(2) * spread(np.diff(late))
 
     @cached_property
     def rise(self) -> Rise | None:

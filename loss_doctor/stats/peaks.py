@@ -24,7 +24,8 @@ class Peak(NamedTuple):
     top: int
     end: int | None  # the first reading that is back, if any is
     length: int
-    before: float
+    before: float  # the floor that it rose from
+    base: float  # and came down to, which is higher if the floor rose with it
     value: float
 
 
@@ -33,16 +34,19 @@ def find_peaks(curve: Curve, least_ratio: float, least_sigmas: float) -> Iterato
     if not (np.maximum.reduceat(height, fit.edges[:-1]) > curve.floor + least_lift).any():
         return
     lift = np.maximum(least_lift, _beyond_noise(curve, least_lift, least_sigmas))
-    candidates = np.flatnonzero(height > np.repeat(curve.floor + lift, fit.sizes))
+    # A step up may begin inside the bin before it.
+    floor = np.maximum(curve.floor, np.append(curve.floor[1:], -np.inf))
+    candidates = np.flatnonzero(height > np.repeat(floor + lift, fit.sizes))
     free_from = 0
     for _ in range(_MOST_PEAKS):
         if (place := np.searchsorted(candidates, free_from)) == len(candidates):
             return
         at = int(candidates[place])
-        peak = _traced(curve, at, free_from)
+        where = fit.bin_of(at)
+        peak = _traced(curve, at, free_from, floor[where], lift[where])
         # The readings just before a sudden fall lie above the floor too, but nothing rose.
         risen = height[peak.top] - median(height[max(0, peak.onset - FEW) : peak.onset])
-        if risen > lift[fit.bin_of(at)] / 2:
+        if risen > lift[where] / 2:
             yield peak
         free_from = peak.onset + peak.length
 
@@ -55,8 +59,9 @@ def _beyond_noise(curve: Curve, least_lift: float, least_sigmas: float) -> Float
     half = np.maximum(2 * least_lift, least_sigmas / 2 * fit.noise)
     lift = np.where(fit.level - curve.floor > half, np.minimum(lift, half), lift)
     # and for a reading far worse than the model has ever been, which no hard batch explains.
+    extreme = math.sqrt(2 * math.log(len(curve))) + 1  # beyond the highest of so many normal readings
     worst = curve.floor.max() - curve.floor
-    lift = np.minimum(lift, np.maximum.reduce([half, tail * fit.noise, worst + 2 * least_lift]))
+    lift = np.minimum(lift, np.maximum.reduce([half, max(tail, extreme) * fit.noise, worst + 2 * least_lift]))
     return np.asarray(np.minimum(lift, worst + math.log(_BEYOND_ANY_NOISE)))
 
 
@@ -76,17 +81,18 @@ def _tail_sigmas(curve: Curve, least_sigmas: float) -> float:
     return tail
 
 
-def _traced(curve: Curve, at: int, free_from: int) -> Peak:
+def _traced(curve: Curve, at: int, free_from: int, base: float, lift: float) -> Peak:
     """The whole of the peak that this reading is part of."""
-    height, where = curve.height, curve.fit.bin_of(at)
-    base, noise = float(curve.floor[where]), float(curve.fit.noise[where])
+    height, noise = curve.height, curve.fit.noise[curve.fit.bin_of(at)]
     end, reach = None, FEW
     while end is None and reach < 2 * len(height):  # looking ever further, so that a short peak costs little
         reach *= 2
         ahead = height[at : at + reach] - base
-        back = ahead <= np.maximum(2 * noise, _FOOT * np.maximum.accumulate(ahead))
+        back = ahead <= np.maximum(2 * noise, np.minimum(_FOOT * np.maximum.accumulate(ahead), lift))
         end = at + 1 + int(back[1:].argmax()) if back[1:].any() else None
     top = at + int(height[at:end].argmax())
     calm = height[free_from:at] <= base + max(SIGNIFICANT * noise, _FOOT * (height[at] - base))
     onset = at - trailing(~calm) if calm.any() else at
-    return Peak(onset, top, end, (end or len(height)) - onset, curve.value_of(base), float(curve.values[top]))
+    before = min(base, curve.floor[curve.fit.bin_of(max(0, onset - FEW))])
+    levels = curve.value_of(before), curve.value_of(base), float(curve.values[top])
+    return Peak(onset, top, end, (end or len(height)) - onset, *levels)

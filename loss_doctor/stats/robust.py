@@ -26,6 +26,11 @@ def median(values: Floats) -> float:
     return float(ordered[(len(values) - 1) // 2]) / 2 + float(ordered[len(values) // 2]) / 2
 
 
+def sample(values: Floats) -> Floats:
+    """Enough of them, evenly spaced."""
+    return values[:: max(1, len(values) // ENOUGH)]
+
+
 def quantile(values: Floats, share: float) -> float:
     return float(np.sort(values)[round(share * (len(values) - 1))])
 

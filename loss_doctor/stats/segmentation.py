@@ -28,7 +28,7 @@ from loss_doctor.stats.search import cheapest_cuts
 _BINS = 100
 # Towards either end a bin is this share of its distance from it: runs start fast, and logs end soon after trouble.
 _BIN_GROWTH = 0.25
-# The squared errors that a cut must save. White noise then gets a cut in about one series of a hundred.
+# The squared errors that a cut must save. White noise is then seldom cut.
 _PENALTY = 25.0
 # Noise is measured in zones of at least this many readings, and wander between this many blocks.
 _ZONE = 40

@@ -56,7 +56,9 @@ def report(curves, config):
         counts = Counter()
         for values, steps, tolerated in curves:
             for part in (part for part in parts(len(values)) if len(values[part]) >= LEAST_READINGS):
-                findings = loss_doctor.check(values[part], None if steps is None else steps[part], config=config).findings
+                findings = loss_doctor.check(
+                    values[part], None if steps is None else steps[part], config=config
+                ).findings
                 alarms = [one for one in findings if one.severity != "info" and one.rule not in tolerated]
                 counts.update({"curves", *("failed" for one in alarms if one.severity == "error")})
                 counts.update({one.rule for one in alarms})

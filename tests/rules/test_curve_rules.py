@@ -1,5 +1,7 @@
 import math
+import re
 
+import curves
 import numpy as np
 import pytest
 from helpers import NAN, alarms, falling, finding, lines
@@ -26,6 +28,9 @@ def changed(start, stop, factor, losses=GOOD):
         (changed(200, 201, NAN), [("nan", "warning", 200)]),
         (changed(300, None, NAN, changed(290, 292, NAN)), [("nan", "error", 290)]),
         (changed(300, None, NAN, changed(50, 51, NAN)), [("nan", "warning", 50), ("nan", "error", 300)]),
+        (np.append(GOOD, [NAN, NAN, 1, NAN, NAN, NAN, 1]), [("nan", "error", 400)]),
+        (changed(20, None, np.linspace(9, 3, 380) * GOOD[20] / GOOD[20:]), [("divergence", "error", 20)]),
+        (changed(300, None, 100, np.geomspace(1, 1e-4, 400).clip(1e-3) * FLAT), [("divergence", "error", 300)]),
         (changed(300, None, 5), [("divergence", "error", 300)]),
         (changed(394, None, 50), [("divergence", "error", 394)]),
         (changed(399, None, 5), [("spike", "warning", 399)]),
@@ -60,10 +65,49 @@ def test_faults(losses, expected):
         np.geomspace(2, 1e-7, 300).round(4),  # a perfect fit, printed coarsely
         GOOD.round(1),
         changed(200, None, 0.1),
+        100 + GOOD,
+        2.31 + 1.5 * np.exp(-np.arange(400) / 4) + FLAT - 2,  # it ends near ln(10), but came from far above
     ],
 )
 def test_what_is_normal(losses):
     assert alarms(check(losses)) == []
+
+
+@pytest.mark.parametrize("length", [500, 2000, 50_000])
+@pytest.mark.parametrize("floor", [1, 1e-4])
+@pytest.mark.parametrize("trouble", ["jump", "late jump", "hump", "spikes"])
+def test_plain_trouble_is_never_healthy(trouble, floor, length):
+    losses = (floor + 5 * np.exp(-40 * np.arange(length) / length)) * np.exp(RNG.normal(0, 0.1, length))
+    half = length // 2
+    if trouble == "hump":
+        losses[half : half + length // 4] *= 1 + 29 * np.hanning(length // 4)
+    elif trouble == "spikes":
+        losses[np.linspace(length // 4, length - 5, 50).astype(int)] *= 100
+    else:
+        losses[half if trouble == "jump" else -6 :] *= 4
+    assert check(losses).verdict != "healthy"
+
+
+def test_the_drift_of_a_smoothed_loss_is_no_level_shift():
+    rng = np.random.default_rng(0)
+    drifting = (curves.noisy("smoothed", falling(150, noise=0), rng) for _ in range(100))
+    assert [found for losses in drifting if (found := alarms(check(losses)))] == []
+
+
+def test_a_negative_loss_that_only_rises_may_be_an_objective():
+    assert check(np.linspace(-2000, -300, 100) * FLAT[:100] / 2).verdict == "warning"
+
+
+@pytest.mark.parametrize(("interval", "verdict"), [(20, "healthy"), (1, "failed")])
+def test_a_first_reading_may_be_one_step_over_a_whole_interval(interval, verdict):
+    losses = changed(0, 1, 1 / 20, FLAT * np.linspace(1, 0.8, 400))
+    assert check(losses, steps=1 + interval * np.arange(400)).verdict == verdict
+
+
+@pytest.mark.parametrize(("reward", "verdict"), [(np.linspace(0, 1, 400), "healthy"), (FLAT, "failed")])
+def test_an_exploding_rl_loss_is_judged_by_its_reward(scan, reward, verdict):
+    text = lines(changed(200, None, 1e4, FLAT), reward=reward, kl=FLAT).replace("loss", "policy_loss")
+    assert scan(text).verdict == verdict
 
 
 def test_a_slow_creep():
@@ -78,6 +122,12 @@ def test_a_slow_creep():
 def test_a_spike_says_when_it_recovered():
     spike = finding(check(changed(200, 205, 3), steps=range(0, 4000, 10)), "spike")
     assert (spike.last_good_step, spike.step, spike.recovered_step) == (1990, 2000, 2050)
+
+
+def test_a_spike_does_not_claim_to_be_back_when_the_level_rose_with_it():
+    spike = finding(check(changed(300, 304, 9, changed(300, None, 5))), "spike")
+    before, after = re.search(r"from (\S+) to .* came down to (\S+)", spike.message).groups()
+    assert (float(before), float(after)) == pytest.approx((1, 5), rel=0.05)
 
 
 def test_a_plateau_is_only_noted():
@@ -123,6 +173,7 @@ def after(onset, before, then):
         (lines([0] * 60, grad_norm=[0] * 60, reward=[1] * 60), ("zero-loss", "error", 0)),
         (lines(GOOD, grad_norm=after(350, 1, NAN)), ("grad-norm", "error", 350)),
         (lines(GOOD, grad_norm=changed(200, 204, 900, FLAT)), ("grad-norm", "warning", 200)),
+        (lines(GOOD, grad_norm=changed(300, None, 900, FLAT)), ("grad-norm", "warning", 300)),
         (lines(GOOD, loss_scale=[2.0 ** min(16, 399 - n) for n in range(400)]), ("loss-scale", "error", 384)),
         (lines(GOOD, val_loss=[None if n % 20 else 2 + abs(n - 100) / 200 for n in range(400)]), ("overfitting", "warning", 100)),
         (lines(changed(300, None, NAN)) + lines(GOOD[250:], first=251), ("nan", "warning", 300)),
@@ -140,6 +191,8 @@ def test_megatron_leaves_nan_off_the_line(scan):
     assert alarms(scan(skipped + good + row.format(30, "", "nan", 1))) == []
     diagnosis = scan(skipped + good + "".join(row.format(n, "", "nan", 0) for n in range(30, 33)))
     assert (diagnosis.verdict, finding(diagnosis, "nan").step) == ("failed", 30)
+    negative = "".join(row.format(n, "", "1.0", 0) for n in range(30, 33))
+    assert alarms(scan(skipped + good + negative)) == []
 
 
 def test_rules_that_could_not_run_say_why():

@@ -47,7 +47,8 @@ def test_a_late_blow_up_on_a_full_length_curve(ramp, climb):
     losses[159_000:] *= np.append(climb(1, 300, ramp), np.full(11_000 - ramp, 300))
     diagnosis = check(losses)
     assert [rule for rule, *_ in alarms(diagnosis)] == ["divergence"]
-    assert finding(diagnosis, "divergence").index == pytest.approx(159_000, abs=20)
+    # The slowest of these ramps takes 70 readings to rise by as much as the noise.
+    assert 159_000 <= finding(diagnosis, "divergence").index <= 159_100
 
 
 @pytest.mark.parametrize("seed", range(200))
