@@ -17,6 +17,7 @@ LARGEST = 1e150  # squares and differences of these stay finite
 _SURE = 5.0
 # A rise is under way once it has come this share of the way. One that comes so far in a few readings is abrupt.
 _UNDER_WAY = 0.25
+_FAR_APART = math.log(4)  # a few noisy readings can fall in order by chance, but not so far apart
 _FOOT_OF_A_STEP = 0.1  # of its height
 # Readings whose median shrugs off two outliers, and still shows a sudden change.
 FEW = 5
@@ -113,7 +114,7 @@ class Curve:
         fit, floor = self.fit, self.floor
         best, end = float(fit.level[self._best_bin]), float(fit.level[-1])
         if end - best <= _SURE * math.hypot(fit.error[self._best_bin], fit.error[-1]):
-            return None
+            return self._break_away() if fit.sizes.max() == 1 else None
         steps = np.diff(floor)
         # One step that makes most of the rise dates it, whatever drift came first.
         if steps.max() > (end - best) / 2:
@@ -124,6 +125,19 @@ class Curve:
         sigmas = float((end - best) / fit.noise[self._best_bin])
         best, before, end = map(self.value_of, (best, before, end))
         return Rise(onset, len(self) - onset, best, before, end, abrupt, sigmas)
+
+    def _break_away(self) -> Rise | None:
+        """In a short series a blow-up is most of what passes for noise. So go by order: all after it top all before."""
+        values, height = self.values, self.height
+        highest, lowest = np.maximum.accumulate(height), np.minimum.accumulate(height[::-1])[::-1]
+        for onset in range(2, len(self) - 2):
+            if (
+                lowest[onset] > highest[onset - 1]
+                and median(height[onset:]) - height[onset - 2 : onset].mean() > _FAR_APART
+            ):
+                best, before, end = float(values[:onset].min()), float(values[onset - 1]), float(values[-1])
+                return Rise(onset, len(self) - onset, best, before, end, abrupt=True, sigmas=math.inf)
+        return None
 
     def _departure(self, under_way: int, rise: float) -> tuple[int, float, bool]:
         """The onset of the piece that holds this bin, the level before it, and whether it came at once."""

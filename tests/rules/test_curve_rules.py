@@ -32,6 +32,7 @@ def changed(start, stop, factor, losses=GOOD):
         (changed(20, None, np.linspace(9, 3, 380) * GOOD[20] / GOOD[20:]), [("divergence", "error", 20)]),
         (changed(300, None, 100, np.geomspace(1, 1e-4, 400).clip(1e-3) * FLAT), [("divergence", "error", 300)]),
         (changed(300, None, 5), [("divergence", "error", 300)]),
+        ([2.3, 1.4, 0.9, 4e3, 70, 9e5, 300], [("divergence", "error", 3)]),
         (changed(394, None, 50), [("divergence", "error", 394)]),
         (changed(399, None, 5), [("spike", "warning", 399)]),
         (changed(1, None, 5, FLAT), [("divergence", "error", 1)]),
