@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loss_doctor.model.arrays import Floats
-from loss_doctor.stats.robust import ENOUGH, MEDIAN_PENALTY, SIGNIFICANT, best_split, block_medians, median, spread
+from loss_doctor.stats.robust import ENOUGH, MEDIAN_PENALTY, SIGNIFICANT, best_split, median, sample, spread
 from loss_doctor.stats.segmentation import Segmentation
 
 LARGEST = 1e150  # squares and differences of these stay finite
@@ -17,6 +17,7 @@ LARGEST = 1e150  # squares and differences of these stay finite
 _SURE = 5.0
 # A rise is under way once it has come this share of the way. One that comes so far in a few readings is abrupt.
 _UNDER_WAY = 0.25
+_FAR_APART = math.log(4)  # a few noisy readings can fall in order by chance, but not so far apart
 _FOOT_OF_A_STEP = 0.1  # of its height
 # Readings whose median shrugs off two outliers, and still shows a sudden change.
 FEW = 5
@@ -50,7 +51,7 @@ class Curve:
     def _unit(self) -> float:
         """What stands in for zero on a log scale, or the size at which a signed one turns from linear to log."""
         sizes = np.abs(self.values[self.values != 0])
-        return max(float(sizes.min()) if self.positive else median(sizes), 1 / LARGEST) if len(sizes) else 1.0
+        return max(float(sizes.min()) if self.positive else median(sample(sizes)), 1 / LARGEST) if len(sizes) else 1.0
 
     @cached_property
     def height(self) -> Floats:
@@ -87,11 +88,13 @@ class Curve:
     @cached_property
     def learned(self) -> float:
         """The fall from the opening readings to the best quarter, less what noise could explain, as a share."""
-        quarter = self.quarter
-        bottom = float(block_medians(self.height[len(self) % quarter :], quarter).min())
+        fit, quarter = self.fit, self.quarter
+        quarters = self.height[len(self) % quarter :].reshape(-1, quarter)
+        bottom = min(median(sample(part)) for part in quarters)
+        # A run may do its learning in its first reading or over its whole length, so openings of each size are tried.
         counts = np.append(2 ** np.arange((quarter - 1).bit_length()), quarter)
-        openings = np.array([median(self.height[:count]) for count in counts])
-        errors = MEDIAN_PENALTY * self.fit.noise[0] * np.sqrt(1 / counts + 1 / quarter)
+        openings = np.array([fit.level[0], *(median(sample(self.height[:count])) for count in counts)])
+        errors = np.append(fit.error[0], MEDIAN_PENALTY * fit.noise[0] * np.sqrt(1 / counts + 1 / quarter))
         top, bottom = self.value_of((openings - SIGNIFICANT * errors).max()), self.value_of(bottom)
         return max(top - bottom, 0) / (max(abs(top), abs(bottom)) or 1)
 
@@ -103,15 +106,15 @@ class Curve:
     @cached_property
     def is_smoothed(self) -> bool:
         """Whether neighbouring readings share their noise, as those of a moving average do."""
-        recent = self.height[-ENOUGH:]
-        return spread(recent[FEW:] - recent[:-FEW]) > math.sqrt(2) * spread(np.diff(recent))
+        late = self.height[self.quarter :][-ENOUGH:]  # the bend of the opening descent would look the same
+        return spread(late[FEW:] - late[:-FEW]) > math.sqrt(2) * spread(np.diff(late))
 
     @cached_property
     def rise(self) -> Rise | None:
         fit, floor = self.fit, self.floor
         best, end = float(fit.level[self._best_bin]), float(fit.level[-1])
         if end - best <= _SURE * math.hypot(fit.error[self._best_bin], fit.error[-1]):
-            return None
+            return self._break_away() if fit.sizes.max() == 1 else None
         steps = np.diff(floor)
         # One step that makes most of the rise dates it, whatever drift came first.
         if steps.max() > (end - best) / 2:
@@ -122,6 +125,19 @@ class Curve:
         sigmas = float((end - best) / fit.noise[self._best_bin])
         best, before, end = map(self.value_of, (best, before, end))
         return Rise(onset, len(self) - onset, best, before, end, abrupt, sigmas)
+
+    def _break_away(self) -> Rise | None:
+        """In a short series a blow-up is most of what passes for noise. So go by order: all after it top all before."""
+        values, height = self.values, self.height
+        highest, lowest = np.maximum.accumulate(height), np.minimum.accumulate(height[::-1])[::-1]
+        for onset in range(2, len(self) - 2):
+            if (
+                lowest[onset] > highest[onset - 1]
+                and median(height[onset:]) - height[onset - 2 : onset].mean() > _FAR_APART
+            ):
+                best, before, end = float(values[:onset].min()), float(values[onset - 1]), float(values[-1])
+                return Rise(onset, len(self) - onset, best, before, end, abrupt=True, sigmas=math.inf)
+        return None
 
     def _departure(self, under_way: int, rise: float) -> tuple[int, float, bool]:
         """The onset of the piece that holds this bin, the level before it, and whether it came at once."""
