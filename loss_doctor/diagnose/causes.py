@@ -9,16 +9,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from loss_doctor.diagnose.onset_context import OnsetContext
-from loss_doctor.model.log import Fact
+from loss_doctor.model.log import Fact, Topic
 from loss_doctor.model.results import Cause
 from loss_doctor.model.run import Role, TrainingKind
 
 _MOST_SHOWN = 3
-_OUT_OF_MEMORY = r"CUDA out of memory|OutOfMemoryError|RESOURCE_EXHAUSTED|ResourceExhausted|CUBLAS_STATUS_ALLOC_FAILED"
-_KILLED = (
-    r"code:? =? ?(?:-9|137)\b|SIGKILL|\b[Kk]illed\s*$|\d Killed|signal: Killed|(?i:oom.?kill)"
-    r"|(?<!shared )memory limit|^MemoryError"
-)
 
 
 class Candidate(NamedTuple):
@@ -37,11 +32,11 @@ def _fp16(c: OnsetContext) -> bool:
 
 
 def _lasting_nan(c: OnsetContext) -> bool:
-    return c.symptom.lasting and (c.rule != "crash" or c.says(r"(?i)\bnan\b|diverged"))
+    return c.symptom.lasting and (c.rule != "crash" or c.says(Topic.NAN))
 
 
 def _overflowed(c: OnsetContext) -> bool:
-    return c.rule == "loss-scale" or c.says(r"(?i)loss scale") or (_fp16(c) and _lasting_nan(c))
+    return c.rule == "loss-scale" or c.says(Topic.LOSS_SCALE) or (_fp16(c) and _lasting_nan(c))
 
 
 def _first_update(c: OnsetContext) -> bool:
@@ -72,7 +67,7 @@ def _why_the_rate(c: OnsetContext) -> str | None:
 
 def _waited_for_ranks(c: OnsetContext) -> bool:
     if c.rule == "crash":
-        return c.says(r"collective operation timeout")
+        return c.says(Topic.COLLECTIVE_TIMEOUT)
     return Fact.SEVERAL_GPUS in c.facts and "went on" not in c.tags
 
 
@@ -82,39 +77,35 @@ def _labels_may_be_masked(c: OnsetContext) -> bool:
     )
 
 
-def _last_words(c: OnsetContext) -> str:
-    return c.run.last_words.text if c.run.last_words else ""
-
-
 # fmt: off
 CANDIDATES = (
     # The job died.
-    Candidate("evaluation-memory", "crash", lambda c: c.says(_OUT_OF_MEMORY) and Fact.DIED_EVALUATING in c.facts,
+    Candidate("evaluation-memory", "crash", lambda c: c.says(Topic.GPU_MEMORY) and Fact.DIED_EVALUATING in c.facts,
               "The GPU ran out of memory during evaluation, where predictions pile up on it.",
               "Lower the evaluation batch size, or move predictions to the CPU as they come "
               "(eval_accumulation_steps)."),
-    Candidate("gpu-memory", "crash", lambda c: c.says(_OUT_OF_MEMORY) and c.is_early,
+    Candidate("gpu-memory", "crash", lambda c: c.says(Topic.GPU_MEMORY) and c.is_early,
               "The model and one batch do not fit on the GPU.",
               "Lower the batch size and accumulate gradients, or turn on gradient checkpointing."),
     Candidate("gpu-memory-later", "crash",
-              lambda c: c.says(_OUT_OF_MEMORY) and not c.is_early and Fact.DIED_EVALUATING not in c.facts,
+              lambda c: c.says(Topic.GPU_MEMORY) and not c.is_early and Fact.DIED_EVALUATING not in c.facts,
               "Earlier steps did fit, so a longer batch, fragmentation or tensors kept across steps used up the GPU.",
               "Cap the sequence length, log loss.item() and not tensors, and try expandable_segments:True."),
-    Candidate("shared-memory", "crash", lambda c: c.says(r"[Bb]us error|SIGBUS|shared memory"),
+    Candidate("shared-memory", "crash", lambda c: c.says(Topic.SHARED_MEMORY),
               "The data loader's workers ran out of shared memory.",
               "Enlarge /dev/shm (Docker: --shm-size), or use fewer workers."),
     Candidate("host-memory", "crash",
-              lambda c: c.says(_KILLED),
+              lambda c: c.says(Topic.HOST_MEMORY),
               "The job was killed from outside, which is nearly always for lack of host memory, not GPU memory.",
               "Ask for more RAM, offload less to the CPU, or use fewer data loader workers."),
-    Candidate("time-limit", "crash", lambda c: c.says(r"TIME LIMIT|walltime"),
+    Candidate("time-limit", "crash", lambda c: c.says(Topic.TIME_LIMIT),
               "The scheduler's time limit ran out.", "Ask for more time, or save before the limit and requeue."),
-    Candidate("disk-full", "crash", lambda c: c.says(r"No space left|disk space|[Dd]isk quota"),
+    Candidate("disk-full", "crash", lambda c: c.says(Topic.DISK_FULL),
               "The disk filled up.", "Free space, keep fewer checkpoints, or move caches and TMPDIR to a larger disk."),
-    Candidate("index-out-of-range", "crash", lambda c: c.says(r"device-side assert|srcIndex < srcSelectDimSize"),
+    Candidate("index-out-of-range", "crash", lambda c: c.says(Topic.DEVICE_ASSERT),
               "A device-side assert usually means a token id, position or label beyond the size of its table.",
               "Resize the embeddings or shorten the inputs. CUDA_LAUNCH_BLOCKING=1 shows the true line."),
-    Candidate("flash-attention-gpu", "crash", lambda c: c.says(r"is_sm80"),
+    Candidate("flash-attention-gpu", "crash", lambda c: c.says(Topic.FLASH_ATTENTION_GPU),
               "This flash attention backward pass needs an A100 for head dimensions over 64.",
               "Turn flash attention off, upgrade it, or use a head dimension of 64 or less."),
     Candidate("ranks-out-of-step", "crash hang",
@@ -126,20 +117,21 @@ CANDIDATES = (
               lambda c: not c.readings_before and _waited_for_ranks(c),
               "GPUs that stall at their first collective often have peer-to-peer transfers blocked (ACS, IOMMU).",
               "Run with NCCL_P2P_DISABLE=1 NCCL_DEBUG=INFO."),
-    Candidate("backward-graph", "crash", lambda c: c.says(r"GGML_ASSERT.*view_src"),
+    Candidate("backward-graph", "crash", lambda c: c.says(Topic.BACKWARD_GRAPH),
               "This llama.cpp build has no backward pass for an operation in the model's graph.",
               "Use an older build."),
     Candidate("allocator-fault", "crash",
-              lambda c: c.run.format == "llama.cpp" and c.says(r"bad_alloc|SIGSEGV|Segmentation"),
+              lambda c: c.run.format == "llama.cpp" and c.says(Topic.BAD_MEMORY_ACCESS),
               "Old llama.cpp trainers fault when they free their allocators.",
               "Use another build. If the final save is in the log, its files are whole.", suspected=True),
     Candidate("after-training", "crash", lambda c: "after finishing" in c.tags,
               "Training itself had ended, so the fault is in what runs after it.",
               "Check that the final checkpoint loads, and run only the last stage again."),
-    Candidate("missing-file", "crash", lambda c: c.says(r"FileNotFoundError|No such file"),
+    Candidate("missing-file", "crash", lambda c: c.says(Topic.MISSING_FILE),
               "A path that the job needs does not exist.",
               "Check it from the job's working directory, on the node that ran it."),
-    Candidate("counting-tokens", "never-started", lambda c: "half precision backend" in _last_words(c),
+    Candidate("counting-tokens", "never-started",
+              lambda c: c.run.last_words and Topic.COUNTING_TOKENS in c.run.last_words.topics,
               "Trainer goes silent just here when include_tokens_per_second is on: it first walks the whole data set.",
               "Turn that option off. If it was off, `py-spy dump --pid PID` shows where the job waits."),
     Candidate("unknown-wait", "never-started hang", lambda c: "went on" not in c.tags,

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from loss_doctor.display.wording import change, number, step_label
-from loss_doctor.model.log import Event, EventKind, Fact
+from loss_doctor.model.log import Event, EventKind, Fact, Topic
 from loss_doctor.model.results import Subject
 from loss_doctor.model.run import Moment, Role
 from loss_doctor.rules.base import LEAST_READINGS, RATE_JUMP, History, Rule, Symptom
@@ -43,8 +43,8 @@ class OnsetContext:
     def is_early(self) -> bool:
         return self.readings_before <= LEAST_READINGS
 
-    def says(self, pattern: str) -> bool:
-        return any(re.search(pattern, event.text) for event in self.symptom.events)
+    def says(self, topic: Topic) -> bool:
+        return any(topic in event.topics for event in self.symptom.events)
 
     @cached_property
     def last_good(self) -> Moment | None:

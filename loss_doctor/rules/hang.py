@@ -1,13 +1,12 @@
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
 
 from loss_doctor.display.wording import duration
 from loss_doctor.model.arrays import Floats
-from loss_doctor.model.log import EventKind, Quote
+from loss_doctor.model.log import EventKind, Quote, Topic
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Series
 from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
@@ -29,9 +28,6 @@ _NEARBY = 50
 _FINEST_SECONDS = 1.0  # of most time stamps
 _MOST_REPORTED, _LONGEST_QUOTE = 20, 200
 _LEAST_LATER_LINES = 2
-_AT_WORK = re.compile(
-    r"(?i)eval|valid|test|infer|predict|generat|sampl|sav|upload|export|convert|done|finish|complet|result|accura|metric|\d%\|"
-)
 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
@@ -121,7 +117,7 @@ def _never_went_on(history: History, loss: Series, gaps: Floats, thresholds: Thr
     if run.trailing_seconds is None or run.trailing_seconds < _allowance(gaps, thresholds) or words is None:
         return
     ended = run.reached_last_step or run.ends_with(EventKind.FINISH, EventKind.INTERRUPT)
-    if ended or _AT_WORK.search(words.text) or (words.line or 0) - (last_line or 0) < _LEAST_LATER_LINES:
+    if ended or Topic.AT_WORK in words.topics or (words.line or 0) - (last_line or 0) < _LEAST_LATER_LINES:
         return
     at = loss.moment(-1)
     message = f"No new step after {at}, though the log went on for {duration(run.trailing_seconds)}"
@@ -145,7 +141,7 @@ def _still_waiting(history: History, gaps: Floats, thresholds: Thresholds) -> It
     # Until a few readings have shown the pace, the next may be hours away.
     least = thresholds["live-seconds"] * (1 if len(shown) >= FEW else _SIMILAR)
     allowance = max(least, _allowance(gaps, thresholds), _SIMILAR * live.longest_wait)
-    at_work = run.last_words is not None and _AT_WORK.search(run.last_words.text) and live.quiet_for < least
+    at_work = run.last_words is not None and Topic.AT_WORK in run.last_words.topics and live.quiet_for < least
     if live.timeout is not None:
         allowance = live.timeout
     elif at_work:
