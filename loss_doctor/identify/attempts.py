@@ -88,7 +88,10 @@ def _by_cycle(survey: Survey, readings: Readings, step: Floats, falls: Ints) -> 
     else:
         counts_batches = readings.counter is not None and survey.vocabulary.means(readings.counter.name, Sense.BATCH)
         cyclic = np.full(len(falls), recurs or counts_batches)
-    return np.asarray(from_start & cyclic & ~behaviour.starts_afresh(readings.column.value, falls))
+    is_next_fit = behaviour.starts_afresh(readings.column.value, falls)
+    for fold in survey.columns(Sense.FOLD):
+        is_next_fit |= fold.latest(readings.column.row[falls]) > fold.latest(readings.column.row[falls - 1])
+    return np.asarray(from_start & cyclic & ~is_next_fit)
 
 
 def _across_epochs(step: Floats, epoch: Floats | None, falls: Ints, new_epoch: Mask) -> tuple[Floats, Floats]:

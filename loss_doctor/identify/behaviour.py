@@ -76,7 +76,9 @@ def jumps_up(values: Floats, places: Ints, least: Floats | float = 0.0) -> Mask:
 
 
 def starts_afresh(values: Floats, places: Ints) -> Mask:
-    """Where it goes at least halfway back to its first level, as for the next fold or model."""
+    """Where it goes at least halfway back to its first level, as for the next fold or model. The last may have
+    ended above that level."""
     before, _ = levels_around(values, places)
     first = median(values[: max(1, min(_READINGS_FOR_A_LEVEL, int(places[0]) // 4))])
-    return jumps_up(values, places, np.abs(first - before) / 2)
+    halfway = np.abs(first - before) / 2
+    return jumps_up(values, places, halfway) | ((before > first) & jumps_up(-values, places, halfway))

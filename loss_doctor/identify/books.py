@@ -96,7 +96,9 @@ def _early_end(survey: Survey, loss: Series, readings: Readings) -> Iterator[str
     if counter is None or counter.name in (RECORD_STEP, BARE_BAR) or loss.step is None or len(loss) < 2:
         return
     interval = np.abs(np.diff(loss.step[-_RECENT:])).max()
-    if counter.value[-1] > loss.step[-1] + _MISSED_READINGS * interval and counter.row[-1] > loss.row[-1] + 1:
+    # One that started over is counting something else, such as validation batches.
+    later = counter.value[counter.row > loss.row[-1]]
+    if len(later) > 1 and later.min() >= loss.step[-1] and later[-1] > loss.step[-1] + _MISSED_READINGS * interval:
         yield (
             f"{loss.name} stops at {loss.moment(-1)}, but the log goes on to {step_label(counter.value[-1])}. "
             "If its writer leaves NaN empty or writes it as None, the loss was NaN from there."

@@ -11,15 +11,17 @@ from loss_doctor.display.wording import counted
 from loss_doctor.formats.dialects import Dialect
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.survey import Survey
-from loss_doctor.model.log import Event, EventKind
+from loss_doctor.model.log import Event, EventKind, Heading
 
 _LEAST_ROWS_TO_REVERSE = 4
+_MOST_EXAMPLES_IN_A_SCRIPT = 4  # more losses than this before a line of code are a run's own
 
 
 def prepare(survey: Survey, dialects: Sequence[Dialect]) -> None:
     for dialect in dialects:
         _drop_placeholders(survey, dialect)
     _drop_summary(survey)
+    _drop_script(survey)
     _put_oldest_first(survey)
 
 
@@ -54,6 +56,19 @@ def _drop_summary(survey: Survey) -> None:
         events=tuple(sorted((*log.events, *closing), key=lambda event: event.row)),
     )
     survey.note("left out", means[0].name, "it is the mean of the whole run")
+
+
+def _drop_script(survey: Survey) -> None:
+    """Some logs open with their own script, whose comments may quote a reading."""
+    losses = max(survey.columns(Sense.LOSS), key=len, default=None)
+    code = survey.heading_rows(Heading.SOURCE)
+    if losses is None or len(losses) <= 2 * _MOST_EXAMPLES_IN_A_SCRIPT:
+        return
+    code = code[code < losses.row[_MOST_EXAMPLES_IN_A_SCRIPT]]
+    if len(code) > 1 and (examples := int(np.searchsorted(losses.row, code[-1]))):
+        columns = (column.select(column.row > code[-1]) for column in survey.log.columns)
+        survey.log = replace(survey.log, columns=tuple(filter(len, columns)))
+        survey.notices.append(f"Left out {counted(examples, 'reading')} in the script that the log opens with.")
 
 
 def _put_oldest_first(survey: Survey) -> None:

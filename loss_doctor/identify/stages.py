@@ -66,7 +66,7 @@ def _next_fits(survey: Survey, run: Run, readings: Readings) -> Ints:
     def between(*kinds: EventKind) -> Mask:
         return marks_before(survey.event_rows(*kinds), loss.row)
 
-    labels = [*survey.columns(Sense.FOLD), *filter(None, [survey.log.column(Heading.FOLD)])]
+    labels = [*survey.columns(Sense.FOLD, Sense.STAGE), *filter(None, [survey.log.column(Heading.FOLD)])]
     relabelled = _seldom(_changes(labels, loss.row))
     restarted = np.zeros(len(loss), np.bool_)
     restarted[run.restarts] = True

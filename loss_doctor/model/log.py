@@ -44,6 +44,7 @@ class Heading(StrEnum):
     TRAINING = "(training heading)"
     FOLD = "(fold heading)"  # names a model; the column holds a hash of its words
     STAGE = "(stage heading)"
+    SOURCE = "(source code)"  # a line of the script itself
 
 
 class EventKind(StrEnum):

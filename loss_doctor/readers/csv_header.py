@@ -50,7 +50,8 @@ def find_header(head: bytes, vocabulary: Vocabulary) -> Header | None:
         # A line with no separator, above another with a word on it, is the start of most console logs.
         if (len(names) < 2 and not all(len(row) == 1 and _is_plain_number(row[0]) for row in rows)) or not names:
             continue
-        if not _are_names(names, vocabulary, needs_a_known_one=bool(place or not rows)):
+        is_tuple = line.startswith("(") and line.endswith(")")
+        if is_tuple or not _are_names(names, vocabulary, needs_a_known_one=bool(place or not rows)):
             continue
         if not rows and len(names) > 1 and (len(head) >= HEAD_BYTES or not place):
             return Header(names, separator, place + 1)

@@ -37,6 +37,7 @@ def one_for_each_run(pieces: Sequence[tuple[Piece, Run]], is_folder: bool) -> li
     has_named_loss = any(run.loss and not run.guessed for _, run in logs)
     doubtful = [run for _, run in logs if run.guessed and has_named_loss]
     logs = [(place, replace(run, loss=None) if run.guessed and has_named_loss else run) for place, run in logs]
+    logs = [(place, _as_rotated(run) if is_named(place.name, "rotated") else run) for place, run in logs]
     groups = _without_twins([(place, run) for place, run in logs if run.loss])
     runs = _with_side_logs(groups, [(place, run) for place, run in logs if not run.loss])
     runs.sort(key=lambda run: run.name)
@@ -49,6 +50,11 @@ def one_for_each_run(pieces: Sequence[tuple[Piece, Run]], is_folder: bool) -> li
             return [*runs, *quoted]
         runs[first] = replace(runs[first], notices=(*runs[first].notices, notice))
     return runs
+
+
+def _as_rotated(run: Run) -> Run:
+    notice = "This looks like part of a rotated log. To judge the whole, pipe the parts, oldest first, to `scan -`."
+    return replace(run, notices=(*run.notices, notice))
 
 
 def _shows_trouble(run: Run) -> bool:
@@ -107,6 +113,9 @@ def _is_twin(group: _Group, place: PurePath, run: Run) -> bool:
         same_checkpoints = run.format == "trainer-state" and home_of(place) == home_of(group.places[0])
         if not same_checkpoints and len(set(devices)) > 1:
             return False
+        # A worker that computes no loss prints 0.
+        if run.loss is not None and not run.loss.value.any():
+            return True
     assert run.loss is not None and group.run.loss is not None
     return _agree(run.loss, group.run.loss)
 

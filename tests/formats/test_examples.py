@@ -61,7 +61,7 @@ def test_headings_reach_the_log(entry, marker):
 @pytest.mark.parametrize(("entry", "dialect"), DIALECTS, ids=label)
 def test_dialects_read_their_lines(entry, dialect):
     if dialect.skip:
-        assert [columns_of(line) for line in entry.texts("matches")] == [{}] * len(entry.texts("matches"))
+        assert all(set(columns_of(line)) <= {dialect.implies} for line in entry.texts("matches"))
     else:
         found, wanted = columns_of(entry.texts("matches")[0]), entry.keys["reads"]
         assert {name: found.get(name) for name in wanted} == pytest.approx(wanted, nan_ok=True)

@@ -128,6 +128,26 @@ def test_a_second_try_is_no_fold(scan, between):
     assert alarms(scan(lines(DEAD) + between + lines(FITS[0]))) == [("nan", "warning", 60)]
 
 
+@pytest.mark.parametrize("bad", range(5))
+@pytest.mark.parametrize("heading", ["Fold", "Stage"])
+def test_the_fold_after_a_bad_one_is_no_new_epoch(scan, heading, bad):
+    folds = (f"{heading} {n + 1}\n" + loop(BLOWN if n == bad else GOOD, "Epoch") for n in range(5))
+    assert alarms(scan("".join(folds))) == [("divergence", "error", 300 * bad + 200)]
+
+
+def test_a_longer_validation_loop_is_no_early_end(scan):
+    def epoch(n):
+        training = "".join(f"Epoch: [{n}][{k + 1}/40] Loss {GOOD[40 * n + k]}\n" for k in range(40))
+        return training + "".join(f"Test: [{k + 1}/50] Loss {3 + NOISE[k]:.4f}\n" for k in range(50))
+
+    diagnosis = scan("".join(map(epoch, range(5))))
+    assert (values(diagnosis), diagnosis.notices) == ([*GOOD[:200]], ())
+
+
+def test_tuples_under_a_header(scan):
+    assert values(scan("(epoch, loss)\n" + "".join(f"({n}, {loss})\n" for n, loss in enumerate(GOOD)))) == [*GOOD]
+
+
 def test_a_bar_that_is_drawn_out_of_order(scan):
     order = [1, 2, 4, 3, 5, 6, 9, 7, 10]
     rows = (
@@ -181,6 +201,7 @@ def test_a_kind_of_training_needs_corroboration(scan, series, start, kind):
 
 def test_a_log_that_starts_with_its_own_script(scan):
     script = 'import torch\nval_loss = 0\nfor step in range(9):\n    print(f"step {step} loss {loss:.4f}, not 9.5")\n'
+    script = script.replace("for step", "# step 100 loss 9.9 was the old result\nfor step")
     script += '    if loss > 10.0:\n        raise RuntimeError("Loss is nan, stopping training")\n'
     diagnosis = scan(script + lines(GOOD, val_loss=[None if n % 30 else GOOD[n] for n in range(300)]))
     assert (values(diagnosis), alarms(diagnosis), diagnosis._run.first(Role.EVAL_LOSS).value.all()) == (

@@ -154,3 +154,15 @@ def test_another_programs_database_is_no_error(tmp_path):
     with closing(sqlite3.connect(tmp_path / "out/notes.db")) as database:
         database.execute("CREATE TABLE notes (text)")
     assert cli("scan", "out").returncode == 0
+
+
+def test_a_worker_that_prints_zeros_is_no_run_of_its_own(tmp_path):
+    write(tmp_path, lines([0] * 400), "worker_0.log")
+    write(tmp_path, lines(falling()), "worker_1.log")
+    assert scan_one(tmp_path).verdict == "healthy"
+
+
+def test_the_parts_of_a_rotated_log_say_so(tmp_path):
+    write(tmp_path, lines(falling()[:200]), "train.log.1")
+    write(tmp_path, lines(falling()[200:], first=201), "train.log")
+    assert any("rotated" in notice for diagnosis in loss_doctor.scan(tmp_path) for notice in diagnosis.notices)

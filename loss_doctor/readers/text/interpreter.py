@@ -63,8 +63,8 @@ class Interpreter:
         lowered = text.lower()
         self.facts = self._formats.facts_in(text) | self.facts
         spoken = {n: match for n, one in enumerate(self._formats.dialects) if (match := one.search(text, lowered))}
-        if any(self._formats.dialects[number].skip for number in spoken):
-            return Meaning([])
+        if skips := [self._formats.dialects[number] for number in spoken if self._formats.dialects[number].skip]:
+            return Meaning([[Field(dialect.implies)] for dialect in skips if dialect.implies])
         # Without escapes the offsets shift, and they are needed only for an exit code.
         event, code = self._formats.event_kind(text if "code" in lowered else text.replace("\0", ""))
         stamp = find_stamp(text)

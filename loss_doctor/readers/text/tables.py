@@ -16,8 +16,17 @@ _CELLS = tuple(re.compile(cell) for cell in (r"[^\t|│┃]+", r"[^\s|│┃]+(?
 _CELL_VALUE = re.compile(rf"\s*({NUMBER})(?:/(\d+)|[A-Za-z%]{{1,3}})?:?\s*")
 _NOT_A_HEADER = re.compile(r"[=:,{]|(?<![\w@.-])-?\d")
 _BORDER = " \t|│┃"
+_TUPLE_MARKS = str.maketrans("(,)", "\t\t\t")
 # YOLOv5 before 6.2 names its loss terms without the word.
 _YOLO_TERMS = {"box": "box_loss", "obj": "obj_loss", "cls": "cls_loss", "GIoU": "GIoU_loss", "total": "total_loss"}
+
+
+def _is_tuple(text: str) -> bool:
+    return text.startswith("(") and text.rstrip().endswith(")")
+
+
+def _without_tuple(text: str) -> str:
+    return text.translate(_TUPLE_MARKS) if _is_tuple(text) else text
 
 
 class Tables:
@@ -29,8 +38,8 @@ class Tables:
         self.revision = 0
 
     def learn_header(self, text: str) -> bool:
-        if is_comment := text.lstrip().startswith("#"):
-            text = text.lstrip("# ").replace(", ", "\t")
+        if is_comment := text.lstrip().startswith("#") or _is_tuple(text):
+            text = text.strip("#() ").replace(", ", "\t")
         if self.revision >= _MOST_HEADERS or _NOT_A_HEADER.search(text):
             return False
         found = False
@@ -55,10 +64,11 @@ class Tables:
 
     @staticmethod
     def may_be_row(text: str) -> bool:
-        first = text.lstrip(_BORDER).replace("|", " ").split(maxsplit=1)[:1]
+        first = _without_tuple(text).lstrip(_BORDER).replace("|", " ").split(maxsplit=1)[:1]
         return bool(first and _CELL_VALUE.fullmatch(first[0].rstrip(_BORDER)))
 
     def row_fields(self, text: str) -> list[Field]:
+        text = _without_tuple(text)
         cuts = [[match for match in cell.finditer(text) if match[0].strip(": ")] for cell in _CELLS]
         # R and pandas write a row's number in a column with no name.
         for cells in (*cuts, *(cells[1:] for cells in cuts)):
