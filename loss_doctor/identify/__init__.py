@@ -24,6 +24,7 @@ from loss_doctor.model.run import Role, Run, Series, surviving
 
 # A log that ends in this many like records of fractions is training, in a form that we cannot read.
 _LIKE_RECORDS = 5
+_SHOW_NO_STEP = (Role.RATE, Role.MEMORY, Role.GPU_USE, Role.OTHER)
 
 
 @np.errstate(all="ignore")  # logs hold any number at all
@@ -95,7 +96,7 @@ def _without_loss(survey: Survey, run: Run, losses: Losses) -> Run:
     counter = named or training_bar(survey, None)
     others = companions(survey, losses, [], None, named)
     moved = counter is not None and bool(counter.value[-1] > counter.value.min())
-    measured = any(len(series) > 1 and series.role not in (Role.RATE, Role.OTHER) for series in others)
+    measured = any(len(series) > 1 and series.role not in _SHOW_NO_STEP for series in others)
     return replace(
         run, others=others, counter=_as_series(counter), has_stepped=moved or measured or _ends_in_records(survey)
     )

@@ -23,9 +23,19 @@ _ROLES = {
     Sense.LOSS_SCALE: Role.LOSS_SCALE,
     Sense.GRAD_NORM: Role.GRAD_NORM,
     Sense.RATE: Role.RATE,
+    Sense.EQUAL_GROUPS: Role.EQUAL_GROUPS,
+    Sense.REWARD_SPREAD: Role.REWARD_SPREAD,
+    Sense.KL: Role.KL,
+    Sense.ENTROPY: Role.ENTROPY,
     Sense.REWARD: Role.REWARD,
+    Sense.ACCURACY: Role.ACCURACY,
+    Sense.SCORE: Role.SCORE,
+    Sense.ERROR_RATE: Role.ERROR_RATE,
+    Sense.GPU_USE: Role.GPU_USE,
+    Sense.MEMORY: Role.MEMORY,
 }
-_ALSO_SETTINGS = (Role.GRAD_NORM, Role.RATE, Role.LOSS_SCALE, Role.REWARD, Role.OTHER)
+_SENSES = {role: sense for sense, role in _ROLES.items()}
+_NEVER_SETTINGS = (Role.LOSS, Role.EVAL_LOSS, Role.PEAK, Role.LOSS_OMITTED, Role.SKIPPED)
 
 
 def traits_of(survey: Survey, name: str) -> frozenset[Trait]:
@@ -59,9 +69,17 @@ def companions(
 
 def _by_name(survey: Survey, taken: set[str], loss: Series | None) -> Iterator[tuple[Column, Role]]:
     vocabulary = survey.vocabulary
-    for column in sorted(survey.log.columns, key=lambda one: (-vocabulary.weight(one.name, Sense.REWARD), -len(one))):
-        name = column.name
-        role = next((role for sense, role in _ROLES.items() if vocabulary.means(name, sense)), Role.OTHER)
+    roles = {
+        column.name: next((role for sense, role in _ROLES.items() if vocabulary.means(column.name, sense)), Role.OTHER)
+        for column in survey.log.columns
+    }
+
+    def merit(column: Column) -> tuple[float, int]:
+        sense = _SENSES.get(roles[column.name])
+        return vocabulary.weight(column.name, sense) if sense else 0, len(column)
+
+    for column in sorted(survey.log.columns, key=merit, reverse=True):
+        name, role = column.name, roles[column.name]
         if role is Role.PEAK and not (loss and name.startswith(loss.name + "_")):
             continue
         is_label = is_made_up(name) or vocabulary.means(name, Sense.TIME, *COUNTERS)
@@ -80,16 +98,17 @@ def _placed(
 ) -> Series | None:
     """Labelled with its own step where it has one, and else with that of the loss before it."""
     traits = traits_of(survey, column.name) if role in (Role.LOSS, Role.EVAL_LOSS) else frozenset()
+    traits |= {Trait.HELD_OUT} if survey.vocabulary.means(column.name, Sense.EVALUATION) else set()
     if loss is None:
         own = step_column.on(column.row) if step_column else None
-        return Series(column.name, role, column.value, column.row, step=own, traits=traits)
-    if survey.log.printed and role in _ALSO_SETTINGS:
+        return Series(column.name, role, column.value, column.row, step=own, value_unit=column.unit, traits=traits)
+    if survey.log.printed and role not in _NEVER_SETTINGS:
         column = _without_settings(survey, column, role, loss)
     if survey.log.printed and role is Role.EVAL_LOSS:
         column = _one_for_each_evaluation(survey, column, loss)
     if not len(column):
         return None
-    series = Series(column.name, role, column.value, column.row, unit=loss.unit, traits=traits)
+    series = Series(column.name, role, column.value, column.row, unit=loss.unit, value_unit=column.unit, traits=traits)
     if np.array_equal(column.row, loss.row):
         return replace(series, step=loss.step, epoch=loss.epoch, progress=loss.progress)
     before = loss.latest_at(column.row)

@@ -25,18 +25,28 @@ class Role(StrEnum):
     SKIPPED = auto()  # updates thrown away for overflow
     LOSS_OMITTED = "loss-omitted"  # a step whose line has no loss, from a trainer that omits NaN
     REWARD = auto()
+    REWARD_SPREAD = "reward-spread"  # among the answers to one prompt
+    EQUAL_GROUPS = "equal-groups"  # the share of prompts whose answers all score alike
+    KL = auto()
+    ENTROPY = auto()
+    ACCURACY = auto()
+    SCORE = auto()  # any other share where more is better: Dice, F1, mAP
+    ERROR_RATE = "error-rate"  # WER and the like
+    MEMORY = auto()
+    GPU_USE = "gpu-use"
     PEAK = auto()  # the highest loss in each bucket of an averaged chart
     STEP = auto()
     OTHER = auto()
 
 
 class Trait(Enum):
-    """What a loss's name says about it."""
+    """What a series' name says about it."""
 
     TOTAL = auto()  # the whole loss, not one term of it
     AVERAGE = auto()
     STAND_IN = auto()  # not called a loss, but used as one
     PERPLEXITY = auto()
+    HELD_OUT = auto()  # measured on data that is not trained on
 
 
 class TrainingKind(StrEnum):
@@ -85,6 +95,7 @@ class Series:
     logged: Floats | None = None  # the values as the log has them, where that is a running sum
     number: Ints | None = None  # places before any selection
     unit: str = "step"
+    value_unit: str = ""  # as the log spells it: "MB", "%"
     traits: frozenset[Trait] = frozenset()
 
     def __len__(self) -> int:
