@@ -1,5 +1,7 @@
 """Remake sample_logs/ by training a tiny classifier and logging it through the real writers.
 
+The GRPO sample has a script of its own, make_grpo_sample.py.
+
 pip install wandb && python scripts/make_samples.py
 """
 
@@ -44,6 +46,7 @@ def train(fault=None, seed=1):
     means, squares = ([np.zeros_like(weight) for weight in weights] for _ in range(2))
     (inputs, labels), held_out = data(20_000, 1), data(2000, 2)
     dtype = np.float16 if fault == "overflow" else np.float32
+    leftovers = [np.zeros_like(weight) for weight in weights]
     for step in range(1, STEPS + 1):
         rate = 2e-3 * min(step / 30, 1.05 - step / STEPS)
         chosen = rng.integers(0, len(labels), BATCH)
@@ -56,6 +59,8 @@ def train(fault=None, seed=1):
             answers = rng.permutation(answers)
         with np.errstate(all="ignore"):
             loss, gradients = loss_and_gradients(weights, batch, answers, dtype)
+            if fault == "no-zero-grad":  # a backward pass adds to whatever the last one left
+                gradients = leftovers = [old + new for old, new in zip(leftovers, gradients, strict=True)]
             for weight, gradient, mean, square in zip(weights, gradients, means, squares, strict=True):
                 mean += 0.1 * (gradient - mean)
                 square += 0.001 * (gradient**2 - square)
@@ -134,6 +139,7 @@ def main():
     write_console("healthy-other-seed.log", seed=2)
     write_console("nan.log", "overflow")
     write_console("diverged.log", "schedule")
+    write_console("no_zero_grad.log", "no-zero-grad")
     write_tensorboard("tensorboard-healthy")
     write_tensorboard("tensorboard-diverged", "schedule")
     write_tensorboard("tensorboard-spike", "labels")
