@@ -17,8 +17,9 @@ MAY_IMPORT = {
     "readers": {"formats"},
     "identify": {"formats", "stats"},
     "sources": {"formats", "readers"},
-    "rules": {"stats"},
-    "diagnose": {"rules", "stats", "settings"},
+    "signs": {"stats"},
+    "rules": {"signs", "stats"},
+    "diagnose": {"rules", "signs", "stats", "settings"},
     "reports": {"stats"},
 }
 

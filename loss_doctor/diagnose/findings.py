@@ -35,7 +35,23 @@ def to_findings(observed: Sequence[Observed], roots: Sequence[int | None], histo
         findings[n] = _explained(
             finding, observed[n], History(run, run) if observed[n].rolled_back else history, has_burst
         )
-    return findings
+    return _with_one_incident_for_each_mistake(findings, leaders) if proofs else findings
+
+
+def _with_one_incident_for_each_mistake(findings: list[Finding], leaders: Sequence[int]) -> list[Finding]:
+    from loss_doctor.diagnose.causes import OF_THE_WHOLE_RUN
+
+    first: dict[str, int] = {}
+    led_by: dict[int | None, int] = {}
+    for n in leaders:
+        if findings[n].causes and (name := findings[n].causes[0].name) in OF_THE_WHOLE_RUN:
+            led_by[n] = first.setdefault(name, n)
+    return [
+        replace(one, caused_by=led_by[n], causes=())
+        if led_by.get(n, n) != n
+        else replace(one, caused_by=led_by.get(one.caused_by, one.caused_by))
+        for n, one in enumerate(findings)
+    ]
 
 
 def _located(one: Observed, root: int | None, run: Run) -> Finding:

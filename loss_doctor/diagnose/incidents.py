@@ -24,7 +24,11 @@ class Observed(NamedTuple):
 
 def without_restatements(observed: Sequence[Observed]) -> list[Observed]:
     lasting = {one.rule.name for one in observed if one.symptom.lasting and not one.rolled_back}
-    return [one for one in observed if one.symptom.end or not lasting.intersection(one.rule.yields_to)]
+    return [
+        one
+        for one in observed
+        if one.symptom.end or not one.symptom.yields or not lasting.intersection(one.rule.yields_to)
+    ]
 
 
 def find_roots(observed: Sequence[Observed], loss: Series | None) -> list[int | None]:

@@ -18,6 +18,7 @@ from loss_doctor.stats.robust import median
 
 _USUAL = 50  # readings that show what was usual before the last few
 _GRADIENT_JUMP = 4.0
+_BEYOND_ANY_BATCH = 30.0  # times the first loss; a confident model on wrong labels reaches ten
 _EVALUATION_WOBBLE = 1.03
 _LOW_SHARE_OF_PEAK, _LOW_RATE = 0.1, 1e-6
 # Trouble starts before it shows: PaLM's team went back about this many steps.
@@ -42,6 +43,21 @@ class OnsetContext:
     @property
     def is_early(self) -> bool:
         return self.readings_before <= LEAST_READINGS
+
+    @cached_property
+    def readings_away(self) -> int | None:
+        """Until it recovered, if it did."""
+        end, loss = self.symptom.end, self.run.loss
+        return loss.count_before(end.row) - self.readings_before if end and loss else None
+
+    @cached_property
+    def is_far_above_start(self) -> bool:
+        """Whether the loss went, between the onset and its recovery, higher than odd data could send it."""
+        if self.run.loss is None or not len(values := self.history.finite.value):
+            return False
+        end = self.history.finite.count_before(self.symptom.end.row) + 1 if self.symptom.end else None
+        during = values[self.history.finite.count_before(self.row) : end]
+        return bool(during.max(initial=-np.inf) > _BEYOND_ANY_BATCH * abs(values[0]))
 
     def says(self, topic: Topic) -> bool:
         return any(topic in event.topics for event in self.symptom.events)

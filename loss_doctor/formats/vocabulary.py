@@ -28,6 +28,7 @@ class Sense(StrEnum):
     EVALUATION = auto()
     AVERAGE = auto()
     PERPLEXITY = auto()
+    CROSS_ENTROPY = auto()
     PEAK = auto()
     SUMMARY = auto()
     STEP = auto()

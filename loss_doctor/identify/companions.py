@@ -44,6 +44,7 @@ def traits_of(survey: Survey, name: str) -> frozenset[Trait]:
         Trait.TOTAL: is_whole_loss(survey, name),
         Trait.AVERAGE: vocabulary.means(name, Sense.AVERAGE),
         Trait.STAND_IN: vocabulary.weight(name, Sense.LOSS) < FULL_WEIGHT,
+        Trait.CROSS_ENTROPY: vocabulary.means(name, Sense.CROSS_ENTROPY),
         Trait.PERPLEXITY: vocabulary.means(name, Sense.PERPLEXITY),
     }
     return frozenset(trait for trait, held in holds.items() if held)

@@ -89,6 +89,9 @@ class Topic(StrEnum):
     DEVICE_ASSERT = "device-assert"
     FLASH_ATTENTION_GPU = "flash-attention-gpu"
     COLLECTIVE_TIMEOUT = "collective-timeout"
+    PEER_TIMEOUT = "peer-timeout"  # of gloo or of the rendezvous
+    UNSCALE_FP16 = "unscale-fp16"
+    UNWRITABLE = auto()
     BACKWARD_GRAPH = "backward-graph"
     BAD_MEMORY_ACCESS = "bad-memory-access"
     MISSING_FILE = "missing-file"

@@ -46,6 +46,7 @@ class Trait(Enum):
     AVERAGE = auto()
     STAND_IN = auto()  # not called a loss, but used as one
     PERPLEXITY = auto()
+    CROSS_ENTROPY = auto()
     HELD_OUT = auto()  # measured on data that is not trained on
 
 

@@ -17,6 +17,7 @@ from loss_doctor.stats.curve import FEW, Curve, Rise
 from loss_doctor.stats.robust import median
 
 LEAST_READINGS = 10  # that show both a level and its noise
+LEAST_STEPS = 200  # to call a flat run broken, since a warm-up can be that long
 _RESUMED_EPOCH = 0.5
 RATE_JUMP = 2.0  # no schedule's smooth change multiplies the rate by this in a few readings
 _SAME_RATE = 1.05  # a peak may fall between two readings
@@ -37,6 +38,7 @@ class Symptom(NamedTuple):
     size: float | None = None
     level: float | None = None  # that the loss is stuck at
     tags: frozenset[str] = frozenset()  # what the rule saw, for the causes to go by
+    yields: bool = True  # False where it adds to what the rules of `yields_to` say
 
     @property
     def row(self) -> int:

@@ -28,6 +28,8 @@ _LAST_LINES = 5
 _SECONDS_TO_RELAUNCH = 3
 _LONGEST_QUOTE = 200
 _PREFIX = re.compile(r"^(?:\[[^\]]{0,80}\]:? ?|\d{1,4}: |\([^)]{0,60}\) ){0,6}")
+_BAR = re.compile(r"^.{0,200}\| *\d+/\d+ \[[^\]]{0,400}\]")  # that the error was written onto
+_RANK = re.compile(r"(?i)\[rank ?(\d{1,5})\]")
 _EXCEPTION = re.compile(r"(?:\w{1,40}\.){0,9}[A-Z]\w{0,60}(?:Error|Exception)\b")
 
 
@@ -116,7 +118,7 @@ def _culprit(events: Sequence[Event]) -> Event:
 
 
 def _wording(event: Event) -> str:
-    text = _PREFIX.sub("", event.text).strip()
+    text = _PREFIX.sub("", _BAR.sub("", event.text) or event.text).strip()
     if event.kind is EventKind.EXCEPTION and (match := _EXCEPTION.search(text)):
         text = text[match.start() :]
     elif status := re.search(r"exits with return code = -?\d+|[Ss]ignal \d+ \(SIG\w+\)", text):
@@ -152,9 +154,21 @@ def _death(history: History, events: Sequence[Event], thresholds: Thresholds) ->
         + _wording(culprit),
         at,
         lasting=True,
+        details=_who_failed(run, culprit),
         events=tuple(dict.fromkeys((events[0] if events[0].kind is EventKind.TRACEBACK else culprit, culprit))),
         tags=frozenset({"after finishing"} if finished else ()),
     )
+
+
+def _who_failed(run: Run, culprit: Event) -> tuple[str, ...]:
+    notes = [f"Rank {rank[1]} reported it first."] if (rank := _RANK.search(culprit.text)) else []
+    if run.loss is not None and len(run.restarts) and not run.stages:
+        notes.append(f"It was attempt {_attempt_of(run, culprit)} of the {len(run.restarts) + 1} in this log.")
+    return tuple(notes)
+
+
+def _attempt_of(run: Run, event: Event) -> int:
+    return 1 + int((run.loss.row[run.restarts] < event.row).sum()) if run.loss else 1
 
 
 def _has_died(live: Live, events: Sequence[Event], thresholds: Thresholds) -> bool:
@@ -175,7 +189,11 @@ def _survived(run: Run, events: Sequence[Event]) -> Symptom:
     rewound = loss is not None and bool((loss.row[run.restarts] >= culprit.row).any())
     if began and (resumed or rewound):
         return Symptom(
-            "warning", f"The job died after {at} and was started again: {_wording(culprit)}", at, events=(culprit,)
+            "warning",
+            f"The job died after {at} and was started again: {_wording(culprit)}",
+            at,
+            events=(culprit,),
+            details=_who_failed(run, culprit),
         )
     return Symptom("info", f"Training outlived an error: {_wording(culprit)}", at, events=(culprit,))
 

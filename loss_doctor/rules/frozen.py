@@ -6,7 +6,7 @@ import numpy as np
 
 from loss_doctor.display.wording import counted, number
 from loss_doctor.model.results import Severity
-from loss_doctor.model.run import TrainingKind
+from loss_doctor.model.run import Role, TrainingKind
 from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
 from loss_doctor.stats.curve import FEW
 from loss_doctor.stats.robust import median, resolution, trailing
@@ -26,7 +26,10 @@ _MOST_CLASSES = 150  # beyond it, every value is close to some ln(k)
 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    history.curve(least := thresholds["least-readings"])
+    # A preference loss is exactly ln 2 until the warm-up lifts the rate, and never after.
+    is_preference, rate = history.run.kind is TrainingKind.PREFERENCE, history.run.first(Role.RATE)
+    is_warm = rate is not None and 0 < rate.value[-1] <= rate.value[0]
+    history.curve(least := thresholds["least-readings"] / (2 if is_preference and is_warm else 1))
     loss = history.finite
     value = float(loss.value[-1])
     count = trailing(loss.value == value)
@@ -41,8 +44,7 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     guessing = precise and np.abs(np.log(np.arange(2, _MOST_CLASSES)) - value).min() <= max(unit, _ROUNDING)
     if not (abrupt or never_learned or precise):
         return
-    # A preference loss is exactly ln 2 until the warm-up lifts the rate.
-    needed = thresholds["live-readings"] if history.live else 2 * least * (history.run.kind is TrainingKind.PREFERENCE)
+    needed = thresholds["live-readings"] if history.live else 2 * least * (is_preference and not is_warm)
     at, broken = loss.moment(onset), bool(abrupt or never_learned or guessing)
     message = f"Loss stopped changing at {at}: it was {number(value)} for {counted(count, 'reading')}"
     severity: Severity = "info" if not broken else "error" if count >= needed else "warning"

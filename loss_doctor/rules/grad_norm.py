@@ -8,13 +8,15 @@ from loss_doctor.display.wording import change, counted
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Series
 from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Symptom, Thresholds
+from loss_doctor.signs.gradients import piling_up
 from loss_doctor.stats.curve import Curve
 from loss_doctor.stats.peaks import find_peaks
 from loss_doctor.stats.robust import SIGNIFICANT, quantile, trailing
 
 _MANUAL = """
 The gradient norm exploded, or stayed NaN or infinite. The second is an error, since no update gets through,
-unless the loss shows that some do.
+unless the loss shows that some do. A norm that climbs smoothly from the first step, as a running sum does, is a
+warning: the gradients are never cleared.
 
 A non-finite norm now and then, or for the first steps, is an fp16 scaler at work and is not reported.
 """
@@ -32,6 +34,8 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     norm = norm.finite()
     if len(norm) >= LEAST_READINGS and norm.value.max() >= thresholds["burst-ratio"] * norm.value.min() >= 0:
         yield from _bursts(norm, thresholds)
+    if sign := piling_up(history.run):
+        yield Symptom("warning", sign.text, sign.at, sign.series, tags=frozenset({"piling up"}))
 
 
 def _is_current(history: History, norm: Series) -> bool:
@@ -88,7 +92,7 @@ def _bursts(norm: Series, thresholds: Thresholds) -> Iterator[Symptom]:
 
 RULE = Rule(
     "grad-norm",
-    "Gradients exploded, or stay non-finite",
+    "Gradients exploded, pile up, or stay non-finite",
     _MANUAL,
     _check,
     {

@@ -8,6 +8,7 @@ from loss_doctor.display.wording import counted, number
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role
 from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
+from loss_doctor.stats.curve import FEW
 from loss_doctor.stats.robust import trailing
 
 _MANUAL = """
@@ -21,6 +22,7 @@ A scaler that comes down from 2^32 at the start, or skips a step now and then, i
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     scale = history.needs(Role.LOSS_SCALE, "loss scale").finite()
     if not len(scale) or not 0 <= scale.value[-1] <= thresholds["floor"]:
+        yield from _finding_its_level(history)
         return
     # The slide begins after the scale last rose.
     top = len(scale) - 1 - trailing(np.diff(scale.value) <= 0)
@@ -42,6 +44,15 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     message = f"{scale.name} sank from {number(scale.value[top])} to {number(scale.value[-1])}, from {at} on"
     message += f"; {counted(len(skipped_rows), 'update')} overflowed, and no recent one got through" if stuck else ""
     yield Symptom("error" if stuck else "warning", message, at, scale.name, lasting=stuck)
+
+
+def _finding_its_level(history: History) -> Iterator[Symptom]:
+    skips, loss = history.run.first(Role.SKIPPED), history.run.loss
+    if skips is None or loss is None or not len(rows := skips.row[skips.value > 0]):
+        return
+    if loss.count_before(int(rows[0])) <= FEW < len(loss) - loss.count_before(int(rows[-1])):
+        message = "The first updates overflowed and were skipped. That is normal: the fp16 scaler is finding its level"
+        yield Symptom("info", message, loss.moment(0), skips.name)
 
 
 RULE = Rule(

@@ -8,10 +8,13 @@ import numpy as np
 from loss_doctor.display.wording import counted, number
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import RuleTraits, Severity, Subject
-from loss_doctor.model.run import Role, Series, TrainingKind
-from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Skip, Symptom, Thresholds
+from loss_doctor.model.run import Role, TrainingKind
+from loss_doctor.rules.base import LEAST_READINGS, LEAST_STEPS, History, Rule, Setting, Skip, Symptom, Thresholds
+from loss_doctor.signs.classes import ending
+from loss_doctor.signs.gradients import is_zero
+from loss_doctor.signs.progress import creeping, same_evaluations, stalled_at_once
 from loss_doctor.stats.curve import Curve
-from loss_doctor.stats.robust import median, sample
+from loss_doctor.stats.robust import median, noise, sample
 
 _MANUAL = """
 The loss never fell by more than its noise. It is an error only where the log settles the matter: the run began
@@ -19,8 +22,11 @@ at its first step, and either is long and steady enough to have shown a fall, or
 gradient norm of zero throughout, or its training and evaluation losses both rose. A classifier that drops at
 once to the ln(k) of guessing, and no further, has not learned either.
 
-Short, resumed and diffusion runs can be flat and fine, so there it is only noted. GAN and RL runs are skipped.
-A falling evaluation loss clears the run.
+Evaluations settle it too, if they are all equal or never improve. A falling evaluation loss clears the run, with
+two exceptions that are warnings: it only creeps down at an even pace, or it stands still after the first steps.
+
+Short, resumed and diffusion runs can be flat and fine, so there it is only noted. GAN and RL runs count only if
+their gradient is 0 throughout.
 """
 # A run too noisy to show a fall of the first share cannot fail, and of the second cannot even warn.
 _POWER_TO_FAIL, _POWER_TO_WARN = 0.05, 0.15
@@ -32,20 +38,37 @@ _FRESH_ABOVE_CHANCE = 0.3  # the most that a random classifier falls on its way 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     history.curve()
-    run, loss, curve = history.run, history.finite, history.settled
+    run, loss = history.run, history.finite
     if run.kind.is_nonstationary:
-        raise Skip("GAN and RL losses need not fall")
+        if (norm := run.first(Role.GRAD_NORM)) is None or not is_zero(run, Role.GRAD_NORM):
+            raise Skip("GAN and RL losses need not fall")
+        message = f"Nothing was learned: {norm.name} was 0 in all {counted(len(norm), 'reading')}"
+        sure = not history.live or len(loss) >= _LONG_RUN
+        yield Symptom("error" if sure else "warning", message, norm.moment(0), norm.name, yields=False)
+        return
+    flat = _flat(history, thresholds)
+    may_judge_pace = not (history.live or history.is_resumed) and run.kind is TrainingKind.SUPERVISED
+    slow = may_judge_pace and (creeping(run) or stalled_at_once(run))
+    if slow and (flat is None or flat.severity != "error"):
+        yield Symptom("warning", slow.text, slow.at, slow.series, level=ending(loss.value))
+    elif flat:
+        yield flat
+
+
+def _flat(history: History, thresholds: Thresholds) -> Symptom | None:
+    run, loss, curve = history.run, history.finite, history.settled
     least_fall = thresholds["least-fall"] * (_SLOW if run.kind is TrainingKind.PREFERENCE else 1)
     evaluation = next((series.finite().value for series in run.with_role(Role.EVAL_LOSS)), np.zeros(0))
     learned = curve.learned
     if len(loss) >= _LONG_RUN and run.kind is not TrainingKind.PREFERENCE and _is_guessing(curve):
         learned = Curve(curve.values[curve.quarter :]).learned
     first, last = median(sample(curve.values[: curve.quarter])), median(sample(curve.values[-curve.quarter :]))
-    if max(learned, _fall(evaluation)) >= least_fall or (
-        first - last > _POWER_TO_WARN * abs(first) and not _is_zero(run.first(Role.GRAD_NORM))
-    ):
-        return
-    zeros = [name for name, role in (("gradient", Role.GRAD_NORM), ("rate", Role.RATE)) if _is_zero(run.first(role))]
+    zeros = [name for name, role in (("gradient", Role.GRAD_NORM), ("rate", Role.RATE)) if is_zero(run, role)]
+    # Equal evaluations outweigh any drift of the training loss, which then comes from the data.
+    same = sign if (sign := same_evaluations(run)) and (evaluation == evaluation[0]).all() else None
+    fell = max(learned, _fall(evaluation)) >= least_fall
+    if not same and (fell or (first - last > _POWER_TO_WARN * abs(first) and "gradient" not in zeros)):
+        return None
     steps = loss.axis[-1] - loss.axis[0] if loss.unit == "step" and loss.step is not None else np.inf
     severity: Severity = "info"
     if history.is_resumed:
@@ -53,6 +76,8 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     elif zeros and (len(loss) >= thresholds["least-readings"] or run.first(Role.SKIPPED) is None):
         why = f", and its {' and '.join(zeros)} stayed at 0"
         severity = "error" if not history.live or len(loss) >= _LONG_RUN else "info"
+    elif same:
+        why, severity = f"; {same.text}", "warning" if history.live or fell else "error"
     elif run.kind is TrainingKind.DIFFUSION:
         why = "; diffusion losses are often flat"
     elif history.live:
@@ -65,6 +90,8 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         why = "; it is falling, but slowly"
     elif len(loss) < thresholds["least-readings"] or steps < thresholds["least-steps"]:
         why = "; the run is too short to be sure"
+    elif len(evaluation) >= LEAST_READINGS and _fall(evaluation) < _SLOW * least_fall:
+        why, severity = "; nor did the evaluation loss", "error"
     elif curve.smallest_visible_fall > _POWER_TO_FAIL:
         why = "; it is too noisy to be sure"
         severity = "warning" if curve.smallest_visible_fall <= _POWER_TO_WARN else "info"
@@ -72,25 +99,21 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         why, severity = "", "error"
     verdict = "never improved" if severity == "error" else "did not clearly improve"
     message = f"Loss {verdict}: {number(first)} at first, {number(last)} after {counted(len(loss), 'reading')}{why}"
-    tags = frozenset(f"zero {name}" for name in zeros)
-    yield Symptom(severity, message, loss.moment(0), loss.name, level=last, tags=tags)
+    return Symptom(severity, message, loss.moment(0), loss.name, level=last)
 
 
 def _fall(evaluations: Floats) -> float:
-    """Each evaluation is a mean over the same data, so a fall needs no test against noise."""
+    """Each evaluation is a mean over the same data, so a fall need only outdo their wobble, where that shows."""
     if len(evaluations) < 2 or not evaluations[0]:
         return 0.0
-    return float((evaluations[0] - median(evaluations[len(evaluations) // 2 :])) / abs(evaluations[0]))
+    wobble = noise(evaluations) if len(evaluations) >= LEAST_READINGS else 0
+    return float((evaluations[0] - wobble - median(evaluations[len(evaluations) // 2 :])) / abs(evaluations[0]))
 
 
 def _is_guessing(curve: Curve) -> bool:
     level = median(sample(curve.values[len(curve) // 2 :]))
     at_chance = any(abs(level / math.log(classes) - 1) < _NEAR_CHANCE for classes in _USUAL_CLASS_COUNTS)
     return at_chance and curve.learned < _FRESH_ABOVE_CHANCE
-
-
-def _is_zero(series: Series | None) -> bool:
-    return series is not None and len(series) >= LEAST_READINGS and not series.value.any()
 
 
 RULE = Rule(
@@ -101,7 +124,7 @@ RULE = Rule(
     {
         "least-fall": Setting(0.02, "The fall from the start that counts as learning. A quarter of it for DPO."),
         "least-readings": Setting(50, "Readings needed to call a flat run broken."),
-        "least-steps": Setting(200, "Steps needed for the same, since a warm-up can be that long."),
+        "least-steps": Setting(LEAST_STEPS, "Steps needed for the same, since a warm-up can be that long."),
     },
     yields_to=("nan", "zero-loss", "frozen", "divergence", "grad-norm", "loss-scale"),
     traits=RuleTraits(Subject.TREND, has_onset=False, checkpoint=None),

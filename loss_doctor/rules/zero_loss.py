@@ -32,8 +32,16 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         needed = thresholds["live-readings"] * (_RL_PATIENCE if history.is_reinforcement else 1) if history.live else 0
         message = f"Loss was exactly 0 from {at} on, for {counted(zeros, 'reading')}"
         yield Symptom("error" if zeros >= needed else "warning", message, at, loss.name, lasting=True)
+    elif history.is_reinforcement and 2 * np.count_nonzero(loss.value == 0) > len(loss) and _has_gradients(history):
+        message = "A loss of 0 is normal here: the advantages in each group cancel out, and gradients still flow"
+        yield Symptom("info", message, loss.moment(0), loss.name)
     elif curve.positive and not history.run.kind.is_nonstationary:
         yield from _collapse(history, curve, thresholds)
+
+
+def _has_gradients(history: History) -> bool:
+    norm = history.run.first(Role.GRAD_NORM)
+    return norm is not None and median(norm.value) > 0
 
 
 def _is_fault(history: History, onset: int) -> bool:

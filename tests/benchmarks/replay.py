@@ -1,10 +1,11 @@
 """Replay labelled logs piece by piece, and count the runs that `watch` and `run` would stop.
 
-    python tests/benchmarks/replay.py CORPUS
+    python tests/benchmarks/replay.py CORPUS [EVERY]
 
 CORPUS holds `cases.jsonl`. Each line has a `path`, a `verdict`, a `loss` and `events` with their readings.
 Each log is read once. It is then judged as a run still going, as it stood after each of up to 150 readings,
-and after every fifth reading that follows a labelled onset.
+and after every fifth reading that follows a labelled onset. With EVERY, a good run is judged at only one in so many
+of those places, which is quicker.
 """
 
 import json
@@ -39,14 +40,14 @@ def until(log, row):
     return replace(log, columns=columns, events=events, last_words=None, last_time=None, console=None)
 
 
-def first_stop(log, onset):
+def first_stop(log, onset, every):
     """The reading after which the job would be stopped, and why."""
     loss = identify(log, "run", FORMATS).loss
     if loss is None:
         return None
     places = set(np.linspace(0, len(loss) - 1, PIECES).astype(int).tolist()) | set(range(0, 200, 5))
     places |= set(range(onset + 4, onset + 300, 5)) if onset is not None else set()
-    for place in sorted(place for place in places if place < len(loss)):
+    for place in sorted(place for place in places if place < len(loss))[:: every if onset is None else 1]:
         run = identify(until(log, loss.row[place]), "run", FORMATS)
         diagnosis = diagnose(replace(run, live=Live(job_alive=True)), Settings(), "run")
         if diagnosis.verdict == "failed":
@@ -54,7 +55,7 @@ def first_stop(log, onset):
     return None
 
 
-def main(corpus):
+def main(corpus, every):
     good, stopped, long_failures, delays = 0, 0, 0, []
     for case in map(json.loads, (corpus / "cases.jsonl").read_text().splitlines()):
         onsets = [event["at"] for event in case["events"] if event["kind"] in ("nan", "divergence") and event.get("at")]
@@ -63,7 +64,7 @@ def main(corpus):
         if failed and not (onsets and points - onsets[0][1] >= LONG_TROUBLE):
             continue
         onset = onsets[0][1] if failed else None
-        stop = next(filter(None, (first_stop(log, onset) for log in logs_of(corpus / case["path"]))), None)
+        stop = next(filter(None, (first_stop(log, onset, every) for log in logs_of(corpus / case["path"]))), None)
         good, long_failures = good + (not failed), long_failures + failed
         if stop and not failed:
             stopped += 1
@@ -80,4 +81,4 @@ def main(corpus):
 
 if __name__ == "__main__":
     with np.errstate(all="ignore"):
-        sys.exit(main(Path(sys.argv[1])))
+        sys.exit(main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 1))

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from helpers import NAN, falling, lines, traceback_of, write
+from trainings import MISTAKES
 
 from loss_doctor.diagnose.causes import CANDIDATES
 
@@ -12,6 +13,7 @@ GOOD, FLAT = falling(), 3 + np.random.default_rng(0).normal(0, 0.02, 400)
 SET_UP = "Loading dataset\ntrainable params: 9\n"
 FP16, OOM = "dtype: float16\n", "RuntimeError: CUDA out of memory."
 TIMEOUT = "Watchdog caught collective operation timeout\n"
+GLOO = "RuntimeError: [gloo/transport/tcp/unbound_buffer.cc:81] Timed out waiting 1800000ms"
 LLAMA = "train_opt_callback: iter= 1 sched=0.010000 loss=10.3\n"
 
 
@@ -62,16 +64,20 @@ EVIDENCE = {
     "unknown-wait": (HUNG, "world_size: 8\n" + HUNG),
     "outside-pause": (paused(), HUNG),
     "labels-masked": (ZERO, lines(scaled(300, 1e-4))),
-    "equal-rewards": (lines([0] * 40, grad_norm=[0] * 40, reward=[1] * 40), ZERO),
     "label-leak": (lines(scaled(300, 1e-4)), ZERO),
     "some-labels-masked": (lines(scaled(300, NAN, 301)), LATE_NAN),
     "checkpointing-cuts-gradient": ("None of the inputs have requires_grad=True\n" + lines(FLAT), lines(FLAT)),
     "zero-rate": (lines(FLAT, lr=[0] * 400), lines(FLAT, lr=[0.1] * 400)),
     "zero-gradient": (lines(FLAT, grad_norm=[0] * 400), lines(FLAT, grad_norm=FLAT)),
     "policy-is-reference": (lines([0.6931] * 40, **{"rewards/chosen": [0] * 40}), lines([0.6931] * 40)),
-    "guessing": (lines(FLAT / 3 * math.log(10)), lines(FLAT)),
+    "guessing": (lines([math.log(10)] * 40), lines([2.7123] * 40)),
     "same-batch": (lines([2.7123] * 40), lines([math.log(10)] * 40)),
-    "cannot-fit": (lines(FLAT), lines(FLAT, lr=[0] * 400)),
+    "labels-wrong": (lines(FLAT), lines(FLAT, lr=[0] * 400)),
+    "targets-out-of-range": (lines(-900 * GOOD, dice=GOOD / 9), lines(-900 * GOOD)),
+    "loss-summed": ("vocab_size: 100\n" + lines(FLAT * 900), lines(FLAT * 900)),
+    "checkpoint-not-written": (died("RuntimeError: File out/a.pt cannot be opened."), CRASH),
+    "weights-in-fp16": (died("ValueError: Attempting to unscale FP16 gradients."), CRASH),
+    "ranks-never-met": (died(GLOO, []), died(GLOO)),
     "t5-in-fp16": (FP16 + "model: t5-large\n" + lines([NAN]), "dtype: bfloat16\nmodel: t5-large\n" + lines([NAN])),
     "resumed-without-weights": (resumed(scaled(300, 4.7)), resumed(scaled(300, 1.3))),
     "resumed-without-state": (resumed(scaled(300, 1.3)), SHIFTED),
@@ -90,8 +96,8 @@ EVIDENCE = {
     "data-changed": (lines(scaled(300, 1.3), val_loss=GOOD), lines(scaled(300, 1.3), val_loss=scaled(300, 1.3))),
     "slow-instability": (CREEP, SHIFTED),
     "step-in-data": (SHIFTED, CREEP),
-    "hard-batch": (lines(scaled(300, 5, 301)), lines(scaled(300, 5, 305))),
-    "unstable-update": (lines(scaled(300, 5, 305)), lines(scaled(300, 5, 305), lr=JUMP)),
+    "hard-batch": (lines(scaled(300, 5, 301)), lines(scaled(300, 3, 330))),
+    "unstable-update": (lines(scaled(300, 3, 330)), lines(scaled(300, 3, 330), lr=JUMP)),
     "memorising": (lines(GOOD, val_loss=GOOD[::-1]), lines(GOOD, val_loss=GOOD)),
 }  # fmt: skip
 AGAINST_A_BASELINE = {"not-deterministic": (0, 0.03), "changed-training": (0.03, 0)}
@@ -102,7 +108,7 @@ def causes(diagnosis):
 
 
 def test_every_cause_is_tested():
-    assert sorted(candidate.name for candidate in CANDIDATES) == sorted([*EVIDENCE, *AGAINST_A_BASELINE])
+    assert {candidate.name for candidate in CANDIDATES} == {*EVIDENCE, *AGAINST_A_BASELINE, *MISTAKES}
 
 
 @pytest.mark.parametrize("name", EVIDENCE)
@@ -120,8 +126,26 @@ def test_causes_of_a_regression(scan, tmp_path, name):
 
 
 def test_ln_k_names_k(scan):
-    assert "ln(1,000)" in causes(scan(lines(FLAT / 3 * math.log(1000))))["guessing"].explanation
+    assert "ln(1,000)" in causes(scan(lines([math.log(1000)] * 40)))["guessing"].explanation
 
 
 def test_an_unconfirmed_cause_is_marked(scan):
     assert causes(scan(EVIDENCE["flash-attention-in-bf16"][0]))["flash-attention-in-bf16"].suspected
+
+
+def test_no_advice_goes_back_before_the_first_step(scan):
+    early, late = (causes(scan(lines(scaled(at, 3, at + 30, FLAT))))["unstable-update"].advice for at in (40, 300))
+    assert ("100 steps earlier" in early, "100 steps earlier" in late) == (False, True)
+
+
+def test_rewards_that_differ_are_not_blamed(scan):
+    text = lines([0] * 40, grad_norm=[0] * 40, reward=FLAT, reward_std=[0.15] * 40)
+    ((name, cause),) = causes(scan(text)).items()
+    assert (name, "reward_std was near 0.15" in cause.explanation) == ("zero-gradient", True)
+
+
+def test_a_crash_names_its_rank_and_attempt_and_no_bar(scan):
+    bar = "Epoch 1:  24%|##4   | 419/1757 [09:42<28:57,  1.30s/it]"
+    crash = scan(lines(GOOD) + lines(GOOD[200:], first=201) + f"{bar}[Rank 3] {TIMEOUT}").findings[-1]
+    assert crash.message.endswith(": Watchdog caught collective operation timeout")
+    assert crash.context[:2] == ("Rank 3 reported it first.", "It was attempt 2 of the 2 in this log.")

@@ -1,0 +1,75 @@
+"""A loss that repeats itself, as it does when each epoch serves the same batches in the same order."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from loss_doctor.display.wording import counted, number
+from loss_doctor.model.arrays import Floats
+from loss_doctor.model.log import Fact
+from loss_doctor.model.run import Role, Run, Trait
+from loss_doctor.signs import Sign
+from loss_doctor.signs.classes import as_share
+from loss_doctor.stats.robust import quantile
+
+_MOST_READINGS = 8192
+_LEAST_CYCLES, _SHORTEST_CYCLE = 4, 4
+_ALIKE = 0.6  # the correlation of one cycle's moves with the next one's; that of noise is under 0.3
+_ALL_OR_NOTHING = 0.7  # the range of accuracy among batches that each hold few classes
+_WAVE, _ZIGZAG, _TAIL = 2.5, 10, 0.1  # the highest tenth of the losses over the lowest; mixed batches reach 4
+
+
+def period_of(values: Floats) -> int | None:
+    """By the ranks of its moves, which neither a trend nor a few large ones can sway."""
+    moves = np.diff(values[-_MOST_READINGS:])
+    if len(moves) < 2 * _LEAST_CYCLES * _SHORTEST_CYCLE or np.count_nonzero(moves) < len(moves) / 2:
+        return None
+    ranks = moves.argsort().argsort() - (len(moves) - 1) / 2
+    lags = np.arange(len(ranks) // _LEAST_CYCLES + 1)
+    alike = np.fft.irfft(np.abs(np.fft.rfft(ranks, 2 * len(ranks))) ** 2)[lags] / (len(ranks) - lags)
+    alike /= alike[0]
+    # A smooth curve is like itself at every short lag, so a cycle counts only beyond a lag at which it is not.
+    beyond = (np.minimum.accumulate(alike) < 0) & (lags >= _SHORTEST_CYCLE)
+    if not beyond.any() or alike[beyond].max() < _ALIKE:
+        return None
+    return int(lags[beyond & (alike >= (alike[beyond].max() + _ALIKE) / 2)][0])
+
+
+def repeating(run: Run) -> Sign | None:
+    if run.loss is None or Fact.RUNNING_MEAN in run.facts or Trait.AVERAGE in run.loss.traits:
+        return None
+    loss, rate = run.loss.finite(), run.first(Role.RATE)
+    period = period_of(loss.value)
+    if period is None or (rate is not None and period_of(rate.finite().value)):
+        return None
+    return Sign(loss.moment(0), loss.name, f"Loss repeats one pattern every {counted(period, 'reading')}")
+
+
+def sorted_batches(run: Run) -> Sign | None:
+    """A fixed order does little harm by itself. One that is sorted shows in batches that differ wholly."""
+    accuracy = next((one.finite() for one in run.with_role(Role.ACCURACY) if Trait.HELD_OUT not in one.traits), None)
+    if (sign := repeating(run)) is None or run.loss is None:
+        return None
+    low, high = _usual_range(as_share(accuracy)) if accuracy else (0, 0)
+    if accuracy and high - low >= _ALL_OR_NOTHING:
+        return sign._replace(text=f"{sign.text}, in which {accuracy.name} swings between {low:.0%} and {high:.0%}")
+    values, evaluation = run.loss.finite().value[-_MOST_READINGS:], run.first(Role.EVAL_LOSS)
+    if evaluation is None:
+        return None
+    # Neighbouring batches of sorted data are alike, which makes waves.
+    low, high = _usual_range(values)
+    if not (0 < _WAVE * low < high and _is_smooth(np.log(values[len(values) // 2 :].clip(low / _WAVE)))):
+        # Or the model fits each class as it comes, and is near guessing at the next. That fades as the rate decays.
+        low, high = _usual_range(values[: len(values) // 2])
+        if not (0 < _ZIGZAG * low < high and high > values[0] / _WAVE):
+            return None
+    return sign._replace(text=f"{sign.text}, between {number(low)} and {number(high)}")
+
+
+def _usual_range(values: Floats) -> tuple[float, float]:
+    late = values[len(values) // 2 :][-_MOST_READINGS:]
+    return quantile(late, _TAIL), quantile(late, 1 - _TAIL)
+
+
+def _is_smooth(values: Floats) -> bool:
+    return bool(np.diff(values).var() < np.var(values[_SHORTEST_CYCLE:] - values[:-_SHORTEST_CYCLE]) * _ALIKE)

@@ -1,0 +1,52 @@
+"""What the gradient norm says about the training loop."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from loss_doctor.display.wording import number
+from loss_doctor.model.run import Role, Run
+from loss_doctor.signs import Sign
+from loss_doctor.stats.curve import FEW
+from loss_doctor.stats.robust import ENOUGH, median, quantile
+
+_LEAST_NORMS = 30
+# Independent norms move the same way twice in a row a third of the time, and a sum at least half of it.
+_PERSISTENT = 0.5
+_PILED_UP = 4.0  # times the first norm; a fresh gradient seldom lasts at more than two or three
+_OPENING = 0.1  # of the run
+_DEAD = 0.2  # of the norm that training began with
+
+
+def is_zero(run: Run, role: Role, least: int = 2 * FEW) -> bool:
+    series = run.first(role)
+    return series is not None and len(series) >= least and not series.value.any()
+
+
+def piling_up(run: Run) -> Sign | None:
+    """A sum of gradients grows from the first step on, and moves smoothly where single gradients scatter."""
+    norm = run.first(Role.GRAD_NORM)
+    if norm is None or len(norm := norm.finite()) < _LEAST_NORMS or norm.value[0] <= 0:
+        return None
+    values = norm.value[:ENOUGH]
+    moves = np.sign(np.diff(values))
+    opening = values[: max(2 * FEW, int(_OPENING * len(values)))]
+    usual = quantile(values, 0.75)
+    grew = usual >= _PILED_UP * values[0] and opening.max() >= _PILED_UP / 2 * values[0] and moves[:FEW].sum() > 0
+    # A sum grows no faster than its count. A blow-up multiplies itself at every step.
+    exploded = values[FEW] > FEW**2 * values[1]
+    if exploded or not grew or (moves[1:] * moves[:-1] > 0).mean() < _PERSISTENT:
+        return None
+    text = f"{norm.name} climbed smoothly from {number(values[0])} to {number(values.max())}, as a running sum does"
+    return Sign(norm.moment(0), norm.name, text)
+
+
+def died_away(run: Run) -> Sign | None:
+    """Units that a large step has saturated or switched off pass next to no gradient."""
+    norm = run.first(Role.GRAD_NORM)
+    if norm is None or len(norm := norm.finite()) < _LEAST_NORMS:
+        return None
+    early, late = float(norm.value[: len(norm) // 4].max()), median(norm.value[len(norm) // 2 :][-ENOUGH:])
+    if late >= _DEAD**2 * early and late >= _DEAD * median(norm.value[:FEW]):
+        return None
+    return Sign(norm.moment(0), norm.name, f"{norm.name} fell from {number(early)} to {number(late)}")

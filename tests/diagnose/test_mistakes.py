@@ -1,0 +1,89 @@
+"""Real trainings with one known mistake each, and what only several series together can show."""
+
+import numpy as np
+import pytest
+from helpers import SAMPLES, alarms, falling, finding, lines, scan_one
+from trainings import MISTAKES, train
+
+GOOD = falling(200)
+LEVEL = np.append(np.linspace(6, 3, 5), np.full(45, 3.0)) + np.random.default_rng(0).normal(0, 0.01, 50)
+COSINE = (1 + np.cos(np.linspace(0, np.pi, 200))) / 2
+
+
+def leading_causes(diagnosis):
+    explained = sorted((one for one in diagnosis.findings if one.causes), key=lambda one: one.severity != "error")
+    return [cause.name for one in explained[:1] for cause in one.causes[:2]]
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_a_mistake_is_named(scan, mistake, seed):
+    with np.errstate(all="ignore"):
+        assert mistake in leading_causes(scan(train(mistake, seed)))
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", [None, "resumed"])
+def test_a_sound_training_is_quiet(scan, kind, seed):
+    assert alarms(scan(train(kind, seed))) == []
+
+
+def test_one_mistake_is_one_incident():
+    diagnosis = scan_one(SAMPLES / "no_zero_grad.log")
+    assert (len(alarms(diagnosis)), leading_causes(diagnosis)) == (1, ["gradients-not-zeroed"])
+
+
+@pytest.mark.parametrize(
+    ("rates", "expected"),
+    [
+        (np.append(COSINE[:130], COSINE[:70]), [("schedule", "warning", 130)]),
+        (np.tile(COSINE[::2], 2), []),
+        (np.tile(COSINE[::4] + 0.1, 4), []),
+        (np.append(COSINE[::4], np.zeros(150)), [("schedule", "warning", 50)]),
+        (np.repeat([1e-3, 1e-4, 1e-5, 0], 50), []),
+    ],
+    ids=["cut short", "warm restart", "warm restarts above 0", "ran out", "too small to print"],
+)
+def test_schedules(scan, rates, expected):
+    assert alarms(scan(lines(GOOD, lr=rates))) == expected
+
+
+@pytest.mark.parametrize(
+    ("losses", "metric", "expected"),
+    [
+        (LEVEL, {"val_wer": [100] * 50}, "error"),
+        (LEVEL, {"val_dice": [0] * 50}, "error"),
+        (LEVEL, {"val_acc": [0.61] * 50}, "warning"),
+        (GOOD[::4], {"val_acc": np.append(np.linspace(10, 90, 35), np.linspace(20, 19, 15))}, "warning"),
+        (np.linspace(6, 3, 50), {"val_wer": [100] * 50}, None),
+        (LEVEL, {"val_acc": [0.98] * 50}, None),
+        (LEVEL, {"val_wer": np.linspace(100, 20, 50)}, None),
+    ],
+    ids=["all blank", "no overlap", "frozen", "collapsed", "still learning", "saturated", "improving"],
+)
+def test_bad_metric(scan, losses, metric, expected):
+    found = alarms(scan(lines(losses, **metric).replace("step", "epoch")))
+    assert [severity for rule, severity, _ in found if rule == "bad-metric"] == [expected] * bool(expected)
+
+
+@pytest.mark.parametrize(("name", "expected"), [("bce_loss", ["implausible-loss"]), ("dice_loss", [])])
+def test_only_a_cross_entropy_cannot_be_negative(scan, name, expected):
+    assert [rule for rule, *_ in alarms(scan(lines(GOOD / 9 - 1).replace("loss", name)))] == expected
+
+
+def test_a_preference_loss_may_wait_only_for_its_warm_up(scan):
+    def verdict(rates):
+        return scan(lines([0.6931] * 6, lr=rates, **{"rewards/chosen": [0] * 6})).verdict
+
+    assert (verdict(np.linspace(2e-5, 1e-5, 6)), verdict(np.linspace(0, 1e-8, 6))) == ("failed", "healthy")
+
+
+def test_what_only_looks_odd_is_called_normal(scan):
+    grpo = scan(lines([0] * 40, grad_norm=GOOD, reward=GOOD[::-1], kl=GOOD / 100))
+    overflows = "".join(
+        f"OVERFLOW! Rank 0 Skipping step. Attempted loss scale: {2**n}, reducing to {2 ** (n - 1)}\n" for n in (16, 15)
+    )
+    fp16 = scan(overflows + lines(GOOD))
+    assert alarms(grpo) == alarms(fp16) == []
+    assert "normal" in finding(grpo, "zero-loss").message
+    assert "normal" in finding(fp16, "loss-scale").message
