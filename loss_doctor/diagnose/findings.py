@@ -41,11 +41,13 @@ def to_findings(observed: Sequence[Observed], roots: Sequence[int | None], histo
 def _with_one_incident_for_each_mistake(findings: list[Finding], leaders: Sequence[int]) -> list[Finding]:
     from loss_doctor.diagnose.causes import OF_THE_WHOLE_RUN
 
+    explained = [n for n in leaders if findings[n].causes and findings[n].causes[0].name in OF_THE_WHOLE_RUN]
+    # Of equally grave findings, the one that the others quote as their evidence leads.
+    quoted = " ".join(findings[n].causes[0].explanation for n in explained)
     first: dict[str, int] = {}
     led_by: dict[int | None, int] = {}
-    for n in leaders:
-        if findings[n].causes and (name := findings[n].causes[0].name) in OF_THE_WHOLE_RUN:
-            led_by[n] = first.setdefault(name, n)
+    for n in sorted(explained, key=lambda n: (findings[n].severity != "error", findings[n].message not in quoted)):
+        led_by[n] = first.setdefault(findings[n].causes[0].name, n)
     return [
         replace(one, caused_by=led_by[n], causes=())
         if led_by.get(n, n) != n

@@ -9,7 +9,7 @@ from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import RuleTraits, Severity, Subject
 from loss_doctor.model.run import Role, Series, Trait
 from loss_doctor.rules.base import LEAST_STEPS, History, Rule, Setting, Skip, Symptom, Thresholds
-from loss_doctor.signs.classes import as_share, ending, guessing_among, metric_of
+from loss_doctor.signs.classes import as_share, ending, is_guessing, metric_of
 from loss_doctor.stats.robust import block_medians, median, trailing
 
 _MANUAL = """
@@ -38,18 +38,18 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         raise Skip(f"too few readings of {metric.name}")
     skill = 1 - as_share(metric).clip(0, 1) if metric.role is Role.ERROR_RATE else as_share(metric)
     size = max(1, len(skill) // _BLOCKS)
-    levels, classes = block_medians(skill, size), guessing_among(run)
+    levels, guessing = block_medians(skill, size), is_guessing(run)
     best, last, count = int(levels.argmax()), number(ending(metric.value)), counted(len(metric), "reading")
     down = trailing(levels < thresholds["kept-share"] * levels[best])
-    hopeless = bool(classes) or ending(skill) <= _NOTHING
+    hopeless = guessing or ending(skill) <= _NOTHING
     severity: Severity = "error" if hopeless and _is_settled(history) else "warning"
-    guess = f", that of a guess among about {classes:,} classes" if classes else ""
+    guess = ", no better than a guess" if guessing else ""
     if levels[best] >= _WORTH_KEEPING and down >= _STAYS and best > 0:
         at = metric.moment((len(levels) - down) * size)
         top = number(median(metric.value[best * size : (best + 1) * size]))
         message = f"{metric.name} collapsed by {at}, from {top} to {last}{guess}"
         yield Symptom(severity, message, at, metric.name, tags=frozenset({"collapsed"}))
-    elif hopeless and (classes or skill.max() <= _NOTHING) and _has_levelled_off(history):
+    elif hopeless and (guessing or skill.max() <= _NOTHING) and _has_levelled_off(history):
         yield Symptom(severity, f"{metric.name} ended at {last} after {count}{guess}", metric.moment(0), metric.name)
     elif _is_frozen(metric, skill) and _has_levelled_off(history):
         message = f"{metric.name} froze at {last}, for {trailing(skill == skill[-1]):,} of its {count}"

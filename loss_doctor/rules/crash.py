@@ -118,6 +118,8 @@ def _culprit(events: Sequence[Event]) -> Event:
 
 
 def _wording(event: Event) -> str:
+    if event.kind is EventKind.STACK_FRAME:
+        return "it left a stack trace"
     text = _PREFIX.sub("", _BAR.sub("", event.text) or event.text).strip()
     if event.kind is EventKind.EXCEPTION and (match := _EXCEPTION.search(text)):
         text = text[match.start() :]

@@ -21,9 +21,12 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     onset = int(curve.fit.edges[(curve.floor <= lowest + thresholds["least-gain"]).argmax()])
     share = 1 - onset / len(curve)
     if onset and curve.learned and not history.rise and share >= thresholds["least-share-of-run"]:
-        at, level = history.finite.moment(onset), number(curve.level_at((onset + len(curve)) // 2))
+        at, level = history.finite.moment(onset), number(curve.value_of(lowest))
         yield Symptom(
-            "info", f"Loss has stayed near {level} since {at}, for {share:.0%} of the run", at, history.loss.name
+            "info",
+            f"Loss has not improved on about {level} since {at}, for {share:.0%} of the run",
+            at,
+            history.loss.name,
         )
 
 

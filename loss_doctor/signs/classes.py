@@ -88,8 +88,8 @@ def second_softmax(run: Run) -> Sign | None:
     if not fits or right < 1 / classes + _ABOVE_CHANCE or level < _fano_bound(right, classes) + _UNCALIBRATED:
         return None
     text = (
-        f"{paired.name} settled at {number(level)} beside an accuracy of {right:.0%}: too high for that accuracy, "
-        f"and just ln(e + {classes - 1:,}) less it"
+        f"{paired.name} settled at {number(level)}, too high for an accuracy of {right:.0%} and just what a second "
+        f"softmax over {classes:,} classes gives"
     )
     return Sign(loss.moment(0), loss.name, text)
 
@@ -100,16 +100,16 @@ def _fano_bound(accuracy: float, classes: int) -> float:
     return float(-(shares * np.log(shares)).sum() + shares[1] * math.log(classes - 1))
 
 
-def guessing_among(run: Run) -> int | None:
-    """The k for which the run ends with the accuracy of a guess among k classes, and with no better a loss."""
+def is_guessing(run: Run) -> bool:
+    """Whether the run ends with the accuracy of a guess among k classes, and with no better a loss."""
     accuracy = metric_of(run, Role.ACCURACY)
     if accuracy is None or run.loss is None or len(loss := run.loss.finite()) < FEW:
-        return None
+        return False
     level, right = ending(_loss_beside(run, accuracy, loss).value), ending(as_share(accuracy))
     by_level = round(math.exp(min(level, math.log(_MOST_CLASSES))))
     for classes, most in ((by_level, _NEAR_CHANCE), (class_count(run), math.inf)):
         if classes and classes > 1 and -_NEAR_CHANCE <= level - math.log(classes) <= most:
             luck = min(_LUCKY_SHARE / classes, _LUCKY)
             if -max(luck, _NEAR_CHANCE / FEW) <= right - 1 / classes <= luck:
-                return classes
-    return None
+                return True
+    return False

@@ -16,7 +16,7 @@ _MOST_READINGS = 8192
 _LEAST_CYCLES, _SHORTEST_CYCLE = 4, 4
 _ALIKE = 0.6  # the correlation of one cycle's moves with the next one's; that of noise is under 0.3
 _ALL_OR_NOTHING = 0.7  # the range of accuracy among batches that each hold few classes
-_WAVE, _ZIGZAG, _TAIL = 2.5, 10, 0.1  # the highest tenth of the losses over the lowest; mixed batches reach 4
+_WAVE, _ZIGZAG, _TAIL = 2.5, 8, 0.1  # the highest tenth of the losses over the lowest; mixed batches reach 4
 
 
 def period_of(values: Floats) -> int | None:
@@ -59,9 +59,9 @@ def sorted_batches(run: Run) -> Sign | None:
     # Neighbouring batches of sorted data are alike, which makes waves.
     low, high = _usual_range(values)
     if not (0 < _WAVE * low < high and _is_smooth(np.log(values[len(values) // 2 :].clip(low / _WAVE)))):
-        # Or the model fits each class as it comes, and is near guessing at the next. That fades as the rate decays.
+        # Or the model fits each class as it comes, and is lost at the next. That fades as the rate decays.
         low, high = _usual_range(values[: len(values) // 2])
-        if not (0 < _ZIGZAG * low < high and high > values[0] / _WAVE):
+        if not (accuracy and 0 < _ZIGZAG * low < high and _ZIGZAG * high > values[0]):
             return None
     return sign._replace(text=f"{sign.text}, between {number(low)} and {number(high)}")
 

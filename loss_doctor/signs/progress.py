@@ -76,7 +76,7 @@ def creeping(run: Run) -> Sign | None:
         f"{series.name} only crept from {number(first)} to {number(values[-1])}, at an even pace and with a rate "
         f"of at most {number(np.nanmax(rate.value))}"
     )
-    return Sign(loss.moment(0), series.name, text)
+    return Sign(series.moment(0), series.name, text)
 
 
 def stalled_at_once(run: Run) -> Sign | None:
@@ -94,7 +94,7 @@ def stalled_at_once(run: Run) -> Sign | None:
         f"Loss fell at once from {number(first)} and no further: {series.name} stayed near {number(median(values))} "
         f"in all {counted(len(values), 'evaluation')}"
     )
-    return Sign(loss.moment(0), series.name, text)
+    return Sign(series.moment(0), series.name, text)
 
 
 def too_good(run: Run) -> Sign | None:

@@ -13,6 +13,11 @@ def _waited_for_ranks(c: OnsetContext) -> bool:
     return Fact.SEVERAL_GPUS in c.facts and "went on" not in c.tags
 
 
+def _was_busy(c: OnsetContext) -> bool:
+    """The timeout landed on a bar, so another rank was still at work."""
+    return c.says(Topic.COLLECTIVE_TIMEOUT) and any("%|" in event.text for event in c.symptom.events)
+
+
 # fmt: off
 CANDIDATES = (
     Candidate("evaluation-memory", "crash", lambda c: c.says(Topic.GPU_MEMORY) and Fact.DIED_EVALUATING in c.facts,
@@ -55,10 +60,11 @@ CANDIDATES = (
               "evaluating.",
               "Read the other ranks' logs. With ZeRO-3 and experts or mixed inputs, mark leaf modules or use ZeRO-2."),
     Candidate("peer-to-peer", "crash never-started",
-              lambda c: not c.readings_before and _waited_for_ranks(c),
+              lambda c: not c.readings_before and _waited_for_ranks(c) and not _was_busy(c),
               "GPUs that stall at their first collective often have peer-to-peer transfers blocked (ACS, IOMMU).",
               "Run with NCCL_P2P_DISABLE=1 NCCL_DEBUG=INFO."),
-    Candidate("ranks-never-met", "crash", lambda c: not c.readings_before and c.says(Topic.PEER_TIMEOUT),
+    Candidate("ranks-never-met", "crash",
+              lambda c: not c.readings_before and (c.says(Topic.PEER_TIMEOUT) or _was_busy(c)),
               "A rank gave up waiting for the others before training began: one is slow, dead or unreachable.",
               "Read the other ranks' logs, and check MASTER_ADDR, the port and GLOO_SOCKET_IFNAME. If rank 0 "
               "prepares data first, raise the process group's timeout."),

@@ -72,6 +72,12 @@ def _masked(c: OnsetContext) -> str | None:
     return "A loss of exactly 0 has nothing in it to score" if is_plain_zero else None
 
 
+def _some_masked(c: OnsetContext) -> bool:
+    """Evaluations use the same samples each time, so a masked one would spoil them all."""
+    series = next((one for one in c.run.with_role(Role.EVAL_LOSS) if one.name == c.symptom.series), None)
+    return "isolated" in c.tags or ("evaluation" in c.tags and not (series and np.isfinite(series.value).any()))
+
+
 def _forgotten(c: OnsetContext) -> float:
     """The share of its progress that the loss lost at the onset."""
     values, at = c.history.finite.value, c.history.finite.count_before(c.row)
@@ -109,7 +115,7 @@ def _rate_killed_it(c: OnsetContext) -> str | None:
     """For a run that never learned, or no longer does."""
     if _stands_still(c) or c.run.loss is None or not len(values := c.history.finite.value):
         return None
-    peak, rate = float(values.max()), c.run.first(Role.RATE)
+    peak, rate = float(values[: None if c.is_far_above_start else len(values) // 4 + 1].max()), c.run.first(Role.RATE)
     top = float(np.nanmax(rate.value)) if rate and rate.name not in ("sched", "lrm") else 0.0
     died = gradients.died_away(c.run)
     if peak > _OVERSHOOT * max(values[0], classes.ending(values)) > 0 and (died or c.is_far_above_start):
@@ -143,7 +149,8 @@ CANDIDATES = (
     Candidate("labels-masked", "zero-loss nan crash", _masked,
               "{0}. Every label may be masked, by a wrong response marker or by truncation.",
               "Count the labels in one batch that are not -100; fix the markers or raise the maximum length."),
-    Candidate("checkpointing-cuts-gradient", "no-learning frozen", lambda c: Fact.NO_GRADIENTS in c.facts,
+    Candidate("checkpointing-cuts-gradient", "no-learning frozen",
+              lambda c: Fact.NO_GRADIENTS in c.facts and (_no_gradient(c) or not c.run.first(Role.GRAD_NORM)),
               "Reentrant gradient checkpointing cuts the gradient when the inputs are frozen, as with LoRA.",
               "Set use_reentrant=False."),
     Candidate("zero-rate", f"{_STALLS} schedule", _no_rate,
@@ -159,7 +166,7 @@ CANDIDATES = (
               whole_run=True),
     Candidate("softmax-twice", _ANY_CURVE, _shown(classes.second_softmax),
               "{0}. The model ends in a softmax, and the loss applies another.",
-              "Give the loss the raw logits (Keras: from_logits=False for probabilities).", whole_run=True),
+              "Remove the model's last softmax, and give the loss the raw logits.", whole_run=True),
     Candidate("weights-not-updated", _ANY_CURVE, _not_updated,
               "{0}. The weights that are evaluated do not change.",
               "Check that optimizer.step() runs, and that the optimizer was given this model's parameters and not a "
@@ -179,7 +186,7 @@ CANDIDATES = (
               "Shuffle it each epoch (shuffle=True; with DistributedSampler, call set_epoch).", whole_run=True),
     Candidate("rate-too-low", _STALLS, _too_slow,
               "{0}. The steps are too small to get anywhere.",
-              "Try a rate 10 and 100 times higher; the loss should fall that much faster.", whole_run=True),
+              "Raise the rate tenfold, and again if need be; the loss should fall that much faster.", whole_run=True),
     Candidate("resumed-without-weights", _RISES, _lost_weights,
               "{0}, so the weights or the adapter were not loaded.",
               "Check the load's report of missing keys, and evaluate once before the first step."),
@@ -210,14 +217,14 @@ CANDIDATES = (
     Candidate("labels-wrong", _STALLS, _inputs_say_nothing,
               "{0}, as when labels do not line up with their inputs.",
               "Look at a few inputs beside their labels, after shuffling and batching. Then train at a tenth of the "
-              "rate: if that learns, the rate was at fault and not the labels.", suspected=True),
+              "rate: if that learns, the rate was at fault and not the labels.", suspected=True, whole_run=True),
     Candidate("targets-out-of-range", "implausible-loss", lambda c: "negative" in c.tags,
               "A cross-entropy goes below 0 when its targets are outside 0 to 1, as masks with values of 255 are.",
               "Print the targets' minimum and maximum, and scale them to 0 and 1."),
     Candidate("loss-summed", "implausible-loss", lambda c: "huge" in c.tags,
               "The loss may be summed where it should be averaged, or the logits are out of scale.",
               "Check the loss's reduction, and the loss of the untrained model on one batch.", suspected=True),
-    Candidate("some-labels-masked", "nan", lambda c: c.tags & {"isolated", "evaluation"},
+    Candidate("some-labels-masked", "nan", _some_masked,
               "A sample that loses all its labels, as to truncation, gives 0/0 for its batch.",
               "Filter out such samples, or raise the maximum length."),
     Candidate("same-batch", "frozen", lambda c: True,

@@ -37,7 +37,7 @@ def _why_the_rate(c: OnsetContext) -> str | None:
         return None
     if c.rule == "crash":
         return "The job stopped on NaN" if _lasting_nan(c) else None
-    if c.rule == "spike" and _odd_batch(c):
+    if (c.rule == "spike" and _odd_batch(c)) or (c.rule == "bad-metric" and "collapsed" not in c.tags):
         return None
     if c.rate_is_climbing:
         return "It broke while the learning rate was climbing"
