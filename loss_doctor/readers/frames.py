@@ -9,6 +9,7 @@ import numpy as np
 
 from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.log import Column, Log, Origin
+from loss_doctor.readers.amounts import amounts_in, has_amounts
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.cells import to_numbers
 from loss_doctor.readers.labelled import LabelKeys, RowLabels
@@ -33,6 +34,8 @@ class FrameLog:
         keys = LabelKeys.among(texts, (name for name in frame.columns if name not in texts), self._vocabulary)
         self._labels.extend(len(frame), *(_texts(frame[key]) if key else None for key in (keys.run, keys.split)))
         for cells in (column for column in frame if column.name not in (keys.run, keys.metric)):
+            if cells.name in texts and has_amounts(cells.name, self._vocabulary) and self._add_amounts(cells):
+                continue
             rows, values = self._numbers(cells, decimal_comma)
             if keys.metric and cells.name == keys.value:
                 columns = np.array([self._store.id_of(name) for name in _texts(frame[keys.metric])], np.int64)
@@ -40,6 +43,18 @@ class FrameLog:
             else:
                 self._store.add(self._store.id_of(cells.name), rows, values)
         self._store.rows += len(frame)
+
+    def _add_amounts(self, cells: pl.Series) -> bool:
+        """Whether the cells carry units, as "20.1 GiB" does."""
+        if cells.dtype.to_python() is not str or not cells.str.contains(r"\d ?[A-Za-z]*[BbMG%]\s*$").any():
+            return False
+        found: dict[tuple[str, str], list[tuple[int, float]]] = {}
+        for row, text in enumerate(_texts(cells)):
+            for name, unit, value in amounts_in(cells.name, text):
+                found.setdefault((name, unit), []).append((row, value))
+        for (name, unit), readings in found.items():
+            self._store.add(self._store.id_of(name, unit), *map(np.array, zip(*readings, strict=True)))
+        return bool(found)
 
     def _numbers(self, cells: pl.Series, decimal_comma: bool) -> tuple[Ints, Floats]:
         """The rows that hold a number, and those numbers. An empty cell is "not logged", never NaN."""

@@ -14,6 +14,7 @@ import numpy as np
 from loss_doctor.errors import LimitError
 from loss_doctor.model import limits
 from loss_doctor.model.log import CLOCK, RECORD_STEP, Log, Origin, total_of
+from loss_doctor.readers.amounts import amounts_in, has_amounts
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.labelled import LabelKeys, RowLabels
 from loss_doctor.readers.store import ColumnStore
@@ -71,9 +72,13 @@ class RecordTable:
 
     def add(self, records: Iterable[Record]) -> None:
         cells: dict[str, tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))
+        amounts: dict[tuple[str, str], list[tuple[int, float]]] = defaultdict(list)
         runs, splits = [], []
         for row, record in enumerate(records):
             numbers, texts = _numbers_and_texts(record)
+            for key in [key for key in texts if has_amounts(key, self._vocabulary)]:
+                for name, unit, value in amounts_in(key, texts[key]):
+                    amounts[name, unit].append((row, value))
             keys = self._label_keys(texts, numbers)
             runs.append(str(record.get(keys.run, "")) if keys.run else "")
             splits.append(texts[keys.split] if keys.split else "")
@@ -86,6 +91,8 @@ class RecordTable:
                 values.append(number)
         for name, (rows, values) in cells.items():
             self.store.add(self.store.id_of(name), np.array(rows), np.array(values))
+        for (name, unit), readings in amounts.items():
+            self.store.add(self.store.id_of(name, unit), *map(np.array, zip(*readings, strict=True)))
         self.labels.extend(len(runs), runs, splits)
         self.store.rows += len(runs)
 

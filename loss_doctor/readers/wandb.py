@@ -1,4 +1,4 @@
-"""wandb's own run files, `run-<id>.wandb`: history, console output, config and exit code."""
+"""wandb's own run files, `run-<id>.wandb`: history, system metrics, console output, config and exit code."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ from loss_doctor.readers.console import Console
 from loss_doctor.readers.leveldb import BlockReader
 from loss_doctor.readers.protowire import VARINT, Spans, Wire, tag
 from loss_doctor.readers.wandb_history import HistoryTable
+from loss_doctor.readers.wandb_system import SystemTable
 
 _MAGIC = b":W&B\xe1\xbe"
-_HISTORY, _OUTPUT, _CONFIG, _RAW_OUTPUT, _RUN, _EXIT, _LOGGER_OUTPUT = map(tag, (2, 4, 5, 13, 17, 18, 27))
+_HISTORY, _OUTPUT, _CONFIG, _STATS, _RAW_OUTPUT, _RUN, _EXIT, _LOGGER_OUTPUT = map(tag, (2, 4, 5, 7, 13, 17, 18, 27))
 _CTRL_C_STATUS = 255
 _LONGEST_SETTING = 4096
 
@@ -30,6 +31,7 @@ class WandbReader(StreamReader):
         super().__init__(sorted(files, key=lambda file: file.parent.name.removeprefix("offline-")), options)
         self._blocks = [BlockReader() for _ in files]
         self._history = HistoryTable(options)
+        self._system = SystemTable(options)
         self._console = Console(options)
         self._facts: dict[Fact, str] = {}
         self._exits: list[Event] = []
@@ -56,12 +58,14 @@ class WandbReader(StreamReader):
         wire = Wire(b"".join(payloads))
         sizes = np.fromiter(map(len, payloads), np.int64, len(payloads))
         records = Spans(np.arange(len(sizes)), np.cumsum(sizes) - sizes, np.cumsum(sizes))
-        history, configs, runs, exits, *outputs = wire.fields(
-            records, _HISTORY, _CONFIG, _RUN, _EXIT, _OUTPUT, _RAW_OUTPUT, _LOGGER_OUTPUT
+        history, stats, configs, runs, exits, *outputs = wire.fields(
+            records, _HISTORY, _STATS, _CONFIG, _RUN, _EXIT, _OUTPUT, _RAW_OUTPUT, _LOGGER_OUTPUT
         )
         rows_before = self._history.store.rows + np.searchsorted(history.owner, records.owner)
         if len(history.owner):
             self._history.add(wire, history)
+        if len(stats.owner):
+            self._system.add(wire, stats, rows_before[stats.owner])
         self._take_output(wire, outputs, rows_before)
         for settings in (configs, *wire.fields(runs, tag(4))):
             self._take_settings(wire, settings)
@@ -98,6 +102,7 @@ class WandbReader(StreamReader):
 
     def logs(self) -> list[Log]:
         columns, notices = self._history.columns()
+        columns += self._system.columns(self._history.store.rows)
         notices += self.stream_notices()
         for file, blocks in zip(self.files, self._blocks, strict=True):
             if blocks.damaged_places and not any(other.records for other in self._blocks):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.log import Column
+from loss_doctor.readers.amounts import amounts_in, has_amounts
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.protowire import FIXED64, VARINT, Interner, Spans, Wire, tag
 from loss_doctor.readers.records import flattened, number_in
@@ -43,8 +44,7 @@ class HistoryTable:
         value[integers.owner], numeric[integers.owner] = (zigzag >> 1) ^ -(zigzag & 1), True
         value[doubles.owner], numeric[doubles.owner] = wire.floats(doubles.start, "<f8"), True
 
-        first_byte = wire.bytes[texts.start]
-        plain = _STARTS_NUMBER[first_byte] & (texts.end - texts.start <= _LONGEST_NUMBER)
+        plain = _may_be_number(wire, texts)
         numbers = texts.take(plain)
         value[numbers.owner], numeric[numbers.owner] = _parse_numbers(wire, numbers)
         kept = np.flatnonzero(numeric)
@@ -88,6 +88,8 @@ class HistoryTable:
                 self._nulls.setdefault(key, []).append(self.store.rows + row)
             elif (number := number_in(leaf)) is not None:
                 yield self.store.id_of(key), row, number
+            elif isinstance(leaf, str) and has_amounts(key, self._options.vocabulary):
+                yield from ((self.store.id_of(one.name, one.unit), row, one.value) for one in amounts_in(key, leaf))
 
     def columns(self) -> tuple[list[Column], list[str]]:
         """The columns, and notices about how they were read."""
@@ -101,6 +103,17 @@ class HistoryTable:
                     f"The last {len(nulls):,} values of {column.name} are null, which old wandb wrote for NaN."
                 )
         return columns, notices
+
+
+def plain_numbers(wire: Wire, texts: Spans) -> tuple[Ints, Floats]:
+    """The owners of those JSON texts that are numbers, and the numbers."""
+    numbers = texts.take(_may_be_number(wire, texts))
+    values, sound = _parse_numbers(wire, numbers)
+    return numbers.owner[sound], values[sound]
+
+
+def _may_be_number(wire: Wire, texts: Spans) -> Mask:
+    return np.asarray(_STARTS_NUMBER[wire.bytes[texts.start]] & (texts.end - texts.start <= _LONGEST_NUMBER))
 
 
 def _parse_numbers(wire: Wire, spans: Spans) -> tuple[Floats, Mask]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from loss_doctor.formats.numbers import NUMBER
 from loss_doctor.formats.vocabulary import COUNTERS, MEASURES, Sense, Vocabulary
 from loss_doctor.model.log import COUNTED_EPOCHS, COUNTED_STEPS, COUNTER, LEADING_NUMBER, total_of
+from loss_doctor.readers.amounts import SIZE_UNIT
 from loss_doctor.readers.text.fields import Field, Span
 from loss_doctor.readers.text.labels import Label, label_in, loss_and_rest, name_in, split_after
 
@@ -27,6 +28,12 @@ _VALUE = (
 )
 _VALUES = re.compile(_VALUE.format(f"{_GROUPED}|{NUMBER}"))
 _COMMA_VALUES = _VALUE.format(rf"[-+]?\d+,\d+(?:[eE][-+]?\d+)?(?!,\d)|{_GROUPED}|{NUMBER}")
+# What may follow an amount of memory: "/80GiB", "GiB of 80 GiB" or "GiB(25.1%)".
+_OUT_OF = re.compile(
+    rf"\s?(?P<unit>{SIZE_UNIT})?\s?"
+    rf"(?:(?:/|of )\s?(?P<limit>\d+(?:\.\d+)?)\s?(?P<limit_unit>{SIZE_UNIT})?(?![\d.]*[/\d])"
+    r"|\((?P<percent>\d+(?:\.\d+)?)%\))"
+)
 _BOXED = re.compile(r"\s*\|[\w/ .-]{1,80}\| *\S{1,30} *\|\s*")
 
 
@@ -154,11 +161,16 @@ def _fields(pair: _Pair, has_commas: bool, vocabulary: Vocabulary) -> Iterator[F
     start += counts and match["number"].startswith("-")  # a dash, not a sign
     multiple = _MULTIPLES.get(match["next"], 1.0) if counts and not match["gap"] else 1.0
     name_span: Span | None = pair.label.span if any(map(str.isdigit, " ".join(pair.label.words))) else None
+    out_of = _OUT_OF.match(match.string, end) if vocabulary.means(pair.name, Sense.MEMORY) else None
     yield Field.at(pair.name, (start, end), multiple)._replace(
         name_span=name_span,
-        unit=_unit(match, vocabulary),
+        unit=(out_of and (out_of["unit"] or out_of["limit_unit"])) or _unit(match, vocabulary),
         split=pair.split,
         decimal_comma=has_commas and not counts and match["number"].count(",") == 1,
     )
-    if match["total"] and (counts or pair.is_whole):
+    if out_of and out_of["percent"]:
+        yield Field.at(f"{pair.name} (%)", out_of.span("percent"))._replace(unit="%")
+    elif out_of:
+        yield Field.at(total_of(pair.name), out_of.span("limit"))._replace(unit=out_of["limit_unit"] or "")
+    elif match["total"] and (counts or pair.is_whole):
         yield Field.at(total_of(pair.name), match.span("total"))

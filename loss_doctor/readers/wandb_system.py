@@ -1,0 +1,61 @@
+"""The system metrics of a `.wandb` file that a rule can use: how busy the GPUs are, and how full memory is."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from loss_doctor.model.arrays import Ints, Mask
+from loss_doctor.model.log import Column
+from loss_doctor.readers.base import ReadOptions
+from loss_doctor.readers.protowire import Interner, Spans, Wire, tag
+from loss_doctor.readers.store import LEFT_OUT, ColumnStore
+from loss_doctor.readers.wandb_history import plain_numbers
+
+# `gpu.N.memory` is how busy the memory is, not how full. The host's own memory counts other jobs too.
+_WANTED = re.compile(r"gpu\.(?:process\.)?\d+\.(?:gpu|memoryAllocated)|proc\.memory\.(?:percent|rssMB)")
+_WANTED_ENDINGS = [int.from_bytes(end, "little") for end in (b".gpu", b"ated", b"cent", b"ssMB")]
+_PREFIX, _ANY_GPU, _OWN_GPU = "system/", "system/gpu.", "system/gpu.process."
+
+
+class SystemTable:
+    """Samples have no step, so each goes on the row of the history record that follows it."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self._store = ColumnStore(options.vocabulary)
+        self._interner = Interner()
+
+    def add(self, wire: Wire, records: Spans, rows: Ints) -> None:
+        (items,) = wire.fields(records, tag(3))
+        items = items.take(_may_be_wanted(wire, items))
+        keys, texts = wire.fields(items, tag(1), tag(16))
+        hashes = wire.hashes(keys)
+        new = self._interner.unknown(hashes)
+        self._interner.learn(hashes[new], [self._column_of(key) for key in wire.texts(keys.take(new))])
+        column = np.full(len(items.owner), LEFT_OUT)
+        column[keys.owner] = self._interner.numbers(hashes)
+        texts = texts.take(column[texts.owner] != LEFT_OUT)
+        owners, values = plain_numbers(wire, texts)
+        if len(owners):
+            self._store.add_mixed(column[owners], rows[items.owner[owners]], values)
+
+    def _column_of(self, key: bytes) -> int:
+        name = key.decode(errors="replace")
+        if not _WANTED.fullmatch(name):
+            return LEFT_OUT
+        return self._store.id_of(_PREFIX + name, "MB" if name.endswith("MB") else "%")
+
+    def columns(self, rows: int) -> list[Column]:
+        """Between the first of so many history rows and the last, and of the job's own GPUs where those are known."""
+        columns = [one.select((one.row > 0) & (one.row < rows)) for one in self._store.columns()]
+        if any(len(one) and one.name.startswith(_OWN_GPU) for one in columns):
+            columns = [one for one in columns if one.name.startswith(_OWN_GPU) or not one.name.startswith(_ANY_GPU)]
+        return [one for one in columns if len(one)]
+
+
+def _may_be_wanted(wire: Wire, items: Spans) -> Mask:
+    """Most items are of no use, and the end of a key that comes first shows it without decoding them."""
+    key_end = np.minimum(items.start + 2 + wire.bytes[items.start + 1], items.end)
+    ending = wire.fixed(np.maximum(key_end - 4, 0), "<u4")
+    return np.asarray(np.isin(ending, _WANTED_ENDINGS) | (wire.bytes[items.start] != tag(1)))
