@@ -45,6 +45,7 @@ class Sense(StrEnum):
     REWARD = auto()
     REWARD_SPREAD = auto()
     EQUAL_GROUPS = auto()
+    CUT_OFF = auto()
     KL = auto()
     ENTROPY = auto()
     ACCURACY = auto()

@@ -8,9 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from loss_doctor.formats.vocabulary import COUNTERS, FULL_WEIGHT, Sense
+from loss_doctor.identify.kind import trains_a_policy
 from loss_doctor.identify.losses import Losses, is_whole_loss
 from loss_doctor.identify.repeats import same_as_previous
 from loss_doctor.identify.survey import Survey
+from loss_doctor.identify.units import in_one_unit, limits_of
 from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.log import BAR, BARE_BAR, RECORD_STEP, Column, Fact, is_made_up
 from loss_doctor.model.run import Role, Series, Trait
@@ -25,6 +27,7 @@ _ROLES = {
     Sense.RATE: Role.RATE,
     Sense.EQUAL_GROUPS: Role.EQUAL_GROUPS,
     Sense.REWARD_SPREAD: Role.REWARD_SPREAD,
+    Sense.CUT_OFF: Role.CUT_OFF,
     Sense.KL: Role.KL,
     Sense.ENTROPY: Role.ENTROPY,
     Sense.REWARD: Role.REWARD,
@@ -35,6 +38,7 @@ _ROLES = {
     Sense.MEMORY: Role.MEMORY,
 }
 _SENSES = {role: sense for sense, role in _ROLES.items()}
+_WITH_UNITS = (Role.MEMORY, Role.GPU_USE)
 _NEVER_SETTINGS = (Role.LOSS, Role.EVAL_LOSS, Role.PEAK, Role.LOSS_OMITTED, Role.SKIPPED)
 
 
@@ -62,9 +66,17 @@ def companions(
     found = [pair for pair in found if not survey.vocabulary.means(pair[0].name, Sense.PEAK)]
     taken = {one.candidate.label for one in (*losses.training, *losses.evaluation)}
     taken |= {losses.main.label} if losses.main else set()
+    if trains_a_policy(survey):
+        signals = {column.name for column, role in found if role is Role.LOSS and _is_signal(survey, column)}
+        found, taken = [pair for pair in found if pair[0].name not in signals], taken - signals
     others = (*found, *set_aside, *_by_name(survey, taken, loss))
     placed = (_placed(survey, column, role, loss, step_column) for column, role in others)
     return tuple(series for series in placed if series is not None)
+
+
+def _is_signal(survey: Survey, term: Column) -> bool:
+    """A policy's `kl_loss` is its KL. One that is not finite stays a term of the loss, which it breaks."""
+    return survey.vocabulary.means(term.name, Sense.KL, Sense.ENTROPY) and bool(np.isfinite(term.value).all())
 
 
 def _by_name(survey: Survey, taken: set[str], loss: Series | None) -> Iterator[tuple[Column, Role]]:
@@ -78,7 +90,11 @@ def _by_name(survey: Survey, taken: set[str], loss: Series | None) -> Iterator[t
         sense = _SENSES.get(roles[column.name])
         return vocabulary.weight(column.name, sense) if sense else 0, len(column)
 
-    for column in sorted(survey.log.columns, key=merit, reverse=True):
+    measured = [column for column in survey.log.columns if roles[column.name] in _WITH_UNITS]
+    columns = [column for column in survey.log.columns if roles[column.name] not in _WITH_UNITS]
+    measured = in_one_unit(measured, vocabulary)
+    yield from ((limit, Role.OTHER) for limit in limits_of(measured, survey.log))
+    for column in sorted((*columns, *measured), key=merit, reverse=True):
         name, role = column.name, roles[column.name]
         if role is Role.PEAK and not (loss and name.startswith(loss.name + "_")):
             continue
@@ -99,6 +115,8 @@ def _placed(
     """Labelled with its own step where it has one, and else with that of the loss before it."""
     traits = traits_of(survey, column.name) if role in (Role.LOSS, Role.EVAL_LOSS) else frozenset()
     traits |= {Trait.HELD_OUT} if survey.vocabulary.means(column.name, Sense.EVALUATION) else set()
+    if role is Role.KL and survey.vocabulary.weight(column.name, Sense.KL) < FULL_WEIGHT:
+        traits |= {Trait.STAND_IN}
     if loss is None:
         own = step_column.on(column.row) if step_column else None
         return Series(column.name, role, column.value, column.row, step=own, value_unit=column.unit, traits=traits)

@@ -28,6 +28,11 @@ def find_kind(survey: Survey, loss: Series | None) -> TrainingKind:
     return survey.choose("kind of training", options) or TrainingKind.SUPERVISED
 
 
+def trains_a_policy(survey: Survey) -> bool:
+    """By names alone, for use before the loss is known."""
+    return sum(clue.weight for clue in _of_reinforcement(survey, None)) > _ASSUMED
+
+
 def _names(survey: Survey, sense: Sense, losses_only: bool = False) -> list[str]:
     """Settings are printed once, and show nothing of what was trained."""
     columns = (column for column in survey.columns(sense) if len(column) > 1)

@@ -27,6 +27,7 @@ class Role(StrEnum):
     REWARD = auto()
     REWARD_SPREAD = "reward-spread"  # among the answers to one prompt
     EQUAL_GROUPS = "equal-groups"  # the share of prompts whose answers all score alike
+    CUT_OFF = "cut-off"  # the share of answers that hit the length limit
     KL = auto()
     ENTROPY = auto()
     ACCURACY = auto()
@@ -44,7 +45,7 @@ class Trait(Enum):
 
     TOTAL = auto()  # the whole loss, not one term of it
     AVERAGE = auto()
-    STAND_IN = auto()  # not called a loss, but used as one
+    STAND_IN = auto()  # not called a loss, but used as one; or the KL of one update, not from the reference
     PERPLEXITY = auto()
     HELD_OUT = auto()  # measured on data that is not trained on
 
