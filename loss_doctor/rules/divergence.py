@@ -8,7 +8,8 @@ import numpy as np
 from loss_doctor.display.wording import number
 from loss_doctor.model.run import Role
 from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
-from loss_doctor.stats.curve import Curve, Rise
+from loss_doctor.stats.curve import Rise
+from loss_doctor.stats.reward import Reward
 from loss_doctor.stats.robust import median
 
 _MANUAL = """
@@ -17,10 +18,11 @@ compared with its best level so far, which cannot follow the loss upwards as a m
 
 A loss that climbs from its first reading and then falls well is warming up, and a climb after the schedule
 restarts is expected. GAN and RL losses wander by nature, so they must explode to count, and never count while
-the reward improves.
+the reward improves. A run that is still going is left to its reward, unless its loss grew a millionfold.
 """
 _LEAST_READINGS = 3  # fewer may be a spike
 _EXPLOSION, _FAR_ABOVE_BEST = 100.0, 10.0
+_BEYOND_ANY_VALUE = 1e6  # a squared error, once values are a thousand times off
 # No change of data or of schedule multiplies a loss by this.
 _MULTIPLIED = 2.5
 # Near zero, a loss can multiply and have lost next to nothing.
@@ -82,13 +84,20 @@ def _has_exploded(history: History, rise: Rise) -> bool:
     return rise.end > _EXPLOSION * abs(history.settled.start)
 
 
+def _dwarfs_any_value(history: History) -> bool:
+    """A value loss grows with the returns that an agent expects, and may do so long before the reward follows."""
+    return history.rise is not None and history.rise.end > _BEYOND_ANY_VALUE * max(abs(history.settled.start), 1)
+
+
 def _reward_improved(history: History) -> bool:
     reward = history.run.first(Role.REWARD)
-    return reward is not None and len(reward := reward.finite()) > 0 and Curve(reward.value).rise is not None
+    return reward is not None and Reward(reward.finite().value).improved()
 
 
 def _is_beyond_hope(history: History, rise: Rise, thresholds: Thresholds) -> bool:
     """A spike looks like a divergence until it turns, and a jump in the data is no reason to stop a job."""
+    if history.live and history.is_reinforcement and history.run.first(Role.REWARD) and not _dwarfs_any_value(history):
+        return False
     if _has_exploded(history, rise):
         return not history.live or rise.length >= thresholds["live-readings"]
     *_, earlier, lately = (median(part) - rise.best for part in np.array_split(history.finite.value[rise.onset :], 3))
