@@ -1,0 +1,51 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from loss_doctor.display.wording import counted
+from loss_doctor.model.arrays import Floats
+from loss_doctor.model.results import RuleTraits, Subject
+from loss_doctor.model.run import Role, Series
+from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Skip, Symptom, Thresholds
+
+_MANUAL = """
+Logged GPU use stays low, so the job mostly waits for something else, such as its data. Of several GPUs the busiest
+is judged, since the job may have been given only some of them. The first tenth of the readings is left out.
+"""
+_START_UP = 0.1  # of the readings
+
+
+def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    history.needs(Role.GPU_USE, "GPU use")
+    gpus = [series for one in history.run.with_role(Role.GPU_USE) if len(series := one.finite()) >= LEAST_READINGS]
+    if not gpus:
+        raise Skip(f"fewer than {LEAST_READINGS} readings of GPU use")
+    busiest = max(gpus, key=lambda series: _shares(series).mean())
+    shares = _shares(busiest)
+    if shares.mean() < thresholds["least-use"]:
+        which = "The busiest GPU" if len(gpus) > 1 else "The GPU"
+        yield Symptom(
+            "info",
+            f"{which} was in use {shares.mean():.0%} of the time ({busiest.name}, {counted(len(shares), 'reading')})",
+            series=busiest.name,
+            details=("It may be waiting for data. Try more loader workers, larger batches, or fewer .item() calls.",),
+        )
+
+
+def _shares(series: Series) -> Floats:
+    is_percent = series.value_unit == "%" or series.value.max() > 1
+    return np.asarray(series.value[int(_START_UP * len(series)) :].clip(0, 100) / (100 if is_percent else 1))
+
+
+RULE = Rule(
+    "idle-gpu",
+    "Logged GPU use stays low",
+    _MANUAL,
+    _check,
+    {"least-use": Setting(0.3, "Mean share of the time in use, below which a GPU counts as idle.")},
+    spans_stages=True,
+    only_notes=True,
+    traits=RuleTraits(Subject.TREND, stands_alone=True, has_onset=False, checkpoint=None),
+)
