@@ -14,6 +14,7 @@ from loss_doctor.identify.bars import training_bar
 from loss_doctor.identify.clock import find_clock, trailing_seconds
 from loss_doctor.identify.companions import companions, traits_of
 from loss_doctor.identify.kind import find_kind
+from loss_doctor.identify.length import find_length
 from loss_doctor.identify.losses import Losses, find_losses
 from loss_doctor.identify.preparation import prepare
 from loss_doctor.identify.readings import find_readings
@@ -42,6 +43,7 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
     return replace(
         run,
         kind=find_kind(survey, run.loss),
+        length=find_length(survey, run),
         choices=tuple(survey.choices),
         notices=(*log.notices, *survey.notices),
         candidates=tuple(losses.likeliest),

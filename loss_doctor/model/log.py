@@ -136,6 +136,7 @@ class Fact(StrEnum):
     DIED_EVALUATING = "died-evaluating"
     RUNNING_MEAN = "running-mean"  # the loss is the mean of its epoch so far
     TRANSFORMERS = "transformers"
+    TOTAL_STEPS = "total-steps"  # that a run which has not ended is to take
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -147,6 +147,15 @@ class Stage(NamedTuple):
     kind: TrainingKind | None = None  # where that is not the run's
 
 
+class Length(NamedTuple):
+    """How long a log says that its run is to be, and how far it got."""
+
+    reached: float
+    total: float
+    unit: str
+    furthest: float  # that it may have got without another line
+
+
 class Clue(NamedTuple):
     weight: float
     reason: str
@@ -200,6 +209,7 @@ class Run:
     reached_last_step: bool | None = None  # whether the counter got to the N of its n/N, if it has one
     live: Live | None = None
     baselines: tuple[Run, ...] = ()
+    length: Length | None = None
 
     def with_role(self, role: Role) -> list[Series]:
         return [series for series in self.others if series.role is role and len(series)]

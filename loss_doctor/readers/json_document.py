@@ -44,7 +44,7 @@ class JsonDocumentReader(DocumentReader):
         if format_name == "trainer-state":
             ended = document.get("global_step") == document.get("max_steps", -1)
             closing = (Event(EventKind.FINISH, "global_step is max_steps", len(records)),) if ended else ()
-            log = replace(log, facts={Fact.TRANSFORMERS: ""}, events=closing)
+            log = replace(log, facts={Fact.TRANSFORMERS: "", **_plan(document, records)}, events=closing)
         return table.labels.logs(replace(log, notices=(*log.notices, *notices)))
 
     def _records(self, document: Any) -> tuple[str, list[Record]]:
@@ -65,6 +65,14 @@ class JsonDocumentReader(DocumentReader):
             return "json", [{"step": key} | _as_record("Value", value) for key, value in document.items()]
         lists = {key: value for key, value in flattened(document) if isinstance(value, list) and value}
         return "json", list(_list_records(lists))
+
+
+def _plan(state: dict[str, Any], records: list[Record]) -> dict[Fact, str]:
+    """A trainer that stopped early on purpose has logged its closing summary, or has noted the decision."""
+    closed = any("train_runtime" in record and "loss" not in record for record in records)
+    decided = '"should_training_stop": true' in json.dumps(state.get("stateful_callbacks"))
+    total = number_in(state.get("max_steps"))
+    return {Fact.TOTAL_STEPS: str(total)} if total and not closed and not decided else {}
 
 
 def _as_record(name: str, value: object) -> dict[str, object]:

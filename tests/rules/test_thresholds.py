@@ -16,7 +16,7 @@ from loss_doctor.settings import load_settings
 GOOD = falling()
 FLAT = 2 + np.random.default_rng(0).normal(0, 0.02, 400)
 NOON = datetime.datetime(2025, 3, 1, 12)
-NOT_ABOUT_CURVES = ("crash", "hang", "never-started", "regression")
+NOT_ABOUT_CURVES = ("crash", "hang", "never-started", "regression", "incomplete", "inconclusive")
 
 
 def changed(start, stop, factor, losses=GOOD):

@@ -1,0 +1,50 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from loss_doctor.display.wording import step_label
+from loss_doctor.model.log import Event, EventKind
+from loss_doctor.model.results import RuleTraits, Subject
+from loss_doctor.model.run import Role
+from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
+
+_MANUAL = """
+The log states its length, as in `200/600` or `Epoch 3/10`, and stops well short of it with no ending: no crash,
+no Ctrl-C, no early stopping and no closing line. The job may still be running, may have been killed without a
+word, or the log may be cut off. One logging interval is allowed for, and a run that is being followed is not judged.
+
+Reports say INCOMPLETE in place of HEALTHY. `--require-finished` makes it an error.
+"""
+_ENDINGS = (EventKind.FINISH, EventKind.CLOSED, EventKind.INTERRUPT)
+
+
+def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    run, length = history.whole, history.whole.length
+    judged = run.loss or run.first(Role.REWARD)
+    if history.live or judged is None:
+        return
+    if length is None:
+        raise Skip("the log does not state its length")
+    if length.furthest >= thresholds["least-share"] * length.total or run.ends_with(*_ENDINGS):
+        return
+    words = run.last_words
+    yield Symptom(
+        "info",
+        f"The log stops at {length.unit} {step_label(length.reached)} of {step_label(length.total)}, with no ending",
+        judged.moment(-1),
+        events=(Event(EventKind.SETUP, words.text, 0, words.line),) if words else (),
+        details=("The job may still be running or have been killed without a word, or the log may be cut off.",),
+    )
+
+
+RULE = Rule(
+    "incomplete",
+    "The log states its length and stops well short, with no ending",
+    _MANUAL,
+    _check,
+    {"least-share": Setting(0.9, "Share of its length that a run must reach. The last lines are often not flushed.")},
+    yields_to=("crash", "hang", "nan"),  # many scripts stop themselves at a NaN
+    spans_stages=True,
+    only_notes=True,
+    traits=RuleTraits(Subject.TREND, stands_alone=True, has_onset=False, checkpoint=None),
+)
