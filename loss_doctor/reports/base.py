@@ -5,10 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from loss_doctor.display.wording import counted, step_label
-from loss_doctor.model.results import SEVERITIES, VERDICTS, Cause, Diagnosis, Finding, Outcome
+from loss_doctor.display.masking import masked
+from loss_doctor.display.wording import counted, number, step_label
+from loss_doctor.model.results import SEVERITIES, Cause, Diagnosis, Finding, Outcome, Skipped
+from loss_doctor.reports.traces import leading_reward
 
 _WORST_FEW = 3
+# Rules whose name stands in place of "healthy", the first if both spoke.
+_DOUBTS = ("incomplete", "inconclusive")
+_STANDINGS = ("failed", "warning", *_DOUBTS, "healthy")
+# A pass means little without these. Other rules need something that most logs lack.
+_CORE_RULES = ("nan", "divergence", "no-learning", "crash")
+# Their messages give levels of a curve, where the summary gives single readings.
+_SMOOTHING_RULES = ("divergence", "level-shift", "no-learning", "overfitting", "reward-collapse")
 
 
 class Incident(NamedTuple):
@@ -17,6 +26,7 @@ class Incident(NamedTuple):
     lead: Finding
     symptoms: tuple[Finding, ...]
     repeats: tuple[Finding, ...]
+    context: tuple[str, ...]  # the lead's own, and how to read its numbers
 
     @property
     def severity(self) -> str:
@@ -24,7 +34,10 @@ class Incident(NamedTuple):
 
     def remarks(self) -> list[str]:
         """What came before and after, in sentences."""
-        lines = list(self.lead.context)
+        return [*self.context, *self.related()]
+
+    def related(self) -> list[str]:
+        lines = []
         for rule, group in _by_rule(self.symptoms).items():
             more = f" (and {len(group) - 1:,} more)" if len(group) > 1 else ""
             when = "Before it" if (group[0].index or 0) < (self.lead.index or 0) else "With it"
@@ -63,8 +76,36 @@ def incidents_of(diagnosis: Diagnosis) -> list[Incident]:
     incidents = []
     for places in alike.values():
         lead, *rest = sorted(places, key=lambda place: -(findings[place].size or 0))
-        incidents.append(Incident(findings[lead], tuple(symptoms.get(lead, ())), tuple(findings[n] for n in rest)))
-    return sorted(incidents, key=lambda incident: -SEVERITIES.index(incident.severity))
+        repeats, context = tuple(findings[n] for n in rest), _context(findings[lead], diagnosis)
+        incidents.append(Incident(findings[lead], tuple(symptoms.get(lead, ())), repeats, context))
+    return sorted(incidents, key=lambda one: (-SEVERITIES.index(one.severity), one.lead.rule not in _DOUBTS))
+
+
+def _context(finding: Finding, diagnosis: Diagnosis) -> tuple[str, ...]:
+    loss, reward = diagnosis.loss, leading_reward(diagnosis._run)
+    if finding.rule not in _SMOOTHING_RULES:
+        return finding.context
+    if reward and finding.series == reward.name:
+        name, first, last = masked(reward.name), number(reward.value[0]), number(reward.value[-1])
+    elif loss:
+        name, first, last = loss.name, number(loss.first), number(loss.last)
+    else:
+        return finding.context
+    if {first, last} <= {word.rstrip(",.;:") for word in " ".join((finding.message, *finding.context)).split()}:
+        return finding.context
+    return (*finding.context, f"Levels of {name} are smoothed; as logged, it runs from {first} to {last}.")
+
+
+def doubt_of(diagnosis: Diagnosis) -> Finding | None:
+    """Why a run with nothing wrong cannot be called healthy."""
+    doubts = (finding for rule in _DOUBTS for finding in diagnosis.findings if finding.rule == rule)
+    return next(doubts, None) if diagnosis.verdict == "healthy" else None
+
+
+def standing(diagnosis: Diagnosis) -> str:
+    """The verdict as people are told it."""
+    doubt = doubt_of(diagnosis)
+    return doubt.rule if doubt else diagnosis.verdict
 
 
 def alarms_of(diagnosis: Diagnosis) -> list[Incident]:
@@ -76,13 +117,15 @@ def ranked(outcome: Outcome) -> list[Diagnosis]:
 
     def badness(one: Diagnosis) -> tuple[int, float]:
         last = one.loss.last if one.loss else float("nan")
-        return VERDICTS.index(one.verdict), last if last == last else float("inf")
+        return -_STANDINGS.index(standing(one)), last if last == last else float("inf")
 
     return sorted(outcome.diagnoses, key=badness, reverse=True)
 
 
 def overview(diagnosis: Diagnosis) -> str:
     loss, series = diagnosis.loss, diagnosis._run.loss
+    if series is None and (reward := leading_reward(diagnosis._run)):
+        return f"{diagnosis.format}, {counted(len(reward), 'reading')} of {masked(reward.name)}, no training loss"
     if loss is None or series is None:
         return f"{diagnosis.format}, no training loss"
     text = f"{diagnosis.format}, {counted(loss.points, 'reading')} of {loss.name}"
@@ -102,8 +145,8 @@ def headline(diagnosis: Diagnosis) -> str:
 
 
 def tally(outcome: Outcome) -> str:
-    verdicts = [one.verdict for one in outcome.diagnoses]
-    words = {"failed": "failed", "warning": "with warnings", "healthy": "healthy"}
+    verdicts = [standing(one) for one in outcome.diagnoses]
+    words = {verdict: verdict for verdict in _STANDINGS} | {"warning": "with warnings"}
     parts = [f"{verdicts.count(verdict):,} {word}" for verdict, word in words.items() if verdict in verdicts]
     if outcome.errors:
         parts.append(f"{len(outcome.errors):,} not judged")
@@ -111,8 +154,26 @@ def tally(outcome: Outcome) -> str:
 
 
 def not_checked(diagnosis: Diagnosis) -> str:
+    """One sentence. It names only the rules whose silence could be mistaken for a pass, and counts the rest."""
+    if diagnosis.verdict == "failed" or not diagnosis.skipped:
+        return ""
+    named = [one for one in diagnosis.skipped if _matters(one, diagnosis)]
+    rest = len(diagnosis.skipped) - len(named)
+    if not named:
+        return f"Not checked: {counted(rest, 'rule')} with nothing to go on here (see --format json)."
+    return f"Not checked: {_with_reasons(named)}{f'; {rest} more (see --format json)' if rest else ''}."
+
+
+def _matters(skipped: Skipped, diagnosis: Diagnosis) -> bool:
+    run = diagnosis._run
+    if skipped.reason == "ignored" or (skipped.rule == "regression" and run.baselines):
+        return True
+    return skipped.rule in (("reward-collapse",) if leading_reward(run) else _CORE_RULES)
+
+
+def _with_reasons(rules: Iterable[Skipped]) -> str:
     reasons: dict[str, list[str]] = {}
-    for skipped in diagnosis.skipped:
+    for skipped in rules:
         reasons.setdefault(skipped.reason, []).append(skipped.rule)
     return "; ".join(f"{', '.join(rules)} ({reason})" for reason, rules in reasons.items())
 

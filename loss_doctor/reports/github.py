@@ -5,7 +5,7 @@ from __future__ import annotations
 from loss_doctor.display.masking import printable
 from loss_doctor.model.results import Outcome
 from loss_doctor.reports import Screen
-from loss_doctor.reports.base import alarms_of, plain_text, ranked, tally
+from loss_doctor.reports.base import alarms_of, doubt_of, plain_text, ranked, tally
 
 # GitHub drops annotations past these without a word.
 _MOST_OF_A_LEVEL = 10
@@ -26,7 +26,7 @@ def _command(level: str, message: str, **properties: object) -> str:
 
 
 def render(outcome: Outcome, screen: Screen) -> str:
-    commands: dict[str, list[str]] = {"error": [], "warning": []}
+    commands: dict[str, list[str]] = {"error": [], "warning": [], "notice": []}
     for diagnosis in ranked(outcome):
         for incident in alarms_of(diagnosis):
             lead = incident.lead
@@ -34,10 +34,14 @@ def render(outcome: Outcome, screen: Screen) -> str:
             commands[incident.severity].append(
                 _command(incident.severity, message, file=lead.file, line=lead.line, title=title)
             )
+        if doubt := doubt_of(diagnosis):
+            message, title = f"{diagnosis.name}: {doubt.message}", f"lossdoctor {doubt.rule}"
+            commands["notice"].append(_command("notice", message, file=doubt.file, line=doubt.line, title=title))
     commands["error"] += [
         _command("error", error.message, title="lossdoctor could not judge") for error in outcome.errors
     ]
-    lines = [command for level in commands.values() for command in level[:_MOST_OF_A_LEVEL]]
+    # One notice is kept for saying what was left out.
+    lines = [one for level, found in commands.items() for one in found[: _MOST_OF_A_LEVEL - (level == "notice")]]
     if left_out := sum(map(len, commands.values())) - len(lines):
         lines.append(
             _command("notice", f"{left_out:,} more are past GitHub's limit. See the job summary.", title="lossdoctor")

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from loss_doctor.display.masking import printable
 from loss_doctor.model.results import Outcome
 from loss_doctor.reports import Screen
-from loss_doctor.reports.base import alarms_of, overview, plain_text
+from loss_doctor.reports.base import alarms_of, incidents_of, overview, plain_text, standing
 
 
 def render(outcome: Outcome, screen: Screen) -> str:
@@ -17,9 +17,8 @@ def render(outcome: Outcome, screen: Screen) -> str:
         suite = add(root, "testsuite", name=diagnosis.name)
         alarms = alarms_of(diagnosis)
         if not alarms:
-            add(add(suite, "testcase", classname=diagnosis.name, name="healthy"), "system-out").text = overview(
-                diagnosis
-            )
+            case = add(suite, "testcase", classname=diagnosis.name, name=standing(diagnosis))
+            add(case, "system-out").text = "\n".join((overview(diagnosis), *map(plain_text, incidents_of(diagnosis))))
         for incident in alarms:
             case = add(suite, "testcase", classname=diagnosis.name, name=f"{incident.lead.rule} ({incident.severity})")
             if outcome.fail_on in (incident.severity, "warning"):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from loss_doctor.display.wording import counted, number
-from loss_doctor.model.results import Diagnosis, Outcome
+from loss_doctor.model.results import Cause, Diagnosis, Outcome
 from loss_doctor.reports import Screen
 from loss_doctor.reports.base import (
     Incident,
@@ -17,16 +17,26 @@ from loss_doctor.reports.base import (
     overview,
     quoted_lines,
     ranked,
+    standing,
     tally,
 )
 from loss_doctor.reports.mermaid import chart
+from loss_doctor.reports.traces import onset_of
 
 # GitHub's limit for a comment. Bytes are counted, which is safe however GitHub counts.
 MOST_CHARACTERS = 65_536
 _KEPT_FOR_THE_CLOSING_NOTE = 300
 _MOST_ROWS, _MOST_ERRORS = 100, 20
 _LONGEST_TEXT = 600
-_ICONS = {"failed": "🔴", "error": "🔴", "warning": "🟡", "healthy": "🟢", "info": "🔵"}
+_ICONS = {
+    "failed": "🔴",
+    "error": "🔴",
+    "warning": "🟡",
+    "healthy": "🟢",
+    "info": "🔵",
+    "incomplete": "⚪",
+    "inconclusive": "⚪",
+}
 
 
 def escaped(text: str) -> str:
@@ -49,7 +59,7 @@ def _folded(summary: str, blocks: list[str]) -> str:
 def render(outcome: Outcome, screen: Screen) -> str:
     runs = ranked(outcome)
     room = MOST_CHARACTERS - _KEPT_FOR_THE_CLOSING_NOTE
-    worst = runs[0].verdict if runs and (runs[0].verdict == "failed" or not outcome.errors) else "warning"
+    worst = standing(runs[0]) if runs and (runs[0].verdict == "failed" or not outcome.errors) else "warning"
     blocks = [f"## {_ICONS[worst]} lossdoctor: {tally(outcome)}"]
     rows = _fitting([_row(one) for one in runs[:_MOST_ROWS]], room // 3)
     if rows:
@@ -66,7 +76,7 @@ def render(outcome: Outcome, screen: Screen) -> str:
         [f"- **Not judged:** {escaped(error.message)}" for error in outcome.errors[:_MOST_ERRORS]], room // 6
     )
     blocks += ["\n".join(errors)] * bool(errors)
-    detailed = [one for one in runs if one.verdict != "healthy" or len(runs) == 1]
+    detailed = [one for one in runs if standing(one) != "healthy" or len(runs) == 1]
     room -= sum(len(block.encode()) + 2 for block in blocks)
     whole = 0
     for one in detailed:
@@ -95,7 +105,7 @@ def _fitting(blocks: list[str], room: int) -> list[str]:
 
 def _row(one: Diagnosis) -> str:
     loss = (f"{one.loss.points:,}", number(one.loss.first), number(one.loss.last)) if one.loss else ("0", "", "")
-    return f"| {' | '.join((escaped(one.name), f'{_ICONS[one.verdict]} {one.verdict}', *loss, headline(one)))} |"
+    return f"| {' | '.join((escaped(one.name), f'{_ICONS[standing(one)]} {standing(one)}', *loss, headline(one)))} |"
 
 
 def _section(diagnosis: Diagnosis) -> Iterator[str]:
@@ -104,29 +114,35 @@ def _section(diagnosis: Diagnosis) -> Iterator[str]:
     alarms = [incident for incident in incidents if incident.severity != "info"]
     for count, incident in enumerate(alarms):
         yield "\n\n".join(filter(None, _incident(diagnosis, incident, close_up=count > 0)))
-    if not alarms and (picture := chart(diagnosis._run, None)):
-        yield picture
-    notes = [f"- `{one.lead.rule}`: {escaped(one.lead.message)}" for one in incidents if one.severity == "info"]
+    notes = [_note(one) for one in incidents if one.severity == "info"]
     if notes := notes + [f"- {escaped(notice)}" for notice in diagnosis.notices]:
         yield "\n".join(notes)
-    if diagnosis.skipped:
-        yield _folded(f"{counted(len(diagnosis.skipped), 'rule')} could not run", [escaped(not_checked(diagnosis))])
+    if not alarms and (picture := chart(diagnosis._run, None)):
+        yield picture
+    if skipped := not_checked(diagnosis):
+        yield escaped(skipped)
+
+
+def _note(incident: Incident) -> str:
+    lead = incident.lead
+    details = (*map(escaped, incident.remarks()), *map(_cause, lead.causes))
+    return "\n  - ".join((f"- `{lead.rule}`: {escaped(lead.message)}", *details))
+
+
+def _cause(cause: Cause) -> str:
+    return f"**{cause_label(cause)}:** {escaped(cause.explanation)} **Try:** {escaped(cause.advice)}"
 
 
 def _incident(diagnosis: Diagnosis, incident: Incident, close_up: bool) -> Iterator[str]:
     lead = incident.lead
     yield f"#### {_ICONS[incident.severity]} `{lead.rule}` {escaped(lead.message)}"
-    yield chart(diagnosis._run, lead.index, close_up and lead.traits.brief)
+    yield chart(diagnosis._run, onset_of(lead, diagnosis._run), close_up and lead.traits.brief)
     if lead.evidence:
         yield _fenced(quoted_lines(lead))
-    yield "\n".join(f"- {escaped(remark)}" for remark in lead.context)
-    steps = [
-        f"**{cause_label(cause)}:** {escaped(cause.explanation)} **Try:** {escaped(cause.advice)}"
-        for cause in lead.causes
-    ]
-    yield from steps
+    yield "\n".join(f"- {escaped(remark)}" for remark in incident.context)
+    yield from map(_cause, lead.causes)
     if advice := incident.checkpoint_advice():
         yield f"**Checkpoint:** {escaped(advice)}"
-    if related := incident.remarks()[len(lead.context) :]:
+    if related := incident.related():
         count = len(incident.symptoms) + len(incident.repeats)
         yield _folded(counted(count, "related finding"), ["\n".join(f"- {escaped(remark)}" for remark in related)])

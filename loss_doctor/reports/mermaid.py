@@ -8,7 +8,7 @@ import numpy as np
 
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.run import Run
-from loss_doctor.reports.traces import Axis, Scale, thin
+from loss_doctor.reports.traces import Axis, Scale, leading, thin
 
 _POINTS = 90
 _LEAST_CONTEXT = 40  # readings on either side of an onset
@@ -23,20 +23,23 @@ _CONFIG = json.dumps(
 
 def chart(run: Run, onset: int | None, close_up: bool = False) -> str:
     """Holds no text from the log. Mermaid has no gaps, marks or log scale, so lines of ours stand in for each."""
-    loss = run.loss
-    if loss is None or len(loss) < 2:
+    series = leading(run)
+    if series is None or len(series) < 2:
         return ""
-    reach = max(_LEAST_CONTEXT, len(loss) // 20)
+    reach = max(_LEAST_CONTEXT, len(series) // 20)
     shown = slice(max(0, onset - reach), onset + 2 * reach) if close_up and onset is not None else slice(None)
     axis = Axis.of(run)
     x = axis.positions[shown]
-    trace = thin(x, loss.value[shown], _POINTS)
+    trace = thin(x, series.value[shown], _POINTS)
     known = np.isfinite(trace.high)
     if not known.any() or x[0] == x[-1]:
         return ""
-    scale, every = Scale.fitting(trace), np.arange(_POINTS)
+    is_reward = series is not run.loss
+    name = "reward" if is_reward else "loss"
+    scale, every = Scale.fitting(trace, linear=is_reward), np.arange(_POINTS)
     logarithmic = scale.unit is not None and scale.low >= 0
-    heights = trace.high[known]
+    # The best reward of each stretch would hide a fall.
+    heights = (trace.mean if is_reward else trace.high)[known]
     if logarithmic:
         heights = np.log10(np.maximum(heights, heights[heights > 0].min()))
     line = np.interp(every, trace.bucket[known], heights)
@@ -49,7 +52,7 @@ def chart(run: Run, onset: int | None, close_up: bool = False) -> str:
         -1 if onset is None else round((axis.positions[onset] - x[0]) / (x[-1] - x[0]) * (_POINTS - 1))
     )
     legend = [
-        "highest loss in each stretch" if len(x) > _POINTS else "loss",
+        f"{'mean' if is_reward else 'highest'} {name} in each stretch" if len(x) > _POINTS else name,
         *["orange tick: onset"] * at_onset.any().item(),
         *["red at the top: NaN"] * broken.any().item(),
     ]
@@ -58,7 +61,7 @@ def chart(run: Run, onset: int | None, close_up: bool = False) -> str:
         f"%%{{init: {_CONFIG}}}%%",
         "xychart-beta",
         f'  x-axis "{axis.name} ({"; ".join(legend)})" {_plain(x[0], 12)} --> {_plain(x[-1], 12)}',
-        f'  y-axis "{"log10 of loss" if logarithmic else "loss"}" {_plain(bottom)} --> {_plain(top)}',
+        f'  y-axis "{"log10 of loss" if logarithmic else name}" {_plain(bottom)} --> {_plain(top)}',
         f"  line {_list(np.where(broken, top, line))}",
         f"  line {_list(np.where(at_onset, lane, bottom))}",
         *[f"  line {_list(np.where(broken, top, bottom))}"] * bool(broken.any()),

@@ -19,16 +19,28 @@ from loss_doctor.reports.base import (
     Incident,
     alarms_of,
     cause_label,
+    doubt_of,
     headline,
     incidents_of,
     not_checked,
     overview,
     ranked,
+    standing,
     tally,
 )
+from loss_doctor.reports.paths import shortened
 from loss_doctor.reports.text_plot import plot
+from loss_doctor.reports.traces import onset_of
 
-_COLOURS = {"failed": "red", "error": "red", "warning": "yellow", "healthy": "green", "info": "blue"}
+_COLOURS = {
+    "failed": "red",
+    "error": "red",
+    "warning": "yellow",
+    "healthy": "green",
+    "info": "blue",
+    "incomplete": "magenta",
+    "inconclusive": "magenta",
+}
 _WIDEST = 100
 _MOST_DETAILED = 10
 _MOST_ONSETS = 30
@@ -86,14 +98,25 @@ def render(outcome: Outcome, screen: Screen) -> str:
                     "dim",
                 )
             )
+        _doubts(page, runs)
         if noted := sum(bool(one.notices) for one in runs if one.verdict == "healthy"):
             page.line()
             for notice in list(dict.fromkeys(n for one in runs if one.verdict == "healthy" for n in one.notices))[:3]:
                 page.paragraph((f"note: {notice}", "dim"))
-            page.paragraph((f"Notes apply to {counted(noted, 'healthy run')}; --format json has them all.", "dim"))
+            page.paragraph((f"Notes apply to {counted(noted, 'passing run')}; --format json has them all.", "dim"))
     elif runs:
         _details(page, runs[0])
     return page.text()
+
+
+def _doubts(page: _Page, runs: list[Diagnosis]) -> None:
+    doubts = [(one.name, doubt) for one in runs if (doubt := doubt_of(one))]
+    if doubts:
+        page.line()
+    for name, doubt in doubts[:_MOST_DETAILED]:
+        page.paragraph((name, "bold"), "   ", (doubt.rule.upper(), _COLOURS[doubt.rule]), "   ", doubt.message)
+    if len(doubts) > _MOST_DETAILED:
+        page.paragraph((f"And {len(doubts) - _MOST_DETAILED:,} more; --format json has them all.", "dim"))
 
 
 def _table(page: _Page, runs: list[Diagnosis]) -> None:
@@ -101,7 +124,7 @@ def _table(page: _Page, runs: list[Diagnosis]) -> None:
     rows += [
         (
             one.name,
-            one.verdict,
+            standing(one),
             f"{one.loss.points:,}" if one.loss else "0",
             number(one.loss.last) if one.loss else "-",
             headline(one),
@@ -110,10 +133,7 @@ def _table(page: _Page, runs: list[Diagnosis]) -> None:
     ]
     _, verdicts, counts, losses, findings = (max(cell_len(row[n]) for row in rows) for n in range(5))
     room = max(12, page.screen.width - verdicts - counts - losses - findings - 8)
-    names = [
-        row[0] if cell_len(row[0]) <= room else "..." + row[0][-(room - 3) // (1 if row[0].isascii() else 2) :]
-        for row in rows
-    ]
+    names = [rows[0][0], *shortened([one.name for one in runs], room)]
     widest = max(map(cell_len, names))
     for name, (_, verdict, count, loss, finding) in zip(names, rows, strict=True):
         style = "" if verdict in _COLOURS else "dim"
@@ -125,15 +145,11 @@ def _table(page: _Page, runs: list[Diagnosis]) -> None:
 
 
 def _details(page: _Page, diagnosis: Diagnosis) -> None:
-    verdict = (diagnosis.verdict.upper(), f"bold {_COLOURS[diagnosis.verdict]}")
+    verdict = (standing(diagnosis).upper(), f"bold {_COLOURS[standing(diagnosis)]}")
     page.paragraph((diagnosis.name, "bold"), "   ", verdict, "   ", overview(diagnosis))
-    onsets = [
-        one.index
-        for incident in alarms_of(diagnosis)
-        for one in (incident.lead, *incident.repeats)
-        if one.index is not None
-    ]
-    if lines := plot(diagnosis._run, onsets[:_MOST_ONSETS], page.screen):
+    marked = [one for incident in alarms_of(diagnosis) for one in (incident.lead, *incident.repeats)]
+    onsets = [onset for one in marked[:_MOST_ONSETS] if (onset := onset_of(one, diagnosis._run)) is not None]
+    if lines := plot(diagnosis._run, onsets, page.screen):
         page.line()
         for line in lines:
             page.line(line)
@@ -141,8 +157,8 @@ def _details(page: _Page, diagnosis: Diagnosis) -> None:
         page.line()
         _incident(page, incident)
     footnotes = [f"note: {notice}" for notice in diagnosis.notices]
-    if diagnosis.verdict != "failed" and diagnosis.skipped:
-        footnotes.append(f"Not checked: {not_checked(diagnosis)}.")
+    if skipped := not_checked(diagnosis):
+        footnotes.append(skipped)
     if footnotes:
         page.line()
     for footnote in footnotes:

@@ -1,4 +1,4 @@
-"""The loss drawn in characters: braille dots, or ASCII where the terminal has no more."""
+"""The loss, or an RL run's reward, drawn in characters: braille dots, or ASCII where the terminal has no more."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from rich.text import Text
 from loss_doctor.display.wording import number, step_label
 from loss_doctor.model.run import Run
 from loss_doctor.reports import Screen
-from loss_doctor.reports.traces import Axis, Scale, Trace, thin
+from loss_doctor.reports.traces import Axis, Scale, Trace, leading, thin
 
 _ROWS = 9
 _WIDEST = 100
@@ -19,16 +19,17 @@ _BRAILLE_DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]
 
 
 def plot(run: Run, onsets: Sequence[int], screen: Screen) -> list[Text]:
-    loss = run.loss
-    if loss is None or len(loss) < 2 or not np.isfinite(loss.value).any():
+    series = leading(run)
+    if series is None or len(series) < 2 or not np.isfinite(series.value).any():
         return []
     axis = Axis.of(run)
-    scale = Scale.fitting(thin(axis.positions, loss.value, 200))
+    is_reward = series is not run.loss
+    scale = Scale.fitting(thin(axis.positions, series.value, 200), linear=is_reward)
     labels = {row: number(scale.value_at(1 - row / (_ROWS - 1))) for row in (0, _ROWS // 2, _ROWS - 1)}
     margin = max(map(len, labels.values())) + 2
     columns = max(10, min(screen.width, _WIDEST) - margin - 3)
     across, down = (2, 4) if screen.unicode else (1, 1)
-    trace = thin(axis.positions, loss.value, columns * across)
+    trace = thin(axis.positions, series.value, columns * across)
     cells = _dots(trace, scale, columns * across, _ROWS * down).reshape(_ROWS, down, columns, across)
     if screen.unicode:
         codes = (cells * _BRAILLE_DOTS[None, :, None, :]).sum(axis=(1, 3))
@@ -60,7 +61,8 @@ def plot(run: Run, onsets: Sequence[int], screen: Screen) -> list[Text]:
         )
     )
     first, last = step_label(axis.positions[0]), step_label(axis.positions[-1])
-    legend = ", ".join(filter(None, (axis.name, scale.unit and "log scale", marked and f"{onset} onset")))  # type: ignore[arg-type]
+    title = f"reward by {axis.name}" if is_reward else axis.name
+    legend = ", ".join(filter(None, (title, scale.unit and "log scale", marked and f"{onset} onset")))  # type: ignore[arg-type]
     lines.append(Text(f"{'':>{margin + 2}}{first}{legend:^{max(0, columns - len(first) - len(last))}}{last}", "dim"))
     return lines
 

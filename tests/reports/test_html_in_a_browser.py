@@ -45,6 +45,7 @@ def test_hover_zoom_and_log_scale(open_report):
     names = [text.split(" ")[0] for text in page.locator(".legend span").all_inner_texts()]
     assert names == ["loss", "trend", "baseline", "val_loss", "grad_norm", "lr"]
     canvases = page.locator("canvas")
+    canvases.first.scroll_into_view_if_needed()
     box = canvases.first.bounding_box()
     page.mouse.move(box["x"] + 64, box["y"] + 100)
     assert page.inner_text(".position") == "step 2"
@@ -61,6 +62,12 @@ def test_hover_zoom_and_log_scale(open_report):
     logarithmic = canvases.first.screenshot()
     page.get_by_label("log scale").uncheck()
     assert canvases.first.screenshot() != logarithmic
+
+
+def test_the_diagnosis_is_on_the_first_screen_above_the_plots(open_report):
+    page = open_report(SAMPLES / "diverged.log")
+    incident, plot = (page.locator(name).first.bounding_box() for name in (".incident", "canvas"))
+    assert incident["y"] + incident["height"] < min(plot["y"], page.viewport_size["height"])
 
 
 def test_light_and_dark(open_report):

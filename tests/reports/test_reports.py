@@ -75,10 +75,6 @@ def test_terminal_tells_the_story_in_order():
     assert sorted(parts, key=text.index) == parts
 
 
-def test_a_pass_lists_what_was_not_checked():
-    assert "regression (no --baseline given)" in " ".join(render("terminal", SAMPLES / "healthy.log").split())
-
-
 def test_a_sweep_is_ranked_with_details_only_for_trouble():
     text = render("terminal", *(SAMPLES / name for name in ("healthy.log", "tensorboard-spike", "nan.log")))
     assert re.findall(r"  (failed|warning|healthy) ", text) == ["failed", "warning", "healthy"]
@@ -106,7 +102,7 @@ def test_plots_span_nineteen_decades_and_mark_nan():
 @pytest.mark.parametrize("kind", REPORTS)
 @pytest.mark.parametrize("losses", [[1], [NAN] * 3, [0] * 9, [-1e308, 1e308, 0, 5e-324], [2, 2], [-5, -1e9, 3, NAN]])
 def test_odd_curves_render(kind, losses):
-    assert re.search("healthy|failed|warning|<failure ", drawn(kind, losses), re.IGNORECASE)
+    assert re.search("healthy|inconclusive|failed|warning|<failure ", drawn(kind, losses), re.IGNORECASE)
 
 
 def test_markdown_keeps_log_text_as_text(nasty):

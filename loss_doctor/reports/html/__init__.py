@@ -19,6 +19,7 @@ from loss_doctor.reports.base import (
     overview,
     quoted_lines,
     ranked,
+    standing,
     tally,
 )
 from loss_doctor.reports.html.plots import plot_data
@@ -73,6 +74,10 @@ def render(outcome: Outcome, screen: Screen) -> str:
     return page.encode("ascii", "xmlcharrefreplace").decode()
 
 
+def _badge(diagnosis: Diagnosis) -> str:
+    return _tag("span", standing(diagnosis), f"badge {standing(diagnosis)}")
+
+
 def _table(runs: list[Diagnosis]) -> str:
     titles = ("Run", "Verdict", "Readings", "First loss", "Last loss", "Worst finding")
     rows = []
@@ -82,7 +87,7 @@ def _table(runs: list[Diagnosis]) -> str:
             f'<td><a href="#run-{place}">{_escape(one.name)}</a></td>'
             if place < _MOST_DETAILED
             else _tag("td", one.name),
-            f'<td data-sort="{place}">{_tag("span", one.verdict, f"badge {one.verdict}")}</td>',
+            f'<td data-sort="{place}">{_badge(one)}</td>',
             *(f'<td class="number" data-sort="{value}">{number(value) if one.loss else ""}</td>' for value in numbers),
             _tag("td", headline(one)),
         )
@@ -95,14 +100,15 @@ def _table(runs: list[Diagnosis]) -> str:
 
 def _section(place: int, diagnosis: Diagnosis, alone: bool) -> str:
     parts = (
-        f'<details class="run" id="run-{place}"{" open" * (alone or diagnosis.verdict != "healthy")}><summary>',
-        _tag("span", diagnosis.verdict, f"badge {diagnosis.verdict}"),
+        f'<details class="run" id="run-{place}"{" open" * (alone or standing(diagnosis) != "healthy")}><summary>',
+        _badge(diagnosis),
         _tag("h2", diagnosis.name),
         _tag("span", overview(diagnosis), "quiet"),
-        f'</summary><div class="plots" data-run="{place}"></div>',
+        "</summary>",
         *map(_incident, incidents_of(diagnosis)),
+        f'<div class="plots" data-run="{place}"></div>',
         *(_tag("p", notice, "quiet") for notice in diagnosis.notices),
-        _tag("p", f"Not checked: {not_checked(diagnosis)}.", "quiet") if diagnosis.skipped else "",
+        _tag("p", skipped, "quiet") if (skipped := not_checked(diagnosis)) else "",
         "</details>",
     )
     return "\n".join(parts)

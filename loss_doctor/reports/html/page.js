@@ -55,9 +55,9 @@ class Plots {
     this.hover = this.dragFrom = null;
     const tools = element(box, "div", {className: "tools"});
     const toggle = element(tools, "label");
-    const log = element(toggle, "input", {type: "checkbox", checked: run.panels[0].log});
+    const log = element(toggle, "input", {type: "checkbox", checked: (run.panels.find(panel => panel.lines[0].kind === "loss") ?? run.panels[0]).log});
     toggle.append(" log scale");
-    log.onchange = () => { run.panels.forEach(panel => panel.log = log.checked && panel.lines[0].kind !== "rate"); this.draw(); };
+    log.onchange = () => { run.panels.forEach(panel => panel.log = log.checked && !["rate", "reward"].includes(panel.lines[0].kind)); this.draw(); };
     element(tools, "button", {textContent: "Reset zoom", onclick: () => this.zoom(this.whole)});
     element(tools, "span", {textContent: "Drag across a plot to zoom."});
     this.position = element(tools, "b", {className: "position"});

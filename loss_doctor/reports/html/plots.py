@@ -8,10 +8,10 @@ import numpy as np
 
 from loss_doctor.display.masking import masked
 from loss_doctor.model.arrays import Floats
-from loss_doctor.model.results import Diagnosis, Subject
-from loss_doctor.model.run import Role
+from loss_doctor.model.results import Diagnosis, Finding, Subject
+from loss_doctor.model.run import Role, Run, Series
 from loss_doctor.reports.base import alarms_of
-from loss_doctor.reports.traces import Axis, Scale, Trace, thin
+from loss_doctor.reports.traces import Axis, Scale, Trace, leading, onset_of, recovery_of, thin
 from loss_doctor.stats.robust import rolling_median
 
 _MOST_BANDS, _MOST_BASELINES = 60, 4
@@ -47,24 +47,17 @@ def _trend(trace: Trace) -> list[dict[str, object]]:
 
 def plot_data(diagnosis: Diagnosis, buckets: int) -> dict[str, object] | None:
     run = diagnosis._run
-    if run.loss is None:
+    if (lead := leading(run)) is None:
         return None
     axis = Axis.of(run)
     span = float(axis.positions[0]), float(axis.positions[-1])
-    loss = thin(axis.positions, run.loss.value, buckets)
-    lines = [_line(run.loss.name, "loss", loss), *_trend(loss)]
-    for baseline in run.baselines[:_MOST_BASELINES]:
-        series = baseline.keeping(baseline.surviving).loss
-        if series is not None:
-            # After a restart our axis counts readings, so the baseline is looked up at each one's step.
-            by_reading = axis.name == "reading" and series.step is not None
-            x, values = (
-                (axis.positions, np.interp(run.loss.axis, series.axis, series.value))
-                if by_reading
-                else (series.axis, series.value)
-            )
-            lines.append(_line(f"baseline {baseline.name}", "baseline", thin(x, values, buckets // 2)))
-    panels = [{"lines": lines, "log": Scale.fitting(loss).unit is not None}]
+    panels: list[dict[str, object]] = []
+    if lead is not run.loss:
+        reward = thin(axis.positions, lead.value, buckets)
+        name = lead.name if "reward" in lead.name.lower() else f"reward ({lead.name})"
+        panels.append({"lines": [_line(name, "reward", reward), *_trend(reward)], "log": False})
+    if run.loss is not None:
+        panels.append(_loss_panel(run, run.loss, axis, buckets))
     for role, kind in ((Role.EVAL_LOSS, "evaluation"), (Role.GRAD_NORM, "gradient"), (Role.RATE, "rate")):
         if (series := run.first(role)) is not None:
             trace = thin(axis.place(series, run), series.value, buckets // 2, span)
@@ -76,13 +69,36 @@ def plot_data(diagnosis: Diagnosis, buckets: int) -> dict[str, object] | None:
             )
     bands = [
         {
-            "from": float(axis.positions[one.index]),
-            "to": float(axis.positions[one.index if one.traits.subject is Subject.JOB else one.recovered_index or -1]),
+            "from": float(axis.positions[onset]),
+            "to": float(axis.positions[onset if one.traits.subject is Subject.JOB else _end_of(one, run)]),
             "severity": incident.severity,
             "rule": one.rule,
         }
         for incident in alarms_of(diagnosis)
         for one in (incident.lead, *incident.repeats[:_MOST_BANDS])
-        if one.index is not None
+        if (onset := onset_of(one, run)) is not None
     ]
     return {"axis": axis.name, "span": span, "panels": panels, "bands": bands}
+
+
+def _end_of(finding: Finding, run: Run) -> int:
+    recovery = recovery_of(finding, run)
+    return -1 if recovery is None else recovery
+
+
+def _loss_panel(run: Run, loss: Series, axis: Axis, buckets: int) -> dict[str, object]:
+    positions = axis.place(loss, run)
+    trace = thin(positions, loss.value, buckets)
+    lines = [_line(loss.name, "loss", trace), *_trend(trace)]
+    for baseline in run.baselines[:_MOST_BASELINES]:
+        series = baseline.keeping(baseline.surviving).loss
+        if series is not None:
+            # After a restart our axis counts readings, so the baseline is looked up at each one's step.
+            by_reading = axis.name == "reading" and series.step is not None
+            x, values = (
+                (positions, np.interp(loss.axis, series.axis, series.value))
+                if by_reading
+                else (series.axis, series.value)
+            )
+            lines.append(_line(f"baseline {baseline.name}", "baseline", thin(x, values, buckets // 2)))
+    return {"lines": lines, "log": Scale.fitting(trace).unit is not None}

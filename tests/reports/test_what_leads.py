@@ -1,0 +1,116 @@
+import json
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import SAMPLES, falling, lines, scan_one, write
+from rich.cells import cell_len
+
+from loss_doctor import check
+from loss_doctor.model.results import Cause, Diagnosis, Finding, Outcome, Skipped
+from loss_doctor.pipeline import Pipeline, read_options
+from loss_doctor.reports import REPORTS, Screen
+from loss_doctor.reports.paths import shortened
+from loss_doctor.settings import Settings
+from loss_doctor.sources.files import FileSource
+
+FOR_PEOPLE = [kind for kind in REPORTS if kind != "json"]
+WITH_PLOTS = ["terminal", "markdown", "html"]
+
+
+def shown(kind, *diagnoses, **screen):
+    text = REPORTS[kind].render(Outcome(diagnoses), Screen(**screen))
+    return re.sub(r"(?s)<style>.*</style>", "", text)
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+@pytest.mark.parametrize("kind", FOR_PEOPLE)
+@pytest.mark.parametrize(("word", "count"), [("incomplete", 200), ("inconclusive", 1)])
+def test_a_doubt_stands_in_place_of_healthy(tmp_path, kind, word, count, copies):
+    text = lines(falling(count))
+    run = replace(scan_one(write(tmp_path, text.replace(" |", "/600 |") if count > 1 else text)), name="run.log")
+    report = shown(kind, *[run] * copies, colour=True)
+    assert word in report.lower()
+    assert not re.search(r"(?i)healthy|🟢|\x1b\[(1;)?32m", report)
+    assert json.loads(shown("json", run))["runs"][0]["verdict"] == "healthy"
+
+
+def test_doubts_rank_between_trouble_and_health():
+    text = shown("terminal", check(falling()), check([1.0]), scan_one(SAMPLES / "nan.log"))
+    assert text.startswith("3 runs: 1 failed, 1 inconclusive, 1 healthy")
+    assert re.findall(r"  (failed|inconclusive|healthy) ", text) == ["failed", "inconclusive", "healthy"]
+
+
+def test_rules_that_do_not_apply_take_one_short_line():
+    run = check(falling())
+    run = replace(run, skipped=(*run.skipped, *(Skipped(f"rule-{n}", f"no {n} in the log") for n in range(10))))
+    assert re.fullmatch(r"Not checked: \d\d rules .*\.", shown("terminal", run).splitlines()[-1])
+    assert not any("rule-9" in shown(kind, run) for kind in WITH_PLOTS)
+    assert "rule-9" in shown("json", run)
+
+
+@pytest.mark.parametrize("kind", WITH_PLOTS)
+def test_checks_that_a_pass_rests_on_are_named(kind):
+    assert "spike (ignored)" in shown(kind, check(falling(), ignore="spike"))
+    assert "no-learning (fewer than 10" in shown(kind, check([4, 3, 2, 1, 0.5]))
+
+
+@pytest.mark.parametrize("kind", FOR_PEOPLE)
+def test_smoothed_numbers_say_so(kind):
+    text = " ".join(shown(kind, scan_one(SAMPLES / "diverged.log")).split())
+    assert "smoothed; as logged, it runs from 2.421 to 653." in text
+
+
+@pytest.mark.parametrize("kind", [*WITH_PLOTS, "junit"])
+def test_a_note_shows_its_context_and_causes(kind):
+    note = Finding("plateau", "info", "Flat", context=("That is normal.",), causes=(Cause("x", "Why so.", "Do this."),))
+    text = shown(kind, replace(check(falling()), findings=(note,)))
+    assert all(part in text for part in ("That is normal.", "Why so.", "Do this."))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "/data/me/sweeps/{}/lightning_logs/version_0/checkpoints/metrics.csv",
+        "runs/{}/events.out.tfevents.170000000{n}.a-long-host-name.123.0",
+        "a/very/long/way/down/to/the/folder/of/logs/{}.log",
+        "out/a-long-prefix-that-every-run-shares-{}-and-a-long-suffix-that-they-share/train.log",
+    ],
+)
+def test_a_shortened_path_keeps_the_runs_name(form):
+    names = ["lr0.1", "wd0.3"]
+    short = shortened([form.format(name, n=n) for n, name in enumerate(names)], 24)
+    assert all(name in path and cell_len(path) <= 24 for name, path in zip(names, short, strict=True))
+
+
+def test_wide_letters_are_shortened_to_fit():
+    assert all(cell_len(path) <= 12 for path in shortened(["实验" * 20 + "/a.log", "训练" * 20 + "/a.log"], 12))
+
+
+def collapsed(tmp_path, with_loss):
+    """An RL run with a finding at step 1,500 of 2,000."""
+    rewards = np.append(np.linspace(-20, 80, 149), np.full(51, -20))
+    text = "".join(
+        f"step {10 * n} | {f'loss {loss:.4f} | ' * with_loss}reward {reward:.2f} | entropy {loss / 2:.3f}\n"
+        for n, (loss, reward) in enumerate(zip(falling(200), rewards, strict=True), 1)
+    )
+    pipeline = Pipeline(FileSource("run.log", write(tmp_path, text), read_options(Settings())), Settings())
+    pipeline.feed(final=True)
+    (run,) = pipeline.runs()
+    assert (run.loss is not None) == with_loss
+    fall = Finding("fall", "error", "It fell", "reward", index=149 if with_loss else None, step=1500, line=150)
+    return Diagnosis("run.log", "run.log", "text", None, (fall,), (), (), run)
+
+
+@pytest.mark.parametrize("with_loss", [True, False])
+def test_reward_leads_the_plot(tmp_path, with_loss):
+    run = collapsed(tmp_path, with_loss)
+    plot = shown("terminal", run, unicode=False).splitlines()[2:13]
+    floor = plot[-2].strip()
+    assert (plot[0].split()[0], "reward by step" in plot[-1]) == ("80", True)
+    assert floor.index("^") / len(floor) == pytest.approx(0.75, abs=0.03)
+    assert re.search(r'orange tick: onset\)" 10 --> 2000\n  y-axis "reward"', shown("markdown", run))
+    (data,) = json.loads(re.search(r'id="data">(.*?)</script>', shown("html", run))[1])
+    assert [panel["lines"][0]["kind"] for panel in data["panels"]] == ["reward", *["loss"] * with_loss]
+    assert data["bands"][0]["from"] == 1500
