@@ -10,6 +10,8 @@ inputs:
     required: true
   fail-on:
     description: error, warning or never. Default is the project's setting, or else error.
+  require-finished:
+    description: true fails a run whose log stops short, or holds too little to judge. Default is the project's setting, or else false.
   baseline:
     description: Known-good runs to compare with, one to a line.
   tolerance:
@@ -42,6 +44,7 @@ runs:
       env:
         PATHS: ${{ inputs.path }}
         FAIL_ON: ${{ inputs.fail-on }}
+        REQUIRE_FINISHED: ${{ inputs.require-finished }}
         BASELINES: ${{ inputs.baseline }}
         TOLERANCE: ${{ inputs.tolerance }}
         IGNORE: ${{ inputs.ignore }}
@@ -55,6 +58,12 @@ runs:
           done <<< "$2"
         }
         add --fail-on= "$FAIL_ON"
+        case $REQUIRE_FINISHED in
+          true | True | TRUE) arguments+=(--require-finished) ;;
+          false | False | FALSE) arguments+=(--no-require-finished) ;;
+          "") ;;
+          *) echo "::error title=lossdoctor::require-finished must be true or false."; exit 2 ;;
+        esac
         add --baseline= "$BASELINES"
         add --tolerance= "$TOLERANCE"
         add --ignore= "$IGNORE"

@@ -58,7 +58,7 @@ class Pipeline:
             run = replace(run, events=events, baselines=self._baselines if run.loss else (), live=clock and clock(run))
             try:
                 with explained():
-                    diagnoses.append(diagnose(run, self.settings, self.source.given))
+                    diagnoses.append(diagnose(run, self.settings.for_runs(live=bool(clock)), self.source.given))
             except LossDoctorError as error:
                 errors.append(f"{run.name}: {error}")
         if not clock:
@@ -132,7 +132,7 @@ def read_options(settings: Settings) -> ReadOptions:
 
 
 def load_baselines(settings: Settings) -> tuple[Run, ...]:
-    own = replace(settings, baseline=())
+    own = replace(settings, baseline=(), require_finished=False)
     runs: list[Run] = []
     for given in settings.baseline:
         outcome = scan_paths([given], own)

@@ -16,6 +16,8 @@ from loss_doctor.rules import RULES
 from loss_doctor.rules.base import Rule
 
 GATES = ("error", "warning", "never")
+# The rules that say that a log cannot show its run to be good.
+_UNFINISHED = ("incomplete", "inconclusive")
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
@@ -34,6 +36,7 @@ class Settings:
     tolerance: float | None = None
     hang_timeout: float | None = None
     grace: float = 30.0
+    require_finished: bool = False
     severities: Mapping[str, Severity] = field(default_factory=dict)
     thresholds: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     formats: Formats = field(default_factory=built_in)  # with the file's own names, dialects and endings
@@ -45,6 +48,13 @@ class Settings:
         return (
             values | {"tolerance": self.tolerance} if self.tolerance is not None and "tolerance" in values else values
         )
+
+    def for_runs(self, live: bool) -> Settings:
+        """With the severities that apply. Every run begins unfinished, so that never counts against a live one."""
+        if not (live or self.require_finished):
+            return self
+        severity: Severity = "info" if live else "error"
+        return replace(self, severities={**self.severities, **dict.fromkeys(_UNFINISHED, severity)})
 
     def updated(self, **given: object) -> Settings:
         """With these flags, checked. None and () stand for a flag that was not given."""
@@ -65,6 +75,12 @@ def _text(value: object, label: str) -> str:
 
 def _texts(value: object, label: str) -> tuple[str, ...]:
     return tuple(_text(item, label) for item in (value if isinstance(value, list | tuple) else [value]))
+
+
+def _switch(value: object, label: str) -> bool:
+    if not isinstance(value, bool):
+        raise LossDoctorError(f"{label} must be true or false, not {value!r}.")
+    return value
 
 
 def _amount(value: object, label: str) -> float:
@@ -102,6 +118,7 @@ _CONVERTERS: dict[str, Callable[[object, str], object]] = {
     "tolerance": _share,
     "hang-timeout": _seconds,
     "grace": _seconds,
+    "require-finished": _switch,
 }
 
 

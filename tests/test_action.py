@@ -40,6 +40,12 @@ def test_every_input_is_passed_on(tmp_path):
     assert (done.returncode, done.stdout, (tmp_path / "a report.md").exists()) == (0, "lossdoctor: 2 healthy\n", True)
 
 
+@pytest.mark.parametrize(("given", "status"), [("true", 1), ("false", 0), ("", 0), ("yes", 2)])
+def test_require_finished(tmp_path, given, status):
+    log = write(tmp_path, "step 1/600 | loss 2.5\n")
+    assert run_action(tmp_path, {"path": str(log), "require-finished": given}).returncode == status
+
+
 def test_inputs_stay_text(tmp_path):
     done = run_action(tmp_path, {"path": '$(touch pwned)"; touch pwned; "\n--version'})
     assert (done.returncode, done.stdout.count("no such file"), (tmp_path / "pwned").exists()) == (2, 2, False)

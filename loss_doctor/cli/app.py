@@ -24,6 +24,14 @@ Reports = Annotated[
     list[str] | None, typer.Option(metavar="FILE", help="Also write a .md, .json, .html or .xml report. Repeatable.")
 ]
 FailOn = Annotated[str | None, typer.Option(metavar="LEVEL", help="Exit 1 on: error (default), warning or never.")]
+RequireFinished = Annotated[
+    bool | None,
+    typer.Option(
+        "--require-finished/--no-require-finished",
+        help="Fail a run whose log stops short, or holds too little to judge.",
+        show_default=False,
+    ),
+]
 Ignore = Annotated[list[str] | None, typer.Option(metavar="RULE", help="Mute a rule. Repeatable.")]
 Config = Annotated[
     str | None, typer.Option(metavar="FILE", help="Settings. Default: the nearest lossdoctor.toml or pyproject.toml.")
@@ -99,6 +107,7 @@ def scan(
     format: Format = None,
     report: Reports = None,
     fail_on: FailOn = None,
+    require_finished: RequireFinished = None,
     ignore: Ignore = None,
     config: Config = None,
     loss: Loss = None,
@@ -125,6 +134,7 @@ def watch(
     format: Format = None,
     report: Reports = None,
     fail_on: FailOn = None,
+    require_finished: RequireFinished = None,
     ignore: Ignore = None,
     config: Config = None,
     loss: Loss = None,
@@ -150,6 +160,7 @@ def run(
     format: Format = None,
     report: Reports = None,
     fail_on: FailOn = None,
+    require_finished: RequireFinished = None,
     ignore: Ignore = None,
     config: Config = None,
     loss: Loss = None,

@@ -12,12 +12,13 @@ from dataclasses import replace
 from loss_doctor.cli import output
 from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import duration
-from loss_doctor.live.announcer import Announcer
+from loss_doctor.live.announcer import Announcer, News
 from loss_doctor.live.follower import POLL_SECONDS, Follower
 from loss_doctor.live.notify import Notifier
 from loss_doctor.model.log import EventKind
 from loss_doctor.model.results import Diagnosis, InputError, Outcome
 from loss_doctor.reports import terminal
+from loss_doctor.reports.base import doubt_of
 
 # After "training finished", a crash or a second stage may follow.
 _LEAST_LINGER_SECONDS, _LINGER_WAITS = 3.0, 2
@@ -36,6 +37,14 @@ def watch(follower: Follower, notifier: Notifier, keep_going: bool, output_forma
                 (output.write if output_format == "terminal" else output.write_error)(news.line() + "\n")
         notifier.notify(outcome)
 
+    def conclude(outcome: Outcome) -> Outcome:
+        tell(outcome)
+        # Piped, these lines are the whole report, and silence would read as healthy.
+        for run in outcome.diagnoses if output_format == "terminal" and not on_screen else ():
+            if doubt := doubt_of(run):
+                output.write(News(run, doubt).line() + "\n")
+        return outcome
+
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with _display(follower, on_screen) as show:
@@ -47,14 +56,12 @@ def watch(follower: Follower, notifier: Notifier, keep_going: bool, output_forma
                     if outcome.exit_status and not keep_going:
                         return outcome
                     if _has_ended(outcome, follower):
-                        outcome = follower.finish()
-                        tell(outcome)
-                        return outcome
+                        return conclude(follower.finish())
                 time.sleep(POLL_SECONDS)
     except KeyboardInterrupt:
-        # The run goes on, so it is still judged as unfinished. Having read nothing is not a pass.
+        # The run goes on, so it is judged as live unless it had to finish. Having read nothing is not a pass.
         if any(run.loss or run.verdict != "healthy" for run in outcome.diagnoses):
-            return outcome
+            return conclude(follower.finish() if follower.pipeline.settings.require_finished else outcome)
         source = follower.pipeline.source
         nothing = InputError(source.given, masked(f"{source.label}: no training loss was read."))
         return replace(outcome, diagnoses=(), errors=(nothing,))
