@@ -35,9 +35,14 @@ def _n_of_total(survey: Survey, run: Run, counter: Column, unit: str) -> Length 
     totals = survey.log.column(total_of(counter.name))
     if totals is None or not len(stated := counter.select(np.isfinite(totals.on(counter.row)))):
         return None
-    # One n/N among other values of the counter is a torn line.
-    is_sound = _keeps_up(stated, run) if len(stated) > 1 else (counter.value == stated.value[0]).all()
+    is_sound = _keeps_up(stated, run) if len(stated) > 1 else not _is_torn(stated, counter, run)
     return _length(stated, float(totals.on(stated.row[-1:])[0]), unit) if is_sound else None
+
+
+def _is_torn(only: Column, counter: Column, run: Run) -> bool:
+    """A true count leaves one line only if it never moved. A line torn from a bar shows any number, at any time."""
+    comes_late = run.loss is not None and only.row[0] > run.loss.row[0] and only.value[0] > 1
+    return bool(comes_late or (counter.value != only.value[0]).any())
 
 
 def _keeps_up(counter: Column, run: Run) -> bool:

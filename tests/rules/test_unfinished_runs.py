@@ -62,6 +62,7 @@ def test_a_log_that_stops_short_is_incomplete(tmp_path, text, place):
         counting(range(1, 601), 600),
         counting(range(1, 581), 600),
         counting(range(0, 600, 100), 600),
+        lines(falling(200)) + "Epoch 2919/9000\n",
         epochs(3, 3),
         epochs(2, 3, first=0),
         epochs(10, 10) + "Best model is from epoch 3\n",
@@ -72,7 +73,7 @@ def test_a_log_that_stops_short_is_incomplete(tmp_path, text, place):
         SHORT + counting(range(201, 601), 600),
         json.dumps({"global_step": 200, "max_steps": 600, "log_history": [*RECORDS, {"train_runtime": 9.5}]}),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_an_ending_or_a_full_count_is_not(tmp_path, text):
     assert "incomplete" not in doubts(scan_one(write(tmp_path, text)))
