@@ -22,6 +22,9 @@ def find_length(survey: Survey, run: Run) -> Length | None:
     if counter is None or (loss and loss.epoch is not None):
         return epochs
     column = Column(counter.name, counter.row, counter.value)
+    # A count that goes back after the last reading is from a torn line, or from another loop.
+    if loss and loss.step is not None and column.value[-1] < loss.step[-1] and column.row[0] <= loss.row[-1]:
+        column = column.select(column.row <= loss.row[-1])
     steps = _n_of_total(survey, run, column, "step") or _length(column, _stated_steps(survey, column), "step")
     if steps is None or epoch is None or epochs is None:
         return steps or epochs
