@@ -27,7 +27,7 @@ def main(arguments):
             return status
         installed.write_bytes(wanted)
     if arguments[:1] == ["test"]:
-        return subprocess.call([PROGRAMS / "python", "-m", "pytest", *arguments[1:]], cwd=ROOT)
+        return subprocess.call([PROGRAMS / "python", "-m", "pytest", "-n", "auto", *arguments[1:]], cwd=ROOT)
     return subprocess.call([PROGRAMS / "lossdoctor", *arguments])
 
 

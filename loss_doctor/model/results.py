@@ -53,6 +53,7 @@ class RuleTraits:
     recurs: bool = False  # another finding at another place is another incident
     brief: bool = False  # best plotted close up
     has_onset: bool = True
+    quotes_levels: bool = False  # of a smoothed curve, where the summary gives single readings
     checkpoint: Literal["resume", "keep"] | None = "resume"  # what one from before the onset is good for
 
 

@@ -16,8 +16,6 @@ _DOUBTS = ("incomplete", "inconclusive")
 _STANDINGS = ("failed", "warning", *_DOUBTS, "healthy")
 # A pass means little without these. Other rules need something that most logs lack.
 _CORE_RULES = ("nan", "divergence", "no-learning", "crash")
-# Their messages give levels of a curve, where the summary gives single readings.
-_SMOOTHING_RULES = ("divergence", "level-shift", "no-learning", "overfitting", "reward-collapse")
 
 
 class Incident(NamedTuple):
@@ -83,7 +81,7 @@ def incidents_of(diagnosis: Diagnosis) -> list[Incident]:
 
 def _context(finding: Finding, diagnosis: Diagnosis) -> tuple[str, ...]:
     loss, reward = diagnosis.loss, leading_reward(diagnosis._run)
-    if finding.rule not in _SMOOTHING_RULES:
+    if not finding.traits.quotes_levels:
         return finding.context
     if reward and finding.series == reward.name:
         name, first, last = masked(reward.name), number(reward.value[0]), number(reward.value[-1])

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from loss_doctor.display.wording import number
+from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Role
 from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
 from loss_doctor.stats.curve import Rise
@@ -43,6 +44,7 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     peak = float(curve.values[rise.onset :].max())
     peaked = f", peaked at {number(peak)}" if peak > 2 * rise.end > 0 else ""
     back_at_start = abs(rise.end - start) < _NEAR_START * abs(start)
+    began = min(start, float(curve.values[: rise.onset].max()))  # a fitted line can start above every reading
     yield Symptom(
         "error" if _is_beyond_hope(history, rise, thresholds) else "warning",
         f"Loss {'blew up' if rise.abrupt else 'began to climb'} at {at}: it left {number(rise.before)}{peaked} and "
@@ -50,7 +52,7 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         at,
         history.loss.name,
         lasting=True,
-        details=(f"It began near {number(start)}, and its best level was {number(rise.best)}.",),
+        details=(f"It began near {number(began)}, and its best level was {number(rise.best)}.",),
         level=rise.end,
         tags=frozenset({"abrupt" if rise.abrupt else "gradual", *["back at start"] * back_at_start}),
     )
@@ -129,4 +131,5 @@ RULE = Rule(
         "live-readings": Setting(30, "Readings away from the best level needed to fail a run that is still going."),
     },
     on_rolled_back=True,
+    traits=RuleTraits(quotes_levels=True),
 )

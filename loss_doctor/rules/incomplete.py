@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from loss_doctor.display.wording import step_label
 from loss_doctor.model.log import Event, EventKind
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role
+from loss_doctor.model.run import Role, Run
 from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
 
 _MANUAL = """
 The log states its length, as in `200/600` or `Epoch 3/10`, and stops well short of it with no ending: no crash,
-no Ctrl-C, no early stopping and no closing line. The job may still be running, may have been killed without a
-word, or the log may be cut off. One logging interval is allowed for, and a run that is being followed is not judged.
+no early stopping and no closing line. The job may still be running, may have been stopped by hand or killed without
+a word, or the log may be cut off. One logging interval is allowed for, and a run that is being followed is not judged.
 
 Reports say INCOMPLETE in place of HEALTHY. `--require-finished` makes it an error.
 """
-_ENDINGS = (EventKind.FINISH, EventKind.CLOSED, EventKind.INTERRUPT)
+_ENDINGS = (EventKind.FINISH, EventKind.CLOSED)
 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
@@ -25,16 +25,23 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         return
     if length is None:
         raise Skip("the log does not state its length")
-    if length.furthest >= thresholds["least-share"] * length.total or run.ends_with(*_ENDINGS):
+    if length.furthest >= thresholds["least-share"] * length.total or _ended(run):
         return
-    words = run.last_words
+    words, by_hand = run.last_words, run.ends_with(EventKind.INTERRUPT)
+    stop = f"The log stops at {length.unit} {step_label(length.reached)} of {step_label(length.total)}"
+    unknown = "The job may still be running or have been killed without a word, or the log may be cut off."
     yield Symptom(
         "info",
-        f"The log stops at {length.unit} {step_label(length.reached)} of {step_label(length.total)}, with no ending",
+        f"{stop}, {'where it was interrupted' if by_hand else 'with no ending'}",
         judged.moment(-1),
         events=(Event(EventKind.SETUP, words.text, 0, words.line),) if words else (),
-        details=("The job may still be running or have been killed without a word, or the log may be cut off.",),
+        details=() if by_hand else (unknown,),
     )
+
+
+def _ended(run: Run) -> bool:
+    """A tracker closes its run after Ctrl-C too."""
+    return run.ends_with(*_ENDINGS) and not run.ends_with(EventKind.INTERRUPT)
 
 
 RULE = Rule(

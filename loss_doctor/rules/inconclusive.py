@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from loss_doctor.display.wording import counted
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role
+from loss_doctor.model.run import Role, TrainingKind
 from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Symptom, Thresholds
 
 _MANUAL = """
@@ -25,7 +25,12 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     if (judged := reward or run.loss) is None:
         return
     values = judged.finite().value
-    if history.is_reinforcement and reward is None:
+    if run.stages and run.stages[-1].kind is TrainingKind.RATE_FINDER:
+        message, advice = (
+            "The log holds only a learning-rate finder, whose loss explodes on purpose",
+            "Scan the run that follows it.",
+        )
+    elif history.is_reinforcement and reward is None:
         message = "No reward was found in the log, and the loss of an RL run does not show whether it learns"
         advice = "Log the mean reward or the episode return."
     elif len(values) < LEAST_READINGS and not _settles_it(-values if reward else values, thresholds):

@@ -50,6 +50,10 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         sudden = sudden and not reward.improved(series.count_before(at.row))
         if fall := reward.collapse():
             until = max(1, kl.count_before(int(series.row[fall.onset])))
+            # KL that grows while the reward still rises is what training is meant to do.
+            if fall.rose and kl.value[min(onset, len(kl) - 1)] < least <= kl.value[until:].max(initial=0):
+                onset = max(onset, min(until, int((kl.value >= least).argmax())))
+                at = kl.moment(onset)
             exploded |= end >= _GREW_WITH_THE_FALL * median(curve.values[:until][-FEW:])
     if not (exploded or sudden):
         return
@@ -62,7 +66,7 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         kl.name,
         lasting=is_final,
         details=(
-            f"These levels are smoothed; its last reading is {number(kl.value[-1])}.",
+            *([f"These levels are smoothed; its last reading is {number(kl.value[-1])}."] * bool(end != kl.value[-1])),
             *([f"The reward fell with it, from {number(fall.best)} to {number(fall.end)}."] if fall else []),
         ),
     )

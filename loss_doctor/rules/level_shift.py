@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from loss_doctor.display.wording import number
+from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.curve import Curve, Rise
 from loss_doctor.stats.robust import median, sample
@@ -69,4 +70,5 @@ RULE = Rule(
         "least-share-of-run": Setting(0.04, "How much of the run the higher level must last."),
     },
     yields_to=("divergence",),
+    traits=RuleTraits(quotes_levels=True),
 )

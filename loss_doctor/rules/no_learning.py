@@ -127,5 +127,5 @@ RULE = Rule(
         "least-steps": Setting(LEAST_STEPS, "Steps needed for the same, since a warm-up can be that long."),
     },
     yields_to=("nan", "zero-loss", "frozen", "divergence", "grad-norm", "loss-scale"),
-    traits=RuleTraits(Subject.TREND, has_onset=False, checkpoint=None),
+    traits=RuleTraits(Subject.TREND, has_onset=False, checkpoint=None, quotes_levels=True),
 )

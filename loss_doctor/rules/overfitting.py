@@ -58,5 +58,5 @@ RULE = Rule(
     _check,
     {"least-rise": Setting(0.08, "Least rise over the best evaluation. Good runs often drift up a little at the end.")},
     yields_to=("zero-loss", "divergence"),
-    traits=RuleTraits(Subject.TREND, stands_alone=True, checkpoint="keep"),
+    traits=RuleTraits(Subject.TREND, stands_alone=True, checkpoint="keep", quotes_levels=True),
 )

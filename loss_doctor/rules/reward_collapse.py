@@ -31,7 +31,7 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     better = next((one for one in held_out if Reward(one.value).improved(one.count_before(at.row))), None)
     is_final = fall.is_final(thresholds["live-readings"] if history.live else None) and better is None
     rose = f"rose from {number(fall.start)} to" if fall.rose else "had stood near"
-    details = [f"These levels are smoothed. It has been down for {counted(fall.down, 'reading')}."]
+    details = [f"It has been down for {counted(fall.down, 'reading')}."]
     if fall.longest_dip:
         details.append(f"It came back from an earlier dip of {counted(fall.longest_dip, 'reading')}.")
     if better:
@@ -57,5 +57,5 @@ RULE = Rule(
         "live-readings": Setting(LIVE_READINGS, "Readings down needed to fail a run that is still going."),
     },
     on_rolled_back=True,
-    traits=RuleTraits(Subject.TREND),
+    traits=RuleTraits(Subject.TREND, quotes_levels=True),
 )

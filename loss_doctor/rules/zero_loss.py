@@ -70,7 +70,7 @@ def _collapse(history: History, curve: Curve, thresholds: Thresholds) -> Iterato
         length = len(curve) - onset
         if onset > LEAST_READINGS and length >= thresholds["least-readings"] and before > thresholds["fold"] * after:
             at, size = history.finite.moment(onset), f" ({times(before / after)})" if after else ""
-            message = f"Loss collapsed at {at}, from {number(before)} to {number(after)}{size}, and stayed there"
+            message = f"Loss collapsed at {at}, from about {number(before)} to {number(after)}{size}, and stayed there"
             sure = not history.live or length >= thresholds["live-readings"]
             yield Symptom(
                 "error" if sure else "warning",

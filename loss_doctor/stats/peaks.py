@@ -16,6 +16,7 @@ from loss_doctor.stats.robust import ENOUGH, SIGNIFICANT, median, trailing
 _TAIL = 0.99
 _BEYOND_ANY_NOISE = 50.0  # times the level at the start or the end
 _FOOT = 0.15  # a peak begins and ends at this share of its height
+_HUMP, _HUMP_ERRORS = 3.0, 8.0  # times the least lift, and standard errors of the fit
 _MOST_PEAKS = 2000
 
 
@@ -58,6 +59,9 @@ def _beyond_noise(curve: Curve, least_lift: float, least_sigmas: float) -> Float
     # Half the evidence will do where the fit itself rose, since many readings agree,
     half = np.maximum(2 * least_lift, least_sigmas / 2 * fit.noise)
     lift = np.where(fit.level - curve.floor > half, np.minimum(lift, half), lift)
+    # as they do in a hump that doubles the level, however noisy each of them is,
+    hump = fit.level - curve.floor
+    lift = np.where(hump > np.maximum(_HUMP * least_lift, _HUMP_ERRORS * fit.error), np.minimum(lift, hump), lift)
     # and for a reading far worse than the model has ever been, which no hard batch explains.
     extreme = math.sqrt(2 * math.log(len(curve))) + 1  # beyond the highest of so many normal readings
     worst = curve.floor.max() - curve.floor

@@ -7,7 +7,7 @@ import pytest
 from helpers import NAN, falling, lines, traceback_of, write
 from trainings import MISTAKES
 
-from loss_doctor.diagnose.causes import CANDIDATES
+from loss_doctor.diagnose.causes import CANDIDATES, signals
 
 GOOD, FLAT = falling(), 3 + np.random.default_rng(0).normal(0, 0.02, 400)
 SET_UP = "Loading dataset\ntrainable params: 9\n"
@@ -108,7 +108,9 @@ def causes(diagnosis):
 
 
 def test_every_cause_is_tested():
-    assert {candidate.name for candidate in CANDIDATES} == {*EVIDENCE, *AGAINST_A_BASELINE, *MISTAKES}
+    # Those of the reward and the memory are tested beside their rules.
+    elsewhere = {candidate.name for candidate in signals.CANDIDATES}
+    assert {candidate.name for candidate in CANDIDATES} == {*EVIDENCE, *AGAINST_A_BASELINE, *MISTAKES, *elsewhere}
 
 
 @pytest.mark.parametrize("name", EVIDENCE)
@@ -141,7 +143,7 @@ def test_no_advice_goes_back_before_the_first_step(scan):
 def test_rewards_that_differ_are_not_blamed(scan):
     text = lines([0] * 40, grad_norm=[0] * 40, reward=FLAT, reward_std=[0.15] * 40)
     ((name, cause),) = causes(scan(text)).items()
-    assert (name, "reward_std was near 0.15" in cause.explanation) == ("zero-gradient", True)
+    assert (name, "near 0.15" in cause.explanation) == ("zero-gradient", True)
 
 
 def test_a_crash_names_its_rank_and_attempt_and_no_bar(scan):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import SAMPLES, alarms, falling, finding, lines, scan_one
+from helpers import SAMPLES, alarms, falling, finding, lines, scan_one, write
 from trainings import MISTAKES, train
 
 GOOD = falling(200)
@@ -87,3 +87,19 @@ def test_what_only_looks_odd_is_called_normal(scan):
     assert alarms(grpo) == alarms(fp16) == []
     assert "normal" in finding(grpo, "zero-loss").message
     assert "normal" in finding(fp16, "loss-scale").message
+
+
+@pytest.mark.parametrize(
+    ("rule", "key", "loose", "text"),
+    [
+        ("bad-metric", "least-evaluations", 60, lines(LEVEL, val_wer=[100] * 50)),
+        ("bad-metric", "kept-share", 0.1, lines(GOOD[::4], val_acc=np.append(np.linspace(10, 90, 35), [20] * 15))),
+        ("implausible-loss", "far-below-zero", 1e5, lines(-900 * GOOD[::-1], dice=GOOD / 9)),
+        ("implausible-loss", "times-guessing", 1e4, "vocab_size: 100\n" + lines(LEVEL[9:] * 900)),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_settings(scan, tmp_path, rule, key, loose, text):
+    config = write(tmp_path, f"[rules.{rule}]\n{key} = {loose}\n", "loose.toml")
+    found = (scan(text), scan(text, config=config))
+    assert [any(one.rule == rule for one in diagnosis.findings) for diagnosis in found] == [True, False]

@@ -199,3 +199,9 @@ def test_megatron_leaves_nan_off_the_line(scan):
 def test_rules_that_could_not_run_say_why():
     skipped = {one.rule: one.reason for one in check(GOOD, ignore="spike").skipped}
     assert (skipped["overfitting"], skipped["spike"]) == ("no evaluation loss in the log", "ignored")
+
+
+def test_a_long_hump_counts_however_noisy_each_reading_is(scan):
+    losses = falling(150, noise=0.3)
+    losses[90:] *= 1 + 4 * np.exp(-np.arange(60) / 20)
+    assert ("spike", "warning", 90) in alarms(scan(lines(losses)))

@@ -3,8 +3,9 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import pytest
-from helpers import COMMAND, NAN, cli, falling, lines, scan_one, traceback_of, write
+from helpers import COMMAND, NAN, cli, falling, finding, lines, scan_one, traceback_of, write
 
 from loss_doctor import check
 from loss_doctor.live.follower import Follower
@@ -68,12 +69,11 @@ def test_a_log_that_stops_short_is_incomplete(tmp_path, text, place):
         epochs(10, 10) + "Best model is from epoch 3\n",
         SHORT + "Training complete\n",
         SHORT + "Epoch 7: early stopping\n",
-        SHORT + traceback_of("KeyboardInterrupt"),
         SHORT + traceback_of("ValueError: no"),
         SHORT + counting(range(201, 601), 600),
         json.dumps({"global_step": 200, "max_steps": 600, "log_history": [*RECORDS, {"train_runtime": 9.5}]}),
     ],
-    ids=range(14),
+    ids=range(13),
 )
 def test_an_ending_or_a_full_count_is_not(tmp_path, text):
     assert "incomplete" not in doubts(scan_one(write(tmp_path, text)))
@@ -171,3 +171,12 @@ def test_a_watch_that_is_stopped_early_fails_if_the_run_had_to_finish(tmp_path):
         assert "spike" in watch.stdout.readline()
         watch.send_signal(signal.SIGTERM)
         assert ("error[incomplete]" in watch.stdout.read(), watch.wait(30)) == (True, 1)
+
+
+def test_a_run_stopped_by_hand_is_incomplete(scan):
+    assert "interrupted" in finding(scan(SHORT + traceback_of("KeyboardInterrupt")), "incomplete").message
+
+
+def test_a_rate_finder_alone_is_inconclusive(scan):
+    diagnosis = scan(lines(np.append(falling(50), 10 ** np.linspace(0, 3, 10)), lr=np.geomspace(1e-7, 1, 60)))
+    assert [one.rule for one in diagnosis.findings] == ["inconclusive"]

@@ -6,14 +6,14 @@ confirmed there, or that the log cannot tell from another.
 
 from __future__ import annotations
 
-from loss_doctor.diagnose.causes import job, mistakes, weights
+from loss_doctor.diagnose.causes import job, mistakes, signals, weights
 from loss_doctor.diagnose.causes.base import Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.model.results import Cause
 
 _MOST_SHOWN = 3
 
-CANDIDATES: tuple[Candidate, ...] = (*job.CANDIDATES, *mistakes.CANDIDATES, *weights.CANDIDATES)
+CANDIDATES: tuple[Candidate, ...] = (*signals.CANDIDATES, *job.CANDIDATES, *mistakes.CANDIDATES, *weights.CANDIDATES)
 OF_THE_WHOLE_RUN = frozenset(candidate.name for candidate in CANDIDATES if candidate.whole_run)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from loss_doctor.diagnose.causes import Candidate
+from loss_doctor.diagnose.causes.base import Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import number
 from loss_doctor.model.log import Topic
