@@ -15,7 +15,7 @@ from loss_doctor.reports import REPORTS, Screen
 from loss_doctor.settings import Settings
 
 ROOT = Path(__file__).resolve().parent.parent
-SAMPLE, WIDTH = "diverged.log", 96
+SAMPLE, WIDTH = "no_zero_grad.log", 96
 
 
 def picture():

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
+from loss_doctor.identify import behaviour
 from loss_doctor.identify.survey import Survey
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Clue, Option, Series, TrainingKind
@@ -42,7 +43,11 @@ def _names(survey: Survey, sense: Sense, losses_only: bool = False) -> list[str]
 def _of_reinforcement(survey: Survey, loss: Series | None) -> Iterator[Clue]:
     if rewards := _names(survey, Sense.REWARD):
         name = max(rewards, key=lambda name: survey.vocabulary.weight(name, Sense.REWARD))
-        yield Clue(survey.vocabulary.weight(name, Sense.REWARD), f"logs {name}")
+        # A shell that traces its commands prints "return 0" again and again.
+        moves = any(
+            behaviour.varies(one.value) or not behaviour.is_whole(one.value) for one in survey.columns(Sense.REWARD)
+        )
+        yield Clue(survey.vocabulary.weight(name, Sense.REWARD) if moves else 1, f"logs {name}")
     found = [_names(survey, Sense.POLICY, losses_only=True), _names(survey, Sense.VALUE, losses_only=True)]
     # A KL term or an entropy is common outside RL.
     found += [_names(survey, Sense.EXPLORATION)] if rewards or any(found) else []

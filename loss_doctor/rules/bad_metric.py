@@ -10,6 +10,7 @@ from loss_doctor.model.results import RuleTraits, Severity, Subject
 from loss_doctor.model.run import Role, Series, Trait
 from loss_doctor.rules.base import LEAST_STEPS, History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.signs.classes import as_share, ending, is_guessing, metric_of
+from loss_doctor.signs.progress import evaluation_improved
 from loss_doctor.stats.robust import block_medians, median, trailing
 
 _MANUAL = """
@@ -51,7 +52,8 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         yield Symptom(severity, message, at, metric.name, tags=frozenset({"collapsed"}))
     elif hopeless and (guessing or skill.max() <= _NOTHING) and _has_levelled_off(history):
         yield Symptom(severity, f"{metric.name} ended at {last} after {count}{guess}", metric.moment(0), metric.name)
-    elif _is_frozen(metric, skill) and _has_levelled_off(history):
+    # Beside a loss that improves, an accuracy that stands still does not fit the task, as in regression.
+    elif _is_frozen(metric, skill) and _has_levelled_off(history) and not evaluation_improved(run):
         message = f"{metric.name} froze at {last}, for {trailing(skill == skill[-1]):,} of its {count}"
         yield Symptom("warning", message, metric.moment(0), metric.name, tags=frozenset({"frozen"}))
 

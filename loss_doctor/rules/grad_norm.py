@@ -62,7 +62,7 @@ def _non_finite(history: History, norm: Series, count: int, thresholds: Threshol
     learning = len(since) >= LEAST_READINGS and since.all() and Curve(since).learned > 0
     stuck = sure and not learning and not opening
     message = f"{norm.name} was not finite from {at} on, {counted(count, 'time')} in a row"
-    message += ", so no update got through" if stuck else ""
+    message += ", so no sound update got through" if stuck else ""
     return Symptom(
         "error" if stuck else "info" if opening else "warning",
         message,

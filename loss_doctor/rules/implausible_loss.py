@@ -34,8 +34,12 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     metric = run.first(Role.ACCURACY) or run.first(Role.SCORE)
     is_cross_entropy = Trait.CROSS_ENTROPY in loss.traits
     if level < -_ROUNDING and (is_cross_entropy or (metric and level < -thresholds["far-below-zero"])):
-        kind = "a cross-entropy" if is_cross_entropy or not metric else f"the loss of a model scored by {metric.name}"
-        message = f"Loss is near {number(level)}, which {kind} cannot be"
+        why = (
+            f"far below 0 for a model scored by {metric.name}"
+            if metric and not is_cross_entropy
+            else "and a cross-entropy is never below 0"
+        )
+        message = f"Loss is near {number(level)}, {why}"
         at = loss.moment(int((loss.value < 0).argmax()))
         yield Symptom("error", message, at, loss.name, tags=frozenset({"negative"}))
     elif (

@@ -20,7 +20,7 @@ _LITTLE = 0.3  # of the first loss
 # A run that converges gains far less from the second half of its summed rate than from the first.
 _UNSLOWED = 0.5
 _STEADY = 0.9  # of evaluations improve on the one before
-_FLAT = 0.01
+_FLAT, _CLEAR_GAIN = 0.01, 0.1
 _EARLY = 0.2  # of the run
 _TOO_GOOD, _TOO_GOOD_BESIDE_A_GUESS = 1e-3, 0.02  # of the first loss
 _ORDINARY_START = 10  # a loss that starts higher may fall far just by finding the scale of its targets
@@ -31,6 +31,11 @@ _TOO_GOOD_FOR_TEXT = 0.05  # of ln(vocabulary): the best language models stay ab
 def _evaluation(run: Run, least: int = _LEAST_EVALUATIONS) -> Series | None:
     series = run.first(Role.EVAL_LOSS)
     return series if series is not None and len(series := series.finite()) >= least else None
+
+
+def evaluation_improved(run: Run) -> bool:
+    series = _evaluation(run, 2)
+    return series is not None and bool(ending(series.value) < (1 - _CLEAR_GAIN) * series.value[0])
 
 
 def same_evaluations(run: Run) -> Sign | None:

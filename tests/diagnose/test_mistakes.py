@@ -56,10 +56,20 @@ def test_schedules(scan, rates, expected):
         (LEVEL, {"val_acc": [0.61] * 50}, "warning"),
         (GOOD[::4], {"val_acc": np.append(np.linspace(10, 90, 35), np.linspace(20, 19, 15))}, "warning"),
         (np.linspace(6, 3, 50), {"val_wer": [100] * 50}, None),
+        (LEVEL, {"val_acc": [0.61] * 50, "val_loss": LEVEL}, None),
         (LEVEL, {"val_acc": [0.98] * 50}, None),
         (LEVEL, {"val_wer": np.linspace(100, 20, 50)}, None),
     ],
-    ids=["all blank", "no overlap", "frozen", "collapsed", "still learning", "saturated", "improving"],
+    ids=[
+        "all blank",
+        "no overlap",
+        "frozen",
+        "collapsed",
+        "still learning",
+        "beside a regression",
+        "saturated",
+        "improving",
+    ],
 )
 def test_bad_metric(scan, losses, metric, expected):
     found = alarms(scan(lines(losses, **metric).replace("step", "epoch")))

@@ -209,3 +209,7 @@ def test_a_log_that_starts_with_its_own_script(scan):
         [],
         True,
     )
+
+
+def test_a_traced_shell_is_no_reinforcement_learning(scan):
+    assert alarms(scan("++ return 0\n" * 5 + lines(BLOWN))) == [("divergence", "error", 200)]
