@@ -6,6 +6,8 @@ from helpers import scan_one, write
 def _plain_environment(monkeypatch, tmp_path):
     # An internal error must fail the test, not pass for a clear refusal.
     monkeypatch.setenv("LOSSDOCTOR_DEBUG", "1")
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     monkeypatch.setenv("PYTHONIOENCODING", "utf-8")
     for name in ("GITHUB_STEP_SUMMARY", "FORCE_COLOR", "NO_COLOR", "LOSSDOCTOR_WEBHOOK"):
         monkeypatch.delenv(name, raising=False)

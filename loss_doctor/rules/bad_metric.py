@@ -21,12 +21,14 @@ Dice, F1 or mAP, or else by an error rate such as WER; on held-out data where th
 - It froze: one value from the first evaluations on, as when a model always gives the same answer.
 - It collapsed: it lost most of its best value, and stayed down.
 
-It is an error where the run is over, has enough evaluations, and its loss has stopped falling too.
+It is an error where the run is over, has enough evaluations, and its loss has stopped falling too. A score of
+exactly 0 beside a loss that learned may be a placeholder, and is a warning.
 """
 _NOTHING = 0.005  # of a score's range
 _WORTH_KEEPING = 0.2  # a lower best is too near chance to have collapsed
 _BLOCKS, _STAYS = 30, 3
 _STILL_FALLING = 0.02  # of the loss, from the third quarter of the run to the last
+_LEARNED = 0.7  # of the first loss
 _NEARLY_PERFECT = 0.9  # a small evaluation set gives such a score again and again
 
 
@@ -43,7 +45,9 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     best, last, count = int(levels.argmax()), number(ending(metric.value)), counted(len(metric), "reading")
     down = trailing(levels < thresholds["kept-share"] * levels[best])
     hopeless = guessing or ending(skill) <= _NOTHING
-    severity: Severity = "error" if hopeless and _is_settled(history) else "warning"
+    # Some trainers print a score of 0 where they computed none, so a loss that learned speaks against it.
+    may_be_unset = not metric.value.any() and run.loss is not None and _has_learned(history)
+    severity: Severity = "error" if hopeless and not may_be_unset and _is_settled(history) else "warning"
     guess = ", no better than a guess" if guessing else ""
     if levels[best] >= _WORTH_KEEPING and down >= _STAYS and best > 0:
         at = metric.moment((len(levels) - down) * size)
@@ -72,6 +76,11 @@ def _has_levelled_off(history: History) -> bool:
         return False
     earlier = median(values[len(values) // 2 : -(len(values) // 4)])
     return bool(earlier - ending(values) < _STILL_FALLING * abs(earlier) or ending(values) >= values[0])
+
+
+def _has_learned(history: History) -> bool:
+    values = history.finite.value
+    return bool(len(values) and ending(values) < _LEARNED * values[0]) or evaluation_improved(history.run)
 
 
 def _is_settled(history: History) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from loss_doctor.display.wording import number, times
 from loss_doctor.model.log import Fact
-from loss_doctor.model.results import RuleTraits, Subject
+from loss_doctor.model.results import RuleTraits, Severity, Subject
 from loss_doctor.model.run import Role, Trait
 from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.signs.classes import ending, second_softmax
@@ -14,7 +14,8 @@ from loss_doctor.signs.progress import too_good
 _MANUAL = """
 The loss has a value that its kind cannot sensibly have:
 
-- A cross-entropy below 0, or a loss far below 0 in a run that logs an accuracy or a Dice score. This is an error.
+- A cross-entropy below 0, or a loss far below 0 beside a score such as Dice. Only these are errors.
+- Far below 0 beside an accuracy.
 - Hundreds of times the ln(vocabulary) of a guess, with no sign of falling.
 - Just what a second softmax would give at the logged accuracy.
 - Too good to be true: a thousandth of its start within the first fifth of the run, a fiftieth while the
@@ -41,7 +42,9 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         )
         message = f"Loss is near {number(level)}, {why}"
         at = loss.moment(int((loss.value < 0).argmax()))
-        yield Symptom("error", message, at, loss.name, tags=frozenset({"negative"}))
+        # A model with an accuracy may also have a log-density among its terms.
+        severity: Severity = "error" if is_cross_entropy or run.first(Role.SCORE) else "warning"
+        yield Symptom(severity, message, at, loss.name, tags=frozenset({"negative"}))
     elif (
         vocabulary > 1
         and (ratio := level / math.log(vocabulary)) > thresholds["times-guessing"]

@@ -79,7 +79,7 @@ def creeping(run: Run) -> Sign | None:
         return None
     text = (
         f"{series.name} only crept from {number(first)} to {number(values[-1])}, at an even pace and with a rate "
-        f"of at most {number(np.nanmax(rate.value))}"
+        f"of at most {number(np.fmax.reduce(rate.value))}"
     )
     return Sign(series.moment(0), series.name, text)
 

@@ -116,7 +116,7 @@ def _rate_killed_it(c: OnsetContext) -> str | None:
     if _stands_still(c) or c.run.loss is None or not len(values := c.history.finite.value):
         return None
     peak, rate = float(values[: None if c.is_far_above_start else len(values) // 4 + 1].max()), c.run.first(Role.RATE)
-    top = float(np.nanmax(rate.value)) if rate and rate.name not in ("sched", "lrm") else 0.0
+    top = float(np.fmax.reduce(rate.value)) if rate and rate.name not in ("sched", "lrm") else 0.0
     died = gradients.died_away(c.run)
     if peak > _OVERSHOOT * max(values[0], classes.ending(values)) > 0 and (died or c.is_far_above_start):
         return f"The loss jumped to {number(peak)}" + (f", and {died.text}" if died else "")
@@ -127,7 +127,7 @@ def _too_slow(c: OnsetContext) -> str | None:
     if _no_rate(c) or _no_gradient(c):
         return None
     rate = c.run.first(Role.RATE)
-    is_tiny = rate is not None and (top := np.nanmax(rate.value)) <= _LOW_FOR_ANY_OPTIMIZER and c.rule != "frozen"
+    is_tiny = rate is not None and (top := np.fmax.reduce(rate.value)) <= _LOW_FOR_ANY_OPTIMIZER and c.rule != "frozen"
     return _shown(progress.creeping)(c) or (f"The rate never passes {number(top)}" if is_tiny else None)
 
 
