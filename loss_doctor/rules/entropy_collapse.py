@@ -21,6 +21,7 @@ It is an error if the reward collapsed with it. A negated `entropy_loss` is unde
 sign is that of continuous actions, where 0 means nothing, and is not judged.
 """
 _UNDER_WAY = 0.5  # of the highest level; healthy runs lose as much
+_FAR_KL = 100.0  # nats, beyond what even a whole answer gathers in a sound run
 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
@@ -54,9 +55,15 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         f"The policy stopped exploring at {at}: {entropy.name} went from {number(sign * high)} to {number(sign * end)}",
         at,
         entropy.name,
-        lasting=is_final,
+        lasting=is_final and not _ran_away(history),
         details=tuple(details),
     )
+
+
+def _ran_away(history: History) -> bool:
+    """Entropy falls in good runs too, so a KL that ends far out is the better lead."""
+    kl = history.run.first(Role.KL)
+    return kl is not None and bool(kl.value[-1] > _FAR_KL)
 
 
 RULE = Rule(

@@ -52,7 +52,8 @@ def test_schedules(scan, rates, expected):
     ("losses", "metric", "expected"),
     [
         (LEVEL, {"val_wer": [100] * 50}, "error"),
-        (LEVEL, {"val_dice": [0] * 50}, "error"),
+        (LEVEL.clip(0, 3.2), {"val_dice": [0] * 50}, "error"),
+        (LEVEL, {"val_bleu": [0] * 50}, "warning"),
         (LEVEL, {"val_acc": [0.61] * 50}, "warning"),
         (GOOD[::4], {"val_acc": np.append(np.linspace(10, 90, 35), np.linspace(20, 19, 15))}, "warning"),
         (np.linspace(6, 3, 50), {"val_wer": [100] * 50}, None),
@@ -63,6 +64,7 @@ def test_schedules(scan, rates, expected):
     ids=[
         "all blank",
         "no overlap",
+        "perhaps unset",
         "frozen",
         "collapsed",
         "still learning",

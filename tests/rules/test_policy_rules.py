@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import NAN, falling, finding, write
+from helpers import NAN, SAMPLES, falling, finding, scan_one, write
 
 from loss_doctor.diagnose import diagnose
 from loss_doctor.model.results import SEVERITIES
@@ -233,3 +233,9 @@ def test_settings(scan, tmp_path, rule, key, series, strict, loose):
         return sum(1 + SEVERITIES.index(one.severity) for one in findings if one.rule == rule)
 
     assert weight(strict) > weight(loose)
+
+
+def test_the_grpo_sample_is_one_incident_led_by_its_kl():
+    diagnosis = scan_one(SAMPLES / "grpo_collapse.log")
+    assert [one.rule for one in diagnosis.findings if one.caused_by is None] == ["kl-explosion"]
+    assert causes(diagnosis, "kl-explosion") == ["rate-too-high"]

@@ -135,7 +135,7 @@ CANDIDATES = (
               "{0}, so the updates may be too large for what holds the policy near its reference.",
               "Resume from before the onset with a lower rate, and raise the KL coefficient (beta)."),
     Candidate("policy-narrowed", "entropy-collapse", lambda c: True,
-              "The policy settled on a few answers before it found good ones, so it has nothing new to learn from.",
+              "The policy settled on a few answers, so it has nothing new to learn from.",
               "Lower the rate, add an entropy bonus or raise the upper clip, and check that one stock answer "
               "cannot earn the reward.", suspected=True),
     Candidate("endless-answers", "reward-collapse kl-explosion entropy-collapse", _cut_off,
