@@ -13,6 +13,7 @@ from loss_doctor.model.log import Event, EventKind, Fact, Topic
 from loss_doctor.model.results import Subject
 from loss_doctor.model.run import Moment, Role
 from loss_doctor.rules.base import LEAST_READINGS, RATE_JUMP, History, Rule, Symptom
+from loss_doctor.signs.schedule import resume_rows
 from loss_doctor.stats.curve import FEW
 from loss_doctor.stats.robust import median
 
@@ -116,8 +117,8 @@ class OnsetContext:
         whole = self.history.whole
         if whole.loss is None:
             return False
-        resumes = [whole.loss.count_before(event.row) for event in whole.events_of(EventKind.RESUME)]
-        since = whole.loss.count_before(self.row) - np.append(whole.restarts, resumes)
+        resumes = np.array([whole.loss.count_before(row) for row in resume_rows(whole)])
+        since = whole.loss.count_before(self.row) - resumes
         return bool(((since >= 0) & (since <= FEW)).any())
 
     @cached_property

@@ -59,7 +59,7 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     # Beside a loss that improves, an accuracy that stands still does not fit the task, as in regression.
     elif _is_frozen(metric, skill) and _has_levelled_off(history) and not evaluation_improved(run):
         message = f"{metric.name} froze at {last}, for {trailing(skill == skill[-1]):,} of its {count}"
-        yield Symptom("warning", message, metric.moment(0), metric.name, tags=frozenset({"frozen"}))
+        yield Symptom("warning", message, metric.moment(0), metric.name)
 
 
 def _is_frozen(metric: Series, skill: Floats) -> bool:

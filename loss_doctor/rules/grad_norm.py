@@ -35,7 +35,7 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     if len(norm) >= LEAST_READINGS and norm.value.max() >= thresholds["burst-ratio"] * norm.value.min() >= 0:
         yield from _bursts(norm, thresholds)
     if sign := piling_up(history.run):
-        yield Symptom("warning", sign.text, sign.at, sign.series, tags=frozenset({"piling up"}))
+        yield Symptom("warning", sign.text, sign.at, sign.series)
 
 
 def _is_current(history: History, norm: Series) -> bool:

@@ -44,8 +44,7 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         back = "was back" if fully else f"came down to {number(peak.base)}"
         outcome = f"{back} after {counted(peak.length, 'reading')}" if end else "had not come back when the log ended"
         message = f"Loss spiked at {at}, from {change(peak.before, peak.value)}, and {outcome}"
-        tags = frozenset({"one reading"} if peak.length == 1 else ())
-        yield Symptom("warning", message, at, series.name, end, size=ratio, tags=tags)
+        yield Symptom("warning", message, at, series.name, end, size=ratio)
 
 
 def _is_expected(history: History, peak: Peak) -> bool:

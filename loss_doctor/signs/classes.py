@@ -10,7 +10,7 @@ from loss_doctor.display.wording import number
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role, Run, Series, Trait
-from loss_doctor.signs import Sign
+from loss_doctor.signs import Sign, enough
 from loss_doctor.stats.curve import FEW
 from loss_doctor.stats.robust import median, sample
 
@@ -43,7 +43,7 @@ def _is_a_share(metric: Series) -> bool:
 def _loss_beside(run: Run, accuracy: Series, loss: Series) -> Series:
     """On the same data as the accuracy."""
     evaluation = run.first(Role.EVAL_LOSS) if Trait.HELD_OUT in accuracy.traits else None
-    return evaluation if evaluation and len(evaluation := evaluation.finite()) else loss
+    return enough(evaluation, 1) or loss
 
 
 def as_share(metric: Series) -> Floats:
@@ -66,7 +66,7 @@ def class_count(run: Run) -> int | None:
 def second_softmax(run: Run) -> Sign | None:
     """With probabilities for logits, a sure model loses ln(e + k - 1), less 1 for each right answer."""
     classes = class_count(run)
-    if classes is None or run.loss is None or len(loss := run.loss.finite()) < _LEAST_READINGS:
+    if classes is None or (loss := enough(run.loss, _LEAST_READINGS)) is None:
         return None
     ceiling = math.log(math.e + classes - 1)
     if loss.value.min() < ceiling - 1 - _SHARP_FLOOR or loss.value.max() > ceiling + _SHARP_FLOOR:
@@ -103,7 +103,7 @@ def _fano_bound(accuracy: float, classes: int) -> float:
 def is_guessing(run: Run) -> bool:
     """Whether the run ends with the accuracy of a guess among k classes, and with no better a loss."""
     accuracy = metric_of(run, Role.ACCURACY)
-    if accuracy is None or run.loss is None or len(loss := run.loss.finite()) < FEW:
+    if accuracy is None or (loss := enough(run.loss, FEW)) is None:
         return False
     level, right = ending(_loss_beside(run, accuracy, loss).value), ending(as_share(accuracy))
     by_level = round(math.exp(min(level, math.log(_MOST_CLASSES))))

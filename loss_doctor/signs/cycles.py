@@ -16,7 +16,7 @@ _MOST_READINGS = 8192
 _LEAST_CYCLES, _SHORTEST_CYCLE = 4, 4
 _ALIKE = 0.6  # the correlation of one cycle's moves with the next one's; that of noise is under 0.3
 _ALL_OR_NOTHING = 0.7  # the range of accuracy among batches that each hold few classes
-_WAVE, _ZIGZAG, _TAIL = 2.5, 8, 0.1  # the highest tenth of the losses over the lowest; mixed batches reach 4
+_WAVE, _ZIGZAG, _TAIL = 2.5, 8, 0.1  # the highest tenth of the losses over the lowest
 
 
 def period_of(values: Floats) -> int | None:

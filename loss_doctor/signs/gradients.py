@@ -6,7 +6,7 @@ import numpy as np
 
 from loss_doctor.display.wording import number
 from loss_doctor.model.run import Role, Run
-from loss_doctor.signs import Sign
+from loss_doctor.signs import Sign, enough
 from loss_doctor.stats.curve import FEW
 from loss_doctor.stats.robust import ENOUGH, median, quantile
 
@@ -25,8 +25,8 @@ def is_zero(run: Run, role: Role, least: int = 2 * FEW) -> bool:
 
 def piling_up(run: Run) -> Sign | None:
     """A sum of gradients grows from the first step on, and moves smoothly where single gradients scatter."""
-    norm = run.first(Role.GRAD_NORM)
-    if norm is None or len(norm := norm.finite()) < _LEAST_NORMS or norm.value[0] <= 0:
+    norm = enough(run.first(Role.GRAD_NORM), _LEAST_NORMS)
+    if norm is None or norm.value[0] <= 0:
         return None
     values = norm.value[:ENOUGH]
     moves = np.sign(np.diff(values))
@@ -43,8 +43,8 @@ def piling_up(run: Run) -> Sign | None:
 
 def died_away(run: Run) -> Sign | None:
     """Units that a large step has saturated or switched off pass next to no gradient."""
-    norm = run.first(Role.GRAD_NORM)
-    if norm is None or len(norm := norm.finite()) < _LEAST_NORMS:
+    norm = enough(run.first(Role.GRAD_NORM), _LEAST_NORMS)
+    if norm is None:
         return None
     early, late = float(norm.value[: len(norm) // 4].max()), median(norm.value[len(norm) // 2 :][-ENOUGH:])
     if late >= _DEAD**2 * early and late >= _DEAD * median(norm.value[:FEW]):

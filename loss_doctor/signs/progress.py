@@ -9,7 +9,7 @@ import numpy as np
 from loss_doctor.display.wording import counted, number
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role, Run, Series
-from loss_doctor.signs import Sign
+from loss_doctor.signs import Sign, enough
 from loss_doctor.signs.classes import ending
 from loss_doctor.stats.curve import FEW
 from loss_doctor.stats.robust import SIGNIFICANT, median, noise, resolution, stretches, trailing
@@ -29,8 +29,7 @@ _TOO_GOOD_FOR_TEXT = 0.05  # of ln(vocabulary): the best language models stay ab
 
 
 def _evaluation(run: Run, least: int = _LEAST_EVALUATIONS) -> Series | None:
-    series = run.first(Role.EVAL_LOSS)
-    return series if series is not None and len(series := series.finite()) >= least else None
+    return enough(run.first(Role.EVAL_LOSS), least)
 
 
 def evaluation_improved(run: Run) -> bool:
@@ -86,8 +85,8 @@ def creeping(run: Run) -> Sign | None:
 
 def stalled_at_once(run: Run) -> Sign | None:
     """A model learns how common each label is in its first steps, even from inputs that say nothing."""
-    series, loss = _evaluation(run), run.loss
-    if series is None or loss is None or len(loss := loss.finite()) < _LEAST_READINGS:
+    series, loss = _evaluation(run), enough(run.loss, _LEAST_READINGS)
+    if series is None or loss is None:
         return None
     first, level, values = float(loss.value[0]), ending(loss.value), series.value
     is_flat = np.abs(values / median(values) - 1).max() < _FLAT and abs(level / median(values) - 1) < FEW * _FLAT
@@ -104,8 +103,8 @@ def stalled_at_once(run: Run) -> Sign | None:
 
 def too_good(run: Run) -> Sign | None:
     """No honest task is solved perfectly in its first steps, and no text can be foretold."""
-    series, loss = _evaluation(run, 1), run.loss
-    if series is None or loss is None or len(loss := loss.finite()) < _LEAST_READINGS or loss.value.min() < 0:
+    series, loss = _evaluation(run, 1), enough(run.loss, _LEAST_READINGS)
+    if series is None or loss is None or loss.value.min() < 0:
         return None
     first, level = float(loss.value[0]), ending(loss.value)
     early = median(loss.value[int(_EARLY / 2 * len(loss)) : int(_EARLY * len(loss))])

@@ -7,7 +7,7 @@ import numpy as np
 from loss_doctor.display.wording import number
 from loss_doctor.model.log import EventKind
 from loss_doctor.model.run import Role, Run, Series
-from loss_doctor.signs import Sign
+from loss_doctor.signs import Sign, enough
 from loss_doctor.stats.curve import FEW
 from loss_doctor.stats.robust import resolution, trailing
 
@@ -21,8 +21,8 @@ _SPENT, _FLATTENED = 0.03, 0.4
 
 
 def _rate(run: Run) -> Series | None:
-    rate = run.first(Role.RATE)
-    return rate if rate is not None and len(rate := rate.finite()) >= _LEAST_RATES and rate.value.any() else None
+    rate = enough(run.first(Role.RATE), _LEAST_RATES)
+    return rate if rate is not None and rate.value.any() else None
 
 
 def ran_out(run: Run) -> Sign | None:
