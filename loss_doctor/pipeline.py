@@ -30,8 +30,12 @@ _WAYS_OUT = (
 class Pipeline:
     """Is fed, and asked for a diagnosis, in any order and as often as needed. A scan is one final feeding."""
 
-    def __init__(self, source: Source, settings: Settings, baselines: Sequence[Run] = ()) -> None:
+    def __init__(
+        self, source: Source, settings: Settings, baselines: Sequence[Run] = (), by_reward: bool = False
+    ) -> None:
+        """A run with a reward and no loss can be judged only against others: baselines, or `by_reward` its siblings."""
         self.source, self.settings, self._baselines = source, settings, tuple(baselines)
+        self._by_reward = by_reward or bool(baselines)
         self._identified: dict[Piece, Run | LossDoctorError] = {}
         self._runs: list[Run] = []
 
@@ -55,7 +59,8 @@ class Pipeline:
         diagnoses = []
         for run in runs:
             events = (*run.events, ending) if ending else run.events
-            run = replace(run, events=events, baselines=self._baselines if run.loss else (), live=clock and clock(run))
+            baselines = self._baselines if run.objective else ()
+            run = replace(run, events=events, baselines=baselines, live=clock and clock(run))
             try:
                 with explained():
                     diagnoses.append(diagnose(run, self.settings.for_runs(live=bool(clock)), self.source.given))
@@ -66,6 +71,9 @@ class Pipeline:
             errors += [] if diagnoses or errors else [self.why_unjudged()]
         failures = tuple(InputError(self.source.given, masked(message)) for message in errors)
         return Outcome(tuple(diagnoses), failures, self.settings.fail_on)
+
+    def is_judged(self, diagnosis: Diagnosis) -> bool:
+        return bool(diagnosis.loss or diagnosis.verdict != "healthy" or (self._by_reward and diagnosis._run.objective))
 
     def errors(self) -> list[str]:
         """One for each piece that could not be read."""
@@ -93,8 +101,8 @@ class Pipeline:
 
     def _judged(self, diagnoses: list[Diagnosis]) -> list[Diagnosis]:
         """A log with no loss and no trouble is not healthy. If it looks like training, it is mentioned."""
-        judged = [one for one in diagnoses if one.loss or one.verdict != "healthy"]
-        unread = [one.name for one in diagnoses if not one.loss and one.verdict == "healthy" and one._run.has_stepped]
+        judged = [one for one in diagnoses if self.is_judged(one)]
+        unread = [one.name for one in diagnoses if not self.is_judged(one) and one._run.has_stepped]
         notices = [f"Not judged, for lack of a loss: {listed(unread)}. Scan one alone to see why."] * bool(unread)
         for notice in (*notices, *self.source.notices) if judged else ():
             judged[0] = with_notice(judged[0], masked(notice))
@@ -102,7 +110,10 @@ class Pipeline:
 
 
 def scan_paths(
-    paths: Sequence[str], settings: Settings, on_progress: Callable[[int, int], None] | None = None
+    paths: Sequence[str],
+    settings: Settings,
+    on_progress: Callable[[int, int], None] | None = None,
+    by_reward: bool = False,
 ) -> Outcome:
     """Never raises on a bad input: that is an error in the outcome. `on_progress` gets bytes read and bytes found."""
     baselines, options = load_baselines(settings), read_options(settings)
@@ -117,7 +128,7 @@ def scan_paths(
     for given, opened in sources_for(paths, options, on_found):
         try:
             with explained(), opened as source:
-                pipeline = Pipeline(source, settings, baselines)
+                pipeline = Pipeline(source, settings, baselines, by_reward)
                 pipeline.feed(final=True)
                 outcome = pipeline.diagnose()
         except LossDoctorError as error:
@@ -135,9 +146,9 @@ def load_baselines(settings: Settings) -> tuple[Run, ...]:
     own = replace(settings, baseline=(), require_finished=False)
     runs: list[Run] = []
     for given in settings.baseline:
-        outcome = scan_paths([given], own)
+        outcome = scan_paths([given], own, by_reward=True)
         if outcome.errors:  # it may be in another format, to which the run's overrides do not apply
-            outcome = scan_paths([given], replace(own, pattern=None, input_format=None, loss=None))
+            outcome = scan_paths([given], replace(own, pattern=None, input_format=None, loss=None), by_reward=True)
         if outcome.errors:
             raise LossDoctorError(f"Cannot use the baseline {outcome.errors[0].message}")
         runs += map(_sound_run, outcome.diagnoses)
@@ -146,7 +157,7 @@ def load_baselines(settings: Settings) -> tuple[Run, ...]:
 
 def _sound_run(baseline: Diagnosis) -> Run:
     faults = [finding.message for finding in baseline.findings if finding.severity == "error"]
-    loss = baseline._run.loss
+    loss = baseline._run.objective
     if faults or loss is None or not np.isfinite(loss.value).any():
         raise LossDoctorError(f"The baseline {baseline.name} is itself broken: {[*faults, 'it has no loss'][0]}.")
     return baseline._run

@@ -31,6 +31,7 @@ _SHOW_NO_STEP = (Role.RATE, Role.MEMORY, Role.GPU_USE, Role.OTHER)
 @np.errstate(all="ignore")  # logs hold any number at all
 def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = None) -> Run:
     survey, losses = _surveyed(log, formats, chosen_loss)
+    hyperparameters = log.hyperparameters
     if log.console is not None and (losses.main is None or losses.guessed):
         printed, found = _surveyed(replace(log.console, notices=log.notices), formats, chosen_loss)
         if found.main is not None and (losses.main is None or not found.guessed):
@@ -45,6 +46,7 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
         run,
         kind=find_kind(survey, run.loss),
         length=find_length(survey, run),
+        hyperparameters=hyperparameters,
         choices=tuple(survey.choices),
         notices=(*log.notices, *survey.notices),
         candidates=tuple(losses.likeliest),

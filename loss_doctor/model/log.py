@@ -226,6 +226,7 @@ class Log:
     template_of: Ints | None = None  # each row's place in `templates`
     events: tuple[Event, ...] = ()
     facts: Mapping[Fact, str] = field(default_factory=dict)
+    hyperparameters: Mapping[str, object] = field(default_factory=dict)  # as a tracker stored them; may be nested
     dialects: tuple[int, ...] = ()  # the places in `Formats.dialects` of those that it speaks
     notices: tuple[str, ...] = ()
     # For each column of a table with cells that are neither blank nor a number: how many, and the first.

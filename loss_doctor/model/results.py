@@ -76,6 +76,7 @@ class Finding:
     context: tuple[str, ...] = ()  # the last good step, and what came just before
     causes: tuple[Cause, ...] = ()
     checkpoint: str | None = None
+    retryable: bool | None = None  # of an error: whether starting again from `checkpoint` can help
     seconds_after: float | None = None  # that the job ran on after the onset
     size: float | None = None  # ranks findings of one rule: for a spike, its peak over the level before it
     traits: RuleTraits = field(default=RuleTraits(), repr=False, compare=False)

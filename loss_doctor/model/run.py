@@ -211,6 +211,7 @@ class Run:
     clock: Column | None = None  # seconds, on rows
     events: tuple[Event, ...] = ()
     facts: Mapping[Fact, str] = field(default_factory=dict)
+    hyperparameters: Mapping[str, object] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
     choices: tuple[Choice, ...] = ()
     guessed: bool = False  # the loss was told by its behaviour, not by its name
@@ -230,6 +231,11 @@ class Run:
     def first(self, role: Role) -> Series | None:
         """The best series for a role. `others` is in order of merit."""
         return next(iter(self.with_role(role)), None)
+
+    @property
+    def objective(self) -> Series | None:
+        """What training is judged by: its loss, or else its reward."""
+        return self.loss or self.first(Role.REWARD)
 
     def events_of(self, *kinds: EventKind) -> list[Event]:
         return [event for event in self.events if event.kind in kinds]

@@ -28,6 +28,11 @@ def sources_for(
         yield given, _opened(given, streams.get(given), streams.get(given) in named, options, on_found)
 
 
+def followed(given: str, options: ReadOptions, written_after: float) -> Source:
+    """A PATH that is still being written, and need not exist yet. Of its logs, older ones are left out."""
+    return FileSource(given, Path(given), options, written_after=written_after)
+
+
 def _is_file(path: Path) -> bool:
     try:
         return path.is_file()

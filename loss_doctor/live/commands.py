@@ -1,0 +1,59 @@
+"""What `watch` and `run` do. Each returns its exit status."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from loss_doctor.cli import output
+from loss_doctor.cli.commands import Flags, settings_from
+from loss_doctor.errors import LossDoctorError
+from loss_doctor.pipeline import Pipeline, load_baselines, read_options
+from loss_doctor.sources import followed
+from loss_doctor.sources.copies import STANDARD_INPUT
+from loss_doctor.sources.files import FileSource
+
+
+def watch(path: str, flags: Flags) -> int:
+    from loss_doctor.live.follower import STALE_SECONDS, Follower
+    from loss_doctor.live.notify import Notifier
+    from loss_doctor.live.watch import watch as follow
+
+    if path == STANDARD_INPUT or Path(path).is_fifo():
+        raise LossDoctorError("watch follows files. For a job's output, use `lossdoctor run -- COMMAND`.")
+    settings = settings_from(flags)
+    destinations = output.Destinations(settings, [path])
+    notifier = Notifier(flags["on_failure"], flags["webhook"], output.warn)
+    source = followed(path, read_options(settings), written_after=time.time() - STALE_SECONDS)
+    follower = Follower(Pipeline(source, settings, load_baselines(settings)))
+    if isinstance(source, FileSource) and not source.path.exists():
+        output.warn(f"Waiting for {path} to appear.")
+    outcome = follow(follower, notifier, flags["keep_going"], settings.format)
+    # Piped, the lines already printed are the output.
+    streamed = settings.format == "json" or (settings.format == "terminal" and not output.is_terminal())
+    return destinations.deliver(outcome, None if streamed else sys.stdout)
+
+
+def run(command: Sequence[str], flags: Flags) -> int:
+    import tempfile
+
+    from loss_doctor.live.follower import Follower
+    from loss_doctor.live.guard import guard
+    from loss_doctor.live.job import Job
+    from loss_doctor.live.notify import Notifier
+
+    settings, log = settings_from(flags), flags["log"]
+    destinations = output.Destinations(settings, [log] if log else [])
+    notifier, baselines = Notifier(flags["on_failure"], flags["webhook"], output.warn), load_baselines(settings)
+    with tempfile.TemporaryDirectory(prefix="lossdoctor-") as scratch:
+        copy = Path(log) if log else Path(scratch, "output")
+        output.refuse_input(copy, [Path(path) for path in (*settings.baseline, *command) if os.path.isfile(path)])  # noqa: PTH113 - takes any text
+        source = FileSource(log or "job output", copy, read_options(settings))
+        follower = Follower(Pipeline(source, settings, baselines), job_alive=True)
+        outcome, status = guard(Job(command, copy), follower, notifier, may_stop=not flags["no_stop"])
+    # Standard output is the job's, unless another format was asked for.
+    delivered = destinations.deliver(outcome, sys.stderr if settings.format == "terminal" else sys.stdout)
+    return status or delivered
