@@ -20,7 +20,9 @@ from loss_doctor.reports.base import (
     standing,
     tally,
 )
-from loss_doctor.reports.mermaid import chart
+from loss_doctor.reports.figure import Figure
+from loss_doctor.reports.mermaid import chart, legend
+from loss_doctor.reports.plots import main_figure
 from loss_doctor.reports.traces import onset_of
 
 # GitHub's limit for a comment. Bytes are counted, which is safe however GitHub counts.
@@ -28,7 +30,7 @@ MOST_CHARACTERS = 65_536
 _KEPT_FOR_THE_CLOSING_NOTE = 300
 _MOST_ROWS, _MOST_ERRORS = 100, 20
 _LONGEST_TEXT = 600
-_ICONS = {
+ICONS = {
     "failed": "🔴",
     "error": "🔴",
     "warning": "🟡",
@@ -47,21 +49,27 @@ def escaped(text: str) -> str:
     return re.sub(r"@|#(?=\d)|:(?=//)|www(?=\.)", "\\g<0>&#8203;", text)
 
 
-def _fenced(lines: list[str]) -> str:
+def fenced(lines: list[str]) -> str:
     fence = "`" * max(3, 1 + max((len(run) for line in lines for run in re.findall(r"`+", line)), default=0))
     return "\n".join((f"{fence}text", *lines, fence))
 
 
-def _folded(summary: str, blocks: list[str]) -> str:
+def folded(summary: str, blocks: list[str]) -> str:
     return "\n\n".join((f"<details><summary>{summary}</summary>", *blocks, "</details>"))
+
+
+def plot(figure: Figure) -> str:
+    picture = chart(figure)
+    key = " &ensp; ".join(f"{emoji} {escaped(label)}" for emoji, label in legend(figure))
+    return f"{picture}\n\n{key}" if picture and key else picture
 
 
 def render(outcome: Outcome, screen: Screen) -> str:
     runs = ranked(outcome)
     room = MOST_CHARACTERS - _KEPT_FOR_THE_CLOSING_NOTE
     worst = standing(runs[0]) if runs and (runs[0].verdict == "failed" or not outcome.errors) else "warning"
-    blocks = [f"## {_ICONS[worst]} lossdoctor: {tally(outcome)}"]
-    rows = _fitting([_row(one) for one in runs[:_MOST_ROWS]], room // 3)
+    blocks = [f"## {ICONS[worst]} lossdoctor: {tally(outcome)}"]
+    rows = fitting([_row(one) for one in runs[:_MOST_ROWS]], room // 3)
     if rows:
         blocks.append(
             "\n".join(
@@ -72,7 +80,7 @@ def render(outcome: Outcome, screen: Screen) -> str:
                 )
             )
         )
-    errors = _fitting(
+    errors = fitting(
         [f"- **Not judged:** {escaped(error.message)}" for error in outcome.errors[:_MOST_ERRORS]], room // 6
     )
     blocks += ["\n".join(errors)] * bool(errors)
@@ -81,10 +89,10 @@ def render(outcome: Outcome, screen: Screen) -> str:
     whole = 0
     for one in detailed:
         section = list(_section(one))
-        fitting = _fitting(section, room)
-        blocks += fitting if len(fitting) > 1 else ()
-        room -= sum(len(block.encode()) + 2 for block in fitting)
-        if len(fitting) < len(section):
+        shown = fitting(section, room)
+        blocks += shown if len(shown) > 1 else ()
+        room -= sum(len(block.encode()) + 2 for block in shown)
+        if len(shown) < len(section):
             break
         whole += 1
     omitted = {"table row": len(runs) - len(rows), "input error": len(outcome.errors) - len(errors)}
@@ -95,7 +103,7 @@ def render(outcome: Outcome, screen: Screen) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _fitting(blocks: list[str], room: int) -> list[str]:
+def fitting(blocks: list[str], room: int) -> list[str]:
     for count, block in enumerate(blocks):
         room -= len(block.encode()) + 2
         if room < 0:
@@ -105,7 +113,7 @@ def _fitting(blocks: list[str], room: int) -> list[str]:
 
 def _row(one: Diagnosis) -> str:
     loss = (f"{one.loss.points:,}", number(one.loss.first), number(one.loss.last)) if one.loss else ("0", "", "")
-    return f"| {' | '.join((escaped(one.name), f'{_ICONS[standing(one)]} {standing(one)}', *loss, headline(one)))} |"
+    return f"| {' | '.join((escaped(one.name), f'{ICONS[standing(one)]} {standing(one)}', *loss, headline(one)))} |"
 
 
 def _section(diagnosis: Diagnosis) -> Iterator[str]:
@@ -117,7 +125,7 @@ def _section(diagnosis: Diagnosis) -> Iterator[str]:
     notes = [_note(one) for one in incidents if one.severity == "info"]
     if notes := notes + [f"- {escaped(notice)}" for notice in diagnosis.notices]:
         yield "\n".join(notes)
-    if not alarms and (picture := chart(diagnosis._run, None)):
+    if not alarms and (picture := plot(main_figure(diagnosis._run, []))):
         yield picture
     if skipped := not_checked(diagnosis):
         yield escaped(skipped)
@@ -135,14 +143,15 @@ def _cause(cause: Cause) -> str:
 
 def _incident(diagnosis: Diagnosis, incident: Incident, close_up: bool) -> Iterator[str]:
     lead = incident.lead
-    yield f"#### {_ICONS[incident.severity]} `{lead.rule}` {escaped(lead.message)}"
-    yield chart(diagnosis._run, onset_of(lead, diagnosis._run), close_up and lead.traits.brief)
+    yield f"#### {ICONS[incident.severity]} `{lead.rule}` {escaped(lead.message)}"
+    onset = onset_of(lead, diagnosis._run)
+    yield plot(main_figure(diagnosis._run, [] if onset is None else [onset], close_up and lead.traits.brief))
     if lead.evidence:
-        yield _fenced(quoted_lines(lead))
+        yield fenced(quoted_lines(lead))
     yield "\n".join(f"- {escaped(remark)}" for remark in incident.context)
     yield from map(_cause, lead.causes)
     if advice := incident.checkpoint_advice():
         yield f"**Checkpoint:** {escaped(advice)}"
     if related := incident.related():
         count = len(incident.symptoms) + len(incident.repeats)
-        yield _folded(counted(count, "related finding"), ["\n".join(f"- {escaped(remark)}" for remark in related)])
+        yield folded(counted(count, "related finding"), ["\n".join(f"- {escaped(remark)}" for remark in related)])

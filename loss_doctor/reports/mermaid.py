@@ -7,64 +7,71 @@ import json
 import numpy as np
 
 from loss_doctor.model.arrays import Floats
-from loss_doctor.model.run import Run
-from loss_doctor.reports.traces import Axis, Scale, leading, thin
+from loss_doctor.reports.figure import Figure
 
 _POINTS = 90
-_LEAST_CONTEXT = 40  # readings on either side of an onset
-_ONSET, _NAN, _LOSS = "#f0a020", "#e5534b", "#3b82f6"
-_CONFIG = json.dumps(
-    {
-        "xyChart": {"width": 760, "height": 260},
-        "themeVariables": {"xyChart": {"plotColorPalette": f"{_LOSS}, {_ONSET}, {_NAN}"}},
-    }
-)
+# Mermaid draws no legend, so each colour has an emoji that can stand for it in the text.
+_COLOURS = (("#3b82f6", "🟦"), ("#2da44e", "🟩"), ("#a855f7", "🟪"), ("#a0643c", "🟫"), ("#d4b800", "🟨"))
+_MUTED = ("#a8b0b9", "⬜")
+_ONSET, _NAN = "#f0a020", "#e5534b"
 
 
-def chart(run: Run, onset: int | None, close_up: bool = False) -> str:
+def legend(figure: Figure) -> list[tuple[str, str]]:
+    """Each label, after the emoji of its colour."""
+    return [(_look(colour)[1], label) for colour, label in figure.legend(len(_COLOURS))]
+
+
+def _look(colour: int | None) -> tuple[str, str]:
+    return _MUTED if colour is None else _COLOURS[colour]
+
+
+def chart(figure: Figure) -> str:
     """Holds no text from the log. Mermaid has no gaps, marks or log scale, so lines of ours stand in for each."""
-    series = leading(run)
-    if series is None or len(series) < 2:
+    if not figure.is_drawable:
         return ""
-    reach = max(_LEAST_CONTEXT, len(series) // 20)
-    shown = slice(max(0, onset - reach), onset + 2 * reach) if close_up and onset is not None else slice(None)
-    axis = Axis.of(run)
-    x = axis.positions[shown]
-    trace = thin(x, series.value[shown], _POINTS)
-    known = np.isfinite(trace.high)
-    if not known.any() or x[0] == x[-1]:
-        return ""
-    is_reward = series is not run.loss
-    name = "reward" if is_reward else "loss"
-    scale, every = Scale.fitting(trace, linear=is_reward), np.arange(_POINTS)
+    (start, end), scale, every = figure.span, figure.scale(), np.arange(_POINTS)
     logarithmic = scale.unit is not None and scale.low >= 0
-    # The best reward of each stretch would hide a fall.
-    heights = (trace.mean if is_reward else trace.high)[known]
+    traces = figure.traces(_POINTS)
+    curves = np.full((len(traces), _POINTS), np.nan)
+    for curve, trace in zip(curves, traces, strict=True):
+        # The best reward of each stretch would hide a fall.
+        heights, known = trace.mean if figure.rising else trace.high, np.isfinite(trace.high)
+        if known.any():
+            curve[:] = np.interp(every, trace.bucket[known], heights[known], left=np.nan, right=np.nan)
     if logarithmic:
-        heights = np.log10(np.maximum(heights, heights[heights > 0].min()))
-    line = np.interp(every, trace.bucket[known], heights)
-    padding = float(np.ptp(line)) / 20 or abs(float(line[0])) / 10 or 1
-    # The onset is a tick in a lane below the curve, where it cannot hide a spike.
-    bottom, lane, top = line.min() - 3 * padding, line.min() - padding / 2, line.max() + padding
-    lost = np.interp(every, trace.bucket, ~known) == 1
-    broken = lost | np.isin(every, trace.bucket[trace.broken])
-    at_onset = every == (
-        -1 if onset is None else round((axis.positions[onset] - x[0]) / (x[-1] - x[0]) * (_POINTS - 1))
-    )
-    legend = [
-        f"{'mean' if is_reward else 'highest'} {name} in each stretch" if len(x) > _POINTS else name,
-        *["orange tick: onset"] * at_onset.any().item(),
-        *["red at the top: NaN"] * broken.any().item(),
+        curves = np.log10(np.maximum(curves, curves[curves > 0].min()))
+    lowest, highest = float(np.nanmin(curves)), float(np.nanmax(curves))
+    padding = (highest - lowest) / 20 or abs(lowest) / 10 or 1
+    # The onset is a tick in a lane below the curves, where it cannot hide a spike.
+    bottom, lane, top = lowest - 3 * padding, lowest - padding / 2, highest + padding
+    broken, first = np.zeros(_POINTS, np.bool_), traces[0]
+    if first.broken.any():
+        lost = np.interp(every, first.bucket, np.isnan(first.high), left=0, right=0) == 1
+        broken = lost | np.isin(every, first.bucket[first.broken])
+    curves[0, broken] = top
+    at_onset = np.isin(every, [round((x - start) / (end - start) * (_POINTS - 1)) for x in figure.onsets])
+    is_thinned = any(len(line.x) > _POINTS for line in figure.lines)
+    notes = [
+        f"{'mean' if figure.rising else 'highest'} {figure.y_name} in each stretch" if is_thinned else figure.y_name,
+        *["orange tick: onset"] * bool(at_onset.any()),
+        *["red at the top: NaN"] * bool(broken.any()),
+        *["on the floor: no readings"] * bool(np.isnan(curves).any()),
     ]
+    foremost_first = sorted(zip(figure.colours(len(_COLOURS)), curves, strict=True), key=lambda one: one[0] is None)
+    drawn = [(_look(colour)[0], np.nan_to_num(curve, nan=bottom)) for colour, curve in foremost_first[::-1]]
+    drawn += [(_ONSET, np.where(at_onset, lane, bottom))] * bool(at_onset.any())
+    drawn += [(_NAN, np.where(broken, top, bottom))] * bool(broken.any())
+    config = {
+        "xyChart": {"width": 760, "height": 260},
+        "themeVariables": {"xyChart": {"plotColorPalette": ", ".join(colour for colour, _ in drawn)}},
+    }
     lines = (
         "```mermaid",
-        f"%%{{init: {_CONFIG}}}%%",
+        f"%%{{init: {json.dumps(config)}}}%%",
         "xychart-beta",
-        f'  x-axis "{axis.name} ({"; ".join(legend)})" {_plain(x[0], 12)} --> {_plain(x[-1], 12)}',
-        f'  y-axis "{"log10 of loss" if logarithmic else name}" {_plain(bottom)} --> {_plain(top)}',
-        f"  line {_list(np.where(broken, top, line))}",
-        f"  line {_list(np.where(at_onset, lane, bottom))}",
-        *[f"  line {_list(np.where(broken, top, bottom))}"] * bool(broken.any()),
+        f'  x-axis "{figure.x_name} ({"; ".join(notes)})" {_plain(start, 12)} --> {_plain(end, 12)}',
+        f'  y-axis "{"log10 of " * logarithmic}{figure.y_name}" {_plain(bottom)} --> {_plain(top)}',
+        *(f"  line {_list(values)}" for _, values in drawn),
         "```",
     )
     return "\n".join(lines)

@@ -28,11 +28,13 @@ from loss_doctor.reports.base import (
     standing,
     tally,
 )
+from loss_doctor.reports.figure import Figure
 from loss_doctor.reports.paths import shortened
-from loss_doctor.reports.text_plot import plot
+from loss_doctor.reports.plots import main_figure
+from loss_doctor.reports.text_plot import ROWS, draw
 from loss_doctor.reports.traces import onset_of
 
-_COLOURS = {
+COLOURS = {
     "failed": "red",
     "error": "red",
     "warning": "yellow",
@@ -48,7 +50,7 @@ _LONGEST_FILE_NAME = 20
 _QUOTE_LINES = 2
 
 
-class _Page:
+class Page:
     """Log text only ever enters as `Text`, which rich does not read as markup."""
 
     def __init__(self, screen: Screen) -> None:
@@ -75,12 +77,17 @@ class _Page:
             guard = "\\" if line.plain.lstrip().startswith("::") else ""
             self.line(Text(" " * (indent + (hanging if count else 0) - len(guard)) + guard) + line)
 
+    def plot(self, figure: Figure, rows: int = ROWS) -> None:
+        if lines := draw(figure, self.screen, rows):
+            for line in (None, *lines):
+                self.line(line)
+
     def text(self) -> str:
         return self._output.getvalue()
 
 
 def render(outcome: Outcome, screen: Screen) -> str:
-    page = _Page(screen)
+    page = Page(screen)
     runs = ranked(outcome)
     if len(runs) > 1:
         page.paragraph((f"{counted(len(runs), 'run')}: {tally(outcome)}", "bold"))
@@ -109,17 +116,17 @@ def render(outcome: Outcome, screen: Screen) -> str:
     return page.text()
 
 
-def _doubts(page: _Page, runs: list[Diagnosis]) -> None:
+def _doubts(page: Page, runs: list[Diagnosis]) -> None:
     doubts = [(one.name, doubt) for one in runs if (doubt := doubt_of(one))]
     if doubts:
         page.line()
     for name, doubt in doubts[:_MOST_DETAILED]:
-        page.paragraph((name, "bold"), "   ", (doubt.rule.upper(), _COLOURS[doubt.rule]), "   ", doubt.message)
+        page.paragraph((name, "bold"), "   ", (doubt.rule.upper(), COLOURS[doubt.rule]), "   ", doubt.message)
     if len(doubts) > _MOST_DETAILED:
         page.paragraph((f"And {len(doubts) - _MOST_DETAILED:,} more; --format json has them all.", "dim"))
 
 
-def _table(page: _Page, runs: list[Diagnosis]) -> None:
+def _table(page: Page, runs: list[Diagnosis]) -> None:
     rows = [("run", "verdict", "readings", "last loss", "worst finding")]
     rows += [
         (
@@ -136,23 +143,20 @@ def _table(page: _Page, runs: list[Diagnosis]) -> None:
     names = [rows[0][0], *shortened([one.name for one in runs], room)]
     widest = max(map(cell_len, names))
     for name, (_, verdict, count, loss, finding) in zip(names, rows, strict=True):
-        style = "" if verdict in _COLOURS else "dim"
+        style = "" if verdict in COLOURS else "dim"
         cells = (
             (name + " " * (widest - cell_len(name) + 2), style),
-            (f"{verdict:<{verdicts}}", _COLOURS.get(verdict, style)),
+            (f"{verdict:<{verdicts}}", COLOURS.get(verdict, style)),
         )
         page.paragraph(*cells, (f"  {count:>{counts}}  {loss:>{losses}}  {finding}", style), hanging=0)
 
 
-def _details(page: _Page, diagnosis: Diagnosis) -> None:
-    verdict = (standing(diagnosis).upper(), f"bold {_COLOURS[standing(diagnosis)]}")
+def _details(page: Page, diagnosis: Diagnosis) -> None:
+    verdict = (standing(diagnosis).upper(), f"bold {COLOURS[standing(diagnosis)]}")
     page.paragraph((diagnosis.name, "bold"), "   ", verdict, "   ", overview(diagnosis))
     marked = [one for incident in alarms_of(diagnosis) for one in (incident.lead, *incident.repeats)]
     onsets = [onset for one in marked[:_MOST_ONSETS] if (onset := onset_of(one, diagnosis._run)) is not None]
-    if lines := plot(diagnosis._run, onsets, page.screen):
-        page.line()
-        for line in lines:
-            page.line(line)
+    page.plot(main_figure(diagnosis._run, onsets))
     for incident in incidents_of(diagnosis):
         page.line()
         _incident(page, incident)
@@ -165,9 +169,9 @@ def _details(page: _Page, diagnosis: Diagnosis) -> None:
         page.paragraph((footnote, "dim"))
 
 
-def _incident(page: _Page, incident: Incident) -> None:
+def _incident(page: Page, incident: Incident) -> None:
     lead = incident.lead
-    label = (f"{incident.severity}[{lead.rule}]", f"bold {_COLOURS[incident.severity]}")
+    label = (f"{incident.severity}[{lead.rule}]", f"bold {COLOURS[incident.severity]}")
     page.paragraph(label, "  ", (lead.message, "" if incident.severity == "info" else "bold"))
     for place, text in _quotes(lead, page.screen.width) if incident.severity != "info" else ():
         page.paragraph((place, "dim"), text, indent=2, hanging=min(len(place), 16))

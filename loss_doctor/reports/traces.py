@@ -115,8 +115,8 @@ class Scale(NamedTuple):
     unit: float | None = None  # linear within this distance of zero, and logarithmic beyond
 
     @classmethod
-    def fitting(cls, trace: Trace, linear: bool = False) -> Scale:
-        values = np.concatenate((trace.low, trace.high))
+    def fitting(cls, *traces: Trace, linear: bool = False) -> Scale:
+        values = np.concatenate([side for trace in traces for side in (trace.low, trace.high)])
         values = values[np.isfinite(values)]
         if not len(values):
             return cls(0.0, 1.0)

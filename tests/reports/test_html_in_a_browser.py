@@ -1,8 +1,13 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
 from helpers import SAMPLES, cli, falling, lines, traceback_of, write
+
+from loss_doctor.reports.figure import Figure, Line
+from loss_doctor.reports.html.page import document, plot_box
+from loss_doctor.reports.html.plots import figure_data
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 if not os.environ.get("LOSSDOCTOR_REQUIRE_BROWSER"):
@@ -84,6 +89,19 @@ def test_a_sweep_sorts(open_report):
     assert page.locator("td:nth-child(5)").all_inner_texts() == ["0.211", "653", "NaN"]
     page.get_by_role("button", name="Last loss").click()
     assert page.locator("td:nth-child(5)").first.inner_text() == "NaN"
+
+
+def test_a_row_and_its_curve_highlight_each_other(browser):
+    lines = [Line(f"run {n}", np.arange(50.0), np.full(50, n + 1.0), muted=n > 1) for n in range(9)]
+    rows = "".join(f'<tr data-line="{n}"><td>{n}</td></tr>' for n in range(9))
+    page = browser.new_page()
+    page.set_content(document("", [plot_box(0), f"<table>{rows}</table>"], [figure_data(Figure(lines, "step"), 50)]))
+    canvas = page.wait_for_selector("canvas[data-view]")
+    page.hover("tr[data-line='4']")
+    assert (canvas.get_attribute("data-lit"), page.inner_text(".position")) == ("4", "run 4")
+    canvas.hover(position={"x": 300, "y": 20})
+    assert page.locator("tr.lit").all_inner_texts() == ["8"]
+    page.close()
 
 
 def test_log_text_is_not_run(open_report, tmp_path):

@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import hashlib
-import json
-from pathlib import Path
-
 from loss_doctor.display.wording import number
 from loss_doctor.model.results import Diagnosis, Outcome
 from loss_doctor.reports import Screen
@@ -22,6 +17,7 @@ from loss_doctor.reports.base import (
     standing,
     tally,
 )
+from loss_doctor.reports.html.page import document, escape, plot_box, tag
 from loss_doctor.reports.html.plots import plot_data
 
 _MOST_DETAILED = 100
@@ -29,53 +25,23 @@ _MOST_DETAILED = 100
 _BUCKETS_IN_ALL, _MOST_BUCKETS, _LEAST_BUCKETS = 8000, 4000, 150
 
 
-def _escape(text: object) -> str:
-    return str(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace('"', "&quot;")
-
-
-def _tag(name: str, text: object, classes: str = "") -> str:
-    attribute = f' class="{classes}"' if classes else ""
-    return f"<{name}{attribute}>{_escape(text)}</{name}>"
-
-
 def render(outcome: Outcome, screen: Screen) -> str:
     runs = ranked(outcome)
     detailed = runs[:_MOST_DETAILED]
     buckets = min(_MOST_BUCKETS, max(_LEAST_BUCKETS, _BUCKETS_IN_ALL // max(1, len(detailed))))
-    data = json.dumps([plot_data(one, buckets) for one in detailed], separators=(",", ":"), allow_nan=False).replace(
-        "<", "\\u003c"
-    )
-    style, script = ((Path(__file__).parent / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
     body = [
-        _tag("h1", f"lossdoctor: {tally(outcome)}"),
         _table(runs) if len(runs) > 1 else "",
-        *(_tag("p", f"Not judged: {error.message}", "incident error") for error in outcome.errors),
+        *(tag("p", f"Not judged: {error.message}", "incident error") for error in outcome.errors),
         *(_section(place, one, len(runs) == 1) for place, one in enumerate(detailed)),
-        _tag("p", f"Details of {len(runs) - len(detailed):,} more runs are left out.", "quiet")
+        tag("p", f"Details of {len(runs) - len(detailed):,} more runs are left out.", "quiet")
         if runs[_MOST_DETAILED:]
         else "",
     ]
-    page = f"""<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="{policy}">
-{_tag("title", f"lossdoctor: {tally(outcome)}")}
-<style>{style}</style>
-<main>
-{chr(10).join(filter(None, body))}
-</main>
-<script type="application/json" id="data">{data}</script>
-<script>{script}</script>
-</html>
-"""
-    return page.encode("ascii", "xmlcharrefreplace").decode()
+    return document(f"lossdoctor: {tally(outcome)}", body, [plot_data(one, buckets) for one in detailed])
 
 
-def _badge(diagnosis: Diagnosis) -> str:
-    return _tag("span", standing(diagnosis), f"badge {standing(diagnosis)}")
+def badge(diagnosis: Diagnosis) -> str:
+    return tag("span", standing(diagnosis), f"badge {standing(diagnosis)}")
 
 
 def _table(runs: list[Diagnosis]) -> str:
@@ -84,12 +50,12 @@ def _table(runs: list[Diagnosis]) -> str:
     for place, one in enumerate(runs):
         numbers = (one.loss.points, one.loss.first, one.loss.last) if one.loss else (0, float("nan"), float("nan"))
         cells = (
-            f'<td><a href="#run-{place}">{_escape(one.name)}</a></td>'
+            f'<td><a href="#run-{place}">{escape(one.name)}</a></td>'
             if place < _MOST_DETAILED
-            else _tag("td", one.name),
-            f'<td data-sort="{place}">{_badge(one)}</td>',
+            else tag("td", one.name),
+            f'<td data-sort="{place}">{badge(one)}</td>',
             *(f'<td class="number" data-sort="{value}">{number(value) if one.loss else ""}</td>' for value in numbers),
-            _tag("td", headline(one)),
+            tag("td", headline(one)),
         )
         rows.append(f"<tr>{''.join(cells)}</tr>")
     head = "".join(
@@ -101,14 +67,14 @@ def _table(runs: list[Diagnosis]) -> str:
 def _section(place: int, diagnosis: Diagnosis, alone: bool) -> str:
     parts = (
         f'<details class="run" id="run-{place}"{" open" * (alone or standing(diagnosis) != "healthy")}><summary>',
-        _badge(diagnosis),
-        _tag("h2", diagnosis.name),
-        _tag("span", overview(diagnosis), "quiet"),
+        badge(diagnosis),
+        tag("h2", diagnosis.name),
+        tag("span", overview(diagnosis), "quiet"),
         "</summary>",
         *map(_incident, incidents_of(diagnosis)),
-        f'<div class="plots" data-run="{place}"></div>',
-        *(_tag("p", notice, "quiet") for notice in diagnosis.notices),
-        _tag("p", skipped, "quiet") if (skipped := not_checked(diagnosis)) else "",
+        plot_box(place),
+        *(tag("p", notice, "quiet") for notice in diagnosis.notices),
+        tag("p", skipped, "quiet") if (skipped := not_checked(diagnosis)) else "",
         "</details>",
     )
     return "\n".join(parts)
@@ -119,14 +85,14 @@ def _incident(incident: Incident) -> str:
     quotes = "\n".join(quoted_lines(lead))
     advice = incident.checkpoint_advice()
     parts = (
-        f'<section class="incident {incident.severity}"><h3>{_tag("code", lead.rule)} {_escape(lead.message)}</h3>',
-        _tag("pre", quotes) if quotes else "",
-        *(_tag("p", remark) for remark in incident.remarks()),
+        f'<section class="incident {incident.severity}"><h3>{tag("code", lead.rule)} {escape(lead.message)}</h3>',
+        tag("pre", quotes) if quotes else "",
+        *(tag("p", remark) for remark in incident.remarks()),
         *(
-            f"<p><b>{cause_label(one)}:</b> {_escape(one.explanation)} <b>Try:</b> {_escape(one.advice)}</p>"
+            f"<p><b>{cause_label(one)}:</b> {escape(one.explanation)} <b>Try:</b> {escape(one.advice)}</p>"
             for one in lead.causes
         ),
-        f"<p>{_tag('b', advice)}</p>" if advice else "",
+        f"<p>{tag('b', advice)}</p>" if advice else "",
         "</section>",
     )
     return "".join(parts)

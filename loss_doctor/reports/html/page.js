@@ -2,7 +2,8 @@
 // Text from a log reaches the page only through textContent and fillText.
 const runs = JSON.parse(document.getElementById("data").textContent);
 const LEFT = 64, RIGHT = 12, TOP = 10, BOTTOM = 6, AXIS = 34;
-const colour = name => getComputedStyle(document.documentElement).getPropertyValue("--" + name);
+const MOST_MUTED_NAMED = 5, REACH = 20; // pixels from the pointer within which a line is picked
+const style = getComputedStyle(document.documentElement), colour = name => style.getPropertyValue("--" + name);
 
 function element(parent, tag, properties = {}) {
   return parent.appendChild(Object.assign(document.createElement(tag), properties));
@@ -47,43 +48,55 @@ function nearest(xs, x) {
   return best;
 }
 
+const covers = (line, x) => line.x[0] <= x && x <= line.x.at(-1);
+
 class Plots {
   constructor(box, run) {
     this.run = run;
     this.whole = run.span[0] < run.span[1] ? run.span : [run.span[0] - 1, run.span[1] + 1];
     this.view = this.whole;
-    this.hover = this.dragFrom = null;
+    this.hover = this.dragFrom = this.lit = null;
     const tools = element(box, "div", {className: "tools"});
     const toggle = element(tools, "label");
-    const log = element(toggle, "input", {type: "checkbox", checked: (run.panels.find(panel => panel.lines[0].kind === "loss") ?? run.panels[0]).log});
+    const log = element(toggle, "input", {type: "checkbox", checked: run.panels.find(panel => !panel.linear)?.log});
     toggle.append(" log scale");
-    log.onchange = () => { run.panels.forEach(panel => panel.log = log.checked && !["rate", "reward"].includes(panel.lines[0].kind)); this.draw(); };
+    toggle.hidden = run.panels.every(panel => panel.linear);
+    log.onchange = () => { run.panels.forEach(panel => panel.log = log.checked && !panel.linear); this.draw(); };
     element(tools, "button", {textContent: "Reset zoom", onclick: () => this.zoom(this.whole)});
     element(tools, "span", {textContent: "Drag across a plot to zoom."});
     this.position = element(tools, "b", {className: "position"});
     run.panels.forEach((panel, n) => {
       const legend = element(box, "div", {className: "legend"});
-      for (const line of panel.lines) {
+      const muted = panel.lines.filter(line => line.kind === "muted");
+      panel.crowded = muted.length > MOST_MUTED_NAMED;
+      panel.underneathFirst = [...muted, ...panel.lines.filter(line => line.kind !== "muted").sort((a, b) => b.key - a.key || 0)];
+      for (const line of panel.lines.filter(line => !panel.crowded || line.kind !== "muted")) {
         line.legend = element(legend, "span");
         line.legend.style.setProperty("--colour", `var(--${line.kind})`);
       }
       panel.footer = n === run.panels.length - 1 ? AXIS : BOTTOM;
       panel.canvas = element(box, "canvas", {role: "img", ariaLabel: "Plot of " + panel.lines[0].name});
       panel.canvas.style.height = (n ? 100 : 270) + panel.footer + "px";
-      this.listen(panel.canvas);
+      this.listen(panel);
     });
+    this.rows = run.panels[0].lines[0].key ? document.querySelectorAll("[data-line]") : [];
+    for (const row of this.rows) {
+      row.onpointerenter = () => this.light(row.dataset.line);
+      row.onpointerleave = () => this.light(null);
+    }
     new ResizeObserver(() => this.draw()).observe(box);
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.draw());
   }
 
-  listen(canvas) {
+  listen(panel) {
+    const {canvas} = panel;
     const at = event => {
       const share = Math.min(1, Math.max(0, (event.offsetX - LEFT) / (canvas.clientWidth - LEFT - RIGHT)));
       return this.view[0] + share * (this.view[1] - this.view[0]);
     };
     canvas.onpointerdown = event => { this.dragFrom = at(event); canvas.setPointerCapture(event.pointerId); };
-    canvas.onpointermove = event => { this.hover = at(event); this.draw(); };
-    canvas.onpointerleave = () => { this.hover = null; this.draw(); };
+    canvas.onpointermove = event => { this.hover = at(event); this.light(this.keyAt(panel, event.offsetY)); };
+    canvas.onpointerleave = () => { this.hover = null; this.light(null); };
     canvas.ondblclick = () => this.zoom(this.whole);
     canvas.onpointerup = event => {
       const ends = [this.dragFrom ?? at(event), at(event)].sort((a, b) => a - b);
@@ -92,15 +105,31 @@ class Plots {
     };
   }
 
+  keyAt(panel, y) {
+    let key = null, closest = REACH;
+    for (const line of panel.lines.filter(line => line.key && covers(line, this.hover))) {
+      const value = line.high[nearest(line.x, this.hover)], distance = Math.abs(panel.py(value) - y);
+      if (value !== null && distance < closest) [key, closest] = [line.key, distance];
+    }
+    return key;
+  }
+
+  light(key) {
+    if (key !== this.lit) for (const row of this.rows) row.classList.toggle("lit", row.dataset.line === key);
+    this.lit = key;
+    this.draw();
+  }
+
   zoom(view) {
     this.view = view;
     this.draw();
   }
 
   draw() {
-    const main = this.run.panels[0].lines[0];
-    this.position.textContent = this.hover === null ? ""
-      : `${this.run.axis} ${main.x[nearest(main.x, this.hover)].toLocaleString("en")}`;
+    const {lines} = this.run.panels[0], lit = lines.find(line => line.key === this.lit);
+    const main = lit ?? lines.find(line => covers(line, this.hover)) ?? lines[0], n = nearest(main.x, this.hover);
+    const place = this.hover === null ? "" : `${this.run.axis} ${main.x[n].toLocaleString("en")}`;
+    this.position.textContent = lit && place ? `${lit.name}: ${label(lit.high[n])} at ${place}` : lit?.name ?? place;
     for (const panel of this.run.panels) if (panel.canvas.clientWidth) this.drawPanel(panel);
   }
 
@@ -114,6 +143,8 @@ class Plots {
     const width = canvas.clientWidth - LEFT - RIGHT, height = canvas.clientHeight - TOP - panel.footer;
     const scale = verticalScale(panel, this.view, height > 150 ? 6 : 3);
     const px = x => LEFT + (x - from) / (to - from) * width, py = value => TOP + (1 - scale.share(value)) * height;
+    panel.py = py;
+    canvas.dataset.lit = this.lit ?? "";
     const fill = (name, alpha, ...box) => {
       Object.assign(pen, {fillStyle: colour(name), globalAlpha: alpha}).fillRect(...box);
       pen.globalAlpha = 1;
@@ -141,27 +172,31 @@ class Plots {
         labelledUpTo = left;
       }
     }
-    const underneathFirst = [...panel.lines].sort((a, b) => (b.kind === "baseline") - (a.kind === "baseline"));
-    for (const line of underneathFirst) {
-      this.drawLine(pen, line, px, py);
+    const lit = panel.lines.find(line => line.key === this.lit);
+    for (const line of panel.underneathFirst) {
+      pen.globalAlpha = lit ? 0.25 : panel.crowded && line.kind === "muted" ? 0.45 : 1;
+      this.drawLine(pen, line, px, py, line.kind, line.kind === "trend" ? 1.8 : 1.2);
       for (const n of line.broken) fill("error", 1, px(line.x[n]) - 2, TOP - 3, 4, 8);
-      const n = this.hover === null ? null : nearest(line.x, this.hover);
+      if (!line.legend) continue;
+      const n = this.hover === null || (line.key && !covers(line, this.hover)) ? null : nearest(line.x, this.hover);
       const range = n === null ? "" : line.low && line.low[n] !== line.high[n] ? `${label(line.low[n])} to ${label(line.high[n])}` : label(line.high[n]);
       line.legend.textContent = line.name + (range && ": " + range) + (line.broken.length ? " (red marks: NaN)" : "");
     }
+    pen.globalAlpha = 1;
+    if (lit) this.drawLine(pen, lit, px, py, lit.kind === "muted" ? "ink" : lit.kind, 2.5);
     if (this.hover !== null) fill("quiet", 0.8, px(this.hover), TOP, 1, height);
     if (this.hover !== null && this.dragFrom !== null) fill("info", 0.15, px(this.dragFrom), TOP, px(this.hover) - px(this.dragFrom), height);
   }
 
-  drawLine(pen, line, px, py) {
-    Object.assign(pen, {strokeStyle: colour(line.kind), fillStyle: colour(line.kind), lineWidth: line.kind === "trend" ? 1.8 : 1.2, lineJoin: "round"});
+  drawLine(pen, line, px, py, name, lineWidth) {
+    Object.assign(pen, {strokeStyle: colour(name), fillStyle: colour(name), lineWidth, lineJoin: "round"});
     pen.beginPath();
     line.x.forEach((x, n) => {
       if (line.high[n] === null) return;
       const joined = (line.high[n - 1] ?? null) !== null;
       pen[joined ? "lineTo" : "moveTo"](px(x), py(line.high[n]));
       if (line.low) pen.lineTo(px(x), py(line.low[n]));
-      if (!joined || line.x.length <= 40) pen.fillRect(px(x) - 2, py(line.high[n]) - 2, 4, 4);
+      if (!joined || (line.x.length <= 40 && name !== "muted")) pen.fillRect(px(x) - 2, py(line.high[n]) - 2, 4, 4);
     });
     pen.stroke();
   }
@@ -171,8 +206,8 @@ for (const box of document.querySelectorAll(".plots")) if (runs[box.dataset.run]
 
 for (const link of document.querySelectorAll("td a")) link.onclick = () => { document.querySelector(link.hash).open = true; };
 
-document.querySelectorAll("th").forEach((header, column, headers) => header.onclick = () => {
-  const sign = header.ariaSort === "ascending" ? -1 : 1, body = document.querySelector("tbody");
+for (const table of document.querySelectorAll("table:has(th button)")) table.querySelectorAll("th").forEach((header, column, headers) => header.onclick = () => {
+  const sign = header.ariaSort === "ascending" ? -1 : 1, body = table.tBodies[0];
   headers.forEach(other => other.ariaSort = null);
   header.ariaSort = sign > 0 ? "ascending" : "descending";
   const rank = cell => Number.isNaN(Number(cell.dataset.sort)) ? Number.MAX_VALUE : Number(cell.dataset.sort);

@@ -11,11 +11,13 @@ from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import Diagnosis, Finding, Subject
 from loss_doctor.model.run import Role, Run, Series
 from loss_doctor.reports.base import alarms_of
+from loss_doctor.reports.figure import Figure
 from loss_doctor.reports.traces import Axis, Scale, Trace, leading, onset_of, recovery_of, thin
 from loss_doctor.stats.robust import rolling_median
 
 _MOST_BANDS, _MOST_BASELINES = 60, 4
 _TREND_WINDOWS, _LEAST_FOR_A_TREND = 40, 60
+_COLOURS = 8  # `--line-0` and on, in page.css
 
 
 def _numbers(values: Floats, digits: int = 5) -> list[float | None]:
@@ -45,6 +47,20 @@ def _trend(trace: Trace) -> list[dict[str, object]]:
     ]
 
 
+def figure_data(figure: Figure, buckets: int) -> dict[str, object] | None:
+    """A table row with `data-line="N"` and the figure's Nth line highlight each other."""
+    if not figure.is_drawable:
+        return None
+    drawn = zip(figure.lines, figure.colours(_COLOURS), figure.traces(buckets), strict=True)
+    lines = [
+        _line(line.label, "muted" if colour is None else f"line-{colour}", trace) | {"key": str(place)}
+        for place, (line, colour, trace) in enumerate(drawn)
+        if len(line.x)
+    ]
+    panel = {"lines": lines, "log": figure.scale().unit is not None, "linear": figure.rising}
+    return {"axis": figure.x_name, "span": figure.span, "panels": [panel], "bands": []}
+
+
 def plot_data(diagnosis: Diagnosis, buckets: int) -> dict[str, object] | None:
     run = diagnosis._run
     if (lead := leading(run)) is None:
@@ -55,7 +71,7 @@ def plot_data(diagnosis: Diagnosis, buckets: int) -> dict[str, object] | None:
     if lead is not run.loss:
         reward = thin(axis.positions, lead.value, buckets)
         name = lead.name if "reward" in lead.name.lower() else f"reward ({lead.name})"
-        panels.append({"lines": [_line(name, "reward", reward), *_trend(reward)], "log": False})
+        panels.append({"lines": [_line(name, "reward", reward), *_trend(reward)], "log": False, "linear": True})
     if run.loss is not None:
         panels.append(_loss_panel(run, run.loss, axis, buckets))
     for role, kind in ((Role.EVAL_LOSS, "evaluation"), (Role.GRAD_NORM, "gradient"), (Role.RATE, "rate")):
@@ -65,6 +81,7 @@ def plot_data(diagnosis: Diagnosis, buckets: int) -> dict[str, object] | None:
                 {
                     "lines": [_line(series.name, kind, trace)],
                     "log": role is not Role.RATE and Scale.fitting(trace).unit is not None,
+                    "linear": role is Role.RATE,
                 }
             )
     bands = [
@@ -100,5 +117,5 @@ def _loss_panel(run: Run, loss: Series, axis: Axis, buckets: int) -> dict[str, o
                 if by_reading
                 else (series.axis, series.value)
             )
-            lines.append(_line(f"baseline {baseline.name}", "baseline", thin(x, values, buckets // 2)))
+            lines.append(_line(f"baseline {baseline.name}", "muted", thin(x, values, buckets // 2)))
     return {"lines": lines, "log": Scale.fitting(trace).unit is not None}

@@ -1,0 +1,46 @@
+import json
+import re
+
+import numpy as np
+import pytest
+
+from loss_doctor.reports import Screen
+from loss_doctor.reports.figure import Figure, Line
+from loss_doctor.reports.html.plots import figure_data
+from loss_doctor.reports.markdown import plot
+from loss_doctor.reports.text_plot import draw
+
+STEPS = np.arange(1.0, 101)
+
+
+def level(label, value, length=100, muted=False):
+    return Line(label, STEPS[:length], np.full(length, float(value)), muted)
+
+
+FIGURE = Figure(
+    [level("best", 1), level("*short*", 2, 50), level("rest", 3, muted=True), level("rest", 1, muted=True)], "step"
+)
+
+
+def test_lines_stay_apart_without_colour():
+    rows = [row.plain for row in draw(FIGURE, Screen(unicode=False))]
+    top, middle, bottom = (rows[n].partition("+")[2] for n in (0, 4, 8))
+    assert (set(top), set(middle), set(bottom)) == ({"."}, {"o"}, {"*"})
+    assert len(middle) == pytest.approx(len(bottom) / 2, abs=1)
+    assert rows[-1].split() == ["**", "best", "oo", "*short*", "..", "rest"]
+
+
+def test_markdown_keeps_labels_out_of_the_chart_and_invents_no_readings():
+    chart, key = plot(FIGURE).split("\n\n")
+    *_, short, best = map(json.loads, re.findall(r"line (\[.*)", chart))
+    assert (set(best), short[0], short[-1] < 1, "short" in chart) == ({1}, 2, True, False)
+    assert key == "🟦 best &ensp; 🟩 \\*short\\* &ensp; ⬜ rest"
+
+
+@pytest.mark.parametrize("odd", [level("empty", 1, 0), level("lost", np.nan), level("point", 1, 1)])
+def test_a_line_with_nothing_to_draw_leaves_the_others(odd):
+    assert (draw(Figure([odd], "step"), Screen()), plot(Figure([odd], "step"))) == ([], "")
+    figure = Figure([odd, level("other", 2)], "step")
+    assert "o" * 30 in "".join(row.plain for row in draw(figure, Screen()))
+    assert "line [2,2," in plot(figure)
+    assert figure_data(figure, 50)["panels"][0]["lines"][-1]["key"] == "1"
