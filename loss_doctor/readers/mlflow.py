@@ -4,33 +4,25 @@ from __future__ import annotations
 
 import math
 import re
-import sys
-from contextlib import closing
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from loss_doctor.errors import LossDoctorError, NothingToJudge
-from loss_doctor.model.log import Event, EventKind, Log, Origin
-from loss_doctor.readers.base import DocumentReader, ReadOptions
-from loss_doctor.readers.records import Scalar, number_in, scalar_log
+from loss_doctor.errors import NothingToJudge
+from loss_doctor.model.log import Log
+from loss_doctor.readers.base import Reader, ReadOptions
+from loss_doctor.readers.database import MAGIC, DatabaseReader, columns_of, stamp_of
+from loss_doctor.readers.mlflow_run import MlflowRun, Point
+from loss_doctor.readers.records import told_apart
 from loss_doctor.readers.stream import Stream, decode
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
 
 _METRIC_LINE = re.compile(rb"\d{12,14} \S+ -?\d+[ \r\n]")
 _STATUS_NAMES = {"3": "FINISHED", "4": "FAILED", "5": "KILLED"}
-# An exit hook writes FINISHED after an uncaught exception too.
-_STATUS_KINDS = {"FINISHED": EventKind.CLOSED, "KILLED": EventKind.INTERRUPT}
-
-
-def _log(file: Path, scalars: list[Scalar], status: str, settings: str, options: ReadOptions) -> Log:
-    log = scalar_log("mlflow", Origin(str(file)), sorted(scalars, key=lambda scalar: scalar[:2]), options)
-    kind = _STATUS_KINDS.get(status)
-    ending = (Event(kind, f"MLflow recorded the run as {status}", len(scalars)),) if kind else ()
-    notices = ("MLflow marks this run FAILED, as it does after an exception and after Ctrl-C alike.",) * (
-        status == "FAILED"
-    )
-    return replace(
-        log, events=(*log.events, *ending), facts=options.formats.facts_in(settings), notices=(*log.notices, *notices)
-    )
 
 
 def _metrics_folder(file: Path) -> Path | None:
@@ -39,8 +31,33 @@ def _metrics_folder(file: Path) -> Path | None:
     return next((folder for folder in folders if (folder.parent / "meta.yaml").is_file()), next(iter(folders), None))
 
 
-class MlflowFileReader(DocumentReader):
+class _MetricFile:
+    def __init__(self, file: Path, options: ReadOptions) -> None:
+        self.key = file.relative_to(_metrics_folder(file) or file.parent).as_posix()
+        self.stream = Stream(file, options.on_bytes)
+        self._unfinished = b""
+
+    def new_points(self) -> Iterator[list[Point]]:
+        for chunk in self.stream.chunks():
+            *lines, self._unfinished = (self._unfinished + chunk).split(b"\n")
+            points = []
+            for line in lines:
+                with suppress(ValueError):
+                    milliseconds, value, step = map(float, line.split()[:3])
+                    points.append((milliseconds, step, value))
+            yield points
+
+
+class MlflowFileReader(Reader):
     name = "mlflow"
+
+    def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
+        super().__init__(files, options)
+        self._folder = self.run_key(self.files[0])
+        self._watched = [str(file) for file in (self._folder / "meta.yaml", self._folder / "params", *files)]
+        self._is_run = True
+        self._stamps: Sequence[object] = ()
+        self._start_over()
 
     @staticmethod
     def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
@@ -50,66 +67,75 @@ class MlflowFileReader(DocumentReader):
     def run_key(file: Path) -> Path:
         return (_metrics_folder(file) or file).parent
 
-    def watched(self) -> list[Path]:
-        return [*self.files, *self.run_key(self.files[0]).glob("meta.yaml")]
+    def poll(self, final: bool) -> bool:
+        stamps = [stamp_of(file) for file in self._watched]
+        if stamps == self._stamps and not final:
+            return False
+        grown = [one for one, old, new in zip(self._metrics, self._stamps[2:], stamps[2:], strict=True) if old != new]
+        if any(metric.stream.replaced() for metric in grown):
+            self._start_over()
+            grown = self._metrics
+        for metric in grown:
+            for points in metric.new_points():
+                self._run.add(metric.key, points)
+        if final or stamps[:2] != self._stamps[:2]:
+            self._describe()
+        has_changed, self._stamps = stamps != self._stamps, stamps
+        return has_changed
 
-    def read(self) -> list[Log]:
-        scalars: list[Scalar] = []
-        for file in self.files:
-            name = file.relative_to(_metrics_folder(file) or file.parent).as_posix()
-            for line in decode(b"".join(Stream(file, self.options.on_bytes).chunks())).split("\n")[:-1]:
-                match [number_in(part) for part in line.split()[:3]]:
-                    case [float(milliseconds), float(value), float(step)]:
-                        scalars.append((milliseconds / 1000, step, name, value))
-        run = self.run_key(self.files[0])
-        lines = (line for file in run.glob("meta.yaml") for line in decode(file.read_bytes()).splitlines())
+    def logs(self) -> list[Log]:
+        return [self._run.log()] if self._is_run else []
+
+    def outdated(self) -> bool:
+        return False
+
+    def _start_over(self) -> None:
+        self._metrics = [_MetricFile(file, self.options) for file in self.files]
+        self._run = MlflowRun(str(self.files[0]), self.options)
+        self._stamps = [()] * len(self._watched)
+
+    def _describe(self) -> None:
+        lines = (line for file in self._folder.glob("meta.yaml") for line in decode(file.read_bytes()).splitlines())
         meta = {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
         # The store keeps deleted runs, and copies a run's metrics to each model that it logged.
-        if meta.get("lifecycle_stage") == "deleted" or "model_id" in meta:
-            return []
-        settings = "\n".join(
-            f"{file.name}: {decode(file.read_bytes())}" for file in run.glob("params/*") if file.is_file()
-        )
-        return [_log(self.files[0], scalars, _STATUS_NAMES.get(meta.get("status", ""), ""), settings, self.options)]
+        self._is_run = meta.get("lifecycle_stage") != "deleted" and "model_id" not in meta
+        self._run.describe("", _STATUS_NAMES.get(meta.get("status", ""), ""))
+        params = self._folder / "params"
+        files = (file for file in params.rglob("*") if file.is_file())
+        self._run.add_params({file.relative_to(params).as_posix(): decode(file.read_bytes()) for file in files})
 
 
-class MlflowDatabaseReader(DocumentReader):
-    name = "mlflow-sqlite"
+class MlflowDatabaseReader(DatabaseReader):
+    name, tracker = "mlflow-sqlite", "MLflow"
 
     @staticmethod
     def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
-        return head.startswith(b"SQLite format 3\0")
+        return head.startswith(MAGIC)
 
-    def watched(self) -> list[Path]:
-        journal = Path(f"{self.files[0]}-wal")
-        return [*self.files, journal] if journal.exists() else self.files
+    def forget(self) -> None:
+        self._runs: dict[str, MlflowRun] = defaultdict(lambda: MlflowRun(str(self.files[0]), self.options))
+        self._listed: list[tuple[str, str | None, str]] = []
 
-    def read(self) -> list[Log]:
-        import sqlite3
+    def read(self, database: Connection) -> None:
+        if not columns_of(database, "metrics"):
+            raise NothingToJudge("it is an SQLite database, but not MLflow's.")
+        # First, so that a run that is listed as ended has all its points.
+        listed = "SELECT run_uuid, name, status FROM runs WHERE lifecycle_stage != 'deleted' ORDER BY start_time"
+        runs = database.execute(listed).fetchall()
+        for rows in self.new_rows(database, "metrics", "run_uuid, key, timestamp, step, value, is_nan"):
+            points: dict[tuple[str, str], list[Point]] = defaultdict(list)
+            for _, run, key, time, step, value, is_nan in rows:
+                # SQLite has no NaN, so MLflow keeps a flag.
+                points[run, key].append((float(time), float(step), math.nan if is_nan else float(value)))
+            for (run, key), series in points.items():
+                self._runs[run].add(str(key), series)
+        for rows in self.new_rows(database, "params", "run_uuid, key, value"):
+            for _, run, key, value in rows:
+                self._runs[run].add_params({str(key): str(value)})
+        self._listed = runs
 
-        file = self.files[0]
-        try:
-            with closing(sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro", uri=True)) as database:
-                if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'metrics'").fetchone():
-                    raise NothingToJudge("it is an SQLite database, but not MLflow's.")
-                logs = []
-                runs = "SELECT run_uuid, name, status FROM runs WHERE lifecycle_stage != 'deleted' ORDER BY start_time"
-                for run, name, status in database.execute(runs).fetchall():
-                    metrics = "SELECT timestamp, step, key, value, is_nan FROM metrics WHERE run_uuid = ?"
-                    scalars = [
-                        (time / 1000, float(step), str(key), _stored_value(value, is_nan))
-                        for time, step, key, value, is_nan in database.execute(metrics, (run,))
-                    ]
-                    settings = database.execute("SELECT key, value FROM params WHERE run_uuid = ?", (run,))
-                    text = "\n".join(f"{key}: {value}" for key, value in settings)
-                    logs.append(replace(_log(file, scalars, status, text, self.options), name=str(name or run)))
-        except (sqlite3.Error, TypeError, ValueError) as error:
-            raise LossDoctorError(f"it is an SQLite database, but not a readable MLflow store ({error}).") from error
-        return logs
-
-
-def _stored_value(value: float, is_nan: int) -> float:
-    """SQLite has no NaN, so MLflow keeps a flag; and it stores infinity as the largest float."""
-    if is_nan:
-        return math.nan
-    return math.copysign(math.inf, value) if abs(value) >= sys.float_info.max else float(value)
+    def logs(self) -> list[Log]:
+        names = told_apart({run: str(name or "") for run, name, _ in self._listed})
+        for run, _, status in self._listed:
+            self._runs[run].describe(names[run], status)
+        return [self._runs[run].log() for run in names]

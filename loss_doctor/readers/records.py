@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -25,6 +25,7 @@ Scalar = tuple[float, float, str, float]  # time, step, name, value
 _DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,5}):(\d\d):(\d\d)")
 _DURATION_SECONDS = (86_400, 3600, 60, 1)
 _SHORTEST_TIME_STAMP = len("2025-01-01 00:00")
+_SHORT_ID = 8  # as W&B's are, and as many digits of a hash as people compare by eye
 
 
 def number_in(value: object) -> float | None:
@@ -134,3 +135,16 @@ def scalar_log(format_name: str, origin: Origin, scalars: Sequence[Scalar], opti
         store.add(store.id_of(RECORD_STEP), rows, np.array(steps, np.float64))
         store.add_mixed(np.array([store.id_of(name) for name in names]), rows, np.array(values, np.float64))
     return Log(format_name, origin, store.columns(), notices=store.notices)
+
+
+def told_apart(names: Mapping[str, str]) -> dict[str, str]:
+    """The name of each run of a tracker, by its id. Names that repeat get as much of the id as it takes."""
+    uses = Counter(names.values())
+    short_uses = Counter((name, run[:_SHORT_ID]) for run, name in names.items())
+
+    def distinct(run: str, name: str) -> str:
+        if not name or uses[name] == 1:
+            return name or run
+        return f"{name} ({run[:_SHORT_ID] if short_uses[name, run[:_SHORT_ID]] == 1 else run})"
+
+    return {run: distinct(run, name) for run, name in names.items()}

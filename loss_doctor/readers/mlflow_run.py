@@ -1,0 +1,91 @@
+"""One MLflow run, as it grows. It is the same from a folder, a database and a server."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from loss_doctor.model.log import CLOCK, RECORD_STEP, Event, EventKind, Fact, Log, Origin
+from loss_doctor.readers.base import ReadOptions
+from loss_doctor.readers.store import ColumnStore, Growing
+
+Point = tuple[float, float, float]  # milliseconds, step, value
+
+# An exit hook writes FINISHED after an uncaught exception too.
+_STATUS_KINDS = {"FINISHED": EventKind.CLOSED, "KILLED": EventKind.INTERRUPT}
+_FAILED = "MLflow marks this run FAILED, as it does after an exception and after Ctrl-C alike."
+# As Python prints one. "007" and "12e45678" are names.
+_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,17})(?:\.\d+)?(?:e[-+]?\d\d?)?")
+_WORDS = {"True": True, "False": False, "None": None}
+
+
+class MlflowRun:
+    def __init__(self, file: str, options: ReadOptions) -> None:
+        self._file, self._options = file, options
+        self._points: dict[str, Growing] = {}
+        self._params: dict[str, str] = {}
+        self._facts: dict[Fact, str] | None = None
+        self._name = self._status = ""
+        self._log: Log | None = None
+
+    def add(self, key: str, points: Sequence[Point]) -> None:
+        if points:
+            self._points.setdefault(key, Growing(np.float64)).extend(np.array(points, np.float64).ravel())
+            self._log = None
+
+    def add_params(self, params: Mapping[str, str]) -> None:
+        if not params.items() <= self._params.items():
+            self._params.update(params)
+            self._log = self._facts = None
+
+    def describe(self, name: str, status: str) -> None:
+        if (name, status) != (self._name, self._status):
+            self._name, self._status, self._log = name, status, None
+
+    def log(self) -> Log:
+        """The same object, until the run changes."""
+        self._log = self._log or self._made()
+        return self._log
+
+    def _made(self) -> Log:
+        params = sorted(self._params.items())
+        if self._facts is None:
+            self._facts = self._options.formats.facts_in("\n".join(f"{key}: {value}" for key, value in params))
+        store, kind = self._table(), _STATUS_KINDS.get(self._status)
+        return Log(
+            "mlflow",
+            Origin(self._file),
+            store.columns(),
+            self._name,
+            events=(Event(kind, f"MLflow recorded the run as {self._status}", store.rows),) if kind else (),
+            facts=self._facts,
+            hyperparameters={key: _typed(value) for key, value in params},
+            notices=store.notices + (_FAILED,) * (self._status == "FAILED"),
+        )
+
+    def _table(self) -> ColumnStore:
+        """One row for each point, by time and then by step."""
+        store, keys = ColumnStore(self._options.vocabulary), sorted(self._points)
+        if not keys:
+            return store
+        parts = [self._points[key].view.reshape(-1, 3) for key in keys]
+        times, steps, values = np.concatenate(parts).T
+        order, rows = np.lexsort((steps, times)), np.arange(len(times))
+        store.add(store.id_of(CLOCK), rows, times[order] / 1000)
+        store.add(store.id_of(RECORD_STEP), rows, steps[order])
+        columns = np.repeat([store.id_of(key) for key in keys], list(map(len, parts)))
+        # SQL stores keep infinity as the largest float.
+        largest = np.abs(values) >= sys.float_info.max
+        values[largest] = np.copysign(np.inf, values[largest])
+        store.add_mixed(columns[order], rows, values[order])
+        store.rows = len(rows)
+        return store
+
+
+def _typed(param: str) -> object:
+    """MLflow keeps every param as text."""
+    return json.loads(param) if _NUMBER.fullmatch(param) else _WORDS.get(param, param)
