@@ -6,16 +6,36 @@ MASK = "***"
 ESCAPES = r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b]{0,500}\x07?)"
 # Control characters, those that reorder or hide text, and what XML and UTF-8 cannot hold.
 _UNPRINTABLE = r"[\x00-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-_TOKEN = (
+_KNOWN_PREFIX = (
     r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abprs]-|wandb_v1_|AIza)[\w-]{16,}|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"
-    r"|\beyJ[\w-]{10,}\.[\w.-]{10,}|(?<=hooks\.slack\.com/services/)[\w/]+"
+    r"|\beyJ[\w-]{10,}\.[\w.-]{10,}"
 )
-_NAMED_SECRET = (
-    r"(?i)((?:api[_ -]?key|(?:auth|access|hub|hf|api|session|_)[_-]?token|\btoken|secret(?:_access_key|_key)?"
-    r"|password|passwd|signature|credential|\bkey)['\"]?(?:\s?[=:]\s?| (?=\w{20}))['\"]?|bearer |wandb login )"
-    r"(?![\d.]+\b)[\w./+%~-]{12,}=*"
+_SHORTEST_PREFIXED = 19
+
+# What follows one of these names is a secret, whatever it looks like.
+_SECRET_NAME = (
+    r"(?:pass(?:word|wd|phrase)|(?<=[_-])pwd|secret|credentials?|authorization|cookie|(?<=--)token"
+    r"|(?:api|access|account|secret|private|client|license|subscription|wandb|comet|openai)[_ -]?key"
+    r"|(?:api|auth|access|refresh|security|session|bearer|private|tracking|hub|hf|github)[_-]?token)"
 )
-_URL_PASSWORD = r"(://[^\s/:@]{1,100}:)[^\s/@]{1,200}(?=@)"
+# These also name parts of a model, a batch or a text. Their value is masked only if it looks random.
+_DOUBTFUL_NAME = r"(?:key|token|sig|signature|auth|pass)"
+_RANDOM = r"(?=[A-Za-z]{0,40}\d)(?=\d{0,40}[A-Za-z])[A-Za-z\d]{12}|[A-Za-z]{24}|[a-f\d]{8}-[a-f\d]{4}-"
+_NO_VALUE = r"(?i)none|null|true|false|<.*>|\*+"
+_CUES = ("key", "token", "sig", "auth", "pass", "pwd", "secret", "credential", "cookie", "bearer", "login", "://")
+
+_SCHEME = r"(?:(?:basic|bearer|token|digest|negotiate|apikey) )?"
+_VALUE = r"""(?P<quote>['"])?""" + _SCHEME + r"""(?P<value>(?(quote)[^'"]{1,4000}|[^\s'"]{1,4000}))"""
+_ASSIGNED = r"""['"]? ?[=:] ?|\ ?\.{3,100}\ """
+_AFTER_A_NAME = rf"(?i)(?P<name>{_SECRET_NAME}|{_DOUBTFUL_NAME}|bearer|wandb login)(?P<gap>{_ASSIGNED}|['\"], ?| )"
+_LONGEST_FLAG = 40
+_NEXT_FIELD = r"[&;,][\w-]{1,40}=|[,;)\]}]{1,9}$"
+_IN_A_URL = (
+    r"(://[^\s/:@]{0,200}:)[^\s/]{1,400}(?=@)",
+    r"(https?://)[^\s/:@]{8,400}(?=(?::\*+|:)?@)",  # a token in the user's place
+    r"(?i)([?&](?:x-\w{1,9}-)?(?:sig|signature|credential|key|token)=)[^\s&'\"]{1,4000}",
+    r"(hooks\.slack\.com/\w{1,20}/|/api/(?:v\d\d?/)?webhooks/|\.office\.com/webhook\w{0,9}/)[\w/@-]{1,400}",
+)
 
 
 def printable(text: str) -> str:
@@ -24,10 +44,40 @@ def printable(text: str) -> str:
     return text.replace("##[", "## [")  # CI runners obey this anywhere in a line
 
 
+def names_a_secret(key: str) -> bool:
+    return bool(re.search(rf"(?i)(?:{_SECRET_NAME}|^token|webhook(?:_url)?)$", key))
+
+
 def masked(text: str) -> str:
-    """One printable line, without anything that is obviously a secret."""
+    """One printable line, without secrets. They are known by their place, or by a prefix."""
     text = printable(text)
-    if max(map(len, text.split()), default=0) < 12:
+    if max(map(len, text.split()), default=0) >= _SHORTEST_PREFIXED:
+        text = re.sub(_KNOWN_PREFIX, MASK, text)
+    lowered = text.lower()
+    if not any(cue in lowered for cue in _CUES):
         return text
-    text = re.sub(_TOKEN, MASK, text)
-    return re.sub(_URL_PASSWORD, rf"\1{MASK}", re.sub(_NAMED_SECRET, rf"\1{MASK}", text))
+    for place in _IN_A_URL if "://" in text else ():
+        text = re.sub(place, rf"\1{MASK}", text)
+    return _without_named_secrets(text)
+
+
+def _without_named_secrets(text: str) -> str:
+    kept, position = [], 0
+    for name in re.finditer(_AFTER_A_NAME, text):
+        found = re.compile(_VALUE, re.IGNORECASE).match(text, name.end())
+        if found is None or name.start() < position:
+            continue
+        value = found["value"] if found["quote"] else re.split(_NEXT_FIELD, found["value"])[0]
+        if value and _is_secret(text, name, value):
+            kept.append(text[position : found.start("value")] + MASK)
+            position = found.start("value") + len(value)
+    return "".join(kept) + text[position:]
+
+
+def _is_secret(text: str, name: re.Match[str], value: str) -> bool:
+    is_flag = bool(re.search(r"--[\w.-]*$", text[max(0, name.start() - _LONGEST_FLAG) : name.start()]))
+    # In a sentence or a list of words, "password" is followed by anything at all.
+    is_given = bool(re.fullmatch(_ASSIGNED, name["gap"])) or (is_flag and not value.startswith("--"))
+    if is_given and re.compile(_SECRET_NAME, re.IGNORECASE).fullmatch(text, *name.span("name")):
+        return not re.fullmatch(_NO_VALUE, value)
+    return bool(re.search(_RANDOM, value))
