@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +21,7 @@ from loss_doctor.readers.base import ReadOptions
 from loss_doctor.settings import Settings
 from loss_doctor.sources import sources_for
 from loss_doctor.sources.base import Piece, Source
+from loss_doctor.sources.workers import WORTH_SHARING, map_on_all_cores
 
 _MOST_CANDIDATES = 12
 _WAYS_OUT = (
@@ -47,7 +50,9 @@ class Pipeline:
         """Each run once and whole, not yet judged. Only pieces that have changed are identified again."""
         pieces = self.source.pieces()
         if pieces != list(self._identified):
-            self._identified = {piece: self._identified.get(piece) or self._identify(piece) for piece in pieces}
+            new = [piece for piece in pieces if piece not in self._identified]
+            known = self._identified | dict(zip(new, map_on_all_cores(self._identify, new), strict=True))
+            self._identified = {piece: known[piece] for piece in pieces}
             found = [(piece, run) for piece, run in self._identified.items() if isinstance(run, Run)]
             self._runs = self.source.runs(found)
         return self._runs
@@ -55,17 +60,22 @@ class Pipeline:
     def diagnose(self, clock: Callable[[Run], Live] | None = None, ending: Event | None = None) -> Outcome:
         """With a clock, the runs are judged as still going. `ending` is how their job is known to have ended."""
         runs = self.runs() or [Run(masked(self.source.given), "text", Origin(""), None)] * bool(clock)
+        runs = [
+            replace(
+                run,
+                events=(*run.events, ending) if ending else run.events,
+                baselines=self._baselines if run.objective else (),
+                live=clock and clock(run),
+            )
+            for run in runs
+        ]
         errors = self.errors()
         diagnoses = []
-        for run in runs:
-            events = (*run.events, ending) if ending else run.events
-            baselines = self._baselines if run.objective else ()
-            run = replace(run, events=events, baselines=baselines, live=clock and clock(run))
-            try:
-                with explained():
-                    diagnoses.append(diagnose(run, self.settings.for_runs(live=bool(clock)), self.source.given))
-            except LossDoctorError as error:
-                errors.append(f"{run.name}: {error}")
+        for run, result in zip(runs, map_on_all_cores(self._diagnose, runs), strict=True):
+            if isinstance(result, Diagnosis):
+                diagnoses.append(replace(result, _run=run))
+            else:
+                errors.append(f"{run.name}: {result}")
         if not clock:
             diagnoses = self._judged(diagnoses)
             errors += [] if diagnoses or errors else [self.why_unjudged()]
@@ -97,7 +107,16 @@ class Pipeline:
             with explained():
                 return identify(piece.log, piece.name, self.settings.formats, self.settings.loss)
         except LossDoctorError as error:
-            return error
+            return LossDoctorError(str(error))  # its subclasses cannot all be unpickled
+
+    def _diagnose(self, run: Run) -> Diagnosis | str:
+        """Without the run itself, which a worker need not send back."""
+        try:
+            with explained():
+                diagnosis = diagnose(run, self.settings.for_runs(live=bool(run.live)), self.source.given)
+        except LossDoctorError as error:
+            return str(error)
+        return replace(diagnosis, _run=Run(run.name, run.format, Origin(""), None))
 
     def _judged(self, diagnoses: list[Diagnosis]) -> list[Diagnosis]:
         """A log with no loss and no trouble is not healthy. If it looks like training, it is mentioned."""
@@ -118,23 +137,32 @@ def scan_paths(
     """Never raises on a bad input: that is an error in the outcome. `on_progress` gets bytes read and bytes found."""
     baselines, options = load_baselines(settings), read_options(settings)
     on_found = None
-    if progress := on_progress:
+    # Many PATHs, as from a shell's `runs/*`, are shared among the cores whole. Progress then counts them.
+    shared = len(paths) >= WORTH_SHARING and all(map(os.path.exists, paths))
+    if (progress := on_progress) and not shared:
         options, on_found = (
             replace(options, on_bytes=lambda count: progress(count, 0)),
             lambda count: progress(0, count),
         )
-    diagnoses: list[Diagnosis] = []
-    errors: list[InputError] = []
-    for given, opened in sources_for(paths, options, on_found):
+
+    def scan(path: tuple[str, AbstractContextManager[Source]]) -> Outcome:
+        given, opened = path
         try:
             with explained(), opened as source:
                 pipeline = Pipeline(source, settings, baselines, by_reward)
                 pipeline.feed(final=True)
-                outcome = pipeline.diagnose()
+                return pipeline.diagnose()
         except LossDoctorError as error:
-            outcome = Outcome(errors=(InputError(given, masked(f"{given}: {error}")),))
+            return Outcome(errors=(InputError(given, masked(f"{given}: {error}")),))
+
+    sources = list(sources_for(paths, options, on_found))
+    diagnoses: list[Diagnosis] = []
+    errors: list[InputError] = []
+    for done, outcome in enumerate(map_on_all_cores(scan, sources) if shared else map(scan, sources)):
         diagnoses += outcome.diagnoses
         errors += outcome.errors
+        if progress and shared:
+            progress(1, 0 if done else len(sources))
     return Outcome(tuple(diagnoses), tuple(errors), settings.fail_on)
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _PIPED_WIDTH = 80
 _NARROWEST = 40
 _SECONDS_BEFORE_A_BAR = 0.7  # with start-up, about a second
+_SECONDS_A_REDRAW = 0.1
 
 
 def is_terminal(stream: TextIO | None = None) -> bool:
@@ -154,19 +155,22 @@ def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
     if not sys.stderr.isatty():
         yield None
         return
-    started, counts = time.monotonic(), [0, 0]
+    started, drawn, counts = time.monotonic(), 0.0, [0, 0]
     with contextlib.ExitStack() as stack:
         bars: list[tuple[Progress, TaskID]] = []
 
         def advance(read: int, found: int) -> None:
+            nonlocal drawn
             counts[:] = counts[0] + read, counts[1] + found
             if not bars and time.monotonic() - started > _SECONDS_BEFORE_A_BAR:
                 from rich import progress as bar
                 from rich.console import Console
 
-                progress = stack.enter_context(bar.Progress(console=Console(stderr=True), transient=True))
-                bars.append((progress, progress.add_task("Reading")))
-            for progress, task in bars:
-                progress.update(task, completed=counts[0], total=counts[1])
+                # A thread to redraw it would forbid the forks that share out the work.
+                progress = bar.Progress(console=Console(stderr=True), transient=True, auto_refresh=False)
+                bars.append((stack.enter_context(progress), progress.add_task("Reading")))
+            if bars and time.monotonic() - drawn > _SECONDS_A_REDRAW:
+                drawn, (progress, task) = time.monotonic(), bars[0]
+                progress.update(task, completed=counts[0], total=counts[1], refresh=True)
 
         yield advance

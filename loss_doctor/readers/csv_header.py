@@ -28,6 +28,8 @@ class Header(NamedTuple):
 
 
 def cells_of(line: str, separator: str) -> list[str]:
+    if line and separator not in line and '"' not in line and line.isprintable():  # as most console lines are
+        return [line.lstrip(" ")]
     try:
         return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     except csv.Error:
@@ -46,13 +48,15 @@ def find_header(head: bytes, vocabulary: Vocabulary) -> Header | None:
     for place, line in enumerate(lines[:_MOST_TITLE_LINES]):
         separator = max(_SEPARATORS, key=line.count)
         names = _names(line, separator)
-        rows = [cells_of(row, separator) for row in lines[place + 1 :] if row.strip(" ,;\t")]
+        below = [row for row in lines[place + 1 :] if row.strip(" ,;\t")]
+        cells = (cells_of(row, separator) for row in below)
         # A line with no separator, above another with a word on it, is the start of most console logs.
-        if (len(names) < 2 and not all(len(row) == 1 and _is_plain_number(row[0]) for row in rows)) or not names:
+        if (len(names) < 2 and not all(len(row) == 1 and _is_plain_number(row[0]) for row in cells)) or not names:
             continue
         is_tuple = line.startswith("(") and line.endswith(")")
-        if is_tuple or not _are_names(names, vocabulary, needs_a_known_one=bool(place or not rows)):
+        if is_tuple or not _are_names(names, vocabulary, needs_a_known_one=bool(place or not below)):
             continue
+        rows = [cells_of(row, separator) for row in below]
         if not rows and len(names) > 1 and (len(head) >= HEAD_BYTES or not place):
             return Header(names, separator, place + 1)
         fitting = [row for row in rows if len(names) // 2 < len(row) <= len(names) + 1 and any(map(_is_number, row))]

@@ -61,16 +61,14 @@ class Discovery:
         return _without_older_checkpoints(groups)
 
     def _files(self) -> Iterator[Path]:
-        seen_folders, seen_files = set(), set()
+        seen_folders, seen_files, root = set(), set(), self.path.resolve()
 
         def note(error: OSError) -> None:
             self.problems[Path(error.filename)] = error.strerror or "it cannot be read"
 
         for folder, subfolders, names in os.walk(self.path, onerror=note, followlinks=True):
             here = Path(folder)
-            if (real := here.resolve()) in seen_folders or (
-                here != self.path and self.path.resolve().is_relative_to(real)
-            ):
+            if (real := here.resolve()) in seen_folders or (here != self.path and root.is_relative_to(real)):
                 subfolders.clear()
                 continue
             seen_folders.add(real)
@@ -80,7 +78,9 @@ class Discovery:
                 key=lambda name: ((here / name).is_symlink(), name),
             )
             for file in (here / name for name in sorted(names) if not holds_no_log(name)):
-                if os.path.isfile(file) and (target := file.resolve()) not in seen_files:  # noqa: PTH113 - never raises
+                if not os.path.isfile(file):  # noqa: PTH113 - never raises
+                    continue
+                if (target := file.resolve() if file.is_symlink() else real / file.name) not in seen_files:
                     seen_files.add(target)
                     yield file
 

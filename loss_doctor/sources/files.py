@@ -18,9 +18,8 @@ from loss_doctor.sources.copies import STANDARD_INPUT
 from loss_doctor.sources.discovery import Discovery, FileGroup
 from loss_doctor.sources.grouping import one_for_each_run
 from loss_doctor.sources.layout import Checkpoints
+from loss_doctor.sources.workers import WORTH_SHARING, map_on_all_cores
 
-# Below this, starting more processes costs more than it saves.
-_GROUPS_WORTH_SHARING = 32
 # Searching a folder again waits this many times as long as it took: about 1% of a core.
 _REST_FROM_SEARCHING = 80
 
@@ -51,7 +50,7 @@ class FileSource(Source):
         if final or time.monotonic() >= self._next_search:
             self._search(final)
         self.errors = list(self._search_errors)
-        if final and len(self._readers) >= _GROUPS_WORTH_SHARING and not any(self._readers.values()):
+        if final and len(self._readers) >= WORTH_SHARING and not any(self._readers.values()):
             self._read_on_all_cores()
             return True
         for group in self._readers:
@@ -132,10 +131,9 @@ class FileSource(Source):
             self._stale.add(group)
 
     def _read_on_all_cores(self) -> None:
-        from loss_doctor.sources.workers import map_on_all_cores
-
         groups, quiet = list(self._readers), replace(self._options, on_bytes=None)
-        for group, result in zip(groups, map_on_all_cores(_WholeReader(quiet), groups), strict=True):
+        results = map_on_all_cores(_WholeReader(quiet), groups, threads_help=True)
+        for group, result in zip(groups, results, strict=True):
             if isinstance(result, LossDoctorError):
                 self._refuse(group, result, final=True)
             else:

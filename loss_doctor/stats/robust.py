@@ -68,8 +68,9 @@ def resolution(values: Floats) -> float:
     """The unit of the last printed digit, or 0 where the values were not rounded."""
     sample = values[-ENOUGH:]
     sample = sample[np.abs(sample) < 1 / _EXACT]
+    allowed = _EXACT * np.abs(sample)
     for decimals in range(_MOST_DECIMALS):
-        if np.allclose(np.round(sample, decimals), sample, rtol=_EXACT, atol=0):
+        if (np.abs(sample.round(decimals) - sample) <= allowed).all():
             return 10.0**-decimals
     return 0.0
 

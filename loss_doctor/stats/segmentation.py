@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -75,6 +75,7 @@ class Segmentation:
         return int(np.searchsorted(self.edges, reading, side="right")) - 1
 
 
+@lru_cache(maxsize=8)  # the runs of a sweep are of a few lengths
 def _bin_edges(count: int) -> Ints:
     """Bins are odd in size, so that the median of one that holds a step lies on one side of it."""
     edges = [0]
@@ -84,7 +85,11 @@ def _bin_edges(count: int) -> Ints:
 
 
 def _bin_medians(values: Floats, edges: Ints) -> Floats:
-    return np.array([np.sort(values[start:stop])[(stop - start) // 2] for start, stop in pairwise(edges.tolist())])
+    """Neighbouring bins of one size, which most are, are sorted at once."""
+    sizes = np.diff(edges)
+    changes = [0, *(np.flatnonzero(sizes[1:] != sizes[:-1]) + 1).tolist(), len(sizes)]
+    alike = (values[edges[first] : edges[stop]].reshape(stop - first, -1) for first, stop in pairwise(changes))
+    return np.concatenate([np.sort(bins)[:, bins.shape[1] // 2] for bins in alike])
 
 
 def _local_noise(values: Floats, places: Floats) -> Floats:
