@@ -133,9 +133,10 @@ def scan_paths(
     settings: Settings,
     on_progress: Callable[[int, int], None] | None = None,
     by_reward: bool = False,
+    hyperparameters: bool = False,
 ) -> Outcome:
     """Never raises on a bad input: that is an error in the outcome. `on_progress` gets bytes read and bytes found."""
-    baselines, options = load_baselines(settings), read_options(settings)
+    baselines, options = load_baselines(settings), replace(read_options(settings), hyperparameters=hyperparameters)
     on_found = None
     # Many PATHs, as from a shell's `runs/*`, are shared among the cores whole. Progress then counts them.
     shared = len(paths) >= WORTH_SHARING and all(map(os.path.exists, paths))

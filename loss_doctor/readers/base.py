@@ -22,6 +22,7 @@ class ReadOptions:
     pattern: str | None = None
     input_format: str | None = None
     on_bytes: Callable[[int], None] | None = None  # told how much more of the input has been read
+    hyperparameters: bool = False  # also read the settings that each run was trained with
 
     @cached_property
     def vocabulary(self) -> Vocabulary:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from loss_doctor.model.hyperparameters import flat
 from loss_doctor.model.log import AFTER_EVERY_ROW, Log, Origin
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.stream import first_frame
@@ -69,6 +70,7 @@ def with_console(log: Log, printed: Log, event_rows: Sequence[int]) -> Log:
         log,
         events=tuple(sorted((*placed, *log.events), key=lambda event: event.row)),
         facts=facts,
+        hyperparameters=flat(log.hyperparameters, printed.hyperparameters),
         last_words=printed.last_words,
         console=replace(printed, format=log.format, events=(*printed.events, *endings), facts=facts),
     )

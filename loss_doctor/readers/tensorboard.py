@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,10 +11,13 @@ import numpy as np
 from loss_doctor.formats import built_in
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.model.arrays import Floats, Ints
+from loss_doctor.model.hyperparameters import flat
 from loss_doctor.model.log import CLOCK, RECORD_STEP, Column, Event, EventKind, Fact, Log, Origin
 from loss_doctor.readers.base import ReadOptions, StreamReader
+from loss_doctor.readers.hyperparameters.plugin import HPARAMS_TAG, hparams_in
 from loss_doctor.readers.protowire import FIXED32, FIXED64, VARINT, Interner, Spans, Wire, tag
 from loss_doctor.readers.store import ColumnStore
+from loss_doctor.readers.stream import head_of
 from loss_doctor.readers.tfrecord import Framer, intact, starts_with_header
 
 _FLOAT32, _FLOAT64, _STRING = 1, 2, 7
@@ -21,6 +25,7 @@ _FLOAT32, _FLOAT64, _STRING = 1, 2, 7
 _ALWAYS_CHECKED_BYTES = 512
 _MOST_TEXTS, _LONGEST_TEXT = 8, 1 << 16
 _RUN_NUMBER_DIGITS = 3
+_SECONDS_SINCE_1970 = r"\d{10}\.\d+"
 
 
 def part_of_run(folder: Path) -> bool:
@@ -37,15 +42,24 @@ def has_events(folder: Path) -> bool:
     return any(folder.glob("*tfevents*"))
 
 
+def _only_adds_hparams(file: Path) -> bool:
+    """PyTorch's `add_hparams` writes to a folder of its own, named for the time. Its scalars are closing summaries."""
+    folder = file.parent
+    return bool(
+        re.fullmatch(_SECONDS_SINCE_1970, folder.name) and has_events(folder.parent) and HPARAMS_TAG in head_of(file)
+    )
+
+
 class _EventFile:
     """The scalars of one file."""
 
-    def __init__(self, prefix: str, options: ReadOptions) -> None:
+    def __init__(self, prefix: str, options: ReadOptions, has_curves: bool = True) -> None:
         self.store = ColumnStore(options.vocabulary)
         self.framer = Framer()
         self.facts: dict[Fact, str] = {}
+        self.hyperparameters: dict[str, object] = {}
         self.first_time = np.inf
-        self._prefix, self._options = prefix, options
+        self._prefix, self._options, self._has_curves = prefix, options, has_curves
         self._tags = Interner()
         self._texts_read = 0
         self._step, self._time = self.store.id_of(RECORD_STEP), self.store.id_of(CLOCK)
@@ -56,6 +70,10 @@ class _EventFile:
         wire, records = framed
         times, steps, summaries = wire.fields(records, tag(1, FIXED64), tag(2, VARINT), tag(5))
         (values,) = wire.fields(summaries, tag(1))
+        if self._options.hyperparameters and HPARAMS_TAG in wire.data:
+            self.hyperparameters |= hparams_in(wire, values)
+        if not self._has_curves:
+            return
         names, simple, tensors = wire.fields(values, tag(1), tag(2, FIXED32), tag(8))
         number, scalar = np.zeros(len(values.start)), np.zeros(len(values.start), np.bool_)
         number[simple.owner], scalar[simple.owner] = wire.floats(simple.start, "<f4"), True
@@ -110,8 +128,16 @@ class _EventFile:
                 number[place], scalar[place] = value, True
         for text in wire.texts(texts.take(np.arange(min(len(texts.owner), _MOST_TEXTS - self._texts_read)))):
             self._texts_read += 1
-            self.facts = self._options.formats.facts_in(text[:_LONGEST_TEXT].decode(errors="replace")) | self.facts
+            self._take_text(text[:_LONGEST_TEXT].decode(errors="replace"))
         return np.flatnonzero(scalar), number[scalar]
+
+    def _take_text(self, text: str) -> None:
+        self.facts = self._options.formats.facts_in(text) | self.facts
+        # Transformers and CleanRL write their arguments as text.
+        if self._options.hyperparameters:
+            from loss_doctor.readers.hyperparameters.dumps import dumped_in
+
+            self.hyperparameters = dumped_in(text) | self.hyperparameters
 
 
 def _unusual_scalar(message: bytes) -> float | None:
@@ -136,9 +162,12 @@ class TensorBoardReader(StreamReader):
 
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         super().__init__(files, options)
-        self._several_folders = len({file.parent for file in files}) > 1
+        curves = [file for file in files if len(files) == 1 or not _only_adds_hparams(file)]
+        self._several_folders = len({file.parent for file in curves}) > 1
         self._parts = [
-            _EventFile(file.parent.name if self._several_folders and part_of_run(file.parent) else "", options)
+            _EventFile(
+                file.parent.name if self._several_folders and part_of_run(file.parent) else "", options, file in curves
+            )
             for file in files
         ]
         self._final = False
@@ -149,7 +178,7 @@ class TensorBoardReader(StreamReader):
 
     @staticmethod
     def run_key(file: Path) -> Path:
-        return file.parent.parent if part_of_run(file.parent) else file.parent
+        return file.parent.parent if part_of_run(file.parent) or _only_adds_hparams(file) else file.parent
 
     def poll(self, final: bool) -> bool:
         self._final, grew = final, False
@@ -177,6 +206,7 @@ class TensorBoardReader(StreamReader):
             tuple(columns),
             events=() if self._several_folders else tuple(self._new_files(order)),
             facts={key: fact for part in self._parts for key, fact in part.facts.items()},
+            hyperparameters=flat(*(part.hyperparameters for part in self._parts)),
             notices=tuple(notices),
         )
         return [log]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +36,7 @@ class WandbReader(StreamReader):
         self._system = SystemTable(options)
         self._console = Console(options)
         self._facts: dict[Fact, str] = {}
+        self._config: dict[str, object] = {}
         self._exits: list[Event] = []
         self._final = False
 
@@ -67,7 +70,7 @@ class WandbReader(StreamReader):
         if len(stats.owner):
             self._system.add(wire, stats, rows_before[stats.owner])
         self._take_output(wire, outputs, rows_before)
-        for settings in (configs, *wire.fields(runs, tag(4))):
+        for settings in (*wire.fields(runs, tag(4)), configs):  # updates come after the start
             self._take_settings(wire, settings)
         statuses = wire.integers(wire.fields(exits, tag(1, VARINT))[0], len(exits.owner))
         for status, row in zip(statuses.tolist(), rows_before[exits.owner].tolist(), strict=True):
@@ -88,17 +91,20 @@ class WandbReader(StreamReader):
     def _take_settings(self, wire: Wire, configs: Spans) -> None:
         (updates,) = wire.fields(configs, tag(1))
         keys, nested, values = wire.fields(updates, tag(1), tag(2), tag(16))
-        names = {
-            owner: text
-            for part in (keys, nested)
-            for owner, text in zip(part.owner.tolist(), wire.texts(part), strict=True)
-        }
-        lines = (
-            names.get(owner, b"") + b": " + text[:_LONGEST_SETTING]
+        paths: list[list[bytes]] = [[] for _ in updates.owner]
+        for part in (keys, nested):
+            for owner, text in zip(part.owner.tolist(), wire.texts(part), strict=True):
+                paths[owner].append(text)
+        settings = [
+            (b".".join(paths[owner]), text)
             for owner, text in zip(values.owner.tolist(), wire.texts(values), strict=True)
-            if names.get(owner) != b"_wandb"
-        )
+            if paths[owner][:1] != [b"_wandb"]
+        ]
+        lines = (name + b": " + text[:_LONGEST_SETTING] for name, text in settings)
         self._facts = self.options.formats.facts_in(b"\n".join(lines).decode(errors="replace")) | self._facts
+        for name, text in settings if self.options.hyperparameters else ():
+            with suppress(ValueError, RecursionError):
+                self._config[name.decode(errors="replace")] = json.loads(text)
 
     def logs(self) -> list[Log]:
         columns, notices = self._history.columns()
@@ -111,8 +117,13 @@ class WandbReader(StreamReader):
                 notices.append(f"{file.name} is damaged in {blocks.damaged_places} place(s), which were skipped.")
             elif blocks.cut_off and self._final:
                 notices.append(f"The last record of {file.name} is cut off and was left out.")
-        origin = Origin(str(self.files[0]))
         log = Log(
-            self.name, origin, tuple(columns), events=tuple(self._exits), facts=self._facts, notices=tuple(notices)
+            self.name,
+            Origin(str(self.files[0])),
+            tuple(columns),
+            events=tuple(self._exits),
+            facts=self._facts,
+            hyperparameters=dict(self._config),
+            notices=tuple(notices),
         )
         return [self._console.beside(log)]

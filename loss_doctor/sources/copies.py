@@ -56,13 +56,15 @@ def _copy(source: IO[bytes], target: Path) -> None:
 
 
 def _target(folder: Path, member: str) -> Path | None:
-    """Always inside the folder. None for what is no log; settings are kept, since MLflow's say how a run ended."""
+    """Always inside the folder. None for what is neither a log nor a run's settings."""
     parts = [
         part for part in PurePosixPath(member.replace("\\", "/")).parts if part.strip("./") and ":" not in part[:2]
     ]
+    if parts and is_named("/".join(parts), "may-hold-settings"):
+        return folder.joinpath(*parts)
     if not parts or any(is_named(part, "no-logs-inside") for part in parts[:-1]):
         return None
-    return None if holds_no_log(parts[-1]) and parts[-1] != "meta.yaml" else folder.joinpath(*parts)
+    return None if holds_no_log(parts[-1]) else folder.joinpath(*parts)
 
 
 def _unpack_zip(archive: Path, folder: Path) -> None:

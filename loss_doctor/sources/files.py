@@ -72,7 +72,12 @@ class FileSource(Source):
         return [piece for group in self._readers for piece in self._pieces.get(group, ())]
 
     def runs(self, pieces: Sequence[tuple[Piece, Run]]) -> list[Run]:
-        runs = one_for_each_run(pieces, self.path.is_dir())
+        placed = one_for_each_run(pieces, self.path.is_dir())
+        runs = [one.run for one in placed]
+        if self._options.hyperparameters:
+            from loss_doctor.sources.configs import with_configs
+
+            runs = with_configs(placed, self.path)
         checkpoints = Checkpoints()
         saved = (checkpoints.beside(Path(run.origin.file)) if run.loss and run.origin.file else [] for run in runs)
         return [

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,11 @@ _RELATIVE_AGREEMENT, _ABSOLUTE_AGREEMENT = 2e-3, 1e-4
 _READINGS_IN_A_QUOTED_LOG = 10
 
 
+class Placed(NamedTuple):
+    run: Run
+    places: Sequence[PurePath]  # of its logs
+
+
 @dataclass
 class _Group:
     run: Run
@@ -28,10 +34,10 @@ class _Group:
     formats: set[str]  # one log of each can be its twin; two of one format are two runs, unless they are ranks
 
 
-def one_for_each_run(pieces: Sequence[tuple[Piece, Run]], is_folder: bool) -> list[Run]:
+def one_for_each_run(pieces: Sequence[tuple[Piece, Run]], is_folder: bool) -> list[Placed]:
     if len({piece.place for piece, _ in pieces}) < 2 and not is_folder:
-        return [run for _, run in pieces]
-    documents = [run for piece, run in pieces if is_named(piece.place.name, "document")]
+        return [Placed(run, [piece.place]) for piece, run in pieces]
+    documents = [Placed(run, [piece.place]) for piece, run in pieces if is_named(piece.place.name, "document")]
     logs = [(piece.place, run) for piece, run in pieces if not is_named(piece.place.name, "document")]
     # Beside a run whose loss has a name, a falling series may as well be a temperature.
     has_named_loss = any(run.loss and not run.guessed for _, run in logs)
@@ -40,15 +46,16 @@ def one_for_each_run(pieces: Sequence[tuple[Piece, Run]], is_folder: bool) -> li
     logs = [(place, _as_rotated(run) if is_named(place.name, "rotated") else run) for place, run in logs]
     groups = _without_twins([(place, run) for place, run in logs if run.loss])
     runs = _with_side_logs(groups, [(place, run) for place, run in logs if not run.loss])
-    runs.sort(key=lambda run: run.name)
-    quoted = [run for run in documents if len(run.loss or ()) >= _READINGS_IN_A_QUOTED_LOG]
-    if passed_over := [run.name for run in (*doubtful, *quoted)]:
+    runs.sort(key=lambda one: one.run.name)
+    quoted = [one for one in documents if len(one.run.loss or ()) >= _READINGS_IN_A_QUOTED_LOG]
+    if passed_over := [run.name for run in (*doubtful, *(one.run for one in quoted))]:
         notice = f"These may hold a loss too, and are judged when scanned alone: {listed(passed_over)}."
-        runs = [run for run in runs if run.loss or run.name not in passed_over or _shows_trouble(run)]
-        first = next((place for place, run in enumerate(runs) if run.loss), None)
+        runs = [one for one in runs if one.run.loss or one.run.name not in passed_over or _shows_trouble(one.run)]
+        first = next((place for place, one in enumerate(runs) if one.run.loss), None)
         if first is None:
             return [*runs, *quoted]
-        runs[first] = replace(runs[first], notices=(*runs[first].notices, notice))
+        run, places = runs[first]
+        runs[first] = Placed(replace(run, notices=(*run.notices, notice)), places)
     return runs
 
 
@@ -132,7 +139,7 @@ def _agree(a: Series, b: Series) -> bool:
         )
 
 
-def _with_side_logs(groups: list[_Group], side_logs: Sequence[tuple[PurePath, Run]]) -> list[Run]:
+def _with_side_logs(groups: list[_Group], side_logs: Sequence[tuple[PurePath, Run]]) -> list[Placed]:
     """Logs with no loss: a run that died early, or another stream of a run that has its own log."""
     by_stem = {place.with_suffix(""): group for group in groups for place in group.places if place.name}
     by_stem |= {PurePath(_job_of(place)): group for group in groups for place in group.places if _job_of(place)}
@@ -145,7 +152,7 @@ def _with_side_logs(groups: list[_Group], side_logs: Sequence[tuple[PurePath, Ru
         elif _shows_trouble(side) or side.has_stepped or not (owners or (groups and is_named(place.name, "other-job"))):
             alone.append(_Group(side, [place], {side.format}))
             by_stem[place.with_suffix("")] = by_stem[PurePath(_job_of(place) or place)] = alone[-1]
-    return [group.run for group in (*groups, *alone)]
+    return [Placed(group.run, group.places) for group in (*groups, *alone)]
 
 
 def _may_own(group: _Group, place: PurePath, side: Run) -> bool:

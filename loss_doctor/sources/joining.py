@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from loss_doctor.model.hyperparameters import flat
 from loss_doctor.model.log import AFTER_EVERY_ROW, TROUBLE, Event, EventKind
 from loss_doctor.model.run import Role, Run, Series
 
@@ -26,12 +27,18 @@ def with_twin(run: Run, twin: Run, is_rank: bool) -> Run:
     got_as_far = len(twin.loss) >= len(run.loss or ()) or _reaches_the_end(twin.loss, run)
     run = _with_ending(run, twin, ending) if got_as_far else run
     notices = (*run.notices, f"{'Another rank' if is_rank else 'The same run'} is also in {twin.name}.")
-    return replace(run, others=(*run.others, *placed), facts={**twin.facts, **run.facts}, notices=notices)
+    return replace(_knowing(run, twin), others=(*run.others, *placed), notices=notices)
+
+
+def _knowing(run: Run, other: Run) -> Run:
+    """With what another piece says of the whole run."""
+    hyperparameters = flat(run.hyperparameters, other.hyperparameters)
+    return replace(run, facts={**other.facts, **run.facts}, hyperparameters=hyperparameters)
 
 
 def with_side_log(run: Run, side: Run) -> Run:
     """A separate stream does not show whether training went on, so only an error at its very end counts."""
-    run = replace(run, facts={**side.facts, **run.facts})
+    run = _knowing(run, side)
     trouble = side.events_of(*TROUBLE)
     if not trouble or run.finished:
         return run

@@ -13,8 +13,10 @@ from itertools import repeat
 import numpy as np
 
 from loss_doctor.errors import LimitError
+from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.model import limits
 from loss_doctor.model.arrays import Ints
+from loss_doctor.model.hyperparameters import Hyperparameters
 from loss_doctor.model.log import TROUBLE, Event, Log, Origin, Quote
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.store import ColumnStore, Growing, groups
@@ -33,6 +35,7 @@ _EVENT_BYTES = 2000
 _SHAPE_CACHE_BYTES = 64 * limits.MB
 _SHAPE_OVERHEAD_BYTES = 120
 _RECENT_BYTES = 1 << 14
+_OPENING_BYTES = 1 << 18  # searched for settings; the longest dumps, Megatron's and DeepSpeed's, take a fifth of it
 # Interpreting this many new shapes in one chunk costs more than loading polars to make them alike.
 _NEW_SHAPES_IN_A_BUSY_CHUNK = 3000
 _UNKNOWN = -1
@@ -54,12 +57,14 @@ class TextEngine:
         self._lines, self._offsets = Growing(np.int32), Growing(np.int64)
         self._templates = Growing(np.int32)
         self._events: dict[int, tuple[list[_RawEvent], deque[_RawEvent]]] = {}
-        self._held = self._recent = b""
+        self._held = self._recent = self._opening = b""
         self._line, self._offset = 1, 0
         self._last_words: tuple[bytes, int] | None = None
         self._last_stamped = b""
 
     def feed(self, data: bytes) -> None:
+        if self._options.hyperparameters:
+            self._opening += data[: _OPENING_BYTES - len(self._opening)]
         end = max(map(data.rfind, FRAME_ENDS)) + 1
         if len(self._held) + (0 if end else len(data)) > limits.LINE_BYTES:
             raise LimitError(f"line {self._line:,}", f"{limits.LINE_BYTES // limits.MB} MB")
@@ -191,6 +196,18 @@ class TextEngine:
         topics = self._options.formats.topics_of(text) if EVENT_KINDS[kind] in TROUBLE else frozenset()
         return Event(EVENT_KINDS[kind], text, row, line, time=stamp_seconds(text), topics=topics)
 
+    def _hyperparameters(self) -> Hyperparameters:
+        """From what was printed before the first reading. Later lines hold results."""
+        if not self._opening:
+            return {}
+        from loss_doctor.readers.hyperparameters.dumps import dumped_in
+
+        means = self._options.vocabulary.means
+        curves = [column for column in self.store.columns() if means(column.name, Sense.LOSS, Sense.REWARD)]
+        longest = max(curves, key=len, default=None)
+        end = int(self._offsets.view[longest.row[0]]) if longest and len(longest) > 1 else None
+        return dumped_in(decode(self._opening[:end]))
+
     def log(self, origin: Origin) -> Log:
         found, formats = self.interpreter, self._options.formats
         last_words = None
@@ -205,6 +222,7 @@ class TextEngine:
             template_of=self._templates.view,
             events=self.events(),
             facts=dict(found.facts),
+            hyperparameters=self._hyperparameters(),
             dialects=tuple(found.dialects),
             notices=(*found.notices, *self.store.notices),
             printed=True,
