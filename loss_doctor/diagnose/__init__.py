@@ -11,10 +11,11 @@ import numpy as np
 from loss_doctor.diagnose.findings import to_findings
 from loss_doctor.diagnose.incidents import Observed, find_roots, without_restatements
 from loss_doctor.display.masking import masked
-from loss_doctor.model.results import Diagnosis, LossSummary, Skipped
+from loss_doctor.errors import LossDoctorError
+from loss_doctor.model.results import Comparison, Diagnosis, LossSummary, Skipped
 from loss_doctor.model.run import Run, TrainingKind
 from loss_doctor.rules import RULES
-from loss_doctor.rules.base import History, Rule, Skip, Symptom
+from loss_doctor.rules.base import History, Notice, Result, Rule, Skip, Symptom
 from loss_doctor.settings import Settings
 
 _MOST_ROLLED_BACK_ATTEMPTS = 20
@@ -26,17 +27,24 @@ _LEAD_UP_READINGS = 20_000
 def diagnose(run: Run, settings: Settings, given_as: str) -> Diagnosis:
     history = History(run)
     stages = _stages(run) or [("", history)]
-    observed, skipped = [], []
+    observed, skipped, refusals = [], [], []
+    results: list[Result] = []
     for rule in RULES:
         try:
-            judged = history if rule.spans_stages else stages[-1][1]
-            observed += [Observed(rule, symptom) for symptom in _symptoms(rule, judged, settings)]
-        except Skip as reason:
-            skipped.append(Skipped(rule.name, str(reason)))
+            found = _results(rule, history if rule.spans_stages else stages[-1][1], settings)
+        except (Skip, LossDoctorError) as reason:
+            skipped.append(Skipped(rule.name, masked(str(reason).rstrip("."))))
+            refusals += [reason] * isinstance(reason, LossDoctorError)
+        else:
+            results += found
+            observed += [Observed(rule, one) for one in found if isinstance(one, Symptom)]
     observed = without_restatements([*observed, *_rolled_back(stages[-1][1].whole, settings)])
     for name, earlier in stages[:-1]:
         # A job that has gone on to its next fold or model is not stopped for the last.
         observed += [_as_warning(one) if run.live else one for one in _in_earlier_stage(name, earlier, settings)]
+    # A live run may yet become fit to judge, and a failed one has its verdict anyway.
+    if refusals and not run.live and all(one.symptom.severity != "error" for one in observed):
+        raise refusals[0]
     roots = find_roots(observed, run.loss)
     order = sorted(range(len(observed)), key=lambda n: (observed[n].symptom.row, observed[n].rule.name == "crash"))
     place = {old: new for new, old in enumerate(order)}
@@ -49,8 +57,9 @@ def diagnose(run: Run, settings: Settings, given_as: str) -> Diagnosis:
         _summary(run),
         tuple(findings),
         tuple(skipped),
-        tuple(map(masked, run.notices)),
+        tuple(map(masked, (*run.notices, *(one.text for one in results if isinstance(one, Notice))))),
         run,
+        tuple(replace(one, series=masked(one.series)) for one in results if isinstance(one, Comparison)),
     )
 
 
@@ -82,16 +91,21 @@ def _as_warning(one: Observed) -> Observed:
 
 
 def _symptoms(rule: Rule, history: History, settings: Settings) -> list[Symptom]:
+    return [one for one in _results(rule, history, settings) if isinstance(one, Symptom)]
+
+
+def _results(rule: Rule, history: History, settings: Settings) -> list[Result]:
     if rule.name in settings.ignore:
         raise Skip("ignored")
     if history.run.kind is TrainingKind.RATE_FINDER:
         raise Skip("a learning-rate finder explodes on purpose")
-    symptoms = list(rule.check(history, settings.thresholds_for(rule)))
     severity = settings.severities.get(rule.name)
     # What a rule only notes, such as Ctrl-C, stays a note unless notes are all the rule gives.
     return [
-        symptom._replace(severity=severity) if severity and (symptom.severity != "info" or rule.only_notes) else symptom
-        for symptom in symptoms
+        one._replace(severity=severity)
+        if severity and isinstance(one, Symptom) and (one.severity != "info" or rule.only_notes)
+        else one
+        for one in rule.check(history, settings.thresholds_for(rule))
     ]
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from loss_doctor.model.arrays import Floats
 from loss_doctor.model.run import Run
 
 Severity = Literal["info", "warning", "error"]
@@ -100,6 +101,35 @@ class Skipped:
     reason: str
 
 
+class Points(NamedTuple):
+    """A run's finite readings of one series, laid out by step."""
+
+    step: Floats  # ascending
+    value: Floats
+    run: str = ""
+
+    def within(self, first: float, last: float) -> slice:
+        return slice(int(self.step.searchsorted(first)), int(self.step.searchsorted(last, side="right")))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One series against the baselines. Its levels are means from `first_step` to `last_step`."""
+
+    series: str
+    value: float
+    baseline: float
+    limit: float  # the worst value that passes
+    first_step: float
+    last_step: float
+    passed: bool
+    higher_is_better: bool
+    baselines: int  # how many were used
+    baseline_last_step: float
+    unit: str  # of the steps: "step", "epoch" or "reading"
+    _curves: tuple[Points, ...] = field(repr=False, compare=False)  # for plots: the run's, then each baseline's
+
+
 @dataclass(frozen=True)
 class Diagnosis:
     input: str
@@ -110,6 +140,7 @@ class Diagnosis:
     skipped: tuple[Skipped, ...]
     notices: tuple[str, ...]
     _run: Run = field(repr=False, compare=False)  # for plots
+    comparison: tuple[Comparison, ...] = ()
 
     @property
     def verdict(self) -> Verdict:

@@ -11,7 +11,7 @@ import numpy as np
 
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import Event, EventKind
-from loss_doctor.model.results import RuleTraits, Severity
+from loss_doctor.model.results import Comparison, RuleTraits, Severity
 from loss_doctor.model.run import Moment, Role, Run, Series, TrainingKind
 from loss_doctor.stats.curve import FEW, Curve, Rise
 from loss_doctor.stats.robust import median
@@ -45,6 +45,15 @@ class Symptom(NamedTuple):
         return self.at.row if self.at else 0
 
 
+class Notice(NamedTuple):
+    """What a reader should know about how far a rule could judge."""
+
+    text: str
+
+
+Result = Symptom | Comparison | Notice
+
+
 class Skip(Exception):
     """The rule cannot run on this log, for the reason given."""
 
@@ -66,7 +75,7 @@ class Rule(NamedTuple):
     name: str
     summary: str
     manual: str
-    check: Callable[[History, Thresholds], Iterable[Symptom]]
+    check: Callable[[History, Thresholds], Iterable[Result]]
     settings: Mapping[str, Setting] = {}
     yields_to: tuple[str, ...] = ()  # rules whose lasting finding says the same thing better, unless this one recovered
     on_rolled_back: bool = False  # also judges readings that a restart overtook

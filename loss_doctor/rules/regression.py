@@ -1,76 +1,150 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from loss_doctor.display.wording import counted, number, step_label
+from loss_doctor.display.wording import counted, listed, number, step_label
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.model.results import RuleTraits
-from loss_doctor.model.run import Series
-from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
-from loss_doctor.stats.comparison import Points, first_difference, lasting_excess
+from loss_doctor.model.results import Comparison, RuleTraits, Severity
+from loss_doctor.model.run import Role, Run
+from loss_doctor.rules.base import History, Notice, Result, Rule, Setting, Skip, Symptom, Thresholds
+from loss_doctor.stats.comparison import Gap, opening_of
+from loss_doctor.stats.determinism import first_difference
+from loss_doctor.stats.pairing import Pair, aims, by_reward, paired, unit_of
 
 _MANUAL = """
-The loss is worse than that of the `--baseline` runs, from some step to the last step they share, by more than
-noise, the spread between the baselines and the tolerance together allow. Runs are aligned by step, so formats,
-logging intervals and lengths may differ. A run that lags for a while and catches up passes.
+Over the last quarter of the steps that it shares with the `--baseline` runs, the training or evaluation loss is
+worse than theirs by more than the tolerance, noise and another seed together explain. An RL run is compared by its
+reward. Runs are aligned by step, so formats, logging intervals and lengths may differ. A run that lags for a while
+and catches up passes. Several baselines never allow more than the most lenient of them would by itself.
 
-A tolerance of 0 is the determinism check: it names the first shared step at which the losses differ, in either
+A run that is still going is left alone for two thirds of the baseline's steps. After that it gets a warning, and an
+error only if at its present pace it would end twice as far from the baseline as is allowed.
+
+A tolerance of 0 is the determinism check: it names the first shared step at which the values differ, in either
 direction, by more than the two logs' rounding.
 """
+# A slow starter must have caught up by the last quarter, so by here it is well on its way.
+_LIVE_SHARE = 2 / 3
+_WHOLE = 0.9  # of the steps; logging intervals and early stopping account for the rest
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+def _check(history: History, thresholds: Thresholds) -> Iterator[Result]:
     if not history.whole.baselines:
         raise Skip("no --baseline given")
-    history.curve(1)
-    loss = history.finite
-    references = [_aligned(History(baseline).finite, loss, baseline.name) for baseline in history.whole.baselines]
-    points = Points(loss.axis, loss.value)
-    if thresholds["tolerance"] == 0:
-        yield from _first_difference(loss, points, references)
-    elif (excess := lasting_excess(points, references, thresholds["tolerance"])) is not None:
-        at = loss.moment(excess.onset)
-        message = f"Loss is {excess.share:.1%} worse than the baseline from {at} on"
-        details = (
-            f"At the last shared steps it is {number(excess.ours)}, against {number(excess.theirs)}.",
-            f"Noise, the tolerance and {counted(len(references), 'baseline')} allow {excess.allowed:.1%}.",
-        )
-        yield Symptom("error", message, at, loss.name, details=details, size=excess.share)
+    run, tolerance = history.run, thresholds["tolerance"]
+    baselines = [History(one).run for one in history.whole.baselines]
+    rewards = by_reward(run) and (run.loss is None or any(map(by_reward, baselines)))
+    pairs, notices = _pairs(run, baselines, rewards)
+    if tolerance == 0:
+        yield from _first_differences([*(_pairs(run, baselines, False)[0] if rewards and run.loss else ()), *pairs])
+    else:
+        opening = max(map(opening_of, pairs[0].theirs))
+        gaps = [(pair, Gap(pair.ours, pair.theirs, tolerance, rewards, opening)) for pair in pairs]
+        for pair, gap in gaps:
+            yield _comparison(pair, (gap.value, gap.baseline, gap.limit), (gap.first, gap.last), not gap.is_worse)
+        # Its first stage may share its step numbers with the baseline's last.
+        is_early = gaps[0][1].covered < _LIVE_SHARE or any(len(one.stages) > len(run.stages) for one in baselines)
+        if (worse := [(pair, gap) for pair, gap in gaps if gap.is_worse]) and not (history.live and is_early):
+            yield _regression(worse, history.live is not None)
+    yield from map(Notice, (*_coverage(pairs[0], baselines), *notices))
 
 
-def _aligned(baseline: Series, loss: Series, name: str) -> Points:
-    if (baseline.unit, baseline.step is None) != (loss.unit, loss.step is None):
-        units = [series.unit + "s" if series.step is not None else "readings only" for series in (loss, baseline)]
-        raise LossDoctorError(
-            f"it counts {units[0]} and the baseline {name} counts {units[1]}, so they cannot be aligned."
-        )
-    ours, theirs = loss.axis, baseline.axis
-    if max(ours[0], theirs[0]) > min(ours[-1], theirs[-1]) or not ((ours >= theirs[0]) & (ours <= theirs[-1])).any():
-        spans = [f"{step_label(axis[0])}-{step_label(axis[-1])}" for axis in (ours, theirs)]
-        raise LossDoctorError(f"its steps ({spans[0]}) do not overlap those of the baseline {name} ({spans[1]}).")
-    return Points(theirs, baseline.value)
+def _pairs(run: Run, baselines: Sequence[Run], rewards: bool) -> tuple[list[Pair], list[str]]:
+    """Training must be comparable. Where evaluation is not, a notice says why."""
+    training, evaluation = aims(run, rewards)
+    if not training:
+        raise Skip("no training loss in the log")
+    pairs = [paired(training, [(one.name, aims(one, rewards)[0]) for one in baselines])]
+    theirs = [(one.name, aims(one, rewards)[1]) for one in baselines]
+    if not evaluation:
+        missed = [series[0].name for _, series in theirs if series and not run.live]
+        return pairs, [f"The baseline's {name} was not compared: this run logs none." for name in missed[:1]]
+    try:
+        return [*pairs, paired(evaluation, theirs)], []
+    except LossDoctorError as reason:
+        return pairs, [f"{evaluation[0].name} was not compared: {reason}"]
 
 
-def _first_difference(loss: Series, points: Points, references: list[Points]) -> Iterator[Symptom]:
-    if not all(np.isin(points.step, reference.step).any() for reference in references):
-        raise LossDoctorError("it logs no step that the baseline also logs, so --tolerance 0 has nothing to compare.")
-    differences = [found for reference in references if (found := first_difference(points, reference))]
-    for index, theirs in sorted(differences)[:1]:
-        at = loss.moment(index)
-        message = f"Loss first differs from the baseline at {at}: {loss.value[index]:.9g} against {theirs:.9g}"
-        yield Symptom("error", message, at, loss.name, tags=frozenset({"determinism"}))
+def _comparison(pair: Pair, levels: tuple[float, float, float], steps: tuple[float, float], passed: bool) -> Comparison:
+    end = min(float(one.step[-1]) for one in pair.theirs)
+    first, last, end = (int(step) if step.is_integer() else step for step in (*steps, end))
+    rising, curves = pair.series.role is Role.REWARD, (pair.ours, *pair.theirs)
+    return Comparison(
+        pair.series.name, *levels, first, last, passed, rising, len(pair.theirs), end, unit_of(pair.series), curves
+    )
+
+
+def _coverage(pair: Pair, baselines: Sequence[Run]) -> Iterator[str]:
+    ours, unit = pair.ours.step, unit_of(pair.series)
+    start, end = max(one.step[0] for one in pair.theirs), min(one.step[-1] for one in pair.theirs)
+    first, last = max(start, ours[0]), min(end, ours[-1])
+    if last - first < _WHOLE * (end - start):
+        spans = (f"{step_label(first)}-{step_label(last)}", f"{step_label(start)}-{step_label(end)}")
+        yield "It covers only part of the baseline: {}s {} of {}.".format(unit, *spans)
+    if last - ours[0] < _WHOLE * (ours[-1] - ours[0]):
+        yield f"The baseline ends at {unit} {step_label(end)} of {step_label(ours[-1])}; the rest was not compared."
+    if unused := [one.name for one in baselines if one.name not in (used.run for used in pair.theirs)]:
+        yield f"Baselines left out, as copies of another or as not covering these {unit}s: {listed(unused)}."
+
+
+def _regression(worse: Sequence[tuple[Pair, Gap]], live: bool) -> Symptom:
+    """One finding, for the series that parted first."""
+    onsets = [(pair.series.moment(gap.onset()), pair, gap) for pair, gap in worse]
+    at, pair, gap = min(onsets, key=lambda one: one[0].row)
+    is_certain = not live or any(gap.is_hopeless for _, gap in worse)
+    name = "Loss" if pair.series.role is Role.LOSS else pair.series.name
+    baselines = "the baseline" if len(pair.theirs) == 1 else counted(len(pair.theirs), "baseline")
+    details = [
+        f"{one.series.name} averages {number(its.value)} over {_stretch(one, its)}, "
+        f"against {number(its.baseline)}; the limit is {number(its.limit)}."
+        for one, its in worse
+    ]
+    details += [] if is_certain else ["It may yet catch up, so it is judged when it ends."]
+    excess = abs(gap.value - gap.baseline)
+    share = excess / abs(gap.baseline) if gap.baseline else None
+    # A share of a level near zero, or on its other side, says nothing.
+    amount = f"{share:.1%}" if share and gap.value * gap.baseline >= 0 else number(excess)
+    message = f"{name} is {amount} worse than {baselines}; the curves part at {at}"
+    severity: Severity = "error" if is_certain else "warning"
+    return Symptom(severity, message, at, pair.series.name, details=tuple(details), size=share)
+
+
+def _stretch(pair: Pair, gap: Gap) -> str:
+    unit, first, last = unit_of(pair.series), step_label(gap.first), step_label(gap.last)
+    return f"{unit} {last}" if first == last else f"{unit}s {first}-{last}"
+
+
+def _first_differences(pairs: Sequence[Pair]) -> Iterator[Result]:
+    symptoms = []
+    for pair in pairs:
+        shared = np.flatnonzero(np.all([np.isin(pair.ours.step, one.step) for one in pair.theirs], axis=0))
+        if not len(shared):
+            reason = f"its {pair.series.name} shares no step with the baseline's, so --tolerance 0 cannot compare it."
+            if pair is pairs[0]:
+                raise LossDoctorError(reason)
+            yield Notice(reason[0].upper() + reason[1:])
+            continue
+        differences = sorted(found for one in pair.theirs if (found := first_difference(pair.ours, one)))
+        index, theirs = differences[0] if differences else (int(shared[-1]), float(pair.ours.value[shared[-1]]))
+        value, steps = float(pair.ours.value[index]), pair.ours.step[[min(shared[0], index), index]].tolist()
+        yield _comparison(pair, (value, theirs, theirs), tuple(steps), not differences)
+        if differences:
+            at, name = pair.series.moment(index), "Loss" if pair.series.role is Role.LOSS else pair.series.name
+            message = f"{name} first differs from the baseline at {at}: {value:.9g} against {theirs:.9g}"
+            symptoms.append(Symptom("error", message, at, pair.series.name, tags=frozenset({"determinism"})))
+    yield from sorted(symptoms, key=lambda one: one.row)[:1]
 
 
 RULE = Rule(
     "regression",
-    "The loss is worse than the baseline's by more than noise and tolerance",
+    "The loss, evaluation loss or reward is worse than the baseline's by more than noise and tolerance",
     _MANUAL,
     _check,
     {
         "tolerance": Setting(
-            0.03, "Allowed excess as a share of the baseline. It leaves room for another seed. `--tolerance` sets it."
+            0.03, "Allowed excess as a share of the baseline, on top of what chance explains. `--tolerance` sets it."
         )
     },
     traits=RuleTraits(precursor=True, checkpoint=None),

@@ -1,114 +1,189 @@
-"""Compares a curve with reference curves, aligned by step."""
+"""Compares a curve with those of known-good runs: how much worse it is, and how much worse another seed could be."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from loss_doctor.model.arrays import Floats
-from loss_doctor.stats.robust import SIGNIFICANT, best_split, noise, resolution
+from loss_doctor.model.results import Points
+from loss_doctor.stats.robust import SIGNIFICANT, best_split, median, moving_mean, noise, resolution, spread
 
-_MOST_WINDOWS, _LEAST_READINGS_A_WINDOW = 40, 3
-_FINAL_SHARE, _TRIMMED = 0.25, 0.1
-_SEED_CONFIDENCE = 0.95
-# Near zero a share of the baseline is no measure, so a twentieth of its whole fall stands in.
-_SHARE_OF_FALL = 0.05
-
-
-class Points(NamedTuple):
-    step: Floats  # ascending
-    value: Floats
-
-    def within(self, low: float, high: float) -> slice:
-        return slice(int(np.searchsorted(self.step, low)), int(np.searchsorted(self.step, high, side="right")))
-
-
-class Excess(NamedTuple):
-    onset: int
-    share: float
-    allowed: float
-    ours: float
-    theirs: float
+_FINAL_SHARE = 0.25  # of the shared steps
+_OPENING_SHARE = 0.02  # of the readings: enough that a wild first few are not taken for the start
+_BLOCKS = 10  # of a stretch. The highest and lowest are left out of a loss, so that one spike is not a regression
+_LEAST_FOR_NOISE = 8  # readings
+_NEGLIGIBLE = 1e-5  # of the opening loss: what is left below this is as good as zero
+# What one baseline cannot show: how far seeds end apart, as a standard deviation. For a loss it grows with the square
+# of the e-folds fallen, from 0.5% after a fourfold fall to 12% after a thousandfold one.
+_SEEDS_OF_A_LOSS = 0.0025
+_SEEDS_OF_A_GAIN = 0.035  # for a reward, or a loss that is not positive, as a share of what was gained
+_WEIGHT_OF_THAT_GUESS = 2  # in baselines
+_BEYOND_THE_SPREAD = 4.0  # standard deviations: more than is usual, since a few baselines give only a rough one
+_SLOW_START = 0.3  # of its steps so far, by which a seed may lag at first. This shrinks to nothing at the end
+_RECENT_SHARE = 1 / 16  # short enough to show a run that has only just left a plateau
 
 
-def lasting_excess(points: Points, references: Sequence[Points], tolerance: float) -> Excess | None:
-    """How much worse the curve is over the last quarter of the shared steps, if by more than is allowed."""
-    low, high = max(c.step[0] for c in (points, *references)), min(c.step[-1] for c in (points, *references))
-    shared = points.within(low, high)
-    step, ours = points.step[shared], points.value[shared]
-    if not len(step):
-        return None
-    theirs = np.array([_at_steps(reference, step) for reference in references])
-    expected = theirs.mean(axis=0)
-    level = _smoothed(expected)
-    scale = np.maximum(np.abs(level), max(_SHARE_OF_FALL * float(np.ptp(level)), np.finfo(float).tiny))
-    excess = (ours - expected) / scale
-    final = slice(-max(1, int(_FINAL_SHARE * len(step))), None)
-    fewest = max(1, min(len(c.step[c.within(step[final][0], high)]) for c in (points, *references)))
-    scatter = math.hypot(
-        noise(ours[len(step) // 2 :]), max(noise(r.value[r.within((low + high) / 2, high)]) for r in references)
-    )
-    error = scatter / float(scale[final].mean()) / math.sqrt(fewest)
-    allowed = tolerance + SIGNIFICANT * error + _seed_margin((theirs[:, final] / scale[final]).mean(axis=1))
-    # The mean of what is left after trimming, so that one spike is not a regression.
-    ordered, trim = np.sort(excess[final]), int(_TRIMMED * len(excess[final]))
-    share = float(ordered[trim : len(ordered) - trim].mean())
-    if share <= allowed:
-        return None
-    reach = 2 * share + SIGNIFICANT * noise(excess)
-    onset = best_split(np.clip(excess - share / 2, -reach, reach))
-    last = slice(-max(1, len(step) // _MOST_WINDOWS), None)
-    return Excess(shared.start + onset, share, allowed, float(ours[last].mean()), float(expected[last].mean()))
+class _Level(NamedTuple):
+    height: float
+    error: float  # from noise alone
 
 
-def _at_steps(reference: Points, steps: Floats) -> Floats:
-    """A reference that was logged more often is averaged around each step, so that none of it goes unused."""
-    crowding = len(reference.step[reference.within(steps[0], steps[-1])]) // len(steps)
-    values = _moving_mean(reference.value, crowding) if crowding > 1 else reference.value
-    return np.asarray(np.interp(steps, reference.step, values))
+class Gap:
+    """Works in heights, where more is worse: logarithms of a positive loss, and else the values themselves."""
+
+    def __init__(
+        self, ours: Points, theirs: Sequence[Points], tolerance: float, rising: bool = False, opening: float = 0.0
+    ) -> None:
+        """All curves share some steps. `opening` is the untrained model's level, which a first evaluation is past."""
+        self._ours, self._theirs, self._tolerance, self._sign = ours, theirs, tolerance, -1 if rising else 1
+        self._is_logarithmic = not rising and all(one.value.min() >= 0 for one in theirs)
+        openings = [opening_of(one) for one in theirs]
+        self._openings = [max(one, opening) for one in openings] if self._is_logarithmic else openings
+        self._rounding = max(resolution(one.value) for one in (ours, *theirs))
+        self._floor = max(self._rounding, _NEGLIGIBLE * max(self._openings), np.finfo(float).tiny)
+        self._start = max(float(one.step[0]) for one in (ours, *theirs))
+        self._end = min(float(one.step[-1]) for one in theirs)
+        self.last = min(float(ours.step[-1]), self._end)
+        self.first = self._final_stretch_from(self.last)
+        origin = min(float(one.step[0]) for one in theirs)
+        self.covered = (self.last - origin) / (self._end - origin) if self._end > origin else 1.0
+        self._lag = _SLOW_START * (1 - self.covered) * (self.last - origin)
+
+        self.value = self._mean(ours, self.first, self.last)
+        self.baseline = float(np.mean([self._mean(one, self.first, self.last) for one in theirs]))
+        self._level = self._level_of(ours, self.first, self.last)
+        self._expected, self._highest = self._height(self.baseline), self._highest_passing(self.first, self.last)
+        if self._lag:
+            earlier = (max(self._start, step - self._lag) for step in (self.first, self.last))
+            self._highest = max(self._highest, self._highest_passing(*earlier))
+
+    @property
+    def limit(self) -> float:
+        return float(np.exp(self._highest) - self._floor) if self._is_logarithmic else self._sign * self._highest
+
+    @property
+    def is_worse(self) -> bool:
+        return self._level.height > self._highest
+
+    @cached_property
+    def is_hopeless(self) -> bool:
+        """Whether it would miss the limit at the baselines' end twice over, even if it kept its pace until then."""
+        first = self._final_stretch_from(self._end)
+        expected = self._height(float(np.mean([self._mean(one, first, self._end) for one in self._theirs])))
+        margin = max(self._highest_passing(first, self._end) - expected, 0)
+        widths = (share * (self.last - self._start) for share in (_FINAL_SHARE, _RECENT_SHARE))
+        return all(width and self._projected(width) > expected + 2 * margin for width in widths)
+
+    def onset(self) -> int:
+        """The reading at which the curves part."""
+        shared = self._ours.within(self._start, self.last)
+        steps, values = self._ours.step[shared], self._ours.value[shared]
+        if len(steps) < 2:
+            return min(shared.start, len(self._ours.step) - 1)
+        excess = self._heights(values) - self._heights(np.mean([_at_steps(one, steps) for one in self._theirs], axis=0))
+        final, scatter = self._level.height - self._expected, noise(excess)
+        reach = 2 * final + SIGNIFICANT * scatter
+        excess = excess.clip(-reach, reach)
+        halfway = best_split(excess - final / 2)
+        # A gap that widens slowly was open long before it reached half its size.
+        allowed = self._highest - self._expected
+        opened = best_split(excess[: halfway + 1] - allowed / 2)
+        between = excess[opened:halfway]
+        is_real = between.sum() > max(allowed * len(between), SIGNIFICANT * scatter * math.sqrt(len(between)))
+        return int(shared.start) + (opened if is_real else halfway)
+
+    def _projected(self, width: float) -> float:
+        """Its height at the baselines' end, at the pace of its last two stretches of this width."""
+        now, before = (self._height(self._mean(self._ours, end - width, end)) for end in (self.last, self.last - width))
+        return now - max(0, before - now) / width * (self._end - self.last)
+
+    def _final_stretch_from(self, last: float) -> float:
+        """It begins at a reading of the curve that has the fewest, so that none of that curve is guessed."""
+        first = last - _FINAL_SHARE * (last - self._start)
+        sparsest = min((one.step[one.within(first, last)] for one in (self._ours, *self._theirs)), key=len)
+        return float(sparsest[0]) if len(sparsest) else first
+
+    def _heights(self, values: Floats) -> Floats:
+        return np.log(np.maximum(values, 0) + self._floor) if self._is_logarithmic else self._sign * values
+
+    def _height(self, value: float) -> float:
+        return float(self._heights(np.array(value)))
+
+    def _mean(self, curve: Points, first: float, last: float) -> float:
+        values = curve.value[curve.within(first, last)]
+        if not len(values):
+            return float(np.interp((first + last) / 2, curve.step, curve.value))
+        # Rewards are often all or nothing, and then the rare ones are what counts.
+        if len(values) < _BLOCKS or self._sign < 0:
+            return float(values.mean())
+        return float(np.sort(_block_means(values))[1:-1].mean())
+
+    def _level_of(self, curve: Points, first: float, last: float) -> _Level:
+        stretch = curve.within(first, last)
+        count = max(1, stretch.stop - stretch.start)
+        if len(curve.step) < _LEAST_FOR_NOISE:  # too few to show their own noise
+            scatter = max(self._scatter(one, last, count) for one in (curve, *self._theirs))
+        else:
+            scatter = self._scatter(curve, last, count)
+        return _Level(self._height(self._mean(curve, first, last)), scatter / math.sqrt(count))
+
+    def _scatter(self, curve: Points, last: float, count: int) -> float:
+        """Of one reading. Blocks of readings show the slow wander that neighbours share, as in a running mean."""
+        size = max(2 * count, _LEAST_FOR_NOISE)
+        values = curve.value[: max(size, curve.within(last, last).stop)][-size:]
+        bends = spread(np.diff(self._heights(values), 2))
+        if len(values) >= 2 * _BLOCKS:
+            bends = max(
+                bends, spread(np.diff(self._heights(_block_means(values)), 2)) * math.sqrt(len(values) / _BLOCKS)
+            )
+        # A second difference has six times a reading's variance. The scatter of a few readings is itself uncertain.
+        return bends / math.sqrt(6) * (1 + SIGNIFICANT / len(values))
+
+    def _highest_passing(self, first: float, last: float) -> float:
+        """Never more than the most lenient baseline would allow by itself, so that adding one cannot blunt the rest."""
+        levels = [
+            (self._level_of(one, first, last), opening)
+            for one, opening in zip(self._theirs, self._openings, strict=True)
+        ]
+        return min(self._allowed_by(levels), max(self._allowed_by([one]) for one in levels))
+
+    def _allowed_by(self, baselines: Sequence[tuple[_Level, float]]) -> float:
+        heights = np.array([level.height for level, _ in baselines])
+        count, centre = len(heights), float(heights.mean())
+        gained = float(np.mean([self._height(opening) for _, opening in baselines])) - centre
+        if self._is_logarithmic:
+            guess, tolerated = _SEEDS_OF_A_LOSS * max(gained, 0) ** 2, math.log1p(self._tolerance)
+        else:
+            guess, tolerated = _SEEDS_OF_A_GAIN * abs(gained), self._tolerance * max(abs(centre), abs(gained))
+        of_noise = float(np.mean(np.square([level.error for level, _ in baselines])))
+        # The baselines' own spread takes over from the guess as there come to be more of them.
+        guessed = np.square(guess)
+        squares = _WEIGHT_OF_THAT_GUESS * (guessed + of_noise) + np.square(heights - centre).sum()
+        seen = max(0, squares / (_WEIGHT_OF_THAT_GUESS + count - 1) - of_noise)
+
+        def deviation(of_seeds: float) -> float:
+            return math.sqrt(of_seeds + np.square(self._level.error) + (of_seeds + of_noise) / count)
+
+        # The tolerance is itself room for another seed, so a wider spread counts only where it needs more than that.
+        margin = tolerated + SIGNIFICANT * deviation(min(guessed, seen))
+        return centre + max(margin, _BEYOND_THE_SPREAD * deviation(seen) * (seen > guessed))
 
 
-def _smoothed(values: Floats) -> Floats:
-    return _moving_mean(values, max(_LEAST_READINGS_A_WINDOW, len(values) // _MOST_WINDOWS))
+def opening_of(curve: Points) -> float:
+    return median(curve.value[: math.ceil(_OPENING_SHARE * len(curve.value))])
 
 
-def _moving_mean(values: Floats, size: int) -> Floats:
-    places = np.arange(len(values))
-    reach = np.minimum(size // 2, np.minimum(places, places[::-1]))
-    sums = np.append(0, np.cumsum(values))
-    return np.asarray((sums[places + reach + 1] - sums[places - reach]) / (2 * reach + 1))
+def _block_means(values: Floats) -> Floats:
+    edges = np.arange(_BLOCKS + 1) * len(values) // _BLOCKS
+    return np.asarray(np.add.reduceat(values, edges[:-1]) / np.diff(edges))
 
 
-def _seed_margin(levels: Floats) -> float:
-    """How far above the baselines' mean one more seed may land. Two baselines give only their own distance."""
-    if len(levels) < 2:
-        return 0.0
-    from scipy.special import stdtrit
-
-    return float(
-        stdtrit(max(len(levels) - 1, 2), _SEED_CONFIDENCE) * levels.std(ddof=1) * math.sqrt(1 + 1 / len(levels))
-    )
-
-
-def first_difference(points: Points, reference: Points) -> tuple[int, float] | None:
-    """The first shared step with another value: its index in `points`, and the reference's value."""
-    _, ours, theirs = np.intersect1d(points.step, reference.step, return_indices=True)
-    rounding = _rounding(points.value)[ours] + _rounding(reference.value)[theirs]
-    same_precision = np.array_equal(_rounding(points.value[ours]), _rounding(reference.value[theirs]))
-    differs = np.abs(points.value[ours] - reference.value[theirs]) > (0 if same_precision else rounding * 0.501)
-    if not differs.any():
-        return None
-    first = int(differs.argmax())
-    return int(ours[first]), float(reference.value[theirs[first]])
-
-
-def _rounding(values: Floats) -> Floats:
-    """The unit of each value's last digit: fixed decimals, significant digits or float32, whichever was used."""
-    single = np.finfo(np.float32)
-    magnitude = 10.0 ** np.floor(np.log10(np.maximum(np.abs(values), single.tiny)))
-    unit = np.maximum(resolution(values), resolution(values / magnitude) * magnitude)
-    is_float32 = np.array_equal(values.clip(single.min, single.max).astype(np.float32), values)
-    return np.asarray(np.maximum(unit, 2 * single.eps * np.abs(values).max() * is_float32))
+def _at_steps(curve: Points, steps: Floats) -> Floats:
+    """A curve that was logged more often is averaged around each step, so that none of it goes unused."""
+    crowding = len(curve.step[curve.within(steps[0], steps[-1])]) // len(steps)
+    return np.asarray(np.interp(steps, curve.step, moving_mean(curve.value, crowding) if crowding > 1 else curve.value))

@@ -1,16 +1,36 @@
-"""How often another seed passes `--baseline`, and how often a run 8% worse from halfway fails at the right step.
+"""How often `--baseline` fails another seed and catches a worse run, when finished and while still going.
 
-PYTHONPATH=tests python tests/benchmarks/baseline_rates.py
+    PYTHONPATH=tests python tests/benchmarks/baseline_rates.py          # trains the tasks of tasks.py
+    PYTHONPATH=tests python tests/benchmarks/baseline_rates.py FOLDER   # exits 1 on any miss
+
+FOLDER holds a folder for each task, with logs named `seed*` and `worse*`. Against any three seeds, each other seed must
+pass and each worse run must fail. Replayed reading by reading against any one or any three, no seed may be stopped.
 """
 
+import random
+import statistics
+import sys
 import tempfile
+from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 import curves
+import numpy as np
+from benchmarks.replay import logs_of, until
+from benchmarks.tasks import write_tasks
 
 import loss_doctor
+from loss_doctor.diagnose import diagnose
+from loss_doctor.identify import identify
+from loss_doctor.model.run import Live
+from loss_doctor.rules import RULES
+from loss_doctor.rules.base import History, Skip, Symptom
+from loss_doctor.settings import Settings
 
-PAIRS = 1000
+PAIRS, SEEDS, SETS_OF_BASELINES, LOOKS = 1000, 12, 10, 25
+SETTINGS = Settings()
+(REGRESSION,) = (rule for rule in RULES if rule.name == "regression")
 
 
 def regression_step(folder, seed, worse_by):
@@ -28,9 +48,94 @@ def rates(folder, pairs):
     return passed / pairs, len(errors) / pairs, sum(error <= 0.02 for error in errors) / pairs
 
 
+class Replay:
+    """A run when finished, and as it stood after each reading, or at so many `looks`."""
+
+    def __init__(self, path, looks=None):
+        (log,) = logs_of(path)
+        self.name, self.kind = f"{path.parent.name}/{path.name}", path.stem.rstrip("0123456789")
+        self.whole = identify(log, self.name, SETTINGS.formats)
+        rows = self.whole.objective.row
+        rows = rows[np.linspace(0, len(rows) - 1, looks or len(rows)).astype(int)]
+        self.prefixes = [replace(identify(until(log, row), self.name, SETTINGS.formats), live=Live()) for row in rows]
+        self.prefixes.append(replace(self.whole, live=Live()))
+
+    def fails(self, baselines):
+        run = replace(self.whole, baselines=baselines)
+        return any(one.rule == "regression" for one in diagnose(run, SETTINGS, self.name).findings)
+
+    def stopped_at(self, baselines):
+        """The share of the run after which `regression` would stop it."""
+        for run in self.prefixes:
+            try:
+                found = list(
+                    REGRESSION.check(History(replace(run, baselines=baselines)), SETTINGS.thresholds_for(REGRESSION))
+                )
+            except (Skip, loss_doctor.LossDoctorError):
+                continue
+            if any(isinstance(one, Symptom) and one.severity == "error" for one in found):
+                return len(run.objective) / len(self.whole.objective)
+        return None
+
+
+def trials(runs, count, most=None):
+    """Each run, with sets of so many other seeds."""
+    for run in runs:
+        sets = list(combinations((one.whole for one in runs if one.kind == "seed" and one is not run), count))
+        yield from (
+            (run, baselines) for baselines in random.Random(run.name).sample(sets, min(len(sets), most or len(sets)))
+        )
+
+
+def check(folder):
+    """Exit status 1 on any miss."""
+    misses, tried, stops = [], 0, []
+    for task in sorted(path for path in folder.iterdir() if path.is_dir()):
+        runs = [Replay(path, None if path.name.startswith("seed") else LOOKS) for path in sorted(task.iterdir())]
+        for run, baselines in (*trials(runs, 1), *trials(runs, 3)):
+            tried += 1
+            case, stop = f"{run.name} against {', '.join(one.name for one in baselines)}", run.stopped_at(baselines)
+            if len(baselines) == 3 and run.kind != "mild" and run.fails(baselines) != (run.kind == "worse"):
+                misses.append(f"wrong verdict: {case}")
+            if run.kind == "seed" and stop:
+                misses.append(f"stopped after {stop:.0%}: {case}")
+            stops += [stop or 1] * (run.kind == "worse")
+    print(*misses, f"{len(misses)} misses in {tried} comparisons", sep="\n")
+    print(f"worse runs stopped before their end: {sum(stop < 1 for stop in stops)} of {len(stops)}")
+    return int(bool(misses) or not tried)
+
+
+def measure(folder):
+    tasks = {task.name: [Replay(path, LOOKS) for path in sorted(task.iterdir())] for task in sorted(folder.iterdir())}
+    for count in (1, 2, 3, 5):
+        print(f"baselines: {count}")
+        every = []
+        for name, runs in tasks.items():
+            results = [
+                (run.kind, run.fails(them), run.stopped_at(them))
+                for run, them in trials(runs, count, SETS_OF_BASELINES)
+            ]
+            print(f"  {name:24}{summary(results)}")
+            every += results
+        print(f"  {'all':24}{summary(every)}")
+
+
+def summary(results):
+    parts = []
+    for kind in ("seed", "mild", "worse"):
+        if found := [(fails, stop) for of, fails, stop in results if of == kind]:
+            failed, stops = sum(fails for fails, _ in found), [stop for _, stop in found if stop]
+            when = f" at {statistics.median(stops):.0%}" if stops else ""
+            parts.append(f"{kind}: of {len(found)}, {failed} fail, {len(stops)} stopped{when}".ljust(46))
+    return "".join(parts).rstrip()
+
+
 if __name__ == "__main__":
+    np.seterr(all="ignore")
+    if sys.argv[1:]:
+        sys.exit(check(Path(sys.argv[1])))
     with tempfile.TemporaryDirectory() as scratch:
         shares = rates(Path(scratch), PAIRS)
-    print(
-        "another seed passes: {:.1%}; 8% worse fails: {:.1%}; and is dated within 2% of the run: {:.1%}".format(*shares)
-    )
+        print("another seed passes: {:.1%}; 8% worse fails: {:.1%}; dated within 2% of the run: {:.1%}".format(*shares))
+        write_tasks(Path(scratch, "tasks"), SEEDS)
+        measure(Path(scratch, "tasks"))
