@@ -35,7 +35,17 @@ def _run(arguments: list[str]) -> int:
     return 2
 
 
+def _open_closed_streams() -> None:
+    """As after `>&-`. Otherwise the next file to be opened would take their place."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, os.O_RDWR)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, mode))
+
+
 def main() -> None:
+    _open_closed_streams()
     status = _run(sys.argv[1:])
     with contextlib.suppress(OSError):
         sys.stdout.flush()

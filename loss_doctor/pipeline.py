@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -41,6 +42,7 @@ class Pipeline:
         self._by_reward = by_reward or bool(baselines)
         self._identified: dict[Piece, Run | LossDoctorError] = {}
         self._runs: list[Run] = []
+        self._awaited = Run(masked(source.given), "text", Origin(""), None)
 
     def feed(self, final: bool = False) -> bool:
         """Takes in what the source has gained, and says whether it had."""
@@ -54,21 +56,25 @@ class Pipeline:
             known = self._identified | dict(zip(new, map_on_all_cores(self._identify, new), strict=True))
             self._identified = {piece: known[piece] for piece in pieces}
             found = [(piece, run) for piece, run in self._identified.items() if isinstance(run, Run)]
-            self._runs = self.source.runs(found)
+            self._runs = _told_apart(self.source.runs(found))
         return self._runs
+
+    def live_runs(self) -> list[Run]:
+        """Where nothing has been read yet, an empty run stands for the one that is awaited."""
+        return self.runs() or [self._awaited]
 
     def diagnose(self, clock: Callable[[Run], Live] | None = None, ending: Event | None = None) -> Outcome:
         """With a clock, the runs are judged as still going. `ending` is how their job is known to have ended."""
-        runs = self.runs() or [Run(masked(self.source.given), "text", Origin(""), None)] * bool(clock)
-        runs = [
-            replace(
-                run,
-                events=(*run.events, ending) if ending else run.events,
-                baselines=self._baselines if run.objective else (),
-                live=clock and clock(run),
-            )
-            for run in runs
-        ]
+        if clock:
+            return self.judge([replace(run, live=clock(run)) for run in self.live_runs()])
+        outcome = self.judge([replace(run, events=(*run.events, ending)) if ending else run for run in self.runs()])
+        if (diagnoses := self._judged(list(outcome.diagnoses))) or outcome.errors:
+            return replace(outcome, diagnoses=tuple(diagnoses))
+        return replace(outcome, diagnoses=(), errors=(InputError(self.source.given, masked(self.why_unjudged())),))
+
+    def judge(self, runs: Sequence[Run]) -> Outcome:
+        """Just these of its runs, whatever they hold."""
+        runs = [replace(run, baselines=self._baselines) if self._baselines and run.objective else run for run in runs]
         errors = self.errors()
         diagnoses = []
         for run, result in zip(runs, map_on_all_cores(self._diagnose, runs), strict=True):
@@ -76,9 +82,6 @@ class Pipeline:
                 diagnoses.append(replace(result, _run=run))
             else:
                 errors.append(f"{run.name}: {result}")
-        if not clock:
-            diagnoses = self._judged(diagnoses)
-            errors += [] if diagnoses or errors else [self.why_unjudged()]
         failures = tuple(InputError(self.source.given, masked(message)) for message in errors)
         return Outcome(tuple(diagnoses), failures, self.settings.fail_on)
 
@@ -126,6 +129,16 @@ class Pipeline:
         for notice in (*notices, *self.source.notices) if judged else ():
             judged[0] = with_notice(judged[0], masked(notice))
         return judged
+
+
+def _told_apart(runs: list[Run]) -> list[Run]:
+    """Trackers let runs share a name."""
+    seen: Counter[str] = Counter()
+    named = []
+    for run in runs:
+        seen[run.name] += 1
+        named.append(run if seen[run.name] == 1 else replace(run, name=f"{run.name} ({seen[run.name]})"))
+    return named
 
 
 def scan_paths(

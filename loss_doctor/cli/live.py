@@ -51,6 +51,19 @@ def run(
     context: typer.Context,
     command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="The training job, after --.")],
     log: Annotated[str | None, typer.Option(metavar="FILE", help="Keep a copy of the job's output.")] = None,
+    follow: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="Also judge what the job writes to this file or folder. Repeatable."),
+    ] = None,
+    retries: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Start it again after a failure that a restart can cure.")
+    ] = 0,
+    resume_with: Annotated[
+        str | None, typer.Option(metavar="ARGS", help="Added to the command for a retry: '--resume {checkpoint}'.")
+    ] = None,
+    checkpoints: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Where the job saves, if neither its log nor its command says.")
+    ] = None,
     no_stop: Annotated[bool, typer.Option("--no-stop", help="Only warn; never stop the job.")] = False,
     grace: Annotated[str | None, typer.Option(metavar="TIME", help="From SIGTERM to SIGKILL (default 30s).")] = None,
     hang_timeout: HangTimeout = None,

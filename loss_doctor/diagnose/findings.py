@@ -32,10 +32,25 @@ def to_findings(observed: Sequence[Observed], roots: Sequence[int | None], histo
         readings = [quotes.get(int(series.row[index])) or _as_numbers(run, series, index) for series, index in proof]
         finding = replace(findings[n], evidence=(*map(_evidence, readings), *findings[n].evidence))
         has_burst = any(root == n and "burst" in one.symptom.tags for one, root in zip(observed, roots, strict=True))
-        findings[n] = _explained(
-            finding, observed[n], History(run, run) if observed[n].rolled_back else history, has_burst
+        is_overtaken = observed[n].rolled_back or (
+            finding.traits.subject is Subject.JOB and finding.severity != "error"
         )
-    return _with_one_incident_for_each_mistake(findings, leaders) if proofs else findings
+        findings[n] = _explained(finding, observed[n], History(run, run) if is_overtaken else history, has_burst)
+    if not proofs:
+        return findings
+    return _with_retryable(_with_one_incident_for_each_mistake(findings, leaders), observed, history)
+
+
+def _with_retryable(findings: list[Finding], observed: Sequence[Observed], history: History) -> list[Finding]:
+    """A symptom is as curable as what it follows from."""
+    from loss_doctor.diagnose.retry import is_retryable
+
+    def retryable(place: int) -> bool:
+        root = findings[place].caused_by
+        root = place if root is None or findings[root].severity != "error" else root
+        return is_retryable(observed[root], findings[root], history)
+
+    return [replace(one, retryable=retryable(n)) if one.severity == "error" else one for n, one in enumerate(findings)]
 
 
 def _with_one_incident_for_each_mistake(findings: list[Finding], leaders: Sequence[int]) -> list[Finding]:

@@ -24,11 +24,14 @@ class Observed(NamedTuple):
 
 def without_restatements(observed: Sequence[Observed]) -> list[Observed]:
     lasting = {one.rule.name for one in observed if one.symptom.lasting and not one.rolled_back}
-    return [
+    kept = [
         one
         for one in observed
         if one.symptom.end or not one.symptom.yields or not lasting.intersection(one.rule.yields_to)
     ]
+    # A record that the job was stopped stands in for a failure that the log itself does not show.
+    shown = [one for one in kept if "stands in" not in one.symptom.tags or one.symptom.severity != "error"]
+    return shown if any(one.symptom.severity == "error" for one in shown) else kept
 
 
 def find_roots(observed: Sequence[Observed], loss: Series | None) -> list[int | None]:

@@ -13,6 +13,7 @@ from loss_doctor.identify.attempts import find_attempts
 from loss_doctor.identify.bars import training_bar
 from loss_doctor.identify.clock import find_clock, trailing_seconds
 from loss_doctor.identify.companions import companions, traits_of
+from loss_doctor.identify.ending import with_ending
 from loss_doctor.identify.kind import find_kind
 from loss_doctor.identify.length import find_length
 from loss_doctor.identify.losses import Losses, find_losses
@@ -44,6 +45,7 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
     evaluations = (len(series) for series in run.with_role(Role.EVAL_LOSS))
     return replace(
         run,
+        events=with_ending(survey, run, formats),
         kind=find_kind(survey, run.loss),
         length=find_length(survey, run),
         hyperparameters=hyperparameters,

@@ -54,7 +54,7 @@ def _other_lengths(survey: Survey, readings: Readings, starts: Ints, headed: Mas
     assert step is not None
     length = np.fmax.reduceat(step, starts)
     differs = np.abs(length / length[0] - 1) > 1 - _NEARLY_AS_LONG
-    relaunched = marks_before(survey.event_rows(EventKind.SETUP, EventKind.RESUME), rows)[starts]
+    relaunched = marks_before(survey.event_rows(EventKind.SETUP, EventKind.RESUME, EventKind.RELAUNCH), rows)[starts]
     from_the_start = step[starts] <= np.append(np.diff(step), 1)[starts]
     possible = differs & from_the_start & ~relaunched
     epoch = readings.epoch

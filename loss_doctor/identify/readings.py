@@ -54,7 +54,7 @@ def find_readings(survey: Survey, losses: Losses) -> tuple[Readings, Losses, lis
 def _apart(survey: Survey, readings: Readings, is_redrawn: bool) -> Mask:
     """Readings that cannot be copies of the one before: the job was started again between them."""
     rows, lines = readings.column.row, survey.log.origin.line
-    apart = marks_before(survey.event_rows(EventKind.SETUP, EventKind.RESUME), rows)
+    apart = marks_before(survey.event_rows(EventKind.SETUP, EventKind.RESUME, EventKind.RELAUNCH), rows)
     # Where copies are rare, one that comes after a screenful of other lines is a new attempt's first reading.
     if lines is not None and not is_redrawn and same_as_previous(readings.step, len(rows)).mean() < 1 - MOSTLY:
         apart[1:] |= np.diff(lines[rows]) > _SCREENFUL

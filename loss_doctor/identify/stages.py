@@ -82,7 +82,7 @@ def _next_fits(survey: Survey, run: Run, readings: Readings) -> Ints:
         complete |= (readings.step >= readings.total)[places - 1]
     relaunched = between(EventKind.SETUP)[places]
     separate = (relabelled[places] & (complete | ~relaunched)) | (equal & complete & ~relaunched)
-    return np.asarray(places[fresh & separate & ~between(EventKind.RESUME, *TROUBLE)[places]])
+    return np.asarray(places[fresh & separate & ~between(EventKind.RESUME, EventKind.RELAUNCH, *TROUBLE)[places]])
 
 
 def _new_objectives(survey: Survey, run: Run) -> Ints:

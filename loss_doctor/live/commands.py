@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 from loss_doctor.cli import output
 from loss_doctor.cli.commands import Flags, settings_from
 from loss_doctor.errors import LossDoctorError
+from loss_doctor.live.notify import Notifier
 from loss_doctor.pipeline import Pipeline, load_baselines, read_options
 from loss_doctor.sources import followed
 from loss_doctor.sources.copies import STANDARD_INPUT
@@ -19,7 +21,6 @@ from loss_doctor.sources.files import FileSource
 
 def watch(path: str, flags: Flags) -> int:
     from loss_doctor.live.follower import STALE_SECONDS, Follower
-    from loss_doctor.live.notify import Notifier
     from loss_doctor.live.watch import watch as follow
 
     if path == STANDARD_INPUT or Path(path).is_fifo():
@@ -38,22 +39,24 @@ def watch(path: str, flags: Flags) -> int:
 
 
 def run(command: Sequence[str], flags: Flags) -> int:
-    import tempfile
+    if os.name != "posix":
+        raise LossDoctorError("`run` needs Linux or macOS. Use `watch` with --on-failure.")
+    from loss_doctor.live.checkpoints import CheckpointSearch
+    from loss_doctor.live.guard import Guard, Orders
+    from loss_doctor.live.recovery import Recovery
 
-    from loss_doctor.live.follower import Follower
-    from loss_doctor.live.guard import guard
-    from loss_doctor.live.job import Job
-    from loss_doctor.live.notify import Notifier
-
-    settings, log = settings_from(flags), flags["log"]
-    destinations = output.Destinations(settings, [log] if log else [])
-    notifier, baselines = Notifier(flags["on_failure"], flags["webhook"], output.warn), load_baselines(settings)
+    settings, log, follow = settings_from(flags), flags["log"], flags["follow"] or ()
+    logs = [*filter(None, (log, *follow))]
+    destinations = output.Destinations(settings, logs)
+    notifier = Notifier(flags["on_failure"], flags["webhook"], output.warn)
+    checkpoints = CheckpointSearch(flags["checkpoints"], command, logs)
+    recovery = Recovery(flags["retries"], flags["resume_with"], checkpoints, settings.formats)
+    if log:
+        files = (path for path in (*settings.baseline, *command) if os.path.isfile(path))  # noqa: PTH113 - takes any text
+        output.refuse_input(Path(log), list(map(Path, (*files, *follow))))
     with tempfile.TemporaryDirectory(prefix="lossdoctor-") as scratch:
-        copy = Path(log) if log else Path(scratch, "output")
-        output.refuse_input(copy, [Path(path) for path in (*settings.baseline, *command) if os.path.isfile(path)])  # noqa: PTH113 - takes any text
-        source = FileSource(log or "job output", copy, read_options(settings))
-        follower = Follower(Pipeline(source, settings, baselines), job_alive=True)
-        outcome, status = guard(Job(command, copy), follower, notifier, may_stop=not flags["no_stop"])
+        orders = Orders(command, log, follow, may_stop=not flags["no_stop"])
+        outcome, status = Guard(orders, settings, recovery, notifier, Path(scratch)).run()
     # Standard output is the job's, unless another format was asked for.
     delivered = destinations.deliver(outcome, sys.stderr if settings.format == "terminal" else sys.stdout)
     return status or delivered

@@ -1,65 +1,159 @@
-"""`lossdoctor run`: follows a job's output, and stops the job when its run has failed."""
+"""`lossdoctor run`: starts a job, stops it when its run has failed, and starts it again where that can help."""
 
 from __future__ import annotations
 
-import signal
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from signal import SIGINT
+from typing import NamedTuple
 
 from loss_doctor.cli import output
-from loss_doctor.formats import exit_kind
-from loss_doctor.live.announcer import Announcer
-from loss_doctor.live.follower import POLL_SECONDS, Follower
+from loss_doctor.display.masking import masked
+from loss_doctor.live.announcer import Announcer, News
+from loss_doctor.live.follower import POLL_SECONDS
 from loss_doctor.live.job import Job
+from loss_doctor.live.job_source import JobSource
 from loss_doctor.live.notify import Notifier
-from loss_doctor.model.log import AFTER_EVERY_ROW, Event
-from loss_doctor.model.results import Outcome
+from loss_doctor.live.ranks import whereabouts
+from loss_doctor.live.recovery import Attempt, GiveUp, Recovery
+from loss_doctor.live.sentry import Sentry
+from loss_doctor.live.signals import Signals
+from loss_doctor.live.stacks import StackCollector
+from loss_doctor.live.transcript import Transcript
+from loss_doctor.model.log import AFTER_EVERY_ROW, Event, EventKind
+from loss_doctor.model.results import InputError, Outcome, with_notice
+from loss_doctor.model.run import Run
+from loss_doctor.pipeline import Pipeline, load_baselines, read_options
+from loss_doctor.settings import Settings
 
-_INTERRUPTED = 130
+_LONGEST_QUOTE = 200
+_SILENCES = ("hang", "never-started")
+# Between attempts, for ports and GPUs to come free. It doubles each time, since an outage may last.
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 
 
-def guard(job: Job, follower: Follower, notifier: Notifier, may_stop: bool) -> tuple[Outcome, int]:
-    """The diagnosis, and the exit status that is ours."""
-    try:
-        failure = _follow(job, follower, notifier, may_stop)
-    except Exception as error:  # whatever is wrong with us, the job must go on
-        output.warn(f"No longer following the job, after an error in lossdoctor ({error!r}).")
+class Orders(NamedTuple):
+    command: Sequence[str]
+    log: str | None
+    follow: Sequence[str]
+    may_stop: bool
+
+
+class Guard:
+    def __init__(
+        self, orders: Orders, settings: Settings, recovery: Recovery, notifier: Notifier, scratch: Path
+    ) -> None:
+        self._orders, self._settings, self._recovery, self._notifier = orders, settings, recovery, notifier
+        self._baselines = load_baselines(settings)
+        self._transcript, self._stacks = Transcript(scratch / "output", orders.log), StackCollector(scratch)
+        self._announcer = Announcer()
+        self._earlier: list[dict[str, Run]] = []
+        self._notices: list[str] = []
+
+    def run(self) -> tuple[Outcome, int]:
+        """The diagnosis of all attempts, and the exit status that is ours."""
+        _, pipeline = self._open()
+        pipeline.feed()  # what the followed paths hold already
+        attempt, signals = Attempt(), Signals()
+        while True:
+            self._earlier.append({run.name: run for run in pipeline.runs()})
+            self._recovery.checkpoints.begin_attempt()
+            command, environment = self._recovery.command(self._orders.command, attempt), attempt.environment()
+            environment |= self._stacks.environment()
+            job = signals.job = Job(command, environment, self._transcript, is_first=attempt.number == 1)
+            source, pipeline = self._open()
+            was_stopped = self._follow(job, pipeline, signals)
+            status = 1 if was_stopped else job.status or 0
+            outcome = self._conclude(source, pipeline, None if was_stopped else status, signals)
+            if (following := self._after(attempt, outcome, status, job, signals)) is None:
+                break
+            attempt = following
+        for notice in self._notices if outcome.diagnoses else ():
+            outcome = replace(outcome, diagnoses=(with_notice(outcome.diagnoses[0], notice), *outcome.diagnoses[1:]))
+        self._notifier.notify(outcome)
+        return outcome, status or outcome.exit_status
+
+    def _open(self) -> tuple[JobSource, Pipeline]:
+        options, checkpoints = read_options(self._settings), self._recovery.checkpoints
+        source = JobSource(self._transcript, self._orders.follow, options, checkpoints, tuple(self._earlier))
+        return source, Pipeline(source, self._settings, self._baselines)
+
+    def _follow(self, job: Job, pipeline: Pipeline, signals: Signals) -> bool:
+        """Until the job has ended and its output is in. Says whether we stopped it."""
         failure = None
-    if failure:
-        output.warn("The run has failed. Stopping the job.")
-        job.stop(follower.pipeline.settings.grace)
-        job.drain()
-        notifier.notify(failure)
-        return failure, 1
-    status = job.wait(None) or 0
-    job.drain()
-    kind = exit_kind(_INTERRUPTED if status and job.signalled == signal.SIGINT else status)
-    # A pipeline or a bare `except` gives 0 after a crash too, so 0 is not held out as proof.
-    text = f"The job exited with code {status}" if status else "The job ended"
-    outcome = follower.finish(
-        Event(kind, text, AFTER_EVERY_ROW, topics=follower.pipeline.settings.formats.topics_of(text))
-    )
-    notifier.notify(outcome)
-    return outcome, status or outcome.exit_status
+        try:
+            sentry = Sentry(
+                job, pipeline, self._transcript, self._earlier[-1], hears_only_output=not self._orders.follow
+            )
+            while (failure := sentry.next_failure(self._announcer, signals)) and not self._orders.may_stop:
+                self._notifier.notify(failure[0])
+        except Exception as error:  # whatever is wrong with us, the job must go on
+            failure = None
+            output.warn(f"No longer following the job, after an error in lossdoctor ({error!r}).")
+            while job.status is None:
+                job.listen(POLL_SECONDS)
+        if failure:
+            self._stop(job, failure[1])
+        elif job.is_heard and job.family():
+            self._notices.append("The job left a process behind. What that prints from now on is not judged.")
+        job.close_output(give_up=signals.watch_for_another())
+        if failure:
+            self._transcript.note("The job has been stopped")
+        return failure is not None
+
+    def _stop(self, job: Job, news: News) -> None:
+        finding, details = news.finding, []
+        if finding.rule in _SILENCES:
+            last_words = news.run._run.last_words
+            details = whereabouts(self._stacks.collect(job.family()))
+            details += [f"The last line was: {last_words.text[:_LONGEST_QUOTE]}"] if last_words else []
+        reason = f"Stopping the job for error[{finding.rule}]: {finding.message}"
+        self._transcript.note(reason, *(f"- {detail}" for detail in details))
+        job.stop(self._settings.grace)
+
+    def _conclude(self, source: JobSource, pipeline: Pipeline, status: int | None, signals: Signals) -> Outcome:
+        """A scan of all that the job wrote, with a note of its exit `status` unless we stopped it."""
+        if status:
+            self._transcript.note(f"The job exited with code {status}" + ", after SIGINT" * (signals.ending == SIGINT))
+        pipeline.feed(final=True)
+        # A pipeline or a bare `except` gives 0 after a crash too, so 0 is not held out as proof.
+        ending = Event(EventKind.FINISH, "The job ended", AFTER_EVERY_ROW) if status == 0 else None
+        outcome = pipeline.diagnose(ending=ending)
+        # A good job's log stays as the job wrote it, unless a scan would then say something else.
+        if ending and self._orders.log and _verdicts(pipeline.diagnose()) != _verdicts(outcome):
+            self._transcript.note(ending.text, aloud=False)
+        if source.unwritten and not pipeline.errors():
+            errors = (InputError(path, masked(f"{path}: the job wrote no loss there.")) for path in source.unwritten)
+            outcome = replace(outcome, errors=tuple(errors))
+        if self._transcript.is_whole:
+            return outcome
+        lost = InputError(source.given, f"{source.given}: part of it could not be copied, and so was not judged.")
+        troubled = tuple(run for run in outcome.diagnoses if run.verdict != "healthy")
+        return replace(outcome, diagnoses=troubled, errors=(*outcome.errors, lost))
+
+    def _after(self, attempt: Attempt, outcome: Outcome, status: int, job: Job, signals: Signals) -> Attempt | None:
+        failed = [run for run in outcome.diagnoses if run.verdict == "failed" and (status or outcome.fails(run))]
+        if not failed or self._recovery.attempts == 1 or signals.ending or not self._transcript.is_whole:
+            return None
+        try:
+            following = self._recovery.after(attempt, failed)
+        except GiveUp as reason:
+            self._notices.append(f"The job was not started again: {reason}.")
+            return None
+        job.stop(self._settings.grace)  # workers that outlived their launcher hold its GPUs
+        deadline = time.monotonic() + min(_FIRST_PAUSE * 2 ** min(attempt.number - 1, 9), _LONGEST_PAUSE)
+        while time.monotonic() < deadline and not signals.ending:
+            time.sleep(POLL_SECONDS)
+        if signals.ending:
+            return None
+        start = f"resumes from {following.checkpoint}" if following.checkpoint else "has no checkpoint to resume from"
+        note = f"Attempt {following.number} of {self._recovery.attempts} {start}"
+        self._transcript.note(note)
+        self._notices.append(f"{note}.")
+        return following
 
 
-def _follow(job: Job, follower: Follower, notifier: Notifier, may_stop: bool) -> Outcome | None:
-    """Until the job ends, or must be stopped."""
-    announcer = Announcer()
-    while job.wait(POLL_SECONDS) is None:
-        if not job.is_observed:
-            if job.wait(POLL_SECONDS * 5) is None:
-                output.warn("No longer following the job: its output is closed, or cannot be copied.")
-            return None
-        if (outcome := follower.poll()) is None:
-            continue
-        for news in announcer.news(outcome):
-            output.write_error("\n")  # the job's bar may be on this line
-            output.warn(news.line())
-        for problem in follower.problems:
-            output.warn(f"No longer following the job. {problem}")
-            return None
-        # A warning never stops a job, whatever the gate. Nor does anything once the user has told it to end.
-        if any(run.verdict == "failed" and outcome.fails(run) for run in outcome.diagnoses) and not job.signalled:
-            if may_stop:
-                return outcome
-            notifier.notify(outcome)
-    return None
+def _verdicts(outcome: Outcome) -> list[tuple[str, str]]:
+    return [(finding.rule, finding.severity) for run in outcome.diagnoses for finding in run.findings]

@@ -1,4 +1,4 @@
-"""A training job as a child process: its output, its signals and its end."""
+"""One attempt of a training job, as a child process: its output, its signals and its end."""
 
 from __future__ import annotations
 
@@ -6,70 +6,54 @@ import contextlib
 import os
 import select
 import signal
+import socket
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
-from pathlib import Path
-from types import FrameType
+from collections.abc import Callable, Mapping, Sequence
 
 from loss_doctor.errors import LossDoctorError
+from loss_doctor.live import relay
+from loss_doctor.live.processes import Process, family_of, living
+from loss_doctor.live.transcript import Transcript
 
-_FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGWINCH")
 _STDOUT, _STDERR = 1, 2
 _POLL_SECONDS = 0.02
-# A daemon that the job left behind can hold its output open for ever.
-_DRAIN_SECONDS = 2.0
+_SECONDS_TO_DIE = 2.0  # after SIGKILL
 _SHELL_SIGNAL_BASE = 128
+_MOST_NEWS_BYTES = 1 << 16
 
 
 class Job:
-    def __init__(self, command: Sequence[str], copy: Path) -> None:
-        if os.name != "posix":
-            raise LossDoctorError("`run` needs Linux or macOS. Use `watch` with --on-failure.")
-        self.signalled: int | None = None  # by the user, through us
-        self._copy = copy
-        try:
-            copy_descriptor = os.open(copy, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
-        except OSError as error:
-            raise LossDoctorError(f"Cannot write {copy}: {error.strerror}.") from error
+    def __init__(
+        self, command: Sequence[str], environment: Mapping[str, str], transcript: Transcript, is_first: bool
+    ) -> None:
+        self.is_heard = True  # its output is open, and being copied
+        self._transcript = transcript
         # One channel keeps the order exact if both streams go to one place.
         targets = (_STDOUT,) if os.path.sameopenfile(_STDOUT, _STDERR) else (_STDOUT, _STDERR)
         channels = {target: _channel(target) for target in targets}
-        self._alarm, alarm_end = os.pipe()
-        passed = [copy_descriptor, alarm_end, *(ours for ours, _ in channels.values())]
-        relay = [
-            sys.executable,
-            "-I",
-            "-S",
-            str(Path(__file__).with_name("relay.py")),
-            str(copy_descriptor),
-            str(alarm_end),
-        ]
+        self._socket, other_end = socket.socketpair()
         try:
-            self._relay = subprocess.Popen(
-                [*relay, *(f"{ours}:{target}" for target, (ours, _) in channels.items())],
-                stdin=subprocess.DEVNULL, pass_fds=passed, start_new_session=True,
-            )  # fmt: skip
             self._process = subprocess.Popen(
                 command, stdout=channels[_STDOUT][1], stderr=channels.get(_STDERR, channels[_STDOUT])[1],
-                env={**os.environ, "PYTHONUNBUFFERED": "1"}, start_new_session=True,
+                env={**os.environ, "PYTHONUNBUFFERED": "1", **environment}, start_new_session=True,
             )  # fmt: skip
+            if is_first:
+                transcript.start()
+            self._relay = _start_relay(other_end.fileno(), transcript.descriptors, channels)
         except OSError as error:
             raise LossDoctorError(f"Cannot start {command[0]}: {error.strerror}.") from error
         finally:
-            for descriptor in (*passed, *(theirs for _, theirs in channels.values())):
+            other_end.close()
+            for descriptor in (end for ends in channels.values() for end in ends):
                 os.close(descriptor)
-        for number in (getattr(signal, name) for name in _FORWARDED):
-            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                signal.signal(number, self._forward)
 
-    def _forward(self, number: int, frame: FrameType | None) -> None:
-        if number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
-            self.signalled = number
-        self._signal_group(number)
+    def family(self) -> list[Process]:
+        return family_of(self._process.pid)
 
-    def _signal_group(self, number: int) -> bool:
+    def send(self, number: int) -> bool:
+        """A signal to its process group, and whether that had any member."""
         try:
             os.killpg(self._process.pid, number)
         except OSError:
@@ -77,27 +61,49 @@ class Job:
         return True
 
     @property
-    def is_observed(self) -> bool:
-        """False once the copy has stopped growing for a reason of ours, so that its silence means nothing."""
-        return not select.select([self._alarm], [], [], 0)[0]
+    def status(self) -> int | None:
+        """As a shell gives it, or None while the job runs."""
+        status = self._process.poll()
+        return status if status is None or status >= 0 else _SHELL_SIGNAL_BASE - status
 
-    def wait(self, seconds: float | None) -> int | None:
-        """The exit status as a shell gives it, or None if the job still runs."""
+    def listen(self, seconds: float) -> bool:
+        """Waits for news of its output, and says whether a slow reader of ours holds that up."""
+        if not self.is_heard:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(seconds)
+            return False
+        if not select.select([self._socket], [], [], seconds)[0]:
+            return False
         try:
-            status = self._process.wait(seconds)
-        except subprocess.TimeoutExpired:
-            return None
-        return status if status >= 0 else _SHELL_SIGNAL_BASE - status
+            news = self._socket.recv(_MOST_NEWS_BYTES)
+        except ConnectionError:
+            news = b""
+        for place in filter(str.isdigit, news.decode()):
+            self._transcript.lose(int(place))
+        self.is_heard = bool(news) and relay.COPIES_CLOSED not in news
+        if not news and self._relay.wait():
+            self._transcript.lose(0)
+        return relay.BLOCKED in news
+
+    def close_output(self, give_up: Callable[[], bool]) -> None:
+        """Waits until all that the job wrote has been passed on and copied, however slowly that is read."""
+        with contextlib.suppress(OSError):
+            self._socket.send(relay.CLOSE_COPIES)
+        while self.is_heard:
+            if self.listen(_POLL_SECONDS) and give_up():
+                self._transcript.lose(0)
+                break
+        self._socket.close()
 
     def stop(self, grace: float) -> None:
-        """Ends the job's process group, and workers that a launcher put in groups of their own."""
-        family = _family(self._process.pid)
-        for number, seconds in ((signal.SIGTERM, grace), (signal.SIGKILL, _DRAIN_SECONDS)):
-            family |= _family(self._process.pid)
-            self._signal_group(number)
-            for pid in family & set(_living()):
-                with contextlib.suppress(OSError):
-                    if os.getpgid(pid) != self._process.pid:
+        """Ends every process of the job that is left."""
+        family: set[int] = set()
+        for number, seconds in ((signal.SIGTERM, grace), (signal.SIGKILL, _SECONDS_TO_DIE)):
+            family |= {process.pid for process in self.family()}
+            self.send(number)
+            for pid, process in living().items():
+                if pid in family and process.group != self._process.pid:
+                    with contextlib.suppress(OSError):
                         os.kill(pid, number)
             deadline = time.monotonic() + seconds
             while self._any_alive(family) and time.monotonic() < deadline:
@@ -106,24 +112,22 @@ class Job:
                 return
 
     def _any_alive(self, family: set[int]) -> bool:
-        if self._process.poll() is None:
+        if self.status is None:
             return True
-        living = _living()
         # Without /proc, the group is all that can be asked, and its zombies count.
-        return (
-            any(pid in family or group == self._process.pid for pid, (_, group) in living.items())
-            if living
-            else self._signal_group(0)
-        )
+        if not (processes := living()):
+            return self.send(0)
+        return any(pid in family or process.group == self._process.pid for pid, process in processes.items())
 
-    def drain(self) -> None:
-        """Waits until the last of the output has been passed on and copied."""
-        size = -1
-        while self._relay.poll() is None and size != (size := self._copy.stat().st_size if self._copy.exists() else 0):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._relay.wait(_DRAIN_SECONDS)
-            if self.signalled:
-                break
+
+def _start_relay(guard: int, copies: Sequence[int], channels: Mapping[int, tuple[int, int]]) -> subprocess.Popen[bytes]:
+    streams = (f"{ours}:{target}" for target, (ours, _) in channels.items())
+    return subprocess.Popen(
+        [sys.executable, "-I", "-S", relay.__file__, str(guard), ",".join(map(str, copies)), *streams],
+        stdin=subprocess.DEVNULL,
+        pass_fds=[guard, *copies, *(ours for ours, _ in channels.values())],
+        start_new_session=True,
+    )
 
 
 def _channel(target: int) -> tuple[int, int]:
@@ -138,22 +142,3 @@ def _channel(target: int) -> tuple[int, int]:
     termios.tcsetattr(theirs, termios.TCSANOW, modes)
     termios.tcsetwinsize(theirs, termios.tcgetwinsize(target))
     return ours, theirs
-
-
-def _living() -> dict[int, tuple[int, int]]:
-    """The parent and group of each process that is not a zombie. Empty where there is no /proc."""
-    found = {}
-    for entry in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError, ValueError):
-            state, parent, group = (entry / "stat").read_bytes().rpartition(b")")[2].split()[:3]
-            if state != b"Z":
-                found[int(entry.name)] = (int(parent), int(group))
-    return found
-
-
-def _family(leader: int) -> set[int]:
-    living = _living()
-    family = {pid for pid, (_, group) in living.items() if group == leader}
-    while children := {pid for pid, (parent, _) in living.items() if parent in family} - family:
-        family |= children
-    return family

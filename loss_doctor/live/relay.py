@@ -1,18 +1,27 @@
-"""Passes a job's output through, and copies it to a file.
+"""Passes a job's output through, and copies it to files.
 
 This runs as a process of its own, on the standard library alone. The job's output thus flows whether
 lossdoctor is slow, stopped or dead.
 
-Arguments: the copy's descriptor, a descriptor to write to if copying fails, and a `source:target` for each stream.
+Arguments: a socket to lossdoctor, the copies' descriptors with commas between, and a `source:target` for each stream.
 """
 
 import contextlib
 import os
 import select
+import signal
+import stat
 import sys
 
+# What it tells lossdoctor. It also sends the place, as a digit, of a copy that could not be written.
+BLOCKED, COPIES_CLOSED = b"b", b"c"
+# What lossdoctor tells it, once the job has ended and something still holds its output.
+CLOSE_COPIES = b"c"
+
 _READ_BYTES = 1 << 16
+_READS_IN_A_FULL_PIPE = 17  # one can be enlarged to 1 MiB
 _HOLD_SECONDS = 1.0
+_BLOCKED_SECONDS = 0.1
 
 
 def _read(descriptor: int) -> bytes:
@@ -30,42 +39,75 @@ def _write_all(descriptor: int, data: bytes) -> None:
             select.select([], [descriptor], [])
 
 
-def relay(copy: int, alarm: int, targets: dict[int, int]) -> None:
-    # Unfinished lines wait a moment, so that the two streams do not cut into each other in the copy.
-    held = dict.fromkeys(targets, b"")
-    copying = True
+class Relay:
+    def __init__(self, guard: int, copies: list[int], targets: dict[int, int]) -> None:
+        self._guard, self._copies, self._targets = guard, dict(enumerate(copies)), targets
+        # Unfinished lines wait a moment, so that the two streams do not cut into each other in a copy.
+        self._held = dict.fromkeys(targets, b"")
+        os.set_blocking(guard, False)
+        signal.signal(signal.SIGALRM, lambda *_: self._tell(BLOCKED))
 
-    def record(source: int, data: bytes, flush: bool) -> None:
-        nonlocal copying
-        data = held[source] + data
-        end = (
-            len(data)
-            if flush or len(held) == 1 or len(data) > _READ_BYTES
-            else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-        )
-        held[source] = data[end:]
-        try:
-            if copying:
-                _write_all(copy, data[:end])
-        except OSError:
-            copying = False
-            with contextlib.suppress(OSError):
-                os.write(alarm, b"!")
+    def run(self) -> None:
+        listening = [self._guard]
+        while self._targets:
+            wait = _HOLD_SECONDS if any(self._held.values()) else None
+            ready, _, _ = select.select([*self._targets, *listening], [], [], wait)
+            if self._guard in ready:
+                listening = []
+                if _read(self._guard) == CLOSE_COPIES:
+                    self._close_copies()
+            elif ready:
+                self._pass_on(ready)
+            else:
+                self._flush()
 
-    while targets:
-        ready, _, _ = select.select(list(targets), [], [], _HOLD_SECONDS if any(held.values()) else None)
-        for source in () if ready else held:
-            record(source, b"", flush=True)
+    def _pass_on(self, ready: list[int]) -> None:
         # Two pipes do not show which was written first. A bar comes before its loss line, and an error after.
         pieces = sorted(((source, _read(source)) for source in ready), key=lambda piece: b"\r" not in piece[1])
         for source, data in pieces:
-            with contextlib.suppress(OSError):  # whoever read our output has gone; the job goes on
-                _write_all(targets[source], data)
-            record(source, data, flush=not data)
+            self._copy(source, data, flush=not data)
+            # While whoever reads our output lags, the job waits, through no fault of its own.
+            signal.setitimer(signal.ITIMER_REAL, _BLOCKED_SECONDS, _BLOCKED_SECONDS)
+            with contextlib.suppress(OSError):  # the reader has gone; the job goes on
+                _write_all(self._targets[source], data)
+            signal.setitimer(signal.ITIMER_REAL, 0)
             if not data:
-                del targets[source]
+                del self._targets[source]
+
+    def _copy(self, source: int, data: bytes, flush: bool) -> None:
+        data = self._held[source] + data
+        is_due = flush or len(self._held) == 1 or len(data) > _READ_BYTES
+        end = len(data) if is_due else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        self._held[source] = data[end:]
+        for place, copy in list(self._copies.items()):
+            try:
+                _write_all(copy, data[:end])
+            except OSError:
+                del self._copies[place]
+                self._tell(b"%d" % place)
+
+    def _flush(self) -> None:
+        for source in self._held:
+            self._copy(source, b"", flush=True)
+
+    def _close_copies(self) -> None:
+        """After all that the job itself wrote. What it left behind may print on, but holds no pipeline open."""
+        for _ in range(_READS_IN_A_FULL_PIPE):
+            self._pass_on(select.select(list(self._targets), [], [], 0)[0])
+        self._flush()
+        self._copies = {}
+        for target in (1, 2):
+            mode = os.fstat(target).st_mode
+            if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), target)
+        self._tell(COPIES_CLOSED)
+
+    def _tell(self, news: bytes) -> None:
+        with contextlib.suppress(OSError):
+            os.write(self._guard, news)
 
 
 if __name__ == "__main__":
     pairs = (argument.split(":") for argument in sys.argv[3:])
-    relay(int(sys.argv[1]), int(sys.argv[2]), {int(source): int(target) for source, target in pairs})
+    streams = {int(source): int(target) for source, target in pairs}
+    Relay(int(sys.argv[1]), [int(copy) for copy in sys.argv[2].split(",")], streams).run()

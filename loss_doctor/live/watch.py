@@ -15,6 +15,7 @@ from loss_doctor.display.wording import duration
 from loss_doctor.live.announcer import Announcer, News
 from loss_doctor.live.follower import POLL_SECONDS, Follower
 from loss_doctor.live.notify import Notifier
+from loss_doctor.live.silence import is_rotated
 from loss_doctor.model.log import EventKind
 from loss_doctor.model.results import Diagnosis, InputError, Outcome
 from loss_doctor.reports import terminal
@@ -60,7 +61,7 @@ def watch(follower: Follower, notifier: Notifier, keep_going: bool, output_forma
                 time.sleep(POLL_SECONDS)
     except KeyboardInterrupt:
         # The run goes on, so it is judged as live unless it had to finish. Having read nothing is not a pass.
-        if any(run.loss or run.verdict != "healthy" for run in outcome.diagnoses):
+        if any(map(follower.pipeline.is_judged, outcome.diagnoses)):
             return conclude(follower.finish() if follower.pipeline.settings.require_finished else outcome)
         source = follower.pipeline.source
         nothing = InputError(source.given, masked(f"{source.label}: no training loss was read."))
@@ -76,8 +77,9 @@ def _has_ended(outcome: Outcome, follower: Follower) -> bool:
         )
         return bool(run._run.ends_with(EventKind.FINISH, EventKind.CLOSED, EventKind.INTERRUPT) or died or done)
 
+    current = [run for run in outcome.diagnoses if not is_rotated(run._run)]
     lingered = follower.quiet_for >= max(_LEAST_LINGER_SECONDS, _LINGER_WAITS * follower.longest_wait)
-    return lingered and bool(outcome.diagnoses) and all(map(ended, outcome.diagnoses))
+    return lingered and bool(outcome.diagnoses) and all(map(ended, current or outcome.diagnoses))
 
 
 @contextmanager
@@ -99,7 +101,9 @@ def _display(follower: Follower, on_screen: bool) -> Iterator[Callable[[Outcome]
     with Live(auto_refresh=False, transient=True, vertical_overflow="crop") as live:
 
         def show(outcome: Outcome) -> None:
-            shown = replace(outcome, diagnoses=tuple(run for run in outcome.diagnoses if run.loss or run.findings))
+            shown = replace(
+                outcome, diagnoses=tuple(run for run in outcome.diagnoses if run._run.objective or run.findings)
+            )
             state = f"last output {duration(round(follower.quiet_for))} ago" if shown.diagnoses else "no loss yet"
             status = Text(
                 "\n".join((f"Watching: {state}. Ctrl-C to stop.", *list(follower.problems)[-1:], "\n")), "dim"

@@ -62,8 +62,15 @@ class EventKind(StrEnum):
     SETUP = auto()
     FINISH = auto()
     CLOSED = auto()  # a tracker closed the run, which it does after a crash too
+    # What `lossdoctor run` adds to a job's log. Between the first two, the job dies at its hands.
+    STOPPING = auto()
+    STOP_DETAIL = "stop-detail"
+    STOPPED = auto()
+    RELAUNCH = auto()
 
 
+GUARD_NOTES = (EventKind.STOPPING, EventKind.STOP_DETAIL, EventKind.STOPPED, EventKind.RELAUNCH)
+GUARD_MARK = "[lossdoctor] "
 TROUBLE = (
     EventKind.TRACEBACK,
     EventKind.STACK_FRAME,
@@ -90,14 +97,19 @@ class Topic(StrEnum):
     FLASH_ATTENTION_GPU = "flash-attention-gpu"
     COLLECTIVE_TIMEOUT = "collective-timeout"
     PEER_TIMEOUT = "peer-timeout"  # of gloo or of the rendezvous
+    TRANSIENT = auto()  # of the network, the hardware or the cluster, and not of the job
+    SIGNAL = auto()
+    CANCELLED = auto()  # by a person
     UNSCALE_FP16 = "unscale-fp16"
     UNWRITABLE = auto()
+    UNREADABLE = auto()  # a saved file is cut short, or lacks a part
     BACKWARD_GRAPH = "backward-graph"
     BAD_MEMORY_ACCESS = "bad-memory-access"
     MISSING_FILE = "missing-file"
     NAN = auto()
     LOSS_SCALE = "loss-scale"
     COUNTING_TOKENS = "counting-tokens"
+    BAR_STILL_OPEN = "bar-still-open"  # the trainer draws its bar once more after this line
     AT_WORK = "at-work"  # evaluating, saving or the like
 
 
@@ -138,6 +150,8 @@ class Fact(StrEnum):
     SEVERAL_GPUS = "several-gpus"
     DIED_EVALUATING = "died-evaluating"
     RUNNING_MEAN = "running-mean"  # the loss is the mean of its epoch so far
+    ENDS_UNANNOUNCED = "ends-unannounced"  # the trainer prints nothing after its last epoch
+    SILENT_BAR = "silent-bar"  # off a terminal, the trainer's bar shows nothing until the end
     TRANSFORMERS = "transformers"
     TOTAL_STEPS = "total-steps"  # that a run which has not ended is to take
 

@@ -13,6 +13,9 @@ import numpy as np
 from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.log import Column, Event, EventKind, Fact, Origin, Quote
 
+# A rank that waits for another spins at full speed, so being busy cannot excuse a job for ever.
+_TIMEOUTS_IN_DOUBT = 3
+
 
 class Role(StrEnum):
     """What a series measures."""
@@ -150,6 +153,13 @@ class Live(NamedTuple):
     quiet_for: float = 0.0  # seconds since anything at all was written
     timeout: float | None = None  # the user's own limit
     job_alive: bool = False  # known only where we started the job
+    doubt: str = ""  # why its silence does not show that it has stalled
+
+    @property
+    def excuse(self) -> str:
+        """The doubt, while it counts. The user's own limit overrules it in the end."""
+        is_overruled = self.timeout is not None and self.silent_for > _TIMEOUTS_IN_DOUBT * self.timeout
+        return "" if is_overruled else self.doubt
 
 
 class Stage(NamedTuple):

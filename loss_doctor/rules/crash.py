@@ -12,6 +12,7 @@ from loss_doctor.model.log import BARE_BAR, TROUBLE, Event, EventKind, Topic
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Live, Moment, Run
 from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
+from loss_doctor.signs.stops import Stop, outside_stops, stops_in
 
 _MANUAL = """
 The job died: an exception, lack of memory, a signal, a communication timeout or a time limit. The finding names
@@ -22,9 +23,11 @@ refused command line. A line that only says "error" counts beside one of those, 
 stopped short.
 
 Ctrl-C, and a traceback that training outlived, are only noted. A crash that a restart made good is a warning.
+What a job prints as `lossdoctor run` stops it is no crash. The stop is reported if the log does not show its reason.
 """
 _LINES_TO_A_HANDLED_TRACEBACK = 3
 _LAST_LINES = 5
+_TELL_OF_THEIR_STOPS = ("hang", "never-started")
 _SECONDS_TO_RELAUNCH = 3
 _LONGEST_QUOTE = 200
 _PREFIX = re.compile(r"^(?:\[[^\]]{0,80}\]:? ?|\d{1,4}: |\([^)]{0,60}\) ){0,6}")
@@ -35,6 +38,8 @@ _EXCEPTION = re.compile(r"(?:\w{1,40}\.){0,9}[A-Z]\w{0,60}(?:Error|Exception)\b"
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     run = history.whole
+    for stop in (stop for stop in stops_in(run) if stop.rule not in _TELL_OF_THEIR_STOPS):
+        yield _stopped(run, stop)
     if not run.events_of(*TROUBLE):
         return
     progress = _progress_rows(run)
@@ -44,7 +49,9 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
 
     events = _unhandled(run, steps_after)
     stray = 0 if history.live else thresholds["stray-readings"]
-    final = [event for event in events if steps_after(event) <= stray]
+    relaunches = run.events_of(EventKind.RELAUNCH)
+    last_attempt = run.events[run.events.index(relaunches[-1]) :] if relaunches else None
+    final = [one for one in events if steps_after(one) <= stray and (last_attempt is None or one in last_attempt)]
     if final and _was_caught(run, final):
         final = []
     bursts = (list(burst) for _, burst in groupby(events[: len(events) - len(final)], key=steps_after))
@@ -59,7 +66,7 @@ def _unhandled(run: Run, steps_after: Callable[[Event], int]) -> list[Event]:
     events: list[Event] = []
     announced, in_traceback, harmless = None, False, False
     last_line = run.last_words.line if run.last_words else None
-    for event in (event for event in run.events if event.kind is not EventKind.ERROR or _is_deadly(run, event)):
+    for event in (event for event in outside_stops(run) if event.kind is not EventKind.ERROR or _is_deadly(run, event)):
         if event.kind is EventKind.HANDLED:
             announced, harmless = event, "Traceback" in event.text
         elif event.kind is EventKind.TRACEBACK:
@@ -141,10 +148,14 @@ def _moment(run: Run, event: Event) -> Moment | None:
     return reading or shown or (run.loss.moment(0) if run.loss else None)
 
 
+def _when(run: Run, at: Moment | None) -> str:
+    return f"after {at}" if at else "during training" if run.has_stepped else "before its first step"
+
+
 def _death(history: History, events: Sequence[Event], thresholds: Thresholds) -> Symptom:
     run, culprit = history.whole, _culprit(events)
     at = _moment(run, events[0])
-    when = f"after {at}" if at else "before its first step"
+    when = _when(run, at)
     if culprit.kind is EventKind.INTERRUPT:
         return Symptom("info", f"The job was interrupted {when}", at, events=(culprit,))
     beforehand = run.events[: run.events.index(events[0])]
@@ -160,6 +171,12 @@ def _death(history: History, events: Sequence[Event], thresholds: Thresholds) ->
         events=tuple(dict.fromkeys((events[0] if events[0].kind is EventKind.TRACEBACK else culprit, culprit))),
         tags=frozenset({"after finishing"} if finished else ()),
     )
+
+
+def _stopped(run: Run, stop: Stop) -> Symptom:
+    at = stop.last_moment(run)
+    message = f"lossdoctor stopped the job {_when(run, at)}: {stop.message}"
+    return Symptom("error" if stop.is_final else "info", message, at, tags=frozenset({"recorded", "stands in"}))
 
 
 def _who_failed(run: Run, culprit: Event) -> tuple[str, ...]:
@@ -188,11 +205,13 @@ def _survived(run: Run, events: Sequence[Event]) -> Symptom:
     loss = run.loss
     began = loss is not None and loss.row[0] < culprit.row
     resumed = any(event.row >= culprit.row for event in run.events_of(EventKind.RESUME))
+    relaunched = any(event.row >= culprit.row for event in run.events_of(EventKind.RELAUNCH))
     rewound = loss is not None and bool((loss.row[run.restarts] >= culprit.row).any())
-    if began and (resumed or rewound):
+    if relaunched or (began and (resumed or rewound)):
+        when = _when(run, at) if began or loss is None else "before its first step"
         return Symptom(
             "warning",
-            f"The job died after {at} and was started again: {_wording(culprit)}",
+            f"The job died {when} and was started again: {_wording(culprit)}",
             at,
             events=(culprit,),
             details=_who_failed(run, culprit),

@@ -10,6 +10,7 @@ from loss_doctor.model.log import EventKind, Quote, Topic
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Series
 from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
+from loss_doctor.signs.stops import stops_in
 from loss_doctor.stats.curve import FEW
 from loss_doctor.stats.robust import median
 
@@ -19,6 +20,7 @@ and an error if it never did, even where other lines kept arriving.
 
 Pauses that recur, or that hold an evaluation, a checkpoint, a new epoch or a restart, are allowed for.
 While following a run, any progress bar that moves counts as progress, and `--hang-timeout` replaces the allowance.
+Silence is then only a warning where it proves nothing, as when the job is still busy.
 """
 _SIMILAR = 3.0
 _LONGEST_CHORE_SECONDS = 7200  # an evaluation or a save
@@ -31,6 +33,20 @@ _LEAST_LATER_LINES = 2
 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    stops = [stop for stop in stops_in(history.whole) if stop.rule == "hang"]
+    for stop in stops:
+        at = stop.last_moment(history.whole)
+        tags = frozenset({"never went on", "recorded"})
+        yield Symptom("error" if stop.is_final else "warning", stop.message, at, details=stop.details, tags=tags)
+    if not (stops and stops[-1].is_final):
+        try:
+            yield from _measured(history, thresholds)
+        except Skip:
+            if not stops:
+                raise
+
+
+def _measured(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     loss = history.run.loss
     if loss is None or loss.time is None or len(loss) < FEW:
         if not history.live:
@@ -77,6 +93,7 @@ def _is_clock_change(loss: Series, gap: int, extra_seconds: float) -> bool:
 def _restarted(history: History, first: int, last: int) -> bool:
     kinds = (
         EventKind.RESUME,
+        EventKind.RELAUNCH,
         EventKind.SETUP,
         EventKind.INTERRUPT,
         EventKind.LAUNCHER,
@@ -150,8 +167,8 @@ def _still_waiting(history: History, gaps: Floats, thresholds: Thresholds) -> It
         at = shown.moment(-1)
         details = _last_line(run.last_words)
         yield Symptom(
-            "error",
-            f"No new step for {duration(live.silent_for)}, since {at}",
+            "warning" if live.excuse else "error",
+            f"No new step for {duration(live.silent_for)}, since {at}" + f", but {live.excuse}" * bool(live.excuse),
             at,
             shown.name if run.loss else None,
             details=details,

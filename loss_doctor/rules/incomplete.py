@@ -41,7 +41,7 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
 
 def _ended(run: Run) -> bool:
     """A tracker closes its run after Ctrl-C too."""
-    return run.ends_with(*_ENDINGS) and not run.ends_with(EventKind.INTERRUPT)
+    return run.ends_with(EventKind.STOPPED) or (run.ends_with(*_ENDINGS) and not run.ends_with(EventKind.INTERRUPT))
 
 
 RULE = Rule(

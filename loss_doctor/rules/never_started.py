@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from loss_doctor.display.wording import duration
 from loss_doctor.model.log import Event, EventKind
+from loss_doctor.model.results import Severity
 from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
+from loss_doctor.signs.stops import stops_in
 
 _MANUAL = """
 The log shows a training job being set up, and ends with no first step, no error and no sign of having
@@ -17,6 +19,12 @@ _ENDINGS = (EventKind.FINISH, EventKind.CLOSED, EventKind.INTERRUPT)
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     run, live = history.run, history.live
+    stops = [stop for stop in stops_in(history.whole) if stop.rule == "never-started"]
+    for stop in stops:
+        severity: Severity = "error" if stop.is_final else "warning"
+        yield Symptom(severity, stop.message, details=stop.details, tags=frozenset({"recorded"}))
+    if stops and stops[-1].is_final:
+        return
     if run.has_stepped or run.events_of(*_ENDINGS):
         return
     words = run.last_words
@@ -24,7 +32,8 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     if live:
         # A job that keeps printing may be training in a format that we cannot read, so it must be silent too.
         if live.quiet_for > thresholds["start-seconds"] if live.timeout is None else live.silent_for > live.timeout:
-            yield Symptom("error", f"No first step after {duration(live.silent_for)}", events=last)
+            message = f"No first step after {duration(live.silent_for)}" + f", but {live.excuse}" * bool(live.excuse)
+            yield Symptom("warning" if live.excuse else "error", message, events=last)
         return
     signs = {"".join(filter(str.isalpha, event.text)) for event in run.events_of(EventKind.SETUP)}
     if len(signs) >= thresholds["least-signs"] and words:

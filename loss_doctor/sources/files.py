@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
 
@@ -12,7 +14,8 @@ from loss_doctor.display.wording import counted, listed
 from loss_doctor.errors import LossDoctorError, NothingToJudge, explained
 from loss_doctor.model.log import Log
 from loss_doctor.model.run import Run
-from loss_doctor.readers.base import Reader, ReadOptions
+from loss_doctor.readers.base import Reader, ReadOptions, StreamReader
+from loss_doctor.readers.database import stamp_of
 from loss_doctor.sources.base import Piece, Source
 from loss_doctor.sources.copies import STANDARD_INPUT
 from loss_doctor.sources.discovery import Discovery, FileGroup
@@ -45,6 +48,8 @@ class FileSource(Source):
         self._search_errors: list[str] = []
         self._nothing_because = ""
         self._next_search = 0.0
+        self._stamps: dict[FileGroup, object] = {}  # of its files, when they were last read
+        self._inode: int | None = None
 
     def poll(self, final: bool) -> bool:
         if final or time.monotonic() >= self._next_search:
@@ -99,6 +104,7 @@ class FileSource(Source):
     def _search(self, final: bool) -> None:
         """A file's format may show only as it grows, and a folder gains files. Either way, reading starts over."""
         started, self._search_errors = time.process_time(), []
+        self._discoveries[0].path = self._whereabouts()
         try:
             with explained():
                 found = self._current([group for discovery in self._discoveries for group in discovery.groups()])
@@ -116,6 +122,17 @@ class FileSource(Source):
             )
         self._next_search = time.monotonic() + _REST_FROM_SEARCHING * (time.process_time() - started)
 
+    def _whereabouts(self) -> Path:
+        """A log that is rotated by renaming is still written to, until its writer opens the new one."""
+        with suppress(OSError):
+            if (status := self.path.stat()).st_size or self._inode in (None, status.st_ino):
+                self._inode = status.st_ino
+                return self.path
+        with suppress(OSError), os.scandir(self.path.parent) as siblings:
+            renamed = (one.name for one in siblings if one.inode() == self._inode and self.path.stem in one.name)
+            return next(map(self.path.with_name, renamed), self.path)
+        return self.path
+
     def _current(self, groups: list[FileGroup]) -> list[FileGroup]:
         """Old logs beside a live one are history. Their failures and their silence are no news."""
         if len(groups) < 2 or not self._written_after:
@@ -126,14 +143,17 @@ class FileSource(Source):
         return current
 
     def _read(self, group: FileGroup, final: bool) -> None:
-        reader = self._readers[group]
-        if reader and not all(file.exists() for file in group.files):
+        reader, stamps = self._readers[group], [stamp_of(file) for file in group.files]
+        # Other readers watch more files than their group's.
+        is_unchanged = isinstance(reader, StreamReader) and stamps == self._stamps.get(group) and not final
+        if is_unchanged or (reader and not all(stamps)):
             return
         if reader is None or reader.outdated():
             reader = self._readers[group] = group.open(self._options)
             self._stale.add(group)
         if reader.poll(final) or final:
             self._stale.add(group)
+        self._stamps[group] = stamps
 
     def _read_on_all_cores(self) -> None:
         groups, quiet = list(self._readers), replace(self._options, on_bytes=None)
@@ -149,9 +169,12 @@ class FileSource(Source):
     def _keep(self, group: FileGroup, logs: list[Log]) -> None:
         name, file = self._name_of(group.place), group.files[0]
         place = file.relative_to(self.path) if self.path in file.parents else PurePath(file.name)
+        unchanged = {piece.log: piece for piece in self._pieces.get(group, ())}
         # A copy is gone by the time that anyone reads the report.
         logs = logs if Path(self.given) == self.path else [_without_file(log) for log in logs]
-        self._pieces[group] = [Piece(log, masked(f"{name}: {log.name}" if log.name else name), place) for log in logs]
+        self._pieces[group] = [
+            unchanged.get(log) or Piece(log, masked(f"{name}: {log.name}" if log.name else name), place) for log in logs
+        ]
 
     def _refuse(self, group: FileGroup, error: LossDoctorError, final: bool) -> None:
         if isinstance(error, NothingToJudge):
@@ -166,7 +189,7 @@ class FileSource(Source):
         """Spelled from the PATH as the user gave it."""
         if self.path in place.parents:
             return str(Path(self.given, place.relative_to(self.path)))
-        return self.label if place == self.path or place in self.path.parents else str(place)
+        return self.label if place == self._discoveries[0].path or place in self.path.parents else str(place)
 
 
 def _without_file(log: Log) -> Log:

@@ -62,6 +62,7 @@ EVIDENCE = {
     "missing-file": (died("FileNotFoundError: a.pt"), CRASH),
     "counting-tokens": (SET_UP + "Using auto half precision backend\n", SET_UP),
     "unknown-wait": (HUNG, "world_size: 8\n" + HUNG),
+    "idle-job": (lines(GOOD) + "[lossdoctor] Stopping the job for error[hang]: No new step for 2 h\n", HUNG),
     "outside-pause": (paused(), HUNG),
     "labels-masked": (ZERO, lines(scaled(300, 1e-4))),
     "label-leak": (lines(scaled(300, 1e-4)), ZERO),

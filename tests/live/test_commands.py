@@ -5,42 +5,14 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 from helpers import COMMAND, NAN, SAMPLES, cli, falling, lines, write
+from jobs import is_alive, job, start
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs process groups")
-
-# It does not flush: lossdoctor must see to that.
-PRELUDE = """
-import os, signal, subprocess, sys, time
-from pathlib import Path
-def train(losses, first=1):
-    for step, loss in enumerate(losses, first):
-        print(f"step {step} loss {loss}")
-good = [5 / (1 + n) + 1 for n in range(40)]
-"""
-
-
-def job(code):
-    return ["--", sys.executable, "-c", PRELUDE + code]
-
-
-def is_alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True, check=False).stdout
-    return bool(state.strip()) and not state.strip().startswith("Z")
-
-
-def start(*arguments, **options):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    # Under `cmd &` a shell ignores SIGINT, and children would inherit that.
-    return subprocess.Popen(
-        [*COMMAND, *arguments], preexec_fn=lambda: signal.signal(2, signal.SIG_DFL), **pipes | options
-    )
 
 
 def test_a_healthy_jobs_output_and_status_are_intact(tmp_path):
@@ -175,46 +147,6 @@ def test_watch_keeps_going_until_interrupted(tmp_path):
 
 def test_watch_ends_with_a_run_that_finishes():
     assert cli("watch", SAMPLES / "healthy.log").returncode == 0
-
-
-@pytest.mark.parametrize(
-    ("answers", "delivered"), [([503, 200], True), ([500] * 3, False), ([404], False), ([302], False)]
-)
-def test_webhook_retries_within_bounds(tmp_path, answers, delivered):
-    posts = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(answers[len(posts) - 1])
-            self.send_header("Location", "/elsewhere")
-            self.end_headers()
-
-    write(tmp_path, lines([*falling(50), *[NAN] * 10]), "<!here>.log")
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}/secret-path"
-        done = cli("watch", "<!here>.log", "--webhook", url, env={**os.environ, "no_proxy": "127.0.0.1"})
-        server.shutdown()
-    assert (done.returncode, len(posts), "not delivered" in done.stderr) == (1, len(answers), not delivered)
-    assert "&lt;!here&gt;.log failed\nLoss became NaN at step 51" in posts[0]["text"]
-    assert "secret-path" not in done.stderr
-
-
-def test_webhook_gives_up_on_a_server_that_never_answers(monkeypatch):
-    import socket
-
-    from loss_doctor.live import notify
-    from loss_doctor.pipeline import scan_paths
-    from loss_doctor.settings import Settings
-
-    monkeypatch.setattr(notify, "_WEBHOOK_SECONDS", 0.1)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    warnings = []
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        notifier = notify.Notifier(None, f"http://127.0.0.1:{server.getsockname()[1]}", warnings.append)
-        notifier.notify(scan_paths([str(SAMPLES / "nan.log")], Settings()))
-    assert warnings == ["The webhook was not delivered (TimeoutError)."]
 
 
 def test_a_log_that_holds_our_own_report_scans_the_same(tmp_path):

@@ -48,7 +48,8 @@ class Watched:
     def __init__(self, path="run.log", job_alive=False, **settings):
         self.path, self.now = Path(path), 0.0
         source = files.FileSource(path, self.path, ReadOptions(), written_after=time.time() - STALE_SECONDS)
-        self.follower = Follower(Pipeline(source, Settings(**settings)), job_alive, lambda: self.now)
+        doubt = (lambda seconds: "") if job_alive else None
+        self.follower = Follower(Pipeline(source, Settings(**settings)), doubt, lambda: self.now)
 
     def append(self, content=b"", wait=10):
         if content:
@@ -183,3 +184,89 @@ def test_old_logs_beside_a_live_one_are_left_out(tmp_path):
     write(tmp_path, lines(GOOD + 1), "runs/b.log")
     watched = Watched("runs")
     assert (watched.look().name, len(watched.outcome.diagnoses)) == ("runs/b.log", 1)
+
+
+def test_only_runs_that_changed_are_judged_again(tmp_path):
+    for name in "abc":
+        write(tmp_path, lines(GOOD + ord(name)), f"runs/{name}.log")
+    watched = Watched("runs")
+    watched.look()
+    before = watched.outcome.diagnoses
+    write(tmp_path, lines([*(GOOD + ord("b")), NAN]), "runs/b.log")
+    watched.look()
+    assert [old is new for old, new in zip(before, watched.outcome.diagnoses, strict=True)] == [True, False, True]
+    watched.look(wait=9000)
+    assert ["hang" in {one.rule for one in run.findings} for run in watched.outcome.diagnoses] == [True] * 3
+
+
+@pytest.mark.parametrize("with_new_file", [False, True])
+def test_a_log_that_was_renamed_is_followed_while_its_writer_keeps_it(with_new_file):
+    watched = Watched(hang_timeout=15)
+    watched.append(lines(GOOD[:100]))
+    with watched.path.open("a", buffering=1) as writer:
+        watched.path.rename("run.log.1")
+        if with_new_file:
+            watched.path.touch()
+        for n in range(100, 105):
+            writer.write(lines([GOOD[n]], first=n + 1))
+            run = watched.look()
+    assert (run.name, run.verdict, run.loss.points) == ("run.log", "healthy", 105)
+
+
+def test_a_rotated_part_in_a_folder_has_not_hung(tmp_path):
+    write(tmp_path, lines(GOOD[:100]), "runs/train.log.1")
+    watched = Watched("runs", hang_timeout=15)
+    for count in range(101, 106):
+        write(tmp_path, lines(GOOD[100:count], first=101), "runs/train.log")
+        watched.look()
+    assert [run.verdict for run in watched.outcome.diagnoses] == ["healthy"] * 2
+
+
+@pytest.mark.parametrize(
+    ("text", "doubt"),
+    [
+        (lines(GOOD)[:8192], "written in blocks"),
+        ("GPU available: True\nTotal estimated model params size (MB): 4.5\n", "Lightning's bar"),
+    ],
+    ids=["blocks", "bar"],
+)
+def test_output_that_is_known_to_be_held_back_is_only_a_warning(text, doubt):
+    watched = Watched()
+    watched.append(text)
+    run = watched.look(wait=99_000)
+    assert (run.verdict, doubt in run.findings[-1].message) == ("warning", True)
+
+
+def test_a_removed_log_is_no_proof_of_a_hang():
+    watched = Watched()
+    watched.append(lines(GOOD))
+    watched.path.unlink()
+    assert watched.look(wait=9000).verdict == "warning"
+
+
+def keras(epochs, last_batch=50):
+    batches = [*[50] * (epochs - 1), last_batch]
+    return "".join(
+        f"Epoch {n}/9\n{batch}/50 - 3s - 2ms/step - loss: {3 / n:.4f}\n" for n, batch in enumerate(batches, 1)
+    )
+
+
+def lightning(steps):
+    return "".join(f"\rEpoch 0: {n}%|█ | {n}/40 [00:01<00:01, 5.0it/s, train_loss={GOOD[n * 9]:.3f}]" for n in steps)
+
+
+@pytest.mark.parametrize(
+    ("text", "has_ended"),
+    [
+        (keras(9), True),
+        (keras(8) + "Epoch 9/9\n", False),
+        (keras(9, last_batch=20), False),
+        (lightning(range(1, 41)) + "`Trainer.fit` stopped: `max_epochs=1` reached.\n" + lightning([40]) + "\n", True),
+    ],
+    ids=range(4),
+)
+def test_the_endings_of_keras_and_lightning(text, has_ended):
+    watched = Watched()
+    watched.append(text)
+    run = watched.look(wait=99_000)
+    assert (run._run.finished, run.verdict) == (has_ended, "healthy" if has_ended else "failed")

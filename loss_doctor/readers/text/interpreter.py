@@ -10,7 +10,17 @@ from typing import NamedTuple
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.formats.numbers import NUMBER
 from loss_doctor.formats.vocabulary import COUNTERS, Sense, Vocabulary
-from loss_doctor.model.log import BAR, BARE_BAR, EVALUATION_BAR, UNREAD_LINE, EventKind, Fact, Heading, is_made_up
+from loss_doctor.model.log import (
+    BAR,
+    BARE_BAR,
+    EVALUATION_BAR,
+    GUARD_NOTES,
+    UNREAD_LINE,
+    EventKind,
+    Fact,
+    Heading,
+    is_made_up,
+)
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.text.bars import Bar, find_bar
 from loss_doctor.readers.text.fields import IDENTIFIER, Field, Span, blank, hide_escapes
@@ -68,7 +78,9 @@ class Interpreter:
         # Without escapes the offsets shift, and they are needed only for an exit code.
         event, code = self._formats.event_kind(text if "code" in lowered else text.replace("\0", ""))
         stamp = find_stamp(text)
-        if self._pattern:
+        if event in GUARD_NOTES:
+            fields, tabular = [], False
+        elif self._pattern:
             fields, tabular = _group_fields(self._pattern.search(text)), False
         elif event is EventKind.STACK_FRAME:
             fields, tabular = [], False

@@ -1,0 +1,97 @@
+"""Decides whether a failed job is started again, and from where."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from loss_doctor.errors import LossDoctorError
+from loss_doctor.formats import Formats
+from loss_doctor.live.checkpoints import CheckpointSearch
+from loss_doctor.model.log import EventKind, Topic
+from loss_doctor.model.results import Diagnosis, Finding, Subject
+
+_PLACEHOLDER = "{checkpoint}"
+
+
+class Attempt(NamedTuple):
+    number: int = 1
+    checkpoint: str | None = None
+
+    def environment(self) -> dict[str, str]:
+        return {"LOSSDOCTOR_ATTEMPT": str(self.number), "LOSSDOCTOR_CHECKPOINT": self.checkpoint or ""}
+
+
+class GiveUp(Exception):
+    """The job is not started again, for the reason given."""
+
+
+class Recovery:
+    def __init__(self, retries: int, resume_with: str | None, checkpoints: CheckpointSearch, formats: Formats) -> None:
+        if resume_with is not None and not retries:
+            raise LossDoctorError("--resume-with needs --retries.")
+        try:
+            self._arguments = shlex.split(resume_with or "")
+        except ValueError as error:
+            raise LossDoctorError(f"--resume-with cannot be split into arguments: {error}.") from error
+        self.attempts, self.checkpoints, self._formats = retries + 1, checkpoints, formats
+        self._furthest: dict[str, float] = {}  # that the run had got when it failed in each way
+        self._unreadable: set[str] = set()
+
+    def command(self, command: Sequence[str], attempt: Attempt) -> list[str]:
+        lacks_checkpoint = attempt.checkpoint is None and any(_PLACEHOLDER in one for one in self._arguments)
+        added = [] if attempt.number == 1 or lacks_checkpoint else self._arguments
+        return [*command, *(one.replace(_PLACEHOLDER, attempt.checkpoint or "") for one in added)]
+
+    def after(self, attempt: Attempt, failed: Sequence[Diagnosis]) -> Attempt:
+        """The next attempt, or GiveUp."""
+        failures = [(run, one) for run in failed for one in run.findings if one.severity == "error"]
+        run, failure = min(failures, key=lambda pair: (bool(pair[1].retryable), pair[1].caused_by is not None))
+        if attempt.number == self.attempts:
+            raise GiveUp(f"all {self.attempts} attempts have failed")
+        if attempt.checkpoint and not self._unreadable and self._could_not_load(failure, run):
+            self._unreadable.add(attempt.checkpoint)
+            if earlier := self._newest_on_disk():
+                return Attempt(attempt.number + 1, earlier)
+        if not failure.retryable:
+            raise GiveUp("a restart would not cure this")
+        checkpoint = self._checkpoint(failure, attempt)
+        kind, reached = re.sub(r"[\d.,]+(?: (?:s|min|h|days)\b)?", "", failure.message), _position(failure, run)
+        if kind in self._furthest and reached <= self._furthest[kind] and checkpoint == attempt.checkpoint:
+            raise GiveUp("it failed in the same way, and got no further")
+        self._furthest[kind] = reached
+        return Attempt(attempt.number + 1, checkpoint)
+
+    def _could_not_load(self, failure: Finding, run: Diagnosis) -> bool:
+        """A job that was killed as it saved leaves half a checkpoint."""
+        got_further = _position(failure, run) != max(self._furthest.values())
+        return not got_further and Topic.UNREADABLE in self._formats.topics_of(failure.message)
+
+    def _checkpoint(self, failure: Finding, attempt: Attempt) -> str | None:
+        named = failure.checkpoint
+        if named and os.path.exists(named) and named not in self._unreadable:  # noqa: PTH110 - it may be any text
+            return named
+        # After trouble in the weights, one that has no step cannot be shown to be older.
+        weights_are_sound = failure.traits.subject is Subject.JOB or failure.rule == "never-started"
+        return (self._newest_on_disk() or attempt.checkpoint) if weights_are_sound else None
+
+    def _newest_on_disk(self) -> str | None:
+        paths = (str(saved.path) for saved in reversed(self.checkpoints.known()))
+        return next((path for path in paths if path not in self._unreadable), None)
+
+
+def _position(failure: Finding, run: Diagnosis) -> float:
+    loss = run._run.loss
+    if loss is None or failure.index is None or (failure.step is not None and loss.epoch is None):
+        return failure.step or 0.0
+    if loss.step is not None:
+        return float(loss.axis[failure.index])
+    # Readings with no steps are counted within their attempt.
+    return float(failure.index - max(map(loss.count_before, (0, *_relaunch_rows(run)))))
+
+
+def _relaunch_rows(run: Diagnosis) -> list[int]:
+    return [event.row for event in run._run.events_of(EventKind.RELAUNCH)]

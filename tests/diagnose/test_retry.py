@@ -1,0 +1,33 @@
+import pytest
+from helpers import NAN, falling, lines, scan_one, traceback_of, write
+
+GOOD = lines(falling())
+OUT_OF_MEMORY = traceback_of("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB")
+CANCELLED = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T10:00:00 {}***\n"
+
+
+@pytest.mark.parametrize(
+    ("log", "retryable"),
+    [
+        (GOOD + CANCELLED.format("DUE TO NODE FAILURE "), True),
+        (GOOD + CANCELLED.format("DUE TO TIME LIMIT "), True),
+        (GOOD + CANCELLED.format(""), False),
+        (GOOD + "[E] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)\n", True),
+        (traceback_of("requests.exceptions.ReadTimeout: Read timed out."), True),
+        (GOOD + "Killed\n", True),
+        ("Loading checkpoint shards\nKilled\n", False),
+        (GOOD + OUT_OF_MEMORY, True),
+        (lines([3, 2.9]) + OUT_OF_MEMORY, False),
+        (GOOD + traceback_of("NameError: name 'timeout' is not defined"), False),
+        (GOOD + traceback_of("OSError: [Errno 28] No space left on device"), False),
+        (GOOD + "Training complete\n" + traceback_of("ConnectionError: refused"), False),
+        (GOOD + lines([NAN] * 20, first=401) + traceback_of("ValueError: bad input"), True),
+        (lines([3, *[NAN] * 20]), False),
+        (lines([2.5] * 300), False),
+    ],
+    ids=lambda value: str(value)[-50:],
+)
+def test_whether_a_restart_can_help(tmp_path, log, retryable):
+    findings = scan_one(write(tmp_path, log)).findings
+    assert {one.retryable for one in findings if one.severity == "error"} == {retryable}
+    assert {one.retryable for one in findings if one.severity != "error"} <= {None}

@@ -1,0 +1,106 @@
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from helpers import cli, write
+from jobs import job, start
+
+from loss_doctor.live.checkpoints import CheckpointSearch
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs process groups")
+
+# It saves without a word, and notes how each attempt was started.
+TRAINER = """
+attempt, checkpoint = int(os.environ["LOSSDOCTOR_ATTEMPT"]), os.environ["LOSSDOCTOR_CHECKPOINT"]
+assert sys.argv[1:] == (["--resume", checkpoint] if checkpoint else [])
+print(checkpoint, file=open("starts", "a"))
+step = int(checkpoint.rpartition("-")[2] or 0)
+def until(end):
+    global step
+    for step in range(step + 1, end + 1):
+        train([5 / (1 + step / 9) + 1], step)
+        if step % 20 == 0:
+            Path(f"my out/checkpoint-{step}").mkdir(parents=True, exist_ok=True)
+"""
+
+
+def retried(code, *flags):
+    """Exit status, the step that each attempt began from, and the one run."""
+    options = ("--retries", 3, "--resume-with", "--resume {checkpoint}", "--report", "report.json")
+    done = cli("run", *options, *flags, *job(TRAINER + code))
+    (run,) = json.loads(Path("report.json").read_text())["runs"]
+    return done.returncode, [int(line.rpartition("-")[2] or 0) for line in Path("starts").read_text().splitlines()], run
+
+
+@pytest.mark.parametrize(
+    ("trouble", "resumed_from", "rule"),
+    [
+        ("os.kill(os.getpid(), 9)", 80, "crash"),
+        ("raise ConnectionResetError('Connection reset by peer')", 80, "crash"),
+        ("time.sleep(60)", 80, "hang"),
+        ("train(['nan'] * 20, 86); time.sleep(60)", 60, "nan"),
+    ],
+)
+def test_a_curable_failure_resumes_from_the_last_good_checkpoint(trouble, resumed_from, rule):
+    code = f"if attempt == 1: until(85); {trouble}\ntime.sleep(0.5); until(150)"
+    status, starts, run = retried(code, *["--hang-timeout", "3s"] * (rule == "hang"))
+    assert (status, starts, run["verdict"], run["loss"]["last_step"]) == (0, [0, resumed_from], "warning", 150)
+    assert [finding["rule"] for finding in run["findings"] if finding["severity"] == "warning"] == [rule]
+
+
+def test_a_followed_log_gets_one_report_too():
+    code = (
+        "sys.stdout = open('m.log', 'a', buffering=1)\nif attempt == 1: until(85); os.kill(os.getpid(), 9)\nuntil(150)"
+    )
+    status, starts, run = retried(code, "--follow", "m.log")
+    assert (status, starts, run["findings"][0]["rule"], run["findings"][0]["step"]) == (0, [0, 80], "crash", 85)
+
+
+def test_a_typo_is_not_retried():
+    status, starts, run = retried("until(85); trian()")
+    assert (status, starts, run["findings"][0]["retryable"]) == (1, [0], False)
+
+
+def test_it_gives_up_when_a_failure_returns_with_no_progress():
+    status, starts, run = retried("until(45 if attempt == 1 else 85); os.kill(os.getpid(), 9)")
+    assert (status, starts, "got no further" in run["notices"][-1]) == (137, [0, 40, 80], True)
+
+
+def test_a_checkpoint_that_was_cut_short_is_passed_over():
+    code = "if attempt == 1: until(85); os.kill(os.getpid(), 9)\nif step == 80: raise EOFError('Ran out of input')\nuntil(150)"
+    assert retried(code)[:2] == (0, [0, 80, 60])
+
+
+def test_a_job_that_was_told_to_end_is_not_started_again():
+    with start("run", "--retries", "3", *job(TRAINER + "until(45); time.sleep(60)")) as process:
+        while "step 45" not in process.stdout.readline():
+            pass
+        process.send_signal(signal.SIGTERM)
+        process.communicate(timeout=50)
+    assert (process.returncode, Path("starts").read_text()) == (143, "\n")
+
+
+def test_resume_with_needs_retries():
+    assert "needs --retries" in cli("run", "--resume-with", "--resume", "--", "true").stderr
+
+
+@pytest.mark.parametrize(
+    ("named", "command", "files", "found"),
+    [
+        (None, [], ["out/last.ckpt", "out/best.pt", "out/tmp-checkpoint-9/a"], ["out/last.ckpt"]),
+        (None, [], ["mine/checkpoint-5/a", "theirs/checkpoint-5/a"], []),
+        (None, ["--out=mine"], ["mine/checkpoint-5/a", "theirs/checkpoint-5/a"], ["mine/checkpoint-5"]),
+        ("mine", ["theirs"], ["mine/a/step_5.pt", "theirs/step_9.pt"], ["mine/a/step_5.pt"]),
+    ],
+)
+def test_only_this_jobs_checkpoints_are_taken(tmp_path, named, command, files, found):
+    os.utime(write(tmp_path, "", "mine/step_900.pt"), (time.time() - 60,) * 2)
+    search = CheckpointSearch(named, ["python", *command], [])
+    search.begin_attempt()
+    for file in files:
+        write(tmp_path, "", file)
+    search.search()
+    assert [str(saved.path) for saved in search.known()] == found
