@@ -1,6 +1,6 @@
 """Remake sample_logs/ by training a tiny classifier and logging it through the real writers.
 
-The GRPO sample has a script of its own, make_grpo_sample.py.
+The GRPO sample and the sweep have scripts of their own, make_grpo_sample.py and make_sweep_sample.py.
 
 pip install wandb && python scripts/make_samples.py
 """
@@ -132,9 +132,8 @@ def write_wandb(name, fault=None):
 
 
 def main():
-    for old in SAMPLES.iterdir():
-        if old.is_dir():
-            shutil.rmtree(old)
+    for old in SAMPLES.glob("tensorboard-*"):
+        shutil.rmtree(old)
     write_console("healthy.log")
     write_console("healthy-other-seed.log", seed=2)
     write_console("nan.log", "overflow")

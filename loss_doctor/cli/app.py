@@ -77,6 +77,36 @@ def scan(
     raise typer.Exit(commands.scan(paths, context.params))
 
 
+@app.command()
+def compare(
+    context: typer.Context,
+    paths: Annotated[list[str], typer.Argument(metavar="PATH", help="A folder or archive of runs, or several runs.")],
+    by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SERIES",
+            help="What to rank by. Default: evaluation loss, else reward, else smoothed training loss.",
+        ),
+    ] = None,
+    format: Format = None,
+    report: Reports = None,
+    fail_on: Annotated[
+        str | None, typer.Option(metavar="LEVEL", help="Exit 1 on: error, warning or never (default).")
+    ] = None,
+    require_finished: RequireFinished = None,
+    ignore: Ignore = None,
+    config: Config = None,
+    loss: Loss = None,
+    pattern: Pattern = None,
+    input_format: InputFormat = None,
+) -> None:
+    """Rank the runs of a sweep, and say what the bad ones share.
+
+    Their settings are read from the tracker, a printed argument dump, or a file such as config.json beside each log.
+    """
+    raise typer.Exit(commands.compare(paths, context.params))
+
+
 app.command()(live.watch)
 app.command(context_settings={"allow_interspersed_args": False})(live.run)
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from loss_doctor.cli import output
 from loss_doctor.errors import LossDoctorError, explained
+from loss_doctor.model.ranking import Sweep
 from loss_doctor.model.results import InputError, Outcome
 from loss_doctor.pipeline import Pipeline, read_options, scan_paths
 from loss_doctor.readers import check_options
@@ -16,6 +18,7 @@ from loss_doctor.settings import Settings, load_settings
 from loss_doctor.sources import sources_for
 
 Flags = Mapping[str, Any]
+Progress = Callable[[int, int], None] | None
 
 
 def settings_from(flags: Flags) -> Settings:
@@ -29,18 +32,36 @@ def settings_from(flags: Flags) -> Settings:
 
 
 def scan(paths: Sequence[str], flags: Flags) -> int:
+    return _report(paths, flags, lambda settings, on_progress: scan_paths(paths, settings, on_progress), Outcome)
+
+
+def compare(paths: Sequence[str], flags: Flags) -> int:
+    from loss_doctor import sweep
+
+    def judge(settings: Settings, on_progress: Progress) -> Sweep:
+        # A settings file's gate and baseline are for single runs. Some runs of a sweep are meant to fail.
+        settings = replace(settings, fail_on=flags["fail_on"] or "never", baseline=())
+        outcome = scan_paths(paths, settings, on_progress, by_reward=True, hyperparameters=True)
+        return sweep.compare(outcome, flags["by"])
+
+    return _report(paths, flags, judge, Sweep)
+
+
+def _report(
+    paths: Sequence[str], flags: Flags, judge: Callable[[Settings, Progress], Outcome], kind: type[Outcome]
+) -> int:
     destinations = None
     try:
         settings = settings_from(flags)
         destinations = output.Destinations(settings, paths)
         with output.progress_bar() as on_progress:
-            outcome = scan_paths(paths, settings, on_progress)
+            outcome = judge(settings, on_progress)
     except LossDoctorError as error:
         if destinations is None and flags.get("format") != "json":
             raise
         # The JSON document is printed whatever the exit status.
         destinations = destinations or output.Destinations(Settings(format="json"), ())
-        outcome = Outcome(errors=(InputError(paths[0], str(error)),))
+        outcome = kind(errors=(InputError(paths[0], str(error)),))
     return destinations.deliver(outcome, sys.stdout)
 
 

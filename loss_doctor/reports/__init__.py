@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import NamedTuple
 
+from loss_doctor.model.ranking import Sweep
 from loss_doctor.model.results import Outcome
 
 
@@ -15,16 +16,18 @@ class Screen(NamedTuple):
 class Report(NamedTuple):
     module: str  # loaded when used, to keep start-up short
     suffix: str | None = None  # by which `--report FILE` chooses it
+    ranks: bool = False  # `ranking/` has a module of the same name, which shows a sweep
 
     def render(self, outcome: Outcome, screen: Screen) -> str:
-        return str(import_module(f"{__name__}.{self.module}").render(outcome, screen))
+        package = f"{__name__}.ranking" if self.ranks and isinstance(outcome, Sweep) else __name__
+        return str(import_module(f"{package}.{self.module}").render(outcome, screen))
 
 
 REPORTS = {
-    "terminal": Report("terminal"),
-    "markdown": Report("markdown", ".md"),
+    "terminal": Report("terminal", ranks=True),
+    "markdown": Report("markdown", ".md", ranks=True),
     "json": Report("json_report", ".json"),
-    "html": Report("html", ".html"),
+    "html": Report("html", ".html", ranks=True),
     "junit": Report("junit", ".xml"),
-    "github": Report("github"),
+    "github": Report("github", ranks=True),
 }

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from loss_doctor.display.masking import ESCAPES
+from loss_doctor.formats.numbers import NUMBER
 from loss_doctor.model import limits
 
 _KEY = r"[A-Za-z_][\w./-]{0,99}"
@@ -19,7 +20,7 @@ _PREFIX = re.compile(
 )
 # A dict, or an object that holds arguments. A model prints its layers alike, so the name must say so.
 _OPENING = re.compile(
-    r"""\{(?=\s*['"])|(?<![A-Za-z])(?:[Nn]amespace|(?:[A-Z]\w{0,60})?(?:Args|Arguments|Config|[Pp]arams|Options|Settings))"""
+    r"""\{(?=\s*['"])|(?<![A-Za-z])(?:[Nn]amespace|dict|(?:[A-Z]\w{0,60})?(?:Args|Arguments|Config|[Pp]arams|Options|Settings))"""
     r"\((?=\s*\w+=)"
 )
 _TOKEN = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|<[^<>\n]{1,200}>|[][(){},]""")
@@ -29,10 +30,11 @@ _TABLE_ROW = re.compile(rf"\s*[|│] *({_KEY}) *[|│] *([^|│]*)[|│]\s*")
 _ONE_A_LINE = re.compile(rf"""( *)['"]?({_PHRASE})['"]? {{0,60}}[:=](?!//)\s*(.*)""")
 _ASSIGNED = re.compile(rf"(?<![^\s,;|(])(?:--)?({_KEY})(?:=| = |: )([^\s,;|=]+)(?![^\s,;|])")
 _FLAG = re.compile(rf"(?<!\S)--({_KEY})(?:[= ](?!--)(\S+))?")
-_LAYER = re.compile(r"\s*\(\w+(?:-\d+)?\): ")
+# A model's layers, progress bars and warnings look like settings, and are none.
+_NO_SETTING = re.compile(r"^\s*\(\w+(?:-\d+)?\): |\d%\||(?:Warning|Error): ")
 _TABLE_HEADS = ("param", "parameter", "key", "name")
-# One `name: value` alone is as likely a remark.
-_LEAST_TOGETHER = 2
+# One `name: value` alone is as likely a remark, unless it is a word and a number. So are many words around a few.
+_LEAST_TOGETHER, _MOST_WORDS = 2, 4
 _LONGEST_LINE = 1 << 14
 
 
@@ -45,18 +47,25 @@ class _Line(NamedTuple):
 def dumped_in(text: str) -> dict[str, object]:
     """Where a name comes twice, the surer form is believed, and then the first."""
     lines = (_without_prefix(line) for line in re.sub(ESCAPES, "", text).splitlines())
-    found, rest = _bracketed("\n".join(line for line in lines if not _LAYER.match(line)))
+    found, rest = _bracketed("\n".join(line for line in lines if not _NO_SETTING.search(line)))
     single: list[_Line | None] = []
     for line in (line[:_LONGEST_LINE] for line in rest.split("\n")):
         pairs = _on_one_line(line)
         found = dict(pairs) | found
         match = None if pairs else _ONE_A_LINE.fullmatch(line)
-        single.append(match and _Line(len(match[1]), match[2], match[3].strip().removesuffix(",")))
+        is_prose = match and len(match[3].split()) > _MOST_WORDS and match[3][0] not in "[("
+        single.append(
+            _Line(len(match[1]), match[2], match[3].strip().removesuffix(",")) if match and not is_prose else None
+        )
     for _, together in groupby(single, bool):
         block = [line for line in together if line]
-        if sum(bool(line.value) for line in block) >= _LEAST_TOGETHER:
+        if sum(bool(line.value) for line in block) >= _LEAST_TOGETHER or any(map(_is_plain, block)):
             found = _nested(block) | found
     return found
+
+
+def _is_plain(line: _Line) -> bool:
+    return " " not in line.key and bool(re.fullmatch(NUMBER, line.value))
 
 
 def _without_prefix(line: str) -> str:
@@ -70,7 +79,8 @@ def _on_one_line(line: str) -> list[tuple[str, object]]:
     if len(flags := _FLAG.findall(line)) >= _LEAST_TOGETHER:
         return [(key, _bare(value) or True) for key, value in flags]
     pairs = [(key, _bare(value)) for key, value in _ASSIGNED.findall(line)]
-    return list(pairs) if len(pairs) >= _LEAST_TOGETHER else []
+    other_words = len(re.findall(r"\w+", _ASSIGNED.sub("", line))) if pairs else 0
+    return list(pairs) if len(pairs) >= _LEAST_TOGETHER and other_words <= max(_MOST_WORDS, len(pairs)) else []
 
 
 def _nested(block: list[_Line]) -> dict[str, object]:

@@ -17,7 +17,7 @@ from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.model import limits
 from loss_doctor.model.arrays import Ints
 from loss_doctor.model.hyperparameters import Hyperparameters
-from loss_doctor.model.log import TROUBLE, Event, Log, Origin, Quote
+from loss_doctor.model.log import TROUBLE, Event, EventKind, Log, Origin, Quote
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.store import ColumnStore, Growing, groups
 from loss_doctor.readers.stream import decode
@@ -39,6 +39,7 @@ _OPENING_BYTES = 1 << 18  # searched for settings; the longest dumps, Megatron's
 # Interpreting this many new shapes in one chunk costs more than loading polars to make them alike.
 _NEW_SHAPES_IN_A_BUSY_CHUNK = 3000
 _UNKNOWN = -1
+_DEATHS = (EventKind.TRACEBACK, EventKind.EXCEPTION, EventKind.FATAL)
 
 _RawEvent = tuple[int, int, int, bytes]  # offset, row, line, frame
 
@@ -197,7 +198,7 @@ class TextEngine:
         return Event(EVENT_KINDS[kind], text, row, line, time=stamp_seconds(text), topics=topics)
 
     def _hyperparameters(self) -> Hyperparameters:
-        """From what was printed before the first reading. Later lines hold results."""
+        """From what was printed before the first reading, or before an early death. Later lines hold results."""
         if not self._opening:
             return {}
         from loss_doctor.readers.hyperparameters.dumps import dumped_in
@@ -205,7 +206,11 @@ class TextEngine:
         means = self._options.vocabulary.means
         curves = [column for column in self.store.columns() if means(column.name, Sense.LOSS, Sense.REWARD)]
         longest = max(curves, key=len, default=None)
-        end = int(self._offsets.view[longest.row[0]]) if longest and len(longest) > 1 else None
+        if longest and len(longest) > 1:
+            end = int(self._offsets.view[longest.row[0]])
+        else:
+            deaths = (first[0][0] for kind, (first, _) in self._events.items() if EVENT_KINDS[kind] in _DEATHS)
+            end = min(deaths, default=_OPENING_BYTES)
         return dumped_in(decode(self._opening[:end]))
 
     def log(self, origin: Origin) -> Log:

@@ -1,0 +1,1 @@
+"""The reports of `compare`. Each module here stands in for the report of its name."""

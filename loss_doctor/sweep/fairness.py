@@ -1,0 +1,88 @@
+"""How far the order of a sweep can be trusted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+
+import numpy as np
+
+from loss_doctor.display.wording import counted, number, step_label
+from loss_doctor.stats.robust import median
+from loss_doctor.sweep.tracks import Track
+
+_CLEAR_LEAD = 2.0  # standard errors of a difference
+_SHORT = 0.9  # of the longest run's length
+_LEAST_REPEATS = 2  # degrees of freedom from which to tell how much seeds matter
+
+
+class Field:
+    """The runs that are in the running, by their places in the ranking."""
+
+    def __init__(self, tracks: Mapping[int, Track], recipes: Sequence[Hashable | None]) -> None:
+        """Runs with one recipe differ only in their seeds."""
+        self._tracks = tracks
+        self._first = next(iter(tracks.values()))
+        self._seed_noise = _seed_noise(tracks, recipes)
+        self.tied = [place for place, track in tracks.items() if track is not self._first and self._ties(track)]
+        alike = {place: track for place, track in tracks.items() if track.unit == self._first.unit}
+        self._length = max(track.x[-1] for track in alike.values())
+        self.short = [place for place, track in alike.items() if _reach(track) < _SHORT * self._length]
+
+    def _ties(self, track: Track) -> bool:
+        error = math.hypot(
+            max(self._first.noise, self._seed_noise), max(min(track.noise, 2 * self._first.noise), self._seed_noise)
+        )
+        return track.lowest - self._first.lowest <= _CLEAR_LEAD * error
+
+    def notes(self) -> list[str]:
+        return [note for note in (self._on_the_lead(), self._on_lengths(), self._on_units()) if note]
+
+    def _on_the_lead(self) -> str:
+        if not self.tied:
+            return ""
+        gap = max(self._tracks[place].lowest for place in self.tied) - self._first.lowest
+        source = "between seeds" if self._seed_noise > self._first.noise else "of the curves"
+        rivals = f"{counted(len(self.tied), 'other run')} {'is' if len(self.tied) == 1 else 'are'}"
+        return f"The lead is within the noise {source}: {rivals} tied with the first, at most {number(gap)} behind."
+
+    def _on_lengths(self) -> str:
+        if not self.short:
+            return ""
+        unit, short = self._first.unit, [self._tracks[place] for place in self.short]
+        ends = sorted(
+            {step_label(end(track.x[-1] for track in short)) for end in (min, max)}, key=lambda s: (len(s), s)
+        )
+        note = (
+            f"Runs of different length cannot be compared fairly: {counted(len(short), 'run')} stopped short, "
+            f"at {unit} {' to '.join(ends)} of {step_label(self._length)}."
+        )
+        if self._first in short:
+            return f"{note} The first is among them."
+        ahead = sum(
+            track.lowest < self._first.cost[self._first.x <= track.x[-1]].min(initial=self._first.cost[0])
+            for track in short
+        )
+        return f"{note} Up to there, {f'{ahead:,} of them' if ahead else 'none'} did better than the first."
+
+    def _on_units(self) -> str:
+        units = dict.fromkeys(f"{track.unit}s" for track in self._tracks.values())
+        return f"Runs count in {' and in '.join(units)}, so their lengths cannot be compared." * (len(units) > 1)
+
+
+def _reach(track: Track) -> float:
+    """How far it may have got without another reading."""
+    return float(track.x[-1] + (median(np.diff(track.x[-10:])) / 2 if len(track.x) > 1 else 0))
+
+
+def _seed_noise(tracks: Mapping[int, Track], recipes: Sequence[Hashable | None]) -> float:
+    """The scatter among repeats, in the better half of the recipes: bad ones scatter more than a winner would."""
+    repeats: dict[Hashable, list[float]] = {}
+    for place, track in tracks.items():
+        if recipes[place] is not None:
+            repeats.setdefault(recipes[place], []).append(track.lowest)
+    groups = [np.array(values) for values in repeats.values() if len(values) > 1]
+    groups = groups[: max(_LEAST_REPEATS, len(groups) // 2)]
+    freedom = sum(len(group) - 1 for group in groups)
+    squares = sum(float(((group - group.mean()) ** 2).sum()) for group in groups)
+    return math.sqrt(squares / freedom) if freedom >= _LEAST_REPEATS else 0.0
