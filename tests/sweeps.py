@@ -4,6 +4,9 @@ import json
 
 import numpy as np
 
+from loss_doctor.pipeline import scan_paths
+from loss_doctor.settings import Settings
+from loss_doctor.sweep import compare
 from loss_doctor.sweep.differences import causes_among, differences
 from loss_doctor.sweep.patterns import find_patterns
 
@@ -82,6 +85,10 @@ def log_of(losses, every=20, name="val_loss"):
         + f"step {step} | {name} {1.05 * loss:.4f}\n" * bool(every and not step % every)
         for step, loss in enumerate(losses, 1)
     )
+
+
+def compared(*paths, by=None):
+    return compare(scan_paths(list(map(str, paths)), Settings(fail_on="never"), by_reward=True, hyperparameters=True), by)
 
 
 def write_run(folder, text, settings=None):

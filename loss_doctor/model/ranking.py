@@ -37,7 +37,7 @@ class Pattern:
     bad_runs: int
     other_runs: int
     other_bad_runs: int
-    p_value: float  # of any pattern as strong, among all that were tried
+    p_value: float  # at most: the chance of any pattern as strong, among all that were tried
 
 
 @dataclass(frozen=True)

@@ -73,13 +73,12 @@ class Track:
 
     @property
     def gain_ahead(self) -> float | None:
-        """What it would gain at its closing pace in as many steps again, less what noise could fake."""
+        """What it would gain at its closing pace in as many steps again. None if it is too short to have a pace."""
         late = self.x >= min(self.x[-1] - _LATE * (self.x[-1] - self.x[0]), self.x[-_LEAST_POINTS:][0])
         x, cost = self.x[late] - self.x[late].mean(), self.cost[late]
         if len(x) < _LEAST_POINTS or not x.any():
             return None
-        error = self.noise * math.sqrt(self._window / (x @ x))
-        return float((-(x @ cost) / (x @ x) - error) * (self.x[-1] - self.x[0]))
+        return float(-(x @ cost) / (x @ x) * (self.x[-1] - self.x[0]))
 
 
 def _means(values: Floats, size: int) -> Floats:
