@@ -22,9 +22,10 @@ class Gap(Enum):
 
 
 ABSENT, UNKNOWN = Gap
+_NOTHING = (ABSENT, UNKNOWN, None, "")
 # A run that lacks more settings than this at once lacks their source, as when a file is saved only on success.
 _MOST_ABSENT_TOGETHER = 3
-_LONGEST_TEXT, _MOST_PARTS = 200, 120
+_LONGEST_TEXT, _LONGEST_MASKED, _MOST_PARTS = 200, 1000, 120
 _WORDS: dict[str, Value] = {"true": True, "false": False, "none": None, "null": None, "~": None}
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9]\d{0,30})(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?")
 _EXACT_WHOLE = 2**53
@@ -55,7 +56,7 @@ class Difference(NamedTuple):
 
     @property
     def is_label(self) -> bool:
-        known = [value for value in self.values if value not in (ABSENT, UNKNOWN, None, "")]
+        known = [value for value in self.values if value not in _NOTHING]
         return bool(_LABEL.search(_in_words(self.name))) or (bool(known) and all(map(_is_place_or_time, known)))
 
 
@@ -72,11 +73,9 @@ def differences(settings: Sequence[Hyperparameters]) -> list[Difference]:
     # Two sources may give one setting as `lr` and as `optimizer.lr`. The shorter name is kept.
     for name in sorted(names, key=lambda name: name.count(".")):
         gap = ABSENT if together[lacking[name]] <= _MOST_ABSENT_TOGETHER else UNKNOWN
-        is_secret = any(map(names_a_secret, name.split(".")))
-        values = [
-            (gap if run else UNKNOWN) if name not in run else MASK if is_secret else _value(name, run[name])
-            for run in runs
-        ]
+        values = [_value(name, run[name]) if name in run else gap if run else UNKNOWN for run in runs]
+        if any(map(names_a_secret, name.split("."))):
+            values = [value if value in _NOTHING else MASK for value in values]
         if len({(type(value), value) for value in values if value is not UNKNOWN}) > 1:
             found.setdefault((name.rpartition(".")[2], repr(values)), Difference(masked(name), values))
     return list(found.values())
@@ -94,7 +93,7 @@ def _value(name: str, stored: object) -> Value:
         return int(stored) if stored == int(stored) else float(stored)
     if isinstance(stored, list | tuple):
         stored = "".join(islice(_parts(stored), _MOST_PARTS))
-    return _from_text(name, str(stored))
+    return _from_text(name, str(stored)[:_LONGEST_MASKED])
 
 
 @lru_cache(maxsize=1 << 14)
@@ -124,7 +123,8 @@ def _parts(value: object) -> Iterator[str]:
             yield from _parts(value[item] if isinstance(value, dict) else item)
         yield "}" if isinstance(value, dict) else "]"
     else:
-        yield str(value)
+        text = str(value)[:_LONGEST_MASKED]
+        yield repr(text) if isinstance(value, str) and not _NUMBER.fullmatch(text) else text
 
 
 def _in_words(name: str) -> str:

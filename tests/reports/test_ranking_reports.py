@@ -55,13 +55,19 @@ def test_a_sweep_in_which_nothing_started(tmp_path, kind):
 def test_settings_stay_text_and_a_large_sweep_fits_a_comment(tmp_path):
     attack = "<img src=x> | [a](b) \x1b[2J"
     for n in range(45):
-        write_run(tmp_path / f"s/<i>{n}", log_of(curve(1 + n / 99, 20), 5), {f"{attack}{k}": f"{attack * 20}"[n:] for k in range(12)})
+        write_run(
+            tmp_path / f"s/<i>{n}",
+            log_of(curve(1 + n / 99, 20), 5),
+            {f"{attack}{k}": f"{attack * 20}"[n:] for k in range(12)},
+        )
     sweep = compared("s")
     markdown, html, terminal = (REPORTS[kind].render(sweep, Screen()) for kind in ("markdown", "html", "terminal"))
     rendered = MarkdownIt("commonmark").enable("table").render(markdown)
     assert len(markdown.encode()) <= MOST_CHARACTERS
     assert "Left out to fit a comment: 4 settings, " in markdown
     assert "<table>" in rendered
-    assert not any(mark in text for mark in ("<img", "<i>", "<a ", "\x1b") for text in (rendered, html.partition("<script")[0]))
+    assert not any(
+        mark in text for mark in ("<img", "<i>", "<a ", "\x1b") for text in (rendered, html.partition("<script")[0])
+    )
     assert "\x1b" not in terminal
     assert "Not shown: 5 runs" in terminal

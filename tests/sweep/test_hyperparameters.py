@@ -40,9 +40,17 @@ def test_printed_dumps(tmp_path, dump):
 
 
 def test_nested_and_awkward_values(tmp_path):
-    dump = "Namespace(betas=(0.9, 0.99), device=device(type='cuda'), text='a, b)', clip=None, net={'act': <Act.X: 1>})\n"
+    dump = (
+        "Namespace(betas=(0.9, 0.99), device=device(type='cuda'), text='a, b)', clip=None, net={'act': <Act.X: 1>})\n"
+    )
     assert settings_of(write(tmp_path, f"{dump}data:\n  size: 3\n  shuffle: True\nepochs: 2\n{LOG}")) == [
-        {"betas": "(0.9, 0.99)", "device": "device(type='cuda')", "text": "a, b)", "clip": None, "net.act": "<Act.X: 1>"}
+        {
+            "betas": "(0.9, 0.99)",
+            "device": "device(type='cuda')",
+            "text": "a, b)",
+            "clip": None,
+            "net.act": "<Act.X: 1>",
+        }
         | {"data.size": 3, "data.shuffle": True, "epochs": 2}
     ]
 
@@ -97,7 +105,9 @@ def test_ranks_and_twins_share_their_runs_settings(tmp_path):
 
 
 def test_yaml_is_never_constructed_or_expanded(tmp_path):
-    bomb = "".join(f"l{n}: &l{n} [{f'*l{n - 1}, ' * 9}]\nm{n}: &m{n} {{a: *m{n - 1}, b: *m{n - 1}}}\n" for n in range(1, 40))
+    bomb = "".join(
+        f"l{n}: &l{n} [{f'*l{n - 1}, ' * 9}]\nm{n}: &m{n} {{a: *m{n - 1}, b: *m{n - 1}}}\n" for n in range(1, 40)
+    )
     text = "x: !!python/object/apply:os.mkdir [made]\nopt: !!python/name:torch.optim.SGD ''\nl0: &l0 x\nm0: &m0 x\n"
     write(tmp_path, text + bomb, "hparams.yaml")
     settings = compared(write(tmp_path, LOG)).diagnoses[0]._run.hyperparameters
@@ -123,7 +133,10 @@ def test_wandbs_config_with_its_updates(tmp_path):
     update = field(5, config((field(1, "lr"), 0.2), (field(2, "data") + field(2, "size"), 9)))
     rows = [wandb_row({"_step": step, "loss": loss}) for _, step, loss in SCALARS]
     file = write(tmp_path, wandb_file([start, update, *rows]), "run-a.wandb")
-    assert settings_of(file, SAMPLES / "wandb-nan.wandb") == [{"lr": 0.2, "net.depth": 2, "data.size": 9}, {"batch_size": 128}]
+    assert settings_of(file, SAMPLES / "wandb-nan.wandb") == [
+        {"lr": 0.2, "net.depth": 2, "data.size": 9},
+        {"batch_size": 128},
+    ]
 
 
 @pytest.mark.parametrize("folder", ["run", "run/1700000000.123"])
@@ -140,7 +153,10 @@ def test_tensorboards_hparams_also_in_pytorchs_own_folder(tmp_path, folder):
 
 
 def test_text_and_numbers_are_one_value_and_two_names_one_setting():
-    runs = [{"lr": "1e-3", "amp": "True", "bs": "8", "opt": {"bs": 8}}, {"lr": 0.001, "amp": True, "bs": 16.0, "opt": {"bs": 16}}]
+    runs = [
+        {"lr": "1e-3", "amp": "True", "bs": "8", "opt": {"bs": 8}},
+        {"lr": 0.001, "amp": True, "bs": 16.0, "opt": {"bs": 16}},
+    ]
     assert differences(runs) == [("bs", [8, 16])]
 
 

@@ -57,7 +57,9 @@ def test_rewards_rank_upwards_with_or_without_a_loss(rank):
     assert names(ranking, "stalled") == ["c"]
 
 
-@pytest.mark.parametrize(("by", "first"), [("val_acc", "b"), ("VAL_ACC", "b"), ("wer", "a"), ("bleu_x", "b"), ("loss", "a")])
+@pytest.mark.parametrize(
+    ("by", "first"), [("val_acc", "b"), ("VAL_ACC", "b"), ("wer", "a"), ("bleu_x", "b"), ("loss", "a")]
+)
 def test_by_any_series(rank, by, first):
     def run(floor, top):
         rising = np.linspace(0.2, top, 200)
@@ -69,7 +71,10 @@ def test_by_any_series(rank, by, first):
 def test_other_spellings_stand_in_but_no_perplexity(rank):
     runs = {"a": log_of(curve(1.2)), "b": log_of(curve(1.1)), "c": log_of(curve(1.0), name="eval_loss")}
     ranking = rank(**runs, d=log_of(curve(0.9), name="val_ppl"))
-    assert [(name, one.best is None) for name, one in zip(names(ranking), ranking.runs, strict=True)][::3] == [("c", False), ("d", True)]
+    assert [(name, one.best is None) for name, one in zip(names(ranking), ranking.runs, strict=True)][::3] == [
+        ("c", False),
+        ("d", True),
+    ]
     assert "Where a run has no val_loss, eval_loss stands in." in ranking.notes
 
 
@@ -82,7 +87,9 @@ def test_a_lead_within_noise_is_said_and_a_clear_one_is_not(rank):
 
 def test_repeats_show_the_noise_between_seeds(rank):
     floors = {"a": (1, 1.0), "b": (1, 1.2), "c": (2, 1.1), "d": (2, 1.25)}
-    ranking = rank(**{n: (log_of(curve(floor, noise=0)), {"lr": lr, "seed": ord(n)}) for n, (lr, floor) in floors.items()})
+    ranking = rank(
+        **{n: (log_of(curve(floor, noise=0)), {"lr": lr, "seed": ord(n)}) for n, (lr, floor) in floors.items()}
+    )
     assert "c" in names(ranking, "tied")
     assert "noise between seeds" in ranking.notes[0]
 
@@ -90,7 +97,9 @@ def test_repeats_show_the_noise_between_seeds(rank):
 def test_a_short_run_is_marked_and_not_taken_for_stalled(rank):
     ranking = rank(a=log_of(curve(pace=40)), b=log_of(curve(1.2, pace=40)), c=log_of(curve(pace=35, length=60), 10))
     assert (names(ranking, "short"), names(ranking, "stalled")) == (["c"], [])
-    assert ranking.notes[0].endswith("1 run stopped short, at step 60 of 200. Up to there, 1 of them did better than the first.")
+    assert ranking.notes[0].endswith(
+        "1 run stopped short, at step 60 of 200. Up to there, 1 of them did better than the first."
+    )
 
 
 @pytest.mark.parametrize("every", [20, 0])

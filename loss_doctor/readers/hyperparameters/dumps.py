@@ -26,7 +26,7 @@ _OPENING = re.compile(
 _TOKEN = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|<[^<>\n]{1,200}>|[][(){},]""")
 _ENTRY = re.compile(rf"""\s*(?:(['"])(.{{1,100}}?)\1\s*:|({_KEY})\s*=)\s*""")
 _DOTTED = re.compile(rf"\s*({_KEY}) \.{{2,}} (.*)")
-_TABLE_ROW = re.compile(rf"\s*[|│] *({_KEY}) *[|│] *([^|│]*)[|│]\s*")
+_TABLE_ROW = re.compile(rf"\s*[|│] *({_KEY}) *[|│]([^|│]*)[|│]\s*")
 _ONE_A_LINE = re.compile(rf"""( *)['"]?({_PHRASE})['"]? {{0,60}}[:=](?!//)\s*(.*)""")
 _ASSIGNED = re.compile(rf"(?<![^\s,;|(])(?:--)?({_KEY})(?:=| = |: )([^\s,;|=]+)(?![^\s,;|])")
 _FLAG = re.compile(rf"(?<!\S)--({_KEY})(?:[= ](?!--)(\S+))?")
@@ -51,7 +51,7 @@ def dumped_in(text: str) -> dict[str, object]:
     single: list[_Line | None] = []
     for line in (line[:_LONGEST_LINE] for line in rest.split("\n")):
         pairs = _on_one_line(line)
-        found = dict(pairs) | found
+        _add(found, dict(pairs))
         match = None if pairs else _ONE_A_LINE.fullmatch(line)
         is_prose = match and len(match[3].split()) > _MOST_WORDS and match[3][0] not in "[("
         single.append(
@@ -60,8 +60,12 @@ def dumped_in(text: str) -> dict[str, object]:
     for _, together in groupby(single, bool):
         block = [line for line in together if line]
         if sum(bool(line.value) for line in block) >= _LEAST_TOGETHER or any(map(_is_plain, block)):
-            found = _nested(block) | found
+            _add(found, _nested(block))
     return found
+
+
+def _add(found: dict[str, object], more: dict[str, object]) -> None:
+    found.update({key: value for key, value in more.items() if key not in found})
 
 
 def _is_plain(line: _Line) -> bool:
@@ -104,7 +108,7 @@ def _bracketed(text: str) -> tuple[dict[str, object], str]:
     rest, at = [], 0
     while opening := _OPENING.search(text, at):
         entries, end = _entries(text, opening.end(), 0)
-        found = entries | found
+        _add(found, entries)
         rest.append(text[at : max(at, text.rfind("\n", at, opening.start()))])
         at = end
     return found, "\n\n".join((*rest, text[at:]))

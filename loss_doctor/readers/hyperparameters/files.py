@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import tomllib
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from loss_doctor.readers.stream import Stream, decode
 
 _LARGEST_FILE = limits.MB
 _MERGE_KEY = "<<"
+_MOST_MERGED = 200  # entries that one merge key brings in; a short file could have each bring thousands
 _PARSERS: dict[str, Callable[[str], object]] = {".json": json.loads, ".toml": tomllib.loads, ".txt": dumped_in}
 
 
@@ -72,8 +74,11 @@ def _yaml(text: str) -> object:
 def _mapping(items: list[object]) -> dict[str, object]:
     mapping = {key: value for key, value in zip(items[::2], items[1::2], strict=True) if isinstance(key, str)}
     bases = mapping.pop(_MERGE_KEY, None)
-    for base in {id(base): base for base in (bases if isinstance(bases, list) else [bases])}.values():
-        mapping = base | mapping if isinstance(base, dict) else mapping
+    inherited = (
+        base for base in (bases if isinstance(bases, list) else [bases])[:_MOST_MERGED] if isinstance(base, dict)
+    )
+    for key, value in islice((item for base in inherited for item in base.items()), _MOST_MERGED):
+        mapping.setdefault(key, value)
     # A subclass of dict, such as Lightning's AttributeDict, is dumped with its entries one level down.
     entries = mapping.get("dictitems")
     return entries if isinstance(entries, dict) else mapping
