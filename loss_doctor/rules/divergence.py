@@ -9,6 +9,7 @@ from loss_doctor.display.wording import number
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Role
 from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
+from loss_doctor.signs.means import is_within_batch_noise
 from loss_doctor.stats.curve import Rise
 from loss_doctor.stats.reward import Reward
 from loss_doctor.stats.robust import median
@@ -37,6 +38,8 @@ _PATIENCE, _LIVE_SHARE_OF_RUN = 1.5, 0.02
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     curve, rise = history.curve(_LEAST_READINGS + 1), history.rise
     if rise is None or not _is_lost(history, rise, thresholds):
+        return
+    if is_within_batch_noise(history.run, history.finite, rise.onset):
         return
     at, start = history.finite.moment(rise.onset), history.settled.start
     if history.is_warm_restart(at.row) and rise.end < start:

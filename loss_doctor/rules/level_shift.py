@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from loss_doctor.display.wording import number
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Skip, Symptom, Thresholds
+from loss_doctor.signs.means import is_within_batch_noise
 from loss_doctor.stats.curve import Curve, Rise
 from loss_doctor.stats.robust import median, sample
 
@@ -25,6 +26,8 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         raise Skip("GAN and RL losses have no level to keep")
     least = max(LEAST_READINGS, thresholds["least-share-of-run"] * len(curve))
     for rise in _steps(curve, history.rise, least):
+        if is_within_batch_noise(history.run, history.finite, rise.onset):
+            continue
         low = rise.before if rise.abrupt else rise.best
         high = max(rise.end, median(sample(curve.values[rise.onset : rise.onset + rise.length])))
         at = history.finite.moment(rise.onset)

@@ -9,6 +9,7 @@ from loss_doctor.model.log import Fact
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Role
 from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
+from loss_doctor.signs.means import is_within_batch_noise
 from loss_doctor.stats.curve import FEW, Curve
 from loss_doctor.stats.peaks import Peak, find_peaks
 
@@ -49,6 +50,8 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
 
 def _is_expected(history: History, peak: Peak) -> bool:
     series, onset = history.finite, history.warm_up + peak.onset
+    if is_within_batch_noise(history.run, series, onset, onset + peak.length):
+        return True
     if peak.value > 2 * abs(history.settled.start):
         return False
     if Fact.RUNNING_MEAN in history.run.facts and series.step is not None and series.epoch is not None:

@@ -1,0 +1,35 @@
+import curves
+import numpy as np
+import pytest
+from helpers import alarms, scan_one, write
+
+BATCHES, EPOCHS = 50, 6
+
+
+def keras_bar(losses, is_mean=True):
+    rows = losses.reshape(EPOCHS, BATCHES)
+    rows = rows.cumsum(axis=1) / np.arange(1, BATCHES + 1) if is_mean else rows
+    return "".join(
+        f"Epoch {epoch}/{EPOCHS}\n"
+        + "".join(f"\r{n}/{BATCHES} [===>...] - ETA: 3s - loss: {loss:.4f}" for n, loss in enumerate(row, 1))
+        + "\n"
+        for epoch, row in enumerate(rows, 1)
+    )
+
+
+def batch_losses(kind, seed):
+    return curves.noisy(kind, 1 + np.exp(-np.arange(BATCHES * EPOCHS) / 40), np.random.default_rng(seed))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_swings_of_a_young_mean_are_no_trouble(tmp_path, seed):
+    assert alarms(scan_one(write(tmp_path, keras_bar(batch_losses("batch-1", seed))))) == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "factor", "is_mean"), [("batch-1", 30, True), ("gaussian", 2, True), ("gaussian", 2, False)]
+)
+def test_a_true_rise_still_shows(tmp_path, kind, factor, is_mean):
+    losses = batch_losses(kind, 0)
+    losses[200:] *= factor
+    assert alarms(scan_one(write(tmp_path, keras_bar(losses, is_mean))))[0][:2] == ("divergence", "error")
