@@ -37,7 +37,9 @@ def test_every_input_is_passed_on(tmp_path):
         "report": "a report.md",
     }
     done = run_action(tmp_path, inputs)
-    assert (done.returncode, done.stdout, (tmp_path / "a report.md").exists()) == (0, "lossdoctor: 2 healthy\n", True)
+    *compared, tally = done.stdout.splitlines()
+    assert (done.returncode, tally, (tmp_path / "a report.md").exists()) == (0, "lossdoctor: 2 healthy", True)
+    assert [line.startswith("::notice title=lossdoctor baseline::") for line in compared] == [True, True]
 
 
 @pytest.mark.parametrize(("given", "status"), [("true", 1), ("false", 0), ("", 0), ("yes", 2)])

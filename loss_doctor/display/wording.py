@@ -34,6 +34,14 @@ def change(before: float, after: float) -> str:
     return f"{number(before)} to {number(after)}{ratio}"
 
 
+def distance(value: float, reference: float) -> str:
+    """As a share of the reference, which says nothing if that lies on the other side of zero."""
+    if not (min(value, reference) > 0 or max(value, reference) < 0):
+        return number(abs(value - reference))
+    ratio = value / reference
+    return times(ratio) if ratio >= 10 else f"{abs(ratio - 1):.1%}"
+
+
 def listed(names: Iterable[str], most: int = 6) -> str:
     distinct = list(dict.fromkeys(names))
     return ", ".join(distinct[:most]) + (f" and {len(distinct) - most} more" if len(distinct) > most else "")

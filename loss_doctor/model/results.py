@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Literal, NamedTuple
 
+from loss_doctor.display.masking import masked
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.run import Run
 
@@ -151,6 +154,31 @@ def with_notice(diagnosis: Diagnosis, notice: str) -> Diagnosis:
     return replace(diagnosis, notices=(*diagnosis.notices, notice))
 
 
+def _named_apart(diagnoses: tuple[Diagnosis, ...]) -> tuple[Diagnosis, ...]:
+    """Runs of one name are told apart by their input, or else by a number."""
+    inputs: dict[str, set[str]] = {}
+    for one in diagnoses:
+        inputs.setdefault(one.name, set()).add(one.input)
+    names = numbered(
+        f"{one.name} ({masked(one.input)})" if len(inputs[one.name]) > 1 else one.name for one in diagnoses
+    )
+    return tuple(
+        one if name == one.name else replace(one, name=name) for one, name in zip(diagnoses, names, strict=True)
+    )
+
+
+def numbered(names: Iterable[str]) -> list[str]:
+    """A name's first use stays as it is."""
+    given = list(names)
+    taken, uses, result = set(given), Counter[str](), []
+    for name in given:
+        uses[name] += 1
+        while uses[name] > 1 and f"{name} ({uses[name]})" in taken:
+            uses[name] += 1
+        result.append(name if uses[name] == 1 else f"{name} ({uses[name]})")
+    return result
+
+
 @dataclass(frozen=True)
 class InputError:
     input: str
@@ -164,6 +192,9 @@ class Outcome:
     diagnoses: tuple[Diagnosis, ...] = ()
     errors: tuple[InputError, ...] = ()
     fail_on: str = "error"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "diagnoses", _named_apart(self.diagnoses))
 
     def fails(self, diagnosis: Diagnosis) -> bool:
         return diagnosis.verdict in {"error": ("failed",), "warning": ("warning", "failed"), "never": ()}[self.fail_on]

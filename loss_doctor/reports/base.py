@@ -110,6 +110,11 @@ def alarms_of(diagnosis: Diagnosis) -> list[Incident]:
     return [incident for incident in incidents_of(diagnosis) if incident.severity != "info"]
 
 
+def is_only_compared(diagnosis: Diagnosis) -> bool:
+    """Whether its plots need show nothing but how it stands against its baselines."""
+    return bool(diagnosis.comparison) and all(incident.lead.rule == "regression" for incident in alarms_of(diagnosis))
+
+
 def ranked(outcome: Outcome) -> list[Diagnosis]:
     """Worst first: by verdict, then by the last loss."""
 
@@ -155,11 +160,15 @@ def not_checked(diagnosis: Diagnosis) -> str:
     """One sentence. It names only the rules whose silence could be mistaken for a pass, and counts the rest."""
     if diagnosis.verdict == "failed" or not diagnosis.skipped:
         return ""
-    named = [one for one in diagnosis.skipped if _matters(one, diagnosis)]
+    named = missed_checks(diagnosis)
     rest = len(diagnosis.skipped) - len(named)
     if not named:
         return f"Not checked: {counted(rest, 'rule')} with nothing to go on here (see --format json)."
     return f"Not checked: {_with_reasons(named)}{f'; {rest} more (see --format json)' if rest else ''}."
+
+
+def missed_checks(diagnosis: Diagnosis) -> list[Skipped]:
+    return [one for one in diagnosis.skipped if _matters(one, diagnosis)]
 
 
 def _matters(skipped: Skipped, diagnosis: Diagnosis) -> bool:

@@ -6,6 +6,7 @@ from loss_doctor.display.masking import printable
 from loss_doctor.model.results import Outcome
 from loss_doctor.reports import Screen
 from loss_doctor.reports.base import alarms_of, doubt_of, plain_text, ranked, tally
+from loss_doctor.reports.baselines import sentences
 
 # GitHub drops annotations past these without a word.
 _MOST_OF_A_LEVEL = 10
@@ -28,9 +29,13 @@ def _command(level: str, message: str, **properties: object) -> str:
 def render(outcome: Outcome, screen: Screen) -> str:
     commands: dict[str, list[str]] = {"error": [], "warning": [], "notice": []}
     for diagnosis in ranked(outcome):
-        for incident in alarms_of(diagnosis):
-            lead = incident.lead
-            message, title = f"{diagnosis.name}: {plain_text(incident)}", f"lossdoctor {lead.rule}"
+        alarms, compared = alarms_of(diagnosis), sentences(diagnosis)
+        if compared and not alarms:
+            message = f"{diagnosis.name}: " + "\n".join(compared)
+            commands["notice"].append(_command("notice", message, title="lossdoctor baseline"))
+        for incident in alarms:
+            lead, text = incident.lead, "\n".join((plain_text(incident), *(compared if incident is alarms[0] else ())))
+            message, title = f"{diagnosis.name}: {text}", f"lossdoctor {lead.rule}"
             commands[incident.severity].append(
                 _command(incident.severity, message, file=lead.file, line=lead.line, title=title)
             )

@@ -3,33 +3,26 @@
 from __future__ import annotations
 
 from xml.etree import ElementTree
+from xml.etree.ElementTree import SubElement as add
 
-from loss_doctor.display.masking import printable
-from loss_doctor.model.results import Outcome
+from loss_doctor.display.masking import masked
+from loss_doctor.model.results import Diagnosis, Outcome, numbered
 from loss_doctor.reports import Screen
-from loss_doctor.reports.base import alarms_of, incidents_of, overview, plain_text, standing
+from loss_doctor.reports.base import alarms_of, incidents_of, missed_checks, overview, plain_text, standing
+from loss_doctor.reports.baselines import sentences
 
 
 def render(outcome: Outcome, screen: Screen) -> str:
-    add = ElementTree.SubElement
     root = ElementTree.Element("testsuites", name="lossdoctor")
     for diagnosis in outcome.diagnoses:
-        suite = add(root, "testsuite", name=diagnosis.name)
-        alarms = alarms_of(diagnosis)
-        if not alarms:
-            case = add(suite, "testcase", classname=diagnosis.name, name=standing(diagnosis))
-            add(case, "system-out").text = "\n".join((overview(diagnosis), *map(plain_text, incidents_of(diagnosis))))
-        for incident in alarms:
-            case = add(suite, "testcase", classname=diagnosis.name, name=f"{incident.lead.rule} ({incident.severity})")
-            if outcome.fail_on in (incident.severity, "warning"):
-                add(case, "failure", message=incident.lead.message, type=incident.lead.rule).text = plain_text(incident)
-            else:
-                add(case, "system-out").text = plain_text(incident)
-        for skipped in diagnosis.skipped:
-            add(add(suite, "testcase", classname=diagnosis.name, name=skipped.rule), "skipped", message=skipped.reason)
-    for error in outcome.errors:
-        suite = add(root, "testsuite", name=printable(error.input))
-        add(add(suite, "testcase", classname=printable(error.input), name="read"), "error", message=error.message)
+        _cases(add(root, "testsuite", name=diagnosis.name), diagnosis, outcome.fail_on)
+    inputs = numbered(masked(error.input) for error in outcome.errors)
+    for name, error in zip(inputs, outcome.errors, strict=True):
+        add(
+            add(add(root, "testsuite", name=name), "testcase", classname=name, name="read"),
+            "error",
+            message=error.message,
+        )
     for element in (root, *root):
         for attribute, tag in (
             ("tests", "testcase"),
@@ -41,3 +34,21 @@ def render(outcome: Outcome, screen: Screen) -> str:
     ElementTree.indent(root)
     document: bytes = ElementTree.tostring(root, encoding="us-ascii", xml_declaration=True)
     return document.decode() + "\n"
+
+
+def _cases(suite: ElementTree.Element, diagnosis: Diagnosis, fail_on: str) -> None:
+    """GitLab keeps only the first case of a class and name, so no two share both."""
+    alarms, compared = alarms_of(diagnosis), sentences(diagnosis)
+    if not alarms:
+        case = add(suite, "testcase", classname=diagnosis.name, name=standing(diagnosis))
+        lines = (overview(diagnosis), *map(plain_text, incidents_of(diagnosis)), *compared)
+        add(case, "system-out").text = "\n".join(lines)
+    for name, incident in zip(numbered(f"{one.lead.rule} ({one.severity})" for one in alarms), alarms, strict=True):
+        case = add(suite, "testcase", classname=diagnosis.name, name=name)
+        text = "\n".join((plain_text(incident), *(compared if incident is alarms[0] else ())))
+        if fail_on in (incident.severity, "warning"):
+            add(case, "failure", message=incident.lead.message, type=incident.lead.rule).text = text
+        else:
+            add(case, "system-out").text = text
+    for skipped in missed_checks(diagnosis):
+        add(add(suite, "testcase", classname=diagnosis.name, name=skipped.rule), "skipped", message=skipped.reason)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from loss_doctor.display.wording import counted, number
-from loss_doctor.model.results import Cause, Diagnosis, Outcome
+from loss_doctor.model.results import Cause, Comparison, Diagnosis, Outcome
 from loss_doctor.reports import Screen
 from loss_doctor.reports.base import (
     Incident,
@@ -20,15 +20,17 @@ from loss_doctor.reports.base import (
     standing,
     tally,
 )
+from loss_doctor.reports.baselines import NUMBERS, TITLES, against, cells
 from loss_doctor.reports.figure import Figure
 from loss_doctor.reports.mermaid import chart, legend
-from loss_doctor.reports.plots import main_figure
+from loss_doctor.reports.plots import comparison_figure, main_figure
 from loss_doctor.reports.traces import onset_of
 
 # GitHub's limit for a comment. Bytes are counted, which is safe however GitHub counts.
 MOST_CHARACTERS = 65_536
 _KEPT_FOR_THE_CLOSING_NOTE = 300
 _MOST_ROWS, _MOST_ERRORS = 100, 20
+_MOST_PASSES_PLOTTED = 3  # against their baselines
 _LONGEST_TEXT = 600
 ICONS = {
     "failed": "🔴",
@@ -70,7 +72,8 @@ def render(outcome: Outcome, screen: Screen) -> str:
     worst = standing(runs[0]) if runs and (runs[0].verdict == "failed" or not outcome.errors) else "warning"
     blocks = [f"## {ICONS[worst]} lossdoctor: {tally(outcome)}"]
     rows = fitting([_row(one) for one in runs[:_MOST_ROWS]], room // 3)
-    if rows:
+    # A lone run's comparison says more than its first and last readings do.
+    if rows and not (len(runs) == 1 and runs[0].comparison):
         blocks.append(
             "\n".join(
                 (
@@ -80,11 +83,15 @@ def render(outcome: Outcome, screen: Screen) -> str:
                 )
             )
         )
+    compared = [_comparison_row(run, one, len(runs) > 1) for run in runs[: len(rows)] for one in run.comparison]
+    if shown_compared := fitting(compared, room // 4):
+        blocks += [f"**{escaped(against(runs))}**", "\n".join((*_comparison_head(len(runs) > 1), *shown_compared))]
     errors = fitting(
         [f"- **Not judged:** {escaped(error.message)}" for error in outcome.errors[:_MOST_ERRORS]], room // 6
     )
     blocks += ["\n".join(errors)] * bool(errors)
-    detailed = [one for one in runs if standing(one) != "healthy" or len(runs) == 1]
+    is_few = len(runs) <= (_MOST_PASSES_PLOTTED if compared else 1)
+    detailed = [one for one in runs if standing(one) != "healthy" or is_few]
     room -= sum(len(block.encode()) + 2 for block in blocks)
     whole = 0
     for one in detailed:
@@ -95,7 +102,10 @@ def render(outcome: Outcome, screen: Screen) -> str:
         if len(shown) < len(section):
             break
         whole += 1
-    omitted = {"table row": len(runs) - len(rows), "input error": len(outcome.errors) - len(errors)}
+    omitted = {
+        "table row": len(runs) - len(rows) + len(compared) - len(shown_compared),
+        "input error": len(outcome.errors) - len(errors),
+    }
     parts = [counted(count, noun) for noun, count in omitted.items() if count]
     parts += [f"details of {counted(len(detailed) - whole, 'run')}"] * (whole < len(detailed))
     if parts:
@@ -116,6 +126,23 @@ def _row(one: Diagnosis) -> str:
     return f"| {' | '.join((escaped(one.name), f'{ICONS[standing(one)]} {standing(one)}', *loss, headline(one)))} |"
 
 
+def _comparison_head(named: bool) -> tuple[str, str]:
+    alignments = ["--:" if n in NUMBERS else "---" for n in range(len(TITLES))]
+    return f"{'| Run ' * named}| {' | '.join(TITLES)} |", f"{'|---' * named}|{'|'.join(alignments)}|"
+
+
+def _comparison_row(run: Diagnosis, one: Comparison, named: bool) -> str:
+    series, *rest, result = cells(one)
+    mark = f"{ICONS['healthy']} {result}" if one.passed else f"{ICONS['failed']} **{result}**"
+    return f"| {' | '.join((*[escaped(run.name)] * named, escaped(series), *rest, mark))} |"
+
+
+def _comparison_plots(diagnosis: Diagnosis) -> Iterator[str]:
+    """What failed comes first."""
+    for one in sorted(diagnosis.comparison, key=lambda one: one.passed):
+        yield plot(comparison_figure(one, diagnosis))
+
+
 def _section(diagnosis: Diagnosis) -> Iterator[str]:
     yield f"### {escaped(diagnosis.name)}\n\n{escaped(overview(diagnosis))}"
     incidents = incidents_of(diagnosis)
@@ -125,8 +152,10 @@ def _section(diagnosis: Diagnosis) -> Iterator[str]:
     notes = [_note(one) for one in incidents if one.severity == "info"]
     if notes := notes + [f"- {escaped(notice)}" for notice in diagnosis.notices]:
         yield "\n".join(notes)
-    if not alarms and (picture := plot(main_figure(diagnosis._run, []))):
-        yield picture
+    if not alarms:
+        yield from filter(
+            None, _comparison_plots(diagnosis) if diagnosis.comparison else [plot(main_figure(diagnosis, []))]
+        )
     if skipped := not_checked(diagnosis):
         yield escaped(skipped)
 
@@ -145,10 +174,13 @@ def _incident(diagnosis: Diagnosis, incident: Incident, close_up: bool) -> Itera
     lead = incident.lead
     yield f"#### {ICONS[incident.severity]} `{lead.rule}` {escaped(lead.message)}"
     onset = onset_of(lead, diagnosis._run)
-    yield plot(main_figure(diagnosis._run, [] if onset is None else [onset], close_up and lead.traits.brief))
+    if lead.rule == "regression":
+        yield from _comparison_plots(diagnosis)
+    else:
+        yield plot(main_figure(diagnosis, [] if onset is None else [onset], close_up and lead.traits.brief))
     if lead.evidence:
         yield fenced(quoted_lines(lead))
-    yield "\n".join(f"- {escaped(remark)}" for remark in incident.context)
+    yield "\n".join(f"- {escaped(remark.strip())}" for remark in incident.context)
     yield from map(_cause, lead.causes)
     if advice := incident.checkpoint_advice():
         yield f"**Checkpoint:** {escaped(advice)}"

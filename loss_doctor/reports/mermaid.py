@@ -52,11 +52,12 @@ def chart(figure: Figure) -> str:
     at_onset = np.isin(every, [round((x - start) / (end - start) * (_POINTS - 1)) for x in figure.onsets])
     is_thinned = any(len(line.x) > _POINTS for line in figure.lines)
     notes = [
-        f"{'mean' if figure.rising else 'highest'} {figure.y_name} in each stretch" if is_thinned else figure.y_name,
+        *[f"{'mean' if figure.rising else 'highest'} {figure.y_name} in each stretch"] * is_thinned,
         *["orange tick: onset"] * bool(at_onset.any()),
         *["red at the top: NaN"] * bool(broken.any()),
         *["on the floor: no readings"] * bool(np.isnan(curves).any()),
     ]
+    title = f"{figure.x_name} ({'; '.join(notes)})" if notes else figure.x_name
     foremost_first = sorted(zip(figure.colours(len(_COLOURS)), curves, strict=True), key=lambda one: one[0] is None)
     drawn = [(_look(colour)[0], np.nan_to_num(curve, nan=bottom)) for colour, curve in foremost_first[::-1]]
     drawn += [(_ONSET, np.where(at_onset, lane, bottom))] * bool(at_onset.any())
@@ -69,7 +70,7 @@ def chart(figure: Figure) -> str:
         "```mermaid",
         f"%%{{init: {json.dumps(config)}}}%%",
         "xychart-beta",
-        f'  x-axis "{figure.x_name} ({"; ".join(notes)})" {_plain(start, 12)} --> {_plain(end, 12)}',
+        f'  x-axis "{title}" {_plain(start, 12)} --> {_plain(end, 12)}',
         f'  y-axis "{"log10 of " * logarithmic}{figure.y_name}" {_plain(bottom)} --> {_plain(top)}',
         *(f"  line {_list(values)}" for _, values in drawn),
         "```",

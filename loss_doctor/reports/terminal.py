@@ -22,15 +22,17 @@ from loss_doctor.reports.base import (
     doubt_of,
     headline,
     incidents_of,
+    is_only_compared,
     not_checked,
     overview,
     ranked,
     standing,
     tally,
 )
+from loss_doctor.reports.baselines import NUMBERS, TITLES, against, cells
 from loss_doctor.reports.figure import Figure
 from loss_doctor.reports.paths import shortened
-from loss_doctor.reports.plots import main_figure
+from loss_doctor.reports.plots import comparison_figure, main_figure
 from loss_doctor.reports.text_plot import ROWS, draw
 from loss_doctor.reports.traces import onset_of
 
@@ -48,6 +50,7 @@ _MOST_DETAILED = 10
 _MOST_ONSETS = 30
 _LONGEST_FILE_NAME = 20
 _QUOTE_LINES = 2
+_ROWS_OF_SEVERAL = 7  # plots, so that the numbers stay on the screen with them
 
 
 class Page:
@@ -93,6 +96,7 @@ def render(outcome: Outcome, screen: Screen) -> str:
         page.paragraph((f"{counted(len(runs), 'run')}: {tally(outcome)}", "bold"))
         page.line()
         _table(page, runs)
+        _comparisons(page, runs, named=True)
         troubled = [one for one in runs if one.verdict != "healthy"]
         for one in troubled[:_MOST_DETAILED]:
             page.line()
@@ -112,7 +116,7 @@ def render(outcome: Outcome, screen: Screen) -> str:
                 page.paragraph((f"note: {notice}", "dim"))
             page.paragraph((f"Notes apply to {counted(noted, 'passing run')}; --format json has them all.", "dim"))
     elif runs:
-        _details(page, runs[0])
+        _details(page, runs[0], alone=True)
     return page.text()
 
 
@@ -144,19 +148,45 @@ def _table(page: Page, runs: list[Diagnosis]) -> None:
     widest = max(map(cell_len, names))
     for name, (_, verdict, count, loss, finding) in zip(names, rows, strict=True):
         style = "" if verdict in COLOURS else "dim"
-        cells = (
+        parts = (
             (name + " " * (widest - cell_len(name) + 2), style),
             (f"{verdict:<{verdicts}}", COLOURS.get(verdict, style)),
         )
-        page.paragraph(*cells, (f"  {count:>{counts}}  {loss:>{losses}}  {finding}", style), hanging=0)
+        page.paragraph(*parts, (f"  {count:>{counts}}  {loss:>{losses}}  {finding}", style), hanging=0)
 
 
-def _details(page: Page, diagnosis: Diagnosis) -> None:
+def _comparisons(page: Page, runs: list[Diagnosis], named: bool) -> None:
+    rows = [(run, one) for run in runs for one in run.comparison]
+    if not rows:
+        return
+    table = [tuple(title.lower() for title in TITLES), *(cells(one) for _, one in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    page.line()
+    page.paragraph(against(runs))
+    for row, (run, one) in zip(table, ((None, None), *rows), strict=True):
+        if named and run and one is run.comparison[0]:
+            page.paragraph((run.name, "bold"))
+        padding = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        *padded, _ = (
+            pad + cell if n in NUMBERS else cell + pad for n, (cell, pad) in enumerate(zip(row, padding, strict=True))
+        )
+        style, result = ("dim", "dim") if one is None else ("", "green" if one.passed else "bold red")
+        page.paragraph(("  ".join(padded), style), "  ", (row[-1], result), indent=2)
+
+
+def _details(page: Page, diagnosis: Diagnosis, alone: bool = False) -> None:
     verdict = (standing(diagnosis).upper(), f"bold {COLOURS[standing(diagnosis)]}")
     page.paragraph((diagnosis.name, "bold"), "   ", verdict, "   ", overview(diagnosis))
     marked = [one for incident in alarms_of(diagnosis) for one in (incident.lead, *incident.repeats)]
     onsets = [onset for one in marked[:_MOST_ONSETS] if (onset := onset_of(one, diagnosis._run)) is not None]
-    page.plot(main_figure(diagnosis._run, onsets))
+    if not (only_compared := is_only_compared(diagnosis)):
+        page.plot(main_figure(diagnosis, onsets))
+    for comparison in diagnosis.comparison if only_compared else ():
+        page.plot(
+            comparison_figure(comparison, diagnosis), ROWS if len(diagnosis.comparison) == 1 else _ROWS_OF_SEVERAL
+        )
+    if alone:
+        _comparisons(page, [diagnosis], named=False)
     for incident in incidents_of(diagnosis):
         page.line()
         _incident(page, incident)
@@ -193,10 +223,13 @@ def _quotes(finding: Finding, width: int) -> Iterator[tuple[str, str]]:
 
 
 def _excerpt(evidence: Evidence, series: str | None, room: int) -> str:
-    """A long line is cut around the value that it is quoted for."""
-    text = re.sub(r" {2,}", " ", evidence.text)
+    """A long line is cut around the value that it is quoted for. Only its indentation keeps its spaces."""
+    text = re.sub(r"(?<=\S) {2,}", " ", evidence.text)
+    text = re.sub(r"^ {5,}", "    ", text)
     if len(text) <= room:
         return text
     value = re.search(rf"\b{re.escape(series)}\b", text) if series else None
-    start = max(0, min(value.start() - room // 2, len(text) - room)) if value else 0
+    if value is None:  # a stack's frame ends in its function, and an error in its reason
+        return f"{text[: room - room // 3]}...{text[-(room // 3) :]}"
+    start = max(0, min(value.start() - room // 2, len(text) - room))
     return ("..." if start else "") + text[start : start + room] + ("..." if start + room < len(text) else "")

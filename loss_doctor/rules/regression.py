@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from loss_doctor.display.wording import counted, listed, number, step_label
+from loss_doctor.display.wording import counted, distance, listed, step_label
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.model.results import Comparison, RuleTraits, Severity
+from loss_doctor.model.results import Comparison, RuleTraits, Severity, Subject
 from loss_doctor.model.run import Role, Run
 from loss_doctor.rules.base import History, Notice, Result, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.stats.comparison import Gap, opening_of
@@ -96,24 +96,11 @@ def _regression(worse: Sequence[tuple[Pair, Gap]], live: bool) -> Symptom:
     is_certain = not live or any(gap.is_hopeless for _, gap in worse)
     name = "Loss" if pair.series.role is Role.LOSS else pair.series.name
     baselines = "the baseline" if len(pair.theirs) == 1 else counted(len(pair.theirs), "baseline")
-    details = [
-        f"{one.series.name} averages {number(its.value)} over {_stretch(one, its)}, "
-        f"against {number(its.baseline)}; the limit is {number(its.limit)}."
-        for one, its in worse
-    ]
-    details += [] if is_certain else ["It may yet catch up, so it is judged when it ends."]
-    excess = abs(gap.value - gap.baseline)
-    share = excess / abs(gap.baseline) if gap.baseline else None
-    # A share of a level near zero, or on its other side, says nothing.
-    amount = f"{share:.1%}" if share and gap.value * gap.baseline >= 0 else number(excess)
-    message = f"{name} is {amount} worse than {baselines}; the curves part at {at}"
+    details = () if is_certain else ("It may yet catch up, so it is judged when it ends.",)
+    message = f"{name} is {distance(gap.value, gap.baseline)} worse than {baselines}; the curves part at {at}"
+    share = abs(gap.value / gap.baseline - 1) if gap.baseline else None
     severity: Severity = "error" if is_certain else "warning"
-    return Symptom(severity, message, at, pair.series.name, details=tuple(details), size=share)
-
-
-def _stretch(pair: Pair, gap: Gap) -> str:
-    unit, first, last = unit_of(pair.series), step_label(gap.first), step_label(gap.last)
-    return f"{unit} {last}" if first == last else f"{unit}s {first}-{last}"
+    return Symptom(severity, message, at, pair.series.name, details=details, size=share)
 
 
 def _first_differences(pairs: Sequence[Pair]) -> Iterator[Result]:
@@ -147,6 +134,6 @@ RULE = Rule(
             0.03, "Allowed excess as a share of the baseline, on top of what chance explains. `--tolerance` sets it."
         )
     },
-    traits=RuleTraits(precursor=True, checkpoint=None),
+    traits=RuleTraits(Subject.TREND, precursor=True, checkpoint=None),
     spans_stages=True,
 )

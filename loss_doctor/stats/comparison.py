@@ -11,7 +11,7 @@ import numpy as np
 
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import Points
-from loss_doctor.stats.robust import SIGNIFICANT, best_split, median, moving_mean, noise, resolution, spread
+from loss_doctor.stats.robust import SIGNIFICANT, best_split, median, noise, resolution, spread
 
 _FINAL_SHARE = 0.25  # of the shared steps
 _OPENING_SHARE = 0.02  # of the readings: enough that a wild first few are not taken for the start
@@ -24,6 +24,8 @@ _SEEDS_OF_A_LOSS = 0.0025
 _SEEDS_OF_A_GAIN = 0.035  # for a reward, or a loss that is not positive, as a share of what was gained
 _WEIGHT_OF_THAT_GUESS = 2  # in baselines
 _BEYOND_THE_SPREAD = 4.0  # standard deviations: more than is usual, since a few baselines give only a rough one
+# A run that swings wildly must not widen its own limit: past a share of its level, and so many times the baselines'.
+_MOST_OWN_ERROR, _NOISIER = 0.05, 2.0
 _SLOW_START = 0.3  # of its steps so far, by which a seed may lag at first. This shrinks to nothing at the end
 _RECENT_SHARE = 1 / 16  # short enough to show a run that has only just left a plateau
 
@@ -136,13 +138,10 @@ class Gap:
         """Of one reading. Blocks of readings show the slow wander that neighbours share, as in a running mean."""
         size = max(2 * count, _LEAST_FOR_NOISE)
         values = curve.value[: max(size, curve.within(last, last).stop)][-size:]
-        bends = spread(np.diff(self._heights(values), 2))
+        scatter = _roughness(self._heights(values))
         if len(values) >= 2 * _BLOCKS:
-            bends = max(
-                bends, spread(np.diff(self._heights(_block_means(values)), 2)) * math.sqrt(len(values) / _BLOCKS)
-            )
-        # A second difference has six times a reading's variance. The scatter of a few readings is itself uncertain.
-        return bends / math.sqrt(6) * (1 + SIGNIFICANT / len(values))
+            scatter = max(scatter, _roughness(self._heights(_block_means(values))) * math.sqrt(len(values) / _BLOCKS))
+        return scatter * (1 + SIGNIFICANT / len(values))  # the scatter of a few readings is itself uncertain
 
     def _highest_passing(self, first: float, last: float) -> float:
         """Never more than the most lenient baseline would allow by itself, so that adding one cannot blunt the rest."""
@@ -157,17 +156,19 @@ class Gap:
         count, centre = len(heights), float(heights.mean())
         gained = float(np.mean([self._height(opening) for _, opening in baselines])) - centre
         if self._is_logarithmic:
-            guess, tolerated = _SEEDS_OF_A_LOSS * max(gained, 0) ** 2, math.log1p(self._tolerance)
+            size, guess, tolerated = 1.0, _SEEDS_OF_A_LOSS * max(gained, 0) ** 2, math.log1p(self._tolerance)
         else:
-            guess, tolerated = _SEEDS_OF_A_GAIN * abs(gained), self._tolerance * max(abs(centre), abs(gained))
+            size = max(abs(centre), abs(gained))
+            guess, tolerated = _SEEDS_OF_A_GAIN * abs(gained), self._tolerance * size
         of_noise = float(np.mean(np.square([level.error for level, _ in baselines])))
+        own_error = min(self._level.error, max(_MOST_OWN_ERROR * size, _NOISIER * math.sqrt(of_noise)))
         # The baselines' own spread takes over from the guess as there come to be more of them.
         guessed = np.square(guess)
         squares = _WEIGHT_OF_THAT_GUESS * (guessed + of_noise) + np.square(heights - centre).sum()
         seen = max(0, squares / (_WEIGHT_OF_THAT_GUESS + count - 1) - of_noise)
 
         def deviation(of_seeds: float) -> float:
-            return math.sqrt(of_seeds + np.square(self._level.error) + (of_seeds + of_noise) / count)
+            return math.sqrt(of_seeds + np.square(own_error) + (of_seeds + of_noise) / count)
 
         # The tolerance is itself room for another seed, so a wider spread counts only where it needs more than that.
         margin = tolerated + SIGNIFICANT * deviation(min(guessed, seen))
@@ -178,12 +179,29 @@ def opening_of(curve: Points) -> float:
     return median(curve.value[: math.ceil(_OPENING_SHARE * len(curve.value))])
 
 
+def _roughness(heights: Floats) -> float:
+    """A standard deviation about the trend. Noise bends a curve both ways; a fall that levels off bends it only up."""
+    bends = np.diff(heights, 2)
+    downwards = math.sqrt(np.square(np.minimum(bends, 0)).sum() / max(1, len(bends)))
+    return min(spread(bends), SIGNIFICANT * downwards) / math.sqrt(6)  # a bend has six times a reading's variance
+
+
 def _block_means(values: Floats) -> Floats:
     edges = np.arange(_BLOCKS + 1) * len(values) // _BLOCKS
     return np.asarray(np.add.reduceat(values, edges[:-1]) / np.diff(edges))
 
 
+def _moving_mean(values: Floats, size: int) -> Floats:
+    """Centred. The window narrows towards either end, so that a trend is not bent there."""
+    places = np.arange(len(values))
+    reach = np.minimum(size // 2, np.minimum(places, places[::-1]))
+    sums = np.append(0, np.cumsum(values))
+    return np.asarray((sums[places + reach + 1] - sums[places - reach]) / (2 * reach + 1))
+
+
 def _at_steps(curve: Points, steps: Floats) -> Floats:
     """A curve that was logged more often is averaged around each step, so that none of it goes unused."""
     crowding = len(curve.step[curve.within(steps[0], steps[-1])]) // len(steps)
-    return np.asarray(np.interp(steps, curve.step, moving_mean(curve.value, crowding) if crowding > 1 else curve.value))
+    return np.asarray(
+        np.interp(steps, curve.step, _moving_mean(curve.value, crowding) if crowding > 1 else curve.value)
+    )

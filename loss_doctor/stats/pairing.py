@@ -9,6 +9,7 @@ import numpy as np
 
 from loss_doctor.display.wording import step_label
 from loss_doctor.errors import LossDoctorError
+from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import Points
 from loss_doctor.model.run import Role, Run, Series, TrainingKind, Trait
 
@@ -35,6 +36,11 @@ def aims(run: Run, rewards: bool) -> tuple[list[Series], list[Series]]:
     return (training, [one for one in found if one not in training]) if training else (found, [])
 
 
+def steps_of(series: Series) -> Floats:
+    """In a run with no loss, a series has only its own steps."""
+    return series.axis if series.progress is not None or series.step is None else series.step
+
+
 def unit_of(series: Series) -> str:
     return "reading" if series.step is None else series.unit
 
@@ -57,8 +63,8 @@ def paired(ours: Sequence[Series], baselines: Sequence[tuple[str, Sequence[Serie
 
 
 def _laid_out(series: Series, run: str) -> tuple[Series, Points]:
-    # In a run with no loss, a series has only its own steps, and nothing has yet dropped what a restart overtook.
-    steps = series.axis if series.progress is not None or series.step is None else series.step
+    steps = steps_of(series)
+    # In a run with no loss, nothing has yet dropped what a restart overtook.
     kept = np.isfinite(series.value) & (steps <= np.fmin.accumulate(steps[::-1])[::-1])
     return series.select(kept), Points(steps[kept], series.value[kept], run)
 

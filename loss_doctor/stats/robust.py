@@ -50,14 +50,6 @@ def rolling_median(values: Floats, size: int) -> Floats:
     return row_medians(sliding_window_view(values, min(size, len(values))))
 
 
-def moving_mean(values: Floats, size: int) -> Floats:
-    """Centred. The window narrows towards either end, so that a trend is not bent there."""
-    places = np.arange(len(values))
-    reach = np.minimum(size // 2, np.minimum(places, places[::-1]))
-    sums = np.append(0, np.cumsum(values))
-    return np.asarray((sums[places + reach + 1] - sums[places - reach]) / (2 * reach + 1))
-
-
 def spread(values: Floats) -> float:
     """A standard deviation. Coarse printing can make most values equal, so the quartiles get a say too."""
     if len(values) < 2:

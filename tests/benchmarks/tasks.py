@@ -114,6 +114,7 @@ OF_A_POLICY = [{"decay": 0.3}, {"rate": 0.002}], [{"decay": 2}, {"rate": 5e-4}, 
 TASKS = {
     "classifier": (CLASSIFIER, *OF_A_CLASSIFIER),
     "three evaluations": (partial(CLASSIFIER, evaluations=3, every=20), *OF_A_CLASSIFIER),
+    "six short epochs": (partial(CLASSIFIER, steps=120, evaluations=6, rate=0.02), [{"examples": 800}, {"rate": 0.008}], OF_A_CLASSIFIER[1]),
     "constant rate": (partial(CLASSIFIER, anneal=False, rate=0.004), *OF_A_CLASSIFIER),
     "language model": (partial(supervised, text), [{"examples": 1200}, {"hidden": 6}], [{"examples": 300}, {"rate": 5e-4}, {"hidden": 2}]),
     "autoencoder": (partial(supervised, pictures, hidden=8, evaluations=0), [{"hidden": 6}, {"decay": 0.3}], [{"hidden": 3}, {"rate": 1e-3}, {"decay": 2}]),

@@ -48,7 +48,7 @@ def open_report(browser, tmp_path):
 def test_hover_zoom_and_log_scale(open_report):
     page = open_report(SAMPLES / "diverged.log", "--baseline", SAMPLES / "healthy.log")
     names = [text.split(" ")[0] for text in page.locator(".legend span").all_inner_texts()]
-    assert names == ["loss", "trend", "baseline", "val_loss", "grad_norm", "lr"]
+    assert names == ["loss", "trend", "baseline", "val_loss", "baseline", "grad_norm", "lr"]
     canvases = page.locator("canvas")
     canvases.first.scroll_into_view_if_needed()
     box = canvases.first.bounding_box()

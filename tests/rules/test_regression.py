@@ -110,6 +110,17 @@ def test_more_baselines_never_blunt_it(spread):
     assert spread or limit(*seeds) < np.mean([limit(seed) for seed in seeds])
 
 
+def test_the_steep_fall_of_a_few_epochs_is_not_noise():
+    epochs, losses = np.arange(1.0, 6), np.array([2, 0.8, 0.5, 0.42, 0.4])
+    assert Gap(Points(epochs, losses * 1.1), [Points(epochs, losses)], 0.03).is_worse
+
+
+def test_a_wild_run_does_not_widen_its_own_limit():
+    wild = Points(STEPS * 1.0, 2 * falling(noise=0) * np.exp(np.random.default_rng(0).normal(0, 2, 400)))
+    gap = Gap(wild, [Points(STEPS * 1.0, GOOD)], 0.03)
+    assert gap.limit < 1.25 * gap.baseline
+
+
 def test_a_short_baseline_does_not_hide_the_end(scan, baselines):
     old = baselines(lines(GOOD[:100]), lines(GOOD), lines(GOOD))
     diagnosis = scan(lines(falling(seed=1) * np.where(STEPS < 200, 1, 1.1)), baseline=old)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
+
 from loss_doctor.display.wording import number
 from loss_doctor.model.results import Diagnosis, Outcome
 from loss_doctor.reports import Screen
@@ -17,6 +20,7 @@ from loss_doctor.reports.base import (
     standing,
     tally,
 )
+from loss_doctor.reports.baselines import NUMBERS, TITLES, against, cells
 from loss_doctor.reports.html.page import document, escape, plot_box, tag
 from loss_doctor.reports.html.plots import plot_data
 
@@ -31,6 +35,7 @@ def render(outcome: Outcome, screen: Screen) -> str:
     buckets = min(_MOST_BUCKETS, max(_LEAST_BUCKETS, _BUCKETS_IN_ALL // max(1, len(detailed))))
     body = [
         _table(runs) if len(runs) > 1 else "",
+        _comparisons(runs, named=True) if len(runs) > 1 else "",
         *(tag("p", f"Not judged: {error.message}", "incident error") for error in outcome.errors),
         *(_section(place, one, len(runs) == 1) for place, one in enumerate(detailed)),
         tag("p", f"Details of {len(runs) - len(detailed):,} more runs are left out.", "quiet")
@@ -49,7 +54,7 @@ def _table(runs: list[Diagnosis]) -> str:
     rows = []
     for place, one in enumerate(runs):
         numbers = (one.loss.points, one.loss.first, one.loss.last) if one.loss else (0, float("nan"), float("nan"))
-        cells = (
+        row = (
             f'<td><a href="#run-{place}">{escape(one.name)}</a></td>'
             if place < _MOST_DETAILED
             else tag("td", one.name),
@@ -57,11 +62,25 @@ def _table(runs: list[Diagnosis]) -> str:
             *(f'<td class="number" data-sort="{value}">{number(value) if one.loss else ""}</td>' for value in numbers),
             tag("td", headline(one)),
         )
-        rows.append(f"<tr>{''.join(cells)}</tr>")
+        rows.append(f"<tr>{''.join(row)}</tr>")
     head = "".join(
         f"<th{' class=number' * (2 <= n <= 4)}><button>{title}</button></th>" for n, title in enumerate(titles)
     )
     return f"<table><thead><tr>{head}</tr></thead><tbody>\n{chr(10).join(rows)}\n</tbody></table>"
+
+
+def _comparisons(runs: list[Diagnosis], named: bool) -> str:
+    def row(name: str, run: str, texts: Sequence[str], result: str) -> str:
+        classes = [*("number" * (n in NUMBERS) for n in range(len(texts) - 1)), result]
+        return f"<tr>{tag(name, run) * named}{''.join(map(partial(tag, name), texts, classes))}</tr>"
+
+    rows = [
+        row("td", run.name, cells(one), f"result {'healthy' if one.passed else 'failed'}")
+        for run in runs
+        for one in run.comparison
+    ]
+    head = f"{tag('caption', against(runs))}<thead>{row('th', 'Run', TITLES, '')}</thead>"
+    return f'<table class="compared">{head}<tbody>\n{chr(10).join(rows)}\n</tbody></table>' if rows else ""
 
 
 def _section(place: int, diagnosis: Diagnosis, alone: bool) -> str:
@@ -72,6 +91,7 @@ def _section(place: int, diagnosis: Diagnosis, alone: bool) -> str:
         tag("span", overview(diagnosis), "quiet"),
         "</summary>",
         *map(_incident, incidents_of(diagnosis)),
+        _comparisons([diagnosis], named=False) if alone else "",
         plot_box(place),
         *(tag("p", notice, "quiet") for notice in diagnosis.notices),
         tag("p", skipped, "quiet") if (skipped := not_checked(diagnosis)) else "",

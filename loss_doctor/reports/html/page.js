@@ -76,7 +76,7 @@ class Plots {
       }
       panel.footer = n === run.panels.length - 1 ? AXIS : BOTTOM;
       panel.canvas = element(box, "canvas", {role: "img", ariaLabel: "Plot of " + panel.lines[0].name});
-      panel.canvas.style.height = (n ? 100 : 270) + panel.footer + "px";
+      panel.canvas.style.height = (!n ? 270 : muted.length ? 200 : 100) + panel.footer + "px";
       this.listen(panel);
     });
     this.rows = run.panels[0].lines[0].key ? document.querySelectorAll("[data-line]") : [];

@@ -12,10 +12,11 @@ from loss_doctor.model.results import Diagnosis, Finding, Subject
 from loss_doctor.model.run import Role, Run, Series
 from loss_doctor.reports.base import alarms_of
 from loss_doctor.reports.figure import Figure
+from loss_doctor.reports.plots import baselines_behind
 from loss_doctor.reports.traces import Axis, Scale, Trace, leading, onset_of, recovery_of, thin
 from loss_doctor.stats.robust import rolling_median
 
-_MOST_BANDS, _MOST_BASELINES = 60, 4
+_MOST_BANDS = 60
 _TREND_WINDOWS, _LEAST_FOR_A_TREND = 40, 60
 _COLOURS = 8  # `--line-0` and on, in page.css
 
@@ -71,19 +72,18 @@ def plot_data(diagnosis: Diagnosis, buckets: int) -> dict[str, object] | None:
     if lead is not run.loss:
         reward = thin(axis.positions, lead.value, buckets)
         name = lead.name if "reward" in lead.name.lower() else f"reward ({lead.name})"
-        panels.append({"lines": [_line(name, "reward", reward), *_trend(reward)], "log": False, "linear": True})
+        lines = [_line(name, "reward", reward), *_trend(reward), *_behind(lead, axis.positions, diagnosis, buckets)]
+        panels.append({"lines": lines, "log": False, "linear": True})
     if run.loss is not None:
-        panels.append(_loss_panel(run, run.loss, axis, buckets))
-    for role, kind in ((Role.EVAL_LOSS, "evaluation"), (Role.GRAD_NORM, "gradient"), (Role.RATE, "rate")):
-        if (series := run.first(role)) is not None:
-            trace = thin(axis.place(series, run), series.value, buckets // 2, span)
-            panels.append(
-                {
-                    "lines": [_line(series.name, kind, trace)],
-                    "log": role is not Role.RATE and Scale.fitting(trace).unit is not None,
-                    "linear": role is Role.RATE,
-                }
-            )
+        x = axis.place(run.loss, run)
+        trace = thin(x, run.loss.value, buckets)
+        lines = [_line(run.loss.name, "loss", trace), *_trend(trace), *_behind(run.loss, x, diagnosis, buckets)]
+        panels.append({"lines": lines, "log": Scale.fitting(trace).unit is not None})
+    for series, kind in _companions(diagnosis):
+        x, linear = axis.place(series, run), series.role in (Role.RATE, Role.REWARD)
+        trace = thin(x, series.value, buckets // 2, span)
+        lines = [_line(series.name, kind, trace), *_behind(series, x, diagnosis, buckets)]
+        panels.append({"lines": lines, "log": not linear and Scale.fitting(trace).unit is not None, "linear": linear})
     bands = [
         {
             "from": float(axis.positions[onset]),
@@ -98,24 +98,20 @@ def plot_data(diagnosis: Diagnosis, buckets: int) -> dict[str, object] | None:
     return {"axis": axis.name, "span": span, "panels": panels, "bands": bands}
 
 
+def _companions(diagnosis: Diagnosis) -> list[tuple[Series, str]]:
+    """Of several evaluations, the one that was compared with the baseline."""
+    run, names = diagnosis._run, {one.series for one in diagnosis.comparison[1:]}
+    compared = (one for one in run.others if masked(one.name) in names and one is not leading(run))
+    evaluation = next(compared, run.first(Role.EVAL_LOSS))
+    found = ((evaluation, "evaluation"), (run.first(Role.GRAD_NORM), "gradient"), (run.first(Role.RATE), "rate"))
+    return [(series, kind) for series, kind in found if series is not None]
+
+
 def _end_of(finding: Finding, run: Run) -> int:
     recovery = recovery_of(finding, run)
     return -1 if recovery is None else recovery
 
 
-def _loss_panel(run: Run, loss: Series, axis: Axis, buckets: int) -> dict[str, object]:
-    positions = axis.place(loss, run)
-    trace = thin(positions, loss.value, buckets)
-    lines = [_line(loss.name, "loss", trace), *_trend(trace)]
-    for baseline in run.baselines[:_MOST_BASELINES]:
-        series = baseline.keeping(baseline.surviving).loss
-        if series is not None:
-            # After a restart our axis counts readings, so the baseline is looked up at each one's step.
-            by_reading = axis.name == "reading" and series.step is not None
-            x, values = (
-                (positions, np.interp(loss.axis, series.axis, series.value))
-                if by_reading
-                else (series.axis, series.value)
-            )
-            lines.append(_line(f"baseline {baseline.name}", "muted", thin(x, values, buckets // 2)))
-    return {"lines": lines, "log": Scale.fitting(trace).unit is not None}
+def _behind(series: Series, x: Floats, diagnosis: Diagnosis, buckets: int) -> list[dict[str, object]]:
+    lines = baselines_behind(series, x, diagnosis)
+    return [_line(line.label, "muted", thin(line.x, line.value, buckets // 4)) for line in lines if len(line.x)]
