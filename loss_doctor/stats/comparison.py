@@ -22,6 +22,7 @@ _NEGLIGIBLE = 1e-5  # of the opening loss: what is left below this is as good as
 # of the e-folds fallen, from 0.5% after a fourfold fall to 12% after a thousandfold one.
 _SEEDS_OF_A_LOSS = 0.0025
 _SEEDS_OF_A_GAIN = 0.035  # for a reward, or a loss that is not positive, as a share of what was gained
+_SEEDS_AT_FIRST = 0.015  # of the level, on top: seeds differ more on the way than at the end
 _WEIGHT_OF_THAT_GUESS = 2  # in baselines
 _BEYOND_THE_SPREAD = 4.0  # standard deviations: more than is usual, since a few baselines give only a rough one
 # A run that swings wildly must not widen its own limit: past a share of its level, and so many times the baselines'.
@@ -59,10 +60,13 @@ class Gap:
         self.value = self._mean(ours, self.first, self.last)
         self.baseline = float(np.mean([self._mean(one, self.first, self.last) for one in theirs]))
         self._level = self._level_of(ours, self.first, self.last)
-        self._expected, self._highest = self._height(self.baseline), self._highest_passing(self.first, self.last)
+        self._expected, self._highest = (
+            self._height(self.baseline),
+            self._highest_passing(self.first, self.last, 1 - self.covered),
+        )
         if self._lag:
-            earlier = (max(self._start, step - self._lag) for step in (self.first, self.last))
-            self._highest = max(self._highest, self._highest_passing(*earlier))
+            earlier = [max(self._start, step - self._lag) for step in (self.first, self.last)]
+            self._highest = max(self._highest, self._highest_passing(earlier[0], earlier[1], 1 - self.covered))
 
     @property
     def limit(self) -> float:
@@ -143,15 +147,15 @@ class Gap:
             scatter = max(scatter, _roughness(self._heights(_block_means(values))) * math.sqrt(len(values) / _BLOCKS))
         return scatter * (1 + SIGNIFICANT / len(values))  # the scatter of a few readings is itself uncertain
 
-    def _highest_passing(self, first: float, last: float) -> float:
+    def _highest_passing(self, first: float, last: float, to_go: float = 0.0) -> float:
         """Never more than the most lenient baseline would allow by itself, so that adding one cannot blunt the rest."""
         levels = [
             (self._level_of(one, first, last), opening)
             for one, opening in zip(self._theirs, self._openings, strict=True)
         ]
-        return min(self._allowed_by(levels), max(self._allowed_by([one]) for one in levels))
+        return min(self._allowed_by(levels, to_go), max(self._allowed_by([one], to_go) for one in levels))
 
-    def _allowed_by(self, baselines: Sequence[tuple[_Level, float]]) -> float:
+    def _allowed_by(self, baselines: Sequence[tuple[_Level, float]], to_go: float) -> float:
         heights = np.array([level.height for level, _ in baselines])
         count, centre = len(heights), float(heights.mean())
         gained = float(np.mean([self._height(opening) for _, opening in baselines])) - centre
@@ -163,7 +167,7 @@ class Gap:
         of_noise = float(np.mean(np.square([level.error for level, _ in baselines])))
         own_error = min(self._level.error, max(_MOST_OWN_ERROR * size, _NOISIER * math.sqrt(of_noise)))
         # The baselines' own spread takes over from the guess as there come to be more of them.
-        guessed = np.square(guess)
+        guessed = np.square(guess + _SEEDS_AT_FIRST * size * to_go)
         squares = _WEIGHT_OF_THAT_GUESS * (guessed + of_noise) + np.square(heights - centre).sum()
         seen = max(0, squares / (_WEIGHT_OF_THAT_GUESS + count - 1) - of_noise)
 
