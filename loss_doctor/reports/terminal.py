@@ -61,7 +61,7 @@ class Page:
         self._output = io.StringIO()
         self._console = Console(
             file=self._output, width=self.screen.width, force_terminal=screen.colour, no_color=False,
-            color_system="standard" if screen.colour else None, legacy_windows=False,
+            color_system="standard" if screen.colour else None, legacy_windows=False, force_jupyter=False,
         )  # fmt: skip
 
     def line(self, text: Text | None = None) -> None:

@@ -21,14 +21,14 @@ from benchmarks.replay import logs_of, until
 from benchmarks.tasks import write_tasks
 
 import loss_doctor
-from loss_doctor.diagnose import diagnose
 from loss_doctor.identify import identify
 from loss_doctor.model.run import Live
 from loss_doctor.rules import RULES
 from loss_doctor.rules.base import History, Skip, Symptom
 from loss_doctor.settings import Settings
 
-PAIRS, SEEDS, SETS_OF_BASELINES, LOOKS = 1000, 12, 10, 25
+PAIRS, SEEDS, SETS_OF_BASELINES, SETS_REPLAYED, LOOKS = 1000, 12, 10, 2, 20
+FIRST_SEED = 100  # the rule was developed on lower ones
 SETTINGS = Settings()
 (REGRESSION,) = (rule for rule in RULES if rule.name == "regression")
 
@@ -58,24 +58,25 @@ class Replay:
         rows = self.whole.objective.row
         rows = rows[np.linspace(0, len(rows) - 1, looks or len(rows)).astype(int)]
         self.prefixes = [replace(identify(until(log, row), self.name, SETTINGS.formats), live=Live()) for row in rows]
-        self.prefixes.append(replace(self.whole, live=Live()))
+        self.prefixes.append(replace(self.whole, live=Live()))  # with what was logged after its last reading
 
     def fails(self, baselines):
-        run = replace(self.whole, baselines=baselines)
-        return any(one.rule == "regression" for one in diagnose(run, SETTINGS, self.name).findings)
+        return is_error(self.whole, baselines)
 
     def stopped_at(self, baselines):
         """The share of the run after which `regression` would stop it."""
-        for run in self.prefixes:
-            try:
-                found = list(
-                    REGRESSION.check(History(replace(run, baselines=baselines)), SETTINGS.thresholds_for(REGRESSION))
-                )
-            except (Skip, loss_doctor.LossDoctorError):
-                continue
-            if any(isinstance(one, Symptom) and one.severity == "error" for one in found):
-                return len(run.objective) / len(self.whole.objective)
-        return None
+        stopped = (run for run in self.prefixes if is_error(run, baselines))
+        return next((len(run.objective) / len(self.whole.objective) for run in stopped), None)
+
+
+def is_error(run, baselines):
+    try:
+        found = list(REGRESSION.check(History(replace(run, baselines=baselines)), SETTINGS.thresholds_for(REGRESSION)))
+    except (Skip, loss_doctor.LossDoctorError):
+        if not run.live:
+            raise
+        return False
+    return any(isinstance(one, Symptom) and one.severity == "error" for one in found)
 
 
 def trials(runs, count, most=None):
@@ -109,25 +110,19 @@ def measure(folder):
     tasks = {task.name: [Replay(path, LOOKS) for path in sorted(task.iterdir())] for task in sorted(folder.iterdir())}
     for count in (1, 2, 3, 5):
         print(f"baselines: {count}")
-        every = []
+        every_failure, every_stop = [], []
         for name, runs in tasks.items():
-            results = [
-                (run.kind, run.fails(them), run.stopped_at(them))
-                for run, them in trials(runs, count, SETS_OF_BASELINES)
-            ]
-            print(f"  {name:24}{summary(results)}")
-            every += results
-        print(f"  {'all':24}{summary(every)}")
+            failures = [(run.kind, run.fails(them)) for run, them in trials(runs, count, SETS_OF_BASELINES)]
+            stops = [(run.kind, run.stopped_at(them)) for run, them in trials(runs, count, SETS_REPLAYED)]
+            print(f"  {name:22} failed: {summary(failures)}   stopped: {summary(stops)}")
+            every_failure, every_stop = every_failure + failures, every_stop + stops
+        when = statistics.median(stop for kind, stop in every_stop if stop and kind == "worse")
+        print(f"  {'all':22} failed: {summary(every_failure)}   stopped: {summary(every_stop)}, after {when:.0%}")
 
 
 def summary(results):
-    parts = []
-    for kind in ("seed", "mild", "worse"):
-        if found := [(fails, stop) for of, fails, stop in results if of == kind]:
-            failed, stops = sum(fails for fails, _ in found), [stop for _, stop in found if stop]
-            when = f" at {statistics.median(stops):.0%}" if stops else ""
-            parts.append(f"{kind}: of {len(found)}, {failed} fail, {len(stops)} stopped{when}".ljust(46))
-    return "".join(parts).rstrip()
+    kinds = {kind: [bool(hit) for of, hit in results if of == kind] for kind in ("seed", "mild", "worse")}
+    return ", ".join(f"{kind} {sum(hits):3}/{len(hits)}" for kind, hits in kinds.items())
 
 
 if __name__ == "__main__":
@@ -137,5 +132,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         shares = rates(Path(scratch), PAIRS)
         print("another seed passes: {:.1%}; 8% worse fails: {:.1%}; dated within 2% of the run: {:.1%}".format(*shares))
-        write_tasks(Path(scratch, "tasks"), SEEDS)
+        write_tasks(Path(scratch, "tasks"), SEEDS, FIRST_SEED)
         measure(Path(scratch, "tasks"))
