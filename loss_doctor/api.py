@@ -12,7 +12,7 @@ import numpy as np
 
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.model.arrays import Floats
-from loss_doctor.model.log import RECORD_STEP, Column, Log, Origin
+from loss_doctor.model.log import RECORD_STEP, Column, Log, Origin, is_made_up
 from loss_doctor.model.results import Diagnosis, Finding, Outcome
 from loss_doctor.pipeline import Pipeline, scan_paths
 from loss_doctor.settings import Settings, load_settings
@@ -21,6 +21,7 @@ from loss_doctor.sources.base import MemorySource
 __all__ = ["Diagnosis", "Finding", "check", "scan"]
 
 PathLike = str | os.PathLike[str]
+Paths = PathLike | Iterable[PathLike]
 
 
 def scan(
@@ -30,7 +31,7 @@ def scan(
     pattern: str | None = None,
     input_format: str | None = None,
     ignore: Iterable[str] = (),
-    baseline: PathLike | Iterable[PathLike] = (),
+    baseline: Paths = (),
     tolerance: float | None = None,
     config: PathLike | None = None,
 ) -> list[Diagnosis]:
@@ -38,13 +39,8 @@ def scan(
 
     Raises LossDoctorError if nothing there can be judged, and warns of each file that cannot be if others can.
     """
-    baselines = [baseline] if isinstance(baseline, str | os.PathLike) else baseline
-    settings = _settings(config, ignore).updated(
-        loss=loss,
-        pattern=pattern,
-        input_format=input_format,
-        baseline=[os.fspath(one) for one in baselines],
-        tolerance=tolerance,
+    settings = settings_from(config, ignore).updated(
+        loss=loss, pattern=pattern, input_format=input_format, baseline=paths_in(baseline), tolerance=tolerance
     )
     return _diagnoses(scan_paths([os.fspath(path)], settings))
 
@@ -53,10 +49,14 @@ def check(
     losses: Iterable[float],
     steps: Iterable[float] | None = None,
     *,
+    series: Mapping[str, Iterable[float | None]] | None = None,
     ignore: Iterable[str] = (),
     config: PathLike | None = None,
 ) -> Diagnosis:
-    """Diagnose a finished curve. Without `steps`, findings have an `index` and no `step`."""
+    """Diagnose a finished curve. Without `steps`, findings have an `index` and no `step`.
+
+    `series` holds what else was logged, such as "val_loss": each as long as `losses`, with None where it was not.
+    """
     values = _numbers(losses, "losses")
     rows = np.arange(len(values))
     columns = [Column("loss", rows, values)]
@@ -65,9 +65,13 @@ def check(
         if len(labels) != len(values) or not np.isfinite(labels).all():
             raise LossDoctorError(f"steps must be {len(values)} finite numbers, one for each loss.")
         columns.append(Column(RECORD_STEP, rows, labels))
+    if series is not None:
+        if not hasattr(series, "items"):
+            raise LossDoctorError('series must map names to values, as in {"val_loss": [...]}.')
+        columns += filter(len, (_beside_losses(name, cells, len(values)) for name, cells in series.items()))
     source = MemorySource("losses", Log("python", Origin(""), tuple(columns)))
     # The caller's word settles which is the loss, however it behaves.
-    return _diagnoses(Pipeline(source, replace(_settings(config, ignore), loss="loss")).diagnose())[0]
+    return _diagnoses(Pipeline(source, replace(settings_from(config, ignore), loss="loss")).diagnose())[0]
 
 
 def _diagnoses(outcome: Outcome) -> list[Diagnosis]:
@@ -78,9 +82,23 @@ def _diagnoses(outcome: Outcome) -> list[Diagnosis]:
     return list(outcome.diagnoses)
 
 
-def _settings(config: PathLike | None, ignore: Iterable[str]) -> Settings:
+def settings_from(config: PathLike | None, ignore: Iterable[str]) -> Settings:
     settings = Settings() if config is None else load_settings(Path(config))
     return settings.updated(ignore=[ignore] if isinstance(ignore, str) else list(ignore))
+
+
+def paths_in(paths: Paths) -> list[str]:
+    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
+def _beside_losses(name: str, cells: Iterable[float | None], length: int) -> Column:
+    if not isinstance(name, str) or name == "loss" or is_made_up(name):
+        raise LossDoctorError(f"A series cannot be named {name!r}.")
+    is_sequence = isinstance(cells, Iterable) and not isinstance(cells, Mapping | set | str)
+    if not is_sequence or len(cells := list(cells)) != length:
+        raise LossDoctorError(f"series[{name!r}] must be {length} values, one for each loss, with None for a gap.")
+    rows = np.flatnonzero([cell is not None for cell in cells])
+    return Column(name, rows, _numbers([0 if cell is None else cell for cell in cells], f"series[{name!r}]")[rows])
 
 
 def _numbers(values: Iterable[float], name: str) -> Floats:

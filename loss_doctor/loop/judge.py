@@ -1,0 +1,135 @@
+"""Takes one run's records as they come, and puts them through the pipeline when that is due."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from loss_doctor.display.wording import listed
+from loss_doctor.errors import LossDoctorError, NothingToJudge
+from loss_doctor.loop.recording import STEP, Recording, held
+from loss_doctor.loop.schedule import FEW_STEPS, Schedule
+from loss_doctor.loop.voice import Voice
+from loss_doctor.model import limits
+from loss_doctor.model.log import Event, EventKind, Fact, Log, Origin
+from loss_doctor.model.results import Diagnosis, Outcome
+from loss_doctor.model.run import Live, Run
+from loss_doctor.pipeline import Pipeline
+from loss_doctor.readers.records import flattened
+from loss_doctor.settings import Settings
+from loss_doctor.sources.base import MemorySource
+
+_RECORDS_WITHOUT_A_LOSS = 100  # before that is worth saying; other things may be logged first
+
+
+class Judge:
+    def __init__(self, settings: Settings, baselines: tuple[Run, ...], voice: Voice, writer: str = "python") -> None:
+        self.name = "training"
+        self.facts: dict[Fact, str] = {}
+        self.events: list[Event] = []
+        self.latest = Outcome()  # of the last scheduled look
+        self.has_failed = False
+        self._settings, self._baselines, self._voice, self._writer = settings, baselines, voice, writer
+        self._recording, self._schedule = Recording(), Schedule()
+        self._waiting: list[dict[str, Any]] = []
+        self._is_due = False
+        self._left_out: dict[str, None] = {}
+
+    def add(self, values: Mapping[str, object], step: object = None) -> bool:
+        """Says whether the run was judged anew."""
+        record = self._numbers_in(values)
+        if (step := held(step)) is not None:
+            record[STEP] = step
+        self._waiting.append(record)
+        if self._may_wait():
+            return False
+        self._take_in()
+        if not self._is_due:
+            return False
+        self._look()
+        return True
+
+    def diagnosis(self, finished: bool, ending: Event | None = None) -> Diagnosis:
+        """Of all that was added. Asking changes no later decision, so one rank may ask alone."""
+        recording = self._recording
+        if self._waiting:
+            recording = deepcopy(recording)
+            for record in self._waiting:
+                recording.add(_read(record))
+        outcome = self._judged(recording, finished, ending)
+        if not outcome.diagnoses:
+            raise NothingToJudge(self._why_unjudged())
+        return outcome.diagnoses[0]
+
+    def _numbers_in(self, values: Mapping[str, object]) -> dict[str, Any]:
+        record = {}
+        for name, value in flattened(values):
+            if (number := held(value)) is not None:
+                record[name] = number
+            elif value is not None and self._settings.formats.vocabulary.mentions_loss(name):
+                self._left_out[name] = None
+        return record
+
+    def _may_wait(self) -> bool:
+        """Tensors on a GPU are read every few steps, so that the loop seldom has to wait for it."""
+        first, last = self._waiting[0], self._waiting[-1]
+        if all(type(value) is float for value in first.values()):
+            return False
+        steps = first.get(STEP), last.get(STEP)
+        passed = steps[1] - steps[0] if isinstance(steps[0], float) and isinstance(steps[1], float) else 0
+        return max(len(self._waiting), passed) < FEW_STEPS
+
+    def _take_in(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for record in map(_read, waiting):
+            self._recording.add(record)
+            self._is_due |= self._schedule.is_due(record, self.has_failed)
+
+    def _look(self) -> None:
+        # First, so that a look which raises is neither tried again at each step nor leaves a stale failure.
+        self._is_due = self.has_failed = False
+        self._schedule.looked()
+        self.latest = self._judged(self._recording, finished=False)
+        for diagnosis in self.latest.diagnoses:
+            # A warning never stops training, whatever the gate.
+            self.has_failed = diagnosis.verdict == "failed" and self.latest.fails(diagnosis)
+            self._schedule.follow(diagnosis._run)
+        if not self.latest.diagnoses and self._recording.rows >= _RECORDS_WITHOUT_A_LOSS:
+            self._voice.say_once("no loss", self._why_unjudged())
+
+    def _judged(self, recording: Recording, finished: bool, ending: Event | None = None) -> Outcome:
+        """Has no diagnosis where there is neither a loss nor trouble, since that is not healthy."""
+        # The caller's word settles which is the loss, however it behaves.
+        loss = self._settings.loss or ("loss" if "loss" in recording.names else None)
+        # Trainers delete old checkpoints.
+        events = tuple(one for one in self.events if one.kind is not EventKind.CHECKPOINT or Path(one.text).exists())
+        log = Log(self._writer, Origin(""), recording.columns(), events=events, facts=dict(self.facts))
+        source = MemorySource(self.name, replace(log, notices=self._notices()))
+        pipeline = Pipeline(source, replace(self._settings, loss=loss), self._baselines)
+        outcome = pipeline.diagnose(None if finished else lambda run: Live(job_alive=True), ending)
+        # The lack of a loss is an error too once finished, but one that is worded for the command line.
+        if outcome.errors and (pipeline.errors() or any(run.loss for run in pipeline.runs())):
+            raise LossDoctorError(outcome.errors[0].message)
+        return replace(outcome, diagnoses=tuple(filter(pipeline.is_judged, outcome.diagnoses)), errors=())
+
+    def _notices(self) -> tuple[str, ...]:
+        left_out = f"Left out values of {listed(self._left_out)} that were not single numbers."
+        full = f"Only the first {limits.SERIES:,} series were kept."
+        return (left_out,) * bool(self._left_out) + (full,) * self._recording.is_full
+
+    def _why_unjudged(self) -> str:
+        wanted = f"series named {self._settings.loss!r}" if self._settings.loss else "training loss"
+        names = listed(name for name in self._recording.names if name != STEP)
+        seen = [f"Numbers seen: {names}. Name the loss with loss=NAME."] * bool(names)
+        return " ".join((f"Nothing is judged: no {wanted} has been logged.", *self._notices(), *seen))
+
+
+def _read(record: Mapping[str, Any]) -> dict[str, float]:
+    numbers = {name: float(value) for name, value in record.items()}
+    if not math.isfinite(numbers.get(STEP, 0)):
+        del numbers[STEP]
+    return numbers

@@ -1,0 +1,24 @@
+"""Turns the mean of an epoch so far back into the values of its batches.
+
+The rules cannot judge the mean: it is smooth, so one hard batch at the start of an epoch looks like a lasting rise.
+"""
+
+from __future__ import annotations
+
+_ROUNDING = 2e-7  # of a float32 sum, and of the two means taken from it
+# Rounding grows with the sum, so a long epoch takes one more batch to a reading after each so many.
+_BATCHES_AT_FULL_DETAIL = 10_000
+
+
+class RunningMean:
+    """Of one series in one epoch. Batches are taken to be of one size."""
+
+    def __init__(self) -> None:
+        self._count, self._sum = 0, 0.0
+
+    def since_last(self, mean: float, count: int) -> float | None:
+        """The mean of the batches since the last answer, or None while rounding would blur it."""
+        if (new := count - self._count) <= count // _BATCHES_AT_FULL_DETAIL:
+            return None
+        gain, self._count, self._sum = mean * count - self._sum, count, mean * count
+        return 0.0 if abs(gain) <= _ROUNDING * abs(self._sum) else gain / new
