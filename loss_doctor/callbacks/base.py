@@ -1,0 +1,141 @@
+"""What the callbacks share: their options, the decision to stop, and the report."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+from collections.abc import Iterable, Mapping
+from importlib import import_module
+from typing import Any, ClassVar
+
+from loss_doctor.api import PathLike, Paths, paths_in, settings_from
+from loss_doctor.callbacks.ranks import Ranks
+from loss_doctor.cli.output import Destinations
+from loss_doctor.errors import NothingToJudge, explained
+from loss_doctor.live.announcer import Announcer
+from loss_doctor.loop.judge import Judge
+from loss_doctor.loop.schedule import FEW_STEPS
+from loss_doctor.loop.voice import Voice
+from loss_doctor.model.log import Event, EventKind
+from loss_doctor.model.results import Diagnosis, Outcome
+from loss_doctor.pipeline import load_baselines
+
+
+def framework(name: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError as error:
+        package = name.partition(".")[0]
+        raise ImportError(f"This callback needs {package}, which cannot be imported: {error}.", name=name) from error
+
+
+class Guard:
+    """A trainer's hooks read it inside `with self._voice`, and then call `_agree` or `_end` whatever went wrong.
+
+    So a rank on which lossdoctor errs never leaves the others waiting.
+    """
+
+    _FRAMEWORK: ClassVar[str]
+
+    def __init__(
+        self,
+        stop: bool = True,
+        *,
+        report: Paths = (),
+        loss: str | None = None,
+        ignore: Iterable[str] = (),
+        baseline: Paths = (),
+        config: PathLike | None = None,
+    ) -> None:
+        """With `stop=False` it only warns. The other options are those of `lossdoctor run`."""
+        super().__init__()
+        self.stop = stop
+        settings = settings_from(config, ignore).updated(report=paths_in(report), loss=loss)
+        self._settings = settings.updated(baseline=paths_in(baseline), format="terminal")
+        self._baselines = load_baselines(self._settings)
+        self._destinations = Destinations(self._settings, [])
+        self._reset()
+
+    def diagnosis(self) -> Diagnosis:
+        """Of the latest fit: its report's once it has ended. Raises LossDoctorError if no loss was logged."""
+        with explained():
+            return self._final or self._judge.diagnosis(finished=False)
+
+    def _reset(self) -> None:
+        """Each fit is a run of its own."""
+        self._voice, self._announcer, self._ranks = Voice(), Announcer(), Ranks()
+        self._judge = Judge(self._settings, self._baselines, self._voice, self._FRAMEWORK)
+        self._final: Diagnosis | None = None
+        self._failure: Diagnosis | None = None  # this rank's first
+        self._failed_rank: int | None = None  # as all have agreed
+        self._steps = 0
+        self._is_in_doubt = False
+
+    def _join(self, ranks: Ranks) -> None:
+        """Comes before anything that may fail, or this rank would not know of the others."""
+        self._ranks = ranks
+        if ranks.size > 1:
+            self._judge.name = f"training, rank {ranks.rank}"
+        if self.stop and not ranks.can_agree and ranks.rank == 0:
+            self._voice.say("Will warn but not stop: without torch.distributed, the ranks cannot stop together.")
+
+    def _note_resume(self) -> None:
+        self._judge.events.append(Event(EventKind.RESUME, "Resumed", 0))
+
+    def _record(self, values: Mapping[str, object], step: float) -> None:
+        if not self._judge.add(values, step):
+            return
+        if self._judge.has_failed:
+            self._failure = self._failure or self._judge.latest.diagnoses[0]
+        if self._ranks.rank == 0:
+            for news in self._announcer.news(self._judge.latest):
+                self._voice.say(news.line())
+
+    def _agree(self, has_doubt: bool = False) -> bool:
+        """Whether to stop. Called once a step on every rank. While any has a doubt, they talk at each step."""
+        self._steps += 1
+        is_due = self._ranks.size == 1 or self._is_in_doubt or self._steps % FEW_STEPS == 0
+        if is_due and self._failed_rank is None:
+            with self._voice:
+                if self._ranks.can_agree:
+                    self._vote(has_doubt and self.stop)
+        return self._is_stopping
+
+    def _vote(self, has_doubt: bool) -> None:
+        failed, doubtful = self._ranks.first_with(self._failure is not None, has_doubt)
+        self._failed_rank, self._is_in_doubt = failed, doubtful is not None
+        if failed is not None and self._ranks.rank == 0:
+            place = f" on rank {failed}" if failed else ""
+            self._voice.say(f"The run has failed{place}. {'Stopping training' if self.stop else 'Training goes on'}.")
+
+    @property
+    def _is_stopping(self) -> bool:
+        return self.stop and self._failed_rank is not None
+
+    def _end(self, ending: Event | None = None, hint: str = "") -> None:
+        """Reports. An `ending` is an exception, after which the other ranks may not answer."""
+        with self._voice:
+            try:
+                stopped_for = self._failure if self._is_stopping else None
+                self._final = stopped_for or self._judge.diagnosis(finished=True, ending=ending)
+            except NothingToJudge as error:
+                if self._ranks.rank == 0:
+                    self._voice.say(f"{error} {hint}".strip())
+        with self._voice:
+            if self._ranks.size > 1 and self._ranks.can_agree and ending is None:
+                self._share_failure()
+        with self._voice:
+            if self._final and self._ranks.rank == 0:
+                self._destinations.deliver(Outcome((self._final,), fail_on=self._settings.fail_on), sys.stderr)
+
+    def _share_failure(self) -> None:
+        """Every rank ends with the diagnosis of the first that failed, so that rank 0 cannot call the run healthy."""
+        message = b""
+        with self._voice:
+            # The others were cut short, which may make them look as if they had not learned.
+            is_bystander = self._is_stopping and self._failed_rank != self._ranks.rank
+            if self._final and self._final.verdict == "failed" and not is_bystander:
+                message = pickle.dumps(self._final)
+        (sender,) = self._ranks.first_with(bool(message))
+        if sender is not None:
+            self._final = pickle.loads(self._ranks.broadcast(message, sender))

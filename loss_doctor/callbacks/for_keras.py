@@ -1,0 +1,107 @@
+"""For `Model.fit` of Keras 3."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from loss_doctor.callbacks.base import Guard, framework
+from loss_doctor.callbacks.ranks import Ranks
+from loss_doctor.loop.means import RunningMean
+from loss_doctor.loop.recording import held
+from loss_doctor.loop.schedule import FEW_STEPS
+
+keras = framework("keras")
+
+
+class KerasCallback(Guard, keras.callbacks.Callback):  # type: ignore[misc, name-defined]
+    """`model.fit(..., callbacks=[KerasCallback()])` stops a run that has failed, and reports at the end."""
+
+    _FRAMEWORK = "keras"
+
+    def _reset(self) -> None:
+        super()._reset()
+        self._epoch = self._batch = 0
+        # The losses in a batch's logs. Each has a RunningMean, unless it is logged as it is.
+        self._losses: dict[str, RunningMean | None] = {}
+        self._spoilt: Counter[str] = Counter()  # batches for which a mean has not been finite
+        self._has_broken_weights = False
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        with self._voice:
+            self._reset()
+            self._join(self._find_ranks())
+            if keras.ops.convert_to_numpy(getattr(getattr(self.model, "optimizer", None), "iterations", 0)) > 0:
+                self._note_resume()
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._epoch, self._batch, self._spoilt, self._has_broken_weights = epoch + 1, 0, Counter(), False
+        self._losses = {name: mean and RunningMean() for name, mean in self._losses.items()}
+
+    # Without `async_safe`, Keras calls this in order and waits for it, so that all ranks stop at one batch.
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        with self._voice:
+            self._batch = batch + 1
+            if self._batch <= 2 or not self._losses:  # after one batch, a mean and a plain value look alike
+                self._find_losses(logs)
+            readings = ((name, self._reading(name, held(logs.get(name)))) for name in self._losses)
+            self._record_in_epoch({name: value for name, value in readings if value is not None})
+        if self._agree():
+            self.model.stop_training = True
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        with self._voice:
+            self._record_in_epoch({name: value for name, value in logs.items() if name not in self._losses})
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._end()
+
+    def _record_in_epoch(self, record: dict[str, Any]) -> None:
+        if record:
+            self._record({**record, "epoch": self._epoch}, self._batch)
+
+    def _find_losses(self, logs: Any) -> None:
+        """A `train_step` of one's own may return plain values in place of its metrics' results."""
+        model, vocabulary = self.model, self._settings.formats.vocabulary
+        is_standard = type(model).train_step is keras.Model.train_step
+        # Not `get_metrics_result`, which waits for the other ranks.
+        metrics = {one.name: one for group in model.metrics for one in (group, *getattr(group, "metrics", ()))}
+        for name in (name for name in logs if name == self._settings.loss or vocabulary.mentions_loss(name)):
+            metric = metrics.get(name)
+            if metric is None or not (is_standard or _is_same(held(logs[name]), held(metric.result()))):
+                self._losses[name] = None
+            elif isinstance(metric, keras.metrics.Mean):
+                self._losses.setdefault(name, RunningMean())
+
+    def _reading(self, name: str, value: float | None) -> float | None:
+        mean = self._losses[name]
+        if mean is None or value is None:
+            return value
+        if math.isfinite(value):
+            return mean.since_last(value, self._batch)
+        # One bad batch spoils the mean for the rest of its epoch. While the weights are sound, that says nothing more.
+        if not self._has_broken_weights and self._spoilt[name] % FEW_STEPS == 0:
+            ops = keras.ops
+            self._has_broken_weights = not all(ops.all(ops.isfinite(one)) for one in self.model.trainable_weights)
+        self._spoilt[name] += 1
+        return value if self._spoilt[name] == 1 or self._has_broken_weights else None
+
+    def _find_ranks(self) -> Ranks:
+        """On the other backends, all hosts are given the same logs, and so each comes to the same decision."""
+        if keras.backend.backend() != "torch":
+            return Ranks()
+        torch = sys.modules["torch"]
+        wrappers = (self._model, getattr(self.model, "ddp_model", None))
+        if not any(isinstance(one, torch.nn.parallel.DistributedDataParallel) for one in wrappers):
+            return Ranks()
+        return Ranks(
+            torch.distributed.get_rank(), torch.distributed.get_world_size(), next(self.model.parameters()).device
+        )
+
+
+def _is_same(one: float | None, other: float | None) -> bool:
+    return one is not None and other is not None and bool(np.isclose(one, other, atol=0, equal_nan=True))

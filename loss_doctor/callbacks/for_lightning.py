@@ -1,0 +1,102 @@
+"""For Lightning's `Trainer`, under both of its names."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from loss_doctor.callbacks.base import Guard, framework
+from loss_doctor.callbacks.ranks import Ranks
+from loss_doctor.model.log import AFTER_EVERY_ROW, Event, EventKind
+
+
+def _bases() -> list[type]:
+    """Each package takes only its own kind of callback, and the one in use may not have been imported yet."""
+    bases = []
+    for package in ("lightning.pytorch", "pytorch_lightning"):
+        with suppress(Exception):  # the other may be a broken leftover
+            bases.append(framework(package).Callback)
+    return bases or [framework("lightning.pytorch").Callback]
+
+
+class LightningCallback(Guard, *_bases()):  # type: ignore[misc]
+    """`Trainer(callbacks=[LightningCallback()])` stops a run that has failed, and reports at the end."""
+
+    _FRAMEWORK = "lightning"
+
+    def _reset(self) -> None:
+        super()._reset()
+        self._is_training = False
+        self._step = 0
+        self._losses: list[Any] = []  # of the batches since the last update
+        self._seen: dict[str, Any] = {}
+
+    # The finders of rate and batch size set all callbacks aside, and the sanity check comes before this.
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        with self._voice:
+            self._reset()
+            self._join(Ranks(trainer.global_rank, trainer.world_size, trainer.strategy.root_device))
+            self._is_training, self._step = True, trainer.global_step
+            if trainer.global_step:
+                self._note_resume()
+            self._fresh_metrics(trainer)
+
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        with self._voice:
+            self._read_batch(trainer, outputs)
+        if self._agree():
+            trainer.should_stop = True
+
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        with self._voice:
+            self._fresh_metrics(trainer)
+
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        with self._voice:
+            if self._is_training and (metrics := self._fresh_metrics(trainer)):
+                is_marked = self._settings.formats.vocabulary.is_evaluation
+                record = {name if is_marked(name) else f"val_{name}": value for name, value in metrics.items()}
+                self._record(record, trainer.global_step)
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        self._end_fit(None)
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        with self._voice:
+            # Lightning turns SIGTERM into a SystemExit, and a script may leave by one on purpose.
+            kind = EventKind.FATAL if isinstance(exception, Exception) else EventKind.INTERRUPT
+            text = f"{type(exception).__name__}: {exception}".splitlines()[0].removesuffix(": ")
+            self._end_fit(Event(kind, text, AFTER_EVERY_ROW, topics=self._settings.formats.topics_of(text)))
+
+    def _end_fit(self, ending: Event | None) -> None:
+        if self._is_training:
+            self._is_training, self._losses, self._seen = False, [], {}
+            self._end(ending, hint="Return the loss from `training_step`, or log it.")
+
+    def _read_batch(self, trainer: Any, outputs: Any) -> None:
+        """One record for each update."""
+        loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
+        if loss is not None and hasattr(loss, "detach"):
+            # Lightning has divided it by the number of batches to an update.
+            batches = trainer.accumulate_grad_batches
+            self._losses.append(loss.detach().float() * batches if batches > 1 else loss.detach())
+        if trainer.accumulate_grad_batches > 1 and trainer.global_step == self._step:
+            return
+        losses, self._losses, self._step = self._losses, [], trainer.global_step
+        record = self._fresh_metrics(trainer)
+        if losses:
+            record["loss"] = sum(losses) / len(losses) if len(losses) > 1 else losses[0]
+        groups = (group for optimizer in trainer.optimizers for group in optimizer.param_groups)
+        if rates := [group["lr"] for group in groups if isinstance(group.get("lr"), int | float)]:
+            record.setdefault("lr", max(rates))
+        self._record(record, self._step)
+
+    def _fresh_metrics(self, trainer: Any) -> dict[str, Any]:
+        """Lightning keeps each metric's last value for good. One that was logged again is in other memory."""
+        before, self._seen = self._seen, dict(trainer.callback_metrics)
+        return {name: value for name, value in self._seen.items() if _place(value) != _place(before.get(name))}
+
+
+def _place(value: Any) -> int:
+    return int(value.data_ptr()) if hasattr(value, "data_ptr") else id(value)
