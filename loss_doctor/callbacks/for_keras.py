@@ -68,13 +68,16 @@ class KerasCallback(Guard, keras.callbacks.Callback):  # type: ignore[misc, name
         """A `train_step` of one's own may return plain values in place of its metrics' results."""
         model, vocabulary = self.model, self._settings.formats.vocabulary
         is_standard = type(model).train_step is keras.Model.train_step
+        metrics = {metric.name: metric for metric in model.metrics}
         # Not `get_metrics_result`, which waits for the other ranks.
-        metrics = {one.name: one for group in model.metrics for one in (group, *getattr(group, "metrics", ()))}
-        for name in (name for name in logs if name == self._settings.loss or vocabulary.mentions_loss(name)):
-            metric = metrics.get(name)
-            if metric is None or not (is_standard or _is_same(held(logs[name]), held(metric.result()))):
+        results = {name: metric.result() for name, metric in metrics.items() if getattr(metric, "built", True)}
+        compiled = {name for result in results.values() if isinstance(result, dict) for name in result}
+        for name in logs:
+            if name in compiled or not (name == self._settings.loss or vocabulary.mentions_loss(name)):
+                continue  # read at the end of each epoch
+            if name not in results or not (is_standard or _is_same(held(logs[name]), held(results[name]))):
                 self._losses[name] = None
-            elif isinstance(metric, keras.metrics.Mean):
+            elif isinstance(metrics[name], keras.metrics.Mean):
                 self._losses.setdefault(name, RunningMean())
 
     def _reading(self, name: str, value: float | None) -> float | None:

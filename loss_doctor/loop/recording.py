@@ -29,7 +29,7 @@ def held(value: Any) -> Any:
         return float(value.item() if isinstance(value, np.ndarray) else value)
     except OverflowError:
         return math.inf
-    except (TypeError, ValueError, RuntimeError):
+    except Exception:  # each framework refuses in its own way
         return None
 
 

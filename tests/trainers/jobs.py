@@ -90,7 +90,9 @@ def keras_model(loss="sparse_categorical_crossentropy", scale_loss=False):
     model = keras.Sequential([keras.Input((FEATURES,)), keras.layers.Dense(CLASSES, activation="softmax")])
     optimizer = keras.optimizers.SGD(0.2)
     model.compile(
-        keras.optimizers.LossScaleOptimizer(optimizer) if scale_loss else optimizer, loss, metrics=["accuracy"]
+        keras.optimizers.LossScaleOptimizer(optimizer) if scale_loss else optimizer,
+        loss,
+        metrics=["accuracy", keras.metrics.SparseCategoricalCrossentropy("ce")],
     )
     return model
 

@@ -28,6 +28,10 @@ def test_a_healthy_run_finishes_and_so_does_more_of_it(jobs, callback, capsys):
     found = callback.diagnosis()
     assert (updates(model), alarms(found), found.loss.points) == (200, [], 200)
     assert found._run.first(Role.EVAL_LOSS).value.tolist() == model.history.history["val_loss"]
+    assert {one.name: len(one) for one in found._run.others if one.name in ("accuracy", "ce")} == {
+        "accuracy": 4,
+        "ce": 4,
+    }
     jobs.keras_fit(model, callback, epochs=5)
     assert (updates(model), alarms(callback.diagnosis()), callback.diagnosis().loss.points) == (450, [], 250)
     said = capsys.readouterr().err
