@@ -1,0 +1,28 @@
+"""Jobs with no callback, guarded from outside."""
+
+import json
+import sys
+from pathlib import Path
+
+from helpers import cli
+
+
+def run(jobs, job, *options):
+    """The report, and what the job wrote as it finished."""
+    result = cli("run", "--report", "report.json", *options, "--", sys.executable, jobs.__file__, job)
+    assert result.returncode == 0, result.stderr
+    return (json.loads(Path(name).read_text()) for name in ("report.json", "finished.json"))
+
+
+def test_a_killed_job_is_resumed_and_finishes(jobs):
+    report, finished = run(jobs, "killed", "--retries", 1, "--resume-with", "--resume {checkpoint}")
+    assert (finished["steps"], Path(finished["resume"]).name) == (200, "checkpoint-100")
+    (whole,) = report["runs"]
+    assert whole["verdict"] != "failed"
+    assert whole["loss"]["points"] == (128 + 100) / 2
+
+
+def test_a_piped_lightning_job_finishes(jobs):
+    report, finished = run(jobs, "lightning")
+    assert finished["steps"] == 400
+    assert [one["verdict"] for one in report["runs"]] == ["healthy"]
