@@ -38,7 +38,8 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Result]:
     rewards = by_reward(run) and (run.loss is None or any(map(by_reward, baselines)))
     pairs, notices = _pairs(run, baselines, rewards)
     if tolerance == 0:
-        yield from _first_differences([*(_pairs(run, baselines, False)[0] if rewards and run.loss else ()), *pairs])
+        has_losses_too = rewards and all(one.loss for one in (run, *baselines))
+        yield from _first_differences([*pairs, *(_pairs(run, baselines, rewards=False)[0] if has_losses_too else ())])
     else:
         opening = max(map(opening_of, pairs[0].theirs))
         gaps = [(pair, Gap(pair.ours, pair.theirs, tolerance, rewards, opening)) for pair in pairs]

@@ -16,6 +16,7 @@ from loss_doctor.stats.robust import SIGNIFICANT, best_split, median, noise, res
 _FINAL_SHARE = 0.25  # of the shared steps
 _OPENING_SHARE = 0.02  # of the readings: enough that a wild first few are not taken for the start
 _BLOCKS = 10  # of a stretch. The highest and lowest are left out of a loss, so that one spike is not a regression
+_LASTING = 3  # readings; fewer may be one bad evaluation
 _LEAST_FOR_NOISE = 8  # readings
 _NEGLIGIBLE = 1e-5  # of the opening loss: what is left below this is as good as zero
 # What one baseline cannot show: how far seeds end apart, as a standard deviation. For a loss it grows with the square
@@ -47,26 +48,23 @@ class Gap:
         self._is_logarithmic = not rising and all(one.value.min() >= 0 for one in theirs)
         openings = [opening_of(one) for one in theirs]
         self._openings = [max(one, opening) for one in openings] if self._is_logarithmic else openings
-        self._rounding = max(resolution(one.value) for one in (ours, *theirs))
-        self._floor = max(self._rounding, _NEGLIGIBLE * max(self._openings), np.finfo(float).tiny)
+        rounding = max(resolution(one.value) for one in (ours, *theirs))
+        self._floor = max(rounding, _NEGLIGIBLE * max(self._openings), np.finfo(float).tiny)
         self._start = max(float(one.step[0]) for one in (ours, *theirs))
         self._end = min(float(one.step[-1]) for one in theirs)
         self.last = min(float(ours.step[-1]), self._end)
         self.first = self._final_stretch_from(self.last)
         origin = min(float(one.step[0]) for one in theirs)
         self.covered = (self.last - origin) / (self._end - origin) if self._end > origin else 1.0
-        self._lag = _SLOW_START * (1 - self.covered) * (self.last - origin)
 
         self.value = self._mean(ours, self.first, self.last)
         self.baseline = float(np.mean([self._mean(one, self.first, self.last) for one in theirs]))
-        self._level = self._level_of(ours, self.first, self.last)
-        self._expected, self._highest = (
-            self._height(self.baseline),
-            self._highest_passing(self.first, self.last, 1 - self.covered),
+        self._level, self._expected = self._level_of(ours, self.first, self.last), self._height(self.baseline)
+        to_go = 1 - self.covered
+        self._highest = max(
+            self._highest_passing(max(self._start, self.first - lag), max(self._start, self.last - lag), to_go)
+            for lag in {0, _SLOW_START * to_go * (self.last - origin)}
         )
-        if self._lag:
-            earlier = [max(self._start, step - self._lag) for step in (self.first, self.last)]
-            self._highest = max(self._highest, self._highest_passing(earlier[0], earlier[1], 1 - self.covered))
 
     @property
     def limit(self) -> float:
@@ -83,15 +81,23 @@ class Gap:
         expected = self._height(float(np.mean([self._mean(one, first, self._end) for one in self._theirs])))
         margin = max(self._highest_passing(first, self._end) - expected, 0)
         widths = (share * (self.last - self._start) for share in (_FINAL_SHARE, _RECENT_SHARE))
-        return all(width and self._projected(width) > expected + 2 * margin for width in widths)
+        is_lasting = len(self._excess) >= _LASTING and self._excess[-_LASTING:].min() > margin
+        return bool(is_lasting) and all(width and self._projected(width) > expected + 2 * margin for width in widths)
+
+    @cached_property
+    def _excess(self) -> Floats:
+        """Of each reading within the baselines' steps."""
+        shared = self._ours.within(self._start, self.last)
+        if not len(steps := self._ours.step[shared]):
+            return steps
+        expected = np.mean([_at_steps(one, steps) for one in self._theirs], axis=0)
+        return self._heights(self._ours.value[shared]) - self._heights(expected)
 
     def onset(self) -> int:
         """The reading at which the curves part."""
-        shared = self._ours.within(self._start, self.last)
-        steps, values = self._ours.step[shared], self._ours.value[shared]
-        if len(steps) < 2:
-            return min(shared.start, len(self._ours.step) - 1)
-        excess = self._heights(values) - self._heights(np.mean([_at_steps(one, steps) for one in self._theirs], axis=0))
+        excess, start = self._excess, self._ours.within(self._start, self.last).start
+        if len(excess) < 2:
+            return min(int(start), len(self._ours.step) - 1)
         final, scatter = self._level.height - self._expected, noise(excess)
         reach = 2 * final + SIGNIFICANT * scatter
         excess = excess.clip(-reach, reach)
@@ -101,7 +107,7 @@ class Gap:
         opened = best_split(excess[: halfway + 1] - allowed / 2)
         between = excess[opened:halfway]
         is_real = between.sum() > max(allowed * len(between), SIGNIFICANT * scatter * math.sqrt(len(between)))
-        return int(shared.start) + (opened if is_real else halfway)
+        return int(start) + (opened if is_real else halfway)
 
     def _projected(self, width: float) -> float:
         """Its height at the baselines' end, at the pace of its last two stretches of this width."""
@@ -125,9 +131,9 @@ class Gap:
         if not len(values):
             return float(np.interp((first + last) / 2, curve.step, curve.value))
         # Rewards are often all or nothing, and then the rare ones are what counts.
-        if len(values) < _BLOCKS or self._sign < 0:
+        if len(values) < _LASTING or self._sign < 0:
             return float(values.mean())
-        return float(np.sort(_block_means(values))[1:-1].mean())
+        return float(np.sort(_block_means(values) if len(values) > _BLOCKS else values)[1:-1].mean())
 
     def _level_of(self, curve: Points, first: float, last: float) -> _Level:
         stretch = curve.within(first, last)

@@ -68,7 +68,7 @@ def test_a_pass_gives_its_numbers(scan, baselines):
     training, evaluation = diagnosis.comparison
     assert (training.series, training.first_step, training.last_step, training.passed) == ("loss", 301, 400, True)
     assert (evaluation.series, evaluation.first_step, evaluation.last_step) == ("eval_loss", 320, 400)
-    assert (evaluation.value, evaluation.baseline) == pytest.approx((1.524, 1.504), abs=0.001)
+    assert (evaluation.value, evaluation.baseline) == pytest.approx((1.523, 1.503), abs=0.001)
     assert 1.03 < evaluation.limit / evaluation.baseline < 1.08
     assert (diagnosis.verdict, diagnosis.notices) == ("healthy", ())
 
@@ -168,6 +168,14 @@ def test_a_failure_outranks_a_baseline_that_it_never_reached(scan, baselines):
 def test_a_slow_starter_is_not_stopped(scan, baselines, stopped_at, slow):
     assert scan(lines(slow), baseline=baselines(lines(GOOD))).comparison[0].passed
     assert stopped_at(lines(slow), lines(GOOD)) is None
+
+
+@pytest.mark.parametrize("at", [279, 359])
+def test_one_bad_evaluation_neither_fails_nor_stops_a_run(scan, baselines, stopped_at, at):
+    smooth = falling(noise=0)
+    old, new = (lines(GOOD, val_loss=evaluated(one)) for one in (smooth, smooth * np.where(at == STEPS, 3, 1)))
+    assert scan(new, baseline=baselines(old)).comparison[1].passed
+    assert stopped_at(new, old) is None
 
 
 def test_only_a_clearly_worse_run_is_stopped(stopped_at):
