@@ -16,8 +16,8 @@ from loss_doctor.pipeline import Pipeline
 POLL_SECONDS = 0.2
 # Of several logs, those that had been quiet for this long at the start are left out until they grow.
 STALE_SECONDS = 3600
-# Shares of a core. With the search for new files they stay below 5%.
-_FOR_READING, _FOR_JUDGING, _FOR_THE_CLOCK = 0.01, 0.02, 0.005
+# Shares of a core. With the loop itself, and what is saved up, they stay below 5%.
+_FOR_READING, _FOR_JUDGING, _FOR_THE_CLOCK = 0.0075, 0.015, 0.005
 _CLOCK_SECONDS = 1.0  # hangs need a new look even when nothing is written
 
 

@@ -32,6 +32,7 @@ class _Group:
     run: Run
     places: list[PurePath]
     formats: set[str]  # one log of each can be its twin; two of one format are two runs, unless they are ranks
+    kin: str = ""  # shared by the logs of one format that may be its ranks, or its checkpoints
 
 
 def one_for_each_run(pieces: Sequence[tuple[Piece, Run]], is_folder: bool) -> list[Placed]:
@@ -77,13 +78,16 @@ def _without_twins(logs: Sequence[tuple[PurePath, Run]]) -> list[_Group]:
     for place, run in sorted(logs, key=lambda log: _fullness(log[1]), reverse=True):
         home, job = home_of(place), _job_of(place)
         near = [*at_or_below.get(home, ()), *(group for above in home.parents for group in in_folder.get(above, ()))]
-        twin = by_job.get(job) or next((group for group in near if _is_twin(group, place, run)), None)
+        kind, kin = _format_of(place, run), _kin_of(place, run)
+        # This sifts each pair of runs in a folder, so it must cost next to nothing.
+        near = [group for group in near if kind not in group.formats or (kin and kin == group.kin)]
+        twin = by_job.get(job) or next((group for group in near if _is_twin(group, kind, run)), None)
         if twin and place not in twin.places:
             twin.run = with_twin(twin.run, run, is_rank=is_named(place.as_posix(), "rank"))
             twin.places.append(place)
-            twin.formats.add(_format_of(place, run))
+            twin.formats.add(kind)
             continue
-        groups.append(_Group(run, [place], {_format_of(place, run)}))
+        groups.append(_Group(run, [place], {kind}, kin))
         by_job |= {job: groups[-1]} if job else {}
         in_folder.setdefault(home, []).append(groups[-1])
         for folder in (home, *home.parents):
@@ -114,17 +118,17 @@ def _format_of(place: PurePath, run: Run) -> str:
     return "wandb console" if place.parent.name == "files" and run.last_words else run.format
 
 
-def _is_twin(group: _Group, place: PurePath, run: Run) -> bool:
-    if _format_of(place, run) in group.formats:
-        devices = (pattern_for("device").sub("*", one.as_posix()) for one in (place, group.places[0]))
-        same_checkpoints = run.format == "trainer-state" and home_of(place) == home_of(group.places[0])
-        if not same_checkpoints and len(set(devices)) > 1:
-            return False
-        # A worker that computes no loss prints 0.
-        if run.loss is not None and not run.loss.value.any():
-            return True
+def _kin_of(place: PurePath, run: Run) -> str:
+    if run.format == "trainer-state":
+        return home_of(place).as_posix()
+    without_device = pattern_for("device").sub("*", place.as_posix())
+    return without_device if without_device != place.as_posix() else ""
+
+
+def _is_twin(group: _Group, kind: str, run: Run) -> bool:
     assert run.loss is not None and group.run.loss is not None
-    return _agree(run.loss, group.run.loss)
+    # A worker that computes no loss prints 0.
+    return (kind in group.formats and not run.loss.value.any()) or _agree(run.loss, group.run.loss)
 
 
 def _agree(a: Series, b: Series) -> bool:

@@ -1,4 +1,4 @@
-"""Time whole scans beside programs that only load the same data, and measure what `watch` costs.
+"""Time whole scans beside programs that only load the same data.
 
     PYTHONPATH=tests python tests/benchmarks/speed.py [--scale N] [NAME ...]
 
@@ -102,27 +102,9 @@ def compare(name, path, scale):
     )
 
 
-def follow(path, seconds=60):
-    """The share of a core that `watch` takes while ten readings a second join a million."""
-    generate_apart("llama", path, 1_000_000)
-    with subprocess.Popen([*COMMAND, "watch", str(path)]) as watcher, path.open("a", buffering=1) as file:
-
-        def used():
-            fields = Path(f"/proc/{watcher.pid}/stat").read_text().split()
-            return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
-
-        time.sleep(5)
-        before, start = used(), time.perf_counter()
-        for n in range(1, 10 * seconds):
-            file.write(LLAMA.format(step=1_000_000 + n, loss=2.03 + n % 7 / 100, rate=0.1))
-            time.sleep(0.1)
-        print(f"watch: {(used() - before) / (time.perf_counter() - start):.1%} of one core")
-        watcher.terminate()
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=[*JOBS, "watch"])
+    parser.add_argument("names", nargs="*", default=list(JOBS))
     parser.add_argument("--scale", type=int, default=1, help="multiply the sizes, and time the scan alone")
     parser.add_argument("--generate", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -133,4 +115,4 @@ if __name__ == "__main__":
     for job in arguments.names:
         with tempfile.TemporaryDirectory() as scratch:
             target = Path(scratch, "events.out.tfevents.1" if job == "tensorboard" else "run")
-            follow(target) if job == "watch" else compare(job, target, arguments.scale)
+            compare(job, target, arguments.scale)
