@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from loss_doctor.model.run import Run
-from loss_doctor.rules.base import History, Skip
+from loss_doctor.rules.base import History, Skip, Symptom
 from loss_doctor.settings import Settings, rule_named
 
 _READ_THE_CLOCK = tuple(map(rule_named, ("hang", "never-started", "crash")))
@@ -19,5 +19,6 @@ def verdicts_by_the_clock(run: Run, settings: Settings) -> tuple[tuple[str, str]
     history, said = History(run), list[tuple[str, str]]()
     for rule in _READ_THE_CLOCK:
         with suppress(Skip):
-            said += [(one.severity, one.message) for one in rule.check(history, settings.thresholds_for(rule))]
+            found = rule.check(history, settings.thresholds_for(rule))
+            said += [(one.severity, one.message) for one in found if isinstance(one, Symptom)]
     return tuple(said)
