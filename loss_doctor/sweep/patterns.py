@@ -72,7 +72,8 @@ class _Search:
         if p_value > LEVEL:
             return (), p_value
         refined = min((self._refined(one, log_cost) for one, log_cost in found), key=lambda one: one.score)
-        return tuple(sorted(refined.clauses, key=lambda clause: self._score([[clause]])[0])), p_value
+        strongest_first = self._association.scores(self._sets(refined.clauses)).argsort(kind="stable")
+        return tuple(refined.clauses[place] for place in strongest_first), p_value
 
     def _kinds(self) -> Iterator[tuple[list[_Clause], Groups]]:
         """A setting's share of the risk is split evenly among all the conditions that it has."""
@@ -101,26 +102,22 @@ class _Search:
         every = np.arange(len(clauses))
         return clauses, Groups(self._sets(clauses), every, every, np.array(log_costs))
 
-    def _sets(self, clauses: list[_Clause]) -> Mask:
+    def _sets(self, clauses: Sequence[_Clause]) -> Mask:
         rows = np.array([scale.holds(condition) for scale, condition in clauses], np.bool_)
         return rows.reshape(-1, len(self._left))[:, self._left]
 
-    def _score(self, options: Sequence[Sequence[_Clause]]) -> list[float]:
-        return list(self._association.scores(np.array([_holding(one)[self._left] for one in options])).tolist())
-
     def _refined(self, found: _Found, log_cost: float) -> _Found:
         """Each threshold in turn is moved to wherever it fits best. Of equal fits, the one that claims fewest runs."""
-        score, clauses = found
-        for place, end in ((0, 0), (-1, 1), (0, 0)):
-            scale, condition = clauses[place]
-            options = [
-                tuple(_Clause(scale, moved) if one.scale is scale else one for one in clauses)
-                for moved in scale.moved(condition, end)
-            ]
-            fits = zip(self._score(options), (int(_holding(one).sum()) for one in options), strict=True)
-            (fit, _), clauses = min(zip(fits, options, strict=True), key=lambda option: option[0])
-            score = fit + log_cost
-        return _Found(score, clauses)
+        score, clauses = found.score, list(found.clauses)
+        for place, end in ((0, 0), (len(clauses) - 1, 1)):
+            scale, condition = clauses.pop(place)
+            options = [_Clause(scale, moved) for moved in scale.moved(condition, end)]
+            members = self._sets(options) & self._sets(clauses).all(axis=0)
+            scores = self._association.scores(members)
+            best = np.lexsort((members.sum(axis=1), scores))[0]
+            score = scores[best] + log_cost
+            clauses.insert(place, options[best])
+        return _Found(score, tuple(clauses))
 
 
 def _joined(kinds: list[Groups]) -> Groups:
