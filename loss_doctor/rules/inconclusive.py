@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from loss_doctor.display.wording import counted
 from loss_doctor.model.arrays import Floats
+from loss_doctor.model.log import Fact
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, TrainingKind
 from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Symptom, Thresholds
@@ -38,6 +39,8 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         so_far = " so far" if history.live else ""
         message = f"Only {readings} of {judged.name}{so_far}: too little to tell a good run from a bad one"
         advice = f"Log more often, or run for longer: most checks need {LEAST_READINGS} readings."
+        if Fact.SILENT_BAR in run.facts:
+            advice = "Lightning's bar shows only its last frame when piped. Scan or --follow its logger's folder."
     elif run.guessed and reward is None:
         message = f"{judged.name} was judged as the loss, but that is a guess"
         advice = "Confirm it, or name another, with --loss NAME."
