@@ -29,6 +29,7 @@ FORMATS = {
     "tensorboard": Format("tensorboard", "TensorBoardReader", bytes(4)),
     "tbparse": Format("tbparse", "TbparseReader", bytes(4)),
     "parquet": Format("parquet", "ParquetReader", b"PAR1"),
+    "trackio": Format("trackio", "TrackioReader", b"SQLite"),
     "mlflow-sqlite": Format("mlflow", "MlflowDatabaseReader", b"SQLite"),
     "mlflow": Format("mlflow", "MlflowFileReader"),
     "dvclive": Format("dvclive", "DvcliveReader", b"step\t"),

@@ -57,8 +57,8 @@ def _journal_of(file: Path) -> Path:
 class Tail:
     """The rows that a table has gained."""
 
-    def __init__(self, table: str, columns: str) -> None:
-        self._select = f"SELECT rowid, {columns} FROM {table} WHERE rowid"
+    def __init__(self, table: str, columns: str, condition: str) -> None:
+        self._select = f"SELECT rowid, {columns} FROM {table} WHERE {condition} AND rowid"
         self._last: Row | None = None
 
     def is_rewritten(self, database: Connection) -> bool:
@@ -97,8 +97,8 @@ class DatabaseReader(Reader):
     def logs(self) -> list[Log]:
         """A run that has not changed is the same object as before."""
 
-    def new_rows(self, database: Connection, table: str, columns: str) -> Iterator[list[Row]]:
-        return self._tails.setdefault(table, Tail(table, columns)).batches(database)
+    def new_rows(self, database: Connection, table: str, columns: str, condition: str = "1") -> Iterator[list[Row]]:
+        return self._tails.setdefault(table, Tail(table, columns, condition)).batches(database)
 
     def outdated(self) -> bool:
         return False

@@ -108,6 +108,16 @@ class MlflowFileReader(Reader):
 class MlflowDatabaseReader(DatabaseReader):
     name, tracker = "mlflow-sqlite", "MLflow"
 
+    def __init__(self, files: Sequence[Path], options: ReadOptions, run: str = "", experiment: str = "") -> None:
+        """Of all runs, or of the one with that id, or of those in the experiment with that name."""
+        super().__init__(files, options)
+        self._chosen = "1"
+        if run:
+            self._chosen = f"run_uuid = {_literal(run)}"
+        elif experiment:
+            named = f"SELECT experiment_id FROM experiments WHERE name = {_literal(experiment)}"
+            self._chosen = f"run_uuid IN (SELECT run_uuid FROM runs WHERE experiment_id IN ({named}))"
+
     @staticmethod
     def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
         return head.startswith(MAGIC)
@@ -118,18 +128,18 @@ class MlflowDatabaseReader(DatabaseReader):
 
     def read(self, database: Connection) -> None:
         if not columns_of(database, "metrics"):
-            raise NothingToJudge("it is an SQLite database, but not MLflow's.")
+            raise NothingToJudge("it is an SQLite database, but not MLflow's or Trackio's.")
         # First, so that a run that is listed as ended has all its points.
-        listed = "SELECT run_uuid, name, status FROM runs WHERE lifecycle_stage != 'deleted' ORDER BY start_time"
-        runs = database.execute(listed).fetchall()
-        for rows in self.new_rows(database, "metrics", "run_uuid, key, timestamp, step, value, is_nan"):
+        listed = f"SELECT run_uuid, name, status FROM runs WHERE lifecycle_stage != 'deleted' AND {self._chosen}"
+        runs = database.execute(f"{listed} ORDER BY start_time").fetchall()
+        for rows in self.new_rows(database, "metrics", "run_uuid, key, timestamp, step, value, is_nan", self._chosen):
             points: dict[tuple[str, str], list[Point]] = defaultdict(list)
             for _, run, key, time, step, value, is_nan in rows:
                 # SQLite has no NaN, so MLflow keeps a flag.
                 points[run, key].append((float(time), float(step), math.nan if is_nan else float(value)))
             for (run, key), series in points.items():
                 self._runs[run].add(str(key), series)
-        for rows in self.new_rows(database, "params", "run_uuid, key, value"):
+        for rows in self.new_rows(database, "params", "run_uuid, key, value", self._chosen):
             for _, run, key, value in rows:
                 self._runs[run].add_params({str(key): str(value)})
         self._listed = runs
@@ -139,3 +149,7 @@ class MlflowDatabaseReader(DatabaseReader):
         for run, _, status in self._listed:
             self._runs[run].describe(names[run], status)
         return [self._runs[run].log() for run in names]
+
+
+def _literal(text: str) -> str:
+    return f"CAST(x'{text.encode(errors='replace').hex()}' AS TEXT)"

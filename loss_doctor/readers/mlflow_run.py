@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import CLOCK, RECORD_STEP, Event, EventKind, Fact, Log, Origin
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.store import ColumnStore, Growing
@@ -32,9 +33,17 @@ class MlflowRun:
         self._name = self._status = ""
         self._log: Log | None = None
 
-    def add(self, key: str, points: Sequence[Point]) -> None:
-        if points:
+    def add(self, key: str, points: Sequence[Point] | Floats) -> None:
+        if len(points):
             self._points.setdefault(key, Growing(np.float64)).extend(np.array(points, np.float64).ravel())
+            self._log = None
+
+    def points(self, key: str) -> Floats:
+        """One row for each, in the order that they were added."""
+        return self._points[key].view.reshape(-1, 3) if key in self._points else np.empty((0, 3))
+
+    def forget(self, key: str) -> None:
+        if self._points.pop(key, None):
             self._log = None
 
     def add_params(self, params: Mapping[str, str]) -> None:
@@ -72,7 +81,7 @@ class MlflowRun:
         store, keys = ColumnStore(self._options.vocabulary), sorted(self._points)
         if not keys:
             return store
-        parts = [self._points[key].view.reshape(-1, 3) for key in keys]
+        parts = [self.points(key) for key in keys]
         times, steps, values = np.concatenate(parts).T
         order, rows = np.lexsort((steps, times)), np.arange(len(times))
         store.add(store.id_of(CLOCK), rows, times[order] / 1000)

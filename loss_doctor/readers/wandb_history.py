@@ -1,9 +1,10 @@
-"""The history records of a `.wandb` file, as columns."""
+"""W&B's history records, from a `.wandb` file or already decoded, as columns. Trackio logs the same records."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from loss_doctor.model.log import Column
 from loss_doctor.readers.amounts import amounts_in, has_amounts
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.protowire import FIXED64, VARINT, Interner, Spans, Wire, tag
-from loss_doctor.readers.records import flattened, number_in
+from loss_doctor.readers.records import Record, flattened, number_in
 from loss_doctor.readers.store import ColumnStore
 
 _LONGEST_NUMBER = 32
@@ -62,6 +63,21 @@ class HistoryTable:
         self.store.add_mixed(*cells)
         self.store.rows += len(rows.start)
 
+    def add_records(self, records: Sequence[Record]) -> None:
+        """Here a null is a key that was not logged, as it is in a table."""
+        cells: dict[int, list[tuple[int, float]]] = defaultdict(list)
+        for row, record in enumerate(records):
+            for name, value in sorted(record.items()):  # the service gives them in any order
+                if type(value) is float:
+                    cells[self.store.id_of(name)].append((row, value))
+                elif not (isinstance(value, dict) and "_type" in value):
+                    for key, leaf in flattened({name: value}):
+                        for column, number in self._numbers(key, leaf):
+                            cells[column].append((row, number))
+        for column, readings in cells.items():
+            self.store.add(column, *map(np.array, zip(*readings, strict=True)))
+        self.store.rows += len(records)
+
     def _names(self, wire: Wire, count: int, keys: Spans, nested: Spans) -> Ints:
         """Each item's place in `self.names`. A nested key has one part for each level."""
         hashes = np.zeros(count, np.uint64)
@@ -86,10 +102,13 @@ class HistoryTable:
         for key, leaf in leaves:
             if leaf is None and self._options.vocabulary.mentions_loss(key):
                 self._nulls.setdefault(key, []).append(self.store.rows + row)
-            elif (number := number_in(leaf)) is not None:
-                yield self.store.id_of(key), row, number
-            elif isinstance(leaf, str) and has_amounts(key, self._options.vocabulary):
-                yield from ((self.store.id_of(one.name, one.unit), row, one.value) for one in amounts_in(key, leaf))
+            yield from ((column, row, number) for column, number in self._numbers(key, leaf))
+
+    def _numbers(self, key: str, leaf: object) -> Iterator[tuple[int, float]]:
+        if (number := number_in(leaf)) is not None:
+            yield self.store.id_of(key), number
+        elif isinstance(leaf, str) and has_amounts(key, self._options.vocabulary):
+            yield from ((self.store.id_of(one.name, one.unit), one.value) for one in amounts_in(key, leaf))
 
     def columns(self) -> tuple[list[Column], list[str]]:
         """The columns, and notices about how they were read."""

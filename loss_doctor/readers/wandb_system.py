@@ -1,8 +1,9 @@
-"""The system metrics of a `.wandb` file that a rule can use: how busy the GPUs are, and how full memory is."""
+"""The system metrics of a W&B run that a rule can use: how busy the GPUs are, and how full memory is."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from loss_doctor.model.arrays import Ints, Mask
 from loss_doctor.model.log import Column
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.protowire import Interner, Spans, Wire, tag
+from loss_doctor.readers.records import Record, number_in
 from loss_doctor.readers.store import LEFT_OUT, ColumnStore
 from loss_doctor.readers.wandb_history import plain_numbers
 
@@ -32,7 +34,8 @@ class SystemTable:
         keys, texts = wire.fields(items, tag(1), tag(16))
         hashes = wire.hashes(keys)
         new = self._interner.unknown(hashes)
-        self._interner.learn(hashes[new], [self._column_of(key) for key in wire.texts(keys.take(new))])
+        names = (key.decode(errors="replace") for key in wire.texts(keys.take(new)))
+        self._interner.learn(hashes[new], [self._column_of(name) for name in names])
         column = np.full(len(items.owner), LEFT_OUT)
         column[keys.owner] = self._interner.numbers(hashes)
         texts = texts.take(column[texts.owner] != LEFT_OUT)
@@ -40,8 +43,14 @@ class SystemTable:
         if len(owners):
             self._store.add_mixed(column[owners], rows[items.owner[owners]], values)
 
-    def _column_of(self, key: bytes) -> int:
-        name = key.decode(errors="replace")
+    def add_records(self, records: Sequence[Record], rows: Ints) -> None:
+        """As the service gives them, with "system." before each name."""
+        for key in sorted({key for record in records for key in record}):
+            column = self._column_of(re.sub(r"^system[./]", "", key))
+            values = np.array([number_in(record.get(key)) for record in records], np.float64)
+            self._store.add(column, rows[~np.isnan(values)], values[~np.isnan(values)])
+
+    def _column_of(self, name: str) -> int:
         if not _WANTED.fullmatch(name):
             return LEFT_OUT
         return self._store.id_of(_PREFIX + name, "MB" if name.endswith("MB") else "%")

@@ -1,0 +1,128 @@
+"""Trackio's local store: an SQLite database for each project."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from loss_doctor.model.log import CLOCK, RECORD_STEP, Column, Log, Origin
+from loss_doctor.readers.base import ReadOptions
+from loss_doctor.readers.database import MAGIC, DatabaseReader, columns_of, is_at_rest, opened
+from loss_doctor.readers.records import Record, number_in, seconds_in, told_apart
+from loss_doctor.readers.wandb_history import HistoryTable
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
+
+# The system metrics that a rule can use. The host's own memory counts other jobs too.
+_SAMPLED = re.compile(r"gpu/\d+/(utilization|allocated_memory)")
+_UNITS = {"utilization": "%", "allocated_memory": "GiB"}
+
+
+class _TrackioRun:
+    def __init__(self, options: ReadOptions) -> None:
+        self.history = HistoryTable(options)
+        self.samples: dict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
+        self.name, self.config, self.unreadable = "", b"{}", 0
+        self.log: Log | None = None
+
+    def made(self, name: str, file: Path, options: ReadOptions) -> Log:
+        config = {key: value for key, value in (_decoded(self.config) or {}).items() if not key.startswith("_")}
+        columns, notices = self.history.columns()
+        if clock := next((column for column in columns if column.name == CLOCK), None):
+            columns = self._in_time(columns, clock)
+        if self.unreadable:
+            notices.append(f"{self.unreadable:,} damaged record(s) were skipped.")
+        facts = options.formats.facts_in("\n".join(f"{key}: {json.dumps(value)}" for key, value in config.items()))
+        origin = Origin(str(file))
+        return Log("trackio", origin, tuple(columns), name, facts=facts, hyperparameters=config, notices=tuple(notices))
+
+    def _in_time(self, columns: list[Column], clock: Column) -> list[Column]:
+        """Records that could not be sent are stored late. A sample goes on the row that follows it."""
+        order = np.argsort(clock.value, kind="stable")
+        new_row = np.argsort(order)
+        columns = [replace(column, row=new_row[column.row]).joined() for column in columns]
+        for (name, unit), samples in self.samples.items():
+            times, values = map(np.array, zip(*sorted(samples), strict=True))
+            sampled = Column(name, np.searchsorted(clock.value[order], times), values, unit)
+            columns.append(sampled.select((sampled.row > 0) & (sampled.row < len(order))))
+        return [column for column in columns if len(column)]
+
+
+class TrackioReader(DatabaseReader):
+    name, tracker = "trackio", "Trackio"
+
+    @staticmethod
+    def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
+        import sqlite3
+
+        if not head.startswith(MAGIC):
+            return False
+        try:
+            with opened(file, is_at_rest(file)) as database:
+                return {"run_name", "metrics"} <= columns_of(database, "metrics")
+        except sqlite3.Error:  # locked or damaged, which reading will report
+            return b"run_name TEXT NOT NULL" in head
+
+    def forget(self) -> None:
+        self._runs: dict[str, _TrackioRun] = defaultdict(lambda: _TrackioRun(self.options))
+
+    def read(self, database: Connection) -> None:
+        for run, records in self._new_records(database, "metrics", "step"):
+            run.history.add_records(records)
+        if columns_of(database, "system_metrics"):
+            for run, records in self._new_records(database, "system_metrics", "NULL"):
+                for record in records:
+                    for match in filter(None, map(_SAMPLED.fullmatch, record)):
+                        if (value := number_in(record[match[0]])) is not None:
+                            run.samples[f"system/{match[0]}", _UNITS[match[1]]].append((record[CLOCK], value))
+        if columns_of(database, "configs"):
+            configs = f"SELECT {_id_in(database, 'configs')}, CAST(config AS BLOB) FROM configs"
+            for key, config in database.execute(configs).fetchall():
+                if (run := self._runs[key]).config != config:
+                    run.config, run.log = config, None
+
+    def logs(self) -> list[Log]:
+        runs = {key: run for key, run in self._runs.items() if run.history.store.rows or run.unreadable}
+        logs = []
+        for key, name in told_apart({key: run.name for key, run in runs.items()}).items():
+            if (log := runs[key].log) is None or log.name != name:
+                log = runs[key].log = runs[key].made(name, self.files[0], self.options)
+            logs.append(log)
+        return logs
+
+    def _new_records(
+        self, database: Connection, table: str, step_column: str
+    ) -> Iterator[tuple[_TrackioRun, list[dict[str, Any]]]]:
+        columns = f"{_id_in(database, table)}, run_name, timestamp, {step_column}, CAST(metrics AS BLOB)"
+        for rows in self.new_rows(database, table, columns):
+            records: dict[_TrackioRun, list[dict[str, Any]]] = defaultdict(list)
+            for _, key, name, stamp, step, text in rows:
+                run = self._runs[key]
+                run.name, run.log = str(name), None
+                record, time = _decoded(text), seconds_in(str(stamp))
+                if record is None or time is None:
+                    run.unreadable += 1
+                else:
+                    records[run].append({**record, CLOCK: time, RECORD_STEP: step})
+            yield from records.items()
+
+
+def _id_in(database: Connection, table: str) -> str:
+    """Older stores know a run by its name alone."""
+    return "run_id" if "run_id" in columns_of(database, table) else "run_name"
+
+
+def _decoded(text: bytes) -> Record | None:
+    try:
+        record = json.loads(text)
+    except (ValueError, TypeError, RecursionError):
+        return None
+    return record if isinstance(record, dict) else None
