@@ -14,6 +14,7 @@ from loss_doctor.formats import EXTENSIBLE, Formats, built_in
 from loss_doctor.model.results import SEVERITIES, Severity
 from loss_doctor.rules import RULES
 from loss_doctor.rules.base import Rule
+from loss_doctor.sources import is_address
 
 GATES = ("error", "warning", "never")
 # The rules that say that a log cannot show its run to be good.
@@ -179,5 +180,14 @@ def _from_table(table: dict[str, object], folder: Path) -> Settings:
     formats = built_in().extended({name: table.pop(name) for name in EXTENSIBLE if name in table})
     settings = Settings(severities=severities, thresholds=thresholds, formats=formats, **_checked(table, str))
     # Paths in a file are relative to it, so that it means the same from any folder.
-    report, baseline = (tuple(str(folder / path) for path in paths) for paths in (settings.report, settings.baseline))
-    return replace(settings, report=report, baseline=baseline)
+    report = tuple(str(folder / path) for path in settings.report)
+    return replace(settings, report=report, baseline=tuple(_baseline(one, folder) for one in settings.baseline))
+
+
+def _baseline(given: str, folder: Path) -> str:
+    if not is_address(given):
+        return str(folder / given)
+    from loss_doctor.sources.remote.addresses import check_in_settings_file
+
+    check_in_settings_file(given)
+    return given

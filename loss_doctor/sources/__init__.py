@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
+import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
+from loss_doctor.errors import LossDoctorError, explained
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.sources.base import Source
 from loss_doctor.sources.copies import on_disk
@@ -14,10 +17,24 @@ from loss_doctor.sources.files import FileSource
 _OUTPUT_SUFFIXES, _ERROR_SUFFIX = (".out", ".log"), ".err"
 
 
+def is_address(given: str) -> bool:
+    """One letter is a drive."""
+    return "://" in given and bool(re.match(r"[A-Za-z][A-Za-z\d+.-]+://", given))
+
+
+def shown(given: str) -> str:
+    """A PATH as it may be repeated: an address loses its credentials."""
+    if not is_address(given):
+        return given
+    from loss_doctor.sources.remote import addresses
+
+    return addresses.shown(given)
+
+
 def sources_for(
     paths: Sequence[str], options: ReadOptions, on_found: Callable[[int], None] | None = None
 ) -> Iterator[tuple[str, AbstractContextManager[Source]]]:
-    """Each PATH, and how to open it. `job.err` goes with `job.out`, also where both are named."""
+    """Each PATH as it may be shown, and how to open it. `job.err` goes with `job.out`, also where both are named."""
     streams = {
         given: stream
         for given in paths
@@ -25,12 +42,26 @@ def sources_for(
     }
     named = set(map(Path, paths))
     for given in (given for given in paths if Path(given) not in streams.values()):
-        yield given, _opened(given, streams.get(given), streams.get(given) in named, options, on_found)
+        if is_address(given):
+            yield shown(given), _reached(given, options, on_found)
+        else:
+            yield given, _opened(given, streams.get(given), streams.get(given) in named, options, on_found)
 
 
 def followed(given: str, options: ReadOptions, written_after: float) -> Source:
     """A PATH that is still being written, and need not exist yet. Of its logs, older ones are left out."""
-    return FileSource(given, Path(given), options, written_after=written_after)
+    if not is_address(given):
+        return FileSource(given, Path(given), options, written_after=written_after)
+    from loss_doctor.sources.remote import source_at
+
+    atexit.register((stack := ExitStack()).close)
+    try:
+        with explained():
+            source = source_at(given, options, stack, written_after=written_after)
+            source.poll(final=False)  # a refused login raises now, before any job starts, and never later
+    except LossDoctorError as error:
+        raise LossDoctorError(f"{shown(given)}: {error}") from error
+    return source
 
 
 def _is_file(path: Path) -> bool:
@@ -38,6 +69,14 @@ def _is_file(path: Path) -> bool:
         return path.is_file()
     except OSError:
         return False
+
+
+@contextmanager
+def _reached(given: str, options: ReadOptions, on_found: Callable[[int], None] | None) -> Iterator[Source]:
+    from loss_doctor.sources.remote import source_at
+
+    with ExitStack() as stack:
+        yield source_at(given, options, stack, on_found)
 
 
 @contextmanager

@@ -30,21 +30,21 @@ def on_disk(given: str) -> Iterator[Path]:
     with ExitStack() as stack:
         path = Path(given)
         if given == STANDARD_INPUT or stat.S_ISFIFO(path.stat().st_mode):
-            path = _scratch(stack) / "input"
+            path = scratch_folder(stack) / "input"
             is_standard = given == STANDARD_INPUT
             with open(sys.stdin.fileno() if is_standard else given, "rb", closefd=not is_standard) as stream:
                 _copy(stream, path)
         if path.is_file() and is_archive(head := head_of(path)):
-            folder = _scratch(stack)
+            folder = scratch_folder(stack)
             (_unpack_zip if head.startswith(b"PK") else _unpack_tar)(path, folder)
             path = folder
         yield path
 
 
-def _scratch(stack: ExitStack) -> Path:
+def scratch_folder(stack: ExitStack) -> Path:
     import tempfile
 
-    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lossdoctor-")))
+    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lossdoctor-", ignore_cleanup_errors=True)))
 
 
 def _copy(source: IO[bytes], target: Path) -> None:
@@ -55,7 +55,7 @@ def _copy(source: IO[bytes], target: Path) -> None:
         shutil.copyfileobj(source, file)
 
 
-def _target(folder: Path, member: str) -> Path | None:
+def target_in(folder: Path, member: str) -> Path | None:
     """Always inside the folder. None for what is neither a log nor a run's settings."""
     parts = [
         part for part in PurePosixPath(member.replace("\\", "/")).parts if part.strip("./") and ":" not in part[:2]
@@ -73,7 +73,7 @@ def _unpack_zip(archive: Path, folder: Path) -> None:
 
     try:
         with zipfile.ZipFile(archive) as zipped:
-            wanted = [(one, _target(folder, one.filename)) for one in zipped.infolist() if not one.is_dir()]
+            wanted = [(one, target_in(folder, one.filename)) for one in zipped.infolist() if not one.is_dir()]
             allowed = max(limits.EXPANSION_EXEMPT_BYTES, limits.EXPANSION_RATIO * archive.stat().st_size)
             if sum(member.file_size for member, target in wanted if target) > allowed:
                 raise LimitError("its expansion", f"{limits.EXPANSION_RATIO} times the compressed size")
@@ -92,7 +92,7 @@ def _unpack_tar(archive: Path, folder: Path) -> None:
     try:
         with tarfile.open(fileobj=io.BufferedReader(_ChunkFile(stream.chunks())), mode="r|") as tar:
             for member in tar:
-                target = _target(folder, member.name) if member.isfile() and not member.issparse() else None
+                target = target_in(folder, member.name) if member.isfile() and not member.issparse() else None
                 if target and (content := tar.extractfile(member)):
                     _copy(content, target)
                     os.utime(target, (member.mtime, member.mtime))

@@ -1,0 +1,108 @@
+"""The runs on a tracker's server, fetched a few at a time and only where they have changed."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from loss_doctor.display.masking import masked
+from loss_doctor.display.wording import counted
+from loss_doctor.errors import LossDoctorError, explained
+from loss_doctor.model.log import Log
+from loss_doctor.readers.records import told_apart
+from loss_doctor.sources.base import Piece, Source
+from loss_doctor.sources.remote.clients import AccessError, Pace, few_at_a_time, lines_for
+
+# The progress bar counts bytes, and a run's size is not known before it has come.
+_BYTES_A_RUN = 1 << 20
+
+
+class Listed(NamedTuple):
+    id: str
+    name: str
+    updated_at: float
+    version: object  # differs once there is more to fetch; None if there is no telling
+    native: Any  # the client's own object
+
+
+class Tracker(ABC):
+    @abstractmethod
+    def runs(self, final: bool) -> list[Listed]: ...
+
+    @abstractmethod
+    def log_of(self, run: Listed, final: bool) -> Log:
+        """The whole run or an error, and the same object if nothing is new. Called from several threads."""
+
+    def session(self) -> AbstractContextManager[None]:
+        """Around each round of requests."""
+        return nullcontext()
+
+
+class TrackerSource(Source):
+    def __init__(
+        self,
+        given: str,
+        tracker: Tracker,
+        on_bytes: Callable[[int], None] | None,
+        on_found: Callable[[int], None] | None,
+        written_after: float,
+    ) -> None:
+        super().__init__(given)
+        self._tracker, self._on_bytes, self._on_found, self._written_after = tracker, on_bytes, on_found, written_after
+        self._pace = Pace()
+        self._pieces: dict[str, Piece] = {}
+        self._fetched: dict[str, tuple[str, object]] = {}  # the name and version of each
+
+    def poll(self, final: bool) -> bool:
+        if not (self._pace.is_due() or final):
+            return False
+        before = self.pieces()
+        try:
+            with explained(), self._tracker.session():
+                self._fetch(self._current(self._tracker.runs(final)), final)
+        except LossDoctorError as error:
+            if isinstance(error, AccessError) and self._pace.is_first and not final:
+                raise
+            self.errors = [f"{self.label}: {error}"]
+            self._pieces = {} if final else self._pieces
+        self._pace.rest(bool(self.errors))
+        return self.pieces() != before
+
+    def pieces(self) -> list[Piece]:
+        return list(self._pieces.values())
+
+    def why_empty(self) -> str:
+        return "it holds no run."
+
+    def _current(self, runs: list[Listed]) -> list[Listed]:
+        names = told_apart({run.id: run.name for run in runs})
+        current = [
+            run for run in runs if len(runs) < 2 or run.id in self._pieces or run.updated_at >= self._written_after
+        ]
+        old = len(runs) - len(current)
+        self.notices = [f"Left out, until they grow: {counted(old, 'run')} over an hour old."] * bool(old)
+        return [run._replace(name=names[run.id]) for run in current]
+
+    def _fetch(self, runs: list[Listed], final: bool) -> None:
+        changed = [
+            run for run in runs if final or run.version is None or self._fetched.get(run.id) != (run.name, run.version)
+        ]
+        if self._on_found:
+            self._on_found(len(changed) * _BYTES_A_RUN)
+        failures = []
+        for run, log in few_at_a_time(lambda run: self._tracker.log_of(run, final), changed):
+            if isinstance(log, LossDoctorError):
+                failures.append((run.name, log))
+                if final:  # what was read of it before is not the whole
+                    self._pieces.pop(run.id, None)
+            else:
+                self._fetched[run.id] = run.name, run.version
+                if run.id not in self._pieces or self._pieces[run.id].log is not log:
+                    self._pieces[run.id] = Piece(log, masked(f"{self.label}: {run.name}"), PurePath(run.id))
+            if self._on_bytes:
+                self._on_bytes(_BYTES_A_RUN)
+        self._pieces = {run.id: self._pieces[run.id] for run in runs if run.id in self._pieces}
+        self.errors = lines_for(failures, self.label)
