@@ -6,7 +6,7 @@ The TOML files beside this one hold it all. Each entry has examples that must an
 from __future__ import annotations
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -72,11 +72,15 @@ class Formats:
         return Event(kind or exit_kind(status), text, row, topics=self.topics_of(text))
 
     @cached_property
-    def cues(self) -> frozenset[str]:
+    def cues(self) -> Mapping[str, Sequence[Marker[Any] | Dialect]]:
         """One of these is in every line that any entry gives a meaning. An entry with no cue gives the empty one."""
         dialects = (dialect for dialect in self.dialects if not dialect.skip)
         markers: tuple[Marker[Any] | Dialect, ...] = (*dialects, *self.events, *self.headings, *self.facts)
-        return frozenset(cue for marker in markers for cue in marker.cues)
+        cued: dict[str, list[Marker[Any] | Dialect]] = {}
+        for marker in markers:
+            for cue in marker.cues:
+                cued.setdefault(cue, []).append(marker)
+        return cued
 
 
 def exit_kind(status: int) -> EventKind:

@@ -161,6 +161,7 @@ def test_a_log_that_was_appended_to_in_another_encoding(scan, order):
 def test_ids_and_generated_text_make_no_new_shapes(scan, monkeypatch):
     rng, losses = np.random.default_rng(0), falling(8000).round(4).tolist()
     words = ["".join(letters) for letters in rng.choice(list("bcdfghjkmnpqwxyz"), (500, 6))]
+    words += ["that", "valley", "models", "saving", "the", "limit"] * 20  # each holds a cue
     rows = [
         f"batch={rng.bytes(8).hex()} step {n} loss {loss}\n[{n}] sample: {' '.join(rng.choice(words, 8))}\n"
         for n, loss in enumerate(losses)

@@ -119,7 +119,7 @@ class TextEngine:
             if not self._is_busy:
                 return chunk, chunk, shapes
         written = Frames(data)
-        chunk = plain_chunk(written, self._options.formats.cues | {"loss", "epoch", "step", "iter"})
+        chunk = plain_chunk(written, self._options.formats)
         return written, chunk, chunk.shapes()
 
     def _identify(self, shapes: list[bytes], interpret: Callable[[int], tuple[int, bool]]) -> Ints:

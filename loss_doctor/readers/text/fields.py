@@ -10,7 +10,11 @@ from loss_doctor.display.masking import ESCAPES
 Span = tuple[int, int]
 
 # Hashes, UUIDs, URLs and places in source code. polars reads this pattern too, so it has no look-around.
-IDENTIFIER = r"(?:\b|_)(?:[0-9]+[a-f]|[a-f]+[0-9])[0-9a-f-]{6,}\b|://[!-~]+|\.(?:py|cc|cpp|cu|h):[0-9]+"
+# A hash that begins with many digits needs two letters, since one may begin an exponent.
+IDENTIFIER = (
+    r"(?:\b|_)(?:(?:[0-9]+[a-f]|[a-f]+[0-9])[0-9a-f-]{6,}|[0-9]{7,}[a-f][0-9]*[a-f][0-9a-f]*)\b"
+    r"|://[!-~]+|\.(?:py|cc|cpp|cu|h):[0-9]+"
+)
 _ESCAPES = re.compile(rf"{ESCAPES}|\x00")
 
 

@@ -2,25 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Iterable
 
+import numpy as np
+
+from loss_doctor.formats import Formats
+from loss_doctor.formats.markers import compiled
+from loss_doctor.readers.stream import decode
 from loss_doctor.readers.text.digits import Chunk, Frames
 from loss_doctor.readers.text.fields import IDENTIFIER
 
 # What follows the word after a frame's last number. That word may be the number's unit.
 _PROSE = r"(^|[0-9][^0-9 ]* +[^0-9 ]+ )[^0-9]*$"
-_NUMBER_IN_WORDS = r"(?i-u)\b(?:nan|inf)\b"
+_ALWAYS_MATTERS = r"(?-u)loss|(?:\b|_)(?:nan|inf|(?:epoch|step|iter|iteration)s?)\b"
 
 
-def plain_chunk(frames: Frames, cues: Collection[str]) -> Chunk:
-    """The same frames without their ids, and without their closing words unless the frame holds a cue."""
+def plain_chunk(frames: Frames, formats: Formats) -> Chunk:
+    """The same frames without their ids, and without their closing words unless the frame has a meaning."""
     import polars as pl
 
     # Latin-1 gives one character for each byte, whatever the bytes are.
     lines = pl.Series("frame", frames.one_a_line().decode("latin-1").split("\n")[:-1], pl.String)
-    frame = pl.col("frame")
-    spelled = [cue.encode().decode("latin-1") for cue in cues]
-    matters = frame.str.contains_any(spelled, ascii_case_insensitive=True) | frame.str.contains(_NUMBER_IN_WORDS)
-    plain = pl.when(matters).then(frame).otherwise(frame.str.replace(_PROSE, "${1}."))
-    text = lines.str.replace_all(f"(?-u){IDENTIFIER}", "\t").to_frame().select(plain.str.join("\n")).item()
-    return Chunk(f"{text}\n".encode("latin-1"))
+    lowered = lines.str.to_lowercase()
+    is_prose = (~lowered.str.contains(_ALWAYS_MATTERS)).to_numpy(writable=True)
+    cues = {cue.encode().decode("latin-1").lower(): entries for cue, entries in formats.cues.items()}
+    cued = np.flatnonzero(is_prose & lowered.str.contains("|".join(map(pl.escape_regex, cues))).to_numpy())
+    # Cues such as "at " and "val" are in most sentences, so their entries' patterns must decide.
+    found = lowered.gather(cued).str.extract_many(list(cues), overlapping=True).to_list()
+    for place, words in zip(cued.tolist(), found, strict=True):
+        is_prose[place] = not _matches(frames.frame(place), {entry.pattern for word in words for entry in cues[word]})
+    plain, prose = lines.str.replace_all(f"(?-u){IDENTIFIER}", "\t"), np.flatnonzero(is_prose)
+    plain = plain.scatter(prose, plain.gather(prose).str.replace(_PROSE, "${1}."))
+    return Chunk((plain.str.join("\n").item() + "\n").encode("latin-1"))
+
+
+def _matches(frame: bytes, patterns: Iterable[str]) -> bool:
+    """A frame is interpreted with its escapes hidden, and as a heading without its padding."""
+    text = decode(frame)
+    spellings = {text, text.strip()}
+    return "\x1b" in text or any(compiled(pattern).search(one) for pattern in patterns for one in spellings)
