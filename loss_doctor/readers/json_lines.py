@@ -26,6 +26,7 @@ _CHUNK_BYTES = 8 * limits.MB
 # Below this, Python's own parser is done before polars has loaded.
 _BYTES_WORTH_POLARS = 2 * limits.MB
 _LEAST_SHARE_OF_LINES = 0.6
+_CONVINCING_LINES = 20  # records at either end of the head
 
 
 def _parsed(line: bytes) -> dict[str, Any] | None:
@@ -58,6 +59,10 @@ class JsonLinesReader(StreamReader):
             lines = next(Stream(file).chunks(limits.LINE_BYTES)).split(b"\n", 2)[:2]
         if not lines or head.lstrip().startswith((b"[\n", b"[\r", b"[{", b"{\n", b"{\r")):
             return False
+        if len(lines) > 2 * _CONVINCING_LINES and all(
+            map(_parsed, lines[:_CONVINCING_LINES] + lines[-_CONVINCING_LINES:-1])
+        ):
+            return True
         records = [_parsed(line) for line in lines[:-1] or lines]
         if len(lines) == 1:  # a document on one line has lists
             return records[0] is not None and not any(isinstance(value, list | dict) for value in records[0].values())
@@ -82,7 +87,8 @@ class JsonLinesReader(StreamReader):
 
     def _take(self, data: bytes) -> None:
         ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-        if len(data) >= _BYTES_WORTH_POLARS and self._take_columns(data, len(ends)):
+        take_quickly = self._take_columns if len(data) >= _BYTES_WORTH_POLARS else self._take_numbers
+        if take_quickly(data, len(ends)):
             taken: Ints = np.arange(len(ends))
             self._console.skip(len(ends), len(data))
         else:
@@ -111,6 +117,28 @@ class JsonLinesReader(StreamReader):
         for column in frame:
             rows = np.flatnonzero(column.is_not_null().to_numpy()) if column.has_nulls() else every_row
             store.add(store.id_of(column.name), rows, column.drop_nulls().to_numpy())
+        self._table.labels.extend(lines, None, None)
+        store.rows += lines
+        return True
+
+    def _take_numbers(self, data: bytes, lines: int) -> bool:
+        """The same for fewer lines, which Python's parser takes as one list."""
+        try:
+            records = json.loads(b"[" + data[:-1].replace(b"\n", b",") + b"]")
+            values = [value for record in records for value in record.values()]
+            if not values or len(records) != lines or not set(map(type, values)) <= {int, float}:
+                return False
+            numbers = np.array(values, np.float64)
+        except (ValueError, AttributeError, OverflowError, RecursionError):
+            return False
+        keys = [key for record in records for key in record]
+        names, store = dict.fromkeys(keys), self._table.store
+        if any(name.lower() in self.options.vocabulary.lists["@run-keys"] for name in names):
+            return False
+        ids = {name: store.id_of(name) for name in names}
+        store.add_mixed(
+            np.array([ids[key] for key in keys]), np.repeat(np.arange(lines), list(map(len, records))), numbers
+        )
         self._table.labels.extend(lines, None, None)
         store.rows += lines
         return True

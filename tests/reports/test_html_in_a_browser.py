@@ -29,8 +29,8 @@ def browser():
 def open_report(browser, tmp_path):
     trouble, pages = [], []
 
-    def open_it(*arguments, scheme="light"):
-        cli("scan", *arguments, "--report", "report.html")
+    def open_it(*arguments, scheme="light", command="scan"):
+        cli(command, *arguments, "--report", "report.html")
         pages.append(page := browser.new_page(color_scheme=scheme, offline=True))
         page.on("pageerror", trouble.append)
         page.on("console", trouble.append)
@@ -102,6 +102,18 @@ def test_a_row_and_its_curve_highlight_each_other(browser):
     canvas.hover(position={"x": 300, "y": 20})
     assert page.locator("tr.lit").all_inner_texts() == ["8"]
     page.close()
+
+
+def test_a_ranking_keeps_rows_and_curves_together_when_sorted_and_scrolled(open_report):
+    page = open_report(SAMPLES / "sweep", command="compare")
+    page.get_by_role("button", name="lr").click()
+    assert page.locator("td:nth-child(6)").all_inner_texts()[::4] == ["0.001", "0.01", "0.3", "1"]
+    page.locator("tr", has_text="run14").hover()
+    canvas = page.locator("canvas")
+    assert (page.inner_text(".position"), canvas.bounding_box()["y"] >= 0) == ("run14", True)
+    canvas.hover(position={"x": 900, "y": 255})
+    assert page.inner_text("tr.lit td:nth-child(2)") == page.inner_text(".position").partition(":")[0] != "run14"
+    assert page.locator("tr.lit").bounding_box()["y"] > page.locator(".ranking").bounding_box()["y"]
 
 
 def test_log_text_is_not_run(open_report, tmp_path):

@@ -115,7 +115,11 @@ class Plots {
   }
 
   light(key) {
-    if (key !== this.lit) for (const row of this.rows) row.classList.toggle("lit", row.dataset.line === key);
+    if (key !== this.lit) for (const row of this.rows) {
+      // A table that scrolls by itself brings the row of the curve under the pointer to its top. The page stays put.
+      const box = row.classList.toggle("lit", row.dataset.line === key) && this.hover !== null && row.closest(".ranking");
+      if (box) box.scrollTop = row.offsetTop - 2 * row.offsetHeight;
+    }
     this.lit = key;
     this.draw();
   }
