@@ -90,8 +90,8 @@ def _has_siblings(entry: Path, names: list[str], is_log: bool) -> bool:
     """Whether this log, or this logger's folder, lies beside another of its kind."""
     others = (name for name in names if name != entry.name)
     if not is_log:
-        kind = re.sub(r"\d.*", "", entry.name)
-        return kind != "checkpoint-" and any(re.sub(r"\d.*", "", name) == kind for name in others)
+        kind = _unnumbered(entry.name)
+        return kind != "checkpoint-" and any(_unnumbered(name) == kind for name in others)
     if "tfevents" in entry.name:
         return False
     # A name such as `train.log` tells no runs apart, so `debug.log` beside it is not another.
@@ -101,6 +101,10 @@ def _has_siblings(entry: Path, names: list[str], is_log: bool) -> bool:
         name.startswith(start) and name.endswith(entry.suffix) and not any(is_named(name, k) for k in parts_of_a_run)
         for name in others
     )
+
+
+def _unnumbered(name: str) -> str:
+    return re.sub(r"^[0-9a-f]{32}$|\d.*", "", name)
 
 
 def _listing(folder: Path) -> _Listing:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from loss_doctor.display.wording import counted
-from loss_doctor.model.ranking import Entry, Pattern, Ranking, Sweep
+from loss_doctor.model.ranking import Entry, Pattern, Ranking, Sweep, Value
 from loss_doctor.model.results import Diagnosis, Outcome
+from loss_doctor.model.run import Run
 from loss_doctor.sweep.differences import Difference, Gap, causes_among, differences
 from loss_doctor.sweep.fairness import Field
-from loss_doctor.sweep.measure import Measure, default_measure, named_measure
+from loss_doctor.sweep.measure import Measure, default_measure, named_measure, training_measure
 from loss_doctor.sweep.patterns import find_patterns
 from loss_doctor.sweep.stalls import stalled
 from loss_doctor.sweep.tracks import Track
@@ -25,65 +26,86 @@ def compare(outcome: Outcome, by: str | None = None) -> Sweep:
         return Sweep((), outcome.errors, outcome.fail_on)
     runs = [one._run.keeping(one._run.surviving) for one in diagnoses]
     sound = [one.verdict != "failed" for one in diagnoses]
-    # Stalls are judged by how training went, whatever the runs are ranked by.
     usual = default_measure(runs, sound)
     measure = usual if by is None else named_measure(runs, by)
-    stalls, tracks = stalled(usual.tracks, diagnoses, runs), measure.tracks
+    tracks, stalls = measure.tracks, _stalls(usual, diagnoses, runs)
     costs = [track.lowest if track else math.inf for track in tracks]
     order = sorted(range(len(runs)), key=lambda n: (not sound[n], costs[n]))
 
     settings = differences([run.hyperparameters for run in runs])
-    causes = causes_among(settings)
-    seeds = [setting for setting in settings if setting.is_seed]
+    causes, seeds = causes_among(settings), [setting for setting in settings if setting.is_seed]
     described = [n for n, run in enumerate(runs) if run.hyperparameters]
     bad = ~np.array(sound) | stalls
     patterns = find_patterns(causes, described, bad)
 
-    running = {n: track for n in order if not bad[n] and (track := tracks[n])}
-    field = Field(running, _recipes(causes, described if seeds else [], len(runs))) if running else None
+    running = {n: track for n in order if sound[n] and (track := tracks[n])}
+    recipes = {n: tuple(setting.values[n] for setting in causes) for n in described if seeds and not bad[n]}
+    field = Field(running, recipes) if running else None
     tied, short = (set(field.tied), set(field.short)) if field else (set(), set())
-    entries = (
-        _entry(diagnoses[n], tracks[n], settings, n, stalled=stalls[n], tied=n in tied, short=n in short) for n in order
-    )
     notes = [*(field.notes() if field else ()), *measure.notes, *_on_missing_series(measure, sound)]
     notes += _on_settings(len(runs) - len(described), causes, patterns, bad[described].tolist())
-    leader = next((track for n in order if (track := tracks[n])), None)
-    columns = dict.fromkeys(
-        (*(name for one in patterns for name in one.settings), *(one.name for one in causes + seeds))
+
+    # A sweep that evaluates only at its end has no curves of that.
+    drawn = measure if any(track and track.is_a_curve for track in tracks) else training_measure(runs)
+    entries = (
+        _entry(
+            diagnoses[n],
+            tracks[n],
+            drawn.tracks[n],
+            _own(settings, n),
+            stalled=stalls[n],
+            tied=n in tied,
+            short=n in short,
+        )
+        for n in order
     )
+    blamed = [name for pattern in patterns for name in pattern.settings]
     ranking = Ranking(
-        measure.name,
-        tuple(entries),
-        tuple(patterns),
-        measure.rising,
-        any(track and track.is_smoothed for track in tracks),
-        leader.unit if leader else "step",
-        tuple(notes),
-        tuple(columns),
+        by=measure.name,
+        runs=tuple(entries),
+        patterns=tuple(patterns),
+        higher_is_better=measure.rising,
+        smoothed=any(track and track.is_smoothed for track in tracks),
+        unit=next((track.unit for n in order if (track := tracks[n])), "step"),
+        notes=tuple(notes),
+        _columns=tuple(dict.fromkeys(blamed + [setting.name for setting in causes + seeds])),
+        _draws_training_loss=drawn is not measure,
     )
     return Sweep(diagnoses, outcome.errors, outcome.fail_on, ranking)
 
 
-def _recipes(causes: Sequence[Difference], described: Sequence[int], count: int) -> list[Hashable | None]:
-    known = {n: tuple(setting.values[n] for setting in causes) for n in described}
-    return [known.get(n) for n in range(count)]
+def _stalls(usual: Measure, diagnoses: Sequence[Diagnosis], runs: Sequence[Run]) -> list[bool]:
+    """By how training went, whatever the runs are ranked by. Where evaluations are too few, its loss must tell."""
+    found = stalled(usual.tracks, diagnoses, runs)
+    untold = [
+        n
+        for n, track in enumerate(usual.tracks)
+        if diagnoses[n].verdict != "failed" and not (track and track.is_a_curve)
+    ]
+    if untold and not usual.rising:
+        by_loss = stalled(training_measure(runs).tracks, diagnoses, runs)
+        for n in untold:
+            found[n] = by_loss[n]
+    return found
+
+
+def _own(settings: Sequence[Difference], place: int) -> dict[str, Value]:
+    return {name: value for name, values in settings if not isinstance(value := values[place], Gap)}
 
 
 def _entry(
-    diagnosis: Diagnosis, track: Track | None, settings: Sequence[Difference], place: int, **marks: bool
+    diagnosis: Diagnosis, track: Track | None, drawn: Track | None, settings: dict[str, Value], **marks: bool
 ) -> Entry:
-    own = {name: value for name, values in settings if not isinstance(value := values[place], Gap)}
-    x, values = (track.x, track.sign * track.cost) if track else (np.zeros(0), np.zeros(0))
-    has_steps = track and track.unit != "reading"
+    steps = track.x if track and track.unit != "reading" else None
     return Entry(
         name=diagnosis.name,
-        best=float(values[track.best]) if track else None,
-        best_step=float(x[track.best]) if track and has_steps else None,
-        settings=own,
+        best=track.sign * track.lowest if track else None,
+        best_step=float(steps[track.best]) if track and steps is not None else None,
+        settings=settings,
         verdict=diagnosis.verdict,
-        last_step=float(x[-1]) if has_steps else None,
+        last_step=None if steps is None else float(steps[-1]),
         _diagnosis=diagnosis,
-        _curve=(x, values),
+        _curve=(drawn.x, drawn.sign * drawn.cost) if drawn else (np.zeros(0), np.zeros(0)),
         **marks,
     )
 

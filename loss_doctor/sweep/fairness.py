@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from loss_doctor.stats.robust import median
 from loss_doctor.sweep.tracks import Track
 
 _CLEAR_LEAD = 2.0  # standard errors of a difference
+_NOISIEST = 2.0  # times the first run's noise: a run that thrashes far behind is not tied for that
 _SHORT = 0.9  # of the longest run's length
 _LEAST_REPEATS = 2  # degrees of freedom from which to tell how much seeds matter
 
@@ -19,7 +20,7 @@ _LEAST_REPEATS = 2  # degrees of freedom from which to tell how much seeds matte
 class Field:
     """The runs that are in the running, by their places in the ranking."""
 
-    def __init__(self, tracks: Mapping[int, Track], recipes: Sequence[Hashable | None]) -> None:
+    def __init__(self, tracks: Mapping[int, Track], recipes: Mapping[int, Hashable]) -> None:
         """Runs with one recipe differ only in their seeds."""
         self._tracks = tracks
         self._first = next(iter(tracks.values()))
@@ -30,9 +31,8 @@ class Field:
         self.short = [place for place, track in alike.items() if _reach(track) < _SHORT * self._length]
 
     def _ties(self, track: Track) -> bool:
-        error = math.hypot(
-            max(self._first.noise, self._seed_noise), max(min(track.noise, 2 * self._first.noise), self._seed_noise)
-        )
+        own = min(track.noise, _NOISIEST * self._first.noise)
+        error = math.hypot(max(self._first.noise, self._seed_noise), max(own, self._seed_noise))
         return track.lowest - self._first.lowest <= _CLEAR_LEAD * error
 
     def notes(self) -> list[str]:
@@ -50,19 +50,15 @@ class Field:
         if not self.short:
             return ""
         unit, short = self._first.unit, [self._tracks[place] for place in self.short]
-        ends = sorted(
-            {step_label(end(track.x[-1] for track in short)) for end in (min, max)}, key=lambda s: (len(s), s)
-        )
+        ends = dict.fromkeys(step_label(end(track.x[-1] for track in short)) for end in (min, max))
         note = (
             f"Runs of different length cannot be compared fairly: {counted(len(short), 'run')} stopped short, "
             f"at {unit} {' to '.join(ends)} of {step_label(self._length)}."
         )
         if self._first in short:
             return f"{note} The first is among them."
-        ahead = sum(
-            track.lowest < self._first.cost[self._first.x <= track.x[-1]].min(initial=self._first.cost[0])
-            for track in short
-        )
+        best_so_far = np.minimum.accumulate(self._first.cost)
+        ahead = sum(track.lowest < np.interp(track.x[-1], self._first.x, best_so_far) for track in short)
         return f"{note} Up to there, {f'{ahead:,} of them' if ahead else 'none'} did better than the first."
 
     def _on_units(self) -> str:
@@ -75,11 +71,11 @@ def _reach(track: Track) -> float:
     return float(track.x[-1] + (median(np.diff(track.x[-10:])) / 2 if len(track.x) > 1 else 0))
 
 
-def _seed_noise(tracks: Mapping[int, Track], recipes: Sequence[Hashable | None]) -> float:
+def _seed_noise(tracks: Mapping[int, Track], recipes: Mapping[int, Hashable]) -> float:
     """The scatter among repeats, in the better half of the recipes: bad ones scatter more than a winner would."""
     repeats: dict[Hashable, list[float]] = {}
     for place, track in tracks.items():
-        if recipes[place] is not None:
+        if place in recipes:
             repeats.setdefault(recipes[place], []).append(track.lowest)
     groups = [np.array(values) for values in repeats.values() if len(values) > 1]
     groups = groups[: max(_LEAST_REPEATS, len(groups) // 2)]

@@ -40,10 +40,14 @@ def default_measure(runs: Sequence[Run], sound: Sequence[bool]) -> Measure:
         return Measure(None, [None] * len(runs))
     name = Counter(series.name for series in found if series).most_common(1)[0][0]
     model = next(series for series in found if series and series.name == name)
-    chosen = [_named(run, name) or _stand_in(own, model) for run, own in zip(runs, found, strict=True)]
+    chosen = [_like(model, own, run) for run, own in zip(runs, found, strict=True)]
     stand_ins = [masked(series.name) for series in chosen if series and series.name != name]
-    notes = [f"Where a run has no {masked(name)}, {listed(stand_ins, 3)} stands in."] * bool(stand_ins)
+    notes = [f"Where a run has no {masked(name)}, it is ranked by {listed(stand_ins, 3)}."] * bool(stand_ins)
     return _measure(name, chosen, model.role is Role.REWARD, notes)
+
+
+def training_measure(runs: Sequence[Run]) -> Measure:
+    return _measure("training loss", [run.loss for run in runs], False, [])
 
 
 def named_measure(runs: Sequence[Run], name: str) -> Measure:
@@ -62,9 +66,10 @@ def named_measure(runs: Sequence[Run], name: str) -> Measure:
     return _measure(name, chosen, rising, [guess + ("raise it." if rising else "do not raise it.")])
 
 
-def _stand_in(own: Series | None, model: Series) -> Series | None:
+def _like(model: Series, own: Series | None, run: Run) -> Series | None:
     """Another logger may spell it otherwise, but a perplexity is never set against a loss."""
-    return own if own and Trait.PERPLEXITY not in own.traits ^ model.traits else None
+    same = (series for series in _all_of(run) if (series.name, series.role) == (model.name, model.role))
+    return next(same, own if own and Trait.PERPLEXITY not in own.traits ^ model.traits else None)
 
 
 def _measure(name: str, chosen: Sequence[Series | None], rising: bool, notes: list[str]) -> Measure:

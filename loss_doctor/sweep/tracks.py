@@ -51,6 +51,10 @@ class Track:
     def _window(self) -> int:
         return len(self.raw) - len(self.cost) + 1
 
+    @property
+    def is_a_curve(self) -> bool:
+        return len(self.x) >= _LEAST_POINTS
+
     @cached_property
     def best(self) -> int:
         return int(self.cost.argmin())
@@ -76,7 +80,7 @@ class Track:
         """What it would gain at its closing pace in as many steps again. None if it is too short to have a pace."""
         late = self.x >= min(self.x[-1] - _LATE * (self.x[-1] - self.x[0]), self.x[-_LEAST_POINTS:][0])
         x, cost = self.x[late] - self.x[late].mean(), self.cost[late]
-        if len(x) < _LEAST_POINTS or not x.any():
+        if not self.is_a_curve or not x.any():
             return None
         return float(-(x @ cost) / (x @ x) * (self.x[-1] - self.x[0]))
 

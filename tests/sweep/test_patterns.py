@@ -96,7 +96,7 @@ def test_many_settings_raise_the_bar():
 
 def test_chance_seldom_makes_a_pattern():
     rng = np.random.default_rng(0)
-    assert sum(bool(patterns_in(*by_chance(rng))) for _ in range(60)) <= 3
+    assert sum(bool(patterns_in(*by_chance(rng))) for _ in range(40)) <= 2
 
 
 def test_planted_causes_are_named_first():

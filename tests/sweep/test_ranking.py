@@ -75,7 +75,7 @@ def test_other_spellings_stand_in_but_no_perplexity(rank):
         ("c", False),
         ("d", True),
     ]
-    assert "Where a run has no val_loss, eval_loss stands in." in ranking.notes
+    assert "Where a run has no val_loss, it is ranked by eval_loss." in ranking.notes
 
 
 def test_a_lead_within_noise_is_said_and_a_clear_one_is_not(rank):
@@ -107,6 +107,12 @@ def test_a_run_that_stalled_far_above_is_marked_but_not_a_slow_or_slightly_worse
     curves = {"a": curve(), "b": curve(1.1), "worse": curve(1.5), "slow": curve(pace=200), "stuck": curve(3.0, pace=10)}
     ranking = rank(**{name: log_of(losses, every) for name, losses in curves.items()})
     assert [(one.name, one.verdict) for one in ranking.runs if one.stalled] == [("sweep/stuck/train.log", "healthy")]
+
+
+def test_a_sweep_that_evaluates_only_at_its_end_is_judged_and_drawn_by_its_training_loss(rank):
+    ranking = rank(**{name: log_of(curve(floor), 200) for name, floor in {"a": 1.1, "b": 1.0, "stuck": 3.0}.items()})
+    assert (ranking.by, names(ranking), names(ranking, "stalled")) == ("val_loss", ["b", "a", "stuck"], ["stuck"])
+    assert len(ranking.runs[0]._curve[0]) > 100
 
 
 def test_a_smaller_gap_is_enough_beside_a_tight_pack(rank):

@@ -108,4 +108,6 @@ def figure(ranking: Ranking, labels: dict[int, str], name_all: bool = False) -> 
         inside = np.pad(shown == values, 1)
         drawn = inside[:-2] | inside[1:-1] | inside[2:]
         lines.append(Line(label if name_all or not muted else "others", x[drawn], shown[drawn], muted))
+    if ranking._draws_training_loss:
+        return Figure(lines, ranking.unit, "training loss")
     return Figure(lines, ranking.unit, "score" if ranking.higher_is_better else "loss", ranking.higher_is_better)

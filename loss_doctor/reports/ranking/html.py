@@ -33,6 +33,7 @@ def render(sweep: Sweep, screen: Screen) -> str:
         f"<p><b>Best:</b> {escape(base.winner(ranking, names[0]))}</p>",
         *(f"<p><b>Pattern:</b> {escape(pattern.message)}.</p>" for pattern in ranking.patterns),
         *(tag("p", note, "quiet") for note in ranking.notes),
+        tag("p", "The curves are of the training loss.", "quiet") if ranking._draws_training_loss else "",
         plot_box(0),
         _table(ranking, names),
         tag("p", f"Not shown: {listed(hidden)}. The JSON report has them.", "quiet") if hidden else "",
