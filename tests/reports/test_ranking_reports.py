@@ -1,3 +1,4 @@
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -8,6 +9,7 @@ from sweeps import compared, curve, log_of, write_run
 
 from loss_doctor.reports import REPORTS, Screen
 from loss_doctor.reports.markdown import MOST_CHARACTERS
+from loss_doctor.reports.ranking.base import short_names
 
 PATTERN = "All 8 runs with lr of 0.3 or more failed or stalled; none of the other 8 did."
 
@@ -40,6 +42,21 @@ def test_a_narrow_terminal_says_what_it_leaves_out(sample, screen):
     assert screen.unicode or text.isascii()
 
 
+@pytest.mark.parametrize(
+    ("paths", "short"),
+    [
+        (["s/a.log"], ["a.log"]),
+        (["s/a.log", "s/a.csv"], ["a.log", "a.csv"]),
+        (["s/a.log", "s/b.log"], ["a", "b"]),
+        (["s/lr=0.1/x/train.log", "s/wd=0.1/x/train.log"], ["lr=0.1", "wd=0.1"]),
+        (["chart.csv: one", "chart.csv: two"], ["one", "two"]),
+    ],
+)
+def test_runs_are_called_by_the_part_that_differs(sample, paths, short):
+    runs = tuple(replace(sample.ranking.runs[0], name=path) for path in paths)
+    assert short_names(replace(sample.ranking, runs=runs)) == short
+
+
 def test_junit_fails_nothing_without_a_gate(sample):
     root = ElementTree.fromstring(REPORTS["junit"].render(sample, Screen()))
     assert (len(root), root.get("failures")) == (16, "0")
@@ -48,7 +65,7 @@ def test_junit_fails_nothing_without_a_gate(sample):
 @pytest.mark.parametrize("kind", ["terminal", "markdown", "html"])
 def test_a_sweep_in_which_nothing_started(tmp_path, kind):
     write_run(tmp_path / "a", traceback_of("KeyError: 1"))
-    assert "No run is both sound and ranked." in REPORTS[kind].render(compared("a"), Screen())
+    assert "None, since every run failed or has no loss." in REPORTS[kind].render(compared("a"), Screen())
     assert REPORTS[kind].render(compared("missing"), Screen()).count("1 not judged") >= (kind != "terminal")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from itertools import takewhile
+from pathlib import PurePath
 
 import numpy as np
 
@@ -45,7 +46,7 @@ def winner(ranking: Ranking, name: str) -> str:
     """One sentence on the first run, which is called `name`."""
     first = ranking.runs[0]
     if first.best is None or first.verdict == "failed":
-        return "No run is both sound and ranked."
+        return f"None, since every run failed or has no {ranking.by or 'loss'}."
     place = "" if first.best_step is None else f" at {ranking.unit} {step_label(first.best_step)}"
     extreme = "highest" if ranking.higher_is_better else "lowest"
     return f"{name} has the {extreme} {measure_of(ranking)}: {number(first.best)}{place}."
@@ -75,11 +76,15 @@ def notices_of(sweep: Sweep) -> list[str]:
 
 def short_names(ranking: Ranking) -> list[str]:
     """Without the folders before, and the files after, the part that differs."""
-    paths = [re.split(r"(?<=[/\\])|(?<=: )|(?=\.[a-z]+$)", entry.name) for entry in ranking.runs]
+    paths = [re.split(r"(?<=[/\\])|(?<=: )", entry.name) for entry in ranking.runs]
     shortest = min(map(len, paths))
     start = min(_shared(paths), shortest - 1)
     end = min(_shared([parts[::-1] for parts in paths]), shortest - start - 1)
-    return ["".join(parts[start : len(parts) - end]).rstrip("/\\: ") for parts in paths]
+    names = ["".join(parts[start : len(parts) - end]).rstrip("/\\: ") for parts in paths]
+    suffixes = {PurePath(name).suffix for name in names}
+    # A suffix goes too if all have it, unless it is the end of a number, as in `lr=0.1`.
+    suffix = suffixes.pop() if len(names) > 1 == len(suffixes) else ""
+    return [name.removesuffix(suffix) for name in names] if suffix[1:].isalpha() else names
 
 
 def _shared(paths: list[list[str]]) -> int:
