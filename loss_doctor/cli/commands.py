@@ -15,7 +15,7 @@ from loss_doctor.model.results import InputError, Outcome
 from loss_doctor.pipeline import Pipeline, read_options, scan_paths
 from loss_doctor.readers import check_options
 from loss_doctor.settings import Settings, load_settings
-from loss_doctor.sources import sources_for
+from loss_doctor.sources import shown, sources_for
 
 Flags = Mapping[str, Any]
 Progress = Callable[[int, int], None] | None
@@ -61,7 +61,7 @@ def _report(
             raise
         # The JSON document is printed whatever the exit status.
         destinations = destinations or output.Destinations(Settings(format="json"), ())
-        outcome = kind(errors=(InputError(paths[0], str(error)),))
+        outcome = kind(errors=(InputError(shown(paths[0]), str(error)),))
     return destinations.deliver(outcome, sys.stdout)
 
 
@@ -79,7 +79,7 @@ def export(path: str, flags: Flags) -> int:
             runs = runs or (pipeline.runs() if flags["explain"] else [])
             refusal = "" if runs else pipeline.why_unjudged()
     except LossDoctorError as error:
-        raise LossDoctorError(f"{path}: {error}") from error
+        raise LossDoctorError(f"{shown(path)}: {error}") from error
     if refusal:
         raise LossDoctorError(refusal)
     for piece in [explain(runs)] if flags["explain"] else table(runs):
