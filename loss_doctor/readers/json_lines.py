@@ -41,6 +41,12 @@ def _parsed(line: bytes) -> dict[str, Any] | None:
     return record
 
 
+def _keys_in(data: bytes) -> int:
+    """Several times quicker than `bytes.count`."""
+    text = np.frombuffer(data, np.uint8)
+    return int(np.count_nonzero((text[:-1] == ord('"')) & (text[1:] == ord(":"))))
+
+
 class JsonLinesReader(StreamReader):
     name = "jsonl"
 
@@ -110,13 +116,16 @@ class JsonLinesReader(StreamReader):
             frame = pl.read_ndjson(data, schema=dict.fromkeys(sample, pl.Float64))
         except pl.exceptions.PolarsError:
             return False
+        # As one array, since a thousand columns would each cost a query. JSON has no NaN, so that stands for no value.
+        values = frame.to_numpy().T
+        is_logged = ~np.isnan(values)
         # polars passes over a key that it was not told of, in silence.
-        if len(frame) != lines or sum(column.count() for column in frame) != data.count(b'":'):
+        if len(frame) != lines or np.count_nonzero(is_logged) != _keys_in(data):
             return False
         store, every_row = self._table.store, np.arange(lines)
-        for column in frame:
-            rows = np.flatnonzero(column.is_not_null().to_numpy()) if column.has_nulls() else every_row
-            store.add(store.id_of(column.name), rows, column.drop_nulls().to_numpy())
+        for name, column, logged, is_full in zip(frame.columns, values, is_logged, is_logged.all(axis=1), strict=True):
+            rows = every_row if is_full else np.flatnonzero(logged)
+            store.add(store.id_of(name), rows, column if is_full else column[rows])
         self._table.labels.extend(lines, None, None)
         store.rows += lines
         return True
