@@ -21,6 +21,9 @@ MAY_IMPORT = {
     "rules": {"signs", "stats"},
     "diagnose": {"rules", "signs", "stats", "settings"},
     "reports": {"stats"},
+    "sweep": {"stats"},
+    "loop": {"api", "pipeline", "readers", "settings", "sources"},
+    "callbacks": {"api", "cli", "live", "loop", "pipeline"},
 }
 
 

@@ -31,7 +31,7 @@ def watch(path: str, flags: Flags) -> int:
     source = followed(path, read_options(settings), written_after=time.time() - STALE_SECONDS)
     follower = Follower(Pipeline(source, settings, load_baselines(settings)))
     if isinstance(source, FileSource) and not source.path.exists():
-        output.warn(f"Waiting for {path} to appear.")
+        output.warn(f"Waiting for {source.label} to appear.")
     outcome = follow(follower, notifier, flags["keep_going"], settings.format)
     # Piped, the lines already printed are the output.
     streamed = settings.format == "json" or (settings.format == "terminal" and not output.is_terminal())
