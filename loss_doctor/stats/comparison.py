@@ -18,6 +18,7 @@ _OPENING_SHARE = 0.02  # of the readings: enough that a wild first few are not t
 _BLOCKS = 10  # of a stretch. The highest and lowest are left out of a loss, so that one spike is not a regression
 _LASTING = 3  # readings; fewer may be one bad evaluation
 _LEAST_FOR_NOISE = 8  # readings
+_UNSEEN_NOISE = 0.01  # of the level: the least that is assumed of fewer
 _NEGLIGIBLE = 1e-5  # of the opening loss: what is left below this is as good as zero
 # What one baseline cannot show: how far seeds end apart, as a standard deviation. For a loss it grows with the square
 # of the e-folds fallen, from 0.5% after a fourfold fall to 12% after a thousandfold one.
@@ -137,12 +138,13 @@ class Gap:
 
     def _level_of(self, curve: Points, first: float, last: float) -> _Level:
         stretch = curve.within(first, last)
-        count = max(1, stretch.stop - stretch.start)
+        count, height = max(1, stretch.stop - stretch.start), self._height(self._mean(curve, first, last))
         if len(curve.step) < _LEAST_FOR_NOISE:  # too few to show their own noise
-            scatter = max(self._scatter(one, last, count) for one in (curve, *self._theirs))
+            unseen = _UNSEEN_NOISE * (1 if self._is_logarithmic else abs(height))
+            scatter = max(unseen, *(self._scatter(one, last, count) for one in (curve, *self._theirs)))
         else:
             scatter = self._scatter(curve, last, count)
-        return _Level(self._height(self._mean(curve, first, last)), scatter / math.sqrt(count))
+        return _Level(height, scatter / math.sqrt(count))
 
     def _scatter(self, curve: Points, last: float, count: int) -> float:
         """Of one reading. Blocks of readings show the slow wander that neighbours share, as in a running mean."""

@@ -8,7 +8,6 @@ pass and each worse run must fail. Replayed reading by reading against any one o
 """
 
 import random
-import statistics
 import sys
 import tempfile
 from dataclasses import replace
@@ -28,7 +27,7 @@ from loss_doctor.rules.base import History, Skip, Symptom
 from loss_doctor.settings import Settings
 
 PAIRS, SEEDS, SETS_OF_BASELINES, SETS_REPLAYED, LOOKS = 1000, 12, 10, 2, 20
-FIRST_SEED = 100  # the rule was developed on lower ones
+FIRST_SEED = 100
 SETTINGS = Settings()
 (REGRESSION,) = (rule for rule in RULES if rule.name == "regression")
 
@@ -108,16 +107,17 @@ def check(folder):
 
 def measure(folder):
     tasks = {task.name: [Replay(path, LOOKS) for path in sorted(task.iterdir())] for task in sorted(folder.iterdir())}
-    for count in (1, 2, 3, 5):
-        print(f"baselines: {count}")
-        every_failure, every_stop = [], []
-        for name, runs in tasks.items():
-            failures = [(run.kind, run.fails(them)) for run, them in trials(runs, count, SETS_OF_BASELINES)]
-            stops = [(run.kind, run.stopped_at(them)) for run, them in trials(runs, count, SETS_REPLAYED)]
-            print(f"  {name:22} failed: {summary(failures)}   stopped: {summary(stops)}")
-            every_failure, every_stop = every_failure + failures, every_stop + stops
-        when = statistics.median(stop for kind, stop in every_stop if stop and kind == "worse")
-        print(f"  {'all':22} failed: {summary(every_failure)}   stopped: {summary(every_stop)}, after {when:.0%}")
+    for verb, judge, counts, sets in (
+        ("failed", Replay.fails, (1, 2, 3, 5), SETS_OF_BASELINES),
+        ("stopped", Replay.stopped_at, (1, 3), SETS_REPLAYED),
+    ):
+        for count in counts:
+            print(f"{verb} with {count} as baselines:")
+            every = []
+            for name, runs in tasks.items():
+                every += (results := [(run.kind, judge(run, them)) for run, them in trials(runs, count, sets)])
+                print(f"  {name:22} {summary(results)}")
+            print(f"  {'all':22} {summary(every)}")
 
 
 def summary(results):
