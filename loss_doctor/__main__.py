@@ -50,6 +50,8 @@ def main() -> None:
     with contextlib.suppress(OSError):
         sys.stdout.flush()
         sys.stderr.flush()
+    if "loss_doctor.sources.remote" in sys.modules:  # its clients and mirrors tidy up at exit
+        sys.exit(status)
     os._exit(status)  # all files are closed, and taking numpy and polars apart would only cost time
 
 

@@ -144,6 +144,6 @@ CANDIDATES = (
               "If the change should not affect numerics, compare the two runs' tensors at this step."),
     Candidate("changed-training", "regression", lambda c: "determinism" not in c.tags,
               "Something differs from the baseline that takes effect by this step.",
-              "Compare the settings and the schedule there. If seeds vary this much, give several --baseline runs."),
+              "Compare the settings and the schedule there. If seeds vary this much, add more as baselines."),
 )
 # fmt: on
