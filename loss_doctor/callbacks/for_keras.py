@@ -28,6 +28,7 @@ class KerasCallback(Guard, keras.callbacks.Callback):  # type: ignore[misc, name
         self._epoch = self._batch = 0
         # The losses in a batch's logs. Each has a RunningMean, unless it is logged as it is.
         self._losses: dict[str, RunningMean | None] = {}
+        self._metrics: dict[str, Any] = {}
         self._spoilt: Counter[str] = Counter()  # batches for which a mean has not been finite
         self._has_broken_weights = False
 
@@ -68,7 +69,7 @@ class KerasCallback(Guard, keras.callbacks.Callback):  # type: ignore[misc, name
         """A `train_step` of one's own may return plain values in place of its metrics' results."""
         model, vocabulary = self.model, self._settings.formats.vocabulary
         is_standard = type(model).train_step is keras.Model.train_step
-        metrics = {metric.name: metric for metric in model.metrics}
+        metrics = self._metrics = {metric.name: metric for metric in model.metrics}
         # Not `get_metrics_result`, which waits for the other ranks.
         results = {name: metric.result() for name, metric in metrics.items() if getattr(metric, "built", True)}
         compiled = {name for result in results.values() if isinstance(result, dict) for name in result}
@@ -85,13 +86,17 @@ class KerasCallback(Guard, keras.callbacks.Callback):  # type: ignore[misc, name
         if mean is None or value is None:
             return value
         if math.isfinite(value):
-            return mean.since_last(value, self._batch)
+            return mean.since_last(value, self._batch, self._weight_of(name))
         # One bad batch spoils the mean for the rest of its epoch. While the weights are sound, that says nothing more.
         if not self._has_broken_weights and self._spoilt[name] % FEW_STEPS == 0:
             ops = keras.ops
             self._has_broken_weights = not all(ops.all(ops.isfinite(one)) for one in self.model.trainable_weights)
         self._spoilt[name] += 1
         return value if self._spoilt[name] == 1 or self._has_broken_weights else None
+
+    def _weight_of(self, name: str) -> float:
+        """JAX keeps its metrics out of reach during an epoch, but its batches are nearly always of one size."""
+        return self._batch if keras.backend.backend() == "jax" else float(self._metrics[name].count.value)
 
     def _find_ranks(self) -> Ranks:
         """On the other backends, all hosts are given the same logs, and so each comes to the same decision."""

@@ -11,14 +11,18 @@ _BATCHES_AT_FULL_DETAIL = 10_000
 
 
 class RunningMean:
-    """Of one series in one epoch. Batches are taken to be of one size."""
+    """Of one series in one epoch."""
 
     def __init__(self) -> None:
-        self._count, self._sum = 0, 0.0
+        self._batches, self._weight, self._sum = 0, 0.0, 0.0
 
-    def since_last(self, mean: float, count: int) -> float | None:
-        """The mean of the batches since the last answer, or None while rounding would blur it."""
-        if (new := count - self._count) <= count // _BATCHES_AT_FULL_DETAIL:
+    def since_last(self, mean: float, batches: int, weight: float) -> float | None:
+        """The mean of the batches since the last answer, or None while rounding would blur it.
+
+        `batches` and `weight`, which counts their samples, are those of the epoch so far.
+        """
+        if batches - self._batches <= batches // _BATCHES_AT_FULL_DETAIL or weight <= self._weight:
             return None
-        gain, self._count, self._sum = mean * count - self._sum, count, mean * count
-        return 0.0 if abs(gain) <= _ROUNDING * abs(self._sum) else gain / new
+        gain, added = mean * weight - self._sum, weight - self._weight
+        self._batches, self._weight, self._sum = batches, weight, mean * weight
+        return 0.0 if abs(gain) <= _ROUNDING * abs(self._sum) else gain / added

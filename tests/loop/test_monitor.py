@@ -214,7 +214,7 @@ def test_a_float32_mean_is_undone_through_a_long_epoch():
     means, undone, last = np.cumsum(losses) / np.float32(counts), RunningMean(), 0
     got, wanted = [], []
     for count, mean in enumerate(means.tolist(), start=1):
-        if (value := undone.since_last(mean, count)) is not None:
+        if (value := undone.since_last(mean, count, count)) is not None:
             got.append(value)
             wanted.append(sum(losses[last:count].tolist()) / (count - last))
             last = count

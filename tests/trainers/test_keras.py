@@ -53,7 +53,7 @@ def test_a_nan_stops_it_within_the_epoch(jobs, keras, callback):
 def test_each_batch_is_judged_by_its_own_loss(jobs, keras, callback, returns):
     class Scripted(keras.Sequential):
         def train_step(self, data):
-            self.metrics[0].update_state(loss := next(script))
+            self.metrics[0].update_state(loss := next(script), sample_weight=4 if loss > 2 else 64)
             return {"loss": self.metrics[0].result() if returns == "the mean" else loss}
 
     losses = falling(100, noise=0.5).tolist()
