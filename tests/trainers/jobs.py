@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 BATCH, FEATURES, CLASSES, WORDS = 16, 8, 4, 32
+MOST_SECONDS = 900  # ends a deadlock; on a busy machine, importing the frameworks alone takes minutes
 
 
 def examples(count, seed=0):

@@ -15,7 +15,7 @@ def test_ranks_stop_at_one_step_and_rank_0_reports(jobs):
                 subprocess.Popen([sys.executable, jobs.__file__, "ranks"], env=environment, stdout=log, stderr=log)
             )
     try:
-        statuses = [rank.wait(240) for rank in ranks]
+        statuses = [rank.wait(jobs.MOST_SECONDS) for rank in ranks]
     finally:
         for rank in ranks:
             rank.kill()

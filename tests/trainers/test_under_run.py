@@ -1,21 +1,23 @@
 """Jobs with no callback, guarded from outside."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
-from helpers import cli
+from helpers import COMMAND
 
 
 def run(jobs, job, *options):
     """The report, and what the job wrote as it finished."""
-    result = cli("run", "--report", "report.json", *options, "--", sys.executable, jobs.__file__, job)
+    command = [*COMMAND, "run", "--report", "report.json", *options, "--", sys.executable, jobs.__file__, job]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=jobs.MOST_SECONDS, check=False)
     assert result.returncode == 0, result.stderr
     return (json.loads(Path(name).read_text()) for name in ("report.json", "finished.json"))
 
 
 def test_a_killed_job_is_resumed_and_finishes(jobs):
-    report, finished = run(jobs, "killed", "--retries", 1, "--resume-with", "--resume {checkpoint}")
+    report, finished = run(jobs, "killed", "--retries", "1", "--resume-with", "--resume {checkpoint}")
     assert (finished["steps"], Path(finished["resume"]).name) == (200, "checkpoint-100")
     (whole,) = report["runs"]
     assert whole["verdict"] != "failed"
