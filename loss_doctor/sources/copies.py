@@ -57,9 +57,8 @@ def _copy(source: IO[bytes], target: Path) -> None:
 
 def target_in(folder: Path, member: str) -> Path | None:
     """Always inside the folder. None for what is neither a log nor a run's settings."""
-    parts = [
-        part for part in PurePosixPath(member.replace("\\", "/")).parts if part.strip("./") and ":" not in part[:2]
-    ]
+    parts = [part for part in PurePosixPath(member.replace("\\", "/")).parts if part.strip("./")]
+    parts = [part[:2].replace(":", "_") + part[2:] for part in parts]  # on Windows, that would be a drive
     if parts and is_named("/".join(parts), "may-hold-settings"):
         return folder.joinpath(*parts)
     if not parts or any(is_named(part, "no-logs-inside") for part in parts[:-1]):

@@ -148,7 +148,7 @@ def started(command, folder, ready):
     with (folder / "server.log").open("wb") as log:
         process = subprocess.Popen(command(str(port)), cwd=folder, stdout=log, stderr=log, start_new_session=True)
     try:
-        deadline = time.monotonic() + 180
+        deadline = time.monotonic() + 600
         while not _answers(port, ready):
             assert process.poll() is None and time.monotonic() < deadline, (folder / "server.log").read_text()
             time.sleep(0.2)

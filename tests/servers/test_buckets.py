@@ -39,7 +39,8 @@ def put(tmp_path_factory, folder):
             assert relay_to(url)(Request("PUT", quote(f"/bucket/{key}"), headers, content)).status == 200
 
         put("")
-        put("runs/long/")  # a console's marker for a folder
+        put("runs/long/")  # two ways to mark a folder
+        put("runs/tb")
         for file in filter(lambda file: file.is_file(), folder.rglob("*")):
             put(f"runs/{file.relative_to(folder).as_posix()}", file.read_bytes())
         put.url = url

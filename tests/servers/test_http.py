@@ -46,6 +46,12 @@ def test_a_folder_is_judged_as_on_disk(serve, site, ranges):
     assert names == ["/runs/b/train.log.bz2", "/runs/lr 0.1#/train.log", "/runs/tb"]
 
 
+def test_names_that_look_like_drives_stay_apart(server, site):
+    for seed in (1, 2):
+        write(site, lines(falling(50, seed=seed)), f"{seed}:1/train.log")
+    assert gists(server.url) == gists(site)
+
+
 def test_an_archive_is_unpacked_when_named_and_only_then(server, site):
     write(site, LONG + NOISE.hex("\n", 40), "runs/train.log")
     shutil.make_archive(site / "runs/old", "zip", site / "runs", "train.log")

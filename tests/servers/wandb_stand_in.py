@@ -39,7 +39,9 @@ class StandIn:
 
     def __call__(self, request):
         if request.method == "GET":
-            return self._parquet(self.runs[request.path.rpartition("/")[2]])
+            _, key, half = request.path.split("/")
+            rows = self.runs[key].history[: self.runs[key].exported]
+            return self._parquet(rows[len(rows) // 2 :] if int(half) else rows[: len(rows) // 2])
         operation, asked = operation_of(request), json.loads(request.body).get("variables") or {}
         if operation == "Viewer":
             return as_json(
@@ -81,7 +83,7 @@ class StandIn:
             case "Run" | "RunHistoryKeys":
                 return self._node(key)
             case "RunParquetHistory":
-                urls = [f"http://{host}/exports/{key}"] * bool(run.exported)
+                urls = [f"http://{host}/{key}/{half}" for half in (1, 0) if run.exported]  # in no promised order
                 return {"parquetHistory": {"parquetUrls": urls, "liveData": [{"_step": row["_step"]} for row in live]}}
             case "HistoryPage":
                 return {
@@ -102,10 +104,10 @@ class StandIn:
                 return {"logLineCount": len(lines), "logLines": {"edges": edges, "pageInfo": pages}}
         raise AssertionError(f"the client has a new query: {operation}")
 
-    def _parquet(self, run):
+    def _parquet(self, rows):
         import polars
 
-        polars.DataFrame(run.history[: run.exported], infer_schema_length=None).write_parquet(
+        polars.DataFrame(rows, infer_schema_length=None).write_parquet(
             file := io.BytesIO(), compression="snappy"
         )
         return Answer(file.getvalue())

@@ -83,10 +83,12 @@ class Mirror:
                 if isinstance(entries, Missing) and folder.name:  # an old checkpoint was removed meanwhile
                     continue
                 if isinstance(entries, LossDoctorError):
-                    raise type(entries)(f"{folder.name}: {entries}") if folder.name else entries
+                    raise LossDoctorError(f"{folder.name}: {entries}") if folder.name else entries
                 if (count := count + len(entries)) > _MOST_ENTRIES:
                     raise LimitError("its number of files", f"{_MOST_ENTRIES:,}")
-                for entry in entries:
+                # Some tools mark a folder in an object store with an empty file of its name.
+                inner = {entry.name for entry in entries if entry.is_folder}
+                for entry in (entry for entry in entries if entry.is_folder or entry.name not in inner):
                     self._mark_checkpoint(entry)
                     if entry.is_folder:
                         is_hydras = self._options.hyperparameters and entry.name.endswith(".hydra")

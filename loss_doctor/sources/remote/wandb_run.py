@@ -6,7 +6,7 @@ import json
 import math
 import time
 from dataclasses import replace
-from itertools import islice
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -71,22 +71,22 @@ class WandbRun:
     def _read(self, run: Any, last_step: int, stated_rows: int) -> None:
         # A page is a span of steps, and a step may count tokens.
         steps_a_row = max(1, (last_step + 1) // max(stated_rows, 1))
-        span = {"min_step": self._last_step + 1, "max_step": last_step + 1}
-        span["page_size"] = min(_ROWS_A_PAGE * steps_a_row, _WIDEST_PAGE)
+        first, width = self._last_step + 1, min(_ROWS_A_PAGE * steps_a_row, _WIDEST_PAGE)
+        span = {"min_step": first, "max_step": last_step + 1, "page_size": width}
         # Each scan downloads the part that the service has exported, unless it may use its copy, which can be stale.
         if self._history.store.rows:
             news = list(run.scan_history(**span, use_cache=True))
             if self._history.store.rows + len(news) >= stated_rows:
                 self._add(news)
                 return
-        # The client's iterator starts over whenever it is iterated anew.
-        rows = (row for row in run.scan_history(**span, use_cache=False))
-        while batch := list(islice(rows, _ROWS_A_PAGE)):
-            self._add(batch)
+        for _, page in groupby(run.scan_history(**span, use_cache=False), lambda row: (row["_step"] - first) // width):
+            self._add(list(page))
 
     def _add(self, rows: list[dict[str, Any]]) -> None:
-        """A row may be both in the exported part and in the live one."""
-        by_step = {int(row["_step"]): row for row in rows}
+        """Of whole pages. In one, exported and live rows come in any order, and a row may be among both."""
+        by_step: dict[int, dict[str, Any]] = {}
+        for row in rows:
+            by_step.setdefault(int(row["_step"]), {}).update(item for item in row.items() if item[1] is not None)
         steps = sorted(step for step in by_step if step > self._last_step)
         self._history.add_records([by_step[step] for step in steps])
         self._last_step = max(steps, default=self._last_step)
