@@ -7,9 +7,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from loss_doctor.display.wording import listed
 from loss_doctor.errors import NothingToJudge
 from loss_doctor.model.log import Log
 from loss_doctor.readers.base import Reader, ReadOptions
@@ -35,17 +37,21 @@ class _MetricFile:
     def __init__(self, file: Path, options: ReadOptions) -> None:
         self.key = file.relative_to(_metrics_folder(file) or file.parent).as_posix()
         self.stream = Stream(file, options.on_bytes)
-        self._unfinished = b""
+        self.unfinished = b""
 
     def new_points(self) -> Iterator[list[Point]]:
         for chunk in self.stream.chunks():
-            *lines, self._unfinished = (self._unfinished + chunk).split(b"\n")
-            points = []
-            for line in lines:
-                with suppress(ValueError):
-                    milliseconds, value, step = map(float, line.split()[:3])
-                    points.append((milliseconds, step, value))
-            yield points
+            *lines, self.unfinished = (self.unfinished + chunk).split(b"\n")
+            yield _points_in(lines)
+
+
+def _points_in(lines: list[bytes]) -> list[Point]:
+    points = []
+    for line in lines:
+        with suppress(ValueError):
+            milliseconds, value, step = map(float, line.split()[:3])
+            points.append((milliseconds, step, value))
+    return points
 
 
 class MlflowFileReader(Reader):
@@ -55,7 +61,7 @@ class MlflowFileReader(Reader):
         super().__init__(files, options)
         self._folder = self.run_key(self.files[0])
         self._watched = [str(file) for file in (self._folder / "meta.yaml", self._folder / "params", *files)]
-        self._is_run = True
+        self._is_run, self._cut_off = True, list[str]()
         self._stamps: Sequence[object] = ()
         self._start_over()
 
@@ -78,13 +84,18 @@ class MlflowFileReader(Reader):
         for metric in grown:
             for points in metric.new_points():
                 self._run.add(metric.key, points)
+        self._cut_off = [metric.key for metric in self._metrics if final and not self._finish(metric)]
         if final or stamps[:2] != self._stamps[:2]:
             self._describe()
         has_changed, self._stamps = stamps != self._stamps, stamps
         return has_changed
 
     def logs(self) -> list[Log]:
-        return [self._run.log()] if self._is_run else []
+        log = self._run.log()
+        if self._cut_off:
+            notice = f"The last line of {listed(self._cut_off)} is cut off and was left out."
+            log = replace(log, notices=(*log.notices, notice))
+        return [log] if self._is_run else []
 
     def outdated(self) -> bool:
         return False
@@ -93,6 +104,14 @@ class MlflowFileReader(Reader):
         self._metrics = [_MetricFile(file, self.options) for file in self.files]
         self._run = MlflowRun(str(self.files[0]), self.options)
         self._stamps = [()] * len(self._watched)
+
+    def _finish(self, metric: _MetricFile) -> bool:
+        """Takes a last line with no line end, unless it is cut. The step comes last, and a cut one is too small."""
+        last_step = self._run.points(metric.key)[-1:, 1]
+        if whole := [point for point in _points_in([metric.unfinished]) if (point[1] >= last_step).all()]:
+            self._run.add(metric.key, whole)
+            metric.unfinished = b""
+        return not metric.unfinished.strip()
 
     def _describe(self) -> None:
         lines = (line for file in self._folder.glob("meta.yaml") for line in decode(file.read_bytes()).splitlines())
@@ -130,8 +149,8 @@ class MlflowDatabaseReader(DatabaseReader):
         if not columns_of(database, "metrics"):
             raise NothingToJudge("it is an SQLite database, but not MLflow's or Trackio's.")
         # First, so that a run that is listed as ended has all its points.
-        listed = f"SELECT run_uuid, name, status FROM runs WHERE lifecycle_stage != 'deleted' AND {self._chosen}"
-        runs = database.execute(f"{listed} ORDER BY start_time").fetchall()
+        active = f"SELECT run_uuid, name, status FROM runs WHERE lifecycle_stage != 'deleted' AND {self._chosen}"
+        runs = database.execute(f"{active} ORDER BY start_time").fetchall()
         for rows in self.new_rows(database, "metrics", "run_uuid, key, timestamp, step, value, is_nan", self._chosen):
             points: dict[tuple[str, str], list[Point]] = defaultdict(list)
             for _, run, key, time, step, value, is_nan in rows:

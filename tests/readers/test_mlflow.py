@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from helpers import write
+from helpers import scan_one, write
 
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.mlflow import MlflowDatabaseReader, MlflowFileReader
@@ -108,3 +108,10 @@ def test_metric_files_are_read_once_and_whole_lines_at_a_time(tmp_path):
     assert [event.kind for event in logs_after_poll(reader)[0].events] == ["interrupt"]
     file.write_text("1700000009000 1 0\n")
     assert losses(logs_after_poll(reader)[0]) == [1]
+
+
+@pytest.mark.parametrize(("end", "points"), [("nan 13", 3), ("nan 1", 2), ("na", 2)])
+def test_a_last_line_with_no_line_end_is_read_or_mentioned(tmp_path, end, points):
+    diagnosis = scan_one(write(tmp_path, f"1700000000000 3 11\n1700000001000 2 12\n1700000002000 {end}", "loss"))
+    notices = ("The last line of loss is cut off and was left out.",) * (points == 2)
+    assert (diagnosis.loss.points, diagnosis.notices) == (points, notices)
