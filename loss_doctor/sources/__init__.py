@@ -54,11 +54,11 @@ def followed(given: str, options: ReadOptions, written_after: float) -> Source:
         return FileSource(given, Path(given), options, written_after=written_after)
     from loss_doctor.sources.remote import source_at
 
-    atexit.register((stack := ExitStack()).close)
     try:
-        with explained():
+        with explained(), ExitStack() as stack:
             source = source_at(given, options, stack, written_after=written_after)
             source.poll(final=False)  # a refused login raises now, before any job starts, and never later
+            atexit.register(stack.pop_all().close)  # last, so that it runs before a client's own
     except LossDoctorError as error:
         raise LossDoctorError(f"{shown(given)}: {error}") from error
     return source

@@ -194,6 +194,7 @@ def test_watch_asks_only_for_what_is_new(service, watch):
     service.runs |= {"a": StoredRun("a", rows[:2500], "running", exported=2000), "b": StoredRun("b", rows[:50])}
     watched = watch("wandb://team/proj")
     _, still = watched.later()
+    assert "WANDB_SERVICE" not in os.environ
     service.requests.clear()
     service.runs["a"].history = rows[:2600]
     assert (watched.source.poll(final=False), service.requests) == (False, [])
@@ -215,3 +216,10 @@ def test_watch_leaves_out_old_runs(service, watch):
     watched = watch("wandb://team/proj", written_after=time.time() - 3600)
     assert [piece.name for piece in watched.later()] == ["wandb://team/proj: b"]
     assert watched.source.notices == ["Left out, until they grow: 1 run over an hour old."]
+
+
+def test_watch_ends_with_the_run_and_tidies_up(service, tmp_path, monkeypatch):
+    service.runs["abc"] = StoredRun("a", history([*falling(100), *[NAN] * 50]), "running")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    result = cli("watch", "wandb://team/proj/abc")
+    assert (result.returncode, result.stderr, list(tmp_path.iterdir())) == (1, "", []) and "NaN" in result.stdout

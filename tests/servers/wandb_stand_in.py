@@ -107,7 +107,5 @@ class StandIn:
     def _parquet(self, rows):
         import polars
 
-        polars.DataFrame(rows, infer_schema_length=None).write_parquet(
-            file := io.BytesIO(), compression="snappy"
-        )
+        polars.DataFrame(rows, infer_schema_length=None).write_parquet(file := io.BytesIO(), compression="snappy")
         return Answer(file.getvalue())

@@ -41,7 +41,8 @@ class WandbService(Tracker):
 
     @contextmanager
     def session(self) -> Iterator[None]:
-        with environment(_DEFAULTS, self._folders):
+        # The client names its helper process there, and a job that `run` starts would log through ours.
+        with environment(_DEFAULTS | {"WANDB_SERVICE": ""}, self._folders):
             yield
 
     def runs(self, final: bool) -> list[Listed]:
