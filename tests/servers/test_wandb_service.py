@@ -11,6 +11,7 @@ from servers.wandb_stand_in import START, StandIn, StoredRun, operation_of
 
 import loss_doctor
 from loss_doctor.errors import LossDoctorError
+from loss_doctor.sources.remote.addresses import WandbAddress
 
 # The test extra has wandb for its file format, and starting its service for each test would slow the ordinary run.
 pytestmark = pytest.mark.skipif(not REQUIRED, reason="set LOSSDOCTOR_REQUIRE_SERVERS=1, as .ci/servers does")
@@ -168,6 +169,23 @@ def test_an_export_that_does_not_come_whole(service, fault):
     service.runs["abc"] = StoredRun("a", history(falling(3000)), exported=2900)
     service.fault = lambda request, answer: answer._replace(**fault) if request.method == "GET" else None
     assert "lossdoctor-" not in error_of("wandb://team/proj/abc")
+
+
+def test_rows_that_a_live_run_lacks_are_mentioned(service):
+    service.runs["abc"] = StoredRun("a", history(falling(1200)), "running")
+    nothing = as_json({"data": {"project": {"run": {"history": []}}}})
+    service.fault = lambda request, answer: nothing if b'"minStep":1000' in request.body else None
+    assert loss_doctor.scan("wandb://team/proj/abc")[0].notices == (
+        "W&B counts 1,200 rows of history, but gave 1,000.",
+    )
+
+
+def test_the_page_of_another_server_is_refused(service, monkeypatch):
+    monkeypatch.setattr(
+        "loss_doctor.sources.remote.parsed", lambda given: WandbAddress("other.example", "team", "proj")
+    )
+    assert "your W&B login goes only to 127.0.0.1" in error_of("wandb://team/proj")
+    assert not service.requests
 
 
 def test_no_login(service, monkeypatch, watch):

@@ -57,14 +57,14 @@ class WandbRun:
             self._read(run, last_step, stated_rows)
         if self._last_step < last_step and not is_live:
             raise LossDoctorError(f"its history breaks off before its last step, {last_step:,}. Try again later.")
-        needs_console = not is_live or final
-        described = name, state, self._last_step, json.dumps(config, default=str), needs_console
+        is_last_look = not is_live or final
+        described = name, state, self._last_step, json.dumps(config, default=str), is_last_look
         if self._log is None or described != self._described:
-            if needs_console or time.monotonic() - self._sampled_at > _SYSTEM_SECONDS:
+            if is_last_look or time.monotonic() - self._sampled_at > _SYSTEM_SECONDS:
                 self._samples = run.history(samples=_SYSTEM_SAMPLES, stream="system", pandas=False)
                 self._sampled_at = time.monotonic()
-            log = self._made(name, state, config, 0 if is_live else stated_rows)
-            self._log = self._with_console(log, run) if needs_console else log
+            log = self._made(name, state, config, stated_rows if is_last_look else 0)
+            self._log = self._with_console(log, run) if is_last_look else log
             self._described = described
         return self._log
 
