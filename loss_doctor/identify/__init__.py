@@ -21,7 +21,7 @@ from loss_doctor.identify.preparation import prepare
 from loss_doctor.identify.readings import find_readings
 from loss_doctor.identify.stages import find_stages
 from loss_doctor.identify.survey import Readings, Survey
-from loss_doctor.model.log import BARE_BAR, EVALUATION_BAR, Column, Log, total_of
+from loss_doctor.model.log import BARE_BAR, EVALUATION_BAR, Column, Fact, Log, total_of
 from loss_doctor.model.run import Role, Run, Series, surviving
 
 # A log that ends in this many like records of fractions is training, in a form that we cannot read.
@@ -80,6 +80,8 @@ def _with_loss(survey: Survey, run: Run, losses: Losses, chosen_loss: str | None
         unit = "epoch" if readings.step is None else "step"
         loss = replace(loss, step=readings.place, epoch=attempts.epoch, progress=attempts.progress, unit=unit)
         run = replace(run, restarts=attempts.restarts, surviving=surviving(attempts.progress, attempts.restarts))
+    if readings.step is not None and loss.epoch is not None and behaviour.is_running_mean(loss.value, readings.step):
+        run = replace(run, facts={Fact.RUNNING_MEAN: "", **run.facts})
     labels = max(survey.columns(Sense.EPOCH), key=len) if loss.unit == "epoch" else readings.counter
     run = replace(
         run,

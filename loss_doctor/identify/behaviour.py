@@ -18,6 +18,8 @@ _FEW_DIGITS_APART = 30  # values that even a coarsely printed loss keeps mostly 
 _PLAIN_SHARE, _PLAIN_ERRORS = 0.1, 5.0
 _READINGS_FOR_A_LEVEL = 5
 _JUMP_IN_NOISE = 4.0
+# A mean's moves shrink as 1/n: to under a third from the first third of an epoch to the second, then to three fifths.
+_CALMER, _BOTH_WAYS = 0.5, 0.25
 
 
 def varies(values: Floats) -> bool:
@@ -59,6 +61,20 @@ def is_schedule(values: Floats) -> bool:
     return bool(
         (moves <= 0).all() and ((moves == 0).mean() > 0.5 or median(np.abs(np.diff(moves, 2))) < -1e-3 * median(moves))
     )
+
+
+def is_running_mean(values: Floats, batches: Floats) -> bool:
+    """Whether it wobbles less and less as the count of its batches grows, as the mean of an epoch so far does."""
+    values, batches = values[-_SAMPLE * _BLOCKS :], batches[-_SAMPLE * _BLOCKS :]
+    within = np.flatnonzero((np.diff(batches) > 0) & np.isfinite(np.diff(values)))
+    if len(within) < _FEW_DIGITS_APART or not batches.min() >= 0:
+        return False
+    moves = (np.diff(values) / np.abs(values[1:]).clip(np.finfo(float).tiny))[within]
+    thirds = np.array_split(moves[np.argsort(batches[within], kind="stable")], 3)
+    early, middle, late = (float(np.abs(part).mean()) for part in thirds)
+    # A smooth descent calms down too, but only ever moves one way.
+    goes_both_ways = (thirds[2] > 0).sum() > _BOTH_WAYS * np.count_nonzero(thirds[2])
+    return bool(goes_both_ways and middle < _CALMER * early and late < math.sqrt(_CALMER) * middle)
 
 
 def levels_around(values: Floats, places: Ints) -> tuple[Floats, Floats]:

@@ -11,7 +11,7 @@ from loss_doctor.display.wording import counted
 from loss_doctor.formats.dialects import Dialect
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.survey import Survey
-from loss_doctor.model.log import Event, EventKind, Heading
+from loss_doctor.model.log import BAR, BARE_BAR, Event, EventKind, Heading
 
 _LEAST_ROWS_TO_REVERSE = 4
 _MOST_EXAMPLES_IN_A_SCRIPT = 4  # more losses than this before a line of code are a run's own
@@ -74,7 +74,9 @@ def _drop_script(survey: Survey) -> None:
 def _put_oldest_first(survey: Survey) -> None:
     log, counters = survey.log, survey.columns(Sense.STEP, Sense.EPOCH)
     moves = [np.diff(column.value[: 10 * _LEAST_ROWS_TO_REVERSE]) for column in counters]
-    if log.events or not any((move < 0).sum() >= _LEAST_ROWS_TO_REVERSE - 1 for move in moves):
+    # A console prints in order. Lines that were redrawn over one another can show any counter.
+    is_console = log.printed and any(log.column(bar) for bar in (BAR, BARE_BAR))
+    if log.events or is_console or not any((move < 0).sum() >= _LEAST_ROWS_TO_REVERSE - 1 for move in moves):
         return
     # With epochs, the steps of a reversed table still jump up now and then. Some counter never does.
     if not any(column.value[0] > column.value[-1] and (np.diff(column.value) <= 0).all() for column in counters):

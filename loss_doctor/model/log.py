@@ -132,6 +132,7 @@ class Quote(NamedTuple):
     text: str
     line: int | None = None
     topics: frozenset[Topic] = frozenset()
+    is_heartbeat: bool = False  # it bears a time, and but for its numbers has just been said before
 
 
 class Fact(StrEnum):

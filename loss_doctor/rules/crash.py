@@ -25,7 +25,7 @@ stopped short.
 Ctrl-C, and a traceback that training outlived, are only noted. A crash that a restart made good is a warning.
 What a job prints as `lossdoctor run` stops it is no crash. The stop is reported if the log does not show its reason.
 """
-_LINES_TO_A_HANDLED_TRACEBACK = 3
+_LINES_TO_A_HANDLED_TRACEBACK = 4
 _LAST_LINES = 5
 _TELL_OF_THEIR_STOPS = ("hang", "never-started")
 _SECONDS_TO_RELAUNCH = 3
@@ -64,26 +64,35 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
 def _unhandled(run: Run, steps_after: Callable[[Event], int]) -> list[Event]:
     """Signs of trouble, less the tracebacks that announce themselves as handled and errors merely mentioned."""
     events: list[Event] = []
-    announced, in_traceback, harmless = None, False, False
+    announced: list[Event] = []
+    in_traceback, harmless = False, False
+    overlapping = 0  # handled tracebacks that threads print through one another
     last_line = run.last_words.line if run.last_words else None
     for event in (event for event in outside_stops(run) if event.kind is not EventKind.ERROR or _is_deadly(run, event)):
         if event.kind is EventKind.HANDLED:
-            announced, harmless = event, "Traceback" in event.text
+            announced = [one for one in announced if _is_just_before(one, event)] + [event]
+            harmless = "Traceback" in event.text
         elif event.kind is EventKind.TRACEBACK:
-            near = announced and (event.line or 0) - (announced.line or 0) <= _LINES_TO_A_HANDLED_TRACEBACK
-            announced, in_traceback, harmless = None, True, bool(near)
+            near = announced and _is_just_before(announced[-1], event)
+            overlapping = (overlapping + (in_traceback and harmless)) * bool(near)
+            announced, in_traceback, harmless = announced[1:] * bool(near), True, bool(near)
         elif event.kind is EventKind.CLEANUP and in_traceback and not harmless:
             events, harmless = events[:-1], True
         elif event.kind is EventKind.EXCEPTION:
             closing = event.line is not None and last_line is not None and last_line - event.line < _LAST_LINES
             follows = bool(events) and steps_after(events[-1]) == steps_after(event)
             if harmless or not (in_traceback or follows or closing or Topic.GPU_MEMORY in event.topics):
-                in_traceback = harmless = False
+                in_traceback = harmless = harmless and overlapping > 0
+                overlapping -= harmless
                 continue
             in_traceback = False
         if event.kind in TROUBLE and not (harmless and event.kind is EventKind.TRACEBACK):
             events.append(event)
     return events
+
+
+def _is_just_before(announcement: Event, event: Event) -> bool:
+    return announcement.line is None or (event.line or 0) - announcement.line <= _LINES_TO_A_HANDLED_TRACEBACK
 
 
 def _is_deadly(run: Run, error: Event) -> bool:

@@ -12,7 +12,7 @@ from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
 from loss_doctor.signs.means import is_within_batch_noise
 from loss_doctor.stats.curve import Rise
 from loss_doctor.stats.reward import Reward
-from loss_doctor.stats.robust import median
+from loss_doctor.stats.robust import median, trailing
 
 _MANUAL = """
 The loss left its best level, lost much of what it had learned, and did not return. The end of the run is
@@ -21,6 +21,7 @@ compared with its best level so far, which cannot follow the loss upwards as a m
 A loss that climbs from its first reading and then falls well is warming up, and a climb after the schedule
 restarts is expected. GAN and RL losses wander by nature, so they must explode to count, and never count while
 the reward improves. A run that is still going is left to its reward, unless its loss grew a millionfold.
+A loss that runs a million times its size below 0 has diverged too.
 """
 _LEAST_READINGS = 3  # fewer may be a spike
 _EXPLOSION, _FAR_ABOVE_BEST = 100.0, 10.0
@@ -37,6 +38,9 @@ _PATIENCE, _LIVE_SHARE_OF_RUN = 1.5, 0.02
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     curve, rise = history.curve(_LEAST_READINGS + 1), history.rise
+    if runaway := _runaway_below_zero(history, thresholds):
+        yield runaway
+        return
     if rise is None or not _is_lost(history, rise, thresholds):
         return
     if is_within_batch_noise(history.run, history.finite, rise.onset):
@@ -59,6 +63,20 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         level=rise.end,
         tags=frozenset({"abrupt" if rise.abrupt else "gradual", *["back at start"] * back_at_start}),
     )
+
+
+def _runaway_below_zero(history: History, thresholds: Thresholds) -> Symptom | None:
+    """A loss with no floor, such as an energy, can explode downwards."""
+    loss = history.finite
+    scale = max(abs(float(loss.value[0])), 1)
+    if loss.value.min() > -_BEYOND_ANY_VALUE * scale:
+        return None
+    onset = len(loss) - trailing(np.abs(loss.value) > _FAR_ABOVE_BEST * scale)
+    if len(loss) - onset < (thresholds["live-readings"] if history.live else _LEAST_READINGS):
+        return None
+    at = loss.moment(onset)
+    message = f"Loss ran away from {at}: it began at {number(loss.value[0])} and reached {number(loss.value.min())}"
+    return Symptom("error", message, at, loss.name, lasting=True, tags=frozenset({"gradual"}))
 
 
 def _is_lost(history: History, rise: Rise, thresholds: Thresholds) -> bool:

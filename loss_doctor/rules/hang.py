@@ -16,7 +16,7 @@ from loss_doctor.stats.robust import median
 
 _MANUAL = """
 A long time passed with no new step, measured against the run's own pace. It is a warning if training went on,
-and an error if it never did, even where other lines kept arriving.
+and an error if it never did while the job kept repeating some line.
 
 Pauses that recur, or that hold an evaluation, a checkpoint, a new epoch or a restart, are allowed for.
 While following a run, any progress bar that moves counts as progress, and `--hang-timeout` replaces the allowance.
@@ -139,7 +139,8 @@ def _never_went_on(history: History, loss: Series, gaps: Floats, thresholds: Thr
     at = loss.moment(-1)
     message = f"No new step after {at}, though the log went on for {duration(run.trailing_seconds)}"
     yield Symptom(
-        "error",
+        # A job that waits says the same again and again. Other lines may be from a later job that shares the file.
+        "error" if words.is_heartbeat else "warning",
         message,
         at,
         loss.name,

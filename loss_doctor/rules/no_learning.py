@@ -7,8 +7,9 @@ import numpy as np
 
 from loss_doctor.display.wording import counted, number
 from loss_doctor.model.arrays import Floats
+from loss_doctor.model.log import Fact
 from loss_doctor.model.results import RuleTraits, Severity, Subject
-from loss_doctor.model.run import Role, TrainingKind
+from loss_doctor.model.run import Role, Run, TrainingKind
 from loss_doctor.rules.base import LEAST_READINGS, LEAST_STEPS, History, Rule, Setting, Skip, Symptom, Thresholds
 from loss_doctor.signs.classes import ending
 from loss_doctor.signs.gradients import is_zero
@@ -60,7 +61,7 @@ def _flat(history: History, thresholds: Thresholds) -> Symptom | None:
     least_fall = thresholds["least-fall"] * (_SLOW if run.kind is TrainingKind.PREFERENCE else 1)
     evaluation = next((series.finite().value for series in run.with_role(Role.EVAL_LOSS)), np.zeros(0))
     learned = curve.learned
-    if len(loss) >= _LONG_RUN and run.kind is not TrainingKind.PREFERENCE and _is_guessing(curve):
+    if len(loss) >= _LONG_RUN and run.kind is not TrainingKind.PREFERENCE and _is_guessing(curve, run):
         learned = Curve(curve.values[curve.quarter :]).learned
     first, last = median(sample(curve.values[: curve.quarter])), median(sample(curve.values[-curve.quarter :]))
     zeros = [name for name, role in (("gradient", Role.GRAD_NORM), ("rate", Role.RATE)) if is_zero(run, role)]
@@ -110,9 +111,12 @@ def _fall(evaluations: Floats) -> float:
     return float((evaluations[0] - wobble - median(evaluations[len(evaluations) // 2 :])) / abs(evaluations[0]))
 
 
-def _is_guessing(curve: Curve) -> bool:
+def _is_guessing(curve: Curve, run: Run) -> bool:
     level = median(sample(curve.values[len(curve) // 2 :]))
-    at_chance = any(abs(level / math.log(classes) - 1) < _NEAR_CHANCE for classes in _USUAL_CLASS_COUNTS)
+    # A tuned language model often ends near ln(10) by coincidence.
+    may_model_text = run.first(Role.ACCURACY) is None and not {Fact.TRANSFORMERS, Fact.VOCABULARY}.isdisjoint(run.facts)
+    counts = _USUAL_CLASS_COUNTS[:1] if may_model_text else _USUAL_CLASS_COUNTS
+    at_chance = any(abs(level / math.log(classes) - 1) < _NEAR_CHANCE for classes in counts)
     return at_chance and curve.learned < _FRESH_ABOVE_CHANCE
 
 

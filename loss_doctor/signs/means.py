@@ -21,7 +21,7 @@ def is_within_batch_noise(run: Run, loss: Series, onset: int, end: int | None = 
         return False
     if not (loss.value > 0).all() or not np.isfinite(loss.step).all():
         return False
-    batches, height = np.maximum(loss.step, 1), np.log(loss.value)
+    batches, height = np.maximum(loss.step + (loss.step.min() == 0), 1), np.log(loss.value)
     within = np.flatnonzero(np.diff(batches) > 0)
     if len(within) < _LEAST_MOVES:
         return False

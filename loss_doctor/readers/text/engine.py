@@ -39,6 +39,7 @@ _OPENING_BYTES = 1 << 18  # searched for settings; the longest dumps, Megatron's
 # Interpreting this many new shapes in one chunk costs more than loading polars to make them alike.
 _NEW_SHAPES_IN_A_BUSY_CHUNK = 3000
 _UNKNOWN = -1
+_NUMERALS = b"0123456789., "
 _DEATHS = (EventKind.TRACEBACK, EventKind.EXCEPTION, EventKind.FATAL)
 
 _RawEvent = tuple[int, int, int, bytes]  # offset, row, line, frame
@@ -218,7 +219,9 @@ class TextEngine:
         last_words = None
         if self._last_words:
             text = visible(decode(self._last_words[0]))
-            last_words = Quote(text, self._last_words[1], formats.topics_of(text))
+            wording, recent = (part.translate(None, _NUMERALS) for part in (self._last_words[0], self._recent))
+            is_heartbeat = self._last_words[0] == self._last_stamped and recent.count(wording) > 1
+            last_words = Quote(text, self._last_words[1], formats.topics_of(text), is_heartbeat)
         return Log(
             format=next(filter(None, (formats.dialects[number].format for number in found.dialects)), "text"),
             origin=Origin(origin.file, self._lines.view, self._offsets.view, origin.fetch),

@@ -1,0 +1,57 @@
+"""Good runs that look, in one way each, like broken ones."""
+
+import numpy as np
+import pytest
+from helpers import alarms, falling, lines, scan_one, traceback_of, write
+
+GOOD = lines(falling())
+
+
+def verdict(tmp_path, text):
+    return scan_one(write(tmp_path, text)).verdict
+
+
+def test_ctrl_c_echoed_onto_a_traceback(tmp_path):
+    assert verdict(tmp_path, GOOD + "^CTraceback (most recent call last):\n") == "healthy"
+
+
+@pytest.mark.parametrize(("announced", "expected"), [(2, "healthy"), (1, "failed")])
+def test_threads_whose_tracebacks_overlap(tmp_path, announced, expected):
+    head, *frames, error = traceback_of("OSError: handle is closed").splitlines(keepends=True)
+    text = "Exception in thread Thread-1:\n" * announced + head * 2 + "".join(frames * 2) + error * 2
+    assert verdict(tmp_path, GOOD + text) == expected
+
+
+@pytest.mark.parametrize(("extra", "expected"), [("", "healthy"), (", 'accuracy': 0.1", "failed")])
+def test_a_language_model_may_end_near_ln_10(tmp_path, extra, expected):
+    losses = 2.31 + 0.3 * np.exp(-np.arange(300) / 5) + np.random.default_rng(0).normal(0, 0.02, 300)
+    records = (
+        f"{{'loss': {x:.4f}, 'learning_rate': 1e-05{extra}, 'epoch': {n / 300:.3f}}}\n" for n, x in enumerate(losses, 1)
+    )
+    assert verdict(tmp_path, "".join(records)) == expected
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [(["still waiting, 5 ranks", "still waiting, 6 ranks"], "failed"), (["Model: net", "Using 4 workers"], "warning")],
+)
+def test_a_later_job_in_the_same_file_is_no_proof_of_a_hang(tmp_path, later, expected):
+    rows = (f"2026-01-05 10:{n // 60:02}:{n % 60:02} {line}" for n, line in enumerate(GOOD.splitlines(keepends=True)))
+    assert verdict(tmp_path, "".join(rows) + "".join(f"2026-01-05 19:00:00 {line}\n" for line in later)) == expected
+
+
+def test_a_loss_that_runs_away_below_zero(tmp_path):
+    losses = [*falling(50), *-(20.0 ** np.arange(2, 12))]
+    assert alarms(scan_one(write(tmp_path, lines(losses)))) == [("divergence", "error", 50)]
+
+
+def test_a_running_mean_is_known_by_its_behaviour(tmp_path):
+    batches = np.random.default_rng(3).gamma(1.0, 1 + np.exp(-np.arange(600) / 80)).reshape(6, 100)
+    means = batches.cumsum(axis=1) / np.arange(1, 101)
+    rows = (
+        f"epoch {e} batch {n} average loss so far is {x:.4f}\n"
+        for e, row in enumerate(means)
+        for n, x in enumerate(row, 1)
+    )
+    run = scan_one(write(tmp_path, "".join(rows)))
+    assert (run.loss.points, alarms(run), "running-mean" in run._run.facts) == (600, [], True)
