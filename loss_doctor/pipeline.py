@@ -43,6 +43,7 @@ class Pipeline:
         self._identified: dict[Piece, Run | LossDoctorError] = {}
         self._runs: list[Run] = []
         self._awaited = Run(masked(source.given), "text", Origin(""), None)
+        source.identify = self._identify
 
     def feed(self, final: bool = False) -> bool:
         """Takes in what the source has gained, and says whether it had."""
@@ -52,9 +53,9 @@ class Pipeline:
         """Each run once and whole, not yet judged. Only pieces that have changed are identified again."""
         pieces = self.source.pieces()
         if pieces != list(self._identified):
-            new = [piece for piece in pieces if piece not in self._identified]
+            new = [piece for piece in pieces if piece.run is None and piece not in self._identified]
             known = self._identified | dict(zip(new, map_on_all_cores(self._identify, new), strict=True))
-            self._identified = {piece: known[piece] for piece in pieces}
+            self._identified = {piece: piece.run or known[piece] for piece in pieces}
             found = [(piece, run) for piece, run in self._identified.items() if isinstance(run, Run)]
             self._runs = _told_apart(self.source.runs(found))
         return self._runs

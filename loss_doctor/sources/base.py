@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from loss_doctor.errors import LossDoctorError
 from loss_doctor.model.log import Log
 from loss_doctor.model.run import Run
 
@@ -18,6 +19,7 @@ class Piece:
     log: Log
     name: str
     place: PurePath  # within its source
+    run: Run | LossDoctorError | None = None  # where the source has already had it identified
 
 
 class Source(ABC):
@@ -26,6 +28,8 @@ class Source(ABC):
         self.label = label or given
         self.errors: list[str] = []  # as of the last poll; a half-written file may yet mend
         self.notices: list[str] = []
+        # A source that reads in other processes may do this there too, which saves its pieces a second trip.
+        self.identify: Callable[[Piece], Run | LossDoctorError] | None = None
 
     @abstractmethod
     def poll(self, final: bool) -> bool:

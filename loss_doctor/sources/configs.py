@@ -39,9 +39,12 @@ def with_configs(placed: Sequence[Placed], root: Path) -> list[Run]:
     rivals = Counter((file, one.run.format) for one, files in zip(placed, claims, strict=True) for file in files)
     shared = {file for (file, _), count in rivals.items() if count > 1}
     wanted = [{file: own and file not in shared for file, own in files.items()} for files in claims]
+    # Only YAML and the like take longer to parse than to hand over.
+    is_slow = any(file.suffix != ".json" for files in wanted for file in files)
+    read = map_on_all_cores(_read, wanted) if is_slow else map(_read, wanted)
     return [
         replace(run, hyperparameters=flat(run.hyperparameters, *layers), notices=(*run.notices, *notices))
-        for (run, _), (layers, notices) in zip(placed, map_on_all_cores(_read, wanted), strict=True)
+        for (run, _), (layers, notices) in zip(placed, read, strict=True)
     ]
 
 

@@ -13,6 +13,7 @@ from loss_doctor.readers.base import Reader, ReadOptions
 from loss_doctor.readers.stream import head_of
 from loss_doctor.sources.copies import is_archive
 from loss_doctor.sources.layout import holds_no_log, is_named
+from loss_doctor.sources.workers import map_on_all_cores
 
 _REPORT_HEAD_BYTES = 1024
 
@@ -34,6 +35,15 @@ class FileGroup(NamedTuple):
         return sum(file.stat().st_size for file in self.files if file.exists())
 
 
+class _Look(NamedTuple):
+    """What a file turned out to be."""
+
+    size: int | None = None  # none if it could not be read
+    reader: type[Reader] | None = None
+    is_archive: bool = False
+    problem: str = ""
+
+
 class Discovery:
     """Remembers what each file turned out to be, since `watch` looks again and again."""
 
@@ -41,7 +51,7 @@ class Discovery:
         self.path, self.options = path, options
         self.problems: dict[Path, str] = {}
         self.archives: dict[Path, None] = {}
-        self._known: dict[Path, tuple[int, type[Reader] | None]] = {}
+        self._known: dict[Path, _Look] = {}
         self._forced = reader_named(options.input_format) if options.input_format else None
 
     def groups(self) -> list[FileGroup]:
@@ -50,8 +60,8 @@ class Discovery:
             return [FileGroup(reader, (self.path,), self.path)] if reader else []
         self.problems = {}
         grouped: dict[tuple[type[Reader], Path], list[Path]] = {}
-        for file in self._files():
-            if reader := self._reader_of(file):
+        for file, reader in self._readers_of(list(self._files())):
+            if reader:
                 grouped.setdefault((reader, reader.run_key(file)), []).append(file)
         groups = [
             FileGroup(self._forced or reader, tuple(files), files[0] if len(files) == 1 and key.suffix else key)
@@ -84,25 +94,34 @@ class Discovery:
                     seen_files.add(target)
                     yield file
 
-    def _reader_of(self, file: Path) -> type[Reader] | None:
+    def _readers_of(self, files: list[Path]) -> Iterator[tuple[Path, type[Reader] | None]]:
+        new = [file for file in files if file not in self._known]
+        self._known.update(zip(new, map_on_all_cores(self._look_at, new), strict=True))
+        for file in files:
+            look = self._known[file] = self._look_at(file, self._known[file])
+            if look.problem:
+                self.problems[file] = look.problem
+            if look.is_archive:
+                self.archives[file] = None
+            yield file, look.reader
+
+    def _look_at(self, file: Path, earlier: _Look | None = None) -> _Look:
         try:
             size = file.stat().st_size
-            if self._known.get(file, (-1,))[0] != size:
-                self._known[file] = (size, self._recognise(file))
+            return earlier if earlier and earlier.size == size else self._recognise(file, size)
         except FileNotFoundError:
-            return None
+            return _Look()
         except (OSError, LossDoctorError) as error:
-            self.problems[file] = getattr(error, "strerror", None) or str(error)
-            return None
-        return self._known[file][1]
+            return _Look(problem=getattr(error, "strerror", None) or str(error))
 
-    def _recognise(self, file: Path) -> type[Reader] | None:
+    def _recognise(self, file: Path, size: int) -> _Look:
         head = head_of(file)
         if is_archive(head):
-            self.archives[file] = None
-            return None
+            return _Look(size, is_archive=True)
         is_ours = is_named(head[:_REPORT_HEAD_BYTES].decode(errors="replace"), "our-report")
-        return None if is_ours or is_named(file.as_posix(), "tracker-diary") else recognise(file, head, self.options)
+        if is_ours or is_named(file.as_posix(), "tracker-diary"):
+            return _Look(size)
+        return _Look(size, recognise(file, head, self.options))
 
 
 def _without_older_checkpoints(groups: list[FileGroup]) -> list[FileGroup]:

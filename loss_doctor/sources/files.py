@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path, PurePath
 
 from loss_doctor.display.masking import masked
@@ -71,7 +72,8 @@ class FileSource(Source):
             group = self._stale.pop()
             try:
                 with explained():
-                    self._keep(group, reader.logs() if (reader := self._readers.get(group)) else [])
+                    logs = reader.logs() if (reader := self._readers.get(group)) else []
+                    self._pieces[group] = self._pieces_of(group, logs)
             except LossDoctorError as error:
                 self._refuse(group, error, final=True)
         return [piece for group in self._readers for piece in self._pieces.get(group, ())]
@@ -157,22 +159,33 @@ class FileSource(Source):
 
     def _read_on_all_cores(self) -> None:
         groups, quiet = list(self._readers), replace(self._options, on_bytes=None)
-        results = map_on_all_cores(_WholeReader(quiet), groups, threads_help=True)
+        results = map_on_all_cores(partial(self._read_whole, options=quiet), groups, threads_help=True)
         for group, result in zip(groups, results, strict=True):
             if isinstance(result, LossDoctorError):
                 self._refuse(group, result, final=True)
             else:
-                self._keep(group, result)
+                self._pieces[group] = result
             if self._options.on_bytes:
                 self._options.on_bytes(group.size())
 
-    def _keep(self, group: FileGroup, logs: list[Log]) -> None:
+    def _read_whole(self, group: FileGroup, options: ReadOptions) -> list[Piece] | LossDoctorError:
+        """In another process, from which only plain data comes back."""
+        try:
+            with explained():
+                reader = group.open(options)
+                reader.poll(final=True)
+                pieces = self._pieces_of(group, reader.logs())
+        except LossDoctorError as error:
+            return (NothingToJudge if isinstance(error, NothingToJudge) else LossDoctorError)(str(error))
+        return [replace(piece, run=self.identify(piece)) for piece in pieces] if self.identify else pieces
+
+    def _pieces_of(self, group: FileGroup, logs: list[Log]) -> list[Piece]:
         name, file = self._name_of(group.place), group.files[0]
         place = file.relative_to(self.path) if self.path in file.parents else PurePath(file.name)
         unchanged = {piece.log: piece for piece in self._pieces.get(group, ())}
         # A copy is gone by the time that anyone reads the report.
         logs = logs if Path(self.given) == self.path else [_without_file(log) for log in logs]
-        self._pieces[group] = [
+        return [
             unchanged.get(log) or Piece(log, masked(f"{name}: {log.name}" if log.name else name), place) for log in logs
         ]
 
@@ -194,19 +207,3 @@ class FileSource(Source):
 
 def _without_file(log: Log) -> Log:
     return replace(log, origin=replace(log.origin, file=""), console=log.console and _without_file(log.console))
-
-
-class _WholeReader:
-    """Reads in another process, from which only plain data comes back."""
-
-    def __init__(self, options: ReadOptions) -> None:
-        self._options = options
-
-    def __call__(self, group: FileGroup) -> list[Log] | LossDoctorError:
-        try:
-            with explained():
-                reader = group.open(self._options)
-                reader.poll(final=True)
-                return reader.logs()
-        except LossDoctorError as error:
-            return (NothingToJudge if isinstance(error, NothingToJudge) else LossDoctorError)(str(error))
