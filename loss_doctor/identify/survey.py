@@ -83,4 +83,6 @@ class Readings:
 
 def marks_before(marks: Ints, rows: Ints) -> Mask:
     """For each row, whether one of the ascending `marks` lies after the row before it, and not after itself."""
+    if not len(marks):
+        return np.zeros(len(rows), np.bool_)
     return np.asarray(np.diff(np.searchsorted(marks, rows, side="right"), prepend=0) > 0)

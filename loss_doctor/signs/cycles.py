@@ -8,7 +8,7 @@ from loss_doctor.display.wording import counted, number
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role, Run, Trait
-from loss_doctor.signs import Sign
+from loss_doctor.signs import Sign, enough
 from loss_doctor.signs.classes import as_share
 from loss_doctor.stats.robust import quantile
 
@@ -47,15 +47,21 @@ def repeating(run: Run) -> Sign | None:
 
 def sorted_batches(run: Run) -> Sign | None:
     """A fixed order does little harm by itself. One that is sorted shows in batches that differ wholly."""
+    if (swings := _wide_swings(run)) is None or (sign := repeating(run)) is None:
+        return None
+    return sign._replace(text=f"{sign.text}, {swings}")
+
+
+def _wide_swings(run: Run) -> str | None:
     accuracy = next((one.finite() for one in run.with_role(Role.ACCURACY) if Trait.HELD_OUT not in one.traits), None)
-    if (sign := repeating(run)) is None or run.loss is None:
+    if (loss := enough(run.loss, _LEAST_CYCLES * _SHORTEST_CYCLE)) is None:
         return None
     low, high = _usual_range(as_share(accuracy)) if accuracy else (0, 0)
     if accuracy and high - low >= _ALL_OR_NOTHING:
-        return sign._replace(text=f"{sign.text}, in which {accuracy.name} swings between {low:.0%} and {high:.0%}")
-    values, evaluation = run.loss.finite().value[-_MOST_READINGS:], run.first(Role.EVAL_LOSS)
-    if evaluation is None:
+        return f"in which {accuracy.name} swings between {low:.0%} and {high:.0%}"
+    if run.first(Role.EVAL_LOSS) is None:
         return None
+    values = loss.value[-_MOST_READINGS:]
     # Neighbouring batches of sorted data are alike, which makes waves.
     low, high = _usual_range(values)
     if not (0 < _WAVE * low < high and _is_smooth(np.log(values[len(values) // 2 :].clip(low / _WAVE)))):
@@ -63,7 +69,7 @@ def sorted_batches(run: Run) -> Sign | None:
         low, high = _usual_range(values[: len(values) // 2])
         if not (accuracy and 0 < _ZIGZAG * low < high and _ZIGZAG * high > values[0]):
             return None
-    return sign._replace(text=f"{sign.text}, between {number(low)} and {number(high)}")
+    return f"between {number(low)} and {number(high)}"
 
 
 def _usual_range(values: Floats) -> tuple[float, float]:

@@ -40,9 +40,11 @@ def evaluation_improved(run: Run) -> bool:
 def same_evaluations(run: Run) -> Sign | None:
     """The same data and the same weights give the same loss, to the last digit."""
     series = _evaluation(run, 3)
-    if series is None or run.loss is None or resolution(series.value) > _FINE_DIGITS * abs(series.value[-1]):
+    if series is None or run.loss is None:
         return None
     count = trailing(series.value == series.value[-1])
+    if count == 1 or resolution(series.value) > _FINE_DIGITS * abs(series.value[-1]):
+        return None
     # Some logs repeat the last evaluation on every line.
     starts, ends = stretches(np.diff(series.value[:-count]) == 0)
     at = series.moment(len(series) - count)

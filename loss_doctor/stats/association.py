@@ -58,11 +58,9 @@ class Association:
 
     def _log_tails(self, sizes: Ints) -> Floats:
         """For a group of each size, the hypergeometric chance of at least 0, 1, 2, ... marked members."""
-        # scipy.stats has this too, but takes as long to load as a small sweep takes to compare.
-        from scipy.special import gammaln
-
+        # scipy has this too, but takes as long to load as fifty runs take to read and judge.
         total, marked = len(self.marked), int(self.marked.sum())
-        log_factorial = gammaln(np.arange(total + 1) + 1)
+        log_factorial = np.array([math.lgamma(count + 1) for count in range(total + 1)])
 
         def log_choose(count: int, chosen: Ints) -> Floats:
             possible = chosen.clip(0, count)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from loss_doctor.model.arrays import Floats, Ints, Mask
 
@@ -47,7 +46,8 @@ def block_medians(values: Floats, size: int) -> Floats:
 
 def rolling_median(values: Floats, size: int) -> Floats:
     """One for each full window. Meant for short arrays or narrow windows."""
-    return row_medians(sliding_window_view(values, min(size, len(values))))
+    size = min(size, len(values))
+    return row_medians(values[np.arange(len(values) - size + 1)[:, None] + np.arange(size)])
 
 
 def spread(values: Floats) -> float:
@@ -84,7 +84,7 @@ def trailing(flags: Mask) -> int:
 
 def stretches(flags: Mask) -> tuple[Ints, Ints]:
     """Where each unbroken run of set flags starts, and where it has ended."""
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    edges = np.flatnonzero(np.diff(np.concatenate(([False], flags, [False]))))
     return edges[0::2], edges[1::2]
 
 

@@ -11,13 +11,16 @@ def cheapest_cuts(costs: Floats, penalty: float) -> list[int]:
     """The edges, from 0 to n, of the pieces whose costs and penalties add up to least (optimal partitioning).
 
     `costs[last, first]` is the cost of one piece from point `first` to point `last`, both included.
+    Where `first` is the later, any number will do.
     """
     count = len(costs)
-    total, starts = np.zeros(count + 1), [0]
-    for stop in range(1, count + 1):
-        options = total[:stop] + costs[stop - 1, :stop]
+    before, starts = np.full(count, np.inf), [0]  # the least cost of all that comes before each point
+    least = 0.0
+    for last, pieces in enumerate(costs):
+        before[last] = least
+        options = before + pieces
         starts.append(int(options.argmin()))
-        total[stop] = options[starts[-1]] + penalty
+        least = options.item(starts[-1]) + penalty
     edges = [count]
     while edges[-1]:
         edges.append(starts[edges[-1]])

@@ -5,6 +5,7 @@ Python interprets each distinct shape of frame once. numpy then extracts the num
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
 from functools import cache
@@ -132,19 +133,19 @@ class TextEngine:
         start = 0
         while start < len(shapes):
             ids[start:] = np.fromiter(map(known.get, shapes[start:], repeat(_UNKNOWN)), np.int64, len(shapes) - start)
-            unknown, start, revision = np.flatnonzero(ids == _UNKNOWN), len(shapes), tables.revision
-            for frame in unknown.tolist():
+            unknown, start, revision = np.flatnonzero(ids == _UNKNOWN).tolist(), len(shapes), tables.revision
+            for frame in (frame for frame in unknown if shapes[frame] not in known):
                 shape = shapes[frame]
-                if shape not in known:
-                    known[shape], tabular = interpret(frame)
-                    self._cached_bytes += len(shape) + _SHAPE_OVERHEAD_BYTES
-                    self._tabular_shapes += [shape] * tabular
-                ids[frame] = known[shape]
+                known[shape], tabular = interpret(frame)
+                self._cached_bytes += len(shape) + _SHAPE_OVERHEAD_BYTES
+                self._tabular_shapes += [shape] * tabular
                 if tables.revision != revision:  # a new header: rows of numbers mean something else from here
-                    while self._tabular_shapes:
-                        del known[self._tabular_shapes.pop()]
                     start = frame + 1
                     break
+            passed = unknown[: bisect_left(unknown, start)]
+            ids[passed] = [known[shapes[frame]] for frame in passed]
+            while tables.revision != revision and self._tabular_shapes:
+                del known[self._tabular_shapes.pop()]
         return ids
 
     def _tell_variants_apart(self, chunk: Chunk, ids: Ints, interpret: Callable[[int], tuple[int, bool]]) -> None:
