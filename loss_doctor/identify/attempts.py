@@ -57,8 +57,9 @@ def _in_order(readings: Readings, step: Floats) -> Floats:
 
 def _new_epochs(survey: Survey, readings: Readings, step: Floats, falls: Ints) -> tuple[Mask, Floats | None]:
     """Which falls begin an epoch, and the log's own epochs if those are what they begin."""
-    epoch = readings.epoch if readings.step is not None else None
-    if epoch is None:
+    if readings.step is None:  # it is the epochs that fall
+        return np.zeros(len(falls), np.bool_), None
+    if (epoch := readings.epoch) is None:
         return _by_cycle(survey, readings, step, falls), None
     by_epoch = _by_epoch(falls, step, epoch)
     if len(falls) >= 2 * by_epoch.sum() + _LEAST_CYCLES:  # an inner loop within each epoch

@@ -152,6 +152,7 @@ class Fact(StrEnum):
     DIED_EVALUATING = "died-evaluating"
     RUNNING_MEAN = "running-mean"  # the loss is the mean of its epoch so far
     ENDS_UNANNOUNCED = "ends-unannounced"  # the trainer prints nothing after its last epoch
+    ROUNDED_RATE = "rounded-rate"  # printed with too few decimals to tell a small one from 0
     SILENT_BAR = "silent-bar"  # off a terminal, the trainer's bar shows nothing until the end
     TRANSFORMERS = "transformers"
     TOTAL_STEPS = "total-steps"  # that a run which has not ended is to take

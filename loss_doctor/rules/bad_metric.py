@@ -2,14 +2,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from loss_doctor.display.wording import counted, number
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import RuleTraits, Severity, Subject
 from loss_doctor.model.run import Role, Series, Trait
 from loss_doctor.rules.base import LEAST_STEPS, History, Rule, Setting, Skip, Symptom, Thresholds
-from loss_doctor.signs.classes import as_share, ending, is_guessing, metric_of
+from loss_doctor.signs.classes import as_share, ending, has_only_memorised, is_guessing, metric_of
 from loss_doctor.signs.progress import evaluation_improved
 from loss_doctor.stats.robust import block_medians, median, trailing
 
@@ -18,6 +16,7 @@ The measure that the run is for went wrong, whatever the loss did. It goes by ac
 Dice, F1 or mAP, or else by an error rate such as WER; on held-out data where the log has that.
 
 - It never left chance: an accuracy of 1/k beside a loss of ln(k), a score of 0, or an error rate of 100%.
+- It is at chance on held-out data, while the training set was learned by heart.
 - It froze: one value from the first evaluations on, as when a model always gives the same answer.
 - It collapsed: it lost most of its best value, and stayed down.
 
@@ -56,6 +55,9 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         yield Symptom(severity, message, at, metric.name, tags=frozenset({"collapsed"}))
     elif hopeless and (guessing or skill.max() <= _NOTHING) and _has_levelled_off(history):
         yield Symptom(severity, f"{metric.name} ended at {last} after {count}{guess}", metric.moment(0), metric.name)
+    elif not history.live and has_only_memorised(run, metric):
+        message = f"{metric.name} ended at {last}, no better than a guess, though the training loss fell to next to 0"
+        yield Symptom("warning", message, metric.moment(0), metric.name)
     # Beside a loss that improves, an accuracy that stands still does not fit the task, as in regression.
     elif _is_frozen(metric, skill) and _has_levelled_off(history) and not evaluation_improved(run):
         message = f"{metric.name} froze at {last}, for {trailing(skill == skill[-1]):,} of its {count}"
@@ -84,11 +86,7 @@ def _has_learned(history: History) -> bool:
 
 
 def _is_settled(history: History) -> bool:
-    if not _has_levelled_off(history):
-        return False
-    loss = history.finite
-    steps = np.inf if loss.unit == "epoch" or loss.step is None else loss.axis[-1] - loss.axis[0]
-    return bool(steps >= LEAST_STEPS) and not history.is_resumed
+    return _has_levelled_off(history) and history.steps_taken >= LEAST_STEPS and not history.is_resumed
 
 
 RULE = Rule(

@@ -12,7 +12,7 @@ import numpy as np
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import Event, EventKind
 from loss_doctor.model.results import Comparison, RuleTraits, Severity
-from loss_doctor.model.run import Moment, Role, Run, Series, TrainingKind
+from loss_doctor.model.run import Moment, Role, Run, Series, TrainingKind, Trait
 from loss_doctor.stats.curve import FEW, Curve, Rise
 from loss_doctor.stats.robust import median
 
@@ -119,6 +119,16 @@ class History:
     @cached_property
     def is_reinforcement(self) -> bool:
         return self.run.kind is TrainingKind.REINFORCEMENT
+
+    @cached_property
+    def steps_taken(self) -> float:
+        """Infinite where the log does not say. A count that is evaluated at each of its steps is one of epochs."""
+        loss = self.finite
+        if loss.unit != "step" or loss.step is None:
+            return math.inf
+        steps = float(loss.axis[-1] - loss.axis[0])
+        held_out = (one for one in self.run.others if Trait.HELD_OUT in one.traits or one.role is Role.EVAL_LOSS)
+        return math.inf if max(map(len, held_out), default=0) >= max(steps, LEAST_READINGS) else steps
 
     @cached_property
     def is_resumed(self) -> bool:

@@ -27,13 +27,15 @@ What a job prints as `lossdoctor run` stops it is no crash. The stop is reported
 """
 _LINES_TO_A_HANDLED_TRACEBACK = 4
 _LAST_LINES = 5
+_OF_A_SCHEDULER = {Topic.CANCELLED, Topic.TIME_LIMIT}
+_NEW_STARTS = (EventKind.RESUME, EventKind.RELAUNCH, EventKind.SETUP, EventKind.FINISH)
 _TELL_OF_THEIR_STOPS = ("hang", "never-started")
 _SECONDS_TO_RELAUNCH = 3
 _LONGEST_QUOTE = 200
 _PREFIX = re.compile(r"^(?:\[[^\]]{0,80}\]:? ?|\d{1,4}: |\([^)]{0,60}\) ){0,6}")
 _BAR = re.compile(r"^.{0,200}\| *\d+/\d+ \[[^\]]{0,400}\]")  # that the error was written onto
 _RANK = re.compile(r"(?i)\[rank ?(\d{1,5})\]")
-_EXCEPTION = re.compile(r"(?:\w{1,40}\.){0,9}[A-Z]\w{0,60}(?:Error|Exception)\b")
+_EXCEPTION = re.compile(r"(?:\w{1,40}\.){0,9}_?[A-Z]\w{0,60}(?:Error|Exception)\b")
 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
@@ -51,6 +53,8 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     stray = 0 if history.live else thresholds["stray-readings"]
     relaunches = run.events_of(EventKind.RELAUNCH)
     last_attempt = run.events[run.events.index(relaunches[-1]) :] if relaunches else None
+    if not history.live and (sentence := _last_sentence(run, events)):
+        stray = max(stray, steps_after(sentence))
     final = [one for one in events if steps_after(one) <= stray and (last_attempt is None or one in last_attempt)]
     if final and _was_caught(run, final):
         final = []
@@ -61,6 +65,17 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         yield _death(history, final, thresholds)
 
 
+def _last_sentence(run: Run, events: Sequence[Event]) -> Event | None:
+    """A scheduler's word that it is ending the job, which may then train on for a grace period."""
+    sentences = [one for one in events if one.kind is EventKind.FATAL and one.topics & _OF_A_SCHEDULER]
+    if not sentences or run.loss is None or run.reached_last_step:
+        return None
+    row = sentences[-1].row
+    goes_on = any(one.kind in _NEW_STARTS for one in run.events[run.events.index(sentences[-1]) :])
+    is_brief = len(run.loss) - run.loss.count_before(row) <= run.loss.count_before(row)
+    return sentences[-1] if is_brief and not goes_on and not (run.loss.row[run.restarts] >= row).any() else None
+
+
 def _unhandled(run: Run, steps_after: Callable[[Event], int]) -> list[Event]:
     """Signs of trouble, less the tracebacks that announce themselves as handled and errors merely mentioned."""
     events: list[Event] = []
@@ -69,7 +84,7 @@ def _unhandled(run: Run, steps_after: Callable[[Event], int]) -> list[Event]:
     overlapping = 0  # handled tracebacks that threads print through one another
     last_line = run.last_words.line if run.last_words else None
     for event in (event for event in outside_stops(run) if event.kind is not EventKind.ERROR or _is_deadly(run, event)):
-        if event.kind is EventKind.HANDLED:
+        if event.kind is EventKind.HANDLED and not _was_a_vital_thread(run, event):
             announced = [one for one in announced if _is_just_before(one, event)] + [event]
             harmless = "Traceback" in event.text
         elif event.kind is EventKind.TRACEBACK:
@@ -89,6 +104,19 @@ def _unhandled(run: Run, steps_after: Callable[[Event], int]) -> list[Event]:
         if event.kind in TROUBLE and not (harmless and event.kind is EventKind.TRACEBACK):
             events.append(event)
     return events
+
+
+def _was_a_vital_thread(run: Run, announcement: Event) -> bool:
+    """A job that stops short on the death of a thread, such as its loader's, was left waiting for it."""
+    last = run.events[-1]
+    is_last_word = last.kind is EventKind.EXCEPTION and run.last_words is not None and run.last_words.line == last.line
+    stopped_short = not run.events_of(EventKind.FINISH) and (run.reached_last_step is False or not run.has_stepped)
+    return (
+        "in thread" in announcement.text
+        and announcement is run.events_of(EventKind.HANDLED)[-1]
+        and is_last_word
+        and stopped_short
+    )
 
 
 def _is_just_before(announcement: Event, event: Event) -> bool:
@@ -164,7 +192,8 @@ def _when(run: Run, at: Moment | None) -> str:
 def _death(history: History, events: Sequence[Event], thresholds: Thresholds) -> Symptom:
     run, culprit = history.whole, _culprit(events)
     at = _moment(run, events[0])
-    when = _when(run, at)
+    # A job that ran out its time may well have trained, and logged that elsewhere.
+    when = "with no step in this log" if culprit.topics & _OF_A_SCHEDULER and not run.has_stepped else _when(run, at)
     if culprit.kind is EventKind.INTERRUPT:
         return Symptom("info", f"The job was interrupted {when}", at, events=(culprit,))
     beforehand = run.events[: run.events.index(events[0])]

@@ -62,6 +62,8 @@ def _measured(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
 
 def _pauses(history: History, loss: Series, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
     long = np.flatnonzero(gaps[1:] >= thresholds["least-seconds"]) + 1  # the first steps compile and fill caches
+    # Long waits in a row are one stall, and no habit of the job's.
+    long = long[np.diff(long, prepend=-FEW) >= FEW]
     for gap in long[np.argsort(-gaps[long])][:_MOST_REPORTED].tolist():
         seconds, usual = float(gaps[gap]), _usual_wait(loss, gaps, gap)
         similar = int((gaps[long] > seconds / _SIMILAR).sum()) - 1

@@ -70,7 +70,6 @@ def _flat(history: History, thresholds: Thresholds) -> Symptom | None:
     fell = max(learned, _fall(evaluation)) >= least_fall
     if not same and (fell or (first - last > _POWER_TO_WARN * abs(first) and "gradient" not in zeros)):
         return None
-    steps = loss.axis[-1] - loss.axis[0] if loss.unit == "step" and loss.step is not None else np.inf
     severity: Severity = "info"
     if history.is_resumed:
         why = "; a resumed run may have converged"
@@ -89,7 +88,7 @@ def _flat(history: History, thresholds: Thresholds) -> Symptom | None:
         why, severity = "; it rose, and so did the evaluation loss", "error"
     elif learned >= _SLOW * least_fall:
         why = "; it is falling, but slowly"
-    elif len(loss) < thresholds["least-readings"] or steps < thresholds["least-steps"]:
+    elif len(loss) < thresholds["least-readings"] or history.steps_taken < thresholds["least-steps"]:
         why = "; the run is too short to be sure"
     elif len(evaluation) >= LEAST_READINGS and _fall(evaluation) < _SLOW * least_fall:
         why, severity = "; nor did the evaluation loss", "error"

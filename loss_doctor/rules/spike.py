@@ -21,6 +21,8 @@ A single high reading may be just a hard batch, and must be higher to count.
 Jumps at a warm restart, or where a running mean starts over, are left out.
 """
 _YOUNG_MEAN = 0.2  # of an epoch, in which a running mean is still noisy
+# So many brief, low spikes are the tail of the data's own noise.
+_HABIT, _SLIGHT_LENGTH, _SLIGHT_RATIO = 10, 2, 3.0
 _NEVER_SMALL = 20.0  # times the level before, however near zero that was
 _OPENING = 0.01  # the share of the run after which its level is read, since the first readings can be huge
 
@@ -33,7 +35,10 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     if (highs := history.run.first(Role.PEAK)) and len(highs := highs.finite()) == len(series):
         curve = Curve(highs.value[skipped:])
     opening = abs(curve.value_of(curve.floor[curve.fit.bin_of(int(_OPENING * len(curve)))]))
-    for peak in find_peaks(curve, thresholds["least-ratio"], thresholds["least-sigmas"]):
+    peaks = list(find_peaks(curve, thresholds["least-ratio"], thresholds["least-sigmas"]))
+    if sum(map(_is_slight, peaks)) >= _HABIT:
+        peaks = [peak for peak in peaks if not _is_slight(peak)]
+    for peak in peaks:
         ratio = peak.value / peak.base if peak.base > 0 else None
         too_small = peak.value - peak.base < thresholds["least-share-of-start"] * opening
         too_small &= ratio is None or ratio < _NEVER_SMALL
@@ -46,6 +51,10 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         outcome = f"{back} after {counted(peak.length, 'reading')}" if end else "had not come back when the log ended"
         message = f"Loss spiked at {at}, from {change(peak.before, peak.value)}, and {outcome}"
         yield Symptom("warning", message, at, series.name, end, size=ratio)
+
+
+def _is_slight(peak: Peak) -> bool:
+    return peak.length <= _SLIGHT_LENGTH and 0 < peak.value < _SLIGHT_RATIO * peak.base
 
 
 def _is_expected(history: History, peak: Peak) -> bool:

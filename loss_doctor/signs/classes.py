@@ -24,6 +24,7 @@ _SHARP_FLOOR = 0.005  # nats; batch after batch lands on a floor, and only passe
 # Uneven classes and luck lift a guess's accuracy by up to this share of 1/k, and by up to this much.
 _LUCKY_SHARE, _LUCKY = 0.5, 0.07
 _NEAR_CHANCE = 0.05  # nats
+_BY_HEART = 0.1  # of the first loss
 
 
 def metric_of(run: Run, role: Role) -> Series | None:
@@ -113,3 +114,15 @@ def is_guessing(run: Run) -> bool:
             if -max(luck, _NEAR_CHANCE / FEW) <= right - 1 / classes <= luck:
                 return True
     return False
+
+
+def has_only_memorised(run: Run, accuracy: Series) -> bool:
+    """Whether the training loss all but vanished, and the held-out accuracy never rose above that of a guess."""
+    classes = class_count(run)
+    if classes is None or accuracy.role is not Role.ACCURACY or Trait.HELD_OUT not in accuracy.traits:
+        return False
+    if (loss := enough(run.loss, FEW)) is None or not 0 <= ending(loss.value) < _BY_HEART * loss.value[0]:
+        return False
+    shares = as_share(accuracy)
+    luck = min(_LUCKY_SHARE / classes, _LUCKY)
+    return bool(abs(ending(shares) - 1 / classes) <= luck and ending(shares) - shares[0] <= luck)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from loss_doctor.display.wording import number
+from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role, Run
 from loss_doctor.signs import Sign, enough
 from loss_doctor.stats.curve import FEW
@@ -19,7 +20,7 @@ _DEAD = 0.2  # of the norm that training began with
 
 
 def is_zero(run: Run, role: Role, least: int = 2 * FEW) -> bool:
-    series = run.first(role)
+    series = None if role is Role.RATE and Fact.ROUNDED_RATE in run.facts else run.first(role)
     return series is not None and len(series) >= least and not series.value.any()
 
 

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from helpers import alarms, falling, lines, scan_one, traceback_of, write
 
+from loss_doctor.model.run import Role
+
 GOOD = lines(falling())
 
 
@@ -55,3 +57,29 @@ def test_a_running_mean_is_known_by_its_behaviour(tmp_path):
     )
     run = scan_one(write(tmp_path, "".join(rows)))
     assert (run.loss.points, alarms(run), "running-mean" in run._run.facts) == (600, [], True)
+
+
+@pytest.mark.parametrize(("rate", "expected"), [("0.0000", "healthy"), ("0.0", "failed")])
+def test_a_small_rate_that_prints_as_zero(tmp_path, rate, expected):
+    losses = np.random.default_rng(0).lognormal(0, 0.3, 40)
+    assert verdict(tmp_path, lines(losses).replace("\n", f" | lr {rate}\n")) == expected
+
+
+@pytest.mark.parametrize(("count", "spikes"), [(3, 3), (15, 0)])
+def test_many_slight_spikes_are_hard_batches(tmp_path, count, spikes):
+    losses = falling(4000)
+    losses[1000 : 1000 + 150 * count : 150] *= 2.4
+    assert len(alarms(scan_one(write(tmp_path, lines(losses))))) == spikes
+
+
+def test_fits_that_count_epochs_are_not_one_long_run(tmp_path):
+    fits = (falling(30, seed=seed) * scale for seed, scale in enumerate((1, 0.2, 1.1, 0.2, 0.25, 0.1)))
+    text = "".join(f"epoch {n} loss {x:.4f}\n" for fit in fits for n, x in enumerate(fit))
+    run = scan_one(write(tmp_path, text))
+    assert (alarms(run), run._run.loss.epoch) == ([], None)
+
+
+@pytest.mark.parametrize("window", ["(100)", "(last 100)", "(100 episodes)"])
+def test_the_window_of_a_mean_is_not_its_value(tmp_path, window):
+    text = "".join(f"step {n} | loss 0.5 | mean reward {window}: {n / 8:.3f}\n" for n in range(1, 30))
+    assert scan_one(write(tmp_path, text))._run.first(Role.REWARD).value[:2].tolist() == [0.125, 0.25]

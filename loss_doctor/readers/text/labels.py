@@ -11,7 +11,7 @@ from loss_doctor.readers.text.fields import Span
 _MOST_WORDS = 3
 _SEPARATORS = " \t\0:：='\"([#*>→"
 _WRAPPER = re.compile(r"""(?:(?:tf\.)?[Tt]ensor|(?:np|numpy)\.float\d+|(?:Device)?[Aa]rray|Variable)\([\[\s]*$""")
-_ASIDE = re.compile(r"\s?[(\[]([A-Za-z][\w /-]{0,30})[)\]](?= a[tf]|$)")
+_ASIDE = re.compile(r"\s?[(\[]([A-Za-z][\w /-]{0,30}|\d{1,6}(?: [a-z]{1,11})?)[)\]](?= a[tf]|$)")
 _PHRASE_END = re.compile(r"=[^\s=]+ |[|,;:=\[\]{}()<>'\"\t*，：│┃!#]| - |  |(?<![Aa]vg)\. |\.\.|--")
 # "task1 loss" and "l2 loss" are names. In "E12 loss" the digits count something.
 _QUALIFIER = re.compile(r"[^\W\d]+(?:[-_/][^\W\d]+)*\.?|(?:[A-Za-z_-]{3,}|[Ll])\d{1,2}")

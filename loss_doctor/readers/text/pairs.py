@@ -34,6 +34,9 @@ _OUT_OF = re.compile(
     rf"(?:(?:/|of )\s?(?P<limit>\d+(?:\.\d+)?)\s?(?P<limit_unit>{SIZE_UNIT})?(?![\d.]*[/\d])"
     r"|\((?P<percent>\d+(?:\.\d+)?)%\))"
 )
+_WINDOW_CHARACTERS = 16
+_OPENS_A_WINDOW = re.compile(r"(?i)(?:reward|return|score|loss) ?\((?:last )?$")
+_CLOSES_A_WINDOW = re.compile(r"[ a-z]{0,12}\) ?[:=] ?[-+]?(?:\d*\.\d|nan)")
 _BOXED = re.compile(r"\s*\|[\w/ .-]{1,80}\| *\S{1,30} *\|\s*")
 
 
@@ -79,6 +82,8 @@ def _pairs(text: str, values: re.Pattern[str], vocabulary: Vocabulary) -> Iterat
         name, whole = name_in(label.words, vocabulary), match["number"].isdigit()
         if not label.explicit and not vocabulary.knows(name) and _is_part_of_a_name(match, name):
             continue
+        if _is_a_window(match):
+            continue
         split = split_after(split, text[position : match.start()], vocabulary)
         subject, rest = loss_and_rest(label.words, vocabulary)
         if whole and (subject or (vocabulary.mentions_loss(name) and not label.explicit and _is_count(match))):
@@ -111,6 +116,14 @@ def _is_part_of_a_name(match: re.Match[str], name: str) -> bool:
     if not match["number"][-1].isdigit():
         return bool(match["next"])
     return bool(name) and match["number"].isdigit() and not match["gap"] and _is_count(match)
+
+
+def _is_a_window(match: re.Match[str]) -> bool:
+    """As in "mean reward (100): 4.5" and "avg loss (last 50 steps) = 0.3"."""
+    opens = _OPENS_A_WINDOW.search(match.string, max(0, match.start() - _WINDOW_CHARACTERS), match.start())
+    return bool(
+        opens and match["number"].isdigit() and not match["total"] and _CLOSES_A_WINDOW.match(match.string, match.end())
+    )
 
 
 def _is_count(match: re.Match[str]) -> bool:

@@ -1,0 +1,51 @@
+"""Broken runs that look, in one way each, like good ones."""
+
+import numpy as np
+import pytest
+from helpers import alarms, falling, finding, lines, scan_one, traceback_of, write
+
+GOOD = falling()
+CANCELLED = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T10:00:00 DUE TO TIME LIMIT ***\n"
+
+
+def rules(tmp_path, text):
+    return [alarm[:2] for alarm in alarms(scan_one(write(tmp_path, text)))]
+
+
+@pytest.mark.parametrize(("between", "severity"), [("", "error"), ("Resuming from checkpoint-380\n", "warning")])
+def test_training_goes_on_for_the_schedulers_grace_period(tmp_path, between, severity):
+    assert rules(tmp_path, lines(GOOD[:380]) + CANCELLED + between + lines(GOOD[380:], 381)) == [("crash", severity)]
+
+
+def test_a_time_limit_claims_no_more_than_the_log_shows(tmp_path):
+    assert "with no step in this log" in finding(scan_one(write(tmp_path, CANCELLED)), "crash").message
+
+
+@pytest.mark.parametrize(("reached", "found"), [(0, [("crash", "error")]), (200, [("crash", "error")]), (400, [])])
+def test_a_job_left_waiting_for_a_thread_that_died(tmp_path, reached, found):
+    steps = "".join(f"step {n}/400 loss {x:.4f}\n" for n, x in enumerate(GOOD[:reached], 1))
+    assert rules(tmp_path, steps + "Exception in thread Thread-3 (load):\n" + traceback_of("KeyError: 'ids'")) == found
+
+
+@pytest.mark.parametrize(("every", "found"), [(1, [("no-learning", "error")]), (5, [])])
+def test_steps_that_are_each_evaluated_are_epochs(tmp_path, every, found):
+    flat = np.random.default_rng(0).normal(7, 0.005, 60)
+    assert rules(tmp_path, lines(flat, val_loss=[None if n % every else x for n, x in enumerate(flat)])) == found
+
+
+@pytest.mark.parametrize(("last_accuracy", "found"), [(0.26, [("bad-metric", "warning")]), (0.8, [])])
+def test_a_training_set_learned_by_heart(tmp_path, last_accuracy, found):
+    accuracy = np.linspace(0.24, last_accuracy, 40)
+    assert rules(tmp_path, lines(np.geomspace(1.39, 0.01, 40), val_acc=accuracy)) == found
+
+
+def test_long_waits_in_a_row_are_one_stall(tmp_path):
+    times = 1.7e9 + np.cumsum([5] * 395 + [2000] * 5)
+    rows = (f"{n},{time},{x}\n" for n, (time, x) in enumerate(zip(times, GOOD, strict=True)))
+    assert rules(tmp_path, "step,timestamp,loss\n" + "".join(rows)) == [("hang", "warning")]
+
+
+def test_policy_and_value_heads_trained_on_fixed_data_can_overfit(tmp_path):
+    losses, turn = falling(40), np.abs(np.linspace(-1, 1, 40)) + 2
+    text = lines(losses, policy_loss=losses * 0.7, value_loss=losses * 0.3, val_loss=turn)
+    assert rules(tmp_path, text) == [("overfitting", "warning")]
