@@ -33,6 +33,8 @@ from loss_doctor.readers.leveldb import BlockReader
 records = BlockReader().feed(open(sys.argv[1], "rb").read())
 found = [[json.loads(item.value_json) for item in Record.FromString(record).history.item] for record in records]
 """
+READ_NDJSON = "import sys, polars; polars.read_ndjson(sys.argv[1])"
+SYLLABLES, WORDS_A_SAMPLE, LAYERS = [first + second for first in "bdfgklmnprstvz" for second in "aeiou"], 10, 1000
 # Name: readings, and the program to compare with.
 JOBS = {
     "startup": (200, "import typer, rich.console, numpy"),
@@ -41,8 +43,26 @@ JOBS = {
     "llama": (2_000_000, REGEX_LOOP.format(r"iter=\s*(\d+).*? loss=(\S+)")),
     "trainer": (1_000_000, REGEX_LOOP.format(r"'loss': ([^,]+), 'grad_norm': ([^,]+)")),
     "csv": (1_000_000, "import sys, polars; polars.read_csv(sys.argv[1])"),
-    "jsonl": (1_000_000, "import sys, polars; polars.read_ndjson(sys.argv[1])"),
+    "jsonl": (1_000_000, READ_NDJSON),
+    "busy": (500_000, REGEX_LOOP.format(r"step=(\d+) loss=(\S+)")),
+    "wide": (5000, READ_NDJSON),
 }
+
+
+def busy_lines(rows, rng):
+    """No two lines are alike: each reading carries an id, and generated text follows it."""
+    words = ["".join(rng.choice(SYLLABLES, 3)) for _ in range(10_000)]
+    for step, loss, _, rate in rows:
+        stamp = time.strftime("[%Y-%m-%d %H:%M:%S]", time.gmtime(1.7e9 + step))
+        yield f"{stamp} step={step} loss={loss:.5f} lr={rate:.3e} shard={rng.bytes(8).hex()}\n"
+        yield f"{stamp} generated: {' '.join(words[n] for n in rng.integers(len(words), size=WORDS_A_SAMPLE))}\n"
+
+
+def wide_lines(rows, rng):
+    """A number for each layer, of which some have an exponent."""
+    for step, loss, _, _ in rows:
+        sizes = rng.lognormal(-9, 0.5, LAYERS).round(8).tolist()
+        yield json.dumps({"step": step, "loss": loss} | {f"update/block{n}": x for n, x in enumerate(sizes)}) + "\n"
 
 
 def generate(name, path, count):
@@ -64,6 +84,9 @@ def generate(name, path, count):
         path.write_bytes(
             wandb_file(wandb_row(dict(zip(keys, [*row, row[0] / 2, 1.7e9 + row[0] / 2], strict=True))) for row in rows)
         )
+    elif name in ("busy", "wide"):
+        with path.open("w", encoding="utf-8") as file:
+            file.writelines((busy_lines if name == "busy" else wide_lines)(rows, rng))
     else:
         jsonl = '{{"step": {step}, "loss": {loss}, "grad_norm": {norm}, "lr": {rate}}}\n'
         template = {"trainer": TRAINER, "csv": "{step},{loss},{norm},{rate}\n", "jsonl": jsonl}.get(name, LLAMA)

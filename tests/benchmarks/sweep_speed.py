@@ -1,6 +1,6 @@
 """Time `compare` on a sweep of many runs, each with a config.json, a tenth of which blow up.
 
-    PYTHONPATH=tests python tests/benchmarks/sweep_speed.py [--runs N] [text|csv|jsonl ...]
+    PYTHONPATH=tests python tests/benchmarks/sweep_speed.py [--runs N] [text|csv|jsonl|tensorboard ...]
 
 Each time is the best of three.
 """
@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from helpers import COMMAND
+from helpers import COMMAND, event_file
 from sweeps import curve
 
 READINGS, EVALUATE_EVERY, TOO_HIGH = 1000, 100, 0.04
@@ -26,8 +26,27 @@ LAYOUTS = {
 }
 
 
+def write_log(run, layout, losses, rate):
+    readings = [(step, loss, None if step % EVALUATE_EVERY else 1.05 * loss) for step, loss in enumerate(losses, 1)]
+    if layout == "tensorboard":
+        scalars = (
+            (tag, step, value)
+            for step, loss, held_out in readings
+            for tag, value in (("loss", loss), ("lr", rate), ("val_loss", held_out))
+            if value is not None
+        )
+        (run / "events.out.tfevents.1").write_bytes(event_file(scalars))
+        return
+    name, header, row, evaluation = LAYOUTS[layout]
+    rows = (
+        row.format(step, loss, rate, evaluation.format(held_out) if held_out else "")
+        for step, loss, held_out in readings
+    )
+    (run / name).write_text(header + "".join(rows))
+
+
 def generate(folder, layout, runs):
-    (name, header, row, evaluation), rng = LAYOUTS[layout], np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     for number in range(runs):
         rate, losses = (
             10 ** rng.uniform(-5, -1),
@@ -35,13 +54,9 @@ def generate(folder, layout, runs):
         )
         if rate > TOO_HIGH:
             losses[600:] += np.linspace(1, 9, READINGS - 600)
-        rows = (
-            row.format(step, loss, rate, "" if step % EVALUATE_EVERY else evaluation.format(1.05 * loss))
-            for step, loss in enumerate(losses.tolist(), 1)
-        )
         settings = {"lr": rate, "wd": rng.random(), "bs": int(rng.choice([16, 32, 64])), "seed": number}
         (run := folder / f"run{number:04}").mkdir()
-        (run / name).write_text(header + "".join(rows))
+        write_log(run, layout, losses.tolist(), rate)
         (run / "config.json").write_text(json.dumps(settings))
 
 
@@ -56,7 +71,7 @@ def timed(folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("layouts", nargs="*", default=list(LAYOUTS))
+    parser.add_argument("layouts", nargs="*", default=[*LAYOUTS, "tensorboard"])
     parser.add_argument("--runs", type=int, default=1000)
     arguments = parser.parse_args()
     for layout in arguments.layouts:
