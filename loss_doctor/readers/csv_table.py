@@ -10,6 +10,7 @@ import numpy as np
 
 from loss_doctor.errors import LimitError, LossDoctorError
 from loss_doctor.model import limits
+from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import Log, Origin
 from loss_doctor.readers.base import ReadOptions, StreamReader
 from loss_doctor.readers.csv_header import Header, any_header, cells_of, find_header, next_header
@@ -22,6 +23,23 @@ if TYPE_CHECKING:
     import polars as pl
 
 _CHUNK_BYTES = 4 * limits.MB
+# Below this, Python's own parser is done before polars has loaded.
+_BYTES_WORTH_POLARS = limits.MB
+
+
+def _plain_numbers(data: bytes, header: Header) -> Floats | None:
+    """The columns of full rows that hold nothing but numbers and empty cells, which become NaN."""
+    separator, width = header.separator.encode(), len(header.names)
+    if header.texts or width < 2 or separator == b";":  # where a point may mark thousands
+        return None
+    data = data.replace(b"\r\n", b"\n")
+    if data.translate(None, b"0123456789.eE+-") != (separator * (width - 1) + b"\n") * data.count(b"\n"):
+        return None
+    cells = data[:-1].replace(b"\n", separator).split(separator)
+    try:
+        return np.array([float(cell) if cell else np.nan for cell in cells]).reshape(-1, width).T
+    except ValueError:
+        return None
 
 
 class CsvReader(StreamReader):
@@ -83,6 +101,10 @@ class CsvReader(StreamReader):
             self._header_lines = first.lines
             data = self._take_header(first, data)
         while data and self._header:
+            numbers = _plain_numbers(data, self._header) if self._offset + len(data) < _BYTES_WORTH_POLARS else None
+            if numbers is not None and self._table.add_numbers(self._header.names, numbers):
+                self._pass_over(data, numbers.shape[1])
+                return
             frame = self._parse(data, self._header, as_text=False)
             # A script that appends to its table may have changed its columns.
             start, header = (len(data), None)
@@ -95,9 +117,12 @@ class CsvReader(StreamReader):
 
     def _take_rows(self, frame: pl.DataFrame | None, data: bytes) -> None:
         assert frame is not None and self._header is not None
-        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-        self._located &= len(ends) == len(frame)
         self._table.add(frame, decimal_comma=self._header.separator == ";")
+        self._pass_over(data, len(frame))
+
+    def _pass_over(self, data: bytes, rows: int) -> None:
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+        self._located &= len(ends) == rows
         self._lines.extend(self._line + np.arange(len(ends)))
         self._offsets.extend(np.concatenate(([0], ends + 1))[:-1] + self._offset)
         self._line += len(ends)

@@ -44,6 +44,14 @@ class FrameLog:
                 self._store.add(self._store.id_of(cells.name), rows, values)
         self._store.rows += len(frame)
 
+    def add_numbers(self, names: list[str], columns: Floats) -> bool:
+        """NaN stands for an empty cell. Refused where some of the numbers are labels."""
+        if any(LabelKeys.among((), names, self._vocabulary)):
+            return False
+        self._labels.extend(columns.shape[1], None, None)
+        self._store.add_table(names, columns)
+        return True
+
     def _add_amounts(self, cells: pl.Series) -> bool:
         """Whether the cells carry units, as "20.1 GiB" does."""
         if cells.dtype.to_python() is not str or not cells.str.contains(r"\d ?[A-Za-z]*[BbMG%]\s*$").any():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -118,36 +119,30 @@ class JsonLinesReader(StreamReader):
             return False
         # As one array, since a thousand columns would each cost a query. JSON has no NaN, so that stands for no value.
         values = frame.to_numpy().T
-        is_logged = ~np.isnan(values)
         # polars passes over a key that it was not told of, in silence.
-        if len(frame) != lines or np.count_nonzero(is_logged) != _keys_in(data):
+        if len(frame) != lines or np.count_nonzero(~np.isnan(values)) != _keys_in(data):
             return False
-        store, every_row = self._table.store, np.arange(lines)
-        for name, column, logged, is_full in zip(frame.columns, values, is_logged, is_logged.all(axis=1), strict=True):
-            rows = every_row if is_full else np.flatnonzero(logged)
-            store.add(store.id_of(name), rows, column if is_full else column[rows])
+        self._table.store.add_table(frame.columns, values)
         self._table.labels.extend(lines, None, None)
-        store.rows += lines
         return True
 
     def _take_numbers(self, data: bytes, lines: int) -> bool:
         """The same for fewer lines, which Python's parser takes as one list."""
         try:
             records = json.loads(b"[" + data[:-1].replace(b"\n", b",") + b"]")
-            values = [value for record in records for value in record.values()]
+            values = list(chain.from_iterable(map(dict.values, records)))
             if not values or len(records) != lines or not set(map(type, values)) <= {int, float}:
                 return False
             numbers = np.array(values, np.float64)
-        except (ValueError, AttributeError, OverflowError, RecursionError):
+        except (ValueError, TypeError, OverflowError, RecursionError):
             return False
-        keys = [key for record in records for key in record]
+        keys = list(chain.from_iterable(records))
         names, store = dict.fromkeys(keys), self._table.store
         if any(name.lower() in self.options.vocabulary.lists["@run-keys"] for name in names):
             return False
         ids = {name: store.id_of(name) for name in names}
-        store.add_mixed(
-            np.array([ids[key] for key in keys]), np.repeat(np.arange(lines), list(map(len, records))), numbers
-        )
+        rows = np.repeat(np.arange(lines), np.fromiter(map(len, records), np.int64))
+        store.add_mixed(np.fromiter(map(ids.get, keys), np.int64), rows, numbers)
         self._table.labels.extend(lines, None, None)
         store.rows += lines
         return True

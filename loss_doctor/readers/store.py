@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,15 @@ class ColumnStore:
     def add_mixed(self, columns: Ints, rows: Ints, values: Floats) -> None:
         for column, members in groups(columns - LEFT_OUT):
             self.add(column + LEFT_OUT, rows[members], values[members])
+
+    def add_table(self, names: Sequence[str], columns: Floats) -> None:
+        """A whole batch, in which NaN stands for no value."""
+        is_logged, every_row = ~np.isnan(columns), np.arange(columns.shape[1])
+        for name, column, logged in zip(names, columns, is_logged, strict=True):
+            is_full = logged.all()
+            rows = every_row if is_full else np.flatnonzero(logged)
+            self.add(self.id_of(name), rows, column if is_full else column[rows])
+        self.rows += len(every_row)
 
     def columns(self) -> tuple[Column, ...]:
         return tuple(

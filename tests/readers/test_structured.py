@@ -10,6 +10,8 @@ from helpers import NAN, alarms, falling, scan_one, steps, traceback_of, values,
 
 import loss_doctor
 from loss_doctor.model.run import Role
+from loss_doctor.readers import csv_table
+from loss_doctor.readers.base import ReadOptions
 
 
 @pytest.mark.parametrize(
@@ -181,3 +183,19 @@ def test_a_line_of_invalid_json_is_said(scan):
     rows = [json.dumps({"step": n, "loss": 9 - n}) for n in range(8)]
     rows[5] = rows[5][:-1] + ",}"
     assert scan("\n".join(rows) + "\n").notices == ("Left out 1 line of invalid JSON, the first being line 6.",)
+
+
+@pytest.mark.parametrize("odd_row", ["7,,1e-3\r", "7,.5,+2.", "7,1e999,", "7,1-2,3", "7,2", "7,2,3,4", "", "7,nan,1_0"])
+def test_a_short_table_reads_as_a_long_one_would(tmp_path, monkeypatch, odd_row):
+    rows = [f"{step},{loss},0.1" for step, loss in enumerate(falling(40))]
+    path = write(tmp_path, "\n".join(["step,loss,lr", *rows, odd_row, *rows, ""]), "run.csv")
+
+    def read():
+        reader = csv_table.CsvReader([path], ReadOptions())
+        reader.poll(final=True)
+        (log,) = reader.logs()
+        return repr([(one.name, one.row.tolist(), one.value.tolist()) for one in log.columns]), log.origin.line.tolist()
+
+    short = read()
+    monkeypatch.setattr(csv_table, "_BYTES_WORTH_POLARS", 0)
+    assert short == read()
