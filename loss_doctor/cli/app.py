@@ -21,7 +21,11 @@ from loss_doctor.cli.options import (
     Tolerance,
 )
 from loss_doctor.settings import rule_named
+from loss_doctor.sources.workers import keep_freed_memory
 from loss_doctor.version import __version__
+
+# We make few cycles, and at Python's own pace a large sweep's runs would be searched again and again.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None,
@@ -50,6 +54,8 @@ def _lossdoctor(
     # Start-up left the collector off. What it loaded stays for good, and need never be searched.
     gc.freeze()
     gc.enable()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    keep_freed_memory()
 
 
 @app.command()

@@ -50,7 +50,7 @@ def _is_torn(only: Column, counter: Column, run: Run) -> bool:
 
 def _keeps_up(counter: Column, run: Run) -> bool:
     """A counter that fell silent while readings went on belongs to an earlier loop."""
-    if run.loss is None:
+    if run.loss is None or counter.row[-1] >= run.loss.row[-1]:
         return True
     before = np.searchsorted(run.loss.row, counter.row, side="right")
     return bool(len(run.loss) - before[-1] <= 2 * np.diff(before, prepend=0).max() + 1)

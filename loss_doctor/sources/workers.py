@@ -24,6 +24,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def keep_freed_memory() -> None:
+    """Once it has freed a large block, glibc stops handing memory back after each array, only to fault it in again."""
+    bytes(_KEPT_BYTES)
+
+
 def map_on_all_cores(
     function: Callable[[Item], Result], items: Sequence[Item], threads_help: bool = False
 ) -> Iterator[Result]:
@@ -61,8 +66,7 @@ def _inherit(work: Callable[[int], Any]) -> None:
     global _inherited
     _inherited = work
     gc.freeze()  # searching the parent's objects would copy every page that holds one
-    # Once it has freed a block this large, glibc stops handing memory back after each array, only to fault it in again.
-    bytes(_KEPT_BYTES)
+    keep_freed_memory()
     os.environ.setdefault("POLARS_MAX_THREADS", "1")  # each core has a worker already
 
 

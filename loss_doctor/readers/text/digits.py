@@ -75,7 +75,9 @@ class Chunk(Frames):
         if bytes([_MARK]) in self.data:
             marked[marked == _MARK] = ord(" ")
         marked[self._before - (_LEAD - 1)] = _MARK
-        return marked.tobytes().translate(_ONE_SEPARATOR, _DROPPED).split(b"\n")[:-1]
+        shapes = marked.tobytes().translate(_ONE_SEPARATOR, _DROPPED).split(b"\n")
+        shapes.pop()  # what follows the last frame's end
+        return shapes
 
     def first_runs(self, frames: Ints) -> Ints:
         """The number of each frame's first run of digits."""

@@ -74,7 +74,7 @@ class TextEngine:
         if not end:
             self._held += data
             return
-        whole, self._held = self._held + data[:end], data[end:]
+        whole, self._held = self._held + memoryview(data)[:end], data[end:]
         self._recent = (self._recent + whole[-_RECENT_BYTES:])[-_RECENT_BYTES:]
         self._take(whole)
 
@@ -132,7 +132,8 @@ class TextEngine:
         ids = np.empty(len(shapes), np.int64)
         start = 0
         while start < len(shapes):
-            ids[start:] = np.fromiter(map(known.get, shapes[start:], repeat(_UNKNOWN)), np.int64, len(shapes) - start)
+            rest = shapes[start:] if start else shapes
+            ids[start:] = np.fromiter(map(known.get, rest, repeat(_UNKNOWN)), np.int64, len(rest))
             unknown, start, revision = np.flatnonzero(ids == _UNKNOWN).tolist(), len(shapes), tables.revision
             for frame in (frame for frame in unknown if shapes[frame] not in known):
                 shape = shapes[frame]

@@ -51,7 +51,7 @@ class _Arrays:
     """A table that grows by rows and is read by columns."""
 
     def __init__(self, **dtypes: type) -> None:
-        self._columns = {name: Growing(dtype) for name, dtype in dtypes.items()}
+        self._rows = Growing(np.dtype(list(dtypes.items()), align=True))
         self._waiting: list[tuple[float, ...]] = []
         self.length = 0
 
@@ -61,10 +61,9 @@ class _Arrays:
 
     def __getitem__(self, name: str) -> np.typing.NDArray[np.int64]:
         if self._waiting:
-            for column, values in zip(self._columns.values(), zip(*self._waiting, strict=True), strict=True):
-                column.extend(np.array(values))
+            self._rows.extend(np.array(self._waiting, self._rows.view.dtype))
             self._waiting.clear()
-        return self._columns[name].view
+        return self._rows.view[name]
 
 
 class Layouts:
