@@ -17,10 +17,13 @@ from loss_doctor.identify.repeats import distinct_readings, same_as_previous, un
 from loss_doctor.identify.sums import without_running_sum
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Mask
-from loss_doctor.model.log import BAR, Column, EventKind, Fact
+from loss_doctor.model.log import BAR, CLOCK, Column, EventKind, Fact
 from loss_doctor.model.run import Role
+from loss_doctor.stats.robust import median
 
 _SCREENFUL = 24  # lines
+_MANY_REPEATS = 0.6  # of the readings: more than an evaluation after each would make
+_RANKS_APART_SECONDS = 5.0
 
 
 def find_readings(survey: Survey, losses: Losses) -> tuple[Readings, Losses, list[tuple[Column, Role]]]:
@@ -46,6 +49,9 @@ def find_readings(survey: Survey, losses: Losses) -> tuple[Readings, Losses, lis
         is_redrawn = main.counters == (BAR,) or (readings.counter is not None and readings.counter.name == BAR)
         if not (distinct := distinct_readings(readings, is_redrawn, _apart(survey, readings, is_redrawn))).all():
             survey.note("left out", counted(int(np.sum(~distinct)), "value"), "bars redraw them, or ranks repeat them")
+        differing = np.count_nonzero(~distinct & ~same_as_previous(readings.column.value, len(readings)))
+        if not is_redrawn and differing > np.count_nonzero(distinct):
+            survey.notices.append(f"Left out {differing:,} values that repeat a step, as other ranks' would.")
         readings = readings.select(distinct)
         readings = _with_steps_from_bar(survey, without(side_loops(survey, readings), "in a loop of their own"))
     return without_running_sum(survey, readings), losses, set_aside
@@ -58,6 +64,10 @@ def _apart(survey: Survey, readings: Readings, is_redrawn: bool) -> Mask:
     # Where copies are rare, one that comes after a screenful of other lines is a new attempt's first reading.
     if lines is not None and not is_redrawn and same_as_previous(readings.step, len(rows)).mean() < 1 - MOSTLY:
         apart[1:] |= np.diff(lines[rows]) > _SCREENFUL
+    # Ranks print a step together. Where its readings come minutes apart, the counter is a slow one, such as epochs.
+    repeats = same_as_previous(readings.step, len(rows))[1:] & (readings.step is not None)
+    if not is_redrawn and repeats.any() and repeats.mean() > _MANY_REPEATS and (clock := survey.log.column(CLOCK)):
+        apart[1:] |= median(np.nan_to_num(np.diff(clock.latest(rows))[repeats])) > _RANKS_APART_SECONDS
     return apart
 
 

@@ -132,6 +132,7 @@ def _is_deadly(run: Run, error: Event) -> bool:
     if any(map(is_near, run.events_of(EventKind.STACK_FRAME, EventKind.FATAL, EventKind.LAUNCHER))):
         return True
     stopped_short = run.reached_last_step is False if run.loss else bool(run.events_of(EventKind.SETUP))
+    stopped_short |= Topic.SCRIPT in error.topics and not run.has_stepped
     is_last_word = not run.finished and run.last_words is not None and run.last_words.text == error.text
     return is_last_word and (stopped_short or Topic.GPU_MEMORY in error.topics)
 

@@ -19,7 +19,8 @@ The loss left its best level, lost much of what it had learned, and did not retu
 compared with its best level so far, which cannot follow the loss upwards as a moving window would.
 
 A loss that climbs from its first reading and then falls well is warming up, and a climb after the schedule
-restarts is expected. GAN and RL losses wander by nature, so they must explode to count, and never count while
+restarts is expected. It is only a warning if the evaluation loss ends better than it was at any time before.
+GAN and RL losses wander by nature, so they must explode to count, and never count while
 the reward improves. A run that is still going is left to its reward, unless its loss grew a millionfold.
 A loss that runs a million times its size below 0 has diverged too.
 """
@@ -117,12 +118,26 @@ def _reward_improved(history: History) -> bool:
     return reward is not None and Reward(reward.finite().value).improved()
 
 
+def _evaluation_is_at_its_best(history: History, rise: Rise) -> bool:
+    """Then the model is sound, whatever its training loss did."""
+    evaluation = history.run.first(Role.EVAL_LOSS)
+    if evaluation is None or not np.isfinite(evaluation.value).all():
+        return False
+    before = evaluation.count_before(int(history.finite.row[rise.onset]))
+    is_current = evaluation.count_before(int(history.finite.row[(rise.onset + len(history.finite)) // 2])) < len(
+        evaluation
+    )
+    return bool(before >= _LEAST_READINGS and is_current and evaluation.value[-1] <= evaluation.value[:before].min())
+
+
 def _is_beyond_hope(history: History, rise: Rise, thresholds: Thresholds) -> bool:
     """A spike looks like a divergence until it turns, and a jump in the data is no reason to stop a job."""
     if history.live and history.is_reinforcement and history.run.first(Role.REWARD) and not _dwarfs_any_value(history):
         return False
     if _has_exploded(history, rise):
         return not history.live or rise.length >= thresholds["live-readings"]
+    if _evaluation_is_at_its_best(history, rise):
+        return False
     *_, earlier, lately = (median(part) - rise.best for part in np.array_split(history.finite.value[rise.onset :], 3))
     recovering = lately < _RECOVERING * earlier
     # Some losses climb all through the warm-up of the rate, and take long to come back down.

@@ -21,9 +21,10 @@ The loss has a value that its kind cannot sensibly have:
 - Too good to be true: a thousandth of its start within the first fifth of the run, a fiftieth while the
   evaluation stays where it began, or next to 0 for a language model trained from scratch.
 
-Dice, cosine and log-density losses are negative by design, and are left alone.
+Dice, cosine and log-density losses are negative by design, and are left alone short of -1e14.
 """
 _ROUNDING = 1e-3
+_BEYOND_ANY_SUM = 1e14  # a log-density summed over a whole data set stays far short of this
 _LEARNED = 0.1  # a summed loss that falls by this share is only oddly scaled
 
 
@@ -34,7 +35,10 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     level, vocabulary = ending(loss.value), int(run.facts.get(Fact.VOCABULARY, 0))
     metric = run.first(Role.ACCURACY) or run.first(Role.SCORE)
     is_cross_entropy = Trait.CROSS_ENTROPY in loss.traits
-    if level < -_ROUNDING and (is_cross_entropy or (metric and level < -thresholds["far-below-zero"])):
+    if level < -_BEYOND_ANY_SUM:
+        message = f"Loss is near {number(level)}, which no sound objective reaches"
+        yield Symptom("error", message, loss.moment(0), loss.name, tags=frozenset({"negative"}))
+    elif level < -_ROUNDING and (is_cross_entropy or (metric and level < -thresholds["far-below-zero"])):
         why = (
             f"far below 0 for a model scored by {metric.name}"
             if metric and not is_cross_entropy

@@ -15,6 +15,7 @@ from loss_doctor.signs.classes import ending
 from loss_doctor.signs.gradients import is_zero
 from loss_doctor.signs.progress import creeping, same_evaluations, stalled_at_once
 from loss_doctor.stats.curve import Curve
+from loss_doctor.stats.reward import Reward
 from loss_doctor.stats.robust import median, noise, sample
 
 _MANUAL = """
@@ -27,7 +28,7 @@ Evaluations settle it too, if they are all equal or never improve. A falling eva
 two exceptions that are warnings: it only creeps down at an even pace, or it stands still after the first steps.
 
 Short, resumed and diffusion runs can be flat and fine, so there it is only noted. GAN and RL runs count only if
-their gradient is 0 throughout.
+their gradient is 0 throughout. A reward that only sank, by a quarter or more, is a warning.
 """
 # A run too noisy to show a fall of the first share cannot fail, and of the second cannot even warn.
 _POWER_TO_FAIL, _POWER_TO_WARN = 0.05, 0.15
@@ -38,6 +39,9 @@ _FRESH_ABOVE_CHANCE = 0.3  # the most that a random classifier falls on its way 
 
 
 def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
+    if sinking := _sinking_reward(history):
+        yield sinking
+        return
     history.curve()
     run, loss = history.run, history.finite
     if run.kind.is_nonstationary:
@@ -54,6 +58,15 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         yield Symptom("warning", slow.text, slow.at, slow.series, level=ending(loss.value))
     elif flat:
         yield flat
+
+
+def _sinking_reward(history: History) -> Symptom | None:
+    """Many agents get worse before they learn, so only a run that is over can show this."""
+    reward = history.run.first(Role.REWARD) if history.is_reinforcement and not history.live else None
+    if reward is None or (levels := Reward(reward.finite().value).sank()) is None:
+        return None
+    message = f"{reward.name} never improved: it sank from {number(levels[0])} to {number(levels[1])}"
+    return Symptom("warning", message, reward.moment(0), reward.name)
 
 
 def _flat(history: History, thresholds: Thresholds) -> Symptom | None:
@@ -129,6 +142,6 @@ RULE = Rule(
         "least-readings": Setting(50, "Readings needed to call a flat run broken."),
         "least-steps": Setting(LEAST_STEPS, "Steps needed for the same, since a warm-up can be that long."),
     },
-    yields_to=("nan", "zero-loss", "frozen", "divergence", "grad-norm", "loss-scale"),
+    yields_to=("nan", "zero-loss", "frozen", "divergence", "grad-norm", "loss-scale", "reward-collapse"),
     traits=RuleTraits(Subject.TREND, has_onset=False, checkpoint=None, quotes_levels=True),
 )

@@ -122,6 +122,8 @@ def too_good(run: Run) -> Sign | None:
     if max(early, level) >= bar:
         return None
     at = loss.moment(int((loss.value < bar).argmax()))
+    if series.row[-1] < at.row:  # it was not evaluated again
+        return None
     text = (
         f"Loss fell from {number(first)} to under {number(bar)} by {at}, and {series.name} ended at "
         f"{number(series.value[-1])}"

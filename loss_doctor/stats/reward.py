@@ -71,6 +71,18 @@ class Reward:
         openings = (later[: max(LEAST_STRETCH, len(later) // parts)] for parts in (20, 4))
         return any(_errors_above(closing, one) > SIGNIFICANT for one in openings) and not self.collapse()
 
+    def sank(self) -> tuple[float, float] | None:
+        """Its opening and closing levels, if it lost a good part of what it came with and never stood higher."""
+        if len(self._means) < _SHORT:
+            return None
+        opening, closing = (
+            self._means[: max(LEAST_STRETCH, len(self._means) // 20)],
+            self._means[len(self._means) // 2 :],
+        )
+        start, end = float(opening.mean()), float(closing.mean())
+        never_rose = quantile(self._means, 1 - _OUTLYING) <= opening.max() and quantile(closing, 1 - _OUTLYING) < start
+        return (start, end) if never_rose and start - end > _LEAST_GAIN * abs(start) else None
+
     @cached_property
     def _fitted(self) -> tuple[Curve, Floats] | None:
         """The curve of the negated reward, and the fitted reward of each block."""

@@ -83,3 +83,31 @@ def test_fits_that_count_epochs_are_not_one_long_run(tmp_path):
 def test_the_window_of_a_mean_is_not_its_value(tmp_path, window):
     text = "".join(f"step {n} | loss 0.5 | mean reward {window}: {n / 8:.3f}\n" for n in range(1, 30))
     assert scan_one(write(tmp_path, text))._run.first(Role.REWARD).value[:2].tolist() == [0.125, 0.25]
+
+
+@pytest.mark.parametrize(("last_evaluation", "expected"), [(0.5, "warning"), (3, "failed")])
+def test_a_rise_beside_an_evaluation_at_its_best(tmp_path, last_evaluation, expected):
+    losses = np.append(falling(200), falling(200)[-100:] * 3)
+    evaluations = np.append(np.linspace(2, 1, 200), np.linspace(1, last_evaluation, 100))
+    assert (
+        verdict(tmp_path, lines(losses, val_loss=[None if n % 10 else x for n, x in enumerate(evaluations)]))
+        == expected
+    )
+
+
+def test_an_evaluation_from_the_start_shows_no_leak(tmp_path):
+    assert (
+        verdict(tmp_path, lines(np.geomspace(1, 1e-30, 100) + 1e-4 * falling(100), val_loss=[0.95, *[None] * 99]))
+        == "healthy"
+    )
+
+
+@pytest.mark.parametrize(("seconds", "points", "notices"), [(100, 60, 0), (0, 10, 1)])
+def test_readings_of_one_step_that_come_minutes_apart_are_no_ranks(tmp_path, seconds, points, notices):
+    times = (n * seconds + n // 6 for n in range(60))
+    rows = zip(times, range(60), falling(60), strict=True)
+    text = "".join(
+        f"2026-01-05 {t // 3600:02}:{t // 60 % 60:02}:{t % 60:02} iter {n // 6} loss {x:.4f}\n" for t, n, x in rows
+    )
+    run = scan_one(write(tmp_path, text))
+    assert (run.loss.points, len(run.notices)) == (points, notices)

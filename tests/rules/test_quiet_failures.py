@@ -49,3 +49,29 @@ def test_policy_and_value_heads_trained_on_fixed_data_can_overfit(tmp_path):
     losses, turn = falling(40), np.abs(np.linspace(-1, 1, 40)) + 2
     text = lines(losses, policy_loss=losses * 0.7, value_loss=losses * 0.3, val_loss=turn)
     assert rules(tmp_path, text) == [("overfitting", "warning")]
+
+
+@pytest.mark.parametrize(
+    ("before", "found"), [("", [("crash", "error")]), (lines(GOOD), [])], ids=["set-up", "trained"]
+)
+def test_a_launch_script_that_ends_on_its_own_error(tmp_path, before, found):
+    assert rules(tmp_path, before + "job.sh: line 9: pyhton: command not found\n") == found
+
+
+@pytest.mark.parametrize(("end", "found"), [(0.55, [("overfitting", "warning")]), (0.78, [])])
+def test_overfitting_shows_in_accuracy_where_no_evaluation_loss_is_logged(tmp_path, end, found):
+    accuracy = np.append(np.linspace(0.5, 0.8, 15), np.linspace(0.8, end, 45))
+    assert rules(tmp_path, lines(falling(60), val_acc=accuracy)) == found
+
+
+@pytest.mark.parametrize(("end", "found"), [(-1700, [("no-learning", "warning")]), (-1250, []), (-200, [])])
+def test_a_reward_that_only_sank(tmp_path, end, found):
+    rng = np.random.default_rng(0)
+    reward = end + (-1200 - end) * np.exp(-np.arange(200) / 30) + rng.normal(0, 20, 200)
+    text = lines(rng.normal(0, 1, 200), policy_loss=rng.normal(0, 1, 200), episode_reward=reward)
+    assert rules(tmp_path, text) == found
+
+
+@pytest.mark.parametrize(("scale", "found"), [(-1e17, [("implausible-loss", "error")]), (-1e6, [])])
+def test_a_loss_beyond_any_sum(tmp_path, scale, found):
+    assert rules(tmp_path, lines(scale * (6 - GOOD))) == found
