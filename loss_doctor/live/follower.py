@@ -58,21 +58,20 @@ class Follower:
         self._began = self._now()
         self._reading, self._judging = Rest(_FOR_READING, self._now), Rest(_FOR_JUDGING, self._now)
         self._timing = Rest(_FOR_THE_CLOCK, self._now, least=_CLOCK_SECONDS)
-        self._has_news = True
+        self._has_news = False
 
     def poll(self) -> Outcome | None:
         """Read what is new. Gives a fresh outcome when one is due."""
+        if self._timing.is_over:
+            with self._timing.work():
+                self.pipeline.feed()  # with news unread, a silence may already have ended
+                return self.judge()
         if self._reading.is_over:
             with self._reading.work():
                 self._has_news |= self.pipeline.feed()
         if self._has_news and self._judging.is_over:
             with self._judging.work():
                 return self.judge(with_clock=False)
-        # With news unread, a silence may already have ended.
-        if not self._has_news and self._timing.is_over:
-            with self._timing.work():
-                self._has_news = self.pipeline.feed()
-                return None if self._has_news else self.judge()
         return None
 
     def judge(self, with_clock: bool = True) -> Outcome:

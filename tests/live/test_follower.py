@@ -270,3 +270,13 @@ def test_the_endings_of_keras_and_lightning(text, has_ended):
     watched.append(text)
     run = watched.look(wait=99_000)
     assert (run._run.finished, run.verdict) == (has_ended, "healthy" if has_ended else "failed")
+
+
+def test_a_run_that_never_pauses_does_not_hide_the_hang_of_another(tmp_path):
+    write(tmp_path, lines(GOOD + 1), "runs/hung.log")
+    watched = Watched("runs", hang_timeout=500)
+    for count in range(20, 40):
+        write(tmp_path, lines(GOOD[:count]), "runs/busy.log")
+        watched.now += 100
+        outcome = watched.follower.poll()
+    assert [run.verdict for run in outcome.diagnoses] == ["healthy", "failed"]
