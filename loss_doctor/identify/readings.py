@@ -14,7 +14,7 @@ from loss_doctor.identify.loops import announced_evaluations, side_loops
 from loss_doctor.identify.losses import Losses
 from loss_doctor.identify.ranks import one_rank
 from loss_doctor.identify.repeats import distinct_readings, same_as_previous, unrounded
-from loss_doctor.identify.sums import without_running_sum
+from loss_doctor.identify.sums import with_full_windows, without_running_sum
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Mask
 from loss_doctor.model.log import BAR, CLOCK, Column, EventKind, Fact
@@ -54,7 +54,7 @@ def find_readings(survey: Survey, losses: Losses) -> tuple[Readings, Losses, lis
             survey.notices.append(f"Left out {differing:,} values that repeat a step, as other ranks' would.")
         readings = readings.select(distinct)
         readings = _with_steps_from_bar(survey, without(side_loops(survey, readings), "in a loop of their own"))
-    return without_running_sum(survey, readings), losses, set_aside
+    return with_full_windows(survey, without_running_sum(survey, readings)), losses, set_aside
 
 
 def _apart(survey: Survey, readings: Readings, is_redrawn: bool) -> Mask:

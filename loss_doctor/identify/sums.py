@@ -1,4 +1,4 @@
-"""Turns a running sum of the loss back into the loss."""
+"""Undoes what a loop's own bookkeeping did to the loss: a running sum, or a mean over a window not yet full."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from loss_doctor.identify.survey import MOSTLY, Readings, Survey
 from loss_doctor.stats.robust import median
 
 _LEAST_READINGS, _SHORTEST_TOOTH = 10, 8
+_SHORTEST_WINDOW = 8  # batches; a reading this many times too low is no luck
 # One term of a sum is within this factor of the next, on the whole. A loss that climbs starts far above its gains.
 _ALIKE = 2.0
 
@@ -38,3 +39,18 @@ def without_running_sum(survey: Survey, readings: Readings) -> Readings:
         terms[teeth] = gains[teeth]
     survey.notices.append(f"{readings.column.name} is a running sum, so what it gained at each reading was judged.")
     return replace(readings, column=replace(readings.column, value=terms), logged=values)
+
+
+def with_full_windows(survey: Survey, readings: Readings) -> Readings:
+    """A loop that logs `sum / 100` when `batch % 100 == 0` begins each epoch with a hundredth of one batch's loss."""
+    values, step = readings.column.value, readings.step
+    if step is None or readings.logged is not None or len(firsts := np.flatnonzero(step[:-1] <= 1)) < 2:
+        return readings
+    window = median(step[firsts + 1] - step[firsts])
+    if not window >= _SHORTEST_WINDOW or not 1 / _ALIKE < median(window * values[firsts] / values[firsts + 1]) < _ALIKE:
+        return readings
+    survey.notices.append(
+        f"Each epoch's first {readings.column.name} is one batch's over {window:g}, and was scaled up."
+    )
+    whole = np.where(step <= 1, values * window, values)
+    return replace(readings, column=replace(readings.column, value=whole), logged=values)

@@ -97,7 +97,7 @@ class Series:
     epoch: Floats | None = None  # only where steps start again each epoch
     progress: Floats | None = None  # steps counted across epochs
     time: Floats | None = None
-    logged: Floats | None = None  # the values as the log has them, where that is a running sum
+    logged: Floats | None = None  # the values as the log has them, where `value` had to be worked out
     number: Ints | None = None  # places before any selection
     unit: str = "step"
     value_unit: str = ""  # as the log spells it: "MB", "%"

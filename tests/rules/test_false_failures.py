@@ -111,3 +111,21 @@ def test_readings_of_one_step_that_come_minutes_apart_are_no_ranks(tmp_path, sec
     )
     run = scan_one(write(tmp_path, text))
     assert (run.loss.points, len(run.notices)) == (points, notices)
+
+
+def test_a_mean_over_a_window_that_holds_one_batch(tmp_path):
+    places = [(epoch, batch) for epoch in range(1, 6) for batch in range(1, 1000, 100)]
+    rows = zip(places, falling(50), strict=True)
+    text = "".join(f"[{e}, {n}] train_loss: {x / 100 if n == 1 else x:.3f}\n" for (e, n), x in rows)
+    run = scan_one(write(tmp_path, text))
+    assert (alarms(run), run.loss.first, run._run.loss.value[0]) == ([], 0.05, pytest.approx(5))
+
+
+def test_a_line_that_was_also_printed_long_ago_is_no_heartbeat(tmp_path):
+    stamped = "".join(f"2026-01-05 10:00:{n:02} {line}" for n, line in enumerate(lines(falling(40)).splitlines(True)))
+    text = (
+        "2026-01-05 09:59:00 Loaded the encoder\n"
+        + stamped
+        + "2026-01-05 10:01:00 Bye\n2026-01-05 19:00:00 Loaded the encoder\n"
+    )
+    assert verdict(tmp_path, text) == "warning"

@@ -40,6 +40,7 @@ _OPENING_BYTES = 1 << 18  # searched for settings; the longest dumps, Megatron's
 # Interpreting this many new shapes in one chunk costs more than loading polars to make them alike.
 _NEW_SHAPES_IN_A_BUSY_CHUNK = 3000
 _UNKNOWN = -1
+_LAST_LINES = 6  # among which a heartbeat comes again
 _NUMERALS = b"0123456789., "
 _DEATHS = (EventKind.TRACEBACK, EventKind.EXCEPTION, EventKind.FATAL)
 
@@ -221,7 +222,10 @@ class TextEngine:
         last_words = None
         if self._last_words:
             text = visible(decode(self._last_words[0]))
-            wording, recent = (part.translate(None, _NUMERALS) for part in (self._last_words[0], self._recent))
+            wording, *recent = (
+                line.translate(None, _NUMERALS).strip()
+                for line in (self._last_words[0], *self._recent.rsplit(b"\n", _LAST_LINES + 1)[1:])
+            )
             is_heartbeat = self._last_words[0] == self._last_stamped and recent.count(wording) > 1
             last_words = Quote(text, self._last_words[1], formats.topics_of(text), is_heartbeat)
         return Log(
