@@ -44,8 +44,11 @@ def _text(value: object) -> str:
 
 def _shown(output: dict[str, Any]) -> str:
     if "ename" in output:
-        reason = _text(output.get("evalue")).partition("\n")[0]
-        return f"Traceback (most recent call last):\n{output['ename']}: {reason}"
+        # VS Code names no exception when its kernel dies, and says why in the traceback's place.
+        reason = _text(output.get("evalue") or (None if output["ename"] else output.get("traceback"))).partition("\n")[
+            0
+        ]
+        return f"Traceback (most recent call last):\n{output['ename'] or 'KernelError'}: {reason}"
     data = output["data"] if isinstance(output.get("data"), dict) else {}
     if "<table" in (page := _text(data.get("text/html"))):
         tables = _Tables()

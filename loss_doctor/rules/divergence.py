@@ -10,7 +10,7 @@ from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Role
 from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
 from loss_doctor.signs.means import is_within_batch_noise
-from loss_doctor.stats.curve import Rise
+from loss_doctor.stats.curve import FEW, Rise
 from loss_doctor.stats.reward import Reward
 from loss_doctor.stats.robust import median, trailing
 
@@ -84,6 +84,10 @@ def _is_lost(history: History, rise: Rise, thresholds: Thresholds) -> bool:
     start = history.settled.start
     lost, learned = rise.end - rise.best, start - rise.best
     if history.run.kind.is_nonstationary:
+        # A critic starts by expecting nothing, so without a reward its first losses settle nothing.
+        lacks_reward = history.is_reinforcement and history.run.first(Role.REWARD) is None
+        if lacks_reward and rise.onset < FEW and not _dwarfs_any_value(history):
+            return False
         usual = abs(history.finite.value[: rise.onset]).max()
         return rise.end > _EXPLOSION * max(usual, history.is_reinforcement) and not _reward_improved(history)
     if rise.length < _LEAST_READINGS and not _has_exploded(history, rise):

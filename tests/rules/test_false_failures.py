@@ -129,3 +129,10 @@ def test_a_line_that_was_also_printed_long_ago_is_no_heartbeat(tmp_path):
         + "2026-01-05 10:01:00 Bye\n2026-01-05 19:00:00 Loaded the encoder\n"
     )
     assert verdict(tmp_path, text) == "warning"
+
+
+@pytest.mark.parametrize(("level", "fails"), [(300, False), (3e8, True)])
+def test_a_critics_loss_grows_with_the_returns_it_expects(tmp_path, level, fails):
+    critic = np.append([0.5, 1], level * np.random.default_rng(0).lognormal(0, 0.1, 60))
+    text = "".join(f"step {n} critic_loss {x:.3f} actor_loss {-n}.5\n" for n, x in enumerate(critic))
+    assert (scan_one(write(tmp_path, text), loss="critic_loss").verdict == "failed") == fails

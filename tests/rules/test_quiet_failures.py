@@ -1,5 +1,7 @@
 """Broken runs that look, in one way each, like good ones."""
 
+import json
+
 import numpy as np
 import pytest
 from helpers import alarms, falling, finding, lines, scan_one, traceback_of, write
@@ -75,3 +77,15 @@ def test_a_reward_that_only_sank(tmp_path, end, found):
 @pytest.mark.parametrize(("scale", "found"), [(-1e17, [("implausible-loss", "error")]), (-1e6, [])])
 def test_a_loss_beyond_any_sum(tmp_path, scale, found):
     assert rules(tmp_path, lines(scale * (6 - GOOD))) == found
+
+
+def test_a_notebooks_kernel_that_died_without_an_exception(tmp_path):
+    error = {
+        "output_type": "error",
+        "ename": "",
+        "evalue": "",
+        "traceback": ["The Kernel crashed while executing code"],
+    }
+    cell = {"cell_type": "code", "outputs": [{"output_type": "stream", "text": lines(GOOD)}, error]}
+    run = scan_one(write(tmp_path, json.dumps({"cells": [cell], "nbformat": 4}), "train.ipynb"))
+    assert "The Kernel crashed" in finding(run, "crash").message
