@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.readers.base import Reader, ReadOptions
+from loss_doctor.readers.stream import HEAD_BYTES
 from loss_doctor.readers.text.interpreter import compile_pattern
 
 
@@ -16,6 +17,7 @@ class Format(NamedTuple):
     reader: str
     # In the start of every such file. A reader is loaded only if it may be needed, to keep start-up short.
     cue: bytes = b""
+    within: int = 32  # bytes
 
     def load(self) -> type[Reader]:
         reader: type[Reader] = getattr(import_module(f"{__name__}.{self.module}"), self.reader)
@@ -33,9 +35,9 @@ FORMATS = {
     "mlflow-sqlite": Format("mlflow", "MlflowDatabaseReader", b"SQLite"),
     "mlflow": Format("mlflow", "MlflowFileReader"),
     "dvclive": Format("dvclive", "DvcliveReader", b"step\t"),
-    "notebook": Format("notebook", "NotebookReader", b'"cell'),
-    "kaggle": Format("kaggle", "KaggleReader", b'"stream_name"'),
-    "jsonl": Format("json_lines", "JsonLinesReader", b'"'),
+    "notebook": Format("notebook", "NotebookReader", b'"cell', HEAD_BYTES),
+    "kaggle": Format("kaggle", "KaggleReader", b'"stream_name"', HEAD_BYTES),
+    "jsonl": Format("json_lines", "JsonLinesReader", b'"', HEAD_BYTES),
     "json": Format("json_document", "JsonDocumentReader"),
     "csv": Format("csv_table", "CsvReader"),
     "text": Format("text", "TextReader"),
@@ -63,6 +65,6 @@ def recognise(file: Path, head: bytes, options: ReadOptions) -> type[Reader] | N
     # Damage to an event file's first bytes leaves only its name to go by.
     if "tfevents" in file.name and b"brain.Event" in head[:100]:
         return reader_named("tensorboard")
-    candidates = (one.load() for one in FORMATS.values() if one.cue in head)
+    candidates = (one.load() for one in FORMATS.values() if one.cue in head[: one.within])
     reader = next((reader for reader in candidates if reader.recognises(file, head, options)), None)
     return reader_named("text") if options.pattern and reader and reader.name in ("csv", "json", "jsonl") else reader

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import csv
 import re
+from io import BytesIO
+from itertools import islice
 from typing import NamedTuple
 
 from loss_doctor.formats.numbers import NUMBER
@@ -11,6 +13,7 @@ from loss_doctor.formats.vocabulary import Vocabulary
 from loss_doctor.readers.stream import HEAD_BYTES, decode
 
 _SEPARATORS = ",;\t"
+_FILLING = " " + _SEPARATORS  # all that an empty row holds
 _MOST_TITLE_LINES = 12
 _ROWS_TO_CONFIRM, _NAMES_TO_CONFIRM = 20, 8
 _LONGEST_NAME = 300
@@ -42,13 +45,15 @@ def _is_number(cell: str) -> bool:
 
 def find_header(head: bytes, vocabulary: Vocabulary) -> Header | None:
     """The first line of names that the lines after it fit."""
-    lines = [decode(line) for line in head.splitlines()[: _MOST_TITLE_LINES + _ROWS_TO_CONFIRM]]
+    count = _MOST_TITLE_LINES + _ROWS_TO_CONFIRM
+    lines = [decode(line) for line in b"".join(islice(BytesIO(head), count)).splitlines()[:count]]
     if len(lines) > _LEAST_BARE_NUMBERS and all(map(_is_plain_number, lines[:-1])):
         return Header([], ",", 0)
+    below = [line for line in lines if line.strip(_FILLING)]
     for place, line in enumerate(lines[:_MOST_TITLE_LINES]):
         separator = max(_SEPARATORS, key=line.count)
         names = _names(line, separator)
-        below = [row for row in lines[place + 1 :] if row.strip(" ,;\t")]
+        below = below[1:] if line.strip(_FILLING) else below
         cells = (cells_of(row, separator) for row in below)
         # A line with no separator, above another with a word on it, is the start of most console logs.
         if (len(names) < 2 and not all(len(row) == 1 and _is_plain_number(row[0]) for row in cells)) or not names:

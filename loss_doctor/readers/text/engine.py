@@ -5,7 +5,6 @@ Python interprets each distinct shape of frame once. numpy then extracts the num
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
 from functools import cache
@@ -135,17 +134,17 @@ class TextEngine:
         while start < len(shapes):
             rest = shapes[start:] if start else shapes
             ids[start:] = np.fromiter(map(known.get, rest, repeat(_UNKNOWN)), np.int64, len(rest))
-            unknown, start, revision = np.flatnonzero(ids == _UNKNOWN).tolist(), len(shapes), tables.revision
-            for frame in (frame for frame in unknown if shapes[frame] not in known):
-                shape = shapes[frame]
+            unknown, start, revision = np.flatnonzero(ids == _UNKNOWN), len(shapes), tables.revision
+            new, place = [shapes[frame] for frame in unknown.tolist()], 0
+            for shape in dict.fromkeys(new):
+                frame = int(unknown[place := new.index(shape, place)])
                 known[shape], tabular = interpret(frame)
                 self._cached_bytes += len(shape) + _SHAPE_OVERHEAD_BYTES
                 self._tabular_shapes += [shape] * tabular
                 if tables.revision != revision:  # a new header: rows of numbers mean something else from here
-                    start = frame + 1
+                    start, new = frame + 1, new[: place + 1]
                     break
-            passed = unknown[: bisect_left(unknown, start)]
-            ids[passed] = [known[shapes[frame]] for frame in passed]
+            ids[unknown[: len(new)]] = np.fromiter(map(known.get, new), np.int64, len(new))
             while tables.revision != revision and self._tabular_shapes:
                 del known[self._tabular_shapes.pop()]
         return ids
