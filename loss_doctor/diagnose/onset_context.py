@@ -13,6 +13,7 @@ from loss_doctor.model.log import Event, EventKind, Fact, Topic
 from loss_doctor.model.results import Subject
 from loss_doctor.model.run import Moment, Role
 from loss_doctor.rules.base import LEAST_READINGS, RATE_JUMP, History, Rule, Symptom
+from loss_doctor.signs.checkpoints import are_steps
 from loss_doctor.signs.schedule import resume_rows
 from loss_doctor.stats.curve import FEW
 from loss_doctor.stats.robust import median
@@ -179,6 +180,8 @@ class OnsetContext:
         if at is None or loss is None or not self.readings_before:
             return None
         saves = [(event, self._step_of(event)) for event in self.run.events_of(EventKind.CHECKPOINT)]
+        if not are_steps([step for event, step in saves if event.row < 0], float(loss.axis[-1])):
+            saves = [(event, step) for event, step in saves if event.row >= 0]
         onset = max(
             float(loss.axis[min(self.readings_before, len(loss) - 1)]), at.step or 0 if loss.epoch is None else 0
         )
@@ -214,10 +217,11 @@ class OnsetContext:
         loss = self.history.loss
         if event.step is not None:
             return event.step
-        if loss.epoch is None and loss.unit == "step" and (match := _SAVED_STEP.search(event.text)):
-            return float(match[1] or match[2])
         before = loss.count_before(event.row)
-        return float(loss.axis[before - 1]) if before else 0.0
+        reached = float(loss.axis[before - 1]) if before else 0.0
+        match = _SAVED_STEP.search(event.text) if loss.epoch is None and loss.unit == "step" else None
+        # A number far below the step just logged is an epoch's.
+        return named if match and 2 * (named := float(match[1] or match[2])) >= reached else reached
 
     def seconds_after(self) -> float | None:
         loss = self.run.loss

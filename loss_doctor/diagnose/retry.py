@@ -32,7 +32,7 @@ def is_retryable(one: Observed, finding: Finding, history: History) -> bool:
 
 def _is_curable_death(onset: OnsetContext) -> bool:
     """An exception of the job's own would only be raised again."""
-    if "after finishing" in onset.tags or onset.says(Topic.CANCELLED):
+    if "after finishing" in onset.tags or onset.says(Topic.CANCELLED) or onset.says(Topic.BUG):
         return False
     return (
         any(map(onset.says, _OUTSIDE_THE_JOB))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -53,10 +54,10 @@ class Activity:
     @property
     def is_suspended(self) -> bool:
         """The job itself, or all its workers. One stopped rank among several that wait for it is a hang."""
-        pids, parents = {one.pid for one in self._processes}, {one.parent for one in self._processes}
-        roots = [one.is_suspended for one in self._processes if one.parent not in pids]
+        parents = {one.parent for one in self._processes}
         leaves = [one.is_suspended for one in self._processes if one.pid not in parents]
-        return bool(self._processes) and (all(roots) or all(leaves))
+        leader = next((one for one in self._processes if one.pid == one.group and one.parent == os.getpid()), None)
+        return bool(leader and leader.is_suspended) or (bool(leaves) and all(leaves))
 
     def doubt(self, silent_for: float) -> str:
         """Why this silence is no proof of a hang. Empty if the job was idle for the latter half of it."""

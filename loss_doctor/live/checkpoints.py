@@ -32,10 +32,19 @@ class CheckpointSearch:
         self._earlier: list[Saved] = []
         self._latest: list[Saved] = []
         self._since = 0.0
+        self._progress: list[tuple[float, int]] = []
 
     def begin_attempt(self) -> None:
         self._earlier, self._latest = self.known(), []
         self._since = time.time() - _CLOCK_SLACK
+
+    def note_progress(self, readings: int) -> None:
+        if not self._progress or self._progress[-1][1] != readings:
+            self._progress.append((time.time(), readings))
+
+    def readings_by(self, saved: Saved) -> int | None:
+        """The most that had been logged when it was written, or None if it came after all that were seen."""
+        return next((readings for seen_at, readings in self._progress if seen_at > saved.written_at), None)
 
     def search(self) -> None:
         """Where two folders have gained checkpoints, one may be another job's, and neither is taken."""
@@ -44,6 +53,11 @@ class CheckpointSearch:
             if found and (self._is_named or len({saved.path.parent for saved in found}) == 1):
                 self._latest = found
                 return
+
+    @property
+    def has_gained(self) -> bool:
+        """In the latest attempt."""
+        return bool(self._latest)
 
     def known(self) -> list[Saved]:
         """Those of all attempts that are still there, oldest first."""

@@ -23,7 +23,7 @@ from loss_doctor.live.signals import Signals
 from loss_doctor.live.stacks import StackCollector
 from loss_doctor.live.transcript import Transcript
 from loss_doctor.model.log import AFTER_EVERY_ROW, Event, EventKind
-from loss_doctor.model.results import InputError, Outcome, with_notice
+from loss_doctor.model.results import Diagnosis, InputError, Outcome, with_notice
 from loss_doctor.model.run import Run
 from loss_doctor.pipeline import Pipeline, load_baselines, read_options
 from loss_doctor.settings import Settings
@@ -124,6 +124,8 @@ class Guard:
         # A good job's log stays as the job wrote it, unless a scan would then say something else.
         if ending and self._orders.log and _verdicts(pipeline.diagnose()) != _verdicts(outcome):
             self._transcript.note(ending.text, aloud=False)
+        runs = (_as_cured(run) if run.name in source.superseded else run for run in outcome.diagnoses)
+        outcome = replace(outcome, diagnoses=tuple(runs))
         if source.unwritten and not pipeline.errors():
             errors = (InputError(path, masked(f"{path}: the job wrote no loss there.")) for path in source.unwritten)
             outcome = replace(outcome, errors=tuple(errors))
@@ -153,6 +155,14 @@ class Guard:
         self._transcript.note(note)
         self._notices.append(f"{note}.")
         return following
+
+
+def _as_cured(run: Diagnosis) -> Diagnosis:
+    """A later attempt has taken its place."""
+    findings = (
+        replace(one, severity="warning", retryable=None) if one.severity == "error" else one for one in run.findings
+    )
+    return replace(run, findings=tuple(findings))
 
 
 def _verdicts(outcome: Outcome) -> list[tuple[str, str]]:

@@ -101,6 +101,7 @@ class Job:
         for number, seconds in ((signal.SIGTERM, grace), (signal.SIGKILL, _SECONDS_TO_DIE)):
             family |= {process.pid for process in self.family()}
             self.send(number)
+            self.send(signal.SIGCONT)  # a suspended process would not see it
             for pid, process in living().items():
                 if pid in family and process.group != self._process.pid:
                     with contextlib.suppress(OSError):

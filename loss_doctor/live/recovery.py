@@ -60,7 +60,9 @@ class Recovery:
             raise GiveUp("a restart would not cure this")
         checkpoint = self._checkpoint(failure, attempt)
         kind, reached = re.sub(r"[\d.,]+(?: (?:s|min|h|days)\b)?", "", failure.message), _position(failure, run)
-        if kind in self._furthest and reached <= self._furthest[kind] and checkpoint == attempt.checkpoint:
+        # `last.pt` keeps its name as the run goes on.
+        is_newer = checkpoint != attempt.checkpoint or (failure.step is None and self.checkpoints.has_gained)
+        if kind in self._furthest and reached <= self._furthest[kind] and not is_newer:
             raise GiveUp("it failed in the same way, and got no further")
         self._furthest[kind] = reached
         return Attempt(attempt.number + 1, checkpoint)

@@ -99,6 +99,7 @@ class Topic(StrEnum):
     PEER_TIMEOUT = "peer-timeout"  # of gloo or of the rendezvous
     TRANSIENT = auto()  # of the network, the hardware or the cluster, and not of the job
     SIGNAL = auto()
+    BUG = auto()  # in the job's own code, whatever else the message mentions
     SCRIPT = auto()  # a line of the shell script that starts the job
     CANCELLED = auto()  # by a person
     UNSCALE_FP16 = "unscale-fp16"

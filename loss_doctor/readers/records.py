@@ -140,11 +140,11 @@ def scalar_log(format_name: str, origin: Origin, scalars: Sequence[Scalar], opti
 def told_apart(names: Mapping[str, str]) -> dict[str, str]:
     """The name of each run of a tracker, by its id. Names that repeat get as much of the id as it takes."""
     uses = Counter(names.values())
-    short_uses = Counter((name, run[:_SHORT_ID]) for run, name in names.items())
+    short_uses = Counter((name, str(run)[:_SHORT_ID]) for run, name in names.items())
 
     def distinct(run: str, name: str) -> str:
         if not name or uses[name] == 1:
             return name or run
         return f"{name} ({run[:_SHORT_ID] if short_uses[name, run[:_SHORT_ID]] == 1 else run})"
 
-    return {run: distinct(run, name) for run, name in names.items()}
+    return {run: distinct(str(run), name) for run, name in names.items()}

@@ -68,7 +68,7 @@ class TrackioReader(DatabaseReader):
         try:
             with opened(file, is_at_rest(file)) as database:
                 return {"run_name", "metrics"} <= columns_of(database, "metrics")
-        except sqlite3.Error:  # locked or damaged, which reading will report
+        except (sqlite3.Error, UnicodeError):  # locked or damaged, which reading will report
             return b"run_name TEXT NOT NULL" in head
 
     def forget(self) -> None:

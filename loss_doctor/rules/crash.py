@@ -53,6 +53,9 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     stray = 0 if history.live else thresholds["stray-readings"]
     relaunches = run.events_of(EventKind.RELAUNCH)
     last_attempt = run.events[run.events.index(relaunches[-1]) :] if relaunches else None
+    # An attempt that ends with no step and no error has cured nothing, if steps remain to be taken.
+    if last_attempt and not history.live and run.reached_last_step is False and not steps_after(relaunches[-1]):
+        last_attempt = last_attempt if set(last_attempt) & set(events) else None
     if not history.live and (sentence := _last_sentence(run, events)):
         stray = max(stray, steps_after(sentence))
     final = [one for one in events if steps_after(one) <= stray and (last_attempt is None or one in last_attempt)]
@@ -108,15 +111,12 @@ def _unhandled(run: Run, steps_after: Callable[[Event], int]) -> list[Event]:
 
 def _was_a_vital_thread(run: Run, announcement: Event) -> bool:
     """A job that stops short on the death of a thread, such as its loader's, was left waiting for it."""
-    last = run.events[-1]
-    is_last_word = last.kind is EventKind.EXCEPTION and run.last_words is not None and run.last_words.line == last.line
-    stopped_short = not run.events_of(EventKind.FINISH) and (run.reached_last_step is False or not run.has_stepped)
-    return (
-        "in thread" in announcement.text
-        and announcement is run.events_of(EventKind.HANDLED)[-1]
-        and is_last_word
-        and stopped_short
-    )
+    errors, words = run.events_of(EventKind.EXCEPTION), run.last_words
+    if "in thread" not in announcement.text or announcement is not run.events_of(EventKind.HANDLED)[-1] or not errors:
+        return False
+    is_last_word = words is not None and (words.line or 0) - (errors[-1].line or 0) <= 1  # `run` may add an ending
+    never_began = not run.has_stepped and not run.events_of(EventKind.FINISH)
+    return is_last_word and run.ends_with(EventKind.EXCEPTION) and (run.reached_last_step is False or never_began)
 
 
 def _is_just_before(announcement: Event, event: Event) -> bool:

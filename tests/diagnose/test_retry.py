@@ -31,3 +31,11 @@ def test_whether_a_restart_can_help(tmp_path, log, retryable):
     findings = scan_one(write(tmp_path, log)).findings
     assert {one.retryable for one in findings if one.severity == "error"} == {retryable}
     assert {one.retryable for one in findings if one.severity != "error"} <= {None}
+
+
+@pytest.mark.parametrize(("every", "expected"), [(100, "checkpoint_300.pt"), (1, None)])
+def test_checkpoints_that_count_epochs_are_not_taken_for_early_ones(tmp_path, every, expected):
+    for save in range(1, 6):
+        write(tmp_path, "", f"checkpoint_{save * every}.pt")
+    (nan,) = scan_one(write(tmp_path, GOOD + lines([NAN] * 150, first=401))).findings
+    assert nan.checkpoint == (expected and str(tmp_path / expected))

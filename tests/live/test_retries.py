@@ -104,3 +104,12 @@ def test_only_this_jobs_checkpoints_are_taken(tmp_path, named, command, files, f
         write(tmp_path, "", file)
     search.search()
     assert [str(saved.path) for saved in search.known()] == found
+
+
+def test_an_attempt_that_logs_to_a_new_file_cures_the_one_before():
+    code = "sys.stdout = open(f'logs/{attempt}.log', 'a', buffering=1)\n"
+    code += "if attempt == 1: until(85); train(['nan'] * 20, 86); time.sleep(60)\nuntil(150)"
+    Path("logs").mkdir()
+    options = ("--retries", 2, "--resume-with", "--resume {checkpoint}", "--follow", "logs", "--report", "r.json")
+    assert cli("run", *options, *job(TRAINER + code)).returncode == 0
+    assert [run["verdict"] for run in json.loads(Path("r.json").read_text())["runs"]] == ["warning", "healthy"]

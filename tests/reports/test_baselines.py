@@ -76,7 +76,7 @@ def test_plots_draw_the_baseline_of_each_series(compared):
 )
 def test_odd_curves_render_against_a_baseline(compared, losses, tolerance):
     outcome = compared(lines(np.array(losses, float)), tolerance=tolerance)
-    assert all("new0.log" in report.render(outcome, Screen()) for report in REPORTS.values())
+    assert all("new0.log" in "".join(report.render(outcome, Screen()).split()) for report in REPORTS.values())
     assert len(outcome.diagnoses) == 1
 
 

@@ -50,7 +50,7 @@ def shown(address: str) -> str:
     """Without a user, a password or a signed query."""
 
     def query(match: re.Match[str]) -> str:
-        return match[0] if {pair.partition("=")[0] for pair in match[0].split("&")} <= _HARMLESS_KEYS else MASK
+        return match[0] if {pair.partition("=")[0] for pair in re.split("[&;]", match[0])} <= _HARMLESS_KEYS else MASK
 
     return _QUERY.sub(query, _USER.sub(MASK, address))
 
