@@ -10,7 +10,6 @@ from typing import Any
 
 from loss_doctor.cli import output
 from loss_doctor.errors import LossDoctorError, explained
-from loss_doctor.model.ranking import Sweep
 from loss_doctor.model.results import InputError, Outcome
 from loss_doctor.pipeline import Pipeline, read_options, scan_paths
 from loss_doctor.readers import check_options
@@ -37,6 +36,7 @@ def scan(paths: Sequence[str], flags: Flags) -> int:
 
 def compare(paths: Sequence[str], flags: Flags) -> int:
     from loss_doctor import sweep
+    from loss_doctor.model.ranking import Sweep
 
     def judge(settings: Settings, on_progress: Progress) -> Sweep:
         # A settings file's gate and baseline are for single runs. Some runs of a sweep are meant to fail.

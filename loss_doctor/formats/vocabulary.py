@@ -159,6 +159,9 @@ class Vocabulary:
     def weight(self, name: str, sense: Sense) -> float:
         return sum(clue.weight for clue in self.clues(name, sense))
 
+    def senses(self, name: str) -> frozenset[Sense]:
+        return self._meaning(name).senses
+
     def means(self, name: str, *senses: Sense) -> bool:
         """Whether the evidence is in favour of any of these."""
         return not self._meaning(name).senses.isdisjoint(senses)

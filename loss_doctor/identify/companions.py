@@ -16,6 +16,7 @@ from loss_doctor.identify.units import in_one_unit, limits_of
 from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.log import BAR, BARE_BAR, RECORD_STEP, Column, Fact, is_made_up
 from loss_doctor.model.run import Role, Series, Trait
+from loss_doctor.stats.robust import median
 
 # A name that suggests several of these is taken for the first.
 _ROLES = {
@@ -179,7 +180,7 @@ def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> Co
     bar = survey.log.column(BAR)
     on_a_bar = bar is not None and np.isfinite(bar.on(column.row[-1:])[0])
     # Two or three in a row are other sets, or a batch and its summary.
-    is_batches = np.median(sizes) > 3 and not on_a_bar and Fact.RUNNING_MEAN not in survey.log.facts
+    is_batches = median(sizes.astype(np.float64)) > 3 and not on_a_bar and Fact.RUNNING_MEAN not in survey.log.facts
     values = np.add.reduceat(column.value, lasts - sizes + 1) / sizes if is_batches else column.value[lasts]
     column = replace(column, row=column.row[lasts], value=values)
     lingers = same_as_previous(column.value, len(column)) & np.isfinite(column.value)

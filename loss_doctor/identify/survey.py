@@ -27,9 +27,12 @@ class Survey:
     vocabulary: Vocabulary
     choices: list[Choice] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    _sensed: tuple[Log | None, Sequence[tuple[frozenset[Sense], Column]]] = (None, ())  # for that log's columns
 
     def columns(self, *senses: Sense) -> list[Column]:
-        return [column for column in self.log.columns if len(column) and self.vocabulary.means(column.name, *senses)]
+        if self._sensed[0] is not self.log:
+            self._sensed = self.log, [(self.vocabulary.senses(one.name), one) for one in self.log.columns if len(one)]
+        return [column for meant, column in self._sensed[1] if not meant.isdisjoint(senses)]
 
     def heading_rows(self, heading: Heading) -> Ints:
         column = self.log.column(heading)

@@ -56,3 +56,4 @@ class Ranking:
 @dataclass(frozen=True)
 class Sweep(Outcome):
     ranking: Ranking = field(default_factory=Ranking)
+    is_ranked = True

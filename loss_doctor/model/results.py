@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from loss_doctor.display.masking import masked
 from loss_doctor.model.arrays import Floats
@@ -192,6 +192,7 @@ class Outcome:
     diagnoses: tuple[Diagnosis, ...] = ()
     errors: tuple[InputError, ...] = ()
     fail_on: str = "error"
+    is_ranked: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "diagnoses", _named_apart(self.diagnoses))

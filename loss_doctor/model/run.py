@@ -118,7 +118,11 @@ class Series:
         return replace(self, **arrays)
 
     def finite(self) -> Series:
-        return self.select(np.isfinite(self.value))
+        return self if self._is_finite else self.select(np.isfinite(self.value))
+
+    @cached_property
+    def _is_finite(self) -> bool:
+        return bool(np.isfinite(self.value).all())
 
     def moment(self, index: int) -> Moment:
         index = int(index) % len(self)
@@ -240,7 +244,7 @@ class Run:
 
     def first(self, role: Role) -> Series | None:
         """The best series for a role. `others` is in order of merit."""
-        return next(iter(self.with_role(role)), None)
+        return next((series for series in self.others if series.role is role and len(series)), None)
 
     @property
     def objective(self) -> Series | None:

@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import NamedTuple
 
-from loss_doctor.model.ranking import Sweep
 from loss_doctor.model.results import Outcome
 
 
@@ -19,14 +18,14 @@ class Report(NamedTuple):
     ranks: bool = False  # `ranking/` has a module of the same name, which shows a sweep
 
     def render(self, outcome: Outcome, screen: Screen) -> str:
-        package = f"{__name__}.ranking" if self.ranks and isinstance(outcome, Sweep) else __name__
+        package = f"{__name__}.ranking" if self.ranks and outcome.is_ranked else __name__
         return str(import_module(f"{package}.{self.module}").render(outcome, screen))
 
 
 REPORTS = {
     "terminal": Report("terminal", ranks=True),
     "markdown": Report("markdown", ".md", ranks=True),
-    "json": Report("json_report", ".json"),
+    "json": Report("json_report", ".json", ranks=True),
     "html": Report("html", ".html", ranks=True),
     "junit": Report("junit", ".xml"),
     "github": Report("github", ranks=True),

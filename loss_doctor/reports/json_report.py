@@ -6,7 +6,6 @@ import json
 import math
 from dataclasses import fields, is_dataclass
 
-from loss_doctor.model.ranking import Sweep
 from loss_doctor.model.results import Diagnosis, Outcome
 from loss_doctor.reports import Screen
 
@@ -29,8 +28,6 @@ def plain(value: object) -> object:
     return value
 
 
-def render(outcome: Outcome, screen: Screen) -> str:
-    document = {"schema_version": SCHEMA_VERSION, "runs": plain(outcome.diagnoses), "errors": plain(outcome.errors)}
-    if isinstance(outcome, Sweep):
-        document["ranking"] = plain(outcome.ranking)
-    return json.dumps(document, indent=2, allow_nan=False) + "\n"
+def render(outcome: Outcome, screen: Screen, **more: object) -> str:
+    parts = {"schema_version": SCHEMA_VERSION, "runs": outcome.diagnoses, "errors": outcome.errors, **more}
+    return json.dumps({name: plain(part) for name, part in parts.items()}, indent=2, allow_nan=False) + "\n"

@@ -72,13 +72,16 @@ class Discovery:
 
     def _files(self) -> Iterator[Path]:
         seen_folders, seen_files, root = set(), set(), self.path.resolve()
+        resolved: dict[Path, Path] = {}
 
         def note(error: OSError) -> None:
             self.problems[Path(error.filename)] = error.strerror or "it cannot be read"
 
         for folder, subfolders, names in os.walk(self.path, onerror=note, followlinks=True):
             here = Path(folder)
-            if (real := here.resolve()) in seen_folders or (here != self.path and root.is_relative_to(real)):
+            is_linked = here == self.path or here.is_symlink()
+            real = resolved[here] = here.resolve() if is_linked else resolved[here.parent] / here.name
+            if real in seen_folders or (is_linked and here != self.path and root.is_relative_to(real)):
                 subfolders.clear()
                 continue
             seen_folders.add(real)

@@ -13,7 +13,7 @@ from pathlib import Path, PurePath
 from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import counted, listed
 from loss_doctor.errors import LossDoctorError, NothingToJudge, explained
-from loss_doctor.model.log import Log
+from loss_doctor.model.log import Log, Origin
 from loss_doctor.model.run import Run
 from loss_doctor.readers.base import Reader, ReadOptions, StreamReader
 from loss_doctor.readers.database import stamp_of
@@ -22,7 +22,7 @@ from loss_doctor.sources.copies import STANDARD_INPUT
 from loss_doctor.sources.discovery import Discovery, FileGroup
 from loss_doctor.sources.grouping import one_for_each_run
 from loss_doctor.sources.layout import Checkpoints
-from loss_doctor.sources.workers import WORTH_SHARING, map_on_all_cores
+from loss_doctor.sources.workers import WORTH_SHARING, in_batches_on_all_cores
 
 # Searching a folder again waits this many times as long as it took: about 1% of a core.
 _REST_FROM_SEARCHING = 80
@@ -159,7 +159,7 @@ class FileSource(Source):
 
     def _read_on_all_cores(self) -> None:
         groups, quiet = list(self._readers), replace(self._options, on_bytes=None)
-        results = map_on_all_cores(partial(self._read_whole, options=quiet), groups, threads_help=True)
+        results = in_batches_on_all_cores(partial(self._read_batch, options=quiet), groups, threads_help=True)
         for group, result in zip(groups, results, strict=True):
             if isinstance(result, LossDoctorError):
                 self._refuse(group, result, final=True)
@@ -168,20 +168,32 @@ class FileSource(Source):
             if self._options.on_bytes:
                 self._options.on_bytes(group.size())
 
+    def _read_batch(self, groups: Sequence[FileGroup], options: ReadOptions) -> list[list[Piece] | LossDoctorError]:
+        """In another process, from which only plain data comes back.
+
+        All are read before any is identified: each kind of work then finds its code in the processor's cache.
+        """
+        read = [self._read_whole(group, options) for group in groups]
+        return [one if isinstance(one, LossDoctorError) else list(map(self._identified, one)) for one in read]
+
     def _read_whole(self, group: FileGroup, options: ReadOptions) -> list[Piece] | LossDoctorError:
-        """In another process, from which only plain data comes back."""
         try:
             with explained():
                 reader = group.open(options)
                 reader.poll(final=True)
-                pieces = self._pieces_of(group, reader.logs())
+                return self._pieces_of(group, reader.logs())
         except LossDoctorError as error:
             return (NothingToJudge if isinstance(error, NothingToJudge) else LossDoctorError)(str(error))
-        return [replace(piece, run=self.identify(piece)) for piece in pieces] if self.identify else pieces
+
+    def _identified(self, piece: Piece) -> Piece:
+        """Its run holds all that is needed from here on, so the log's numbers are not handed back too."""
+        if self.identify is None:
+            return piece
+        return Piece(Log(piece.log.format, Origin(""), ()), piece.name, piece.place, self.identify(piece))
 
     def _pieces_of(self, group: FileGroup, logs: list[Log]) -> list[Piece]:
         name, file = self._name_of(group.place), group.files[0]
-        place = file.relative_to(self.path) if self.path in file.parents else PurePath(file.name)
+        place = PurePath(*(self._parts_within(file) or (file.name,)))
         unchanged = {piece.log: piece for piece in self._pieces.get(group, ())}
         # A copy is gone by the time that anyone reads the report.
         logs = logs if Path(self.given) == self.path else [_without_file(log) for log in logs]
@@ -200,9 +212,15 @@ class FileSource(Source):
 
     def _name_of(self, place: Path) -> str:
         """Spelled from the PATH as the user gave it."""
-        if self.path in place.parents:
-            return str(Path(self.given, place.relative_to(self.path)))
+        if within := self._parts_within(place):
+            return str(Path(self.given, *within))
         return self.label if place == self._discoveries[0].path or place in self.path.parents else str(place)
+
+    def _parts_within(self, place: Path) -> tuple[str, ...]:
+        """Empty unless it lies below the path."""
+        own = self.path.parts
+        is_below = place.parts[: len(own)] == own and place.anchor == self.path.anchor
+        return place.parts[len(own) :] if is_below else ()
 
 
 def _without_file(log: Log) -> Log:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import re
+from functools import cache
 from pathlib import Path, PurePath
 
 from loss_doctor.formats import document
-from loss_doctor.formats.markers import compiled
 from loss_doctor.model.log import Event, EventKind
 
 _MOST_LEVELS_UP = 3
 
 
+@cache
 def pattern_for(kind: str) -> re.Pattern[str]:
     pattern: str = document("folders")["patterns"][kind]
-    return compiled(pattern)
+    return re.compile(pattern)
 
 
 def is_named(name: str, kind: str) -> bool:
@@ -55,9 +57,11 @@ class Checkpoints:
 
 def _listing(folder: Path) -> tuple[list[Event], list[str]]:
     try:
-        entries = [entry for place in (folder, folder / "checkpoints") if place.is_dir() for entry in place.iterdir()]
+        entries = [(folder, name) for name in os.listdir(folder)]  # noqa: PTH208 - names are far cheaper than paths
+        if (folder, "checkpoints") in entries and (inner := folder / "checkpoints").is_dir():
+            entries += [(inner, entry.name) for entry in inner.iterdir()]
     except OSError:
         return [], []
-    matches = ((entry, pattern_for("checkpoint").search(entry.name)) for entry in entries)
-    found = [Event(EventKind.CHECKPOINT, str(entry), -1, step=float(match[1])) for entry, match in matches if match]
-    return found, [entry.suffix for entry in entries]
+    matches = ((place, pattern_for("checkpoint").search(name)) for place, name in entries)
+    found = [Event(EventKind.CHECKPOINT, str(place / m.string), -1, step=float(m[1])) for place, m in matches if m]
+    return found, [name[name.rfind(".") :] if "." in name[1:] else "" for _, name in entries]

@@ -21,8 +21,17 @@ _MOST_DECIMALS, _EXACT = 10, 1e-12
 def median(values: Floats) -> float:
     if not len(values):
         return math.nan
-    ordered = np.sort(values)
-    return float(ordered[(len(values) - 1) // 2]) / 2 + float(ordered[len(values) // 2]) / 2
+    return _middle(_sorted(values))
+
+
+def _sorted(values: Floats) -> Floats:
+    ordered = values.copy()  # `np.sort` takes longer to call than to sort a few values
+    ordered.sort()
+    return ordered
+
+
+def _middle(ordered: Floats) -> float:
+    return float(ordered[(len(ordered) - 1) // 2]) / 2 + float(ordered[len(ordered) // 2]) / 2
 
 
 def sample(values: Floats) -> Floats:
@@ -31,11 +40,11 @@ def sample(values: Floats) -> Floats:
 
 
 def quantile(values: Floats, share: float) -> float:
-    return float(np.sort(values)[round(share * (len(values) - 1))])
+    return float(_sorted(values)[round(share * (len(values) - 1))])
 
 
 def row_medians(rows: Floats) -> Floats:
-    ordered, width = np.sort(rows, axis=1), rows.shape[1]
+    ordered, width = _sorted(rows), rows.shape[1]
     return ordered[:, (width - 1) // 2] / 2 + ordered[:, width // 2] / 2
 
 
@@ -55,7 +64,8 @@ def spread(values: Floats) -> float:
     if len(values) < 2:
         return 0.0
     deviations = np.abs(values - median(values))
-    return max(MAD_TO_SIGMA * median(deviations), quantile(deviations, 0.75) / 1.15)
+    deviations.sort()
+    return max(MAD_TO_SIGMA * _middle(deviations), float(deviations[round(0.75 * (len(values) - 1))]) / 1.15)
 
 
 def noise(values: Floats) -> float:

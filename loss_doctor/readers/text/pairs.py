@@ -38,6 +38,9 @@ _WINDOW_CHARACTERS = 16
 _OPENS_A_WINDOW = re.compile(r"(?i)(?:reward|return|score|loss) ?\((?:last )?$")
 _CLOSES_A_WINDOW = re.compile(r"[ a-z]{0,12}\) ?[:=] ?[-+]?(?:\d*\.\d|nan)")
 _BOXED = re.compile(r"\s*\|[\w/ .-]{1,80}\| *\S{1,30} *\|\s*")
+_FREE_DIGITS = re.compile(r"(?<![^\W\d]|[@\d])[0-9]+")  # not those of a name such as f1 or acc@5
+_MOST_REMEMBERED, _LONGEST_REMEMBERED = 1000, 1000
+_remembered: dict[tuple[str, Vocabulary, bool], tuple[Field, ...]] = {}
 
 
 class _Pair(NamedTuple):
@@ -53,6 +56,17 @@ class _Pair(NamedTuple):
 
 def find_pairs(text: str, vocabulary: Vocabulary, is_record: bool = False) -> list[Field]:
     """Every number on a line that is a record, in order, under its name or else its place."""
+    # The logs of a sweep differ only in their numbers, so what one showed need not be worked out for the next.
+    key = _FREE_DIGITS.sub(lambda digits: "0" * len(digits[0]), text), vocabulary, is_record
+    if (known := _remembered.get(key)) is not None:
+        return list(known)
+    fields = _find_pairs(text, vocabulary, is_record)
+    if len(text) < _LONGEST_REMEMBERED and len(_remembered) < _MOST_REMEMBERED and not any(f.name_span for f in fields):
+        _remembered[key] = tuple(fields)
+    return fields
+
+
+def _find_pairs(text: str, vocabulary: Vocabulary, is_record: bool) -> list[Field]:
     if _BOXED.fullmatch(text):
         text = text.replace("|", " ")
     if not any(map(str.isalpha, text.lower().replace("e", "").replace("nan", "").replace("inf", ""))):
