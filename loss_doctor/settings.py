@@ -43,12 +43,11 @@ class Settings:
     formats: Formats = field(default_factory=built_in)  # with the file's own names, dialects and endings
 
     def thresholds_for(self, rule: Rule) -> dict[str, float]:
-        values = {name: setting.default for name, setting in rule.settings.items()} | dict(
-            self.thresholds.get(rule.name, {})
-        )
-        return (
-            values | {"tolerance": self.tolerance} if self.tolerance is not None and "tolerance" in values else values
-        )
+        values = {name: setting.default for name, setting in rule.settings.items()}
+        values.update(self.thresholds.get(rule.name, ()))
+        if self.tolerance is not None and "tolerance" in values:
+            values["tolerance"] = self.tolerance
+        return values
 
     def for_runs(self, live: bool) -> Settings:
         """With the severities that apply. Every run begins unfinished, so that never counts against a live one."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def diagnose(run: Run, settings: Settings, given_as: str) -> Diagnosis:
         try:
             found = _results(rule, history if rule.spans_stages else stages[-1][1], settings)
         except (Skip, LossDoctorError) as reason:
-            skipped.append(Skipped(rule.name, masked(str(reason).rstrip("."))))
+            skipped.append(_skipped(rule.name, str(reason)))
             refusals += [reason] * isinstance(reason, LossDoctorError)
         else:
             results += found
@@ -61,6 +62,11 @@ def diagnose(run: Run, settings: Settings, given_as: str) -> Diagnosis:
         run,
         tuple(replace(one, series=masked(one.series)) for one in results if isinstance(one, Comparison)),
     )
+
+
+@lru_cache(maxsize=256)  # the runs of a sweep skip the same rules for the same reasons
+def _skipped(rule: str, reason: str) -> Skipped:
+    return Skipped(rule, masked(reason.rstrip(".")))
 
 
 def _stages(run: Run) -> list[tuple[str, History]]:

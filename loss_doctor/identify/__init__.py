@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -42,6 +43,7 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
     run = Run(name, log.format, log.origin, None, events=log.events, facts=log.facts, last_words=log.last_words)
     run = _with_loss(survey, run, losses, chosen_loss) if losses.main else _without_loss(survey, run, losses)
     counters = (*survey.columns(Sense.STEP), *filter(None, map(log.column, (BARE_BAR, EVALUATION_BAR))))
+    latest = (one.value.item(-1) for one in counters)
     evaluations = (len(series) for series in run.with_role(Role.EVAL_LOSS))
     return replace(
         run,
@@ -52,7 +54,7 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
         choices=tuple(survey.choices),
         notices=(*log.notices, *survey.notices),
         candidates=tuple(losses.likeliest),
-        pulse=(len(run.loss or ()), *evaluations, *(float(np.nan_to_num(one.value[-1])) for one in counters)),
+        pulse=(len(run.loss or ()), *evaluations, *(0 if math.isnan(last) else last for last in latest)),
     )
 
 

@@ -131,7 +131,7 @@ class Series:
         return Moment(int(self.row[index]), step, epoch, reading, self.unit)
 
     def count_before(self, row: int) -> int:
-        return int(np.searchsorted(self.row, self.row.dtype.type(row)))
+        return int(self.row.searchsorted(self.row.dtype.type(row)))
 
     def latest_at(self, rows: Ints) -> Ints:
         """The index of the last reading on or before each of these rows. Earlier rows get the first reading."""

@@ -24,9 +24,11 @@ def period_of(values: Floats) -> int | None:
     moves = np.diff(values[-_MOST_READINGS:])
     if len(moves) < 2 * _LEAST_CYCLES * _SHORTEST_CYCLE or np.count_nonzero(moves) < len(moves) / 2:
         return None
-    ranks = moves.argsort().argsort() - (len(moves) - 1) / 2
+    ranks = np.empty(len(moves))
+    ranks[moves.argsort()] = np.arange(len(moves)) - (len(moves) - 1) / 2
     lags = np.arange(len(ranks) // _LEAST_CYCLES + 1)
-    alike = np.fft.irfft(np.abs(np.fft.rfft(ranks, 2 * len(ranks))) ** 2)[lags] / (len(ranks) - lags)
+    padded = 1 << (len(ranks) + len(lags)).bit_length()  # no lag wraps around, and a power of two is quickest
+    alike = np.fft.irfft(np.abs(np.fft.rfft(ranks, padded)) ** 2)[lags] / (len(ranks) - lags)
     alike /= alike[0]
     # A smooth curve is like itself at every short lag, so a cycle counts only beyond a lag at which it is not.
     beyond = (np.minimum.accumulate(alike) < 0) & (lags >= _SHORTEST_CYCLE)

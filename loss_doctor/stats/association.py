@@ -58,7 +58,7 @@ class Association:
 
     def _log_tails(self, sizes: Ints) -> Floats:
         """For a group of each size, the hypergeometric chance of at least 0, 1, 2, ... marked members."""
-        # scipy has this too, but takes as long to load as fifty runs take to read and judge.
+        # The tests hold this against scipy.stats, which takes as long to load as 200 runs take to read and judge.
         total, marked = len(self.marked), int(self.marked.sum())
         log_factorial = np.array([math.lgamma(count + 1) for count in range(total + 1)])
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 
 from loss_doctor.model.arrays import Floats
@@ -14,27 +16,42 @@ class Lines:
         # Each stretch is summed from its own first point, so that no precision is lost to what came before it.
         self._x, self._y = x, y
         dx, dy = x[:, None] - x, y[:, None] - y
-        w = np.where(dx >= 0, weight[:, None], 0.0)
+        w = _is_a_stretch(len(x)) * weight[:, None]
         wx, wy = w * dx, w * dy
-        self._weight, sx, sy, sxx, sxy, syy = map(_summed_down, (w, wx, wy, wx * dx, wx * dy, wy * dy))
-        self._weight[self._weight == 0] = np.inf
-        self._mean_x, self._mean_y = sx / self._weight, sy / self._weight
-        self._spread, covariance = sxx - sx * self._mean_x, sxy - sx * self._mean_y
-        self._spread[self._spread <= 0] = np.inf  # one point has no slope
-        self._slope = covariance / self._spread
-        self.costs: Floats = syy - sy * self._mean_y - self._slope * covariance
+        # Tables are used again as they fall free, since a new one would not be in the processor's cache.
+        dx *= wx
+        self._weight, self._sx, self._sy, sxx, sxy, syy = map(_summed_down, (w, wx, wy, dx, wx * dy, _times(dy, wy)))
+        with np.errstate(invalid="ignore"):  # where `first` is the later
+            mean_x = self._sx / self._weight
+            sxx -= self._sx * mean_x
+            sxy -= _times(mean_x, self._sy)
+            np.copyto(sxx, np.inf, where=sxx <= 0)  # one point has no slope
+            self._spread, self._slope = sxx, sxy / sxx
+            syy -= _times(sxy, self._slope)
+            syy -= _times(np.divide(self._sy, self._weight, out=mean_x), self._sy)
+        self.costs: Floats = syy
 
     def fitted(self, first: int, last: int) -> tuple[Floats, Floats]:
         """One line's value at each of its points, and the standard error of that."""
-        line = last, first
-        offset = self._x[first : last + 1] - self._x[first] - self._mean_x[line]
-        value = self._y[first] + self._mean_y[line] + self._slope[line] * offset
-        return value, np.sqrt(1 / self._weight[line] + offset**2 / self._spread[line])
+        weight, sx, sy, slope, spread = (
+            table.item(last, first) for table in (self._weight, self._sx, self._sy, self._slope, self._spread)
+        )
+        offset = self._x[first : last + 1] - (self._x.item(first) + sx / weight)
+        return self._y.item(first) + sy / weight + slope * offset, np.sqrt(1 / weight + offset**2 / spread)
+
+
+@lru_cache(maxsize=8)
+def _is_a_stretch(count: int) -> Floats:
+    return np.tri(count)
+
+
+def _times(spent: Floats, factor: Floats) -> Floats:
+    spent *= factor
+    return spent
 
 
 def _summed_down(table: Floats) -> Floats:
     """Running sums of the columns, in place. Each addition waits for the last, so two columns go as one complex."""
-    pairs, odd = table[:, : len(table) // 2 * 2].view(np.complex128), table[:, len(table) // 2 * 2 :]
+    pairs = table[:, : len(table) // 2 * 2].view(np.complex128)  # the last column has one entry, and needs none
     pairs.cumsum(axis=0, out=pairs)
-    odd.cumsum(axis=0, out=odd)
     return table

@@ -14,14 +14,17 @@ def cheapest_cuts(costs: Floats, penalty: float) -> list[int]:
     Where `first` is the later, any number will do.
     """
     count = len(costs)
-    before, starts = np.full(count, np.inf), [0]  # the least cost of all that comes before each point
-    least = 0.0
-    for last, pieces in enumerate(costs):
-        before[last] = least
-        options = before + pieces
-        starts.append(int(options.argmin()))
-        least = options.item(starts[-1]) + penalty
+    pieces = np.where(np.tri(count, dtype=np.bool_), costs + penalty, np.inf)
+    # The least cost of all that comes before each point, and of the whole. Each round allows one more piece.
+    before, every = np.append(0.0, pieces[:, 0]), np.arange(count)
+    while True:
+        options = pieces + before[:-1]
+        starts = options.argmin(axis=1)
+        least = options[every, starts]
+        if not (least < before[1:]).any():
+            break
+        before[1:] = least
     edges = [count]
     while edges[-1]:
-        edges.append(starts[edges[-1]])
+        edges.append(starts.item(edges[-1] - 1))
     return edges[::-1]

@@ -86,10 +86,11 @@ def _bin_edges(count: int) -> Ints:
 
 def _bin_medians(values: Floats, edges: Ints) -> Floats:
     """Neighbouring bins of one size, which most are, are sorted at once."""
-    sizes = np.diff(edges)
+    sizes, ordered = np.diff(edges), values.copy()
     changes = [0, *(np.flatnonzero(sizes[1:] != sizes[:-1]) + 1).tolist(), len(sizes)]
-    alike = (values[edges[first] : edges[stop]].reshape(stop - first, -1) for first, stop in pairwise(changes))
-    return np.concatenate([np.sort(bins)[:, bins.shape[1] // 2] for bins in alike])
+    for first, stop in pairwise(changes):
+        ordered[edges[first] : edges[stop]].reshape(stop - first, -1).sort()
+    return np.asarray(ordered[edges[:-1] + sizes // 2])
 
 
 def _local_noise(values: Floats, places: Floats) -> Floats:

@@ -31,9 +31,12 @@ class Field:
         self.short = [place for place, track in alike.items() if _reach(track) < _SHORT * self._length]
 
     def _ties(self, track: Track) -> bool:
+        return track.lowest - self._first.lowest <= self._clear_lead(track)
+
+    def _clear_lead(self, track: Track) -> float:
+        """The least gap between this run and the first that is more than noise."""
         own = min(track.noise, _NOISIEST * self._first.noise)
-        error = math.hypot(max(self._first.noise, self._seed_noise), max(own, self._seed_noise))
-        return track.lowest - self._first.lowest <= _CLEAR_LEAD * error
+        return _CLEAR_LEAD * math.hypot(max(self._first.noise, self._seed_noise), max(own, self._seed_noise))
 
     def notes(self) -> list[str]:
         return [note for note in (self._on_the_lead(), self._on_lengths(), self._on_units()) if note]
@@ -58,8 +61,9 @@ class Field:
         if self._first in short:
             return f"{note} The first is among them."
         best_so_far = np.minimum.accumulate(self._first.cost)
-        ahead = sum(track.lowest < np.interp(track.x[-1], self._first.x, best_so_far) for track in short)
-        return f"{note} Up to there, {f'{ahead:,} of them' if ahead else 'none'} did better than the first."
+        leads = (np.interp(track.x[-1], self._first.x, best_so_far) - track.lowest for track in short)
+        ahead = sum(lead > self._clear_lead(track) for lead, track in zip(leads, short, strict=True))
+        return f"{note} Up to there, {f'{ahead:,} of them' if ahead else 'none'} did clearly better than the first."
 
     def _on_units(self) -> str:
         units = dict.fromkeys(f"{track.unit}s" for track in self._tracks.values())

@@ -64,6 +64,12 @@ def test_names_that_differ_only_in_digits_stay_apart():
     assert (found["task1_loss"], found["task2_loss"]) == ([0.5, 0.25], [7.5])
 
 
+@pytest.mark.parametrize("name", ["task{}_loss", "loss@{}", "top-{} loss", "loss ({})"])
+def test_one_log_lends_no_names_to_the_next(name):
+    first, second = (fields_of(f"step 1 | {name.format(digit)}: 0.5") for digit in (1, 5))
+    assert [key.replace("1", "5") for key in first] == list(second)
+
+
 def test_lines_run_together(scan):
     assert values(scan("step 1 loss 3.0 step 2 loss 2.0 step 3 loss 1.5 step 4 loss 1.25\n")) == [3, 2, 1.5, 1.25]
 

@@ -98,8 +98,19 @@ def test_a_short_run_is_marked_and_not_taken_for_stalled(rank):
     ranking = rank(a=log_of(curve(pace=40)), b=log_of(curve(1.2, pace=40)), c=log_of(curve(pace=35, length=60), 10))
     assert (names(ranking, "short"), names(ranking, "stalled")) == (["c"], [])
     assert ranking.notes[0].endswith(
-        "1 run stopped short, at step 60 of 200. Up to there, 1 of them did better than the first."
+        "1 run stopped short, at step 60 of 200. Up to there, 1 of them did clearly better than the first."
     )
+
+
+def test_a_short_run_that_leads_by_noise_alone_did_not_do_better(rank):
+    losses = curve(length=400, pace=100, noise=0.05)
+    ranking = rank(long=log_of(losses), short=log_of(0.99 * losses[:200]))
+    assert ranking.notes[0].endswith("none did clearly better than the first.")
+
+
+def test_a_winner_that_never_learned_is_said_to_be_one(rank):
+    ranking = rank(**{f"run{seed}": log_of(curve(5, 40, seed=seed), every=0) for seed in range(4)})
+    assert ranking.notes[0].startswith("Even the first run did not clearly learn")
 
 
 @pytest.mark.parametrize("every", [20, 0])

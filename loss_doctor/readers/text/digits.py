@@ -26,6 +26,10 @@ _AS_PYTHON_SPELLS_IT = bytes.maketrans(b",dD", b".ee")
 _ENDS_FRAME = np.isin(np.arange(256), list(FRAME_ENDS))
 # For a run of n digits at the top of a little-endian word: their low four bits.
 _DIGIT_BITS = np.array([0x0F0F0F0F0F0F0F0F >> 8 * (8 - n) << 8 * (8 - n) for n in range(9)], np.uint64)
+_FOLDS = [
+    tuple(map(np.uint64, ((10 ** (bits // 8) << bits) + 1, bits, keep)))
+    for bits, keep in ((8, 0x00FF00FF00FF00FF), (16, 0x0000FFFF0000FFFF), (32, 0xFFFFFFFF))
+]
 _MOST_DIGITS = 19  # fit 64 bits
 _TOO_LONG = 9999
 _LARGEST_POWER = 27
@@ -101,10 +105,10 @@ class Chunk(Frames):
         """Adds neighbouring digits, then pairs, then fours, inside one machine word."""
         word: Unsigned = self._words[last - (_WORD - 1)].view("<u8")
         word &= _DIGIT_BITS.take(count)
-        for bits, keep in ((8, 0x00FF00FF00FF00FF), (16, 0x0000FFFF0000FFFF), (32, 0xFFFFFFFF)):
-            word *= np.uint64((10 ** (bits // 8) << bits) + 1)
-            word >>= np.uint64(bits)
-            word &= np.uint64(keep)
+        for factor, bits, keep in _FOLDS:
+            word *= factor
+            word >>= bits
+            word &= keep
         return word
 
     def decimals(self, first: Ints, form: Ints) -> Floats:
@@ -133,11 +137,13 @@ class Chunk(Frames):
         value: Floats = mantissa / _POWERS[size]
         # Past what float64 holds exactly, extended precision is needed to round as Python does.
         inexact = (mantissa > _EXACT_MANTISSA) | (size > _EXACT_POWER)
-        wide = np.flatnonzero(inexact)
-        value[wide] = mantissa[wide].astype(np.longdouble) / _WIDE_POWERS[size[wide]]
-        raised = scaled[power[scaled] > 0]
-        value[raised] = mantissa[raised] * _POWERS[size[raised]]
+        if len(wide := inexact.nonzero()[0]):
+            value[wide] = mantissa[wide].astype(np.longdouble) / _WIDE_POWERS[size[wide]]
+        if len(raised := scaled[power[scaled] > 0]):
+            value[raised] = mantissa[raised] * _POWERS[size[raised]]
         odd = np.flatnonzero(overflows | (places == _TOO_LONG) | (size == _LARGEST_POWER) | (inexact & (power > 0)))
+        if not len(odd):
+            return value
         starts = self._before[first[odd]] + ((form[odd] & WHOLE) > 0)
         ends = self._last[first[odd] + _runs_in(form[odd]) - 1] + 1
         texts = (self._padded[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True))

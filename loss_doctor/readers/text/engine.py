@@ -135,7 +135,7 @@ class TextEngine:
             rest = shapes[start:] if start else shapes
             ids[start:] = np.fromiter(map(known.get, rest, repeat(_UNKNOWN)), np.int64, len(rest))
             unknown, start, revision = np.flatnonzero(ids == _UNKNOWN), len(shapes), tables.revision
-            new, place = [shapes[frame] for frame in unknown.tolist()], 0
+            new, place = rest if len(unknown) == len(rest) else [shapes[frame] for frame in unknown.tolist()], 0
             for shape in dict.fromkeys(new):
                 frame = int(unknown[place := new.index(shape, place)])
                 known[shape], tabular = interpret(frame)

@@ -147,8 +147,8 @@ class Layouts:
         """The column, row and value of every field on these frames."""
         counts = self.table["parts"][ids]
         part = _ranges(self.table["first_part"][ids], counts)
-        runs = np.repeat(chunk.first_runs(frames), counts) + self._parts["run"][part]
-        rows = np.repeat(first_rows, counts) + self._parts["record"][part]
+        runs = chunk.first_runs(frames).repeat(counts) + self._parts["run"][part]
+        rows = first_rows.repeat(counts) + self._parts["record"][part]
         form, values = self._parts["form"][part], self._parts["weight"][part].astype(np.float64, copy=False)
         written = slice(None) if form.all() else np.flatnonzero(form)
         with np.errstate(over="ignore"):
@@ -166,7 +166,7 @@ class Layouts:
             return frames, frames
         counts = self.table["deciding"][ids[frames]]
         within = self._deciding["run"][_ranges(self.table["first_deciding"][ids[frames]], counts)]
-        values = chunk.integers(np.repeat(chunk.first_runs(frames), counts) + within)[0]
+        values = chunk.integers(chunk.first_runs(frames).repeat(counts) + within)[0]
         mixed = (values + (within.astype(np.uint64) << np.uint64(40))) * np.uint64(_HASH_MULTIPLIER)
         mixed ^= mixed >> np.uint64(29)
         hashes = np.add.reduceat(mixed * np.uint64(_HASH_MULTIPLIER), np.cumsum(counts) - counts)
@@ -175,8 +175,8 @@ class Layouts:
 
 def _ranges(starts: Ints, counts: Ints) -> Ints:
     """The ranges from each start, joined."""
-    ends = np.cumsum(counts)
-    return np.asarray(np.arange(ends[-1]) + np.repeat(starts - (ends - counts), counts))
+    ends = counts.cumsum()
+    return np.asarray(np.arange(ends[-1]) + (starts - (ends - counts)).repeat(counts))
 
 
 def _form(number: str) -> int:
