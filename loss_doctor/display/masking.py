@@ -14,8 +14,8 @@ _SHORTEST_PREFIXED = 19
 
 # What follows one of these names is a secret, whatever it looks like.
 _SECRET_NAME = (
-    r"(?:pass(?:word|wd|phrase)|(?<=[_;-])pwd|(?<=db_)pass|(?-i:(?<![A-Z_])(?!(?:[BE]OS|PAD|UNK|SEP|CLS|MASK|IMAGE)_)(?:[A-Z]{1,30}_)?TOKEN)|secret|credentials?|authorization|cookie|(?<=--)token"
-    r"|(?:api|access|account|secret|private|client|license|subscription|wandb|comet|openai)[_ -]?key"
+    r"(?:pass(?:word|wd|phrase)|(?<=[_;-])pwd|(?<=db_)pass|(?-i:(?<![A-Z_])(?!(?:[BE]OS|PAD|UNK|SEP|CLS|MASK|IMAGE)_)(?:[A-Z]{1,30}_)?TOKEN)|secret(?:_key_base)?|credentials?|authorization|cookie|(?<=--)token"
+    r"|(?:api|access|account|secret|private|client|license|subscription|wandb|comet|openai)[_ -]?keys?"
     r"|(?:api|auth|access|refresh|security|session|bearer|private|tracking|hub|hf|github)[_-]?token)"
 )
 # These also name parts of a model, a batch or a text. Their value is masked only if it looks random.
@@ -25,7 +25,8 @@ _NO_VALUE = r"(?i)none|null|true|false|<.*>|\*+"
 _CUES = ("key", "token", "sig", "auth", "pass", "pwd", "secret", "credential", "cookie", "bearer", "login", "://")
 
 _SCHEME = r"(?:(?:basic|bearer|token|digest|negotiate|apikey) )?"
-_VALUE = r"""(?:\[?b?\\?(?P<quote>['"]))?""" + _SCHEME + r"""(?P<value>(?(quote)[^'"]{1,4000}|[^\s'"]{1,4000}))"""
+_OPENING_QUOTE = r"""(?:\[?b?\\?(?P<quote>['"]))?"""
+_VALUE = _OPENING_QUOTE + _SCHEME + r"""(?P<value>(?(quote)(?:(?!(?P=quote)).){1,4000}|[^\s'"]{1,4000}))"""
 _ASSIGNED = r"""\\?['"]?\ {0,40}[=:]\ {0,40}|\ ?\.{3,100}\ """
 _OTHER_PLACE = r"(?:api )?key provided|bearer|login(?: --\w{1,9})?"
 _AFTER_A_NAME = (
@@ -33,11 +34,17 @@ _AFTER_A_NAME = (
 )
 _LONGEST_FLAG = 40
 _NEXT_FIELD = r"[&;,][\w-]{1,40}=|[,;)\]}]{1,9}$"
-_USER_OF_CURL = r"( (?:-u|--user)[ =][^\s:]{1,100}:)\S{1,400}"
+# Each with a word that is on every such line. The first group stays.
+_BY_CUE = {
+    "curl": r"( (?:-u|--user)[ =][^\s:]{1,100}:)\S{1,400}",
+    "login": r"(\blogin\b.{0,200}? -p[ =])\S{1,400}",
+    "ookie: ": r"(\b[Cc]ookie: )[\w-]{1,100}=[^'\"]{1,4000}",
+}
 _IN_A_URL = (
     r"(://[^\s/:@]{0,200}:)(?!\d{1,5}/)\S{1,400}(?=@)",  # digits and a slash are a port
     r"(https?://)[^\s/:@]{8,400}(?=(?::\*+|:)?@)",  # a token in the user's place
     r"(?i)([?&](?:x-\w{1,9}-)?(?:sig|signature|credential|key|token)=)[^\s&'\"]{1,4000}",
+    r"(/bot\d{1,20}:)[\w-]{20,400}",  # Telegram's
     r"(hooks\.slack\.com/\w{1,20}/|/api/(?:v\d\d?/)?webhooks/|\.office\.com/webhook\w{0,9}/)[\w/@-]{1,400}",
 )
 
@@ -57,7 +64,8 @@ def masked(text: str) -> str:
     text = printable(text)
     if max(map(len, text.split()), default=0) >= _SHORTEST_PREFIXED:
         text = re.sub(_KNOWN_PREFIX, MASK, text)
-    text = re.sub(_USER_OF_CURL, rf"\1{MASK}", text) if "curl" in text else text
+    for cue, place in _BY_CUE.items():
+        text = re.sub(place, rf"\1{MASK}", text) if cue in text else text
     lowered = text.lower()
     if not any(cue in lowered for cue in _CUES):
         return text

@@ -88,6 +88,8 @@ def test_a_malformed_address_is_refused(address, message):
     ("address", "expected"),
     [
         ("https://me:p@ss@host/a@b.log", "https://***@host/a@b.log"),
+        ("https://me@corp:a/b@c@host/x", "https://***@host/x"),
+        ("https://host/x.log;token=abc", "https://host/x.log;***"),
         ("sftp://token@host:22/x", "sftp://***@host:22/x"),
         ("https://host/x.log?sv=1&se=2&odd=3#L5", "https://host/x.log?***#L5"),
         ("https://host/x.log#access_token=abc", "https://host/x.log#***"),

@@ -18,8 +18,8 @@ WANDB_CLOUD = "wandb.ai"
 # With these, the user's own environment chooses the host that gets the credentials.
 _SCHEMES_OF_A_FIXED_HOST = ("mlflow", "wandb", "s3", "gs", "gcs", "hf")
 # Up to the last @, since a password may hold one. Before a path there is no user: hf://org/model@main.
-_USER = re.compile(r"(?<=://)(?:[^/?#]*|[^/?#@:\[]*:(?!\d*(?:[/?#]|$))[^@]*)(?=@)")
-_QUERY = re.compile(r"(?<=\?)[^#]+|(?<=#)(?!/)[^#]*=[^#]*")
+_USER = re.compile(r"(?<=://)(?:[^/?#:\[]*:(?!\d*(?:[/?#]|$))[^@]*(?:@[^/?#@]*)*|[^/?#]*)(?=@)")
+_QUERY = re.compile(r"(?<=\?)[^#]+|(?<=;)\w+=[^#]*|(?<=#)(?!/)[^#]*=[^#]*")
 # What browsers add. Any other query may be a signature.
 _HARMLESS_KEYS = {"nw", "workspace", "o", "download", "raw", "dl", "versionId"}
 _MLFLOW_PAGE = re.compile(
