@@ -60,6 +60,17 @@ def reason_of(error: BaseException, address: str = "") -> str:
 
 
 @contextmanager
+def worded_by(failure: Callable[[Exception], LossDoctorError]) -> Iterator[None]:
+    """A client's own exception is dropped, since it may quote a secret."""
+    try:
+        yield
+    except LossDoctorError:
+        raise
+    except Exception as error:
+        raise failure(error) from None
+
+
+@contextmanager
 def environment(defaults: Mapping[str, str], forced: Mapping[str, str] | None = None) -> Iterator[None]:
     """Clients take their limits from there alone. The caller's process gets its own back."""
     wanted = {name: value for name, value in defaults.items() if name not in os.environ} | dict(forced or {})

@@ -18,7 +18,7 @@ from loss_doctor.model.log import Log
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.mlflow_run import MlflowRun, Point
 from loss_doctor.sources.remote.addresses import MlflowAddress, split, without_user
-from loss_doctor.sources.remote.clients import Outage, environment, failure_of, missing_client, reason_of
+from loss_doctor.sources.remote.clients import Outage, environment, failure_of, missing_client, reason_of, worded_by
 from loss_doctor.sources.remote.trackers import Listed, Tracker
 
 _POINTS_A_PAGE, _RUNS_A_PAGE = 25_000, 1000  # as the client asks for
@@ -51,7 +51,7 @@ class MlflowServer(Tracker):
         self._uri = address.server or os.environ["MLFLOW_TRACKING_URI"]
         self._runs: dict[str, MlflowRun] = {}
         self._latest: dict[str, object] = {}  # the version of each run that has been read to its end
-        with self.session(), self._failures():
+        with self.session(), worded_by(self._failure):
             self._store = self._connected()
 
     @contextmanager
@@ -61,14 +61,14 @@ class MlflowServer(Tracker):
             yield
 
     def runs(self, final: bool) -> list[Listed]:
-        with self._failures():
+        with worded_by(self._failure):
             runs = [self._store.get_run(self._address.run)] if self._address.run else self._runs_of_experiment()
         return [_listed(run) for run in runs]
 
     def log_of(self, run: Listed, final: bool) -> Log:
         known = self._runs.setdefault(run.id, MlflowRun("", self._options))
         if run.version is None or self._latest.get(run.id) != run.version:
-            with self._failures():
+            with worded_by(self._failure):
                 for latest in run.native.data.to_proto().metrics:
                     self._update(known, run.id, latest.key)
                     if not (known.points(latest.key)[:, 1] >= latest.step).any():
@@ -129,15 +129,6 @@ class MlflowServer(Tracker):
             yield [(metric.timestamp, metric.step, metric.value) for metric in page]
             if not (token := page.token):
                 return
-
-    @contextmanager
-    def _failures(self) -> Iterator[None]:
-        try:
-            yield
-        except LossDoctorError:
-            raise
-        except Exception as error:
-            raise self._failure(error) from None
 
     def _failure(self, error: Exception) -> LossDoctorError:
         code, text = getattr(error, "error_code", ""), str(error)

@@ -15,7 +15,15 @@ from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.records import seconds_in
 from loss_doctor.sources.copies import scratch_folder
 from loss_doctor.sources.remote.addresses import WandbAddress, wandb_server_at
-from loss_doctor.sources.remote.clients import AccessError, Outage, environment, failure_of, missing_client, reason_of
+from loss_doctor.sources.remote.clients import (
+    AccessError,
+    Outage,
+    environment,
+    failure_of,
+    missing_client,
+    reason_of,
+    worded_by,
+)
 from loss_doctor.sources.remote.trackers import Listed, Tracker
 from loss_doctor.sources.remote.wandb_run import WandbRun
 
@@ -47,7 +55,7 @@ class WandbService(Tracker):
 
     def runs(self, final: bool) -> list[Listed]:
         address = self._address
-        with self._failures():
+        with worded_by(_failure):
             self._api = self._api or self._connected()
             self._api.flush()
             if address.run:
@@ -63,7 +71,7 @@ class WandbService(Tracker):
         return list(runs.values())
 
     def log_of(self, run: Listed, final: bool) -> Log:
-        with self._failures():
+        with worded_by(_failure):
             return self._runs.setdefault(run.id, WandbRun(self._options)).updated(run.native, run.name, final)
 
     def _connected(self) -> Any:
@@ -90,15 +98,6 @@ class WandbService(Tracker):
         if not authenticate_session(host=base_url, source="lossdoctor", prompt=False, update_session=False):
             raise AccessError(f"you are not logged in to W&B. {_HOW_TO_LOG_IN}")
         return wandb.Api({"entity": self._address.entity})
-
-    @contextmanager
-    def _failures(self) -> Iterator[None]:
-        try:
-            yield
-        except LossDoctorError:
-            raise
-        except Exception as error:
-            raise _failure(error) from None
 
 
 def _failure(error: Exception) -> LossDoctorError:
