@@ -7,9 +7,13 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from loss_doctor.model.log import Event, EventKind
+from loss_doctor.model.run import Run
+from loss_doctor.signs.checkpoints import are_steps
 from loss_doctor.sources.layout import is_named, pattern_for
 
 _MOST_LEVELS_DOWN = 5
@@ -42,7 +46,7 @@ class CheckpointSearch:
         if not self._progress or self._progress[-1][1] != readings:
             self._progress.append((time.time(), readings))
 
-    def readings_by(self, saved: Saved) -> int | None:
+    def _readings_by(self, saved: Saved) -> int | None:
         """The most that had been logged when it was written, or None if it came after all that were seen."""
         return next((readings for seen_at, readings in self._progress if seen_at > saved.written_at), None)
 
@@ -63,6 +67,23 @@ class CheckpointSearch:
         """Those of all attempts that are still there, oldest first."""
         by_path = {saved.path: saved for saved in (*self._earlier, *self._latest) if saved.path.exists()}
         return sorted(by_path.values(), key=lambda saved: (saved.written_at, saved.step or 0))
+
+    def placed_in(self, run: Run) -> Run:
+        """Each is placed by its number if that is a step, and else by when it was written."""
+        known, loss = self.known(), run.loss
+        if not known or loss is None:
+            return replace(run, has_stepped=run.has_stepped or bool(known))
+        numbers = [one.step for one in known if one.step is not None]
+        by_number = loss.unit == "step" and loss.step is not None and are_steps(numbers, float(loss.axis[-1]))
+
+        def step_of(saved: Saved) -> float:
+            readings = min(self._readings_by(saved) or len(loss), len(loss))
+            return saved.step if by_number and saved.step else float(loss.axis[readings - 1])
+
+        # Of those with one step, the first here is taken.
+        saves = (Event(EventKind.CHECKPOINT, str(one.path), -1, step=step_of(one)) for one in reversed(known))
+        others = (one for one in run.events if one.kind is not EventKind.CHECKPOINT or one.row >= 0)
+        return replace(run, events=(*saves, *others))
 
 
 def _written_at(entry: os.DirEntry[str]) -> float:

@@ -16,6 +16,8 @@ CANCELLED = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T10:00:00
         (traceback_of("requests.exceptions.ReadTimeout: Read timed out."), True),
         (GOOD + "Killed\n", True),
         ("Loading checkpoint shards\nKilled\n", False),
+        (GOOD + "[lossdoctor] The job exited with code 124\n", True),
+        (GOOD + traceback_of("KeyError: 'Connection reset by peer'"), False),
         (GOOD + OUT_OF_MEMORY, True),
         (lines([3, 2.9]) + OUT_OF_MEMORY, False),
         (GOOD + traceback_of("NameError: name 'timeout' is not defined"), False),

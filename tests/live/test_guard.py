@@ -15,6 +15,8 @@ from jobs import is_alive, job, start
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
+READING_CHILD = "loader = subprocess.Popen(['cat'], stdin=subprocess.PIPE); "
+
 
 def report():
     return json.loads(Path("report.json").read_text())
@@ -43,9 +45,9 @@ def test_the_users_own_limit_stops_even_a_job_that_spins():
     assert (done.returncode, "warning[hang]" in done.stderr, "error[hang]" in done.stderr) == (1, True, True)
 
 
-@pytest.mark.parametrize("with_guard", [False, True])
-def test_a_suspended_job_has_not_hung(with_guard):
-    code = "train(good); print(os.getpid(), file=sys.stderr); input(); train([1.1], 41)"
+@pytest.mark.parametrize(("with_guard", "child"), [(False, ""), (True, ""), (False, READING_CHILD)])
+def test_a_suspended_job_has_not_hung(with_guard, child):
+    code = f"{child}train(good); print(os.getpid(), file=sys.stderr); input(); train([1.1], 41)"
     with start("run", "--hang-timeout", "3s", *job(code), stdin=subprocess.PIPE) as process:
         pids = [int(process.stderr.readline()), *[process.pid] * with_guard]
         for number, seconds in ((signal.SIGSTOP, 4), (signal.SIGCONT, 0.5)):
@@ -125,6 +127,11 @@ def test_a_handled_ctrl_c_does_not_disarm_it():
 def test_a_mistyped_command_spares_the_log(tmp_path):
     log = write(tmp_path, "kept\n")
     assert (cli("run", "--log", log, "--", "pyhton").returncode, log.read_text()) == (2, "kept\n")
+
+
+def test_a_job_that_spills_bytes_is_still_judged():
+    done = run(*job("print('\\x01\\x02' * 5000); train([*good, *['nan'] * 3])"))
+    assert (done.returncode, report()["runs"][0]["findings"][0]["rule"]) == (1, "nan")
 
 
 def test_closed_streams_are_no_fault():

@@ -75,3 +75,12 @@ def test_only_the_run_that_grew_is_a_new_log(store):
     assert reader.poll(final=False)
     grown, same = reader.logs()
     assert (grown.column("train/loss").value.tolist(), same) == ([3, 2, 1], still)
+
+
+def test_a_database_with_a_damaged_page_is_refused(store):
+    insert(store, "metrics", *logged("a1", falling(2000)))
+    data = bytearray(store.read_bytes())
+    data[8 * 4096 : 9 * 4096] = b"\xff" * 4096
+    store.write_bytes(data)
+    with pytest.raises(loss_doctor.LossDoctorError, match=r"damaged|malformed"):
+        loss_doctor.scan(store)
