@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from loss_doctor.display.masking import masked
@@ -48,6 +49,14 @@ class Incident(NamedTuple):
             )
             lines += [f"{one.message}." for one in self.repeats[:_WORST_FEW]]
         return lines
+
+    def causes(self) -> list[Cause]:
+        """Each without its opening sentence, if a symptom has just said the same."""
+        said = {group[0].message for group in _by_rule(self.symptoms).values()}
+        parts = ((cause, *cause.explanation.partition(". ")) for cause in self.lead.causes)
+        return [
+            replace(cause, explanation=rest) if rest and first in said else cause for cause, first, _, rest in parts
+        ]
 
     def checkpoint_advice(self) -> str | None:
         if self.lead.checkpoint is None:
@@ -199,5 +208,5 @@ def plain_text(incident: Incident) -> str:
     lead = incident.lead
     lines = [lead.message, *quoted_lines(lead)]
     lines += incident.remarks()
-    lines += [f"{cause_label(cause)}: {cause.explanation} Try: {cause.advice}" for cause in lead.causes]
+    lines += [f"{cause_label(cause)}: {cause.explanation} Try: {cause.advice}" for cause in incident.causes()]
     return "\n".join(filter(None, (*lines, incident.checkpoint_advice())))

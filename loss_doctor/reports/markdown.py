@@ -162,7 +162,7 @@ def _section(diagnosis: Diagnosis) -> Iterator[str]:
 
 def _note(incident: Incident) -> str:
     lead = incident.lead
-    details = (*map(escaped, incident.remarks()), *map(_cause, lead.causes))
+    details = (*map(escaped, incident.remarks()), *map(_cause, incident.causes()))
     return "\n  - ".join((f"- `{lead.rule}`: {escaped(lead.message)}", *details))
 
 
@@ -181,7 +181,7 @@ def _incident(diagnosis: Diagnosis, incident: Incident, close_up: bool) -> Itera
     if lead.evidence:
         yield fenced(quoted_lines(lead))
     yield "\n".join(f"- {escaped(remark.strip())}" for remark in incident.context)
-    yield from map(_cause, lead.causes)
+    yield from map(_cause, incident.causes())
     if advice := incident.checkpoint_advice():
         yield f"**Checkpoint:** {escaped(advice)}"
     if related := incident.related():

@@ -207,7 +207,7 @@ def _incident(page: Page, incident: Incident) -> None:
         page.paragraph((place, "dim"), text, indent=2, hanging=min(len(place), 16))
     for remark in incident.remarks():
         page.paragraph(remark, indent=2)
-    for cause in lead.causes:
+    for cause in incident.causes():
         page.paragraph((f"{cause_label(cause)}: ", "bold"), cause.explanation, indent=2)
         page.paragraph(("Try: ", "green"), cause.advice, indent=4)
     if advice := incident.checkpoint_advice():

@@ -51,7 +51,7 @@ def draw(figure: Figure, screen: Screen, rows: int = ROWS) -> list[Text]:
     )
     first, last = step_label(start), step_label(end)
     title = figure.x_name if figure.y_name == "loss" else f"{figure.y_name} by {figure.x_name}"
-    caption = ", ".join((title, *["log scale"] * bool(scale.unit), *[f"{onset} onset"] * bool(marked)))
+    caption = ", ".join((title, *["values on a log scale"] * bool(scale.unit), *[f"{onset} onset"] * bool(marked)))
     lines.append(Text(f"{'':>{margin + 2}}{first}{caption:^{max(0, columns - len(first) - len(last))}}{last}", "dim"))
     return [*lines, *(Text(" " * (margin + 2)) + line for line in _legend(figure, columns, screen))]
 

@@ -147,3 +147,8 @@ def test_github_stays_within_its_limits():
 
 def test_html_is_small_for_ten_million_readings():
     assert len(drawn("html", falling(10_000_000)).encode()) < 2_000_000
+
+
+def test_a_cause_does_not_repeat_its_symptom():
+    text = " ".join(cli("scan", SAMPLES / "no_zero_grad.log").stdout.split())
+    assert (text.count("climbed smoothly"), "Likely cause: Each step's gradient" in text) == (1, True)

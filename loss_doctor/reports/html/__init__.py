@@ -110,7 +110,7 @@ def _incident(incident: Incident) -> str:
         *(tag("p", remark) for remark in incident.remarks()),
         *(
             f"<p><b>{cause_label(one)}:</b> {escape(one.explanation)} <b>Try:</b> {escape(one.advice)}</p>"
-            for one in lead.causes
+            for one in incident.causes()
         ),
         f"<p>{tag('b', advice)}</p>" if advice else "",
         "</section>",
