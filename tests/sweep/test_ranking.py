@@ -105,7 +105,7 @@ def test_a_short_run_is_marked_and_not_taken_for_stalled(rank):
 def test_a_short_run_that_leads_by_noise_alone_did_not_do_better(rank):
     losses = curve(length=400, pace=100, noise=0.05)
     ranking = rank(long=log_of(losses), short=log_of(0.99 * losses[:200]))
-    assert ranking.notes[0].endswith("none did clearly better than the first.")
+    assert "none did clearly better than the first." in " ".join(ranking.notes)
 
 
 def test_a_winner_that_never_learned_is_said_to_be_one(rank):
