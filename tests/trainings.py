@@ -67,7 +67,7 @@ def train(mistake=None, seed=0):
     def fresh():
         return [random.normal(0, 0.2, (FEATURES, HIDDEN)), random.normal(0, 0.01, (HIDDEN, CLASSES))]
 
-    weights, kept, order, log = fresh(), [0, 0], labels.argsort(), []
+    weights, kept, order, log = fresh(), [0, 0], labels.argsort(kind="stable"), []
     for step in range(STEPS + 1):
         if step % EPOCH == 0 and mistake != "data-not-shuffled":
             order = random.permutation(len(labels))

@@ -64,7 +64,7 @@ def _pauses(history: History, loss: Series, gaps: Floats, thresholds: Thresholds
     long = np.flatnonzero(gaps[1:] >= thresholds["least-seconds"]) + 1  # the first steps compile and fill caches
     # Long waits in a row are one stall, and no habit of the job's.
     long = long[np.diff(long, prepend=-FEW) >= FEW]
-    for gap in long[np.argsort(-gaps[long])][:_MOST_REPORTED].tolist():
+    for gap in long[np.argsort(-gaps[long], kind="stable")][:_MOST_REPORTED].tolist():
         seconds, usual = float(gaps[gap]), _usual_wait(loss, gaps, gap)
         similar = int((gaps[long] > seconds / _SIMILAR).sum()) - 1
         if seconds < thresholds["times-usual"] * usual or similar >= 2 or _is_clock_change(loss, gap, seconds - usual):

@@ -25,7 +25,7 @@ def period_of(values: Floats) -> int | None:
     if len(moves) < 2 * _LEAST_CYCLES * _SHORTEST_CYCLE or np.count_nonzero(moves) < len(moves) / 2:
         return None
     ranks = np.empty(len(moves))
-    ranks[moves.argsort()] = np.arange(len(moves)) - (len(moves) - 1) / 2
+    ranks[moves.argsort(kind="stable")] = np.arange(len(moves)) - (len(moves) - 1) / 2
     lags = np.arange(len(ranks) // _LEAST_CYCLES + 1)
     padded = 1 << (len(ranks) + len(lags)).bit_length()  # no lag wraps around, and a power of two is quickest
     alike = np.fft.irfft(np.abs(np.fft.rfft(ranks, padded)) ** 2)[lags] / (len(ranks) - lags)
