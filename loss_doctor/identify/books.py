@@ -57,7 +57,8 @@ def _unused_readings(survey: Survey, losses: Losses, loss: Series) -> Iterator[s
         rows = other.column.row
         later = len(rows) - int(np.searchsorted(rows, loss.row[-1], side="right"))
         # Each reading may have a few lines of terms after it.
-        if later >= _MISSED_READINGS * max(1, (len(rows) - later) / len(loss)):
+        is_a_list = survey.log.format.startswith("json") and later == len(loss)  # as long as the loss's, and beside it
+        if later >= _MISSED_READINGS * max(1, (len(rows) - later) / len(loss)) and not is_a_list:
             yield f"Not judged as the loss: {later:,} values of {other.description}, after the last reading."
             return
         if len(rows) >= max(_LARGE_FAMILY, _TIMES_THE_READINGS * len(loss)) and other.counters != (BAR,):

@@ -79,11 +79,13 @@ def _with_headings(survey: Survey, found: list[Candidate]) -> Iterator[Candidate
     headings = survey.heading_rows(Heading.EVALUATION)
     losses = [one for one in found if survey.vocabulary.means(one.label, Sense.LOSS)]
     for candidate in found:
-        others = [one.column.row for one in losses if one is not candidate and not _is_evaluation(survey, one)]
-        if candidate.evaluation or candidate.says_training or not len(headings) or not others or candidate.dialect:
+        rows, is_settled = candidate.column.row, candidate.evaluation or candidate.says_training or candidate.dialect
+        # The terms on its own lines are whatever it is.
+        others = [one.column.row for one in losses if one.column.row[0] != rows[0] and not _is_evaluation(survey, one)]
+        if is_settled or not len(headings) or not others:
             yield candidate
             continue
-        rows, other_rows = candidate.column.row, np.sort(np.concatenate(others))
+        other_rows = np.sort(np.concatenate(others))
         before = np.searchsorted(other_rows, rows)
         # Where each stretch of it begins, once training has.
         firsts = np.flatnonzero(np.diff(before, prepend=0) > 0)

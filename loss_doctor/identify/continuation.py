@@ -28,7 +28,8 @@ def with_continuations(
     # What was decided about the other lines' counters is no news.
     aside = Survey(survey.log, survey.vocabulary)
     parts = [(one, with_counters(aside, one.column)) for one in alike]
-    parts = [(one, part) for one, part in parts if _counts_alike(readings, part)]
+    # One optimizer may count its steps and the next not, as when L-BFGS follows Adam.
+    parts = [(one, part) for one, part in parts if _counts_alike(readings, part) or _is_bare(main, readings, one)]
     used = [(one, part) for one, part in parts if _takes_over(readings, part, one.label == main.label)]
     between = [(one, part) for one, part in parts if not any(one is taken for taken, _ in used)]
     if readings.place is not None:
@@ -48,6 +49,10 @@ def _may_be_the_same(survey: Survey, main: Candidate, other: Candidate) -> bool:
 
 def _counts_alike(ours: Readings, theirs: Readings) -> bool:
     return theirs.place is not None and (ours.step is None) == (theirs.step is None)
+
+
+def _is_bare(main: Candidate, ours: Readings, other: Candidate) -> bool:
+    return ours.place is None and bool(other.counters) and other.label == main.label
 
 
 def _takes_over(ours: Readings, theirs: Readings, same_name: bool) -> bool:

@@ -65,7 +65,8 @@ def _on_a_line_nearby(survey: Survey, columns: list[Column], rows: Ints) -> Iter
         values = _nearby(column, rows)
         is_fresh = len(column) == len(rows) or marks_before(column.row, rows).mean() > MOSTLY
         moves = _moving_share(values) > (0 if column.name == BAR else MOSTLY)  # a bar is drawn more than once
-        if is_fresh and moves and np.isfinite(values).mean() > MOSTLY:
+        # "Time for 100 steps: 21.04" is named like one.
+        if is_fresh and moves and np.isfinite(values).mean() > MOSTLY and behaviour.is_whole(column.value):
             yield column, values
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.behaviour import falls_plainly
 from loss_doctor.identify.repeats import same_as_previous
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
@@ -24,22 +25,44 @@ def announced_evaluations(survey: Survey, readings: Readings) -> Mask:
         return np.zeros(len(rows), np.bool_)
     same_place = same_as_previous(readings.step, len(rows)) & same_as_previous(readings.epoch, len(rows))
     same_place[0] = True  # an evaluation before training
-    announced = np.isin(rows - 1, headings)
-    return announced & (announced.sum() > 1 and same_place[announced].all())
+    # Further below one, as after the evaluation's bar, it must also be the last word on its step.
+    further = marks_before(headings, rows) & (np.arange(len(rows)) > 0)
+    is_last = np.append(~same_place[1:], True)
+    for announced, fits in ((np.isin(rows - 1, headings), same_place), (further, same_place & is_last)):
+        if announced.sum() > 1 and fits[announced].all():
+            return announced
+    return np.zeros(len(rows), np.bool_)
+
+
+def between_summaries(survey: Survey, readings: Readings) -> Mask:
+    """Loops that start over after a line such as "Training loss", and are closed by one such as "Validation loss"."""
+    rows, step, vocabulary = readings.column.row, readings.step, survey.vocabulary
+    losses = [one for one in survey.columns(Sense.LOSS) if one.name != readings.column.name and len(one) > 1]
+    closing = next((one.row for one in losses if vocabulary.is_evaluation(one.name)), None)
+    opening = next((one.row for one in losses if vocabulary.means(one.name, Sense.TRAINING)), None)
+    found = np.zeros(len(rows), np.bool_)
+    if step is None or closing is None or opening is None or not 0 <= len(opening) - len(closing) <= 1:
+        return found
+    if np.isin(rows, closing).any() or (opening[: len(closing)] >= closing).any():
+        return found
+    found = np.searchsorted(opening, rows) > np.searchsorted(closing, rows)
+    starts = stretches(found)[0]
+    is_regular = len(starts) >= len(closing) and starts[0] > 0 and (step[starts] <= step[starts - 1]).all()
+    return np.asarray(found & is_regular)
 
 
 def side_loops(survey: Survey, readings: Readings) -> Mask:
     """Loops between those of training: shorter ones, ones under a heading, and ones that training goes on from."""
-    step, found = readings.step, np.zeros(len(readings), np.bool_)
+    step, found = readings.step, _after_their_epoch(readings)
     if step is None or not (falls := step[1:] < step[:-1]).any():
         return found
     starts = np.append(0, np.flatnonzero(falls) + 1)
     sizes = np.diff(starts, append=len(step))
     headed = _just_below(survey.heading_rows(Heading.EVALUATION), readings.column.row[starts])
     if readings.total is None:
-        found = np.repeat(_other_lengths(survey, readings, starts, headed), sizes)
+        found |= np.repeat(_other_lengths(survey, readings, starts, headed), sizes)
     elif np.fmin.reduce(readings.total) < np.fmax.reduce(readings.total):
-        found = _other_totals(readings.total, readings.epoch, np.repeat(headed, sizes))
+        found |= _other_totals(readings.total, readings.epoch, np.repeat(headed, sizes))
     return found | _detours(step)
 
 
@@ -89,6 +112,15 @@ def _other_totals(total: Floats, epoch: Floats | None, headed: Mask) -> Mask:
         fits = ~(epoch[starts] < before) & ~(epoch[ends - 1] > before) & (is_last | ~(after <= before))
         found = np.count_nonzero(fits & inner) > MOSTLY * np.count_nonzero(inner)
     return foreign & found
+
+
+def _after_their_epoch(readings: Readings) -> Mask:
+    """One full bar of another length, once the epoch's own is full: Keras's `evaluate` prints as its `fit` does."""
+    step, total, found = readings.step, readings.total, np.zeros(len(readings), np.bool_)
+    if step is not None and total is not None and readings.epoch is not None:
+        is_full: Mask = np.equal(step, total)
+        found[1:] = is_full[1:] & is_full[:-1] & (total[1:] != total[:-1]) & (np.diff(readings.epoch) == 0)
+    return found
 
 
 def _detours(step: Floats) -> Mask:

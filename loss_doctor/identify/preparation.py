@@ -60,12 +60,13 @@ def _drop_summary(survey: Survey) -> None:
 
 def _drop_script(survey: Survey) -> None:
     """Some logs open with their own script, whose comments may quote a reading."""
-    losses = max(survey.columns(Sense.LOSS), key=len, default=None)
-    code = survey.heading_rows(Heading.SOURCE)
-    if losses is None or len(losses) <= 2 * _MOST_EXAMPLES_IN_A_SCRIPT:
+    code, losses = survey.heading_rows(Heading.SOURCE), survey.columns(Sense.LOSS)
+    if len(code) < 2 or not losses:
         return
-    code = code[code < losses.row[_MOST_EXAMPLES_IN_A_SCRIPT]]
-    if len(code) > 1 and (examples := int(np.searchsorted(losses.row, code[-1]))):
+    longest = max(losses, key=len)
+    code = code[code < longest.row[_MOST_EXAMPLES_IN_A_SCRIPT if len(longest) > 2 * _MOST_EXAMPLES_IN_A_SCRIPT else 0]]
+    examples = max(int(np.searchsorted(column.row, code[-1])) for column in losses) if len(code) > 1 else 0
+    if 0 < examples <= _MOST_EXAMPLES_IN_A_SCRIPT:
         columns = (column.select(column.row > code[-1]) for column in survey.log.columns)
         survey.log = replace(survey.log, columns=tuple(filter(len, columns)))
         survey.notices.append(f"Left out {counted(examples, 'reading')} in the script that the log opens with.")

@@ -10,7 +10,7 @@ from loss_doctor.display.wording import counted
 from loss_doctor.identify.bars import steps_from_bar, training_bar
 from loss_doctor.identify.continuation import with_continuations
 from loss_doctor.identify.counters import with_counters
-from loss_doctor.identify.loops import announced_evaluations, side_loops
+from loss_doctor.identify.loops import announced_evaluations, between_summaries, side_loops
 from loss_doctor.identify.losses import Losses
 from loss_doctor.identify.ranks import one_rank
 from loss_doctor.identify.repeats import distinct_readings, same_as_previous, unrounded
@@ -46,6 +46,7 @@ def find_readings(survey: Survey, losses: Losses) -> tuple[Readings, Losses, lis
 
     if survey.log.printed:
         readings = unrounded(without(announced_evaluations(survey, readings), "each under a heading"))
+        readings = without(between_summaries(survey, readings), "between the training's summary and another")
         is_redrawn = main.counters == (BAR,) or (readings.counter is not None and readings.counter.name == BAR)
         if not (distinct := distinct_readings(readings, is_redrawn, _apart(survey, readings, is_redrawn))).all():
             survey.note("left out", counted(int(np.sum(~distinct)), "value"), "bars redraw them, or ranks repeat them")
@@ -53,7 +54,8 @@ def find_readings(survey: Survey, losses: Losses) -> tuple[Readings, Losses, lis
         if not is_redrawn and differing > np.count_nonzero(distinct):
             survey.notices.append(f"Left out {differing:,} values that repeat a step, as other ranks' would.")
         readings = readings.select(distinct)
-        readings = _with_steps_from_bar(survey, without(side_loops(survey, readings), "in a loop of their own"))
+        readings = without(side_loops(survey, readings), "in a loop of their own")
+        readings = _with_steps_from_bar(survey, _without_full_bar(readings))
     return with_full_windows(survey, without_running_sum(survey, readings)), losses, set_aside
 
 
@@ -67,8 +69,19 @@ def _apart(survey: Survey, readings: Readings, is_redrawn: bool) -> Mask:
     # Ranks print a step together. Where its readings come minutes apart, the counter is a slow one, such as epochs.
     repeats = same_as_previous(readings.step, len(rows))[1:] & (readings.step is not None)
     if not is_redrawn and repeats.any() and repeats.mean() > _MANY_REPEATS and (clock := survey.log.column(CLOCK)):
-        apart[1:] |= median(np.nan_to_num(np.diff(clock.latest(rows))[repeats])) > _RANKS_APART_SECONDS
+        is_slow = median(np.nan_to_num(np.diff(clock.latest(rows))[repeats])) > _RANKS_APART_SECONDS
+        # Accumulated batches print their step's one loss again.
+        same = same_as_previous(readings.column.value, len(rows))[1:]
+        apart[1:] |= is_slow and not (same[repeats].all() and not same[~repeats].all())
     return apart
+
+
+def _without_full_bar(readings: Readings) -> Readings:
+    """Where only the last draw of each epoch's bar is kept, as in a notebook, it is the epochs that count."""
+    step, total = readings.step, readings.total
+    if step is None or total is None or readings.epoch is None or np.equal(step, total).mean() <= MOSTLY:
+        return readings
+    return Readings(readings.column, epoch=readings.epoch)
 
 
 def _with_steps_from_bar(survey: Survey, readings: Readings) -> Readings:

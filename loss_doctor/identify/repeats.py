@@ -53,6 +53,8 @@ def distinct_readings(readings: Readings, is_redrawn: bool, apart: Mask) -> Mask
     same_place = same_as_previous(step, length) & same_as_previous(readings.epoch, length) & ~apart
     if length < 2:
         return ~same_place
+    if step is None and is_redrawn and readings.epoch is not None:
+        return ~(same_value & same_place)
     if step is None:
         return ~_echoes(same_value & same_place, same_value)
     if is_redrawn:

@@ -92,6 +92,10 @@ def _new_objectives(survey: Survey, run: Run) -> Ints:
     marked = _changes(survey.columns(Sense.STAGE), loss.row) | marks_before(
         survey.heading_rows(Heading.STAGE), loss.row
     )
+    # What follows a finished fit, or a notebook's cell, may be another model even if no counter goes back.
+    after_an_end = marks_before(survey.event_rows(EventKind.FINISH, EventKind.CELL), loss.row)
+    after_an_end[run.restarts] = False
+    marked |= _seldom(after_an_end)
     for term in run.with_role(Role.LOSS):
         first = int(np.argmax(term.value != 0))
         start = loss.count_before(int(term.row[first]))

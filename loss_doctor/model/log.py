@@ -61,6 +61,7 @@ class EventKind(StrEnum):
     RESUME = auto()
     SETUP = auto()
     FINISH = auto()
+    CELL = auto()  # the output of a notebook's next cell begins
     CLOSED = auto()  # a tracker closed the run, which it does after a crash too
     # What `lossdoctor run` adds to a job's log. Between the first two, the job dies at its hands.
     STOPPING = auto()
@@ -71,6 +72,7 @@ class EventKind(StrEnum):
 
 GUARD_NOTES = (EventKind.STOPPING, EventKind.STOP_DETAIL, EventKind.STOPPED, EventKind.RELAUNCH)
 GUARD_MARK = "[lossdoctor] "
+CELL_MARK, DEAD_KERNEL = "(next cell)", "KernelError"  # what the notebook reader writes for these
 TROUBLE = (
     EventKind.TRACEBACK,
     EventKind.STACK_FRAME,

@@ -299,6 +299,9 @@ def surviving(progress: Floats, restarts: Ints) -> Mask | None:
     """A reading survives unless a later attempt began at or before its step."""
     if not len(restarts):
         return None
-    lowest_later_start = np.append(np.fmin.accumulate(progress[restarts][::-1])[::-1], np.inf)
+    starts = progress[restarts]
+    stride = progress[np.minimum(restarts + 1, len(progress) - 1)] - starts
+    starts = np.where((stride > 1) & (starts <= stride), -np.inf, starts)  # within its first interval: from scratch
+    lowest_later_start = np.append(np.fmin.accumulate(starts[::-1])[::-1], np.inf)
     limit = np.repeat(lowest_later_start, np.diff(restarts, prepend=0, append=len(progress)))
     return np.asarray(~(progress >= limit))

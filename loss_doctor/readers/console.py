@@ -40,10 +40,14 @@ class Console:
             self._row_marks.append(row)
         self._lines += self._batch[-1].count(b"\n")
 
+    def end_lines(self, row: int = 0) -> None:
+        for stream in [stream for stream, held in self._unfinished.items() if held]:
+            self.write(stream, b"\n", row)
+
     def flush(self, final: bool, row: int = 0) -> bytes:
         """Reads what has been written, and returns it."""
-        for stream in list(self._unfinished) if final else ():
-            self.write(stream, b"\n", row)
+        if final:
+            self.end_lines(row)
         text, self._batch = b"".join(self._batch), []
         self._engine.feed(text)
         return text

@@ -62,7 +62,8 @@ def find_header(head: bytes, vocabulary: Vocabulary) -> Header | None:
         if is_tuple or not _are_names(names, vocabulary, needs_a_known_one=bool(place or not below)):
             continue
         rows = [cells_of(row, separator) for row in below]
-        if not rows and len(names) > 1 and (len(head) >= HEAD_BYTES or not place):
+        is_very_wide = len(head) >= HEAD_BYTES and len(lines) < count
+        if not rows and len(names) > 1 and (is_very_wide or not place):
             return Header(names, separator, place + 1)
         fitting = [row for row in rows if len(names) // 2 < len(row) <= len(names) + 1 and any(map(_is_number, row))]
         if 2 * len(fitting) > len(rows):
@@ -95,6 +96,9 @@ def _names(line: str, separator: str) -> list[str]:
 
 def _are_names(names: list[str], vocabulary: Vocabulary, needs_a_known_one: bool) -> bool:
     if any(map(_is_number, names[:_NAMES_TO_CONFIRM])):
+        return False
+    # A line of code or a printed list, cut at its commas.
+    if names[0].count("(") > names[0].count(")") or names[0].count("[") > names[0].count("]"):
         return False
     plain = [name for name in names if not re.match(_HOLDS_A_VALUE, name[:_LONGEST_NAME])]
     known = any(vocabulary.knows(name.rpartition(" - ")[2]) or name.lower() == "value" for name in plain)

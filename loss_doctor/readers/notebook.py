@@ -8,10 +8,13 @@ from html.parser import HTMLParser
 from pathlib import Path
 from typing import Any
 
-from loss_doctor.model.log import Log
+from loss_doctor.model.log import CELL_MARK, DEAD_KERNEL, Log
 from loss_doctor.readers.base import DocumentReader, ReadOptions
 from loss_doctor.readers.console import Console
 from loss_doctor.readers.json_text import load_json
+from loss_doctor.readers.text.bars import find_bar
+
+_LONGEST_BAR = 1000
 
 
 class NotebookReader(DocumentReader):
@@ -26,9 +29,15 @@ class NotebookReader(DocumentReader):
     def read(self) -> list[Log]:
         document, notices = load_json(self.files[0], self.options)
         console = Console(self.options)
-        for output in (output for cell in _objects(document, "cells") for output in _objects(cell, "outputs")):
-            stream = _text(output.get("name"))
-            console.write(stream, (_shown(output) + "\n" * (not stream)).encode(errors="replace"))
+        for cell in _objects(document, "cells"):
+            outputs = [(_text(one.get("name")), _shown(one)) for one in _objects(cell, "outputs")]
+            if any(text.strip() for _, text in outputs):
+                console.end_lines()
+                console.write("", f"{CELL_MARK}\n".encode())
+            for stream, text in outputs:
+                # Jupyter keeps only a bar's last draw in each output, without the carriage return before it.
+                ending = "\r" if find_bar(text[-_LONGEST_BAR:].rpartition("\n")[2]) else ""
+                console.write(stream, (text + (ending if stream else "\n")).encode(errors="replace"))
         log = console.alone(self.name, str(self.files[0]))
         return [replace(log, notices=(*log.notices, *notices))]
 
@@ -45,10 +54,9 @@ def _text(value: object) -> str:
 def _shown(output: dict[str, Any]) -> str:
     if "ename" in output:
         # VS Code names no exception when its kernel dies, and says why in the traceback's place.
-        reason = _text(output.get("evalue") or (None if output["ename"] else output.get("traceback"))).partition("\n")[
-            0
-        ]
-        return f"Traceback (most recent call last):\n{output['ename'] or 'KernelError'}: {reason}"
+        reason = _text(output.get("evalue") or (None if output["ename"] else output.get("traceback")))
+        reason = reason.partition("\n")[0]
+        return f"Traceback (most recent call last):\n{output['ename'] or DEAD_KERNEL}: {reason}"
     data = output["data"] if isinstance(output.get("data"), dict) else {}
     if "<table" in (page := _text(data.get("text/html"))):
         tables = _Tables()

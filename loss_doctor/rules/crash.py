@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 
 from loss_doctor.model.arrays import Ints
-from loss_doctor.model.log import BARE_BAR, TROUBLE, Event, EventKind, Topic
+from loss_doctor.model.log import BARE_BAR, DEAD_KERNEL, TROUBLE, Event, EventKind, Topic
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Live, Moment, Run
 from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
@@ -22,11 +22,13 @@ A death is known by its form: a stack trace in any language, the last word of a 
 refused command line. A line that only says "error" counts beside one of those, or as the last word of a job that
 stopped short.
 
-Ctrl-C, and a traceback that training outlived, are only noted. A crash that a restart made good is a warning.
+Ctrl-C, and a traceback that training outlived, are only noted. A crash that a restart made good is a warning, and so
+is an error in a notebook's cell after the one that trained, unless it ends the kernel or another training.
 What a job prints as `lossdoctor run` stops it is no crash. The stop is reported if the log does not show its reason.
 """
 _LINES_TO_A_HANDLED_TRACEBACK = 4
 _LAST_LINES = 5
+_READINGS_OF_A_TRIAL = 2  # a cell that tries the model on a batch or two has not trained it
 _OF_A_SCHEDULER = {Topic.CANCELLED, Topic.TIME_LIMIT}
 _NEW_STARTS = (EventKind.RESUME, EventKind.RELAUNCH, EventKind.SETUP, EventKind.FINISH)
 _TELL_OF_THEIR_STOPS = ("hang", "never-started")
@@ -199,6 +201,9 @@ def _death(history: History, events: Sequence[Event], thresholds: Thresholds) ->
         return Symptom("info", f"The job was interrupted {when}", at, events=(culprit,))
     beforehand = run.events[: run.events.index(events[0])]
     finished = replace(run, events=beforehand).finished
+    if _is_in_a_later_cell(replace(run, events=beforehand), culprit):
+        message = f"A cell after the training raised an error: {_wording(culprit)}"
+        return Symptom("warning", message, at, events=(culprit,), tags=frozenset({"after finishing"}))
     dead = history.live is None or _has_died(history.live, events, thresholds)
     return Symptom(
         "error" if dead else "warning",
@@ -210,6 +215,14 @@ def _death(history: History, events: Sequence[Event], thresholds: Thresholds) ->
         events=tuple(dict.fromkeys((events[0] if events[0].kind is EventKind.TRACEBACK else culprit, culprit))),
         tags=frozenset({"after finishing"} if finished else ()),
     )
+
+
+def _is_in_a_later_cell(until_then: Run, error: Event) -> bool:
+    """The kernel outlives it, and so does the model."""
+    is_another_training = until_then.ends_with(EventKind.SETUP) or Topic.GPU_MEMORY in error.topics
+    is_mere_exception = error.kind is EventKind.EXCEPTION and not error.text.startswith(DEAD_KERNEL)
+    has_trained = until_then.loss is not None and len(until_then.loss) > _READINGS_OF_A_TRIAL
+    return has_trained and until_then.ends_with(EventKind.CELL) and is_mere_exception and not is_another_training
 
 
 def _stopped(run: Run, stop: Stop) -> Symptom:

@@ -181,3 +181,8 @@ def test_ids_and_generated_text_make_no_new_shapes(scan, monkeypatch):
         ("crash", 16_002),
     ]
     assert len(calls) < 800
+
+
+@pytest.mark.parametrize("digits", ["\uff17", "\u0664\u0662"])
+def test_digits_of_other_scripts_shift_no_number(digits):
+    assert fields_of(f"fold {digits} step 3 loss 0.25 lr {digits}") == {"step": [3], "loss": [0.25]}

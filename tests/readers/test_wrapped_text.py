@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from helpers import NAN, alarms, falling, finding, lines, steps, traceback_of, values
 
 LOSSES = falling(20).round(4).tolist()
@@ -57,3 +58,39 @@ def test_dockers_log_is_quoted_by_its_own_lines(scan):
     rows = (json.dumps({"log": row, "stream": "stdout"}) + "\n" for row in lines([*LOSSES, NAN]).splitlines(True))
     (found,) = scan("".join(rows)).findings
     assert (found.line, "step 21 | loss nan" in found.evidence[-1].text) == (21, True)
+
+
+def raised(name, value="x"):
+    return {"output_type": "error", "ename": name, "evalue": value}
+
+
+@pytest.mark.parametrize(
+    ("trained", "later", "severity"),
+    [
+        (LOSSES, [raised("NameError")], "warning"),
+        (LOSSES, [printed("Plotting\n"), raised("KeyError")], "warning"),
+        (LOSSES[:1], [raised("NameError")], "error"),
+        (LOSSES, [raised("RuntimeError", "CUDA out of memory")], "error"),
+        (LOSSES, [printed("***** Running training *****\n"), raised("KeyError")], "error"),
+        (LOSSES, [raised("", "The Kernel crashed")], "error"),
+    ],
+)
+def test_an_error_in_a_later_cell_does_not_undo_the_training(scan, trained, later, severity):
+    assert finding(scan(notebook([printed(lines(trained))], later)), "crash").severity == severity
+
+
+def full_bar(epoch, loss, count=90):
+    return printed(f"Epoch {epoch}: 100%|████| {count}/90 [00:16<00:00, 68.29it/s, loss={loss}]")
+
+
+@pytest.mark.parametrize("last", [90, 40])
+def test_bars_that_a_notebook_keeps_without_line_ends(scan, last):
+    draws = [full_bar(epoch, loss) for epoch, loss in enumerate(LOSSES[:-1]) for _ in range(1 + epoch % 3)]
+    diagnosis = scan(notebook([*draws, full_bar(19, LOSSES[-1], last)]))
+    assert (values(diagnosis), steps(diagnosis)) == (LOSSES, list(range(20)))
+
+
+def test_the_next_cell_may_train_another_model(scan):
+    first, second = ("".join(f"loss: {loss:.4f}\n" for loss in part) for part in (falling(60), 9 + falling(60)))
+    assert alarms(scan(notebook([printed(first)], [printed(second)]))) == []
+    assert scan(notebook([printed(first + second)])).verdict == "failed"

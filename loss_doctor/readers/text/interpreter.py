@@ -27,10 +27,11 @@ from loss_doctor.readers.text.fields import IDENTIFIER, Field, Span, blank, hide
 from loss_doctor.readers.text.labels import split_after
 from loss_doctor.readers.text.pairs import find_pairs
 from loss_doctor.readers.text.stamps import find_stamp, stamp_fields
-from loss_doctor.readers.text.tables import Tables
+from loss_doctor.readers.text.tables import Tables, without_prefix
 
 # Longer frames are dumps of data or settings. Only their start is searched.
 LONGEST_FRAME = 1 << 16
+_FOREIGN_DIGIT = re.compile(r"[^\D0-9]")  # `\d` would match it, but numbers are taken from ASCII digits alone
 _LONGEST_HEADING, _LONGEST_TITLE = 200, 40
 # A loss that comes this often in one frame is several lines run together.
 _RUN_TOGETHER = 3
@@ -70,6 +71,7 @@ class Interpreter:
         if _LOSS_THEN_FRACTION.search(frame, LONGEST_FRAME):
             self.notices[f"Only the first {LONGEST_FRAME:,} characters of very long lines were read."] = None
         text = hide_escapes(frame[:LONGEST_FRAME]).replace("\u2212", "-").replace("\xa0", " ")
+        text = text if text.isascii() else _FOREIGN_DIGIT.sub("\ufffd", text)
         lowered = text.lower()
         self.facts = self._formats.facts_in(text) | self.facts
         spoken = {n: match for n, one in enumerate(self._formats.dialects) if (match := one.search(text, lowered))}
@@ -96,7 +98,7 @@ class Interpreter:
     def _fields(self, text: str, spoken: dict[int, re.Match[str]], is_event: bool) -> tuple[list[Field], bool]:
         if bar := find_bar(text):
             text = blank(text, *bar.span)
-        spaced = text.replace("\0", " ")[: bar.span[0] if bar else None]
+        spaced = without_prefix(text.replace("\0", " ")[: bar.span[0] if bar else None])
         tabular = self.tables.may_be_row(spaced)
         fields = self.tables.row_fields(spaced) if tabular else []
         if fields and bar:
@@ -146,6 +148,8 @@ class Interpreter:
                 field for field in glued if self._vocabulary.means(field.name, Sense.SKIPPED, Sense.LOSS_SCALE)
             )
             has_loss = any(self._vocabulary.mentions_loss(field.name) for field in own)
+            if has_loss and find_bar(text[bar.end :]) and any(self._vocabulary.mentions_loss(f.name) for f in glued):
+                self.notices["Some lines hold several draws of a progress bar, of which the first was read."] = None
             return [*bar.fields(BAR), *own, *(overflows if has_loss else glued)]
         title = split_after("", text[max(0, bar.span[0] - _LONGEST_TITLE) : bar.span[0]], self._vocabulary)
         if self._vocabulary.is_evaluation(title):

@@ -38,6 +38,7 @@ _WINDOW_CHARACTERS = 16
 _OPENS_A_WINDOW = re.compile(r"(?i)(?:reward|return|score|loss) ?\((?:last )?$")
 _CLOSES_A_WINDOW = re.compile(r"[ a-z]{0,12}\) ?[:=] ?[-+]?(?:\d*\.\d|nan)")
 _BOXED = re.compile(r"\s*\|[\w/ .-]{1,80}\| *\S{1,30} *\|\s*")
+_LOSS_AS_A_TITLE = re.compile(r"(?i)\bloss(?:es)?\b")
 _FREE_DIGITS = re.compile(r"(?<![^\W\d]|[@\d])[0-9]+")  # not those of a name such as f1 or acc@5
 _MOST_REMEMBERED, _LONGEST_REMEMBERED = 1000, 1000
 _remembered: dict[tuple[str, Vocabulary, bool], tuple[Field, ...]] = {}
@@ -73,6 +74,8 @@ def _find_pairs(text: str, vocabulary: Vocabulary, is_record: bool) -> list[Fiel
         text = text.replace(",", "\t") if "." in text else text
     has_commas = "," in text and "." not in text
     pairs = list(_pairs(text, re.compile(_COMMA_VALUES) if has_commas else _VALUES, vocabulary))
+    if not any(vocabulary.mentions_loss(pair.name) for pair in pairs) and (title := _LOSS_AS_A_TITLE.search(text)):
+        pairs = [_as_a_loss(pair, vocabulary) if pair.match.start() > title.end() else pair for pair in pairs]
     shows_loss = any(vocabulary.mentions_loss(pair.name) for pair in pairs)
     has_fraction = not all(pair.is_whole for pair in pairs)
     is_record = is_record or shows_loss or (has_fraction and len(text.split()) <= _WORDS_A_NUMBER * len(pairs))
@@ -86,6 +89,12 @@ def _find_pairs(text: str, vocabulary: Vocabulary, is_record: bool) -> list[Fiel
                 fields[-2:] = [fields[-2]._replace(name=COUNTED_EPOCHS)]
             fields += _fields(pair, has_commas, vocabulary)
     return fields
+
+
+def _as_a_loss(pair: _Pair, vocabulary: Vocabulary) -> _Pair:
+    """As in "Losses: train 0.3, test 0.4"."""
+    is_split = pair.name.lower() in vocabulary.lists["@training"] | vocabulary.lists["@evaluation"]
+    return pair._replace(name=f"{pair.name} loss") if is_split and not pair.is_whole else pair
 
 
 def _pairs(text: str, values: re.Pattern[str], vocabulary: Vocabulary) -> Iterator[_Pair]:

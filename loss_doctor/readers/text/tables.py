@@ -19,6 +19,13 @@ _BORDER = " \t|│┃"
 _TUPLE_MARKS = str.maketrans("(,)", "\t\t\t")
 # YOLOv5 before 6.2 names its loss terms without the word.
 _YOLO_TERMS = {"box": "box_loss", "obj": "obj_loss", "cls": "cls_loss", "GIoU": "GIoU_loss", "total": "total_loss"}
+_LOGGER_PREFIX = re.compile(r".{0,160}?\b(?:INFO|DEBUG)\b(?: [-|] |\]:? ?|: ?| )")
+
+
+def without_prefix(text: str) -> str:
+    """What a logger puts before each line is no cell."""
+    prefix = _LOGGER_PREFIX.match(text) if "INFO" in text or "DEBUG" in text else None
+    return text[prefix.end() :].rjust(len(text)) if prefix else text
 
 
 def _is_tuple(text: str) -> bool:
@@ -56,7 +63,7 @@ class Tables:
 
     def _are_names(self, names: list[str], set_apart: bool) -> bool:
         """A sentence may hold a counter's name or a loss's, but seldom has wide gaps or both."""
-        if len(names) < 2 or any(len(name.split()) > _MOST_NAME_WORDS for name in names):
+        if len(names) < 2 or any(len(name.replace(" / ", "/").split()) > _MOST_NAME_WORDS for name in names):
             return False
         has_loss = any(map(self._vocabulary.mentions_loss, names))
         has_counter = any(self._vocabulary.means(name, Sense.STEP, Sense.EPOCH) for name in names)

@@ -1,0 +1,100 @@
+"""Lines that look like readings, headers or counters, and are something else."""
+
+import json
+
+import numpy as np
+import pytest
+from helpers import alarms, falling, lines, steps, values
+
+from loss_doctor.model.run import Role
+
+GOOD = falling(60).round(4).tolist()
+NUMBERED = list(enumerate(GOOD, start=1))
+
+
+def evaluations(diagnosis):
+    return diagnosis._run.first(Role.EVAL_LOSS).value.tolist()
+
+
+@pytest.mark.parametrize("first", ["Namespace(epochs, loss, lr)", "['epoch', 'loss', 'lr']"])
+def test_a_printed_list_is_no_header(scan, first):
+    assert values(scan(f"{first}\n" + "".join(f"{n}, loss: {loss}, 0.1\n" for n, loss in NUMBERED))) == GOOD
+
+
+@pytest.mark.parametrize(
+    ("prefix", "name"),
+    [("2024-05-01 10:00:00,123 - my.trainer - INFO - ", "train_loss"), ("", "Loss (sum / all tokens)")],
+)
+def test_a_header_with_many_words(scan, prefix, name):
+    rows = [f"epoch   {name}   lr", *(f"{n}   {loss}   0.01" for n, loss in NUMBERED)]
+    diagnosis = scan("".join(f"{prefix}{row}\n" for row in rows))
+    assert (values(diagnosis), steps(diagnosis)[-1], diagnosis.notices) == (GOOD, 60, ())
+
+
+def test_a_loss_that_is_named_once_for_two_splits(scan):
+    diagnosis = scan("".join(f"Loss epoch {n} | train {loss} | test {loss + 1}\n" for n, loss in NUMBERED))
+    assert (values(diagnosis), evaluations(diagnosis)) == (GOOD, pytest.approx(np.add(GOOD, 1)))
+
+
+def test_code_in_a_printed_diff(scan):
+    assert values(scan("+        loss = 0.0\n-        loss = 1.0\n" + "".join(f"loss = {x}\n" for x in GOOD))) == GOOD
+
+
+def test_a_duration_that_is_named_like_a_counter(scan):
+    diagnosis = scan("".join(f"Time for these steps: {21.04 + n % 7 / 10:.2f}\nloss: {loss}\n" for n, loss in NUMBERED))
+    assert (values(diagnosis), diagnosis._run.loss.step, diagnosis.findings) == (GOOD, None, ())
+
+
+def test_draws_of_a_bar_that_lost_their_carriage_returns_get_a_notice(scan):
+    draws = [f"{n}%|██  | {n}/100 [00:01<00:09, 9.00it/s, loss={loss}]" for n, loss in NUMBERED]
+    text = "".join(first + second + "\n" for first, second in zip(draws[::2], draws[1::2], strict=True))
+    assert any("several draws" in notice for notice in scan(text).notices)
+
+
+def test_an_evaluation_below_its_heading_and_its_bar(scan):
+    evaluation = "Evaluating\n100%|████| 8/8 [00:01<00:00, 9.00it/s]\nstep {} | loss 9.5\n"
+    text = "".join(lines(GOOD[n : n + 20], first=n + 1) + evaluation.format(n + 20) for n in (0, 20, 40))
+    assert (values(scan(text)), evaluations(scan(text))) == (GOOD, [9.5] * 3)
+
+
+def test_a_loop_between_the_summaries_of_training_and_validation(scan):
+    text = "".join(
+        lines(GOOD[n : n + 15])
+        + f"Training loss: {GOOD[n]}\n"
+        + lines(9 + falling(15, seed=n))
+        + "Validation loss: 9.5\n"
+        for n in range(0, 60, 15)
+    )
+    assert (values(scan(text)), alarms(scan(text))) == (GOOD, [])
+
+
+def test_keras_evaluates_with_the_bar_that_it_trains_with(scan):
+    bar = "{0}/{0} [==============================] - 2s 4ms/step - loss: {1}\n"
+    diagnosis = scan("".join(f"Epoch {n}/60\n" + bar.format(500, loss) for n, loss in NUMBERED) + bar.format(800, 9.5))
+    assert (values(diagnosis), evaluations(diagnosis)) == (GOOD, [9.5])
+
+
+def test_accumulated_batches_that_print_their_steps_loss_again(scan):
+    rows = [(n, loss) for n, loss in NUMBERED for _ in range(4)]
+    text = "".join(f"2024-05-01 {k // 60:02}:{k % 60:02}:00 step {n} loss {loss}\n" for k, (n, loss) in enumerate(rows))
+    assert values(scan(text)) == GOOD
+
+
+def test_an_optimizer_that_counts_its_steps_and_one_that_does_not(scan):
+    text = "".join(f"iter {n}, loss: {loss}\n" for n, loss in NUMBERED[:4]) + "".join(f"loss: {x}\n" for x in GOOD[4:])
+    assert values(scan(text)) == GOOD
+
+
+def test_lists_side_by_side_are_not_unused_readings(scan):
+    document = {"main": [{"loss": loss} for loss in GOOD], "aux": [{"aux_loss": loss} for loss in GOOD]}
+    assert scan(json.dumps(document), "history.json").notices == ()
+
+
+def test_a_fresh_start_overtakes_all_before_it_whatever_its_interval(scan):
+    diagnosis = scan(lines(GOOD[:30]) + "".join(f"step {10 * n} loss {loss}\n" for n, loss in NUMBERED))
+    assert diagnosis._run.surviving.tolist() == [False] * 30 + [True] * 60
+
+
+def test_a_second_model_after_a_finished_one(scan):
+    first, second = ("".join(f"loss: {loss:.4f}\n" for loss in part) for part in (falling(60), 9 + falling(60)))
+    assert alarms(scan(first + "Training complete\n" + second)) == []
