@@ -202,7 +202,8 @@ class OnsetContext:
             saves = [(event, step) for event, step in saves if step < saves[-1][1]]
         later_names: set[str] = set()
         for event, step in sorted(saves, key=lambda save: -save[1]):
-            path = _SAVED_PATH.search(event.text)
+            # A date before it has slashes too.
+            path = next((one for one in _SAVED_PATH.finditer(event.text) if any(map(str.isalpha, one[0]))), None)
             name = event.text if event.row < 0 else path[0].rstrip(".") if path else ""
             if 0 < step <= onset - margin and (name not in later_names or _SAVED_STEP.search(event.text)):
                 return name or f"the checkpoint saved at {loss.unit} {step_label(step)}"

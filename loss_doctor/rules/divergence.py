@@ -9,7 +9,7 @@ from loss_doctor.display.wording import number
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Role
 from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
-from loss_doctor.signs.means import is_within_batch_noise
+from loss_doctor.signs.means import is_one_bad_batch, is_within_batch_noise
 from loss_doctor.stats.curve import FEW, Rise
 from loss_doctor.stats.reward import Reward
 from loss_doctor.stats.robust import median, trailing
@@ -22,6 +22,7 @@ A loss that climbs from its first reading and then falls well is warming up, and
 restarts is expected. It is only a warning if the evaluation loss ends better than it was at any time before.
 GAN and RL losses wander by nature, so they must explode to count, and never count while
 the reward improves. A run that is still going is left to its reward, unless its loss grew a millionfold.
+A running mean that one bad batch raised in the last epoch has not diverged.
 A loss that runs a million times its size below 0 has diverged too.
 """
 _LEAST_READINGS = 3  # fewer may be a spike
@@ -44,7 +45,7 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         return
     if rise is None or not _is_lost(history, rise, thresholds):
         return
-    if is_within_batch_noise(history.run, history.finite, rise.onset):
+    if any(excuses(history.run, history.finite, rise.onset) for excuses in (is_within_batch_noise, is_one_bad_batch)):
         return
     at, start = history.finite.moment(rise.onset), history.settled.start
     if history.is_warm_restart(at.row) and rise.end < start:

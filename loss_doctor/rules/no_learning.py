@@ -26,6 +26,7 @@ once to the ln(k) of guessing, and no further, has not learned either.
 
 Evaluations settle it too, if they are all equal or never improve. A falling evaluation loss clears the run, with
 two exceptions that are warnings: it only creeps down at an even pace, or it stands still after the first steps.
+A short run gets a warning if neither loss fell in 15 epochs or more.
 
 Short, resumed and diffusion runs can be flat and fine, so there it is only noted. GAN and RL runs count only if
 their gradient is 0 throughout. A reward that only sank, by a quarter or more, is a warning.
@@ -33,6 +34,7 @@ their gradient is 0 throughout. A reward that only sank, by a quarter or more, i
 # A run too noisy to show a fall of the first share cannot fail, and of the second cannot even warn.
 _POWER_TO_FAIL, _POWER_TO_WARN = 0.05, 0.15
 _LONG_RUN = 200  # readings, by which any warm-up has let some learning through
+_MANY_EPOCHS = 15  # the same, unless each is a single step
 _SLOW = 0.25  # of the least fall: slow learning, and not none
 _USUAL_CLASS_COUNTS, _NEAR_CHANCE = (2, 10, 100, 1000), 0.025
 _FRESH_ABOVE_CHANCE = 0.3  # the most that a random classifier falls on its way to ln(k)
@@ -74,7 +76,8 @@ def _flat(history: History, thresholds: Thresholds) -> Symptom | None:
     least_fall = thresholds["least-fall"] * (_SLOW if run.kind is TrainingKind.PREFERENCE else 1)
     evaluation = next((series.finite().value for series in run.with_role(Role.EVAL_LOSS)), np.zeros(0))
     learned = curve.learned
-    if len(loss) >= _LONG_RUN and run.kind is not TrainingKind.PREFERENCE and _is_guessing(curve, run):
+    many_epochs = loss.unit == "epoch" and len(loss) >= _MANY_EPOCHS
+    if (len(loss) >= _LONG_RUN or many_epochs) and run.kind is not TrainingKind.PREFERENCE and _is_guessing(curve, run):
         learned = Curve(curve.values[curve.quarter :]).learned
     first, last = median(sample(curve.values[: curve.quarter])), median(sample(curve.values[-curve.quarter :]))
     zeros = [name for name, role in (("gradient", Role.GRAD_NORM), ("rate", Role.RATE)) if is_zero(run, role)]
@@ -83,6 +86,7 @@ def _flat(history: History, thresholds: Thresholds) -> Symptom | None:
     fell = max(learned, _fall(evaluation)) >= least_fall
     if not same and (fell or (first - last > _POWER_TO_WARN * abs(first) and "gradient" not in zeros)):
         return None
+    is_unmoved = len(evaluation) >= LEAST_READINGS and _fall(evaluation) < _SLOW * least_fall
     severity: Severity = "info"
     if history.is_resumed:
         why = "; a resumed run may have converged"
@@ -101,9 +105,11 @@ def _flat(history: History, thresholds: Thresholds) -> Symptom | None:
         why, severity = "; it rose, and so did the evaluation loss", "error"
     elif learned >= _SLOW * least_fall:
         why = "; it is falling, but slowly"
+    elif many_epochs and len(loss) < thresholds["least-readings"] and is_unmoved:
+        why, severity = "; nor did the evaluation loss", "warning"
     elif len(loss) < thresholds["least-readings"] or history.steps_taken < thresholds["least-steps"]:
         why = "; the run is too short to be sure"
-    elif len(evaluation) >= LEAST_READINGS and _fall(evaluation) < _SLOW * least_fall:
+    elif is_unmoved:
         why, severity = "; nor did the evaluation loss", "error"
     elif curve.smallest_visible_fall > _POWER_TO_FAIL:
         why = "; it is too noisy to be sure"
@@ -111,6 +117,8 @@ def _flat(history: History, thresholds: Thresholds) -> Symptom | None:
     else:
         why, severity = "", "error"
     verdict = "never improved" if severity == "error" else "did not clearly improve"
+    if same and fell:
+        return Symptom(severity, f"The model may not have changed: {same.text}", loss.moment(0), loss.name, level=last)
     message = f"Loss {verdict}: {number(first)} at first, {number(last)} after {counted(len(loss), 'reading')}{why}"
     return Symptom(severity, message, loss.moment(0), loss.name, level=last)
 

@@ -21,10 +21,10 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     onset = int(curve.fit.edges[(curve.floor <= lowest + thresholds["least-gain"]).argmax()])
     share = 1 - onset / len(curve)
     if onset and curve.learned and not history.rise and share >= thresholds["least-share-of-run"]:
-        at, level = history.finite.moment(onset), number(curve.value_of(lowest))
+        at, level = history.finite.moment(onset), number(curve.value_of(curve.floor[curve.fit.bin_of(onset)]))
         yield Symptom(
             "info",
-            f"Loss has not improved on about {level} since {at}, for {share:.0%} of the run",
+            f"Loss has hardly improved on about {level} since {at}, for {share:.0%} of the run",
             at,
             history.loss.name,
         )

@@ -13,6 +13,18 @@ _LEAST_MOVES = 8
 _CALMER = 0.7
 # In standard errors, by the median move. It is wide because the luckiest of many readings is taken, and tails are long.
 _MARGIN = 6.0
+_LITTLE_LEFT = 0.5  # of the mean's excess, in the batches since
+
+
+def is_one_bad_batch(run: Run, loss: Series, onset: int) -> bool:
+    """Whether a jump in the last epoch is only being averaged away, by batches as good as those before it."""
+    if Fact.RUNNING_MEAN not in run.facts or loss.step is None or loss.unit != "step" or not 0 < onset < len(loss) - 1:
+        return False
+    batches, means = loss.step[onset:] + (loss.step.min() == 0), loss.value[onset:]
+    if not (np.diff(batches) > 0).all():
+        return False
+    since = (means[-1] * batches[-1] - means[0] * batches[0]) / (batches[-1] - batches[0])
+    return bool(since - loss.value[onset - 1] < _LITTLE_LEFT * (means[-1] - loss.value[onset - 1]))
 
 
 def is_within_batch_noise(run: Run, loss: Series, onset: int, end: int | None = None) -> bool:

@@ -89,3 +89,18 @@ def test_a_notebooks_kernel_that_died_without_an_exception(tmp_path):
     cell = {"cell_type": "code", "outputs": [{"output_type": "stream", "text": lines(GOOD)}, error]}
     run = scan_one(write(tmp_path, json.dumps({"cells": [cell], "nbformat": 4}), "train.ipynb"))
     assert "The Kernel crashed" in finding(run, "crash").message
+
+
+@pytest.mark.parametrize(("epochs", "expected"), [(20, [("no-learning", "warning", 0)]), (10, [])])
+def test_many_epochs_in_which_neither_loss_fell(scan, epochs, expected):
+    losses = np.random.default_rng(0).normal(4, 0.004, (epochs, 2))
+    assert (
+        alarms(scan("".join(f"epoch {n} loss {a:.4f} val_loss {b:.4f}\n" for n, (a, b) in enumerate(losses))))
+        == expected
+    )
+
+
+def test_a_date_is_not_the_path_of_a_checkpoint(scan):
+    text = lines(GOOD[:50]) + "[05/01 10:00:00 checkpoint]: Saving checkpoint to out/model_49.pth\n"
+    text += lines([*GOOD[50:100], *[np.nan] * 20], first=51)
+    assert finding(scan(text), "nan").checkpoint == "out/model_49.pth"

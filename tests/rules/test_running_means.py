@@ -33,3 +33,10 @@ def test_a_true_rise_still_shows(tmp_path, kind, factor, is_mean):
     losses = batch_losses(kind, 0)
     losses[200:] *= factor
     assert alarms(scan_one(write(tmp_path, keras_bar(losses, is_mean))))[0][:2] == ("divergence", "error")
+
+
+@pytest.mark.parametrize(("bad_batches", "failed"), [(1, False), (30, True)])
+def test_one_bad_batch_lingers_in_the_last_epochs_mean(tmp_path, bad_batches, failed):
+    losses = batch_losses("gaussian", 0)
+    losses[-30:][:bad_batches] = 400
+    assert (scan_one(write(tmp_path, keras_bar(losses))).verdict == "failed") == failed
