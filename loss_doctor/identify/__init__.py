@@ -17,13 +17,13 @@ from loss_doctor.identify.companions import companions, traits_of
 from loss_doctor.identify.ending import with_ending
 from loss_doctor.identify.kind import find_kind
 from loss_doctor.identify.length import find_length
-from loss_doctor.identify.losses import Losses, find_losses
+from loss_doctor.identify.losses import Losses, find_losses, is_held_out
 from loss_doctor.identify.preparation import prepare
 from loss_doctor.identify.readings import find_readings
 from loss_doctor.identify.stages import find_stages
 from loss_doctor.identify.survey import Readings, Survey
 from loss_doctor.model.log import BARE_BAR, EVALUATION_BAR, Column, Fact, Log, total_of
-from loss_doctor.model.run import Role, Run, Series, surviving
+from loss_doctor.model.run import Role, Run, Series, Trait, surviving
 
 # A log that ends in this many like records of fractions is training, in a form that we cannot read.
 _LIKE_RECORDS = 5
@@ -76,7 +76,7 @@ def _with_loss(survey: Survey, run: Run, losses: Losses, chosen_loss: str | None
         column.row,
         time=clock.value if clock else None,
         logged=readings.logged,
-        traits=traits_of(survey, column.name),
+        traits=traits_of(survey, column.name) | ({Trait.HELD_OUT} if is_held_out(survey, losses) else set()),
     )
     if attempts := find_attempts(survey, readings):
         unit = "epoch" if readings.step is None else "step"

@@ -13,7 +13,7 @@ from loss_doctor.identify import behaviour
 from loss_doctor.identify.losses import Losses, is_whole_loss
 from loss_doctor.identify.survey import Readings, Survey
 from loss_doctor.model.log import BAR, BARE_BAR, RECORD_STEP, UNREAD_LINE, Column, is_made_up
-from loss_doctor.model.run import Series
+from loss_doctor.model.run import Series, Trait
 
 _NEARLY_AS_GOOD = 0.11  # less than any one word of a name is worth
 # An unused family of lines is worth a notice if it is this large, and this many times the readings.
@@ -44,7 +44,9 @@ def _unclear_choice(survey: Survey, losses: Losses, loss: Series) -> Iterator[st
         for one in losses.training
         if one.candidate.name != loss.name and (not is_clear or one.option.score > best - _NEARLY_AS_GOOD)
     ]
-    if losses.guessed:
+    if Trait.HELD_OUT in loss.traits:
+        yield f"Found no training loss, so {loss.name}, an evaluation's, was judged in its place. {_CHOOSE}"
+    elif losses.guessed:
         yield f"No name says which is the training loss. {loss.name} acts as one: that is a guess. {_CHOOSE}"
     elif rivals:
         yield f"Took {loss.name} as the training loss. The log also has {listed(rivals)}. {_CHOOSE}"

@@ -13,7 +13,7 @@ from loss_doctor.formats.vocabulary import COUNTERS, FULL_WEIGHT, MEASURES, Sens
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.candidates import Candidate, candidates_in
 from loss_doctor.identify.survey import Survey
-from loss_doctor.model.log import BAR, Column, EventKind, is_made_up
+from loss_doctor.model.log import BAR, Column, EventKind, Heading, is_made_up
 from loss_doctor.model.run import Choice, Clue, Option
 
 # Weights are in powers of ten: one point is worth ten times as many readings. A name such as "mse" is just enough.
@@ -178,6 +178,19 @@ def _clear_guess(weighed: list[Weighed]) -> list[Weighed]:
     if len(plausible) > 1 and plausible[0].option.score - plausible[1].option.score < _CLEAR_LEAD:
         return []
     return plausible[:1]
+
+
+def is_held_out(survey: Survey, losses: Losses) -> bool:
+    """Whether the main loss is an evaluation's, by its name or by a heading right above each of its lines."""
+    main, lines = losses.main, survey.log.origin.line
+    if main is None or main.says_training:
+        return False
+    if main.evaluation or survey.vocabulary.is_evaluation(main.label):
+        return True
+    headings, rows = survey.heading_rows(Heading.EVALUATION), main.column.row
+    if lines is None or losses.evaluation or len(headings) < len(rows) or not np.isin(rows - 1, headings).all():
+        return False
+    return bool((lines[rows] - lines[rows - 1] <= 1).all())
 
 
 def is_whole_loss(survey: Survey, name: str) -> bool:

@@ -22,9 +22,9 @@ class NotebookReader(DocumentReader):
 
     @staticmethod
     def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
-        return (
-            head.lstrip().startswith(b"{") and b'"cells"' in head and (b'"cell_type"' in head or b'"nbformat' in head)
-        )
+        # A picture that was pasted into the first cell can fill the head.
+        has_a_cell = any(key in head for key in (b'"cell_type"', b'"nbformat', b'"attachments"'))
+        return head.lstrip().startswith(b"{") and b'"cells"' in head and has_a_cell
 
     def read(self) -> list[Log]:
         document, notices = load_json(self.files[0], self.options)

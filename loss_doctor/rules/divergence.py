@@ -7,7 +7,7 @@ import numpy as np
 
 from loss_doctor.display.wording import number
 from loss_doctor.model.results import RuleTraits
-from loss_doctor.model.run import Role
+from loss_doctor.model.run import Role, Trait
 from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
 from loss_doctor.signs.means import is_one_bad_batch, is_within_batch_noise
 from loss_doctor.stats.curve import FEW, Rise
@@ -22,6 +22,7 @@ A loss that climbs from its first reading and then falls well is warming up, and
 restarts is expected. It is only a warning if the evaluation loss ends better than it was at any time before.
 GAN and RL losses wander by nature, so they must explode to count, and never count while
 the reward improves. A run that is still going is left to its reward, unless its loss grew a millionfold.
+A held-out loss that creeps up, in a log with no training loss, is a warning: it may only be overfitting.
 A running mean that one bad batch raised in the last epoch has not diverged.
 A loss that runs a million times its size below 0 has diverged too.
 """
@@ -135,13 +136,19 @@ def _evaluation_is_at_its_best(history: History, rise: Rise) -> bool:
     return bool(before >= _LEAST_READINGS and is_current and evaluation.value[-1] <= evaluation.value[:before].min())
 
 
+def _may_be_overfitting(history: History, rise: Rise) -> bool:
+    """With no training loss to compare, a held-out loss that creeps up does not tell the two apart."""
+    is_mild = not rise.abrupt and rise.end < _MULTIPLIED * abs(history.settled.start)
+    return Trait.HELD_OUT in history.loss.traits and is_mild
+
+
 def _is_beyond_hope(history: History, rise: Rise, thresholds: Thresholds) -> bool:
     """A spike looks like a divergence until it turns, and a jump in the data is no reason to stop a job."""
     if history.live and history.is_reinforcement and history.run.first(Role.REWARD) and not _dwarfs_any_value(history):
         return False
     if _has_exploded(history, rise):
         return not history.live or rise.length >= thresholds["live-readings"]
-    if _evaluation_is_at_its_best(history, rise):
+    if _evaluation_is_at_its_best(history, rise) or _may_be_overfitting(history, rise):
         return False
     *_, earlier, lately = (median(part) - rise.best for part in np.array_split(history.finite.value[rise.onset :], 3))
     recovering = lately < _RECOVERING * earlier

@@ -80,7 +80,7 @@ def _in_series(history: History, series: Series, thresholds: Thresholds) -> Iter
         at, what = series.moment(onset), _spelling(series, onset)
         outcome = "never came back" if final == len(series) - onset else "came back only briefly"
         message = f"{label} became {what} at {at} and {'has not come back' if history.live else outcome}"
-        if broken.all():
+        if broken.all() and not at.reading:  # a later stage has readings before it
             message = f"{label} was {what} from the first reading, at {at}"
         sure = not history.live or final >= max(needed, 2 * longest_recovered)
         yield Symptom("error" if sure else "warning", message, at, series.name, lasting=True)

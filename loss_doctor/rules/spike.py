@@ -12,6 +12,7 @@ from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresh
 from loss_doctor.signs.means import is_within_batch_noise
 from loss_doctor.stats.curve import FEW, Curve
 from loss_doctor.stats.peaks import Peak, find_peaks
+from loss_doctor.stats.robust import resolution
 
 _MANUAL = """
 The loss rose and came back, in one reading or in a long hump. A rise is measured from the level around it,
@@ -24,6 +25,7 @@ _YOUNG_MEAN = 0.2  # of an epoch, in which a running mean is still noisy
 # So many brief, low spikes are the tail of the data's own noise.
 _HABIT, _SLIGHT_LENGTH, _SLIGHT_RATIO = 10, 2, 3.0
 _NEVER_SMALL = 20.0  # times the level before, however near zero that was
+_ROUNDING = 1.5  # units of the last digit: 0.00024 and 0.00026 print as 0.0002 and 0.0003
 _OPENING = 0.01  # the share of the run after which its level is read, since the first readings can be huge
 
 
@@ -38,10 +40,12 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     peaks = list(find_peaks(curve, thresholds["least-ratio"], thresholds["least-sigmas"]))
     if sum(map(_is_slight, peaks)) >= _HABIT:
         peaks = [peak for peak in peaks if not _is_slight(peak)]
+    rounding = _ROUNDING * resolution(curve.values) if peaks else 0
     for peak in peaks:
         ratio = peak.value / peak.base if peak.base > 0 else None
         too_small = peak.value - peak.base < thresholds["least-share-of-start"] * opening
         too_small &= ratio is None or ratio < _NEVER_SMALL
+        too_small |= peak.value - peak.base <= rounding
         hard_batch = peak.length == 1 and ratio is not None and ratio < thresholds["least-ratio-alone"]
         if too_small or hard_batch or _is_expected(history, peak):
             continue

@@ -109,8 +109,8 @@ def causes(diagnosis):
 
 
 def test_every_cause_is_tested():
-    # Those of the reward and the memory are tested beside their rules.
-    elsewhere = {candidate.name for candidate in signals.CANDIDATES}
+    # These are tested beside their rules.
+    elsewhere = {"only-held-out", *(candidate.name for candidate in signals.CANDIDATES)}
     assert {candidate.name for candidate in CANDIDATES} == {*EVIDENCE, *AGAINST_A_BASELINE, *MISTAKES, *elsewhere}
 
 

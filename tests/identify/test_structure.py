@@ -213,3 +213,8 @@ def test_a_log_that_starts_with_its_own_script(scan):
 
 def test_a_traced_shell_is_no_reinforcement_learning(scan):
     assert alarms(scan("++ return 0\n" * 5 + lines(BLOWN))) == [("divergence", "error", 200)]
+
+
+def test_a_stage_that_begins_with_nan_did_not_start_the_log(scan):
+    diagnosis = scan(lines(GOOD[:200]) + "Stage 2\n" + lines([float("inf")] * 50, first=201))
+    assert diagnosis.findings[0].message == "Loss became infinite at step 201 and never came back"

@@ -94,3 +94,9 @@ def test_the_next_cell_may_train_another_model(scan):
     first, second = ("".join(f"loss: {loss:.4f}\n" for loss in part) for part in (falling(60), 9 + falling(60)))
     assert alarms(scan(notebook([printed(first)], [printed(second)]))) == []
     assert scan(notebook([printed(first + second)])).verdict == "failed"
+
+
+def test_a_notebook_that_opens_with_a_large_picture(scan):
+    document = json.loads(notebook([printed(lines(LOSSES))]))
+    document["cells"][0] = {"attachments": {"a.png": {"image/png": "A" * 100_000}}, **document["cells"][0]}
+    assert values(scan(json.dumps(document, indent=1))) == LOSSES

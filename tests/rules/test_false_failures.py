@@ -136,3 +136,25 @@ def test_a_critics_loss_grows_with_the_returns_it_expects(tmp_path, level, fails
     critic = np.append([0.5, 1], level * np.random.default_rng(0).lognormal(0, 0.1, 60))
     text = "".join(f"step {n} critic_loss {x:.3f} actor_loss {-n}.5\n" for n, x in enumerate(critic))
     assert (scan_one(write(tmp_path, text), loss="critic_loss").verdict == "failed") == fails
+
+
+OVERFITTED = np.append(np.linspace(11, 4, 25), np.linspace(4, 13, 35))
+
+
+@pytest.mark.parametrize("line", ["epoch {0} val_loss {1:.3f}\n", "*** Eval results ***\nf1: 0.8 - loss: {1:.3f}\n"])
+def test_a_held_out_loss_alone_may_only_be_overfitting(scan, line):
+    diagnosis = scan("".join(line.format(*row) for row in enumerate(OVERFITTED)))
+    assert (diagnosis.verdict, diagnosis.findings[0].causes[0].name) == ("warning", "only-held-out")
+    assert "Found no training loss" in diagnosis.notices[0]
+
+
+def test_the_same_rise_of_a_training_loss_and_a_jump_of_a_held_out_one_fail(scan):
+    jump = [*OVERFITTED[:25], *[90] * 25]
+    assert scan(lines(OVERFITTED)).verdict == "failed"
+    assert scan("".join(f"epoch {n} val_loss {loss:.3f}\n" for n, loss in enumerate(jump))).verdict == "failed"
+
+
+@pytest.mark.parametrize(("peak", "expected"), [(0.0003, []), (0.0009, [("spike", "warning", 200)])])
+def test_one_unit_of_the_last_digit_is_no_spike(scan, peak, expected):
+    losses = [0.0052, 0.0006, 0.0004, *[0.0003] * 9, *[0.0002] * 188, peak, peak, *[0.0002] * 98]
+    assert alarms(scan("".join(f"epoch {n} loss {loss:.4f}\n" for n, loss in enumerate(losses)))) == expected

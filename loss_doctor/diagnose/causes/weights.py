@@ -7,7 +7,7 @@ import math
 from loss_doctor.diagnose.causes.base import Candidate
 from loss_doctor.diagnose.onset_context import SAFE_STEPS, OnsetContext
 from loss_doctor.model.log import Fact, Topic
-from loss_doctor.model.run import Role
+from loss_doctor.model.run import Role, Trait
 
 _BRIEF, _SOON = 3, 15  # readings
 
@@ -15,6 +15,10 @@ _BRIEF, _SOON = 3, 15  # readings
 def _fp16(c: OnsetContext) -> bool:
     scale = c.run.first(Role.LOSS_SCALE)
     return (Fact.FP16 in c.facts or (scale is not None and scale.value.max() > 1)) and Fact.BF16 not in c.facts
+
+
+def _is_held_out(c: OnsetContext) -> bool:
+    return c.run.loss is not None and Trait.HELD_OUT in c.run.loss.traits
 
 
 def _lasting_nan(c: OnsetContext) -> bool:
@@ -120,7 +124,11 @@ CANDIDATES = (
     Candidate("data-changed", "level-shift divergence", lambda c: c.evaluation_held,
               "The evaluation loss held steady, so the training data changed and the model did not get worse.",
               "Look at what the data loader serves from this step, and shuffle across shards."),
-    Candidate("slow-instability", "level-shift divergence", lambda c: "gradual" in c.tags and not c.evaluation_held,
+    Candidate("only-held-out", "level-shift divergence", lambda c: "gradual" in c.tags and _is_held_out(c),
+              "This loss is an evaluation's, and such a loss creeps up when the model overfits.",
+              "Keep the checkpoint from before the rise, and log the training loss too.", suspected=True),
+    Candidate("slow-instability", "level-shift divergence",
+              lambda c: "gradual" in c.tags and not c.evaluation_held and not _is_held_out(c),
               "A slow climb is how growing attention or output logits show.",
               "Lower the rate, or add QK-norm or a z-loss.", suspected=True),
     Candidate("step-in-data", "level-shift", lambda c: "abrupt" in c.tags,
