@@ -96,7 +96,8 @@ def _with_headings(survey: Survey, found: list[Candidate]) -> Iterator[Candidate
         # Training itself follows such a line where the evaluation printed no loss, but it also comes first.
         leads = before[0] == 0 and len(rows) > len(other_rows)
         if len(firsts) and headed.mean() > MOSTLY and not leads:
-            column = replace(candidate.column, name=f"eval {candidate.name}")
+            is_named = survey.vocabulary.is_evaluation(candidate.name)
+            column = candidate.column if is_named else replace(candidate.column, name=f"eval {candidate.name}")
             yield replace(candidate, column=column, evaluation="comes under a heading about evaluation")
         else:
             yield candidate

@@ -22,7 +22,8 @@ _FALLS_UNEXPLAINED, _LAGS = -8.0, -4.0
 def with_counters(survey: Survey, column: Column) -> Readings:
     epoch = _epochs(survey, column.row)
     named = [*survey.columns(Sense.STEP), *filter(None, [survey.log.column(LEADING_NUMBER)])]
-    found = list(_on_the_line(survey, named, column.row)) or list(_on_a_line_nearby(survey, named, column.row))
+    named = [one for one in named if not one.unit]  # "Step: 27ms" is how long one took
+    found = list(_on_the_line(survey, named, column.row)) or list(_on_a_line_nearby(survey, named, column))
     if not found and epoch is None and survey.log.column(BARE_BAR) is None:
         unnamed = [one for one in survey.log.columns if one.name != column.name and _may_count(survey, one)]
         found = list(_on_the_line(survey, unnamed, column.row))
@@ -32,7 +33,7 @@ def with_counters(survey: Survey, column: Column) -> Readings:
         return Readings(column, epoch=epoch)
     counter, steps = chosen
     totals = survey.log.column(total_of(counter.name))
-    return Readings(column, steps, epoch, None if totals is None else totals.latest(column.row), counter)
+    return Readings(column, steps, epoch, None if totals is None else _nearby(totals, column.row), counter)
 
 
 def beside(column: Column, rows: Ints) -> Floats | None:
@@ -51,7 +52,7 @@ def _may_count(survey: Survey, column: Column) -> bool:
 
 def _on_the_line(survey: Survey, columns: list[Column], rows: Ints) -> Iterator[tuple[Column, Floats]]:
     for column in columns:
-        values = None if column.unit else beside(column, rows)
+        values = beside(column, rows)
         if values is None or not (len(values) == 1 or behaviour.varies(values)):
             continue
         # A number with no name must rise to pass for a step, and not for a rank or a batch size.
@@ -59,12 +60,15 @@ def _on_the_line(survey: Survey, columns: list[Column], rows: Ints) -> Iterator[
             yield column, values
 
 
-def _on_a_line_nearby(survey: Survey, columns: list[Column], rows: Ints) -> Iterator[tuple[Column, Floats]]:
+def _on_a_line_nearby(survey: Survey, columns: list[Column], loss: Column) -> Iterator[tuple[Column, Floats]]:
     """A record may span lines. Then each reading has a counter's line of its own."""
+    # Two handlers of one logger print each record twice.
+    is_doubled = len(loss) > 2 and np.array_equal(loss.value[:-1:2], loss.value[1::2], equal_nan=True)
+    once = slice(None, None, 1 + is_doubled)
     for column in (column for column in columns if survey.vocabulary.means(column.name, Sense.STEP)):
-        values = _nearby(column, rows)
-        is_fresh = len(column) == len(rows) or marks_before(column.row, rows).mean() > MOSTLY
-        moves = _moving_share(values) > (0 if column.name == BAR else MOSTLY)  # a bar is drawn more than once
+        values = _nearby(column, loss.row)
+        is_fresh = len(column) == len(loss) or marks_before(column.row, loss.row)[once].mean() > MOSTLY
+        moves = _moving_share(values[once]) > (0 if column.name == BAR else MOSTLY)  # a bar is drawn more than once
         # "Time for 100 steps: 21.04" is named like one.
         if is_fresh and moves and np.isfinite(values).mean() > MOSTLY and behaviour.is_whole(column.value):
             yield column, values

@@ -31,8 +31,9 @@ def test_a_header_with_many_words(scan, prefix, name):
     assert (values(diagnosis), steps(diagnosis)[-1], diagnosis.notices) == (GOOD, 60, ())
 
 
-def test_a_loss_that_is_named_once_for_two_splits(scan):
-    diagnosis = scan("".join(f"Loss epoch {n} | train {loss} | test {loss + 1}\n" for n, loss in NUMBERED))
+@pytest.mark.parametrize("line", ["Loss epoch {} | train {} | test {}\n", "Epoch {}:\nLOSS train {} valid {}\n"])
+def test_a_loss_that_is_named_once_for_two_splits(scan, line):
+    diagnosis = scan("".join(line.format(n, loss, loss + 1) for n, loss in NUMBERED))
     assert (values(diagnosis), evaluations(diagnosis)) == (GOOD, pytest.approx(np.add(GOOD, 1)))
 
 
@@ -98,3 +99,23 @@ def test_a_fresh_start_overtakes_all_before_it_whatever_its_interval(scan):
 def test_a_second_model_after_a_finished_one(scan):
     first, second = ("".join(f"loss: {loss:.4f}\n" for loss in part) for part in (falling(60), 9 + falling(60)))
     assert alarms(scan(first + "Training complete\n" + second)) == []
+
+
+def test_right_answers_and_times_are_not_steps(scan):
+    line = " [====>....]  Step: {0}s{1}ms | Loss: {2} | Acc: 36.000% ({3}/{4})" + "\b" * 20 + " {5}/20 \r"
+    rows = [line.format(1 + n % 3, 7 * n, loss, 36 * n, 100 * n, (n - 1) % 20 + 1) for n, loss in NUMBERED]
+    diagnosis = scan("".join(f"\nEpoch: {n // 20}\n" + "".join(rows[n : n + 20]) for n in (0, 20, 40)))
+    assert (values(diagnosis), steps(diagnosis)) == (GOOD, [*range(1, 21)] * 3)
+
+
+def test_a_shorter_loop_whose_counter_follows_each_line(scan):
+    def loop(losses):
+        return "".join(f"Loss: {loss}\b\b {n}/{len(losses)} \r" for n, loss in enumerate(losses, start=1))
+
+    diagnosis = scan("".join(f"\nEpoch: {n}\n" + loop(GOOD[n : n + 20]) + loop([9.1, 9.3, 9.2]) for n in (0, 20, 40)))
+    assert (values(diagnosis), alarms(diagnosis)) == (GOOD, [])
+
+
+def test_records_that_two_handlers_print_keep_their_steps(scan):
+    diagnosis = scan("".join(f"Step {n}00 per-step time 0.2s\n" * 2 + f"{{'loss': {x}}}\n" * 2 for n, x in NUMBERED))
+    assert (values(diagnosis), steps(diagnosis)[-1]) == (GOOD, 6000)

@@ -34,11 +34,12 @@ _OUT_OF = re.compile(
     rf"(?:(?:/|of )\s?(?P<limit>\d+(?:\.\d+)?)\s?(?P<limit_unit>{SIZE_UNIT})?(?![\d.]*[/\d])"
     r"|\((?P<percent>\d+(?:\.\d+)?)%\))"
 )
+_MIXED_DURATION = re.compile(r"([dDhms])\d{1,3}(?:ms|[hms])\b")  # the rest of "3s460ms"
 _WINDOW_CHARACTERS = 16
 _OPENS_A_WINDOW = re.compile(r"(?i)(?:reward|return|score|loss) ?\((?:last )?$")
 _CLOSES_A_WINDOW = re.compile(r"[ a-z]{0,12}\) ?[:=] ?[-+]?(?:\d*\.\d|nan)")
 _BOXED = re.compile(r"\s*\|[\w/ .-]{1,80}\| *\S{1,30} *\|\s*")
-_LOSS_AS_A_TITLE = re.compile(r"(?i)\bloss(?:es)?\b")
+_LOSS_AS_A_TITLE = re.compile(r"(?i)\bloss(?:es)?\b(?=[^.]{0,40}?\btrain(?:ing)?\W{1,3}\d)")
 _FREE_DIGITS = re.compile(r"(?<![^\W\d]|[@\d])[0-9]+")  # not those of a name such as f1 or acc@5
 _MOST_REMEMBERED, _LONGEST_REMEMBERED = 1000, 1000
 _remembered: dict[tuple[str, Vocabulary, bool], tuple[Field, ...]] = {}
@@ -74,7 +75,7 @@ def _find_pairs(text: str, vocabulary: Vocabulary, is_record: bool) -> list[Fiel
         text = text.replace(",", "\t") if "." in text else text
     has_commas = "," in text and "." not in text
     pairs = list(_pairs(text, re.compile(_COMMA_VALUES) if has_commas else _VALUES, vocabulary))
-    if not any(vocabulary.mentions_loss(pair.name) for pair in pairs) and (title := _LOSS_AS_A_TITLE.search(text)):
+    if title := _LOSS_AS_A_TITLE.search(text):
         pairs = [_as_a_loss(pair, vocabulary) if pair.match.start() > title.end() else pair for pair in pairs]
     shows_loss = any(vocabulary.mentions_loss(pair.name) for pair in pairs)
     has_fraction = not all(pair.is_whole for pair in pairs)
@@ -100,7 +101,16 @@ def _as_a_loss(pair: _Pair, vocabulary: Vocabulary) -> _Pair:
 def _pairs(text: str, values: re.Pattern[str], vocabulary: Vocabulary) -> Iterator[_Pair]:
     position, split = 0, _labelled_split(text, vocabulary)
     awaited = ""  # a name whose number is yet to come, as in "Loss at step 5: 0.3" and "train/val loss: 0.3/0.4"
+    name = ""
     for match in values.finditer(text):
+        # As in "Acc: 36% (18/50)", where it counts right answers and not steps.
+        if (
+            match["total"]
+            and text[position : match.start()].strip("% ") == "("
+            and vocabulary.means(name, Sense.ACCURACY)
+        ):
+            position = match.end()
+            continue
         label = label_in(text, max(position, match.start() - _LABEL_CHARACTERS), match.start(), vocabulary)
         name, whole = name_in(label.words, vocabulary), match["number"].isdigit()
         if not label.explicit and not vocabulary.knows(name) and _is_part_of_a_name(match, name):
@@ -186,6 +196,8 @@ def _alternatives(name: str) -> tuple[str, str]:
 
 def _unit(match: re.Match[str], vocabulary: Vocabulary) -> str:
     """In "0.5 min 0.1" the word is the next name, and no unit."""
+    if duration := _MIXED_DURATION.match(match.string, match.end()):
+        return duration[1]
     unit = match["next"]
     known = unit.lower() in vocabulary.lists["@time-units"] | vocabulary.lists["@other-units"]
     return unit if known and not (match["gap"] and match["then"]) else ""
