@@ -26,7 +26,8 @@ once to the ln(k) of guessing, and no further, has not learned either.
 
 Evaluations settle it too, if they are all equal or never improve. A falling evaluation loss clears the run, with
 two exceptions that are warnings: it only creeps down at an even pace, or it stands still after the first steps.
-A short run gets a warning if neither loss fell in 15 epochs or more.
+A run of few readings gets a warning if they are epochs, and it stays at the loss of guessing, or neither loss fell
+in 15 of them. With both signs it fails.
 
 Short, resumed and diffusion runs can be flat and fine, so there it is only noted. GAN and RL runs count only if
 their gradient is 0 throughout. A reward that only sank, by a quarter or more, is a warning.
@@ -87,6 +88,7 @@ def _flat(history: History, thresholds: Thresholds) -> Symptom | None:
     if not same and (fell or (first - last > _POWER_TO_WARN * abs(first) and "gradient" not in zeros)):
         return None
     is_unmoved = len(evaluation) >= LEAST_READINGS and _fall(evaluation) < _SLOW * least_fall
+    is_short = len(loss) < thresholds["least-readings"]
     severity: Severity = "info"
     if history.is_resumed:
         why = "; a resumed run may have converged"
@@ -105,9 +107,11 @@ def _flat(history: History, thresholds: Thresholds) -> Symptom | None:
         why, severity = "; it rose, and so did the evaluation loss", "error"
     elif learned >= _SLOW * least_fall:
         why = "; it is falling, but slowly"
-    elif many_epochs and len(loss) < thresholds["least-readings"] and is_unmoved:
+    elif is_short and loss.unit == "epoch" and _is_guessing(curve, run) and run.kind is TrainingKind.SUPERVISED:
+        why, severity = "; that is the loss of guessing", "error" if many_epochs and is_unmoved else "warning"
+    elif is_short and many_epochs and is_unmoved:
         why, severity = "; nor did the evaluation loss", "warning"
-    elif len(loss) < thresholds["least-readings"] or history.steps_taken < thresholds["least-steps"]:
+    elif is_short or history.steps_taken < thresholds["least-steps"]:
         why = "; the run is too short to be sure"
     elif is_unmoved:
         why, severity = "; nor did the evaluation loss", "error"

@@ -91,13 +91,14 @@ def test_a_notebooks_kernel_that_died_without_an_exception(tmp_path):
     assert "The Kernel crashed" in finding(run, "crash").message
 
 
-@pytest.mark.parametrize(("epochs", "expected"), [(20, [("no-learning", "warning", 0)]), (10, [])])
-def test_many_epochs_in_which_neither_loss_fell(scan, epochs, expected):
-    losses = np.random.default_rng(0).normal(4, 0.004, (epochs, 2))
-    assert (
-        alarms(scan("".join(f"epoch {n} loss {a:.4f} val_loss {b:.4f}\n" for n, (a, b) in enumerate(losses))))
-        == expected
-    )
+@pytest.mark.parametrize(
+    ("epochs", "level", "verdict"),
+    [(20, 4, "warning"), (10, 4, "healthy"), (20, 2.303, "failed"), (10, 2.303, "warning")],
+)
+def test_epochs_in_which_neither_loss_fell(scan, epochs, level, verdict):
+    losses = np.random.default_rng(0).normal(level, 0.002, (epochs, 2))
+    diagnosis = scan("".join(f"epoch {n} loss {a:.4f} val_loss {b:.4f}\n" for n, (a, b) in enumerate(losses)))
+    assert (diagnosis.verdict, diagnosis.findings[0].rule) == (verdict, "no-learning")
 
 
 def test_a_date_is_not_the_path_of_a_checkpoint(scan):
