@@ -34,12 +34,8 @@ _WAYS_OUT = (
 class Pipeline:
     """Is fed, and asked for a diagnosis, in any order and as often as needed. A scan is one final feeding."""
 
-    def __init__(
-        self, source: Source, settings: Settings, baselines: Sequence[Run] = (), by_reward: bool = False
-    ) -> None:
-        """A run with a reward and no loss can be judged only against others: baselines, or `by_reward` its siblings."""
+    def __init__(self, source: Source, settings: Settings, baselines: Sequence[Run] = ()) -> None:
         self.source, self.settings, self._baselines = source, settings, tuple(baselines)
-        self._by_reward = by_reward or bool(baselines)
         self._identified: dict[Piece, Run | LossDoctorError] = {}
         self._runs: list[Run] = []
         self._awaited = Run(masked(source.given), "text", Origin(""), None)
@@ -87,7 +83,9 @@ class Pipeline:
         return Outcome(tuple(diagnoses), failures, self.settings.fail_on)
 
     def is_judged(self, diagnosis: Diagnosis) -> bool:
-        return bool(diagnosis.loss or diagnosis.verdict != "healthy" or (self._by_reward and diagnosis._run.objective))
+        """A run with no loss is judged by its evaluation, a metric or its reward, unless `--loss` asked for one."""
+        has_a_curve = diagnosis._run.leading is not None and not self.settings.loss
+        return bool(diagnosis.loss or diagnosis.verdict != "healthy" or has_a_curve)
 
     def errors(self) -> list[str]:
         """One for each piece that could not be read."""
@@ -146,7 +144,6 @@ def scan_paths(
     paths: Sequence[str],
     settings: Settings,
     on_progress: Callable[[int, int], None] | None = None,
-    by_reward: bool = False,
     hyperparameters: bool = False,
 ) -> Outcome:
     """Never raises on a bad input: that is an error in the outcome. `on_progress` gets bytes read and bytes found."""
@@ -164,7 +161,7 @@ def scan_paths(
         given, opened = path
         try:
             with explained(), opened as source:
-                pipeline = Pipeline(source, settings, baselines, by_reward)
+                pipeline = Pipeline(source, settings, baselines)
                 pipeline.feed(final=True)
                 return pipeline.diagnose()
         except LossDoctorError as error:
@@ -189,9 +186,9 @@ def load_baselines(settings: Settings) -> tuple[Run, ...]:
     own = replace(settings, baseline=(), require_finished=False)
     runs: list[Run] = []
     for given in settings.baseline:
-        outcome = scan_paths([given], own, by_reward=True)
+        outcome = scan_paths([given], own)
         if outcome.errors:  # it may be in another format, to which the run's overrides do not apply
-            outcome = scan_paths([given], replace(own, pattern=None, input_format=None, loss=None), by_reward=True)
+            outcome = scan_paths([given], replace(own, pattern=None, input_format=None, loss=None))
         if outcome.errors:
             raise LossDoctorError(f"Cannot use the baseline {outcome.errors[0].message}")
         runs += map(_sound_run, outcome.diagnoses)

@@ -76,3 +76,47 @@ def seed_pair(seed, worse_by=0.0):
         level = (2 + 8 * (steps * rng.uniform(0.9, 1.1)) ** -0.4) * (1 + rng.normal(0, 0.005))
         runs.append((steps, level * (1 + worse * (steps >= total // 2)) * np.exp(rng.normal(0, noise, len(steps)))))
     return *runs, total // 2
+
+
+STORIES = {
+    "learns": "healthy",
+    "gains a little": "healthy",
+    "never learns": "failed",
+    "diverges": "failed",
+    "is wrecked at once": "failed",
+    "evaluation explodes": "failed",
+    "accuracy collapses": "failed",
+    "overfits": "warning",
+}
+
+
+def story(name, seed):
+    """A whole run whose status nobody would dispute: its loss, and perhaps 20 evaluations, as {name: (steps, values)}."""
+    rng = np.random.default_rng(seed)
+    length = 40 * int(rng.integers(10, 40))
+    t = np.arange(length) / length
+    floor = rng.uniform(0.8, 1.8) * rng.choice([0.02, 1.5, 300])
+    level = floor * (1 + rng.uniform(2, 5) * np.exp(-t * rng.uniform(4, 10)))
+    since = (t - rng.uniform(0.4, 0.7)).clip(0)
+    if name == "gains a little":
+        level = floor * (1 + rng.uniform(0.06, 0.1) * np.exp(-t * rng.uniform(2, 5)))
+    elif name == "never learns":
+        level = np.full(length, floor)
+    elif name == "diverges":
+        level = level + (since > 0) * level[0] * rng.uniform(1.5, 20)
+    elif name == "is wrecked at once":
+        level = floor * np.where(t < 0.03, 1, rng.uniform(3, 5) + 5 * np.exp(-t * 30))
+    held_out = level * 1.05
+    if name == "evaluation explodes":
+        held_out = held_out * np.exp(since * rng.uniform(20, 40))
+    elif name == "overfits":
+        level = level * np.exp(-2 * since)
+        held_out = held_out * (1 + since / since.max() * rng.uniform(0.9, 1.2))
+    steps, evaluated = np.arange(1, length + 1), np.arange(length // 20 - 1, length, length // 20)
+    series = {"loss": (steps, level * np.exp(rng.normal(0, rng.uniform(0.005, 0.03), length)))}
+    if name in ("evaluation explodes", "overfits") or seed % 2:
+        series["val_loss"] = steps[evaluated], held_out[evaluated] * np.exp(rng.normal(0, 0.004, 20))
+    if name == "accuracy collapses":
+        accuracy = np.where(since > 0, 0.02, 0.9 - 0.7 * np.exp(-8 * t))
+        series["val_accuracy"] = steps[evaluated], accuracy[evaluated] + rng.uniform(0, 0.01, 20)
+    return series

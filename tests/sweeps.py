@@ -88,9 +88,7 @@ def log_of(losses, every=20, name="val_loss"):
 
 
 def compared(*paths, by=None):
-    return compare(
-        scan_paths(list(map(str, paths)), Settings(fail_on="never"), by_reward=True, hyperparameters=True), by
-    )
+    return compare(scan_paths(list(map(str, paths)), Settings(fail_on="never"), hyperparameters=True), by)
 
 
 def write_run(folder, text, settings=None):

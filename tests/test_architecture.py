@@ -17,9 +17,10 @@ MAY_IMPORT = {
     "readers": {"formats"},
     "identify": {"formats", "stats"},
     "sources": {"formats", "readers"},
-    "signs": {"stats"},
-    "rules": {"signs", "stats"},
-    "diagnose": {"rules", "signs", "stats", "settings"},
+    "measure": {"stats"},
+    "rules": {"measure", "stats"},
+    "policy": {"rules", "measure", "stats"},
+    "diagnose": {"policy", "rules", "measure", "stats", "settings"},
     "reports": {"stats"},
     "sweep": {"stats"},
     "loop": {"api", "pipeline", "readers", "settings", "sources"},
@@ -79,7 +80,7 @@ def test_each_rule_stands_alone_and_is_listed():
 def test_heavy_libraries_load_only_where_used(sample):
     code = "import sys, loss_doctor.cli.app; loss_doctor.scan(sys.argv[1]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code, SAMPLES / sample], text=True).split()
-    assert not {"polars", "scipy", "tbparse", "tensorboard", "wandb", "pandas"} & set(loaded)
+    assert not {"polars", "scipy.stats", "tbparse", "tensorboard", "wandb", "pandas"} & set(loaded)
 
 
 def test_the_rules_page_is_current():

@@ -41,7 +41,7 @@ def compare(paths: Sequence[str], flags: Flags) -> int:
     def judge(settings: Settings, on_progress: Progress) -> Sweep:
         # A settings file's gate and baseline are for single runs. Some runs of a sweep are meant to fail.
         settings = replace(settings, fail_on=flags["fail_on"] or "never", baseline=())
-        outcome = scan_paths(paths, settings, on_progress, by_reward=True, hyperparameters=True)
+        outcome = scan_paths(paths, settings, on_progress, hyperparameters=True)
         return sweep.compare(outcome, flags["by"])
 
     return _report(paths, flags, judge, Sweep)
@@ -66,6 +66,7 @@ def _report(
 
 
 def export(path: str, flags: Flags) -> int:
+    from loss_doctor.diagnose.workings import workings_of
     from loss_doctor.reports.explain import explain
     from loss_doctor.reports.export import export as table
 
@@ -82,7 +83,7 @@ def export(path: str, flags: Flags) -> int:
         raise LossDoctorError(f"{shown(path)}: {error}") from error
     if refusal:
         raise LossDoctorError(refusal)
-    for piece in [explain(runs)] if flags["explain"] else table(runs):
+    for piece in [explain([(run, workings_of(run, settings)) for run in runs])] if flags["explain"] else table(runs):
         output.write(piece)
     for message in pipeline.errors():
         output.warn(message)

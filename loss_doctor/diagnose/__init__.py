@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -10,13 +10,16 @@ from functools import lru_cache
 import numpy as np
 
 from loss_doctor.diagnose.findings import to_findings
-from loss_doctor.diagnose.incidents import Observed, find_roots, without_restatements
+from loss_doctor.diagnose.incidents import find_roots, without_restatements
+from loss_doctor.diagnose.judging import Judgement, Observed, judge, severity_of
+from loss_doctor.diagnose.summary import summary_of
 from loss_doctor.display.masking import masked
 from loss_doctor.errors import LossDoctorError
+from loss_doctor.measure import Measurements
 from loss_doctor.model.results import Comparison, Diagnosis, LossSummary, Skipped
-from loss_doctor.model.run import Run, TrainingKind
-from loss_doctor.rules import RULES
-from loss_doctor.rules.base import History, Notice, Result, Rule, Skip, Symptom
+from loss_doctor.model.run import Run
+from loss_doctor.rules import RULES, crash, inconclusive
+from loss_doctor.rules.base import Notice, Rule, Skip, Symptom
 from loss_doctor.settings import Settings
 
 _MOST_ROLLED_BACK_ATTEMPTS = 20
@@ -26,41 +29,45 @@ _LEAD_UP_READINGS = 20_000
 
 @np.errstate(all="ignore")  # overflow on the way to a verdict is no news
 def diagnose(run: Run, settings: Settings, given_as: str) -> Diagnosis:
-    history = History(run)
-    stages = _stages(run) or [("", history)]
-    observed, skipped, refusals = [], [], []
-    results: list[Result] = []
+    whole = Measurements(run)
+    *earlier_stages, (_, last_stage) = stages_of(run) or [("", whole)]
+    judgements: list[Judgement] = []
+    skipped, refusals = [], []
     for rule in RULES:
         try:
-            found = _results(rule, history if rule.spans_stages else stages[-1][1], settings)
-        except (Skip, LossDoctorError) as reason:
+            judgements.append(judge(rule, whole if rule.spans_stages else last_stage, settings))
+        except Skip as reason:
             skipped.append(_skipped(rule.name, str(reason)))
-            refusals += [reason] * isinstance(reason, LossDoctorError)
-        else:
-            results += found
-            observed += [Observed(rule, one) for one in found if isinstance(one, Symptom)]
-    observed = without_restatements([*observed, *_rolled_back(stages[-1][1].whole, settings)])
-    for name, earlier in stages[:-1]:
+        except LossDoctorError as refusal:
+            skipped.append(_skipped(rule.name, str(refusal)))
+            refusals.append(refusal)
+    observed = [one for judgement in judgements for one in judgement.observed]
+    observed = without_restatements([*observed, *_rolled_back(last_stage.whole, settings)])
+    for name, stage in earlier_stages:
         # A job that has gone on to its next fold or model is not stopped for the last.
-        observed += [_as_warning(one) if run.live else one for one in _in_earlier_stage(name, earlier, settings)]
+        found = _in_earlier_stage(name, stage, settings)
+        observed += [one._replace(severity="warning") if run.live else one for one in found]
+    observed = _with_doubt(observed, [doubt for judgement in judgements for doubt in judgement.doubts], settings)
     # A live run may yet become fit to judge, and a failed one has its verdict anyway.
-    if refusals and not run.live and all(one.symptom.severity != "error" for one in observed):
+    if refusals and not run.live and all(one.severity != "error" for one in observed):
         raise refusals[0]
     roots = find_roots(observed, run.loss)
-    order = sorted(range(len(observed)), key=lambda n: (observed[n].symptom.row, observed[n].rule.name == "crash"))
+    order = sorted(range(len(observed)), key=lambda n: (observed[n].symptom.row, observed[n].rule is crash.RULE))
     place = {old: new for new, old in enumerate(order)}
     ordered_roots = [None if (root := roots[old]) is None else place[root] for old in order]
-    findings = to_findings([observed[old] for old in order], ordered_roots, history)
+    findings = to_findings([observed[old] for old in order], ordered_roots, whole)
+    others = [result for judgement in judgements for result in judgement.others]
     return Diagnosis(
         given_as,
         run.name,
         run.format,
-        _summary(run),
+        _loss_summary(run),
         tuple(findings),
         tuple(skipped),
-        tuple(map(masked, (*run.notices, *(one.text for one in results if isinstance(one, Notice))))),
+        tuple(map(masked, (*run.notices, *(one.text for one in others if isinstance(one, Notice))))),
         run,
-        tuple(replace(one, series=masked(one.series)) for one in results if isinstance(one, Comparison)),
+        tuple(replace(one, series=masked(one.series)) for one in others if isinstance(one, Comparison)),
+        masked(summary_of(findings, last_stage)),
     )
 
 
@@ -69,50 +76,39 @@ def _skipped(rule: str, reason: str) -> Skipped:
     return Skipped(rule, masked(reason.rstrip(".")))
 
 
-def _stages(run: Run) -> list[tuple[str, History]]:
+def _with_doubt(observed: list[Observed], doubts: list[Symptom], settings: Settings) -> list[Observed]:
+    """A failure is a conclusion. And a run with no alarm is inconclusive if any trouble is left in doubt."""
+    rule = inconclusive.RULE
+    others = [one for one in observed if one.rule is not rule]
+    if any(one.severity == "error" and not one.rule.only_notes for one in others):
+        return others
+    is_explained = len(others) < len(observed) or any(one.severity == "warning" for one in others)
+    if not doubts or is_explained or rule.name in settings.ignore:
+        return observed
+    return [*observed, Observed(rule, doubts[0], severity_of(rule, "info", settings))]
+
+
+def stages_of(run: Run) -> list[tuple[str, Measurements]]:
     """Each as a run of its own. Only the last can still be going."""
     ends = [*(stage.start for stage in run.stages[1:]), len(run.loss or ())]
     parts = [
         replace(run.part(one.start, end), kind=one.kind or run.kind) for one, end in zip(run.stages, ends, strict=False)
     ]
     parts[:-1] = (replace(part, live=None) for part in parts[:-1])
-    return [(stage.name, History(part)) for stage, part in zip(run.stages, parts, strict=True)]
+    return [(stage.name, Measurements(part)) for stage, part in zip(run.stages, parts, strict=True)]
 
 
-def _in_earlier_stage(name: str, history: History, settings: Settings) -> list[Observed]:
-    """Any fold or model can fail the run."""
-    observed = list(_rolled_back(history.whole, settings))
-    for rule in (rule for rule in RULES if not rule.spans_stages and not rule.only_notes):
+def _alarms(rules: Iterable[Rule], measured: Measurements, settings: Settings) -> Iterator[Observed]:
+    for rule in rules:
         with suppress(Skip):
-            observed += [Observed(rule, symptom) for symptom in _symptoms(rule, history, settings)]
-    return [
-        one._replace(symptom=one.symptom._replace(message=f"{one.symptom.message} (in {name})"), rolled_back=True)
-        for one in without_restatements(observed)
-        if one.symptom.severity != "info"
-    ]
+            yield from (one for one in judge(rule, measured, settings).observed if one.severity != "info")
 
 
-def _as_warning(one: Observed) -> Observed:
-    return one._replace(symptom=one.symptom._replace(severity="warning"))
-
-
-def _symptoms(rule: Rule, history: History, settings: Settings) -> list[Symptom]:
-    return [one for one in _results(rule, history, settings) if isinstance(one, Symptom)]
-
-
-def _results(rule: Rule, history: History, settings: Settings) -> list[Result]:
-    if rule.name in settings.ignore:
-        raise Skip("ignored")
-    if history.run.kind is TrainingKind.RATE_FINDER:
-        raise Skip("a learning-rate finder explodes on purpose")
-    severity = settings.severities.get(rule.name)
-    # What a rule only notes, such as Ctrl-C, stays a note unless notes are all the rule gives.
-    return [
-        one._replace(severity=severity)
-        if severity and isinstance(one, Symptom) and (one.severity != "info" or rule.only_notes)
-        else one
-        for one in rule.check(history, settings.thresholds_for(rule))
-    ]
+def _in_earlier_stage(name: str, measured: Measurements, settings: Settings) -> list[Observed]:
+    """Any fold or model can fail the run."""
+    rules = (rule for rule in RULES if not rule.spans_stages and not rule.only_notes)
+    observed = without_restatements([*_rolled_back(measured.whole, settings), *_alarms(rules, measured, settings)])
+    return [one.reworded(f"{one.symptom.message} (in {name})")._replace(rolled_back=True) for one in observed]
 
 
 def _rolled_back(run: Run, settings: Settings) -> Iterator[Observed]:
@@ -123,25 +119,19 @@ def _rolled_back(run: Run, settings: Settings) -> Iterator[Observed]:
     starts = [0, *run.restarts.tolist()[-_MOST_ROLLED_BACK_ATTEMPTS - 1 : -1]][-len(ends) :]
     for start, end in zip(starts, ends, strict=True):
         overtaken = start + int(run.surviving[start:end].sum())
+        if overtaken == end:
+            continue
         earlier = np.flatnonzero(run.surviving[:start])[-_LEAD_UP_READINGS:]
         readings = np.concatenate((earlier[run.loss.axis[earlier] < run.loss.axis[start]], np.arange(start, end)))
-        attempt = replace(run.keeping_indices(readings), live=None)
-        history = History(attempt)
-        for rule in (rule for rule in RULES if rule.on_rolled_back and overtaken < end):
-            try:
-                symptoms = _symptoms(rule, history, settings)
-            except Skip:
-                continue
-            for symptom in symptoms:
-                if symptom.at and symptom.at.row >= run.loss.row[overtaken] and symptom.severity != "info":
-                    message = f"{symptom.message.replace('never came back', 'stayed so')}; a restart rolled this back"
-                    again = symptom.end or run.loss.moment(end)
-                    yield Observed(
-                        rule, symptom._replace(severity="warning", message=message, end=again), rolled_back=True
-                    )
+        attempt = Measurements(replace(run.keeping_indices(readings), live=None))
+        for rule, symptom, *_ in _alarms((rule for rule in RULES if rule.on_rolled_back), attempt, settings):
+            if symptom.row >= run.loss.row[overtaken]:
+                message = f"{symptom.message.replace('never came back', 'stayed so')}; a restart rolled this back"
+                ended = symptom._replace(message=message, end=symptom.end or run.loss.moment(end))
+                yield Observed(rule, ended, "warning", rolled_back=True)
 
 
-def _summary(run: Run) -> LossSummary | None:
+def _loss_summary(run: Run) -> LossSummary | None:
     loss = run.loss
     if loss is None:
         return None

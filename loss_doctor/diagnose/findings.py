@@ -7,13 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from loss_doctor.diagnose.incidents import Observed
+from loss_doctor.diagnose.judging import Observed
 from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import duration, number
+from loss_doctor.measure import Measurements
 from loss_doctor.model.log import Quote
 from loss_doctor.model.results import Evidence, Finding, Subject
 from loss_doctor.model.run import Role, Run, Series
-from loss_doctor.rules.base import History
+from loss_doctor.rules.base import (
+    Tag,
+)
 
 # Of a flood of spikes, only the worst get their lines quoted and their causes weighed.
 _MOST_EXPLAINED = 20
@@ -21,8 +24,8 @@ _LONGEST_QUOTE = 400
 _WORTH_MENTIONING_SECONDS = 60
 
 
-def to_findings(observed: Sequence[Observed], roots: Sequence[int | None], history: History) -> list[Finding]:
-    run = history.whole
+def to_findings(observed: Sequence[Observed], roots: Sequence[int | None], measured: Measurements) -> list[Finding]:
+    run = measured.whole
     findings = [_located(one, root, run) for one, root in zip(observed, roots, strict=True)]
     leaders = [n for n, root in enumerate(roots) if root is None and findings[n].severity != "info"]
     leaders.sort(key=lambda n: (findings[n].severity != "error", -(findings[n].size or np.inf)))
@@ -31,24 +34,24 @@ def to_findings(observed: Sequence[Observed], roots: Sequence[int | None], histo
     for n, proof in proofs.items():
         readings = [quotes.get(int(series.row[index])) or _as_numbers(run, series, index) for series, index in proof]
         finding = replace(findings[n], evidence=(*map(_evidence, readings), *findings[n].evidence))
-        has_burst = any(root == n and "burst" in one.symptom.tags for one, root in zip(observed, roots, strict=True))
+        has_burst = any(root == n and Tag.BURST in one.symptom.tags for one, root in zip(observed, roots, strict=True))
         is_overtaken = observed[n].rolled_back or (
             finding.traits.subject is Subject.JOB and finding.severity != "error"
         )
-        findings[n] = _explained(finding, observed[n], History(run, run) if is_overtaken else history, has_burst)
+        findings[n] = _explained(finding, observed[n], Measurements(run, run) if is_overtaken else measured, has_burst)
     if not proofs:
         return findings
-    return _with_retryable(_with_one_incident_for_each_mistake(findings, leaders), observed, history)
+    return _with_retryable(_with_one_incident_for_each_mistake(findings, leaders), observed, measured)
 
 
-def _with_retryable(findings: list[Finding], observed: Sequence[Observed], history: History) -> list[Finding]:
+def _with_retryable(findings: list[Finding], observed: Sequence[Observed], measured: Measurements) -> list[Finding]:
     """A symptom is as curable as what it follows from."""
     from loss_doctor.diagnose.retry import is_retryable
 
     def retryable(place: int) -> bool:
         root = findings[place].caused_by
         root = place if root is None or findings[root].severity != "error" else root
-        return is_retryable(observed[root], findings[root], history)
+        return is_retryable(observed[root], findings[root], measured)
 
     return [replace(one, retryable=retryable(n)) if one.severity == "error" else one for n, one in enumerate(findings)]
 
@@ -82,7 +85,7 @@ def _located(one: Observed, root: int | None, run: Run) -> Finding:
     quoted = [Quote(event.text, event.line) for event in symptom.events]
     return Finding(
         one.rule.name,
-        symptom.severity,
+        one.severity,
         masked(symptom.message),
         symptom.series,
         index=index_of(at.row) if at else None,
@@ -95,7 +98,7 @@ def _located(one: Observed, root: int | None, run: Run) -> Finding:
         caused_by=root,
         evidence=tuple(map(_evidence, quoted)),
         context=tuple(map(masked, symptom.details)),
-        size=symptom.size,
+        size=symptom.magnitude,
         traits=one.rule.traits,
     )
 
@@ -135,12 +138,12 @@ def _as_numbers(run: Run, series: Series, index: int) -> Quote:
     return Quote(f"{at}: {', '.join(parts)}", run.origin.line_of(at.row))
 
 
-def _explained(finding: Finding, one: Observed, history: History, has_burst: bool) -> Finding:
+def _explained(finding: Finding, one: Observed, measured: Measurements, has_burst: bool) -> Finding:
     # Loaded here, since a healthy run has no use for them.
     from loss_doctor.diagnose.causes import likely_causes
     from loss_doctor.diagnose.onset_context import OnsetContext
 
-    around, traits = OnsetContext(history, one.rule, one.symptom), one.rule.traits
+    around, traits = OnsetContext(measured, one.rule, one.symptom), one.rule.traits
     context = [] if traits.subject is Subject.TREND else around.context(with_gradients=not has_burst)
     needs_checkpoint = traits.checkpoint == "keep" or (traits.checkpoint and finding.severity == "error")
     checkpoint = around.checkpoint() if needs_checkpoint else None

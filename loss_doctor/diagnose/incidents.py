@@ -5,21 +5,15 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from loss_doctor.diagnose.judging import Observed
 from loss_doctor.model.results import Subject
 from loss_doctor.model.run import Series
-from loss_doctor.rules.base import Rule, Symptom
+from loss_doctor.rules.base import Tag
 
 # Symptoms this few readings apart are one event.
 _NEAR = 10
 _LONGEST_LEAD = 50  # that a symptom still under way may have on the one that leads its incident
-
-
-class Observed(NamedTuple):
-    rule: Rule
-    symptom: Symptom
-    rolled_back: bool = False
 
 
 def without_restatements(observed: Sequence[Observed]) -> list[Observed]:
@@ -30,8 +24,8 @@ def without_restatements(observed: Sequence[Observed]) -> list[Observed]:
         if one.symptom.end or not one.symptom.yields or not lasting.intersection(one.rule.yields_to)
     ]
     # A record that the job was stopped stands in for a failure that the log itself does not show.
-    shown = [one for one in kept if "stands in" not in one.symptom.tags or one.symptom.severity != "error"]
-    return shown if any(one.symptom.severity == "error" for one in shown) else kept
+    shown = [one for one in kept if Tag.STANDS_IN not in one.symptom.tags or one.severity != "error"]
+    return shown if any(one.severity == "error" for one in shown) else kept
 
 
 def find_roots(observed: Sequence[Observed], loss: Series | None) -> list[int | None]:
@@ -44,7 +38,7 @@ def find_roots(observed: Sequence[Observed], loss: Series | None) -> list[int | 
     ends = [reading(one.symptom.end.row) if one.symptom.end else math.inf for one in observed]
     roots: list[int | None] = [None] * len(observed)
     traits = [one.rule.traits for one in observed]
-    alarms = [n for n, one in enumerate(observed) if one.symptom.severity != "info" and not traits[n].stands_alone]
+    alarms = [n for n, one in enumerate(observed) if one.severity != "info" and not traits[n].stands_alone]
     current = [n for n in alarms if not observed[n].rolled_back]
     deaths = [n for n in current if observed[n].symptom.lasting and traits[n].subject is Subject.JOB]
     if lasting := [n for n in current if observed[n].symptom.lasting and n not in deaths]:
@@ -60,6 +54,6 @@ def find_roots(observed: Sequence[Observed], loss: Series | None) -> list[int | 
             near = heads[bisect_left(heads, (earliest, 0)) : bisect_left(heads, (latest + 1, 0))]
             roots[n] = min(((abs(at - onsets[n]), head) for at, head in near), default=(0, None))[1]
     for n in current:
-        if deaths and roots[n] is None and "never went on" in observed[n].symptom.tags:
+        if deaths and roots[n] is None and Tag.NEVER_WENT_ON in observed[n].symptom.tags:
             roots[n] = deaths[0]
     return roots

@@ -9,14 +9,18 @@ from functools import cached_property
 import numpy as np
 
 from loss_doctor.display.wording import change, number, step_label
+from loss_doctor.measure import LEAST_READINGS, Measurements
+from loss_doctor.measure.schedule import RATE_JUMP, rate_around, resume_rows
+from loss_doctor.model.checkpoints import are_steps
 from loss_doctor.model.log import Event, EventKind, Fact, Topic
 from loss_doctor.model.results import Subject
-from loss_doctor.model.run import Moment, Role
-from loss_doctor.rules.base import LEAST_READINGS, RATE_JUMP, History, Rule, Symptom
-from loss_doctor.signs.checkpoints import are_steps
-from loss_doctor.signs.schedule import resume_rows
-from loss_doctor.stats.curve import FEW
-from loss_doctor.stats.robust import median
+from loss_doctor.model.run import Moment, Role, Series
+from loss_doctor.rules.base import (
+    Rule,
+    Symptom,
+    Tag,
+)
+from loss_doctor.stats.robust import FEW, median
 
 _USUAL = 50  # readings that show what was usual before the last few
 _GRADIENT_JUMP = 4.0
@@ -35,12 +39,17 @@ _SAVED_PATH = re.compile(
 
 
 class OnsetContext:
-    def __init__(self, history: History, rule: Rule, symptom: Symptom) -> None:
-        self.history, self.rule, self.traits, self.symptom = history, rule.name, rule.traits, symptom
+    def __init__(self, measured: Measurements, rule: Rule, symptom: Symptom) -> None:
+        self.measured, self.rule, self.traits, self.symptom = measured, rule.name, rule.traits, symptom
         self.job_stopped = rule.traits.subject is Subject.JOB
-        self.run, self.facts, self.tags = history.run, history.run.facts, symptom.tags
+        self.run, self.facts, self.tags = measured.run, measured.run.facts, symptom.tags
         self.row = symptom.row
         self.readings_before = self.run.loss.count_before(self.row) if self.run.loss else 0
+
+    @cached_property
+    def finite(self) -> Series:
+        """The finite readings of the main loss. There are none in a run without one."""
+        return self.run.loss.finite() if self.run.loss else Series("", Role.LOSS, np.zeros(0), np.zeros(0, np.int64))
 
     @property
     def is_early(self) -> bool:
@@ -55,10 +64,10 @@ class OnsetContext:
     @cached_property
     def is_far_above_start(self) -> bool:
         """Whether the loss went, between the onset and its recovery, higher than odd data could send it."""
-        if self.run.loss is None or not len(values := self.history.finite.value):
+        if self.run.loss is None or not len(values := self.finite.value):
             return False
-        end = self.history.finite.count_before(self.symptom.end.row) + 1 if self.symptom.end else None
-        during = values[self.history.finite.count_before(self.row) : end]
+        end = self.finite.count_before(self.symptom.end.row) + 1 if self.symptom.end else None
+        during = values[self.finite.count_before(self.row) : end]
         return bool(during.max(initial=-np.inf) > _BEYOND_ANY_BATCH * abs(values[0]))
 
     def says(self, topic: Topic) -> bool:
@@ -68,14 +77,14 @@ class OnsetContext:
     def last_good(self) -> Moment | None:
         if self.run.loss is None or self.symptom.at is None:
             return None
-        good = self.history.finite.count_before(self.row + (self.job_stopped and not self.symptom.end))
-        return self.history.finite.moment(good - 1) if good else None
+        good = self.finite.count_before(self.row + (self.job_stopped and not self.symptom.end))
+        return self.finite.moment(good - 1) if good else None
 
     @cached_property
     def rate_share(self) -> float | None:
         """The rate at the onset, as a share of its peak. llama.cpp logs that share itself."""
         rate = self.run.first(Role.RATE)
-        before, _ = self.history.rate_around(self.row + 2)
+        before, _ = rate_around(self.run, self.row + 2)
         if rate is None or not len(before):
             return None
         peak = 1.0 if rate.name in ("sched", "lrm") else float(np.fmax.reduce(rate.value))
@@ -83,7 +92,7 @@ class OnsetContext:
 
     @cached_property
     def rate_is_near_zero(self) -> bool:
-        before, _ = self.history.rate_around(self.row + 2)
+        before, _ = rate_around(self.run, self.row + 2)
         early = self.readings_before <= FEW
         return (
             early and self.rate_share is not None and (self.rate_share <= _LOW_SHARE_OF_PEAK or before[-1] <= _LOW_RATE)
@@ -91,7 +100,7 @@ class OnsetContext:
 
     @cached_property
     def rate_jump(self) -> tuple[float, float] | None:
-        before, _ = self.history.rate_around(self.row + 2)
+        before, _ = rate_around(self.run, self.row + 2)
         if len(before) <= LEAST_READINGS:
             return None
         usual, now = float(before[-_USUAL:-FEW].max()), float(before[-FEW:].max())
@@ -99,7 +108,7 @@ class OnsetContext:
 
     @cached_property
     def rate_is_climbing(self) -> bool:
-        before, _ = self.history.rate_around(self.row)
+        before, _ = rate_around(self.run, self.row)
         return len(before) > 2 and bool(before[-1] >= before.max() and before[-1] > before[len(before) // 2])
 
     @cached_property
@@ -115,7 +124,7 @@ class OnsetContext:
 
     @cached_property
     def just_resumed(self) -> bool:
-        whole = self.history.whole
+        whole = self.measured.whole
         if whole.loss is None:
             return False
         resumes = np.array([whole.loss.count_before(row) for row in resume_rows(whole)])
@@ -148,7 +157,7 @@ class OnsetContext:
         """What came just before, in words."""
         notes = []
         if self.last_good:
-            value = float(self.history.finite.value[self.history.finite.count_before(self.last_good.row)])
+            value = float(self.finite.value[self.finite.count_before(self.last_good.row)])
             classes = (
                 self.classes_of(value)
                 if self.readings_before <= 2 and self.symptom.lasting and not self.job_stopped
@@ -195,7 +204,7 @@ class OnsetContext:
         if (
             self.job_stopped
             and saves
-            and "after finishing" not in self.tags
+            and Tag.AFTER_FINISHING not in self.tags
             and saves[-1][0].row > loss.row[-1]
             and self._died_saving(saves[-1][0])
         ):
@@ -215,7 +224,8 @@ class OnsetContext:
         return first is not None and "saved" not in save.text.lower() and (first.line or 0) - (save.line or 0) < FEW
 
     def _step_of(self, event: Event) -> float:
-        loss = self.history.loss
+        loss = self.run.loss
+        assert loss is not None
         if event.step is not None:
             return event.step
         before = loss.count_before(event.row)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from loss_doctor.diagnose.causes import OF_THE_WHOLE_RUN
-from loss_doctor.diagnose.incidents import Observed
+from loss_doctor.diagnose.judging import Observed
 from loss_doctor.diagnose.onset_context import OnsetContext
+from loss_doctor.measure import Measurements
 from loss_doctor.model.log import Topic
 from loss_doctor.model.results import Finding
-from loss_doctor.rules.base import History
+from loss_doctor.rules.base import (
+    Tag,
+)
 
 _OUTSIDE_THE_JOB = (Topic.TRANSIENT, Topic.COLLECTIVE_TIMEOUT, Topic.PEER_TIMEOUT)
 # Before the first step these mean that the model does not fit, or that the set-up outlasts the time limit.
@@ -18,21 +21,21 @@ _ONCE_SETTLED = (Topic.GPU_MEMORY, Topic.SHARED_MEMORY, Topic.BAD_MEMORY_ACCESS,
 _BLOW_UPS = ("nan", "divergence", "grad-norm", "loss-scale")
 
 
-def is_retryable(one: Observed, finding: Finding, history: History) -> bool:
-    onset = OnsetContext(history, one.rule, one.symptom)
+def is_retryable(one: Observed, finding: Finding, measured: Measurements) -> bool:
+    onset = OnsetContext(measured, one.rule, one.symptom)
     if finding.rule in _BLOW_UPS:
         is_a_mistake = any(cause.name in OF_THE_WHOLE_RUN and not cause.suspected for cause in finding.causes)
         return not (onset.is_early or is_a_mistake or one.rolled_back)
     if finding.rule == "crash":
         return _is_curable_death(onset)
     if finding.rule == "never-started":  # a log that merely ends there does not show that the job waited
-        return bool(history.live or "recorded" in onset.tags)
+        return bool(measured.run.live or Tag.RECORDED in onset.tags)
     return finding.rule == "hang"
 
 
 def _is_curable_death(onset: OnsetContext) -> bool:
     """An exception of the job's own would only be raised again."""
-    if "after finishing" in onset.tags or onset.says(Topic.CANCELLED) or onset.says(Topic.BUG):
+    if Tag.AFTER_FINISHING in onset.tags or onset.says(Topic.CANCELLED) or onset.says(Topic.BUG):
         return False
     return (
         any(map(onset.says, _OUTSIDE_THE_JOB))

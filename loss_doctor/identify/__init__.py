@@ -45,10 +45,12 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
     counters = (*survey.columns(Sense.STEP), *filter(None, map(log.column, (BARE_BAR, EVALUATION_BAR))))
     latest = (one.value.item(-1) for one in counters)
     evaluations = (len(series) for series in run.with_role(Role.EVAL_LOSS))
+    run = replace(run, kind=find_kind(survey, run.loss))
+    if run.loss is None and run.leading:
+        survey.notices.append(books.no_loss(run.leading, losses))
     return replace(
         run,
         events=with_ending(survey, run, formats),
-        kind=find_kind(survey, run.loss),
         length=find_length(survey, run),
         hyperparameters=hyperparameters,
         choices=tuple(survey.choices),
@@ -104,7 +106,7 @@ def _without_loss(survey: Survey, run: Run, losses: Losses) -> Run:
     steps = [column for column in survey.columns(Sense.STEP) if not column.unit]
     named = max(steps, key=lambda one: (len(one), survey.vocabulary.weight(one.name, Sense.STEP)), default=None)
     counter = named or training_bar(survey, None)
-    others = companions(survey, losses, [], None, named)
+    others = companions(survey, losses, [], None, named or max(survey.columns(Sense.EPOCH), key=len, default=None))
     moved = counter is not None and bool(counter.value[-1] > counter.value.min())
     measured = any(len(series) > 1 and series.role not in _SHOW_NO_STEP for series in others)
     return replace(

@@ -34,6 +34,13 @@ def notices(survey: Survey, losses: Losses, loss: Series, readings: Readings, ch
     yield from _unreadable_cells(survey, loss)
 
 
+def no_loss(judged: Series, losses: Losses) -> str:
+    """The loss may be there under a name that we do not know."""
+    others = listed(name for name in losses.likeliest if name != judged.name)
+    choose = f" If one of {others} is the loss, name it with --loss NAME." if others else ""
+    return f"Found no training loss, so {judged.name} was judged in its place.{choose}"
+
+
 def _unclear_choice(survey: Survey, losses: Losses, loss: Series) -> Iterator[str]:
     assert losses.main is not None
     is_called_loss = survey.vocabulary.weight(losses.main.label, Sense.LOSS) >= FULL_WEIGHT

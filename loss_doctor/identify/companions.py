@@ -120,8 +120,8 @@ def _placed(
     if role is Role.KL and survey.vocabulary.weight(column.name, Sense.KL) < FULL_WEIGHT:
         traits |= {Trait.STAND_IN}
     if loss is None:
-        own = step_column.on(column.row) if step_column else None
-        return Series(column.name, role, column.value, column.row, step=own, value_unit=column.unit, traits=traits)
+        series = Series(column.name, role, column.value, column.row, value_unit=column.unit, traits=traits)
+        return _counted_by(survey, series, step_column) if step_column else series
     if survey.log.printed and role not in _NEVER_SETTINGS:
         column = _without_settings(survey, column, role, loss)
     if survey.log.printed and role is Role.EVAL_LOSS:
@@ -146,6 +146,13 @@ def _placed(
     # Tags may count in different units: steps for training, epochs for validation.
     same_unit = step.max() > 0.5 * loss.step[before].max()
     return replace(series, row=row, step=step, progress=step if same_unit else loss.progress[before])
+
+
+def _counted_by(survey: Survey, series: Series, counter: Column) -> Series:
+    """For a log with no loss, where nothing has worked out what a fall of the counter means."""
+    own, unit = counter.on(series.row), "epoch" if survey.vocabulary.means(counter.name, Sense.EPOCH) else "step"
+    only_rises = np.isfinite(own).all() and (np.diff(own) > 0).all()
+    return replace(series, step=own, unit=unit, progress=own if only_rises else None)
 
 
 def _own_steps(survey: Survey, column: Column, step_column: Column | None, loss_step: Floats, before: Ints) -> Floats:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from loss_doctor.model.log import AFTER_EVERY_ROW, GUARD_NOTES, TROUBLE, EventKind
 from loss_doctor.model.run import Run
-from loss_doctor.signs.stops import outside_stops
+from loss_doctor.model.stops import outside_stops
 from loss_doctor.sources.joining import with_side_log
 
 

@@ -11,9 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from loss_doctor.model.checkpoints import are_steps
 from loss_doctor.model.log import Event, EventKind
 from loss_doctor.model.run import Run
-from loss_doctor.signs.checkpoints import are_steps
 from loss_doctor.sources.layout import is_named, pattern_for
 
 _MOST_LEVELS_DOWN = 5

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import ClassVar, Literal, NamedTuple
@@ -14,7 +14,10 @@ from loss_doctor.model.run import Run
 
 Severity = Literal["info", "warning", "error"]
 Verdict = Literal["healthy", "warning", "failed"]
+Status = Literal["healthy", "inconclusive", "incomplete", "warning", "failed"]
 
+# Rules whose name stands in place of "healthy", the first if both spoke.
+DOUBTS: tuple[Status, ...] = ("incomplete", "inconclusive")
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "error")
 VERDICTS: tuple[Verdict, ...] = ("healthy", "warning", "failed")
 
@@ -144,10 +147,24 @@ class Diagnosis:
     notices: tuple[str, ...]
     _run: Run = field(repr=False, compare=False)  # for plots
     comparison: tuple[Comparison, ...] = ()
+    summary: str = ""  # one sentence that says why the run has its status
 
     @property
     def verdict(self) -> Verdict:
         return VERDICTS[max((SEVERITIES.index(finding.severity) for finding in self.findings), default=0)]
+
+    @property
+    def status(self) -> Status:
+        """The word that people are shown: the verdict, unless a healthy run is incomplete or inconclusive."""
+        rules = {finding.rule for finding in self.findings} if self.verdict == "healthy" else set()
+        return next((doubt for doubt in DOUBTS if doubt in rules), self.verdict)
+
+
+class Workings(NamedTuple):
+    """How a run was judged, in lines of text."""
+
+    measured: Mapping[str, Sequence[str]]  # by series
+    rulings: Mapping[str, Sequence[str]]  # by rule
 
 
 def with_notice(diagnosis: Diagnosis, notice: str) -> Diagnosis:

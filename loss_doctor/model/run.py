@@ -15,6 +15,7 @@ from loss_doctor.model.log import Column, Event, EventKind, Fact, Origin, Quote
 
 # A rank that waits for another spins at full speed, so being busy cannot excuse a job for ever.
 _TIMEOUTS_IN_DOUBT = 3
+_LEAST_FOR_A_CURVE = 3  # readings; fewer are the results of a test, and show no training
 
 
 class Role(StrEnum):
@@ -250,6 +251,17 @@ class Run:
     def objective(self) -> Series | None:
         """What training is judged by: its loss, or else its reward."""
         return self.loss or self.first(Role.REWARD)
+
+    @property
+    def leading(self) -> Series | None:
+        """The curve that stands for the run: its objective, or else an evaluation loss or a metric."""
+        if self.loss:
+            return self.loss
+        roles = (Role.EVAL_LOSS, Role.ACCURACY, Role.SCORE, Role.ERROR_RATE)
+        found = (
+            self.first(role) for role in ((Role.REWARD, *roles) if self.kind is TrainingKind.REINFORCEMENT else roles)
+        )
+        return next((series for series in found if series and len(series) >= _LEAST_FOR_A_CURVE), None)
 
     def events_of(self, *kinds: EventKind) -> list[Event]:
         return [event for event in self.events if event.kind in kinds]

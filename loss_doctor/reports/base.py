@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import counted, number, step_label
-from loss_doctor.model.results import SEVERITIES, Cause, Diagnosis, Finding, Outcome, Skipped
+from loss_doctor.model.results import DOUBTS, SEVERITIES, Cause, Diagnosis, Finding, Outcome, Skipped
 from loss_doctor.reports.traces import leading_reward
 
 _WORST_FEW = 3
-# Rules whose name stands in place of "healthy", the first if both spoke.
-_DOUBTS = ("incomplete", "inconclusive")
-_STANDINGS = ("failed", "warning", *_DOUBTS, "healthy")
+_STANDINGS = ("failed", "warning", *DOUBTS, "healthy")
 # A pass means little without these. Other rules need something that most logs lack.
 _CORE_RULES = ("nan", "divergence", "no-learning", "crash")
 
@@ -85,7 +83,7 @@ def incidents_of(diagnosis: Diagnosis) -> list[Incident]:
         lead, *rest = sorted(places, key=lambda place: -(findings[place].size or 0))
         repeats, context = tuple(findings[n] for n in rest), _context(findings[lead], diagnosis)
         incidents.append(Incident(findings[lead], tuple(symptoms.get(lead, ())), repeats, context))
-    return sorted(incidents, key=lambda one: (-SEVERITIES.index(one.severity), one.lead.rule not in _DOUBTS))
+    return sorted(incidents, key=lambda one: (-SEVERITIES.index(one.severity), one.lead.rule not in DOUBTS))
 
 
 def _context(finding: Finding, diagnosis: Diagnosis) -> tuple[str, ...]:
@@ -105,14 +103,14 @@ def _context(finding: Finding, diagnosis: Diagnosis) -> tuple[str, ...]:
 
 def doubt_of(diagnosis: Diagnosis) -> Finding | None:
     """Why a run with nothing wrong cannot be called healthy."""
-    doubts = (finding for rule in _DOUBTS for finding in diagnosis.findings if finding.rule == rule)
+    doubts = (finding for rule in DOUBTS for finding in diagnosis.findings if finding.rule == rule)
     return next(doubts, None) if diagnosis.verdict == "healthy" else None
 
 
-def standing(diagnosis: Diagnosis) -> str:
-    """The verdict as people are told it."""
-    doubt = doubt_of(diagnosis)
-    return doubt.rule if doubt else diagnosis.verdict
+def own_summary(diagnosis: Diagnosis) -> str:
+    """The sentence of why, unless a finding is about to say the very same."""
+    is_said = any(diagnosis.summary.rstrip(".") == finding.message.rstrip(".") for finding in diagnosis.findings)
+    return "" if is_said else diagnosis.summary
 
 
 def alarms_of(diagnosis: Diagnosis) -> list[Incident]:
@@ -129,15 +127,15 @@ def ranked(outcome: Outcome) -> list[Diagnosis]:
 
     def badness(one: Diagnosis) -> tuple[int, float]:
         last = one.loss.last if one.loss else float("nan")
-        return -_STANDINGS.index(standing(one)), last if last == last else float("inf")
+        return -_STANDINGS.index(one.status), last if last == last else float("inf")
 
     return sorted(outcome.diagnoses, key=badness, reverse=True)
 
 
 def overview(diagnosis: Diagnosis) -> str:
     loss, series = diagnosis.loss, diagnosis._run.loss
-    if series is None and (reward := leading_reward(diagnosis._run)):
-        return f"{diagnosis.format}, {counted(len(reward), 'reading')} of {masked(reward.name)}, no training loss"
+    if series is None and (other := diagnosis._run.leading):
+        return f"{diagnosis.format}, {counted(len(other), 'reading')} of {masked(other.name)}, no training loss"
     if loss is None or series is None:
         return f"{diagnosis.format}, no training loss"
     text = f"{diagnosis.format}, {counted(loss.points, 'reading')} of {loss.name}"
@@ -157,7 +155,7 @@ def headline(diagnosis: Diagnosis) -> str:
 
 
 def tally(outcome: Outcome) -> str:
-    verdicts = [standing(one) for one in outcome.diagnoses]
+    verdicts = [one.status for one in outcome.diagnoses]
     words = {verdict: verdict for verdict in _STANDINGS} | {"warning": "with warnings"}
     parts = [f"{verdicts.count(verdict):,} {word}" for verdict, word in words.items() if verdict in verdicts]
     if outcome.errors:

@@ -1,4 +1,4 @@
-"""How each thing about a log was decided, for `export --explain`."""
+"""How a log was read and judged, for `export --explain`."""
 
 from __future__ import annotations
 
@@ -6,11 +6,22 @@ from collections.abc import Iterator, Sequence
 
 from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import counted, listed
+from loss_doctor.model.results import Workings
 from loss_doctor.model.run import Choice, Option, Role, Run
 
 
-def explain(runs: Sequence[Run]) -> str:
-    return "\n".join("".join(f"{masked(line)}\n" for line in _lines(run)) for run in runs)
+def explain(runs: Sequence[tuple[Run, Workings]]) -> str:
+    blocks = ((*_lines(run), *_judging(workings)) for run, workings in runs)
+    return "\n".join("".join(f"{masked(line)}\n" for line in block) for block in blocks)
+
+
+def _judging(workings: Workings) -> Iterator[str]:
+    for title, section in (("measured, with 95% intervals", workings.measured), ("rules", workings.rulings)):
+        if section:
+            yield f"  {title}:"
+        for name, (first, *rest) in section.items():
+            yield f"    {name}: {first}"
+            yield from (f"        {line}" for line in rest)
 
 
 def _lines(run: Run) -> Iterator[str]:

@@ -20,11 +20,10 @@ def plain(value: object) -> object:
         return [plain(item) for item in value]
     if is_dataclass(value):
         members = {field.name: plain(getattr(value, field.name)) for field in fields(value) if field.repr}
-        return (
-            {**dict(list(members.items())[:3]), "verdict": value.verdict, **members}
-            if isinstance(value, Diagnosis)
-            else members
-        )
+        if not isinstance(value, Diagnosis):
+            return members
+        first = {name: members[name] for name in ("input", "name", "format")}
+        return {**first, "verdict": value.verdict, "status": value.status, "summary": value.summary, **members}
     return value
 
 

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import SubElement as add
 from loss_doctor.display.masking import masked
 from loss_doctor.model.results import Diagnosis, Outcome, numbered
 from loss_doctor.reports import Screen
-from loss_doctor.reports.base import alarms_of, incidents_of, missed_checks, overview, plain_text, standing
+from loss_doctor.reports.base import alarms_of, incidents_of, missed_checks, overview, plain_text
 from loss_doctor.reports.baselines import sentences
 
 
@@ -40,8 +40,8 @@ def _cases(suite: ElementTree.Element, diagnosis: Diagnosis, fail_on: str) -> No
     """GitLab keeps only the first case of a class and name, so no two share both."""
     alarms, compared = alarms_of(diagnosis), sentences(diagnosis)
     if not alarms:
-        case = add(suite, "testcase", classname=diagnosis.name, name=standing(diagnosis))
-        lines = (overview(diagnosis), *map(plain_text, incidents_of(diagnosis)), *compared)
+        case = add(suite, "testcase", classname=diagnosis.name, name=diagnosis.status)
+        lines = (overview(diagnosis), diagnosis.summary, *map(plain_text, incidents_of(diagnosis)), *compared)
         add(case, "system-out").text = "\n".join(lines)
     for name, incident in zip(numbered(f"{one.lead.rule} ({one.severity})" for one in alarms), alarms, strict=True):
         case = add(suite, "testcase", classname=diagnosis.name, name=name)

@@ -15,9 +15,9 @@ from loss_doctor.reports.base import (
     incidents_of,
     not_checked,
     overview,
+    own_summary,
     quoted_lines,
     ranked,
-    standing,
     tally,
 )
 from loss_doctor.reports.baselines import NUMBERS, TITLES, against, cells
@@ -69,7 +69,7 @@ def plot(figure: Figure) -> str:
 def render(outcome: Outcome, screen: Screen) -> str:
     runs = ranked(outcome)
     room = MOST_CHARACTERS - _KEPT_FOR_THE_CLOSING_NOTE
-    worst = standing(runs[0]) if runs and (runs[0].verdict == "failed" or not outcome.errors) else "warning"
+    worst = runs[0].status if runs and (runs[0].verdict == "failed" or not outcome.errors) else "warning"
     blocks = [f"## {ICONS[worst]} lossdoctor: {tally(outcome)}"]
     rows = fitting([_row(one) for one in runs[:_MOST_ROWS]], room // 3)
     # A lone run's comparison says more than its first and last readings do.
@@ -91,7 +91,7 @@ def render(outcome: Outcome, screen: Screen) -> str:
     )
     blocks += ["\n".join(errors)] * bool(errors)
     is_few = len(runs) <= (_MOST_PASSES_PLOTTED if compared else 1)
-    detailed = [one for one in runs if standing(one) != "healthy" or is_few]
+    detailed = [one for one in runs if one.status != "healthy" or is_few]
     room -= sum(len(block.encode()) + 2 for block in blocks)
     whole = 0
     for one in detailed:
@@ -123,7 +123,7 @@ def fitting(blocks: list[str], room: int) -> list[str]:
 
 def _row(one: Diagnosis) -> str:
     loss = (f"{one.loss.points:,}", number(one.loss.first), number(one.loss.last)) if one.loss else ("0", "", "")
-    return f"| {' | '.join((escaped(one.name), f'{ICONS[standing(one)]} {standing(one)}', *loss, headline(one)))} |"
+    return f"| {' | '.join((escaped(one.name), f'{ICONS[one.status]} {one.status}', *loss, headline(one)))} |"
 
 
 def _comparison_head(named: bool) -> tuple[str, str]:
@@ -145,6 +145,8 @@ def _comparison_plots(diagnosis: Diagnosis) -> Iterator[str]:
 
 def _section(diagnosis: Diagnosis) -> Iterator[str]:
     yield f"### {escaped(diagnosis.name)}\n\n{escaped(overview(diagnosis))}"
+    if summary := own_summary(diagnosis):
+        yield escaped(summary)
     incidents = incidents_of(diagnosis)
     alarms = [incident for incident in incidents if incident.severity != "info"]
     for count, incident in enumerate(alarms):

@@ -25,8 +25,8 @@ from loss_doctor.reports.base import (
     is_only_compared,
     not_checked,
     overview,
+    own_summary,
     ranked,
-    standing,
     tally,
 )
 from loss_doctor.reports.baselines import NUMBERS, TITLES, against, cells
@@ -135,7 +135,7 @@ def _table(page: Page, runs: list[Diagnosis]) -> None:
     rows += [
         (
             one.name,
-            standing(one),
+            one.status,
             f"{one.loss.points:,}" if one.loss else "0",
             number(one.loss.last) if one.loss else "-",
             headline(one),
@@ -175,8 +175,10 @@ def _comparisons(page: Page, runs: list[Diagnosis], named: bool) -> None:
 
 
 def _details(page: Page, diagnosis: Diagnosis, alone: bool = False) -> None:
-    verdict = (standing(diagnosis).upper(), f"bold {COLOURS[standing(diagnosis)]}")
+    verdict = (diagnosis.status.upper(), f"bold {COLOURS[diagnosis.status]}")
     page.paragraph((diagnosis.name, "bold"), "   ", verdict, "   ", overview(diagnosis))
+    if summary := own_summary(diagnosis):
+        page.paragraph(summary, hanging=0)
     marked = [one for incident in alarms_of(diagnosis) for one in (incident.lead, *incident.repeats)]
     onsets = [onset for one in marked[:_MOST_ONSETS] if (onset := onset_of(one, diagnosis._run)) is not None]
     if not (only_compared := is_only_compared(diagnosis)):

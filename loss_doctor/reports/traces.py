@@ -33,7 +33,7 @@ def leading_reward(run: Run) -> Series | None:
 def leading(run: Run) -> Series | None:
     """The series that is plotted first. A reward with no curve to draw gives way to the loss."""
     reward = leading_reward(run)
-    return reward if reward and (run.loss is None or np.isfinite(reward.value).sum() > 1) else run.loss
+    return reward if reward and (run.loss is None or np.isfinite(reward.value).sum() > 1) else run.leading
 
 
 def onset_of(finding: Finding, run: Run) -> int | None:

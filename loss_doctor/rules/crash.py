@@ -7,12 +7,20 @@ from itertools import groupby
 
 import numpy as np
 
+from loss_doctor.measure import Measurements
 from loss_doctor.model.arrays import Ints
 from loss_doctor.model.log import BARE_BAR, DEAD_KERNEL, TROUBLE, Event, EventKind, Topic
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Live, Moment, Run
-from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
-from loss_doctor.signs.stops import Stop, outside_stops, stops_in
+from loss_doctor.model.run import Moment, Run
+from loss_doctor.model.stops import Stop, outside_stops, stops_in
+from loss_doctor.rules.base import (
+    Rule,
+    Setting,
+    Size,
+    Symptom,
+    Tag,
+    Thresholds,
+)
 
 _MANUAL = """
 The job died: an exception, lack of memory, a signal, a communication timeout or a time limit. The finding names
@@ -32,7 +40,6 @@ _READINGS_OF_A_TRIAL = 2  # a cell that tries the model on a batch or two has no
 _OF_A_SCHEDULER = {Topic.CANCELLED, Topic.TIME_LIMIT}
 _NEW_STARTS = (EventKind.RESUME, EventKind.RELAUNCH, EventKind.SETUP, EventKind.FINISH)
 _TELL_OF_THEIR_STOPS = ("hang", "never-started")
-_SECONDS_TO_RELAUNCH = 3
 _LONGEST_QUOTE = 200
 _PREFIX = re.compile(r"^(?:\[[^\]]{0,80}\]:? ?|\d{1,4}: |\([^)]{0,60}\) ){0,6}")
 _BAR = re.compile(r"^.{0,200}\| *\d+/\d+ \[[^\]]{0,400}\]")  # that the error was written onto
@@ -40,8 +47,8 @@ _RANK = re.compile(r"(?i)\[rank ?(\d{1,5})\]")
 _EXCEPTION = re.compile(r"(?:\w{1,40}\.){0,9}_?[A-Z]\w{0,60}(?:Error|Exception)\b")
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    run = history.whole
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    run = measured.whole
     for stop in (stop for stop in stops_in(run) if stop.rule not in _TELL_OF_THEIR_STOPS):
         yield _stopped(run, stop)
     if not run.events_of(*TROUBLE):
@@ -52,13 +59,13 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         return len(progress) - int(np.searchsorted(progress, progress.dtype.type(event.row)))
 
     events = _unhandled(run, steps_after)
-    stray = 0 if history.live else thresholds["stray-readings"]
+    stray = 0 if measured.run.live else thresholds["stray-readings"]
     relaunches = run.events_of(EventKind.RELAUNCH)
     last_attempt = run.events[run.events.index(relaunches[-1]) :] if relaunches else None
     # An attempt that ends with no step and no error has cured nothing, if steps remain to be taken.
-    if last_attempt and not history.live and run.reached_last_step is False and not steps_after(relaunches[-1]):
+    if last_attempt and not measured.run.live and run.reached_last_step is False and not steps_after(relaunches[-1]):
         last_attempt = last_attempt if set(last_attempt) & set(events) else None
-    if not history.live and (sentence := _last_sentence(run, events)):
+    if not measured.run.live and (sentence := _last_sentence(run, events)):
         stray = max(stray, steps_after(sentence))
     final = [one for one in events if steps_after(one) <= stray and (last_attempt is None or one in last_attempt)]
     if final and _was_caught(run, final):
@@ -67,7 +74,7 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     if earlier := [event for burst in bursts if _culprit(burst).kind is not EventKind.INTERRUPT for event in burst]:
         yield _survived(run, earlier)
     if final:
-        yield _death(history, final, thresholds)
+        yield _death(run, final)
 
 
 def _last_sentence(run: Run, events: Sequence[Event]) -> Event | None:
@@ -192,28 +199,31 @@ def _when(run: Run, at: Moment | None) -> str:
     return f"after {at}" if at else "during training" if run.has_stepped else "before its first step"
 
 
-def _death(history: History, events: Sequence[Event], thresholds: Thresholds) -> Symptom:
-    run, culprit = history.whole, _culprit(events)
+def _death(run: Run, events: Sequence[Event]) -> Symptom:
+    culprit = _culprit(events)
     at = _moment(run, events[0])
     # A job that ran out its time may well have trained, and logged that elsewhere.
     when = "with no step in this log" if culprit.topics & _OF_A_SCHEDULER and not run.has_stepped else _when(run, at)
     if culprit.kind is EventKind.INTERRUPT:
-        return Symptom("info", f"The job was interrupted {when}", at, events=(culprit,))
+        return Symptom(Size.HARMLESS, f"The job was interrupted {when}", at, events=(culprit,))
     beforehand = run.events[: run.events.index(events[0])]
     finished = replace(run, events=beforehand).finished
     if _is_in_a_later_cell(replace(run, events=beforehand), culprit):
         message = f"A cell after the training raised an error: {_wording(culprit)}"
-        return Symptom("warning", message, at, events=(culprit,), tags=frozenset({"after finishing"}))
-    dead = history.live is None or _has_died(history.live, events, thresholds)
+        return Symptom(Size.NOTABLE, message, at, events=(culprit,), tags=frozenset({Tag.AFTER_FINISHING}))
+    ending = f"{'after training had finished' if finished else when}: {_wording(culprit)}"
+    tags = {Tag.AFTER_FINISHING} if finished else set()
+    if any(event.kind in (EventKind.FATAL, EventKind.LAUNCHER) for event in events):
+        tags.add(Tag.MAY_BE_RELAUNCHED)
     return Symptom(
-        "error" if dead else "warning",
-        f"The job {'died' if dead else 'reported an error'} {'after training had finished' if finished else when}: "
-        + _wording(culprit),
+        Size.RUINOUS,
+        f"The job died {ending}",
         at,
         lasting=True,
         details=_who_failed(run, culprit),
         events=tuple(dict.fromkeys((events[0] if events[0].kind is EventKind.TRACEBACK else culprit, culprit))),
-        tags=frozenset({"after finishing"} if finished else ()),
+        tags=frozenset(tags),
+        hedged=f"The job reported an error {ending}",
     )
 
 
@@ -228,7 +238,9 @@ def _is_in_a_later_cell(until_then: Run, error: Event) -> bool:
 def _stopped(run: Run, stop: Stop) -> Symptom:
     at = stop.last_moment(run)
     message = f"lossdoctor stopped the job {_when(run, at)}: {stop.message}"
-    return Symptom("error" if stop.is_final else "info", message, at, tags=frozenset({"recorded", "stands in"}))
+    return Symptom(
+        Size.RUINOUS if stop.is_final else Size.HARMLESS, message, at, tags=frozenset({Tag.RECORDED, Tag.STANDS_IN})
+    )
 
 
 def _who_failed(run: Run, culprit: Event) -> tuple[str, ...]:
@@ -242,15 +254,6 @@ def _attempt_of(run: Run, event: Event) -> int:
     return 1 + int((run.loss.row[run.restarts] < event.row).sum()) if run.loss else 1
 
 
-def _has_died(live: Live, events: Sequence[Event], thresholds: Thresholds) -> bool:
-    """A job may go on from a traceback, and a launcher may start its workers again."""
-    if live.job_alive:
-        return False
-    if any(event.kind in (EventKind.FATAL, EventKind.LAUNCHER) for event in events):
-        return live.quiet_for >= _SECONDS_TO_RELAUNCH
-    return live.quiet_for >= thresholds["live-seconds"] and live.silent_for >= 2 * live.longest_wait
-
-
 def _survived(run: Run, events: Sequence[Event]) -> Symptom:
     culprit = _culprit([event for event in events if event.kind is not EventKind.INTERRUPT])
     at = _moment(run, culprit)
@@ -262,13 +265,13 @@ def _survived(run: Run, events: Sequence[Event]) -> Symptom:
     if relaunched or (began and (resumed or rewound)):
         when = _when(run, at) if began or loss is None else "before its first step"
         return Symptom(
-            "warning",
+            Size.NOTABLE,
             f"The job died {when} and was started again: {_wording(culprit)}",
             at,
             events=(culprit,),
             details=_who_failed(run, culprit),
         )
-    return Symptom("info", f"Training outlived an error: {_wording(culprit)}", at, events=(culprit,))
+    return Symptom(Size.HARMLESS, f"Training outlived an error: {_wording(culprit)}", at, events=(culprit,))
 
 
 RULE = Rule(

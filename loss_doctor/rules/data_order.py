@@ -2,9 +2,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from loss_doctor.measure import Measurements
+from loss_doctor.measure.cycles import sorted_batches
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.rules.base import History, Rule, Skip, Symptom, Thresholds
-from loss_doctor.signs.cycles import sorted_batches
+from loss_doctor.rules.base import (
+    Result,
+    Rule,
+    Silence,
+    Symptom,
+    Thresholds,
+    main_loss,
+)
 
 _MANUAL = """
 The loss repeats one pattern, epoch after epoch, and the batches in it differ widely: their accuracy swings from
@@ -15,12 +23,10 @@ loss that follows a cycling learning rate.
 """
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    history.curve()
-    if history.run.kind.is_nonstationary:
-        raise Skip("GAN and RL losses swing by nature")
-    if sign := sorted_batches(history.run):
-        yield Symptom("warning", sign.text, sign.at, sign.series)
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    main_loss(measured)
+    sign = sorted_batches(measured)
+    yield Symptom.of(sign) if sign else Silence("the loss repeats no large pattern")
 
 
 RULE = Rule(

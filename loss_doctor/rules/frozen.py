@@ -5,59 +5,61 @@ from collections.abc import Iterator
 import numpy as np
 
 from loss_doctor.display.wording import counted, number
-from loss_doctor.model.results import Severity
-from loss_doctor.model.run import Role, TrainingKind
-from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
-from loss_doctor.stats.curve import FEW
-from loss_doctor.stats.robust import median, resolution, trailing
+from loss_doctor.measure import Measurements
+from loss_doctor.measure.learning import LEAST_FALL
+from loss_doctor.measure.pace import has_fine_digits, same_evaluations
+from loss_doctor.measure.series import Measured
+from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Thresholds, main_loss
+from loss_doctor.stats.robust import FEW, median, resolution
 
 _MANUAL = """
 The loss stopped changing at all: the same value, digit for digit, to the end of the log. It is an error if the
-loss never learned, stopped abruptly, or sits at the ln(k) of a model that guesses.
+loss never learned, stopped abruptly, or sits at chance level. A loss that converged until its printed digits stand
+still is only noted.
 
-A loss that converged until its printed digits stand still is only noted.
+An evaluation loss that stops changing while training goes on is a warning.
 """
-_COARSE = 2e-3  # a last digit this large a share of the value can hide real movement
 _ABRUPT_DIGITS = 10  # units of the last digit; a loss that converges slows to less before it stands still
-_ROUNDING = 1e-5  # of a mean in float32
-_LONG = 50  # readings in which even coarse digits would have moved
-_LEARNED = 0.02
-_MOST_CLASSES = 150  # beyond it, every value is close to some ln(k)
+_ABRUPT_SHARE = 1e-3  # of the value, for the same reason
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    # A preference loss is exactly ln 2 until the warm-up lifts the rate, and never after.
-    is_preference, rate = history.run.kind is TrainingKind.PREFERENCE, history.run.first(Role.RATE)
-    is_warm = rate is not None and 0 < rate.value[-1] <= rate.value[0]
-    history.curve(least := thresholds["least-readings"] / (2 if is_preference and is_warm else 1))
-    loss = history.finite
-    value = float(loss.value[-1])
-    count = trailing(loss.value == value)
-    if count < least or value == 0:
-        return
-    onset, unit = len(loss) - count, resolution(loss.value)
-    precise = unit <= _COARSE * abs(value)
-    moves = np.abs(np.diff(loss.value[max(0, onset - FEW) : onset + 1]))
-    abrupt = len(moves) == FEW and median(moves) > max(_ABRUPT_DIGITS * unit, _COARSE / 2 * abs(value))
-    lasted = count >= _LONG and not history.is_resumed
-    never_learned = loss.value[0] - value < _LEARNED * abs(value) and (precise or lasted)
-    guessing = precise and np.abs(np.log(np.arange(2, _MOST_CLASSES)) - value).min() <= max(unit, _ROUNDING)
-    if not (abrupt or never_learned or precise):
-        return
-    needed = thresholds["live-readings"] if history.live else 2 * least * (is_preference and not is_warm)
-    at, broken = loss.moment(onset), bool(abrupt or never_learned or guessing)
-    message = f"Loss stopped changing at {at}: it was {number(value)} for {counted(count, 'reading')}"
-    severity: Severity = "info" if not broken else "error" if count >= needed else "warning"
-    yield Symptom(severity, message, at, loss.name, lasting=broken, level=value)
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    loss = main_loss(measured, thresholds["least-readings"])
+    value = float(loss.values[-1])
+    if loss.repeats >= thresholds["least-readings"] and value != 0:
+        is_broken = _stopped_abruptly(loss) or loss.values[0] - value < LEAST_FALL * abs(value) or bool(measured.chance)
+        at = loss.moment(len(loss) - loss.repeats)
+        if is_broken or has_fine_digits(loss):
+            yield Symptom(
+                Size.RUINOUS if is_broken else Size.HARMLESS,
+                f"{loss.label} stopped changing at {at}: it was {number(value)} for {counted(loss.repeats, 'reading')}",
+                at,
+                loss.name,
+                curve=loss,
+                readings=loss.repeats,
+                lasting=is_broken,
+                level=value,
+            )
+    elif (sign := same_evaluations(measured)) and (evaluation := measured.evaluation) and _stopped_abruptly(evaluation):
+        yield Symptom.of(sign)
+    else:
+        yield Silence(f"{loss.name} ends with {counted(loss.repeats, 'equal reading')}")
+
+
+def _stopped_abruptly(curve: Measured) -> bool:
+    onset = len(curve) - curve.repeats
+    moves = np.abs(np.diff(curve.values[max(0, onset - FEW) : onset + 1]))
+    least = max(_ABRUPT_DIGITS * resolution(curve.values), _ABRUPT_SHARE * abs(curve.values[-1]))
+    return len(moves) > 1 and median(moves) > least
 
 
 RULE = Rule(
     "frozen",
-    "The loss stopped changing at all",
+    "A loss stopped changing at all",
     _MANUAL,
     _check,
     {
-        "least-readings": Setting(10, "Identical readings in a row at the end."),
+        "least-readings": Setting(6, "Identical readings in a row at the end."),
         "live-readings": Setting(100, "The same, to fail a run that is still going."),
     },
 )

@@ -5,17 +5,27 @@ from collections.abc import Iterator
 import numpy as np
 
 from loss_doctor.display.wording import change, counted
+from loss_doctor.measure import LEAST_READINGS, Measurements
+from loss_doctor.measure.gradients import piling_up
+from loss_doctor.measure.peaks import find_peaks
+from loss_doctor.measure.series import Measured
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Series
-from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Symptom, Thresholds
-from loss_doctor.signs.gradients import piling_up
-from loss_doctor.stats.curve import Curve
-from loss_doctor.stats.peaks import find_peaks
+from loss_doctor.rules.base import (
+    Rule,
+    Setting,
+    Size,
+    Symptom,
+    Tag,
+    Thresholds,
+    required,
+)
+from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import SIGNIFICANT, quantile, trailing
 
 _MANUAL = """
-The gradient norm exploded, or stayed NaN or infinite. The second is an error, since no update gets through,
-unless the loss shows that some do. A norm that climbs smoothly from the first step, as a running sum does, is a
+The gradient norm exploded, or stayed NaN or infinite. The second is an error, since no update gets through.
+A norm that climbs smoothly from the first step, as a running sum does, is a
 warning: the gradients are never cleared.
 
 A non-finite norm now and then, or for the first steps, is an fp16 scaler at work and is not reported.
@@ -26,21 +36,21 @@ _USUAL = 0.75  # a quantile above the median, since batches with nothing to teac
 _SHARE_OF_STEPS = 0.25  # with accumulation, not every step is an update
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    norm = history.needs(Role.GRAD_NORM, "gradient norm")
-    broken = trailing(~np.isfinite(norm.value))
-    if broken >= thresholds["least-readings"] and _is_current(history, norm):
-        yield _non_finite(history, norm, broken, thresholds)
-    norm = norm.finite()
-    if len(norm) >= LEAST_READINGS and norm.value.max() >= thresholds["burst-ratio"] * norm.value.min() >= 0:
-        yield from _bursts(norm, thresholds)
-    if sign := piling_up(history.run):
-        yield Symptom("warning", sign.text, sign.at, sign.series)
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    logged = required(measured.run.first(Role.GRAD_NORM), "gradient norm")
+    broken = trailing(~np.isfinite(logged.value))
+    if broken >= thresholds["least-readings"] and _is_current(measured, logged):
+        yield _non_finite(logged, broken, thresholds)
+    norm = measured.grad_norm
+    if norm and norm.has_scale and len(norm) >= LEAST_READINGS:
+        yield from _bursts(norm, thresholds["burst-ratio"])
+    if sign := piling_up(measured):
+        yield Symptom.of(sign)
 
 
-def _is_current(history: History, norm: Series) -> bool:
+def _is_current(measured: Measurements, norm: Series) -> bool:
     """Whether the non-finite norms speak for the latest steps. Some trainers mention the norm only when it is NaN."""
-    loss = history.run.loss
+    loss = measured.run.loss
     if loss is None:
         return True
     first = max(0, loss.count_before(int(norm.row[-min(len(norm), LEAST_READINGS)])) - 1)
@@ -50,44 +60,36 @@ def _is_current(history: History, norm: Series) -> bool:
     return bool(mentions >= _SHARE_OF_STEPS * (loss.axis[-1] - loss.axis[first]))
 
 
-def _non_finite(history: History, norm: Series, count: int, thresholds: Thresholds) -> Symptom:
+def _non_finite(norm: Series, count: int, thresholds: Thresholds) -> Symptom:
     at = norm.moment(len(norm) - count)
-    sure = count >= (thresholds["live-readings"] if history.live else 2 * thresholds["least-readings"])
-    opening = (
-        count == len(norm)
-        and count <= _OPENING_OVERFLOWS
-        and (norm.step is None or norm.step[-1] <= _OPENING_OVERFLOWS)
-    )
-    since = history.finite.value[history.finite.count_before(at.row) :] if history.run.loss else np.zeros(0)
-    learning = len(since) >= LEAST_READINGS and since.all() and Curve(since).learned > 0
-    stuck = sure and not learning and not opening
+    is_opening = count == len(norm) and max(count, norm.moment(-1).step or 0) <= _OPENING_OVERFLOWS
     message = f"{norm.name} was not finite from {at} on, {counted(count, 'time')} in a row"
-    message += ", so no sound update got through" if stuck else ""
     return Symptom(
-        "error" if stuck else "info" if opening else "warning",
-        message,
+        Size.HARMLESS if is_opening else Size.RUINOUS,
+        message if is_opening else f"{message}, so no sound update got through",
         at,
         norm.name,
-        lasting=stuck,
-        tags=frozenset({"non-finite"}),
+        certainty=Certainty.SURE if count >= 2 * thresholds["least-readings"] else Certainty.LIKELY,
+        readings=count,
+        lasting=not is_opening,
+        tags=frozenset({Tag.NON_FINITE}),
+        hedged=message,
     )
 
 
-def _bursts(norm: Series, thresholds: Thresholds) -> Iterator[Symptom]:
-    curve = Curve(norm.value)
-    if not curve.positive:
+def _bursts(norm: Measured, least_ratio: float) -> Iterator[Symptom]:
+    if norm.values.max() < least_ratio * norm.values.min():
         return
-    usual, least = quantile(norm.value[: len(norm) // 2], _USUAL), thresholds["burst-ratio"]
-    peaks = find_peaks(curve, 2, 2 * SIGNIFICANT)
+    usual, peaks = quantile(norm.values[: len(norm) // 2], _USUAL), find_peaks(norm, 2, 2 * SIGNIFICANT)
     bursts = [(peak.onset, peak.end, peak.before, peak.value) for peak in peaks if peak.length > 1]
-    if (rise := curve.rise) and rise.end >= least * usual:  # a burst that never ended
+    if (rise := norm.rise) and rise.end >= least_ratio * usual:  # a burst that never ended
         bursts = [*(burst for burst in bursts if burst[0] < rise.onset), (rise.onset, None, rise.before, rise.end)]
     for onset, stop, before, top in bursts:
         # The norm of the first updates is often far from what it settles at.
-        if onset > 2 and (ratio := top / max(before, usual)) >= least:
+        if onset > 2 and (ratio := top / max(before, usual)) >= least_ratio:
             at, end = norm.moment(onset), norm.moment(stop) if stop else None
             message = f"{norm.name} burst at {at}, from {change(before, top)}"
-            yield Symptom("warning", message, at, norm.name, end, size=ratio, tags=frozenset({"burst"}))
+            yield Symptom(Size.NOTABLE, message, at, norm.name, end, magnitude=ratio, tags=frozenset({Tag.BURST}))
 
 
 RULE = Rule(

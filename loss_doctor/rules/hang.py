@@ -5,14 +5,24 @@ from collections.abc import Iterator
 import numpy as np
 
 from loss_doctor.display.wording import duration
+from loss_doctor.measure import Measurements
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import EventKind, Quote, Topic
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Series
-from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
-from loss_doctor.signs.stops import stops_in
-from loss_doctor.stats.curve import FEW
-from loss_doctor.stats.robust import median
+from loss_doctor.model.stops import stops_in
+from loss_doctor.rules.base import (
+    Rule,
+    Setting,
+    Size,
+    Skip,
+    Symptom,
+    Tag,
+    Thresholds,
+    required,
+)
+from loss_doctor.stats.estimate import Certainty
+from loss_doctor.stats.robust import FEW, median
 
 _MANUAL = """
 A long time passed with no new step, measured against the run's own pace. It is a warning if training went on,
@@ -32,35 +42,40 @@ _MOST_REPORTED, _LONGEST_QUOTE = 20, 200
 _LEAST_LATER_LINES = 2
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    stops = [stop for stop in stops_in(history.whole) if stop.rule == "hang"]
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    stops = [stop for stop in stops_in(measured.whole) if stop.rule == "hang"]
     for stop in stops:
-        at = stop.last_moment(history.whole)
-        tags = frozenset({"never went on", "recorded"})
-        yield Symptom("error" if stop.is_final else "warning", stop.message, at, details=stop.details, tags=tags)
+        at = stop.last_moment(measured.whole)
+        tags = frozenset({Tag.NEVER_WENT_ON, Tag.RECORDED})
+        yield Symptom(
+            Size.RUINOUS if stop.is_final else Size.NOTABLE, stop.message, at, details=stop.details, tags=tags
+        )
     if not (stops and stops[-1].is_final):
         try:
-            yield from _measured(history, thresholds)
+            yield from _measured(measured, thresholds)
         except Skip:
             if not stops:
                 raise
 
 
-def _measured(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    loss = history.run.loss
+def _measured(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    loss = measured.run.loss
     if loss is None or loss.time is None or len(loss) < FEW:
-        if not history.live:
-            raise Skip("no times in the log" if history.loss.time is None else f"fewer than {FEW} readings")
-        yield from _still_waiting(history, np.zeros(0), thresholds)
+        if not measured.run.live:
+            has_times = required(loss, "training loss").time is not None
+            raise Skip(f"fewer than {FEW} readings" if has_times else "no times in the log")
+        yield from _still_waiting(measured, np.zeros(0), thresholds)
         return
     gaps = np.nan_to_num(np.diff(loss.time), posinf=0).clip(0)
-    yield from _pauses(history, loss, gaps, thresholds)
+    yield from _pauses(measured, loss, gaps, thresholds)
     yield from (
-        _still_waiting(history, gaps, thresholds) if history.live else _never_went_on(history, loss, gaps, thresholds)
+        _still_waiting(measured, gaps, thresholds)
+        if measured.run.live
+        else _never_went_on(measured, loss, gaps, thresholds)
     )
 
 
-def _pauses(history: History, loss: Series, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
+def _pauses(measured: Measurements, loss: Series, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
     long = np.flatnonzero(gaps[1:] >= thresholds["least-seconds"]) + 1  # the first steps compile and fill caches
     # Long waits in a row are one stall, and no habit of the job's.
     long = long[np.diff(long, prepend=-FEW) >= FEW]
@@ -69,13 +84,13 @@ def _pauses(history: History, loss: Series, gaps: Floats, thresholds: Thresholds
         similar = int((gaps[long] > seconds / _SIMILAR).sum()) - 1
         if seconds < thresholds["times-usual"] * usual or similar >= 2 or _is_clock_change(loss, gap, seconds - usual):
             continue
-        if _restarted(history, int(loss.row[gap]), int(loss.row[gap + 1])):
+        if _restarted(measured, int(loss.row[gap]), int(loss.row[gap + 1])):
             continue
-        if _may_have_been_busy(history, loss, gap, bool(similar)) and (similar or seconds < _LONGEST_CHORE_SECONDS):
+        if _may_have_been_busy(measured, loss, gap, bool(similar)) and (similar or seconds < _LONGEST_CHORE_SECONDS):
             continue
         at, pace = loss.moment(gap + 1), duration(usual) + " or less" * (usual == _FINEST_SECONDS)
         message = f"No new step for {duration(seconds)} after {loss.moment(gap)}, where {pace} is usual"
-        yield Symptom("warning", message, at, loss.name, at, size=seconds, tags=frozenset({"went on"}))
+        yield Symptom(Size.NOTABLE, message, at, loss.name, at, magnitude=seconds, tags=frozenset({Tag.WENT_ON}))
 
 
 def _usual_wait(loss: Series, gaps: Floats, gap: int) -> float:
@@ -92,7 +107,7 @@ def _is_clock_change(loss: Series, gap: int, extra_seconds: float) -> bool:
     return any(abs(extra_seconds - shift) < _CLOCK_SLACK for shift in (_HALF_DAY, *[_HOUR] * bool(at_night)))
 
 
-def _restarted(history: History, first: int, last: int) -> bool:
+def _restarted(measured: Measurements, first: int, last: int) -> bool:
     kinds = (
         EventKind.RESUME,
         EventKind.RELAUNCH,
@@ -102,15 +117,15 @@ def _restarted(history: History, first: int, last: int) -> bool:
         EventKind.FATAL,
         EventKind.FINISH,
     )
-    whole = history.whole.loss
+    whole = measured.whole.loss
     rewound = whole is not None and whole.count_before(last) - whole.count_before(first) > 1
-    return rewound or any(first < event.row <= last for event in history.run.events_of(*kinds))
+    return rewound or any(first < event.row <= last for event in measured.run.events_of(*kinds))
 
 
-def _may_have_been_busy(history: History, loss: Series, gap: int, recurs: bool) -> bool:
+def _may_have_been_busy(measured: Measurements, loss: Series, gap: int, recurs: bool) -> bool:
     """Whether the pause holds an evaluation, a save or a new epoch, unless others of its kind were all quick."""
-    kinds = [series.row for series in history.run.with_role(Role.EVAL_LOSS)]
-    kinds.append(np.array([event.row for event in history.run.events_of(EventKind.CHECKPOINT)], np.int64))
+    kinds = [series.row for series in measured.run.with_role(Role.EVAL_LOSS)]
+    kinds.append(np.array([event.row for event in measured.run.events_of(EventKind.CHECKPOINT)], np.int64))
     if loss.epoch is not None:
         kinds.append(loss.row[1:][loss.epoch[1:] != loss.epoch[:-1]])
     held = [rows for rows in kinds if ((rows >= loss.row[gap]) & (rows <= loss.row[gap + 1])).any()]
@@ -130,8 +145,8 @@ def _last_line(words: Quote | None) -> tuple[str, ...]:
     return (f"The last line is: {words.text[:_LONGEST_QUOTE]}",) if words else ()
 
 
-def _never_went_on(history: History, loss: Series, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
-    run, words = history.run, history.run.last_words
+def _never_went_on(measured: Measurements, loss: Series, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
+    run, words = measured.run, measured.run.last_words
     last_line = run.origin.line_of(int(loss.row[-1]))
     if run.trailing_seconds is None or run.trailing_seconds < _allowance(gaps, thresholds) or words is None:
         return
@@ -141,18 +156,19 @@ def _never_went_on(history: History, loss: Series, gaps: Floats, thresholds: Thr
     at = loss.moment(-1)
     message = f"No new step after {at}, though the log went on for {duration(run.trailing_seconds)}"
     yield Symptom(
-        # A job that waits says the same again and again. Other lines may be from a later job that shares the file.
-        "error" if words.is_heartbeat else "warning",
+        Size.RUINOUS,
         message,
         at,
         loss.name,
+        # A job that waits says the same again and again. Other lines may be from a later job that shares the file.
+        certainty=Certainty.SURE if words.is_heartbeat else Certainty.LIKELY,
         details=_last_line(words),
-        tags=frozenset({"never went on"}),
+        tags=frozenset({Tag.NEVER_WENT_ON}),
     )
 
 
-def _still_waiting(history: History, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
-    live, run = history.live, history.run
+def _still_waiting(measured: Measurements, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
+    live, run = measured.run.live, measured.run
     shown = run.loss or run.counter
     if live is None or shown is None or (run.loss is None and not run.has_stepped):
         return
@@ -168,14 +184,15 @@ def _still_waiting(history: History, gaps: Floats, thresholds: Thresholds) -> It
         return
     if live.silent_for > allowance:
         at = shown.moment(-1)
-        details = _last_line(run.last_words)
+        message = f"No new step for {duration(live.silent_for)}, since {at}"
         yield Symptom(
-            "warning" if live.excuse else "error",
-            f"No new step for {duration(live.silent_for)}, since {at}" + f", but {live.excuse}" * bool(live.excuse),
+            Size.RUINOUS,
+            message,
             at,
             shown.name if run.loss else None,
-            details=details,
-            tags=frozenset({"never went on"}),
+            details=_last_line(run.last_words),
+            hedged=f"{message}, but {live.excuse}",
+            tags=frozenset({Tag.NEVER_WENT_ON}),
         )
 
 

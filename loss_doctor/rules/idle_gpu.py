@@ -5,10 +5,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from loss_doctor.display.wording import counted
+from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Series
-from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Skip, Symptom, Thresholds
+from loss_doctor.rules.base import (
+    Rule,
+    Setting,
+    Size,
+    Skip,
+    Symptom,
+    Thresholds,
+    required,
+)
 
 _MANUAL = """
 Logged GPU use stays low, so the job mostly waits for something else, such as its data. Of several GPUs the busiest
@@ -17,9 +26,9 @@ is judged, since the job may have been given only some of them. The first tenth 
 _START_UP = 0.1  # of the readings
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    history.needs(Role.GPU_USE, "GPU use")
-    gpus = [series for one in history.run.with_role(Role.GPU_USE) if len(series := one.finite()) >= LEAST_READINGS]
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    required(measured.run.first(Role.GPU_USE), "GPU use")
+    gpus = [series for one in measured.run.with_role(Role.GPU_USE) if len(series := one.finite()) >= LEAST_READINGS]
     if not gpus:
         raise Skip(f"fewer than {LEAST_READINGS} readings of GPU use")
     busiest = max(gpus, key=lambda series: _shares(series).mean())
@@ -27,7 +36,7 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     if shares.mean() < thresholds["least-use"]:
         which = "The busiest GPU" if len(gpus) > 1 else "The GPU"
         yield Symptom(
-            "info",
+            Size.HARMLESS,
             f"{which} was in use {shares.mean():.0%} of the time ({busiest.name}, {counted(len(shares), 'reading')})",
             series=busiest.name,
             details=("It may be waiting for data. Try more loader workers, larger batches, or fewer .item() calls.",),

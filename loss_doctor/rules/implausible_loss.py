@@ -4,12 +4,24 @@ import math
 from collections.abc import Iterator
 
 from loss_doctor.display.wording import number, times
+from loss_doctor.measure import Measurements
+from loss_doctor.measure.pace import too_good
+from loss_doctor.measure.series import Measured
 from loss_doctor.model.log import Fact
-from loss_doctor.model.results import RuleTraits, Severity, Subject
-from loss_doctor.model.run import Role, Trait
-from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
-from loss_doctor.signs.classes import ending, second_softmax
-from loss_doctor.signs.progress import too_good
+from loss_doctor.model.results import RuleTraits, Subject
+from loss_doctor.model.run import Role, Run, Trait
+from loss_doctor.rules.base import (
+    Result,
+    Rule,
+    Setting,
+    Silence,
+    Size,
+    Symptom,
+    Tag,
+    Thresholds,
+    main_loss,
+)
+from loss_doctor.stats.estimate import Certainty
 
 _MANUAL = """
 The loss has a value that its kind cannot sensibly have:
@@ -28,38 +40,39 @@ _BEYOND_ANY_SUM = 1e14  # a log-density summed over a whole data set stays far s
 _LEARNED = 0.1  # a summed loss that falls by this share is only oddly scaled
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    curve, run, loss = history.curve(3), history.run, history.finite
-    if run.kind.is_nonstationary:
-        raise Skip("GAN and RL losses have no natural scale")
-    level, vocabulary = ending(loss.value), int(run.facts.get(Fact.VOCABULARY, 0))
-    metric = run.first(Role.ACCURACY) or run.first(Role.SCORE)
-    is_cross_entropy = Trait.CROSS_ENTROPY in loss.traits
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    loss, run = main_loss(measured, 3), measured.run
+    if symptom := _below_zero(loss, run, thresholds) or _far_above_a_guess(loss, run, thresholds):
+        yield symptom
+    elif sign := measured.softmax_twice or too_good(measured):
+        yield Symptom.of(sign)
+    else:
+        yield Silence(f"{loss.name} ends near {number(loss.closing)}, which nothing in the log rules out")
+
+
+def _below_zero(loss: Measured, run: Run, thresholds: Thresholds) -> Symptom | None:
+    level, metric = loss.closing, run.first(Role.SCORE) or run.first(Role.ACCURACY)
     if level < -_BEYOND_ANY_SUM:
-        message = f"Loss is near {number(level)}, which no sound objective reaches"
-        yield Symptom("error", message, loss.moment(0), loss.name, tags=frozenset({"negative"}))
-    elif level < -_ROUNDING and (is_cross_entropy or (metric and level < -thresholds["far-below-zero"])):
-        why = (
-            f"far below 0 for a model scored by {metric.name}"
-            if metric and not is_cross_entropy
-            else "and a cross-entropy is never below 0"
-        )
-        message = f"Loss is near {number(level)}, {why}"
-        at = loss.moment(int((loss.value < 0).argmax()))
+        why, certainty = "which no sound objective reaches", Certainty.SURE
+    elif level < -_ROUNDING and Trait.CROSS_ENTROPY in loss.series.traits:
+        why, certainty = "and a cross-entropy is never below 0", Certainty.SURE
+    elif level < -thresholds["far-below-zero"] and metric:
+        why = f"far below 0 for a model scored by {metric.name}"
         # A model with an accuracy may also have a log-density among its terms.
-        severity: Severity = "error" if is_cross_entropy or run.first(Role.SCORE) else "warning"
-        yield Symptom(severity, message, at, loss.name, tags=frozenset({"negative"}))
-    elif (
-        vocabulary > 1
-        and (ratio := level / math.log(vocabulary)) > thresholds["times-guessing"]
-        and curve.learned < _LEARNED
-    ):
-        message = f"Loss stays near {number(level)}, {times(ratio)} that of a guess among {vocabulary:,} tokens"
-        yield Symptom(
-            "info" if history.is_resumed else "warning", message, loss.moment(0), loss.name, tags=frozenset({"huge"})
-        )
-    elif sign := second_softmax(run) or (None if history.is_resumed else too_good(run)):
-        yield Symptom("warning", sign.text, sign.at, sign.series)
+        certainty = Certainty.SURE if metric.role is Role.SCORE else Certainty.LIKELY
+    else:
+        return None
+    at, message = loss.moment(int((loss.values < 0).argmax())), f"Loss is near {number(level)}, {why}"
+    return Symptom(Size.RUINOUS, message, at, loss.name, certainty=certainty, tags=frozenset({Tag.NEGATIVE}))
+
+
+def _far_above_a_guess(loss: Measured, run: Run, thresholds: Thresholds) -> Symptom | None:
+    vocabulary = int(run.facts.get(Fact.VOCABULARY, 0))
+    ratio = loss.closing / math.log(vocabulary) if vocabulary > 1 else 0
+    if ratio <= thresholds["times-guessing"] or loss.fall.share.low >= _LEARNED:
+        return None
+    message = f"Loss stays near {number(loss.closing)}, {times(ratio)} that of a guess among {vocabulary:,} tokens"
+    return Symptom(Size.NOTABLE, message, loss.moment(0), loss.name, tags=frozenset({Tag.HUGE}))
 
 
 RULE = Rule(

@@ -3,25 +3,33 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from loss_doctor.display.wording import step_label
+from loss_doctor.measure import Measurements
 from loss_doctor.model.log import Event, EventKind
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role, Run
-from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
+from loss_doctor.model.run import Run
+from loss_doctor.rules.base import (
+    Rule,
+    Setting,
+    Size,
+    Skip,
+    Symptom,
+    Thresholds,
+)
 
 _MANUAL = """
 The log states its length, as in `200/600` or `Epoch 3/10`, and stops well short of it with no ending: no crash,
 no early stopping and no closing line. The job may still be running, may have been stopped by hand or killed without
-a word, or the log may be cut off. One logging interval is allowed for, and a run that is being followed is not judged.
+a word, or the log may be cut off. One logging interval is allowed for.
 
 Reports say INCOMPLETE in place of HEALTHY. `--require-finished` makes it an error.
 """
 _ENDINGS = (EventKind.FINISH, EventKind.CLOSED)
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    run, length = history.whole, history.whole.length
-    judged = run.loss or run.first(Role.REWARD)
-    if history.live or judged is None:
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    run, length = measured.whole, measured.whole.length
+    judged = run.objective
+    if judged is None:
         return
     if length is None:
         raise Skip("the log does not state its length")
@@ -31,7 +39,7 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     stop = f"The log stops at {length.unit} {step_label(length.reached)} of {step_label(length.total)}"
     unknown = "The job may still be running or have been killed without a word, or the log may be cut off."
     yield Symptom(
-        "info",
+        Size.HARMLESS,
         f"{stop}, {'where it was interrupted' if by_hand else 'with no ending'}",
         judged.moment(-1),
         events=(Event(EventKind.SETUP, words.text, 0, words.line),) if words else (),

@@ -2,76 +2,81 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loss_doctor.display.wording import counted
-from loss_doctor.model.arrays import Floats
+from loss_doctor.display.wording import counted, number
+from loss_doctor.measure import LEAST_READINGS, Measurements
+from loss_doctor.measure.learning import LEAST_GAIN, learning
+from loss_doctor.measure.series import Measured
 from loss_doctor.model.log import Fact
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role, TrainingKind
-from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Symptom, Thresholds
+from loss_doctor.model.run import TrainingKind
+from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Thresholds
 
 _MANUAL = """
-Too little was logged to tell a good run from a bad one: under four readings, or under ten that show no clear
-improvement. An RL run is measured by its reward, and is inconclusive without one, since its loss need not fall.
-So is a run whose loss was picked by its behaviour and not by its name; `--loss NAME` settles that.
+HEALTHY is a claim: the run learned, ended at or near its best, and left nothing unexplained. This rule speaks where
+the log cannot back that claim, and says what to log.
+
+- No loss, metric or reward improved by more than its noise. The loss of a GAN or an RL run does not count.
+- The loss was picked by its behaviour and not by its name. `--loss NAME` settles that.
+- Another rule saw trouble that is possible but not likely, such as a rise in the last readings.
 
 Reports say INCONCLUSIVE in place of HEALTHY. `--require-finished` makes it an error once the run is over.
 """
-# Noise puts this many readings in falling order once in 120 times, so a part of the usual gain will do.
-_STEADY_READINGS, _STEADY_SHARE = 5, 0.2
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    run = history.whole
-    reward = run.first(Role.REWARD) if history.is_reinforcement else None
-    if (judged := reward or run.loss) is None:
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    run, curve = measured.run, next(iter(measured.witnesses), measured.loss)
+    if curve is None:
         return
-    values = judged.finite().value
-    if run.stages and run.stages[-1].kind is TrainingKind.RATE_FINDER:
-        message, advice = (
-            "The log holds only a learning-rate finder, whose loss explodes on purpose",
-            "Scan the run that follows it.",
-        )
-    elif history.is_reinforcement and reward is None:
-        message = "No reward was found in the log, and the loss of an RL run does not show whether it learns"
-        advice = "Log the mean reward or the episode return."
-    elif len(values) < LEAST_READINGS and not _settles_it(-values if reward else values, thresholds):
-        readings = counted(len(values), "reading" if len(values) == len(judged) else "finite reading")
-        so_far = " so far" if history.live else ""
-        message = f"Only {readings} of {judged.name}{so_far}: too little to tell a good run from a bad one"
-        advice = f"Log more often, or run for longer: most checks need {LEAST_READINGS} readings."
-        if Fact.SILENT_BAR in run.facts:
-            advice = "Lightning's bar shows only its last frame when piped. Scan or --follow its logger's folder."
-    elif run.guessed and reward is None:
-        message = f"{judged.name} was judged as the loss, but that is a guess"
+    improved = learning(measured, least_gain=thresholds["least-gain"]).improved
+    if run.kind is TrainingKind.RATE_FINDER:
+        message = "The log holds only a learning-rate finder, whose loss explodes on purpose"
+        advice = "Scan the run that follows it."
+    elif not improved or max(map(len, measured.witnesses)) < thresholds["least-readings"]:
+        message, advice = _why_unclear(measured, curve)
+    elif run.guessed and curve is measured.training:
+        message = f"{curve.name} was judged as the loss, but that is a guess"
         advice = "Confirm it, or name another, with --loss NAME."
     else:
+        yield Silence(f"{improved[0].name} shows that the run learned")
         return
-    yield Symptom("info", message, judged.moment(-1), details=() if history.live else (advice,))
+    yield Symptom(Size.HARMLESS, message, curve.moment(-1), details=(advice,))
 
 
-def _settles_it(values: Floats, thresholds: Thresholds) -> bool:
-    """Whether a few readings fell too clearly for luck, as the epochs of a short, good run do."""
-    if len(values) < max(thresholds["least-readings"], 2):
-        return False
-    first, later = values[0], values[len(values) // 2 :].max()
-    steady = len(values) >= _STEADY_READINGS and (values[1:] < values[:-1]).all()
-    return bool(first - later > thresholds["least-gain"] * (_STEADY_SHARE if steady else 1) * abs(first))
+def _why_unclear(measured: Measurements, curve: Measured) -> tuple[str, str]:
+    """What the log lacks, and what would settle it."""
+    if measured.is_reinforcement and measured.reward is None:
+        message = "No reward was found in the log, and the loss of an RL run does not show whether it learns"
+        return message, "Log the mean reward or the episode return."
+    if not measured.witnesses:
+        return "The losses of a GAN do not show whether it learns", "Judge it by its samples, or log a score for them."
+    if len(curve) < LEAST_READINGS:
+        message = f"Only {counted(len(curve), 'reading')} of {curve.name}: too little to tell a good run from a bad one"
+        if Fact.SILENT_BAR in measured.run.facts:
+            return (
+                message,
+                "Lightning's bar shows only its last frame when piped. Scan or --follow its logger's folder.",
+            )
+        return message, f"Log more often, or run for longer: most checks need {LEAST_READINGS} readings."
+    first = number(curve.beginning)
+    message = f"{curve.label} did not clearly improve: near {first} at first, and {number(curve.closing)} at the end"
+    if measured.is_resumed:
+        return message, "A resumed run may have converged. Scan it together with its earlier log."
+    if measured.reward:
+        return message, "Log the mean reward on a fixed set of tasks, or run for longer."
+    if measured.evaluation is None:
+        return message, "Log the loss on a fixed evaluation set, from before the first step on."
+    return message, "Evaluate before the first step too, and run for longer."
 
 
 RULE = Rule(
     "inconclusive",
-    "Too little was logged to tell good from bad, or the loss is a guess",
+    "Nothing is plainly wrong, but the log does not show that the run is healthy",
     _MANUAL,
     _check,
     {
         "least-readings": Setting(4, "Fewer readings than this show no trend, however they fall."),
-        "least-gain": Setting(
-            0.1, "Share by which the later half must beat the first reading. A fifth of it if each beats the last."
-        ),
+        "least-gain": Setting(LEAST_GAIN, "Least fall, as a share, where all of it rests on the first reading."),
     },
-    # A failure is a conclusion.
-    yields_to=("nan", "divergence", "zero-loss", "frozen", "grad-norm", "loss-scale", "crash", "hang"),
-    spans_stages=True,
     only_notes=True,
     traits=RuleTraits(Subject.TREND, stands_alone=True, has_onset=False, checkpoint=None),
 )

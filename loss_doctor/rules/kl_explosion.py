@@ -5,13 +5,23 @@ from collections.abc import Iterator
 import numpy as np
 
 from loss_doctor.display.wording import number
+from loss_doctor.measure import Measurements
+from loss_doctor.measure.collapse import LEAST_REWARDS, collapse_of
+from loss_doctor.measure.curve import Curve
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Trait
-from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
-from loss_doctor.stats.curve import FEW, Curve
-from loss_doctor.stats.reward import LEAST_STRETCH, LIVE_READINGS, Reward
-from loss_doctor.stats.robust import median, rolling_median, trailing
+from loss_doctor.rules.base import (
+    Rule,
+    Setting,
+    Size,
+    Skip,
+    Symptom,
+    Thresholds,
+    required,
+)
+from loss_doctor.stats.estimate import Certainty
+from loss_doctor.stats.robust import FEW, median, rolling_median, trailing
 
 _MANUAL = """
 The policy ran away from its reference. KL grows from 0 in every healthy run, and may be logged for each token or
@@ -27,55 +37,57 @@ _ONE_UPDATE = 10.0  # as a policy narrows, the same change of weights moves it f
 _SUDDEN = 20.0
 _OPENING = 0.1  # of the run, in which KL leaves 0 at any pace
 _GREW_WITH_THE_FALL = 3.0
+_LEVEL = 3  # readings whose median shrugs off one outlier
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    kl = history.needs(Role.KL, "KL").finite()
-    if not history.is_reinforcement:
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    kl = required(measured.run.first(Role.KL), "KL").finite()
+    if not measured.is_reinforcement:
         raise Skip("not reinforcement learning")
-    if len(kl) < 2 * LEAST_STRETCH:
-        raise Skip(f"fewer than {2 * LEAST_STRETCH} readings of {kl.name}")
+    if len(kl) < LEAST_REWARDS:
+        raise Skip(f"fewer than {LEAST_REWARDS} readings of {kl.name}")
     least = thresholds["least-kl"] * (_ONE_UPDATE if Trait.STAND_IN in kl.traits else 1)
-    end = median(kl.value[-FEW if len(kl) > 2 * FEW else -LEAST_STRETCH :])
+    end = median(kl.value[-FEW if len(kl) > 2 * FEW else -_LEVEL :])
     if end < least or not least:
         return
-    curve = Curve(np.maximum(kl.value, _NEGLIGIBLE * least))
+    curve, reward, fall = (
+        Curve(np.maximum(kl.value, _NEGLIGIBLE * least)),
+        measured.reward,
+        collapse_of(measured.reward),
+    )
     # A blow-up that fills half of a short log passes for noise, and shows no rise.
-    onset = curve.rise.onset if curve.rise else len(kl) - trailing(kl.value >= least)
-    at = kl.moment(min(onset, len(kl) - 1))
-    exploded, sudden, fall = end >= _FAR * least, _is_sudden(curve.values, least), None
-    if series := history.run.first(Role.REWARD):
-        series = series.finite()
-        reward = Reward(series.value)
-        sudden = sudden and not reward.improved(series.count_before(at.row))
-        if fall := reward.collapse():
-            until = max(1, kl.count_before(int(series.row[fall.onset])))
-            # KL that grows while the reward still rises is what training is meant to do.
-            if fall.rose and kl.value[min(onset, len(kl) - 1)] < least <= kl.value[until:].max(initial=0):
-                onset = max(onset, min(until, int((kl.value >= least).argmax())))
-                at = kl.moment(onset)
-            exploded |= end >= _GREW_WITH_THE_FALL * median(curve.values[:until][-FEW:])
+    onset = min(curve.rise.onset if curve.rise else len(kl) - trailing(kl.value >= least), len(kl) - 1)
+    exploded, sudden = end >= _FAR * least, _is_sudden(curve.values, least)
+    if reward and fall:
+        until = max(1, kl.count_before(reward.moment(fall.onset).row))
+        # KL that grows while the reward still rises is what training is meant to do.
+        if fall.rose:
+            onset = max(onset, min(until, int((kl.value >= least).argmax())))
+        exploded |= end >= _GREW_WITH_THE_FALL * median(curve.values[:until][-FEW:])
+    elif reward:
+        gain = reward.fall_from(reward.reading_at(kl.moment(onset).row), to_the_end=True)
+        sudden = sudden and gain.exceeds() < Certainty.LIKELY
     if not (exploded or sudden):
         return
-    is_final = fall is not None and fall.is_final(LIVE_READINGS if history.live else None)
-    before = f"left {number(median(kl.value[:onset][-FEW:]))} and " if onset else ""
+    at, before = kl.moment(onset), f"left {number(median(kl.value[:onset][-FEW:]))} and " if onset else ""
+    details = [f"These levels are smoothed; its last reading is {number(kl.value[-1])}."] if end != kl.value[-1] else []
+    if fall:
+        details.append(f"The reward fell with it, from {number(fall.best)} to {number(fall.end)}.")
     yield Symptom(
-        "error" if is_final else "warning",
-        f"The policy ran away at {at}: {kl.name} {before}{'is now' if history.live else 'ended'} near {number(end)}",
+        Size.RUINOUS if fall else Size.NOTABLE,
+        f"The policy ran away at {at}: {kl.name} {before}was last near {number(end)}",
         at,
         kl.name,
-        lasting=is_final,
-        details=(
-            *([f"These levels are smoothed; its last reading is {number(kl.value[-1])}."] * bool(end != kl.value[-1])),
-            *([f"The reward fell with it, from {number(fall.best)} to {number(fall.end)}."] if fall else []),
-        ),
+        certainty=fall.certainty if fall else Certainty.SURE,
+        lasting=fall is not None,
+        details=tuple(details),
     )
 
 
 def _is_sudden(values: Floats, least: float) -> bool:
     """Whether it ever multiplied for good, faster than steady growth does."""
-    floor = np.minimum.accumulate(rolling_median(values, LEAST_STRETCH)[::-1])[::-1]
-    now = np.arange(max(LEAST_STRETCH, int(_OPENING * len(floor))), len(floor))
+    floor = np.minimum.accumulate(rolling_median(values, _LEVEL)[::-1])[::-1]
+    now = np.arange(max(_LEVEL, int(_OPENING * len(floor))), len(floor))
     now = now[floor[now] >= least]
     return bool((floor[now] >= _SUDDEN * floor[now // 2]).any())
 

@@ -3,62 +3,90 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from loss_doctor.display.wording import number
+from loss_doctor.measure import LEAST_READINGS, Measurements
+from loss_doctor.measure.curve import Curve, Rise
+from loss_doctor.measure.series import Measured
 from loss_doctor.model.results import RuleTraits
-from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Skip, Symptom, Thresholds
-from loss_doctor.signs.means import is_within_batch_noise
-from loss_doctor.stats.curve import Curve, Rise
-from loss_doctor.stats.robust import median, sample
+from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Tag, Thresholds, main_loss
+from loss_doctor.stats.estimate import Certainty
+from loss_doctor.stats.robust import FEW, median, sample
 
 _MANUAL = """
 The loss stepped or crept up by more than its noise allows, and stayed there, but kept most of its progress.
 Each separate step is reported. A rise at the very end is not, since many recipes change their augmentation there,
-unless the loss doubled at once.
+unless the loss doubled.
+
+An evaluation loss is judged here if the training loss rose with it. If it rose alone, that is `overfitting`.
 """
 # A moving average drifts this many times as far as it moves from one reading to the next.
 _DRIFT_SIGMAS = 15.0
 # Near zero, a loss drifts by a large ratio that is a tiny part of what was learned.
-_LEAST_SHARE_OF_PROGRESS = 0.005
+_LEAST_SHARE_OF_PROGRESS = 0.01
+# The less sure a rise is, the larger it must be to be worth a word.
+_LEAST_IF_UNSURE = {Certainty.LIKELY: 0.15, Certainty.POSSIBLE: 0.25}
+_FAR_FROM_BEST = 0.25  # a run that ends so far above its best is not shown to be healthy, however briefly it was there
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    curve = history.curve()
-    if history.run.kind.is_nonstationary:
-        raise Skip("GAN and RL losses have no level to keep")
-    least = max(LEAST_READINGS, thresholds["least-share-of-run"] * len(curve))
-    for rise in _steps(curve, history.rise, least):
-        if is_within_batch_noise(history.run, history.finite, rise.onset):
-            continue
-        low = rise.before if rise.abrupt else rise.best
-        high = max(rise.end, median(sample(curve.values[rise.onset : rise.onset + rise.length])))
-        at = history.finite.moment(rise.onset)
-        doubled = rise.abrupt and high > 2 * low > 0
-        lasts = len(curve) - rise.onset >= least
-        clear = rise.sigmas > (_DRIFT_SIGMAS if curve.is_smoothed else 1)
-        matters = doubled or (lasts and clear and high - low >= _LEAST_SHARE_OF_PROGRESS * (curve.start - low))
-        if matters and high - low >= thresholds["least-rise"] * abs(low) and not history.is_warm_restart(at.row):
-            growth = f" (+{(high - low) / abs(low):.0%})" if low else ""
-            how = f"stepped up at {at}" if rise.abrupt else f"crept up from {at}"
-            message = f"Loss {how}, from {number(low)} to {number(high)}{growth}, and stayed there"
-            tags = frozenset({"abrupt" if rise.abrupt else "gradual"})
-            yield Symptom("warning", message, at, history.loss.name, tags=tags)
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    curve = main_loss(measured, FEW)
+    if curve.rise is None:
+        yield Silence(f"{curve.name} ends within noise of its best level")
+    shifts = [_shift(curve, rise, thresholds) for rise in _steps(curve)]
+    yield from shifts
+    evaluation = measured.evaluation
+    is_reported = any(isinstance(shift, Symptom) for shift in shifts)
+    if not is_reported and evaluation and evaluation.rise and measured.training_rose_with(evaluation):
+        yield _shift(evaluation, evaluation.rise, thresholds)
 
 
-def _steps(curve: Curve, rise: Rise | None, least: float) -> Iterator[Rise]:
-    """A rise, with each separate step before it and in it."""
-    if rise and (earlier := Curve(curve.values[: rise.onset]).rise) and earlier.length >= least:
+def _shift(curve: Measured, rise: Rise, thresholds: Thresholds) -> Symptom | Silence:
+    low = rise.before if rise.abrupt else rise.best
+    high = max(rise.end, median(sample(curve.values[rise.onset : rise.onset + rise.length])))
+    at, growth, certainty = curve.moment(rise.onset), curve.ratio(high, low) - 1, rise.change.exceeds()
+    drift = curve.noise * (_DRIFT_SIGMAS if curve.is_smoothed else 1)
+    least = max(thresholds["least-rise"], drift, _LEAST_IF_UNSURE.get(certainty, 0))
+    lasts = len(curve) - rise.onset >= max(3, thresholds["least-share-of-run"] * len(curve))
+    matters = curve.lost_share(rise, since=curve.opening) >= _LEAST_SHARE_OF_PROGRESS
+    doubled = growth > max(1, thresholds["least-rise"]) and rise.abrupt
+    if not (doubled or (growth >= least and lasts and matters)):
+        if matters and certainty is Certainty.SURE and rise.change.ratio - 1 >= _FAR_FROM_BEST:
+            message = f"{curve.label} ended near {number(rise.end)}, well above its best level of {number(rise.best)}"
+            return Symptom(
+                Size.NOTABLE, message, at, curve.name, certainty=Certainty.POSSIBLE, curve=curve, readings=rise.length
+            )
+        return Silence(f"{curve.name} rose by {growth:.1%} from {at}, which is too little or too brief")
+    how = f"stepped up at {at}" if rise.abrupt else f"crept up from {at}"
+    share = f" (+{growth:.0%})" if curve.has_scale else ""
+    return Symptom(
+        Size.NOTABLE,
+        f"{curve.label} {how}, from {number(low)} to {number(high)}{share}, and stayed there",
+        at,
+        curve.name,
+        certainty=certainty,
+        curve=curve,
+        readings=rise.length,
+        tags=frozenset({Tag.ABRUPT if rise.abrupt else Tag.GRADUAL}),
+    )
+
+
+def _steps(curve: Measured) -> Iterator[Rise]:
+    """The late rise, with each separate step before it and in it."""
+    rise = curve.rise
+    if rise and (earlier := _step_in(Curve(curve.values[: rise.onset]))):
         yield earlier
         rise = rise._replace(best=rise.before)
-    while rise:
-        further = Curve(curve.values[rise.onset :]).rise
-        if not (further and _is_step(further)):
-            yield rise
-            return
+    while rise and (further := _step_in(Curve(curve.values[rise.onset :]))):
         yield rise._replace(end=further.before, length=further.onset)
         rise = further._replace(onset=rise.onset + further.onset)
+    if rise:
+        yield rise
 
 
-def _is_step(rise: Rise) -> bool:
-    return rise.abrupt and min(rise.onset, rise.length) >= LEAST_READINGS
+def _step_in(part: Curve) -> Rise | None:
+    rise = part.rise if len(part) >= 2 * LEAST_READINGS else None
+    if rise and rise.abrupt and min(rise.onset, rise.length) >= LEAST_READINGS:
+        return rise if rise.change.exceeds() is Certainty.SURE else None
+    return None
 
 
 RULE = Rule(

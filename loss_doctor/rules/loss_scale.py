@@ -5,11 +5,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from loss_doctor.display.wording import counted, number
+from loss_doctor.measure import Measurements
+from loss_doctor.model.arrays import Ints
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role
-from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
-from loss_doctor.stats.curve import FEW
-from loss_doctor.stats.robust import trailing
+from loss_doctor.model.run import Role, Series
+from loss_doctor.rules.base import (
+    Rule,
+    Setting,
+    Size,
+    Symptom,
+    Thresholds,
+    required,
+)
+from loss_doctor.stats.robust import FEW, trailing
 
 _MANUAL = """
 The fp16 loss scale kept sinking until it reached its floor, so gradients overflow whatever the scale. It is an
@@ -19,40 +27,45 @@ A scaler that comes down from 2^32 at the start, or skips a step now and then, i
 """
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    scale = history.needs(Role.LOSS_SCALE, "loss scale").finite()
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    scale = required(measured.run.first(Role.LOSS_SCALE), "loss scale").finite()
     if not len(scale) or not 0 <= scale.value[-1] <= thresholds["floor"]:
-        yield from _finding_its_level(history)
+        yield from _finding_its_level(measured)
         return
     # The slide begins after the scale last rose.
     top = len(scale) - 1 - trailing(np.diff(scale.value) <= 0)
     falls = np.flatnonzero(np.diff(scale.value[top:]) < 0) + top + 1
     if not len(falls) or scale.value[top] < 2 ** thresholds["halvings"] * scale.value[-1]:
         return
-    skips = history.run.first(Role.SKIPPED)
+    skips = measured.run.first(Role.SKIPPED)
     skipped_rows = skips.row[skips.value > 0] if skips else scale.row[falls]
-    needed = int(thresholds["live-skips"] if history.live else thresholds["halvings"])
-    readings_since = (
-        len(history.loss) - history.loss.count_before(int(skipped_rows[-needed]))
-        if history.run.loss and len(skipped_rows) >= needed
-        else 0
-    )
-    stuck = bool(scale.value[-1] == 0) or (
-        len(skipped_rows) >= needed and readings_since <= needed + 1 and scale.value[-1] <= 1
-    )
-    at = scale.moment(int(falls[0]) - (history.run.loss is None))
+    overflows = _skipped_in_a_row(skipped_rows, measured.run.loss)
+    is_stuck = scale.value[-1] == 0 or (scale.value[-1] <= 1 and overflows >= thresholds["halvings"])
+    at = scale.moment(int(falls[0]) - (measured.run.loss is None))
     message = f"{scale.name} sank from {number(scale.value[top])} to {number(scale.value[-1])}, from {at} on"
-    message += f"; {counted(len(skipped_rows), 'update')} overflowed, and no recent one got through" if stuck else ""
-    yield Symptom("error" if stuck else "warning", message, at, scale.name, lasting=stuck)
+    if not is_stuck:
+        yield Symptom(Size.NOTABLE, message, at, scale.name)
+        return
+    stuck = f"{message}; {counted(len(skipped_rows), 'update')} overflowed, and no recent one got through"
+    yield Symptom(Size.RUINOUS, stuck, at, scale.name, readings=overflows, lasting=True, hedged=message)
 
 
-def _finding_its_level(history: History) -> Iterator[Symptom]:
-    skips, loss = history.run.first(Role.SKIPPED), history.run.loss
+def _skipped_in_a_row(skipped_rows: Ints, loss: Series | None) -> int:
+    """The most of the latest overflows that have no more readings among them than their own."""
+    if loss is None:
+        return len(skipped_rows)
+    overflows = np.arange(len(skipped_rows), 0, -1)
+    readings_since = len(loss) - loss.row.searchsorted(skipped_rows)
+    return int(overflows[readings_since <= overflows + 1].max(initial=0))
+
+
+def _finding_its_level(measured: Measurements) -> Iterator[Symptom]:
+    skips, loss = measured.run.first(Role.SKIPPED), measured.run.loss
     if skips is None or loss is None or not len(rows := skips.row[skips.value > 0]):
         return
     if loss.count_before(int(rows[0])) <= FEW < len(loss) - loss.count_before(int(rows[-1])):
         message = "The first updates overflowed and were skipped. That is normal: the fp16 scaler is finding its level"
-        yield Symptom("info", message, loss.moment(0), skips.name)
+        yield Symptom(Size.HARMLESS, message, loss.moment(0), skips.name)
 
 
 RULE = Rule(

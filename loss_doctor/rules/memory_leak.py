@@ -7,10 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from loss_doctor.display.wording import number, step_label
+from loss_doctor.measure import Measurements
 from loss_doctor.model.log import total_of
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Series
-from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
+from loss_doctor.rules.base import (
+    Rule,
+    Setting,
+    Size,
+    Symptom,
+    Thresholds,
+    required,
+)
 from loss_doctor.stats.robust import SIGNIFICANT, median, noise, sample
 
 _MANUAL = """
@@ -25,7 +33,6 @@ looks the same as a leak.
 LEAST_GROWTH = 0.1
 _PARTS = 8
 _START_UP, _SECOND_HALF = 0.1, 0.5  # of the run
-_LIVE_READINGS = 50  # a start-up climb looks like a leak until it ends
 _RISING = 0.25  # of the mean rise from part to part, which all but one must make
 _KEEPS_PACE = 0.6  # a logarithm or a square root, as of an allocator that settles, falls short of this
 _SAME_LIMIT = 0.05  # both numbers are rounded
@@ -48,25 +55,23 @@ class Leak(NamedTuple):
 
 
 def find_leak(
-    history: History, least_growth: float = LEAST_GROWTH, among: Callable[[Series], bool] = bool
+    measured: Measurements, least_growth: float = LEAST_GROWTH, among: Callable[[Series], bool] = bool
 ) -> Leak | None:
     """Of several, the one that runs out first, or else the one that grew most."""
-    series = (_while_training(history, one) for one in history.run.with_role(Role.MEMORY) if among(one))
-    leaks = [leak for one in series if (leak := _leak_in(history, one, least_growth))]
+    series = (_while_training(measured, one) for one in measured.run.with_role(Role.MEMORY) if among(one))
+    leaks = [leak for one in series if (leak := _leak_in(measured, one, least_growth))]
     return min(leaks, key=lambda leak: (_steps_left(leak), leak.first / leak.last), default=None)
 
 
-def _while_training(history: History, series: Series) -> Series:
+def _while_training(measured: Measurements, series: Series) -> Series:
     """In the last attempt. Set-up and error messages speak of memory too."""
-    series, loss, restarts = series.finite(), history.whole.loss, history.whole.restarts
+    series, loss, restarts = series.finite(), measured.whole.loss, measured.whole.restarts
     if loss is None:
-        return series.select(np.full(len(series), history.run.has_stepped))
+        return series.select(np.full(len(series), measured.run.has_stepped))
     return series.select((series.row >= loss.row[restarts[-1] if len(restarts) else 0]) & (series.row <= loss.row[-1]))
 
 
-def _leak_in(history: History, series: Series, least_growth: float) -> Leak | None:
-    if history.live and len(series) < _LIVE_READINGS:
-        return None
+def _leak_in(measured: Measurements, series: Series, least_growth: float) -> Leak | None:
     for share in (_START_UP, _SECOND_HALF):
         start = math.ceil(share * len(series))
         if len(series) - start < _PARTS * (1 if share == _START_UP else 2):
@@ -85,20 +90,20 @@ def _leak_in(history: History, series: Series, least_growth: float) -> Leak | No
         ):
             pace = float((levels[-1] - levels[late]) / (places[-1] - places[late]))
             grown = series.select(np.arange(0 if share == _START_UP else start, len(series)))
-            return Leak(grown, float(grown.value[0]), float(values[-1]), pace, _limit(history, series))
+            return Leak(grown, float(grown.value[0]), float(values[-1]), pace, _limit(measured, series))
     return None
 
 
-def _limit(history: History, series: Series) -> float | None:
+def _limit(measured: Measurements, series: Series) -> float | None:
     if series.value_unit == "%":
         return 100.0
     # The same amount may also be logged as a share of the limit.
-    for share in history.run.with_role(Role.MEMORY):
-        if share.value_unit == "%" and np.array_equal(series.row, (share := _while_training(history, share)).row):
+    for share in measured.run.with_role(Role.MEMORY):
+        if share.value_unit == "%" and np.array_equal(series.row, (share := _while_training(measured, share)).row):
             limits = 100 * sample(series.value) / sample(share.value)
             if np.allclose(limits, limits[-1], rtol=_SAME_LIMIT):
                 return float(limits[-1])
-    totals = (one for one in history.run.others if one.name == total_of(series.name) and len(one))
+    totals = (one for one in measured.run.others if one.name == total_of(series.name) and len(one))
     return next((float(one.value[-1]) for one in totals), None)
 
 
@@ -106,9 +111,9 @@ def _steps_left(leak: Leak) -> float:
     return (leak.limit - leak.last) / leak.pace if leak.limit and leak.limit > leak.last and leak.pace > 0 else math.inf
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    history.needs(Role.MEMORY, "memory")
-    if (leak := find_leak(history, thresholds["least-growth"])) is None:
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    required(measured.run.first(Role.MEMORY), "memory")
+    if (leak := find_leak(measured, thresholds["least-growth"])) is None:
         return
     series = leak.series
     unit = "reading" if series.progress is None else series.unit
@@ -120,7 +125,14 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
             f"At that pace it reaches {leak.amount(leak.limit)} in about {step_label(math.ceil(left))} more {unit}s."
         )
     message = f"Memory keeps growing: {leak}, and has not levelled off"
-    yield Symptom("info" if is_harmless else "warning", message, series.moment(0), series.name, details=tuple(details))
+    yield Symptom(
+        Size.HARMLESS if is_harmless else Size.NOTABLE,
+        message,
+        series.moment(0),
+        series.name,
+        readings=len(series),
+        details=tuple(details),
+    )
 
 
 RULE = Rule(

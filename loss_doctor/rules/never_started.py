@@ -3,10 +3,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from loss_doctor.display.wording import duration
+from loss_doctor.measure import Measurements
 from loss_doctor.model.log import Event, EventKind
-from loss_doctor.model.results import Severity
-from loss_doctor.rules.base import History, Rule, Setting, Symptom, Thresholds
-from loss_doctor.signs.stops import stops_in
+from loss_doctor.model.stops import stops_in
+from loss_doctor.rules.base import (
+    Rule,
+    Setting,
+    Size,
+    Symptom,
+    Tag,
+    Thresholds,
+)
 
 _MANUAL = """
 The log shows a training job being set up, and ends with no first step, no error and no sign of having
@@ -17,12 +24,12 @@ A run that finished, or took steps, without logging a loss is not judged at all.
 _ENDINGS = (EventKind.FINISH, EventKind.CLOSED, EventKind.INTERRUPT)
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    run, live = history.run, history.live
-    stops = [stop for stop in stops_in(history.whole) if stop.rule == "never-started"]
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    run, live = measured.run, measured.run.live
+    stops = [stop for stop in stops_in(measured.whole) if stop.rule == "never-started"]
     for stop in stops:
-        severity: Severity = "error" if stop.is_final else "warning"
-        yield Symptom(severity, stop.message, details=stop.details, tags=frozenset({"recorded"}))
+        size = Size.RUINOUS if stop.is_final else Size.NOTABLE
+        yield Symptom(size, stop.message, details=stop.details, tags=frozenset({Tag.RECORDED}))
     if stops and stops[-1].is_final:
         return
     if run.has_stepped or run.events_of(*_ENDINGS):
@@ -32,12 +39,12 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     if live:
         # A job that keeps printing may be training in a format that we cannot read, so it must be silent too.
         if live.quiet_for > thresholds["start-seconds"] if live.timeout is None else live.silent_for > live.timeout:
-            message = f"No first step after {duration(live.silent_for)}" + f", but {live.excuse}" * bool(live.excuse)
-            yield Symptom("warning" if live.excuse else "error", message, events=last)
+            message = f"No first step after {duration(live.silent_for)}"
+            yield Symptom(Size.RUINOUS, message, events=last, hedged=f"{message}, but {live.excuse}")
         return
     signs = {"".join(filter(str.isalpha, event.text)) for event in run.events_of(EventKind.SETUP)}
     if len(signs) >= thresholds["least-signs"] and words:
-        yield Symptom("error", "Training was set up, but the log ends before its first step", events=last)
+        yield Symptom(Size.RUINOUS, "Training was set up, but the log ends before its first step", events=last)
 
 
 RULE = Rule(

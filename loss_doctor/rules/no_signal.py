@@ -5,13 +5,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from loss_doctor.display.wording import counted
+from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.model.arrays import Floats
-from loss_doctor.model.results import RuleTraits, Severity, Subject
+from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Series, Trait
-from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Skip, Symptom, Thresholds
-from loss_doctor.stats.curve import FEW
-from loss_doctor.stats.reward import Reward
-from loss_doctor.stats.robust import best_split
+from loss_doctor.rules.base import (
+    Rule,
+    Setting,
+    Size,
+    Skip,
+    Symptom,
+    Thresholds,
+)
+from loss_doctor.stats.robust import FEW, best_split
 
 _MANUAL = """
 The answers in a group all score alike, so none has an advantage and the reward gives no gradient. It goes by the
@@ -26,17 +32,17 @@ _NO_SPREAD = 1e-6  # trainers add about this much before they divide by it
 _LEAST_SHARE_OF_RUN = 0.25  # groups that score alike come in streaks
 
 
-def equal_groups(history: History) -> tuple[Series, Floats] | None:
+def equal_groups(measured: Measurements) -> tuple[Series, Floats] | None:
     """The series that tells, and for each of its readings the share of groups that scored alike."""
-    for series in (*history.run.with_role(Role.EQUAL_GROUPS), *history.run.with_role(Role.REWARD_SPREAD)):
+    for series in (*measured.run.with_role(Role.EQUAL_GROUPS), *measured.run.with_role(Role.REWARD_SPREAD)):
         if Trait.HELD_OUT not in series.traits and len(series := series.finite()):
             shares = series.value if series.role is Role.EQUAL_GROUPS else np.abs(series.value) <= _NO_SPREAD
             return series, shares.astype(np.float64).clip(0, 1)
     return None
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    if (found := equal_groups(history)) is None:
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    if (found := equal_groups(measured)) is None:
         raise Skip("no spread of rewards in the log")
     series, shares = found
     if len(series) < FEW:
@@ -50,11 +56,9 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
     is_share = series.role is Role.EQUAL_GROUPS
     if not throughout and length < (FEW if is_share or share == 1 else 2 * LEAST_READINGS):
         return
-    reward = history.run.first(Role.REWARD)
-    improved = reward is not None and Reward(reward.finite().value).improved()
-    severity: Severity = "info" if improved and not is_share else "warning"
-    if throughout and not improved and (not history.live or length >= thresholds["live-readings"]):
-        severity = "error"
+    size = Size.RUINOUS if throughout else Size.NOTABLE
+    if measured.reward_improved:  # a solved task looks the same
+        size = Size.NOTABLE if is_share else Size.HARMLESS
     at, readings = series.moment(onset), counted(length, "reading")
     if throughout:
         message = f"The answers in every group scored alike, so the reward gave no gradient in {readings}"
@@ -62,11 +66,12 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         message = f"From {at}, the answers scored alike in {share:.0%} of {'groups' if is_share else 'readings'}"
     proof = f"averaged {share:.2f} over" if is_share else f"was 0 in {round(share * length):,} of"
     yield Symptom(
-        severity,
+        size,
         message,
         at,
         series.name,
-        lasting=bool(share >= _THROUGHOUT) and severity != "info",
+        readings=length,
+        lasting=share >= _THROUGHOUT and size is not Size.HARMLESS,
         details=(f"{series.name} {proof} {readings}.",),
     )
 

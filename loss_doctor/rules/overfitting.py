@@ -2,87 +2,92 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from loss_doctor.display.wording import number
+from loss_doctor.measure import Measurements
+from loss_doctor.measure.curve import Rise
+from loss_doctor.measure.series import Measured
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role, Series, Trait
-from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
-from loss_doctor.signs.classes import as_share, metric_of
-from loss_doctor.stats.curve import Curve
-from loss_doctor.stats.robust import SIGNIFICANT, block_medians, median, noise
+from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Skip, Symptom, Thresholds
+from loss_doctor.stats.estimate import Certainty
 
 _MANUAL = """
-The evaluation loss turned up, by more than its noise, while the training loss went on falling. The finding
-names the step of the best evaluation. Perplexity stands in where no evaluation loss is logged, or else a held-out
-accuracy that loses 8 points.
+The model does better on its training data, and not on other data. Either the evaluation loss turned up, by more than
+its noise, and the finding names the step of the best evaluation. Or it never followed: from the first evaluation
+on, the training loss fell clearly, and the evaluation loss shared next to none of that fall.
+
+Perplexity stands in where no evaluation loss is logged, or else a held-out metric that loses 8 points.
 """
-_LEAST_EVALUATIONS = 4
-_ENDING_SHARE = 0.1
-_BLOCKS, _LEAST_A_BLOCK = 8, 3
-_LOST_ACCURACY = 0.08  # as a share; good runs often give back a point or two
-_TRAINING_FALL = 0.03  # less is a run that has converged
+_LEAST_EVALUATIONS = 3
+_LOST_POINTS = 0.08  # of a metric; good runs often give back a point or two
+_FAR_FROM_BEST = 0.25  # a run that may end so far above its best is not shown to be healthy
+_CLEAR_FALL = 1.1  # times its final level, that the training loss had at the first evaluation
+_FOLLOWED = 0.18  # of that fall on a log scale, or of its own level, by which the evaluation loss must fall too
+_NEGLIGIBLE = 0.002  # of its progress: near zero, a loss can multiply and have lost next to nothing
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    accuracy = metric_of(history.run, Role.ACCURACY) if history.run.first(Role.EVAL_LOSS) is None else None
-    if accuracy is not None and Trait.HELD_OUT in accuracy.traits:
-        yield from _by_accuracy(history, accuracy)
-        return
-    evaluation = history.needs(Role.EVAL_LOSS, "evaluation loss").finite()
-    if len(evaluation) < _LEAST_EVALUATIONS:
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    metric, training = measured.metric, measured.training
+    held_out = measured.evaluation or (metric if metric and metric.is_held_out else None)
+    if held_out is None:
+        raise Skip("no evaluation loss in the log")
+    if held_out is measured.loss:
+        raise Skip("no training loss in the log")
+    if len(held_out) < _LEAST_EVALUATIONS:
         raise Skip(f"fewer than {_LEAST_EVALUATIONS} evaluations")
-    training, loss, values = history.curve(_LEAST_EVALUATIONS), history.finite, evaluation.value
-    best = int(values.argmin())
-    after = values[best + 1 :]
-    if len(after) < 2 or history.run.kind.is_nonstationary:
-        return
-    # The lowest evaluation is partly luck, so its better neighbour has a say.
-    low = (values[best] + min(values[max(0, best - 1) : best].min(initial=np.inf), after[0])) / 2
-    ending = after[-max(2, int(_ENDING_SHARE * len(values))) :]
-    rise = median(ending) - low
-    # A handful of evaluations is too few to segment, so there the rise must stand out from single ones.
-    sure = rise >= SIGNIFICANT * noise(values[best:]) or Curve(values).rise is not None
-    then = training.level_at(min(int(np.searchsorted(loss.axis, evaluation.axis[best])), len(loss) - 1))
-    now = training.level_at(len(loss) - 1)
-    if (
-        sure
-        and rise >= thresholds["least-rise"] * abs(low)
-        and ending.min() > low
-        and then - now > _TRAINING_FALL * abs(then)
-    ):
-        at = evaluation.moment(best)
-        message = (
-            f"{evaluation.name} was best at {at}, then rose from {number(values[best])} to {number(values[-1])} "
-            f"while the training loss fell from {number(then)} to {number(now)}"
-        )
-        yield Symptom("warning", message, at, evaluation.name)
+    rise = held_out.rise
+    if training and measured.training_rose_with(held_out):
+        yield Silence(f"{training.name} rose along with {held_out.name}")
+    elif rise and _is_large(measured, held_out, rise, thresholds):
+        yield _turned_up(held_out, rise, training)
+    elif training and held_out is measured.evaluation and (gap := _never_followed(training, held_out)):
+        yield gap
+    else:
+        yield Silence(f"{held_out.name} ends near its best, {number(held_out.best)}")
 
 
-def _by_accuracy(history: History, accuracy: Series) -> Iterator[Symptom]:
-    """Accuracy is coarse and noisy, so it goes by the levels of several evaluations."""
-    if len(accuracy) < _BLOCKS * _LEAST_A_BLOCK:
-        raise Skip(f"no evaluation loss in the log, and too few readings of {accuracy.name}")
-    size, loss = len(accuracy) // _BLOCKS, history.finite
-    shares, values = block_medians(as_share(accuracy), size), block_medians(accuracy.value, size)
-    best, training = int(shares.argmax()), history.curve(_LEAST_EVALUATIONS)
-    at = accuracy.moment(best * size + int(accuracy.value[best * size : (best + 1) * size].argmax()))
-    then, now = training.level_at(min(loss.count_before(at.row), len(loss) - 1)), training.level_at(len(loss) - 1)
-    lost = shares[best] - shares[-2:].max()
-    if lost > max(_LOST_ACCURACY, SIGNIFICANT * noise(as_share(accuracy))) and then - now > _TRAINING_FALL * abs(then):
-        message = (
-            f"{accuracy.name} was best at {at}, then fell from {number(values[best])} to {number(values[-1])} "
-            f"while the training loss fell from {number(then)} to {number(now)}"
-        )
-        yield Symptom("warning", message, at, accuracy.name)
+def _is_large(measured: Measurements, held_out: Measured, rise: Rise, thresholds: Thresholds) -> bool:
+    if held_out is measured.metric:
+        return held_out.skill(rise.best) - held_out.skill(rise.end) >= _LOST_POINTS
+    if held_out.lost_share(rise, since=held_out.opening) < _NEGLIGIBLE:
+        return False
+    is_likely = rise.change.exceeds() >= Certainty.LIKELY
+    return rise.change.ratio - 1 >= max(thresholds["least-rise"], 0 if is_likely else _FAR_FROM_BEST)
+
+
+def _turned_up(held_out: Measured, rise: Rise, training: Measured | None) -> Symptom:
+    at, best = held_out.moment(held_out.best_reading), held_out.values[held_out.best_reading]
+    moved = "fell" if held_out.higher_is_better else "rose"
+    message = f"{held_out.name} was best at {at}, then {moved} from {number(best)} to {number(rise.end)}"
+    if training and (then := training.level_at(training.reading_at(at.row))) > training.end:
+        message += f" while the training loss fell from {number(then)} to {number(training.end)}"
+    return Symptom(Size.NOTABLE, message, at, held_out.name, certainty=rise.change.exceeds(), curve=held_out)
+
+
+def _never_followed(training: Measured, held_out: Measured) -> Symptom | None:
+    at = held_out.moment(0)
+    since = training.reading_at(at.row)
+    fall = training.fall_from(since, to_the_end=True)
+    # One that turned up by less than `least-rise` is credited with its best level.
+    has_turned = held_out.rise is not None and held_out.rise.change.exceeds() is Certainty.SURE
+    followed = held_out.height[0] - (held_out.floor.min() if has_turned else held_out.quarters[-1].value)
+    has_fallen = training.ratio(training.level_at(since), training.closing) > _CLEAR_FALL
+    if not has_fallen or fall.exceeds(_CLEAR_FALL) < Certainty.LIKELY:
+        return None
+    if followed >= _FOLLOWED * min(fall.estimate.value, 1):
+        return None
+    message = (
+        f"{held_out.name} did not follow: it went from {number(held_out.values[0])} to {number(held_out.closing)} "
+        f"while the training loss fell from {number(training.level_at(since))} to {number(training.closing)}"
+    )
+    return Symptom(Size.NOTABLE, message, at, held_out.name, curve=held_out)
 
 
 RULE = Rule(
     "overfitting",
-    "The evaluation loss turned up while the training loss fell",
+    "The evaluation turned up, or never followed the training loss",
     _MANUAL,
     _check,
-    {"least-rise": Setting(0.08, "Least rise over the best evaluation. Good runs often drift up a little at the end.")},
+    {"least-rise": Setting(0.05, "Least rise over the best evaluation. Good runs often drift up a little at the end.")},
     yields_to=("zero-loss", "divergence"),
     traits=RuleTraits(Subject.TREND, stands_alone=True, checkpoint="keep", quotes_levels=True),
 )

@@ -3,8 +3,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from loss_doctor.display.wording import number
+from loss_doctor.measure import Measurements
+from loss_doctor.measure.learning import has_improved
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
+from loss_doctor.rules.base import (
+    Rule,
+    Setting,
+    Size,
+    Symptom,
+    Thresholds,
+    main_loss,
+)
+from loss_doctor.stats.estimate import Certainty
 
 _MANUAL = """
 The loss learned, and then did not improve for much of the run. That is no fault, and never fails a gate: it
@@ -13,21 +23,21 @@ says that the rest of the run may have bought little.
 _LEAST_READINGS = 100
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    curve = history.curve(_LEAST_READINGS)
-    if history.run.kind.is_nonstationary:
-        raise Skip("GAN and RL losses need not fall")
-    lowest = curve.floor.min()
-    onset = int(curve.fit.edges[(curve.floor <= lowest + thresholds["least-gain"]).argmax()])
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    curve = main_loss(measured, _LEAST_READINGS)
+    onset = int(curve.fit.edges[(curve.floor <= curve.floor.min() + thresholds["least-gain"]).argmax()])
     share = 1 - onset / len(curve)
-    if onset and curve.learned and not history.rise and share >= thresholds["least-share-of-run"]:
-        at, level = history.finite.moment(onset), number(curve.value_of(curve.floor[curve.fit.bin_of(onset)]))
-        yield Symptom(
-            "info",
-            f"Loss has hardly improved on about {level} since {at}, for {share:.0%} of the run",
-            at,
-            history.loss.name,
-        )
+    has_risen = curve.rise is not None and curve.rise.change.exceeds() is Certainty.SURE
+    if (
+        onset
+        and curve.has_scale
+        and share >= thresholds["least-share-of-run"]
+        and has_improved(curve)
+        and not has_risen
+    ):
+        at, level = curve.moment(onset), number(curve.level_at(onset))
+        message = f"{curve.label} has hardly improved on about {level} since {at}, for {share:.0%} of the run"
+        yield Symptom(Size.HARMLESS, message, at, curve.name, curve=curve)
 
 
 RULE = Rule(

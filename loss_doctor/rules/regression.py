@@ -6,9 +6,20 @@ import numpy as np
 
 from loss_doctor.display.wording import counted, distance, listed, step_label
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.model.results import Comparison, RuleTraits, Severity, Subject
+from loss_doctor.measure import Measurements
+from loss_doctor.model.results import Comparison, RuleTraits, Subject
 from loss_doctor.model.run import Role, Run
-from loss_doctor.rules.base import History, Notice, Result, Rule, Setting, Skip, Symptom, Thresholds
+from loss_doctor.rules.base import (
+    Notice,
+    Result,
+    Rule,
+    Setting,
+    Size,
+    Skip,
+    Symptom,
+    Tag,
+    Thresholds,
+)
 from loss_doctor.stats.comparison import Gap, opening_of
 from loss_doctor.stats.determinism import first_difference
 from loss_doctor.stats.pairing import Pair, aims, by_reward, paired, unit_of
@@ -19,9 +30,6 @@ worse than theirs by more than the tolerance, noise and another seed together ex
 reward. Runs are aligned by step, so formats, logging intervals and lengths may differ. A run that lags for a while
 and catches up passes. Several baselines never allow more than the most lenient of them would by itself.
 
-A run that is still going is left alone for two thirds of the baseline's steps. After that it gets a warning, and an
-error only if at its present pace it would end twice as far from the baseline as is allowed.
-
 A tolerance of 0 is the determinism check: it names the first shared step at which the values differ, in either
 direction, by more than the two logs' rounding.
 """
@@ -30,11 +38,11 @@ _LIVE_SHARE = 2 / 3
 _WHOLE = 0.9  # of the steps; logging intervals and early stopping account for the rest
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Result]:
-    if not history.whole.baselines:
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    if not measured.whole.baselines:
         raise Skip("no --baseline given")
-    run, tolerance = history.run, thresholds["tolerance"]
-    baselines = [History(one).run for one in history.whole.baselines]
+    run, tolerance = measured.run, thresholds["tolerance"]
+    baselines = [Measurements(one).run for one in measured.whole.baselines]
     rewards = by_reward(run) and (run.loss is None or any(map(by_reward, baselines)))
     pairs, notices = _pairs(run, baselines, rewards)
     if tolerance == 0:
@@ -47,8 +55,8 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Result]:
             yield _comparison(pair, (gap.value, gap.baseline, gap.limit), (gap.first, gap.last), not gap.is_worse)
         # Its first stage may share its step numbers with the baseline's last.
         is_early = gaps[0][1].covered < _LIVE_SHARE or any(len(one.stages) > len(run.stages) for one in baselines)
-        if (worse := [(pair, gap) for pair, gap in gaps if gap.is_worse]) and not (history.live and is_early):
-            yield _regression(worse, history.live is not None)
+        if worse := [(pair, gap) for pair, gap in gaps if gap.is_worse]:
+            yield _regression(worse, is_early)
     yield from map(Notice, (*_coverage(pairs[0], baselines), *notices))
 
 
@@ -90,18 +98,17 @@ def _coverage(pair: Pair, baselines: Sequence[Run]) -> Iterator[str]:
         yield f"Baselines left out, as copies of another or as not covering these {unit}s: {listed(unused)}."
 
 
-def _regression(worse: Sequence[tuple[Pair, Gap]], live: bool) -> Symptom:
+def _regression(worse: Sequence[tuple[Pair, Gap]], is_early: bool) -> Symptom:
     """One finding, for the series that parted first."""
     onsets = [(pair.series.moment(gap.onset()), pair, gap) for pair, gap in worse]
     at, pair, gap = min(onsets, key=lambda one: one[0].row)
-    is_certain = not live or any(gap.is_hopeless for _, gap in worse)
+    tags = {Tag.EARLY} if is_early else set()
+    tags |= set() if any(gap.is_hopeless for _, gap in worse) else {Tag.MAY_CATCH_UP}
     name = "Loss" if pair.series.role is Role.LOSS else pair.series.name
     baselines = "the baseline" if len(pair.theirs) == 1 else counted(len(pair.theirs), "baseline")
-    details = () if is_certain else ("It may yet catch up, so it is judged when it ends.",)
     message = f"{name} is {distance(gap.value, gap.baseline)} worse than {baselines}; the curves part at {at}"
     share = abs(gap.value / gap.baseline - 1) if gap.baseline else None
-    severity: Severity = "error" if is_certain else "warning"
-    return Symptom(severity, message, at, pair.series.name, details=details, size=share)
+    return Symptom(Size.RUINOUS, message, at, pair.series.name, magnitude=share, tags=frozenset(tags))
 
 
 def _first_differences(pairs: Sequence[Pair]) -> Iterator[Result]:
@@ -121,7 +128,7 @@ def _first_differences(pairs: Sequence[Pair]) -> Iterator[Result]:
         if differences:
             at, name = pair.series.moment(index), "Loss" if pair.series.role is Role.LOSS else pair.series.name
             message = f"{name} first differs from the baseline at {at}: {value:.9g} against {theirs:.9g}"
-            symptoms.append(Symptom("error", message, at, pair.series.name, tags=frozenset({"determinism"})))
+            symptoms.append(Symptom(Size.RUINOUS, message, at, pair.series.name, tags=frozenset({Tag.DETERMINISM})))
     yield from sorted(symptoms, key=lambda one: one.row)[:1]
 
 

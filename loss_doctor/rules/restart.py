@@ -2,8 +2,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from loss_doctor.measure import Measurements
 from loss_doctor.model.results import RuleTraits
-from loss_doctor.rules.base import History, Rule, Skip, Symptom, Thresholds
+from loss_doctor.rules.base import (
+    Rule,
+    Size,
+    Skip,
+    Symptom,
+    Thresholds,
+    required,
+)
 
 _MANUAL = """
 The step counter went back, and not because a new epoch began: the job was resumed from a checkpoint or started
@@ -12,14 +20,16 @@ afresh. The readings that the new attempt overtook are still judged, but their t
 _MOST_REPORTED = 100
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    loss, restarts = history.whole.loss or history.loss, history.whole.restarts
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    loss, restarts = required(measured.whole.loss, "training loss"), measured.whole.restarts
     if loss.step is None:
         raise Skip("no steps in the log")
     for count, index in enumerate(restarts[:_MOST_REPORTED].tolist(), start=1):
         at = loss.moment(index)
         more = f", and {len(restarts) - count:,} more times" if count == _MOST_REPORTED < len(restarts) else ""
-        yield Symptom("info", f"The counter went back from {loss.moment(index - 1)} to {at}{more}", at, loss.name)
+        yield Symptom(
+            Size.HARMLESS, f"The counter went back from {loss.moment(index - 1)} to {at}{more}", at, loss.name
+        )
 
 
 RULE = Rule(

@@ -2,10 +2,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from loss_doctor.measure import Measurements
+from loss_doctor.measure.schedule import ran_out, started_over
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Role
-from loss_doctor.rules.base import History, Rule, Symptom, Thresholds
-from loss_doctor.signs.schedule import ran_out, started_over
+from loss_doctor.rules.base import (
+    Rule,
+    Symptom,
+    Tag,
+    Thresholds,
+    required,
+)
 
 _MANUAL = """
 The learning rate reached 0 with a fifth of the run or more still to go, or its schedule began again by mistake: at
@@ -15,11 +22,12 @@ A cycle that runs down before it restarts is a warm restart, and is not reported
 """
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    history.needs(Role.RATE, "learning rate")
-    for sign, tag in ((ran_out(history.run), "ran out"), (started_over(history.run, history.whole), "started over")):
-        if sign:
-            yield Symptom("warning", sign.text, sign.at, sign.series, tags=frozenset({tag}))
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    required(measured.run.first(Role.RATE), "learning rate")
+    if sign := ran_out(measured.run):
+        yield Symptom.of(sign, Tag.RAN_OUT)
+    if sign := started_over(measured.run, measured.whole):
+        yield Symptom.of(sign, Tag.STARTED_OVER)
 
 
 RULE = Rule(

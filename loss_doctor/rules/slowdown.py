@@ -5,9 +5,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from loss_doctor.display.wording import duration, times
+from loss_doctor.measure import Measurements
+from loss_doctor.measure.curve import Curve
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
-from loss_doctor.stats.curve import Curve
+from loss_doctor.rules.base import (
+    Rule,
+    Setting,
+    Size,
+    Skip,
+    Symptom,
+    Thresholds,
+    required,
+)
+from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import median
 
 _MANUAL = """
@@ -20,8 +30,8 @@ _LEAST_SECONDS = 120  # time stamps are too coarse for shorter runs
 _LEAST_SHARE = 0.15  # of the run, on either side of the change
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    loss = history.loss
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    loss = required(measured.run.loss, "training loss")
     if loss.time is None or len(loss) < _LEAST_READINGS:
         raise Skip("no times in the log" if loss.time is None else f"fewer than {_LEAST_READINGS} readings")
     marks = np.unique(np.linspace(1, len(loss) - 1, _STRETCHES).astype(np.int64))
@@ -31,12 +41,12 @@ def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
         return
     pace, marks = seconds[sound] / steps[sound], marks[:-1][sound]
     rise = Curve(pace).rise
-    if rise and min(rise.onset, rise.length) >= _LEAST_SHARE * len(pace):
+    if rise and rise.change.exceeds() is Certainty.SURE and min(rise.onset, rise.length) >= _LEAST_SHARE * len(pace):
         before, after = median(pace[: rise.onset]), median(pace[rise.onset :])
         if after > thresholds["least-ratio"] * before:
             at = loss.moment(marks[rise.onset])
             message = f"Each {loss.unit} took {times(after / before)} as long from {at} on: {duration(after)}"
-            yield Symptom("info", message, at, loss.name)
+            yield Symptom(Size.HARMLESS, message, at, loss.name)
 
 
 RULE = Rule(

@@ -2,79 +2,80 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from loss_doctor.display.wording import change, counted, number
-from loss_doctor.model.log import Fact
+from loss_doctor.measure import LEAST_READINGS, Measurements
+from loss_doctor.measure.curve import Curve
+from loss_doctor.measure.peaks import Peak, find_peaks
+from loss_doctor.measure.series import Measured
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Role
-from loss_doctor.rules.base import History, Rule, Setting, Skip, Symptom, Thresholds
-from loss_doctor.signs.means import is_within_batch_noise
-from loss_doctor.stats.curve import FEW, Curve
-from loss_doctor.stats.peaks import Peak, find_peaks
-from loss_doctor.stats.robust import resolution
+from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Thresholds, main_loss
 
 _MANUAL = """
 The loss rose and came back, in one reading or in a long hump. A rise is measured from the level around it,
 against the noise nearby and against the run's own heavy tail, so that diffusion and batch-1 losses stay quiet.
 A single high reading may be just a hard batch, and must be higher to count.
 
-Jumps at a warm restart, or where a running mean starts over, are left out.
+An evaluation loss is judged too where the training loss shows no spike. It must triple.
 """
-_YOUNG_MEAN = 0.2  # of an epoch, in which a running mean is still noisy
 # So many brief, low spikes are the tail of the data's own noise.
 _HABIT, _SLIGHT_LENGTH, _SLIGHT_RATIO = 10, 2, 3.0
-_NEVER_SMALL = 20.0  # times the level before, however near zero that was
+_NEVER_SMALL = 5.0  # times the level before, however near zero that was
 _ROUNDING = 1.5  # units of the last digit: 0.00024 and 0.00026 print as 0.0002 and 0.0003
-_OPENING = 0.01  # the share of the run after which its level is read, since the first readings can be huge
+_EVALUATION_RATIO = 3.0
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    history.curve()
-    if history.run.kind.is_nonstationary:
-        raise Skip("GAN and RL losses swing by nature")
-    series, curve, skipped = history.finite, history.settled, history.warm_up
-    if (highs := history.run.first(Role.PEAK)) and len(highs := highs.finite()) == len(series):
-        curve = Curve(highs.value[skipped:])
-    opening = abs(curve.value_of(curve.floor[curve.fit.bin_of(int(_OPENING * len(curve)))]))
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    loss, evaluation = measured.loss, measured.evaluation
+    if loss or evaluation is None:
+        loss = main_loss(measured)
+    spikes = []
+    if loss:
+        # A tracker's chart gives a mean and a maximum for each bucket, and only the second shows a spike.
+        highs = measured.run.first(Role.PEAK)
+        shape = Curve(highs.value) if highs and len(highs := highs.finite()) == len(loss) else loss
+        spikes = [_spike(loss, peak, thresholds) for peak in _peaks(shape, loss.opening, thresholds)]
+    if not spikes and evaluation and evaluation is not loss and len(evaluation) >= LEAST_READINGS:
+        spikes = [
+            _spike(evaluation, peak, thresholds)
+            for peak in _peaks(evaluation, evaluation.opening, thresholds)
+            if peak.ratio >= _EVALUATION_RATIO
+        ]
+    yield from spikes
+    if not spikes:
+        yield Silence("no reading stands out far enough from the level and the noise around it")
+
+
+def _peaks(curve: Curve, opening: int, thresholds: Thresholds) -> Iterator[Peak]:
     peaks = list(find_peaks(curve, thresholds["least-ratio"], thresholds["least-sigmas"]))
     if sum(map(_is_slight, peaks)) >= _HABIT:
         peaks = [peak for peak in peaks if not _is_slight(peak)]
-    rounding = _ROUNDING * resolution(curve.values) if peaks else 0
+    opening_level = curve.value_of(curve.floor[curve.fit.bin_of(opening // 2)])
     for peak in peaks:
-        ratio = peak.value / peak.base if peak.base > 0 else None
-        too_small = peak.value - peak.base < thresholds["least-share-of-start"] * opening
-        too_small &= ratio is None or ratio < _NEVER_SMALL
-        too_small |= peak.value - peak.base <= rounding
-        hard_batch = peak.length == 1 and ratio is not None and ratio < thresholds["least-ratio-alone"]
-        if too_small or hard_batch or _is_expected(history, peak):
-            continue
-        at, end = series.moment(skipped + peak.onset), series.moment(skipped + peak.end) if peak.end else None
-        fully = peak.base - peak.before <= (thresholds["least-ratio"] - 1) * abs(peak.before)
-        back = "was back" if fully else f"came down to {number(peak.base)}"
-        outcome = f"{back} after {counted(peak.length, 'reading')}" if end else "had not come back when the log ended"
-        message = f"Loss spiked at {at}, from {change(peak.before, peak.value)}, and {outcome}"
-        yield Symptom("warning", message, at, series.name, end, size=ratio)
+        share_of_start = curve.ratio(peak.value, opening_level) - curve.ratio(peak.base, opening_level)
+        is_large = share_of_start >= thresholds["least-share-of-start"] or peak.ratio >= _NEVER_SMALL
+        is_a_hard_batch = peak.length == 1 and peak.ratio < thresholds["least-ratio-alone"]
+        if is_large and not is_a_hard_batch and peak.value - peak.base > _ROUNDING * curve.resolution:
+            yield peak
 
 
 def _is_slight(peak: Peak) -> bool:
-    return peak.length <= _SLIGHT_LENGTH and 0 < peak.value < _SLIGHT_RATIO * peak.base
+    return peak.length <= _SLIGHT_LENGTH and peak.ratio < _SLIGHT_RATIO
 
 
-def _is_expected(history: History, peak: Peak) -> bool:
-    series, onset = history.finite, history.warm_up + peak.onset
-    if is_within_batch_noise(history.run, series, onset, onset + peak.length):
-        return True
-    if peak.value > 2 * abs(history.settled.start):
-        return False
-    if Fact.RUNNING_MEAN in history.run.facts and series.step is not None and series.epoch is not None:
-        return bool(series.step[onset] <= max(FEW, _YOUNG_MEAN * np.nanmax(series.step)))
-    return history.is_warm_restart(int(series.row[onset]))
+def _spike(curve: Measured, peak: Peak, thresholds: Thresholds) -> Symptom:
+    at, end = curve.moment(peak.onset), curve.moment(peak.end) if peak.end else None
+    is_back = curve.ratio(peak.base, peak.before) <= thresholds["least-ratio"]
+    back = "was back" if is_back else f"came down to {number(peak.base)}"
+    outcome = f"{back} after {counted(peak.length, 'reading')}" if end else "had not come back when the log ended"
+    message = f"{curve.label} spiked at {at}, from {change(peak.before, peak.value)}, and {outcome}"
+    magnitude = peak.ratio if curve.has_scale else None
+    return Symptom(Size.NOTABLE, message, at, curve.name, end, curve=curve, readings=peak.length, magnitude=magnitude)
 
 
 RULE = Rule(
     "spike",
-    "The loss jumped and came back",
+    "A loss jumped and came back",
     _MANUAL,
     _check,
     {

@@ -6,10 +6,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from loss_doctor.display.wording import counted, number, times
+from loss_doctor.measure import LEAST_READINGS, Measurements
+from loss_doctor.measure.series import Measured
 from loss_doctor.model.run import Role
-from loss_doctor.rules.base import LEAST_READINGS, History, Rule, Setting, Symptom, Thresholds
-from loss_doctor.stats.curve import FEW, Curve
-from loss_doctor.stats.robust import best_split, median, trailing
+from loss_doctor.rules.base import (
+    Result,
+    Rule,
+    Setting,
+    Silence,
+    Size,
+    Symptom,
+    Tag,
+    Thresholds,
+    main_loss,
+)
+from loss_doctor.stats.robust import FEW, best_split, median, trailing
 
 _MANUAL = """
 The loss is stuck at exactly zero, or fell about a thousandfold at once and stayed there. Masked labels do the
@@ -19,68 +30,51 @@ A loss that sinks smoothly until it prints as zero is a fit, not a fault. A GRPO
 so an RL run counts only if its gradient is zero too, or if its loss died away for good.
 """
 _NEIGHBOURS = 20
-_RL_PATIENCE = 4  # groups whose answers all score alike come in streaks
 _CONVERGED = 0.01  # of the opening loss
 
 
-def _check(history: History, thresholds: Thresholds) -> Iterator[Symptom]:
-    curve, loss = history.curve(3), history.finite
-    zeros = trailing(loss.value == 0)
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    loss, norm = main_loss(measured, 3), measured.grad_norm
+    zeros = loss.repeats if loss.values[-1] == 0 else 0
     onset = len(loss) - zeros
-    if zeros >= min(thresholds["least-readings"], len(loss)) and _is_fault(history, onset):
+    if zeros >= min(thresholds["least-readings"], len(loss)) and _is_fault(measured, loss, onset):
         at = loss.moment(onset)
-        needed = thresholds["live-readings"] * (_RL_PATIENCE if history.is_reinforcement else 1) if history.live else 0
         message = f"Loss was exactly 0 from {at} on, for {counted(zeros, 'reading')}"
-        yield Symptom("error" if zeros >= needed else "warning", message, at, loss.name, lasting=True)
-    elif history.is_reinforcement and 2 * np.count_nonzero(loss.value == 0) > len(loss) and _has_gradients(history):
+        yield Symptom(Size.RUINOUS, message, at, loss.name, curve=loss, readings=zeros, lasting=True)
+    elif measured.is_reinforcement and norm and norm.closing > 0 and np.mean(loss.values == 0) > 0.5:
         message = "A loss of 0 is normal here: the advantages in each group cancel out, and gradients still flow"
-        yield Symptom("info", message, loss.moment(0), loss.name)
-    elif curve.positive and not history.run.kind.is_nonstationary:
-        yield from _collapse(history, curve, thresholds)
+        yield Symptom(Size.HARMLESS, message, loss.moment(0), loss.name)
+    else:
+        yield _collapse(loss, thresholds) or Silence(f"{loss.name} neither dropped to 0 nor collapsed at once")
 
 
-def _has_gradients(history: History) -> bool:
-    norm = history.run.first(Role.GRAD_NORM)
-    return norm is not None and median(norm.value) > 0
-
-
-def _is_fault(history: History, onset: int) -> bool:
-    loss = history.finite
-    if history.is_reinforcement:
-        if (norm := history.run.first(Role.GRAD_NORM)) is not None:
+def _is_fault(measured: Measurements, loss: Measured, onset: int) -> bool:
+    if measured.is_reinforcement:
+        if (norm := measured.run.first(Role.GRAD_NORM)) is not None:
             return trailing(norm.value == 0) >= min(_NEIGHBOURS, len(loss))
-        return onset > 0 and len(loss) - onset >= max(_NEIGHBOURS, history.curve(1).quarter)
-    before = np.abs(loss.value[max(0, onset - _NEIGHBOURS) : onset])
-    converged = median(before[-FEW:]) <= _CONVERGED * abs(median(loss.value[: min(onset, FEW)]))
+        return onset > 0 and len(loss) - onset >= max(_NEIGHBOURS, loss.quarter)
+    before = np.abs(loss.values[max(0, onset - _NEIGHBOURS) : onset])
+    converged = onset > 1 and before[-1] <= _CONVERGED * abs(loss.values[0])
     often_zero = np.count_nonzero(before == 0) > 2
     return not (converged or often_zero)
 
 
-def _collapse(history: History, curve: Curve, thresholds: Thresholds) -> Iterator[Symptom]:
+def _collapse(loss: Measured, thresholds: Thresholds) -> Symptom | None:
     """The floor drops at once, from a level that had not converged, and the loss stays down."""
-    fit, least = curve.fit, math.log(thresholds["fold"])
-    for above in np.flatnonzero(curve.floor[:-2] - curve.floor[2:] >= least).tolist():
-        below = above + 2
-        high, low = curve.floor[above], curve.floor[below]
-        if curve.floor[-1] > (high + low) / 2 or curve.value_of(high) < _CONVERGED * curve.start:
+    edges, floor = loss.fit.edges, loss.floor
+    for above in np.flatnonzero(floor[:-2] - floor[2:] >= math.log(thresholds["fold"])).tolist():
+        middle, start = (floor[above] + floor[above + 2]) / 2, int(edges[above])
+        if floor[-1] > middle or loss.value_of(floor[above]) < _CONVERGED * loss.start:
             continue
-        start = int(fit.edges[above])
-        onset = start + best_split(np.sign((high + low) / 2 - curve.height[start : fit.edges[below + 1]]))
-        before, after = median(curve.values[max(0, onset - FEW) : onset]), median(curve.values[onset : onset + FEW])
-        length = len(curve) - onset
-        if onset > LEAST_READINGS and length >= thresholds["least-readings"] and before > thresholds["fold"] * after:
-            at, size = history.finite.moment(onset), f" ({times(before / after)})" if after else ""
-            message = f"Loss collapsed at {at}, from about {number(before)} to {number(after)}{size}, and stayed there"
-            sure = not history.live or length >= thresholds["live-readings"]
-            yield Symptom(
-                "error" if sure else "warning",
-                message,
-                at,
-                history.loss.name,
-                lasting=True,
-                tags=frozenset({"collapse"}),
-            )
-            return
+        onset = start + best_split(np.sign(middle - loss.height[start : edges[above + 3]]))
+        before, after = median(loss.values[max(0, onset - FEW) : onset]), median(loss.values[onset : onset + FEW])
+        count = len(loss) - onset
+        if onset > LEAST_READINGS and count >= thresholds["least-readings"] and before > thresholds["fold"] * after:
+            at, fold = loss.moment(onset), f" ({times(before / after)})" if after else ""
+            message = f"Loss collapsed at {at}, from about {number(before)} to {number(after)}{fold}, and stayed there"
+            tags = frozenset({Tag.COLLAPSED})
+            return Symptom(Size.RUINOUS, message, at, loss.name, curve=loss, readings=count, lasting=True, tags=tags)
+    return None
 
 
 RULE = Rule(

@@ -57,16 +57,10 @@ class Association:
         return as_strong / (_SHUFFLES + 1)
 
     def _log_tails(self, sizes: Ints) -> Floats:
-        """For a group of each size, the hypergeometric chance of at least 0, 1, 2, ... marked members."""
-        # The tests hold this against scipy.stats, which takes as long to load as 200 runs take to read and judge.
+        """For a group of each size, Fisher's exact test: the chance of at least 0, 1, 2, ... marked members."""
+        # Imported here: it takes a second to load, and only a sweep with bad runs and settings needs it.
+        from scipy.stats import hypergeom
+
         total, marked = len(self.marked), int(self.marked.sum())
-        log_factorial = np.array([math.lgamma(count + 1) for count in range(total + 1)])
-
-        def log_choose(count: int, chosen: Ints) -> Floats:
-            possible = chosen.clip(0, count)
-            ways = log_factorial[count] - log_factorial[possible] - log_factorial[count - possible]
-            return np.where(chosen == possible, ways, -np.inf)
-
-        hits, size = np.arange(marked + 1), sizes[:, None]
-        exactly = log_choose(marked, hits) + log_choose(total - marked, size - hits) - log_choose(total, size)
+        exactly = hypergeom.logpmf(np.arange(marked + 1), total, marked, sizes[:, None])
         return np.asarray(np.logaddexp.accumulate(exactly[:, ::-1], axis=1)[:, ::-1])

@@ -9,12 +9,13 @@ import numpy as np
 from loss_doctor.model.arrays import Floats, Ints, Mask
 
 MAD_TO_SIGMA = 1.4826
-# The median of n readings scatters this much more than their mean does.
-MEDIAN_PENALTY = math.sqrt(math.pi / 2)
 # Standard errors beyond which a difference is not put down to chance.
 SIGNIFICANT = 3.0
 # A median or a spread is as good from this many readings as from millions.
 ENOUGH = 50_000
+# Readings whose median shrugs off two outliers, and still shows a sudden change.
+FEW = 5
+LARGEST = 1e150  # squares and differences of these stay finite
 _MOST_DECIMALS, _EXACT = 10, 1e-12
 
 

@@ -3,76 +3,92 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
 from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.stats.costs import Lines
+from loss_doctor.stats.estimate import Estimate
 from loss_doctor.stats.robust import (
     ENOUGH,
+    FEW,
     MAD_TO_SIGMA,
-    MEDIAN_PENALTY,
     SIGNIFICANT,
     block_medians,
     median,
     noise,
     rolling_median,
     row_medians,
+    spread,
 )
 from loss_doctor.stats.search import cheapest_cuts
 
-# The search is quadratic, so it runs on the medians of about this many bins.
+# The search is quadratic, so it runs on the means of about this many bins.
 _BINS = 100
 # Towards either end a bin is this share of its distance from it: runs start fast, and logs end soon after trouble.
 _BIN_GROWTH = 0.25
 # The squared errors that a cut must save. White noise is then seldom cut.
-_PENALTY = 25.0
-# Noise is measured in zones of at least this many readings, and wander between this many blocks.
+_PENALTY = 20.0
+# Noise is measured in zones of at least this many readings, and autocorrelation between this many blocks.
 _ZONE = 40
-# No reading is taken to be more exact than this, so that a smooth curve too has few pieces.
+# No reading is taken to be more exact than this share of the range, so that a smooth curve too has few pieces.
 _LEAST_NOISE = 1e-3
-_OUTLIER_WINDOW = 5
-
-
-class Piece(NamedTuple):
-    """The readings from `start` up to `stop`."""
-
-    start: int
-    stop: int
-    level: float  # at its middle
-    slope: float  # for each reading
-    noise: float  # of one reading
+# Fewer readings than this show no noise of their own. They are given that of a typical evaluation loss.
+_LEAST_FOR_NOISE, _ASSUMED_NOISE = 4, 0.03
 
 
 class Segmentation:
-    """The fit of a finite series. `noise`, `level` and `error` have one entry for each bin."""
+    """The fit of a finite series on a log scale. `noise`, `level` and `error` have one entry for each bin.
 
-    def __init__(self, values: Floats) -> None:
+    `resolution` is the smallest step that the series can take, before the logarithm.
+    """
+
+    def __init__(self, values: Floats, resolution: float = 0.0) -> None:
         self.edges = _bin_edges(len(values))
         self.sizes = np.diff(self.edges)
-        self._middles = (self.edges[1:] + self.edges[:-1] - 1) / 2
-        self.noise = _local_noise(values, self._middles)
-        scatter = np.maximum(MEDIAN_PENALTY * self.noise / np.sqrt(self.sizes), _wander(values, self.sizes))
-        lines = Lines(self._middles, _without_outliers(_bin_medians(values, self.edges), scatter), 1 / scatter**2)
-        self.cuts = cheapest_cuts(lines.costs, _PENALTY)
-        fits = [lines.fitted(first, stop - 1) for first, stop in pairwise(self.cuts)]
+        self.degrees = len(values) - 1 if len(values) >= _LEAST_FOR_NOISE else math.inf
+        middles = (self.edges[1:] + self.edges[:-1] - 1) / 2
+        medians = _bin_medians(values, self.edges)
+        rounding = np.log1p(resolution / np.exp(medians)) / math.sqrt(12)
+        least = _LEAST_NOISE * min(float(np.ptp(medians)) or 1, 1)
+        self.noise = np.maximum(_local_noise(values, middles), np.maximum(rounding, least))
+        self._scatter = np.maximum(self.noise / np.sqrt(self.sizes), _correlated_noise(values, self.sizes))
+        self._means = _without_outliers(self._clipped_means(values, medians), self._scatter)
+        lines = Lines(middles, self._means, 1 / self._scatter**2)
+        # A few readings can easily look calmer than they are.
+        self.cuts = cheapest_cuts(lines.costs, _PENALTY * (1 + FEW / len(values)))
+        fits = [_fitted(lines, first, stop) for first, stop in pairwise(self.cuts)]
         self.level, self.error = (np.concatenate(part) for part in zip(*fits, strict=True))
 
-    @cached_property
-    def pieces(self) -> list[Piece]:
-        return [self._piece(first, stop - 1) for first, stop in pairwise(self.cuts)]
-
-    def _piece(self, first: int, last: int) -> Piece:
-        start, stop = int(self.edges[first]), int(self.edges[last + 1])
-        slope = float((self.level[last] - self.level[first]) / (self._middles[last] - self._middles[first] or 1))
-        level = float(self.level[first] + slope * ((start + stop - 1) / 2 - self._middles[first]))
-        return Piece(start, stop, level, slope, float(self.noise[first : last + 1].mean()))
+    def _clipped_means(self, values: Floats, medians: Floats) -> Floats:
+        """Outliers are pulled in towards their bin's median. A median itself would be blind to wins and losses."""
+        reach = (SIGNIFICANT + 1) * self.noise
+        clipped = np.maximum(values, np.repeat(medians - reach, self.sizes))
+        np.minimum(clipped, np.repeat(medians + reach, self.sizes), out=clipped)
+        return np.asarray(np.add.reduceat(clipped, self.edges[:-1]) / self.sizes)
 
     def bin_of(self, reading: int) -> int:
-        return int(np.searchsorted(self.edges, reading, side="right")) - 1
+        return int(self.edges.searchsorted(reading, side="right")) - 1
+
+    def fitted(self, which: int) -> Estimate:
+        """The level of one bin, by the line through its piece."""
+        return Estimate(float(self.level[which]), float(self.error[which]), self.degrees)
+
+    def mean(self, start: int, stop: int) -> Estimate:
+        """The mean of the bins that hold these readings."""
+        bins = slice(self.bin_of(start), self.bin_of(stop - 1) + 1)
+        weights = self.sizes[bins] / (self.edges[bins.stop] - self.edges[bins.start])
+        errors = weights * self._scatter[bins]
+        return Estimate(float(weights @ self._means[bins]), math.sqrt(errors @ errors), self.degrees)
+
+
+def _fitted(lines: Lines, first: int, stop: int) -> tuple[Floats, Floats]:
+    """A line is less certain where its bins scatter about it more than their noise explains."""
+    level, error = lines.fitted(first, stop - 1)
+    misfit = lines.costs.item(stop - 1, first) / max(stop - first - 2, 1)
+    return level, error * math.sqrt(max(misfit, 1))
 
 
 @lru_cache(maxsize=8)  # the runs of a sweep are of a few lengths
@@ -95,12 +111,15 @@ def _bin_medians(values: Floats, edges: Ints) -> Floats:
 
 def _local_noise(values: Floats, places: Floats) -> Floats:
     """From differences, which a trend does not move, and by their median, which outliers do not."""
-    overall, stride = max(noise(values), _LEAST_NOISE), max(1, len(values) // ENOUGH)
+    if len(values) < _LEAST_FOR_NOISE:
+        return np.full(len(places), _ASSUMED_NOISE)
+    overall, stride = noise(values), max(1, len(values) // ENOUGH)
     differences = values[1::stride] - values[:-1:stride]
     zones = min(len(differences) // _ZONE, _ZONE)
     if zones < 2:
-        # A few readings can easily look calmer than they are.
-        return np.full(len(places), overall * (1 + _OUTLIER_WINDOW / len(values)))
+        # A bend in so short a series passes for noise, but far less so in its second differences.
+        bends = spread(np.diff(values, 2)) / math.sqrt(6) if len(values) >= 2 * FEW else overall
+        return np.full(len(places), min(overall, bends))
     size = len(differences) // zones
     rows = differences[-zones * size :].reshape(zones, size)
     local = MAD_TO_SIGMA * row_medians(np.abs(rows - row_medians(rows)[:, None])) / math.sqrt(2)
@@ -108,24 +127,24 @@ def _local_noise(values: Floats, places: Floats) -> Floats:
     return np.asarray(np.interp(places, middles, np.maximum(local, overall)))
 
 
-def _wander(values: Floats, sizes: Ints) -> Floats:
+def _correlated_noise(values: Floats, sizes: Ints) -> Floats:
     """How far each bin strays by chance, going by longer blocks. A smoothed loss strays further than its noise says."""
-    if len(values) < _OUTLIER_WINDOW:
+    if len(values) < FEW:
         return np.zeros(len(sizes))
     block = max(1, len(values) // _ZONE)
     stride = max(1, block // (ENOUGH // _ZONE))
     bends = np.diff(block_medians(values[::stride], block // stride), 2)
-    return np.asarray(
-        MAD_TO_SIGMA
-        * median(np.abs(bends))
-        / math.sqrt(6)
-        * np.sqrt(block / np.maximum(sizes, math.sqrt(block * sizes.max())))
-    )
+    block_noise = MAD_TO_SIGMA * median(np.abs(bends)) / math.sqrt(6)
+    return np.asarray(block_noise * np.sqrt(block / np.maximum(sizes, math.sqrt(block * sizes.max()))))
 
 
 def _without_outliers(values: Floats, scatter: Floats) -> Floats:
     """A Hampel filter. The first value stands, since the start of a run is like nothing after it."""
-    if len(values) < _OUTLIER_WINDOW:
+    if len(values) < FEW:
         return values
-    usual = rolling_median(np.concatenate((values[[0, 0]], values, values[[-2, -2]])), _OUTLIER_WINDOW)
+    # In a short series a wide window would flatten a real turn.
+    reach = 2 if len(values) >= _ZONE else 1
+    usual = rolling_median(np.concatenate((values[[0] * reach], values, values[[-2] * reach])), 2 * reach + 1)
+    # Tukey's rule for an end point: it may carry on the trend before it.
+    usual[-1] = median(np.array([values[-1], usual[-2], 3 * usual[-2] - 2 * usual[-3]]))
     return np.where(np.abs(values - usual) > SIGNIFICANT * scatter, usual, values)

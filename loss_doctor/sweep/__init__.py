@@ -43,7 +43,7 @@ def compare(outcome: Outcome, by: str | None = None) -> Sweep:
     field = Field(running, recipes) if running else None
     tied, short = (set(field.tied), set(field.short)) if field else (set(), set())
     notes = [*(field.notes() if field else ()), *measure.notes, *_on_missing_series(measure, sound)]
-    if sound[order[0]] and any(finding.rule == "no-learning" for finding in diagnoses[order[0]].findings):
+    if sound[order[0]] and any(one.rule in ("no-learning", "inconclusive") for one in diagnoses[order[0]].findings):
         notes.insert(0, "Even the first run did not clearly learn, so the order may say little.")
     notes += _on_settings(len(runs) - len(described), causes, patterns, bad[described].tolist())
 

@@ -10,8 +10,7 @@ import numpy as np
 
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.run import Role, Series, Trait
-from loss_doctor.stats.curve import FEW, LARGEST
-from loss_doctor.stats.robust import MAD_TO_SIGMA, median
+from loss_doctor.stats.robust import FEW, LARGEST, MAD_TO_SIGMA, median
 
 # One lucky batch is no achievement, so a training series is a mean over this share of its readings.
 _WINDOW = 0.05

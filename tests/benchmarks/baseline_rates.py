@@ -20,10 +20,12 @@ from benchmarks.replay import logs_of, until
 from benchmarks.tasks import write_tasks
 
 import loss_doctor
+from loss_doctor.diagnose import judging
 from loss_doctor.identify import identify
+from loss_doctor.measure import Measurements
 from loss_doctor.model.run import Live
 from loss_doctor.rules import RULES
-from loss_doctor.rules.base import History, Skip, Symptom
+from loss_doctor.rules.base import Skip
 from loss_doctor.settings import Settings
 
 PAIRS, SEEDS, SETS_OF_BASELINES, SETS_REPLAYED, LOOKS = 1000, 12, 10, 2, 20
@@ -70,12 +72,12 @@ class Replay:
 
 def is_error(run, baselines):
     try:
-        found = list(REGRESSION.check(History(replace(run, baselines=baselines)), SETTINGS.thresholds_for(REGRESSION)))
+        found = judging.judge(REGRESSION, Measurements(replace(run, baselines=baselines)), SETTINGS).observed
     except (Skip, loss_doctor.LossDoctorError):
         if not run.live:
             raise
         return False
-    return any(isinstance(one, Symptom) and one.severity == "error" for one in found)
+    return any(one.severity == "error" for one in found)
 
 
 def trials(runs, count, most=None):

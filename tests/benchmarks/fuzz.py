@@ -95,7 +95,7 @@ def compared(data):
             (run / name).write_bytes(settings)
             with (run / "train.log").open("a") as log:
                 log.write(f"\nstep 1 loss 2.5\nstep 2 loss {1.5 if number % 2 else 'nan'}\n")
-        return sweep.compare(scan_paths([folder], Settings(), by_reward=True, hyperparameters=True))
+        return sweep.compare(scan_paths([folder], Settings(), hyperparameters=True))
 
 
 def scanned(data):

@@ -19,7 +19,7 @@ def test_a_burst_a_blow_up_nan_and_a_crash_are_one_story(scan):
 
 def test_many_spikes_are_all_listed_and_told_once():
     losses = falling(100_000)
-    losses[100::200] *= np.linspace(3, 9, 500)
+    losses[300::199][:500] *= np.linspace(3, 9, 500)
     diagnosis = check(losses)
     assert len(alarms(diagnosis)) == 500
     (incident,) = (incident for incident in incidents_of(diagnosis) if incident.severity == "warning")

@@ -52,10 +52,10 @@ def test_schedules(scan, rates, expected):
     ("losses", "metric", "expected"),
     [
         (LEVEL, {"val_wer": [100] * 50}, "error"),
-        (LEVEL.clip(0, 3.2), {"val_dice": [0] * 50}, "error"),
+        (LEVEL.clip(0, 3.2), {"val_dice": [0.001, 0] * 25}, "error"),
         (LEVEL, {"val_bleu": [0] * 50}, "warning"),
         (LEVEL, {"val_acc": [0.61] * 50}, "warning"),
-        (GOOD[::4], {"val_acc": np.append(np.linspace(10, 90, 35), np.linspace(20, 19, 15))}, "warning"),
+        (GOOD[::4], {"val_acc": np.append(np.linspace(10, 90, 35), np.linspace(20, 19, 15))}, "error"),
         (np.linspace(6, 3, 50), {"val_wer": [100] * 50}, None),
         (LEVEL, {"val_acc": [0.61] * 50, "val_loss": LEVEL}, None),
         (LEVEL, {"val_acc": [0.98] * 50}, None),

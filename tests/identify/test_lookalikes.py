@@ -63,7 +63,7 @@ def test_a_loop_between_the_summaries_of_training_and_validation(scan):
         lines(GOOD[n : n + 15])
         + f"Training loss: {GOOD[n]}\n"
         + lines(9 + falling(15, seed=n))
-        + "Validation loss: 9.5\n"
+        + f"Validation loss: {GOOD[n] + 0.5}\n"
         for n in range(0, 60, 15)
     )
     assert (values(scan(text)), alarms(scan(text))) == (GOOD, [])
@@ -112,7 +112,12 @@ def test_a_shorter_loop_whose_counter_follows_each_line(scan):
     def loop(losses):
         return "".join(f"Loss: {loss}\b\b {n}/{len(losses)} \r" for n, loss in enumerate(losses, start=1))
 
-    diagnosis = scan("".join(f"\nEpoch: {n}\n" + loop(GOOD[n : n + 20]) + loop([9.1, 9.3, 9.2]) for n in (0, 20, 40)))
+    diagnosis = scan(
+        "".join(
+            f"\nEpoch: {n}\n" + loop(GOOD[n : n + 20]) + loop([9.1 - n / 9, 9.3 - n / 9, 9.2 - n / 9])
+            for n in (0, 20, 40)
+        )
+    )
     assert (values(diagnosis), alarms(diagnosis)) == (GOOD, [])
 
 

@@ -68,9 +68,8 @@ def test_where_two_do_it_refuses_and_each_candidate_works(scan, template):
     [
         "Wall time,Step,Value\n" + printed("1.7e9,{},{}", RISING),
         printed("step {} lr {} memory {}", GOOD / 100, GOOD * 100),
-        "".join(f"Test: [{n}/200] Loss {2 + n % 7 / 9:.3f}\n" for n in range(200)),
     ],
-    ids=["accuracy", "named otherwise", "an evaluation alone"],
+    ids=["accuracy", "named otherwise"],
 )
 def test_what_is_not_guessed(scan, content):
     with pytest.raises(LossDoctorError, match="no training loss"):

@@ -28,7 +28,8 @@ def loop(losses, counter="step"):
 )
 def test_validation_batches(scan, text):
     diagnosis = scan(text)
-    assert (values(diagnosis), alarms(diagnosis)) == ([*GOOD], [])
+    assert values(diagnosis) == [*GOOD]
+    assert {rule for rule, _, _ in alarms(diagnosis)} <= {"overfitting"}  # the evaluation stands still at 3
     assert diagnosis._run.first(Role.EVAL_LOSS).value == pytest.approx(3, abs=0.1)
 
 

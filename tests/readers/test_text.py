@@ -105,8 +105,8 @@ def test_a_whole_last_line_needs_no_line_end(scan):
 
 
 def test_loss_option_takes_any_name(scan):
-    text = "".join(f"it {n} J {9 - n % 2} acc 0.{n}\n" for n in range(1, 6))
-    with pytest.raises(LossDoctorError, match=r"Numbers seen: J, acc.*--loss NAME.*--pattern.*--input-format"):
+    text = "".join(f"it {n} J {9 - n % 2} mem 0.{n}\n" for n in range(1, 6))
+    with pytest.raises(LossDoctorError, match=r"Numbers seen: J, mem.*--loss NAME.*--pattern.*--input-format"):
         scan(text)
     assert values(scan(text, loss="J")) == [8, 9, 8, 9, 8]
     with pytest.raises(LossDoctorError, match=r"no series named 'K'.*J"):

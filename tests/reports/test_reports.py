@@ -84,7 +84,7 @@ def test_a_sweep_is_ranked_with_details_only_for_trouble():
 def test_plots_keep_a_spike_of_one_step():
     losses = falling(1_000_000)
     losses[700_001] = 15
-    top_row = drawn("terminal", losses, Screen(unicode=False)).splitlines()[2]
+    top_row = next(row for row in drawn("terminal", losses, Screen(unicode=False)).splitlines() if " +" in row)
     assert top_row.split()[:2] == ["15", "+"]
     assert top_row.index("*") in range(54, 60)
     assert max(json.loads(re.search(r"line (\[.*)", drawn("markdown", losses))[1])) == 15

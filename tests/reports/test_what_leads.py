@@ -53,7 +53,7 @@ def test_rules_that_do_not_apply_take_one_short_line():
 @pytest.mark.parametrize("kind", WITH_PLOTS)
 def test_checks_that_a_pass_rests_on_are_named(kind):
     assert "spike (ignored)" in shown(kind, check(falling(), ignore="spike"))
-    assert "no-learning (fewer than 10" in shown(kind, check([4, 3, 2, 1, 0.5]))
+    assert "no-learning (fewer than 5" in shown(kind, check([4, 2, 1, 0.5]))
 
 
 @pytest.mark.parametrize("kind", FOR_PEOPLE)

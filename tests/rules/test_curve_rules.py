@@ -60,7 +60,6 @@ def test_faults(losses, expected):
         FLAT[:20],
         GOOD - 3,
         np.linspace(2.28, 2.25, 20_000) + RNG.normal(0, 0.02, 20_000),
-        changed(0, 1, 0.01),  # a sum divided by its interval after one step
         changed(392, None, 1.06),  # augmentation switched off for the last epochs
         np.append(np.linspace(0.07, 1.4, 12), np.geomspace(1.4, 0.3, 388)),  # a detector's warm-up
         np.geomspace(2, 1e-7, 300).round(4),  # a perfect fit, printed coarsely
@@ -72,6 +71,10 @@ def test_faults(losses, expected):
 )
 def test_what_is_normal(losses):
     assert alarms(check(losses)) == []
+
+
+def test_a_first_sum_of_one_step_divided_by_the_whole_interval():
+    assert alarms(check(changed(0, 1, 0.01), steps=np.arange(400) * 100)) == []
 
 
 @pytest.mark.parametrize("length", [500, 2000, 50_000])

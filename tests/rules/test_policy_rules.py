@@ -8,10 +8,12 @@ import pytest
 from helpers import NAN, SAMPLES, falling, finding, scan_one, write
 
 from loss_doctor.diagnose import diagnose
+from loss_doctor.measure.collapse import collapse_of
+from loss_doctor.measure.curve import Curve
 from loss_doctor.model.results import SEVERITIES
 from loss_doctor.model.run import Live, Role
 from loss_doctor.settings import Settings, load_settings
-from loss_doctor.stats.reward import Reward
+from loss_doctor.stats.estimate import Certainty
 
 
 def log(**series):
@@ -95,14 +97,14 @@ def test_healthy_noisy_rewards_never_fail(noise, length):
     saturating = 0.9 - 0.8 * np.exp(-8 * time)
     for mean in (0.1 + 0.6 * time, saturating, saturating * np.where(abs(time - 0.5) < 0.1, 0.2, 1)):
         for seed in range(8):
-            fall = Reward(NOISES[noise](mean, np.random.default_rng(seed))).collapse()
-            assert not (fall and fall.is_final(None))
+            fall = collapse_of(Curve(NOISES[noise](mean, np.random.default_rng(seed)), higher_is_better=True))
+            assert not (fall and fall.certainty is Certainty.SURE)
 
 
-@pytest.mark.parametrize("values", [[], [1.0], [0.0] * 50, [1e308, -1e308] * 20, [5e-324, 0.0] * 20])
-def test_odd_rewards(values):
-    reward = Reward(np.array(values))
-    assert (reward.collapse(), reward.improved()) == (None, False)
+@pytest.mark.parametrize("values", [[0.0] * 50, [1e308, -1e308] * 20, [5e-324, 0.0] * 20])
+def test_odd_rewards(scan, values):
+    found = {finding.rule for finding in scan(log(loss=jitter(len(values), seed=1), reward=values)).findings}
+    assert found == {"inconclusive"}
 
 
 def test_a_loss_may_explode_while_the_reward_improves(scan):
@@ -112,8 +114,8 @@ def test_a_loss_may_explode_while_the_reward_improves(scan):
     assert (told(stuck), live(stuck).verdict) == ([("divergence", "error")], "warning")
 
 
-def test_a_reward_that_only_left_a_trough_has_not_improved():
-    assert not Reward(np.interp(np.arange(300), [0, 150, 300], [1, 0, 0.2]) + jitter(300)).improved()
+def test_a_reward_that_only_left_a_trough_has_not_improved(scan):
+    assert scan(log(reward=np.interp(np.arange(300), [0, 150, 300], [1, 0, 0.2]) + jitter(300))).status != "healthy"
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,9 @@ def test_steps_that_are_each_evaluated_are_epochs(tmp_path, every, found):
 @pytest.mark.parametrize(("last_accuracy", "found"), [(0.26, [("bad-metric", "warning")]), (0.8, [])])
 def test_a_training_set_learned_by_heart(tmp_path, last_accuracy, found):
     accuracy = np.linspace(0.24, last_accuracy, 40)
-    assert rules(tmp_path, lines(np.geomspace(1.39, 0.01, 40), val_acc=accuracy)) == found
+    assert (
+        rules(tmp_path, lines(np.geomspace(1.39, 1e-6, 40) + 0.01, val_acc=accuracy).replace("step", "epoch")) == found
+    )
 
 
 def test_long_waits_in_a_row_are_one_stall(tmp_path):
@@ -93,12 +95,13 @@ def test_a_notebooks_kernel_that_died_without_an_exception(tmp_path):
 
 @pytest.mark.parametrize(
     ("epochs", "level", "verdict"),
-    [(20, 4, "warning"), (10, 4, "healthy"), (20, 2.303, "failed"), (10, 2.303, "warning")],
+    [(20, 4, "failed"), (10, 4, "failed"), (10, 2.303, "failed"), (6, 4, "inconclusive")],
 )
 def test_epochs_in_which_neither_loss_fell(scan, epochs, level, verdict):
     losses = np.random.default_rng(0).normal(level, 0.002, (epochs, 2))
     diagnosis = scan("".join(f"epoch {n} loss {a:.4f} val_loss {b:.4f}\n" for n, (a, b) in enumerate(losses)))
-    assert (diagnosis.verdict, diagnosis.findings[0].rule) == (verdict, "no-learning")
+    assert diagnosis.status == verdict
+    assert [finding.rule for finding in diagnosis.findings] == ["no-learning" if verdict == "failed" else verdict]
 
 
 def test_a_date_is_not_the_path_of_a_checkpoint(scan):

@@ -62,7 +62,11 @@ CASES = {
     ("no-learning", "least-fall"): (lines(FLAT * np.linspace(1, 0.95, 400)), 0.5, 0.01),
     ("no-learning", "least-readings"): (lines(FLAT), 100, 1000),
     ("no-learning", "least-steps"): (lines(FLAT), 100, 1000),
-    ("overfitting", "least-rise"): (lines(GOOD, val_loss=2 + abs(np.arange(400) - 100) / 500), 0.1, 0.5),
+    ("overfitting", "least-rise"): (
+        lines(GOOD, val_loss=np.interp(np.arange(400), [0, 100, 400], [5, 2, 2.6])),
+        0.1,
+        0.5,
+    ),
     ("grad-norm", "burst-ratio"): (lines(GOOD, grad_norm=changed(200, 204, 50, FLAT)), 20, 100),
     ("grad-norm", "least-readings"): (NO_GRADIENT, 5, 50),
     ("grad-norm", "live-readings"): (NO_GRADIENT, 10, 50),

@@ -126,7 +126,7 @@ def test_the_settings_key_and_the_flag_that_overrules_it(tmp_path):
     [
         (SHORT, "incomplete", "least-share = 0.3"),
         (lines([2.3, 1.0, 0.5]), "inconclusive", "least-readings = 3"),
-        (lines([2.3, 2.1, 2.2, 2.15]), "inconclusive", "least-gain = 0.01"),
+        (lines([2.3, 2.15, 2.151, 2.149, 2.152, 2.15]), "inconclusive", "least-gain = 0.01"),
     ],
     ids=range(3),
 )

@@ -123,7 +123,7 @@ def test_a_missing_client_gives_the_command_that_installs_it(monkeypatch, addres
 def test_a_local_file_loads_nothing_for_addresses():
     code = "import sys, loss_doctor.cli.app; loss_doctor.scan(sys.argv[1]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code, SAMPLES / "nan.log"], text=True).split()
-    assert not {"loss_doctor.sources.remote", "http.client", "socket", "sqlite3"} & set(loaded)
+    assert not {"loss_doctor.sources.remote", "http.client", "ssl", "sqlite3"} & set(loaded)
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,13 @@ from __future__ import annotations
 from loss_doctor.diagnose.causes.base import Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.model.log import Fact, Topic
+from loss_doctor.rules.base import Tag
 
 
 def _waited_for_ranks(c: OnsetContext) -> bool:
     if c.rule == "crash":
         return c.says(Topic.COLLECTIVE_TIMEOUT)
-    return Fact.SEVERAL_GPUS in c.facts and "went on" not in c.tags
+    return Fact.SEVERAL_GPUS in c.facts and Tag.WENT_ON not in c.tags
 
 
 def _was_busy(c: OnsetContext) -> bool:
@@ -75,7 +76,7 @@ CANDIDATES = (
               lambda c: c.run.format == "llama.cpp" and c.says(Topic.BAD_MEMORY_ACCESS),
               "Old llama.cpp trainers fault when they free their allocators.",
               "Use another build. If the final save is in the log, its files are whole.", suspected=True),
-    Candidate("after-training", "crash", lambda c: "after finishing" in c.tags,
+    Candidate("after-training", "crash", lambda c: Tag.AFTER_FINISHING in c.tags,
               "Training itself had ended, so the fault is in what runs after it.",
               "Check that the final checkpoint loads, and run only the last stage again."),
     Candidate("missing-file", "crash", lambda c: c.says(Topic.MISSING_FILE),
@@ -85,14 +86,14 @@ CANDIDATES = (
               lambda c: c.run.last_words and Topic.COUNTING_TOKENS in c.run.last_words.topics,
               "Trainer goes silent just here when include_tokens_per_second is on: it first walks the whole data set.",
               "Turn that option off. If it was off, `py-spy dump --pid PID` shows where the job waits."),
-    Candidate("unknown-wait", "never-started hang", lambda c: not c.tags & {"went on", "recorded"},
+    Candidate("unknown-wait", "never-started hang", lambda c: not c.tags & {Tag.WENT_ON, Tag.RECORDED},
               "The log does not say what the job is waiting for.",
               "While it hangs, run `py-spy dump --pid PID` on each rank.", last_resort=True),
-    Candidate("idle-job", "never-started hang", lambda c: "recorded" in c.tags,
+    Candidate("idle-job", "never-started hang", lambda c: Tag.RECORDED in c.tags,
               "A job that waits this long is blocked on a lock, a data loader, storage or another rank.",
               "Start where it was waiting. If that differs each time, `run --retries` starts it again.",
               last_resort=True),
-    Candidate("outside-pause", "hang", lambda c: "went on" in c.tags,
+    Candidate("outside-pause", "hang", lambda c: Tag.WENT_ON in c.tags,
               "The log shows no evaluation or save of that length, so the job may have been suspended or "
               "starved of data.",
               "Look at the scheduler's and the storage's records for that time.", suspected=True),

@@ -9,11 +9,12 @@ import numpy as np
 from loss_doctor.diagnose.causes.base import Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import number
+from loss_doctor.measure import Measurements, cycles, gradients, pace, schedule
+from loss_doctor.measure.series import Sign
 from loss_doctor.model.log import Fact
-from loss_doctor.model.run import Role, Run, TrainingKind
-from loss_doctor.signs import Sign, classes, cycles, gradients, progress, schedule
-from loss_doctor.stats.curve import FEW
-from loss_doctor.stats.robust import median
+from loss_doctor.model.run import Role, TrainingKind
+from loss_doctor.rules.base import Tag
+from loss_doctor.stats.robust import FEW, median
 
 _STALLS = "no-learning frozen bad-metric"
 _RISES = "divergence level-shift spike"
@@ -24,8 +25,8 @@ _OVERSHOOT = 1.15  # of the first loss: more than one batch differs from another
 _HIGH_FOR_ANY_OPTIMIZER, _LOW_FOR_ANY_OPTIMIZER = 0.3, 1e-6
 
 
-def _shown(sign: Callable[[Run], Sign | None]) -> Callable[[OnsetContext], str | None]:
-    return lambda c: found.text if (found := sign(c.run)) else None
+def _shown(sign: Callable[[Measurements], Sign | None]) -> Callable[[OnsetContext], str | None]:
+    return lambda c: found.text if (found := sign(c.measured)) else None
 
 
 def _no_gradient(c: OnsetContext) -> str | None:
@@ -44,23 +45,23 @@ def _cut_gradient(c: OnsetContext) -> str | None:
 def _no_rate(c: OnsetContext) -> str | None:
     if c.rule != "schedule" and (rate := c.run.first(Role.RATE)) and gradients.is_zero(c.run, Role.RATE, 3):
         return f"{rate.name} was 0 throughout"
-    return None if "started over" in c.tags else _shown(schedule.ran_out)(c)
+    return None if Tag.STARTED_OVER in c.tags else _shown(lambda measured: schedule.ran_out(measured.run))(c)
 
 
 def _stands_still(c: OnsetContext) -> bool:
     """Whether something plainer than a guess explains a stall."""
-    return bool(_no_gradient(c) or _no_rate(c) or progress.same_evaluations(c.run) or progress.creeping(c.run))
+    return bool(_no_gradient(c) or _no_rate(c) or pace.same_evaluations(c.measured) or pace.creeping(c.measured))
 
 
 def _not_updated(c: OnsetContext) -> str | None:
-    if _no_gradient(c) or _no_rate(c) or classes.second_softmax(c.run):
+    if _no_gradient(c) or _no_rate(c) or c.measured.softmax_twice:
         return None
-    return _shown(progress.same_evaluations)(c)
+    return _shown(pace.same_evaluations)(c)
 
 
 def _not_zeroed(c: OnsetContext) -> str | None:
     # Those of weights that no optimizer holds pile up too.
-    return None if progress.same_evaluations(c.run) else _shown(gradients.piling_up)(c)
+    return None if pace.same_evaluations(c.measured) else _shown(gradients.piling_up)(c)
 
 
 def _masked(c: OnsetContext) -> str | None:
@@ -68,20 +69,20 @@ def _masked(c: OnsetContext) -> str | None:
         return "The log says that labels are masked"
     if c.rule == "nan":
         return f"{shown}, so the NaN is 0/0 and no overflow" if (shown := _no_gradient(c)) else None
-    is_plain_zero = c.rule == "zero-loss" and "collapse" not in c.tags and not c.history.is_reinforcement
+    is_plain_zero = c.rule == "zero-loss" and Tag.COLLAPSED not in c.tags and not c.measured.is_reinforcement
     return "A loss of exactly 0 has nothing in it to score" if is_plain_zero else None
 
 
 def _some_masked(c: OnsetContext) -> bool:
     """Evaluations use the same samples each time, so a masked one would spoil them all."""
     series = next((one for one in c.run.with_role(Role.EVAL_LOSS) if one.name == c.symptom.series), None)
-    return "isolated" in c.tags or ("evaluation" in c.tags and not (series and np.isfinite(series.value).any()))
+    return Tag.ISOLATED in c.tags or (Tag.IN_EVALUATION in c.tags and not (series and np.isfinite(series.value).any()))
 
 
 def _forgotten(c: OnsetContext) -> float:
     """The share of its progress that the loss lost at the onset."""
-    values, at = c.history.finite.value, c.history.finite.count_before(c.row)
-    if at < FEW or at >= len(values) or c.is_far_above_start or "gradual" in c.tags:
+    values, at = c.finite.value, c.finite.count_before(c.row)
+    if at < FEW or at >= len(values) or c.is_far_above_start or Tag.GRADUAL in c.tags:
         return 0.0
     before, start = median(values[max(0, at - 2 * FEW) : at]), float(values[:3].max())
     return float(values[at : at + 3].max() - before) / (start - before) if start > before else 0.0
@@ -89,36 +90,37 @@ def _forgotten(c: OnsetContext) -> float:
 
 def _lost_weights(c: OnsetContext) -> str | None:
     share = _forgotten(c)
-    if c.just_resumed and (share >= _FORGOTTEN or "back at start" in c.tags):
+    if c.just_resumed and (share >= _FORGOTTEN or Tag.BACK_AT_START in c.tags):
         return "At the resume the loss went back towards where it began"
     return None
 
 
 def _starts_to_learn_again(c: OnsetContext) -> str | None:
     """Where the log shows no resume: no spike stops just at the untrained level and then learns it all anew."""
-    relearns = "back at start" not in c.tags and (c.readings_away is None or c.readings_away > FEW)
+    relearns = Tag.BACK_AT_START not in c.tags and (c.readings_away is None or c.readings_away > FEW)
     is_calm = not (c.rate_jump or c.rate_is_climbing or c.just_resumed)
     is_reset = relearns and is_calm and _ALL_FORGOTTEN <= _forgotten(c) <= _MORE_THAN_ALL
     return "The loss went back to just its untrained level, and began to learn anew" if is_reset else None
 
 
 def _lost_state(c: OnsetContext) -> str | None:
-    sign = schedule.started_over(c.run, c.history.whole)
+    sign = schedule.started_over(c.run, c.measured.whole)
     if sign and (
         c.rule == "overfitting" or c.run.loss is None or c.readings_before + FEW >= c.run.loss.count_before(sign.at.row)
     ):
-        return None if "ran out" in c.tags else sign.text
+        return None if Tag.RAN_OUT in c.tags else sign.text
     return "It came with a resume" if c.just_resumed and c.rule in _RISES and not _lost_weights(c) else None
 
 
 def _rate_killed_it(c: OnsetContext) -> str | None:
     """For a run that never learned, or no longer does."""
-    if _stands_still(c) or c.run.loss is None or not len(values := c.history.finite.value):
+    if _stands_still(c) or (loss := c.measured.loss) is None:
         return None
+    values = loss.values
     peak, rate = float(values[: None if c.is_far_above_start else len(values) // 4 + 1].max()), c.run.first(Role.RATE)
     top = float(np.fmax.reduce(rate.value)) if rate and rate.name not in ("sched", "lrm") else 0.0
-    died = gradients.died_away(c.run)
-    if peak > _OVERSHOOT * max(values[0], classes.ending(values)) > 0 and (died or c.is_far_above_start):
+    died = gradients.died_away(c.measured)
+    if peak > _OVERSHOOT * max(values[0], loss.closing) > 0 and (died or c.is_far_above_start):
         return f"The loss jumped to {number(peak)}" + (f", and {died.text}" if died else "")
     return f"The rate reaches {number(top)}" if top >= _HIGH_FOR_ANY_OPTIMIZER and died else None
 
@@ -128,18 +130,20 @@ def _too_slow(c: OnsetContext) -> str | None:
         return None
     rate = c.run.first(Role.RATE)
     is_tiny = rate is not None and (top := np.fmax.reduce(rate.value)) <= _LOW_FOR_ANY_OPTIMIZER and c.rule != "frozen"
-    return _shown(progress.creeping)(c) or (f"The rate never passes {number(top)}" if is_tiny else None)
+    return _shown(pace.creeping)(c) or (f"The rate never passes {number(top)}" if is_tiny else None)
 
 
 def _inputs_say_nothing(c: OnsetContext) -> str | None:
-    if _stands_still(c) or c.run.kind is not TrainingKind.SUPERVISED or "collapsed" in c.tags:
+    if _stands_still(c) or c.run.kind is not TrainingKind.SUPERVISED or Tag.COLLAPSED in c.tags:
+        return None
+    if pace.too_good(c.measured):
         return None
     return "The model has learned no more than how common each label is" if c.rule != "frozen" else None
 
 
 def _stuck_at_chance(c: OnsetContext) -> str | None:
     # A diverged loss lands near some ln(k) by chance, so it must match closely unless it also began there.
-    strictness = 15 if c.rule == "divergence" and "back at start" not in c.tags else 1
+    strictness = 15 if c.rule == "divergence" and Tag.BACK_AT_START not in c.tags else 1
     classes = None if c.run.kind is TrainingKind.PREFERENCE else c.classes_of(c.symptom.level, strictness)
     return f"{classes:,}" if classes else None
 
@@ -160,7 +164,7 @@ CANDIDATES = (
     Candidate("zero-gradient", _STALLS, _cut_gradient,
               "{0}. No gradient reaches the weights.",
               "Look for detach(), no_grad() or frozen parameters on the way to the loss.", whole_run=True),
-    Candidate("softmax-twice", _ANY_CURVE, _shown(classes.second_softmax),
+    Candidate("softmax-twice", _ANY_CURVE, _shown(lambda measured: measured.softmax_twice),
               "{0}. The model ends in a softmax, and the loss applies another.",
               "Remove the model's last softmax, and give the loss the raw logits.", whole_run=True),
     Candidate("weights-not-updated", _ANY_CURVE, _not_updated,
@@ -170,11 +174,11 @@ CANDIDATES = (
     Candidate("gradients-not-zeroed", f"{_ANY_CURVE} nan", _not_zeroed,
               "{0}. Each step's gradient is being added to all the earlier ones.",
               "Call optimizer.zero_grad() after each optimizer.step().", whole_run=True),
-    Candidate("label-leak", "implausible-loss overfitting spike", _shown(progress.too_good),
+    Candidate("label-leak", "implausible-loss overfitting spike", _shown(pace.too_good),
               "{0}. That is too good to be true: the answer may be visible in the input.",
               "Check the label shift, the causal mask, and that the target is not among the features. If the task "
               "is just easy, it will also score well on fresh data.", whole_run=True),
-    Candidate("label-leak", "zero-loss", lambda c: "collapse" in c.tags,
+    Candidate("label-leak", "zero-loss", lambda c: Tag.COLLAPSED in c.tags,
               "A fall this steep means that the answer may have become visible in the input.",
               "Check the label shift, the attention mask and the data that begins at this step."),
     Candidate("data-not-shuffled", _ANY_CURVE, _shown(cycles.sorted_batches),
@@ -214,10 +218,10 @@ CANDIDATES = (
               "{0}, as when labels do not line up with their inputs.",
               "Look at a few inputs beside their labels, after shuffling and batching. Then train at a tenth of the "
               "rate: if that learns, the rate was at fault and not the labels.", suspected=True, whole_run=True),
-    Candidate("targets-out-of-range", "implausible-loss", lambda c: "negative" in c.tags,
+    Candidate("targets-out-of-range", "implausible-loss", lambda c: Tag.NEGATIVE in c.tags,
               "A cross-entropy goes below 0 when its targets are outside 0 to 1, as masks with values of 255 are.",
               "Print the targets' minimum and maximum, and scale them to 0 and 1."),
-    Candidate("loss-summed", "implausible-loss", lambda c: "huge" in c.tags,
+    Candidate("loss-summed", "implausible-loss", lambda c: Tag.HUGE in c.tags,
               "The loss may be summed where it should be averaged, or the logits are out of scale.",
               "Check the loss's reduction, and the loss of the untrained model on one batch.", suspected=True),
     Candidate("some-labels-masked", "nan", _some_masked,

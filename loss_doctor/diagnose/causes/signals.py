@@ -11,8 +11,7 @@ from loss_doctor.model.log import Topic
 from loss_doctor.model.run import Role, Series
 from loss_doctor.rules.memory_leak import find_leak
 from loss_doctor.rules.no_signal import equal_groups
-from loss_doctor.stats.curve import FEW
-from loss_doctor.stats.robust import median
+from loss_doctor.stats.robust import FEW, median
 
 _MOSTLY = 0.75  # of the groups or of the answers
 _NEAR_AN_END = 0.15  # of the reward's range
@@ -26,7 +25,7 @@ def _since_onset(c: OnsetContext, series: Series | None) -> Series | None:
 
 def _alike(c: OnsetContext) -> str | None:
     """The proof that most groups score alike from the onset on."""
-    if (found := equal_groups(c.history)) is None:
+    if (found := equal_groups(c.measured)) is None:
         return None
     series, shares = found
     shares = shares[series.count_before(c.row) :]
@@ -94,10 +93,10 @@ def _large_updates(c: OnsetContext) -> str | None:
 def _leak(c: OnsetContext) -> object:
     out_of_memory = c.says(Topic.GPU_MEMORY) or c.says(Topic.HOST_MEMORY)
     if c.rule != "crash":
-        return find_leak(c.history, 0, lambda series: series.name == c.symptom.series)
+        return find_leak(c.measured, 0, lambda series: series.name == c.symptom.series)
     # The host's memory does not fill the GPU, nor the GPU's the host.
     elsewhere = ("rss", "cpu", "host", "proc.memory") if c.says(Topic.GPU_MEMORY) else ("gpu", "cuda", "vram")
-    return out_of_memory and find_leak(c.history, among=lambda one: not any(w in one.name.lower() for w in elsewhere))
+    return out_of_memory and find_leak(c.measured, among=lambda one: not any(w in one.name.lower() for w in elsewhere))
 
 
 # fmt: off
@@ -120,7 +119,7 @@ CANDIDATES = (
     Candidate("reward-ignores-answers", "no-signal zero-loss", _equal_for_another_reason,
               "{0}: the answers to a prompt are the same, or the reward does not depend on them.",
               "Print one group. If its answers are equal, sample with a higher temperature; else repair the reward."),
-    Candidate("equal-rewards", "zero-loss", lambda c: c.history.is_reinforcement and not equal_groups(c.history),
+    Candidate("equal-rewards", "zero-loss", lambda c: c.measured.is_reinforcement and not equal_groups(c.measured),
               "The log shows no spread of rewards. If all answers in a group score alike there is no gradient.",
               "Log reward_std, and check that completions are not all cut off.", suspected=True),
     Candidate("zero-gradient", "zero-loss", _spread_without_gradient,

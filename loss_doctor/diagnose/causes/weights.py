@@ -8,6 +8,7 @@ from loss_doctor.diagnose.causes.base import Candidate
 from loss_doctor.diagnose.onset_context import SAFE_STEPS, OnsetContext
 from loss_doctor.model.log import Fact, Topic
 from loss_doctor.model.run import Role, Trait
+from loss_doctor.rules.base import Tag
 
 _BRIEF, _SOON = 3, 15  # readings
 
@@ -37,11 +38,16 @@ def _first_update(c: OnsetContext) -> bool:
 
 
 def _why_the_rate(c: OnsetContext) -> str | None:
-    if c.rate_is_near_zero or c.rate_jump or not c.readings_before or c.tags & {"isolated", "evaluation", "non-finite"}:
+    if (
+        c.rate_is_near_zero
+        or c.rate_jump
+        or not c.readings_before
+        or c.tags & {Tag.ISOLATED, Tag.IN_EVALUATION, Tag.NON_FINITE}
+    ):
         return None
     if c.rule == "crash":
         return "The job stopped on NaN" if _lasting_nan(c) else None
-    if (c.rule == "spike" and _odd_batch(c)) or (c.rule == "bad-metric" and "collapsed" not in c.tags):
+    if (c.rule == "spike" and _odd_batch(c)) or (c.rule == "bad-metric" and Tag.COLLAPSED not in c.tags):
         return None
     if c.rate_is_climbing:
         return "It broke while the learning rate was climbing"
@@ -95,7 +101,7 @@ CANDIDATES = (
     Candidate("fp16-overflow", "nan loss-scale grad-norm crash",
               lambda c: Fact.T5 not in c.facts and _overflowed(c),
               "The run is in fp16, and its values left that range.", "Train in bf16, or in fp32 on GPUs that lack it."),
-    Candidate("deepspeed-overlap", "nan", lambda c: "hidden" in c.tags and Fact.DEEPSPEED in c.facts,
+    Candidate("deepspeed-overlap", "nan", lambda c: Tag.HIDDEN in c.tags and Fact.DEEPSPEED in c.facts,
               "DeepSpeed ZeRO-2 (0.12.4 to 0.16.4) can corrupt gradients when it overlaps communication.",
               "Set overlap_comm to false."),
     Candidate("gtx-16", "nan", lambda c: Fact.GTX_16 in c.facts,
@@ -108,7 +114,7 @@ CANDIDATES = (
               lambda c: {Fact.BF16, Fact.FLASH_ATTENTION} <= set(c.facts) and c.symptom.lasting and not c.is_early,
               "Late blow-ups have been reported with flash attention in bf16, though the link is disputed.",
               "Resume from a good checkpoint with plain attention.", suspected=True),
-    Candidate("hidden-nan", "nan", lambda c: "hidden" in c.tags,
+    Candidate("hidden-nan", "nan", lambda c: Tag.HIDDEN in c.tags,
               "Trainer's logging_nan_inf_filter replaces NaN, so the zeros are not a perfect fit.",
               "Set logging_nan_inf_filter=False to see the true loss."),
     Candidate("nan-from-the-start", "nan", lambda c: c.symptom.lasting and not c.readings_before,
@@ -124,14 +130,14 @@ CANDIDATES = (
     Candidate("data-changed", "level-shift divergence", lambda c: c.evaluation_held,
               "The evaluation loss held steady, so the training data changed and the model did not get worse.",
               "Look at what the data loader serves from this step, and shuffle across shards."),
-    Candidate("only-held-out", "level-shift divergence", lambda c: "gradual" in c.tags and _is_held_out(c),
+    Candidate("only-held-out", "level-shift divergence", lambda c: Tag.GRADUAL in c.tags and _is_held_out(c),
               "This loss is an evaluation's, and such a loss creeps up when the model overfits.",
               "Keep the checkpoint from before the rise, and log the training loss too.", suspected=True),
     Candidate("slow-instability", "level-shift divergence",
-              lambda c: "gradual" in c.tags and not c.evaluation_held and not _is_held_out(c),
+              lambda c: Tag.GRADUAL in c.tags and not c.evaluation_held and not _is_held_out(c),
               "A slow climb is how growing attention or output logits show.",
               "Lower the rate, or add QK-norm or a z-loss.", suspected=True),
-    Candidate("step-in-data", "level-shift", lambda c: "abrupt" in c.tags,
+    Candidate("step-in-data", "level-shift", lambda c: Tag.ABRUPT in c.tags,
               "A clean step often marks a new shard, mixture or sequence length.",
               "Look at what the data loader serves from this step.", suspected=True, last_resort=True),
     Candidate("hard-batch", "spike", _odd_batch,
@@ -147,10 +153,10 @@ CANDIDATES = (
     Candidate("memorising", "overfitting", lambda c: True,
               "The model is fitting its training set at the cost of other data.",
               "Use the weights from the best step; stop earlier, add data or regularise."),
-    Candidate("not-deterministic", "regression", lambda c: "determinism" in c.tags,
+    Candidate("not-deterministic", "regression", lambda c: Tag.DETERMINISM in c.tags,
               "Equal runs need the same seed, order of data, kernels and number of devices.",
               "If the change should not affect numerics, compare the two runs' tensors at this step."),
-    Candidate("changed-training", "regression", lambda c: "determinism" not in c.tags,
+    Candidate("changed-training", "regression", lambda c: Tag.DETERMINISM not in c.tags,
               "Something differs from the baseline that takes effect by this step.",
               "Compare the settings and the schedule there. If seeds vary this much, add more as baselines."),
 )

@@ -15,9 +15,9 @@ from loss_doctor.reports.base import (
     incidents_of,
     not_checked,
     overview,
+    own_summary,
     quoted_lines,
     ranked,
-    standing,
     tally,
 )
 from loss_doctor.reports.baselines import NUMBERS, TITLES, against, cells
@@ -46,7 +46,7 @@ def render(outcome: Outcome, screen: Screen) -> str:
 
 
 def badge(diagnosis: Diagnosis) -> str:
-    return tag("span", standing(diagnosis), f"badge {standing(diagnosis)}")
+    return tag("span", diagnosis.status, f"badge {diagnosis.status}")
 
 
 def _table(runs: list[Diagnosis]) -> str:
@@ -85,11 +85,12 @@ def _comparisons(runs: list[Diagnosis], named: bool) -> str:
 
 def _section(place: int, diagnosis: Diagnosis, alone: bool) -> str:
     parts = (
-        f'<details class="run" id="run-{place}"{" open" * (alone or standing(diagnosis) != "healthy")}><summary>',
+        f'<details class="run" id="run-{place}"{" open" * (alone or diagnosis.status != "healthy")}><summary>',
         badge(diagnosis),
         tag("h2", diagnosis.name),
         tag("span", overview(diagnosis), "quiet"),
         "</summary>",
+        tag("p", summary) if (summary := own_summary(diagnosis)) else "",
         *map(_incident, incidents_of(diagnosis)),
         _comparisons([diagnosis], named=False) if alone else "",
         plot_box(place),

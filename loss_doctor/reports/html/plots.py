@@ -71,7 +71,8 @@ def plot_data(diagnosis: Diagnosis, buckets: int) -> dict[str, object] | None:
     panels: list[dict[str, object]] = []
     if lead is not run.loss:
         reward = thin(axis.positions, lead.value, buckets)
-        name = lead.name if "reward" in lead.name.lower() else f"reward ({lead.name})"
+        is_plain = lead.role is not Role.REWARD or "reward" in lead.name.lower()
+        name = lead.name if is_plain else f"reward ({lead.name})"
         lines = [_line(name, "reward", reward), *_trend(reward), *_behind(lead, axis.positions, diagnosis, buckets)]
         panels.append({"lines": lines, "log": False, "linear": True})
     if run.loss is not None:

@@ -12,7 +12,7 @@ import numpy as np
 from loss_doctor.display.values import setting_text
 from loss_doctor.display.wording import counted, number, step_label
 from loss_doctor.model.ranking import Entry, Ranking, Sweep
-from loss_doctor.reports.base import headline, standing
+from loss_doctor.reports.base import headline
 from loss_doctor.reports.figure import Figure, Line
 
 LEADERS = 3  # drawn in colour
@@ -31,7 +31,7 @@ def title(sweep: Sweep) -> str:
 
 
 def verdict_of(entry: Entry) -> str:
-    return "stalled" if entry.stalled else standing(entry._diagnosis)
+    return "stalled" if entry.stalled else entry._diagnosis.status
 
 
 def is_bad(entry: Entry) -> bool:

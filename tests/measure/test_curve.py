@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from helpers import falling
 
-from loss_doctor.stats.curve import Curve
-from loss_doctor.stats.peaks import find_peaks
+from loss_doctor.measure.curve import Curve
+from loss_doctor.measure.peaks import find_peaks
 
 
 def peaks_of(values):
@@ -51,8 +51,8 @@ def test_the_readings_before_a_sudden_fall_are_no_peak():
 
 def test_learned_is_the_fall_that_noise_cannot_explain():
     flat = np.exp(np.random.default_rng(0).normal(0, 0.1, 1000))
-    assert Curve(flat).learned == 0
-    assert Curve(flat * np.repeat([2, 1], 500)).learned == pytest.approx(0.5, abs=0.03)
+    assert Curve(flat).fall.share.low < 0 < Curve(flat).fall.share.high
+    assert Curve(flat * np.repeat([2, 1], 500)).fall.share.value == pytest.approx(0.5, abs=0.03)
 
 
 def test_a_moving_average_is_told_from_raw_readings():

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from loss_doctor.display.wording import number
+from loss_doctor.measure import Measurements
+from loss_doctor.measure.series import Sign
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role, Run
-from loss_doctor.signs import Sign, enough
-from loss_doctor.stats.curve import FEW
-from loss_doctor.stats.robust import ENOUGH, median, quantile
+from loss_doctor.stats.robust import ENOUGH, FEW, median, quantile
 
 _LEAST_NORMS = 30
 # Independent norms move the same way twice in a row a third of the time, and a sum at least half of it.
@@ -24,12 +24,12 @@ def is_zero(run: Run, role: Role, least: int = 2 * FEW) -> bool:
     return series is not None and len(series) >= least and not series.value.any()
 
 
-def piling_up(run: Run) -> Sign | None:
+def piling_up(measured: Measurements) -> Sign | None:
     """A sum of gradients grows from the first step on, and moves smoothly where single gradients scatter."""
-    norm = enough(run.first(Role.GRAD_NORM), _LEAST_NORMS)
-    if norm is None or norm.value[0] <= 0:
+    norm = measured.grad_norm
+    if norm is None or len(norm) < _LEAST_NORMS or norm.values[0] <= 0:
         return None
-    values = norm.value[:ENOUGH]
+    values = norm.values[:ENOUGH]
     moves = np.sign(np.diff(values))
     opening = values[: max(2 * FEW, int(_OPENING * len(values)))]
     usual = quantile(values, 0.75)
@@ -42,12 +42,12 @@ def piling_up(run: Run) -> Sign | None:
     return Sign(norm.moment(0), norm.name, text)
 
 
-def died_away(run: Run) -> Sign | None:
+def died_away(measured: Measurements) -> Sign | None:
     """Units that a large step has saturated or switched off pass next to no gradient."""
-    norm = enough(run.first(Role.GRAD_NORM), _LEAST_NORMS)
-    if norm is None:
+    norm = measured.grad_norm
+    if norm is None or len(norm) < _LEAST_NORMS:
         return None
-    early, late = float(norm.value[: len(norm) // 4].max()), median(norm.value[len(norm) // 2 :][-ENOUGH:])
-    if late >= _DEAD**2 * early and late >= _DEAD * median(norm.value[:FEW]):
+    early, late = float(norm.values[: len(norm) // 4].max()), median(norm.values[len(norm) // 2 :][-ENOUGH:])
+    if late >= _DEAD**2 * early and late >= _DEAD * median(norm.values[:FEW]):
         return None
     return Sign(norm.moment(0), norm.name, f"{norm.name} fell from {number(early)} to {number(late)}")

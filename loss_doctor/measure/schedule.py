@@ -5,12 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from loss_doctor.display.wording import number
+from loss_doctor.measure import LEAST_READINGS
+from loss_doctor.measure.series import Sign
+from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import EventKind
 from loss_doctor.model.run import Role, Run, Series
-from loss_doctor.signs import Sign, enough
-from loss_doctor.stats.curve import FEW
-from loss_doctor.stats.robust import resolution, trailing
+from loss_doctor.stats.robust import FEW, resolution, trailing
 
+RATE_JUMP = 2.0  # no schedule's smooth change multiplies the learning rate by this in a few readings
+_SAME_RATE = 1.05  # a peak may fall between two readings
+_RESTART_REACH = 0.1  # of the run so far: the loss takes a while to follow the learning rate
 _LEAST_RATES = 20
 _WASTED = 0.2  # of the run; a schedule that ends at 0 gets there in its last readings
 _COARSE = 5e-4  # a last digit of this share of the peak prints a small rate as 0
@@ -21,8 +25,27 @@ _SPENT, _FLATTENED = 0.03, 0.4
 
 
 def _rate(run: Run) -> Series | None:
-    rate = enough(run.first(Role.RATE), _LEAST_RATES)
-    return rate if rate is not None and rate.value.any() else None
+    rate = run.first(Role.RATE)
+    return rate if rate is not None and len(rate := rate.finite()) >= _LEAST_RATES and rate.value.any() else None
+
+
+def rate_around(run: Run, row: int) -> tuple[Floats, Floats]:
+    """The learning rate's values up to a row, and after it."""
+    rate = run.first(Role.RATE)
+    if rate is None:
+        return np.zeros(0), np.zeros(0)
+    split = rate.count_before(row + 1)
+    return rate.value[:split], rate.value[split:]
+
+
+def is_warm_restart(run: Run, row: int) -> bool:
+    """Whether the schedule had decayed, and near this row went back up to a learning rate that it had used before."""
+    earlier, later = rate_around(run, row)
+    reach = max(LEAST_READINGS, int(_RESTART_REACH * len(earlier)))
+    if len(earlier) <= reach:
+        return False
+    trough, now = earlier[-reach:].min(), max(earlier[-1], later[:FEW].max(initial=0))
+    return bool(RATE_JUMP * trough < now <= _SAME_RATE * earlier[:-reach].max())
 
 
 def ran_out(run: Run) -> Sign | None:

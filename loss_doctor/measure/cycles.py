@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from loss_doctor.display.wording import counted, number
+from loss_doctor.measure import Measurements
+from loss_doctor.measure.series import Measured, Sign
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import Fact
-from loss_doctor.model.run import Role, Run, Trait
-from loss_doctor.signs import Sign, enough
-from loss_doctor.signs.classes import as_share
+from loss_doctor.model.run import Role, Trait
 from loss_doctor.stats.robust import quantile
 
 _MOST_READINGS = 8192
@@ -37,33 +37,34 @@ def period_of(values: Floats) -> int | None:
     return int(lags[beyond & (alike >= (alike[beyond].max() + _ALIKE) / 2)][0])
 
 
-def repeating(run: Run) -> Sign | None:
-    if run.loss is None or Fact.RUNNING_MEAN in run.facts or Trait.AVERAGE in run.loss.traits:
+def repeating(measured: Measurements) -> Sign | None:
+    loss, rate = measured.loss, measured.run.first(Role.RATE)
+    if loss is None or Fact.RUNNING_MEAN in measured.run.facts or Trait.AVERAGE in loss.series.traits:
         return None
-    loss, rate = run.loss.finite(), run.first(Role.RATE)
-    period = period_of(loss.value)
+    period = period_of(loss.values)
     if period is None or (rate is not None and period_of(rate.finite().value)):
         return None
     return Sign(loss.moment(0), loss.name, f"Loss repeats one pattern every {counted(period, 'reading')}")
 
 
-def sorted_batches(run: Run) -> Sign | None:
+def sorted_batches(measured: Measurements) -> Sign | None:
     """A fixed order does little harm by itself. One that is sorted shows in batches that differ wholly."""
-    if (swings := _wide_swings(run)) is None or (sign := repeating(run)) is None:
+    if (swings := _wide_swings(measured)) is None or (sign := repeating(measured)) is None:
         return None
     return sign._replace(text=f"{sign.text}, {swings}")
 
 
-def _wide_swings(run: Run) -> str | None:
-    accuracy = next((one.finite() for one in run.with_role(Role.ACCURACY) if Trait.HELD_OUT not in one.traits), None)
-    if (loss := enough(run.loss, _LEAST_CYCLES * _SHORTEST_CYCLE)) is None:
+def _wide_swings(measured: Measurements) -> str | None:
+    if (loss := measured.loss) is None or len(loss) < _LEAST_CYCLES * _SHORTEST_CYCLE:
         return None
-    low, high = _usual_range(as_share(accuracy)) if accuracy else (0, 0)
+    in_training = (one.finite() for one in measured.run.with_role(Role.ACCURACY) if Trait.HELD_OUT not in one.traits)
+    accuracy = next((Measured(series) for series in in_training if len(series)), None)
+    low, high = _usual_range(accuracy.values / accuracy.full) if accuracy else (0, 0)
     if accuracy and high - low >= _ALL_OR_NOTHING:
         return f"in which {accuracy.name} swings between {low:.0%} and {high:.0%}"
-    if run.first(Role.EVAL_LOSS) is None:
+    if measured.evaluation is None:
         return None
-    values = loss.value[-_MOST_READINGS:]
+    values = loss.values[-_MOST_READINGS:]
     # Neighbouring batches of sorted data are alike, which makes waves.
     low, high = _usual_range(values)
     if not (0 < _WAVE * low < high and _is_smooth(np.log(values[len(values) // 2 :].clip(low / _WAVE)))):

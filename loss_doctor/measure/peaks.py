@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from loss_doctor.measure.curve import Curve
 from loss_doctor.model.arrays import Floats
-from loss_doctor.stats.curve import FEW, Curve
-from loss_doctor.stats.robust import ENOUGH, SIGNIFICANT, median, trailing
+from loss_doctor.stats.robust import ENOUGH, FEW, SIGNIFICANT, median, trailing
 
 # One reading in a hundred is the run's ordinary tail. A peak stands twice as high.
 _TAIL = 0.99
@@ -28,6 +28,7 @@ class Peak(NamedTuple):
     before: float  # the floor that it rose from
     base: float  # and came down to, which is higher if the floor rose with it
     value: float
+    ratio: float  # of its top to its base
 
 
 def find_peaks(curve: Curve, least_ratio: float, least_sigmas: float) -> Iterator[Peak]:
@@ -99,4 +100,4 @@ def _traced(curve: Curve, at: int, free_from: int, base: float, lift: float) -> 
     onset = at - trailing(~calm) if calm.any() else at
     before = min(base, curve.floor[curve.fit.bin_of(max(0, onset - FEW))])
     levels = curve.value_of(before), curve.value_of(base), float(curve.values[top])
-    return Peak(onset, top, end, (end or len(height)) - onset, *levels)
+    return Peak(onset, top, end, (end or len(height)) - onset, *levels, float(np.exp(height[top] - base)))

@@ -1,0 +1,75 @@
+"""Runs one rule, and has the policy rule on each symptom that it finds."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from loss_doctor.measure import Measurements
+from loss_doctor.model.results import Comparison, Severity
+from loss_doctor.policy import Ruling, decide
+from loss_doctor.policy.base import Level
+from loss_doctor.rules.base import Notice, Rule, Silence, Size, Skip, Symptom
+from loss_doctor.settings import Settings
+
+_SEVERITIES: dict[Level, Severity] = {Level.INFO: "info", Level.WARNING: "warning", Level.ERROR: "error"}
+
+
+class Observed(NamedTuple):
+    """A symptom that is reported."""
+
+    rule: Rule
+    symptom: Symptom
+    severity: Severity
+    rolled_back: bool = False
+
+    def reworded(self, message: str) -> Observed:
+        return self._replace(symptom=self.symptom._replace(message=message))
+
+
+class Judgement(NamedTuple):
+    """All that one rule says of a run."""
+
+    observed: list[Observed]
+    withheld: list[tuple[Symptom, Ruling]]  # in doubt, or silenced
+    others: list[Comparison | Notice | Silence]
+
+    @property
+    def doubts(self) -> list[Symptom]:
+        """Each as the note that `inconclusive` would give."""
+        return [_as_a_doubt(symptom, ruling) for symptom, ruling in self.withheld if ruling.level is Level.DOUBT]
+
+
+def judge(rule: Rule, measured: Measurements, settings: Settings) -> Judgement:
+    """Raises Skip if the rule cannot run."""
+    if rule.name in settings.ignore:
+        raise Skip("ignored")
+    judgement, thresholds = Judgement([], [], []), settings.thresholds_for(rule)
+    for result in rule.check(measured, thresholds):
+        if not isinstance(result, Symptom):
+            judgement.others.append(result)
+            continue
+        ruling = decide(rule, result, measured, thresholds)
+        symptom = _as_ruled(result, ruling)
+        if ruling.level in _SEVERITIES:
+            judgement.observed.append(Observed(rule, symptom, severity_of(rule, _SEVERITIES[ruling.level], settings)))
+        else:
+            judgement.withheld.append((symptom, ruling))
+    return judgement
+
+
+def severity_of(rule: Rule, ruled: Severity, settings: Settings) -> Severity:
+    """The user's own word overrules the policy. What a rule only notes, such as Ctrl-C, stays a note."""
+    return settings.severities.get(rule.name, ruled) if ruled != "info" or rule.only_notes else ruled
+
+
+def _as_a_doubt(symptom: Symptom, ruling: Ruling) -> Symptom:
+    reason = ruling.limit.when if ruling.limit else "noise could explain it"
+    details = (f"That is no alarm, because {reason}.", "Run for longer, or evaluate on fixed data more often.")
+    return Symptom(Size.HARMLESS, symptom.message, symptom.at, symptom.series, details=details)
+
+
+def _as_ruled(symptom: Symptom, ruling: Ruling) -> Symptom:
+    if not ruling.is_lowered:
+        return symptom
+    reason = (f"It is not rated higher, because {ruling.limit.when}.",) if ruling.limit else ()
+    return symptom._replace(message=symptom.hedged or symptom.message, details=(*symptom.details, *reason))

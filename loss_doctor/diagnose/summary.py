@@ -1,0 +1,87 @@
+"""The one sentence that says why a run has its status."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from loss_doctor.display.wording import duration, listed, number, step_label
+from loss_doctor.measure import LEAST_READINGS, Measurements
+from loss_doctor.measure.learning import learning
+from loss_doctor.measure.series import Measured
+from loss_doctor.model.results import SEVERITIES, Finding
+from loss_doctor.model.run import Run
+from loss_doctor.rules import incomplete, inconclusive
+from loss_doctor.stats.estimate import Certainty
+from loss_doctor.stats.robust import median
+
+_LEVELLED_OFF = 0.02  # the most that a curve may have fallen from its third quarter to its last
+_CLEAR_OF_NOISE = 20  # times the scatter of single readings
+_RECENT = 50  # readings that show the present pace
+
+
+def summary_of(findings: Sequence[Finding], measured: Measurements) -> str:
+    leads = [finding for finding in findings if finding.caused_by is None]
+    leads.sort(key=lambda finding: -SEVERITIES.index(finding.severity))
+    if errors := [finding for finding in findings if finding.severity == "error"]:
+        return _sentence(next((one for one in errors if one.caused_by is None), errors[0]).message)
+    by_rule = {finding.rule: finding for finding in leads}
+    warnings = [finding for finding in leads if finding.severity == "warning"]
+    improved, doubt = learning(measured).improved, by_rule.get(inconclusive.RULE.name)
+    is_unfinished = measured.whole.live is not None or incomplete.RULE.name in by_rule
+    if improved and not doubt:
+        story = _progress(improved, is_unfinished)
+        story += f", but with a warning of {listed(finding.rule for finding in warnings)}" if warnings else ""
+    elif lead := next(iter(warnings), doubt):
+        story = lead.message
+    else:
+        story = "No rule found trouble, and nothing shows that the run learned"
+    return _sentence(f"{story}{_what_is_left(measured.whole) if is_unfinished else ''}")
+
+
+def _sentence(text: str) -> str:
+    return text if text.endswith((".", "!", "?")) else f"{text}."
+
+
+def _progress(improved: Sequence[Measured], is_unfinished: bool) -> str:
+    lead, *others = improved
+    moved, moving = ("rose", "rising") if lead.higher_is_better else ("fell", "falling")
+    if lead.late_fall.exceeds() >= Certainty.LIKELY or lead.falls_in_order >= Certainty.LIKELY:
+        lately = f" and was still {moving}"
+    elif lead.late_fall.share.high < _LEVELLED_OFF:
+        lately = " and had levelled off"
+    else:
+        lately = f", and is too noisy to tell whether it is still {moving}" if is_unfinished else ""
+    followed = f"; {' and '.join(curve.name for curve in others)} followed" if others else ""
+    return f"{lead.label} {moved} {_how_far(lead)}{lately}{followed}"
+
+
+def _how_far(curve: Measured) -> str:
+    """As logged, where noise is small beside the change. Otherwise one lucky batch could tell another story."""
+    if curve.height[0] - curve.height[-1] > (0 if len(curve) < LEAST_READINGS else _CLEAR_OF_NOISE * curve.noise):
+        return f"from {number(curve.values[0])} to {number(curve.values[-1])}"
+    for first in (curve.start, curve.beginning):
+        if curve.ratio(first, curve.closing) > 1 + _LEVELLED_OFF:
+            return f"from about {number(first)} to {number(curve.closing)}"
+    return f"a little, to about {number(curve.best)}"
+
+
+def _what_is_left(run: Run) -> str:
+    if (length := run.length) is None or length.reached >= length.total:
+        return ""
+    place = f"; it is at {length.unit} {step_label(length.reached)} of {step_label(length.total)}"
+    seconds = _seconds_left(run)
+    return f"{place}, with about {duration(seconds)} left" if seconds else place
+
+
+def _seconds_left(run: Run) -> float | None:
+    """At the pace of the latest readings."""
+    loss, length = run.loss, run.length
+    if loss is None or loss.time is None or length is None or len(loss) < 2:
+        return None
+    places = loss.axis if loss.unit == length.unit else loss.epoch
+    if places is None or len(moves := np.flatnonzero(np.diff(places) > 0)[-_RECENT:] + 1) < 2:
+        return None
+    pace = median(np.diff(loss.time[moves]) / np.diff(places[moves]))
+    return pace * (length.total - length.reached) if 0 < pace < np.inf else None

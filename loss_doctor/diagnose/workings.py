@@ -1,0 +1,69 @@
+"""What was measured about a run, and what each rule and the policy made of it, for `export --explain`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from loss_doctor.diagnose import stages_of
+from loss_doctor.diagnose.judging import judge
+from loss_doctor.display.wording import counted, number, step_label, times
+from loss_doctor.errors import LossDoctorError
+from loss_doctor.measure import Measurements
+from loss_doctor.measure.series import Measured
+from loss_doctor.model.results import Workings
+from loss_doctor.model.run import Run
+from loss_doctor.policy.base import Level
+from loss_doctor.rules import RULES
+from loss_doctor.rules.base import Rule, Silence, Skip
+from loss_doctor.settings import Settings
+from loss_doctor.stats.estimate import Interval
+
+_MOST_OF_A_RULE = 3
+
+
+@np.errstate(all="ignore")
+def workings_of(run: Run, settings: Settings) -> Workings:
+    """Of its last stage, if it has several."""
+    whole = Measurements(run)
+    measured = stages_of(run)[-1][1] if run.stages else whole
+    curves = filter(None, (measured.training, measured.evaluation, measured.metric, measured.reward))
+    facts = {curve.name: list(_described(curve)) for curve in curves}
+    if facts:
+        facts["the run"] = [f"took at least {step_label(measured.steps)} steps"]
+        facts["the run"] += ["was resumed"] if measured.is_resumed else []
+        facts["the run"] += [f"ends at chance level for {measured.chance.classes:,} classes"] if measured.chance else []
+    rulings = {rule.name: _ruling(rule, whole if rule.spans_stages else measured, settings) for rule in RULES}
+    return Workings(facts, rulings)
+
+
+def _described(curve: Measured) -> Iterator[str]:
+    for name, which in (("start", 0), ("best", curve.best_bin), ("end", -1)):
+        yield f"{name} {_with_bounds(curve.interval(curve.fit.fitted(which)))}"
+    if curve.has_scale:
+        gain, lowest, highest = curve.fall.share
+        yield f"improved by {gain:.1%} ({lowest:.1%} to {highest:.1%}), with noise of {curve.noise:.1%}"
+    if rise := curve.rise:
+        certainty = rise.change.exceeds().name.lower()
+        yield f"got worse from {curve.moment(rise.onset)}, to {times(rise.change.ratio)} its best level ({certainty})"
+    if curve.repeats > 1:
+        yield f"ends with {counted(curve.repeats, 'equal reading')}"
+
+
+def _with_bounds(interval: Interval) -> str:
+    return f"{number(interval.value)} ({number(interval.low)} to {number(interval.high)})"
+
+
+def _ruling(rule: Rule, measured: Measurements, settings: Settings) -> list[str]:
+    try:
+        judgement = judge(rule, measured, settings)
+    except (Skip, LossDoctorError) as refusal:
+        return [f"not checked: {refusal}"]
+    lines = [f"{one.severity}: {one.symptom.message}" for one in judgement.observed]
+    for symptom, ruling in judgement.withheld:
+        reason = ruling.limit.when if ruling.limit else "noise could explain it"
+        lines.append(f"{'in doubt' if ruling.level is Level.DOUBT else 'silent'}, because {reason}: {symptom.message}")
+    lines += [f"silent: {one.reason}" for one in judgement.others if isinstance(one, Silence)]
+    more = [f"and {len(lines) - _MOST_OF_A_RULE:,} more"] if len(lines) > _MOST_OF_A_RULE else []
+    return [*lines[:_MOST_OF_A_RULE], *more] or ["silent: the log has no sign of it"]

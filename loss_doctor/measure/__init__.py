@@ -1,0 +1,165 @@
+"""Everything that is measured about a run. Each measurement is made once, when a rule or a cause first asks for it."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from loss_doctor.measure.chance import Chance, chance_level, second_softmax
+from loss_doctor.measure.collapse import collapse_of
+from loss_doctor.measure.series import METRICS, Measured, Sign, measured
+from loss_doctor.model.log import EventKind
+from loss_doctor.model.run import Role, Run, Series, TrainingKind, Trait
+from loss_doctor.stats.estimate import Certainty
+from loss_doctor.stats.robust import FEW, median, sample
+
+LEAST_READINGS = 10  # that show both a level and its noise
+# Where a log counts something else, an epoch and a printed line are taken for at least this many steps.
+_STEPS_AN_EPOCH, _STEPS_A_READING = 20, 4
+_RESUMED_EPOCH = 0.5
+_FRESH = 0.8  # of the very first loss: an attempt that starts lower began from trained weights
+_SAME_RATIO = math.log(1.5)  # noise and a moment's learning change a ratio of two readings by less
+
+
+class Measurements:
+    """`whole` is the run as logged, and `run` is that without the readings which a restart overtook."""
+
+    def __init__(self, whole: Run, run: Run | None = None) -> None:
+        self.whole = whole
+        self.run = whole.keeping(whole.surviving) if run is None else run
+
+    @cached_property
+    def loss(self) -> Measured | None:
+        """The main loss. In a log with no training loss, that may be an evaluation's."""
+        loss = measured(self.run.loss)
+        if loss is None or not (skipped := _warm_up(loss)):
+            return loss
+        return Measured(loss.series.select(np.arange(skipped, len(loss))))
+
+    @property
+    def training(self) -> Measured | None:
+        return self.loss if self.loss and not self.loss.is_held_out else None
+
+    @cached_property
+    def evaluation(self) -> Measured | None:
+        if self.loss and self.loss.is_held_out:
+            return self.loss
+        return measured(self.run.first(Role.EVAL_LOSS))
+
+    @cached_property
+    def metric(self) -> Measured | None:
+        """An accuracy, or else a score or an error rate. One on held-out data comes first."""
+        found = [finite for role in METRICS for one in self.run.with_role(role) if _is_a_share(finite := one.finite())]
+        found.sort(key=lambda series: Trait.HELD_OUT not in series.traits)
+        return Measured(found[0]) if found else None
+
+    @cached_property
+    def reward(self) -> Measured | None:
+        return measured(self.run.first(Role.REWARD)) if self.is_reinforcement else None
+
+    @cached_property
+    def held_out_reward(self) -> Measured | None:
+        return measured(next((one for one in self.run.with_role(Role.REWARD) if Trait.HELD_OUT in one.traits), None))
+
+    @cached_property
+    def grad_norm(self) -> Measured | None:
+        return measured(self.run.first(Role.GRAD_NORM))
+
+    @property
+    def losses(self) -> list[Measured]:
+        return [curve for curve in (self.training, self.evaluation) if curve]
+
+    @property
+    def witnesses(self) -> list[Measured]:
+        """The curves that can show whether the model got better, the one that leads the run first."""
+        if self.is_reinforcement:
+            return [curve for curve in (self.reward, self.metric) if curve]
+        # An opponent that improves raises the loss of a model that improves.
+        losses = [] if self.run.kind is TrainingKind.ADVERSARIAL else self.losses
+        return [*losses, self.metric] if self.metric else losses
+
+    def training_rose_with(self, held_out: Measured) -> bool:
+        """Since the best evaluation, and at least half as far. Then the model got worse on all data."""
+        training, rise = self.training, held_out.rise
+        if training is None or training.rise is None or rise is None:
+            return False
+        then = training.level_at(training.reading_at(held_out.moment(held_out.best_reading).row))
+        is_sure = training.rise.change.exceeds() is Certainty.SURE
+        return is_sure and training.ratio(training.end, then) > math.sqrt(rise.change.ratio)
+
+    @cached_property
+    def softmax_twice(self) -> Sign | None:
+        return second_softmax(self.run, self.loss, self.evaluation, self.metric)
+
+    @cached_property
+    def chance(self) -> Chance | None:
+        """Where the run ends no better than a guess."""
+        return chance_level(self.run, self.training, self.evaluation, self.metric)
+
+    @property
+    def is_reinforcement(self) -> bool:
+        return self.run.kind is TrainingKind.REINFORCEMENT
+
+    @property
+    def reward_improved(self) -> bool:
+        """Whether it ends clearly above where it began, and has not collapsed."""
+        reward = self.reward
+        return reward is not None and reward.net_fall.exceeds() >= Certainty.LIKELY and not collapse_of(reward)
+
+    @cached_property
+    def steps(self) -> float:
+        """How many steps were taken at least, whatever the log counts and however seldom it prints."""
+        logged = [curve.series for curve in self.witnesses or self.losses]
+        if not logged:
+            return 0
+        counted = max(float(series.axis[-1] - series.axis[0]) + 1 for series in logged)
+        evaluations = max((len(curve) for curve in self.witnesses if curve.is_held_out), default=0)
+        # Nobody evaluates after every step, so such a count is one of epochs.
+        if logged[0].unit == "epoch" or evaluations >= counted - 1:
+            return max(counted * _STEPS_AN_EPOCH, len(logged[0]))
+        return counted * _STEPS_A_READING if logged[0].step is None else counted
+
+    @cached_property
+    def is_resumed(self) -> bool:
+        """Whether the log begins with a model that was already trained."""
+        loss, logged = self.run.loss, self.whole.loss
+        if loss is None or logged is None:
+            return False
+        if any(event.row <= loss.row[0] for event in self.run.events_of(EventKind.RESUME)):
+            return True
+        if loss.row[0] != logged.row[0]:
+            return bool(abs(loss.value[0]) < _FRESH * abs(logged.value[0]))
+        if loss.epoch is not None and loss.epoch[0] > 1:
+            return True
+        if loss.step is None or len(loss) < 2:
+            return False
+        # A log that begins several logging intervals in was resumed, or is the tail of a longer one.
+        interval = median(np.diff(loss.axis[:LEAST_READINGS])) or float(loss.axis[-1] - loss.axis[0]) / len(loss)
+        return bool(loss.step[0] > max(FEW * interval, _RESUMED_EPOCH if loss.step[0] % 1 else 1))
+
+
+def _warm_up(loss: Measured) -> int:
+    """How many opening readings say nothing of the level, because the loss climbs before it learns."""
+    if len(loss) < FEW or not loss.has_scale or loss.values[0] == 0:
+        return 0
+    # Trainers divide a sum by their logging interval, though the first sum may hold only one step.
+    interval = loss.series.axis[2] - loss.series.axis[1]
+    if interval >= FEW and abs(math.log(interval) - (loss.height[1] - loss.height[0])) < _SAME_RATIO:
+        return 1
+    if loss.rise is None or loss.rise.onset > 2:
+        return 0
+    # Detectors climb for a while, as does a mean over a window that is not yet full. A wreck differs: it comes at
+    # once, and the loss does not go on learning after it.
+    peak = int(loss.fit.edges[loss.fit.level[: loss.fit.bin_of(loss.quarter) + 1].argmax()])
+    fell_since = loss.quarters[0].value - loss.quarters[-1].value > _SAME_RATIO
+    return peak if peak >= FEW and fell_since and loss.late_fall.exceeds() >= Certainty.LIKELY else 0
+
+
+def _is_a_share(metric: Series) -> bool:
+    """In range, and not two different numbers that were printed under one name."""
+    values = sample(metric.value)
+    if not len(values) or values.min() < 0 or (metric.value.max() > 100 and metric.role is not Role.ERROR_RATE):
+        return False
+    return int(np.count_nonzero(values[1:] > np.maximum(1, FEW * values[:-1]))) < FEW

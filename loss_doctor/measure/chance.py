@@ -1,0 +1,99 @@
+"""Chance level: what a model that guesses among k classes scores, and whether a run ends there."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from loss_doctor.display.wording import number
+from loss_doctor.measure.series import Measured, Sign
+from loss_doctor.model.log import Fact
+from loss_doctor.model.run import Role, Run
+
+_MOST_CLASSES = 1e6
+_NEAR_CHANCE = 0.05  # nats
+# Uneven classes and luck lift a guess's accuracy by up to this share of 1/k, within these limits.
+_LUCKY_SHARE, _LUCKY, _LEAST_LUCK = 0.5, 0.07, 0.01
+# With no accuracy to confirm it, a loss must be this close to ln(k), for a count of classes that is common.
+_AT_CHANCE, _USUAL_CLASS_COUNTS = 0.025, (2, 10, 100, 1000)
+_EXACTLY = 0.001  # of ln(k); few runs that learned end so near it
+_DROP_TO_CHANCE = 0.3  # the most that an untrained classifier falls on its way to ln(k)
+_LEAST_READINGS = 20
+# In nats: how closely a saturated second softmax meets its formula, from below and from above.
+_BELOW, _ABOVE = 0.03, 0.06
+_SHARP_FLOOR = 0.005  # nats; batch after batch lands on a floor, and only passes through any other level
+
+
+class Chance(NamedTuple):
+    classes: int
+    by_accuracy: bool  # and not by the loss alone, which may lie near some ln(k) by coincidence
+    is_confirmed: bool = True  # by an accuracy, or by a loss that is ln(k) to three digits
+
+
+def chance_level(
+    run: Run, training: Measured | None, evaluation: Measured | None, metric: Measured | None
+) -> Chance | None:
+    """The guess that the run ends no better than: an accuracy of 1/k, and a loss of ln(k) or more."""
+    loss = (evaluation if metric and metric.is_held_out else None) or training or evaluation
+    if loss is None:
+        return None
+    level = loss.closing
+    if metric is None or metric.series.role is not Role.ACCURACY:
+        fitting = (k for k in _USUAL_CLASS_COUNTS if abs(level / math.log(k) - 1) < _AT_CHANCE)
+        if (classes := next(fitting, None)) is None or loss.fall.share.low >= _DROP_TO_CHANCE:
+            return None
+        return Chance(classes, by_accuracy=False, is_confirmed=abs(level / math.log(classes) - 1) < _EXACTLY)
+    right, by_level = metric.skill(metric.closing), round(math.exp(min(level, math.log(_MOST_CLASSES))))
+    for classes in (by_level, class_count(run) or 0):
+        if classes > 1 and level >= math.log(classes) - _NEAR_CHANCE and is_a_guess(right, classes):
+            return Chance(classes, by_accuracy=True)
+    return None
+
+
+def is_a_guess(accuracy: float, classes: int) -> bool:
+    return abs(accuracy - 1 / classes) <= min(max(_LUCKY_SHARE / classes, _LEAST_LUCK), _LUCKY)
+
+
+def class_count(run: Run) -> int | None:
+    """As the log states it, or else from the ln(k) at which an untrained classifier starts."""
+    if stated := run.facts.get(Fact.VOCABULARY):
+        return int(stated) if int(stated) > 1 else None
+    first = float(run.loss.value[0]) if run.loss else math.nan
+    return round(math.exp(first)) if math.log(1.5) < first < math.log(_MOST_CLASSES) else None
+
+
+def second_softmax(
+    run: Run, loss: Measured | None, evaluation: Measured | None, metric: Measured | None
+) -> Sign | None:
+    """With probabilities for logits, a sure model loses ln(e + k - 1), less 1 for each right answer."""
+    classes = class_count(run)
+    if classes is None or loss is None or len(loss) < _LEAST_READINGS:
+        return None
+    ceiling = math.log(math.e + classes - 1)
+    if loss.values.min() < ceiling - 1 - _SHARP_FLOOR or loss.values.max() > ceiling + _SHARP_FLOOR:
+        return None
+    if metric is None or metric.series.role is not Role.ACCURACY:
+        floor = f"ln(1 + {classes - 1:,}/e)"
+        text = f"Loss fell from ln({classes:,}) to {number(loss.closing)}, and never below {floor}"
+        return Sign(loss.moment(0), loss.name, text) if loss.closing <= ceiling - 1 + _SHARP_FLOOR else None
+    paired = evaluation if evaluation and metric.is_held_out else loss
+    level, right = paired.closing, metric.skill(metric.closing)
+    # A first loss gives the classes only if the model was untrained: it is ln(k) itself, or much was learned since.
+    is_exact = Fact.VOCABULARY in run.facts or abs(loss.values[0] - math.log(classes)) <= 2 * _SHARP_FLOOR
+    began_untrained = is_exact or right > metric.skill(metric.values[0]) + _NEAR_CHANCE
+    fits = -_BELOW <= level + right - ceiling <= _ABOVE and level >= _fano_bound(right, classes) + _NEAR_CHANCE
+    if not (began_untrained and fits) or is_a_guess(right, classes):
+        return None
+    text = (
+        f"{paired.name} settled at {number(level)}, too high for an accuracy of {right:.0%} and just what a second "
+        f"softmax over {classes:,} classes gives"
+    )
+    return Sign(loss.moment(0), loss.name, text)
+
+
+def _fano_bound(accuracy: float, classes: int) -> float:
+    """The highest cross-entropy of a calibrated model with this accuracy."""
+    shares = np.clip([accuracy, 1 - accuracy], np.finfo(float).tiny, 1)
+    return float(-(shares * np.log(shares)).sum() + shares[1] * math.log(classes - 1))

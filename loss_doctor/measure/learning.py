@@ -1,0 +1,75 @@
+"""Whether a run learned. The answer is yes, no, or that the log cannot tell, and every curve has a say in it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from loss_doctor.measure import Measurements
+from loss_doctor.measure.curve import Fall
+from loss_doctor.measure.series import Measured
+from loss_doctor.stats.estimate import Certainty
+
+LEAST_FALL = 0.02  # the share of its level by which a loss must fall to have learned
+LEAST_GAIN = 0.1  # the same, where the whole fall rests on the first reading
+# A loss may lie far from 0. So half the least fall will do if it is this many times the noise, and far less than
+# that still keeps a curve from being called flat.
+_DWARFS_NOISE, _NEGLIGIBLE = 15.0, 1e-3
+_HALVED = 0.5
+_SLOW = 0.25  # of the least fall: slow learning, and not none
+# A curve that may have fallen by more than this share is too noisy to show that it did not fall.
+_HIDDEN_FALL = 0.1
+_DROP_TO_CHANCE = 0.05  # of the run, in which any classifier finds the loss of a guess
+
+
+class Learning(NamedTuple):
+    improved: tuple[Measured, ...]  # the curves that show it
+    flat: tuple[Measured, ...]  # those that show that they did not improve
+
+
+def learning(measured: Measurements, least_fall: float = LEAST_FALL, least_gain: float = LEAST_GAIN) -> Learning:
+    improved, flat = [], []
+    for curve in (curve for curve in measured.witnesses if len(curve) > 1):
+        if measured.chance:
+            judged = Measured(curve.series.select(np.arange(max(1, int(_DROP_TO_CHANCE * len(curve))), len(curve))))
+            is_better = _is_clear(judged.fall, least_fall)
+        else:
+            judged, is_better = curve, has_improved(curve, least_fall, least_gain)
+        if is_better:
+            improved.append(curve)
+        elif _is_flat(judged, least_fall):
+            flat.append(curve)
+    return Learning(tuple(improved), tuple(flat))
+
+
+def has_improved(curve: Measured, least_fall: float = LEAST_FALL, least_gain: float = LEAST_GAIN) -> bool:
+    """Whether the interval for its fall lies wholly over the least that counts."""
+    if curve.ratio(curve.end, curve.start) > 1 and curve.rise:
+        return False  # whatever it won, it lost again
+    if _is_clear(curve.fall, least_gain if curve.has_scale else 0):
+        return True
+    # The order of four readings proves little, unless the fall is large too.
+    in_order = Certainty.POSSIBLE if curve.fall.share.value >= _HALVED else Certainty.LIKELY
+    if curve.falls_in_order >= in_order and curve.fall.share.value >= least_fall:
+        return True
+    # One high first reading may be luck, so a small fall must go on after it.
+    least = least_fall / 2 if _dwarfs_noise(curve, curve.fall) else least_fall
+    return _is_clear(curve.fall, least) and _is_clear(curve.fall_from(1), 0)
+
+
+def _dwarfs_noise(curve: Measured, fall: Fall) -> bool:
+    return fall.share.low > max(_DWARFS_NOISE * curve.noise, _NEGLIGIBLE)
+
+
+def _is_clear(fall: Fall, least: float) -> bool:
+    return fall.exceeds() >= Certainty.LIKELY and fall.share.low > least
+
+
+def _is_flat(curve: Measured, least_fall: float) -> bool:
+    """An equivalence test: nothing shows a fall that counts, and the interval leaves no room for a real one."""
+    fall, overall = curve.fall, Fall(curve.quarters[0].minus(curve.quarters[-1]))
+    falls_slowly = overall.exceeds() >= Certainty.LIKELY and overall.share.value > _SLOW * least_fall
+    if not curve.has_scale or fall.share.low > least_fall or falls_slowly or _dwarfs_noise(curve, fall):
+        return False
+    return overall.share.high < max(_HIDDEN_FALL, least_fall)

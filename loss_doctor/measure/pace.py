@@ -1,0 +1,124 @@
+"""Ways of learning that are too slow, too short or too good."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from loss_doctor.display.wording import counted, number
+from loss_doctor.measure import Measurements
+from loss_doctor.measure.series import Measured, Sign
+from loss_doctor.model.log import Fact
+from loss_doctor.model.run import Role
+from loss_doctor.stats.robust import FEW, SIGNIFICANT, median, resolution, stretches
+
+_LEAST_READINGS = 50
+_FINE_DIGITS = 2e-3  # of the value: any real update moves a digit this small
+_LITTLE = 0.3  # of the first loss
+# A run that converges gains far less from the second half of its summed learning rate than from the first.
+_UNSLOWED = 0.5
+_STEADY = 0.9  # of evaluations improve on the one before
+_FLAT = 0.01
+_EARLY = 0.2  # of the run
+_TOO_GOOD, _TOO_GOOD_BESIDE_A_GUESS = 1e-3, 0.02  # of the first loss
+_ORDINARY_START = 10  # a loss that starts higher may fall far just by finding the scale of its targets
+_CONFIDENTLY_WRONG = 10  # times the first loss; beyond it, the first was not that of an untrained model
+_TOO_GOOD_FOR_TEXT = 0.05  # of ln(vocabulary): the best language models stay above twice this
+
+
+def _both_losses(measured: Measurements, least_evaluations: int) -> tuple[Measured, Measured] | None:
+    loss, evaluation = measured.training, measured.evaluation
+    if loss and evaluation and loss.has_scale and len(loss) >= _LEAST_READINGS and len(evaluation) >= least_evaluations:
+        return loss, evaluation
+    return None
+
+
+def has_fine_digits(curve: Measured) -> bool:
+    """Whether it is printed finely enough for equal readings to mean equal outputs."""
+    return resolution(curve.values) <= _FINE_DIGITS * abs(float(curve.values[-1]))
+
+
+def same_evaluations(measured: Measurements) -> Sign | None:
+    """The same data and the same weights give the same loss, to the last digit."""
+    evaluation, loss = measured.evaluation, measured.training
+    if evaluation is None or loss is None or not has_fine_digits(evaluation):
+        return None
+    count = evaluation.repeats
+    # Some logs repeat the last evaluation on every line, until the next.
+    starts, ends = stretches(np.diff(evaluation.values[:-count]) == 0)
+    on_every_line = count == len(evaluation) and 2 * count > len(loss) and loss.series.unit != "epoch"
+    at = evaluation.moment(len(evaluation) - count)
+    share = 1 - loss.reading_at(at.row) / len(loss)
+    if count < 3 * (1 + (ends - starts).max(initial=0)) or share < _EARLY or on_every_line:
+        return None
+    since = "" if count == len(evaluation) else f" from {at} on"
+    text = f"{evaluation.name} was exactly {number(evaluation.values[-1])} in all {counted(count, 'evaluation')}{since}"
+    return Sign(at, evaluation.name, text)
+
+
+def creeping(measured: Measurements) -> Sign | None:
+    """Steps that are too small never leave the slope they began on, so the loss falls as the learning rates add up."""
+    rate = measured.run.first(Role.RATE)
+    if rate is None or (both := _both_losses(measured, FEW)) is None:
+        return None
+    loss, evaluation = both
+    values, first = evaluation.values, float(evaluation.values[0])
+    warming_up = rate.value[-1] > rate.value[len(rate) // 2]
+    if warming_up or not (1 - _LITTLE) * first < values[-1] < first or (np.diff(values) <= 0).mean() < _STEADY:
+        return None
+    travelled = np.interp(evaluation.series.row, rate.row, np.nancumsum(rate.value))
+    halfway = float(np.interp((travelled[0] + travelled[-1]) / 2, travelled, values))
+    # It must not have done its real learning before the first evaluation.
+    opening = loss.values[: max(FEW, loss.reading_at(int(evaluation.series.row[0])))]
+    expected = (first - values[-1]) * travelled[0] / (travelled[-1] - travelled[0])
+    began_slowly = opening[0] - median(opening[-FEW:]) <= expected / _UNSLOWED + SIGNIFICANT * loss.noise * loss.closing
+    if not began_slowly or halfway - values[-1] < _UNSLOWED * (first - halfway):
+        return None
+    text = (
+        f"{evaluation.name} only crept from {number(first)} to {number(values[-1])}, at an even pace and with a "
+        f"learning rate of at most {number(np.fmax.reduce(rate.value))}"
+    )
+    return Sign(evaluation.moment(0), evaluation.name, text)
+
+
+def stalled_at_once(measured: Measurements) -> Sign | None:
+    """A model learns how common each label is in its first steps, even from inputs that say nothing."""
+    if (both := _both_losses(measured, FEW)) is None:
+        return None
+    loss, evaluation = both
+    first, level = float(loss.values[0]), evaluation.closing
+    is_flat = np.abs(evaluation.values / level - 1).max() < _FLAT and abs(loss.closing / level - 1) < FEW * _FLAT
+    is_early = loss.reading_at(int(evaluation.series.row[0])) <= _EARLY * len(loss)
+    if not (is_flat and is_early and max(FEW * _FLAT, SIGNIFICANT * loss.noise) < 1 - loss.closing / first < _LITTLE):
+        return None
+    text = (
+        f"Loss fell at once from {number(first)} and no further: {evaluation.name} stayed near {number(level)} "
+        f"in all {counted(len(evaluation), 'evaluation')}"
+    )
+    return Sign(evaluation.moment(0), evaluation.name, text)
+
+
+def too_good(measured: Measurements) -> Sign | None:
+    """No honest task is solved perfectly in its first steps, and no text can be foretold."""
+    if measured.is_resumed or (both := _both_losses(measured, 1)) is None:
+        return None
+    loss, evaluation = both
+    first, early = float(loss.values[0]), loss.level_at(int(0.75 * _EARLY * len(loss)))
+    untrained = math.log(max(1, int(measured.run.facts.get(Fact.VOCABULARY, 1))))
+    if abs(first - untrained) < _LITTLE * untrained and evaluation.values[-1] < _TOO_GOOD_FOR_TEXT * untrained:
+        bar, early = _TOO_GOOD_FOR_TEXT * untrained, loss.closing
+    elif (1 - _LITTLE) * first < evaluation.values.min() < _CONFIDENTLY_WRONG * first:
+        # An answer that is in the training inputs alone leaves the evaluation no better than a guess.
+        bar = _TOO_GOOD_BESIDE_A_GUESS * first
+    else:
+        bar = _TOO_GOOD * min(first, _ORDINARY_START)
+        early = max(early, float(evaluation.values[evaluation.reading_at(int(loss.series.row[FEW]))]))
+    at = loss.moment(int((loss.values < bar).argmax()))
+    if max(early, loss.closing) >= bar or evaluation.series.row[-1] < at.row:
+        return None
+    text = (
+        f"Loss fell from {number(first)} to under {number(bar)} by {at}, and {evaluation.name} ended at "
+        f"{number(evaluation.values[-1])}"
+    )
+    return Sign(at, loss.name, text)

@@ -1,0 +1,55 @@
+"""A bar that shows the mean of its epoch so far is wild at first and then drifts, which can look like any trouble."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from loss_doctor.measure.series import Measured
+from loss_doctor.model.arrays import Floats
+from loss_doctor.stats.robust import FEW, median
+
+_YOUNG = 0.2  # of an epoch, in which a running mean is still noisy
+_LEAST_MOVES = 8
+# The later half of an epoch moves a third as much as the earlier. A batch loss moves alike in both.
+_CALMER = 0.7
+# In standard errors, by the median move. It is wide because the luckiest of many readings is taken, and tails are long.
+_MARGIN = 6.0
+_LITTLE_LEFT = 0.5  # of the mean's excess, in the batches since
+
+
+def _batches(mean: Measured) -> Floats:
+    """How many batches each reading is the mean of."""
+    assert mean.series.step is not None
+    steps = np.nan_to_num(mean.series.step)
+    return np.asarray(np.maximum(steps + (1 if steps.min() == 0 else 0), 1))
+
+
+def is_young(mean: Measured, reading: int) -> bool:
+    batches = _batches(mean)
+    return bool(batches[reading] <= max(FEW, _YOUNG * batches.max()))
+
+
+def is_one_bad_batch(mean: Measured, onset: int) -> bool:
+    """Whether a jump in the last epoch is only being averaged away, by batches as good as those before it."""
+    batches, means, before = _batches(mean)[onset:], mean.values[onset:], mean.values[onset - 1]
+    if len(batches) < 2 or not (np.diff(batches) > 0).all():
+        return False
+    since = (means[-1] * batches[-1] - means[0] * batches[0]) / (batches[-1] - batches[0])
+    return bool(since - before < _LITTLE_LEFT * (means[-1] - before))
+
+
+def is_within_batch_noise(mean: Measured, onset: int, end: int) -> bool:
+    """Whether no running mean from the onset to the end is surely higher than some mean before it."""
+    batches = _batches(mean)
+    within = np.flatnonzero(np.diff(batches) > 0)
+    if len(within) < _LEAST_MOVES or not onset:
+        return False
+    count, added = batches[within + 1], np.diff(batches)[within]
+    moves = np.abs(np.diff(mean.height)[within]) / np.sqrt(added)
+    is_late = count > median(count)
+    if not is_late.any() or median(moves[is_late]) > _CALMER * median(moves[~is_late]):
+        return False
+    error = _MARGIN * median(moves * count) / np.sqrt(batches)
+    # One easy batch can have a loss near 0, which no error bar on a log scale allows for.
+    ceilings = (mean.height + error)[:onset][batches[:onset] >= min(FEW, batches[:onset].max())]
+    return bool((mean.height - error)[onset:end].max() <= ceilings.min())

@@ -1,0 +1,81 @@
+"""A series of a run as a curve, which knows the steps and the rows of its readings."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from loss_doctor.measure.curve import Curve
+from loss_doctor.model.run import Moment, Role, Series, Trait
+
+METRICS = (Role.ACCURACY, Role.SCORE, Role.ERROR_RATE)
+# A metric is measured from a little beyond perfection, so that one more wrong answer near 100% is no large rise.
+_BEYOND_PERFECT = 0.1
+# Progress is counted from this share of the run on: the first reading of an untrained model can be anything.
+_OPENING = 0.02
+
+
+class Sign(NamedTuple):
+    """A trace that an everyday mistake leaves in a log. Rules raise it, and causes quote it."""
+
+    at: Moment
+    series: str
+    text: str  # what the log shows, with its numbers, as a sentence without its full stop
+
+
+class Measured(Curve):
+    def __init__(self, series: Series) -> None:
+        """The series has at least one reading, and all are finite."""
+        self.series, self.name = series, series.name
+        # Where it is a metric: the value that stands for 100%.
+        self.full = 100 if series.value_unit == "%" or series.value.max() > _largest_share(series) else 1
+        perfect = {
+            Role.ACCURACY: self.full * (1 + _BEYOND_PERFECT),
+            Role.SCORE: self.full * (1 + _BEYOND_PERFECT),
+            Role.ERROR_RATE: -self.full * _BEYOND_PERFECT,
+        }.get(series.role)
+        self.higher_is_better = series.role in (Role.ACCURACY, Role.SCORE, Role.REWARD)
+        super().__init__(series.value, self.higher_is_better, perfect)
+
+    @property
+    def is_held_out(self) -> bool:
+        return self.series.role is Role.EVAL_LOSS or Trait.HELD_OUT in self.series.traits
+
+    @property
+    def label(self) -> str:
+        """Its name at the start of a sentence."""
+        return "Loss" if self.series.role is Role.LOSS and not self.is_held_out else self.name
+
+    def moment(self, reading: int) -> Moment:
+        return self.series.moment(reading)
+
+    def reading_at(self, row: int) -> int:
+        """The first reading on or after a row of the log, or else the last."""
+        return min(self.series.count_before(row), len(self) - 1)
+
+    @cached_property
+    def opening(self) -> int:
+        """The reading at which the run had got going."""
+        return int(_OPENING * len(self))
+
+    @cached_property
+    def best_reading(self) -> int:
+        """The best single reading before any late rise, which is where a checkpoint would be kept."""
+        return int(np.argmin(self.height[: self.rise.onset + 1 if self.rise else None]))
+
+    def skill(self, value: float) -> float:
+        """A metric's value as the share that is right."""
+        share = min(value / self.full, 1)
+        return share if self.higher_is_better else 1 - share
+
+
+def _largest_share(metric: Series) -> float:
+    """A word error rate passes 1 when the model inserts words."""
+    return 5.0 if metric.role is Role.ERROR_RATE else 1.0
+
+
+def measured(series: Series | None, least: int = 1) -> Measured | None:
+    """Its finite readings, if it has so many."""
+    return Measured(finite) if series is not None and len(finite := series.finite()) >= least else None

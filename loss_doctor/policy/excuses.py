@@ -1,0 +1,225 @@
+"""Harmless reasons for what a rule saw."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from loss_doctor.measure import LEAST_READINGS, running_mean
+from loss_doctor.measure.curve import Curve
+from loss_doctor.measure.learning import has_improved
+from loss_doctor.measure.schedule import is_warm_restart
+from loss_doctor.measure.series import Measured
+from loss_doctor.model.log import Fact
+from loss_doctor.model.run import Role, TrainingKind
+from loss_doctor.policy.base import Case
+from loss_doctor.rules.base import Tag
+from loss_doctor.stats.estimate import Certainty
+from loss_doctor.stats.robust import FEW
+
+_EXPLOSION = 100.0  # times any earlier loss; a moving objective drifts by less
+_ABOVE_UNTRAINED = 2.0  # times the first loss; no schedule and no ordinary batch takes a loss there
+_TRANSIENT_BEGINS, _TRANSIENT_ENDS = 0.01, 0.1  # of the run
+_BEYOND_OVERFITTING = 10.0  # times the best evaluation: growing sure of wrong answers costs less
+_FAR_ABOVE_BEST = 2.5  # the same, if the training loss stood still
+_KEPT_FALLING = 1.1  # times its final level, that the training loss had at the best evaluation
+_STILL_FALLING = 0.02  # of the loss, from the third quarter of the run to the last
+_SHORT_RUN = 200  # steps; a warm-up can be that long
+
+
+def is_rate_finder(case: Case) -> bool:
+    return case.run.kind is TrainingKind.RATE_FINDER
+
+
+def has_moving_objective(case: Case) -> bool:
+    return case.run.kind.is_nonstationary
+
+
+def is_a_moving_loss(case: Case) -> bool:
+    """An agent's reward and its lack of updates are judged all the same."""
+    is_of_a_loss = case.symptom.curve in case.measured.losses and Tag.NO_UPDATES not in case.symptom.tags
+    return has_moving_objective(case) and is_of_a_loss
+
+
+def drifts_with_its_objective(case: Case) -> bool:
+    curve = case.symptom.curve
+    if curve is None or curve.rise is None or not has_moving_objective(case):
+        return False
+    # A critic starts by expecting nothing, so its first losses can be as small as you like.
+    usual = max(float(np.abs(curve.values[: curve.rise.onset]).max()), case.measured.is_reinforcement)
+    return curve.rise.end < _EXPLOSION * usual
+
+
+def collapses_with_its_objective(case: Case) -> bool:
+    return has_moving_objective(case) and Tag.COLLAPSED in case.symptom.tags
+
+
+def reward_improved(case: Case) -> bool:
+    return case.measured.reward_improved
+
+
+def held_out_reward_improved(case: Case) -> bool:
+    held_out = case.measured.held_out_reward
+    if held_out is None:
+        return False
+    return held_out.fall_from(held_out.reading_at(case.symptom.row), to_the_end=True).exceeds() >= Certainty.LIKELY
+
+
+def _stays_below_untrained(case: Case) -> bool:
+    curve, symptom = case.symptom.curve, case.symptom
+    if curve is None:
+        return False
+    onset = curve.reading_at(symptom.row)
+    return curve.ratio(float(curve.values[onset : onset + symptom.readings + 1].max()), curve.start) < _ABOVE_UNTRAINED
+
+
+def follows_a_warm_restart(case: Case) -> bool:
+    return is_warm_restart(case.run, case.symptom.row) and _stays_below_untrained(case)
+
+
+def is_an_early_transient(case: Case) -> bool:
+    """The first updates of a fresh optimizer are its largest."""
+    curve, end = case.symptom.curve, case.symptom.end
+    if curve is None or end is None:
+        return False
+    steps = curve.series.axis - curve.series.axis[0]
+    onset, recovery = curve.reading_at(case.symptom.row), curve.reading_at(end.row)
+    began_early = onset < FEW or steps[onset] <= min(_TRANSIENT_BEGINS * steps[-1], _SHORT_RUN)
+    # A first reading alone is no level to come back to.
+    return bool(onset == 1 or (began_early and steps[recovery] <= _TRANSIENT_ENDS * steps[-1]))
+
+
+def _running_mean(case: Case) -> Measured | None:
+    """The symptom's curve, if that is the mean of each epoch so far."""
+    curve = case.symptom.curve
+    if curve is None or curve is not case.measured.training or Fact.RUNNING_MEAN not in case.run.facts:
+        return None
+    return curve if curve.has_scale and curve.series.unit == "step" and curve.series.step is not None else None
+
+
+def is_within_batch_noise(case: Case) -> bool:
+    if (curve := _running_mean(case)) is None:
+        return False
+    onset = curve.reading_at(case.symptom.row)
+    is_young = running_mean.is_young(curve, onset) and case.symptom.end is not None and _stays_below_untrained(case)
+    return is_young or running_mean.is_within_batch_noise(curve, onset, onset + max(case.symptom.readings, 1))
+
+
+def is_one_bad_batch_in_a_mean(case: Case) -> bool:
+    curve = _running_mean(case)
+    return curve is not None and running_mean.is_one_bad_batch(curve, curve.reading_at(case.symptom.row))
+
+
+def evaluation_is_at_its_best(case: Case) -> bool:
+    """Then the model is sound, whatever its training loss did."""
+    curve, evaluation = case.symptom.curve, case.measured.evaluation
+    if curve is None or evaluation is None or curve is evaluation or Tag.EXPLODED in case.symptom.tags:
+        return False
+    midway = curve.moment(len(curve) - 1 - case.symptom.readings // 2).row
+    before = evaluation.values[: evaluation.series.count_before(case.symptom.row + 1)]
+    return bool(len(before) and evaluation.series.row[-1] > midway and evaluation.values[-1] <= before.min())
+
+
+def may_be_overfitting(case: Case) -> bool:
+    """An evaluation loss rises far in good runs too, as the model grows sure of its training data."""
+    curve, training = case.symptom.curve, case.measured.training
+    if curve is None or curve.rise is None or not curve.is_held_out:
+        return False
+    ratio = curve.rise.change.ratio
+    if training is None:
+        return ratio < _FAR_ABOVE_BEST or curve.ratio(curve.end, curve.start) < _ABOVE_UNTRAINED
+    since = training.reading_at(curve.moment(curve.best_reading).row)
+    kept_falling = training.fall_from(since, to_the_end=True).exceeds(_KEPT_FALLING) >= Certainty.LIKELY
+    return ratio < (_BEYOND_OVERFITTING if kept_falling else _FAR_ABOVE_BEST)
+
+
+def is_overfitting(case: Case) -> bool:
+    """The rule of that name reports it."""
+    return case.measured.training is not None and may_be_overfitting(case) and len(case.symptom.curve or ()) > 2
+
+
+def may_be_a_lucky_start(case: Case) -> bool:
+    """The first batches can be easy ones. That shows where later batches are nearly as easy."""
+    curve = case.symptom.curve
+    if curve is None or (rise := curve.rise) is None or rise.onset >= FEW or len(curve) < LEAST_READINGS:
+        return False
+    luckiest = float(curve.values[len(curve) // 2 :].min())
+    return curve.ratio(luckiest, rise.best) < math.sqrt(rise.change.ratio)
+
+
+def may_be_one_evaluation(case: Case) -> bool:
+    """A test script prints a loss for each batch, and none of them is expected to improve on the last."""
+    curve = case.symptom.curve
+    if curve is None or not curve.is_held_out or case.measured.training or Tag.COLLAPSED in case.symptom.tags:
+        return False
+    return curve.series.unit != "epoch" and curve.series.axis[-1] - curve.series.axis[0] < len(curve)
+
+
+def may_be_maximised(case: Case) -> bool:
+    """It only ever rose towards 0, as a log-likelihood does."""
+    curve = case.symptom.curve
+    return curve is not None and curve.end < 0 and not has_improved(curve) and case.symptom.readings > len(curve) / 2
+
+
+def training_loss_fell_since(case: Case) -> bool:
+    loss = case.measured.training
+    since = loss.values[loss.reading_at(case.symptom.row) :] if loss else np.zeros(0)
+    if Tag.NON_FINITE not in case.symptom.tags or len(since) < LEAST_READINGS or not since.all():
+        return False
+    return Curve(since).fall.exceeds() >= Certainty.LIKELY
+
+
+def is_only_in_evaluation(case: Case) -> bool:
+    return Tag.IN_EVALUATION in case.symptom.tags and case.measured.training is not None
+
+
+def is_resumed(case: Case) -> bool:
+    return case.measured.is_resumed and Tag.COLLAPSED not in case.symptom.tags
+
+
+def is_resumed_and_huge(case: Case) -> bool:
+    return case.measured.is_resumed and Tag.HUGE in case.symptom.tags
+
+
+def _shows_no_updates(case: Case) -> bool:
+    return Tag.NO_UPDATES in case.symptom.tags
+
+
+def waits_for_its_learning_rate(case: Case) -> bool:
+    """A preference loss is exactly ln(2) until the warm-up lifts the learning rate."""
+    rate = case.run.first(Role.RATE)
+    is_rising = rate is None or rate.value[-1] > rate.value[0]
+    is_brief = case.symptom.readings < 2 * case.thresholds["least-readings"]
+    return case.run.kind is TrainingKind.PREFERENCE and is_rising and is_brief
+
+
+def is_diffusion(case: Case) -> bool:
+    return case.run.kind is TrainingKind.DIFFUSION and not _shows_no_updates(case)
+
+
+def is_too_short_to_learn(case: Case) -> bool:
+    has_few_readings = case.symptom.readings < case.thresholds["least-readings"]
+    is_short = has_few_readings or case.measured.steps < case.thresholds["least-steps"]
+    return is_short and not _shows_no_updates(case)
+
+
+def metric_may_yet_rise(case: Case) -> bool:
+    """Early in a run that is learning, a score can stand at 0 for a long time."""
+    loss = case.measured.loss
+    if Tag.COLLAPSED in case.symptom.tags:
+        return False
+    is_falling = loss is not None and loss.late_fall.share.low > _STILL_FALLING and case.measured.chance is None
+    return is_falling or case.measured.steps < _SHORT_RUN
+
+
+def metric_may_be_unset(case: Case) -> bool:
+    """Some trainers print a score of 0 where they computed none."""
+    metric = case.symptom.curve
+    return metric is not None and not metric.values.any() and any(map(has_improved, case.measured.losses))
+
+
+def other_terms_are_alive(case: Case) -> bool:
+    """A term that is switched on only in a later stage is 0 until then."""
+    is_zero_throughout = case.symptom.readings == len(case.symptom.curve or ())
+    return is_zero_throughout and any(term.finite().value.any() for term in case.run.with_role(Role.LOSS))

@@ -1,0 +1,52 @@
+"""An evaluation, a metric or a reward counts, whatever the training loss does and even with none."""
+
+import numpy as np
+import pytest
+from helpers import alarms, falling
+
+from loss_doctor import check
+
+GOOD = falling(40)
+NOISE = np.random.default_rng(0).normal(1, 0.005, 40)
+
+
+def epochs(name, values):
+    return "".join(f"epoch {n} {name} {value:.4f}\n" for n, value in enumerate(values, 1))
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "status"),
+    [
+        ("val_loss", GOOD, "healthy"),
+        ("val_loss", np.append(GOOD[:25], np.geomspace(9, 500, 15)), "failed"),
+        ("val_loss", 3 * NOISE, "failed"),
+        ("val_accuracy", np.linspace(0.2, 0.9, 40) * NOISE, "healthy"),
+        ("val_accuracy", np.append(np.linspace(0.2, 0.55, 25), [0.01] * 15) * NOISE, "failed"),
+        ("mean_reward", np.linspace(10, 200, 40) * NOISE, "healthy"),
+    ],
+)
+def test_a_log_with_no_training_loss(scan, name, values, status):
+    assert scan(epochs(name, values)).status == status
+
+
+def test_the_batches_of_one_evaluation_need_not_improve(scan):
+    diagnosis = scan("".join(f"Test: [{n}/200] Loss {2 + n % 7 / 9:.3f}\n" for n in range(1, 201)))
+    assert diagnosis.status == "inconclusive"
+
+
+def test_both_losses_ending_above_their_best_is_no_overfitting():
+    losses = falling(400)
+    losses[-10:] *= 1.2
+    evaluations = falling(400, noise=0.002) + 0.1
+    evaluations[300:] *= 1.15
+    assert [rule for rule, _, _ in alarms(check(losses, series={"val_loss": evaluations}))] == ["level-shift"]
+
+
+def test_a_turn_in_ten_epochs():
+    assert check([0.4, 0.26, 0.236, 0.23, 0.231, 0.247, 0.253, 0.258, 0.275, 0.304]).status != "healthy"
+
+
+def test_easy_first_batches_are_no_baseline():
+    losses = np.random.default_rng(1).gamma(1, 1, 100) * np.linspace(2, 1.5, 100)
+    losses[:2] = 0.005
+    assert check(losses).verdict != "failed"
