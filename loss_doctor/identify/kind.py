@@ -54,6 +54,8 @@ def _of_reinforcement(survey: Survey, loss: Series | None) -> Iterator[Clue]:
     yield from (Clue(1, f"logs {names[0]}") for names in found if names)
     if any(found) and not rewards and (held_out := _names(survey, Sense.EVALUATION, losses_only=True)):
         yield Clue(-1, f"logs {held_out[0]}, as training on fixed data does")
+    if loss is not None and loss.name in found[1]:
+        yield Clue(1, "its main loss is a critic's")
     if loss is not None and found[0] and _CHANGES_SIGN < np.mean(loss.value < 0) < 1 - _CHANGES_SIGN:
         yield Clue(1, "its loss keeps changing sign")
 

@@ -90,7 +90,7 @@ LIMITS = (
     Limit((LOSS_SCALE,), WARNING, patience.skips_are_recent,
           "the run is still going, and has skipped fewer than `live-skips` steps in a row"),
     Limit((DIVERGENCE,), WARNING, patience.loss_may_come_back,
-          "the run is still going, and the loss is recovering, has not been up for long, or is far below its start"),
+          "the run is still going, and the loss is recovering or has not been up for long"),
     Limit((DIVERGENCE,), WARNING, patience.is_warming_up,
           "the run is still going, and the loss climbs with the warm-up of the learning rate"),
     Limit((DIVERGENCE, BAD_METRIC, NO_LEARNING), WARNING, patience.is_of_a_live_evaluation,

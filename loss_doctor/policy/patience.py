@@ -14,8 +14,7 @@ _LONG_RUN = 200  # readings, by which any warm-up has let some learning through
 _RL_PATIENCE = 4  # times the usual: groups whose answers all score alike come in streaks
 _MULTIPLIED, _FAR_ABOVE_BEST = 2.5, 10.0  # times the start and the best level: much worse than untrained
 _BEYOND_ANY_VALUE = 1e6  # a squared error, once values are a thousand times off
-_MOST_OF_ITS_PROGRESS = 0.75
-_RECOVERING = 0.9  # of the excess is left from one third of a rise to the next
+_RECOVERING = 0.95  # of the excess is left from one third of a rise to the next
 # A milder rise stops a job only after this many times `live-readings`, and this share of the run.
 _MORE_PATIENCE, _SHARE_OF_RUN = 1.5, 0.02
 _REWARD_READINGS, _SHARE_OF_RUN_DOWN = 50, 0.3  # policies often dip and come back
@@ -73,11 +72,11 @@ def loss_may_come_back(case: Case) -> bool:
         return False
     if curve.ratio(rise.end, curve.start) > _MULTIPLIED and rise.change.ratio > _FAR_ABOVE_BEST:
         return False
-    if curve.lost_share(rise) < _MOST_OF_ITS_PROGRESS:
+    if rise.length < max(_MORE_PATIENCE * case.thresholds["live-readings"], _SHARE_OF_RUN * len(curve)):
         return True
-    *_, earlier, lately = (median(part) - rise.best for part in np.array_split(curve.values[rise.onset :], 3))
-    has_lasted = rise.length >= max(_MORE_PATIENCE * case.thresholds["live-readings"], _SHARE_OF_RUN * len(curve))
-    return not has_lasted or lately < _RECOVERING * earlier
+    # Any jump falls back a little at first. A recovery goes on after that.
+    _, earlier, lately = (median(part) - rise.best for part in np.array_split(curve.values[rise.onset :], 3))
+    return lately < _RECOVERING * earlier
 
 
 def is_warming_up(case: Case) -> bool:

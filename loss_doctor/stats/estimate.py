@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from enum import IntEnum, auto
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,9 @@ class Certainty(IntEnum):
 # than Student's t allows for, so it lies far below the rate of false alarms that we accept.
 _MOST_CHANCE = {Certainty.SURE: 1e-4, Certainty.LIKELY: 0.01, Certainty.POSSIBLE: 0.1}
 _BEYOND_AN_INTERVAL = 0.025  # on either side: intervals cover 95%
+# From so many degrees of freedom on, Student's t is all but normal. A long log is then spared the import of
+# scipy.special, which takes as long as reading a million rows.
+_NEARLY_NORMAL = 120
 
 
 def certainty_of(chance: float) -> Certainty:
@@ -46,23 +50,28 @@ class Estimate(NamedTuple):
 
     def exceeds(self, least: float = 0.0, tries: float = 1) -> Certainty:
         """By Student's t. `tries` is the number of estimates of which this was picked as the most extreme."""
-        # Imported here, since `--help` has no use for it. scipy.stats would take five times as long to load.
+        distance = (least - self.value) / self.error
+        if_normal = certainty_of(tries * NormalDist().cdf(distance))
+        # The heavier tails of t can only weaken a claim.
+        if self.degrees >= _NEARLY_NORMAL or if_normal is Certainty.UNSUPPORTED:
+            return if_normal
         from scipy.special import stdtr
 
-        return certainty_of(tries * float(stdtr(self.degrees, (least - self.value) / self.error)))
+        return certainty_of(tries * float(stdtr(self.degrees, distance)))
 
     def interval(self) -> Interval:
-        from scipy.special import stdtrit
+        if self.degrees >= _NEARLY_NORMAL:
+            margin = self.error * NormalDist().inv_cdf(1 - _BEYOND_AN_INTERVAL)
+        else:
+            from scipy.special import stdtrit
 
-        margin = self.error * float(stdtrit(self.degrees, 1 - _BEYOND_AN_INTERVAL))
+            margin = self.error * float(stdtrit(self.degrees, 1 - _BEYOND_AN_INTERVAL))
         return Interval(self.value, self.value - margin, self.value + margin)
 
 
 def falls_in_order(values: Floats) -> Certainty:
     """Kendall's rank test for a downward trend. It needs no estimate of the noise, so it suits a few readings."""
-    from scipy.special import ndtr
-
     count = len(values)
     falling_pairs = float(np.triu(np.sign(values[:, None] - values)).sum())
     deviation = math.sqrt(count * (count - 1) * (2 * count + 5) / 18)
-    return certainty_of(float(ndtr(-falling_pairs / deviation))) if deviation else Certainty.UNSUPPORTED
+    return certainty_of(NormalDist().cdf(-falling_pairs / deviation)) if deviation else Certainty.UNSUPPORTED
