@@ -18,7 +18,7 @@ _NEAR_CHANCE = 0.05  # nats
 _LUCKY_SHARE, _LUCKY, _LEAST_LUCK = 0.5, 0.07, 0.01
 # With no accuracy to confirm it, a loss must be this close to ln(k), for a count of classes that is common.
 _AT_CHANCE, _USUAL_CLASS_COUNTS = 0.025, (2, 10, 100, 1000)
-_EXACTLY = 0.001  # of ln(k); few runs that learned end so near it
+_EXACTLY = 0.004  # of ln(k)
 _DROP_TO_CHANCE = 0.3  # the most that an untrained classifier falls on its way to ln(k)
 _LEAST_READINGS = 20
 # In nats: how closely a saturated second softmax meets its formula, from below and from above.
@@ -29,7 +29,7 @@ _SHARP_FLOOR = 0.005  # nats; batch after batch lands on a floor, and only passe
 class Chance(NamedTuple):
     classes: int
     by_accuracy: bool  # and not by the loss alone, which may lie near some ln(k) by coincidence
-    is_confirmed: bool = True  # by an accuracy, or by a loss that is ln(k) to three digits
+    is_confirmed: bool = True  # by an accuracy, or by a loss that is ln(k) batch after batch
 
 
 def chance_level(
@@ -44,7 +44,9 @@ def chance_level(
         fitting = (k for k in _USUAL_CLASS_COUNTS if abs(level / math.log(k) - 1) < _AT_CHANCE)
         if (classes := next(fitting, None)) is None or loss.fall.share.low >= _DROP_TO_CHANCE:
             return None
-        return Chance(classes, by_accuracy=False, is_confirmed=abs(level / math.log(classes) - 1) < _EXACTLY)
+        # An even guess loses the same on every batch. A model that learned does better on some than on others.
+        is_confirmed = max(abs(level / math.log(classes) - 1), loss.noise) < _EXACTLY
+        return Chance(classes, by_accuracy=False, is_confirmed=is_confirmed)
     right, by_level = metric.skill(metric.closing), round(math.exp(min(level, math.log(_MOST_CLASSES))))
     for classes in (by_level, class_count(run) or 0):
         if classes > 1 and level >= math.log(classes) - _NEAR_CHANCE and is_a_guess(right, classes):
@@ -71,20 +73,18 @@ def second_softmax(
     classes = class_count(run)
     if classes is None or loss is None or len(loss) < _LEAST_READINGS:
         return None
+    if metric is None or metric.series.role is not Role.ACCURACY:
+        return None
     ceiling = math.log(math.e + classes - 1)
     if loss.values.min() < ceiling - 1 - _SHARP_FLOOR or loss.values.max() > ceiling + _SHARP_FLOOR:
         return None
-    if metric is None or metric.series.role is not Role.ACCURACY:
-        floor = f"ln(1 + {classes - 1:,}/e)"
-        text = f"Loss fell from ln({classes:,}) to {number(loss.closing)}, and never below {floor}"
-        return Sign(loss.moment(0), loss.name, text) if loss.closing <= ceiling - 1 + _SHARP_FLOOR else None
     paired = evaluation if evaluation and metric.is_held_out else loss
     level, right = paired.closing, metric.skill(metric.closing)
-    # A first loss gives the classes only if the model was untrained: it is ln(k) itself, or much was learned since.
-    is_exact = Fact.VOCABULARY in run.facts or abs(loss.values[0] - math.log(classes)) <= 2 * _SHARP_FLOOR
+    # A first loss gives the classes only if the model was untrained, and then it is ln(k) or much was learned since.
+    is_exact = abs(loss.values[0] - math.log(classes)) <= 2 * _SHARP_FLOOR
     began_untrained = is_exact or right > metric.skill(metric.values[0]) + _NEAR_CHANCE
     fits = -_BELOW <= level + right - ceiling <= _ABOVE and level >= _fano_bound(right, classes) + _NEAR_CHANCE
-    if not (began_untrained and fits) or is_a_guess(right, classes):
+    if not (began_untrained and fits):
         return None
     text = (
         f"{paired.name} settled at {number(level)}, too high for an accuracy of {right:.0%} and just what a second "

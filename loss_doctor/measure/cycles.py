@@ -70,7 +70,7 @@ def _wide_swings(measured: Measurements) -> str | None:
     if not (0 < _WAVE * low < high and _is_smooth(np.log(values[len(values) // 2 :].clip(low / _WAVE)))):
         # Or the model fits each class as it comes, and is lost at the next. That fades as the rate decays.
         low, high = _usual_range(values[: len(values) // 2])
-        if not (accuracy and 0 < _ZIGZAG * low < high and _ZIGZAG * high > values[0]):
+        if not (accuracy and 0 < _ZIGZAG * low < high):
             return None
     return f"between {number(low)} and {number(high)}"
 

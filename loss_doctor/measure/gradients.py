@@ -15,7 +15,6 @@ _LEAST_NORMS = 30
 # Independent norms move the same way twice in a row a third of the time, and a sum at least half of it.
 _PERSISTENT = 0.5
 _PILED_UP = 4.0  # times the first norm; a fresh gradient seldom lasts at more than two or three
-_OPENING = 0.1  # of the run
 _DEAD = 0.2  # of the norm that training began with
 
 
@@ -31,9 +30,7 @@ def piling_up(measured: Measurements) -> Sign | None:
         return None
     values = norm.values[:ENOUGH]
     moves = np.sign(np.diff(values))
-    opening = values[: max(2 * FEW, int(_OPENING * len(values)))]
-    usual = quantile(values, 0.75)
-    grew = usual >= _PILED_UP * values[0] and opening.max() >= _PILED_UP / 2 * values[0] and moves[:FEW].sum() > 0
+    grew = quantile(values, 0.75) >= _PILED_UP * values[0] and moves[:FEW].sum() > 0
     # A sum grows no faster than its count. A blow-up multiplies itself at every step.
     exploded = values[FEW] > FEW**2 * values[1]
     if exploded or not grew or (moves[1:] * moves[:-1] > 0).mean() < _PERSISTENT:

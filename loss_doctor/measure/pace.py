@@ -88,7 +88,7 @@ def stalled_at_once(measured: Measurements) -> Sign | None:
         return None
     loss, evaluation = both
     first, level = float(loss.values[0]), evaluation.closing
-    is_flat = np.abs(evaluation.values / level - 1).max() < _FLAT and abs(loss.closing / level - 1) < FEW * _FLAT
+    is_flat = np.abs(evaluation.values / level - 1).max() < _FLAT
     is_early = loss.reading_at(int(evaluation.series.row[0])) <= _EARLY * len(loss)
     if not (is_flat and is_early and max(FEW * _FLAT, SIGNIFICANT * loss.noise) < 1 - loss.closing / first < _LITTLE):
         return None

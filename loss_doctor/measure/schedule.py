@@ -18,10 +18,8 @@ _RESTART_REACH = 0.1  # of the run so far: the loss takes a while to follow the 
 _LEAST_RATES = 20
 _WASTED = 0.2  # of the run; a schedule that ends at 0 gets there in its last readings
 _COARSE = 5e-4  # a last digit of this share of the peak prints a small rate as 0
-_JUMP = 1.5  # more than a schedule rises between two readings, once it has decayed
+_DECAYED = 1.5  # times the last learning rate, that its peak must have been
 _NEAR_THE_PEAK = 0.8
-# A cycle that ends by design has come down to next to nothing, or has flattened out.
-_SPENT, _FLATTENED = 0.03, 0.4
 
 
 def _rate(run: Run) -> Series | None:
@@ -66,27 +64,15 @@ def resume_rows(whole: Run) -> list[int]:
 
 
 def started_over(run: Run, whole: Run) -> Sign | None:
-    """The schedule went back to its beginning: at a resume, or once only and in the middle of its decay."""
+    """At a resume, the schedule went back to its beginning."""
     if (rate := _rate(run)) is None:
         return None
-    values = rate.value
-    peak = np.maximum.accumulate(values)
-    decayed = _JUMP * values[:-1] < peak[:-1]
-    # With a warm-up, it first drops and then climbs.
-    turns = np.flatnonzero(decayed[1:] & (values[2:] > values[1:-1]) & (values[1:-1] <= values[:-2])) + 1
-    turns = turns[np.maximum.accumulate(values[::-1])[::-1][turns] >= _NEAR_THE_PEAK * peak[turns]]
-    resumes = np.array([rate.count_before(row) for row in resume_rows(whole)])
-    for turn in turns[:FEW].tolist():
-        top = int(values[: turn + 1].argmax())
-        last = turn - 1 if turn > top + 2 and values[turn] < values[turn - 1] / _JUMP else turn
-        is_sudden = last < turn or values[turn + 1] > _JUMP * values[turn]
-        pace, usual_pace = values[last - 1] - values[last], (values[top] - values[last]) / max(1, last - top)
-        cut_short = len(turns) == 1 and values[last] > _SPENT * values[top] and pace > _FLATTENED * usual_pace
-        at_resume = bool((np.abs(resumes - last - 1) <= 1).any())
-        if last - top >= FEW and (at_resume or (is_sudden and cut_short)):
-            at, again = rate.moment(last + 1), float(values[last + 1 :].max())
-            where = "At the resume" if at_resume else "In the middle of its decay"
-            jump = f"{rate.name} went from {number(values[last])} back to {number(again)}"
-            text = f"{where}, after {rate.moment(last)}, {jump}"
-            return Sign(at, rate.name, text)
+    for resume in (rate.count_before(row) for row in resume_rows(whole)):
+        before, after = rate.value[:resume], rate.value[resume:]
+        if not len(after) or len(before) < FEW or resume - before.argmax() <= FEW:
+            continue
+        peak, last, again = float(before.max()), float(before[-1]), float(after.max())
+        if _DECAYED * last < peak and again >= _NEAR_THE_PEAK * peak:
+            jump = f"{rate.name} went from {number(last)} back to {number(again)}"
+            return Sign(rate.moment(resume), rate.name, f"At the resume, after {rate.moment(resume - 1)}, {jump}")
     return None

@@ -36,12 +36,6 @@ def has_moving_objective(case: Case) -> bool:
     return case.run.kind.is_nonstationary
 
 
-def is_a_moving_loss(case: Case) -> bool:
-    """An agent's reward and its lack of updates are judged all the same."""
-    is_of_a_loss = case.symptom.curve in case.measured.losses and Tag.NO_UPDATES not in case.symptom.tags
-    return has_moving_objective(case) and is_of_a_loss
-
-
 def drifts_with_its_objective(case: Case) -> bool:
     curve = case.symptom.curve
     if curve is None or curve.rise is None or not has_moving_objective(case):
@@ -49,10 +43,6 @@ def drifts_with_its_objective(case: Case) -> bool:
     # A critic starts by expecting nothing, so its first losses can be as small as you like.
     usual = max(float(np.abs(curve.values[: curve.rise.onset]).max()), case.measured.is_reinforcement)
     return curve.rise.end < _EXPLOSION * usual
-
-
-def collapses_with_its_objective(case: Case) -> bool:
-    return has_moving_objective(case) and Tag.COLLAPSED in case.symptom.tags
 
 
 def reward_improved(case: Case) -> bool:
@@ -128,7 +118,7 @@ def may_be_overfitting(case: Case) -> bool:
         return False
     ratio = curve.rise.change.ratio
     if training is None:
-        return ratio < _FAR_ABOVE_BEST or curve.ratio(curve.end, curve.start) < _ABOVE_UNTRAINED
+        return curve.ratio(curve.end, curve.start) < _ABOVE_UNTRAINED
     since = training.reading_at(curve.moment(curve.best_reading).row)
     kept_falling = training.fall_from(since, to_the_end=True).exceeds(_KEPT_FALLING) >= Certainty.LIKELY
     return ratio < (_BEYOND_OVERFITTING if kept_falling else _FAR_ABOVE_BEST)
@@ -176,10 +166,6 @@ def is_only_in_evaluation(case: Case) -> bool:
 
 def is_resumed(case: Case) -> bool:
     return case.measured.is_resumed and Tag.COLLAPSED not in case.symptom.tags
-
-
-def is_resumed_and_huge(case: Case) -> bool:
-    return case.measured.is_resumed and Tag.HUGE in case.symptom.tags
 
 
 def _shows_no_updates(case: Case) -> bool:

@@ -105,7 +105,7 @@ RULE = Rule(
     _MANUAL,
     _check,
     {
-        "lost-share": Setting(0.35, "Share of the fall from start to best that was lost. Less is a level shift."),
+        "lost-share": Setting(0.5, "Share of the fall from start to best that was lost. Less is a level shift."),
         "least-rise": Setting(0.25, "Least rise over the best level. Twice that, if the run had learned less."),
         "live-readings": Setting(30, "Readings away from the best level needed to fail a run that is still going."),
     },

@@ -7,15 +7,14 @@ import numpy as np
 from loss_doctor.display.wording import counted, number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.learning import LEAST_FALL
-from loss_doctor.measure.pace import has_fine_digits, same_evaluations
+from loss_doctor.measure.pace import same_evaluations
 from loss_doctor.measure.series import Measured
 from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Thresholds, main_loss
 from loss_doctor.stats.robust import FEW, median, resolution
 
 _MANUAL = """
 The loss stopped changing at all: the same value, digit for digit, to the end of the log. It is an error if the
-loss never learned, stopped abruptly, or sits at chance level. A loss that converged until its printed digits stand
-still is only noted.
+loss never learned, or stopped abruptly. A loss that converged until its printed digits stand still is left alone.
 
 An evaluation loss that stops changing while training goes on is a warning.
 """
@@ -27,17 +26,17 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
     loss = main_loss(measured, thresholds["least-readings"])
     value = float(loss.values[-1])
     if loss.repeats >= thresholds["least-readings"] and value != 0:
-        is_broken = _stopped_abruptly(loss) or loss.values[0] - value < LEAST_FALL * abs(value) or bool(measured.chance)
+        is_broken = _stopped_abruptly(loss) or loss.values[0] - value < LEAST_FALL * abs(value)
         at = loss.moment(len(loss) - loss.repeats)
-        if is_broken or has_fine_digits(loss):
+        if is_broken:
             yield Symptom(
-                Size.RUINOUS if is_broken else Size.HARMLESS,
+                Size.RUINOUS,
                 f"{loss.label} stopped changing at {at}: it was {number(value)} for {counted(loss.repeats, 'reading')}",
                 at,
                 loss.name,
                 curve=loss,
                 readings=loss.repeats,
-                lasting=is_broken,
+                lasting=True,
                 level=value,
             )
     elif (sign := same_evaluations(measured)) and (evaluation := measured.evaluation) and _stopped_abruptly(evaluation):

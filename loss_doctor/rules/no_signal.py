@@ -54,7 +54,7 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
         return
     # A reading of the share already speaks for many groups; one of the spread may speak for one.
     is_share = series.role is Role.EQUAL_GROUPS
-    if not throughout and length < (FEW if is_share or share == 1 else 2 * LEAST_READINGS):
+    if not throughout and length < (FEW if is_share else 2 * LEAST_READINGS):
         return
     size = Size.RUINOUS if throughout else Size.NOTABLE
     if measured.reward_improved:  # a solved task looks the same

@@ -15,10 +15,9 @@ from loss_doctor.rules.base import (
 )
 
 _MANUAL = """
-The learning rate reached 0 with a fifth of the run or more still to go, or its schedule began again by mistake: at
-a resume, or once only and in the middle of its decay.
+The learning rate reached 0 with a fifth of the run or more still to go, or its schedule began again at a resume.
 
-A cycle that runs down before it restarts is a warm restart, and is not reported.
+A schedule that begins again elsewhere is taken for a warm restart, and is not reported.
 """
 
 

@@ -18,8 +18,6 @@ A single high reading may be just a hard batch, and must be higher to count.
 
 An evaluation loss is judged too where the training loss shows no spike. It must triple.
 """
-# So many brief, low spikes are the tail of the data's own noise.
-_HABIT, _SLIGHT_LENGTH, _SLIGHT_RATIO = 10, 2, 3.0
 _NEVER_SMALL = 5.0  # times the level before, however near zero that was
 _ROUNDING = 1.5  # units of the last digit: 0.00024 and 0.00026 print as 0.0002 and 0.0003
 _EVALUATION_RATIO = 3.0
@@ -47,20 +45,13 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
 
 
 def _peaks(curve: Curve, opening: int, thresholds: Thresholds) -> Iterator[Peak]:
-    peaks = list(find_peaks(curve, thresholds["least-ratio"], thresholds["least-sigmas"]))
-    if sum(map(_is_slight, peaks)) >= _HABIT:
-        peaks = [peak for peak in peaks if not _is_slight(peak)]
     opening_level = curve.value_of(curve.floor[curve.fit.bin_of(opening // 2)])
-    for peak in peaks:
+    for peak in find_peaks(curve, thresholds["least-ratio"], thresholds["least-sigmas"]):
         share_of_start = curve.ratio(peak.value, opening_level) - curve.ratio(peak.base, opening_level)
         is_large = share_of_start >= thresholds["least-share-of-start"] or peak.ratio >= _NEVER_SMALL
         is_a_hard_batch = peak.length == 1 and peak.ratio < thresholds["least-ratio-alone"]
         if is_large and not is_a_hard_batch and peak.value - peak.base > _ROUNDING * curve.resolution:
             yield peak
-
-
-def _is_slight(peak: Peak) -> bool:
-    return peak.length <= _SLIGHT_LENGTH and peak.ratio < _SLIGHT_RATIO
 
 
 def _spike(curve: Measured, peak: Peak, thresholds: Thresholds) -> Symptom:

@@ -36,7 +36,7 @@ def test_one_mistake_is_one_incident():
 @pytest.mark.parametrize(
     ("rates", "expected"),
     [
-        (np.append(COSINE[:130], COSINE[:70]), [("schedule", "warning", 130)]),
+        (np.append(COSINE[:130], COSINE[:70]), []),
         (np.tile(COSINE[::2], 2), []),
         (np.tile(COSINE[::4] + 0.1, 4), []),
         (np.append(COSINE[::4], np.zeros(150)), [("schedule", "warning", 50)]),

@@ -45,7 +45,7 @@ def changed(start, stop, factor, losses=GOOD):
         (changed(300, None, 1e-4), [("zero-loss", "error", 300)]),
         (np.append(GOOD, [GOOD[-1]] * 30), [("frozen", "error", 399)]),
         (FLAT, [("no-learning", "error", 0)]),
-        (np.append([2.9, 2.6, 2.4], math.log(10) * FLAT / 2), [("no-learning", "error", 0)]),
+        (np.append([2.9, 2.6, 2.4], math.log(10) + (FLAT - 2) / 10), [("no-learning", "error", 0)]),
     ],
 )  # fmt: skip
 def test_faults(losses, expected):

@@ -65,13 +65,6 @@ def test_a_small_rate_that_prints_as_zero(tmp_path, rate, expected):
     assert verdict(tmp_path, lines(losses).replace("\n", f" | lr {rate}\n")) == expected
 
 
-@pytest.mark.parametrize(("count", "spikes"), [(3, 3), (15, 0)])
-def test_many_slight_spikes_are_hard_batches(tmp_path, count, spikes):
-    losses = falling(4000)
-    losses[1000 : 1000 + 150 * count : 150] *= 2.4
-    assert len(alarms(scan_one(write(tmp_path, lines(losses))))) == spikes
-
-
 def test_fits_that_count_epochs_are_not_one_long_run(tmp_path):
     fits = (falling(30, seed=seed) * scale for seed, scale in enumerate((1, 0.2, 1.1, 0.2, 0.25, 0.1)))
     text = "".join(f"epoch {n} loss {x:.4f}\n" for fit in fits for n, x in enumerate(fit))

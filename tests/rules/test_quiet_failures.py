@@ -35,12 +35,10 @@ def test_steps_that_are_each_evaluated_are_epochs(tmp_path, every, found):
     assert rules(tmp_path, lines(flat, val_loss=[None if n % every else x for n, x in enumerate(flat)])) == found
 
 
-@pytest.mark.parametrize(("last_accuracy", "found"), [(0.26, [("bad-metric", "warning")]), (0.8, [])])
-def test_a_training_set_learned_by_heart(tmp_path, last_accuracy, found):
+@pytest.mark.parametrize(("last_accuracy", "status"), [(0.26, "inconclusive"), (0.8, "healthy")])
+def test_a_training_set_learned_by_heart(scan, last_accuracy, status):
     accuracy = np.linspace(0.24, last_accuracy, 40)
-    assert (
-        rules(tmp_path, lines(np.geomspace(1.39, 1e-6, 40) + 0.01, val_acc=accuracy).replace("step", "epoch")) == found
-    )
+    assert scan(lines(np.geomspace(1.39, 0.01, 40), val_acc=accuracy)).status == status
 
 
 def test_long_waits_in_a_row_are_one_stall(tmp_path):
