@@ -22,9 +22,12 @@ _EXPLOSION = 100.0  # times any earlier loss; a moving objective drifts by less
 _ABOVE_UNTRAINED = 2.0  # times the first loss; no schedule and no ordinary batch takes a loss there
 _TRANSIENT_BEGINS, _TRANSIENT_ENDS = 0.01, 0.1  # of the run
 _BEYOND_OVERFITTING = 10.0  # times the best evaluation: growing sure of wrong answers costs less
-_FAR_ABOVE_BEST = 2.5  # the same, if the training loss stood still
+_FAR_ABOVE_START = 5.0  # times the first evaluation, for the same reason
+_FAR_ABOVE_BEST = 2.5  # times the best evaluation, if the training loss stood still
 _KEPT_FALLING = 1.1  # times its final level, that the training loss had at the best evaluation
 _STILL_FALLING = 0.02  # of the loss, from the third quarter of the run to the last
+_BUMP = 1.5  # times the best level
+_UNSEEN = 0.045  # of the run, before its first reading
 _SHORT_RUN = 200  # steps; a warm-up can be that long
 
 
@@ -66,6 +69,13 @@ def _stays_below_untrained(case: Case) -> bool:
 
 def follows_a_warm_restart(case: Case) -> bool:
     return is_warm_restart(case.run, case.symptom.row) and _stays_below_untrained(case)
+
+
+def is_the_bump_of_a_warm_restart(case: Case) -> bool:
+    """The schedule explains a higher loss, but the weights of a run that ends far up are poor all the same."""
+    rise = case.symptom.curve.rise if case.symptom.curve else None
+    is_over = case.symptom.end is not None or rise is None or rise.change.ratio < _BUMP
+    return is_over and follows_a_warm_restart(case)
 
 
 def is_an_early_transient(case: Case) -> bool:
@@ -116,9 +126,10 @@ def may_be_overfitting(case: Case) -> bool:
     curve, training = case.symptom.curve, case.measured.training
     if curve is None or curve.rise is None or not curve.is_held_out:
         return False
-    ratio = curve.rise.change.ratio
-    if training is None:
-        return curve.ratio(curve.end, curve.start) < _ABOVE_UNTRAINED
+    ratio = max(curve.rise.change.ratio, curve.ratio(curve.values[-1], curve.best))
+    growth = curve.ratio(curve.end, curve.start)
+    if training is None or growth > _FAR_ABOVE_START:
+        return growth < _ABOVE_UNTRAINED
     since = training.reading_at(curve.moment(curve.best_reading).row)
     kept_falling = training.fall_from(since, to_the_end=True).exceeds(_KEPT_FALLING) >= Certainty.LIKELY
     return ratio < (_BEYOND_OVERFITTING if kept_falling else _FAR_ABOVE_BEST)
@@ -188,6 +199,15 @@ def is_too_short_to_learn(case: Case) -> bool:
     has_few_readings = case.symptom.readings < case.thresholds["least-readings"]
     is_short = has_few_readings or case.measured.steps < case.thresholds["least-steps"]
     return is_short and not _shows_no_updates(case)
+
+
+def may_have_learned_unseen(case: Case) -> bool:
+    """A small model converges within one logging interval. Only chance level shows that it did not."""
+    curve = case.symptom.curve
+    if curve is None or curve.series.unit != "step" or case.measured.chance or _shows_no_updates(case):
+        return False
+    first, last = curve.series.axis[[0, -1]]
+    return bool(first > max(LEAST_READINGS, _UNSEEN * last))
 
 
 def metric_may_yet_rise(case: Case) -> bool:

@@ -19,6 +19,7 @@ REWARD_COLLAPSE, SPIKE, ZERO_LOSS = rules.reward_collapse.RULE, rules.spike.RULE
 
 _OF_CURVES = [rule for rule in rules.RULES if not rule.spans_stages and rule is not rules.inconclusive.RULE]
 _RISES = (DIVERGENCE, LEVEL_SHIFT, SPIKE)
+_AFTER_A_RESTART = "the schedule had just restarted, and the loss stayed under twice its start"
 
 # fmt: off
 LIMITS = (
@@ -41,8 +42,10 @@ LIMITS = (
           "it is a diffusion model, whose loss is often flat"),
 
     # What else the log shows.
-    Limit(_RISES, SILENT, excuses.follows_a_warm_restart,
-          "the schedule had just restarted, and the loss stayed under twice its start"),
+    Limit((DIVERGENCE,), WARNING, excuses.follows_a_warm_restart, _AFTER_A_RESTART),
+    Limit((LEVEL_SHIFT, SPIKE), DOUBT, excuses.follows_a_warm_restart, _AFTER_A_RESTART),
+    Limit(_RISES, SILENT, excuses.is_the_bump_of_a_warm_restart,
+          "the schedule had just restarted, and the loss came back or ends under one and a half times its best"),
     Limit((SPIKE,), INFO, excuses.is_an_early_transient,
           "it came with the first updates, and the loss came back down"),
     Limit(_RISES, SILENT, excuses.is_within_batch_noise,
@@ -71,6 +74,8 @@ LIMITS = (
           "the run was resumed, and may have converged before"),
     Limit((NO_LEARNING,), DOUBT, excuses.is_too_short_to_learn,
           "the run is shorter than `least-readings` or `least-steps`"),
+    Limit((NO_LEARNING,), WARNING, excuses.may_have_learned_unseen,
+          "the first reading came well into the run, so the model may have learned before it"),
     Limit((BAD_METRIC,), DOUBT, excuses.metric_may_yet_rise,
           "the run is short or its loss is still falling, so the metric may yet rise"),
     Limit((BAD_METRIC,), WARNING, excuses.metric_may_be_unset,

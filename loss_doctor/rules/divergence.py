@@ -12,7 +12,7 @@ from loss_doctor.measure.series import Measured
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Tag, Thresholds, judged_losses
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import trailing
+from loss_doctor.stats.robust import median, trailing
 
 _MANUAL = """
 The training or evaluation loss left its best level, lost much of what it had learned, and did not return. The end of
@@ -21,6 +21,8 @@ the run is compared with its best level so far, which cannot follow the loss upw
 A loss that learned little, or ends above its start, must have risen by half. One that fell by orders of magnitude
 diverges too if it multiplies again and undoes much of what was learned after the first steps. A loss that runs a
 million times its size below 0 has diverged as well.
+
+The last evaluation scores the final weights, so a tenfold leap in it counts though it is one reading.
 """
 _LEAST_READINGS = 3  # away from the best level; fewer may be a spike
 _EXPLOSION = 100.0  # times the start: no hard batch does this
@@ -28,6 +30,8 @@ _BEYOND_ANY_VALUE = 1e6  # a squared error, once values are a thousand times off
 _MULTIPLIED = 2.5  # no change of data or of schedule multiplies a loss by this
 _ORDERS = 30.0  # a loss near zero drifts by a smaller ratio
 _WORTH_A_WORD = 2.0  # times the final level, for a reading to be quoted
+_LEAP = 10.0  # times the usual late evaluation
+_MUCH_OF_ITS_START = 0.25  # near zero, an evaluation can leap and still be good
 _NEAR_START = 0.2
 _LOOKED_BACK = 10.0  # times its first value: where a loss that ran away below 0 began to
 
@@ -35,6 +39,8 @@ _LOOKED_BACK = 10.0  # times its first value: where a loss that ran away below 0
 def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
     for curve in judged_losses(measured, _LEAST_READINGS + 1):
         result = _runaway_below_zero(curve) or _divergence(curve, thresholds)
+        if curve.is_held_out and not (isinstance(result, Symptom) and result.certainty is Certainty.SURE):
+            result = _last_evaluations(curve) or result
         yield result
         if isinstance(result, Symptom) and result.certainty is Certainty.SURE:
             return  # the evaluation would only say it again
@@ -83,6 +89,19 @@ def _has_lost_much(curve: Measured, rise: Rise, thresholds: Thresholds) -> bool:
     # A loss that fell by orders of magnitude can lose most of them and still be far below its start.
     lost_orders, won_orders = math.log(rise.change.ratio), math.log(max(curve.ratio(curve.start, rise.best), 1))
     return lost_orders >= max(lost_share * won_orders, math.log(_ORDERS))
+
+
+def _last_evaluations(curve: Measured) -> Symptom | None:
+    """An evaluation is no hard batch, and the last one scores the final weights. So one reading is enough."""
+    late = curve.values[len(curve) // 2 :]
+    usual = median(late)
+    count = trailing(late > _LEAP * usual)
+    if not count or usual <= 0 or late[-1] < _MUCH_OF_ITS_START * curve.values[0]:
+        return None
+    at = curve.moment(len(curve) - count)
+    message = f"{curve.label} blew up at {at}: it left {number(usual)} and ended at {number(late[-1])}"
+    tags = frozenset({Tag.ABRUPT})
+    return Symptom(Size.RUINOUS, message, at, curve.name, curve=curve, readings=count, lasting=True, tags=tags)
 
 
 def _runaway_below_zero(curve: Measured) -> Symptom | None:

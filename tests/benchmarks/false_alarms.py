@@ -36,7 +36,7 @@ def main_loss(path):
     run = runs[0]
     if len(runs) > 1 or not run.loss or run.loss.points < LEAST_READINGS:
         return None
-    if "spike" in {one.rule for one in run.skipped} or "restart" in {one.rule for one in run.findings}:
+    if run._run.kind.is_nonstationary or "restart" in {one.rule for one in run.findings}:
         return None
     table = subprocess.check_output([sys.executable, "-m", "loss_doctor", "export", path], encoding="utf-8")
     rows = list(csv.DictReader(table.splitlines()))[: run.loss.points]

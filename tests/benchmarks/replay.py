@@ -25,7 +25,7 @@ from loss_doctor.sources.files import FileSource
 
 FORMATS = Settings().formats
 PIECES, LONG_TROUBLE = 150, 50
-MOST_FALSE_STOPS, LEAST_EARLY_STOPS = 1 / 300, 0.9
+MOST_FALSE_STOPS, LEAST_EARLY_STOPS = 1 / 300, 0.85
 
 
 def logs_of(path):

@@ -50,3 +50,25 @@ def test_easy_first_batches_are_no_baseline():
     losses = np.random.default_rng(1).gamma(1, 1, 100) * np.linspace(2, 1.5, 100)
     losses[:2] = 0.005
     assert check(losses).verdict != "failed"
+
+
+@pytest.mark.parametrize(("last", "fails"), [(30, True), (2.5, False)])
+def test_the_last_evaluation_scores_the_final_weights(last, fails):
+    assert (check(GOOD, series={"val_loss": [*GOOD[:-1] + 0.1, last]}).verdict == "failed") == fails
+
+
+@pytest.mark.parametrize(("end", "status"), [(6, "warning"), (20, "failed")])
+def test_overfitting_does_not_explain_an_evaluation_far_above_its_start(end, status):
+    losses = np.geomspace(2.7, 0.4, 40) * NOISE
+    assert check(losses, series={"val_loss": np.linspace(2.7, end, 40) * NOISE}).status == status
+
+
+@pytest.mark.parametrize(("first_step", "status"), [(1, "failed"), (50, "warning")])
+def test_a_model_may_have_learned_before_its_first_reading(first_step, status):
+    assert check(0.25 * NOISE[:14], steps=first_step + 50 * np.arange(14)).status == status
+
+
+def test_a_schedule_does_not_clear_a_run_that_ends_far_above_its_best():
+    losses = np.append(np.linspace(4, 1.5, 40) * NOISE, np.linspace(1.6, 4.4, 40) * NOISE)
+    rates = 1e-3 * (1.001 + np.cos(np.arange(80) * np.pi / 40))
+    assert check(losses, series={"lr": rates}).status != "healthy"
