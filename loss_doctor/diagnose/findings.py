@@ -14,9 +14,7 @@ from loss_doctor.measure import Measurements
 from loss_doctor.model.log import Quote
 from loss_doctor.model.results import Evidence, Finding, Subject
 from loss_doctor.model.run import Role, Run, Series
-from loss_doctor.rules.base import (
-    Tag,
-)
+from loss_doctor.rules.base import Tag
 
 # Of a flood of spikes, only the worst get their lines quoted and their causes weighed.
 _MOST_EXPLAINED = 20

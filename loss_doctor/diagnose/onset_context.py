@@ -15,11 +15,7 @@ from loss_doctor.model.checkpoints import are_steps
 from loss_doctor.model.log import Event, EventKind, Fact, Topic
 from loss_doctor.model.results import Subject
 from loss_doctor.model.run import Moment, Role, Series
-from loss_doctor.rules.base import (
-    Rule,
-    Symptom,
-    Tag,
-)
+from loss_doctor.rules.base import Rule, Symptom, Tag
 from loss_doctor.stats.robust import FEW, median
 
 _USUAL = 50  # readings that show what was usual before the last few

@@ -8,9 +8,7 @@ from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.measure import Measurements
 from loss_doctor.model.log import Topic
 from loss_doctor.model.results import Finding
-from loss_doctor.rules.base import (
-    Tag,
-)
+from loss_doctor.rules.base import Tag
 
 _OUTSIDE_THE_JOB = (Topic.TRANSIENT, Topic.COLLECTIVE_TIMEOUT, Topic.PEER_TIMEOUT)
 # Before the first step these mean that the model does not fit, or that the set-up outlasts the time limit.

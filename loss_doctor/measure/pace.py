@@ -8,6 +8,7 @@ import numpy as np
 
 from loss_doctor.display.wording import counted, number
 from loss_doctor.measure import Measurements
+from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import Measured, Sign
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role
@@ -19,6 +20,7 @@ _LITTLE = 0.3  # of the first loss
 # A run that converges gains far less from the second half of its summed learning rate than from the first.
 _UNSLOWED = 0.5
 _STEADY = 0.9  # of evaluations improve on the one before
+_STEPS_BETWEEN_EVALUATIONS = 500  # Trainer's default
 _FLAT = 0.01
 _EARLY = 0.2  # of the run
 _TOO_GOOD, _TOO_GOOD_BESIDE_A_GUESS = 1e-3, 0.02  # of the first loss
@@ -48,9 +50,11 @@ def same_evaluations(measured: Measurements) -> Sign | None:
     # Some logs repeat the last evaluation on every line, until the next.
     starts, ends = stretches(np.diff(evaluation.values[:-count]) == 0)
     on_every_line = count == len(evaluation) and 2 * count > len(loss) and loss.series.unit != "epoch"
+    # One value all through may then be the first evaluation's, unless the run was long and did not learn either.
+    may_linger = on_every_line and (has_improved(loss) or np.ptp(loss.series.axis) < _STEPS_BETWEEN_EVALUATIONS)
     at = evaluation.moment(len(evaluation) - count)
     share = 1 - loss.reading_at(at.row) / len(loss)
-    if count < 3 * (1 + (ends - starts).max(initial=0)) or share < _EARLY or on_every_line:
+    if count < 3 * (1 + (ends - starts).max(initial=0)) or share < _EARLY or may_linger:
         return None
     since = "" if count == len(evaluation) else f" from {at} on"
     text = f"{evaluation.name} was exactly {number(evaluation.values[-1])} in all {counted(count, 'evaluation')}{since}"

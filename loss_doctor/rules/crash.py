@@ -13,14 +13,7 @@ from loss_doctor.model.log import BARE_BAR, DEAD_KERNEL, TROUBLE, Event, EventKi
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Moment, Run
 from loss_doctor.model.stops import Stop, outside_stops, stops_in
-from loss_doctor.rules.base import (
-    Rule,
-    Setting,
-    Size,
-    Symptom,
-    Tag,
-    Thresholds,
-)
+from loss_doctor.rules.base import Rule, Setting, Size, Symptom, Tag, Thresholds
 
 _MANUAL = """
 The job died: an exception, lack of memory, a signal, a communication timeout or a time limit. The finding names

@@ -5,14 +5,7 @@ from collections.abc import Iterator
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.cycles import sorted_batches
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.rules.base import (
-    Result,
-    Rule,
-    Silence,
-    Symptom,
-    Thresholds,
-    main_loss,
-)
+from loss_doctor.rules.base import Result, Rule, Silence, Symptom, Thresholds, main_loss
 
 _MANUAL = """
 The loss repeats one pattern, epoch after epoch, and the batches in it differ widely: their accuracy swings from

@@ -11,15 +11,7 @@ from loss_doctor.measure.peaks import find_peaks
 from loss_doctor.measure.series import Measured
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Series
-from loss_doctor.rules.base import (
-    Rule,
-    Setting,
-    Size,
-    Symptom,
-    Tag,
-    Thresholds,
-    required,
-)
+from loss_doctor.rules.base import Rule, Setting, Size, Symptom, Tag, Thresholds, required
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import SIGNIFICANT, quantile, trailing
 

@@ -11,16 +11,7 @@ from loss_doctor.model.log import EventKind, Quote, Topic
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Series
 from loss_doctor.model.stops import stops_in
-from loss_doctor.rules.base import (
-    Rule,
-    Setting,
-    Size,
-    Skip,
-    Symptom,
-    Tag,
-    Thresholds,
-    required,
-)
+from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Tag, Thresholds, required
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import FEW, median
 

@@ -9,15 +9,7 @@ from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Series
-from loss_doctor.rules.base import (
-    Rule,
-    Setting,
-    Size,
-    Skip,
-    Symptom,
-    Thresholds,
-    required,
-)
+from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Thresholds, required
 
 _MANUAL = """
 Logged GPU use stays low, so the job mostly waits for something else, such as its data. Of several GPUs the busiest

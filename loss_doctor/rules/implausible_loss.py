@@ -10,17 +10,7 @@ from loss_doctor.measure.series import Measured
 from loss_doctor.model.log import Fact
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Run, Trait
-from loss_doctor.rules.base import (
-    Result,
-    Rule,
-    Setting,
-    Silence,
-    Size,
-    Symptom,
-    Tag,
-    Thresholds,
-    main_loss,
-)
+from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Tag, Thresholds, main_loss
 from loss_doctor.stats.estimate import Certainty
 
 _MANUAL = """

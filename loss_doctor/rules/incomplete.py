@@ -7,14 +7,7 @@ from loss_doctor.measure import Measurements
 from loss_doctor.model.log import Event, EventKind
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Run
-from loss_doctor.rules.base import (
-    Rule,
-    Setting,
-    Size,
-    Skip,
-    Symptom,
-    Thresholds,
-)
+from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Thresholds
 
 _MANUAL = """
 The log states its length, as in `200/600` or `Epoch 3/10`, and stops well short of it with no ending: no crash,

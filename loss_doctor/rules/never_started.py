@@ -6,14 +6,7 @@ from loss_doctor.display.wording import duration
 from loss_doctor.measure import Measurements
 from loss_doctor.model.log import Event, EventKind
 from loss_doctor.model.stops import stops_in
-from loss_doctor.rules.base import (
-    Rule,
-    Setting,
-    Size,
-    Symptom,
-    Tag,
-    Thresholds,
-)
+from loss_doctor.rules.base import Rule, Setting, Size, Symptom, Tag, Thresholds
 
 _MANUAL = """
 The log shows a training job being set up, and ends with no first step, no error and no sign of having

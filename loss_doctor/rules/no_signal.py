@@ -9,14 +9,7 @@ from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Series, Trait
-from loss_doctor.rules.base import (
-    Rule,
-    Setting,
-    Size,
-    Skip,
-    Symptom,
-    Thresholds,
-)
+from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Thresholds
 from loss_doctor.stats.robust import FEW, best_split
 
 _MANUAL = """

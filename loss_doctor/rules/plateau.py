@@ -6,14 +6,7 @@ from loss_doctor.display.wording import number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.rules.base import (
-    Rule,
-    Setting,
-    Size,
-    Symptom,
-    Thresholds,
-    main_loss,
-)
+from loss_doctor.rules.base import Rule, Setting, Size, Symptom, Thresholds, main_loss
 from loss_doctor.stats.estimate import Certainty
 
 _MANUAL = """

@@ -4,14 +4,7 @@ from collections.abc import Iterator
 
 from loss_doctor.measure import Measurements
 from loss_doctor.model.results import RuleTraits
-from loss_doctor.rules.base import (
-    Rule,
-    Size,
-    Skip,
-    Symptom,
-    Thresholds,
-    required,
-)
+from loss_doctor.rules.base import Rule, Size, Skip, Symptom, Thresholds, required
 
 _MANUAL = """
 The step counter went back, and not because a new epoch began: the job was resumed from a checkpoint or started

@@ -6,13 +6,7 @@ from loss_doctor.measure import Measurements
 from loss_doctor.measure.schedule import ran_out, started_over
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Role
-from loss_doctor.rules.base import (
-    Rule,
-    Symptom,
-    Tag,
-    Thresholds,
-    required,
-)
+from loss_doctor.rules.base import Rule, Symptom, Tag, Thresholds, required
 
 _MANUAL = """
 The learning rate reached 0 with a fifth of the run or more still to go, or its schedule began again at a resume.

@@ -8,15 +8,7 @@ from loss_doctor.display.wording import duration, times
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.curve import Curve
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.rules.base import (
-    Rule,
-    Setting,
-    Size,
-    Skip,
-    Symptom,
-    Thresholds,
-    required,
-)
+from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Thresholds, required
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import median
 

@@ -9,17 +9,7 @@ from loss_doctor.display.wording import counted, number, times
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.series import Measured
 from loss_doctor.model.run import Role
-from loss_doctor.rules.base import (
-    Result,
-    Rule,
-    Setting,
-    Silence,
-    Size,
-    Symptom,
-    Tag,
-    Thresholds,
-    main_loss,
-)
+from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Tag, Thresholds, main_loss
 from loss_doctor.stats.robust import FEW, best_split, median, trailing
 
 _MANUAL = """

@@ -72,3 +72,10 @@ def test_a_schedule_does_not_clear_a_run_that_ends_far_above_its_best():
     losses = np.append(np.linspace(4, 1.5, 40) * NOISE, np.linspace(1.6, 4.4, 40) * NOISE)
     rates = 1e-3 * (1.001 + np.cos(np.arange(80) * np.pi / 40))
     assert check(losses, series={"lr": rates}).status != "healthy"
+
+
+@pytest.mark.parametrize("every", [1, 4])
+def test_an_evaluation_that_never_changes_fails_however_often_it_runs(every):
+    evaluations = [None if n % every else -0.060287 for n in range(40)]
+    losses = np.random.default_rng(0).normal(-0.03, 0.02, 40)
+    assert check(losses, steps=np.arange(1, 41) * 20, series={"val_loss": evaluations}).status == "failed"
