@@ -35,7 +35,8 @@ def test_a_healthy_run_finishes_and_so_does_more_of_it(jobs, callback, capsys):
     jobs.keras_fit(model, callback, epochs=5)
     assert (updates(model), alarms(callback.diagnosis()), callback.diagnosis().loss.points) == (450, [], 250)
     said = capsys.readouterr().err
-    assert said.count("HEALTHY") == 2
+    assert said.count("HEALTHY") == 1
+    assert "A resumed run may have converged" in said  # the second fit has nothing left to learn
     assert "lossdoctor:" not in said
 
 
