@@ -108,11 +108,11 @@ def test_a_ranking_keeps_rows_and_curves_together_when_sorted_and_scrolled(open_
     page = open_report(SAMPLES / "sweep", command="compare")
     page.get_by_role("button", name="lr").click()
     assert page.locator("td:nth-child(6)").all_inner_texts()[::4] == ["0.001", "0.01", "0.3", "1"]
-    page.locator("tr", has_text="run14").hover()
+    page.locator("tr", has_text="run16").hover()
     canvas = page.locator("canvas")
-    assert (page.inner_text(".position"), canvas.bounding_box()["y"] >= 0) == ("run14", True)
+    assert (page.inner_text(".position"), canvas.bounding_box()["y"] >= 0) == ("run16", True)
     canvas.hover(position={"x": 900, "y": 255})
-    assert page.inner_text("tr.lit td:nth-child(2)") == page.inner_text(".position").partition(":")[0] != "run14"
+    assert page.inner_text("tr.lit td:nth-child(2)") == page.inner_text(".position").partition(":")[0] != "run16"
     assert page.locator("tr.lit").bounding_box()["y"] > page.locator(".ranking").bounding_box()["y"]
 
 
