@@ -63,13 +63,12 @@ def severity_of(rule: Rule, ruled: Severity, settings: Settings) -> Severity:
 
 
 def _as_a_doubt(symptom: Symptom, ruling: Ruling) -> Symptom:
-    reason = ruling.limit.when if ruling.limit else "noise could explain it"
-    details = (f"That is no alarm, because {reason}.", "Run for longer, or evaluate on fixed data more often.")
+    details = (f"That is no alarm, because {ruling.reason}.", "Run for longer, or evaluate on fixed data more often.")
     return Symptom(Size.HARMLESS, symptom.message, symptom.at, symptom.series, details=details)
 
 
 def _as_ruled(symptom: Symptom, ruling: Ruling) -> Symptom:
     if not ruling.is_lowered:
         return symptom
-    reason = (f"It is not rated higher, because {ruling.limit.when}.",) if ruling.limit else ()
+    reason = (f"It is not rated higher, because {ruling.reason}.",) if ruling.limit else ()
     return symptom._replace(message=symptom.hedged or symptom.message, details=(*symptom.details, *reason))

@@ -10,7 +10,7 @@ from loss_doctor.display.wording import duration, listed, number, step_label
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.learning import learning
 from loss_doctor.measure.series import Measured
-from loss_doctor.model.results import SEVERITIES, Finding
+from loss_doctor.model.results import Finding
 from loss_doctor.model.run import Run
 from loss_doctor.rules import incomplete, inconclusive
 from loss_doctor.stats.estimate import Certainty
@@ -22,10 +22,9 @@ _RECENT = 50  # readings that show the present pace
 
 
 def summary_of(findings: Sequence[Finding], measured: Measurements) -> str:
-    leads = [finding for finding in findings if finding.caused_by is None]
-    leads.sort(key=lambda finding: -SEVERITIES.index(finding.severity))
     if errors := [finding for finding in findings if finding.severity == "error"]:
         return _sentence(next((one for one in errors if one.caused_by is None), errors[0]).message)
+    leads = [finding for finding in findings if finding.caused_by is None]
     by_rule = {finding.rule: finding for finding in leads}
     warnings = [finding for finding in leads if finding.severity == "warning"]
     improved, doubt = learning(measured).improved, by_rule.get(inconclusive.RULE.name)

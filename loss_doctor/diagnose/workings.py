@@ -62,8 +62,8 @@ def _ruling(rule: Rule, measured: Measurements, settings: Settings) -> list[str]
         return [f"not checked: {refusal}"]
     lines = [f"{one.severity}: {one.symptom.message}" for one in judgement.observed]
     for symptom, ruling in judgement.withheld:
-        reason = ruling.limit.when if ruling.limit else "noise could explain it"
-        lines.append(f"{'in doubt' if ruling.level is Level.DOUBT else 'silent'}, because {reason}: {symptom.message}")
+        outcome = "in doubt" if ruling.level is Level.DOUBT else "silent"
+        lines.append(f"{outcome}, because {ruling.reason}: {symptom.message}")
     lines += [f"silent: {one.reason}" for one in judgement.others if isinstance(one, Silence)]
     more = [f"and {len(lines) - _MOST_OF_A_RULE:,} more"] if len(lines) > _MOST_OF_A_RULE else []
     return [*lines[:_MOST_OF_A_RULE], *more] or ["silent: the log has no sign of it"]

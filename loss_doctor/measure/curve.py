@@ -17,6 +17,8 @@ from loss_doctor.stats.estimate import Certainty, Estimate, Interval, falls_in_o
 from loss_doctor.stats.robust import ENOUGH, FEW, LARGEST, SIGNIFICANT, best_split, median, sample, spread, trailing
 from loss_doctor.stats.segmentation import Segmentation
 
+FAR_FROM_BEST = 0.25  # a run that may end so far above its best is not shown to be healthy
+BEYOND_ANY_VALUE = 1e6  # times its start: a squared error, once values are a thousand times off
 # The best level is the one whose value, plus this many standard errors, is lowest: a lucky reading is not it.
 _CAUTION = 5.0
 # A rise is under way once it has come this share of the way. One that comes so far in a few readings is abrupt.

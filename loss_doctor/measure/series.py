@@ -36,7 +36,7 @@ class Measured(Curve):
             Role.SCORE: self.full * (1 + _BEYOND_PERFECT),
             Role.ERROR_RATE: -self.full * _BEYOND_PERFECT,
         }.get(series.role)
-        self.higher_is_better = series.role in (Role.ACCURACY, Role.SCORE, Role.REWARD)
+        self.higher_is_better = series.higher_is_better
         super().__init__(series.value, self.higher_is_better, perfect)
 
     @property

@@ -107,6 +107,10 @@ class Series:
     def __len__(self) -> int:
         return len(self.value)
 
+    @property
+    def higher_is_better(self) -> bool:
+        return self.role in (Role.ACCURACY, Role.SCORE, Role.REWARD)
+
     def select(self, which: Mask | Ints) -> Series:
         if which.dtype == np.bool_ and which.all():
             return self

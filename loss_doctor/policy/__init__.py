@@ -23,6 +23,11 @@ class Ruling(NamedTuple):
     is_lowered: bool  # below what its size alone would give
     limit: Limit | None = None  # that lowered it
 
+    @property
+    def reason(self) -> str:
+        """Why it is no higher."""
+        return self.limit.when if self.limit else "noise could explain it"
+
 
 def decide(rule: Rule, symptom: Symptom, measured: Measurements, thresholds: Thresholds) -> Ruling:
     levels, case = LEVELS[symptom.size], Case(symptom, measured, thresholds)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from loss_doctor.measure.collapse import collapse_of
+from loss_doctor.measure.curve import BEYOND_ANY_VALUE
 from loss_doctor.measure.schedule import rate_around
 from loss_doctor.policy.base import Case
 from loss_doctor.rules.base import Tag
@@ -13,7 +14,6 @@ from loss_doctor.stats.robust import median
 _LONG_RUN = 200  # readings, by which any warm-up has let some learning through
 _RL_PATIENCE = 4  # times the usual: groups whose answers all score alike come in streaks
 _MULTIPLIED, _FAR_ABOVE_BEST = 2.5, 10.0  # times the start and the best level: much worse than untrained
-_BEYOND_ANY_VALUE = 1e6  # a squared error, once values are a thousand times off
 _RECOVERING = 0.95  # of the excess is left from one third of a rise to the next
 # A milder rise stops a job only after this many times `live-readings`, and this share of the run.
 _MORE_PATIENCE, _SHARE_OF_RUN = 1.5, 0.02
@@ -62,7 +62,7 @@ def critic_may_lead_its_reward(case: Case) -> bool:
     curve = case.symptom.curve
     if curve is None or not case.measured.is_reinforcement or (case.measured.reward and not is_live(case)):
         return False
-    return abs(curve.end) < _BEYOND_ANY_VALUE * max(abs(curve.start), 1)
+    return abs(curve.end) < BEYOND_ANY_VALUE * max(abs(curve.start), 1)
 
 
 def loss_may_come_back(case: Case) -> bool:

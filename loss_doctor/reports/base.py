@@ -103,8 +103,7 @@ def _context(finding: Finding, diagnosis: Diagnosis) -> tuple[str, ...]:
 
 def doubt_of(diagnosis: Diagnosis) -> Finding | None:
     """Why a run with nothing wrong cannot be called healthy."""
-    doubts = (finding for rule in DOUBTS for finding in diagnosis.findings if finding.rule == rule)
-    return next(doubts, None) if diagnosis.verdict == "healthy" else None
+    return next((finding for finding in diagnosis.findings if finding.rule == diagnosis.status), None)
 
 
 def own_summary(diagnosis: Diagnosis) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from loss_doctor.display.masking import masked
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import Comparison, Diagnosis, Points
-from loss_doctor.model.run import Role, Series
+from loss_doctor.model.run import Series
 from loss_doctor.reports.figure import Figure, Line
 from loss_doctor.reports.traces import Axis, leading
 from loss_doctor.stats.pairing import steps_of
@@ -28,13 +28,11 @@ def main_figure(diagnosis: Diagnosis, onsets: Sequence[int], close_up: bool = Fa
     run = diagnosis._run
     if (series := leading(run)) is None:
         return Figure([], "")
-    axis, rising = Axis.of(run), series.role in (Role.REWARD, Role.ACCURACY, Role.SCORE)
+    axis, quantity = Axis.of(run), "loss" if series is run.loss else series.role.value
     x = axis.positions
     behind = (line._replace(label="baseline") for line in baselines_behind(series, x, diagnosis))
     lines = [Line(masked(series.name), x, series.value), *behind]
-    figure = Figure(
-        lines, axis.name, "loss" if series is run.loss else series.role.value, rising, x[list(onsets)].tolist()
-    )
+    figure = Figure(lines, axis.name, quantity, series.higher_is_better, x[list(onsets)].tolist())
     if not (close_up and onsets):
         return figure
     reach = max(_LEAST_CONTEXT, len(series) // 20)

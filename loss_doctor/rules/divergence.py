@@ -7,7 +7,7 @@ import numpy as np
 
 from loss_doctor.display.wording import number, times
 from loss_doctor.measure import Measurements
-from loss_doctor.measure.curve import Rise
+from loss_doctor.measure.curve import BEYOND_ANY_VALUE, Rise
 from loss_doctor.measure.series import Measured
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Tag, Thresholds, judged_losses
@@ -26,7 +26,6 @@ The last evaluation scores the final weights, so a tenfold leap in it counts tho
 """
 _LEAST_READINGS = 3  # away from the best level; fewer may be a spike
 _EXPLOSION = 100.0  # times the start: no hard batch does this
-_BEYOND_ANY_VALUE = 1e6  # a squared error, once values are a thousand times off
 _MULTIPLIED = 2.5  # no change of data or of schedule multiplies a loss by this
 _ORDERS = 30.0  # a loss near zero drifts by a smaller ratio
 _WORTH_A_WORD = 2.0  # times the final level, for a reading to be quoted
@@ -108,7 +107,7 @@ def _runaway_below_zero(curve: Measured) -> Symptom | None:
     """A loss with no floor, such as an energy, can explode downwards."""
     first, lowest = float(curve.values[0]), float(curve.values.min())
     scale = max(abs(first), 1)
-    if lowest > -_BEYOND_ANY_VALUE * scale:
+    if lowest > -BEYOND_ANY_VALUE * scale:
         return None
     count = trailing(np.abs(curve.values) > _LOOKED_BACK * scale)
     if count < _LEAST_READINGS:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from loss_doctor.display.wording import number
 from loss_doctor.measure import LEAST_READINGS, Measurements
-from loss_doctor.measure.curve import Curve, Rise
+from loss_doctor.measure.curve import FAR_FROM_BEST, Curve, Rise
 from loss_doctor.measure.series import Measured
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Tag, Thresholds, main_loss
@@ -24,7 +24,6 @@ _DRIFT_SIGMAS = 15.0
 _LEAST_SHARE_OF_PROGRESS = 0.01
 # The less sure a rise is, the larger it must be to be worth a word.
 _LEAST_IF_UNSURE = {Certainty.LIKELY: 0.15, Certainty.POSSIBLE: 0.25}
-_FAR_FROM_BEST = 0.25  # a run that ends so far above its best is not shown to be healthy, however briefly it was there
 
 
 def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
@@ -49,7 +48,7 @@ def _shift(curve: Measured, rise: Rise, thresholds: Thresholds) -> Symptom | Sil
     matters = curve.lost_share(rise, since=curve.opening) >= _LEAST_SHARE_OF_PROGRESS
     doubled = growth > max(1, thresholds["least-rise"]) and rise.abrupt
     if not (doubled or (growth >= least and lasts and matters)):
-        if matters and certainty is Certainty.SURE and rise.change.ratio - 1 >= _FAR_FROM_BEST:
+        if matters and certainty is Certainty.SURE and rise.change.ratio - 1 >= FAR_FROM_BEST:
             message = f"{curve.label} ended near {number(rise.end)}, well above its best level of {number(rise.best)}"
             return Symptom(
                 Size.NOTABLE, message, at, curve.name, certainty=Certainty.POSSIBLE, curve=curve, readings=rise.length

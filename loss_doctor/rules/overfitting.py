@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from loss_doctor.display.wording import number
 from loss_doctor.measure import Measurements
-from loss_doctor.measure.curve import Rise
+from loss_doctor.measure.curve import FAR_FROM_BEST, Rise
 from loss_doctor.measure.series import Measured
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Skip, Symptom, Thresholds
@@ -19,7 +19,6 @@ Perplexity stands in where no evaluation loss is logged, or else a held-out metr
 """
 _LEAST_EVALUATIONS = 3
 _LOST_POINTS = 0.08  # of a metric; good runs often give back a point or two
-_FAR_FROM_BEST = 0.25  # a run that may end so far above its best is not shown to be healthy
 _CLEAR_FALL = 1.1  # times its final level, that the training loss had at the first evaluation
 _FOLLOWED = 0.18  # of that fall on a log scale, or of its own level, by which the evaluation loss must fall too
 _NEGLIGIBLE = 0.002  # of its progress: near zero, a loss can multiply and have lost next to nothing
@@ -51,7 +50,7 @@ def _is_large(measured: Measurements, held_out: Measured, rise: Rise, thresholds
     if held_out.lost_share(rise, since=held_out.opening) < _NEGLIGIBLE:
         return False
     is_likely = rise.change.exceeds() >= Certainty.LIKELY
-    return rise.change.ratio - 1 >= max(thresholds["least-rise"], 0 if is_likely else _FAR_FROM_BEST)
+    return rise.change.ratio - 1 >= max(thresholds["least-rise"], 0 if is_likely else FAR_FROM_BEST)
 
 
 def _turned_up(held_out: Measured, rise: Rise, training: Measured | None) -> Symptom:
