@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.readers.base import Reader, ReadOptions
+from loss_doctor.readers.encoding import in_utf8
 from loss_doctor.readers.stream import HEAD_BYTES
 from loss_doctor.readers.text.interpreter import compile_pattern
 
@@ -18,6 +19,7 @@ class Format(NamedTuple):
     # In the start of every such file. A reader is loaded only if it may be needed, to keep start-up short.
     cue: bytes = b""
     within: int = 32  # bytes
+    is_text: bool = True
 
     def load(self) -> type[Reader]:
         reader: type[Reader] = getattr(import_module(f"{__name__}.{self.module}"), self.reader)
@@ -26,13 +28,13 @@ class Format(NamedTuple):
 
 # The first that recognises a file reads it, so the most particular come first.
 FORMATS = {
-    "wandb": Format("wandb", "WandbReader", b":W&B"),
-    "swanlab": Format("swanlab", "SwanlabReader", b":SWL"),
-    "tensorboard": Format("tensorboard", "TensorBoardReader", bytes(4)),
-    "tbparse": Format("tbparse", "TbparseReader", bytes(4)),
-    "parquet": Format("parquet", "ParquetReader", b"PAR1"),
-    "trackio": Format("trackio", "TrackioReader", b"SQLite"),
-    "mlflow-sqlite": Format("mlflow", "MlflowDatabaseReader", b"SQLite"),
+    "wandb": Format("wandb", "WandbReader", b":W&B", is_text=False),
+    "swanlab": Format("swanlab", "SwanlabReader", b":SWL", is_text=False),
+    "tensorboard": Format("tensorboard", "TensorBoardReader", bytes(4), is_text=False),
+    "tbparse": Format("tbparse", "TbparseReader", bytes(4), is_text=False),
+    "parquet": Format("parquet", "ParquetReader", b"PAR1", is_text=False),
+    "trackio": Format("trackio", "TrackioReader", b"SQLite", is_text=False),
+    "mlflow-sqlite": Format("mlflow", "MlflowDatabaseReader", b"SQLite", is_text=False),
     "mlflow": Format("mlflow", "MlflowFileReader"),
     "dvclive": Format("dvclive", "DvcliveReader", b"step\t"),
     "notebook": Format("notebook", "NotebookReader", b'"cell', HEAD_BYTES),
@@ -65,6 +67,11 @@ def recognise(file: Path, head: bytes, options: ReadOptions) -> type[Reader] | N
     # Damage to an event file's first bytes leaves only its name to go by.
     if "tfevents" in file.name and b"brain.Event" in head[:100]:
         return reader_named("tensorboard")
-    candidates = (one.load() for one in FORMATS.values() if one.cue in head[: one.within])
-    reader = next((reader for reader in candidates if reader.recognises(file, head, options)), None)
+    reader = _first_to_recognise(file, head, options, is_text=False)
+    reader = reader or _first_to_recognise(file, in_utf8(head), options, is_text=True)
     return reader_named("text") if options.pattern and reader and reader.name in ("csv", "json", "jsonl") else reader
+
+
+def _first_to_recognise(file: Path, head: bytes, options: ReadOptions, is_text: bool) -> type[Reader] | None:
+    cued = (one.load() for one in FORMATS.values() if one.is_text == is_text and one.cue in head[: one.within])
+    return next((reader for reader in cued if reader.recognises(file, head, options)), None)

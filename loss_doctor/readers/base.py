@@ -12,7 +12,7 @@ from typing import ClassVar
 from loss_doctor.formats import Formats, built_in
 from loss_doctor.formats.vocabulary import Sense, Vocabulary
 from loss_doctor.model.log import Log
-from loss_doctor.readers.stream import Stream
+from loss_doctor.readers.stream import Stream, TextStream
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Reader(ABC):
     @staticmethod
     @abstractmethod
     def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
-        """Whether a file that starts like this, once decompressed and in UTF-8, is of this format."""
+        """Whether a file that starts like this, once decompressed, is of this format. Text is given in UTF-8."""
 
     @staticmethod
     def run_key(file: Path) -> Path:
@@ -67,9 +67,11 @@ class Reader(ABC):
 class StreamReader(Reader):
     """For formats that only ever grow at the end."""
 
+    stream_type: ClassVar[type[Stream]] = TextStream
+
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         super().__init__(files, options)
-        self.streams = [Stream(file, options.on_bytes) for file in files]
+        self.streams = [self.stream_type(file, options.on_bytes) for file in files]
 
     def outdated(self) -> bool:
         return any(stream.replaced() for stream in self.streams)

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from loss_doctor.formats.numbers import NUMBER
 from loss_doctor.formats.vocabulary import Vocabulary
-from loss_doctor.readers.stream import HEAD_BYTES, decode
+from loss_doctor.readers.encoding import decode
+from loss_doctor.readers.stream import HEAD_BYTES
 
 _SEPARATORS = ",;\t"
 _FILLING = " " + _SEPARATORS  # all that an empty row holds

@@ -14,10 +14,11 @@ from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import Log, Origin
 from loss_doctor.readers.base import ReadOptions, StreamReader
 from loss_doctor.readers.csv_header import Header, any_header, cells_of, find_header, next_header
+from loss_doctor.readers.encoding import decode, in_utf8
 from loss_doctor.readers.frames import FrameLog
 from loss_doctor.readers.labelled import name_from_file
 from loss_doctor.readers.store import Growing
-from loss_doctor.readers.stream import HEAD_BYTES, LineFetcher, decode, head_of
+from loss_doctor.readers.stream import HEAD_BYTES, LineFetcher, head_of
 
 if TYPE_CHECKING:
     import polars as pl
@@ -64,7 +65,7 @@ class CsvReader(StreamReader):
     def outdated(self) -> bool:
         """The first lines may look different once more have come."""
         if self._header_lines is not None and self._offset < HEAD_BYTES:
-            header = find_header(head_of(self.files[0]), self.options.vocabulary)
+            header = find_header(in_utf8(head_of(self.files[0])), self.options.vocabulary)
             if header and header.lines != self._header_lines:
                 return True
         return super().outdated()

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from loss_doctor.model.log import Log, Origin
 from loss_doctor.readers.base import DocumentReader, ReadOptions
+from loss_doctor.readers.encoding import decode
 from loss_doctor.readers.records import Scalar, number_in, scalar_log
-from loss_doctor.readers.stream import Stream, decode
+from loss_doctor.readers.stream import TextStream
 
 
 def _metrics_folder(file: Path) -> Path | None:
@@ -31,7 +32,7 @@ class DvcliveReader(DocumentReader):
         for file in self.files:
             name = file.relative_to(_metrics_folder(file) or file.parent).with_suffix("").as_posix()
             furthest = -math.inf
-            for line in decode(b"".join(Stream(file, self.options.on_bytes).chunks())).split("\n")[1:-1]:
+            for line in decode(b"".join(TextStream(file, self.options.on_bytes).chunks())).split("\n")[1:-1]:
                 match [number_in(cell) for cell in line.split("\t")]:
                     case [*milliseconds, float(step), float(value)]:
                         # The files are interleaved by step, and each keeps its own order.

@@ -11,10 +11,10 @@ from typing import Any
 
 from loss_doctor.model.log import Event, EventKind, Fact, Log, Origin
 from loss_doctor.readers.base import DocumentReader, ReadOptions
+from loss_doctor.readers.encoding import decode
 from loss_doctor.readers.json_text import load_json
 from loss_doctor.readers.labelled import name_from_file
 from loss_doctor.readers.records import Record, RecordTable, flattened, number_in
-from loss_doctor.readers.stream import decode
 
 _SECONDS_SINCE_1970 = 1e9  # or more: a wall time, and no step
 _OPENS_DOCUMENT = re.compile(rb'\s*(?:\[\s*(?:\{\s*"|\[\s*(?:\[|-?[\d.e+]+\s*,)|-?\d+\.\d+\s*,\s*-?[\dN])|\{\s*")')

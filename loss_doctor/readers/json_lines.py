@@ -18,9 +18,10 @@ from loss_doctor.model.arrays import Ints
 from loss_doctor.model.log import Log, Origin
 from loss_doctor.readers.base import ReadOptions, StreamReader
 from loss_doctor.readers.console import with_console
+from loss_doctor.readers.encoding import decode
 from loss_doctor.readers.records import RecordTable
 from loss_doctor.readers.store import Growing
-from loss_doctor.readers.stream import HEAD_BYTES, LineFetcher, Stream, decode
+from loss_doctor.readers.stream import HEAD_BYTES, LineFetcher, TextStream
 from loss_doctor.readers.text.engine import TextEngine
 
 _CHUNK_BYTES = 8 * limits.MB
@@ -63,7 +64,7 @@ class JsonLinesReader(StreamReader):
     def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
         lines = [line for line in head.splitlines() if line.strip()]
         if len(head) >= HEAD_BYTES and len(lines) < 3 and head.startswith(b'{"'):  # very wide records
-            lines = next(Stream(file).chunks(limits.LINE_BYTES)).split(b"\n", 2)[:2]
+            lines = next(TextStream(file).chunks(limits.LINE_BYTES)).split(b"\n", 2)[:2]
         if not lines or head.lstrip().startswith((b"[\n", b"[\r", b"[{", b"{\n", b"{\r")):
             return False
         if len(lines) > 2 * _CONVINCING_LINES and all(

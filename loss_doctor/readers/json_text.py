@@ -10,7 +10,8 @@ from typing import Any
 from loss_doctor.errors import LimitError, LossDoctorError
 from loss_doctor.model import limits
 from loss_doctor.readers.base import ReadOptions
-from loss_doctor.readers.stream import Stream, decode
+from loss_doctor.readers.encoding import decode
+from loss_doctor.readers.stream import TextStream
 
 _STRUCTURE = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[{}\[\]]')
 
@@ -18,7 +19,7 @@ _STRUCTURE = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[{}\[\]]')
 def load_json(file: Path, options: ReadOptions) -> tuple[Any, tuple[str, ...]]:
     """The value, and any notice about it."""
     data = bytearray()
-    for chunk in Stream(file, options.on_bytes).chunks():
+    for chunk in TextStream(file, options.on_bytes).chunks():
         data += chunk
         if len(data) > limits.JSON_BYTES:
             raise LimitError("its size as one JSON document", f"{limits.JSON_BYTES // limits.MB} MB")

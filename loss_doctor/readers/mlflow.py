@@ -16,9 +16,10 @@ from loss_doctor.errors import NothingToJudge
 from loss_doctor.model.log import Log
 from loss_doctor.readers.base import Reader, ReadOptions
 from loss_doctor.readers.database import MAGIC, DatabaseReader, columns_of, stamp_of
+from loss_doctor.readers.encoding import decode
 from loss_doctor.readers.mlflow_run import MlflowRun, Point
 from loss_doctor.readers.records import told_apart
-from loss_doctor.readers.stream import Stream, decode
+from loss_doctor.readers.stream import TextStream
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -36,7 +37,7 @@ def _metrics_folder(file: Path) -> Path | None:
 class _MetricFile:
     def __init__(self, file: Path, options: ReadOptions) -> None:
         self.key = file.relative_to(_metrics_folder(file) or file.parent).as_posix()
-        self.stream = Stream(file, options.on_bytes)
+        self.stream = TextStream(file, options.on_bytes)
         self.unfinished = b""
 
     def new_points(self) -> Iterator[list[Point]]:

@@ -1,10 +1,8 @@
-"""A file as chunks of bytes: decompressed, in UTF-8 if it was UTF-16, and resumable while it grows."""
+"""A file as chunks of bytes: decompressed, and resumable while it grows."""
 
 from __future__ import annotations
 
-import codecs
 import io
-import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +11,7 @@ from typing import IO, Any
 
 from loss_doctor.errors import LimitError, LossDoctorError
 from loss_doctor.model import limits
+from loss_doctor.readers.encoding import Transcoder, decode
 
 # Small enough for the arrays made from it to stay in the processor's cache.
 CHUNK_BYTES = 1 << 20
@@ -20,12 +19,6 @@ HEAD_BYTES = 1 << 16
 _FINGERPRINT_BYTES = 256
 _SNIFFED_BYTES = 32
 _QUOTE_BYTES = 2000
-_MISTAKEN_FOR_WIDE = re.compile(r"[^\x00-\xff]{8,}")
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 def _decompressor(head: bytes) -> tuple[Callable[[IO[bytes]], Any], tuple[type[Exception], ...]] | None:
@@ -50,45 +43,16 @@ def _decompressor(head: bytes) -> tuple[Callable[[IO[bytes]], Any], tuple[type[E
     return None
 
 
-def _wide_encoding(head: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[0:32:2], head[1:32:2]
-    if len(odd) == 16 and all(even) and not any(odd):
-        return "utf-16-le"
-    return "utf-16-be" if len(odd) == 16 and all(odd) and not any(even) else None
-
-
 class Stream:
-    def __init__(self, path: Path, on_bytes: Callable[[int], None] | None = None, is_text: bool = False) -> None:
+    def __init__(self, path: Path, on_bytes: Callable[[int], None] | None = None) -> None:
         self.path = path
         self.notice = ""
         self.verbatim = True  # whether offsets in the chunks are offsets in the file
-        self._on_bytes, self._is_text = on_bytes, is_text
-        self._encoding = ""
+        self._on_bytes = on_bytes
         self._position = 0
         self._compressed = False
-        self._started = False
-        self._decoder: codecs.IncrementalDecoder | None = None
         self._inode = 0
         self._first_bytes = self._last_bytes = b""
-
-    def chunks(self, size: int = CHUNK_BYTES) -> Iterator[bytes]:
-        """The bytes that have not been given out yet."""
-        for chunk in self._raw_chunks(size):
-            if not self._started:
-                chunk = self._detect_encoding(chunk)
-            if self._decoder:
-                chunk = _MISTAKEN_FOR_WIDE.sub(self._narrowed, self._decoder.decode(chunk)).encode()
-            elif self._is_text and b"\0" in chunk:  # PowerShell appends UTF-16 to a file in UTF-8
-                chunk, self.verbatim = chunk.replace(b"\0", b"").replace(codecs.BOM_UTF16_LE, b""), False
-            yield chunk
-
-    def _narrowed(self, stretch: re.Match[str]) -> str:
-        """Lines of ASCII that were appended to a file in UTF-16."""
-        written = stretch[0].encode(self._encoding, "replace").removeprefix(codecs.BOM_UTF16)
-        return written.decode() if written.isascii() and b"\n" in written else stretch[0]
 
     def replaced(self) -> bool:
         """Whether the part already read is no longer there: the file was cut, rewritten or rotated."""
@@ -104,15 +68,8 @@ class Stream:
             file.seek(self._position - len(self._last_bytes))
             return (first, file.read(len(self._last_bytes))) != (self._first_bytes, self._last_bytes)
 
-    def _detect_encoding(self, chunk: bytes) -> bytes:
-        self._started = True
-        if encoding := _wide_encoding(chunk):
-            self._encoding = encoding
-            self._decoder = codecs.getincrementaldecoder(encoding)("replace")
-        self.verbatim = not (self._compressed or encoding or chunk.startswith(codecs.BOM_UTF8))
-        return chunk.removeprefix(codecs.BOM_UTF8)
-
-    def _raw_chunks(self, size: int) -> Iterator[bytes]:
+    def chunks(self, size: int = CHUNK_BYTES) -> Iterator[bytes]:
+        """The bytes that have not been given out yet."""
         if self._compressed:
             return
         with self.path.open("rb") as file:
@@ -121,7 +78,7 @@ class Stream:
                 self._first_bytes = file.read(_FINGERPRINT_BYTES)
             file.seek(self._position)
             if not self._position and (codec := _decompressor(self._first_bytes)):
-                self._compressed = True
+                self._compressed, self.verbatim = True, False
                 yield from self._expand(file, *codec, size)
                 return
             # A job that writes faster than we read must not keep us here for ever.
@@ -162,17 +119,22 @@ class Stream:
         self._position = position
 
 
+class TextStream(Stream):
+    """The same, in UTF-8."""
+
+    def __init__(self, path: Path, on_bytes: Callable[[int], None] | None = None) -> None:
+        super().__init__(path, on_bytes)
+        self._transcoder = Transcoder()
+
+    def chunks(self, size: int = CHUNK_BYTES) -> Iterator[bytes]:
+        for chunk in super().chunks(size):
+            text = self._transcoder.to_utf8(chunk)
+            self.verbatim &= text == chunk
+            yield text
+
+
 def head_of(path: Path) -> bytes:
     return next(Stream(path).chunks(HEAD_BYTES), b"")[:HEAD_BYTES]
-
-
-def decode(text: bytes) -> str:
-    try:
-        return text.decode()
-    except UnicodeDecodeError as error:
-        # Latin-1 has lone high bytes; a cut or stray byte in real UTF-8 sits among valid sequences.
-        lenient = text.decode(errors="replace")
-        return text.decode("latin-1") if lenient.replace("\ufffd", "").isascii() and error.end < len(text) else lenient
 
 
 def first_frame(text: bytes) -> str:
@@ -200,7 +162,7 @@ class LineFetcher:
                 yield file.read(_QUOTE_BYTES)
 
     def _replay(self, offsets: Sequence[int]) -> Iterator[bytes]:
-        chunks, window, start = Stream(self.path, is_text=True).chunks(), b"", 0
+        chunks, window, start = TextStream(self.path).chunks(), b"", 0
         for offset in offsets:
             while start + len(window) < offset + _QUOTE_BYTES and (chunk := next(chunks, None)) is not None:
                 passed = min(offset - start, len(window))

@@ -17,7 +17,7 @@ from loss_doctor.readers.base import ReadOptions, StreamReader
 from loss_doctor.readers.hyperparameters.plugin import HPARAMS_TAG, hparams_in
 from loss_doctor.readers.protowire import FIXED32, FIXED64, VARINT, Interner, Spans, Wire, tag
 from loss_doctor.readers.store import ColumnStore
-from loss_doctor.readers.stream import head_of
+from loss_doctor.readers.stream import Stream, head_of
 from loss_doctor.readers.tfrecord import Framer, intact, starts_with_header
 
 _FLOAT32, _FLOAT64, _STRING = 1, 2, 7
@@ -158,7 +158,7 @@ def _unusual_scalar(message: bytes) -> float | None:
 
 
 class TensorBoardReader(StreamReader):
-    name = "tensorboard"
+    name, stream_type = "tensorboard", Stream
 
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         super().__init__(files, options)

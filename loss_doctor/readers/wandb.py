@@ -16,6 +16,7 @@ from loss_doctor.readers.base import ReadOptions, StreamReader
 from loss_doctor.readers.console import Console
 from loss_doctor.readers.leveldb import BlockReader
 from loss_doctor.readers.protowire import VARINT, Spans, Wire, tag
+from loss_doctor.readers.stream import Stream
 from loss_doctor.readers.wandb_history import HistoryTable
 from loss_doctor.readers.wandb_system import SystemTable
 
@@ -26,7 +27,7 @@ _LONGEST_SETTING = 4096
 
 
 class WandbReader(StreamReader):
-    name = "wandb"
+    name, stream_type = "wandb", Stream
 
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         # A resumed run has a folder for each start, named for its time.

@@ -10,12 +10,15 @@ from typing import NamedTuple
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.readers import reader_named, recognise
 from loss_doctor.readers.base import Reader, ReadOptions
+from loss_doctor.readers.encoding import decode, in_utf8
 from loss_doctor.readers.stream import head_of
+from loss_doctor.readers.text.prose import may_be_a_log
 from loss_doctor.sources.copies import is_archive
 from loss_doctor.sources.layout import holds_no_log, is_named
 from loss_doctor.sources.workers import map_on_all_cores
 
-_REPORT_HEAD_BYTES = 1024
+_REPORT_HEAD_CHARACTERS = 1024
+_SHORT_FILE_BYTES = 1 << 14
 
 
 class FileGroup(NamedTuple):
@@ -121,10 +124,19 @@ class Discovery:
         head = head_of(file)
         if is_archive(head):
             return _Look(size, is_archive=True)
-        is_ours = is_named(head[:_REPORT_HEAD_BYTES].decode(errors="replace"), "our-report")
-        if is_ours or is_named(file.as_posix(), "tracker-diary"):
+        text = decode(in_utf8(head[:_SHORT_FILE_BYTES]))
+        if is_named(text[:_REPORT_HEAD_CHARACTERS], "our-report") or is_named(file.as_posix(), "tracker-diary"):
+            return _Look(size)
+        # A data set may be thousands of short texts, and to open a reader for each takes minutes.
+        if len(head) < _SHORT_FILE_BYTES and b"\0" not in head and self._is_no_log(file, text):
             return _Look(size)
         return _Look(size, recognise(file, head, self.options))
+
+    def _is_no_log(self, file: Path, text: str) -> bool:
+        """Bare numbers may be named by their file, as in `loss.txt` and in MLflow's store."""
+        if self.options.pattern or may_be_a_log(text, self.options.formats):
+            return False
+        return bool(file.suffix) and "loss" not in file.name.lower()
 
 
 def _without_older_checkpoints(groups: list[FileGroup]) -> list[FileGroup]:

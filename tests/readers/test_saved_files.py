@@ -7,7 +7,10 @@ import lzma
 
 import pytest
 import zstandard
-from helpers import NAN, falling, lines
+from helpers import NAN, falling, lines, write
+
+from loss_doctor.readers.base import ReadOptions
+from loss_doctor.sources.discovery import Discovery
 
 LOSSES = [*falling(60).round(4).tolist(), NAN, NAN]
 CLEAN = {
@@ -80,3 +83,34 @@ def test_json_cut_off_by_a_killed_job(scan, kind, cut, points):
     diagnosis = scan(CLEAN[kind][:-cut], name="data")
     assert gist(diagnosis) == (points, LOSSES[0], [("nan", 60, 61)])
     assert "cut off" in diagnosis.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("form", "encoding"),
+    [("époque {} perte {:.4f} – “ok”", "cp1252"), ("Época {} pérdida {:.4f}", "cp1252"), ("迭代次数: {}, 损失: {:.4f}", "gbk")],
+)  # fmt: skip
+@pytest.mark.parametrize("opening", ["", "a first line\n" * 100_000], ids=["at once", "after a megabyte of ASCII"])
+def test_words_in_an_older_encoding_are_understood_and_quoted(scan, form, encoding, opening):
+    text = opening + "".join(form.format(n + 1, loss) + "\n" for n, loss in enumerate(LOSSES))
+    diagnosis = scan(text.encode(encoding))
+    assert gist(diagnosis) == (62, LOSSES[0], [("nan", 60, 61)])
+    assert diagnosis.findings[0].evidence[-1].text == form.format(61, NAN)
+
+
+SENTENCE = "In the end it was a loss of 12 men at step 7 of the way home, and the error killed 3 more\n"
+
+
+@pytest.mark.parametrize("count", [30, 20_000], ids=["line by line", "in bulk"])
+def test_sentences_hold_no_readings_but_may_tell_of_a_death(scan, count):
+    prose = "".join(SENTENCE.replace("men", "".join(chr(97 + int(digit)) for digit in str(n))) for n in range(count))
+    death = "mpirun noticed that process rank 2 with PID 0 on the node exited on signal 9 (Killed).\n"
+    diagnosis = scan(lines(LOSSES[:60]) + prose + death)
+    assert (diagnosis.loss.points, [one.rule for one in diagnosis.findings]) == (60, ["crash"])
+
+
+def test_short_texts_are_passed_over_and_short_logs_are_not(tmp_path):
+    texts = {"a.txt": SENTENCE, "b.txt": "3 0.25 0.5\n", "c.txt": "Killed\n", "d.txt": "step,loss\n1,nan\n"}
+    for name, text in texts.items():
+        write(tmp_path, text, name)
+    found = Discovery(tmp_path, ReadOptions()).groups()
+    assert [group.place.name for group in found] == ["c.txt", "d.txt"]

@@ -5,6 +5,7 @@ import pytest
 from helpers import alarms, falling, lines, steps, values
 
 from loss_doctor import LossDoctorError
+from loss_doctor.errors import LossDoctorError
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.text.engine import TextEngine
 from loss_doctor.readers.text.interpreter import Interpreter
@@ -158,10 +159,15 @@ def test_every_number_is_kept_with_its_unit():
     }  # fmt: skip
 
 
-@pytest.mark.parametrize("order", [("utf-8", "utf-16"), ("utf-8", "utf-16-le"), ("utf-16", "utf-8")])
+@pytest.mark.parametrize("order", [("utf-8", "utf-16"), ("utf-8", "utf-16-le")])
 def test_a_log_that_was_appended_to_in_another_encoding(scan, order):
     losses = falling(60).round(4).tolist()
     assert values(scan(lines(losses[:30]).encode(order[0]) + lines(losses[30:], first=31).encode(order[1]))) == losses
+
+
+def test_text_that_leaves_utf_16_is_refused_and_not_half_read(scan):
+    with pytest.raises(LossDoctorError, match="begins in UTF-16"):
+        scan(lines(falling(30)).encode("utf-16") + lines(falling(30), first=31).encode())
 
 
 def test_ids_and_generated_text_make_no_new_shapes(scan, monkeypatch):

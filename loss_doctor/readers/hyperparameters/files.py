@@ -12,8 +12,9 @@ from typing import Any
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.model import limits
 from loss_doctor.model.hyperparameters import Hyperparameters
+from loss_doctor.readers.encoding import decode
 from loss_doctor.readers.hyperparameters.dumps import dumped_in
-from loss_doctor.readers.stream import Stream, decode
+from loss_doctor.readers.stream import TextStream
 
 _LARGEST_FILE = limits.MB
 _MERGE_KEY = "<<"
@@ -26,7 +27,7 @@ def read_settings_file(file: Path) -> Hyperparameters:
     try:
         if file.stat().st_size > _LARGEST_FILE:
             raise LossDoctorError(f"it is larger than {_LARGEST_FILE // limits.MB} MB")
-        text = decode(next(Stream(file).chunks(_LARGEST_FILE), b""))
+        text = decode(next(TextStream(file).chunks(_LARGEST_FILE), b""))
         document = _PARSERS.get(file.suffix, _yaml)(text) if text.strip() else {}
     except OSError as error:
         raise LossDoctorError(error.strerror or "it cannot be read") from error

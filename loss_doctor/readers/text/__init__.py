@@ -8,7 +8,7 @@ from pathlib import Path
 
 from loss_doctor.model.log import Log, Origin
 from loss_doctor.readers.base import ReadOptions, StreamReader
-from loss_doctor.readers.stream import LineFetcher, Stream
+from loss_doctor.readers.stream import LineFetcher
 from loss_doctor.readers.text.engine import TextEngine
 
 # Random bytes hold 9% of these; a log with a few stray bytes holds next to none.
@@ -22,13 +22,12 @@ class TextReader(StreamReader):
 
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         super().__init__(files, options)
-        self.streams = [Stream(files[0], options.on_bytes, is_text=True)]
         self._engine = TextEngine(options)
 
     @staticmethod
     def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
         controls = len(head) - len(head.translate(None, _CONTROL_BYTES))
-        return controls <= _STRAY_BYTES + _MOST_CONTROL_SHARE * (len(head) - head.count(0))
+        return controls <= _STRAY_BYTES + _MOST_CONTROL_SHARE * len(head)
 
     def poll(self, final: bool) -> bool:
         grew = False

@@ -19,8 +19,8 @@ from loss_doctor.model.arrays import Ints
 from loss_doctor.model.hyperparameters import Hyperparameters
 from loss_doctor.model.log import TROUBLE, Event, EventKind, Log, Origin, Quote
 from loss_doctor.readers.base import ReadOptions
+from loss_doctor.readers.encoding import decode
 from loss_doctor.readers.store import ColumnStore, Growing, groups
-from loss_doctor.readers.stream import decode
 from loss_doctor.readers.text.cut_line import trim_cut_frame
 from loss_doctor.readers.text.digits import FRAME_ENDS, Chunk, Frames
 from loss_doctor.readers.text.fields import visible

@@ -26,6 +26,7 @@ from loss_doctor.readers.text.bars import Bar, find_bar
 from loss_doctor.readers.text.fields import IDENTIFIER, Field, Span, blank, hide_escapes
 from loss_doctor.readers.text.labels import split_after
 from loss_doctor.readers.text.pairs import find_pairs
+from loss_doctor.readers.text.prose import OPENING_CHARACTERS, is_prose
 from loss_doctor.readers.text.stamps import find_stamp, stamp_fields
 from loss_doctor.readers.text.tables import Tables, without_prefix
 
@@ -68,6 +69,8 @@ class Interpreter:
         self.notices: dict[str, None] = {}
 
     def interpret(self, frame: str) -> Meaning:
+        is_sentence = not self._pattern and is_prose(frame)
+        frame = frame[:OPENING_CHARACTERS] if is_sentence else frame
         if _LOSS_THEN_FRACTION.search(frame, LONGEST_FRAME):
             self.notices[f"Only the first {LONGEST_FRAME:,} characters of very long lines were read."] = None
         text = hide_escapes(frame[:LONGEST_FRAME]).replace("\u2212", "-").replace("\xa0", " ")
@@ -86,6 +89,8 @@ class Interpreter:
             fields, tabular = _group_fields(self._pattern.search(text)), False
         elif event is EventKind.STACK_FRAME:
             fields, tabular = [], False
+        elif is_sentence:
+            fields, tabular = self._heading(text), False
         else:
             plain = _IDENTIFIER.sub(lambda found: "\t" * len(found[0]), blank(text, *stamp.span()) if stamp else text)
             fields, tabular = self._fields(plain, spoken, is_event=event is not None)

@@ -8,9 +8,10 @@ import numpy as np
 
 from loss_doctor.formats import Formats
 from loss_doctor.formats.markers import compiled
-from loss_doctor.readers.stream import decode
+from loss_doctor.readers.encoding import decode
 from loss_doctor.readers.text.digits import Chunk, Frames
 from loss_doctor.readers.text.fields import IDENTIFIER
+from loss_doctor.readers.text.prose import FUNCTION_WORD, MEASUREMENT, TEN_WORDS
 
 # What follows the word after a frame's last number. That word may be the number's unit.
 _PROSE = r"(^|[0-9][^0-9 ]* +[^0-9 ]+ )[^0-9]*$"
@@ -24,7 +25,8 @@ def plain_chunk(frames: Frames, formats: Formats) -> Chunk:
     # Latin-1 gives one character for each byte, whatever the bytes are.
     lines = pl.Series("frame", frames.one_a_line().decode("latin-1").split("\n")[:-1], pl.String)
     lowered = lines.str.to_lowercase()
-    is_prose = (~lowered.str.contains(_ALWAYS_MATTERS)).to_numpy(writable=True)
+    is_sentence = lines.str.contains(TEN_WORDS) & lines.str.contains(FUNCTION_WORD) & ~lines.str.contains(MEASUREMENT)
+    is_prose = (is_sentence | ~lowered.str.contains(_ALWAYS_MATTERS)).to_numpy(writable=True)
     cues = {cue.encode().decode("latin-1").lower(): entries for cue, entries in formats.cues.items()}
     cued = np.flatnonzero(is_prose & lowered.str.contains("|".join(map(pl.escape_regex, cues))).to_numpy())
     # Cues such as "at " and "val" are in most sentences, so their entries' patterns must decide.
@@ -33,6 +35,7 @@ def plain_chunk(frames: Frames, formats: Formats) -> Chunk:
         is_prose[place] = not _matches(frames.frame(place), {entry.pattern for word in words for entry in cues[word]})
     plain, prose = lines.str.replace_all(f"(?-u){IDENTIFIER}", "\t"), np.flatnonzero(is_prose)
     plain = plain.scatter(prose, plain.gather(prose).str.replace(_PROSE, "${1}."))
+    plain = plain.scatter(np.flatnonzero(is_prose & is_sentence.to_numpy()), ".")
     return Chunk((plain.str.join("\n").item() + "\n").encode("latin-1"))
 
 
