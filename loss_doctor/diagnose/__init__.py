@@ -16,6 +16,7 @@ from loss_doctor.diagnose.summary import summary_of
 from loss_doctor.display.masking import masked
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.measure import Measurements
+from loss_doctor.model.ending import is_cured
 from loss_doctor.model.results import Comparison, Diagnosis, LossSummary, Skipped
 from loss_doctor.model.run import Run
 from loss_doctor.rules import RULES, crash, inconclusive
@@ -124,9 +125,13 @@ def _rolled_back(run: Run, settings: Settings) -> Iterator[Observed]:
         earlier = np.flatnonzero(run.surviving[:start])[-_LEAD_UP_READINGS:]
         readings = np.concatenate((earlier[run.loss.axis[earlier] < run.loss.axis[start]], np.arange(start, end)))
         attempt = Measurements(replace(run.keeping_indices(readings), live=None))
-        for rule, symptom, *_ in _alarms((rule for rule in RULES if rule.on_rolled_back), attempt, settings):
+        for rule, symptom, severity, _ in _alarms((rule for rule in RULES if rule.on_rolled_back), attempt, settings):
             if symptom.row >= run.loss.row[overtaken]:
-                message = f"{symptom.message.replace('never came back', 'stayed so')}; a restart rolled this back"
+                if severity == "error" and not is_cured(run, symptom.row):
+                    found = Observed(rule, symptom, severity)
+                    yield found.reworded(f"{symptom.message}; no later attempt got past it")
+                    continue
+                message = f"{symptom.message} in that attempt; a restart rolled this back"
                 ended = symptom._replace(message=message, end=symptom.end or run.loss.moment(end))
                 yield Observed(rule, ended, "warning", rolled_back=True)
 

@@ -34,6 +34,13 @@ def workings_of(run: Run, settings: Settings) -> Workings:
         facts["the run"] = [f"took at least {step_label(measured.steps)} steps"]
         facts["the run"] += ["was resumed"] if measured.is_resumed else []
         facts["the run"] += [f"ends at chance level for {measured.chance.classes:,} classes"] if measured.chance else []
+    ending = whole.ending
+    facts["the ending"] = [
+        ending.outcome.name.lower().replace("_", " "),
+        f"progress: {ending.progress}",
+        f"last attempt's error: {ending.error}",
+        f"closing: {ending.closing}",
+    ]
     rulings = {rule.name: _ruling(rule, whole if rule.spans_stages else measured, settings) for rule in RULES}
     return Workings(facts, rulings)
 

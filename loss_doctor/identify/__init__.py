@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from loss_doctor.formats import Formats
-from loss_doctor.formats.vocabulary import Sense
+from loss_doctor.formats.vocabulary import MEASURES, Sense
 from loss_doctor.identify import behaviour, books
 from loss_doctor.identify.attempts import find_attempts
 from loss_doctor.identify.bars import training_bar
@@ -21,8 +21,8 @@ from loss_doctor.identify.losses import Losses, find_losses, is_held_out
 from loss_doctor.identify.preparation import prepare
 from loss_doctor.identify.readings import find_readings
 from loss_doctor.identify.stages import find_stages
-from loss_doctor.identify.survey import Readings, Survey
-from loss_doctor.model.log import BARE_BAR, EVALUATION_BAR, Column, Fact, Log, total_of
+from loss_doctor.identify.survey import Survey
+from loss_doctor.model.log import BARE_BAR, RECORD_STEP, SIDE_BAR, Column, Fact, Log, is_made_up
 from loss_doctor.model.run import Role, Run, Series, Trait, surviving
 
 # A log that ends in this many like records of fractions is training, in a form that we cannot read.
@@ -42,16 +42,15 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
     log = survey.log
     run = Run(name, log.format, log.origin, None, events=log.events, facts=log.facts, last_words=log.last_words)
     run = _with_loss(survey, run, losses, chosen_loss) if losses.main else _without_loss(survey, run, losses)
-    counters = (*survey.columns(Sense.STEP), *filter(None, map(log.column, (BARE_BAR, EVALUATION_BAR))))
+    counters = (*survey.columns(Sense.STEP), *filter(None, map(log.column, (BARE_BAR, SIDE_BAR))))
     latest = (one.value.item(-1) for one in counters)
     evaluations = (len(series) for series in run.with_role(Role.EVAL_LOSS))
-    run = replace(run, kind=find_kind(survey, run.loss))
+    run = replace(run, kind=find_kind(survey, run.loss), length=find_length(survey, run))
     if run.loss is None and run.leading:
         survey.notices.append(books.no_loss(run.leading, losses))
     return replace(
         run,
-        events=with_ending(survey, run, formats),
-        length=find_length(survey, run),
+        events=with_ending(run, formats),
         hyperparameters=hyperparameters,
         choices=tuple(survey.choices),
         notices=(*log.notices, *survey.notices),
@@ -96,14 +95,13 @@ def _with_loss(survey: Survey, run: Run, losses: Losses, chosen_loss: str | None
         guessed=losses.guessed,
         has_stepped=True,
         trailing_seconds=trailing_seconds(survey, loss.row),
-        reached_last_step=_reached_last_step(survey, loss, readings),
     )
     survey.notices += books.notices(survey, losses, loss, readings, chosen_loss)
     return replace(run, stages=find_stages(survey, run, readings))
 
 
 def _without_loss(survey: Survey, run: Run, losses: Losses) -> Run:
-    steps = [column for column in survey.columns(Sense.STEP) if not column.unit]
+    steps = [column for column in survey.columns(Sense.STEP) if not column.unit and _counts_training(survey, column)]
     named = max(steps, key=lambda one: (len(one), survey.vocabulary.weight(one.name, Sense.STEP)), default=None)
     counter = named or training_bar(survey, None)
     others = companions(survey, losses, [], None, named or max(survey.columns(Sense.EPOCH), key=len, default=None))
@@ -114,6 +112,14 @@ def _without_loss(survey: Survey, run: Run, losses: Losses) -> Run:
     )
 
 
+def _counts_training(survey: Survey, counter: Column) -> bool:
+    """Compilers and downloads print an "n/N" too, but with no measurement of a model beside it."""
+    if not is_made_up(counter.name) or counter.name == RECORD_STEP:
+        return True
+    measures = survey.columns(*(sense for sense in MEASURES if sense is not Sense.TIME), Sense.EPOCH)
+    return any(np.isfinite(column.on(counter.row)).any() for column in measures)
+
+
 def _ends_in_records(survey: Survey) -> bool:
     fractions = (one for one in survey.log.columns if len(one) >= _LIKE_RECORDS and not behaviour.is_whole(one.value))
     return any(survey.is_near_the_end(int(column.row[-_LIKE_RECORDS])) for column in fractions)
@@ -121,16 +127,3 @@ def _ends_in_records(survey: Survey) -> bool:
 
 def _as_series(counter: Column | None) -> Series | None:
     return Series(counter.name, Role.STEP, counter.value, counter.row, counter.value) if counter else None
-
-
-def _reached_last_step(survey: Survey, loss: Series, readings: Readings) -> bool | None:
-    counter, steps = readings.counter, readings.step
-    if counter is None or steps is None or len(steps) < 2 or loss.epoch is not None:
-        return None
-    totals = survey.log.column(total_of(counter.name))
-    within_an_epoch = readings.epoch is not None and not (readings.epoch % 1).any()
-    if totals is None or within_an_epoch:
-        return None
-    # The last reading may come an interval before the end.
-    furthest = max(2 * steps[-1] - steps[-2], counter.value[-1] if counter.name == BARE_BAR else 0)
-    return bool(furthest >= totals.latest(counter.row[-1:])[0])

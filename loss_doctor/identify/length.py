@@ -6,7 +6,7 @@ import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.survey import MOSTLY, Survey
-from loss_doctor.model.log import Column, Fact, total_of
+from loss_doctor.model.log import BAR, Column, Fact, total_of
 from loss_doctor.model.run import Length, Run
 
 _RECENT = 20  # moves of a counter, which show how far it goes between two lines
@@ -18,7 +18,8 @@ def find_length(survey: Survey, run: Run) -> Length | None:
     counter, loss = run.counter, run.loss
     counters = [one for one in survey.columns(Sense.EPOCH) if survey.log.column(total_of(one.name))]
     epoch = max(counters, key=len, default=None)
-    epochs = _n_of_total(survey, run, epoch, "epoch") if epoch else None
+    epochs = _n_of_total(survey, run, epoch, "epoch") if epoch else _stated_epochs(run)
+    epochs = epochs and _within_its_last_epoch(survey, run, epochs, epoch)
     if counter is None or (loss and loss.epoch is not None):
         return epochs
     column = Column(counter.name, counter.row, counter.value)
@@ -27,10 +28,48 @@ def find_length(survey: Survey, run: Run) -> Length | None:
         column = column.select(column.row <= loss.row[-1])
     steps = _n_of_total(survey, run, column, "step") or _length(column, _stated_steps(survey, column), "step")
     if steps is None or epoch is None or epochs is None:
-        return steps or epochs
+        return epochs or steps
     # Steps that run on through several epochs count the whole run. Within one, they may count only that.
     passed = epoch.value[(epoch.row >= counter.row[0]) & (epoch.row <= counter.row[-1])]
     return steps if len(np.unique(passed)) > 1 or epochs.furthest >= epochs.total else epochs
+
+
+def _stated_epochs(run: Run) -> Length | None:
+    """Where the trainer prints its settings first."""
+    if not (total := float(run.facts.get(Fact.TOTAL_EPOCHS, 0))) or run.loss is None:
+        return None
+    epoch = run.loss.epoch
+    reached = 1.0 if epoch is None else float(epoch[-1] + (np.nanmin(epoch) == 0))
+    return Length(reached, total, "epoch", reached, reached == total) if reached <= total else None
+
+
+def _within_its_last_epoch(survey: Survey, run: Run, epochs: Length, counter: Column | None) -> Length:
+    """An epoch is counted from when it begins."""
+    share = _share_of_last_epoch(survey, run, counter)
+    if share is None:
+        return epochs._replace(is_reached=False)
+    return epochs._replace(furthest=epochs.furthest - (1 - share), is_reached=epochs.is_reached and share == 1)
+
+
+def _share_of_last_epoch(survey: Survey, run: Run, epoch: Column | None) -> float | None:
+    """By the n/N of its batches, or else by the length of the epochs before it."""
+    if (curve := run.leading) is None:
+        return None
+    last, starts = curve.row[-1:], epoch.row[np.diff(epoch.value, prepend=np.nan) != 0] if epoch else curve.row[:1]
+    if starts[-1] > last[0]:  # it is named above its readings and has none yet, or else below them
+        return float(starts[0] > curve.row[0])
+    for batches in survey.columns(Sense.STEP):
+        totals, since = survey.log.column(total_of(batches.name)), batches.row >= starts[-1]
+        if totals and len(recent := batches.select(since & (batches.row <= last[0]))):
+            total = float(totals.latest(recent.row[-1:])[0])
+            if within := _length(recent, total, "step"):
+                is_exact = batches.name == BAR and Fact.ENDS_UNANNOUNCED in run.facts
+                return min(1.0, (within.reached if is_exact else within.furthest) / total)
+    counts = np.diff(np.searchsorted(curve.row, starts), append=len(curve))
+    if len(counts) < 2:
+        return None
+    share = counts[-1] / max(1, np.median(counts[:-1]))
+    return 1.0 if share >= MOSTLY else float(share)
 
 
 def _n_of_total(survey: Survey, run: Run, counter: Column, unit: str) -> Length | None:
@@ -74,4 +113,5 @@ def _length(counter: Column, total: float, unit: str) -> Length | None:
     stride = float(moves.max()) if len(moves) else max(reached, 1) if unit == "step" else 1
     # Counted one by one from 1, a finished run shows its total. Counted from 0, or now and then, it may not.
     is_exact = stride == 1 and counter.value.min() == 1
-    return Length(reached, total, unit, reached if is_exact else reached + stride)
+    furthest = reached if is_exact else reached + stride
+    return Length(reached, total, unit, furthest, furthest >= total)

@@ -10,6 +10,7 @@ import numpy as np
 from loss_doctor.measure.chance import Chance, chance_level, second_softmax
 from loss_doctor.measure.collapse import collapse_of
 from loss_doctor.measure.series import METRICS, Measured, Sign, measured
+from loss_doctor.model.ending import Ending, ending_of
 from loss_doctor.model.log import EventKind
 from loss_doctor.model.run import Role, Run, Series, TrainingKind, Trait
 from loss_doctor.stats.estimate import Certainty
@@ -29,6 +30,10 @@ class Measurements:
     def __init__(self, whole: Run, run: Run | None = None) -> None:
         self.whole = whole
         self.run = whole.keeping(whole.surviving) if run is None else run
+
+    @cached_property
+    def ending(self) -> Ending:
+        return ending_of(self.whole)
 
     @cached_property
     def loss(self) -> Measured | None:

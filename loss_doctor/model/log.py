@@ -18,7 +18,7 @@ from loss_doctor.model.arrays import Floats, Ints, Mask
 # Columns that readers make up, because the log gives these numbers no name.
 BAR = "(progress bar)"  # the counter of a bar that shows other numbers
 BARE_BAR = "(bare progress bar)"  # and of one that shows none
-EVALUATION_BAR = "(evaluation bar)"
+SIDE_BAR = "(side bar)"  # of an evaluation, a download or other work that is not training
 COUNTER = "(n of N)"
 LEADING_NUMBER = "(first number on the line)"
 COUNTED_STEPS, COUNTED_EPOCHS = "(steps)", "(epochs)"  # as in "after 10 steps"
@@ -48,9 +48,13 @@ class Heading(StrEnum):
 
 
 class EventKind(StrEnum):
-    TRACEBACK = auto()
+    """Readers make one event of a whole trace, so CHAINED, CLEANUP and WARNING are only ever seen on single lines."""
+
+    TRACEBACK = auto()  # whose error was not found
+    CHAINED = auto()  # says that the next traceback arose from the last
+    WARNING = auto()
     STACK_FRAME = "stack-frame"  # of any language but Python
-    HANDLED = auto()  # announces a traceback that does not end the job
+    HANDLED = auto()  # a trace that does not end the job, or the line that announces one
     CLEANUP = auto()  # a frame that shows its traceback to be from tidying up at exit
     EXCEPTION = auto()
     ERROR = auto()  # only says "error", as programs also do before they go on
@@ -90,6 +94,9 @@ class Topic(StrEnum):
 
     ECHO = auto()  # what the other processes say when one of them dies
     EXIT_STATUS = "exit-status"
+    WARNING = auto()  # logged at that level
+    THREAD = auto()  # not the main one
+    DEBUGGER = auto()
     GPU_MEMORY = "gpu-memory"
     HOST_MEMORY = "host-memory"
     SHARED_MEMORY = "shared-memory"
@@ -117,6 +124,15 @@ class Topic(StrEnum):
     AT_WORK = "at-work"  # evaluating, saving or the like
 
 
+class Quote(NamedTuple):
+    """Words of the log, and the 1-based line they are on where it has lines."""
+
+    text: str
+    line: int | None = None
+    topics: frozenset[Topic] = frozenset()
+    is_heartbeat: bool = False  # it bears a time, and but for its numbers has just been said before
+
+
 class Event(NamedTuple):
     """A line that matters for its words. It came just before the row numbered `row`."""
 
@@ -128,15 +144,7 @@ class Event(NamedTuple):
     time: float | None = None
     topics: frozenset[Topic] = frozenset()
     file: str | None = None  # where that is not the file of the run's loss
-
-
-class Quote(NamedTuple):
-    """Words of the log, and the 1-based line they are on where it has lines."""
-
-    text: str
-    line: int | None = None
-    topics: frozenset[Topic] = frozenset()
-    is_heartbeat: bool = False  # it bears a time, and but for its numbers has just been said before
+    opening: Quote | None = None  # the first line of the traceback that this one ends
 
 
 class Fact(StrEnum):
@@ -155,11 +163,14 @@ class Fact(StrEnum):
     SEVERAL_GPUS = "several-gpus"
     DIED_EVALUATING = "died-evaluating"
     RUNNING_MEAN = "running-mean"  # the loss is the mean of its epoch so far
+    EXACT_MEAN = "exact-mean"  # and a plain one, with digits enough to work out each batch's own
     ENDS_UNANNOUNCED = "ends-unannounced"  # the trainer prints nothing after its last epoch
     ROUNDED_RATE = "rounded-rate"  # printed with too few decimals to tell a small one from 0
     SILENT_BAR = "silent-bar"  # off a terminal, the trainer's bar shows nothing until the end
     TRANSFORMERS = "transformers"
+    TRAINER = auto()  # set-up that only training needs, such as an optimizer
     TOTAL_STEPS = "total-steps"  # that a run which has not ended is to take
+    TOTAL_EPOCHS = "total-epochs"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -186,6 +186,7 @@ class Length(NamedTuple):
     total: float
     unit: str
     furthest: float  # that it may have got without another line
+    is_reached: bool  # in epochs, only once the last one is over
 
 
 class Clue(NamedTuple):
@@ -239,7 +240,6 @@ class Run:
     pulse: tuple[float, ...] = ()  # changes whenever any counter of the log moves
     last_words: Quote | None = None
     trailing_seconds: float | None = None  # from the last reading to the last line with a time
-    reached_last_step: bool | None = None  # whether the counter got to the N of its n/N, if it has one
     live: Live | None = None
     baselines: tuple[Run, ...] = ()
     length: Length | None = None
@@ -270,10 +270,16 @@ class Run:
     def events_of(self, *kinds: EventKind) -> list[Event]:
         return [event for event in self.events if event.kind in kinds]
 
-    def ends_with(self, *kinds: EventKind) -> bool:
-        """Whether the log has such an event, with no reading after it."""
+    def after_last_reading(self) -> list[Event]:
         last_row = int(self.loss.row[-1]) if self.loss else -1
-        return any(event.row > last_row for event in self.events_of(*kinds))
+        return [event for event in self.events if event.row > last_row]
+
+    def ends_with(self, *kinds: EventKind) -> bool:
+        return any(event.kind in kinds for event in self.after_last_reading())
+
+    @property
+    def reached_last_step(self) -> bool:
+        return self.length is not None and self.length.is_reached
 
     @property
     def finished(self) -> bool:

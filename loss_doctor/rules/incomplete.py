@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from loss_doctor.display.wording import step_label
 from loss_doctor.measure import Measurements
+from loss_doctor.model.ending import Outcome
 from loss_doctor.model.log import Event, EventKind
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Run
 from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Thresholds
 
 _MANUAL = """
@@ -16,7 +16,6 @@ a word, or the log may be cut off. One logging interval is allowed for.
 
 Reports say INCOMPLETE in place of HEALTHY. `--require-finished` makes it an error.
 """
-_ENDINGS = (EventKind.FINISH, EventKind.CLOSED)
 
 
 def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
@@ -26,9 +25,10 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
         return
     if length is None:
         raise Skip("the log does not state its length")
-    if length.furthest >= thresholds["least-share"] * length.total or _ended(run):
+    words, by_hand = run.last_words, measured.ending.outcome is Outcome.INTERRUPTED
+    is_unfinished = by_hand or measured.ending.outcome is Outcome.STOPPED_SHORT
+    if not is_unfinished or length.furthest >= thresholds["least-share"] * length.total:
         return
-    words, by_hand = run.last_words, run.ends_with(EventKind.INTERRUPT)
     stop = f"The log stops at {length.unit} {step_label(length.reached)} of {step_label(length.total)}"
     unknown = "The job may still be running or have been killed without a word, or the log may be cut off."
     yield Symptom(
@@ -38,11 +38,6 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
         events=(Event(EventKind.SETUP, words.text, 0, words.line),) if words else (),
         details=() if by_hand else (unknown,),
     )
-
-
-def _ended(run: Run) -> bool:
-    """A tracker closes its run after Ctrl-C too."""
-    return run.ends_with(EventKind.STOPPED) or (run.ends_with(*_ENDINGS) and not run.ends_with(EventKind.INTERRUPT))
 
 
 RULE = Rule(

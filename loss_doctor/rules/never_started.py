@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from loss_doctor.display.wording import duration
 from loss_doctor.measure import Measurements
-from loss_doctor.model.log import Event, EventKind
+from loss_doctor.model.ending import Outcome
+from loss_doctor.model.log import BARE_BAR, Event, EventKind
 from loss_doctor.model.stops import stops_in
 from loss_doctor.rules.base import Rule, Setting, Size, Symptom, Tag, Thresholds
 
 _MANUAL = """
-The log shows a training job being set up, and ends with no first step, no error and no sign of having
-finished. The finding quotes the last thing the job did.
+The log shows a trainer being set up, or its progress bar at 0, and ends with no first step, no error and no sign of
+having finished. The finding quotes the last thing the job did. Loading a model is no such sign: inference does it too.
 
 A run that finished, or took steps, without logging a loss is not judged at all.
 """
@@ -36,7 +37,8 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
             yield Symptom(Size.RUINOUS, message, events=last, hedged=f"{message}, but {live.excuse}")
         return
     signs = {"".join(filter(str.isalpha, event.text)) for event in run.events_of(EventKind.SETUP)}
-    if len(signs) >= thresholds["least-signs"] and words:
+    is_plain = len(signs) >= thresholds["least-signs"] or (run.counter is not None and run.counter.name == BARE_BAR)
+    if measured.ending.outcome is Outcome.NEVER_STARTED and is_plain:
         yield Symptom(Size.RUINOUS, "Training was set up, but the log ends before its first step", events=last)
 
 

@@ -11,7 +11,7 @@ from loss_doctor.model.log import AFTER_EVERY_ROW, TROUBLE, Event, EventKind
 from loss_doctor.model.run import Role, Run, Series
 
 _NEAR_THE_END = 60  # lines
-_ENDINGS = (*TROUBLE, EventKind.HANDLED, EventKind.CLEANUP, EventKind.FINISH)
+_ENDINGS = (*TROUBLE, EventKind.HANDLED, EventKind.FINISH)
 
 
 def with_twin(run: Run, twin: Run, is_rank: bool) -> Run:

@@ -5,7 +5,6 @@ import pytest
 from helpers import alarms, falling, lines, steps, values
 
 from loss_doctor import LossDoctorError
-from loss_doctor.errors import LossDoctorError
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.text.engine import TextEngine
 from loss_doctor.readers.text.interpreter import Interpreter

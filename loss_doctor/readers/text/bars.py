@@ -20,12 +20,23 @@ _KERAS = re.compile(
 )
 # rich and Ultralytics: the bar, then a counter.
 _RICH = re.compile(r"(?:\d{1,3}% )?[━─╸╺][━─╸╺\0]{5,400}+[\s\0]{1,30}(?P<count>\d{1,15})/(?P<total>\d{1,15})")
+# Work on files and data: by the unit that it counts, or by a title such as "Map" or "Downloading shards".
+_CHORE_UNIT = re.compile(r"(?:[kKMGT]?i?B|examples|files?|rows|shards?|ba)/s|s/ ?(?:examples|files?|rows|shards?|ba)\b")
+_CHORE_TITLE = re.compile(
+    r"(?i)(?:^|[\]:|] *)(?:map|filter|resolving|running tokenizer|packing|grouping|flattening|casting|generating"
+    r"|(?:down|up|pre)?load\w*|fetching|tokeniz\w+|extracting|scanning|caching|(?:pre)?processing (?:data|files)\w*"
+    r"|preprocessing|reading|writing|saving|converting|formatting|applying|truncating|indexing|encoding|compiling"
+    r"|building|preparing|creating|computing|calculating|copying|capturing)\b"
+)
 
 
 class Bar(NamedTuple):
     span: Span  # the bar proper, between its title and its postfix
     end: int  # of its postfix: anything later was glued on by another writer
     match: re.Match[str]
+
+    def is_a_chore(self, title: str) -> bool:
+        return bool(_CHORE_UNIT.search(self.match[0]) or _CHORE_TITLE.search(title.strip()))
 
     def fields(self, name: str) -> list[Field]:
         groups = self.match.groupdict()

@@ -27,6 +27,7 @@ from loss_doctor.readers.text.fields import visible
 from loss_doctor.readers.text.interpreter import Interpreter
 from loss_doctor.readers.text.layouts import BLANK, EVENT_KINDS, Layouts
 from loss_doctor.readers.text.stamps import stamp_seconds, with_dates
+from loss_doctor.readers.text.traces import with_traces_parsed
 from loss_doctor.readers.text.variety import plain_chunk
 
 # Of each kind, the first and the last this many are kept: both ends of a flood tell its story.
@@ -41,6 +42,8 @@ _NEW_SHAPES_IN_A_BUSY_CHUNK = 3000
 _UNKNOWN = -1
 _LAST_LINES = 6  # among which a heartbeat comes again
 _NUMERALS = b"0123456789., "
+_WITH_TOPICS = (*TROUBLE, EventKind.HANDLED, EventKind.FINISH)
+_STACK_FRAME = EVENT_KINDS.index(EventKind.STACK_FRAME)
 _DEATHS = (EventKind.TRACEBACK, EventKind.EXCEPTION, EventKind.FATAL)
 
 _RawEvent = tuple[int, int, int, bytes]  # offset, row, line, frame
@@ -162,9 +165,10 @@ class TextEngine:
     def _store(self, written: Frames, chunk: Chunk, frames: Ints, ids: Ints, lines: Ints) -> None:
         table = self.layouts.table
         records = table["records"][ids]
-        # Of a bare bar's redraws in a row, only the last says anything.
-        redrawn = (ids[:-1] == ids[1:]) | table["glued_bar"][ids[1:]]
-        records[:-1][table["bare_bar"][ids[:-1]] & redrawn] = 0
+        # Of a bare bar's redraws in a row, only the first and the last say anything.
+        is_bare = table["bare_bar"][ids]
+        redrawn = ((ids[:-1] == ids[1:]) & np.append(False, is_bare)[: len(ids) - 1]) | table["glued_bar"][ids[1:]]
+        records[:-1][is_bare[:-1] & redrawn] = 0
         first_rows = np.cumsum(records) - records
         self._store_events(written, frames, table["event"][ids], self.store.rows + first_rows + records, lines)
         self._last_words = (written.frame(frames[-1])[:_EVENT_BYTES], int(lines[frames[-1]]))
@@ -180,7 +184,8 @@ class TextEngine:
             self.store.rows += len(row_frames)
 
     def _store_events(self, chunk: Frames, frames: Ints, kinds: Ints, rows: Ints, lines: Ints) -> None:
-        marked = np.flatnonzero(kinds >= 0)
+        is_further_frame = np.append(False, (kinds[1:] == _STACK_FRAME) & (kinds[:-1] == _STACK_FRAME))
+        marked = np.flatnonzero((kinds >= 0) & ~is_further_frame)
         for kind, members in groups(kinds[marked]):
             first, last = self._events.setdefault(kind, ([], deque(maxlen=_EVENTS_AT_EACH_END)))
             room = _EVENTS_AT_EACH_END - len(first)
@@ -194,10 +199,12 @@ class TextEngine:
 
     def events(self) -> tuple[Event, ...]:
         raw = sorted((*event, kind) for kind, ends in self._events.items() for end in ends for event in end)
-        return tuple(self._event(visible(decode(frame)), row, line, kind) for _, row, line, frame, kind in raw)
+        return with_traces_parsed(
+            [self._event(visible(decode(frame)), row, line, kind) for _, row, line, frame, kind in raw]
+        )
 
     def _event(self, text: str, row: int, line: int, kind: int) -> Event:
-        topics = self._options.formats.topics_of(text) if EVENT_KINDS[kind] in TROUBLE else frozenset()
+        topics = self._options.formats.topics_of(text) if EVENT_KINDS[kind] in _WITH_TOPICS else frozenset()
         return Event(EVENT_KINDS[kind], text, row, line, time=stamp_seconds(text), topics=topics)
 
     def _hyperparameters(self) -> Hyperparameters:

@@ -13,8 +13,8 @@ from loss_doctor.formats.vocabulary import COUNTERS, Sense, Vocabulary
 from loss_doctor.model.log import (
     BAR,
     BARE_BAR,
-    EVALUATION_BAR,
     GUARD_NOTES,
+    SIDE_BAR,
     UNREAD_LINE,
     EventKind,
     Fact,
@@ -33,7 +33,7 @@ from loss_doctor.readers.text.tables import Tables, without_prefix
 # Longer frames are dumps of data or settings. Only their start is searched.
 LONGEST_FRAME = 1 << 16
 _FOREIGN_DIGIT = re.compile(r"[^\D0-9]")  # `\d` would match it, but numbers are taken from ASCII digits alone
-_LONGEST_HEADING, _LONGEST_TITLE = 200, 40
+_LONGEST_HEADING, _LONGEST_TITLE, _LONGEST_SPLIT_TITLE = 200, 300, 40
 # A loss that comes this often in one frame is several lines run together.
 _RUN_TOGETHER = 3
 _IDENTIFIER = re.compile(IDENTIFIER)
@@ -148,17 +148,20 @@ class Interpreter:
     def _with_bar(self, fields: list[Field], bar: Bar, text: str) -> list[Field]:
         own = [field for field in fields if 0 <= field.start < bar.end and not field.name.startswith(("(", "column "))]
         glued = [field for field in fields if not 0 <= field.start < bar.end]
+        has_loss = any(self._vocabulary.mentions_loss(field.name) for field in own)
+        title = text[: bar.span[0]].replace("\0", "")[-_LONGEST_TITLE:]
+        side_bar = [Field.at(SIDE_BAR, bar.match.span("count")), *glued]
+        if not has_loss and bar.is_a_chore(title):
+            return side_bar
         if not all(self._vocabulary.means(field.name, *COUNTERS) or is_made_up(field.name) for field in own):
             overflows = (
                 field for field in glued if self._vocabulary.means(field.name, Sense.SKIPPED, Sense.LOSS_SCALE)
             )
-            has_loss = any(self._vocabulary.mentions_loss(field.name) for field in own)
             if has_loss and find_bar(text[bar.end :]) and any(self._vocabulary.mentions_loss(f.name) for f in glued):
                 self.notices["Some lines hold several draws of a progress bar, of which the first was read."] = None
             return [*bar.fields(BAR), *own, *(overflows if has_loss else glued)]
-        title = split_after("", text[max(0, bar.span[0] - _LONGEST_TITLE) : bar.span[0]], self._vocabulary)
-        if self._vocabulary.is_evaluation(title):
-            return [Field.at(EVALUATION_BAR, bar.match.span("count")), *glued]
+        if self._vocabulary.is_evaluation(split_after("", title[-_LONGEST_SPLIT_TITLE:], self._vocabulary)):
+            return side_bar
         return [*bar.fields(BARE_BAR), *(glued or own)]
 
     def _records(self, fields: list[Field]) -> list[list[Field]]:

@@ -13,7 +13,7 @@ from loss_doctor.errors import LimitError
 from loss_doctor.formats.vocabulary import Vocabulary
 from loss_doctor.model import limits
 from loss_doctor.model.arrays import Floats, Ints
-from loss_doctor.model.log import BARE_BAR, ELAPSED, EVALUATION_BAR, EventKind, Template, total_of
+from loss_doctor.model.log import BARE_BAR, ELAPSED, SIDE_BAR, EventKind, Template, total_of
 from loss_doctor.readers.store import LEFT_OUT, ColumnStore, Growing
 from loss_doctor.readers.text import digits
 from loss_doctor.readers.text.fields import Field, non_finite_value
@@ -22,7 +22,7 @@ from loss_doctor.readers.text.interpreter import LONGEST_FRAME, Meaning
 EVENT_KINDS = tuple(EventKind)
 BLANK = 0  # the layout of a frame with nothing on it
 _DIGITS = re.compile(r"[0-9]+")
-_BARE_BAR_COLUMNS = {BARE_BAR, total_of(BARE_BAR), ELAPSED, EVALUATION_BAR}
+_BARE_BAR_COLUMNS = {BARE_BAR, total_of(BARE_BAR), ELAPSED, SIDE_BAR}
 _HASH_MULTIPLIER = 0x9E3779B97F4A7C15
 
 

@@ -1,0 +1,203 @@
+"""How a job ended: the facts that bear on it, and the one table that says what they add up to."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from enum import Enum, StrEnum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from loss_doctor.model.failures import Failure, failures_in
+from loss_doctor.model.log import BARE_BAR, DEAD_KERNEL, Event, EventKind, Fact, Topic
+from loss_doctor.model.run import Run
+
+STRAY_READINGS = 2  # that other ranks, or a buffer, may still print after an error
+_STEPS_OF_A_TRIAL = 2  # a cell that tries the model on a batch or two has not trained it
+_OF_A_SCHEDULER = (Topic.CANCELLED, Topic.TIME_LIMIT)
+_GOING_ON = (EventKind.RESUME, EventKind.RELAUNCH, EventKind.SETUP, EventKind.FINISH)
+
+
+class Progress(StrEnum):
+    NOTHING = "no sign of a job"
+    LOADING = "a job that loads something, and may not be a trainer"
+    SET_UP = "a trainer that was set up, and no step"
+    UNDER_WAY = "steps, of a length that is not stated"
+    SHORT = "short of its stated length"
+    COMPLETE = "at its stated length"
+
+
+class Error(StrEnum):
+    """The form of the last attempt's error."""
+
+    NONE = "none"
+    INTERRUPT = "Ctrl-C"
+    REMARK = "a last line that a job can outlive"  # "ERROR: ...", a thread's traceback, or leaving the debugger
+    EXCEPTION = "an exception or a stack trace"
+    DEATH = "word of a death"  # from the shell, the launcher, the scheduler or the GPU
+
+
+class Closing(StrEnum):
+    """What the log says of its end, after the last reading."""
+
+    NONE = "none"
+    BEFORE_THE_ERROR = "training finished before the error"
+    IN_AN_EARLIER_CELL = "the error is in a cell after the one that trained"
+    WORDS = "closing words"
+    EXIT_ZERO = "exit status 0"
+    BY_OTHERS = "a tracker closed the run, or lossdoctor stopped it"
+
+
+class Outcome(Enum):
+    FINISHED = auto()
+    INTERRUPTED = auto()
+    DIED = auto()
+    DIED_AFTER_FINISHING = auto()
+    LATER_CELL_FAILED = auto()
+    NEVER_STARTED = auto()
+    STOPPED_SHORT = auto()
+    UNKNOWN = auto()
+
+
+class _Row(NamedTuple):
+    outcome: Outcome
+    error: Collection[Error] = tuple(Error)
+    progress: Collection[Progress] = tuple(Progress)
+    closing: Collection[Closing] = tuple(Closing)
+
+
+_SURE = (Error.EXCEPTION, Error.DEATH)
+_UNFINISHED = (Progress.LOADING, Progress.SET_UP, Progress.SHORT)
+_SAYS_FINISHED = (Closing.WORDS, Closing.EXIT_ZERO, Closing.BEFORE_THE_ERROR)
+# The first row that fits decides.
+_TABLE = (
+    _Row(Outcome.INTERRUPTED, [Error.INTERRUPT]),
+    _Row(Outcome.LATER_CELL_FAILED, [Error.EXCEPTION], closing=[Closing.IN_AN_EARLIER_CELL]),
+    # The program outlived it. Closing words alone do not show that, since scripts print them whatever happened.
+    _Row(Outcome.FINISHED, [Error.EXCEPTION], [Progress.COMPLETE], [Closing.WORDS, Closing.EXIT_ZERO]),
+    _Row(Outcome.FINISHED, [Error.EXCEPTION], [Progress.UNDER_WAY], [Closing.EXIT_ZERO]),
+    _Row(Outcome.DIED_AFTER_FINISHING, _SURE, closing=[Closing.BEFORE_THE_ERROR]),
+    _Row(Outcome.DIED, _SURE),
+    _Row(Outcome.FINISHED, closing=_SAYS_FINISHED),
+    _Row(Outcome.DIED, [Error.REMARK], _UNFINISHED),
+    _Row(Outcome.FINISHED, progress=[Progress.COMPLETE]),
+    _Row(Outcome.UNKNOWN, closing=[Closing.BY_OTHERS]),
+    _Row(Outcome.NEVER_STARTED, progress=[Progress.SET_UP]),
+    _Row(Outcome.STOPPED_SHORT, progress=[Progress.SHORT]),
+    _Row(Outcome.UNKNOWN),
+)
+
+
+class Ending(NamedTuple):
+    progress: Progress
+    error: Error
+    closing: Closing
+    failure: Failure | None  # of the last attempt
+    earlier: tuple[Failure, ...]  # after which the job went on, or was started again
+
+    @property
+    def outcome(self) -> Outcome:
+        return next(
+            row.outcome
+            for row in _TABLE
+            if self.error in row.error and self.progress in row.progress and self.closing in row.closing
+        )
+
+
+def ending_of(run: Run, stray_readings: float = STRAY_READINGS) -> Ending:
+    progress, failures = _progress(run), failures_in(run)
+    count = _how_many_ended_it(run, failures, progress, 0 if run.live else stray_readings)
+    earlier, final = failures[: len(failures) - count], failures[len(failures) - count :]
+    failure = Failure(tuple(event for one in final for event in one.events), final[-1].steps_after) if final else None
+    return Ending(progress, _form_of(failure, run), _closing(run, failure), failure, tuple(earlier))
+
+
+def is_cured(run: Run, row: int) -> bool:
+    """Whether training, once started again, got past the step that it had reached at this row, or ran to its end."""
+    loss = run.loss
+    if loss is None or run.live or run.finished or _progress(run) is Progress.COMPLETE:
+        return True
+    later = run.restarts[loss.row[run.restarts] >= row]
+    reading = max(0, loss.count_before(row + 1) - 1)
+    return not len(later) or bool(np.max(loss.axis[later[0] :]) >= loss.axis[min(reading, later[0] - 1)])
+
+
+def _progress(run: Run) -> Progress:
+    if not run.has_stepped:
+        if (run.counter is not None and run.counter.name == BARE_BAR) or Fact.TRAINER in run.facts:
+            return Progress.SET_UP
+        return Progress.LOADING if run.events_of(EventKind.SETUP) or _script_failed(run) else Progress.NOTHING
+    if run.length is None or run.length.is_reached:
+        return Progress.UNDER_WAY if run.length is None else Progress.COMPLETE
+    return Progress.SHORT if run.length.furthest < run.length.total else Progress.UNDER_WAY
+
+
+def _script_failed(run: Run) -> bool:
+    return any(Topic.SCRIPT in event.topics for event in run.events_of(EventKind.ERROR))
+
+
+def _how_many_ended_it(run: Run, failures: Sequence[Failure], progress: Progress, stray_readings: float) -> int:
+    """The last failure that no training follows, with any before it of which it is only the echo."""
+    relaunches = run.events_of(EventKind.RELAUNCH)
+    last_attempt = set(run.events[run.events.index(relaunches[-1]) :] if relaunches else run.events)
+    # An attempt that ends with no step and no error has cured nothing, if steps remain to be taken.
+    if failures and not run.live and progress is Progress.SHORT and last_attempt.isdisjoint(failures[-1].events):
+        return int(failures[-1].steps_after == 0)
+    count = 0
+    for failure in reversed(failures):
+        is_last = failure.steps_after <= stray_readings or _is_in_its_grace_period(run, failure, progress)
+        if not is_last or failure.events[-1] not in last_attempt:
+            break
+        count += 1
+        if failure.has_own_cause and _form_of(failure, run) is not Error.REMARK:
+            break
+    return count
+
+
+def _is_in_its_grace_period(run: Run, failure: Failure, progress: Progress) -> bool:
+    """A job may train on for a little after the scheduler has said that it is ending it."""
+    if run.live or run.loss is None or progress is Progress.COMPLETE or not failure.says(*_OF_A_SCHEDULER):
+        return False
+    row = failure.events[-1].row
+    goes_on = any(event.kind in _GOING_ON for event in _after(run, failure))
+    is_brief = len(run.loss) - run.loss.count_before(row) <= run.loss.count_before(row)
+    return is_brief and not goes_on and not (run.loss.row[run.restarts] >= row).any()
+
+
+def _form_of(failure: Failure | None, run: Run) -> Error:
+    if failure is None:
+        return Error.NONE
+    if failure.culprit.kind is EventKind.INTERRUPT:
+        return Error.INTERRUPT
+    if Topic.DEBUGGER in failure.culprit.topics and run.has_stepped:
+        return Error.REMARK
+    is_dead = failure.says(Topic.GPU_MEMORY) or failure.culprit.text.startswith(DEAD_KERNEL)
+    if is_dead or failure.includes(EventKind.FATAL, EventKind.LAUNCHER):
+        return Error.DEATH
+    is_traced = failure.includes(EventKind.TRACEBACK, EventKind.EXCEPTION, EventKind.STACK_FRAME)
+    return Error.EXCEPTION if is_traced else Error.REMARK
+
+
+def _closing(run: Run, failure: Failure | None) -> Closing:
+    events = run.after_last_reading()
+    if failure is not None:
+        events_before = set(run.events[: run.events.index(failure.events[0])])
+        before = {event.kind for event in events if event in events_before}
+        if EventKind.CELL in before and EventKind.SETUP not in before and _has_trained(run):
+            return Closing.IN_AN_EARLIER_CELL
+        finishes = [event for event in _after(run, failure) if event.kind is EventKind.FINISH]
+        if EventKind.FINISH in before and not finishes:
+            return Closing.BEFORE_THE_ERROR
+    else:
+        finishes = [event for event in events if event.kind is EventKind.FINISH]
+    if finishes:
+        return Closing.EXIT_ZERO if any(Topic.EXIT_STATUS in event.topics for event in finishes) else Closing.WORDS
+    return Closing.BY_OTHERS if run.ends_with(EventKind.CLOSED, EventKind.STOPPED) else Closing.NONE
+
+
+def _after(run: Run, failure: Failure) -> Sequence[Event]:
+    return run.events[run.events.index(failure.events[-1]) + 1 :]
+
+
+def _has_trained(run: Run) -> bool:
+    return run.leading is not None and max(len(run.leading), run.leading.axis[-1]) > _STEPS_OF_A_TRIAL

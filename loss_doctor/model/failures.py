@@ -1,0 +1,94 @@
+"""The errors of a job, grouped by the moment at which each struck."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from loss_doctor.model.arrays import Ints
+from loss_doctor.model.log import BARE_BAR, TROUBLE, Event, EventKind, Topic
+from loss_doctor.model.run import Run
+from loss_doctor.model.stops import outside_stops
+
+_NEARBY_LINES = 5
+_SURE_SIGNS = (EventKind.STACK_FRAME, EventKind.FATAL, EventKind.LAUNCHER)
+_SAY_WHY = (EventKind.EXCEPTION, EventKind.FATAL, EventKind.INTERRUPT, EventKind.ERROR)
+_NEW_STARTS = (EventKind.RESUME, EventKind.RELAUNCH, EventKind.SETUP)
+
+
+class Failure(NamedTuple):
+    """An error, with all that other ranks, the launcher and the scheduler said of it."""
+
+    events: tuple[Event, ...]
+    steps_after: int  # that the log still shows
+
+    @property
+    def culprit(self) -> Event:
+        """The first line that says why."""
+        telling = [event for event in self.events if event.kind in _SAY_WHY]
+        telling.sort(key=lambda event: (Topic.ECHO in event.topics, event.kind is EventKind.ERROR))
+        with_status = [event for event in self.events if Topic.EXIT_STATUS in event.topics]
+        return next(iter([*telling, *with_status]), self.events[-1])
+
+    @property
+    def has_own_cause(self) -> bool:
+        """Otherwise it may be the last of what an earlier error set off."""
+        return self.culprit.kind in _SAY_WHY and Topic.ECHO not in self.culprit.topics
+
+    def says(self, *topics: Topic) -> bool:
+        return any(not event.topics.isdisjoint(topics) for event in self.events)
+
+    def includes(self, *kinds: EventKind) -> bool:
+        return any(event.kind in kinds for event in self.events)
+
+
+def failures_in(run: Run) -> list[Failure]:
+    """In order. A step, or a new start of the job, comes between one and the next."""
+    if not run.events_of(*TROUBLE, EventKind.HANDLED):
+        return []
+    progress, sure_signs = _progress_rows(run), run.events_of(*_SURE_SIGNS)
+    groups: list[tuple[list[Event], int]] = []
+    has_started_again = False
+    for event in outside_stops(run):
+        has_started_again |= event.kind in _NEW_STARTS
+        steps_after = len(progress) - int(np.searchsorted(progress, progress.dtype.type(event.row)))
+        joins = bool(groups) and groups[-1][1] == steps_after and not has_started_again
+        if not _is_an_error(run, event, joins, sure_signs):
+            continue
+        if not joins:
+            groups.append(([], steps_after))
+        groups[-1][0].append(event)
+        has_started_again = False
+    return [Failure(tuple(events), steps_after) for events, steps_after in groups]
+
+
+def _is_an_error(run: Run, event: Event, follows_one: bool, sure_signs: Sequence[Event]) -> bool:
+    """Programs also say "error", or name an exception, and go on."""
+    words = run.last_words
+    lines_left = None if words is None or words.line is None or event.line is None else words.line - event.line
+    if event.kind is EventKind.HANDLED:  # `run` may add one line, with the job's ending
+        return Topic.THREAD in event.topics and lines_left is not None and lines_left <= 1
+    if event.kind is EventKind.ERROR:
+        return (words is not None and words.text == event.text) or any(_is_near(event, sign) for sign in sure_signs)
+    if event.kind is EventKind.EXCEPTION and event.opening is None:
+        is_closing = lines_left is not None and lines_left < _NEARBY_LINES
+        return (
+            follows_one
+            or is_closing
+            or Topic.GPU_MEMORY in event.topics
+            or any(_is_near(event, sign) for sign in sure_signs)
+        )
+    return event.kind in TROUBLE
+
+
+def _is_near(event: Event, other: Event) -> bool:
+    return event.row == other.row if event.line is None else abs((other.line or 0) - event.line) < _NEARBY_LINES
+
+
+def _progress_rows(run: Run) -> Ints:
+    """Where steps come from a bar, the bar shows progress: buffered readings can land long after a crash."""
+    if run.counter is not None and (run.loss is None or run.counter.name == BARE_BAR):
+        return run.counter.select(np.append(run.counter.value[0] > 0, np.diff(run.counter.value) != 0)).row
+    return run.leading.row if run.leading else np.zeros(0, np.int64)

@@ -1,0 +1,89 @@
+"""Makes one event of the many lines of a stack trace, and tells a trace that announces itself as harmless."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from loss_doctor.model.log import Event, EventKind, Quote, Topic
+
+_LINES_AFTER_AN_ANNOUNCEMENT = 4
+_LINES_AFTER_A_WARNING = 2  # one more line may name the error, before the first frame
+_LONGEST_TRACEBACK = 500  # lines, with those of other ranks in between
+_CLOSE_A_TRACEBACK = (EventKind.EXCEPTION, EventKind.INTERRUPT, EventKind.LAUNCHER)
+
+
+@dataclass
+class _Traceback:
+    opening: Event
+    place: int  # among the parsed events
+    excuse: Event | None  # the line that says that it does not end the job
+
+    def as_event(self, error: Event) -> Event:
+        opening = Quote(self.opening.text, self.opening.line)
+        event = error._replace(row=self.opening.row, opening=opening)
+        if self.excuse is None or error.kind is EventKind.INTERRUPT:
+            return event
+        return event._replace(kind=EventKind.HANDLED, topics=event.topics | self.excuse.topics)
+
+
+def with_traces_parsed(events: Sequence[Event]) -> tuple[Event, ...]:
+    """A Python traceback becomes the error that it ends in, and any other trace its first frame."""
+    return tuple(_with_other_traces(_with_tracebacks(events)))
+
+
+def _with_tracebacks(events: Sequence[Event]) -> list[Event]:
+    parsed: list[Event] = []
+    # Threads and ranks print through one another, so several of each may be waiting.
+    announcements: list[Event] = []
+    unfinished: list[_Traceback] = []
+    latest: _Traceback | None = None
+    for event in events:
+        announcements = [one for one in announcements if _is_within(_LINES_AFTER_AN_ANNOUNCEMENT, one, event)]
+        if unfinished and not _is_within(_LONGEST_TRACEBACK, unfinished[-1].opening, event):
+            unfinished.clear()
+        if event.kind is EventKind.HANDLED:
+            announcements.append(event)
+        elif event.kind is EventKind.CHAINED:
+            if latest and latest.excuse:
+                announcements.append(latest.excuse._replace(line=event.line))
+        elif event.kind is EventKind.TRACEBACK:
+            excuse = announcements.pop(0) if announcements else event if Topic.WARNING in event.topics else None
+            unfinished.append(latest := _Traceback(event, len(parsed), excuse))
+            parsed.append(latest.as_event(event))
+        elif event.kind is EventKind.CLEANUP:
+            for traceback in unfinished[-1:]:
+                traceback.excuse = traceback.excuse or event
+                parsed[traceback.place] = traceback.as_event(traceback.opening)
+        elif event.kind in _CLOSE_A_TRACEBACK and unfinished:
+            traceback = unfinished.pop()
+            parsed[traceback.place] = traceback.as_event(event)
+        else:
+            parsed.append(event)
+    return parsed
+
+
+def _with_other_traces(events: Sequence[Event]) -> list[Event]:
+    parsed: list[Event] = []
+    for place, event in enumerate(events):
+        before = events[max(0, place - _LINES_AFTER_A_WARNING) : place]
+        if event.kind is not EventKind.STACK_FRAME:
+            parsed.append(event)
+        elif before and before[-1].kind is EventKind.STACK_FRAME and before[-1].row == event.row:
+            continue
+        elif _is_part_of_a_warning(event, before):
+            if before[-1].kind is EventKind.EXCEPTION:
+                parsed.pop()
+            parsed.append(event._replace(kind=EventKind.HANDLED))
+        else:
+            parsed.append(event)
+    return [event for event in parsed if event.kind is not EventKind.WARNING]
+
+
+def _is_part_of_a_warning(frame: Event, before: Sequence[Event]) -> bool:
+    kinds = [event.kind for event in before if _is_within(_LINES_AFTER_A_WARNING, event, frame)]
+    return kinds[-1:] == [EventKind.WARNING] or kinds == [EventKind.WARNING, EventKind.EXCEPTION]
+
+
+def _is_within(lines: int, earlier: Event, later: Event) -> bool:
+    return (later.line or 0) - (earlier.line or 0) <= lines
