@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from loss_doctor.diagnose import diagnose
+from loss_doctor.diagnose.refusal import signs_of_trouble, why_refused
 from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import listed
 from loss_doctor.errors import LossDoctorError, explained
@@ -24,11 +25,7 @@ from loss_doctor.sources import sources_for
 from loss_doctor.sources.base import Piece, Source
 from loss_doctor.sources.workers import WORTH_SHARING, map_on_all_cores
 
-_MOST_CANDIDATES = 12
-_WAYS_OUT = (
-    "Name the loss with --loss NAME, describe its lines with "
-    r"--pattern 'it (?P<step>\d+) J (?P<loss>\S+)', or set --input-format."
-)
+_MOST_EXPLAINED = 5  # of the logs in a folder that show trouble and no loss
 
 
 class Pipeline:
@@ -53,7 +50,7 @@ class Pipeline:
             known = self._identified | dict(zip(new, map_on_all_cores(self._identify, new), strict=True))
             self._identified = {piece: piece.run or known[piece] for piece in pieces}
             found = [(piece, run) for piece, run in self._identified.items() if isinstance(run, Run)]
-            self._runs = _told_apart(self.source.runs(found))
+            self._runs = _told_apart([one for run in self.source.runs(found) for one in (run, *run.siblings)])
         return self._runs
 
     def live_runs(self) -> list[Run]:
@@ -64,7 +61,8 @@ class Pipeline:
         """With a clock, the runs are judged as still going. `ending` is how their job is known to have ended."""
         if clock:
             return self.judge([replace(run, live=clock(run)) for run in self.live_runs()])
-        outcome = self.judge([replace(run, events=(*run.events, ending)) if ending else run for run in self.runs()])
+        runs = map(self._looked_over, self.runs())
+        outcome = self.judge([replace(run, events=(*run.events, ending)) if ending else run for run in runs])
         if (diagnoses := self._judged(list(outcome.diagnoses))) or outcome.errors:
             return replace(outcome, diagnoses=tuple(diagnoses))
         return replace(outcome, diagnoses=(), errors=(InputError(self.source.given, masked(self.why_unjudged())),))
@@ -96,13 +94,15 @@ class Pipeline:
         """For a source that holds neither a loss nor a sign of trouble."""
         if not (runs := self.runs()):
             return next(iter(self.errors()), None) or f"{self.source.label}: {self.source.why_empty()}"
-        run = max(runs, key=lambda run: (run.has_stepped, len(run.candidates)))
-        names = listed(run.candidates, _MOST_CANDIDATES)
-        if self.settings.loss:
-            return f"{run.name}: it has no series named {self.settings.loss!r}. It has: {names or 'none'}."
-        finished = "the run finished, but logged no training loss"
-        reason = finished if run.finished else "no training loss found, and no sign of trouble"
-        return f"{run.name}: {reason}.{f' Numbers seen: {names}.' if names else ''} {_WAYS_OUT}"
+        run = max(
+            map(self._looked_over, runs),
+            key=lambda one: (len(signs_of_trouble(one)), one.has_stepped, len(one.candidates)),
+        )
+        return f"{run.name}: {why_refused(run, self.settings.loss)}"
+
+    def _looked_over(self, run: Run) -> Run:
+        """Where no loss was found, the readers may have missed more."""
+        return run if run.loss else replace(run, sightings=(*run.sightings, *self.source.second_look(run)))
 
     def _identify(self, piece: Piece) -> Run | LossDoctorError:
         try:
@@ -123,8 +123,17 @@ class Pipeline:
     def _judged(self, diagnoses: list[Diagnosis]) -> list[Diagnosis]:
         """A log with no loss and no trouble is not healthy. If it looks like training, it is mentioned."""
         judged = [one for one in diagnoses if self.is_judged(one)]
-        unread = [one.name for one in diagnoses if not self.is_judged(one) and one._run.has_stepped]
-        notices = [f"Not judged, for lack of a loss: {listed(unread)}. Scan one alone to see why."] * bool(unread)
+        unjudged = {one.name: (one._run, signs_of_trouble(one._run)) for one in diagnoses if not self.is_judged(one)}
+        troubled = {name: signs for name, (_, signs) in unjudged.items() if signs}
+        explained_ones = list(troubled)[:_MOST_EXPLAINED]
+        notices = [
+            f"Not judged, for lack of a loss: {name}, though {'; and '.join(troubled[name])}."
+            for name in explained_ones
+        ]
+        if unread := [
+            name for name, (run, signs) in unjudged.items() if (run.has_stepped or signs) and name not in explained_ones
+        ]:
+            notices.append(f"Not judged, for lack of a loss: {listed(unread)}. Scan one alone to see why.")
         for notice in (*notices, *self.source.notices) if judged else ():
             judged[0] = with_notice(judged[0], masked(notice))
         return judged

@@ -16,7 +16,7 @@ MAY_IMPORT = {
     "formats": set(),
     "readers": {"formats"},
     "identify": {"formats", "stats"},
-    "sources": {"formats", "readers"},
+    "sources": {"formats", "readers", "stats"},
     "measure": {"stats"},
     "rules": {"measure", "stats"},
     "policy": {"rules", "measure", "stats"},

@@ -21,6 +21,7 @@ class Dialect:
     format: str = ""  # empty for lines that many trainers print
     names: Mapping[str, Sense] = field(default_factory=dict)  # that mean this only here
     placeholder: Mapping[str, float] = field(default_factory=dict)  # values that together mark a loss as no reading
+    placeholder_while: str = ""  # a count that must be above 0 for that
     implies: str = ""  # the name of a count of one that the line stands for
     implies_without_loss: str = ""
     skip: bool = False  # the line holds no readings, whatever it looks like
@@ -38,6 +39,7 @@ class Dialect:
             entry.get("format", ""),
             {name: entry.member(sense, Sense) for name, sense in entry.get("names", dict[str, str]()).items()},
             placeholder,
+            entry.get("placeholder-while", ""),
             entry.get("implies", ""),
             entry.get("implies-without-loss", ""),
             entry.get("skip", False),

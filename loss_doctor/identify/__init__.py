@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from loss_doctor.display.masking import masked
+from loss_doctor.display.wording import listed
 from loss_doctor.formats import Formats
 from loss_doctor.formats.vocabulary import MEASURES, Sense
 from loss_doctor.identify import behaviour, books
@@ -19,11 +22,12 @@ from loss_doctor.identify.kind import find_kind
 from loss_doctor.identify.length import find_length
 from loss_doctor.identify.losses import Losses, find_losses, is_held_out
 from loss_doctor.identify.preparation import prepare
-from loss_doctor.identify.readings import find_readings
+from loss_doctor.identify.readings import all_lines_of, find_readings
 from loss_doctor.identify.stages import find_stages
-from loss_doctor.identify.survey import Survey
-from loss_doctor.model.log import BARE_BAR, RECORD_STEP, SIDE_BAR, Column, Fact, Log, is_made_up
-from loss_doctor.model.run import Role, Run, Series, Trait, surviving
+from loss_doctor.identify.streams import Stream, labelled_streams, logs_that_disagree
+from loss_doctor.identify.survey import Readings, Survey
+from loss_doctor.model.log import BARE_BAR, RECORD_STEP, SIDE_BAR, Column, Fact, Log, Quote, is_made_up
+from loss_doctor.model.run import Role, Run, Series, Sight, Sighting, Trait, surviving
 
 # A log that ends in this many like records of fractions is training, in a form that we cannot read.
 _LIKE_RECORDS = 5
@@ -40,8 +44,24 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
             survey, losses = printed, found
             survey.notices.append("The records hold no loss, so it was read from the console output.")
     log = survey.log
-    run = Run(name, log.format, log.origin, None, events=log.events, facts=log.facts, last_words=log.last_words)
-    run = _with_loss(survey, run, losses, chosen_loss) if losses.main else _without_loss(survey, run, losses)
+    run = Run(
+        name,
+        log.format,
+        log.origin,
+        None,
+        events=log.events,
+        facts=log.facts,
+        last_words=log.last_words,
+        printed=log.printed,
+    )
+    if losses.main:
+        lines, losses = all_lines_of(survey, losses)
+        streams = labelled_streams(survey, lines)
+        if apart := logs_that_disagree(survey, lines, streams):
+            return _each_apart(apart, name, formats, chosen_loss)
+        run = _with_loss(survey, run, losses, lines, streams, chosen_loss)
+    else:
+        run = _without_loss(survey, run, losses)
     counters = (*survey.columns(Sense.STEP), *filter(None, map(log.column, (BARE_BAR, SIDE_BAR))))
     latest = (one.value.item(-1) for one in counters)
     evaluations = (len(series) for series in run.with_role(Role.EVAL_LOSS))
@@ -59,6 +79,15 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
     )
 
 
+def _each_apart(logs: Mapping[str, Log], name: str, formats: Formats, chosen_loss: str | None) -> Run:
+    """The first keeps the log's name, so that a run that is being followed stays the same run."""
+    (first, first_log), *others = logs.items()
+    run = identify(first_log, name, formats, chosen_loss)
+    siblings = tuple(identify(log, masked(f"{name}: {label}"), formats, chosen_loss) for label, log in others)
+    notice = f"This is {first}. Judged apart, since their losses differ: {listed(label for label, _ in others)}."
+    return replace(run, siblings=siblings, notices=(*run.notices, notice))
+
+
 def _surveyed(log: Log, formats: Formats, chosen_loss: str | None) -> tuple[Survey, Losses]:
     dialects = [formats.dialects[number] for number in log.dialects]
     names = {name: sense for dialect in dialects for name, sense in dialect.names.items()}
@@ -67,8 +96,11 @@ def _surveyed(log: Log, formats: Formats, chosen_loss: str | None) -> tuple[Surv
     return survey, find_losses(survey, chosen_loss)
 
 
-def _with_loss(survey: Survey, run: Run, losses: Losses, chosen_loss: str | None) -> Run:
-    readings, losses, set_aside = find_readings(survey, losses)
+def _with_loss(
+    survey: Survey, run: Run, losses: Losses, lines: Readings, streams: Sequence[Stream], chosen_loss: str | None
+) -> Run:
+    assert losses.main is not None
+    readings, set_aside = find_readings(survey, losses.main, lines, streams)
     column, clock = readings.column, find_clock(survey, readings.column.row)
     loss = Series(
         column.name,
@@ -83,7 +115,9 @@ def _with_loss(survey: Survey, run: Run, losses: Losses, chosen_loss: str | None
         unit = "epoch" if readings.step is None else "step"
         loss = replace(loss, step=readings.place, epoch=attempts.epoch, progress=attempts.progress, unit=unit)
         run = replace(run, restarts=attempts.restarts, surviving=surviving(attempts.progress, attempts.restarts))
-    if readings.step is not None and loss.epoch is not None and behaviour.is_running_mean(loss.value, readings.step):
+    if Fact.EXACT_MEAN in run.facts and readings.logged is not None:
+        run = replace(run, facts={fact: value for fact, value in run.facts.items() if fact is not Fact.RUNNING_MEAN})
+    elif readings.step is not None and loss.epoch is not None and behaviour.is_running_mean(loss.value, readings.step):
         run = replace(run, facts={Fact.RUNNING_MEAN: "", **run.facts})
     labels = max(survey.columns(Sense.EPOCH), key=len) if loss.unit == "epoch" else readings.counter
     run = replace(
@@ -97,7 +131,7 @@ def _with_loss(survey: Survey, run: Run, losses: Losses, chosen_loss: str | None
         trailing_seconds=trailing_seconds(survey, loss.row),
     )
     survey.notices += books.notices(survey, losses, loss, readings, chosen_loss)
-    return replace(run, stages=find_stages(survey, run, readings))
+    return replace(run, stages=find_stages(survey, run, attempts.new_models if attempts else run.restarts))
 
 
 def _without_loss(survey: Survey, run: Run, losses: Losses) -> Run:
@@ -107,9 +141,10 @@ def _without_loss(survey: Survey, run: Run, losses: Losses) -> Run:
     others = companions(survey, losses, [], None, named or max(survey.columns(Sense.EPOCH), key=len, default=None))
     moved = counter is not None and bool(counter.value[-1] > counter.value.min())
     measured = any(len(series) > 1 and series.role not in _SHOW_NO_STEP for series in others)
-    return replace(
-        run, others=others, counter=_as_series(counter), has_stepped=moved or measured or _ends_in_records(survey)
-    )
+    has_stepped = moved or measured or _ends_in_records(survey)
+    broken = (series for series in others if series.role is Role.OTHER and behaviour.blows_up(series.value))
+    sightings = tuple(Sighting(Sight.BROKEN_SERIES, 1, Quote(series.name)) for series in broken)[:1]
+    return replace(run, others=others, counter=_as_series(counter), has_stepped=has_stepped, sightings=sightings)
 
 
 def _counts_training(survey: Survey, counter: Column) -> bool:

@@ -8,7 +8,9 @@ from loss_doctor.identify.behaviour import varies
 from loss_doctor.identify.survey import MOSTLY, Survey
 from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.log import BARE_BAR, Column, EventKind, total_of
+from loss_doctor.stats.robust import median, resolution
 
+_FOUR_DIGITS = 1e-3  # to which Trainer now rounds
 _SAMPLE = 1000
 _MOST_WITHOUT_A_BAR = 0.4  # of the readings
 
@@ -35,22 +37,52 @@ def training_bar(survey: Survey, rows: Ints | None) -> Column | None:
     return bar if ours.all() else bar.select(ours)
 
 
-def steps_from_bar(bar: Column, rows: Ints) -> Floats | None:
+def steps_from_bar(bar: Column, rows: Ints, epoch: Floats | None, is_trainers: bool) -> Floats | None:
     """Steps for readings that are printed beside a progress bar, as Hugging Face's are.
 
     Buffering makes readings land in bursts after a later bar, and a throttled bar lags. Both are undone by
     fitting the constant logging interval to the last reading of each burst.
     """
+    if is_trainers and (redrawn := _redrawn_below(bar, rows)) is not None:
+        return redrawn if epoch is None else _in_proportion(redrawn, epoch)
     shown = bar.latest(rows)
     if np.isnan(shown).mean() > _MOST_WITHOUT_A_BAR or (len(bar) > 1 and not varies(bar.value)):
         return shown if len(rows) == 1 and np.isfinite(shown).all() else None
     steps = _fitted(shown)
-    if steps is None or len(steps) < 2 or (np.diff(shown) > 0).mean() < MOSTLY:
+    return steps if steps is None or epoch is None else _in_proportion(steps, epoch)
+
+
+def _redrawn_below(bar: Column, rows: Ints) -> Floats | None:
+    """Trainer prints through tqdm, which then draws the bar again, up to date. That needs output with no buffer."""
+    below = np.searchsorted(bar.row, rows, side="right")
+    if below[0] == len(bar) or not (np.diff(below) > 0).all():
+        return None
+    nearest = np.minimum(below, len(bar) - 1)
+    steps = bar.value[nearest]
+    if (bar.row[nearest] - rows <= 1).mean() <= MOSTLY:
+        return None
+    interval = median(np.diff(steps[:_SAMPLE])) if len(steps) > 1 else steps[0]
+    if not interval >= 1 or (below[-1] == len(bar) and len(steps) < 3):
+        return None
+    if below[-1] == len(bar):  # the log ends with this reading
+        steps[-1] = steps[-2] + interval
+    return steps if ((steps % interval == 0) | (steps == 1)).mean() > MOSTLY else None
+
+
+def _in_proportion(steps: Floats, epoch: Floats) -> Floats:
+    """A fractional epoch is 0 at step 0, which shows whether all the steps are a whole interval out."""
+    if len(steps) < 3 or not (gained := epoch[-1] - epoch[0]) > 0 or not (np.diff(steps) > 0).all():
         return steps
-    # After a resume, tqdm draws only when a reading has been printed, and so shows the step of the one before.
-    interval, first = np.median(np.diff(steps[:_SAMPLE])), bar.value[np.argmax(bar.value > 0)]
-    lags = first == shown[0] > interval > 1 and first % interval == 1 and steps[-1] + interval <= bar.value[-1]
-    return (steps // interval + 1) * interval if lags else steps
+    interval, steps_an_epoch = steps[-1] - steps[-2], (steps[-1] - steps[1]) / (epoch[-1] - epoch[1])
+    rounding = max(resolution(epoch), _FOUR_DIGITS * epoch[1])
+    if not rounding * steps_an_epoch * (1 + 2 * epoch[1] / gained) < interval:
+        return steps
+    shift = np.round((epoch[1] * steps_an_epoch - steps[1]) / interval)
+    if abs(shift) != 1:
+        return steps
+    shifted: Floats = steps + shift * interval
+    shifted[0] = max(1, np.round(epoch[0] * steps_an_epoch / interval) * interval)
+    return shifted
 
 
 def _fitted(shown: Floats) -> Floats | None:

@@ -9,9 +9,11 @@ import numpy as np
 from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.stats.robust import median, noise, row_medians
 
+SHORTEST_STAGE = 4  # readings; a marker that comes more often only labels each line
 _SAMPLE = 1000  # values; a column's habits show long before that
 _NEARLY_ALWAYS = 0.97
 _LEAST_TO_COUNT, _LEAST_TO_FALL = 4, 8
+_BEYOND_ANY_MEASUREMENT = 1e30
 _BLOCKS = 12
 _FEW_DIGITS_APART = 30  # values that even a coarsely printed loss keeps mostly distinct
 # A plain fall: this share of the start, and this many errors of a block's median.
@@ -50,6 +52,11 @@ def falls_plainly(values: Floats) -> bool:
     error = noise(values[: (lowest + 1) * size]) / math.sqrt(size)
     steadily = lowest > 1 and levels[1 : lowest + 1].max() < levels[0] + error
     return bool(steadily and fall > max(_PLAIN_SHARE * abs(levels[0]), _PLAIN_ERRORS * error))
+
+
+def blows_up(values: Floats) -> bool:
+    """Whether it begins as a measurement and ends beyond any."""
+    return bool(abs(values[0]) < _BEYOND_ANY_MEASUREMENT and not abs(values[-1]) < _BEYOND_ANY_MEASUREMENT)
 
 
 def is_schedule(values: Floats) -> bool:

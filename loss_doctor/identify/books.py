@@ -107,7 +107,10 @@ def _early_end(survey: Survey, loss: Series, readings: Readings) -> Iterator[str
         return
     interval = np.abs(np.diff(loss.step[-_RECENT:])).max()
     # One that started over is counting something else, such as validation batches.
-    later = counter.value[counter.row > loss.row[-1]]
+    is_later = counter.row > loss.row[-1]
+    for skipped in survey.columns(Sense.SKIPPED):  # which has no loss, and says why
+        is_later &= ~(skipped.on(counter.row) > 0)
+    later = counter.value[is_later]
     if len(later) > 1 and later.min() >= loss.step[-1] and later[-1] > loss.step[-1] + _MISSED_READINGS * interval:
         yield (
             f"{loss.name} stops at {loss.moment(-1)}, but the log goes on to {step_label(counter.value[-1])}. "

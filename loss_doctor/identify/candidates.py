@@ -23,6 +23,7 @@ class Candidate:
     says_training: bool = False
     beside_rate: bool = False
     dialect: bool = False
+    follows_a_neighbour: bool = False  # its word for evaluation is part of another number's name
 
     @property
     def name(self) -> str:
@@ -35,7 +36,15 @@ class Candidate:
 
 def candidates_in(survey: Survey, columns: list[Column]) -> list[Candidate]:
     found = [candidate for column in columns for candidate in _by_kind_of_line(survey, column)]
+    # In "val acc 0.3 loss 0.6" the word is the accuracy's. It speaks for the loss only where training has another.
+    losses = (one for one in found if len(one.column) > 1 and survey.vocabulary.means(one.label, Sense.LOSS))
+    if all(_is_evaluation(survey, one) for one in losses):
+        found = [_by_its_own_name(one) if one.follows_a_neighbour and one.counters else one for one in found]
     return list(_with_headings(survey, found))
+
+
+def _by_its_own_name(candidate: Candidate) -> Candidate:
+    return replace(candidate, column=replace(candidate.column, name=candidate.label), evaluation="")
 
 
 def _by_kind_of_line(survey: Survey, column: Column) -> Iterator[Candidate]:
@@ -64,6 +73,7 @@ def _by_kind_of_line(survey: Survey, column: Column) -> Iterator[Candidate]:
             named_training or vocabulary.means(usual.split_of(column.name), Sense.TRAINING),
             any(vocabulary.means(name, Sense.RATE, Sense.GRAD_NORM) for name in usual.names),
             usual.dialect,
+            any(split in name.split() for name in usual.names if name != column.name),
         )
 
 

@@ -33,7 +33,22 @@ def with_counters(survey: Survey, column: Column) -> Readings:
         return Readings(column, epoch=epoch)
     counter, steps = chosen
     totals = survey.log.column(total_of(counter.name))
-    return Readings(column, steps, epoch, None if totals is None else _nearby(totals, column.row), counter)
+    total = None if totals is None else _nearby(totals, column.row)
+    return Readings(
+        column, steps, None if epoch is None else _from_the_first_batch(epoch, steps, total), total, counter
+    )
+
+
+def _from_the_first_batch(epoch: Floats, steps: Floats, total: Floats | None) -> Floats:
+    """An epoch that is printed with each optimizer step is first seen some batches after it began."""
+    if total is None or not len(starts := np.flatnonzero(steps[1:] < steps[:-1]) + 1):
+        return epoch
+    ends = np.append(starts, len(steps)) - 1
+    is_late = (epoch[starts] == epoch[starts - 1]) & (steps[starts - 1] == total[starts - 1])
+    rises_within = epoch[ends[1:]] == epoch[starts] + 1
+    if not (is_late.all() and rises_within[:-1].all() and (rises_within.any() or np.isnan(epoch[0]))):
+        return epoch
+    return np.repeat(epoch[ends[0]] + np.arange(len(ends)), np.diff(ends, prepend=-1))
 
 
 def beside(column: Column, rows: Ints) -> Floats | None:
@@ -97,7 +112,7 @@ def _weighed(survey: Survey, column: Column, values: Floats, epoch: Floats | Non
 def _epochs(survey: Survey, rows: Ints) -> Floats | None:
     # Where each value has a step of its own, a tag named "epoch" is only one more value.
     columns = [] if survey.log.column(RECORD_STEP) else [one for one in survey.columns(Sense.EPOCH) if not one.unit]
-    for column in columns:
+    for column in sorted(columns, key=lambda one: -survey.vocabulary.weight(one.name, Sense.EPOCH)):
         if (values := beside(column, rows)) is not None:
             survey.note("epoch", column.name, "is on the loss's own lines")
             return values

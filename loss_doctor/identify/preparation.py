@@ -11,7 +11,7 @@ from loss_doctor.display.wording import counted
 from loss_doctor.formats.dialects import Dialect
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.survey import Survey
-from loss_doctor.model.log import BAR, BARE_BAR, Event, EventKind, Heading
+from loss_doctor.model.log import BAR, BARE_BAR, Column, Event, EventKind, Heading
 
 _LEAST_ROWS_TO_REVERSE = 4
 _MOST_EXAMPLES_IN_A_SCRIPT = 4  # more losses than this before a line of code are a run's own
@@ -31,6 +31,8 @@ def _drop_placeholders(survey: Survey, dialect: Dialect) -> None:
         suspects = np.flatnonzero(loss.value == dialect.placeholder[loss.name])
         for other in (column for column in log.columns if column.name in dialect.placeholder):
             suspects = suspects[other.on(loss.row[suspects]) == dialect.placeholder[other.name]]
+        if count := log.column(dialect.placeholder_while):
+            suspects = suspects[count.on(loss.row[suspects]) > 0]
         if len(suspects):
             kept = replace(loss, row=np.delete(loss.row, suspects), value=np.delete(loss.value, suspects))
             survey.log = replace(log, columns=tuple(kept if one is loss else one for one in survey.log.columns))
@@ -72,8 +74,17 @@ def _drop_script(survey: Survey) -> None:
         survey.notices.append(f"Left out {counted(examples, 'reading')} in the script that the log opens with.")
 
 
+def _orders_the_loss(survey: Survey, counter: Column) -> bool:
+    """Not "learning rate after update 0.1", on a line of its own."""
+    losses = survey.columns(Sense.LOSS)
+    return not losses or any(np.isfinite(counter.on(loss.row[:1000])).any() for loss in losses)
+
+
 def _put_oldest_first(survey: Survey) -> None:
-    log, counters = survey.log, survey.columns(Sense.STEP, Sense.EPOCH)
+    log, counters = (
+        survey.log,
+        [one for one in survey.columns(Sense.STEP, Sense.EPOCH) if _orders_the_loss(survey, one)],
+    )
     moves = [np.diff(column.value[: 10 * _LEAST_ROWS_TO_REVERSE]) for column in counters]
     # A console prints in order. Lines that were redrawn over one another can show any counter.
     is_console = log.printed and any(log.column(bar) for bar in (BAR, BARE_BAR))

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from loss_doctor.display.wording import counted
 from loss_doctor.identify.bars import steps_from_bar, training_bar
+from loss_doctor.identify.candidates import Candidate
 from loss_doctor.identify.continuation import with_continuations
 from loss_doctor.identify.counters import with_counters
-from loss_doctor.identify.loops import announced_evaluations, between_summaries, side_loops
+from loss_doctor.identify.falls import Fall, Falls
+from loss_doctor.identify.headings import announced_evaluations
+from loss_doctor.identify.loops import loops_of
 from loss_doctor.identify.losses import Losses
-from loss_doctor.identify.ranks import one_rank
 from loss_doctor.identify.repeats import distinct_readings, same_as_previous, unrounded
-from loss_doctor.identify.sums import with_full_windows, without_running_sum
+from loss_doctor.identify.streams import Stream, one_stream
+from loss_doctor.identify.sums import with_full_windows, without_running_mean, without_running_sum
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Mask
 from loss_doctor.model.log import BAR, CLOCK, Column, EventKind, Fact
@@ -26,14 +30,21 @@ _MANY_REPEATS = 0.6  # of the readings: more than an evaluation after each would
 _RANKS_APART_SECONDS = 5.0
 
 
-def find_readings(survey: Survey, losses: Losses) -> tuple[Readings, Losses, list[tuple[Column, Role]]]:
-    """Also the losses that remain beside them, and the lines of the same name that turned out to be others."""
+def all_lines_of(survey: Survey, losses: Losses) -> tuple[Readings, Losses]:
+    """Every value of the main loss, in any spelling, and the losses that remain beside it."""
     main = losses.main
     assert main is not None
     readings = with_counters(survey, main.column)
     readings, joined = with_continuations(survey, main, readings, [one.candidate for one in losses.training])
     losses = losses._replace(training=[one for one in losses.training if not any(one.candidate is c for c in joined)])
-    readings, other_ranks = one_rank(survey, readings)
+    return readings, losses
+
+
+def find_readings(
+    survey: Survey, main: Candidate, readings: Readings, streams: Sequence[Stream]
+) -> tuple[Readings, list[tuple[Column, Role]]]:
+    """Also the lines of the same name that turned out to be others."""
+    readings, other_ranks = one_stream(readings, streams)
     set_aside = [(column, Role.LOSS) for column in other_ranks]
 
     def without(evaluations: Mask, where: str) -> Readings:
@@ -46,7 +57,6 @@ def find_readings(survey: Survey, losses: Losses) -> tuple[Readings, Losses, lis
 
     if survey.log.printed:
         readings = unrounded(without(announced_evaluations(survey, readings), "each under a heading"))
-        readings = without(between_summaries(survey, readings), "between the training's summary and another")
         is_redrawn = main.counters == (BAR,) or (readings.counter is not None and readings.counter.name == BAR)
         if not (distinct := distinct_readings(readings, is_redrawn, _apart(survey, readings, is_redrawn))).all():
             survey.note("left out", counted(int(np.sum(~distinct)), "value"), "bars redraw them, or ranks repeat them")
@@ -54,9 +64,19 @@ def find_readings(survey: Survey, losses: Losses) -> tuple[Readings, Losses, lis
         if not is_redrawn and differing > np.count_nonzero(distinct):
             survey.notices.append(f"Left out {differing:,} values that repeat a step, as other ranks' would.")
         readings = readings.select(distinct)
-        readings = without(side_loops(survey, readings), "in a loop of their own")
+    # A logger's record is never a quotation, and its own name says whether it is an evaluation's.
+    if survey.log.printed and (loops := loops_of(survey, readings)):
+        falls = Falls(loops, [fall for fall in Fall if fall is not Fall.EVALUATION or not main.says_training])
+        falls.explain(survey, Fall.EVALUATION, Fall.QUOTATION)
+        quoted = falls.readings_in(Fall.QUOTATION)
+        if quoted.any():
+            survey.notices.append(f"Left out {counted(int(quoted.sum()), 'value')} that only quoted earlier steps.")
+        readings = readings.select(~quoted)
+        readings = without(falls.readings_in(Fall.EVALUATION)[~quoted], "in a loop of their own")
+    if survey.log.printed:
         readings = _with_steps_from_bar(survey, _without_full_bar(readings))
-    return with_full_windows(survey, without_running_sum(survey, readings)), losses, set_aside
+    readings = without_running_sum(survey, without_running_mean(survey, readings))
+    return with_full_windows(survey, readings), set_aside
 
 
 def _apart(survey: Survey, readings: Readings, is_redrawn: bool) -> Mask:
@@ -89,7 +109,7 @@ def _with_steps_from_bar(survey: Survey, readings: Readings) -> Readings:
     epochs_suffice = epoch is not None and not (epoch % 1).any() and Fact.TRANSFORMERS not in survey.log.facts
     if readings.step is not None or epochs_suffice or (bar := training_bar(survey, rows)) is None:
         return readings
-    if (steps := steps_from_bar(bar, rows)) is None:
+    if (steps := steps_from_bar(bar, rows, epoch, Fact.TRANSFORMERS in survey.log.facts)) is None:
         return readings
     survey.note("step", bar.name, "is all that counts steps")
     return replace(readings, step=steps, counter=bar)

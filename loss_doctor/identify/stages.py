@@ -6,24 +6,22 @@ import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify import behaviour
-from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
+from loss_doctor.identify.behaviour import SHORTEST_STAGE
+from loss_doctor.identify.survey import MOSTLY, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.log import TROUBLE, Column, EventKind, Heading
 from loss_doctor.model.run import Role, Run, Series, Stage, TrainingKind
-from loss_doctor.stats.robust import median
 
-_SHORTEST_STAGE = 4  # readings; a marker that comes more often only labels each line
-_LEAST_EQUAL_FITS = 3  # two alike are as likely a second try
 # A rate finder multiplies the rate by a fixed factor, over several powers of ten. No warm-up does.
 _FINDER_READINGS, _FINDER_GROWTH, _FINDER_EVENNESS = 15, 1e3, 0.3
 _ANNEALING_GROWTH = 2.0  # a cycled momentum moves by less
 
 
-def find_stages(survey: Survey, run: Run, readings: Readings) -> tuple[Stage, ...]:
+def find_stages(survey: Survey, run: Run, new_models: Ints) -> tuple[Stage, ...]:
     loss = run.loss
     assert loss is not None
     kinds: dict[int, TrainingKind | None] = {0: None}
-    names = dict.fromkeys(_next_fits(survey, run, readings).tolist(), "fold or model")
+    names = dict.fromkeys(np.union1d(new_models, _relabelled_fits(survey, run)).tolist(), "fold or model")
     names = dict.fromkeys(_new_objectives(survey, run).tolist(), "stage") | names
     if end := _end_of_rate_finder(run):
         kinds |= {0: TrainingKind.RATE_FINDER, end: None}
@@ -55,34 +53,20 @@ def _changes(columns: list[Column], rows: Ints) -> Mask:
 
 def _seldom(marked: Mask) -> Mask:
     marked[0] = False
-    return np.asarray(marked & (marked.sum() * _SHORTEST_STAGE <= len(marked)))
+    return np.asarray(marked & (marked.sum() * SHORTEST_STAGE <= len(marked)))
 
 
-def _next_fits(survey: Survey, run: Run, readings: Readings) -> Ints:
-    """A fresh start is the next fit, and no second try, if the log says so or the one before ran its course."""
+def _relabelled_fits(survey: Survey, run: Run) -> Ints:
+    """Where the log names another fold or model and the loss starts afresh, though no counter goes back."""
     loss = run.loss
     assert loss is not None
-
-    def between(*kinds: EventKind) -> Mask:
-        return marks_before(survey.event_rows(*kinds), loss.row)
-
     labels = [*survey.columns(Sense.FOLD, Sense.STAGE), *filter(None, [survey.log.column(Heading.FOLD)])]
     relabelled = _seldom(_changes(labels, loss.row))
-    restarted = np.zeros(len(loss), np.bool_)
-    restarted[run.restarts] = True
-    places = np.flatnonzero(restarted | relabelled)
-    if not len(places):
-        return places
-    from_the_start = restarted[places] & (loss.axis[places] <= 2 * np.nanmin(loss.axis[:2].clip(1)) + loss.axis[0])
-    fresh = from_the_start | (~restarted[places] & behaviour.starts_afresh(loss.value, places))
-    ends = loss.axis[np.append(places, len(loss)) - 1]
-    equal = len(ends) >= _LEAST_EQUAL_FITS and (ends == median(ends)).mean() >= MOSTLY
-    complete = (ends[:-1] == ends[1:]) | between(EventKind.FINISH)[places]
-    if readings.total is not None and readings.step is not None:
-        complete |= (readings.step >= readings.total)[places - 1]
-    relaunched = between(EventKind.SETUP)[places]
-    separate = (relabelled[places] & (complete | ~relaunched)) | (equal & complete & ~relaunched)
-    return np.asarray(places[fresh & separate & ~between(EventKind.RESUME, EventKind.RELAUNCH, *TROUBLE)[places]])
+    relabelled[run.restarts] = False
+    places = np.flatnonzero(
+        relabelled & ~marks_before(survey.event_rows(EventKind.RESUME, EventKind.RELAUNCH, *TROUBLE), loss.row)
+    )
+    return places[behaviour.starts_afresh(loss.value, places)] if len(places) else places
 
 
 def _new_objectives(survey: Survey, run: Run) -> Ints:
@@ -99,7 +83,7 @@ def _new_objectives(survey: Survey, run: Run) -> Ints:
     for term in run.with_role(Role.LOSS):
         first = int(np.argmax(term.value != 0))
         start = loss.count_before(int(term.row[first]))
-        if _SHORTEST_STAGE <= start < len(loss) and len(term) - first >= len(loss) - start:
+        if SHORTEST_STAGE <= start < len(loss) and len(term) - first >= len(loss) - start:
             marked[start] |= bool(np.isfinite(term.value[first]) and (term.value[first:] != 0).mean() > MOSTLY)
     places = np.flatnonzero(_seldom(marked))
     return places[behaviour.jumps_up(loss.value, places)] if len(places) else places
@@ -112,7 +96,7 @@ def _end_of_rate_finder(run: Run) -> int:
         loss is None
         or rate is None
         or len(rate) < _FINDER_READINGS
-        or not 0 < rate.value[0] < rate.value[_SHORTEST_STAGE]
+        or not 0 < rate.value[0] < rate.value[SHORTEST_STAGE]
     ):
         return 0
     stops = np.flatnonzero(~(np.diff(rate.value) > 0))
@@ -136,6 +120,6 @@ def _annealed_weight(survey: Survey, loss: Series) -> tuple[str, int] | None:
         rises, falls = np.flatnonzero(moves > 0), np.count_nonzero(moves < 0)
         grows = 0 <= _ANNEALING_GROWTH * column.value.min() < column.value.max()
         is_term = survey.vocabulary.means(column.name, Sense.LOSS)
-        if grows and not is_term and len(rises) >= _SHORTEST_STAGE * (1 + 2 * falls):
+        if grows and not is_term and len(rises) >= SHORTEST_STAGE * (1 + 2 * falls):
             return column.name, max(1, loss.count_before(int(column.row[rises[-1] + 1]) + 1))
     return None

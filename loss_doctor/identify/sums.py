@@ -1,4 +1,4 @@
-"""Undoes what a loop's own bookkeeping did to the loss: a running sum, or a mean over a window not yet full."""
+"""Undoes what a loop's own bookkeeping did to the loss: a running sum or mean, or a window not yet full."""
 
 from __future__ import annotations
 
@@ -7,18 +7,20 @@ from dataclasses import replace
 import numpy as np
 
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey
+from loss_doctor.model.log import Fact
 from loss_doctor.stats.robust import median
 
 _LEAST_READINGS, _SHORTEST_TOOTH = 10, 8
 _SHORTEST_WINDOW = 8  # batches; a reading this many times too low is no luck
 # One term of a sum is within this factor of the next, on the whole. A loss that climbs starts far above its gains.
 _ALIKE = 2.0
+_BATCHES_THAT_DIGITS_ALLOW = 1000  # with five decimals, a batch's loss is then right to 0.01
 
 
 def without_running_sum(survey: Survey, readings: Readings) -> Readings:
     """A sum saws: it starts at about one reading's gain, never falls, and starts over with the epoch."""
     values = readings.column.value
-    if len(values) < _LEAST_READINGS or not 0 < values[0] < values[1] < values[2]:
+    if readings.logged is not None or len(values) < _LEAST_READINGS or not 0 < values[0] < values[1] < values[2]:
         return readings
     gains = np.diff(values)
     starts = np.append(0, np.flatnonzero(gains < 0) + 1)
@@ -39,6 +41,24 @@ def without_running_sum(survey: Survey, readings: Readings) -> Readings:
         terms[teeth] = gains[teeth]
     survey.notices.append(f"{readings.column.name} is a running sum, so what it gained at each reading was judged.")
     return replace(readings, column=replace(readings.column, value=terms), logged=values)
+
+
+def without_running_mean(survey: Survey, readings: Readings) -> Readings:
+    """The mean of an epoch so far hides what its last batches do. n * mean[n] is their sum, which shows it."""
+    means, count = readings.column.value, readings.step
+    if Fact.EXACT_MEAN not in survey.log.facts or count is None:
+        return readings
+    places = np.arange(len(means))
+    epoch_start = np.maximum.accumulate(np.where(np.diff(count, prepend=np.inf) > 0, 0, places))
+    # The mean's rounding is multiplied by n too, so late in a long epoch several batches are taken together.
+    earlier = places - np.ceil(np.nan_to_num(count) / _BATCHES_THAT_DIGITS_ALLOW).astype(np.int64).clip(1)
+    earlier = np.maximum(earlier, epoch_start)
+    since = (count * means - count[earlier] * means[earlier]) / (count - count[earlier])
+    losses = np.where((earlier == places) | ~np.isfinite(means), means, since)
+    survey.notices.append(
+        f"{readings.column.name} is the mean of its epoch so far, so each batch's own was worked out."
+    )
+    return replace(readings, column=replace(readings.column, value=losses), logged=means)
 
 
 def with_full_windows(survey: Survey, readings: Readings) -> Readings:

@@ -126,14 +126,15 @@ def _progress(run: Run) -> Progress:
     if not run.has_stepped:
         if (run.counter is not None and run.counter.name == BARE_BAR) or Fact.TRAINER in run.facts:
             return Progress.SET_UP
-        return Progress.LOADING if run.events_of(EventKind.SETUP) or _script_failed(run) else Progress.NOTHING
+        return Progress.LOADING if run.events_of(EventKind.SETUP) or _left_a_remark(run) else Progress.NOTHING
     if run.length is None or run.length.is_reached:
         return Progress.UNDER_WAY if run.length is None else Progress.COMPLETE
     return Progress.SHORT if run.length.furthest < run.length.total else Progress.UNDER_WAY
 
 
-def _script_failed(run: Run) -> bool:
-    return any(Topic.SCRIPT in event.topics for event in run.events_of(EventKind.ERROR))
+def _left_a_remark(run: Run) -> bool:
+    """One that only a program makes: the shell's on a line of its script, or a thread's traceback."""
+    return any(event.topics & {Topic.SCRIPT, Topic.THREAD} for event in run.events)
 
 
 def _how_many_ended_it(run: Run, failures: Sequence[Failure], progress: Progress, stray_readings: float) -> int:

@@ -25,6 +25,7 @@ COUNTED_STEPS, COUNTED_EPOCHS = "(steps)", "(epochs)"  # as in "after 10 steps"
 RECORD_STEP = "(step)"  # a step that the file format itself stores
 CLOCK = "(clock)"
 ELAPSED = "(elapsed)"
+STREAM = "(stream) "  # and then the prefix, such as a container's name, of the lines that it marks
 UNREAD_LINE = "(unread line)"  # 1 for each line that speaks of a loss, and from which none could be taken
 
 
@@ -164,10 +165,12 @@ class Fact(StrEnum):
     DIED_EVALUATING = "died-evaluating"
     RUNNING_MEAN = "running-mean"  # the loss is the mean of its epoch so far
     EXACT_MEAN = "exact-mean"  # and a plain one, with digits enough to work out each batch's own
+    UNSHUFFLED = auto()  # the trainer always reads its data in order
     ENDS_UNANNOUNCED = "ends-unannounced"  # the trainer prints nothing after its last epoch
     ROUNDED_RATE = "rounded-rate"  # printed with too few decimals to tell a small one from 0
     SILENT_BAR = "silent-bar"  # off a terminal, the trainer's bar shows nothing until the end
     TRANSFORMERS = "transformers"
+    MARKED_FAILED = "marked-failed"  # by its tracker, which may do so after Ctrl-C too
     TRAINER = auto()  # set-up that only training needs, such as an optimizer
     TOTAL_STEPS = "total-steps"  # that a run which has not ended is to take
     TOTAL_EPOCHS = "total-epochs"

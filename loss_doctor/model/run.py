@@ -189,6 +189,20 @@ class Length(NamedTuple):
     is_reached: bool  # in epochs, only once the last one is over
 
 
+class Sight(Enum):
+    NAN = auto()  # beside a loss
+    TRACEBACK = auto()
+    BROKEN_SERIES = auto()  # of unknown meaning; its name stands as the quote
+
+
+class Sighting(NamedTuple):
+    """Possible trouble in a log whose loss was not found."""
+
+    sight: Sight
+    times: int
+    quote: Quote  # of the first
+
+
 class Clue(NamedTuple):
     weight: float
     reason: str
@@ -243,6 +257,9 @@ class Run:
     live: Live | None = None
     baselines: tuple[Run, ...] = ()
     length: Length | None = None
+    printed: bool = False  # read from console text, which rounds its values and may only hint at its steps
+    siblings: tuple[Run, ...] = ()  # other runs that printed into the same log
+    sightings: tuple[Sighting, ...] = ()
 
     def with_role(self, role: Role) -> list[Series]:
         return [series for series in self.others if series.role is role and len(series)]

@@ -20,6 +20,7 @@ from loss_doctor.stats.robust import FEW
 
 _EXPLOSION = 100.0  # times any earlier loss; a moving objective drifts by less
 _ABOVE_UNTRAINED = 2.0  # times the first loss; no schedule and no ordinary batch takes a loss there
+_HARDER_TEXT = 2.0  # times the loss: about the gap between boilerplate and prose
 _TRANSIENT_BEGINS, _TRANSIENT_ENDS = 0.01, 0.1  # of the run
 _BEYOND_OVERFITTING = 10.0  # times the best evaluation: growing sure of wrong answers costs less
 _FAR_ABOVE_START = 5.0  # times the first evaluation, for the same reason
@@ -88,6 +89,11 @@ def is_an_early_transient(case: Case) -> bool:
     began_early = onset < FEW or steps[onset] <= min(_TRANSIENT_BEGINS * steps[-1], _SHORT_RUN)
     # A first reading alone is no level to come back to.
     return bool(onset == 1 or (began_early and steps[recovery] <= _TRANSIENT_ENDS * steps[-1]))
+
+
+def may_be_harder_text(case: Case) -> bool:
+    is_mild = (case.symptom.magnitude or math.inf) < _HARDER_TEXT
+    return Fact.UNSHUFFLED in case.run.facts and is_mild and case.symptom.end is not None
 
 
 def _running_mean(case: Case) -> Measured | None:

@@ -48,6 +48,8 @@ LIMITS = (
           "the schedule had just restarted, and the loss came back or ends under one and a half times its best"),
     Limit((SPIKE,), INFO, excuses.is_an_early_transient,
           "it came with the first updates, and the loss came back down"),
+    Limit((SPIKE,), INFO, excuses.may_be_harder_text,
+          "the trainer reads its text in order, so a stretch of harder text looks the same"),
     Limit(_RISES, SILENT, excuses.is_within_batch_noise,
           "the loss is the mean of its epoch so far, and the noise of its first batches explains this"),
     Limit((DIVERGENCE,), WARNING, excuses.is_one_bad_batch_in_a_mean,

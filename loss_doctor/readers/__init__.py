@@ -26,6 +26,7 @@ class Format(NamedTuple):
         return reader
 
 
+_LONGEST_FIRST_NAME = 60
 # The first that recognises a file reads it, so the most particular come first.
 FORMATS = {
     "wandb": Format("wandb", "WandbReader", b":W&B", is_text=False),
@@ -37,10 +38,12 @@ FORMATS = {
     "mlflow-sqlite": Format("mlflow", "MlflowDatabaseReader", b"SQLite", is_text=False),
     "mlflow": Format("mlflow", "MlflowFileReader"),
     "dvclive": Format("dvclive", "DvcliveReader", b"step\t"),
-    "notebook": Format("notebook", "NotebookReader", b'"cell', HEAD_BYTES),
+    "notebook": Format("notebook", "NotebookReader", b"{"),
     "kaggle": Format("kaggle", "KaggleReader", b'"stream_name"', HEAD_BYTES),
+    "trackio-inbox": Format("trackio", "TrackioInboxReader", b'"run_id"', HEAD_BYTES),
     "jsonl": Format("json_lines", "JsonLinesReader", b'"', HEAD_BYTES),
     "json": Format("json_document", "JsonDocumentReader"),
+    "log-export": Format("message_table", "MessageTableReader", b",", _LONGEST_FIRST_NAME),
     "csv": Format("csv_table", "CsvReader"),
     "text": Format("text", "TextReader"),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -88,13 +89,16 @@ def _texts(labels: pl.Series) -> list[str]:
 def _chart_runs(log: Log) -> list[Log]:
     """A wandb chart has the columns "RUN - METRIC", and the same with the extremes of each averaged bucket."""
     named = {column.name: column for column in log.columns}
-    charted = [name for name in named if " - " in name and name + _HIGHEST in named]
+    # Where the extremes were deleted, several columns that end alike still tell of a chart.
+    metrics = Counter(name.rpartition(" - ")[2] for name in named if " - " in name)
+    is_trimmed = not any(name.endswith(_HIGHEST) for name in named) and max(metrics.values(), default=0) > 1
+    charted = [name for name in named if " - " in name and (name + _HIGHEST in named or is_trimmed)]
     taken = {name + suffix for name in charted for suffix in ("", _HIGHEST, _LOWEST)}
     shared = [column for column in log.columns if column.name not in taken]
     runs: dict[str, list[Column]] = {}
     for name in charted:
         run, _, metric = name.rpartition(" - ")
-        mean, highest = named[name], named[name + _HIGHEST]
+        mean, highest = named[name], named.get(name + _HIGHEST, named[name])
         runs.setdefault(run, []).append(replace(mean, name=metric))
         # In a group, the extremes are those of its runs.
         if not run.startswith("Group:") and not np.array_equal(mean.value, highest.value, equal_nan=True):

@@ -9,11 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from loss_doctor.model.log import Event, EventKind, Fact, Log, Origin
+from loss_doctor.formats.vocabulary import Sense
+from loss_doctor.model.log import Column, Event, EventKind, Fact, Log, Origin
 from loss_doctor.readers.base import DocumentReader, ReadOptions
 from loss_doctor.readers.encoding import decode
 from loss_doctor.readers.json_text import load_json
 from loss_doctor.readers.labelled import name_from_file
+from loss_doctor.readers.messages import console_of
 from loss_doctor.readers.records import Record, RecordTable, flattened, number_in
 
 _SECONDS_SINCE_1970 = 1e9  # or more: a wall time, and no step
@@ -45,7 +47,12 @@ class JsonDocumentReader(DocumentReader):
             ended = document.get("global_step") == document.get("max_steps", -1)
             closing = (Event(EventKind.FINISH, "global_step is max_steps", len(records)),) if ended else ()
             log = replace(log, facts={Fact.TRANSFORMERS: "", **_plan(document, records)}, events=closing)
+        elif not any(map(self._is_a_curve, log.columns)) and (console := console_of(records, self.options)):
+            return [replace(console.alone(format_name, log.origin.file), notices=notices)]
         return table.labels.logs(replace(log, notices=(*log.notices, *notices)))
+
+    def _is_a_curve(self, column: Column) -> bool:
+        return self.options.vocabulary.means(column.name, Sense.LOSS, Sense.REWARD, Sense.METRIC)
 
     def _records(self, document: Any) -> tuple[str, list[Record]]:
         if isinstance(document, list):

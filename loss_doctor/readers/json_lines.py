@@ -19,6 +19,7 @@ from loss_doctor.model.log import Log, Origin
 from loss_doctor.readers.base import ReadOptions, StreamReader
 from loss_doctor.readers.console import with_console
 from loss_doctor.readers.encoding import decode
+from loss_doctor.readers.messages import Messages
 from loss_doctor.readers.records import RecordTable
 from loss_doctor.readers.store import Growing
 from loss_doctor.readers.stream import HEAD_BYTES, LineFetcher, TextStream
@@ -55,6 +56,7 @@ class JsonLinesReader(StreamReader):
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         super().__init__(files, options)
         self._table, self._console = RecordTable(options), TextEngine(options)
+        self._messages = Messages()
         self._lines, self._offsets = Growing(np.int32), Growing(np.int64)
         self._held, self._line, self._offset = b"", 1, 0
         self._invalid_lines: list[int] = []
@@ -153,7 +155,8 @@ class JsonLinesReader(StreamReader):
         lines = data.split(b"\n")[:-1]
         parsed = [_parsed(line) for line in lines]
         printed = [
-            line if record is None else self._message(record) for line, record in zip(lines, parsed, strict=True)
+            line if record is None else self._messages.line_in(record)
+            for line, record in zip(lines, parsed, strict=True)
         ]
         unparsed = (place for place, record in enumerate(parsed) if record is None)
         self._invalid_lines += [self._line + place for place in unparsed if lines[place].startswith(b'{"')]
@@ -164,11 +167,6 @@ class JsonLinesReader(StreamReader):
             self._console.skip(len(lines), len(data))
         self._table.add(record for record in parsed if record is not None)
         return np.array([place for place, record in enumerate(parsed) if record is not None], np.int64)
-
-    def _message(self, record: dict[str, Any]) -> bytes:
-        texts = (record.get(key) for key in self.options.vocabulary.lists["@message-keys"])
-        message = next((text for text in texts if isinstance(text, str)), "")
-        return message.rstrip().replace("\n", "\r").encode(errors="replace")
 
     def logs(self) -> list[Log]:
         stream = self.streams[0]

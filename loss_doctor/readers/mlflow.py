@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from sqlite3 import Connection
 
 _METRIC_LINE = re.compile(rb"\d{12,14} \S+ -?\d+[ \r\n]")
+_META, _HAS_FAILED = "meta.yaml", re.compile(rb"(?m)^status: 4\b")
 _STATUS_NAMES = {"3": "FINISHED", "4": "FAILED", "5": "KILLED"}
 
 
@@ -61,18 +62,24 @@ class MlflowFileReader(Reader):
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         super().__init__(files, options)
         self._folder = self.run_key(self.files[0])
-        self._watched = [str(file) for file in (self._folder / "meta.yaml", self._folder / "params", *files)]
+        self._watched = [
+            str(file)
+            for file in (self._folder / _META, self._folder / "params", *(file for file in files if file.name != _META))
+        ]
         self._is_run, self._cut_off = True, list[str]()
         self._stamps: Sequence[object] = ()
         self._start_over()
 
     @staticmethod
     def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
+        if file.name == _META:  # all that there is of a run that failed before its first metric
+            has_failed = b"\nlifecycle_stage: active" in b"\n" + head and _HAS_FAILED.search(head)
+            return bool(has_failed) and not any(file.parent.glob("metrics/*"))
         return bool(_METRIC_LINE.match(head))
 
     @staticmethod
     def run_key(file: Path) -> Path:
-        return (_metrics_folder(file) or file).parent
+        return (file if file.name == _META else _metrics_folder(file) or file).parent
 
     def poll(self, final: bool) -> bool:
         stamps = [stamp_of(file) for file in self._watched]
@@ -102,7 +109,7 @@ class MlflowFileReader(Reader):
         return False
 
     def _start_over(self) -> None:
-        self._metrics = [_MetricFile(file, self.options) for file in self.files]
+        self._metrics = [_MetricFile(file, self.options) for file in self.files if file.name != _META]
         self._run = MlflowRun(str(self.files[0]), self.options)
         self._stamps = [()] * len(self._watched)
 
@@ -119,7 +126,9 @@ class MlflowFileReader(Reader):
         meta = {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
         # The store keeps deleted runs, and copies a run's metrics to each model that it logged.
         self._is_run = meta.get("lifecycle_stage") != "deleted" and "model_id" not in meta
-        self._run.describe("", _STATUS_NAMES.get(meta.get("status", ""), ""))
+        self._run.describe(
+            "" if self._metrics else meta.get("run_name", ""), _STATUS_NAMES.get(meta.get("status", ""), "")
+        )
         params = self._folder / "params"
         files = (file for file in params.rglob("*") if file.is_file())
         self._run.add_params({file.relative_to(params).as_posix(): decode(file.read_bytes()) for file in files})

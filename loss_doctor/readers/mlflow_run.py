@@ -71,7 +71,7 @@ class MlflowRun:
             store.columns(),
             self._name,
             events=(Event(kind, f"MLflow recorded the run as {self._status}", store.rows),) if kind else (),
-            facts=self._facts,
+            facts=self._facts | ({Fact.MARKED_FAILED: ""} if self._status == "FAILED" else {}),
             hyperparameters={key: _typed(value) for key, value in params},
             notices=store.notices + (_FAILED,) * (self._status == "FAILED"),
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from html.parser import HTMLParser
@@ -15,6 +16,7 @@ from loss_doctor.readers.json_text import load_json
 from loss_doctor.readers.text.bars import find_bar
 
 _LONGEST_BAR = 1000
+_ONE_RECORD_A_LINE = re.compile(rb"\{[^\n]+\}\r?\n\{")
 
 
 class NotebookReader(DocumentReader):
@@ -22,9 +24,22 @@ class NotebookReader(DocumentReader):
 
     @staticmethod
     def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
-        # A picture that was pasted into the first cell can fill the head.
-        has_a_cell = any(key in head for key in (b'"cell_type"', b'"nbformat', b'"attachments"'))
-        return head.lstrip().startswith(b"{") and b'"cells"' in head and has_a_cell
+        # The keys come in any order, and a pasted picture or the state of Colab's widgets can fill the head.
+        signs = (
+            b'"cells"',
+            b'"cell_type"',
+            b'"nbformat"',
+            b'"nbformat_minor"',
+            b'"attachments"',
+            b'"kernelspec"',
+            b"vnd.jupyter.widget",
+        )
+        is_one_document = not _ONE_RECORD_A_LINE.match(head)
+        return (
+            head.lstrip().startswith(b"{")
+            and is_one_document
+            and (sum(sign in head for sign in signs) > 1 or file.suffix == ".ipynb")
+        )
 
     def read(self) -> list[Log]:
         document, notices = load_json(self.files[0], self.options)
@@ -60,7 +75,7 @@ def _shown(output: dict[str, Any]) -> str:
     data = output["data"] if isinstance(output.get("data"), dict) else {}
     if "<table" in (page := _text(data.get("text/html"))):
         tables = _Tables()
-        tables.feed(page)
+        tables.feed(page.replace("<![", "&lt;!["))  # on which the parser would raise
         return "\n".join("\t".join(row) for row in tables.rows)
     return _text(output.get("text") or data.get("text/plain"))
 

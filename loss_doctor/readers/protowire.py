@@ -6,7 +6,7 @@ and not the number of messages.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +45,11 @@ class Wire:
     def __init__(self, data: bytes) -> None:
         self.data = data + bytes(_PADDING)
         self.bytes = np.frombuffer(self.data, np.uint8)
+
+    @classmethod
+    def of_messages(cls, payloads: Sequence[bytes]) -> tuple[Wire, Spans]:
+        sizes = np.fromiter(map(len, payloads), np.int64, len(payloads))
+        return cls(b"".join(payloads)), Spans(np.arange(len(sizes)), np.cumsum(sizes) - sizes, np.cumsum(sizes))
 
     def fixed(self, at: Ints, dtype: str) -> NDArray[np.generic]:
         """The little-endian value at each offset."""

@@ -1,19 +1,28 @@
-"""SwanLab's `backup.swanlab`, up to the version that holds JSON records."""
+"""SwanLab's run files. Their records are JSON up to release 0.7, and protocol buffers from 0.8."""
 
 from __future__ import annotations
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.model.log import Log, Origin
+from loss_doctor.model.log import Event, EventKind, Log, Origin
 from loss_doctor.readers.base import DocumentReader, ReadOptions
 from loss_doctor.readers.console import Console
+from loss_doctor.readers.encoding import decode
 from loss_doctor.readers.leveldb import BlockReader
+from loss_doctor.readers.protowire import FIXED64, VARINT, Wire, tag
 from loss_doctor.readers.records import Scalar, number_in, scalar_log, seconds_in
-from loss_doctor.readers.stream import Stream
+from loss_doctor.readers.stream import Stream, head_of
+
+_VERSION_BYTE, _PROTOBUF_VERSION = 6, 2
+_FINISH, _SCALAR, _LOG = map(tag, (11, 13, 16))
+_ENDINGS = {1: (EventKind.CLOSED, "finished"), 2: (EventKind.LAUNCHER, "crashed"), 3: (EventKind.INTERRUPT, "aborted")}
 
 
 class SwanlabReader(DocumentReader):
@@ -24,23 +33,60 @@ class SwanlabReader(DocumentReader):
         return head.startswith(b":SWL")
 
     def read(self) -> list[Log]:
-        blocks, console, scalars = BlockReader(), Console(self.options), list[Scalar]()
+        version = max(head_of(self.files[0])[_VERSION_BYTE : _VERSION_BYTE + 1], default=0)
+        if version > _PROTOBUF_VERSION:
+            raise LossDoctorError("it is in a newer SwanLab format. Export its metrics as CSV.")
+        blocks, records = BlockReader(), _Records(self.options)
+        add = records.add_protobuf if version == _PROTOBUF_VERSION else records.add_json
         for chunk in Stream(self.files[0], self.options.on_bytes).chunks():
-            for payload in blocks.feed(chunk):
-                try:
-                    record = json.loads(payload)
-                except (ValueError, RecursionError) as error:
-                    raise LossDoctorError("it is in a newer SwanLab format. Export its metrics as CSV.") from error
-                match record:
-                    case {"data": {"key": str(key), "step": int(step), "metric": {"data": data} as metric}}:
-                        if (value := number_in(data)) is not None:
-                            time = seconds_in(str(metric.get("create_time"))) or math.nan
-                            scalars.append((time, step, key, value))
-                    case {"model_type": "Log", "data": {"message": str(message)}}:
-                        console.write(None, f"{message}\n".encode(errors="replace"), len(scalars))
-        console.flush(final=True)
-        log = scalar_log(self.name, Origin(str(self.files[0])), scalars, self.options)
-        damage = (f"It is damaged in {blocks.damaged_places} place(s), which were skipped.",) * bool(
-            blocks.damaged_places
-        )
-        return [console.beside(replace(log, notices=(*log.notices, *damage)))]
+            add(blocks.feed(chunk))
+        records.console.flush(final=True)
+        log = scalar_log(self.name, Origin(str(self.files[0])), records.scalars, self.options)
+        if blocks.damaged_places:
+            damage = f"It is damaged in {blocks.damaged_places} place(s), which were skipped."
+            log = replace(log, notices=(*log.notices, damage))
+        return [records.console.beside(replace(log, events=tuple(records.endings)))]
+
+
+class _Records:
+    def __init__(self, options: ReadOptions) -> None:
+        self.scalars: list[Scalar] = []
+        self.endings: list[Event] = []
+        self.console = Console(options)
+
+    def add_json(self, payloads: Sequence[bytes]) -> None:
+        for payload in payloads:
+            try:
+                record = json.loads(payload)
+            except (ValueError, RecursionError) as error:
+                raise LossDoctorError("it starts like a SwanLab file, but its records are not JSON.") from error
+            match record:
+                case {"data": {"key": str(key), "step": int(step), "metric": {"data": data} as metric}}:
+                    if (value := number_in(data)) is not None:
+                        self.scalars.append((seconds_in(str(metric.get("create_time"))) or math.nan, step, key, value))
+                case {"model_type": "Log", "data": {"message": str(message)}}:
+                    self.console.write(None, f"{message}\n".encode(errors="replace"), len(self.scalars))
+
+    def add_protobuf(self, payloads: Sequence[bytes]) -> None:
+        wire, records = Wire.of_messages(payloads)
+        scalars, logs, finishes = wire.fields(records, _SCALAR, _LOG, _FINISH)
+        keys, steps, stamps, values = wire.fields(scalars, tag(1), tag(2, VARINT), tag(4), tag(5))
+        count, (doubles,) = len(scalars.owner), wire.fields(values, tag(1, FIXED64))
+        numbers, times = np.zeros(count), np.full(count, np.nan)  # protocol buffers leave out zeros
+        numbers[values.owner[doubles.owner]] = wire.floats(doubles.start, "<f8")
+        times[stamps.owner] = wire.integers(wire.fields(stamps, tag(1, VARINT))[0], len(stamps.owner))
+        rows_before = len(self.scalars) + np.searchsorted(scalars.owner[keys.owner], records.owner)
+        columns = (one[keys.owner].tolist() for one in (times, wire.integers(steps, count), numbers))
+        self.scalars += [
+            (time, step, decode(key), value) for time, step, value, key in zip(*columns, wire.texts(keys), strict=True)
+        ]
+        (lines,) = wire.fields(logs, tag(1))
+        for row, line in zip(rows_before[logs.owner[lines.owner]].tolist(), wire.texts(lines), strict=True):
+            self.console.write(None, line + b"\n", row)
+        states, errors = wire.fields(finishes, tag(1, VARINT), tag(2))
+        for error in wire.texts(errors):
+            self.console.write(None, error + b"\n", len(self.scalars))
+        for state in wire.integers(states, len(finishes.owner)).tolist():
+            if state in _ENDINGS:
+                kind, word = _ENDINGS[state]
+                self.endings.append(Event(kind, f"SwanLab recorded the run as {word}", len(self.scalars)))

@@ -1,11 +1,11 @@
-"""Trackio's local store: an SQLite database for each project."""
+"""Trackio's local store: an SQLite database for each project, or on a network's disk a folder of fragments."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from loss_doctor.model.log import CLOCK, RECORD_STEP, Column, Log, Origin
-from loss_doctor.readers.base import ReadOptions
+from loss_doctor.readers.base import DocumentReader, ReadOptions
 from loss_doctor.readers.database import MAGIC, DatabaseReader, columns_of, is_at_rest, opened
 from loss_doctor.readers.records import Record, number_in, seconds_in, told_apart
+from loss_doctor.readers.stream import TextStream
 from loss_doctor.readers.wandb_history import HistoryTable
 
 if TYPE_CHECKING:
@@ -32,6 +33,12 @@ class _TrackioRun:
         self.samples: dict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
         self.name, self.config, self.unreadable = "", b"{}", 0
         self.log: Log | None = None
+
+    def add_samples(self, records: Iterable[Record]) -> None:
+        for record in records:
+            for match in filter(None, map(_SAMPLED.fullmatch, record)):
+                if (value := number_in(record[match[0]])) is not None:
+                    self.samples[f"system/{match[0]}", _UNITS[match[1]]].append((number_in(record[CLOCK]) or 0, value))
 
     def made(self, name: str, file: Path, options: ReadOptions) -> Log:
         config = {key: value for key, value in (_decoded(self.config) or {}).items() if not key.startswith("_")}
@@ -79,10 +86,7 @@ class TrackioReader(DatabaseReader):
             run.history.add_records(records)
         if columns_of(database, "system_metrics"):
             for run, records in self._new_records(database, "system_metrics", "NULL"):
-                for record in records:
-                    for match in filter(None, map(_SAMPLED.fullmatch, record)):
-                        if (value := number_in(record[match[0]])) is not None:
-                            run.samples[f"system/{match[0]}", _UNITS[match[1]]].append((record[CLOCK], value))
+                run.add_samples(records)
         if columns_of(database, "configs"):
             configs = f"SELECT {_id_in(database, 'configs')}, CAST(config AS BLOB) FROM configs"
             for key, config in database.execute(configs).fetchall():
@@ -113,6 +117,45 @@ class TrackioReader(DatabaseReader):
                 else:
                     records[run].append({**record, CLOCK: time, RECORD_STEP: step})
             yield from records.items()
+
+
+class TrackioInboxReader(DocumentReader):
+    """`inbox/WRITER/NNNNNNNN.jsonl`, a file for each flush."""
+
+    name = "trackio-inbox"
+
+    @staticmethod
+    def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
+        return {"v", "kind", "project", "run", "run_id"} <= set(_decoded(head.partition(b"\n")[0]) or ())
+
+    @staticmethod
+    def run_key(file: Path) -> Path:
+        return file.parent.parent if file.stem.isdecimal() else file
+
+    def read(self) -> list[Log]:
+        runs: dict[str, _TrackioRun] = defaultdict(lambda: _TrackioRun(self.options))
+        for file in self.files:
+            lines = b"".join(TextStream(file, self.options.on_bytes).chunks()).splitlines()
+            run = None
+            for entry in (_decoded(line) for line in lines if line.strip()):
+                if entry is not None:
+                    _add_entry(run := runs[str(entry.get("run_id"))], entry)
+                elif run:
+                    run.unreadable += 1
+        names = told_apart({key: run.name for key, run in runs.items()})
+        return [runs[key].made(name, self.files[0], self.options) for key, name in names.items()]
+
+
+def _add_entry(run: _TrackioRun, entry: Record) -> None:
+    run.name, metrics, time = str(entry.get("run")), entry.get("metrics"), seconds_in(str(entry.get("timestamp")))
+    if entry.get("config"):
+        run.config = json.dumps(entry["config"]).encode()
+    if not isinstance(metrics, dict) or time is None:
+        return
+    if entry.get("kind") == "metric":
+        run.history.add_records([{**metrics, CLOCK: time, RECORD_STEP: entry.get("step")}])
+    else:
+        run.add_samples([{**metrics, CLOCK: time}])
 
 
 def _id_in(database: Connection, table: str) -> str:

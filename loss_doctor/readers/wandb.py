@@ -59,9 +59,7 @@ class WandbReader(StreamReader):
         return grew
 
     def _take(self, payloads: list[bytes]) -> None:
-        wire = Wire(b"".join(payloads))
-        sizes = np.fromiter(map(len, payloads), np.int64, len(payloads))
-        records = Spans(np.arange(len(sizes)), np.cumsum(sizes) - sizes, np.cumsum(sizes))
+        wire, records = Wire.of_messages(payloads)
         history, stats, configs, runs, exits, *outputs = wire.fields(
             records, _HISTORY, _STATS, _CONFIG, _RUN, _EXIT, _OUTPUT, _RAW_OUTPUT, _LOGGER_OUTPUT
         )

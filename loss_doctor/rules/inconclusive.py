@@ -8,7 +8,7 @@ from loss_doctor.measure.learning import LEAST_GAIN, learning
 from loss_doctor.measure.series import Measured
 from loss_doctor.model.log import Fact
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import TrainingKind
+from loss_doctor.model.run import Sight, TrainingKind
 from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Thresholds
 
 _MANUAL = """
@@ -33,6 +33,9 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
         advice = "Scan the run that follows it."
     elif not improved or max(map(len, measured.witnesses)) < thresholds["least-readings"]:
         message, advice = _why_unclear(measured, curve)
+    elif any(sighting.sight is not Sight.TRACEBACK for sighting in run.sightings):
+        message = f"{curve.name} improved, but the log also holds a NaN or a huge value, and its loss was not found"
+        advice = "Name the loss with --loss NAME, or describe its lines with --pattern."
     elif run.guessed and curve is measured.training:
         message = f"{curve.name} was judged as the loss, but that is a guess"
         advice = "Confirm it, or name another, with --loss NAME."

@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.model.log import Log
-from loss_doctor.model.run import Run
+from loss_doctor.model.run import Run, Sighting
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,10 @@ class Source(ABC):
     def runs(self, pieces: Sequence[tuple[Piece, Run]]) -> list[Run]:
         """Joins the pieces that are one run."""
         return [run for _, run in pieces]
+
+    def second_look(self, run: Run) -> Sequence[Sighting]:
+        """What a plain search of the run's text finds."""
+        return ()
 
     def why_empty(self) -> str:
         return "it holds no training log."

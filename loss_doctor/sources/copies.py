@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import io
 import os
+import posixpath
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from loss_doctor.errors import LimitError, LossDoctorError
 from loss_doctor.model import limits
 from loss_doctor.readers.stream import Stream, head_of
 from loss_doctor.sources.layout import holds_no_log, is_named
+
+if TYPE_CHECKING:
+    from tarfile import TarInfo
 
 STANDARD_INPUT = "-"
 _TAR_MAGIC = slice(257, 262)
@@ -78,21 +82,43 @@ def _unpack_zip(archive: Path, folder: Path) -> None:
                 raise LimitError("its expansion", f"{limits.EXPANSION_RATIO} times the compressed size")
             for member, target in wanted:
                 if target:
-                    with zipped.open(member) as content:
+                    is_a_link = stat.S_ISLNK(member.external_attr >> 16)  # whose content is only a path
+                    with io.BytesIO() if is_a_link else zipped.open(member) as content:
                         _copy(content, target)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise LossDoctorError(f"it is a zip archive that cannot be unpacked ({error}).") from error
 
 
 def _unpack_tar(archive: Path, folder: Path) -> None:
+    """A link is unpacked as a copy if what it points to was passed over, as a cache's blobs are."""
+    links: dict[str, Path] = {}
+    unpacked: set[str] = set()
+
+    def place_of(member: TarInfo) -> Path | None:
+        target = target_in(folder, member.name)
+        if target and (member.islnk() or member.issym()):
+            start = posixpath.dirname(member.name) if member.issym() else ""
+            links[posixpath.normpath(posixpath.join(start, member.linkname))] = target
+        elif target:
+            unpacked.add(posixpath.normpath(member.name))
+        return target
+
+    _copy_members(archive, place_of)
+    if missing := {name: target for name, target in links.items() if name not in unpacked and not target.exists()}:
+        _copy_members(archive, lambda member: missing.get(posixpath.normpath(member.name)))
+    for target in (target for target in missing.values() if not target.exists()):
+        _copy(io.BytesIO(), target)  # it points outside the archive, and will be named as empty
+
+
+def _copy_members(archive: Path, place_of: Callable[[TarInfo], Path | None]) -> None:
     import tarfile
 
     stream = Stream(archive)
     try:
         with tarfile.open(fileobj=io.BufferedReader(_ChunkFile(stream.chunks())), mode="r|") as tar:
             for member in tar:
-                target = target_in(folder, member.name) if member.isfile() and not member.issparse() else None
-                if target and (content := tar.extractfile(member)):
+                target = place_of(member)
+                if target and member.isfile() and not member.issparse() and (content := tar.extractfile(member)):
                     _copy(content, target)
                     os.utime(target, (member.mtime, member.mtime))
     except (tarfile.TarError, OverflowError) as error:

@@ -54,6 +54,7 @@ class Discovery:
         self.path, self.options = path, options
         self.problems: dict[Path, str] = {}
         self.archives: dict[Path, None] = {}
+        self.empty: list[Path] = []  # files that are named like a log
         self._known: dict[Path, _Look] = {}
         self._forced = reader_named(options.input_format) if options.input_format else None
 
@@ -61,7 +62,7 @@ class Discovery:
         if not self.path.is_dir():
             reader = self._forced or recognise(self.path, head_of(self.path), self.options)
             return [FileGroup(reader, (self.path,), self.path)] if reader else []
-        self.problems = {}
+        self.problems, self.empty = {}, []
         grouped: dict[tuple[type[Reader], Path], list[Path]] = {}
         for file, reader in self._readers_of(list(self._files())):
             if reader:
@@ -93,8 +94,9 @@ class Discovery:
                 (name for name in subfolders if not is_named(name, "no-logs-inside")),
                 key=lambda name: ((here / name).is_symlink(), name),
             )
-            for file in (here / name for name in sorted(names) if not holds_no_log(name)):
+            for file in (here / name for name in sorted(names) if name == "meta.yaml" or not holds_no_log(name)):
                 if not os.path.isfile(file):  # noqa: PTH113 - never raises
+                    self._note_empty(file)
                     continue
                 if (target := file.resolve() if file.is_symlink() else real / file.name) not in seen_files:
                     seen_files.add(target)
@@ -107,9 +109,19 @@ class Discovery:
             look = self._known[file] = self._look_at(file, self._known[file])
             if look.problem:
                 self.problems[file] = look.problem
+            if look.size == 0:
+                self._note_empty(file)
             if look.is_archive:
                 self.archives[file] = None
             yield file, look.reader
+
+    def _note_empty(self, file: Path) -> None:
+        if (
+            is_named(file.name, "log")
+            and not is_named(file.name, "error-stream")
+            and not is_named(file.as_posix(), "tracker-diary")
+        ):
+            self.empty.append(file)
 
     def _look_at(self, file: Path, earlier: _Look | None = None) -> _Look:
         try:
@@ -128,6 +140,9 @@ class Discovery:
         if is_named(text[:_REPORT_HEAD_CHARACTERS], "our-report") or is_named(file.as_posix(), "tracker-diary"):
             return _Look(size)
         # A data set may be thousands of short texts, and to open a reader for each takes minutes.
+        if file.name == "meta.yaml":
+            reader = reader_named("mlflow")
+            return _Look(size, reader if reader.recognises(file, head, self.options) else None)
         if len(head) < _SHORT_FILE_BYTES and b"\0" not in head and self._is_no_log(file, text):
             return _Look(size)
         return _Look(size, recognise(file, head, self.options))

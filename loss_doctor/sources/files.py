@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,18 +15,20 @@ from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import counted, listed
 from loss_doctor.errors import LossDoctorError, NothingToJudge, explained
 from loss_doctor.model.log import Log, Origin
-from loss_doctor.model.run import Run
+from loss_doctor.model.run import Run, Sighting
 from loss_doctor.readers.base import Reader, ReadOptions, StreamReader
 from loss_doctor.readers.database import stamp_of
 from loss_doctor.sources.base import Piece, Source
 from loss_doctor.sources.copies import STANDARD_INPUT
 from loss_doctor.sources.discovery import Discovery, FileGroup
-from loss_doctor.sources.grouping import one_for_each_run
-from loss_doctor.sources.layout import Checkpoints
+from loss_doctor.sources.grouping import Placed, one_for_each_run
+from loss_doctor.sources.layout import Checkpoints, home_of, is_named
+from loss_doctor.sources.second_look import sightings_in
 from loss_doctor.sources.workers import WORTH_SHARING, in_batches_on_all_cores
 
 # Searching a folder again waits this many times as long as it took: about 1% of a core.
 _REST_FROM_SEARCHING = 80
+_EMPTY = "Not judged, because they are empty or link to nothing: "
 
 
 class FileSource(Source):
@@ -45,6 +48,7 @@ class FileSource(Source):
         self._discoveries = [Discovery(place, options) for place in (path, error_stream) if place]
         self._readers: dict[FileGroup, Reader | None] = {}
         self._pieces: dict[FileGroup, list[Piece]] = {}
+        self._files_by_name: dict[str, Sequence[Path]] = {}  # of the runs that have their files to themselves
         self._stale: set[FileGroup] = set()  # has grown since its pieces were made
         self._search_errors: list[str] = []
         self._nothing_because = ""
@@ -79,7 +83,9 @@ class FileSource(Source):
         return [piece for group in self._readers for piece in self._pieces.get(group, ())]
 
     def runs(self, pieces: Sequence[tuple[Piece, Run]]) -> list[Run]:
-        placed = one_for_each_run(pieces, self.path.is_dir())
+        self._files_by_name = {own[0].name: group.files for group, own in self._pieces.items() if len(own) == 1}
+        placed = one_for_each_run(pieces, self.path.absolute().name if self.path.is_dir() else None)
+        self._mention_empty_logs(placed)
         runs = [one.run for one in placed]
         if self._options.hyperparameters:
             from loss_doctor.sources.configs import with_configs
@@ -90,6 +96,9 @@ class FileSource(Source):
         return [
             replace(run, events=(*run.events, *more)) if more else run for run, more in zip(runs, saved, strict=True)
         ]
+
+    def second_look(self, run: Run) -> Sequence[Sighting]:
+        return sightings_in(self._files_by_name.get(run.name, ()))
 
     def why_empty(self) -> str:
         if self._nothing_because:
@@ -102,6 +111,21 @@ class FileSource(Source):
         if self._readers:
             return super().why_empty()
         return "it is binary, and no training log. Give a console log, a table, an event file or a .wandb file."
+
+    def _mention_empty_logs(self, placed: Sequence[Placed]) -> None:
+        """Unless one is another stream of a run that was read, or lies in a tracker's folder."""
+        places = [place for one in placed if one.run.loss or one.run.events for place in one.places]
+        stems, homes = {place.with_suffix("") for place in places}, Counter(map(home_of, places))
+        empty = (PurePath(*self._parts_within(file)) for file in self._discoveries[0].empty)
+        names = [
+            self._name_of(self.path / place)
+            for place in empty
+            if place.with_suffix("") not in stems
+            and not (homes[home_of(place)] == 1 and is_named(place.parent.name, "logger-folder"))
+        ]
+        self.notices = [notice for notice in self.notices if not notice.startswith(_EMPTY)]
+        if names:
+            self.notices.append(f"{_EMPTY}{listed(names)}.")
 
     def _search(self, final: bool) -> None:
         """A file's format may show only as it grows, and a folder gains files. Either way, reading starts over."""

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import NamedTuple
 
-import numpy as np
-
 from loss_doctor.display.wording import listed
-from loss_doctor.model.log import TROUBLE
+from loss_doctor.model.log import TROUBLE, Fact
 from loss_doctor.model.run import Run, Series
 from loss_doctor.sources.base import Piece
 from loss_doctor.sources.joining import with_side_log, with_twin
 from loss_doctor.sources.layout import home_of, is_named, pattern_for
+from loss_doctor.sources.likeness import are_copies, follows_closely
+from loss_doctor.sources.ties import Ties
+from loss_doctor.stats.agreement import levels_agree
 
-_LEAST_SHARED_READINGS = 3
-# Consoles print three or four digits.
-_RELATIVE_AGREEMENT, _ABSOLUTE_AGREEMENT = 2e-3, 1e-4
+# A logger's record has the true steps, and leads unless the console has many times as many readings.
+_WORTH_OF_A_RECORD = 2
 _READINGS_IN_A_QUOTED_LOG = 10
 
 
@@ -33,10 +33,12 @@ class _Group:
     places: list[PurePath]
     formats: set[str]  # one log of each can be its twin; two of one format are two runs, unless they are ranks
     kin: str = ""  # shared by the logs of one format that may be its ranks, or its checkpoints
+    losses: list[Series] = field(default_factory=list)  # as each of its logs has it
 
 
-def one_for_each_run(pieces: Sequence[tuple[Piece, Run]], is_folder: bool) -> list[Placed]:
-    if len({piece.place for piece, _ in pieces}) < 2 and not is_folder:
+def one_for_each_run(pieces: Sequence[tuple[Piece, Run]], folder_name: str | None) -> list[Placed]:
+    """`folder_name` is that of the folder which holds the pieces, if they were found in one."""
+    if len({piece.place for piece, _ in pieces}) < 2 and folder_name is None:
         return [Placed(run, [piece.place]) for piece, run in pieces]
     documents = [Placed(run, [piece.place]) for piece, run in pieces if is_named(piece.place.name, "document")]
     logs = [(piece.place, run) for piece, run in pieces if not is_named(piece.place.name, "document")]
@@ -45,8 +47,9 @@ def one_for_each_run(pieces: Sequence[tuple[Piece, Run]], is_folder: bool) -> li
     doubtful = [run for _, run in logs if run.guessed and has_named_loss]
     logs = [(place, replace(run, loss=None) if run.guessed and has_named_loss else run) for place, run in logs]
     logs = [(place, _as_rotated(run) if is_named(place.name, "rotated") else run) for place, run in logs]
-    groups = _without_twins([(place, run) for place, run in logs if run.loss])
-    runs = _with_side_logs(groups, [(place, run) for place, run in logs if not run.loss])
+    ties = Ties([(place, run.format) for place, run in logs], folder_name or "")
+    groups = _without_twins([(place, run) for place, run in logs if run.loss], ties)
+    runs = _with_side_logs(groups, [(place, run) for place, run in logs if not run.loss], ties)
     runs.sort(key=lambda one: one.run.name)
     quoted = [one for one in documents if len(one.run.loss or ()) >= _READINGS_IN_A_QUOTED_LOG]
     if passed_over := [run.name for run in (*doubtful, *(one.run for one in quoted))]:
@@ -69,48 +72,54 @@ def _shows_trouble(run: Run) -> bool:
     return bool(run.events_of(*TROUBLE))
 
 
-def _without_twins(logs: Sequence[tuple[PurePath, Run]]) -> list[_Group]:
-    """Of logs that hold the same losses within one run's folder, the fullest leads."""
+def _without_twins(logs: Sequence[tuple[PurePath, Run]], ties: Ties) -> list[_Group]:
+    """Of logs that are one run, the fullest and most exact leads."""
     groups: list[_Group] = []
     in_folder: dict[PurePath, list[_Group]] = {}
     at_or_below: dict[PurePath, list[_Group]] = {}
-    by_job: dict[str, _Group] = {}
+    tied: dict[str, _Group] = {}
     for place, run in sorted(logs, key=lambda log: _fullness(log[1]), reverse=True):
-        home, job = home_of(place), _job_of(place)
-        near = [*at_or_below.get(home, ()), *(group for above in home.parents for group in in_folder.get(above, ()))]
+        assert run.loss is not None
+        home, job, run_folder = home_of(place), ties.job_of(place), ties.run_folder_of(place)
         kind, kin = _format_of(place, run), _kin_of(place, run)
+        nearby = [*at_or_below.get(home, ()), *(one for above in home.parents for one in in_folder.get(above, ()))]
         # This sifts each pair of runs in a folder, so it must cost next to nothing.
-        near = [group for group in near if kind not in group.formats or (kin and kin == group.kin)]
-        twin = by_job.get(job) or next((group for group in near if _is_twin(group, kind, run)), None)
+        near = [group for group in nearby if kind not in group.formats or (kin and kin == group.kin)]
+        twin = _tied_twin(tied.get(job), tied.get(run_folder), kind, run.loss)
+        twin = twin or next((group for group in near if _is_twin(group, kind, run, is_only_one=len(nearby) == 1)), None)
         if twin and place not in twin.places:
             twin.run = with_twin(twin.run, run, is_rank=is_named(place.as_posix(), "rank"))
             twin.places.append(place)
             twin.formats.add(kind)
-            continue
-        groups.append(_Group(run, [place], {kind}, kin))
-        by_job |= {job: groups[-1]} if job else {}
-        in_folder.setdefault(home, []).append(groups[-1])
-        for folder in (home, *home.parents):
-            at_or_below.setdefault(folder, []).append(groups[-1])
+            twin.losses.append(run.loss)
+        else:
+            groups.append(twin := _Group(run, [place], {kind}, kin, [run.loss]))
+            in_folder.setdefault(home, []).append(twin)
+            for folder in (home, *home.parents):
+                at_or_below.setdefault(folder, []).append(twin)
+        for tie in filter(None, (job, run_folder)):
+            tied.setdefault(tie, twin)
     return groups
 
 
-def _fullness(run: Run) -> tuple[bool, int, int, bool]:
+def _fullness(run: Run) -> tuple[bool, float, int, bool]:
     assert run.loss is not None
+    has_exact_steps = not run.printed and run.loss.step is not None
     return (
         bool(run.loss.value.any()),
-        len(run.loss),
+        len(run.loss) * (_WORTH_OF_A_RECORD if has_exact_steps else 1),
         len({series.role for series in run.others}),
         run.loss.step is not None,
     )
 
 
-def _job_of(place: PurePath) -> str:
-    """Shared by the files that one job surely wrote: its ranks, or its two streams. Empty for other files."""
-    without_rank = pattern_for("rank").sub("*", place.as_posix())
-    if place.suffix in (".out", ".err"):
-        return str(PurePath(without_rank).with_suffix(""))
-    return without_rank if without_rank != place.as_posix() else ""
+def _tied_twin(same_job: _Group | None, same_folder: _Group | None, kind: str, loss: Series) -> _Group | None:
+    """Two loggers of one run may log different means. Two ranks must agree, but for one that computes no loss."""
+    if same_job and (
+        kind not in same_job.formats or not loss.value.any() or levels_agree(same_job.losses[0].value, loss.value)
+    ):
+        return same_job
+    return same_folder if same_folder and kind not in same_folder.formats else None
 
 
 def _format_of(place: PurePath, run: Run) -> str:
@@ -125,38 +134,42 @@ def _kin_of(place: PurePath, run: Run) -> str:
     return without_device if without_device != place.as_posix() else ""
 
 
-def _is_twin(group: _Group, kind: str, run: Run) -> bool:
-    assert run.loss is not None and group.run.loss is not None
-    # A worker that computes no loss prints 0.
-    return (kind in group.formats and not run.loss.value.any()) or _agree(run.loss, group.run.loss)
+def _is_twin(group: _Group, kind: str, run: Run, is_only_one: bool) -> bool:
+    loss = run.loss
+    assert loss is not None
+    if kind in group.formats and not loss.value.any():  # a worker that computes no loss prints 0
+        return True
+    if any(are_copies(loss, other) for other in group.losses):
+        return True
+    return is_only_one and run.printed != group.run.printed and follows_closely(loss, group.losses[0])
 
 
-def _agree(a: Series, b: Series) -> bool:
-    pairings = [(np.arange(min(len(a), len(b))),) * 2]
-    if a.step is not None and b.step is not None and a.unit == b.unit and len(a) != len(b):
-        pairings.append(np.intersect1d(a.axis, b.axis, return_indices=True)[1:])
-    with np.errstate(all="ignore"):
-        return any(
-            len(ours) >= min(_LEAST_SHARED_READINGS, max(len(a), len(b)))
-            and np.allclose(a.value[ours], b.value[theirs], _RELATIVE_AGREEMENT, _ABSOLUTE_AGREEMENT, equal_nan=True)
-            for ours, theirs in pairings
-        )
-
-
-def _with_side_logs(groups: list[_Group], side_logs: Sequence[tuple[PurePath, Run]]) -> list[Placed]:
+def _with_side_logs(groups: list[_Group], side_logs: Sequence[tuple[PurePath, Run]], ties: Ties) -> list[Placed]:
     """Logs with no loss: a run that died early, or another stream of a run that has its own log."""
-    by_stem = {place.with_suffix(""): group for group in groups for place in group.places if place.name}
-    by_stem |= {PurePath(_job_of(place)): group for group in groups for place in group.places if _job_of(place)}
+
+    def ties_of(place: PurePath) -> list[str]:
+        stem = place.with_suffix("").as_posix() if place.name else ""
+        return [tie for tie in (stem, ties.job_of(place), ties.run_folder_of(place)) if tie]
+
+    tied = {tie: group for group in groups for place in group.places for tie in ties_of(place)}
     alone: list[_Group] = []
-    for place, side in sorted(side_logs, key=lambda log: not _shows_trouble(log[1])):
-        same_job = by_stem.get(place.with_suffix("")) or by_stem.get(PurePath(_job_of(place) or place))
+    # Of those that are one run, the first leads: a tracker's record with a curve, and else one that shows trouble.
+    for place, side in sorted(
+        side_logs, key=lambda log: (log[1].leading is None, not _shows_trouble(log[1]), log[1].printed)
+    ):
+        same_job = next((tied[tie] for tie in ties_of(place) if tie in tied and place not in tied[tie].places), None)
         owners = [same_job] if same_job else [group for group in groups if _may_own(group, place, side)]
-        if len(owners) == 1 and side.last_words and (same_job or not side.has_stepped or _shows_trouble(side)):
+        is_a_stream = side.last_words is not None and (same_job or not side.has_stepped or _shows_trouble(side))
+        if len(owners) == 1 and (is_a_stream or (same_job and ties.run_folder_of(place))):
             owners[0].run = with_side_log(owners[0].run, side)
-        elif _shows_trouble(side) or side.has_stepped or not (owners or (groups and is_named(place.name, "other-job"))):
+        elif _is_worth_a_word(side) or not (owners or (groups and is_named(place.name, "other-job"))):
             alone.append(_Group(side, [place], {side.format}))
-            by_stem[place.with_suffix("")] = by_stem[PurePath(_job_of(place) or place)] = alone[-1]
+            tied |= dict.fromkeys(ties_of(place), alone[-1])
     return [Placed(group.run, group.places) for group in (*groups, *alone)]
+
+
+def _is_worth_a_word(side: Run) -> bool:
+    return _shows_trouble(side) or side.has_stepped or Fact.MARKED_FAILED in side.facts
 
 
 def _may_own(group: _Group, place: PurePath, side: Run) -> bool:

@@ -27,7 +27,8 @@ def with_twin(run: Run, twin: Run, is_rank: bool) -> Run:
     got_as_far = len(twin.loss) >= len(run.loss or ()) or _reaches_the_end(twin.loss, run)
     run = _with_ending(run, twin, ending) if got_as_far else run
     notices = (*run.notices, f"{'Another rank' if is_rank else 'The same run'} is also in {twin.name}.")
-    return replace(_knowing(run, twin), others=(*run.others, *placed), notices=notices)
+    siblings = run.siblings or twin.siblings
+    return replace(_knowing(run, twin), others=(*run.others, *placed), notices=notices, siblings=siblings)
 
 
 def _knowing(run: Run, other: Run) -> Run:

@@ -57,7 +57,7 @@ def test_one_series_that_acts_as_a_loss_is_judged_as_a_guess(scan, content, name
 @pytest.mark.parametrize("template", ["it {} phi {} psi {}", "{} {} {}", '{{"it": {}, "phi": {}, "psi": {}}}'])
 def test_where_two_do_it_refuses_and_each_candidate_works(scan, template):
     text = printed(template, GOOD, GOOD * 2)
-    with pytest.raises(LossDoctorError, match="--loss NAME") as refusal:
+    with pytest.raises(LossDoctorError, match="add --loss ") as refusal:
         scan(text)
     first, second = str(refusal.value).partition("Numbers seen: ")[2].partition(". ")[0].split(", ")
     assert [values(scan(text, loss=name))[0] for name in (first, second)] == [GOOD[0], GOOD[0] * 2]
@@ -99,7 +99,10 @@ def test_two_losses_that_take_turns_stay_apart(scan):
         (lines(GOOD[:3]) + printed("{} ~ {}", GOOD), "only 3 readings, against up to 200 of column 2"),
         (lines(GOOD[:3]) + printed("at {}, loss <{} units>", GOOD).replace("<", "is about <"), "200"),
         (lines(GOOD[:100]) + "".join(f"step {n} | loss None\n" for n in range(101, 200)), "loss stops at step 100"),
-        (lines(GOOD) + printed("round {} head_loss {}", GOOD[:50]), "50 values of head_loss, after the last reading"),
+        (
+            lines(GOOD) + printed("round {} head_loss {}", GOOD[:50]),
+            "50 values of head_loss beside round, after the last reading",
+        ),
     ],
     ids=range(4),
 )

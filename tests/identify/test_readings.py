@@ -34,7 +34,9 @@ def test_backspaces_and_text_glued_to_a_bar(scan):
 @pytest.mark.parametrize("prefix", ["[rank{}]: ", ""])
 def test_ranks_that_repeat_a_line(scan, prefix):
     text = "".join(
-        f"{prefix.format(rank)}step {n} loss {loss + rank}\n" for n, loss in enumerate(LOSSES) for rank in range(4)
+        f"{prefix.format(rank)}step {n} loss {loss + rank / 100}\n"
+        for n, loss in enumerate(LOSSES)
+        for rank in range(4)
     )
     assert values(scan(text)) == LOSSES
 

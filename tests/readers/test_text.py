@@ -106,7 +106,7 @@ def test_a_whole_last_line_needs_no_line_end(scan):
 
 def test_loss_option_takes_any_name(scan):
     text = "".join(f"it {n} J {9 - n % 2} mem 0.{n}\n" for n in range(1, 6))
-    with pytest.raises(LossDoctorError, match=r"Numbers seen: J, mem.*--loss NAME.*--pattern.*--input-format"):
+    with pytest.raises(LossDoctorError, match=r"Numbers seen: J, mem.*add --loss J;.*--pattern"):
         scan(text)
     assert values(scan(text, loss="J")) == [8, 9, 8, 9, 8]
     with pytest.raises(LossDoctorError, match=r"no series named 'K'.*J"):

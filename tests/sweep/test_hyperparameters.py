@@ -118,7 +118,7 @@ def test_yaml_is_never_constructed_or_expanded(tmp_path):
     assert len(differences([{"a": bottomless}, {"a": 1}])[0].values[0]) < 300
 
 
-@pytest.mark.parametrize(("name", "text"), [("config.json", "{"), ("config.yaml", "a: [" * 500), ("config.yaml", "\0")])
+@pytest.mark.parametrize(("name", "text"), [("config.json", "{"), ("config.yaml", "a: [" * 500), ("config.yaml", "\1")])
 def test_a_broken_file_is_mentioned(tmp_path, name, text):
     write(tmp_path, text, name)
     (run,) = compared(write(tmp_path, LOG)).diagnoses

@@ -15,7 +15,12 @@ IDENTIFIER = (
     r"(?:\b|_)(?:(?:[0-9]+[a-f]|[a-f]+[0-9])[0-9a-f-]{6,}|[0-9]{7,}[a-f][0-9]*[a-f][0-9a-f]*)\b"
     r"|://[!-~]+|\.(?:py|cc|cpp|cu|h):[0-9]+"
 )
-_ESCAPES = re.compile(rf"{ESCAPES}|\x00")
+# A colour code whose escape byte was spelled out or lost, by syslog, a pager or a paste. "[5m 30s]" is a time.
+_BARE_COLOUR = (
+    r"(?:#033|\^\[|\\(?:x1[bB]|033|u001[bB]|e)|[␛←\ufffd])\[[0-9;]{0,40}[mK]"
+    r"|\[\d[\d;]{0,40}m(?!s\b|in\b|\]| ?[\d.]+s\b)"
+)
+_ESCAPES = re.compile(rf"{ESCAPES}|{_BARE_COLOUR}|\x00")
 
 
 class Field(NamedTuple):
@@ -51,7 +56,7 @@ def blank(text: str, start: int, end: int) -> str:
 
 
 def hide_escapes(text: str) -> str:
-    return _ESCAPES.sub(lambda match: "\0" * len(match[0]), text) if "\x1b" in text else text
+    return _ESCAPES.sub(lambda match: "\0" * len(match[0]), text) if "[" in text or "\x1b" in text else text
 
 
 def visible(text: str) -> str:

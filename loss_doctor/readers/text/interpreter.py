@@ -15,6 +15,7 @@ from loss_doctor.model.log import (
     BARE_BAR,
     GUARD_NOTES,
     SIDE_BAR,
+    STREAM,
     UNREAD_LINE,
     EventKind,
     Fact,
@@ -37,6 +38,11 @@ _LONGEST_HEADING, _LONGEST_TITLE, _LONGEST_SPLIT_TITLE = 200, 300, 40
 # A loss that comes this often in one frame is several lines run together.
 _RUN_TOGETHER = 3
 _IDENTIFIER = re.compile(IDENTIFIER)
+# What Ray, Docker Compose and kubectl put before each line, to say who wrote it.
+_STREAM_PREFIX = re.compile(
+    r"\0*(?P<name>\(\w[\w.<>]{0,60} pid=\d+[^()]{0,40}\)"
+    r"|[A-Za-z][\w.-]{0,60}[-_]\d{1,3}(?= +\|)|\[pod/\S{1,200}\])(?: +\|)?"
+)
 _LOSS_THEN_FRACTION = re.compile(r"(?i)loss\b.{0,60}?\d\.\d")
 
 
@@ -93,12 +99,20 @@ class Interpreter:
             fields, tabular = self._heading(text), False
         else:
             plain = _IDENTIFIER.sub(lambda found: "\t" * len(found[0]), blank(text, *stamp.span()) if stamp else text)
+            plain, stream = self._without_stream_prefix(plain)
             fields, tabular = self._fields(plain, spoken, is_event=event is not None)
+            fields += stream if any(not is_made_up(field.name) for field in fields) else []
         if stamp and fields:
             fields = stamp_fields(stamp) + fields
         deciding = tuple(filter(None, (code, *(field.name_span for field in fields))))
         is_dialect = any(self._formats.dialects[number].format for number in spoken)
         return Meaning(self._records(fields), event, stamp is not None, deciding, tabular, is_dialect)
+
+    def _without_stream_prefix(self, text: str) -> tuple[str, list[Field]]:
+        prefix = _STREAM_PREFIX.match(text)
+        if prefix is None or self._vocabulary.knows(prefix["name"]):  # as in "step_100 | loss 0.3"
+            return text, []
+        return blank(text, *prefix.span()), [Field(STREAM + prefix["name"], name_span=prefix.span("name"))]
 
     def _fields(self, text: str, spoken: dict[int, re.Match[str]], is_event: bool) -> tuple[list[Field], bool]:
         if bar := find_bar(text):

@@ -11,10 +11,11 @@ from loss_doctor.readers.text.fields import Span
 _MOST_WORDS = 3
 _SEPARATORS = " \t\0:：='\"([#*>→"
 _WRAPPER = re.compile(r"""(?:(?:tf\.)?[Tt]ensor|(?:np|numpy)\.float\d+|(?:Device)?[Aa]rray|Variable)\([\[\s]*$""")
+_NEXT_IN_A_TUPLE = re.compile(r"""(['"]),\s*['"]?$""")  # ('loss', 0.5) and ('loss:', '0.5')
 _ASIDE = re.compile(r"\s?[(\[]([A-Za-z][\w /-]{0,30}|\d{1,6}(?: [a-z]{1,11})?)[)\]](?= a[tf]|$)")
 _PHRASE_END = re.compile(r"=[^\s=]+ |[|,;:=\[\]{}()<>'\"\t*，：│┃!#]| - |  |(?<![Aa]vg)\. |\.\.|--")
-# "task1 loss" and "l2 loss" are names. In "E12 loss" the digits count something.
-_QUALIFIER = re.compile(r"[^\W\d]+(?:[-_/][^\W\d]+)*\.?|(?:[A-Za-z_-]{3,}|[Ll])\d{1,2}")
+# "task1 loss", "l2 loss" and "S2S loss" are names. In "E12 loss" the digits count something.
+_QUALIFIER = re.compile(r"[^\W\d]+(?:[-_/][^\W\d]+)*\.?|(?:[A-Za-z_-]{3,}|[Ll])\d{1,2}|[A-Za-z]+\d[A-Za-z]+")
 _FREE_WORD = re.compile(r"(?<![\w/.\\-])[A-Za-z]{3,10}(?![\w/\\-]|\.\w)|[^\x00-\x7f]+")
 
 
@@ -27,8 +28,7 @@ class Label(NamedTuple):
 def label_in(text: str, start: int, end: int, vocabulary: Vocabulary) -> Label:
     """The last phrase of this part of a line."""
     before = _WRAPPER.sub("", text[start:end])
-    if before.rstrip().endswith(("',", '",')):  # ('loss', 0.5)
-        before = before.rstrip()[:-1] + ":"
+    before = _NEXT_IN_A_TUPLE.sub(r"\1:", before)
     stripped = before.rstrip(_SEPARATORS)
     explicit = any(separator in before[len(stripped) :] for separator in ":=：")
     end = start + len(stripped)

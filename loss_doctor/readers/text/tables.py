@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from loss_doctor.formats.numbers import NUMBER
 from loss_doctor.formats.vocabulary import Sense, Vocabulary
@@ -11,6 +12,7 @@ from loss_doctor.readers.text.fields import Field
 
 _MOST_HEADERS = 50
 _MOST_NAME_WORDS = 3
+_LEAST_CELLS_OF_A_CUT_ROW = 5
 # From the surest way to cut a line into cells to the least sure.
 _CELLS = tuple(re.compile(cell) for cell in (r"[^\t|│┃]+", r"[^\s|│┃]+(?: [^\s|│┃]+)*", r"[^\s|│┃]+"))
 _CELL_VALUE = re.compile(rf"\s*({NUMBER})(?:/(\d+)|[A-Za-z%]{{1,3}})?:?\s*")
@@ -69,6 +71,14 @@ class Tables:
         has_counter = any(self._vocabulary.means(name, Sense.STEP, Sense.EPOCH) for name in names)
         return has_loss + has_counter + set_apart >= 2
 
+    def _cut_header(self, values: Sequence[re.Match[str] | None]) -> list[str] | None:
+        """A row that is a bar's title, as YOLO's are, loses its last cells to a narrow terminal."""
+        if len(values) < _LEAST_CELLS_OF_A_CUT_ROW or not (values[0] and values[0][2] and all(values)):
+            return None
+        wider = (self._headers.get(len(values) + lost) for lost in (1, 2, 3))
+        names = next((names for names in wider if names and self._vocabulary.means(names[0], Sense.EPOCH)), None)
+        return names and names[: len(values)]
+
     @staticmethod
     def may_be_row(text: str) -> bool:
         first = _without_tuple(text).lstrip(_BORDER).replace("|", " ").split(maxsplit=1)[:1]
@@ -80,7 +90,7 @@ class Tables:
         # R and pandas write a row's number in a column with no name.
         for cells in (*cuts, *(cells[1:] for cells in cuts)):
             values = [_CELL_VALUE.fullmatch(text, *match.span()) for match in cells]
-            names = self._headers.get(len(cells))
+            names = self._headers.get(len(cells)) or self._cut_header(values)
             if names and 2 * sum(map(bool, values)) >= len(cells):
                 named = [(name, value) for name, value in zip(names, values, strict=True) if value]
                 totals = [Field.at(total_of(name), value.span(2)) for name, value in named if value[2]]

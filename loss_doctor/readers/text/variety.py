@@ -10,7 +10,7 @@ from loss_doctor.formats import Formats
 from loss_doctor.formats.markers import compiled
 from loss_doctor.readers.encoding import decode
 from loss_doctor.readers.text.digits import Chunk, Frames
-from loss_doctor.readers.text.fields import IDENTIFIER
+from loss_doctor.readers.text.fields import IDENTIFIER, visible
 from loss_doctor.readers.text.prose import FUNCTION_WORD, MEASUREMENT, TEN_WORDS
 
 # What follows the word after a frame's last number. That word may be the number's unit.
@@ -42,5 +42,5 @@ def plain_chunk(frames: Frames, formats: Formats) -> Chunk:
 def _matches(frame: bytes, patterns: Iterable[str]) -> bool:
     """A frame is interpreted with its escapes hidden, and as a heading without its padding."""
     text = decode(frame)
-    spellings = {text, text.strip()}
-    return "\x1b" in text or any(compiled(pattern).search(one) for pattern in patterns for one in spellings)
+    spellings = {text, visible(text)}
+    return any(compiled(pattern).search(one) for pattern in patterns for one in spellings)

@@ -1,0 +1,46 @@
+"""A plain search of a file's text for trouble. It shares nothing with the readers, and so can catch them out."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from loss_doctor.errors import LossDoctorError
+from loss_doctor.model.log import Quote
+from loss_doctor.model.run import Sight, Sighting
+from loss_doctor.readers.encoding import decode
+from loss_doctor.readers.stream import TextStream
+
+# Searched in lower case. The best loss so far starts out infinite.
+_PATTERNS = {
+    Sight.NAN: re.compile(
+        rb"loss(?<!best.loss)(?<!min.loss)[\w/. -]{0,20}?(?:[\s:=\"'(\[|,]|tensor|is){1,9}[-+]?(?:nan|inf)(?![a-z_])"
+    ),
+    Sight.TRACEBACK: re.compile(rb"traceback \(most recent call last\)"),
+}
+_AROUND = 60  # bytes that are quoted on either side
+
+
+def sightings_in(files: Sequence[Path]) -> list[Sighting]:
+    found: dict[Sight, Sighting] = {}
+    for file in files:
+        with suppress(OSError, LossDoctorError):  # the reader has already said what is wrong with it
+            for sight, count, quote in _matches(file):
+                earlier = found.get(sight, Sighting(sight, 0, quote))
+                found[sight] = earlier._replace(times=earlier.times + count)
+    return list(found.values())
+
+
+def _matches(file: Path) -> Iterator[tuple[Sight, int, Quote]]:
+    line = 1
+    for chunk in TextStream(file).chunks():
+        lowered = chunk.lower()
+        for sight, pattern in _PATTERNS.items():
+            if first := pattern.search(lowered):
+                before = re.split(rb"[\r\n]", chunk[max(0, first.start() - _AROUND) : first.start()])[-1]
+                after = re.split(rb"[\r\n]", chunk[first.start() : first.end() + _AROUND])[0]
+                quote = Quote(decode(before + after).strip(), line + chunk.count(b"\n", 0, first.start()))
+                yield sight, len(pattern.findall(lowered)), quote
+        line += chunk.count(b"\n")
