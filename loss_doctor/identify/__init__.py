@@ -139,7 +139,8 @@ def _without_loss(survey: Survey, run: Run, losses: Losses) -> Run:
     named = max(steps, key=lambda one: (len(one), survey.vocabulary.weight(one.name, Sense.STEP)), default=None)
     counter = named or training_bar(survey, None)
     others = companions(survey, losses, [], None, named or max(survey.columns(Sense.EPOCH), key=len, default=None))
-    moved = counter is not None and bool(counter.value[-1] > counter.value.min())
+    # A notebook keeps only a bar's last draw, so any count above 0 shows that it moved.
+    moved = counter is not None and bool(counter.value.max() > (0 if counter.name == BARE_BAR else counter.value.min()))
     measured = any(len(series) > 1 and series.role not in _SHOW_NO_STEP for series in others)
     has_stepped = moved or measured or _ends_in_records(survey)
     broken = (series for series in others if series.role is Role.OTHER and behaviour.blows_up(series.value))

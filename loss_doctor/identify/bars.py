@@ -43,9 +43,10 @@ def steps_from_bar(bar: Column, rows: Ints, epoch: Floats | None, is_trainers: b
     Buffering makes readings land in bursts after a later bar, and a throttled bar lags. Both are undone by
     fitting the constant logging interval to the last reading of each burst.
     """
-    if is_trainers and (redrawn := _redrawn_below(bar, rows)) is not None:
-        return redrawn if epoch is None else _in_proportion(redrawn, epoch)
     shown = bar.latest(rows)
+    is_up_to_date = len(rows) > 1 and shown[0] > 0 and (shown == shown[0] * np.arange(1, len(rows) + 1)).all()
+    if is_trainers and not is_up_to_date and (redrawn := _redrawn_below(bar, rows)) is not None:
+        return redrawn if epoch is None else _in_proportion(redrawn, epoch)
     if np.isnan(shown).mean() > _MOST_WITHOUT_A_BAR or (len(bar) > 1 and not varies(bar.value)):
         return shown if len(rows) == 1 and np.isfinite(shown).all() else None
     steps = _fitted(shown)
@@ -73,7 +74,7 @@ def _in_proportion(steps: Floats, epoch: Floats) -> Floats:
     """A fractional epoch is 0 at step 0, which shows whether all the steps are a whole interval out."""
     if len(steps) < 3 or not (gained := epoch[-1] - epoch[0]) > 0 or not (np.diff(steps) > 0).all():
         return steps
-    interval, steps_an_epoch = steps[-1] - steps[-2], (steps[-1] - steps[1]) / (epoch[-1] - epoch[1])
+    interval, steps_an_epoch = median(np.diff(steps[:_SAMPLE])), (steps[-1] - steps[1]) / (epoch[-1] - epoch[1])
     rounding = max(resolution(epoch), _FOUR_DIGITS * epoch[1])
     if not rounding * steps_an_epoch * (1 + 2 * epoch[1] / gained) < interval:
         return steps

@@ -56,7 +56,9 @@ def falls_plainly(values: Floats) -> bool:
 
 def blows_up(values: Floats) -> bool:
     """Whether it begins as a measurement and ends beyond any."""
-    return bool(abs(values[0]) < _BEYOND_ANY_MEASUREMENT and not abs(values[-1]) < _BEYOND_ANY_MEASUREMENT)
+    is_sound = np.abs(values) < _BEYOND_ANY_MEASUREMENT
+    # One that comes and goes, as the spread of a single value does, is no curve.
+    return bool(len(values) >= _LEAST_TO_COUNT and is_sound[0] and not is_sound[-1] and (np.diff(is_sound).sum() == 1))
 
 
 def is_schedule(values: Floats) -> bool:

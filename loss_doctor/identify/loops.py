@@ -20,6 +20,8 @@ _NEARLY_AS_LONG = 0.9  # a last batch that is dropped, or a resumed epoch, is st
 _HEADING_ROWS = 2  # set-up speaks of evaluation too, but much comes between that and a loop
 _LEAP_IN_STRIDES = 3
 _MOST_LOOKED_INTO = 50  # loops, for the facts that cost a pass over their values
+_MOST_SETS = 4  # that are evaluated one after another
+_RARE = 0.02  # of the readings: more single steps back are lines out of order
 _MOST_DECIMALS = 10
 
 
@@ -107,6 +109,18 @@ class Loops:
         )
 
     @cached_property
+    def has_other_epochs(self) -> Mask:
+        """It ends in another epoch than the loop before it."""
+        if self._epoch is None:
+            return self._all(False)
+        return np.asarray(np.abs(self._epoch[self.ends - 1] - self._epoch[self.starts - 1]) >= 1)
+
+    @cached_property
+    def reaches_a_later_epoch(self) -> Mask:
+        epoch = self._epoch
+        return self._all(False) if epoch is None else np.asarray(epoch[self.ends - 1] > epoch[self.starts - 1])
+
+    @cached_property
     def epoch_does_not_rise(self) -> Mask:
         """Unless there are several loops to each epoch, of which its number then says nothing."""
         is_nested = len(self._falls) >= 2 * self.epoch_rises.sum() + _LEAST_CYCLES
@@ -151,6 +165,12 @@ class Loops:
         return np.asarray(self.ends - self.starts == 1)
 
     @cached_property
+    def is_a_lone_line(self) -> Mask:
+        """One reading from which nothing goes on."""
+        is_lone = self.is_one_reading & (self.is_last | self.is_a_detour)
+        return is_lone & bool(is_lone.sum() <= max(_LEAST_CYCLES, _RARE * len(self.step)))
+
+    @cached_property
     def is_last(self) -> Mask:
         return np.asarray(self.ends == len(self.step))
 
@@ -165,7 +185,10 @@ class Loops:
         """Loops of its own length come again and again, between those of training."""
         foreign, lengths = self._foreign, self._lengths
         turns = len(stretches(foreign)[0])
-        is_regular = turns > 1 and (self._readings.total is not None or 2 * turns >= np.count_nonzero(~foreign))
+        is_frequent = 2 * turns >= np.count_nonzero(~foreign) or (
+            self._readings.total is not None and turns >= _LEAST_CYCLES
+        )
+        is_regular = turns > 1 and is_frequent and np.count_nonzero(foreign) <= _MOST_SETS * turns
         distinct, counts = np.unique(lengths[foreign], return_counts=True)
         return (foreign & is_regular & np.isin(lengths, distinct[counts > 1]))[1:]
 

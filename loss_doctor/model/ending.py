@@ -32,7 +32,8 @@ class Error(StrEnum):
 
     NONE = "none"
     INTERRUPT = "Ctrl-C"
-    REMARK = "a last line that a job can outlive"  # "ERROR: ...", a thread's traceback, or leaving the debugger
+    REMARK = "a last line that a job can outlive"  # "ERROR: ...", or a thread's traceback
+    DEBUGGER = "leaving the debugger"  # by hand, or at a forgotten breakpoint
     EXCEPTION = "an exception or a stack trace"
     DEATH = "word of a death"  # from the shell, the launcher, the scheduler or the GPU
 
@@ -66,12 +67,13 @@ class _Row(NamedTuple):
     closing: Collection[Closing] = tuple(Closing)
 
 
-_SURE = (Error.EXCEPTION, Error.DEATH)
+_SURE = (Error.EXCEPTION, Error.DEATH, Error.DEBUGGER)
 _UNFINISHED = (Progress.LOADING, Progress.SET_UP, Progress.SHORT)
 _SAYS_FINISHED = (Closing.WORDS, Closing.EXIT_ZERO, Closing.BEFORE_THE_ERROR)
 # The first row that fits decides.
 _TABLE = (
     _Row(Outcome.INTERRUPTED, [Error.INTERRUPT]),
+    _Row(Outcome.INTERRUPTED, [Error.DEBUGGER], [Progress.UNDER_WAY, Progress.COMPLETE]),
     _Row(Outcome.LATER_CELL_FAILED, [Error.EXCEPTION], closing=[Closing.IN_AN_EARLIER_CELL]),
     # The program outlived it. Closing words alone do not show that, since scripts print them whatever happened.
     _Row(Outcome.FINISHED, [Error.EXCEPTION], [Progress.COMPLETE], [Closing.WORDS, Closing.EXIT_ZERO]),
@@ -109,7 +111,7 @@ def ending_of(run: Run, stray_readings: float = STRAY_READINGS) -> Ending:
     count = _how_many_ended_it(run, failures, progress, 0 if run.live else stray_readings)
     earlier, final = failures[: len(failures) - count], failures[len(failures) - count :]
     failure = Failure(tuple(event for one in final for event in one.events), final[-1].steps_after) if final else None
-    return Ending(progress, _form_of(failure, run), _closing(run, failure), failure, tuple(earlier))
+    return Ending(progress, _form_of(failure), _closing(run, failure), failure, tuple(earlier))
 
 
 def is_cured(run: Run, row: int) -> bool:
@@ -146,11 +148,13 @@ def _how_many_ended_it(run: Run, failures: Sequence[Failure], progress: Progress
         return int(failures[-1].steps_after == 0)
     count = 0
     for failure in reversed(failures):
-        is_last = failure.steps_after <= stray_readings or _is_in_its_grace_period(run, failure, progress)
+        is_set_up_again = any(event.kind in (EventKind.SETUP, EventKind.RESUME) for event in _after(run, failure))
+        is_last = failure.steps_after <= (0 if is_set_up_again else stray_readings)
+        is_last = is_last or _is_in_its_grace_period(run, failure, progress)
         if not is_last or failure.events[-1] not in last_attempt:
             break
         count += 1
-        if failure.has_own_cause and _form_of(failure, run) is not Error.REMARK:
+        if failure.has_own_cause and _form_of(failure) is not Error.REMARK:
             break
     return count
 
@@ -165,13 +169,13 @@ def _is_in_its_grace_period(run: Run, failure: Failure, progress: Progress) -> b
     return is_brief and not goes_on and not (run.loss.row[run.restarts] >= row).any()
 
 
-def _form_of(failure: Failure | None, run: Run) -> Error:
+def _form_of(failure: Failure | None) -> Error:
     if failure is None:
         return Error.NONE
     if failure.culprit.kind is EventKind.INTERRUPT:
         return Error.INTERRUPT
-    if Topic.DEBUGGER in failure.culprit.topics and run.has_stepped:
-        return Error.REMARK
+    if Topic.DEBUGGER in failure.culprit.topics:
+        return Error.DEBUGGER
     is_dead = failure.says(Topic.GPU_MEMORY) or failure.culprit.text.startswith(DEAD_KERNEL)
     if is_dead or failure.includes(EventKind.FATAL, EventKind.LAUNCHER):
         return Error.DEATH

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loss_doctor.model.arrays import Ints
+from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.log import BARE_BAR, TROUBLE, Event, EventKind, Topic
 from loss_doctor.model.run import Run
 from loss_doctor.model.stops import outside_stops
@@ -48,12 +48,12 @@ def failures_in(run: Run) -> list[Failure]:
     """In order. A step, or a new start of the job, comes between one and the next."""
     if not run.events_of(*TROUBLE, EventKind.HANDLED):
         return []
-    progress, sure_signs = _progress_rows(run), run.events_of(*_SURE_SIGNS)
+    (rows, steps_left), sure_signs = _steps_left(run), run.events_of(*_SURE_SIGNS)
     groups: list[tuple[list[Event], int]] = []
     has_started_again = False
     for event in outside_stops(run):
         has_started_again |= event.kind in _NEW_STARTS
-        steps_after = len(progress) - int(np.searchsorted(progress, progress.dtype.type(event.row)))
+        steps_after = int(steps_left[np.searchsorted(rows, rows.dtype.type(event.row))])
         joins = bool(groups) and groups[-1][1] == steps_after and not has_started_again
         if not _is_an_error(run, event, joins, sure_signs):
             continue
@@ -87,8 +87,14 @@ def _is_near(event: Event, other: Event) -> bool:
     return event.row == other.row if event.line is None else abs((other.line or 0) - event.line) < _NEARBY_LINES
 
 
-def _progress_rows(run: Run) -> Ints:
-    """Where steps come from a bar, the bar shows progress: buffered readings can land long after a crash."""
+def _steps_left(run: Run) -> tuple[Ints, Floats]:
+    """The rows that show a step, and for each and for the end, how many steps are shown from there on."""
+    # Where steps come from a bar, the bar shows progress: buffered readings can land long after a crash.
     if run.counter is not None and (run.loss is None or run.counter.name == BARE_BAR):
-        return run.counter.select(np.append(run.counter.value[0] > 0, np.diff(run.counter.value) != 0)).row
-    return run.leading.row if run.leading else np.zeros(0, np.int64)
+        rows, counts = run.counter.row, np.nan_to_num(run.counter.value)
+        moves = np.diff(counts, prepend=0)
+        steps = np.where(moves < 0, counts, moves) if run.counter.name == BARE_BAR else moves != 0
+    else:
+        rows = run.leading.row if run.leading else np.zeros(0, np.int64)
+        steps = np.ones(len(rows))
+    return rows, np.append(np.cumsum(steps[::-1], dtype=np.float64)[::-1], 0)

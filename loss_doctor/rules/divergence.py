@@ -22,7 +22,8 @@ A loss that learned little, or ends above its start, must have risen by half. On
 diverges too if it multiplies again and undoes much of what was learned after the first steps. A loss that runs a
 million times its size below 0 has diverged as well.
 
-The last evaluation scores the final weights, so a tenfold leap in it counts though it is one reading.
+The last evaluation scores the final weights, so a tenfold leap in it counts though it is one reading. The first
+reading is the baseline if the loss keeps falling back to it, and is otherwise 30 times as high.
 """
 _LEAST_READINGS = 3  # away from the best level; fewer may be a spike
 _EXPLOSION = 100.0  # times the start: no hard batch does this
@@ -31,6 +32,7 @@ _ORDERS = 30.0  # a loss near zero drifts by a smaller ratio
 _WORTH_A_WORD = 2.0  # times the final level, for a reading to be quoted
 _LEAP = 10.0  # times the usual late evaluation
 _MUCH_OF_ITS_START = 0.25  # near zero, an evaluation can leap and still be good
+_OFTEN = 0.1  # as a share of the readings
 _NEAR_START = 0.2
 _LOOKED_BACK = 10.0  # times its first value: where a loss that ran away below 0 began to
 
@@ -38,6 +40,8 @@ _LOOKED_BACK = 10.0  # times its first value: where a loss that ran away below 0
 def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
     for curve in judged_losses(measured, _LEAST_READINGS + 1):
         result = _runaway_below_zero(curve) or _divergence(curve, thresholds)
+        if isinstance(result, Silence):
+            result = _far_above_its_baseline(curve) or result
         if curve.is_held_out and not (isinstance(result, Symptom) and result.certainty is Certainty.SURE):
             result = _last_evaluations(curve) or result
         yield result
@@ -73,6 +77,23 @@ def _divergence(curve: Measured, thresholds: Thresholds) -> Symptom | Silence:
         level=rise.end,
         tags=frozenset(tags),
     )
+
+
+def _far_above_its_baseline(curve: Measured) -> Symptom | None:
+    """The first reading is a baseline, though only one, if later readings fall back to it now and then."""
+    first, late = curve.values[0], curve.values[len(curve) // 2 :]
+    if not (first > 0 and curve.closing > _ORDERS * first):
+        return None
+    returns = np.count_nonzero((late < _WORTH_A_WORD * first) & (late > first / _WORTH_A_WORD))
+    if returns < max(_LEAST_READINGS, _OFTEN * len(late)):
+        return None
+    is_high = curve.values > _ORDERS * first
+    at = curve.moment(int(is_high.argmax()))
+    message = (
+        f"{curve.label} blew up at {at}: it began at {number(first)}, and {is_high.sum():,} of its {len(curve):,} "
+        f"readings are over {_ORDERS:.0f} times that"
+    )
+    return Symptom(Size.RUINOUS, message, at, curve.name, curve=curve, readings=int(is_high.sum()), lasting=True)
 
 
 def _has_lost_much(curve: Measured, rise: Rise, thresholds: Thresholds) -> bool:

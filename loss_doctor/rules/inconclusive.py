@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from loss_doctor.display.wording import counted, number
 from loss_doctor.measure import LEAST_READINGS, Measurements
@@ -8,7 +8,7 @@ from loss_doctor.measure.learning import LEAST_GAIN, learning
 from loss_doctor.measure.series import Measured
 from loss_doctor.model.log import Fact
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Sight, TrainingKind
+from loss_doctor.model.run import Role, Sight, TrainingKind
 from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Thresholds
 
 _MANUAL = """
@@ -16,11 +16,13 @@ HEALTHY is a claim: the run learned, ended at or near its best, and left nothing
 the log cannot back that claim, and says what to log.
 
 - No loss, metric or reward improved by more than its noise. The loss of a GAN or an RL run does not count.
+- No loss fell by a tenth, and the accuracy ends under 25%.
 - The loss was picked by its behaviour and not by its name. `--loss NAME` settles that.
 - Another rule saw trouble that is possible but not likely, such as a rise in the last readings.
 
 Reports say INCONCLUSIVE in place of HEALTHY. `--require-finished` makes it an error once the run is over.
 """
+_MOSTLY_WRONG = 0.25  # an accuracy that guessing can reach, among as few as four classes
 
 
 def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
@@ -33,6 +35,9 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
         advice = "Scan the run that follows it."
     elif not improved or max(map(len, measured.witnesses)) < thresholds["least-readings"]:
         message, advice = _why_unclear(measured, curve)
+    elif (metric := measured.metric) and _has_barely_learned(metric, measured.losses):
+        message = f"{curve.label} improved only a little, and {metric.name} ends near {number(metric.closing)}"
+        advice = "Compare that with what a guess would score, or run for longer."
     elif any(sighting.sight is not Sight.TRACEBACK for sighting in run.sightings):
         message = f"{curve.name} improved, but the log also holds a NaN or a huge value, and its loss was not found"
         advice = "Name the loss with --loss NAME, or describe its lines with --pattern."
@@ -43,6 +48,15 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
         yield Silence(f"{improved[0].name} shows that the run learned")
         return
     yield Symptom(Size.HARMLESS, message, curve.moment(-1), details=(advice,))
+
+
+def _has_barely_learned(metric: Measured, losses: Sequence[Measured]) -> bool:
+    is_low = metric.series.role is Role.ACCURACY and metric.skill(metric.closing) < _MOSTLY_WRONG
+    return (
+        is_low
+        and bool(losses)
+        and all(one.has_scale and one.closing > (1 - LEAST_GAIN) * one.values[0] for one in losses)
+    )
 
 
 def _why_unclear(measured: Measurements, curve: Measured) -> tuple[str, str]:

@@ -45,7 +45,7 @@ def one_for_each_run(pieces: Sequence[tuple[Piece, Run]], folder_name: str | Non
     # Beside a run whose loss has a name, a falling series may as well be a temperature.
     has_named_loss = any(run.loss and not run.guessed for _, run in logs)
     doubtful = [run for _, run in logs if run.guessed and has_named_loss]
-    logs = [(place, replace(run, loss=None) if run.guessed and has_named_loss else run) for place, run in logs]
+    logs = [(place, _without_its_loss(run) if run.guessed and has_named_loss else run) for place, run in logs]
     logs = [(place, _as_rotated(run) if is_named(place.name, "rotated") else run) for place, run in logs]
     ties = Ties([(place, run.format) for place, run in logs], folder_name or "")
     groups = _without_twins([(place, run) for place, run in logs if run.loss], ties)
@@ -61,6 +61,10 @@ def one_for_each_run(pieces: Sequence[tuple[Piece, Run]], folder_name: str | Non
         run, places = runs[first]
         runs[first] = Placed(replace(run, notices=(*run.notices, notice)), places)
     return runs
+
+
+def _without_its_loss(run: Run) -> Run:
+    return replace(run, loss=None, stages=(), restarts=run.restarts[:0], surviving=None)
 
 
 def _as_rotated(run: Run) -> Run:

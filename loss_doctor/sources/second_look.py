@@ -13,10 +13,11 @@ from loss_doctor.model.run import Sight, Sighting
 from loss_doctor.readers.encoding import decode
 from loss_doctor.readers.stream import TextStream
 
-# Searched in lower case. The best loss so far starts out infinite.
+# Searched in lower case. The best loss so far starts out infinite, and improves "from inf".
 _PATTERNS = {
     Sight.NAN: re.compile(
-        rb"loss(?<!best.loss)(?<!min.loss)[\w/. -]{0,20}?(?:[\s:=\"'(\[|,]|tensor|is){1,9}[-+]?(?:nan|inf)(?![a-z_])"
+        rb"loss(?<!best.loss)(?<!min.loss)[\w/. -]{0,20}?(?:[\s:=\"'(\[|,]|tensor){1,9}[-+]?"
+        rb"(?:nan|(?<!from )inf(?! ?-+>| to ))(?![a-z_])"
     ),
     Sight.TRACEBACK: re.compile(rb"traceback \(most recent call last\)"),
 }

@@ -35,6 +35,7 @@ _OUT_OF = re.compile(
     r"|\((?P<percent>\d+(?:\.\d+)?)%\))"
 )
 _MIXED_DURATION = re.compile(r"([dDhms])\d{1,3}(?:ms|[hms])\b")  # the rest of "3s460ms"
+_PERCENT_WITH_ERROR = re.compile(r" ?± ?[\d.]+%")
 _WINDOW_CHARACTERS = 16
 _OPENS_A_WINDOW = re.compile(r"(?i)(?:reward|return|score|loss) ?\((?:last )?$")
 _CLOSES_A_WINDOW = re.compile(r"[ a-z]{0,12}\) ?[:=] ?[-+]?(?:\d*\.\d|nan)")
@@ -198,6 +199,8 @@ def _unit(match: re.Match[str], vocabulary: Vocabulary) -> str:
     """In "0.5 min 0.1" the word is the next name, and no unit."""
     if duration := _MIXED_DURATION.match(match.string, match.end()):
         return duration[1]
+    if _PERCENT_WITH_ERROR.match(match.string, match.end()):
+        return "%"
     unit = match["next"]
     known = unit.lower() in vocabulary.lists["@time-units"] | vocabulary.lists["@other-units"]
     return unit if known and not (match["gap"] and match["then"]) else ""
