@@ -50,7 +50,7 @@ def steps_from_bar(bar: Column, rows: Ints, epoch: Floats | None, is_trainers: b
     if np.isnan(shown).mean() > _MOST_WITHOUT_A_BAR or (len(bar) > 1 and not varies(bar.value)):
         return shown if len(rows) == 1 and np.isfinite(shown).all() else None
     steps = _fitted(shown)
-    return steps if steps is None or epoch is None else _in_proportion(steps, epoch)
+    return steps if steps is None or epoch is None or not is_trainers else _in_proportion(steps, epoch)
 
 
 def _redrawn_below(bar: Column, rows: Ints) -> Floats | None:
@@ -71,17 +71,17 @@ def _redrawn_below(bar: Column, rows: Ints) -> Floats | None:
 
 
 def _in_proportion(steps: Floats, epoch: Floats) -> Floats:
-    """A fractional epoch is 0 at step 0, which shows whether all the steps are a whole interval out."""
+    """A fractional epoch is 0 at step 0, which shows whether all the steps are out by up to an interval."""
     if len(steps) < 3 or not (gained := epoch[-1] - epoch[0]) > 0 or not (np.diff(steps) > 0).all():
         return steps
     interval, steps_an_epoch = median(np.diff(steps[:_SAMPLE])), (steps[-1] - steps[1]) / (epoch[-1] - epoch[1])
     rounding = max(resolution(epoch), _FOUR_DIGITS * epoch[1])
     if not rounding * steps_an_epoch * (1 + 2 * epoch[1] / gained) < interval:
         return steps
-    shift = np.round((epoch[1] * steps_an_epoch - steps[1]) / interval)
-    if abs(shift) != 1:
+    shift = np.round(epoch[1] * steps_an_epoch / interval) * interval - steps[1]
+    if not 0 < abs(shift) <= interval:
         return steps
-    shifted: Floats = steps + shift * interval
+    shifted: Floats = steps + shift
     shifted[0] = max(1, np.round(epoch[0] * steps_an_epoch / interval) * interval)
     return shifted
 

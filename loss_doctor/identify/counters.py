@@ -44,7 +44,7 @@ def _from_the_first_batch(epoch: Floats, steps: Floats, total: Floats | None) ->
     if total is None or not len(starts := np.flatnonzero(steps[1:] < steps[:-1]) + 1):
         return epoch
     ends = np.append(starts, len(steps)) - 1
-    is_late = (epoch[starts] == epoch[starts - 1]) & (steps[starts - 1] == total[starts - 1])
+    is_late = (epoch[starts] == epoch[starts - 1]) & (steps[starts - 1] == total[starts])
     rises_within = epoch[ends[1:]] == epoch[starts] + 1
     if not (is_late.all() and rises_within[:-1].all() and (rises_within.any() or np.isnan(epoch[0]))):
         return epoch

@@ -85,13 +85,13 @@ class Loops:
     @cached_property
     def from_the_start(self) -> Mask:
         step = self.step
-        stride = np.nanmedian(np.abs(np.diff(step[:_SAMPLE])))
+        stride = median(np.nan_to_num(np.abs(np.diff(step[:_SAMPLE]))))
         return np.asarray(step[self.starts] <= max(np.nanmin(step), 0) + max(2 * stride, 1))
 
     @cached_property
     def from_scratch(self) -> Mask:
         epoch = self._epoch
-        return self.from_the_start & (True if epoch is None else ~(epoch[self.starts] >= np.nanmin(epoch) + 1))
+        return self.from_the_start & (True if epoch is None else ~(epoch[self.starts] >= np.fmin.reduce(epoch) + 1))
 
     @cached_property
     def epoch_rises(self) -> Mask:
@@ -110,10 +110,10 @@ class Loops:
 
     @cached_property
     def has_other_epochs(self) -> Mask:
-        """It ends in another epoch than the loop before it."""
+        """It ends in another epoch than the training before it."""
         if self._epoch is None:
             return self._all(False)
-        return np.asarray(np.abs(self._epoch[self.ends - 1] - self._epoch[self.starts - 1]) >= 1)
+        return np.asarray((np.abs(self._epoch[self.ends - 1] - self._epoch_of_training) >= 1) & ~self.is_a_detour)
 
     @cached_property
     def reaches_a_later_epoch(self) -> Mask:
@@ -158,7 +158,12 @@ class Loops:
 
     @cached_property
     def is_a_detour(self) -> Mask:
-        return np.isin(self.starts, self._detours)
+        """Training goes on after it with the next step, or with the next epoch."""
+        is_detour = np.isin(self.starts, self._detours)
+        if (epoch := self._epoch) is not None:
+            before, own, after = epoch[self.starts - 1], epoch[self.ends - 1], epoch[self.ends % len(epoch)]
+            is_detour |= (own == epoch[self.starts]) & (own < before) & (after == before + 1) & ~self.is_last
+        return is_detour
 
     @cached_property
     def is_one_reading(self) -> Mask:
@@ -194,15 +199,14 @@ class Loops:
 
     @cached_property
     def interrupts_its_epoch(self) -> Mask:
-        """It states another length and lies within the epoch before it, and training goes on with the next."""
+        """It states another length and lies within the epoch before it, which is over or is followed by the next."""
         epoch, total = self._epoch, self._readings.total
         if epoch is None or total is None:
             return self._all(False)
-        before = epoch[self.starts - 1]
-        is_within = ~(epoch[self.starts] < before) & ~(epoch[self.ends - 1] > before)
-        then_goes_on = self.is_last | ~(epoch[self.ends % len(epoch)] <= before) | np.append(self._foreign[2:], False)
+        before, is_full = self._epoch_of_training, np.equal(self.step, total)
+        is_within = (epoch[self.starts] == before) & (epoch[self.ends - 1] == before)
+        then_goes_on = self.is_last | ~(epoch[self.ends % len(epoch)] <= before) | is_full[self.starts - 1]
         # Keras's `evaluate` prints one full bar, as its `fit` does for each epoch.
-        is_full = np.equal(self.step, total)
         is_one_more_bar = (
             is_full[self.starts] & is_full[self.starts - 1] & (total[self.starts] != total[self.starts - 1])
         )
@@ -322,6 +326,13 @@ class Loops:
     def _tops(self) -> Floats:
         """The last step of every loop, the first one included."""
         return np.asarray(self.step[np.append(self.starts, len(self.step)) - 1])
+
+    @cached_property
+    def _epoch_of_training(self) -> Floats:
+        """Where the last loop of the usual length ended."""
+        assert self._epoch is not None
+        latest = np.maximum.accumulate(np.where(self._foreign[:-1], 0, np.arange(len(self))))
+        return np.asarray(self._epoch[self.starts[latest] - 1])
 
     @cached_property
     def _last_of_fit(self) -> Floats:

@@ -9,6 +9,7 @@ import numpy as np
 from loss_doctor.model.hyperparameters import flat
 from loss_doctor.model.log import AFTER_EVERY_ROW, TROUBLE, Event, EventKind
 from loss_doctor.model.run import Role, Run, Series
+from loss_doctor.sources.likeness import follows_closely
 
 _NEAR_THE_END = 60  # lines
 _ENDINGS = (*TROUBLE, EventKind.HANDLED, EventKind.FINISH)
@@ -25,6 +26,7 @@ def with_twin(run: Run, twin: Run, is_rank: bool) -> Run:
     ending = [event for event in twin.events_of(*_ENDINGS) if event.row > twin.loss.row[-1]]
     # An earlier attempt's log may agree with the first part of this one's.
     got_as_far = len(twin.loss) >= len(run.loss or ()) or _reaches_the_end(twin.loss, run)
+    got_as_far = got_as_far or (run.loss is not None and follows_closely(twin.loss, run.loss))
     run = _with_ending(run, twin, ending) if got_as_far else run
     notices = (*run.notices, f"{'Another rank' if is_rank else 'The same run'} is also in {twin.name}.")
     siblings = run.siblings or twin.siblings

@@ -71,7 +71,7 @@ CANDIDATES = (
               "prepares data first, raise the process group's timeout."),
     Candidate("backward-graph", "crash", lambda c: c.says(Topic.BACKWARD_GRAPH),
               "This llama.cpp build has no backward pass for an operation in the model's graph.",
-              "Use an older build."),
+              "Update llama.cpp, whose source has mended this. Build 6191 also trains, with LLAMA_SET_ROWS=0."),
     Candidate("allocator-fault", "crash",
               lambda c: c.run.format == "llama.cpp" and c.says(Topic.BAD_MEMORY_ACCESS),
               "Old llama.cpp trainers fault when they free their allocators.",
