@@ -25,8 +25,12 @@ def plain_chunk(frames: Frames, formats: Formats) -> Chunk:
     # Latin-1 gives one character for each byte, whatever the bytes are.
     lines = pl.Series("frame", frames.one_a_line().decode("latin-1").split("\n")[:-1], pl.String)
     lowered = lines.str.to_lowercase()
-    is_sentence = lines.str.contains(TEN_WORDS) & lines.str.contains(FUNCTION_WORD) & ~lines.str.contains(MEASUREMENT)
-    is_prose = (is_sentence | ~lowered.str.contains(_ALWAYS_MATTERS)).to_numpy(writable=True)
+    is_sentence = lines.str.contains(FUNCTION_WORD).to_numpy(writable=True)
+    wordy = lines.filter(is_sentence)
+    is_sentence[np.flatnonzero(is_sentence)] = (
+        wordy.str.contains(TEN_WORDS) & ~wordy.str.contains(MEASUREMENT)
+    ).to_numpy()
+    is_prose = is_sentence | ~lowered.str.contains(_ALWAYS_MATTERS).to_numpy()
     cues = {cue.encode().decode("latin-1").lower(): entries for cue, entries in formats.cues.items()}
     cued = np.flatnonzero(is_prose & lowered.str.contains("|".join(map(pl.escape_regex, cues))).to_numpy())
     # Cues such as "at " and "val" are in most sentences, so their entries' patterns must decide.
@@ -35,7 +39,8 @@ def plain_chunk(frames: Frames, formats: Formats) -> Chunk:
         is_prose[place] = not _matches(frames.frame(place), {entry.pattern for word in words for entry in cues[word]})
     plain, prose = lines.str.replace_all(f"(?-u){IDENTIFIER}", "\t"), np.flatnonzero(is_prose)
     plain = plain.scatter(prose, plain.gather(prose).str.replace(_PROSE, "${1}."))
-    plain = plain.scatter(np.flatnonzero(is_prose & is_sentence.to_numpy()), ".")
+    if len(sentences := np.flatnonzero(is_prose & is_sentence)):
+        plain = plain.scatter(sentences, ".")
     return Chunk((plain.str.join("\n").item() + "\n").encode("latin-1"))
 
 
