@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import listed
 from loss_doctor.errors import LossDoctorError, explained
 from loss_doctor.identify import identify
-from loss_doctor.model.log import Event, Origin
+from loss_doctor.model.log import Event, Fact, Origin
 from loss_doctor.model.results import Diagnosis, InputError, Outcome, with_notice
 from loss_doctor.model.run import Live, Run
 from loss_doctor.readers.base import ReadOptions
@@ -115,10 +116,17 @@ class Pipeline:
         """Without the run itself, which a worker need not send back."""
         try:
             with explained():
-                diagnosis = diagnose(run, self.settings.for_runs(live=bool(run.live)), self.source.given)
+                settings = self.settings.for_runs(live=bool(run.live))
+                diagnosis = diagnose(run, settings, self.source.given, partial(self._facts_beside, run))
         except LossDoctorError as error:
             return str(error)
         return replace(diagnosis, _run=Run(run.name, run.format, Origin(""), None))
+
+    def _facts_beside(self, run: Run) -> dict[Fact, str]:
+        stated = self.source.settings_beside(run).items()
+        # A list or a mapping is no fact, and through aliases it may be vast.
+        lines = (f"{name}: {value}" for name, value in stated if isinstance(value, str | int | float))
+        return self.settings.formats.facts_in("\n".join(lines))
 
     def _judged(self, diagnoses: list[Diagnosis]) -> list[Diagnosis]:
         """A log with no loss and no trouble is not healthy. If it looks like training, it is mentioned."""

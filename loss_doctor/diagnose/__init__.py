@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from loss_doctor.diagnose.findings import to_findings
+from loss_doctor.diagnose.findings import FactsBeside, to_findings
 from loss_doctor.diagnose.incidents import find_roots, without_restatements
 from loss_doctor.diagnose.judging import Judgement, Observed, judge, severity_of
 from loss_doctor.diagnose.summary import summary_of
@@ -29,7 +29,7 @@ _LEAD_UP_READINGS = 20_000
 
 
 @np.errstate(all="ignore")  # overflow on the way to a verdict is no news
-def diagnose(run: Run, settings: Settings, given_as: str) -> Diagnosis:
+def diagnose(run: Run, settings: Settings, given_as: str, beside: FactsBeside = dict) -> Diagnosis:
     whole = Measurements(run)
     *earlier_stages, (_, last_stage) = stages_of(run) or [("", whole)]
     judgements: list[Judgement] = []
@@ -56,7 +56,7 @@ def diagnose(run: Run, settings: Settings, given_as: str) -> Diagnosis:
     order = sorted(range(len(observed)), key=lambda n: (observed[n].symptom.row, observed[n].rule is crash.RULE))
     place = {old: new for new, old in enumerate(order)}
     ordered_roots = [None if (root := roots[old]) is None else place[root] for old in order]
-    findings = to_findings([observed[old] for old in order], ordered_roots, whole)
+    findings = to_findings([observed[old] for old in order], ordered_roots, whole, beside)
     others = [result for judgement in judgements for result in judgement.others]
     return Diagnosis(
         given_as,
@@ -125,13 +125,13 @@ def _rolled_back(run: Run, settings: Settings) -> Iterator[Observed]:
         earlier = np.flatnonzero(run.surviving[:start])[-_LEAD_UP_READINGS:]
         readings = np.concatenate((earlier[run.loss.axis[earlier] < run.loss.axis[start]], np.arange(start, end)))
         attempt = Measurements(replace(run.keeping_indices(readings), live=None))
-        for rule, symptom, severity, _ in _alarms((rule for rule in RULES if rule.on_rolled_back), attempt, settings):
+        for rule, symptom, severity, *_ in _alarms((rule for rule in RULES if rule.on_rolled_back), attempt, settings):
             if symptom.row >= run.loss.row[overtaken]:
                 if severity == "error" and not is_cured(run, symptom.row):
                     found = Observed(rule, symptom, severity)
                     yield found.reworded(f"{symptom.message}; no later attempt got past it")
                     continue
-                message = f"{symptom.message} in that attempt; a restart rolled this back"
+                message = f"In an attempt that a restart rolled back: {symptom.message}"
                 ended = symptom._replace(message=message, end=symptom.end or run.loss.moment(end))
                 yield Observed(rule, ended, "warning", rolled_back=True)
 

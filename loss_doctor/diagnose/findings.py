@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from loss_doctor.diagnose.judging import Observed
 from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import duration, number
 from loss_doctor.measure import Measurements
-from loss_doctor.model.log import Quote
+from loss_doctor.model.log import Fact, Quote
 from loss_doctor.model.results import Evidence, Finding, Subject
 from loss_doctor.model.run import Role, Run, Series
 from loss_doctor.rules.base import Tag
@@ -21,25 +21,30 @@ _MOST_EXPLAINED = 20
 _LONGEST_QUOTE = 400
 _WORTH_MENTIONING_SECONDS = 60
 
+# What the settings files around a run say. Only causes go by them, so a verdict is the same with or without.
+FactsBeside = Callable[[], Mapping[Fact, str]]
 
-def to_findings(observed: Sequence[Observed], roots: Sequence[int | None], measured: Measurements) -> list[Finding]:
+
+def to_findings(
+    observed: Sequence[Observed], roots: Sequence[int | None], measured: Measurements, beside: FactsBeside
+) -> list[Finding]:
     run = measured.whole
     findings = [_located(one, root, run) for one, root in zip(observed, roots, strict=True)]
     leaders = [n for n, root in enumerate(roots) if root is None and findings[n].severity != "info"]
     leaders.sort(key=lambda n: (findings[n].severity != "error", -(findings[n].size or np.inf)))
     proofs = {n: _proof(observed[n], run) for n in leaders[:_MOST_EXPLAINED]}
     quotes = run.origin.quote([int(series.row[index]) for proof in proofs.values() for series, index in proof])
+    facts = beside() if proofs else {}
     for n, proof in proofs.items():
         readings = [quotes.get(int(series.row[index])) or _as_numbers(run, series, index) for series, index in proof]
         finding = replace(findings[n], evidence=(*map(_evidence, readings), *findings[n].evidence))
         has_burst = any(root == n and Tag.BURST in one.symptom.tags for one, root in zip(observed, roots, strict=True))
-        is_overtaken = observed[n].rolled_back or (
-            finding.traits.subject is Subject.JOB and finding.severity != "error"
-        )
-        findings[n] = _explained(finding, observed[n], Measurements(run, run) if is_overtaken else measured, has_burst)
+        is_outlived = finding.traits.subject is Subject.JOB and finding.severity != "error"
+        seen_in = (not is_outlived and observed[n].stage) or Measurements(run, run)
+        findings[n] = _explained(finding, observed[n], seen_in, facts, has_burst)
     if not proofs:
         return findings
-    return _with_retryable(_with_one_incident_for_each_mistake(findings, leaders), observed, measured)
+    return _with_retryable(_with_one_incident_for_each_mistake(findings, leaders, observed), observed, measured)
 
 
 def _with_retryable(findings: list[Finding], observed: Sequence[Observed], measured: Measurements) -> list[Finding]:
@@ -54,15 +59,16 @@ def _with_retryable(findings: list[Finding], observed: Sequence[Observed], measu
     return [replace(one, retryable=retryable(n)) if one.severity == "error" else one for n, one in enumerate(findings)]
 
 
-def _with_one_incident_for_each_mistake(findings: list[Finding], leaders: Sequence[int]) -> list[Finding]:
+def _with_one_incident_for_each_mistake(
+    findings: list[Finding], leaders: Sequence[int], observed: Sequence[Observed]
+) -> list[Finding]:
     from loss_doctor.diagnose.causes import OF_THE_WHOLE_RUN
 
     explained = [n for n in leaders if findings[n].causes and findings[n].causes[0].name in OF_THE_WHOLE_RUN]
-    # Of equally grave findings, the one that the others quote as their evidence leads.
-    quoted = " ".join(findings[n].causes[0].explanation for n in explained)
+    # Of equally grave findings, the one that states the mistake's own trace leads.
     first: dict[str, int] = {}
     led_by: dict[int | None, int] = {}
-    for n in sorted(explained, key=lambda n: (findings[n].severity != "error", findings[n].message not in quoted)):
+    for n in sorted(explained, key=lambda n: (findings[n].severity != "error", observed[n].symptom.sign is None)):
         led_by[n] = first.setdefault(findings[n].causes[0].name, n)
     return [
         replace(one, caused_by=led_by[n], causes=())
@@ -136,23 +142,29 @@ def _as_numbers(run: Run, series: Series, index: int) -> Quote:
     return Quote(f"{at}: {', '.join(parts)}", run.origin.line_of(at.row))
 
 
-def _explained(finding: Finding, one: Observed, measured: Measurements, has_burst: bool) -> Finding:
+def _explained(
+    finding: Finding, one: Observed, measured: Measurements, facts: Mapping[Fact, str], has_burst: bool
+) -> Finding:
     # Loaded here, since a healthy run has no use for them.
-    from loss_doctor.diagnose.causes import likely_causes
+    from loss_doctor.diagnose.causes import causes_of
+    from loss_doctor.diagnose.next_step import next_step
     from loss_doctor.diagnose.onset_context import OnsetContext
+    from loss_doctor.measure.setup import Setup
 
-    around, traits = OnsetContext(measured, one.rule, one.symptom), one.rule.traits
+    around, traits = OnsetContext(measured, one.rule, one.symptom, Setup(measured.run, facts)), one.rule.traits
+    causes = causes_of(around)
     context = [] if traits.subject is Subject.TREND else around.context(with_gradients=not has_burst)
     needs_checkpoint = traits.checkpoint == "keep" or (traits.checkpoint and finding.severity == "error")
     checkpoint = around.checkpoint() if needs_checkpoint else None
     seconds = around.seconds_after() if one.symptom.lasting and traits.subject is not Subject.JOB else None
     if seconds and seconds >= _WORTH_MENTIONING_SECONDS:
-        context.append(f"The job ran for {duration(seconds)} after the onset.")
+        context.append(f"The log goes on for {duration(seconds)} after the onset.")
     return replace(
         finding,
         last_good_step=_whole(around.last_good.step) if around.last_good else None,
         context=(*finding.context, *context),
-        causes=likely_causes(around),
+        causes=tuple(replace(cause, explanation=masked(cause.explanation)) for cause in causes),
+        next_step=None if causes else next_step(around),
         checkpoint=checkpoint and masked(checkpoint),
         seconds_after=seconds,
     )

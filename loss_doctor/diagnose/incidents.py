@@ -18,6 +18,8 @@ _LONGEST_LEAD = 50  # that a symptom still under way may have on the one that le
 
 def without_restatements(observed: Sequence[Observed]) -> list[Observed]:
     lasting = {one.rule.name for one in observed if one.symptom.lasting and not one.rolled_back}
+    is_alarming = any(one.severity != "info" and one.rule.traits.subject is not Subject.JOB for one in observed)
+    observed = [one for one in observed if not (is_alarming and one.rule.traits.reassures)]
     kept = [
         one
         for one in observed

@@ -21,6 +21,7 @@ class Observed(NamedTuple):
     symptom: Symptom
     severity: Severity
     rolled_back: bool = False
+    stage: Measurements | None = None  # that it was found in, unless a restart overtook it
 
     def reworded(self, message: str) -> Observed:
         return self._replace(symptom=self.symptom._replace(message=message))
@@ -51,7 +52,8 @@ def judge(rule: Rule, measured: Measurements, settings: Settings) -> Judgement:
         ruling = decide(rule, result, measured, thresholds)
         symptom = _as_ruled(result, ruling)
         if ruling.level in _SEVERITIES:
-            judgement.observed.append(Observed(rule, symptom, severity_of(rule, _SEVERITIES[ruling.level], settings)))
+            severity = severity_of(rule, _SEVERITIES[ruling.level], settings)
+            judgement.observed.append(Observed(rule, symptom, severity, stage=measured))
         else:
             judgement.withheld.append((symptom, ruling))
     return judgement

@@ -9,24 +9,28 @@ from functools import cached_property
 import numpy as np
 
 from loss_doctor.display.wording import change, number, step_label
-from loss_doctor.measure import LEAST_READINGS, Measurements
+from loss_doctor.measure import LEAST_READINGS, Measurements, pace
+from loss_doctor.measure.gradients import all_zero
 from loss_doctor.measure.schedule import RATE_JUMP, rate_around, resume_rows
+from loss_doctor.measure.setup import SHARES_OF_THE_PEAK, Setup
 from loss_doctor.model.checkpoints import are_steps
 from loss_doctor.model.log import Event, EventKind, Fact, Topic
 from loss_doctor.model.results import Subject
 from loss_doctor.model.run import Moment, Role, Series
 from loss_doctor.rules.base import Rule, Symptom, Tag
-from loss_doctor.stats.robust import FEW, median
+from loss_doctor.stats.estimate import Certainty
+from loss_doctor.stats.robust import FEW, median, quantile
 
 _USUAL = 50  # readings that show what was usual before the last few
 _GRADIENT_JUMP = 4.0
 _BEYOND_ANY_BATCH = 30.0  # times the first loss; a confident model on wrong labels reaches ten
-_EVALUATION_WOBBLE = 1.03
-_LOW_SHARE_OF_PEAK, _LOW_RATE = 0.1, 1e-6
+_BRIEF = 3  # readings
+_RISEN, _HIGH_BUT_USUAL = 2.0, 0.9  # times that quantile of the earlier readings
+_FOLLOWED = 0.25  # of the training loss's rise, on a log scale; an evaluation that rose less held steady
+_LOW_SHARE_OF_PEAK, _LOW_IN_A_WARM_UP, _LOW_RATE = 0.1, 1e-5, 1e-7
 # Trouble starts before it shows: PaLM's team went back about this many steps.
 SAFE_STEPS = 100
-_COMMON_CLASS_COUNTS = (100, 200, 256, 512, 1000, 1024, 30_522, 32_000, 32_128, 50_257, 65_536, 128_256, 151_936)
-_MOST_SMALL_CLASSES = 10
+_COMMON_CLASS_COUNTS = (2, 10, 100, 1000, 30_522, 32_000, 50_257, 128_256, 151_936)
 _NEAR_CHANCE, _NEAR_KNOWN_CHANCE = 0.015, 0.05  # in nats; the second where the log gives the count
 _SAVED_STEP = re.compile(r"(?i)(?:checkpoint|ckpt|step|iter(?:ation)?)[-_ =:]{0,9}(\d{1,12})\b|@ (\d{1,12}) updates")
 _SAVED_PATH = re.compile(
@@ -35,10 +39,11 @@ _SAVED_PATH = re.compile(
 
 
 class OnsetContext:
-    def __init__(self, measured: Measurements, rule: Rule, symptom: Symptom) -> None:
+    def __init__(self, measured: Measurements, rule: Rule, symptom: Symptom, setup: Setup | None = None) -> None:
         self.measured, self.rule, self.traits, self.symptom = measured, rule.name, rule.traits, symptom
         self.job_stopped = rule.traits.subject is Subject.JOB
-        self.run, self.facts, self.tags = measured.run, measured.run.facts, symptom.tags
+        self.setup = setup or measured.setup
+        self.run, self.facts, self.tags = measured.run, self.setup.facts, symptom.tags
         self.row = symptom.row
         self.readings_before = self.run.loss.count_before(self.row) if self.run.loss else 0
 
@@ -66,8 +71,53 @@ class OnsetContext:
         during = values[self.finite.count_before(self.row) : end]
         return bool(during.max(initial=-np.inf) > _BEYOND_ANY_BATCH * abs(values[0]))
 
+    @property
+    def is_in_first_quarter(self) -> bool:
+        return self.run.loss is not None and 4 * self.readings_before <= len(self.run.loss)
+
+    @property
+    def was_brief(self) -> bool:
+        """Whether it was soon over, and no higher than odd data could send it."""
+        return self.readings_away is not None and self.readings_away <= _BRIEF and not self.is_far_above_start
+
+    @cached_property
+    def loss_had_risen(self) -> bool:
+        """In the last readings before the onset, far above what had been usual."""
+        values = self.finite.value[: self.finite.count_before(self.row + self.job_stopped)]
+        recent = min(FEW, len(values) // 2)
+        usual = np.abs(values[-_USUAL:-recent])
+        return bool(recent and np.abs(values[-recent:]).max() > _RISEN * quantile(usual, _HIGH_BUT_USUAL))
+
+    @cached_property
+    def training_fell_since(self) -> bool:
+        loss = self.measured.training
+        if loss is None or loss.end >= loss.level_until(self.row):
+            return False
+        since = max(0, loss.series.count_before(self.row + 1) - 1)
+        return loss.fall_from(since, to_the_end=True).exceeds() >= Certainty.POSSIBLE
+
+    @cached_property
+    def stands_still(self) -> bool:
+        """Whether the log shows that the weights hardly move."""
+        zeros = (all_zero(self.run, role, _BRIEF) for role in (Role.GRAD_NORM, Role.RATE))
+        return bool(any(zeros) or pace.same_evaluations(self.measured) or pace.creeping(self.measured))
+
     def says(self, topic: Topic) -> bool:
+        """Of the error that the finding quotes."""
         return any(topic in event.topics for event in self.symptom.events)
+
+    @cached_property
+    def errors(self) -> tuple[Event, ...]:
+        """That error first, then what other ranks, the launcher and the scheduler said of it."""
+        failure, own = self.measured.ending.failure, self.symptom.events
+        return (*own, *failure.events) if failure and failure.culprit in own else own
+
+    def others_say(self, *topics: Topic) -> bool:
+        return any(not event.topics.isdisjoint(topics) for event in self.errors)
+
+    @property
+    def was_ended_on_purpose(self) -> bool:
+        return self.says(Topic.CANCELLED) or self.others_say(Topic.TIME_LIMIT)
 
     @cached_property
     def last_good(self) -> Moment | None:
@@ -83,16 +133,18 @@ class OnsetContext:
         before, _ = rate_around(self.run, self.row + 2)
         if rate is None or not len(before):
             return None
-        peak = 1.0 if rate.name in ("sched", "lrm") else float(np.fmax.reduce(rate.value))
+        peak = 1.0 if rate.name in SHARES_OF_THE_PEAK else float(np.fmax.reduce(rate.value))
         return float(before[-1]) / peak if peak > 0 else 0.0
 
     @cached_property
     def rate_is_near_zero(self) -> bool:
         before, _ = rate_around(self.run, self.row + 2)
-        early = self.readings_before <= FEW
-        return (
-            early and self.rate_share is not None and (self.rate_share <= _LOW_SHARE_OF_PEAK or before[-1] <= _LOW_RATE)
-        )
+        if self.readings_before > FEW or self.rate_share is None:
+            return False
+        if not self.setup.logs_its_rate:
+            return self.rate_share <= _LOW_SHARE_OF_PEAK
+        # A tenth of a peak that is far too high is no small learning rate.
+        return bool(before.max() <= (_LOW_IN_A_WARM_UP if self.rate_share <= _LOW_SHARE_OF_PEAK else _LOW_RATE))
 
     @cached_property
     def rate_jump(self) -> tuple[float, float] | None:
@@ -128,56 +180,57 @@ class OnsetContext:
         return bool(((since >= 0) & (since <= FEW)).any())
 
     @cached_property
-    def evaluation_held(self) -> bool:
-        evaluation = self.run.first(Role.EVAL_LOSS)
-        split = evaluation.count_before(self.row) if evaluation else 0
-        return (
-            evaluation is not None
-            and 0 < split < len(evaluation)
-            and bool(evaluation.value[-1] <= _EVALUATION_WOBBLE * evaluation.value[split - 1])
-        )
+    def evaluation_held(self) -> str | None:
+        """The proof that the model stayed sound while its training loss was up."""
+        evaluation, loss = self.measured.evaluation, self.measured.training
+        if not (evaluation and loss) or self.symptom.curve is not loss or self.symptom.end:
+            return None
+        split, onset = evaluation.series.count_before(self.row), loss.reading_at(self.row)
+        # The first evaluations fall so fast that they would hide any harm.
+        if not (1 < split < len(evaluation) and onset):
+            return None
+        rose = median(loss.height[onset:][: 2 * FEW]) - median(loss.height[:onset][-2 * FEW :])
+        rose = max(rose, loss.quarters[-1].value - loss.floor.min())
+        if evaluation.height[split - 1 :].max() - evaluation.height[:split].min() > _FOLLOWED * rose:
+            return None
+        before, worst = number(evaluation.values[split - 1]), number(evaluation.values[split:].max())
+        return f"{evaluation.name} did not rise with it: it was {before} before, and at most {worst} since"
 
-    def classes_of(self, level: float | None, strictness: float = 1) -> int | None:
+    def classes_of(self, level: float | None) -> int | None:
         """The k for which a model that guesses has this loss, ln(k)."""
         if level is None:
             return None
         vocabulary = self.facts.get(Fact.VOCABULARY)
         known = (int(vocabulary),) if vocabulary else ()
-        for classes in (*known, *range(2, _MOST_SMALL_CLASSES + 1), *_COMMON_CLASS_COUNTS):
+        for classes in known or _COMMON_CLASS_COUNTS:
             allowed = _NEAR_KNOWN_CHANCE if classes in known else _NEAR_CHANCE
-            if classes > 1 and abs(math.log(classes) - level) <= allowed / strictness:
+            if classes > 1 and abs(math.log(classes) - level) <= allowed:
                 return classes
         return None
 
     def context(self, with_gradients: bool) -> list[str]:
         """What came just before, in words."""
-        notes = []
-        if self.last_good:
-            value = float(self.finite.value[self.finite.count_before(self.last_good.row)])
-            classes = (
-                self.classes_of(value)
-                if self.readings_before <= 2 and self.symptom.lasting and not self.job_stopped
-                else None
-            )
-            notes.append(f"Last good reading: {number(value)} at {self.last_good}.")
-            if classes:
-                notes[-1] += f" That is ln({classes:,}), right for an untrained model, so the forward pass works."
+        notes = [self._last_loss()] if self.last_good and (self.job_stopped or self.rule == "nan") else []
         if self.job_stopped:
             return notes
         if with_gradients and self.gradient_jump and self.traits.subject is not Subject.GRADIENTS:
             usual, peak, at = self.gradient_jump
             notes.append(f"From {at}, the gradient norm rose from {change(usual, peak)}.")
-        if self.rate_jump:
-            notes.append(
-                f"The learning rate had just gone from {number(self.rate_jump[0])} to {number(self.rate_jump[1])}."
-            )
-        elif self.rate_is_near_zero and self.readings_before:
-            share = self.rate_share or 0
-            low = f"at {share:.0%} of its peak" if share <= _LOW_SHARE_OF_PEAK else "near 0"
-            notes.append(f"The learning rate was {low}, so too high a rate is unlikely.")
-        if self.just_resumed:
-            notes.append("The run had just been resumed.")
+        if self.rate_is_near_zero and self.readings_before and self.rule == "nan":
+            share, rate = self.rate_share or 0, rate_around(self.run, self.row + 2)[0][-1]
+            low = number(rate) if self.setup.logs_its_rate else f"{share:.0%} of its peak"
+            notes.append(f"The learning rate had only reached {low}, so it is unlikely to be too high.")
         return notes
+
+    def _last_loss(self) -> str:
+        assert self.last_good is not None
+        place = self.finite.count_before(self.last_good.row)
+        value = float(self.finite.value[place])
+        note = f"The last {self.finite.name} before it was {number(value)}, at {self.last_good}."
+        is_untrained = place == 0 and self.symptom.lasting and not self.job_stopped
+        if is_untrained and (classes := self.classes_of(value)):
+            return f"{note} That is chance level for {classes:,} classes, as an untrained model's loss should be."
+        return note
 
     def checkpoint(self) -> str | None:
         """The last checkpoint safely before the onset that no later save overwrote."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from loss_doctor.display.wording import duration, listed, number, step_label
+from loss_doctor.display.wording import about, duration, listed, number, step_label
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.learning import learning
 from loss_doctor.measure.series import Measured
@@ -52,7 +52,7 @@ def _progress(improved: Sequence[Measured], is_unfinished: bool) -> str:
         lately = " and had levelled off"
     else:
         lately = f", and is too noisy to tell whether it is still {moving}" if is_unfinished else ""
-    followed = f"; {' and '.join(curve.name for curve in others)} followed" if others else ""
+    followed = f"; {' and '.join(curve.name for curve in others)} improved too" if others else ""
     return f"{lead.label} {moved} {_how_far(lead)}{lately}{followed}"
 
 
@@ -62,8 +62,8 @@ def _how_far(curve: Measured) -> str:
         return f"from {number(curve.values[0])} to {number(curve.values[-1])}"
     for first in (curve.start, curve.beginning):
         if curve.ratio(first, curve.closing) > 1 + _LEVELLED_OFF:
-            return f"from about {number(first)} to {number(curve.closing)}"
-    return f"a little, to about {number(curve.best)}"
+            return f"from {about(first)} to {about(curve.closing)}"
+    return f"a little, to {about(curve.best)}"
 
 
 def _what_is_left(run: Run) -> str:

@@ -21,6 +21,7 @@ _SECRET_NAME = (
 # These also name parts of a model, a batch or a text. Their value is masked only if it looks random.
 _DOUBTFUL_NAME = r"(?:key|token|sig|signature|auth|pass)"
 _RANDOM = r"(?=[A-Za-z]{0,40}\d)(?=\d{0,40}[A-Za-z])[A-Za-z\d]{12}|[A-Za-z]{24}|[a-f\d]{8}-[a-f\d]{4}-"
+_TENSOR_NAME = r"[\w.]{1,400}\.(?:weight|bias|running_mean|running_var|num_batches_tracked)\W{0,3}"
 _NO_VALUE = r"(?i)none|null|true|false|<.*>|\*+"
 _CUES = ("key", "token", "sig", "auth", "pass", "pwd", "secret", "credential", "cookie", "bearer", "login", "://")
 
@@ -93,4 +94,4 @@ def _is_secret(text: str, name: re.Match[str], value: str) -> bool:
     is_given = bool(re.fullmatch(_ASSIGNED, name["gap"])) or (is_flag and not value.startswith("--"))
     if is_given and re.compile(_SECRET_NAME, re.IGNORECASE).fullmatch(text, *name.span("name")):
         return not re.fullmatch(_NO_VALUE, value)
-    return bool(re.search(_RANDOM, value))
+    return bool(re.search(_RANDOM, value)) and not re.fullmatch(_TENSOR_NAME, value)

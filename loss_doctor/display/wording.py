@@ -10,6 +10,18 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e7 else f"{value + 0.0:.4g}"
 
 
+def apart(first: float, second: float) -> tuple[str, str]:
+    """Both, with as many more digits as it takes to tell them apart."""
+    finer = ((f"{first:.{digits}g}", f"{second:.{digits}g}") for digits in range(5, 10))
+    usual = number(first), number(second)
+    return next((pair for pair in (usual, *finer) if pair[0] != pair[1]), usual)
+
+
+def about(level: float) -> str:
+    """Marks a mean or a fitted level, which no line of the log need hold."""
+    return f"about {number(level)}"
+
+
 def step_label(step: float) -> str:
     return f"{step:,.0f}" if step == round(step) and abs(step) < 1e15 else f"{step:.6g}"
 
@@ -29,9 +41,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def change(before: float, after: float) -> str:
-    ratio = f" ({times(after / before)})" if before > 0 else ""
-    return f"{number(before)} to {number(after)}{ratio}"
+def change(level: float, reading: float) -> str:
+    ratio = f" ({times(reading / level)})" if level > 0 else ""
+    return f"{about(level)} to {number(reading)}{ratio}"
 
 
 def distance(value: float, reference: float) -> str:

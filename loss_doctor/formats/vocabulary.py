@@ -62,6 +62,11 @@ class Sense(StrEnum):
     VALUE = auto()
     EXPLORATION = auto()
     PREFERENCE = auto()
+    CHOSEN = auto()
+    REJECTED = auto()
+    PAIRS_WON = auto()
+    PER_TOKEN = auto()
+    TIMING = auto()
 
 
 COUNTERS = (Sense.STEP, Sense.EPOCH, Sense.RANK, Sense.FOLD, Sense.STAGE)

@@ -119,13 +119,15 @@ def _with_loss(
         run = replace(run, facts={fact: value for fact, value in run.facts.items() if fact is not Fact.RUNNING_MEAN})
     elif readings.step is not None and loss.epoch is not None and behaviour.is_running_mean(loss.value, readings.step):
         run = replace(run, facts={Fact.RUNNING_MEAN: "", **run.facts})
-    labels = max(survey.columns(Sense.EPOCH), key=len) if loss.unit == "epoch" else readings.counter
+    epochs = max(survey.columns(Sense.EPOCH), key=len, default=None)
+    labels = epochs if loss.unit == "epoch" else readings.counter
     run = replace(
         run,
         loss=loss,
         others=companions(survey, losses, set_aside, loss, labels),
         counter=_as_series(readings.counter),
         clock=clock,
+        epochs=epochs,
         guessed=losses.guessed,
         has_stepped=True,
         trailing_seconds=trailing_seconds(survey, loss.row),

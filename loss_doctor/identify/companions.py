@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from loss_doctor.formats.vocabulary import COUNTERS, FULL_WEIGHT, Sense
+from loss_doctor.identify import behaviour
 from loss_doctor.identify.kind import trains_a_policy
 from loss_doctor.identify.losses import Losses, is_whole_loss
 from loss_doctor.identify.repeats import same_as_previous
@@ -29,6 +30,9 @@ _ROLES = {
     Sense.EQUAL_GROUPS: Role.EQUAL_GROUPS,
     Sense.REWARD_SPREAD: Role.REWARD_SPREAD,
     Sense.CUT_OFF: Role.CUT_OFF,
+    Sense.CHOSEN: Role.CHOSEN,
+    Sense.REJECTED: Role.REJECTED,
+    Sense.PAIRS_WON: Role.PAIRS_WON,
     Sense.KL: Role.KL,
     Sense.ENTROPY: Role.ENTROPY,
     Sense.REWARD: Role.REWARD,
@@ -39,6 +43,8 @@ _ROLES = {
     Sense.MEMORY: Role.MEMORY,
 }
 _SENSES = {role: sense for sense, role in _ROLES.items()}
+_TRAITS_OF_ANY = {Sense.EVALUATION: Trait.HELD_OUT, Sense.PER_TOKEN: Trait.PER_TOKEN, Sense.TIMING: Trait.TIMING}
+_NEVER_COUNT = (Role.GRAD_NORM, Role.RATE, Role.KL, Role.ENTROPY)
 _WITH_UNITS = (Role.MEMORY, Role.GPU_USE)
 _NEVER_SETTINGS = (Role.LOSS, Role.EVAL_LOSS, Role.PEAK, Role.LOSS_OMITTED, Role.SKIPPED)
 
@@ -81,12 +87,15 @@ def _is_signal(survey: Survey, term: Column) -> bool:
     return survey.vocabulary.means(term.name, Sense.KL, Sense.ENTROPY) and bool(np.isfinite(term.value).all())
 
 
+def _role_of(survey: Survey, column: Column) -> Role:
+    role = next((role for sense, role in _ROLES.items() if survey.vocabulary.means(column.name, sense)), Role.OTHER)
+    # Some loggers write the step of each value under a name like its own.
+    return Role.OTHER if role in _NEVER_COUNT and behaviour.counts(column.value) else role
+
+
 def _by_name(survey: Survey, taken: set[str], loss: Series | None) -> Iterator[tuple[Column, Role]]:
     vocabulary = survey.vocabulary
-    roles = {
-        column.name: next((role for sense, role in _ROLES.items() if vocabulary.means(column.name, sense)), Role.OTHER)
-        for column in survey.log.columns
-    }
+    roles = {column.name: _role_of(survey, column) for column in survey.log.columns}
 
     def merit(column: Column) -> tuple[float, int]:
         sense = _SENSES.get(roles[column.name])
@@ -116,7 +125,7 @@ def _placed(
 ) -> Series | None:
     """Labelled with its own step where it has one, and else with that of the loss before it."""
     traits = traits_of(survey, column.name) if role in (Role.LOSS, Role.EVAL_LOSS) else frozenset()
-    traits |= {Trait.HELD_OUT} if survey.vocabulary.means(column.name, Sense.EVALUATION) else set()
+    traits |= {trait for sense, trait in _TRAITS_OF_ANY.items() if survey.vocabulary.means(column.name, sense)}
     if role is Role.KL and survey.vocabulary.weight(column.name, Sense.KL) < FULL_WEIGHT:
         traits |= {Trait.STAND_IN}
     if loss is None:

@@ -10,6 +10,7 @@ import numpy as np
 from loss_doctor.measure.chance import Chance, chance_level, second_softmax
 from loss_doctor.measure.collapse import collapse_of
 from loss_doctor.measure.series import METRICS, Measured, Sign, measured
+from loss_doctor.measure.setup import Setup
 from loss_doctor.model.ending import Ending, ending_of
 from loss_doctor.model.log import EventKind
 from loss_doctor.model.run import Role, Run, Series, TrainingKind, Trait
@@ -34,6 +35,10 @@ class Measurements:
     @cached_property
     def ending(self) -> Ending:
         return ending_of(self.whole)
+
+    @cached_property
+    def setup(self) -> Setup:
+        return Setup(self.run, {})
 
     @cached_property
     def loss(self) -> Measured | None:
@@ -90,7 +95,7 @@ class Measurements:
         training, rise = self.training, held_out.rise
         if training is None or training.rise is None or rise is None:
             return False
-        then = training.level_at(training.reading_at(held_out.moment(held_out.best_reading).row))
+        then = training.level_until(held_out.moment(held_out.best_reading).row)
         is_sure = training.rise.change.exceeds() is Certainty.SURE
         return is_sure and training.ratio(training.end, then) > math.sqrt(rise.change.ratio)
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loss_doctor.display.wording import number
-from loss_doctor.measure.series import Measured, Sign
+from loss_doctor.display.wording import about
+from loss_doctor.measure.series import Measured, Sign, measured
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role, Run
 
@@ -82,15 +82,21 @@ def second_softmax(
     level, right = paired.closing, metric.skill(metric.closing)
     # A first loss gives the classes only if the model was untrained, and then it is ln(k) or much was learned since.
     is_exact = abs(loss.values[0] - math.log(classes)) <= 2 * _SHARP_FLOOR
-    began_untrained = is_exact or right > metric.skill(metric.values[0]) + _NEAR_CHANCE
+    began_untrained = is_exact or right > _first_accuracy(run) + _NEAR_CHANCE
     fits = -_BELOW <= level + right - ceiling <= _ABOVE and level >= _fano_bound(right, classes) + _NEAR_CHANCE
     if not (began_untrained and fits):
         return None
     text = (
-        f"{paired.name} settled at {number(level)}, too high for an accuracy of {right:.0%} and just what a second "
-        f"softmax over {classes:,} classes gives"
+        f"{paired.name} settled at {about(level)}, too high beside {metric.name} of {about(metric.closing)}, and just "
+        f"what a second softmax over {classes:,} classes gives"
     )
     return Sign(loss.moment(0), loss.name, text)
+
+
+def _first_accuracy(run: Run) -> float:
+    """On any data. The first evaluation may come when all has been learned."""
+    found = filter(None, map(measured, run.with_role(Role.ACCURACY)))
+    return min(accuracy.skill(accuracy.values[0]) for accuracy in found)
 
 
 def _fano_bound(accuracy: float, classes: int) -> float:

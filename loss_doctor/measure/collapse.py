@@ -39,6 +39,8 @@ def collapse_of(reward: Curve | None, lost_share: float = LOST_SHARE) -> Collaps
     fit = reward.fit
     halfway = (fit.level[reward.best_bin] + fit.level[-1]) / 2
     starts, stops = (fit.edges[bins] for bins in stretches(fit.level < halfway))
+    if not len(stops):
+        return None
     down, longest_dip = len(reward) - int(stops[-1]), int(np.max(starts[1:] - stops[:-1], initial=0))
     if not 0 < lost_share * had <= rise.best - rise.end or down < _LEAST_DOWN:
         return None

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from loss_doctor.display.wording import counted, number
+from loss_doctor.display.wording import about, counted
 from loss_doctor.measure import Measurements
+from loss_doctor.measure.epochs import epoch_starts
 from loss_doctor.measure.series import Measured, Sign
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role, Trait
-from loss_doctor.stats.robust import quantile
+from loss_doctor.stats.robust import median, quantile
 
 _MOST_READINGS = 8192
 _LEAST_CYCLES, _SHORTEST_CYCLE = 4, 4
+_GROUP_STEPS = 50  # Transformers sorts the examples of this many updates together
 _ALIKE = 0.6  # the correlation of one cycle's moves with the next one's; that of noise is under 0.3
 _ALL_OR_NOTHING = 0.7  # the range of accuracy among batches that each hold few classes
 _WAVE, _ZIGZAG, _TAIL = 2.5, 8, 0.1  # the highest tenth of the losses over the lowest
@@ -37,19 +39,36 @@ def period_of(values: Floats) -> int | None:
     return int(lags[beyond & (alike >= (alike[beyond].max() + _ALIKE) / 2)][0])
 
 
-def repeating(measured: Measurements) -> Sign | None:
+def loss_period(measured: Measurements) -> int | None:
+    """In readings. A running mean and a cycling learning rate give a period that says nothing of the data."""
     loss, rate = measured.loss, measured.run.first(Role.RATE)
     if loss is None or Fact.RUNNING_MEAN in measured.run.facts or Trait.AVERAGE in loss.series.traits:
         return None
     period = period_of(loss.values)
-    if period is None or (rate is not None and period_of(rate.finite().value)):
+    return None if period and rate is not None and period_of(rate.finite().value) else period
+
+
+def length_groups(measured: Measurements) -> int | None:
+    """The period of the sawtooth that batches make when they are grouped by length."""
+    facts, loss = measured.run.facts, measured.loss
+    if loss is None or not (Fact.GROUPED_BY_LENGTH in facts or Fact.TRANSFORMERS in facts):
+        return None
+    if (period := loss_period(measured)) is None or Fact.GROUPED_BY_LENGTH in facts:
+        return period
+    starts = epoch_starts(measured.run, loss.series)
+    is_each_epoch = len(starts) > 1 and abs(median(np.diff(starts).astype(np.float64)) - period) < 1
+    return period if loss.series.axis[period] - loss.series.axis[0] == _GROUP_STEPS and not is_each_epoch else None
+
+
+def repeating(measured: Measurements) -> Sign | None:
+    if (loss := measured.loss) is None or (period := loss_period(measured)) is None:
         return None
     return Sign(loss.moment(0), loss.name, f"Loss repeats one pattern every {counted(period, 'reading')}")
 
 
 def sorted_batches(measured: Measurements) -> Sign | None:
     """A fixed order does little harm by itself. One that is sorted shows in batches that differ wholly."""
-    if (swings := _wide_swings(measured)) is None or (sign := repeating(measured)) is None:
+    if (swings := _wide_swings(measured)) is None or (sign := repeating(measured)) is None or length_groups(measured):
         return None
     return sign._replace(text=f"{sign.text}, {swings}")
 
@@ -61,7 +80,7 @@ def _wide_swings(measured: Measurements) -> str | None:
     accuracy = next((Measured(series) for series in in_training if len(series)), None)
     low, high = _usual_range(accuracy.values / accuracy.full) if accuracy else (0, 0)
     if accuracy and high - low >= _ALL_OR_NOTHING:
-        return f"in which {accuracy.name} swings between {low:.0%} and {high:.0%}"
+        return f"in which {accuracy.name} swings between {about(low * accuracy.full)} and {about(high * accuracy.full)}"
     if measured.evaluation is None:
         return None
     values = loss.values[-_MOST_READINGS:]
@@ -72,7 +91,7 @@ def _wide_swings(measured: Measurements) -> str | None:
         low, high = _usual_range(values[: len(values) // 2])
         if not (accuracy and 0 < _ZIGZAG * low < high):
             return None
-    return f"between {number(low)} and {number(high)}"
+    return f"between {about(low)} and {about(high)}"
 
 
 def _usual_range(values: Floats) -> tuple[float, float]:

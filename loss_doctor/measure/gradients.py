@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from loss_doctor.display.wording import number
+from loss_doctor.display.wording import about, counted, number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.series import Sign
 from loss_doctor.model.log import Fact
@@ -18,15 +18,18 @@ _PILED_UP = 4.0  # times the first norm; a fresh gradient seldom lasts at more t
 _DEAD = 0.2  # of the norm that training began with
 
 
-def is_zero(run: Run, role: Role, least: int = 2 * FEW) -> bool:
+def all_zero(run: Run, role: Role, least: int = 2 * FEW) -> Sign | None:
     series = None if role is Role.RATE and Fact.ROUNDED_RATE in run.facts else run.first(role)
-    return series is not None and len(series) >= least and not series.value.any()
+    if series is None or len(series) < least or series.value.any():
+        return None
+    return Sign(series.moment(0), series.name, f"{series.name} was 0 in all {counted(len(series), 'reading')}")
 
 
 def piling_up(measured: Measurements) -> Sign | None:
     """A sum of gradients grows from the first step on, and moves smoothly where single gradients scatter."""
     norm = measured.grad_norm
-    if norm is None or len(norm) < _LEAST_NORMS or norm.values[0] <= 0:
+    # A policy's gradients grow of themselves, as it begins to earn rewards.
+    if norm is None or len(norm) < _LEAST_NORMS or norm.values[0] <= 0 or measured.is_reinforcement:
         return None
     values = norm.values[:ENOUGH]
     moves = np.sign(np.diff(values))
@@ -47,4 +50,4 @@ def died_away(measured: Measurements) -> Sign | None:
     early, late = float(norm.values[: len(norm) // 4].max()), median(norm.values[len(norm) // 2 :][-ENOUGH:])
     if late >= _DEAD**2 * early and late >= _DEAD * median(norm.values[:FEW]):
         return None
-    return Sign(norm.moment(0), norm.name, f"{norm.name} fell from {number(early)} to {number(late)}")
+    return Sign(norm.moment(0), norm.name, f"{norm.name} fell from {number(early)} to {about(late)}")

@@ -6,17 +6,18 @@ import math
 
 import numpy as np
 
-from loss_doctor.display.wording import counted, number
+from loss_doctor.display.wording import about, apart, counted, number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import Measured, Sign
 from loss_doctor.model.log import Fact
-from loss_doctor.model.run import Role
+from loss_doctor.model.run import Role, Trait
 from loss_doctor.stats.robust import FEW, SIGNIFICANT, median, resolution, stretches
 
-_LEAST_READINGS = 50
+_LEAST_READINGS = 20
 _FINE_DIGITS = 2e-3  # of the value: any real update moves a digit this small
-_LITTLE = 0.3  # of the first loss
+_ALL_DIGITS = 1e-5  # of the value: even an update at a tiny learning rate moves a digit this small
+_LITTLE, _LITTLE_AT_ANY_RATE, _LITTLE_FOR_TEXT = 0.3, 0.2, 0.05  # of the first loss
 # A run that converges gains far less from the second half of its summed learning rate than from the first.
 _UNSLOWED = 0.5
 _STEADY = 0.9  # of evaluations improve on the one before
@@ -24,6 +25,8 @@ _STEPS_BETWEEN_EVALUATIONS = 500  # Trainer's default
 _FLAT = 0.01
 _EARLY = 0.2  # of the run
 _TOO_GOOD, _TOO_GOOD_BESIDE_A_GUESS = 1e-3, 0.02  # of the first loss
+_FLAWLESS = 0.999
+_UNFAMILIAR_TEXT = 3.0  # nats a token; a pretrained model starts lower on answers that follow a fixed form
 _ORDINARY_START = 10  # a loss that starts higher may fall far just by finding the scale of its targets
 _CONFIDENTLY_WRONG = 10  # times the first loss; beyond it, the first was not that of an untrained model
 _TOO_GOOD_FOR_TEXT = 0.05  # of ln(vocabulary): the best language models stay above twice this
@@ -39,6 +42,23 @@ def _both_losses(measured: Measurements, least_evaluations: int) -> tuple[Measur
 def has_fine_digits(curve: Measured) -> bool:
     """Whether it is printed finely enough for equal readings to mean equal outputs."""
     return resolution(curve.values) <= _FINE_DIGITS * abs(float(curve.values[-1]))
+
+
+def has_all_digits(curve: Measured) -> bool:
+    return resolution(curve.values) <= _ALL_DIGITS * abs(float(curve.values[-1]))
+
+
+def still_moving(measured: Measurements) -> Sign | None:
+    """Beside an evaluation loss that stands still, another measure of the same evaluations that does not."""
+    evaluation = measured.evaluation
+    if evaluation is None or evaluation.repeats < len(evaluation):
+        return None
+    for other in measured.run.others:
+        is_of_the_model = Trait.HELD_OUT in other.traits and Trait.TIMING not in other.traits
+        if is_of_the_model and len(other) == len(evaluation) and abs(other.value[-1] - other.value[0]) > 0:
+            moved = f"{other.name} moved from {number(other.value[0])} to {number(other.value[-1])}"
+            return Sign(other.moment(0), other.name, f"{moved}, so the model does change")
+    return None
 
 
 def same_evaluations(measured: Measurements) -> Sign | None:
@@ -71,6 +91,10 @@ def creeping(measured: Measurements) -> Sign | None:
     warming_up = rate.value[-1] > rate.value[len(rate) // 2]
     if warming_up or not (1 - _LITTLE) * first < values[-1] < first or (np.diff(values) <= 0).mean() < _STEADY:
         return None
+    # A short run that is cut off while it learns well looks the same, and a pretrained model has little to gain.
+    little = _LITTLE_FOR_TEXT if measured.setup.is_language_model else _LITTLE_AT_ANY_RATE
+    if values[-1] < (1 - little) * first and not measured.setup.rate_is_low:
+        return None
     travelled = np.interp(evaluation.series.row, rate.row, np.nancumsum(rate.value))
     halfway = float(np.interp((travelled[0] + travelled[-1]) / 2, travelled, values))
     # It must not have done its real learning before the first evaluation.
@@ -79,10 +103,7 @@ def creeping(measured: Measurements) -> Sign | None:
     began_slowly = opening[0] - median(opening[-FEW:]) <= expected / _UNSLOWED + SIGNIFICANT * loss.noise * loss.closing
     if not began_slowly or halfway - values[-1] < _UNSLOWED * (first - halfway):
         return None
-    text = (
-        f"{evaluation.name} only crept from {number(first)} to {number(values[-1])}, at an even pace and with a "
-        f"learning rate of at most {number(np.fmax.reduce(rate.value))}"
-    )
+    text = f"{evaluation.name} only crept down, from {' to '.join(apart(first, values[-1]))}, and did not level off"
     return Sign(evaluation.moment(0), evaluation.name, text)
 
 
@@ -97,10 +118,21 @@ def stalled_at_once(measured: Measurements) -> Sign | None:
     if not (is_flat and is_early and max(FEW * _FLAT, SIGNIFICANT * loss.noise) < 1 - loss.closing / first < _LITTLE):
         return None
     text = (
-        f"Loss fell at once from {number(first)} and no further: {evaluation.name} stayed near {number(level)} "
+        f"Loss fell at once from {number(first)} and no further: {evaluation.name} stayed at {about(level)} "
         f"in all {counted(len(evaluation), 'evaluation')}"
     )
     return Sign(evaluation.moment(0), evaluation.name, text)
+
+
+def _is_flawless(measured: Measurements, loss: Measured) -> bool:
+    """On held-out data: from an early first evaluation on, or in the end for the tokens of a text that was new."""
+    metric = measured.metric
+    if metric is None or not metric.is_held_out or metric.series.role is not Role.ACCURACY:
+        return False
+    if Trait.PER_TOKEN in metric.series.traits:
+        return metric.skill(metric.closing) >= _FLAWLESS and loss.values[0] > _UNFAMILIAR_TEXT
+    is_early = loss.reading_at(int(metric.series.row[0])) <= _EARLY * len(loss)
+    return is_early and metric.skill(float(metric.values.min())) >= _FLAWLESS
 
 
 def too_good(measured: Measurements) -> Sign | None:
@@ -112,17 +144,20 @@ def too_good(measured: Measurements) -> Sign | None:
     untrained = math.log(max(1, int(measured.run.facts.get(Fact.VOCABULARY, 1))))
     if abs(first - untrained) < _LITTLE * untrained and evaluation.values[-1] < _TOO_GOOD_FOR_TEXT * untrained:
         bar, early = _TOO_GOOD_FOR_TEXT * untrained, loss.closing
+    elif _is_flawless(measured, loss):
+        bar, early = _TOO_GOOD_BESIDE_A_GUESS * first, loss.closing
     elif (1 - _LITTLE) * first < evaluation.values.min() < _CONFIDENTLY_WRONG * first:
         # An answer that is in the training inputs alone leaves the evaluation no better than a guess.
         bar = _TOO_GOOD_BESIDE_A_GUESS * first
     else:
         bar = _TOO_GOOD * min(first, _ORDINARY_START)
         early = max(early, float(evaluation.values[evaluation.reading_at(int(loss.series.row[FEW]))]))
-    at = loss.moment(int((loss.values < bar).argmax()))
+    onset = int((loss.values < bar).argmax())
+    at = loss.moment(onset)
     if max(early, loss.closing) >= bar or evaluation.series.row[-1] < at.row:
         return None
     text = (
-        f"Loss fell from {number(first)} to under {number(bar)} by {at}, and {evaluation.name} ended at "
+        f"Loss fell from {number(first)} to {number(loss.values[onset])} by {at}, and {evaluation.name} ended at "
         f"{number(evaluation.values[-1])}"
     )
     return Sign(at, loss.name, text)

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loss_doctor.measure.curve import Curve
+from loss_doctor.measure.curve import Change, Curve, Rise
 from loss_doctor.model.arrays import Floats
+from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import ENOUGH, FEW, SIGNIFICANT, median, trailing
 
 # One reading in a hundred is the run's ordinary tail. A peak stands twice as high.
@@ -18,6 +19,8 @@ _BEYOND_ANY_NOISE = 50.0  # times the level at the start or the end
 _FOOT = 0.15  # a peak begins and ends at this share of its height
 _HUMP, _HUMP_ERRORS = 3.0, 8.0  # times the least lift, and standard errors of the fit
 _MOST_PEAKS = 2000
+_SETBACK, _SPIKE = 1.1, 2.0  # times the level: ordinary changes of the data make less, and a bad update more
+_AROUND_A_SETBACK = 10  # readings on either side, which show the two levels
 
 
 class Peak(NamedTuple):
@@ -51,6 +54,26 @@ def find_peaks(curve: Curve, least_ratio: float, least_sigmas: float) -> Iterato
         if risen > lift[where] / 2:
             yield peak
         free_from = peak.onset + peak.length
+
+
+def setback(curve: Curve) -> Rise | None:
+    """A sudden step up, after which the curve improves again and never gets back to where it was."""
+    fit = curve.fit
+    jumps = [cut for cut in fit.cuts[1:-1] if _SETBACK < np.exp(fit.level[cut] - fit.level[cut - 1]) < _SPIKE]
+    for cut in jumps:
+        onset, moves = int(fit.edges[cut]), np.diff(fit.level[cut - 1 :])
+        length = len(curve) - onset
+        # What goes as suddenly as it came is a hump.
+        if min(onset, length) < _AROUND_A_SETBACK or -moves.min() > moves[0] / 2:
+            continue
+        before = fit.mean(max(onset // 2, onset - length // 2), onset)
+        up, late = fit.mean(onset, onset + 2 * FEW), fit.mean(len(curve) - length // 2, len(curve))
+        last = fit.mean(len(curve) - _AROUND_A_SETBACK, len(curve))
+        has_lasted = Change(late.minus(before)).exceeds() >= Certainty.POSSIBLE and last.value > before.value
+        if has_lasted and (change := Change(up.minus(before), len(jumps))).exceeds(_SETBACK) >= Certainty.POSSIBLE:
+            low = curve.value_of(before.value)
+            return Rise(onset, length, low, low, curve.value_of(up.value), True, change)
+    return None
 
 
 def _beyond_noise(curve: Curve, least_lift: float, least_sigmas: float) -> Floats:

@@ -10,7 +10,7 @@ from loss_doctor.measure.series import Sign
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import EventKind
 from loss_doctor.model.run import Role, Run, Series
-from loss_doctor.stats.robust import FEW, resolution, trailing
+from loss_doctor.stats.robust import FEW, resolution, stretches, trailing
 
 RATE_JUMP = 2.0  # no schedule's smooth change multiplies the learning rate by this in a few readings
 _SAME_RATE = 1.05  # a peak may fall between two readings
@@ -18,8 +18,11 @@ _RESTART_REACH = 0.1  # of the run so far: the loss takes a while to follow the 
 _LEAST_RATES = 20
 _WASTED = 0.2  # of the run; a schedule that ends at 0 gets there in its last readings
 _COARSE = 5e-4  # a last digit of this share of the peak prints a small rate as 0
+_ROUNDS_TO_0 = 5  # units of the last digit, of which a tenth prints as 0
 _DECAYED = 1.5  # times the last learning rate, that its peak must have been
 _NEAR_THE_PEAK = 0.8
+_MID_DECAY = 0.15  # of the peak; schedules with restarts go down to a tenth or less
+_SUDDEN = 2.5  # times the move before; a decay changes its pace slowly
 
 
 def _rate(run: Run) -> Series | None:
@@ -46,20 +49,26 @@ def is_warm_restart(run: Run, row: int) -> bool:
     return bool(RATE_JUMP * trough < now <= _SAME_RATE * earlier[:-reach].max())
 
 
-def ran_out(run: Run) -> Sign | None:
-    """The rate reached 0 long before the run ended."""
-    if (rate := _rate(run)) is None:
+def ran_out(run: Run, weights_stand_still: bool = False) -> Sign | None:
+    """The rate reached 0 long before the run ended. A printed 0 may be a small one, unless the model shows it too."""
+    if (rate := _rate(run)) is None or (zeros := trailing(rate.value == 0)) < _WASTED * len(rate):
         return None
-    zeros = trailing(rate.value == 0)
-    if zeros < _WASTED * len(rate) or resolution(rate.value) >= _COARSE * rate.value.max():
+    if not weights_stand_still and _may_be_rounded(rate.value, rate.value[:-zeros]):
         return None
     at = rate.moment(len(rate) - zeros)
     return Sign(at, rate.name, f"{rate.name} was 0 from {at} on, for the last {zeros / len(rate):.0%} of the run")
 
 
+def _may_be_rounded(rates: Floats, before_the_zeros: Floats) -> bool:
+    digit, last = resolution(rates), before_the_zeros[-2:]
+    is_a_small_stair = last[0] == last[-1] and last[-1] <= _ROUNDS_TO_0 * digit
+    return bool(digit >= _COARSE * rates.max() or is_a_small_stair)
+
+
 def resume_rows(whole: Run) -> list[int]:
-    """Where the log shows that the job was started again."""
-    rewinds = whole.loss.row[whole.restarts].tolist() if whole.loss else []
+    """Where the log shows that the job was taken up again. One that goes back to its first step is a new one."""
+    loss = whole.loss
+    rewinds = loss.row[whole.restarts[loss.axis[whole.restarts] > loss.axis.min()]].tolist() if loss else []
     return [*rewinds, *(event.row for event in whole.events_of(EventKind.RESUME))]
 
 
@@ -76,3 +85,26 @@ def started_over(run: Run, whole: Run) -> Sign | None:
             jump = f"{rate.name} went from {number(last)} back to {number(again)}"
             return Sign(rate.moment(resume), rate.name, f"At the resume, after {rate.moment(resume - 1)}, {jump}")
     return None
+
+
+def broken_off(run: Run) -> Sign | None:
+    """Once, in the middle of its decay, the schedule went back to its peak. A warm restart waits for the trough."""
+    if (rate := _rate(run)) is None:
+        return None
+    peaks = np.maximum.accumulate(rate.value)
+    starts, ends = stretches(_DECAYED * rate.value < peaks)
+    dips = [(start, end) for start, end in zip(starts, ends, strict=True) if start > FEW and end < len(rate)]
+    if not dips:
+        return None
+    start, end = dips[0]
+    # A second warm-up may begin lower still, so the decay ends at its first sudden move.
+    moves = np.abs(np.diff(rate.value[start - 1 : end + 1]))
+    sudden = np.flatnonzero(moves[1:] > _SUDDEN * moves[:-1])
+    if not len(sudden) or np.count_nonzero(starts >= end) > 1 or not moves[sudden[0]]:
+        return None
+    stop = int(start + sudden[0] + 1)
+    last, again = float(rate.value[stop - 1]), float(rate.value[end:].max())
+    if last < _MID_DECAY * peaks[start] or not _NEAR_THE_PEAK * peaks[start] <= again <= _SAME_RATE * peaks[start]:
+        return None
+    text = f"After {rate.moment(stop - 1)}, in the middle of its decay, {rate.name} went from {number(last)} back to "
+    return Sign(rate.moment(stop), rate.name, text + number(again))

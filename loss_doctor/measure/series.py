@@ -55,6 +55,10 @@ class Measured(Curve):
         """The first reading on or after a row of the log, or else the last."""
         return min(self.series.count_before(row), len(self) - 1)
 
+    def level_until(self, row: int) -> float:
+        """The level that it had reached by a row of the log."""
+        return self.level_at(max(0, self.series.count_before(row + 1) - 1))
+
     @cached_property
     def opening(self) -> int:
         """The reading at which the run had got going."""

@@ -99,7 +99,11 @@ class Topic(StrEnum):
     THREAD = auto()  # not the main one
     DEBUGGER = auto()
     GPU_MEMORY = "gpu-memory"
-    HOST_MEMORY = "host-memory"
+    HOST_MEMORY = "host-memory"  # also a bare kill, which is all that the kernel's killer leaves
+    MEMORY_LIMIT = "memory-limit"  # the host's, in so many words
+    HANG_UP = "hang-up"
+    NO_DATA = "no-data"
+    MISSING_MODULE = "missing-module"
     SHARED_MEMORY = "shared-memory"
     TIME_LIMIT = "time-limit"
     DISK_FULL = "disk-full"
@@ -156,6 +160,12 @@ class Fact(StrEnum):
     T5 = "t5"
     FLASH_ATTENTION = "flash-attention"
     VOCABULARY = "vocabulary"
+    LANGUAGE_MODEL = "language-model"
+    LEARNING_RATE = "learning-rate"  # as set, which is the peak of most schedules
+    OPTIMIZER = auto()
+    ACCUMULATION = auto()  # batches in each update
+    LORA = auto()
+    GROUPED_BY_LENGTH = "grouped-by-length"
     DEEPSPEED = "deepspeed"
     DIFFUSION = "diffusion"
     NO_GRADIENTS = "no-gradients"

@@ -32,7 +32,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Cause:
-    """A likely cause. A `suspected` one was never confirmed where it was reported, and is only worth testing."""
+    """A likely cause. A `suspected` one is only worth testing: what the log shows would also fit another."""
 
     name: str
     explanation: str
@@ -60,7 +60,7 @@ class RuleTraits:
     recurs: bool = False  # another finding at another place is another incident
     brief: bool = False  # best plotted close up
     has_onset: bool = True
-    quotes_levels: bool = False  # of a smoothed curve, where the summary gives single readings
+    reassures: bool = False  # is left out beside an alarm about a curve
     checkpoint: Literal["resume", "keep"] | None = "resume"  # what one from before the onset is good for
 
 
@@ -80,12 +80,13 @@ class Finding:
     recovered_step: float | None = None
     caused_by: int | None = None  # the place in `Diagnosis.findings` of the finding that this is a symptom of
     evidence: tuple[Evidence, ...] = ()
-    context: tuple[str, ...] = ()  # the last good step, and what came just before
+    context: tuple[str, ...] = ()  # details, such as what came just before
     causes: tuple[Cause, ...] = ()
     checkpoint: str | None = None
     retryable: bool | None = None  # of an error: whether starting again from `checkpoint` can help
     seconds_after: float | None = None  # that the job ran on after the onset
     size: float | None = None  # ranks findings of one rule: for a spike, its peak over the level before it
+    next_step: str | None = None  # where the log shows no cause: what to log or to try
     traits: RuleTraits = field(default=RuleTraits(), repr=False, compare=False)
 
 

@@ -32,6 +32,9 @@ class Role(StrEnum):
     REWARD_SPREAD = "reward-spread"  # among the answers to one prompt
     EQUAL_GROUPS = "equal-groups"  # the share of prompts whose answers all score alike
     CUT_OFF = "cut-off"  # the share of answers that hit the length limit
+    CHOSEN = auto()  # the log-probability of the better answer of each pair
+    REJECTED = auto()
+    PAIRS_WON = "pairs-won"  # the share of pairs in which the model favours the better answer
     KL = auto()
     ENTROPY = auto()
     ACCURACY = auto()
@@ -53,6 +56,8 @@ class Trait(Enum):
     PERPLEXITY = auto()
     CROSS_ENTROPY = auto()
     HELD_OUT = auto()  # measured on data that is not trained on
+    PER_TOKEN = auto()
+    TIMING = auto()  # of the machine or of the progress made, and not of the model
 
 
 class TrainingKind(StrEnum):
@@ -243,6 +248,7 @@ class Run:
     stages: tuple[Stage, ...] = ()  # none where the run is all of a piece
     counter: Series | None = None  # steps shown without a loss, as by a bare progress bar
     clock: Column | None = None  # seconds, on rows
+    epochs: Column | None = None  # as the log counts them, on rows
     events: tuple[Event, ...] = ()
     facts: Mapping[Fact, str] = field(default_factory=dict)
     hyperparameters: Mapping[str, object] = field(default_factory=dict)

@@ -8,6 +8,7 @@ import numpy as np
 
 from loss_doctor.measure import LEAST_READINGS, running_mean
 from loss_doctor.measure.curve import Curve
+from loss_doctor.measure.cycles import length_groups
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.schedule import is_warm_restart
 from loss_doctor.measure.series import Measured
@@ -125,6 +126,21 @@ def evaluation_is_at_its_best(case: Case) -> bool:
     midway = curve.moment(len(curve) - 1 - case.symptom.readings // 2).row
     before = evaluation.values[: evaluation.series.count_before(case.symptom.row + 1)]
     return bool(len(before) and evaluation.series.row[-1] > midway and evaluation.values[-1] <= before.min())
+
+
+def is_brief_beside_a_sound_evaluation(case: Case) -> bool:
+    return case.symptom.readings < LEAST_READINGS and evaluation_is_at_its_best(case)
+
+
+def is_a_tooth_of_length_groups(case: Case) -> bool:
+    """Not much higher than the other teeth, and over within one period."""
+    curve = case.symptom.curve
+    if curve is None or curve is not case.measured.training or not (period := length_groups(case.measured)):
+        return False
+    onset = curve.reading_at(case.symptom.row)
+    others = np.delete(curve.values, slice(onset, onset + period))
+    top = float(curve.values[onset : onset + period].max())
+    return case.symptom.readings <= period and top <= _BUMP * float(others.max())
 
 
 def may_be_overfitting(case: Case) -> bool:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
 from loss_doctor.display.masking import masked
-from loss_doctor.display.wording import counted, number, step_label
+from loss_doctor.display.wording import counted, step_label
 from loss_doctor.model.results import DOUBTS, SEVERITIES, Cause, Diagnosis, Finding, Outcome, Skipped
 from loss_doctor.reports.traces import leading_reward
 
@@ -23,22 +22,21 @@ class Incident(NamedTuple):
     lead: Finding
     symptoms: tuple[Finding, ...]
     repeats: tuple[Finding, ...]
-    context: tuple[str, ...]  # the lead's own, and how to read its numbers
 
     @property
     def severity(self) -> str:
         return max((one.severity for one in (self.lead, *self.symptoms)), key=SEVERITIES.index)
 
     def remarks(self) -> list[str]:
-        """What came before and after, in sentences."""
-        return [*self.context, *self.related()]
+        """The details: what came before and after, in sentences."""
+        return [*self.lead.context, *self.related()]
 
     def related(self) -> list[str]:
-        lines = []
-        for rule, group in _by_rule(self.symptoms).items():
-            more = f" (and {len(group) - 1:,} more)" if len(group) > 1 else ""
-            when = "Before it" if (group[0].index or 0) < (self.lead.index or 0) else "With it"
-            lines.append(f"{when} [{rule}]: {group[0].message}{more}.")
+        lines, lead = [], self.lead
+        for rule, group in _by_rule(filter(self._adds_something, self.symptoms)).items():
+            first, more = group[0], f" (and {len(group) - 1:,} more)" if len(group) > 1 else ""
+            came_first = first.traits.has_onset and (first.index or 0) < (lead.index or 0)
+            lines.append(f"{'Before it' if came_first else 'Also'} [{rule}]: {first.message}{more}.")
         if self.repeats:
             lines.append(
                 f"This is the worst of {len(self.repeats) + 1:,}. Next:"
@@ -48,13 +46,12 @@ class Incident(NamedTuple):
             lines += [f"{one.message}." for one in self.repeats[:_WORST_FEW]]
         return lines
 
-    def causes(self) -> list[Cause]:
-        """Each without its opening sentence, if a symptom has just said the same."""
-        said = {group[0].message for group in _by_rule(self.symptoms).values()}
-        parts = ((cause, *cause.explanation.partition(". ")) for cause in self.lead.causes)
-        return [
-            replace(cause, explanation=rest) if rest and first in said else cause for cause, first, _, rest in parts
-        ]
+    def _adds_something(self, symptom: Finding) -> bool:
+        """Unless a cause has just quoted it, or it is a peak of the very rise that leads."""
+        lead = self.lead
+        is_within = lead.rule in symptom.traits.part_of and (symptom.index or 0) >= (lead.index or 0)
+        is_quoted = any(symptom.message in cause.explanation for cause in lead.causes)
+        return not (is_quoted or (symptom.traits.brief and is_within))
 
     def checkpoint_advice(self) -> str | None:
         if self.lead.checkpoint is None:
@@ -81,24 +78,9 @@ def incidents_of(diagnosis: Diagnosis) -> list[Incident]:
     incidents = []
     for places in alike.values():
         lead, *rest = sorted(places, key=lambda place: -(findings[place].size or 0))
-        repeats, context = tuple(findings[n] for n in rest), _context(findings[lead], diagnosis)
-        incidents.append(Incident(findings[lead], tuple(symptoms.get(lead, ())), repeats, context))
+        repeats = tuple(findings[n] for n in rest)
+        incidents.append(Incident(findings[lead], tuple(symptoms.get(lead, ())), repeats))
     return sorted(incidents, key=lambda one: (-SEVERITIES.index(one.severity), one.lead.rule not in DOUBTS))
-
-
-def _context(finding: Finding, diagnosis: Diagnosis) -> tuple[str, ...]:
-    loss, reward = diagnosis.loss, leading_reward(diagnosis._run)
-    if not finding.traits.quotes_levels:
-        return finding.context
-    if reward and finding.series == reward.name:
-        name, first, last = masked(reward.name), number(reward.value[0]), number(reward.value[-1])
-    elif loss:
-        name, first, last = loss.name, number(loss.first), number(loss.last)
-    else:
-        return finding.context
-    if {first, last} <= {word.rstrip(",.;:") for word in " ".join((finding.message, *finding.context)).split()}:
-        return finding.context
-    return (*finding.context, f"Levels of {name} are smoothed; as logged, it runs from {first} to {last}.")
 
 
 def doubt_of(diagnosis: Diagnosis) -> Finding | None:
@@ -204,6 +186,6 @@ def plain_text(incident: Incident) -> str:
     """An incident in lines, for reports that have no layout of their own."""
     lead = incident.lead
     lines = [lead.message, *quoted_lines(lead)]
-    lines += incident.remarks()
-    lines += [f"{cause_label(cause)}: {cause.explanation} Try: {cause.advice}" for cause in incident.causes()]
-    return "\n".join(filter(None, (*lines, incident.checkpoint_advice())))
+    lines += [f"{cause_label(cause)}: {cause.explanation} Try: {cause.advice}" for cause in lead.causes]
+    lines += [f"Try: {lead.next_step}"] if lead.next_step else []
+    return "\n".join(filter(None, (*lines, incident.checkpoint_advice(), *incident.remarks())))

@@ -164,7 +164,7 @@ def _section(diagnosis: Diagnosis) -> Iterator[str]:
 
 def _note(incident: Incident) -> str:
     lead = incident.lead
-    details = (*map(escaped, incident.remarks()), *map(_cause, incident.causes()))
+    details = (*map(_cause, lead.causes), *map(escaped, incident.remarks()))
     return "\n  - ".join((f"- `{lead.rule}`: {escaped(lead.message)}", *details))
 
 
@@ -182,10 +182,12 @@ def _incident(diagnosis: Diagnosis, incident: Incident, close_up: bool) -> Itera
         yield plot(main_figure(diagnosis, [] if onset is None else [onset], close_up and lead.traits.brief))
     if lead.evidence:
         yield fenced(quoted_lines(lead))
-    yield "\n".join(f"- {escaped(remark.strip())}" for remark in incident.context)
-    yield from map(_cause, incident.causes())
+    yield from map(_cause, lead.causes)
+    if lead.next_step:
+        yield f"**Try:** {escaped(lead.next_step)}"
     if advice := incident.checkpoint_advice():
         yield f"**Checkpoint:** {escaped(advice)}"
+    yield "\n".join(f"- {escaped(remark.strip())}" for remark in lead.context)
     if related := incident.related():
         count = len(incident.symptoms) + len(incident.repeats)
         yield folded(counted(count, "related finding"), ["\n".join(f"- {escaped(remark)}" for remark in related)])

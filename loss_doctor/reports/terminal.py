@@ -207,13 +207,15 @@ def _incident(page: Page, incident: Incident) -> None:
     page.paragraph(label, "  ", (lead.message, "" if incident.severity == "info" else "bold"))
     for place, text in _quotes(lead, page.screen.width) if incident.severity != "info" else ():
         page.paragraph((place, "dim"), text, indent=2, hanging=min(len(place), 16))
-    for remark in incident.remarks():
-        page.paragraph(remark, indent=2)
-    for cause in incident.causes():
+    for cause in lead.causes:
         page.paragraph((f"{cause_label(cause)}: ", "bold"), cause.explanation, indent=2)
         page.paragraph(("Try: ", "green"), cause.advice, indent=4)
+    if lead.next_step:
+        page.paragraph(("Try: ", "green"), lead.next_step, indent=2)
     if advice := incident.checkpoint_advice():
         page.paragraph((advice, "green"), indent=2)
+    for remark in incident.remarks():
+        page.paragraph(remark, indent=2)
 
 
 def _quotes(finding: Finding, width: int) -> Iterator[tuple[str, str]]:

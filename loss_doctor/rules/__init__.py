@@ -2,6 +2,7 @@
 
 from loss_doctor.rules import (
     bad_metric,
+    bad_preference,
     crash,
     data_order,
     divergence,
@@ -21,6 +22,7 @@ from loss_doctor.rules import (
     never_started,
     no_learning,
     no_signal,
+    normal_shape,
     overfitting,
     plateau,
     regression,
@@ -45,6 +47,7 @@ RULES = (
     implausible_loss.RULE,
     data_order.RULE,
     no_learning.RULE,
+    bad_preference.RULE,
     bad_metric.RULE,
     schedule.RULE,
     level_shift.RULE,
@@ -58,6 +61,7 @@ RULES = (
     overfitting.RULE,
     memory_leak.RULE,
     plateau.RULE,
+    normal_shape.RULE,
     restart.RULE,
     slowdown.RULE,
     idle_gpu.RULE,

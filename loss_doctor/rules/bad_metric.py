@@ -2,13 +2,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loss_doctor.display.wording import counted, number
+from loss_doctor.display.wording import about, counted, number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.chance import class_count, is_a_guess
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import Measured
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role
+from loss_doctor.model.run import Role, TrainingKind, Trait
 from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Skip, Symptom, Tag, Thresholds, required
 from loss_doctor.stats.estimate import Certainty
 
@@ -29,23 +29,23 @@ _NEARLY_PERFECT = 0.9  # a small evaluation set gives such a score again and aga
 
 def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
     metric = required(measured.metric, "accuracy or score")
+    if measured.run.kind is TrainingKind.PREFERENCE and Trait.PER_TOKEN in metric.series.traits:
+        raise Skip("`bad-preference` judges the token accuracy of preference training")
     if len(metric) < thresholds["least-evaluations"]:
         raise Skip(f"too few readings of {metric.name}")
-    at, last, count = metric.moment(0), number(metric.closing), counted(len(metric), "reading")
+    at, last, count = metric.moment(0), about(metric.closing), counted(len(metric), "reading")
     is_at_chance = measured.chance is not None and measured.chance.by_accuracy
-    guess = ", no better than a guess" if is_at_chance else ""
+    guess = ", which is chance level" if is_at_chance else ""
     if collapse := _collapse(metric, is_at_chance, thresholds):
         yield collapse._replace(message=collapse.message + guess)
     elif is_at_chance or metric.skill(metric.closing) <= _NOTHING:
-        message = f"{metric.name} ended at {last} after {count}{guess}"
+        message = f"{metric.name} ended at {last}{guess}, after {count}"
         yield Symptom(Size.RUINOUS, message, at, metric.name, curve=metric, readings=len(metric))
     elif (classes := class_count(measured.run)) and _never_beat_a_guess(metric, classes):
-        message = (
-            f"{metric.name} stayed near {last} for {count}, which is what a guess among {classes:,} classes scores"
-        )
+        message = f"{metric.name} stayed at {last} for {count}, which is chance level for {classes:,} classes"
         yield Symptom(Size.NOTABLE, message, at, metric.name, curve=metric, readings=len(metric))
     elif _is_frozen(metric, measured.evaluation):
-        message = f"{metric.name} froze at {last}, for {metric.repeats:,} of its {count}"
+        message = f"{metric.name} froze at {number(metric.values[-1])}, for {metric.repeats:,} of its {count}"
         yield Symptom(Size.NOTABLE, message, at, metric.name, curve=metric, readings=len(metric))
     else:
         yield Silence(f"{metric.name} ends at {last}, above chance level, and its best was {number(metric.best)}")
@@ -61,7 +61,7 @@ def _collapse(metric: Measured, is_at_chance: bool, thresholds: Thresholds) -> S
     at = metric.moment(rise.onset)
     return Symptom(
         Size.RUINOUS,
-        f"{metric.name} collapsed from {at} on: it went from {number(rise.best)} to {number(rise.end)}",
+        f"{metric.name} collapsed from {at} on: it went from {about(rise.best)} to {about(rise.end)}",
         at,
         metric.name,
         certainty=min(rise.change.exceeds(), Certainty.SURE if rise.length >= _STAYS else Certainty.LIKELY),

@@ -42,6 +42,7 @@ class Tag(Enum):
     NO_UPDATES = auto()  # the gradient or the learning rate was 0 throughout
     RAN_OUT = auto()
     STARTED_OVER = auto()
+    TOO_HIGH = auto()  # a learning rate
     WENT_ON = auto()  # after a pause
     NEVER_WENT_ON = auto()
     AFTER_FINISHING = auto()
@@ -70,6 +71,7 @@ class Symptom(NamedTuple):
     tags: frozenset[Tag] = frozenset()
     hedged: str = ""  # the message for a severity below that of its size, if the usual one would claim too much
     yields: bool = True  # False where it adds to what the rules of `yields_to` say
+    sign: Sign | None = None  # that the message states
 
     @property
     def row(self) -> int:
@@ -77,7 +79,7 @@ class Symptom(NamedTuple):
 
     @classmethod
     def of(cls, sign: Sign, *tags: Tag) -> Symptom:
-        return cls(Size.NOTABLE, sign.text, sign.at, sign.series, tags=frozenset(tags))
+        return cls(Size.NOTABLE, sign.text, sign.at, sign.series, tags=frozenset(tags), sign=sign)
 
 
 class Notice(NamedTuple):

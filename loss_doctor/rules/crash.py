@@ -29,7 +29,7 @@ _TELL_OF_THEIR_STOPS = ("hang", "never-started")
 _OF_A_FAILURE = (Outcome.INTERRUPTED, Outcome.DIED, Outcome.DIED_AFTER_FINISHING, Outcome.LATER_CELL_FAILED)
 _MOST_WEIGHED = 50  # of the errors before the last, of which the worst is reported
 _LONGEST_QUOTE = 200
-_PREFIX = re.compile(r"^(?:\[[^\]]{0,80}\]:? ?|\d{1,4}: |\([^)]{0,60}\) ){0,6}")
+_PREFIX = re.compile(r"^(?:\[[^\]]{0,80}\]:? ?|\d{1,4}: |\([^)]{0,60}\) |[IWEF]\d{4} [^\]]{0,300}\] ){0,6}")
 _BAR = re.compile(r"^.{0,200}\| *\d+/\d+ \[[^\]]{0,400}\]")  # that the error was written onto
 _RANK = re.compile(r"(?i)\[rank ?(\d{1,5})\]")
 _EXCEPTION = re.compile(r"(?:\w{1,40}\.){0,9}_?[A-Z]\w{0,60}(?:Error|Exception)\b")
@@ -54,12 +54,20 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
 def _wording(event: Event) -> str:
     if event.kind is EventKind.STACK_FRAME:
         return "it left a stack trace"
+    if event.kind is EventKind.TRACEBACK:
+        return "it left a traceback, whose error is not in the log"
     text = _PREFIX.sub("", _BAR.sub("", event.text) or event.text).strip()
     if event.kind in (EventKind.EXCEPTION, EventKind.HANDLED) and (match := _EXCEPTION.search(text)):
         text = text[match.start() :]
     elif status := re.search(r"exits with return code = -?\d+|[Ss]ignal \d+ \(SIG\w+\)", text):
         text = status[0]
     return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE].rpartition(' ')[0]} ..."
+
+
+def _fate(culprit: Event) -> str:
+    if Topic.TIME_LIMIT in culprit.topics:
+        return "ran out of time"
+    return "was cancelled" if Topic.CANCELLED in culprit.topics else "died"
 
 
 def _moment(run: Run, event: Event) -> Moment | None:
@@ -103,7 +111,7 @@ def _final(run: Run, failure: Failure, outcome: Outcome) -> Symptom:
     how = f"{when if outcome is Outcome.DIED else 'after training had finished'}: {_wording(culprit)}"
     return Symptom(
         Size.RUINOUS,
-        f"The job died {how}",
+        f"The job {_fate(culprit)} {how}",
         at,
         lasting=True,
         details=_who_failed(run, culprit),
@@ -147,7 +155,7 @@ def _survived(run: Run, failure: Failure, has_ended_since: bool) -> Symptom:
         size, since = Size.NOTABLE, " and was started again"
     else:
         size, since = Size.RUINOUS, ", and no later attempt got that far"
-    message = f"The job died {when}{since}: {_wording(culprit)}"
+    message = f"The job {_fate(culprit)} {when}{since}: {_wording(culprit)}"
     return Symptom(size, message, at, events=(culprit,), details=_who_failed(run, culprit))
 
 

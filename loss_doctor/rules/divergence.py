@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.display.wording import number, times
+from loss_doctor.display.wording import about, number, times
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.curve import BEYOND_ANY_VALUE, Rise
 from loss_doctor.measure.series import Measured
-from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Tag, Thresholds, judged_losses
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import median, trailing
@@ -57,26 +56,35 @@ def _divergence(curve: Measured, thresholds: Thresholds) -> Symptom | Silence:
     at, growth = curve.moment(rise.onset), curve.ratio(rise.end, curve.start)
     has_lasted = rise.length >= min(_LEAST_READINGS, len(curve) // 2)
     certainty = Certainty.SURE if growth > _EXPLOSION else rise.change.exceeds() if has_lasted else Certainty.POSSIBLE
-    peak = float(curve.values[rise.onset :].max())
-    last = curve.values[-1] if curve.ratio(curve.values[-1], rise.end) > _WORTH_A_WORD else rise.end
-    peaked = f", peaked at {number(peak)}" if curve.ratio(peak, last) > _WORTH_A_WORD else ""
+    is_worse = rise.onset > 1 and min(rise.end, curve.values[-1]) > curve.values[0]
     tags = {Tag.ABRUPT if rise.abrupt else Tag.GRADUAL}
     tags |= {Tag.BACK_AT_START} if abs(growth - 1) < _NEAR_START else set()
     tags |= {Tag.EXPLODED} if growth > _EXPLOSION else set()
     return Symptom(
         Size.RUINOUS,
-        f"{curve.label} {'blew up' if rise.abrupt else 'began to climb'} at {at}: it left {number(rise.before)}"
-        f"{peaked} and was last near {number(last)}",
+        _as_told(curve, rise),
         at,
         curve.name,
         certainty=certainty,
         curve=curve,
         readings=rise.length,
         lasting=True,
-        details=(f"It began near {number(curve.start)}, and its best level was {number(rise.best)}.",),
+        details=(f"It ends worse than its first reading, {number(curve.values[0])}.",) if is_worse else (),
         level=rise.end,
         tags=frozenset(tags),
     )
+
+
+def _as_told(curve: Measured, rise: Rise) -> str:
+    since = curve.values[rise.onset :]
+    peak, last = float(since.max()), float(since[-1])
+    has_leapt = curve.ratio(float(since[:2].max()), rise.before) > _MULTIPLIED
+    how = "blew up" if has_leapt else "began to rise"
+    is_far_off = not 1 / _WORTH_A_WORD < curve.ratio(last, rise.end) < _WORTH_A_WORD
+    end, ended = (last, number(last)) if is_far_off and last > rise.before else (rise.end, about(rise.end))
+    peaked = f"a peak of {number(peak)}, and ended at " if curve.ratio(peak, end) > _WORTH_A_WORD else ""
+    low = about(rise.before) if rise.before < end else f"a best of {about(rise.best)}"
+    return f"{curve.label} {how} at {curve.moment(rise.onset)}: it went from {low} to {peaked}{ended}"
 
 
 def _far_above_its_baseline(curve: Measured) -> Symptom | None:
@@ -119,7 +127,7 @@ def _last_evaluations(curve: Measured) -> Symptom | None:
     if not count or usual <= 0 or late[-1] < _MUCH_OF_ITS_START * curve.values[0]:
         return None
     at = curve.moment(len(curve) - count)
-    message = f"{curve.label} blew up at {at}: it left {number(usual)} and ended at {number(late[-1])}"
+    message = f"{curve.label} blew up at {at}: it went from {about(usual)} to {number(late[-1])}"
     tags = frozenset({Tag.ABRUPT})
     return Symptom(Size.RUINOUS, message, at, curve.name, curve=curve, readings=count, lasting=True, tags=tags)
 
@@ -150,5 +158,4 @@ RULE = Rule(
     },
     yields_to=("kl-explosion",),  # such a loss is mostly its KL term
     on_rolled_back=True,
-    traits=RuleTraits(quotes_levels=True),
 )

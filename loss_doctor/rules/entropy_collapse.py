@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.display.wording import number
+from loss_doctor.display.wording import about
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.collapse import LEAST_REWARDS, collapse_of
 from loss_doctor.measure.curve import Curve
@@ -38,7 +38,7 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
         raise Skip("the entropy is that of continuous actions")
     curve = Curve(values)
     high, end = max(curve.value_of(curve.fit.level.max()), median(values[:_LEVEL])), median(values[-_LEVEL:])
-    levels = f"{entropy.name} went from {number(sign * high)} to {number(sign * end)}"
+    levels = f"{entropy.name} went from {about(sign * high)} to {about(sign * end)}"
     if end >= thresholds["share-left"] * high:
         yield Silence(levels)
         return
@@ -52,7 +52,7 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
         entropy.name,
         certainty=fall.certainty if fall else Certainty.SURE,
         lasting=fall is not None and not ran_away,
-        details=(f"The reward fell with it, from {number(fall.best)} to {number(fall.end)}.",) if fall else (),
+        details=(f"The reward fell from {about(fall.best)} to {about(fall.end)}.",) if fall else (),
     )
 
 

@@ -58,14 +58,13 @@ def _non_finite(norm: Series, count: int, thresholds: Thresholds) -> Symptom:
     message = f"{norm.name} was not finite from {at} on, {counted(count, 'time')} in a row"
     return Symptom(
         Size.HARMLESS if is_opening else Size.RUINOUS,
-        message if is_opening else f"{message}, so no sound update got through",
+        message,
         at,
         norm.name,
         certainty=Certainty.SURE if count >= 2 * thresholds["least-readings"] else Certainty.LIKELY,
         readings=count,
         lasting=not is_opening,
         tags=frozenset({Tag.NON_FINITE}),
-        hedged=message,
     )
 
 
@@ -80,7 +79,8 @@ def _bursts(norm: Measured, least_ratio: float) -> Iterator[Symptom]:
         # The norm of the first updates is often far from what it settles at.
         if onset > 2 and (ratio := top / max(before, usual)) >= least_ratio:
             at, end = norm.moment(onset), norm.moment(stop) if stop else None
-            message = f"{norm.name} burst at {at}, from {change(before, top)}"
+            height = change(before, float(norm.values[onset:stop].max()))
+            message = f"{norm.name} burst at {at}, from {height}"
             yield Symptom(Size.NOTABLE, message, at, norm.name, end, magnitude=ratio, tags=frozenset({Tag.BURST}))
 
 

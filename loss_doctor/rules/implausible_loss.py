@@ -3,10 +3,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from loss_doctor.display.wording import number, times
+from loss_doctor.display.wording import about, number, times
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.pace import too_good
 from loss_doctor.measure.series import Measured
+from loss_doctor.measure.tokens import summed_over_batches
 from loss_doctor.model.log import Fact
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Run, Trait
@@ -23,6 +24,8 @@ The loss has a value that its kind cannot sensibly have:
 - Too good to be true: a thousandth of its start within the first fifth of the run, a fiftieth while the
   evaluation stays where it began, or next to 0 for a language model trained from scratch.
 
+A token loss above chance level is only noted where the log states enough accumulation steps to explain it.
+
 Dice, cosine and log-density losses are negative by design, and are left alone short of -1e14.
 """
 _ROUNDING = 1e-3
@@ -36,6 +39,8 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
         yield symptom
     elif sign := measured.softmax_twice or too_good(measured):
         yield Symptom.of(sign)
+    elif sign := summed_over_batches(measured, run.facts):
+        yield Symptom(Size.HARMLESS, f"{sign.text}, so the trainer may log their sum", sign.at, sign.series)
     else:
         yield Silence(f"{loss.name} ends near {number(loss.closing)}, which nothing in the log rules out")
 
@@ -52,7 +57,7 @@ def _below_zero(loss: Measured, run: Run, thresholds: Thresholds) -> Symptom | N
         certainty = Certainty.SURE if metric.role is Role.SCORE else Certainty.LIKELY
     else:
         return None
-    at, message = loss.moment(int((loss.values < 0).argmax())), f"Loss is near {number(level)}, {why}"
+    at, message = loss.moment(int((loss.values < 0).argmax())), f"Loss ends at {about(level)}, {why}"
     return Symptom(Size.RUINOUS, message, at, loss.name, certainty=certainty, tags=frozenset({Tag.NEGATIVE}))
 
 
@@ -61,7 +66,7 @@ def _far_above_a_guess(loss: Measured, run: Run, thresholds: Thresholds) -> Symp
     ratio = loss.closing / math.log(vocabulary) if vocabulary > 1 else 0
     if ratio <= thresholds["times-guessing"] or loss.fall.share.low >= _LEARNED:
         return None
-    message = f"Loss stays near {number(loss.closing)}, {times(ratio)} that of a guess among {vocabulary:,} tokens"
+    message = f"Loss stays at {about(loss.closing)}, {times(ratio)} chance level for {vocabulary:,} tokens"
     return Symptom(Size.NOTABLE, message, loss.moment(0), loss.name, tags=frozenset({Tag.HUGE}))
 
 

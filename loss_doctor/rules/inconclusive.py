@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from loss_doctor.display.wording import counted, number
+from loss_doctor.display.wording import about, counted
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.learning import LEAST_GAIN, learning
 from loss_doctor.measure.series import Measured
@@ -36,8 +36,8 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
     elif not improved or max(map(len, measured.witnesses)) < thresholds["least-readings"]:
         message, advice = _why_unclear(measured, curve)
     elif (metric := measured.metric) and _has_barely_learned(metric, measured.losses):
-        message = f"{curve.label} improved only a little, and {metric.name} ends near {number(metric.closing)}"
-        advice = "Compare that with what a guess would score, or run for longer."
+        message = f"{curve.label} improved only a little, and {metric.name} ends at {about(metric.closing)}"
+        advice = "Compare that with chance level, or run for longer."
     elif any(sighting.sight is not Sight.TRACEBACK for sighting in run.sightings):
         message = f"{curve.name} improved, but the log also holds a NaN or a huge value, and its loss was not found"
         advice = "Name the loss with --loss NAME, or describe its lines with --pattern."
@@ -74,8 +74,8 @@ def _why_unclear(measured: Measurements, curve: Measured) -> tuple[str, str]:
                 "Lightning's bar shows only its last frame when piped. Scan or --follow its logger's folder.",
             )
         return message, f"Log more often, or run for longer: most checks need {LEAST_READINGS} readings."
-    first = number(curve.beginning)
-    message = f"{curve.label} did not clearly improve: near {first} at first, and {number(curve.closing)} at the end"
+    first = about(curve.beginning)
+    message = f"{curve.label} did not clearly improve: {first} at first, and {about(curve.closing)} at the end"
     if measured.is_resumed:
         return message, "A resumed run may have converged. Scan it together with its earlier log."
     if measured.reward:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.display.wording import number
+from loss_doctor.display.wording import about
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.collapse import LEAST_REWARDS, collapse_of
 from loss_doctor.measure.curve import Curve
@@ -61,13 +61,12 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
         sudden = sudden and gain.exceeds() < Certainty.LIKELY
     if not (exploded or sudden):
         return
-    at, before = kl.moment(onset), f"left {number(median(kl.value[:onset][-FEW:]))} and " if onset else ""
-    details = [f"These levels are smoothed; its last reading is {number(kl.value[-1])}."] if end != kl.value[-1] else []
-    if fall:
-        details.append(f"The reward fell with it, from {number(fall.best)} to {number(fall.end)}.")
+    at, before = kl.moment(onset), median(kl.value[:onset][-FEW:])
+    moved = f"rose from {about(before)} to" if before < end else "ends at"
+    details = [f"The reward fell from {about(fall.best)} to {about(fall.end)}."] if fall else []
     yield Symptom(
         Size.RUINOUS if fall else Size.NOTABLE,
-        f"The policy ran away at {at}: {kl.name} {before}was last near {number(end)}",
+        f"The policy ran away from {at} on: {kl.name} {moved} {about(end)}",
         at,
         kl.name,
         certainty=fall.certainty if fall else Certainty.SURE,

@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loss_doctor.display.wording import number
+from loss_doctor.display.wording import about
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.curve import FAR_FROM_BEST, Curve, Rise
+from loss_doctor.measure.peaks import setback
 from loss_doctor.measure.series import Measured
-from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Tag, Thresholds, main_loss
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import FEW, median, sample
@@ -14,12 +14,13 @@ from loss_doctor.stats.robust import FEW, median, sample
 _MANUAL = """
 The loss stepped or crept up by more than its noise allows, and stayed there, but kept most of its progress.
 Each separate step is reported. A rise at the very end is not, since many recipes change their augmentation there,
-unless the loss doubled.
+unless the loss doubled. A step counts too if the loss then falls again, but never to where it was.
 
 An evaluation loss is judged here if the training loss rose with it. If it rose alone, that is `overfitting`.
 """
 # A moving average drifts this many times as far as it moves from one reading to the next.
 _DRIFT_SIGMAS = 15.0
+_LEAP_SIGMAS = 7.0  # from one reading to the next, which no drift does
 # Near zero, a loss drifts by a large ratio that is a tiny part of what was learned.
 _LEAST_SHARE_OF_PROGRESS = 0.01
 # The less sure a rise is, the larger it must be to be worth a word.
@@ -31,9 +32,11 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
     if curve.rise is None:
         yield Silence(f"{curve.name} ends within noise of its best level")
     shifts = [_shift(curve, rise, thresholds) for rise in _steps(curve)]
+    if not any(isinstance(shift, Symptom) for shift in shifts) and (step := setback(curve)):
+        shifts = [_shift(curve, step, thresholds)]
     yield from shifts
     evaluation = measured.evaluation
-    is_reported = any(isinstance(shift, Symptom) for shift in shifts)
+    is_reported = any(isinstance(shift, Symptom) and shift.certainty >= Certainty.LIKELY for shift in shifts)
     if not is_reported and evaluation and evaluation.rise and measured.training_rose_with(evaluation):
         yield _shift(evaluation, evaluation.rise, thresholds)
 
@@ -42,23 +45,26 @@ def _shift(curve: Measured, rise: Rise, thresholds: Thresholds) -> Symptom | Sil
     low = rise.before if rise.abrupt else rise.best
     high = max(rise.end, median(sample(curve.values[rise.onset : rise.onset + rise.length])))
     at, growth, certainty = curve.moment(rise.onset), curve.ratio(high, low) - 1, rise.change.exceeds()
-    drift = curve.noise * (_DRIFT_SIGMAS if curve.is_smoothed else 1)
+    has_leapt = curve.height[rise.onset] - curve.height[rise.onset - 1] > _LEAP_SIGMAS * curve.noise
+    drift = curve.noise * (_DRIFT_SIGMAS if curve.is_smoothed and not has_leapt else 1)
     least = max(thresholds["least-rise"], drift, _LEAST_IF_UNSURE.get(certainty, 0))
     lasts = len(curve) - rise.onset >= max(3, thresholds["least-share-of-run"] * len(curve))
     matters = curve.lost_share(rise, since=curve.opening) >= _LEAST_SHARE_OF_PROGRESS
     doubled = growth > max(1, thresholds["least-rise"]) and rise.abrupt
     if not (doubled or (growth >= least and lasts and matters)):
         if matters and certainty is Certainty.SURE and rise.change.ratio - 1 >= FAR_FROM_BEST:
-            message = f"{curve.label} ended near {number(rise.end)}, well above its best level of {number(rise.best)}"
+            message = f"{curve.label} ended at {about(curve.end)}, well above its best level of {about(rise.best)}"
             return Symptom(
                 Size.NOTABLE, message, at, curve.name, certainty=Certainty.POSSIBLE, curve=curve, readings=rise.length
             )
         return Silence(f"{curve.name} rose by {growth:.1%} from {at}, which is too little or too brief")
     how = f"stepped up at {at}" if rise.abrupt else f"crept up from {at}"
+    is_worse_than_at_first = curve.closing > max(curve.start, curve.values[0])
+    outcome = "ended worse than it began" if is_worse_than_at_first else "stayed higher"
     share = f" (+{growth:.0%})" if curve.has_scale else ""
     return Symptom(
         Size.NOTABLE,
-        f"{curve.label} {how}, from {number(low)} to {number(high)}{share}, and stayed there",
+        f"{curve.label} {how}, from {about(low)} to {about(high)}{share}, and {outcome}",
         at,
         curve.name,
         certainty=certainty,
@@ -100,5 +106,4 @@ RULE = Rule(
         "least-share-of-run": Setting(0.04, "How much of the run the higher level must last."),
     },
     yields_to=("divergence",),
-    traits=RuleTraits(quotes_levels=True),
 )

@@ -6,7 +6,7 @@ import numpy as np
 
 from loss_doctor.display.wording import counted
 from loss_doctor.measure import Measurements
-from loss_doctor.model.log import EventKind
+from loss_doctor.model.log import EventKind, Fact
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Role, Run, Series, TrainingKind, Trait
 from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Tag, Thresholds
@@ -23,6 +23,7 @@ must be NaN too.
 """
 _STILL_LOGGED = 0.9  # a term whose last reading is before this share of the run belonged to an earlier stage
 _LEAST_TO_LAST = 3  # where the last reading alone does not settle it
+_UNHIDE = "With logging_nan_inf_filter=False, Trainer prints the true loss."
 
 
 def _check(measured: Measurements, thresholds: Thresholds) -> list[Symptom]:
@@ -77,12 +78,17 @@ def _in_series(series: Series, label: str, thresholds: Thresholds) -> Iterator[S
     recovered = latest if lasting else len(starts)
     if recovered:
         at, count = series.moment(starts[0]), counted(int((ends - starts)[:recovered].sum()), "reading")
-        message = f"{label} was {_spelling(series, starts[0])} at {at} and came back ({count} in all)"
+        again = "at its last reading too" if final and not lasting else f"finite again at {series.moment(ends[0])}"
+        message = f"{label} was {_spelling(series, starts[0])} at {at}, and {again} ({count} in all)"
         yield Symptom(Size.NOTABLE, message, at, series.name, series.moment(ends[0]), tags=frozenset({Tag.ISOLATED}))
     if lasting:
         onset = int(starts[recovered])
         at, what = series.moment(onset), _spelling(series, onset)
-        outcome = "never came back" if final == len(series) - onset else "came back only briefly"
+        outcome = (
+            "never came back"
+            if final == len(series) - onset
+            else f"was so in {since.sum():,} of {len(since):,} readings from there"
+        )
         message = f"{label} became {what} at {at} and {outcome}"
         if broken.all() and not at.reading:  # a later stage has readings before it
             message = f"{label} was {what} from the first reading, at {at}"
@@ -145,6 +151,7 @@ def _shown_as_zero(run: Run, loss: Series) -> Iterator[Symptom]:
                 loss.name,
                 readings=len(loss) - onset,
                 lasting=True,
+                details=(_UNHIDE,) if Fact.TRANSFORMERS in run.facts else (),
                 tags=frozenset({Tag.HIDDEN}),
             )
             return

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loss_doctor.display.wording import counted, number
+from loss_doctor.display.wording import about, counted
 from loss_doctor.measure import Measurements
-from loss_doctor.measure.gradients import is_zero
+from loss_doctor.measure.gradients import all_zero
 from loss_doctor.measure.learning import LEAST_FALL, has_improved, learning
 from loss_doctor.measure.pace import creeping, same_evaluations, stalled_at_once
 from loss_doctor.measure.series import Measured
@@ -25,6 +25,7 @@ if a reward only sank. A run that is too noisy to tell is `inconclusive`.
 """
 _PREFERENCE_SHARE = 0.25  # of the least fall: a preference loss starts at ln(2), and good runs barely leave it
 _LARGE_FALL = 0.3  # a loss that seems to have fallen so far leaves room for doubt, however noisy it is
+_HARDLY = 0.01  # of the first evaluation
 _SANK = 0.25  # of the reward that the run began with
 
 
@@ -40,6 +41,8 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
         yield stall
     elif measured.reward:
         yield _sinking(measured.reward)
+    elif measured.steps < thresholds["least-steps"] and (crawl := _hardly_moved(measured, curve)):
+        yield crawl
     elif not improved and (flat_losses := [one for one in flat if one in measured.losses]):
         yield _flat(measured, curve, flat_losses)
     elif sign := creeping(measured) or stalled_at_once(measured):
@@ -52,17 +55,17 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
 
 def _no_updates(measured: Measurements, curve: Measured, has_improved: bool) -> Symptom | None:
     """Where the log shows that the weights stood still, any drift of the loss comes from the data."""
-    zeros = [role for role in (Role.GRAD_NORM, Role.RATE) if is_zero(measured.run, role)]
+    zeros = [sign for role in (Role.GRAD_NORM, Role.RATE) if (sign := all_zero(measured.run, role))]
     evaluation, same = measured.evaluation, same_evaluations(measured)
-    if zeros and (not has_improved or measured.is_reinforcement) and (series := measured.run.first(zeros[0])):
-        proof, name = f"{series.name} was 0 in all {counted(len(series), 'reading')}", series.name
+    if zeros and (not has_improved or measured.is_reinforcement):
+        proof, name = zeros[0], zeros[0].series
     elif same and evaluation and evaluation.repeats == len(evaluation):
-        proof, name = same.text, curve.name
+        proof, name = same, curve.name
     else:
         return None
     return Symptom(
         Size.RUINOUS,
-        f"Nothing was learned: {proof}",
+        f"Nothing was learned: {proof.text}",
         curve.moment(0),
         name,
         certainty=Certainty.LIKELY if has_improved and not zeros else Certainty.SURE,
@@ -70,17 +73,23 @@ def _no_updates(measured: Measurements, curve: Measured, has_improved: bool) -> 
         readings=len(curve),
         level=curve.closing,
         tags=frozenset({Tag.NO_UPDATES}),
-        hedged=f"The model may not have changed: {proof}",
+        hedged=f"The model may not have changed: {proof.text}",
+        sign=proof,
         yields=not measured.is_reinforcement,
     )
 
 
+def _hardly_moved(measured: Measurements, curve: Measured) -> Symptom | None:
+    """Even a short run shows it, in evaluations that are fine enough to follow the learning rate."""
+    sign, evaluation = creeping(measured), measured.evaluation
+    if not (sign and evaluation) or evaluation.values[-1] < (1 - _HARDLY) * evaluation.values[0]:
+        return None
+    return Symptom.of(sign, Tag.NO_UPDATES)._replace(curve=curve, readings=len(curve), level=curve.closing)
+
+
 def _flat(measured: Measurements, curve: Measured, flat: list[Measured]) -> Symptom:
-    levels = f"{number(curve.beginning)} at first, {number(curve.closing)} after {counted(len(curve), 'reading')}"
+    levels = f"{about(curve.beginning)} at first, and {about(curve.closing)} after {counted(len(curve), 'reading')}"
     others = "".join(f"; nor did {one.name}" for one in flat if one is not curve)
-    details = [f"{one.name} fell by {max(one.fall.share.high, 0):.1%} at most." for one in flat]
-    if measured.chance:
-        details = [f"It ends at chance level: a guess among {measured.chance.classes:,} classes does as well."]
     return Symptom(
         Size.RUINOUS,
         f"{curve.label} never improved: {levels}{others}",
@@ -89,7 +98,6 @@ def _flat(measured: Measurements, curve: Measured, flat: list[Measured]) -> Symp
         certainty=_certainty(measured),
         curve=curve,
         readings=len(curve),
-        details=tuple(details),
         level=curve.closing,
         hedged=f"{curve.label} did not clearly improve: {levels}",
     )
@@ -108,7 +116,7 @@ def _sinking(reward: Measured) -> Symptom | Silence:
     rise = reward.rise
     if rise is None or reward.lost_share(rise) < 1 / _SANK or reward.start - rise.end < _SANK * abs(reward.start):
         return Silence(f"{reward.name} did not sink far below its start")
-    message = f"{reward.name} never improved: it sank from {number(reward.start)} to {number(rise.end)}"
+    message = f"{reward.name} never improved: it sank from {about(reward.start)} to {about(rise.end)}"
     at, certainty = reward.moment(0), rise.change.exceeds()
     return Symptom(Size.NOTABLE, message, at, reward.name, certainty=certainty, curve=reward, readings=len(reward))
 
@@ -126,5 +134,5 @@ RULE = Rule(
         ),
     },
     yields_to=("nan", "zero-loss", "frozen", "divergence", "grad-norm", "loss-scale", "reward-collapse"),
-    traits=RuleTraits(Subject.TREND, has_onset=False, checkpoint=None, quotes_levels=True),
+    traits=RuleTraits(Subject.TREND, has_onset=False, checkpoint=None),
 )

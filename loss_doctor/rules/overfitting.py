@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loss_doctor.display.wording import number
+from loss_doctor.display.wording import about, number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.curve import FAR_FROM_BEST, Rise
 from loss_doctor.measure.series import Measured
@@ -56,9 +56,10 @@ def _is_large(measured: Measurements, held_out: Measured, rise: Rise, thresholds
 def _turned_up(held_out: Measured, rise: Rise, training: Measured | None) -> Symptom:
     at, best = held_out.moment(held_out.best_reading), held_out.values[held_out.best_reading]
     moved = "fell" if held_out.higher_is_better else "rose"
-    message = f"{held_out.name} was best at {at}, then {moved} from {number(best)} to {number(rise.end)}"
-    if training and (then := training.level_at(training.reading_at(at.row))) > training.end:
-        message += f" while the training loss fell from {number(then)} to {number(training.end)}"
+    turn = "was best" if held_out.height[held_out.best_reading] == held_out.height.min() else "turned"
+    message = f"{held_out.name} {turn} at {at}, then {moved} from {number(best)} to {about(rise.end)}"
+    if training and training.ratio(then := training.level_until(at.row), training.end) > 1 + training.noise / 2:
+        message += f" while the training loss fell from {about(then)} to {about(training.end)}"
     return Symptom(Size.NOTABLE, message, at, held_out.name, certainty=rise.change.exceeds(), curve=held_out)
 
 
@@ -75,8 +76,8 @@ def _never_followed(training: Measured, held_out: Measured) -> Symptom | None:
     if followed >= _FOLLOWED * min(fall.estimate.value, 1):
         return None
     message = (
-        f"{held_out.name} did not follow: it went from {number(held_out.values[0])} to {number(held_out.closing)} "
-        f"while the training loss fell from {number(training.level_at(since))} to {number(training.closing)}"
+        f"{held_out.name} did not follow: it went from {number(held_out.values[0])} to {about(held_out.closing)} "
+        f"while the training loss fell from {about(training.level_at(since))} to {about(training.closing)}"
     )
     return Symptom(Size.NOTABLE, message, at, held_out.name, curve=held_out)
 
@@ -88,5 +89,5 @@ RULE = Rule(
     _check,
     {"least-rise": Setting(0.05, "Least rise over the best evaluation. Good runs often drift up a little at the end.")},
     yields_to=("zero-loss", "divergence"),
-    traits=RuleTraits(Subject.TREND, stands_alone=True, checkpoint="keep", quotes_levels=True),
+    traits=RuleTraits(Subject.TREND, stands_alone=True, checkpoint="keep"),
 )

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loss_doctor.display.wording import number
+from loss_doctor.display.wording import about
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.model.results import RuleTraits, Subject
@@ -28,8 +28,8 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
         and has_improved(curve)
         and not has_risen
     ):
-        at, level = curve.moment(onset), number(curve.level_at(onset))
-        message = f"{curve.label} has hardly improved on about {level} since {at}, for {share:.0%} of the run"
+        at, level = curve.moment(onset), about(curve.level_at(onset))
+        message = f"{curve.label} reached {level} at {at}, and has hardly improved since, for {share:.0%} of the run"
         yield Symptom(Size.HARMLESS, message, at, curve.name, curve=curve)
 
 

@@ -2,9 +2,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loss_doctor.display.wording import counted, number
+from loss_doctor.display.wording import about, counted, number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.collapse import LEAST_REWARDS, LOST_SHARE, collapse_of
+from loss_doctor.measure.reward_terms import lost_term
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Skip, Symptom, Thresholds, required
 
@@ -14,6 +15,8 @@ model's does, must lose most of its whole value.
 
 Policies often dip and come back. So it is only a warning if the fall is in the last tenth of the run, or if the run
 has come back from a dip a third as long.
+
+It is also a warning if one term of the reward fell to nothing while the total rose.
 """
 
 
@@ -22,16 +25,17 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
     if len(reward) < LEAST_REWARDS:
         raise Skip(f"fewer than {LEAST_REWARDS} readings of the reward")
     if (fall := collapse_of(reward, thresholds["lost-share"])) is None:
-        yield Silence(f"{reward.name} ends at {number(reward.end)}, and its best level was {number(reward.best)}")
+        levels = f"{reward.name} ends at {number(reward.end)}, and its best level was {number(reward.best)}"
+        yield Symptom.of(sign) if (sign := lost_term(measured)) else Silence(levels)
         return
     at = reward.moment(fall.onset)
-    rose = f"rose from {number(reward.start)} to" if fall.rose else "had stood near"
-    details = [f"It has been down for {counted(fall.down, 'reading')}."]
+    began = f"It began at {about(reward.start)}, and has" if fall.rose else "It has"
+    details = [f"{began} been down for {counted(fall.down, 'reading')}."]
     if fall.longest_dip:
         details.append(f"It came back from an earlier dip of {counted(fall.longest_dip, 'reading')}.")
     yield Symptom(
         Size.RUINOUS,
-        f"Reward collapsed at {at}: {reward.name} {rose} {number(fall.best)}, and was last near {number(fall.end)}",
+        f"Reward collapsed at {at}: {reward.name} fell from {about(fall.best)} to {about(fall.end)}",
         at,
         reward.name,
         certainty=fall.certainty,
@@ -52,5 +56,5 @@ RULE = Rule(
         "live-readings": Setting(50, "Readings down needed to fail a run that is still going."),
     },
     on_rolled_back=True,
-    traits=RuleTraits(Subject.TREND, quotes_levels=True),
+    traits=RuleTraits(Subject.TREND),
 )

@@ -2,30 +2,57 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from loss_doctor.display.wording import number
 from loss_doctor.measure import Measurements
-from loss_doctor.measure.schedule import ran_out, started_over
+from loss_doctor.measure.overshoot import overshoot
+from loss_doctor.measure.schedule import broken_off, ran_out, started_over
+from loss_doctor.measure.series import Sign
 from loss_doctor.model.results import RuleTraits
-from loss_doctor.model.run import Role
+from loss_doctor.model.run import Role, TrainingKind
 from loss_doctor.rules.base import Rule, Symptom, Tag, Thresholds, required
+from loss_doctor.stats.robust import FEW
 
 _MANUAL = """
 The learning rate reached 0 with a fifth of the run or more still to go, or its schedule began again at a resume.
 
-A schedule that begins again elsewhere is taken for a warm restart, and is not reported.
+Where the log shows no resume, a schedule must break off once in the middle of its decay, and the evaluation loss
+must rise with that. Any other is taken for a warm restart.
+
+It also warns of a learning rate far above what its optimizer usually takes, if the loss shot up in the first quarter
+of the run and ends above two thirds of its first value.
 """
+_LITTLE_LEARNED = 2 / 3  # of the first loss
 
 
 def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
     required(measured.run.first(Role.RATE), "learning rate")
     if sign := ran_out(measured.run):
         yield Symptom.of(sign, Tag.RAN_OUT)
-    if sign := started_over(measured.run, measured.whole):
+    if sign := started_over(measured.run, measured.whole) or _broken_off_at_a_cost(measured):
         yield Symptom.of(sign, Tag.STARTED_OVER)
+    if (sign := _wrecked_at_once(measured)) and measured.setup.peak_rate:
+        rate = f"a learning rate that reaches {number(measured.setup.peak_rate)}"
+        yield Symptom.of(sign, Tag.TOO_HIGH)._replace(message=f"{sign.text}, with {rate}, and learned little")
+
+
+def _broken_off_at_a_cost(measured: Measurements) -> Sign | None:
+    sign, curve = broken_off(measured.run), measured.evaluation
+    if sign is None or curve is None:
+        return None
+    since = curve.series.count_before(sign.at.row)
+    return sign if 0 < since < len(curve) and curve.values[since:][:FEW].max() > curve.values[since - 1] else None
+
+
+def _wrecked_at_once(measured: Measurements) -> Sign | None:
+    loss = measured.training
+    if loss is None or not measured.setup.rate_is_high or measured.run.kind is not TrainingKind.SUPERVISED:
+        return None
+    return overshoot(measured) if loss.closing > _LITTLE_LEARNED * loss.values[0] else None
 
 
 RULE = Rule(
     "schedule",
-    "The learning rate ran out early, or its schedule began again",
+    "The learning rate ran out early, began its schedule again, or wrecked the start of the run",
     _MANUAL,
     _check,
     traits=RuleTraits(checkpoint=None),

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loss_doctor.display.wording import change, counted, number
+from loss_doctor.display.wording import about, change, counted
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.curve import Curve
 from loss_doctor.measure.peaks import Peak, find_peaks
@@ -10,6 +10,7 @@ from loss_doctor.measure.series import Measured
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Role
 from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Thresholds, main_loss
+from loss_doctor.stats.robust import FEW, median
 
 _MANUAL = """
 The loss rose and came back, in one reading or in a long hump. A rise is measured from the level around it,
@@ -21,6 +22,7 @@ An evaluation loss is judged too where the training loss shows no spike. It must
 _NEVER_SMALL = 5.0  # times the level before, however near zero that was
 _ROUNDING = 1.5  # units of the last digit: 0.00024 and 0.00026 print as 0.0002 and 0.0003
 _EVALUATION_RATIO = 3.0
+_BACK = 1.1  # times the level before
 
 
 def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
@@ -32,10 +34,10 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
         # A tracker's chart gives a mean and a maximum for each bucket, and only the second shows a spike.
         highs = measured.run.first(Role.PEAK)
         shape = Curve(highs.value) if highs and len(highs := highs.finite()) == len(loss) else loss
-        spikes = [_spike(loss, peak, thresholds) for peak in _peaks(shape, loss.opening, thresholds)]
+        spikes = [_spike(loss, peak) for peak in _peaks(shape, loss.opening, thresholds)]
     if not spikes and evaluation and evaluation is not loss and len(evaluation) >= LEAST_READINGS:
         spikes = [
-            _spike(evaluation, peak, thresholds)
+            _spike(evaluation, peak)
             for peak in _peaks(evaluation, evaluation.opening, thresholds)
             if peak.ratio >= _EVALUATION_RATIO
         ]
@@ -54,12 +56,13 @@ def _peaks(curve: Curve, opening: int, thresholds: Thresholds) -> Iterator[Peak]
             yield peak
 
 
-def _spike(curve: Measured, peak: Peak, thresholds: Thresholds) -> Symptom:
+def _spike(curve: Measured, peak: Peak) -> Symptom:
     at, end = curve.moment(peak.onset), curve.moment(peak.end) if peak.end else None
-    is_back = curve.ratio(peak.base, peak.before) <= thresholds["least-ratio"]
-    back = "was back" if is_back else f"came down to {number(peak.base)}"
-    outcome = f"{back} after {counted(peak.length, 'reading')}" if end else "had not come back when the log ended"
-    message = f"{curve.label} spiked at {at}, from {change(peak.before, peak.value)}, and {outcome}"
+    before = median(curve.values[max(0, peak.onset - FEW) : peak.onset])
+    after = median(curve.values[peak.end or 0 :][:FEW])
+    back = "was back" if curve.ratio(after, before) <= _BACK else f"came down to {about(after)}"
+    outcome = f"{back} after {counted(peak.length, 'reading')}" if end else "had not come back by its last reading"
+    message = f"{curve.label} spiked at {at}, from {change(before, peak.value)}, and {outcome}"
     magnitude = peak.ratio if curve.has_scale else None
     return Symptom(Size.NOTABLE, message, at, curve.name, end, curve=curve, readings=peak.length, magnitude=magnitude)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.display.wording import counted, number, times
+from loss_doctor.display.wording import about, counted, times
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.series import Measured
 from loss_doctor.model.run import Role
@@ -61,7 +61,7 @@ def _collapse(loss: Measured, thresholds: Thresholds) -> Symptom | None:
         count = len(loss) - onset
         if onset > LEAST_READINGS and count >= thresholds["least-readings"] and before > thresholds["fold"] * after:
             at, fold = loss.moment(onset), f" ({times(before / after)})" if after else ""
-            message = f"Loss collapsed at {at}, from about {number(before)} to {number(after)}{fold}, and stayed there"
+            message = f"Loss collapsed at {at}, from {about(before)} to {about(after)}{fold}, and stayed there"
             tags = frozenset({Tag.COLLAPSED})
             return Symptom(Size.RUINOUS, message, at, loss.name, curve=loss, readings=count, lasting=True, tags=tags)
     return None

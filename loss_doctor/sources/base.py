@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from loss_doctor.errors import LossDoctorError
+from loss_doctor.model.hyperparameters import Hyperparameters
 from loss_doctor.model.log import Log
 from loss_doctor.model.run import Run, Sighting
 
@@ -46,6 +47,10 @@ class Source(ABC):
     def second_look(self, run: Run) -> Sequence[Sighting]:
         """What a plain search of the run's text finds."""
         return ()
+
+    def settings_beside(self, run: Run) -> Hyperparameters:
+        """From files that lie with the run. They are looked for only when asked for, as a healthy run needs none."""
+        return {}
 
     def why_empty(self) -> str:
         return "it holds no training log."

@@ -33,22 +33,27 @@ class _Listing(NamedTuple):
 
 def with_configs(placed: Sequence[Placed], root: Path) -> list[Run]:
     """`root` is the folder or the one file that these runs were found in. What a log itself says comes first."""
-    finder = _Finder(root)
-    claims = [finder.files_of(one) if one.run.objective or one.run.events_of(*TROUBLE) else {} for one in placed]
-    # A logger writes one log for each run, so two of one format are two runs.
-    rivals = Counter((file, one.run.format) for one, files in zip(placed, claims, strict=True) for file in files)
-    shared = {file for (file, _), count in rivals.items() if count > 1}
-    wanted = [{file: own and file not in shared for file, own in files.items()} for files in claims]
+    wanted = claimed_files(placed, root)
     # Only YAML and the like take longer to parse than to hand over.
     is_slow = any(file.suffix != ".json" for files in wanted for file in files)
-    read = map_on_all_cores(_read, wanted) if is_slow else map(_read, wanted)
+    read = map_on_all_cores(read_claimed, wanted) if is_slow else map(read_claimed, wanted)
     return [
         replace(run, hyperparameters=flat(run.hyperparameters, *layers), notices=(*run.notices, *notices))
         for (run, _), (layers, notices) in zip(placed, read, strict=True)
     ]
 
 
-def _read(files: dict[Path, bool]) -> tuple[Sequence[Hyperparameters], list[str]]:
+def claimed_files(placed: Sequence[Placed], root: Path) -> list[dict[Path, bool]]:
+    """For each run, the files around it, and whether each is that run's alone."""
+    finder = _Finder(root)
+    claims = [finder.files_of(one) if one.run.objective or one.run.events_of(*TROUBLE) else {} for one in placed]
+    # A logger writes one log for each run, so two of one format are two runs.
+    rivals = Counter((file, one.run.format) for one, files in zip(placed, claims, strict=True) for file in files)
+    shared = {file for (file, _), count in rivals.items() if count > 1}
+    return [{file: own and file not in shared for file, own in files.items()} for files in claims]
+
+
+def read_claimed(files: dict[Path, bool]) -> tuple[Sequence[Hyperparameters], list[str]]:
     layers, notices = [], []
     for file, is_own in files.items():
         if not is_own:

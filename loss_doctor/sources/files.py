@@ -14,6 +14,7 @@ from pathlib import Path, PurePath
 from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import counted, listed
 from loss_doctor.errors import LossDoctorError, NothingToJudge, explained
+from loss_doctor.model.hyperparameters import Hyperparameters, flat
 from loss_doctor.model.log import Log, Origin
 from loss_doctor.model.run import Run, Sighting
 from loss_doctor.readers.base import Reader, ReadOptions, StreamReader
@@ -49,6 +50,8 @@ class FileSource(Source):
         self._readers: dict[FileGroup, Reader | None] = {}
         self._pieces: dict[FileGroup, list[Piece]] = {}
         self._files_by_name: dict[str, Sequence[Path]] = {}  # of the runs that have their files to themselves
+        self._placed: Sequence[Placed] = ()
+        self._settings_files: dict[str, dict[Path, bool]] | None = None  # by the name of their run
         self._stale: set[FileGroup] = set()  # has grown since its pieces were made
         self._search_errors: list[str] = []
         self._nothing_because = ""
@@ -86,6 +89,7 @@ class FileSource(Source):
         self._files_by_name = {own[0].name: group.files for group, own in self._pieces.items() if len(own) == 1}
         placed = one_for_each_run(pieces, self.path.absolute().name if self.path.is_dir() else None)
         self._mention_empty_logs(placed)
+        self._placed, self._settings_files = placed, None
         runs = [one.run for one in placed]
         if self._options.hyperparameters:
             from loss_doctor.sources.configs import with_configs
@@ -99,6 +103,17 @@ class FileSource(Source):
 
     def second_look(self, run: Run) -> Sequence[Sighting]:
         return sightings_in(self._files_by_name.get(run.name, ()))
+
+    def settings_beside(self, run: Run) -> Hyperparameters:
+        from loss_doctor.sources.configs import claimed_files, read_claimed
+
+        if self._options.hyperparameters:
+            return run.hyperparameters
+        if self._settings_files is None:
+            names = (one.run.name for one in self._placed)
+            self._settings_files = dict(zip(names, claimed_files(self._placed, self.path), strict=True))
+        layers, _ = read_claimed(self._settings_files.get(run.name, {}))
+        return flat(*layers)
 
     def why_empty(self) -> str:
         if self._nothing_because:

@@ -17,7 +17,7 @@ def test_it_names_the_fall_and_what_followed():
     losses = np.geomspace(10.4, 2.1, 100)
     diagnosis = check(losses, series={"val_loss": losses + 0.1})
     assert diagnosis.status == "healthy"
-    assert diagnosis.summary == "Loss fell from 10.4 to 2.1 and was still falling; val_loss followed."
+    assert diagnosis.summary == "Loss fell from 10.4 to 2.1 and was still falling; val_loss improved too."
 
 
 def test_a_run_that_levelled_off_is_not_said_to_be_falling():
@@ -38,7 +38,7 @@ def test_a_warning_is_named():
 
 
 def test_a_stated_fall_is_a_fall():
-    stated = (re.match(r"Loss fell from (?:about )?(\S+) to ([-+\de.]*\d)", check(curves.healthy(seed)).summary)
+    stated = (re.match(r"Loss fell from (?:about )?(\S+) to (?:about )?([-+\de.]*\d)", check(curves.healthy(seed)).summary)
               for seed in range(600))  # fmt: skip
     falls = [(float(found[1]), float(found[2])) for found in stated if found]
     assert len(falls) > 400

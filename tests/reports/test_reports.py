@@ -71,7 +71,17 @@ def test_terminal_fits_its_width(nasty, width, unicode):
 
 def test_terminal_tells_the_story_in_order():
     text = render("terminal", SAMPLES / "nan.log")
-    parts = ["FAILED", "NaN │", "▲", "error[nan]", "nan.log:221", "Last good", "Likely cause", "Try:", "checkpoint-300"]
+    parts = [
+        "FAILED",
+        "NaN │",
+        "▲",
+        "error[nan]",
+        "nan.log:221",
+        "Worth test",
+        "Try:",
+        "checkpoint-300",
+        "The last loss",
+    ]
     assert sorted(parts, key=text.index) == parts
 
 
@@ -151,4 +161,4 @@ def test_html_is_small_for_ten_million_readings():
 
 def test_a_cause_does_not_repeat_its_symptom():
     text = " ".join(cli("scan", SAMPLES / "no_zero_grad.log").stdout.split())
-    assert (text.count("climbed smoothly"), "Likely cause: Each step's gradient" in text) == (1, True)
+    assert (text.count("climbed smoothly"), "Likely cause: grad_norm climbed smoothly" in text) == (1, True)

@@ -8,7 +8,7 @@ from helpers import SAMPLES, falling, lines, scan_one, write
 from rich.cells import cell_len
 
 from loss_doctor import check
-from loss_doctor.model.results import Cause, Diagnosis, Finding, Outcome, Skipped
+from loss_doctor.model.results import Cause, Diagnosis, Evidence, Finding, Outcome, Skipped
 from loss_doctor.pipeline import Pipeline, read_options
 from loss_doctor.reports import REPORTS, Screen
 from loss_doctor.reports.paths import shortened
@@ -59,7 +59,24 @@ def test_checks_that_a_pass_rests_on_are_named(kind):
 @pytest.mark.parametrize("kind", FOR_PEOPLE)
 def test_smoothed_numbers_say_so(kind):
     text = " ".join(shown(kind, scan_one(SAMPLES / "diverged.log")).split())
-    assert "smoothed; as logged, it runs from 2.421 to 653." in text
+    assert "from about 0.2402 to a peak of 11,570, and ended at about 639.7" in text
+
+
+@pytest.mark.parametrize("kind", FOR_PEOPLE)
+def test_an_incident_reads_from_what_happened_to_its_details(kind):
+    parts = ["Broke here", "Quoted line", "Why so.", "Do this.", "saved-9", "A detail."]
+    cause, quote = Cause("x", parts[2], parts[3]), Evidence(parts[1], 1)
+    found = Finding(
+        "nan", "error", parts[0], evidence=(quote,), causes=(cause,), checkpoint=parts[4], context=(parts[5],)
+    )
+    text = shown(kind, replace(check(falling()), findings=(found,))).replace("\\", "")
+    assert sorted(parts, key=text.index) == parts
+
+
+@pytest.mark.parametrize("kind", FOR_PEOPLE)
+def test_a_finding_with_no_cause_says_what_to_log(kind):
+    found = Finding("nan", "error", "Broke", next_step="Log more.")
+    assert "Log more." in shown(kind, replace(check(falling()), findings=(found,)))
 
 
 @pytest.mark.parametrize("kind", [*WITH_PLOTS, "junit"])

@@ -44,6 +44,7 @@ SPIKE, SHIFT, BLOWN = lines(changed(300, 304, 3)), lines(changed(300, None, 1.3)
 PLATEAU, FROZEN = lines(falling(4000)), lines([*GOOD[:300], *[1.234567] * 40])
 NO_GRADIENT = lines(GOOD, grad_norm=changed(370, None, NAN))
 SINKING = lines(GOOD, loss_scale=[2.0 ** min(16, 399 - n) for n in range(400)])
+PAIRS = {"rewards/chosen": -GOOD}
 SLOWER = "".join(f"{NOON + datetime.timedelta(seconds=5 * n + 7 * max(0, n - 250))} step {n} loss {GOOD[n]}\n" for n in range(400))  # fmt: skip
 
 # The log, a value that is strict about it, and one that is loose.
@@ -67,6 +68,8 @@ CASES = {
         0.1,
         0.5,
     ),
+    ("bad-preference", "kept-share"): (lines(GOOD, **PAIRS, mean_token_accuracy=GOOD / 10), 0.5, 0.1),
+    ("bad-preference", "least-ratio"): (lines(GOOD, **PAIRS, **{"logps/chosen": -40 * GOOD[::-1]}), 2, 9),
     ("grad-norm", "burst-ratio"): (lines(GOOD, grad_norm=changed(200, 204, 50, FLAT)), 20, 100),
     ("grad-norm", "least-readings"): (NO_GRADIENT, 5, 50),
     ("grad-norm", "live-readings"): (NO_GRADIENT, 10, 50),

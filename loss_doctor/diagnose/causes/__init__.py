@@ -1,40 +1,42 @@
-"""Likely causes, as data. Each shows only on its evidence, and the best supported are listed first.
+"""Causes, as data. They come from public bug reports and from trainings with known mistakes.
 
-They come from public bug reports and from trainings with known mistakes. `suspected` marks those that were never
-confirmed there, or that the log cannot tell from another.
+A cause is likely only on evidence that tells it from the other causes of the same symptom, and then it stands alone.
+Otherwise a finding gets at most two that are worth testing, or none.
 """
 
 from __future__ import annotations
 
-from loss_doctor.diagnose.causes import job, mistakes, signals, weights
+from loss_doctor.diagnose.causes import data, job, loop, memory, numerics, pairs, rate, resume, signals
 from loss_doctor.diagnose.causes.base import Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
+from loss_doctor.measure.series import Sign
 from loss_doctor.model.results import Cause
 
-_MOST_SHOWN = 3
+_MOST_WORTH_TESTING = 2
 
-CANDIDATES: tuple[Candidate, ...] = (*signals.CANDIDATES, *job.CANDIDATES, *mistakes.CANDIDATES, *weights.CANDIDATES)
+# The more particular come first.
+CANDIDATES: tuple[Candidate, ...] = tuple(
+    candidate for module in (signals, memory, job, pairs, loop, resume, numerics, rate, data)
+    for candidate in module.CANDIDATES
+)  # fmt: skip
 OF_THE_WHOLE_RUN = frozenset(candidate.name for candidate in CANDIDATES if candidate.whole_run)
 
 
-def likely_causes(onset: OnsetContext) -> tuple[Cause, ...]:
-    fitting: dict[str, tuple[Candidate, object]] = {}
+def causes_of(onset: OnsetContext) -> tuple[Cause, ...]:
+    worth_testing: dict[str, Cause] = {}
     for candidate in CANDIDATES:
-        applies = candidate.name not in fitting and onset.rule in candidate.rules.split()
-        if applies and (evidence := candidate.when(onset)):
-            fitting[candidate.name] = (candidate, evidence)
-    pairs = list(fitting.values())
-    chosen = [pair for pair in pairs if not pair[0].last_resort][:_MOST_SHOWN] or pairs[:1]
-    # A mistake that the log proves leaves no room for guesses.
-    if chosen and chosen[0][0].whole_run and not chosen[0][0].suspected:
-        chosen = [pair for pair in chosen if pair[0].whole_run and not pair[0].suspected]
-    return tuple(
-        Cause(one.name, _filled(one.explanation, evidence, onset), one.advice.format(evidence), one.suspected)
-        for one, evidence in chosen
-    )
+        if onset.rule in candidate.rules.split() and (evidence := candidate.evidence(onset)):
+            cause = _as_told(candidate, evidence, onset)
+            if not cause.suspected:
+                return (cause,)
+            worth_testing.setdefault(cause.name, cause)
+    return tuple(worth_testing.values())[:_MOST_WORTH_TESTING]
 
 
-def _filled(explanation: str, evidence: object, onset: OnsetContext) -> str:
-    """Evidence that the finding's own message gives is not said twice."""
-    is_told = isinstance(evidence, str) and evidence in onset.symptom.message
-    return (explanation.removeprefix("{0}. ") if is_told else explanation).format(evidence)
+def _as_told(candidate: Candidate, evidence: Sign | str | bool, onset: OnsetContext) -> Cause:
+    """Evidence that is the finding itself is not said twice."""
+    if isinstance(evidence, Sign):
+        evidence = evidence == onset.symptom.sign or evidence.text
+    explanation = f"{evidence}. {candidate.explanation}" if isinstance(evidence, str) else candidate.explanation
+    advice = (onset.setup.is_language_model and candidate.for_language_models) or candidate.advice
+    return Cause(candidate.name, explanation, advice, candidate.suspected)

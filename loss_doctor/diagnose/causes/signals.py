@@ -1,4 +1,4 @@
-"""Likely causes of what the reward, the KL, the entropy and the memory show."""
+"""Causes of what the reward, the KL and the entropy show."""
 
 from __future__ import annotations
 
@@ -6,10 +6,9 @@ import numpy as np
 
 from loss_doctor.diagnose.causes.base import Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
-from loss_doctor.display.wording import number
-from loss_doctor.model.log import Topic
+from loss_doctor.display.wording import about
+from loss_doctor.measure.reward_terms import lost_term
 from loss_doctor.model.run import Role, Series
-from loss_doctor.rules.memory_leak import find_leak
 from loss_doctor.rules.no_signal import equal_groups
 from loss_doctor.stats.robust import FEW, median
 
@@ -32,7 +31,7 @@ def _alike(c: OnsetContext) -> str | None:
     if not len(shares) or (c.rule != "no-signal" and shares.mean() < _MOSTLY):
         return None
     if series.role is Role.EQUAL_GROUPS:
-        return f"{series.name} is {shares.mean():.2f}"
+        return f"{series.name} is {about(shares.mean())}"
     return f"{series.name} is 0 in {shares.mean():.0%} of the readings"
 
 
@@ -47,7 +46,7 @@ def _stuck_at(c: OnsetContext, top: bool) -> str | None:
     if top and high > 1 and seen[0] > high - _NEAR_AN_END * (high - low):
         return None
     gap = high - level if top else level - low
-    return f"{_alike(c)} and {reward.name} stays near {number(level)}" if gap <= _NEAR_AN_END * (high - low) else None
+    return f"{_alike(c)} and {reward.name} averages {about(level)}" if gap <= _NEAR_AN_END * (high - low) else None
 
 
 def _equal_for_another_reason(c: OnsetContext) -> str | None:
@@ -57,14 +56,14 @@ def _equal_for_another_reason(c: OnsetContext) -> str | None:
 def _cut_off(c: OnsetContext) -> str | None:
     series = _since_onset(c, c.run.first(Role.CUT_OFF))
     share = median(series.value[-FEW:]) if series else 0
-    return f"{series.name} is {number(share)}" if series and _MOSTLY <= share <= 1 else None
+    return f"{series.name} ends at {about(share)}" if series and _MOSTLY <= share <= 1 else None
 
 
 def _spread_without_gradient(c: OnsetContext) -> str | None:
     spread, norm = (_since_onset(c, c.run.first(role)) for role in (Role.REWARD_SPREAD, Role.GRAD_NORM))
     if spread is None or norm is None or norm.value.any() or _alike(c) or _cut_off(c) or not median(spread.value) > 0:
         return None
-    return f"{norm.name} is 0 although {spread.name} is near {number(median(spread.value))}"
+    return f"{norm.name} is 0 although {spread.name} is {about(median(spread.value))}"
 
 
 def _broken_gradient(c: OnsetContext) -> str | None:
@@ -83,66 +82,78 @@ def _grew(c: OnsetContext, role: Role, least: float = 0) -> str | None:
     finite = whole.finite()
     before, end = median(finite.value[: finite.count_before(c.row) or 1][-FEW:]), median(after.value[-FEW:])
     grew = end > max(_MULTIPLIED * before, least)
-    return f"{whole.name} went from {number(before)} to {number(end)}" if grew else None
+    return f"{whole.name} rose from {about(before)} to {about(end)}" if grew else None
 
 
-def _large_updates(c: OnsetContext) -> str | None:
-    return None if _broken_gradient(c) else _grew(c, Role.KL, _FAR_KL) or _grew(c, Role.GRAD_NORM)
+def _large_updates(c: OnsetContext) -> str | bool | None:
+    if c.rule == "kl-explosion":
+        return _grew(c, Role.GRAD_NORM) or True
+    return _grew(c, Role.KL, _FAR_KL) or _grew(c, Role.GRAD_NORM)
 
 
-def _leak(c: OnsetContext) -> object:
-    out_of_memory = c.says(Topic.GPU_MEMORY) or c.says(Topic.HOST_MEMORY)
-    if c.rule != "crash":
-        return find_leak(c.measured, 0, lambda series: series.name == c.symptom.series)
-    # The host's memory does not fill the GPU, nor the GPU's the host.
-    elsewhere = ("rss", "cpu", "host", "proc.memory") if c.says(Topic.GPU_MEMORY) else ("gpu", "cuda", "vram")
-    return out_of_memory and find_leak(c.measured, among=lambda one: not any(w in one.name.lower() for w in elsewhere))
+def _gamed(c: OnsetContext) -> str | None:
+    """The policy left its reference to win one term of the reward, and gave up another."""
+    sign, drift = lost_term(c.measured), _grew(c, Role.KL, _FAR_KL)
+    if not (sign and drift):
+        return None
+    return drift if sign == c.symptom.sign else sign.text
 
+
+def _won_far_away(c: OnsetContext) -> str | None:
+    reward = c.measured.reward
+    if reward is None or not c.measured.reward_improved or c.rule != "kl-explosion":
+        return None
+    return f"{reward.name} improved all the same"
+
+
+_NO_ADVANTAGE, _GOT_WORSE = "no-signal zero-loss", "reward-collapse kl-explosion entropy-collapse"
 
 # fmt: off
 CANDIDATES = (
-    Candidate("memory-leak", "memory-leak crash", _leak,
-              "{0}, so something is kept from every step: often a tensor along with its graph, or a list of outputs.",
-              "Store loss.item() or tensor.detach().cpu(), not tensors, and bound any cache or buffer."),
-
     # No gradient from the reward.
-    Candidate("answers-cut-off", "no-signal zero-loss", _cut_off,
-              "{0}: the answers hit the length limit before they can be scored.",
+    Candidate("answers-cut-off", _NO_ADVANTAGE, _cut_off,
+              "The answers hit the length limit before they can be scored.",
               "Raise the maximum completion length, and check that the model can emit its end-of-text token."),
-    Candidate("all-groups-wrong", "no-signal zero-loss", lambda c: _stuck_at(c, top=False),
-              "{0}: hardly any answer earns a reward. The reward function may be broken, or the tasks too hard.",
+    Candidate("all-groups-wrong", _NO_ADVANTAGE, lambda c: _stuck_at(c, top=False),
+              "Hardly any answer earns a reward: the reward function is broken, or the tasks are too hard.",
               "Score a known right answer. If that earns nothing, repair the function; else use easier prompts, "
               "partial credit or more answers for each prompt."),
-    Candidate("all-groups-right", "no-signal zero-loss", lambda c: _stuck_at(c, top=True),
-              "{0}: nearly every answer earns the full reward. The tasks may be too easy, or the reward too lenient.",
+    Candidate("all-groups-right", _NO_ADVANTAGE, lambda c: _stuck_at(c, top=True),
+              "Nearly every answer earns the same high reward: the tasks are too easy, or the reward too lenient.",
               "Score a known wrong answer. If that passes, tighten the reward; else use harder prompts, or stop here."),
-    Candidate("reward-ignores-answers", "no-signal zero-loss", _equal_for_another_reason,
-              "{0}: the answers to a prompt are the same, or the reward does not depend on them.",
-              "Print one group. If its answers are equal, sample with a higher temperature; else repair the reward."),
+    Candidate("reward-ignores-answers", _NO_ADVANTAGE, _equal_for_another_reason,
+              "The answers to a prompt may be the same, or the reward may not depend on them.",
+              "Print one group. If its answers are equal, sample with a higher temperature; else repair the reward.",
+              suspected=True),
     Candidate("equal-rewards", "zero-loss", lambda c: c.measured.is_reinforcement and not equal_groups(c.measured),
-              "The log shows no spread of rewards. If all answers in a group score alike there is no gradient.",
+              "If all answers in a group score alike there is no gradient, and this log does not show their spread.",
               "Log reward_std, and check that completions are not all cut off.", suspected=True),
     Candidate("zero-gradient", "zero-loss", _spread_without_gradient,
-              "{0}, so there is an advantage, and the gradient is lost on its way to the weights.",
-              "Upgrade DeepSpeed or leave ZeRO-3, and check that some parameters are trainable."),
+              "There is an advantage, and the gradient is lost on its way to the weights.",
+              "Check that some parameters are trainable. With DeepSpeed, upgrade it or leave ZeRO-3."),
 
     # The policy got worse.
-    Candidate("non-finite-update", "reward-collapse kl-explosion entropy-collapse", _broken_gradient,
-              "{0}, so a broken update may have reached the policy.",
-              "Resume from before that, skip updates whose gradient is not finite, and clamp the KL estimator."),
+    Candidate("reward-hacking", _GOT_WORSE, _gamed,
+              "The policy has found answers that win one term of the reward at the cost of another.",
+              "Read its latest answers. Cap or reweigh the term that it exploits, raise the KL coefficient, and go "
+              "back to weights from before the fall.", whole_run=True),
+    Candidate("non-finite-update", _GOT_WORSE, _broken_gradient,
+              "A broken update may have reached the policy.",
+              "Resume from before that, and skip updates whose gradient is not finite.", suspected=True),
+    Candidate("reward-hacking", _GOT_WORSE, lambda c: lost_term(c.measured) or _won_far_away(c),
+              "The policy may be exploiting a flaw in the reward.",
+              "Read its latest outputs. If they score well and are bad, repair the reward and raise the KL "
+              "coefficient.", suspected=True),
     Candidate("rate-too-high", "reward-collapse kl-explosion", _large_updates,
-              "{0}, so the updates may be too large for what holds the policy near its reference.",
-              "Resume from before the onset with a lower rate, and raise the KL coefficient (beta)."),
-    Candidate("policy-narrowed", "entropy-collapse", lambda c: True,
-              "The policy settled on a few answers, so it has nothing new to learn from.",
-              "Lower the rate, add an entropy bonus or raise the upper clip, and check that one stock answer "
-              "cannot earn the reward.", suspected=True),
-    Candidate("endless-answers", "reward-collapse kl-explosion entropy-collapse", _cut_off,
-              "{0}: by the end the answers run to the length limit, where they earn nothing.",
-              "Read a few. If they are sound, raise the limit; if they repeat themselves, penalise overlong ones."),
-    Candidate("policy-left-its-best", "reward-collapse kl-explosion", lambda c: True,
-              "A few large or noisy updates can spoil a policy, which then gathers only poor data to learn from.",
-              "Keep the weights from before the onset. Lower the rate or enlarge the batch, and check that the "
-              "tasks and the reward did not change there.", suspected=True, last_resort=True),
+              "The updates may be too large for what holds the policy in place.",
+              "Resume from before the onset at a third of the learning rate, or with a tighter limit on the KL.",
+              suspected=True),
+    Candidate("endless-answers", _GOT_WORSE, _cut_off,
+              "By the end most answers run to the length limit, where they may earn nothing.",
+              "Read a few. If they are sound, raise the limit; if they repeat themselves, penalise overlong ones.",
+              suspected=True),
+    Candidate("policy-narrowed", "entropy-collapse", lambda c: not c.measured.reward_improved,
+              "The policy may have settled on a few outputs before it found good ones.",
+              "Look at a few. If they are all alike, add an entropy bonus or lower the learning rate.", suspected=True),
 )
 # fmt: on

@@ -108,12 +108,13 @@ def _incident(incident: Incident) -> str:
     parts = (
         f'<section class="incident {incident.severity}"><h3>{tag("code", lead.rule)} {escape(lead.message)}</h3>',
         tag("pre", quotes) if quotes else "",
-        *(tag("p", remark) for remark in incident.remarks()),
         *(
             f"<p><b>{cause_label(one)}:</b> {escape(one.explanation)} <b>Try:</b> {escape(one.advice)}</p>"
-            for one in incident.causes()
+            for one in lead.causes
         ),
+        f"<p><b>Try:</b> {escape(lead.next_step)}</p>" if lead.next_step else "",
         f"<p>{tag('b', advice)}</p>" if advice else "",
+        *(tag("p", remark) for remark in incident.remarks()),
         "</section>",
     )
     return "".join(parts)

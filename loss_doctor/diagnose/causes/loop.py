@@ -1,0 +1,150 @@
+"""Mistakes in the training loop, each of which leaves a trace of its own."""
+
+from __future__ import annotations
+
+from loss_doctor.diagnose.causes.base import ANY_CURVE, STALLS, Candidate
+from loss_doctor.diagnose.onset_context import OnsetContext
+from loss_doctor.display.wording import about
+from loss_doctor.measure import cycles, gradients, pace, schedule, tokens
+from loss_doctor.measure.learning import has_improved
+from loss_doctor.measure.series import Sign
+from loss_doctor.model.log import Fact
+from loss_doctor.model.run import Role
+from loss_doctor.rules.base import Tag
+from loss_doctor.stats.robust import median
+
+_LEAST_ZEROS = 3
+_NEXT_TO_NOTHING = 0.25  # nats a token; the best models lose several times this on any real text
+
+
+def _no_gradient(c: OnsetContext) -> Sign | None:
+    return gradients.all_zero(c.run, Role.GRAD_NORM, _LEAST_ZEROS)
+
+
+def _cut_gradient(c: OnsetContext) -> Sign | str | None:
+    """Answers that all score alike give no gradient either."""
+    sign, spread = _no_gradient(c), c.run.first(Role.REWARD_SPREAD)
+    if not sign or spread is None:
+        return sign
+    return f"{sign.text}, though {spread.name} was {about(median(spread.value))}" if spread.value.any() else None
+
+
+def _no_rate(c: OnsetContext) -> Sign | None:
+    throughout = None if c.rule == "schedule" else gradients.all_zero(c.run, Role.RATE, _LEAST_ZEROS)
+    if throughout or (c.rule == "schedule" and Tag.RAN_OUT not in c.tags):
+        return throughout
+    return schedule.ran_out(c.run, weights_stand_still=bool(pace.same_evaluations(c.measured)))
+
+
+def _not_updated(c: OnsetContext) -> Sign | None:
+    """A small learning rate may move an evaluation by less than its last printed digit."""
+    sign, evaluation = pace.same_evaluations(c.measured), c.measured.evaluation
+    if sign is None or evaluation is None or evaluation.repeats < len(evaluation) or pace.still_moving(c.measured):
+        return None
+    is_hidden = not pace.has_all_digits(evaluation) and (c.setup.peak_rate is None or c.setup.rate_is_low)
+    # Beside a training loss that falls, the evaluation may just be stale.
+    is_training = c.measured.training is not None and has_improved(c.measured.training)
+    return None if is_hidden or is_training or c.setup.rate_is_high else sign
+
+
+def _not_zeroed(c: OnsetContext) -> Sign | None:
+    # Those of weights that no optimizer holds pile up too.
+    return None if pace.same_evaluations(c.measured) else gradients.piling_up(c.measured)
+
+
+def _nothing_to_score(c: OnsetContext) -> str | None:
+    if c.rule == "nan":
+        return f"{sign.text}, which fits a loss of 0/0 and no overflow" if (sign := _no_gradient(c)) else None
+    is_zero_throughout = c.rule == "zero-loss" and not c.readings_before and not c.measured.is_reinforcement
+    if is_zero_throughout and Fact.LABELS_MASKED in c.facts:
+        return "The trainer warned that it masked labels"
+    return sign.text if is_zero_throughout and c.setup.is_language_model and (sign := _no_gradient(c)) else None
+
+
+def _foretells_text(c: OnsetContext) -> Sign | None:
+    sign, evaluation = pace.too_good(c.measured), c.measured.evaluation
+    is_on_new_text = evaluation is not None and evaluation.values[-1] < _NEXT_TO_NOTHING
+    return sign if c.setup.is_language_model and is_on_new_text else None
+
+
+def _is_plain_zero(c: OnsetContext) -> bool:
+    return c.rule == "zero-loss" and Tag.COLLAPSED not in c.tags and not c.measured.is_reinforcement
+
+
+def _may_hide_nan(c: OnsetContext) -> bool:
+    return _is_plain_zero(c) and Fact.TRANSFORMERS in c.facts and c.run.first(Role.GRAD_NORM) is None
+
+
+# fmt: off
+CANDIDATES = (
+    Candidate("labels-masked", "zero-loss nan", _nothing_to_score,
+              "Every label is masked, so the loss has nothing to score.",
+              "Count the labels in one batch that are not the ignored index.",
+              "Count the labels in one batch that are not -100; fix the response marker or raise the maximum length."),
+    Candidate("checkpointing-cuts-gradient", "no-learning frozen",
+              lambda c: Fact.NO_GRADIENTS in c.facts and _no_gradient(c),
+              "PyTorch also warned that no input needs a gradient, as reentrant gradient checkpointing does with "
+              "frozen inputs.", "Set use_reentrant=False."),
+    Candidate("zero-rate", f"{STALLS} schedule", _no_rate,
+              "At a learning rate of 0 no step changes the weights.",
+              "Check the scheduler's total steps, and that it steps as often as it was set up to: each batch or "
+              "each epoch.", whole_run=True),
+    Candidate("zero-gradient", STALLS, _cut_gradient,
+              "No gradient reaches the weights.",
+              "Look for detach(), no_grad(), frozen parameters or dead units on the way to the loss.", whole_run=True),
+    Candidate("softmax-twice", ANY_CURVE, lambda c: c.measured.softmax_twice,
+              "The model ends in a softmax, and the loss applies another.",
+              "Remove the model's last softmax, and give the loss the raw logits.", whole_run=True),
+    Candidate("weights-not-updated", ANY_CURVE, _not_updated,
+              "The weights that are evaluated do not change.",
+              "Check that optimizer.step() runs, and that the optimizer was given this model's parameters and not a "
+              "copy's.", whole_run=True),
+    Candidate("gradients-not-zeroed", f"{ANY_CURVE} nan", _not_zeroed,
+              "Each step's gradient is being added to all the earlier ones.",
+              "Call optimizer.zero_grad() after each optimizer.step().", whole_run=True),
+    Candidate("label-leak", f"{ANY_CURVE} zero-loss", _foretells_text,
+              "No language model foretells new text so well, so it can see the token that it is to predict.",
+              "Check the label shift and the causal mask, and read what the model generates.", whole_run=True),
+    Candidate("data-not-shuffled", ANY_CURVE, lambda c: cycles.sorted_batches(c.measured),
+              "The data comes in the same sorted order every epoch.",
+              "Shuffle it each epoch (shuffle=True; with DistributedSampler, call set_epoch).", whole_run=True),
+
+    Candidate("label-leak", ANY_CURVE, lambda c: pace.too_good(c.measured),
+              "So quick a fall means an easy task, or that the answer is visible in the input.",
+              "Check that the target is not among the features, and score the model on fresh data.",
+              "Check the label shift and the causal mask, and read what the model generates.",
+              suspected=True, whole_run=True),
+    Candidate("loss-not-averaged", f"{STALLS} implausible-loss",
+              lambda c: tokens.summed_over_batches(c.measured, c.facts),
+              "The trainer may log the sum over the accumulated batches, and not their mean.",
+              "Run a few steps with no accumulation. If the loss shrinks by that factor, update the trainer.",
+              suspected=True),
+    Candidate("checkpointing-cuts-gradient", "no-learning frozen",
+              lambda c: Fact.NO_GRADIENTS in c.facts and not c.run.first(Role.GRAD_NORM),
+              "PyTorch warned that no input needs a gradient, as reentrant gradient checkpointing does with frozen "
+              "inputs.", "Set use_reentrant=False, and log the gradient norm.", suspected=True),
+    Candidate("labels-masked", "zero-loss", _is_plain_zero,
+              "A loss is exactly 0 when every label is masked, or all labels are the same.",
+              "Print the targets of one batch, as the loss gets them.",
+              "Count the labels in one batch that are not -100. If there are none, fix the response marker or raise "
+              "the maximum length.", suspected=True),
+    Candidate("hidden-nan", "zero-loss", _may_hide_nan,
+              "Trainer prints a NaN loss as 0, and this log has no gradient norm to tell the two apart.",
+              "Set logging_nan_inf_filter=False to see the true loss.", suspected=True),
+    Candidate("label-leak", "zero-loss",
+              lambda c: Tag.COLLAPSED in c.tags or (_is_plain_zero(c) and c.readings_before > 0),
+              "The loss also vanishes when the answer is visible in the input.",
+              "Look at the inputs from this step on, and score the model on fresh data.",
+              "Check the label shift and the attention mask, and read what the model generates.", suspected=True),
+    Candidate("data-not-shuffled", f"{STALLS} divergence level-shift",
+              lambda c: not c.stands_still and cycles.repeating(c.measured),
+              "The batches may come in the same order every epoch, which does harm if that order is sorted.",
+              "Shuffle the data each epoch, and see whether the pattern and the trouble go.", suspected=True),
+    Candidate("targets-out-of-range", "implausible-loss", lambda c: Tag.NEGATIVE in c.tags,
+              "A cross-entropy goes below 0 when its targets lie outside 0 to 1, or it is given no log-probabilities.",
+              "Print the minimum and maximum of the targets and of the outputs that the loss gets.", suspected=True),
+    Candidate("loss-summed", "implausible-loss", lambda c: Tag.HUGE in c.tags,
+              "The loss may be summed where it should be averaged, or the logits may be out of scale.",
+              "Check the loss's reduction, and the loss of the untrained model on one batch.", suspected=True),
+)
+# fmt: on

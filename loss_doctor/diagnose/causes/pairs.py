@@ -1,0 +1,39 @@
+"""Mistakes in the pairs of preference training."""
+
+from __future__ import annotations
+
+from loss_doctor.diagnose.causes.base import ANY_CURVE, STALLS, Candidate
+from loss_doctor.diagnose.onset_context import OnsetContext
+from loss_doctor.measure import pairs
+from loss_doctor.model.run import Role, TrainingKind
+
+
+def _stays_at_ln_2(c: OnsetContext) -> str | None:
+    """A margin of 0 gives ln(2). Where the log-probabilities are logged, they tell more."""
+    is_blind = c.run.kind is TrainingKind.PREFERENCE and c.run.first(Role.CHOSEN) is None
+    return (
+        "The loss stays at ln(2), so neither answer gains" if is_blind and c.classes_of(c.symptom.level) == 2 else None
+    )
+
+
+# fmt: off
+CANDIDATES = (
+    Candidate("labels-masked", ANY_CURVE, lambda c: pairs.unscored(c.run),
+              "No token of the answers is scored.",
+              "Raise the maximum length, so that the prompt leaves room for the answer.", whole_run=True),
+    Candidate("pairs-identical", ANY_CURVE, lambda c: pairs.identical(c.run),
+              "The two answers of each pair are the same when the model sees them, so there is nothing to prefer.",
+              "Decode one batch. Check that both columns are not filled from one field, and that truncation leaves "
+              "the part in which they differ.", whole_run=True),
+    Candidate("pairs-swapped", ANY_CURVE, lambda c: pairs.opposed(c.run, pairs.CLEARLY_LOSING),
+              "Chosen and rejected are the other way round in one of the two data sets.",
+              "Read a few pairs of each, and swap the columns of the one that is wrong.", whole_run=True),
+    Candidate("pairs-swapped", ANY_CURVE, lambda c: pairs.opposed(c.run),
+              "Chosen and rejected may be the other way round in one of the two data sets.",
+              "Read a few pairs of each. If both are right, evaluate on more pairs.", suspected=True, whole_run=True),
+    Candidate("pairs-identical", STALLS, _stays_at_ln_2,
+              "The two answers of a pair may be the same, or the reference may be the policy itself.",
+              "Log the log-probabilities of both answers. If they differ, check that the reference is a separate copy.",
+              suspected=True, whole_run=True),
+)
+# fmt: on

@@ -1,0 +1,77 @@
+"""What a resume lost."""
+
+from __future__ import annotations
+
+from loss_doctor.diagnose.causes.base import RISES, Candidate
+from loss_doctor.diagnose.onset_context import OnsetContext
+from loss_doctor.display.wording import about, number
+from loss_doctor.measure import schedule
+from loss_doctor.measure.series import Sign
+from loss_doctor.rules.base import Tag
+from loss_doctor.stats.robust import FEW, median
+
+# Of what had been learned. A fresh model learns some of it within one logging interval, at the start too.
+_FORGOTTEN, _ALL_FORGOTTEN, _MORE_THAN_ALL = 0.5, 0.8, 1.5
+_WHILE_IT_ACTS = 0.1  # of the run: the loss takes a while to follow the learning rate
+_AT_ONCE = 3  # readings
+
+
+def _fell_back(c: OnsetContext, least: float) -> str | None:
+    """Whether the loss lost this share of its progress at the onset, and not far more."""
+    values, at = c.finite.value, c.finite.count_before(c.row)
+    if at < FEW or at >= len(values) or Tag.GRADUAL in c.tags:
+        return None
+    before, after = median(values[max(0, at - 2 * FEW) : at]), float(values[at : at + _AT_ONCE].max())
+    start = float(values[:_AT_ONCE].max())
+    if start <= before or not least <= (after - before) / (start - before) <= _MORE_THAN_ALL:
+        return None
+    return f"went from {about(before)} to {number(after)}, and the run had begun at {number(values[0])}"
+
+
+def _lost_weights(c: OnsetContext) -> str | None:
+    return f"At the resume the loss {how}" if c.just_resumed and (how := _fell_back(c, _FORGOTTEN)) else None
+
+
+def _starts_to_learn_again(c: OnsetContext) -> str | None:
+    """Where the log shows no resume: no spike stops just at the untrained level and then learns it all anew."""
+    relearns = Tag.BACK_AT_START not in c.tags and (c.readings_away is None or c.readings_away > FEW)
+    is_calm = not (c.rate_jump or c.rate_is_climbing or c.setup.rate_is_high)
+    return f"The loss {how}" if relearns and is_calm and (how := _fell_back(c, _ALL_FORGOTTEN)) else None
+
+
+def _schedule_began_again(c: OnsetContext) -> Sign | None:
+    return _if_it_came_with(c, schedule.started_over(c.run, c.measured.whole))
+
+
+def _if_it_came_with(c: OnsetContext, sign: Sign | None) -> Sign | None:
+    """Measured in the finding's own readings, since an evaluation shows it only at the next of those."""
+    if sign is None or c.rule == "schedule":
+        return sign if Tag.STARTED_OVER in c.tags else None
+    series = c.symptom.curve.series if c.symptom.curve else c.finite
+    since = series.count_before(c.row) - series.count_before(sign.at.row)
+    return sign if -FEW <= since <= max(FEW, _WHILE_IT_ACTS * len(series)) else None
+
+
+# fmt: off
+CANDIDATES = (
+    Candidate("resumed-without-weights", RISES, _lost_weights,
+              "The resume did not load the trained weights.",
+              "Check the load's report of missing keys, and evaluate once before the first step."),
+    Candidate("resumed-without-state", f"{RISES} schedule overfitting", _schedule_began_again,
+              "The resume did not restore the scheduler's state, or changed its length.",
+              "Save and load the scheduler's and the optimizer's state with the weights, and keep the total number of "
+              "steps unchanged.", whole_run=True),
+    Candidate("resumed-without-state", f"{RISES} schedule overfitting",
+              lambda c: _if_it_came_with(c, schedule.broken_off(c.run)),
+              "A resume that does not restore the scheduler's state does that.",
+              "See whether the job restarted at this step. If so, save and load the scheduler's and the optimizer's "
+              "state with the weights.", suspected=True, whole_run=True),
+    Candidate("resumed-without-state", RISES, lambda c: c.just_resumed and "It came with a resume",
+              "That may not have restored the optimizer's state or the place in the data.",
+              "Resume from a step that the first attempt got past, and compare the two losses.", suspected=True),
+    Candidate("resumed-without-weights", RISES, _starts_to_learn_again,
+              "A job that is started again without its weights does that.",
+              "See whether the job restarted at this step, and check the load's report of missing keys.",
+              suspected=True),
+)
+# fmt: on

@@ -1,0 +1,34 @@
+"""What to do about a finding whose cause the log does not show."""
+
+from __future__ import annotations
+
+from loss_doctor.diagnose.onset_context import OnsetContext
+from loss_doctor.model.run import Role
+from loss_doctor.rules.base import Tag
+
+_TELLING = {Role.GRAD_NORM: "the gradient norm", Role.RATE: "the learning rate", Role.EVAL_LOSS: "an evaluation loss"}
+_TELLING_IN_RL = {Role.KL: "the KL", Role.ENTROPY: "the entropy", Role.GRAD_NORM: "the gradient norm"}
+
+
+def next_step(onset: OnsetContext) -> str | None:
+    if onset.rule == "regression":
+        if Tag.DETERMINISM in onset.tags:
+            return (
+                "Check that seed, order of data, kernels and devices are the same, then compare tensors at this step."
+            )
+        return "Compare the settings and the schedule with the baseline's. If seeds vary this much, add more baselines."
+    if onset.rule in ("hang", "never-started") and Tag.WENT_ON not in onset.tags:
+        if Tag.RECORDED in onset.tags:
+            return "Start where it was waiting. If that differs each time, `run --retries` starts it again."
+        return "If the job is still alive, `py-spy dump --pid PID` on each rank shows what it is waiting for."
+    if onset.job_stopped:
+        return None
+    telling = _TELLING_IN_RL if onset.measured.is_reinforcement else _TELLING
+    if missing := [name for role, name in telling.items() if onset.run.first(role) is None]:
+        *others, last = missing
+        return f"Log {', '.join(others) + ' and ' if others else ''}{last} too: this log does not show the cause."
+    if not onset.traits.has_onset:
+        return "Check that the model can fit one batch: this log does not show the cause."
+    return (
+        "Run these steps again with another shuffle, to tell the data from the model: this log does not show the cause."
+    )

@@ -1,0 +1,31 @@
+"""Where the epochs of a run begin, and what its loss does there."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from loss_doctor.model.arrays import Floats, Ints
+from loss_doctor.model.run import Run, Series
+
+_ROUNDING = 1e-6
+
+
+def passes_done(run: Run, rows: Ints) -> Floats | None:
+    """How often the data had been gone through in full before each row. None where the log counts no epochs."""
+    if run.epochs is None or not len(counter := run.epochs.select(np.isfinite(run.epochs.value))):
+        return None
+    epoch = np.nan_to_num(counter.latest(rows), nan=counter.value[0])
+    # Whole epochs are numbered from 0 or from 1. In fractions, 1.0 is the end of the first.
+    counts_from_zero = counter.value.min() == 0 and not (counter.value % 1).any()
+    return np.asarray(epoch if counts_from_zero else np.ceil(epoch - _ROUNDING) - 1).clip(0)
+
+
+def is_in_first_epoch(run: Run, row: int) -> bool | None:
+    done = passes_done(run, np.array([row]))
+    return None if done is None else bool(done[0] == 0)
+
+
+def epoch_starts(run: Run, series: Series) -> Ints:
+    """The first reading of each epoch but the first."""
+    done = passes_done(run, series.row)
+    return np.zeros(0, np.int64) if done is None else np.flatnonzero(np.diff(done) > 0) + 1

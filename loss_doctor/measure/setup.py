@@ -1,0 +1,79 @@
+"""How a run was set up, as far as its log and the settings beside it say."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from loss_doctor.model.log import Fact
+from loss_doctor.model.run import Role, Run, TrainingKind, Trait
+
+SHARES_OF_THE_PEAK = ("sched", "lrm")  # llama.cpp and nanochat log these in place of the learning rate
+# Their step is about the learning rate itself, whatever the gradient's size.
+_ADAPTIVE = ("adam", "rmsprop", "lion")
+# Several times what published recipes use. Plain SGD takes larger learning rates than Adam, and text smaller ones.
+_HIGH_FOR_TEXT, _HIGH_FOR_ADAM, _HIGH_FOR_SGD = 0.01, 0.03, 0.3
+# At or under the lowest that they use. LoRA is trained at ten times the learning rate of a full fine-tune.
+_LOW_FOR_ADAM, _LOW_FOR_LORA, _LOW_FOR_SGD = 2e-5, 3e-5, 1e-3
+
+
+class Setup:
+    def __init__(self, run: Run, beside: Mapping[Fact, str]) -> None:
+        self._run, self.facts = run, {**beside, **run.facts}
+
+    @cached_property
+    def is_language_model(self) -> bool:
+        run = self._run
+        is_stated = Fact.LANGUAGE_MODEL in self.facts or Fact.VOCABULARY in self.facts or run.format == "llama.cpp"
+        by_tokens = any(Trait.PER_TOKEN in series.traits for series in run.others)
+        return (is_stated or by_tokens or run.kind is TrainingKind.PREFERENCE) and Fact.DIFFUSION not in self.facts
+
+    @cached_property
+    def is_fp16(self) -> bool:
+        scale = self._run.first(Role.LOSS_SCALE)
+        is_scaled = scale is not None and bool(np.fmax.reduce(scale.value) > 1)
+        return (Fact.FP16 in self.facts or is_scaled) and Fact.BF16 not in self.facts
+
+    @cached_property
+    def optimizer(self) -> str | None:
+        """Lightning puts it in the name of the learning rate."""
+        rate = self._run.first(Role.RATE)
+        named = next((one for one in (*_ADAPTIVE, "sgd") if rate and one in rate.name.lower()), None)
+        return named or self.facts.get(Fact.OPTIMIZER, "").lower() or None
+
+    @cached_property
+    def logs_its_rate(self) -> bool:
+        rate = self._run.first(Role.RATE)
+        return rate is not None and rate.name not in SHARES_OF_THE_PEAK and bool(np.fmax.reduce(rate.value) > 0)
+
+    @cached_property
+    def peak_rate(self) -> float | None:
+        if self.logs_its_rate and (rate := self._run.first(Role.RATE)):
+            return float(np.fmax.reduce(rate.value))
+        return float(self.facts.get(Fact.LEARNING_RATE) or 0) or None
+
+    @property
+    def _is_adaptive(self) -> bool:
+        by_default = self.is_language_model or Fact.TRANSFORMERS in self.facts
+        return self.optimizer in _ADAPTIVE if self.optimizer else by_default
+
+    @property
+    def _has_a_usual_rate(self) -> bool:
+        """Others, such as Prodigy and Adadelta, take a learning rate of 1 and find their own step."""
+        return self.optimizer in (None, "sgd", *_ADAPTIVE)
+
+    def is_high(self, rate: float | None) -> bool:
+        for_adam = _HIGH_FOR_TEXT if self.is_language_model else _HIGH_FOR_ADAM
+        return bool(rate and self._has_a_usual_rate and rate >= (for_adam if self._is_adaptive else _HIGH_FOR_SGD))
+
+    @property
+    def rate_is_high(self) -> bool:
+        return self.is_high(self.peak_rate)
+
+    @property
+    def rate_is_low(self) -> bool:
+        for_adam = _LOW_FOR_LORA if Fact.LORA in self.facts else _LOW_FOR_ADAM
+        low = _LOW_FOR_SGD if self.optimizer == "sgd" else for_adam
+        return self.peak_rate is not None and self.peak_rate <= low

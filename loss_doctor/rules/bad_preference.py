@@ -1,0 +1,81 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from loss_doctor.display.wording import about, number
+from loss_doctor.measure import Measurements, pairs
+from loss_doctor.measure.curve import Curve
+from loss_doctor.model.results import RuleTraits, Subject
+from loss_doctor.model.run import Role, Run, TrainingKind, Trait
+from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Skip, Symptom, Tag, Thresholds
+from loss_doctor.stats.estimate import Certainty
+from loss_doctor.stats.robust import FEW, best_split
+
+_MANUAL = """
+Preference training such as DPO lowers its loss whenever the chosen answer gains on the rejected one, so the loss can
+fall while the model is ruined. This rule goes by what is logged of the pairs.
+
+- The model wins its training pairs, and loses most of the evaluation's. It is an error if it wins a quarter or less
+  of those, in two evaluations or more.
+- The token accuracy on the chosen answers collapsed. This is an error.
+- The log-probability of the chosen answers multiplied, so the model finds the good answers unlikely too. This is a
+  warning.
+"""
+_WORTH_KEEPING = 0.1  # a lower token accuracy is that of a model which had not learned to write
+
+
+def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    run = measured.run
+    if run.kind is not TrainingKind.PREFERENCE:
+        raise Skip("not preference training")
+    if sign := pairs.opposed(run):
+        is_repeated = len(pairs.of_split(run, Role.PAIRS_WON, held_out=True) or ()) > 1
+        certainty = Certainty.SURE if is_repeated and pairs.opposed(run, pairs.CLEARLY_LOSING) else Certainty.LIKELY
+        yield Symptom.of(sign)._replace(size=Size.RUINOUS, certainty=certainty)
+    else:
+        collapse = _tokens_collapsed(run, thresholds) or _chosen_collapsed(run, thresholds)
+        yield collapse or Silence("the chosen answers stayed likely")
+
+
+def _tokens_collapsed(run: Run, thresholds: Thresholds) -> Symptom | None:
+    """The first evaluation may come too late to show what the model could do."""
+    accuracy = pairs.of_split(run, Role.ACCURACY, held_out=False)
+    if accuracy is None or Trait.PER_TOKEN not in accuracy.series.traits or len(accuracy) < FEW:
+        return None
+    first = float(accuracy.values[0])
+    if accuracy.skill(first) < _WORTH_KEEPING or accuracy.closing > thresholds["kept-share"] * first:
+        return None
+    at = accuracy.moment(max(1, best_split(np.sign((first + accuracy.closing) / 2 - accuracy.values))))
+    fell = f"{accuracy.name} fell from {number(first)} to {about(accuracy.closing)}"
+    message = f"The model stopped predicting the chosen answers at {at}: {fell}"
+    return Symptom(Size.RUINOUS, message, at, accuracy.name, tags=frozenset({Tag.COLLAPSED}))
+
+
+def _chosen_collapsed(run: Run, thresholds: Thresholds) -> Symptom | None:
+    chosen = pairs.of_split(run, Role.CHOSEN, held_out=False)
+    if chosen is None or len(chosen) < FEW or chosen.values.max() >= 0:
+        return None
+    rise = Curve(-chosen.values).rise
+    if rise is None or rise.change.ratio < thresholds["least-ratio"]:
+        return None
+    at = chosen.moment(rise.onset)
+    fell = f"{chosen.name} fell from {about(-rise.best)} to {about(-rise.end)}"
+    message = f"The chosen answers became far less likely from {at} on: {fell}"
+    tags = frozenset({Tag.COLLAPSED})
+    return Symptom(Size.NOTABLE, message, at, chosen.name, certainty=rise.change.exceeds(), tags=tags)
+
+
+RULE = Rule(
+    "bad-preference",
+    "Preference training learned the opposite of its evaluation, or made the chosen answers unlikely",
+    _MANUAL,
+    _check,
+    {
+        "kept-share": Setting(0.3, "Share of its first token accuracy that a model must keep. Good runs can halve it."),
+        "least-ratio": Setting(3, "Least growth of the chosen answers' negative log-probability. Good runs double it."),
+    },
+    yields_to=("nan",),
+    traits=RuleTraits(Subject.TREND, has_onset=False, checkpoint=None),
+)

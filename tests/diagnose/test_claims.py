@@ -1,0 +1,124 @@
+"""Each number and each direction in what is said of a curve agrees with that curve."""
+
+import re
+
+import curves
+import numpy as np
+import pytest
+from helpers import SAMPLES, lines, scan_one, write
+from trainings import MISTAKES, train
+
+from loss_doctor import check, scan
+
+FAULTS = ("nan", "divergence", "level-shift", "spike", "zero-loss", "frozen")
+NUMBER = r"(?<![\w./-])-?\d(?:[\d,]*\d)?+(?:\.\d+)?+(?:e[-+]?\d+)?+(?=x?(?![\w/]))"
+ROUNDING = 1e-3  # four digits are shown
+UP, DOWN = "rose|stepped up|crept up|spiked|burst|blew up|began to rise|climbed|grew", "fell|sank|crept down"
+COUNTED = r" (?:of (?:its )?[\d,]+ )?(?:reading|time|evaluation|update)s?\b"
+CONSTANTS = r"(?i)fp16|bf16|float16|\b0/0|of 0\b|at 0\b|exactly 0\b|65,504|is set to [\d.]*\d|need 10 readings|[\d,]+ classes|[\d.]+ (?:s|min|h)\b"
+
+
+def value_of(text):
+    return float(text.replace(",", ""))
+
+
+def problems(sentence, series):
+    """What is wrong with a sentence about any of these series."""
+    values = [one.value[np.isfinite(one.value)] for one in series]
+    places = {place for one in series for labels in (one.step, one.epoch) if labels is not None for place in labels}
+    logged = np.concatenate(values)
+    text, levels = re.sub(CONSTANTS, "", sentence), []
+    for match in re.finditer(NUMBER, text):
+        value, before, after = value_of(match[0]), text[: match.start()], text[match.end() :]
+        slack = ROUNDING * abs(value)
+        if before.endswith(("step ", "epoch ")):
+            holds = value in places
+        elif before.endswith("reading ") or re.match(COUNTED, after):
+            holds = 1 <= value <= max(map(len, series))
+        elif before.endswith(("(", "(+")) and after.startswith(("x", "%")):
+            first, second = levels[-2:]
+            ratio = 1 + value / 100 if after[0] == "%" else value
+            holds = ratio == pytest.approx(max(second / first, first / second), rel=0.5 if "e+" in match[0] else 0.05)
+        elif after.startswith("%"):
+            holds = 0 <= value <= 100
+        elif before.endswith(("about ", "averaged ")):
+            holds = any(len(one) and one.min() - slack <= value <= one.max() + slack for one in values)
+            levels.append(value)
+        else:
+            holds = bool((np.abs(logged - value) <= slack).any())
+            levels.append(value)
+        if not holds:
+            yield f"{match[0]} in: {sentence}"
+    pair = rf"from (?:a best of )?(?:about )?({NUMBER}) to (?:about |a peak of )?({NUMBER})"
+    for verb, first, second in re.findall(rf"\b({UP}|{DOWN})\b(?:(?!{UP}|{DOWN}).)*?{pair}", sentence):
+        rise = value_of(second) - value_of(first)
+        if not (rise > 0 if re.fullmatch(UP, verb) else rise < 0):
+            yield f"{verb} in: {sentence}"
+
+
+def false_claims(diagnosis):
+    run = diagnosis._run
+    series = [one for one in (run.loss, *run.others) if one is not None]
+    found = list(problems(diagnosis.summary, series))
+    for finding in diagnosis.findings:
+        named = [one for one in series if one.name == finding.series or one.name in finding.message]
+        named += [run.loss] if "loss" in finding.message.lower() and run.loss else []
+        is_of_a_curve = finding.series and "learning rate" not in finding.message
+        found += problems(finding.message, named if is_of_a_curve else series)
+        for sentence in (*finding.context, *(cause.explanation for cause in finding.causes)):
+            found += problems(sentence, series)
+    return found
+
+
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "Loss spiked at step 9",
+        "Loss rose from 4 to 2",
+        "Loss fell from about 2.5 to about 3.5",
+        "Loss ended at 2.5",
+        "Loss ended at about 7",
+        "Loss spiked, from about 2 to 4 (3.0x)",
+        "Loss stepped up, from 2 to 3 (+20%)",
+        "Loss was back after 12 readings",
+    ],
+)
+def test_the_check_can_fail(sentence):
+    assert list(problems(sentence, [check([4, 3, 2], steps=[1, 2, 3])._run.loss]))
+
+
+@pytest.mark.parametrize("noise", curves.NOISES)
+@pytest.mark.parametrize("fault", FAULTS)
+def test_claims_about_faults(fault, noise):
+    for seed in range(25):
+        losses, _ = curves.with_fault(fault, noise, (60, 200, 1000)[seed % 3], seed)
+        assert false_claims(check(losses, steps=10 * np.arange(1, len(losses) + 1))) == [], seed
+
+
+def test_claims_about_healthy_curves():
+    assert [claim for seed in range(500) for claim in false_claims(check(curves.healthy(seed)))] == []
+
+
+def test_claims_about_curves_that_wander():
+    for seed in range(300):
+        random = np.random.default_rng(seed)
+        length = random.integers(5, 300)
+        walks = np.exp(np.cumsum(random.standard_t(2, (3, length)) * random.uniform(0.01, 0.3), axis=1))
+        sparse = [value if n % 7 == 6 else None for n, value in enumerate(walks[1])]
+        assert false_claims(check(walks[0], series={"val_loss": sparse, "grad_norm": walks[2]})) == [], seed
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_claims_about_real_trainings(tmp_path, mistake):
+    with np.errstate(all="ignore"):
+        assert false_claims(scan_one(write(tmp_path, train(mistake)))) == []
+
+
+def test_claims_about_the_samples():
+    assert [claim for diagnosis in scan(SAMPLES) for claim in false_claims(diagnosis)] == []
+
+
+@pytest.mark.parametrize("ending", [[np.nan], [np.nan, 1, np.nan], [np.nan, np.nan, np.nan, 1, np.nan]])
+def test_a_loss_that_ends_in_nan_did_not_come_back(tmp_path, ending):
+    found = scan_one(write(tmp_path, lines([*np.linspace(5, 1, 50), *ending]))).findings[-1]
+    assert not re.search("finite again|and came back", found.message)
