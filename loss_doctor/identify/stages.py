@@ -14,6 +14,7 @@ from loss_doctor.model.run import Role, Run, Series, Stage, TrainingKind
 
 # A rate finder multiplies the rate by a fixed factor, over several powers of ten. No warm-up does.
 _FINDER_READINGS, _FINDER_GROWTH, _FINDER_EVENNESS = 15, 1e3, 0.3
+_SAME_PACE = 2.5  # a resume may shift the logging interval
 _ANNEALING_GROWTH = 2.0  # a cycled momentum moves by less
 
 
@@ -79,7 +80,8 @@ def _new_objectives(survey: Survey, run: Run) -> Ints:
     # What follows a finished fit, or a notebook's cell, may be another model even if no counter goes back.
     after_an_end = marks_before(survey.event_rows(EventKind.FINISH, EventKind.CELL), loss.row)
     after_an_end[run.restarts] = False
-    marked |= _seldom(after_an_end)
+    ends = np.flatnonzero(_seldom(after_an_end))
+    marked[[end for end in ends.tolist() if not _schedule_goes_on(run, int(loss.row[end]))]] = True
     for term in run.with_role(Role.LOSS):
         first = int(np.argmax(term.value != 0))
         start = loss.count_before(int(term.row[first]))
@@ -87,6 +89,15 @@ def _new_objectives(survey: Survey, run: Run) -> Ints:
             marked[start] |= bool(np.isfinite(term.value[first]) and (term.value[first:] != 0).mean() > MOSTLY)
     places = np.flatnonzero(_seldom(marked))
     return places[behaviour.jumps_up(loss.value, places)] if len(places) else places
+
+
+def _schedule_goes_on(run: Run, row: int) -> bool:
+    """A learning rate that keeps decaying at its pace belongs to the same training, which was resumed."""
+    rate = run.first(Role.RATE)
+    if rate is None or not 2 <= (at := rate.count_before(row)) < len(rate):
+        return False
+    before, across = np.diff(rate.value[at - 2 : at + 1])
+    return bool(before < 0 and 1 / _SAME_PACE < across / before < _SAME_PACE)
 
 
 def _end_of_rate_finder(run: Run) -> int:

@@ -78,7 +78,9 @@ def _wide_swings(measured: Measurements) -> str | None:
         return None
     in_training = (one.finite() for one in measured.run.with_role(Role.ACCURACY) if Trait.HELD_OUT not in one.traits)
     accuracy = next((Measured(series) for series in in_training if len(series)), None)
-    low, high = _usual_range(accuracy.values / accuracy.full) if accuracy else (0, 0)
+    # The swings fade as the rate decays, so the first half counts too.
+    shares = accuracy.values / accuracy.full if accuracy else np.zeros(2)
+    low, high = max(map(_usual_range, (shares, shares[: len(shares) // 2 + 1])), key=lambda ends: ends[1] - ends[0])
     if accuracy and high - low >= _ALL_OR_NOTHING:
         return f"in which {accuracy.name} swings between {about(low * accuracy.full)} and {about(high * accuracy.full)}"
     if measured.evaluation is None:

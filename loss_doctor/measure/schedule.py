@@ -21,7 +21,7 @@ _COARSE = 5e-4  # a last digit of this share of the peak prints a small rate as 
 _ROUNDS_TO_0 = 5  # units of the last digit, of which a tenth prints as 0
 _DECAYED = 1.5  # times the last learning rate, that its peak must have been
 _NEAR_THE_PEAK = 0.8
-_MID_DECAY = 0.15  # of the peak; schedules with restarts go down to a tenth or less
+_STILL_DECAYING = 0.25  # of its fastest pace; a schedule with restarts flattens out before each
 _SUDDEN = 2.5  # times the move before; a decay changes its pace slowly
 
 
@@ -104,7 +104,9 @@ def broken_off(run: Run) -> Sign | None:
         return None
     stop = int(start + sudden[0] + 1)
     last, again = float(rate.value[stop - 1]), float(rate.value[end:].max())
-    if last < _MID_DECAY * peaks[start] or not _NEAR_THE_PEAK * peaks[start] <= again <= _SAME_RATE * peaks[start]:
+    pace, fastest = moves[sudden[0]], moves[: sudden[0] + 1].max()
+    is_mid_decay = pace >= _STILL_DECAYING * fastest and last >= 2 * pace
+    if not is_mid_decay or not _NEAR_THE_PEAK * peaks[start] <= again <= _SAME_RATE * peaks[start]:
         return None
     text = f"After {rate.moment(stop - 1)}, in the middle of its decay, {rate.name} went from {number(last)} back to "
     return Sign(rate.moment(stop), rate.name, text + number(again))

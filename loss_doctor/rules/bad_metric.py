@@ -19,10 +19,12 @@ Dice, F1 or mAP, or else by an error rate such as WER; on held-out data where th
 - It collapsed: it lost most of its best value, and stayed down.
 - It ends at chance level: an accuracy of 1/k beside a loss of ln(k) or more, a score of 0, or an error rate of 100%.
 - A held-out accuracy never left the 1/k of a guess, though the training loss fell. This is a warning.
+- A token accuracy never reached a tenth, as when only the frequencies of tokens are learned. This is a warning.
 - It froze: one value from the first evaluations on, as when a model always gives the same answer. This is a warning.
 """
 _NOTHING = 0.005  # of a score's range
 _WORTH_KEEPING = 0.1  # a lower best is too near chance level to have collapsed
+_COMMONEST_TOKEN = 0.1  # of a text, that its commonest token can make up
 _STAYS = 3  # readings
 _NEARLY_PERFECT = 0.9  # a small evaluation set gives such a score again and again
 
@@ -43,6 +45,9 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
         yield Symptom(Size.RUINOUS, message, at, metric.name, curve=metric, readings=len(metric))
     elif (classes := class_count(measured.run)) and _never_beat_a_guess(metric, classes):
         message = f"{metric.name} stayed at {last} for {count}, which is chance level for {classes:,} classes"
+        yield Symptom(Size.NOTABLE, message, at, metric.name, curve=metric, readings=len(metric))
+    elif _knows_only_frequencies(metric):
+        message = f"{metric.name} ended at {last}, which is no more than always giving the commonest token can score"
         yield Symptom(Size.NOTABLE, message, at, metric.name, curve=metric, readings=len(metric))
     elif _is_frozen(metric, measured.evaluation):
         message = f"{metric.name} froze at {number(metric.values[-1])}, for {metric.repeats:,} of its {count}"
@@ -75,6 +80,10 @@ def _never_beat_a_guess(metric: Measured, classes: int) -> bool:
     """However low the training loss, as when the training set was learned by heart."""
     is_accuracy = metric.is_held_out and metric.series.role is Role.ACCURACY
     return is_accuracy and all(is_a_guess(metric.skill(level), classes) for level in (metric.beginning, metric.best))
+
+
+def _knows_only_frequencies(metric: Measured) -> bool:
+    return Trait.PER_TOKEN in metric.series.traits and metric.skill(metric.best) < _COMMONEST_TOKEN
 
 
 def _is_frozen(metric: Measured, evaluation: Measured | None) -> bool:

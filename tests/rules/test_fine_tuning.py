@@ -103,6 +103,20 @@ def test_a_worrying_shape_gets_one_sentence(scan, text, words):
     assert [words in note for note in notes(scan(text))] == [True] * bool(words)
 
 
+@pytest.mark.parametrize(("goes_on", "verdict"), [(True, "failed"), (False, "healthy")])
+def test_a_schedule_that_goes_on_after_an_ending_is_the_same_training(scan, goes_on, verdict):
+    rates = np.linspace(1e-3, 0, 160) if goes_on else np.tile(np.linspace(1e-3, 0, 80), 2)
+    losses = falling(80) if not goes_on else np.full(80, 5.0) * JITTER[:80]
+    text = lines(falling(80), lr=rates) + "Training finished\n" + lines(losses, first=81, lr=rates[80:])
+    assert scan(text).verdict == verdict
+
+
+@pytest.mark.parametrize(("accuracy", "expected"), [(0.07, [("bad-metric", "warning")]), (0.3, [])])
+def test_a_language_model_that_learned_only_frequencies(scan, accuracy, expected):
+    losses = (5 + 3 * np.exp(-np.arange(300) / 5)) * np.resize(JITTER, 300)
+    assert told(scan(lines(losses, mean_token_accuracy=accuracy * np.resize(JITTER, 300)))) == expected
+
+
 def test_nothing_is_called_normal_beside_an_alarm(scan):
     losses = np.repeat([1.2, 0.8, 0.4], 40) * JITTER
     assert notes(scan(lines([*losses[:-3], *[np.nan] * 3], epoch=np.arange(1, 121) / 40))) == []

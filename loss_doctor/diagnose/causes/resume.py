@@ -33,10 +33,10 @@ def _lost_weights(c: OnsetContext) -> str | None:
 
 
 def _starts_to_learn_again(c: OnsetContext) -> str | None:
-    """Where the log shows no resume: no spike stops just at the untrained level and then learns it all anew."""
-    relearns = Tag.BACK_AT_START not in c.tags and (c.readings_away is None or c.readings_away > FEW)
-    is_calm = not (c.rate_jump or c.rate_is_climbing or c.setup.rate_is_high)
-    return f"The loss {how}" if relearns and is_calm and (how := _fell_back(c, _ALL_FORGOTTEN)) else None
+    """Where the log shows no resume: a blow-up seldom stops just at the untrained level."""
+    has_lasted = c.readings_away is None or c.readings_away > FEW
+    is_calm = not (c.rate_jump or c.rate_is_climbing or c.setup.rate_is_high or c.gradient_jump)
+    return f"The loss {how}" if has_lasted and is_calm and (how := _fell_back(c, _ALL_FORGOTTEN)) else None
 
 
 def _schedule_began_again(c: OnsetContext) -> Sign | None:
