@@ -3,7 +3,7 @@
     pip install torch==2.13.0 transformers trl peft lightning tensorboard scikit-learn datasets accelerate
     python tests/benchmarks/mistakes/train.py OUT --variant a
 
-Variant a is for development. Variant b is held out: score it, but fit nothing to its logs.
+Both variants have been used in development. For an unseen figure, write another.
 OUT/scores says how each model does on clean data, which shows the harm of its mistake.
 """
 
