@@ -10,10 +10,10 @@ from loss_doctor.errors import LossDoctorError
 from loss_doctor.version import __version__
 
 if TYPE_CHECKING:
-    from loss_doctor.api import Diagnosis, Finding, check, scan
+    from loss_doctor.api import Diagnosis, Diff, Finding, check, diff, scan
     from loss_doctor.loop.monitor import Monitor
 
-__all__ = ["Diagnosis", "Finding", "LossDoctorError", "Monitor", "__version__", "check", "scan"]
+__all__ = ["Diagnosis", "Diff", "Finding", "LossDoctorError", "Monitor", "__version__", "check", "diff", "scan"]
 
 if not TYPE_CHECKING:
     # Loaded on first use, so that the command can prepare before numpy is imported.

@@ -12,13 +12,14 @@ import numpy as np
 
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.model.arrays import Floats
+from loss_doctor.model.diff import Diff
 from loss_doctor.model.log import RECORD_STEP, Column, Log, Origin, is_made_up
 from loss_doctor.model.results import Diagnosis, Finding, Outcome
 from loss_doctor.pipeline import Pipeline, scan_paths
 from loss_doctor.settings import Settings, load_settings
 from loss_doctor.sources.base import MemorySource
 
-__all__ = ["Diagnosis", "Finding", "check", "scan"]
+__all__ = ["Diagnosis", "Diff", "Finding", "check", "diff", "scan"]
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
@@ -72,6 +73,37 @@ def check(
     source = MemorySource("losses", Log("python", Origin(""), tuple(columns)))
     # The caller's word settles which is the loss, however it behaves.
     return _diagnoses(Pipeline(source, replace(settings_from(config, ignore), loss="loss")).diagnose())[0]
+
+
+def diff(
+    old: PathLike | Diagnosis,
+    new: PathLike | Diagnosis,
+    *,
+    seed_runs: Iterable[PathLike | Diagnosis] = (),
+    rtol: float | None = None,
+    config: PathLike | None = None,
+) -> Diff:
+    """Grade whether two runs are the same training, as `lossdoctor diff` does. Each is a PATH, or from `check`.
+
+    In a test: `assert diff(old, new).meets("rounding")`. Raises LossDoctorError if they cannot be compared.
+    """
+    from loss_doctor.diffing import diff_runs
+
+    settings = replace(settings_from(config, ()).updated(rtol=rtol), baseline=())
+
+    def runs_in(given: PathLike | Diagnosis) -> list[Diagnosis]:
+        if isinstance(given, Diagnosis):
+            return [given]
+        if not isinstance(given, str | os.PathLike):
+            raise LossDoctorError("A run is a path or a diagnosis. For a list of losses, pass check(losses).")
+        return _diagnoses(scan_paths([os.fspath(given)], settings, hyperparameters=True))
+
+    olds, news = runs_in(old), runs_in(new)
+    if len(olds) > 1 or len(news) > 1:
+        raise LossDoctorError(f"{old if len(olds) > 1 else new} holds several runs. Name one of them.")
+    given = [seed_runs] if isinstance(seed_runs, str | os.PathLike | Diagnosis) else list(seed_runs)
+    seeds = [run for one in given or settings.seed_run for run in runs_in(one)]
+    return diff_runs(olds[0], news[0], seeds, settings.rtol)
 
 
 def _diagnoses(outcome: Outcome) -> list[Diagnosis]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from loss_doctor.errors import LossDoctorError, one_of
 from loss_doctor.formats import EXTENSIBLE, Formats, built_in
+from loss_doctor.model.diff import GRADES, Grade
 from loss_doctor.model.results import SEVERITIES, Severity
 from loss_doctor.rules import RULES
 from loss_doctor.rules.base import Rule
@@ -35,6 +36,9 @@ class Settings:
     input_format: str | None = None
     baseline: tuple[str, ...] = ()
     tolerance: float | None = None
+    require: Grade = "equivalent"
+    rtol: float | None = None
+    seed_run: tuple[str, ...] = ()
     hang_timeout: float | None = None
     grace: float = 30.0
     require_finished: bool = False
@@ -90,7 +94,7 @@ def _amount(value: object, label: str) -> float:
 
 
 def _share(value: object, label: str) -> float:
-    if isinstance(value, str) and (match := re.fullmatch(r"(\d*\.?\d+(?:e-\d+)?)(%?)", value.strip())):
+    if isinstance(value, str) and (match := re.fullmatch(r"(\d*\.?\d+(?:[eE]-\d+)?)(%?)", value.strip())):
         value = float(match[1]) / (100 if match[2] else 1)
     if (share := _amount(value, label)) >= 1:
         raise LossDoctorError(f"{label} is a fraction below 1, such as 0.05 or 5%.")
@@ -116,6 +120,9 @@ _CONVERTERS: dict[str, Callable[[object, str], object]] = {
     "input-format": _text,
     "baseline": _texts,
     "tolerance": _share,
+    "require": lambda value, label: one_of(value, GRADES, f"{label} value"),
+    "rtol": _share,
+    "seed-run": _texts,
     "hang-timeout": _seconds,
     "grace": _seconds,
     "require-finished": _switch,
@@ -180,7 +187,10 @@ def _from_table(table: dict[str, object], folder: Path) -> Settings:
     settings = Settings(severities=severities, thresholds=thresholds, formats=formats, **_checked(table, str))
     # Paths in a file are relative to it, so that it means the same from any folder.
     report = tuple(str(folder / path) for path in settings.report)
-    return replace(settings, report=report, baseline=tuple(_baseline(one, folder) for one in settings.baseline))
+    baseline, seed_run = (
+        tuple(_baseline(one, folder) for one in runs) for runs in (settings.baseline, settings.seed_run)
+    )
+    return replace(settings, report=report, baseline=baseline, seed_run=seed_run)
 
 
 def _baseline(given: str, folder: Path) -> str:

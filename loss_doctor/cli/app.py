@@ -113,6 +113,38 @@ def compare(
     raise typer.Exit(commands.compare(paths, context.params))
 
 
+@app.command()
+def diff(
+    context: typer.Context,
+    old: Annotated[str, typer.Argument(metavar="OLD", help="The run from before the change.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The run from after it.")],
+    require: Annotated[
+        str | None,
+        typer.Option(metavar="GRADE", help="Exit 1 below: identical, rounding, equivalent (default) or different."),
+    ] = None,
+    seed_run: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="Another run of OLD, to show how far runs differ by chance. Repeatable."),
+    ] = None,
+    rtol: Annotated[
+        str | None, typer.Option(metavar="FRACTION", help="A gap of your own to allow at every step, either way.")
+    ] = None,
+    format: Format = None,
+    report: Reports = None,
+    require_finished: RequireFinished = None,
+    config: Config = None,
+    loss: Loss = None,
+    pattern: Pattern = None,
+    input_format: InputFormat = None,
+) -> None:
+    """Say whether two runs are the same training, and if not, from which step and what changed.
+
+    The grades are identical, rounding (the same batches, and a gap such as floating-point order or precision makes),
+    equivalent (other batches, and no further apart than two seeds) and different.
+    """
+    raise typer.Exit(commands.diff(old, new, context.params))
+
+
 app.command()(live.watch)
 app.command(context_settings={"allow_interspersed_args": False})(live.run)
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from loss_doctor.cli import output
 from loss_doctor.errors import LossDoctorError, explained
-from loss_doctor.model.results import InputError, Outcome
+from loss_doctor.model.results import DiffOutcome, InputError, Outcome
 from loss_doctor.pipeline import Pipeline, read_options, scan_paths
 from loss_doctor.readers import check_options
 from loss_doctor.settings import Settings, load_settings
@@ -45,6 +46,12 @@ def compare(paths: Sequence[str], flags: Flags) -> int:
         return sweep.compare(outcome, flags["by"])
 
     return _report(paths, flags, judge, Sweep)
+
+
+def diff(old: str, new: str, flags: Flags) -> int:
+    from loss_doctor.diffing import diff_paths
+
+    return _report([old, new], flags, partial(diff_paths, old, new), DiffOutcome)
 
 
 def _report(

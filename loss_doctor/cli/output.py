@@ -77,7 +77,7 @@ class Destinations:
 
     def __init__(self, settings: Settings, inputs: Sequence[str]) -> None:
         self.report = REPORTS[one_of(settings.format, REPORTS, "--format")]
-        self._inputs = [Path(path) for path in (*inputs, *settings.baseline)]
+        self._inputs = [Path(path) for path in (*inputs, *settings.baseline, *settings.seed_run)]
         self._files = [(Path(path), _report_for(Path(path))) for path in settings.report]
         for path, _ in self._files:
             if not path.parent.is_dir():

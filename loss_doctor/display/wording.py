@@ -26,6 +26,13 @@ def step_label(step: float) -> str:
     return f"{step:,.0f}" if step == round(step) and abs(step) < 1e15 else f"{step:.6g}"
 
 
+def share(fraction: float) -> str:
+    """As a percentage, unless it is too small to read as one."""
+    if fraction < 1e-4:
+        return f"{fraction:.0e}".replace("e-0", "e-")
+    return f"{100 * fraction:.2g}%" if fraction < 0.1 else f"{fraction:,.0%}" if fraction < 1e4 else times(fraction)
+
+
 def times(ratio: float) -> str:
     return f"{ratio:.1f}x" if ratio < 10 else f"{ratio:,.0f}x" if ratio < 1e6 else f"{ratio:.0e}x"
 

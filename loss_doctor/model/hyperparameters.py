@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 
 Hyperparameters = Mapping[str, object]
+Value = bool | int | float | str | None  # of one setting, as it is reported
 
 # A few lines of YAML can name billions of values through aliases, so only this many are ever visited.
 MOST_VALUES = 10_000

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from loss_doctor.model.arrays import Floats
+from loss_doctor.model.hyperparameters import Value
 from loss_doctor.model.results import Diagnosis, Outcome, Verdict
-
-Value = bool | int | float | str | None
 
 
 @dataclass(frozen=True)
@@ -56,4 +55,4 @@ class Ranking:
 @dataclass(frozen=True)
 class Sweep(Outcome):
     ranking: Ranking = field(default_factory=Ranking)
-    is_ranked = True
+    view = "ranking"

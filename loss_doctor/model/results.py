@@ -10,6 +10,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 from loss_doctor.display.masking import masked
 from loss_doctor.model.arrays import Floats
+from loss_doctor.model.diff import Diff, Grade
 from loss_doctor.model.run import Run
 
 Severity = Literal["info", "warning", "error"]
@@ -149,6 +150,7 @@ class Diagnosis:
     _run: Run = field(repr=False, compare=False)  # for plots
     comparison: tuple[Comparison, ...] = ()
     summary: str = ""  # one sentence that says why the run has its status
+    diff: Diff | None = None  # from the baseline that it is closest to
 
     @property
     def verdict(self) -> Verdict:
@@ -210,7 +212,7 @@ class Outcome:
     diagnoses: tuple[Diagnosis, ...] = ()
     errors: tuple[InputError, ...] = ()
     fail_on: str = "error"
-    is_ranked: ClassVar[bool] = False
+    view: ClassVar[str | None] = None  # the package of `reports` that shows it, if the usual ones do not
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "diagnoses", _named_apart(self.diagnoses))
@@ -221,3 +223,16 @@ class Outcome:
     @property
     def exit_status(self) -> int:
         return 1 if any(map(self.fails, self.diagnoses)) else 2 if self.errors else 0
+
+
+@dataclass(frozen=True)
+class DiffOutcome(Outcome):
+    """The old run, the new one, and their grade. Only that decides the exit status."""
+
+    diff: Diff | None = None
+    required: Grade = "equivalent"
+    view = "diff"
+
+    @property
+    def exit_status(self) -> int:
+        return 2 if self.diff is None else 0 if self.diff.meets(self.required) else 1

@@ -15,18 +15,18 @@ class Screen(NamedTuple):
 class Report(NamedTuple):
     module: str  # loaded when used, to keep start-up short
     suffix: str | None = None  # by which `--report FILE` chooses it
-    ranks: bool = False  # `ranking/` has a module of the same name, which shows a sweep
+    views: tuple[str, ...] = ("ranking", "diff")  # packages with a module of the same name, for a sweep or a diff
 
     def render(self, outcome: Outcome, screen: Screen) -> str:
-        package = f"{__name__}.ranking" if self.ranks and outcome.is_ranked else __name__
+        package = f"{__name__}.{outcome.view}" if outcome.view in self.views else __name__
         return str(import_module(f"{package}.{self.module}").render(outcome, screen))
 
 
 REPORTS = {
-    "terminal": Report("terminal", ranks=True),
-    "markdown": Report("markdown", ".md", ranks=True),
-    "json": Report("json_report", ".json", ranks=True),
-    "html": Report("html", ".html", ranks=True),
-    "junit": Report("junit", ".xml"),
-    "github": Report("github", ranks=True),
+    "terminal": Report("terminal"),
+    "markdown": Report("markdown", ".md"),
+    "json": Report("json_report", ".json"),
+    "html": Report("html", ".html"),
+    "junit": Report("junit", ".xml", views=("diff",)),
+    "github": Report("github"),
 }

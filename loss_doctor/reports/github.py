@@ -17,7 +17,7 @@ def _data(text: str) -> str:
     return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
 
 
-def _command(level: str, message: str, **properties: object) -> str:
+def annotation(level: str, message: str, **properties: object) -> str:
     pairs = (
         f"{key}={_data(printable(str(value))).replace(':', '%3A').replace(',', '%2C')}"
         for key, value in properties.items()
@@ -32,23 +32,23 @@ def render(outcome: Outcome, screen: Screen) -> str:
         alarms, compared = alarms_of(diagnosis), sentences(diagnosis)
         if compared and not alarms:
             message = f"{diagnosis.name}: " + "\n".join(compared)
-            commands["notice"].append(_command("notice", message, title="lossdoctor baseline"))
+            commands["notice"].append(annotation("notice", message, title="lossdoctor baseline"))
         for incident in alarms:
             lead, text = incident.lead, "\n".join((plain_text(incident), *(compared if incident is alarms[0] else ())))
             message, title = f"{diagnosis.name}: {text}", f"lossdoctor {lead.rule}"
             commands[incident.severity].append(
-                _command(incident.severity, message, file=lead.file, line=lead.line, title=title)
+                annotation(incident.severity, message, file=lead.file, line=lead.line, title=title)
             )
         if doubt := doubt_of(diagnosis):
             message, title = f"{diagnosis.name}: {doubt.message}", f"lossdoctor {doubt.rule}"
-            commands["notice"].append(_command("notice", message, file=doubt.file, line=doubt.line, title=title))
+            commands["notice"].append(annotation("notice", message, file=doubt.file, line=doubt.line, title=title))
     commands["error"] += [
-        _command("error", error.message, title="lossdoctor could not judge") for error in outcome.errors
+        annotation("error", error.message, title="lossdoctor could not judge") for error in outcome.errors
     ]
     # One notice is kept for saying what was left out.
     lines = [one for level, found in commands.items() for one in found[: _MOST_OF_A_LEVEL - (level == "notice")]]
     if left_out := sum(map(len, commands.values())) - len(lines):
         lines.append(
-            _command("notice", f"{left_out:,} more are past GitHub's limit. See the job summary.", title="lossdoctor")
+            annotation("notice", f"{left_out:,} more are past GitHub's limit. See the job summary.", title="lossdoctor")
         )
     return "\n".join((*lines, f"lossdoctor: {tally(outcome)}")) + "\n"

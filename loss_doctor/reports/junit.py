@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import SubElement as add
 
 from loss_doctor.display.masking import masked
-from loss_doctor.model.results import Diagnosis, Outcome, numbered
+from loss_doctor.model.results import Diagnosis, InputError, Outcome, numbered
 from loss_doctor.reports import Screen
 from loss_doctor.reports.base import alarms_of, incidents_of, missed_checks, overview, plain_text
 from loss_doctor.reports.baselines import sentences
@@ -16,8 +17,13 @@ def render(outcome: Outcome, screen: Screen) -> str:
     root = ElementTree.Element("testsuites", name="lossdoctor")
     for diagnosis in outcome.diagnoses:
         _cases(add(root, "testsuite", name=diagnosis.name), diagnosis, outcome.fail_on)
-    inputs = numbered(masked(error.input) for error in outcome.errors)
-    for name, error in zip(inputs, outcome.errors, strict=True):
+    return document(root, outcome.errors)
+
+
+def document(root: ElementTree.Element, errors: Sequence[InputError]) -> str:
+    """With a suite for each input that was not judged, and the counts."""
+    inputs = numbered(masked(error.input) for error in errors)
+    for name, error in zip(inputs, errors, strict=True):
         add(
             add(add(root, "testsuite", name=name), "testcase", classname=name, name="read"),
             "error",
@@ -32,8 +38,8 @@ def render(outcome: Outcome, screen: Screen) -> str:
         ):
             element.set(attribute, str(len(element.findall(f".//{tag}"))))
     ElementTree.indent(root)
-    document: bytes = ElementTree.tostring(root, encoding="us-ascii", xml_declaration=True)
-    return document.decode() + "\n"
+    text: bytes = ElementTree.tostring(root, encoding="us-ascii", xml_declaration=True)
+    return text.decode() + "\n"
 
 
 def _cases(suite: ElementTree.Element, diagnosis: Diagnosis, fail_on: str) -> None:

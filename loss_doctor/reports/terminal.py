@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import PurePath
 
 from rich.cells import cell_len
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from loss_doctor.display.masking import printable
@@ -84,6 +85,17 @@ class Page:
         if lines := draw(figure, self.screen, rows):
             for line in (None, *lines):
                 self.line(line)
+
+    def table(self, titles: Sequence[str], rows: Iterable[Sequence[str]], numbers: Container[int]) -> None:
+        """`numbers` are the places of the columns that hold one."""
+        table = Table(box=None, header_style="dim", pad_edge=False)
+        for place, title in enumerate(titles):
+            table.add_column(title, justify="right" if place in numbers else "left", overflow="fold")
+        for row in rows:
+            table.add_row(
+                *(Text(cell if self.screen.unicode else cell.encode("ascii", "replace").decode()) for cell in row)
+            )
+        self._console.print(table)
 
     def text(self) -> str:
         return self._output.getvalue()

@@ -15,7 +15,7 @@ from loss_doctor.errors import LossDoctorError
 from loss_doctor.model.hyperparameters import Hyperparameters, flat
 from loss_doctor.model.log import TROUBLE
 from loss_doctor.model.run import Run
-from loss_doctor.readers.hyperparameters.files import read_settings_file
+from loss_doctor.readers.hyperparameters.files import REQUIREMENTS, read_settings_file
 from loss_doctor.sources.grouping import Placed
 from loss_doctor.sources.layout import holds_no_log, is_named, pattern_for
 from loss_doctor.sources.workers import map_on_all_cores
@@ -57,7 +57,8 @@ def read_claimed(files: dict[Path, bool]) -> tuple[Sequence[Hyperparameters], li
     layers, notices = [], []
     for file, is_own in files.items():
         if not is_own:
-            notices.append(f"{file.name} lies beside several runs, so its settings are credited to none.")
+            if file.name != REQUIREMENTS:
+                notices.append(f"{file.name} lies beside several runs, so its settings are credited to none.")
             continue
         try:
             layers.append(flat(read_settings_file(file)))
@@ -131,5 +132,6 @@ def _listing(folder: Path) -> _Listing:
         if said and not (stem and stem in stems) and not any(map(str.isdigit, stem)):
             listing.general.append(folder / name)
     for name in (name for name in _SUBFOLDERS if name in listing.names):
-        listing.general.extend(filter(Path.is_file, [folder / name / "config.yaml"]))
+        listing.general.extend(filter(Path.is_file, [folder / name / "config.yaml", folder / name / REQUIREMENTS]))
+    listing.general.extend(folder / name for name in listing.names if name == REQUIREMENTS)
     return listing

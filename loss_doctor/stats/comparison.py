@@ -22,8 +22,8 @@ _UNSEEN_NOISE = 0.01  # of the level: the least that is assumed of fewer
 _NEGLIGIBLE = 1e-5  # of the opening loss: what is left below this is as good as zero
 # What one baseline cannot show: how far seeds end apart, as a standard deviation. For a loss it grows with the square
 # of the e-folds fallen, from 0.5% after a fourfold fall to 12% after a thousandfold one.
-_SEEDS_OF_A_LOSS = 0.0025
-_SEEDS_OF_A_GAIN = 0.035  # for a reward, or a loss that is not positive, as a share of what was gained
+SEEDS_OF_A_LOSS = 0.0025
+SEEDS_OF_A_GAIN = 0.035  # for a reward, or a loss that is not positive, as a share of what was gained
 _SEEDS_AT_FIRST = 0.015  # of the level, on top: seeds differ more on the way than at the end
 _WEIGHT_OF_THAT_GUESS = 2  # in baselines
 _BEYOND_THE_SPREAD = 4.0  # standard deviations: more than is usual, since a few baselines give only a rough one
@@ -168,10 +168,10 @@ class Gap:
         count, centre = len(heights), float(heights.mean())
         gained = float(np.mean([self._height(opening) for _, opening in baselines])) - centre
         if self._is_logarithmic:
-            size, guess, tolerated = 1.0, _SEEDS_OF_A_LOSS * max(gained, 0) ** 2, math.log1p(self._tolerance)
+            size, guess, tolerated = 1.0, SEEDS_OF_A_LOSS * max(gained, 0) ** 2, math.log1p(self._tolerance)
         else:
             size = max(abs(centre), abs(gained))
-            guess, tolerated = _SEEDS_OF_A_GAIN * abs(gained), self._tolerance * size
+            guess, tolerated = SEEDS_OF_A_GAIN * abs(gained), self._tolerance * size
         of_noise = float(np.mean(np.square([level.error for level, _ in baselines])))
         own_error = min(self._level.error, max(_MOST_OWN_ERROR * size, _NOISIER * math.sqrt(of_noise)))
         # The baselines' own spread takes over from the guess as there come to be more of them.

@@ -8,17 +8,24 @@ from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import Points
 from loss_doctor.stats.robust import resolution
 
+_HALF = 0.501  # of a unit, with room for the error of the subtraction
+
 
 def first_difference(points: Points, reference: Points) -> tuple[int, float] | None:
     """The first shared step with another value: its index in `points`, and the reference's value."""
     _, ours, theirs = np.intersect1d(points.step, reference.step, return_indices=True)
-    rounding = _rounding(points.value)[ours] + _rounding(reference.value)[theirs]
-    same_precision = np.array_equal(_rounding(points.value[ours]), _rounding(reference.value[theirs]))
-    differs = np.abs(points.value[ours] - reference.value[theirs]) > (0 if same_precision else rounding * 0.501)
+    error, round_alike = printing_error(points.value[ours], reference.value[theirs])
+    differs = np.abs(points.value[ours] - reference.value[theirs]) > (0 if round_alike else error)
     if not differs.any():
         return None
     first = int(differs.argmax())
     return int(ours[first]), float(reference.value[theirs[first]])
+
+
+def printing_error(ours: Floats, theirs: Floats) -> tuple[Floats, bool]:
+    """How far apart two logs may write one value, and whether they round alike."""
+    own, other = _rounding(ours), _rounding(theirs)
+    return (own + other) * _HALF, bool(np.array_equal(own, other))
 
 
 def _rounding(values: Floats) -> Floats:

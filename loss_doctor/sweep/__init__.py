@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from loss_doctor.display.wording import counted
-from loss_doctor.model.ranking import Entry, Pattern, Ranking, Sweep, Value
+from loss_doctor.model.hyperparameters import Value
+from loss_doctor.model.ranking import Entry, Pattern, Ranking, Sweep
 from loss_doctor.model.results import Diagnosis, Outcome
 from loss_doctor.model.run import Run
 from loss_doctor.sweep.differences import Difference, Gap, causes_among, differences

@@ -12,8 +12,7 @@ from itertools import islice
 from typing import NamedTuple, TypeGuard
 
 from loss_doctor.display.masking import MASK, masked, names_a_secret
-from loss_doctor.model.hyperparameters import Hyperparameters, flat
-from loss_doctor.model.ranking import Value
+from loss_doctor.model.hyperparameters import Hyperparameters, Value, flat
 
 
 class Gap(Enum):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from loss_doctor.display.masking import ESCAPES
 from loss_doctor.formats.numbers import NUMBER
 from loss_doctor.model import limits
+from loss_doctor.readers.hyperparameters.versions import versions_in
 
 _KEY = r"[A-Za-z_][\w./-]{0,99}"
 _PHRASE = rf"{_KEY}(?: [\w./()-]{{1,30}}){{0,7}}"
@@ -61,7 +62,8 @@ def dumped_in(text: str) -> dict[str, object]:
         block = [line for line in together if line]
         if sum(bool(line.value) for line in block) >= _LEAST_TOGETHER or any(map(_is_plain, block)):
             _add(found, _nested(block))
-    return found
+    versions = versions_in(text)
+    return {key: value for key, value in found.items() if not versions_in(f"{key}: {value}")} | versions
 
 
 def _add(found: dict[str, object], more: dict[str, object]) -> None:

@@ -14,8 +14,10 @@ from loss_doctor.model import limits
 from loss_doctor.model.hyperparameters import Hyperparameters
 from loss_doctor.readers.encoding import decode
 from loss_doctor.readers.hyperparameters.dumps import dumped_in
+from loss_doctor.readers.hyperparameters.versions import versions_in
 from loss_doctor.readers.stream import TextStream
 
+REQUIREMENTS = "requirements.txt"  # wandb and MLflow save one with each run
 _LARGEST_FILE = limits.MB
 _MERGE_KEY = "<<"
 _MOST_MERGED = 200  # entries that one merge key brings in; a short file could have each bring thousands
@@ -28,7 +30,8 @@ def read_settings_file(file: Path) -> Hyperparameters:
         if file.stat().st_size > _LARGEST_FILE:
             raise LossDoctorError(f"it is larger than {_LARGEST_FILE // limits.MB} MB")
         text = decode(next(TextStream(file).chunks(_LARGEST_FILE), b""))
-        document = _PARSERS.get(file.suffix, _yaml)(text) if text.strip() else {}
+        parse = versions_in if file.name == REQUIREMENTS else _PARSERS.get(file.suffix, _yaml)
+        document = parse(text) if text.strip() else {}
     except OSError as error:
         raise LossDoctorError(error.strerror or "it cannot be read") from error
     except (ValueError, RecursionError) as error:

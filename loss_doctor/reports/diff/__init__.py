@@ -1,0 +1,1 @@
+"""Each report's way of showing a `diff`."""
