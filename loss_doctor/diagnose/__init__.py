@@ -42,11 +42,11 @@ def diagnose(run: Run, settings: Settings, given_as: str, beside: FactsBeside = 
         except LossDoctorError as refusal:
             skipped.append(_skipped(rule.name, str(refusal)))
             refusals.append(refusal)
-    observed = [one for judgement in judgements for one in judgement.observed]
+    observed = [_placed(one, run) for judgement in judgements for one in judgement.observed]
     observed = without_restatements([*observed, *_rolled_back(last_stage.whole, settings)])
-    for name, stage in earlier_stages:
+    for _, stage in earlier_stages:
         # A job that has gone on to its next fold or model is not stopped for the last.
-        found = _in_earlier_stage(name, stage, settings)
+        found = _in_earlier_stage(stage, settings)
         observed += [one._replace(severity="warning") if run.live else one for one in found]
     observed = _with_doubt(observed, [doubt for judgement in judgements for doubt in judgement.doubts], settings)
     # A live run may yet become fit to judge, and a failed one has its verdict anyway.
@@ -68,13 +68,26 @@ def diagnose(run: Run, settings: Settings, given_as: str, beside: FactsBeside = 
         tuple(map(masked, (*run.notices, *(one.text for one in others if isinstance(one, Notice))))),
         run,
         tuple(replace(one, series=masked(one.series)) for one in others if isinstance(one, Comparison)),
-        masked(summary_of(findings, last_stage)),
+        masked(summary_of(findings, last_stage, _is_a_later_part(last_stage, run))),
     )
 
 
 @lru_cache(maxsize=256)  # the runs of a sweep skip the same rules for the same reasons
 def _skipped(rule: str, reason: str) -> Skipped:
     return Skipped(rule, masked(reason.rstrip(".")))
+
+
+def _is_a_later_part(judged: Measurements, run: Run) -> bool:
+    """Whether the curves were judged without the log's first readings, which a restart or a new stage left behind."""
+    return judged.run.loss is not None and run.loss is not None and bool(judged.run.loss.row[0] > run.loss.row[0])
+
+
+def _placed(one: Observed, run: Run) -> Observed:
+    """What is said of a whole curve must say which, where the log holds several."""
+    is_of_a_whole_curve = not one.rule.traits.has_onset and not one.rule.spans_stages and not one.rule.traits.reassures
+    if is_of_a_whole_curve and one.stage and _is_a_later_part(one.stage, run):
+        return one.reworded(f"{one.symptom.message} (in the last part of the log)")
+    return one
 
 
 def _with_doubt(observed: list[Observed], doubts: list[Symptom], settings: Settings) -> list[Observed]:
@@ -105,11 +118,19 @@ def _alarms(rules: Iterable[Rule], measured: Measurements, settings: Settings) -
             yield from (one for one in judge(rule, measured, settings).observed if one.severity != "info")
 
 
-def _in_earlier_stage(name: str, measured: Measurements, settings: Settings) -> list[Observed]:
+def _in_earlier_stage(measured: Measurements, settings: Settings) -> list[Observed]:
     """Any fold or model can fail the run."""
     rules = (rule for rule in RULES if not rule.spans_stages and not rule.only_notes)
     observed = without_restatements([*_rolled_back(measured.whole, settings), *_alarms(rules, measured, settings)])
-    return [one.reworded(f"{one.symptom.message} (in {name})")._replace(rolled_back=True) for one in observed]
+    where = f"(in an earlier part of the log: {_readings_of(measured)})"
+    return [one.reworded(f"{one.symptom.message} {where}")._replace(rolled_back=True) for one in observed]
+
+
+def _readings_of(stage: Measurements) -> str:
+    loss = stage.whole.loss
+    assert loss is not None
+    first, last = ((loss.moment(end).reading or 0) + 1 for end in (0, -1))
+    return f"readings {first:,}-{last:,}"
 
 
 def _rolled_back(run: Run, settings: Settings) -> Iterator[Observed]:
@@ -131,7 +152,7 @@ def _rolled_back(run: Run, settings: Settings) -> Iterator[Observed]:
                     found = Observed(rule, symptom, severity)
                     yield found.reworded(f"{symptom.message}; no later attempt got past it")
                     continue
-                message = f"In an attempt that a restart rolled back: {symptom.message}"
+                message = f"{symptom.message} (before the counter went back)"
                 ended = symptom._replace(message=message, end=symptom.end or run.loss.moment(end))
                 yield Observed(rule, ended, "warning", rolled_back=True)
 

@@ -117,16 +117,23 @@ def _evidence(quote: Quote) -> Evidence:
 
 
 def _proof(one: Observed, run: Run) -> list[tuple[Series, int]]:
-    """The reading at the onset, and the one before it."""
-    at = one.symptom.at
+    """The reading before the onset and that at it, or a trend's two ends. A peak is quoted too."""
+    at, peak, curve = one.symptom.at, one.symptom.peak, one.symptom.curve
     if at is None or one.symptom.events:
         return []
     for series in (run.loss, *run.others):
         if series and (series.name == one.symptom.series or series.role is Role.LOSS_OMITTED):
             index = series.count_before(at.row)
             if index < len(series) and series.row[index] == at.row:
-                places = (index, len(series) - 1) if one.rule.traits.subject is Subject.TREND else (index - 1, index)
-                return [(series, place) for place in places if place >= 0]
+                # The log may go on with another fold or model.
+                last = (
+                    series.count_before(int(curve.series.row[-1]))
+                    if curve and curve.name == series.name
+                    else len(series) - 1
+                )
+                places = [index, last] if one.rule.traits.subject is Subject.TREND else [index - 1, index]
+                places += [series.count_before(peak.row)] if peak else []
+                return [(series, place) for place in dict.fromkeys(places) if 0 <= place < len(series)]
     return []
 
 
@@ -158,7 +165,7 @@ def _explained(
     checkpoint = around.checkpoint() if needs_checkpoint else None
     seconds = around.seconds_after() if one.symptom.lasting and traits.subject is not Subject.JOB else None
     if seconds and seconds >= _WORTH_MENTIONING_SECONDS:
-        context.append(f"The log goes on for {duration(seconds)} after the onset.")
+        context.append(f"The last reading came {duration(seconds)} after the onset.")
     return replace(
         finding,
         last_good_step=_whole(around.last_good.step) if around.last_good else None,

@@ -54,7 +54,10 @@ def find_roots(observed: Sequence[Observed], loss: Series | None) -> list[int | 
         for n in (n for n in alarms if traits[n].part_of == leaders and roots[n] is None):
             earliest, latest = onsets[n] - _NEAR, min(ends[n] + 2, onsets[n] + _LONGEST_LEAD)
             near = heads[bisect_left(heads, (earliest, 0)) : bisect_left(heads, (latest + 1, 0))]
-            roots[n] = min(((abs(at - onsets[n]), head) for at, head in near), default=(0, None))[1]
+            roots[n] = min(
+                ((abs(at - onsets[n]), head) for at, head in near if observed[head].stage is observed[n].stage),
+                default=(0, None),
+            )[1]
     for n in current:
         if deaths and roots[n] is None and Tag.NEVER_WENT_ON in observed[n].symptom.tags:
             roots[n] = deaths[0]

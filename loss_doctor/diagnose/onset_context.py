@@ -264,7 +264,8 @@ class OnsetContext:
             path = next((one for one in _SAVED_PATH.finditer(event.text) if any(map(str.isalpha, one[0]))), None)
             name = event.text if event.row < 0 else path[0].rstrip(".") if path else ""
             if 0 < step <= onset - margin and (name not in later_names or _SAVED_STEP.search(event.text)):
-                return name or f"the checkpoint saved at {loss.unit} {step_label(step)}"
+                place = f"on line {event.line:,}" if event.line else f"at {loss.unit} {step_label(step)}"
+                return name or f"the checkpoint that the log reports {place}"
             later_names.add(name)
         return None
 

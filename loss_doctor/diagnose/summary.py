@@ -18,10 +18,11 @@ from loss_doctor.stats.robust import median
 
 _LEVELLED_OFF = 0.02  # the most that a curve may have fallen from its third quarter to its last
 _CLEAR_OF_NOISE = 20  # times the scatter of single readings
+_FEW_READINGS = 30  # of which a reader weighs the last by itself
 _RECENT = 50  # readings that show the present pace
 
 
-def summary_of(findings: Sequence[Finding], measured: Measurements) -> str:
+def summary_of(findings: Sequence[Finding], measured: Measurements, is_a_later_part: bool) -> str:
     if errors := [finding for finding in findings if finding.severity == "error"]:
         return _sentence(next((one for one in errors if one.caused_by is None), errors[0]).message)
     leads = [finding for finding in findings if finding.caused_by is None]
@@ -31,6 +32,7 @@ def summary_of(findings: Sequence[Finding], measured: Measurements) -> str:
     is_unfinished = measured.whole.live is not None or incomplete.RULE.name in by_rule
     if improved and not doubt:
         story = _progress(improved, is_unfinished)
+        story = f"In the last part of the log: {story}" if is_a_later_part else story
         story += f", but with a warning of {listed(finding.rule for finding in warnings)}" if warnings else ""
     elif lead := next(iter(warnings), doubt):
         story = lead.message
@@ -46,7 +48,8 @@ def _sentence(text: str) -> str:
 def _progress(improved: Sequence[Measured], is_unfinished: bool) -> str:
     lead, *others = improved
     moved, moving = ("rose", "rising") if lead.higher_is_better else ("fell", "falling")
-    if lead.late_fall.exceeds() >= Certainty.LIKELY or lead.falls_in_order >= Certainty.LIKELY:
+    is_at_its_best = len(lead) > _FEW_READINGS or lead.height.argmin() == len(lead) - 1
+    if is_at_its_best and (lead.late_fall.exceeds() >= Certainty.LIKELY or lead.falls_in_order >= Certainty.LIKELY):
         lately = f" and was still {moving}"
     elif lead.late_fall.share.high < _LEVELLED_OFF:
         lately = " and had levelled off"
@@ -62,7 +65,9 @@ def _how_far(curve: Measured) -> str:
         return f"from {number(curve.values[0])} to {number(curve.values[-1])}"
     for first in (curve.start, curve.beginning):
         if curve.ratio(first, curve.closing) > 1 + _LEVELLED_OFF:
-            return f"from {about(first)} to {about(curve.closing)}"
+            end = curve.quoted_since(1)
+            is_lower = curve.ratio(first, end.value) > 1 + _LEVELLED_OFF
+            return f"from {about(first)} to {end if is_lower else about(curve.closing)}"
     return f"a little, to {about(curve.best)}"
 
 

@@ -139,7 +139,7 @@ def _with_loss(
 def _without_loss(survey: Survey, run: Run, losses: Losses) -> Run:
     steps = [column for column in survey.columns(Sense.STEP) if not column.unit and _counts_training(survey, column)]
     named = max(steps, key=lambda one: (len(one), survey.vocabulary.weight(one.name, Sense.STEP)), default=None)
-    counter = named or training_bar(survey, None)
+    counter = named if named and behaviour.varies(named.value) else training_bar(survey, None) or named
     others = companions(survey, losses, [], None, named or max(survey.columns(Sense.EPOCH), key=len, default=None))
     # A notebook keeps only a bar's last draw, so any count above 0 shows that it moved.
     moved = counter is not None and bool(counter.value.max() > (0 if counter.name == BARE_BAR else counter.value.min()))

@@ -53,6 +53,9 @@ def trailing_seconds(survey: Survey, rows: Ints) -> float | None:
     clock, end = survey.log.column(CLOCK), survey.log.last_time
     if clock is None or end is None or not np.isfinite(last := float(clock.latest(rows[-1:])[0])):
         return None
+    # A time from before an earlier reading says nothing of the last.
+    if len(rows) > 1 and not ((clock.row >= rows[-2]) & (clock.row <= rows[-1])).any():
+        return None
     if min(last, end) >= _SECONDS_A_DAY:
         return end - last
     # With only times of day, another writer's time zone looks like a long wait. So both must lack a date.

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from loss_doctor.measure.curve import Curve
+from loss_doctor.display.wording import about, number
+from loss_doctor.measure.curve import Curve, Rise
 from loss_doctor.model.run import Moment, Role, Series, Trait
+from loss_doctor.stats.robust import FEW, median, sample
 
 METRICS = (Role.ACCURACY, Role.SCORE, Role.ERROR_RATE)
 # A metric is measured from a little beyond perfection, so that one more wrong answer near 100% is no large rise.
 _BEYOND_PERFECT = 0.1
 # Progress is counted from this share of the run on: the first reading of an untrained model can be anything.
 _OPENING = 0.02
+_FEW_ENOUGH_TO_QUOTE = 40  # readings; of more, a level is the median of one part in this many
 
 
 class Sign(NamedTuple):
@@ -23,6 +27,16 @@ class Sign(NamedTuple):
     at: Moment
     series: str
     text: str  # what the log shows, with its numbers, as a sentence without its full stop
+
+
+class Level(NamedTuple):
+    """What a reader can check against the log: one reading, or the median of a few neighbours. It prints as such."""
+
+    value: float
+    is_logged: bool
+
+    def __str__(self) -> str:
+        return number(self.value) if self.is_logged else about(self.value)
 
 
 class Measured(Curve):
@@ -54,6 +68,30 @@ class Measured(Curve):
     def reading_at(self, row: int) -> int:
         """The first reading on or after a row of the log, or else the last."""
         return min(self.series.count_before(row), len(self) - 1)
+
+    def quoted_before(self, reading: int) -> Level:
+        """The level just before a reading. Where readings are few, each counts by itself."""
+        width = (
+            1 if len(self) < _FEW_ENOUGH_TO_QUOTE else min(max(FEW, len(self) // _FEW_ENOUGH_TO_QUOTE), reading // 2)
+        )
+        values = self.values[max(0, reading - max(width, 1)) : max(reading, 1)]
+        return Level(median(sample(values)), len(values) == 1)
+
+    def quoted_until(self, row: int) -> Level:
+        return self.quoted_before(self.series.count_before(row + 1))
+
+    def quoted_since(self, reading: int) -> Level:
+        """The level at the end, of no readings before this one."""
+        width = 1 if len(self) < _FEW_ENOUGH_TO_QUOTE else max(FEW, len(self) // _FEW_ENOUGH_TO_QUOTE)
+        values = self.values[max(min(reading, len(self) - 1), len(self) - width) :]
+        return Level(median(sample(values)), len(values) == 1)
+
+    def quoted_rise(self, rise: Rise) -> tuple[Level, Level]:
+        """From before its onset to the end. Where noise turns those round, the fitted levels stand in."""
+        before, end = self.quoted_before(rise.onset), self.quoted_since(rise.onset)
+        if self.ratio(end.value, before.value) > math.sqrt(rise.change.ratio):
+            return before, end
+        return Level(rise.best, False), Level(rise.end, False)
 
     def level_until(self, row: int) -> float:
         """The level that it had reached by a row of the log."""

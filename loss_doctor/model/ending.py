@@ -151,12 +151,19 @@ def _how_many_ended_it(run: Run, failures: Sequence[Failure], progress: Progress
         is_set_up_again = any(event.kind in (EventKind.SETUP, EventKind.RESUME) for event in _after(run, failure))
         is_last = failure.steps_after <= (0 if is_set_up_again else stray_readings)
         is_last = is_last or _is_in_its_grace_period(run, failure, progress)
-        if not is_last or failure.events[-1] not in last_attempt:
+        if not is_last or failure.events[-1] not in last_attempt or _is_caught(run, failure, failures):
             break
         count += 1
         if failure.has_own_cause and _form_of(failure) is not Error.REMARK:
             break
     return count
+
+
+def _is_caught(run: Run, failure: Failure, failures: Sequence[Failure]) -> bool:
+    """The job printed this very exception before and trained on, and this time its closing words follow."""
+    is_habit = any(one.steps_after > STRAY_READINGS and one.culprit.text == failure.culprit.text for one in failures)
+    has_closed = any(event.kind is EventKind.FINISH for event in _after(run, failure))
+    return is_habit and has_closed and not len(run.restarts) and _form_of(failure) is Error.EXCEPTION
 
 
 def _is_in_its_grace_period(run: Run, failure: Failure, progress: Progress) -> bool:

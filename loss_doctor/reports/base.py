@@ -39,7 +39,7 @@ class Incident(NamedTuple):
             lines.append(f"{'Before it' if came_first else 'Also'} [{rule}]: {first.message}{more}.")
         if self.repeats:
             lines.append(
-                f"This is the worst of {len(self.repeats) + 1:,}. Next:"
+                f"Of {len(self.repeats) + 1:,} such, this one stands out most from its surroundings. Next:"
                 if self.lead.size
                 else f"{len(self.repeats):,} more:"
             )
@@ -56,7 +56,10 @@ class Incident(NamedTuple):
     def checkpoint_advice(self) -> str | None:
         if self.lead.checkpoint is None:
             return None
-        return f"{'Keep' if self.lead.traits.checkpoint == 'keep' else 'Resume from'} {self.lead.checkpoint}."
+        if self.lead.traits.checkpoint == "keep":
+            return f"Keep {self.lead.checkpoint}."
+        resume = "Once that is mended, resume" if self.lead.retryable is False else "Resume"
+        return f"{resume} from {self.lead.checkpoint}."
 
 
 def _by_rule(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
@@ -76,6 +79,9 @@ def incidents_of(diagnosis: Diagnosis) -> list[Incident]:
         if finding.caused_by is None:
             alike.setdefault((finding.rule, finding.severity), []).append(place)
     incidents = []
+    # Beside an alarm, that nothing shows the run to be healthy goes without saying.
+    if any(finding.severity != "info" for finding in findings):
+        alike.pop((DOUBTS[-1], "info"), None)
     for places in alike.values():
         lead, *rest = sorted(places, key=lambda place: -(findings[place].size or 0))
         repeats = tuple(findings[n] for n in rest)
@@ -122,8 +128,8 @@ def overview(diagnosis: Diagnosis) -> str:
     text = f"{diagnosis.format}, {counted(loss.points, 'reading')} of {loss.name}"
     if loss.first_step is None or loss.last_step is None:
         return text
-    if series.epoch is not None:
-        return f"{text}, up to {series.moment(-1)}"
+    if series.epoch is not None or len(diagnosis._run.restarts):
+        return f"{text}, the last at {series.moment(-1)}"
     return f"{text}, {series.unit}s {step_label(loss.first_step)}-{step_label(loss.last_step)}"
 
 

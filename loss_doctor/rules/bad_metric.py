@@ -63,10 +63,10 @@ def _collapse(metric: Measured, is_at_chance: bool, thresholds: Thresholds) -> S
     end = metric.skill(rise.end)
     if end >= thresholds["kept-share"] * best and not (is_at_chance and best - end >= _WORTH_KEEPING):
         return None
-    at = metric.moment(rise.onset)
+    at, (before, after) = metric.moment(rise.onset), metric.quoted_rise(rise)
     return Symptom(
         Size.RUINOUS,
-        f"{metric.name} collapsed from {at} on: it went from {about(rise.best)} to {about(rise.end)}",
+        f"{metric.name} began to fall at {at}, and collapsed from {before} to {after}",
         at,
         metric.name,
         certainty=min(rise.change.exceeds(), Certainty.SURE if rise.length >= _STAYS else Certainty.LIKELY),

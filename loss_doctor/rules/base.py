@@ -71,6 +71,7 @@ class Symptom(NamedTuple):
     tags: frozenset[Tag] = frozenset()
     hedged: str = ""  # the message for a severity below that of its size, if the usual one would claim too much
     yields: bool = True  # False where it adds to what the rules of `yields_to` say
+    peak: Moment | None = None  # a reading to quote beside that of the onset
     sign: Sign | None = None  # that the message states
 
     @property

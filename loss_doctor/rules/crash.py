@@ -28,6 +28,7 @@ What a job prints as `lossdoctor run` stops it is no crash. The stop is reported
 _TELL_OF_THEIR_STOPS = ("hang", "never-started")
 _OF_A_FAILURE = (Outcome.INTERRUPTED, Outcome.DIED, Outcome.DIED_AFTER_FINISHING, Outcome.LATER_CELL_FAILED)
 _MOST_WEIGHED = 50  # of the errors before the last, of which the worst is reported
+_MOST_LINES_SINCE = 200  # with numbers on them; after more, a counter with no loss beside it is out of date
 _LONGEST_QUOTE = 200
 _PREFIX = re.compile(r"^(?:\[[^\]]{0,80}\]:? ?|\d{1,4}: |\([^)]{0,60}\) |[IWEF]\d{4} [^\]]{0,300}\] ){0,6}")
 _BAR = re.compile(r"^.{0,200}\| *\d+/\d+ \[[^\]]{0,400}\]")  # that the error was written onto
@@ -78,13 +79,16 @@ def _moment(run: Run, event: Event) -> Moment | None:
         series.moment(count - 1) if series and (count := series.count_before(event.row)) else None
         for series in (run.loss, run.counter)
     )
+    if run.loss is None and shown and (not shown.step or event.row - shown.row > _MOST_LINES_SINCE):
+        return None
     if reading and shown and run.counter and run.counter.name == BARE_BAR:
         return reading._replace(step=max(reading.step or 0.0, shown.step or 0.0))
     return reading or shown or (run.loss.moment(0) if run.loss else None)
 
 
 def _when(run: Run, at: Moment | None) -> str:
-    return f"after {at}" if at else "during training" if run.has_stepped else "before its first step"
+    """A job may have trained without logging it, so nothing is said of its first step."""
+    return f" after {at}" if at else "" if run.has_stepped else " before it logged a step"
 
 
 def _proof(failure: Failure) -> tuple[Event, ...]:
@@ -97,33 +101,31 @@ def _proof(failure: Failure) -> tuple[Event, ...]:
 
 def _final(run: Run, failure: Failure, outcome: Outcome) -> Symptom:
     culprit, at = failure.culprit, _moment(run, failure.events[0])
-    # A job that ran out its time may well have trained, and logged that elsewhere.
-    is_silent = failure.says(Topic.CANCELLED, Topic.TIME_LIMIT) and not run.has_stepped
-    when = "with no step in this log" if is_silent else _when(run, at)
+    when = _when(run, at)
     if outcome is Outcome.INTERRUPTED:
-        return Symptom(Size.HARMLESS, f"The job was interrupted {when}", at, events=(culprit,))
+        return Symptom(Size.HARMLESS, f"The job was interrupted{when}", at, events=(culprit,))
     tags = set() if outcome is Outcome.DIED else {Tag.AFTER_FINISHING}
     if outcome is Outcome.LATER_CELL_FAILED:
         message = f"A cell after the training raised an error: {_wording(culprit)}"
         return Symptom(Size.NOTABLE, message, at, events=(culprit,), tags=frozenset(tags))
     if failure.includes(EventKind.FATAL, EventKind.LAUNCHER):
         tags.add(Tag.MAY_BE_RELAUNCHED)
-    how = f"{when if outcome is Outcome.DIED else 'after training had finished'}: {_wording(culprit)}"
+    how = f"{when if outcome is Outcome.DIED else ' after training had finished'}: {_wording(culprit)}"
     return Symptom(
         Size.RUINOUS,
-        f"The job {_fate(culprit)} {how}",
+        f"The job {_fate(culprit)}{how}",
         at,
         lasting=True,
         details=_who_failed(run, culprit),
         events=_proof(failure),
         tags=frozenset(tags),
-        hedged=f"The job reported an error {how}",
+        hedged=f"The job reported an error{how}",
     )
 
 
 def _stopped(run: Run, stop: Stop) -> Symptom:
     at = stop.last_moment(run)
-    message = f"lossdoctor stopped the job {_when(run, at)}: {stop.message}"
+    message = f"lossdoctor stopped the job{_when(run, at)}: {stop.message}"
     return Symptom(
         Size.RUINOUS if stop.is_final else Size.HARMLESS, message, at, tags=frozenset({Tag.RECORDED, Tag.STANDS_IN})
     )
@@ -150,12 +152,12 @@ def _survived(run: Run, failure: Failure, has_ended_since: bool) -> Symptom:
         if failure.steps_after:
             return _outlived(run, failure, "Training")
         return Symptom(Size.HARMLESS, f"An earlier error: {_wording(culprit)}", at, events=(culprit,))
-    when = _when(run, at) if began or loss is None else "before its first step"
+    when = _when(run, at) if began or loss is None else " before it logged a step"
     if has_ended_since or is_cured(run, culprit.row):
         size, since = Size.NOTABLE, " and was started again"
     else:
         size, since = Size.RUINOUS, ", and no later attempt got that far"
-    message = f"The job {_fate(culprit)} {when}{since}: {_wording(culprit)}"
+    message = f"The job {_fate(culprit)}{when}{since}: {_wording(culprit)}"
     return Symptom(size, message, at, events=(culprit,), details=_who_failed(run, culprit))
 
 

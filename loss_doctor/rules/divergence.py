@@ -76,15 +76,12 @@ def _divergence(curve: Measured, thresholds: Thresholds) -> Symptom | Silence:
 
 
 def _as_told(curve: Measured, rise: Rise) -> str:
-    since = curve.values[rise.onset :]
-    peak, last = float(since.max()), float(since[-1])
-    has_leapt = curve.ratio(float(since[:2].max()), rise.before) > _MULTIPLIED
+    since, (before, end) = curve.values[rise.onset :], curve.quoted_rise(rise)
+    has_leapt = curve.ratio(min(float(since[:2].max()), end.value), before.value) > _MULTIPLIED
+    peak = float(since.max())
+    peaked = f"a peak of {number(peak)}, and ended at " if curve.ratio(peak, end.value) > _WORTH_A_WORD else ""
     how = "blew up" if has_leapt else "began to rise"
-    is_far_off = not 1 / _WORTH_A_WORD < curve.ratio(last, rise.end) < _WORTH_A_WORD
-    end, ended = (last, number(last)) if is_far_off and last > rise.before else (rise.end, about(rise.end))
-    peaked = f"a peak of {number(peak)}, and ended at " if curve.ratio(peak, end) > _WORTH_A_WORD else ""
-    low = about(rise.before) if rise.before < end else f"a best of {about(rise.best)}"
-    return f"{curve.label} {how} at {curve.moment(rise.onset)}: it went from {low} to {peaked}{ended}"
+    return f"{curve.label} {how} at {curve.moment(rise.onset)}: it went from {before} to {peaked}{end}"
 
 
 def _far_above_its_baseline(curve: Measured) -> Symptom | None:

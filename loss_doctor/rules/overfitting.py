@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loss_doctor.display.wording import about, number
+from loss_doctor.display.wording import number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.curve import FAR_FROM_BEST, Rise
 from loss_doctor.measure.series import Measured
@@ -53,14 +53,22 @@ def _is_large(measured: Measurements, held_out: Measured, rise: Rise, thresholds
     return rise.change.ratio - 1 >= max(thresholds["least-rise"], 0 if is_likely else FAR_FROM_BEST)
 
 
-def _turned_up(held_out: Measured, rise: Rise, training: Measured | None) -> Symptom:
+def _turned_up(held_out: Measured, rise: Rise, training: Measured | None) -> Symptom | Silence:
     at, best = held_out.moment(held_out.best_reading), held_out.values[held_out.best_reading]
+    end = held_out.quoted_since(rise.onset)
+    if min(held_out.ratio(level, best) for level in (end.value, held_out.values[-1])) <= 1:
+        return Silence(f"{held_out.name} ends as well as it ever did")
     moved = "fell" if held_out.higher_is_better else "rose"
     turn = "was best" if held_out.height[held_out.best_reading] == held_out.height.min() else "turned"
-    message = f"{held_out.name} {turn} at {at}, then {moved} from {number(best)} to {about(rise.end)}"
-    if training and training.ratio(then := training.level_until(at.row), training.end) > 1 + training.noise / 2:
-        message += f" while the training loss fell from {about(then)} to {about(training.end)}"
+    message = f"{held_out.name} {turn} at {at}, then {moved} from {number(best)} to {end}"
+    message += _meanwhile(training, at.row) if training else ""
     return Symptom(Size.NOTABLE, message, at, held_out.name, certainty=rise.change.exceeds(), curve=held_out)
+
+
+def _meanwhile(training: Measured, row: int) -> str:
+    then, end = training.quoted_until(row), training.quoted_since(training.reading_at(row))
+    has_fallen = training.ratio(then.value, end.value) > 1 + training.noise / 2
+    return f" while the training loss fell from {then} to {end}" if has_fallen else ""
 
 
 def _never_followed(training: Measured, held_out: Measured) -> Symptom | None:
@@ -75,10 +83,9 @@ def _never_followed(training: Measured, held_out: Measured) -> Symptom | None:
         return None
     if followed >= _FOLLOWED * min(fall.estimate.value, 1):
         return None
-    message = (
-        f"{held_out.name} did not follow: it went from {number(held_out.values[0])} to {about(held_out.closing)} "
-        f"while the training loss fell from {about(training.level_at(since))} to {about(training.closing)}"
-    )
+    first, last = number(held_out.values[0]), held_out.quoted_since(1)
+    moved = f"it stayed at {first}" if first == str(last) else f"it went from {first} to {last}"
+    message = f"{held_out.name} did not follow: {moved}{_meanwhile(training, at.row)}"
     return Symptom(Size.NOTABLE, message, at, held_out.name, curve=held_out)
 
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loss_doctor.display.wording import about, counted, number
+from loss_doctor.display.wording import about, number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.collapse import LEAST_REWARDS, LOST_SHARE, collapse_of
 from loss_doctor.measure.reward_terms import lost_term
@@ -29,13 +29,10 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
         yield Symptom.of(sign) if (sign := lost_term(measured)) else Silence(levels)
         return
     at = reward.moment(fall.onset)
-    began = f"It began at {about(reward.start)}, and has" if fall.rose else "It has"
-    details = [f"{began} been down for {counted(fall.down, 'reading')}."]
-    if fall.longest_dip:
-        details.append(f"It came back from an earlier dip of {counted(fall.longest_dip, 'reading')}.")
+    details = ["It has come back from such a dip before."] if fall.longest_dip else []
     yield Symptom(
         Size.RUINOUS,
-        f"Reward collapsed at {at}: {reward.name} fell from {about(fall.best)} to {about(fall.end)}",
+        f"Reward collapsed from {at} on: {reward.name} fell from a best of {about(fall.best)} to {about(fall.end)}",
         at,
         reward.name,
         certainty=fall.certainty,

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loss_doctor.display.wording import about, change, counted
+from loss_doctor.display.wording import change, number
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.curve import Curve
 from loss_doctor.measure.peaks import Peak, find_peaks
@@ -57,14 +57,28 @@ def _peaks(curve: Curve, opening: int, thresholds: Thresholds) -> Iterator[Peak]
 
 
 def _spike(curve: Measured, peak: Peak) -> Symptom:
-    at, end = curve.moment(peak.onset), curve.moment(peak.end) if peak.end else None
+    at, top, end = curve.moment(peak.onset), curve.moment(peak.top), curve.moment(peak.end) if peak.end else None
     before = median(curve.values[max(0, peak.onset - FEW) : peak.onset])
-    after = median(curve.values[peak.end or 0 :][:FEW])
-    back = "was back" if curve.ratio(after, before) <= _BACK else f"came down to {about(after)}"
-    outcome = f"{back} after {counted(peak.length, 'reading')}" if end else "had not come back by its last reading"
-    message = f"{curve.label} spiked at {at}, from {change(before, peak.value)}, and {outcome}"
-    magnitude = peak.ratio if curve.has_scale else None
-    return Symptom(Size.NOTABLE, message, at, curve.name, end, curve=curve, readings=peak.length, magnitude=magnitude)
+    rose = f"spiked at {at}, from {change(before, peak.value)}"
+    if peak.top != peak.onset:
+        rose = f"began to spike at {at}, rose from {change(before, peak.value)} by {top}"
+    if peak.end is None:
+        outcome = "had not come back by its last reading"
+    elif curve.ratio(after := float(curve.values[peak.end]), before) <= _BACK:
+        outcome = f"was back by {end}"
+    else:
+        outcome = f"was down to {number(after)} by {end}"
+    return Symptom(
+        Size.NOTABLE,
+        f"{curve.label} {rose}, and {outcome}",
+        at,
+        curve.name,
+        end,
+        curve=curve,
+        readings=peak.length,
+        magnitude=peak.ratio if curve.has_scale else None,
+        peak=top,
+    )
 
 
 RULE = Rule(

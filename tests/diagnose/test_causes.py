@@ -118,7 +118,8 @@ LIKELY = {
     "rate-too-high": (lines(scaled(300, 50), lr=RAMP), lines(scaled(300, 50), lr=RAMP / 1000)),
     "rate-too-low": (lines(CRAWL, val_loss=every(40, CRAWL), lr=[1e-6] * 400), lines(CRAWL, val_loss=every(40, CRAWL), lr=[1e-3] * 400)),
     "eval-data-mismatch": (lines(GOOD, val_loss=every(80, RISES), epoch=EPOCHS / 2), lines(GOOD, val_loss=every(80, RISES), epoch=EPOCHS)),
-    "memorising": (lines(GOOD, val_loss=every(20, TURNS), epoch=EPOCHS), lines(GOOD, val_loss=every(20, TURNS), epoch=ONE_EPOCH)),
+    "updates-skipped": (lines(FLAT, skipped=10 * np.arange(400)), lines(FLAT, skipped=np.arange(400) // 30)),
+    "memorising": (LM + lines(GOOD, val_loss=every(20, TURNS), epoch=EPOCHS), LM + lines(GOOD, val_loss=every(20, TURNS), epoch=ONE_EPOCH)),
     "data-changed": (lines(scaled(300, 1.3), val_loss=every(20, SMOOTH)), lines(scaled(300, 1.3), val_loss=every(20, scaled(300, 1.3, losses=SMOOTH)))),
     "hard-batch": (lines(scaled(300, 5, 301)), lines(scaled(300, 5, 301)).replace(" | loss", "00 | loss")),
 }  # fmt: skip
@@ -164,6 +165,7 @@ WORTH_TESTING = {
     "rate-too-low": (lines(FLAT, lr=[1e-7] * 400), lines(FLAT, lr=[1e-3] * 400)),
     "eval-data-mismatch": (lines(GOOD, val_loss=every(80, RISES)), lines(GOOD, val_loss=every(20, TURNS))),
     "memorising": (lines(GOOD, val_loss=every(80, RISES)), lines(GOOD, val_loss=every(80, RISES), epoch=ONE_EPOCH)),
+    "overconfident": (lines(GOOD, val_loss=every(20, TURNS), val_acc=every(20, RISES / 8)), lines(GOOD, val_loss=every(20, TURNS), val_acc=every(20, 1 - TURNS / 8))),
     "epoch-edge": (lines(scaled(280, 5, 281), epoch=EPOCHS), lines(scaled(300, 5, 301), epoch=EPOCHS)),
     "hard-batch": (lines(scaled(300, 3, 308)), lines(scaled(300, 3, 330))),
     "step-in-data": (SHIFTED, CREEP),
@@ -269,6 +271,18 @@ def test_a_regression_has_no_cause_of_itself(scan, tmp_path, tolerance, advice):
 )  # fmt: skip
 def test_a_job_that_was_ended_did_not_die(scan, ending, fate):
     assert scan(f"{lines(GOOD)}slurmstepd: error: *** JOB 7 ON n1 {ending} ***\n").summary.startswith(f"The job {fate}")
+
+
+def test_an_exception_that_the_job_keeps_catching_did_not_kill_it(scan):
+    caught = traceback_of("AttributeError: x")
+    text = lines(GOOD[:200]) + caught + lines(GOOD[200:], first=201) + caught + "Training completed\n"
+    assert (scan(text).verdict, scan(lines(GOOD) + caught + "Training completed\n").verdict) == ("healthy", "failed")
+
+
+def test_the_frames_of_a_traceback_are_no_steps(scan):
+    frames = "".join(f'  File "/Python/3.9/module.py", line {n}, in apply\n' for n in range(1, 9))
+    text = f"Traceback (most recent call last):\n{frames}AssertionError: no CUDA\n"
+    assert scan(text).summary.startswith("The job died before it logged a step")
 
 
 def test_a_column_that_counts_is_no_gradient_norm(scan):

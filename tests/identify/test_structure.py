@@ -121,7 +121,7 @@ FITS = [falling(100), DEAD, falling(100, seed=2)]
 def test_any_fold_or_model_can_fail_the_run(scan, text):
     diagnosis = scan(text)
     assert alarms(diagnosis) == [("nan", "error", 160)]
-    assert "fold or model 2 of 3" in next(one.message for one in diagnosis.findings if one.rule == "nan")
+    assert "readings 101-200" in next(one.message for one in diagnosis.findings if one.rule == "nan")
 
 
 @pytest.mark.parametrize("between", ["", "Starting training, seed 1\n", traceback_of("KeyboardInterrupt")])

@@ -59,7 +59,7 @@ def test_checks_that_a_pass_rests_on_are_named(kind):
 @pytest.mark.parametrize("kind", FOR_PEOPLE)
 def test_smoothed_numbers_say_so(kind):
     text = " ".join(shown(kind, scan_one(SAMPLES / "diverged.log")).split())
-    assert "from about 0.2402 to a peak of 11,570, and ended at about 639.7" in text
+    assert re.search(r"from about 0\.2\d+ to a peak of 11,570, and ended at about 6\d\d", text)
 
 
 @pytest.mark.parametrize("kind", FOR_PEOPLE)

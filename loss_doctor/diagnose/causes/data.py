@@ -6,10 +6,11 @@ import numpy as np
 
 from loss_doctor.diagnose.causes.base import STALLS, Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
-from loss_doctor.display.wording import about, counted, number
+from loss_doctor.display.wording import counted, number
 from loss_doctor.measure import LEAST_READINGS, pace
 from loss_doctor.measure.epochs import epoch_starts, is_in_first_epoch
-from loss_doctor.measure.series import Sign
+from loss_doctor.measure.learning import has_improved
+from loss_doctor.measure.series import Measured, Sign
 from loss_doctor.model.run import TrainingKind, Trait
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.estimate import Certainty
@@ -20,6 +21,7 @@ _WIDE_GAP, _GAP = 2.0, 1.25
 _MUCH_OF_THE_START = 0.25  # of the first loss: near 0, a wide gap is still a small one
 _CLEAR_FALL = 1.1  # times its final level, that the training loss had at the best evaluation
 _TRAINED_BEFORE = 5.0  # times the first training loss
+_WORTH_KEEPING = 0.01  # of a metric
 _SOON = 15  # readings
 _LEAST_IN_AN_EPOCH = 10  # readings; with fewer, many lie at its edge by chance
 _OF_EVALUATION = "overfitting bad-metric no-learning divergence"
@@ -35,12 +37,10 @@ def _gap(c: OnsetContext, least: float) -> str | None:
     if first == len(evaluation) or c.symptom.curve is training:
         return None
     at, lowest = evaluation.moment(first), float(evaluation.values[first:].min())
-    level = training.level_until(at.row)
-    if lowest < max(least * level, _MUCH_OF_THE_START * training.values[0]):
+    level = training.quoted_until(at.row)
+    if lowest < max(least * max(level.value, training.level_until(at.row)), _MUCH_OF_THE_START * training.values[0]):
         return None
-    return (
-        f"At {at} the training loss was already {about(level)}, and {evaluation.name} never gets under {number(lowest)}"
-    )
+    return f"At {at} the training loss was already {level}, and {evaluation.name} never gets under {number(lowest)}"
 
 
 def _gap_on_unseen_data(c: OnsetContext) -> str | None:
@@ -78,10 +78,26 @@ def _parted_after_following(c: OnsetContext) -> str | None:
     training = c.measured.training
     if training is None or training.ratio(training.level_until(c.row), training.end) < _CLEAR_FALL:
         return None
+    # A model that grows too sure of itself has a worse loss, and may yet be right more often.
+    if c.run.guessed or _metric_kept_improving(c) or not (c.setup.is_language_model or _held_out_metric(c)):
+        return None
     first, best = held_out.height[[0, held_out.best_reading]]
     if first - best < held_out.noise or _gap(c, _WIDE_GAP):
         return None
     return f"{held_out.name} improved at first, from {number(held_out.values[0])}, and only then turned"
+
+
+def _held_out_metric(c: OnsetContext) -> Measured | None:
+    return c.measured.metric if c.measured.metric and c.measured.metric.is_held_out else None
+
+
+def _metric_kept_improving(c: OnsetContext) -> str | None:
+    if (metric := _held_out_metric(c)) is None or metric is c.symptom.curve:
+        return None
+    then = metric.values[metric.reading_at(c.row)]
+    end = metric.quoted_since(metric.reading_at(c.row))
+    is_better = metric.skill(end.value) - metric.skill(then) >= _WORTH_KEEPING
+    return f"{metric.name} went on improving, from {number(then)} to {end}" if is_better else None
 
 
 def _may_be_memorising(c: OnsetContext) -> bool:
@@ -127,6 +143,8 @@ def _evaluation_held(c: OnsetContext) -> str | None:
 def _inputs_say_nothing(c: OnsetContext) -> Sign | str | bool | None:
     if c.stands_still or c.run.kind is not TrainingKind.SUPERVISED or Tag.COLLAPSED in c.tags:
         return None
+    if c.measured.metric and has_improved(c.measured.metric) and not c.measured.chance and c.rule != "bad-metric":
+        return None
     if chance := c.measured.chance:
         return f"The run ends at chance level for {chance.classes:,} classes"
     return pace.stalled_at_once(c.measured) or c.rule != "frozen"
@@ -165,13 +183,18 @@ CANDIDATES = (
               "The data of that step was unusual.",
               "Look at its batches for corrupt or mislabelled samples."),
 
+    Candidate("overconfident", "overfitting", _metric_kept_improving,
+              "The model may only be growing too sure of its wrong answers.",
+              "Choose the checkpoint by the measure that you care for. Label smoothing would calm the loss.",
+              suspected=True),
     Candidate("eval-data-mismatch", _OF_EVALUATION, _may_be_other_data,
               "The evaluation data may differ from the training data, or be prepared differently.",
               "Evaluate on a few training examples, through the evaluation's own code. If they score badly too, "
               "that code is at fault.", suspected=True, whole_run=True),
     Candidate("memorising", "overfitting", _may_be_memorising,
               "The model may be learning its training set by heart.",
-              "Evaluate earlier and more often. If the evaluation improves at first, stop there or add data.",
+              "Compare the weights from the best evaluation with the last, by the measure that you care for. If those "
+              "are better, stop earlier, add data or regularise.",
               suspected=True),
     Candidate("only-held-out", "level-shift divergence",
               lambda c: Tag.GRADUAL in c.tags and c.measured.training is None,
@@ -190,8 +213,8 @@ CANDIDATES = (
               "Evaluate on fixed data just before and after this step. If that holds steady, the model is sound.",
               suspected=True),
     Candidate("labels-wrong", STALLS, _inputs_say_nothing,
-              "Labels that do not line up with their inputs leave nothing to learn but how common each is.",
-              "Look at a few inputs beside their labels, after shuffling and batching, and check that the model can "
+              "Targets that do not line up with their inputs leave nothing to learn but their average.",
+              "Look at a few inputs beside their targets, after shuffling and batching, and check that the model can "
               "fit one batch.", suspected=True, whole_run=True),
     Candidate("weights-not-updated", STALLS, _never_moved,
               "The weights may not be changing, or the output may no longer depend on them.",

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from loss_doctor.diagnose.causes.base import ANY_CURVE, STALLS, Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
-from loss_doctor.display.wording import about
+from loss_doctor.display.wording import about, number
 from loss_doctor.measure import cycles, gradients, pace, schedule, tokens
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import Sign
@@ -14,6 +16,7 @@ from loss_doctor.rules.base import Tag
 from loss_doctor.stats.robust import median
 
 _LEAST_ZEROS = 3
+_LEAST_SKIPS = 20  # readings; a scaler that is finding its level stops skipping sooner
 _NEXT_TO_NOTHING = 0.25  # nats a token; the best models lose several times this on any real text
 
 
@@ -34,6 +37,14 @@ def _no_rate(c: OnsetContext) -> Sign | None:
     if throughout or (c.rule == "schedule" and Tag.RAN_OUT not in c.tags):
         return throughout
     return schedule.ran_out(c.run, weights_stand_still=bool(pace.same_evaluations(c.measured)))
+
+
+def _all_skipped(c: OnsetContext) -> str | None:
+    """DeepSpeed prints how many updates it has skipped so far."""
+    count = next((one for one in c.run.others if one.name == "skipped" and len(one) >= _LEAST_SKIPS), None)
+    if count is None or len(set(np.diff(count.value[-_LEAST_SKIPS:]))) > 1 or count.value[-1] <= count.value[-2]:
+        return None
+    return f"{count.name} rises evenly from {number(count.value[0])} to {number(count.value[-1])}"
 
 
 def _not_updated(c: OnsetContext) -> Sign | None:
@@ -89,6 +100,9 @@ CANDIDATES = (
               "At a learning rate of 0 no step changes the weights.",
               "Check the scheduler's total steps, and that it steps as often as it was set up to: each batch or "
               "each epoch.", whole_run=True),
+    Candidate("updates-skipped", STALLS, _all_skipped,
+              "DeepSpeed skips every update, as it does when the gradients are not finite.",
+              "Train in bf16 or fp32, and print the gradient norm of the first step.", whole_run=True),
     Candidate("zero-gradient", STALLS, _cut_gradient,
               "No gradient reaches the weights.",
               "Look for detach(), no_grad(), frozen parameters or dead units on the way to the loss.", whole_run=True),

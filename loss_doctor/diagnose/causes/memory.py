@@ -54,6 +54,8 @@ def _was_under_way(c: OnsetContext) -> bool:
 def _filled_at_once(c: OnsetContext) -> str | None:
     if (gpu := _sizes(c)) is None or _was_under_way(c) or (c.run.has_stepped and c.symptom.at is None):
         return None
+    if gpu.wanted.size < gpu.unused + gpu.free.size:  # it may have fitted, had the free memory been in one piece
+        return None
     return f"Its own tensors took {gpu.allocated.text} of {gpu.capacity.text}, and it asked for {gpu.wanted.text} more"
 
 

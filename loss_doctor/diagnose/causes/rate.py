@@ -73,7 +73,7 @@ def _may_be_too_high(c: OnsetContext) -> str | bool | None:
     if c.rate_is_climbing:
         return "It began as the learning rate climbed"
     if c.rule in ("nan", "crash"):
-        return "The loss had been rising before it" if c.loss_had_risen else "It came early" if c.is_early else None
+        return "The loss had been rising before it" if c.loss_had_risen else None
     if c.gradient_jump and c.rule != "grad-norm":
         return f"The gradient norm rose to {number(c.gradient_jump[1])} with it"
     if c.is_far_above_start:
@@ -82,7 +82,7 @@ def _may_be_too_high(c: OnsetContext) -> str | bool | None:
         return "The loss rose over many steps" if c.measured.training else None
     if c.rule == "spike" and c.readings_away:
         return "The loss took several readings to come back, as it does after a bad update"
-    return "It came in the first readings" if c.is_early else c.rule != "level-shift"
+    return "It came early" if c.is_early and c.is_in_first_quarter else c.rule not in ("level-shift", "overfitting")
 
 
 def _may_have_stalled_it(c: OnsetContext) -> str | None:

@@ -55,6 +55,9 @@ class Meaning(NamedTuple):
     dialect: bool = False
 
 
+_PYTHON_FRAME = re.compile(r'\s*File ".{1,400}", line \d')
+
+
 def compile_pattern(pattern: str, vocabulary: Vocabulary) -> re.Pattern[str]:
     try:
         compiled = re.compile(pattern)
@@ -93,7 +96,7 @@ class Interpreter:
             fields, tabular = [], False
         elif self._pattern:
             fields, tabular = _group_fields(self._pattern.search(text)), False
-        elif event is EventKind.STACK_FRAME:
+        elif event is EventKind.STACK_FRAME or (event is None and _PYTHON_FRAME.match(text)):
             fields, tabular = [], False
         elif is_sentence:
             fields, tabular = self._heading(text), False

@@ -25,7 +25,9 @@ def render(outcome: DiffOutcome, screen: Screen) -> str:
         f"<p><b>Look at:</b> {escape(diff.points_to)}</p>" if diff.points_to else "",
         f"<h3>What changed</h3><ul>{changed}</ul>" if changed else "",
         *map(plot_box, range(len(plots))),
-        f"<table><thead>{_row('th', TITLES)}</thead><tbody>{''.join(_row('td', row) for row in rows(diff))}</tbody></table>",
+        f"<table><thead>{_row('th', TITLES)}</thead><tbody>",
+        *(_row("td", row) for row in rows(diff)),
+        "</tbody></table>",
         *(tag("p", remark, "quiet") for remark in (*remarks(outcome), gate(outcome))),
     )
     return document(f"lossdoctor diff: {diff.grade}", body, plots)
