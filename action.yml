@@ -16,6 +16,14 @@ inputs:
     description: Known-good runs to compare with, one to a line.
   tolerance:
     description: Allowed excess over the baseline, as a fraction. 0 demands equal losses.
+  diff-against:
+    description: The run from before the change. With it, the action grades whether the one in `path` is the same training.
+  require:
+    description: With diff-against, the least grade that passes. identical, rounding, equivalent (default) or different.
+  rtol:
+    description: With diff-against, a gap of your own to allow at every step, as a fraction.
+  seed-run:
+    description: With diff-against, other seeds of that run, one to a line.
   ignore:
     description: Rules to mute, one to a line.
   config:
@@ -47,6 +55,10 @@ runs:
         REQUIRE_FINISHED: ${{ inputs.require-finished }}
         BASELINES: ${{ inputs.baseline }}
         TOLERANCE: ${{ inputs.tolerance }}
+        OLD: ${{ inputs.diff-against }}
+        REQUIRE: ${{ inputs.require }}
+        RTOL: ${{ inputs.rtol }}
+        SEED_RUNS: ${{ inputs.seed-run }}
         IGNORE: ${{ inputs.ignore }}
         CONFIG: ${{ inputs.config }}
         REPORTS: ${{ inputs.report }}
@@ -66,9 +78,14 @@ runs:
         esac
         add --baseline= "$BASELINES"
         add --tolerance= "$TOLERANCE"
+        add --require= "$REQUIRE"
+        add --rtol= "$RTOL"
+        add --seed-run= "$SEED_RUNS"
         add --ignore= "$IGNORE"
         add --config= "$CONFIG"
         add --report= "$REPORTS"
         arguments+=(--)
+        add "" "$OLD"
         add "" "$PATHS"
-        "$RUNNER_TEMP/lossdoctor/bin/lossdoctor" scan "${arguments[@]}"
+        if [[ -n $OLD ]]; then command='diff'; else command='scan'; fi
+        "$RUNNER_TEMP/lossdoctor/bin/lossdoctor" "$command" "${arguments[@]}"

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -70,7 +71,10 @@ class Pipeline:
 
     def judge(self, runs: Sequence[Run]) -> Outcome:
         """Just these of its runs, whatever they hold."""
-        runs = [replace(run, baselines=self._baselines) if self._baselines and run.objective else run for run in runs]
+        runs = [
+            replace(run, baselines=_others_than(run, self._baselines)) if self._baselines and run.objective else run
+            for run in runs
+        ]
         errors = self.errors()
         diagnoses = []
         for run, result in zip(runs, map_on_all_cores(self._diagnose, runs), strict=True):
@@ -164,7 +168,8 @@ def scan_paths(
     hyperparameters: bool = False,
 ) -> Outcome:
     """Never raises on a bad input: that is an error in the outcome. `on_progress` gets bytes read and bytes found."""
-    baselines, options = load_baselines(settings), replace(read_options(settings), hyperparameters=hyperparameters)
+    baselines = load_baselines(settings, paths)
+    options = replace(read_options(settings), hyperparameters=hyperparameters or bool(baselines))
     on_found = None
     # Many PATHs, as from a shell's `runs/*`, are shared among the cores whole. Progress then counts them.
     shared = len(paths) >= WORTH_SHARING and all(map(os.path.exists, paths))
@@ -199,17 +204,45 @@ def read_options(settings: Settings) -> ReadOptions:
     return ReadOptions(settings.formats, settings.loss, settings.pattern, settings.input_format)
 
 
-def load_baselines(settings: Settings) -> tuple[Run, ...]:
+def load_baselines(settings: Settings, scanned: Sequence[str] = ()) -> tuple[Run, ...]:
     own = replace(settings, baseline=(), require_finished=False)
     runs: list[Run] = []
     for given in settings.baseline:
-        outcome = scan_paths([given], own)
+        outcome = scan_paths([given], own, hyperparameters=True)
         if outcome.errors:  # it may be in another format, to which the run's overrides do not apply
-            outcome = scan_paths([given], replace(own, pattern=None, input_format=None, loss=None))
+            outcome = scan_paths(
+                [given], replace(own, pattern=None, input_format=None, loss=None), hyperparameters=True
+            )
         if outcome.errors:
             raise LossDoctorError(f"Cannot use the baseline {outcome.errors[0].message}")
-        runs += map(_sound_run, outcome.diagnoses)
+        runs += (_sound_run(one) for one in outcome.diagnoses if not _is_scanned(one._run, given, scanned))
+    if settings.baseline and not runs:
+        raise LossDoctorError("A run cannot be its own baseline, and --baseline names no other.")
     return tuple(runs)
+
+
+def _is_scanned(baseline: Run, given: str, scanned: Sequence[str]) -> bool:
+    """A folder of baselines may hold the very run that is to be judged, which may well be broken."""
+    if not baseline.origin.file or not os.path.exists(baseline.origin.file):  # noqa: PTH110 - an address is no path
+        return False
+    file, home = Path(baseline.origin.file).resolve(), Path(given).resolve()
+    places = [Path(path).resolve() for path in scanned]
+    # Where the scanned folder holds the baselines too, each of its runs is compared with the others.
+    return any(file == place or (file.is_relative_to(place) and not home.is_relative_to(place)) for place in places)
+
+
+def _others_than(run: Run, baselines: Sequence[Run]) -> tuple[Run, ...]:
+    def place(one: Run) -> tuple[str, str | None]:
+        return os.path.realpath(one.origin.file), one.loss.name if one.loss else None
+
+    own = place(run) if run.origin.file else None
+    return tuple(one for one in baselines if place(one) != own or not _has_same_readings(one, run))
+
+
+def _has_same_readings(one: Run, other: Run) -> bool:
+    """One file may hold several runs."""
+    ours, theirs = one.objective, other.objective
+    return ours is not None and theirs is not None and np.array_equal(ours.value, theirs.value, equal_nan=True)
 
 
 def _sound_run(baseline: Diagnosis) -> Run:

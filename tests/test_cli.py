@@ -48,7 +48,7 @@ def test_samples(sample, incidents):
         ([HEALTHY, "--baseline", BROKEN], 2),
         ([HEALTHY, "--tolerance", "0"], 2),
         ([HEALTHY, "--baseline", HEALTHY, "--tolerance", "5"], 2),
-        ([HEALTHY, "--baseline", HEALTHY, "--tolerance", "5%"], 0),
+        ([HEALTHY, "--baseline", SAMPLES / "tensorboard-healthy", "--tolerance", "5%"], 0),
         ([HEALTHY, "--format", "yaml"], 2),
         ([HEALTHY, "--input-format", "nope"], 2),
         ([HEALTHY, "--report", "report.pdf"], 2),

@@ -16,6 +16,7 @@ from loss_doctor.diagnose.summary import summary_of
 from loss_doctor.display.masking import masked
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.measure import Measurements
+from loss_doctor.model.diff import Diff
 from loss_doctor.model.ending import is_cured
 from loss_doctor.model.results import Comparison, Diagnosis, LossSummary, Skipped
 from loss_doctor.model.run import Run
@@ -69,6 +70,7 @@ def diagnose(run: Run, settings: Settings, given_as: str, beside: FactsBeside = 
         run,
         tuple(replace(one, series=masked(one.series)) for one in others if isinstance(one, Comparison)),
         masked(summary_of(findings, last_stage, _is_a_later_part(last_stage, run))),
+        next((one for one in others if isinstance(one, Diff)), None),
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from loss_doctor.measure import Measurements
+from loss_doctor.model.diff import Diff
 from loss_doctor.model.results import Comparison, Severity
 from loss_doctor.policy import Ruling, decide
 from loss_doctor.policy.base import Level
@@ -32,7 +33,7 @@ class Judgement(NamedTuple):
 
     observed: list[Observed]
     withheld: list[tuple[Symptom, Ruling]]  # in doubt, or silenced
-    others: list[Comparison | Notice | Silence]
+    others: list[Comparison | Diff | Notice | Silence]
 
     @property
     def doubts(self) -> list[Symptom]:

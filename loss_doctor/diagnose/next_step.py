@@ -16,7 +16,7 @@ def next_step(onset: OnsetContext) -> str | None:
             return (
                 "Check that seed, order of data, kernels and devices are the same, then compare tensors at this step."
             )
-        return "Compare the settings and the schedule with the baseline's. If seeds vary this much, add more baselines."
+        return "Undo one change at a time. If seeds vary this much, add more baselines."
     if onset.rule in ("hang", "never-started") and Tag.WENT_ON not in onset.tags:
         if Tag.RECORDED in onset.tags:
             return "Start where it was waiting. If that differs each time, `run --retries` starts it again."

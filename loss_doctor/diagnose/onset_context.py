@@ -12,7 +12,7 @@ from loss_doctor.display.wording import change, number, step_label
 from loss_doctor.measure import LEAST_READINGS, Measurements, pace
 from loss_doctor.measure.gradients import all_zero
 from loss_doctor.measure.schedule import RATE_JUMP, rate_around, resume_rows
-from loss_doctor.measure.setup import SHARES_OF_THE_PEAK, Setup
+from loss_doctor.measure.setup import Setup, is_a_factor
 from loss_doctor.model.checkpoints import are_steps
 from loss_doctor.model.log import Event, EventKind, Fact, Topic
 from loss_doctor.model.results import Subject
@@ -60,6 +60,8 @@ class OnsetContext:
     def readings_away(self) -> int | None:
         """Until it recovered, if it did."""
         end, loss = self.symptom.end, self.run.loss
+        if end and self.symptom.curve and self.symptom.curve.is_held_out:
+            return self.symptom.readings
         return loss.count_before(end.row) - self.readings_before if end and loss else None
 
     @cached_property
@@ -133,7 +135,7 @@ class OnsetContext:
         before, _ = rate_around(self.run, self.row + 2)
         if rate is None or not len(before):
             return None
-        peak = 1.0 if rate.name in SHARES_OF_THE_PEAK else float(np.fmax.reduce(rate.value))
+        peak = 1.0 if is_a_factor(rate) else float(np.fmax.reduce(rate.value))
         return float(before[-1]) / peak if peak > 0 else 0.0
 
     @cached_property
@@ -287,5 +289,8 @@ class OnsetContext:
     def seconds_after(self) -> float | None:
         loss = self.run.loss
         if loss is None or loss.time is None or self.readings_before >= len(loss) - 1:
+            return None
+        # Times that go back are those of several bars, or of several launches.
+        if (np.diff(loss.time[self.readings_before :]) < 0).any():
             return None
         return float(np.nan_to_num(np.diff(loss.time[self.readings_before :])).clip(0).sum())

@@ -31,7 +31,8 @@ def summary_of(findings: Sequence[Finding], measured: Measurements, is_a_later_p
     improved, doubt = learning(measured).improved, by_rule.get(inconclusive.RULE.name)
     is_unfinished = measured.whole.live is not None or incomplete.RULE.name in by_rule
     if improved and not doubt:
-        story = _progress(improved, is_unfinished)
+        warned = {finding.series for finding in warnings}
+        story = _progress([improved[0], *(one for one in improved[1:] if one.name not in warned)], is_unfinished)
         story = f"In the last part of the log: {story}" if is_a_later_part else story
         story += f", but with a warning of {listed(finding.rule for finding in warnings)}" if warnings else ""
     elif lead := next(iter(warnings), doubt):
@@ -51,7 +52,7 @@ def _progress(improved: Sequence[Measured], is_unfinished: bool) -> str:
     is_at_its_best = len(lead) > _FEW_READINGS or lead.height.argmin() == len(lead) - 1
     if is_at_its_best and (lead.late_fall.exceeds() >= Certainty.LIKELY or lead.falls_in_order >= Certainty.LIKELY):
         lately = f" and was still {moving}"
-    elif lead.late_fall.share.high < _LEVELLED_OFF:
+    elif lead.rise is None and -_LEVELLED_OFF < lead.late_fall.share.value <= lead.late_fall.share.high < _LEVELLED_OFF:
         lately = " and had levelled off"
     else:
         lately = f", and is too noisy to tell whether it is still {moving}" if is_unfinished else ""

@@ -114,6 +114,12 @@ def _with_loss(
     if attempts := find_attempts(survey, readings):
         unit = "epoch" if readings.step is None else "step"
         loss = replace(loss, step=readings.place, epoch=attempts.epoch, progress=attempts.progress, unit=unit)
+        if (
+            not survey.columns(Sense.EPOCH)
+            and Fact.TOTAL_EPOCHS not in run.facts
+            and Fact.RUNNING_MEAN not in run.facts
+        ):
+            loss = replace(loss, epoch_name="round")
         run = replace(run, restarts=attempts.restarts, surviving=surviving(attempts.progress, attempts.restarts))
     if Fact.EXACT_MEAN in run.facts and readings.logged is not None:
         run = replace(run, facts={fact: value for fact, value in run.facts.items() if fact is not Fact.RUNNING_MEAN})

@@ -45,6 +45,8 @@ _ROLES = {
 _SENSES = {role: sense for sense, role in _ROLES.items()}
 _TRAITS_OF_ANY = {Sense.EVALUATION: Trait.HELD_OUT, Sense.PER_TOKEN: Trait.PER_TOKEN, Sense.TIMING: Trait.TIMING}
 _NEVER_COUNT = (Role.GRAD_NORM, Role.RATE, Role.KL, Role.ENTROPY)
+_EPOCH_DIGIT = 0.01  # older versions of Trainer round it to this
+_METRICS = (Role.ACCURACY, Role.SCORE, Role.ERROR_RATE)
 _WITH_UNITS = (Role.MEMORY, Role.GPU_USE)
 _NEVER_SETTINGS = (Role.LOSS, Role.EVAL_LOSS, Role.PEAK, Role.LOSS_OMITTED, Role.SKIPPED)
 
@@ -133,11 +135,14 @@ def _placed(
         return _counted_by(survey, series, step_column) if step_column else series
     if survey.log.printed and role not in _NEVER_SETTINGS:
         column = _without_settings(survey, column, role, loss)
-    if survey.log.printed and role is Role.EVAL_LOSS:
+    if survey.log.printed and (
+        role is Role.EVAL_LOSS or (role in _METRICS and Trait.HELD_OUT in traits and len(column))
+    ):
         column = _one_for_each_evaluation(survey, column, loss)
     if not len(column):
         return None
     series = Series(column.name, role, column.value, column.row, unit=loss.unit, value_unit=column.unit, traits=traits)
+    series = replace(series, epoch_name=loss.epoch_name)
     if np.array_equal(column.row, loss.row):
         return replace(series, step=loss.step, epoch=loss.epoch, progress=loss.progress)
     before = loss.latest_at(column.row)
@@ -146,6 +151,8 @@ def _placed(
     if loss.epoch is not None:
         return replace(series, step=loss.step[before], epoch=loss.epoch[before], progress=loss.progress[before])
     step = _own_steps(survey, column, step_column, loss.step, before)
+    if Trait.HELD_OUT in traits and step_column is not None and step_column.name == BARE_BAR:
+        step = _by_fractional_epochs(survey, column, loss, before)
     if step_column is None or step_column.name != RECORD_STEP:
         return replace(series, step=step, progress=step)
     # Each scalar has a row of its own here. One written just ahead of its step's loss belongs with that loss.
@@ -176,6 +183,22 @@ def _own_steps(survey: Survey, column: Column, step_column: Column | None, loss_
         fits = (theirs >= steps) & (theirs <= loss_step[np.minimum(before + 1, len(loss_step) - 1)])
         own = np.where(np.isnan(own) & fits, theirs, own)
     return np.where(np.isnan(own), steps, own)
+
+
+def _by_fractional_epochs(survey: Survey, evaluation: Column, loss: Series, before: Ints) -> Floats:
+    """Trainer's evaluations name no step, and may fall between two readings. Their epoch says where."""
+    assert loss.step is not None
+    earliest, epochs = loss.step[before], max(survey.columns(Sense.EPOCH), key=len, default=None)
+    if epochs is None or not (last := float(epochs.on(loss.row[-1:])[0])) > 0 or behaviour.is_whole(epochs.value):
+        return earliest
+    own, latest = epochs.on(evaluation.row), np.append(loss.step[1:], np.inf)[before]
+    estimates = np.where(own == epochs.on(loss.row[before]), earliest, own * loss.step[-1] / last)
+    # An epoch has few digits. Evaluations come at a fixed interval, which gives the rest.
+    counts = np.arange(1, len(own) + 1)
+    regular = counts * np.round(estimates[-2:][0] / counts[-2:][0])
+    is_regular = np.abs(regular - estimates) <= _EPOCH_DIGIT * loss.step[-1] / last
+    steps = np.where(is_regular, regular, estimates.round())
+    return np.where((steps >= earliest) & (steps < latest), steps, earliest)
 
 
 def _without_settings(survey: Survey, column: Column, role: Role, loss: Series) -> Column:

@@ -86,7 +86,7 @@ class Curve:
             self._origin = lowest - max(float(opening.max()) - lowest, abs(lowest) * 1e-9) or -1.0
         distance = costs - self._origin
         if not distance.all():
-            distance = np.maximum(distance, distance[distance > 0].min(initial=1) / 2)
+            distance = np.maximum(distance, max(distance[distance > 0].min(initial=1) / 2, np.finfo(float).tiny))
         self.height: Floats = np.log(distance)
 
     def __len__(self) -> int:

@@ -11,13 +11,14 @@ import numpy as np
 from loss_doctor.display.wording import about, number
 from loss_doctor.measure.curve import Curve, Rise
 from loss_doctor.model.run import Moment, Role, Series, Trait
-from loss_doctor.stats.robust import FEW, median, sample
+from loss_doctor.stats.robust import FEW, SIGNIFICANT, median, sample
 
 METRICS = (Role.ACCURACY, Role.SCORE, Role.ERROR_RATE)
 # A metric is measured from a little beyond perfection, so that one more wrong answer near 100% is no large rise.
 _BEYOND_PERFECT = 0.1
 # Progress is counted from this share of the run on: the first reading of an untrained model can be anything.
 _OPENING = 0.02
+_FAR = math.log(1.5)
 _FEW_ENOUGH_TO_QUOTE = 40  # readings; of more, a level is the median of one part in this many
 
 
@@ -84,7 +85,10 @@ class Measured(Curve):
         """The level at the end, of no readings before this one."""
         width = 1 if len(self) < _FEW_ENOUGH_TO_QUOTE else max(FEW, len(self) // _FEW_ENOUGH_TO_QUOTE)
         values = self.values[max(min(reading, len(self) - 1), len(self) - width) :]
-        return Level(median(sample(values)), len(values) == 1)
+        level, last = median(sample(values)), float(values[-1])
+        # A median would belie a last reading that lies far from it.
+        is_far = abs(self.height[-1] - median(self.height[-len(values) :])) > max(_FAR, SIGNIFICANT * self.noise)
+        return Level(last, True) if is_far else Level(level, len(values) == 1)
 
     def quoted_rise(self, rise: Rise) -> tuple[Level, Level]:
         """From before its onset to the end. Where noise turns those round, the fitted levels stand in."""

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
 
 from loss_doctor.model.log import Fact
-from loss_doctor.model.run import Role, Run, TrainingKind, Trait
+from loss_doctor.model.run import Role, Run, Series, TrainingKind, Trait
 
-SHARES_OF_THE_PEAK = ("sched", "lrm")  # llama.cpp and nanochat log these in place of the learning rate
+# llama.cpp, nanochat and others log a factor on the learning rate in its place.
+_A_FACTOR = re.compile(r"(?i)^(?:sched|lrm)$|mult|scale|ratio|coef")
 # Their step is about the learning rate itself, whatever the gradient's size.
 _ADAPTIVE = ("adam", "rmsprop", "lion")
 # Several times what published recipes use. Plain SGD takes larger learning rates than Adam, and text smaller ones.
 _HIGH_FOR_TEXT, _HIGH_FOR_ADAM, _HIGH_FOR_SGD = 0.01, 0.03, 0.3
 # At or under the lowest that they use. LoRA is trained at ten times the learning rate of a full fine-tune.
 _LOW_FOR_ADAM, _LOW_FOR_LORA, _LOW_FOR_SGD = 2e-5, 3e-5, 1e-3
+
+
+def is_a_factor(rate: Series) -> bool:
+    return bool(_A_FACTOR.search(rate.name))
 
 
 class Setup:
@@ -46,7 +52,7 @@ class Setup:
     @cached_property
     def logs_its_rate(self) -> bool:
         rate = self._run.first(Role.RATE)
-        return rate is not None and rate.name not in SHARES_OF_THE_PEAK and bool(np.fmax.reduce(rate.value) > 0)
+        return rate is not None and not is_a_factor(rate) and bool(np.fmax.reduce(rate.value) > 0)
 
     @cached_property
     def peak_rate(self) -> float | None:

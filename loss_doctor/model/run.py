@@ -83,12 +83,13 @@ class Moment(NamedTuple):
     epoch: float | None = None  # only where steps start again each epoch
     reading: int | None = None
     unit: str = "step"
+    epoch_name: str = "epoch"
 
     def __str__(self) -> str:
         if self.step is None:
             return "the start" if self.reading is None else f"reading {self.reading + 1:,}"
         place = f"{self.unit} {self.step:,.10g}" if self.step % 1 else f"{self.unit} {int(self.step):,}"
-        return place if self.epoch is None else f"epoch {self.epoch:g}, {place}"
+        return place if self.epoch is None else f"{self.epoch_name} {self.epoch:g}, {place}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -106,6 +107,7 @@ class Series:
     logged: Floats | None = None  # the values as the log has them, where `value` had to be worked out
     number: Ints | None = None  # places before any selection
     unit: str = "step"
+    epoch_name: str = "epoch"  # or "round", where the steps start again and the log names no epochs
     value_unit: str = ""  # as the log spells it: "MB", "%"
     traits: frozenset[Trait] = frozenset()
 
@@ -138,7 +140,7 @@ class Series:
         index = int(index) % len(self)
         step, epoch = (_known(labels, index) for labels in (self.step, self.epoch))
         reading = index if self.number is None else int(self.number[index])
-        return Moment(int(self.row[index]), step, epoch, reading, self.unit)
+        return Moment(int(self.row[index]), step, epoch, reading, self.unit, self.epoch_name)
 
     def count_before(self, row: int) -> int:
         return int(self.row.searchsorted(self.row.dtype.type(row)))

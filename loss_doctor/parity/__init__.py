@@ -22,7 +22,9 @@ from loss_doctor.parity.shared import Shared, shared_series
 from loss_doctor.stats.pairing import steps_of, unit_of
 from loss_doctor.stats.robust import FEW, median, sample
 
+_UNSTABLE = 3.0  # times the assumed gap between seeds
 _WHOLE = 0.9  # of a run's steps; logging intervals account for the rest
+_PLACE_IN_THE_DATA = "The place in the data: a resume that lost it, batches that are skipped, or how steps are counted."
 
 
 class _Ruling(NamedTuple):
@@ -101,11 +103,15 @@ class _Pair:
 
     def _of_same_batches(self) -> _Ruling:
         departure = rounding.first_departure(self.counting, changes.uses_16_bits(self.old, self.new, self.settings))
+        if departure is None and any(map(changes.changes_the_method, self.settings)):
+            departure = rounding.first_sign(self.counting, Reason.SETTING)
         if departure is None:
-            if not rounding.began_as_float32_rounding(self.main) and (beyond := self._beyond_seeds()):
+            # Chaos takes runs as far apart as seeds, and in an unstable run those are further than we would assume.
+            slack = 1 if self._of_seeds else _UNSTABLE
+            if not rounding.began_as_float32_rounding(self.counting) and (beyond := self._beyond_seeds(slack)):
                 return beyond
             largest = f"{self.main.name} differs by {share(float(np.abs(self.main.gap).max()))} at most"
-            return _Ruling("rounding", f"The gap starts as small as rounding makes it and stays unbiased; {largest}")
+            return _Ruling("rounding", f"The gap starts as small as rounding makes it, with no steady sign; {largest}")
         # Other initial weights or other dropout masks, on batches in a fixed order.
         causes = [one for one in self.settings if not one.is_label]
         if causes and all(one.is_seed for one in causes) and departure.at == 0 and departure.shared is self.main:
@@ -134,7 +140,7 @@ class _Pair:
         broken = (rounding.beyond(one, np.finfo(float).max) for one in self.counting if one.role is not Role.GRAD_NORM)
         if departure := rounding.first_of([*rates, *broken]):
             return self._parted(departure)
-        if ruling := self._replay() or self._beyond_seeds():
+        if ruling := self._replay() or self._lost_its_place() or self._beyond_seeds():
             return ruling
         seen = "The runs differ in their seed" if self.same_batches else "The runs saw other batches"
         return _Ruling("equivalent", f"{seen}, and end no further apart than two seeds do", went_by_seeds=True)
@@ -147,11 +153,21 @@ class _Pair:
         if not lag:
             return None
         when = f"{counted(round(abs(lag)), self.unit)} {'later' if lag > 0 else 'earlier'}"
-        look = "The place in the data: a resume that lost it, batches that are skipped, or how steps are counted."
-        return _Ruling("different", f"The new run sees the old one's batches, {when}", shape="lag", points_to=look)
+        return _Ruling(
+            "different", f"The new run sees the old one's batches, {when}", shape="lag", points_to=_PLACE_IN_THE_DATA
+        )
 
-    def _beyond_seeds(self) -> _Ruling | None:
-        far = next((one for one in self._distances if one.is_beyond), None)
+    def _lost_its_place(self) -> _Ruling | None:
+        """With the same seed, a sound resume goes on with the same batches."""
+        has_settings = bool(self.old.hyperparameters and self.new.hyperparameters)
+        if self.same_batches or not (self._begins_later and has_settings) or any(one.is_seed for one in self.settings):
+            return None
+        start = f"{self.unit} {step_label(self.main.step[0])}"
+        summary = f"The new run takes up at {start} with the same seed, and sees other batches"
+        return _Ruling("different", summary, shape="jump", points_to=_PLACE_IN_THE_DATA)
+
+    def _beyond_seeds(self, slack: float = 1) -> _Ruling | None:
+        far = next((one for one in self._distances if one.distance > slack * one.allowed), None)
         if far is None:
             return None
         side, since = "higher" if far.new > far.old else "lower", f"{self.unit} {step_label(far.first_step)}"
@@ -204,8 +220,9 @@ class _Pair:
             if np.ptp(self.main.step) < _WHOLE * (steps[-1] - steps[min(1, len(steps) - 1)]):
                 span = f"{step_label(steps[0])}-{step_label(steps[-1])}"
                 yield f"The {which} run has {self.unit}s {span}; only those that both have were compared."
-            if not run.hyperparameters:
-                yield f"No settings were found for the {which} run. Print them, or save a config.json beside its log."
+        if lacking := [which for run, which in ((self.old, "old"), (self.new, "new")) if not run.hyperparameters]:
+            runs = " or the ".join(lacking)
+            yield f"No settings were found for the {runs} run. Print them, or save a config.json beside the log."
         unknown = [one.name for one in self.series if not one.counts and one.differs.any()]
         if unknown and ruling.grade == "identical":
             yield f"These differ, and were not counted as they may be timers: {listed(unknown)}."

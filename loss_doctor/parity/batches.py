@@ -16,6 +16,8 @@ _OF_A_BATCH = (Role.LOSS, Role.GRAD_NORM, Role.REWARD)
 _OPENING, _MOST_READINGS = 30, 4096
 _WELL_WITHIN_NOISE = 0.1  # of the scatter from batch to batch; other batches give a gap of about that scatter
 _TOO_CLOSE_FOR_CHANCE = 1e-4  # where there are too few readings to show a scatter
+_MANY_DIGITS = 1e-5
+_LARGEST_GUESS = 13.0  # nats: ln of more tokens than any vocabulary has
 _ALIKE = 0.5  # a rank correlation; that of other batches is 0
 # Standard errors of such a correlation, and of the highest among many lags. Neighbouring bends share readings.
 _BEYOND_CHANCE, _BEYOND_ANY_LAG, _SHARED_READINGS = 3.0, 4.5, 1.4
@@ -29,11 +31,19 @@ def have_same_batches(series: Sequence[Shared]) -> bool:
 
 
 def _starts_close(shared: Shared) -> bool:
-    old, gaps = shared.old[:_OPENING], np.abs(shared.gap[:FEW])
+    old, gaps = shared.old[: 2 * FEW], np.abs(shared.gap[:FEW])
     if not old[:FEW].any():
         return False  # a loss that is 0 by construction is so on any batch
+    # One reading is enough if it agrees in many digits, unless it is the ln(k) that any batch gives an even guess.
+    is_a_guess = shared.role is Role.LOSS and 0 < old[0] < _LARGEST_GUESS and _is_whole(math.exp(old[0]))
+    if gaps[0] + shared.last_digit[0] <= _MANY_DIGITS and old[0] and not is_a_guess:
+        return True
     scatter = noise(np.diff(old)) / (np.abs(old).mean() or 1) if len(old) > FEW else 0
     return median(gaps) <= max(_WELL_WITHIN_NOISE * np.nan_to_num(scatter), _TOO_CLOSE_FOR_CHANCE)
+
+
+def _is_whole(classes: float) -> bool:
+    return abs(classes - round(classes)) <= 2 * _MANY_DIGITS * classes
 
 
 def _zigzag(values: Floats) -> Floats:

@@ -28,8 +28,8 @@ class Apart(NamedTuple):
     first_step: float
     old: float
     new: float
-    allowed: float  # the gap between two seeds that is still chance, in the series' units
-    is_beyond: bool
+    distance: float  # from the old run and its seeds, in the series' units
+    allowed: float  # that is still chance
 
 
 def how_far_apart(shared: Shared, seeds: Sequence[Shared], first_value: float) -> Apart | None:
@@ -45,13 +45,12 @@ def how_far_apart(shared: Shared, seeds: Sequence[Shared], first_value: float) -
     centre, level = float(levels.mean()), _mean(new)
     scatter = noise(np.diff(old)) / math.sqrt(2) if len(old) >= 2 * FEW else 0.0
     guess = math.hypot(_assumed_spread(shared.role, centre, first_value), scatter / math.sqrt(len(old)))
-    squares = _WEIGHT_OF_THAT_GUESS * guess**2 + np.square(levels - centre).sum()
+    squares = _WEIGHT_OF_THAT_GUESS * np.square(guess) + np.square(levels - centre).sum()
     deviation = math.sqrt(squares / (_WEIGHT_OF_THAT_GUESS + len(levels) - 1) * (1 + 1 / len(levels)))
     allowed = max(_BEYOND_CHANCE * deviation, float(median(shared.last_digit[late])) * abs(centre))
     # A positive level varies by a factor, however near 0 it is.
-    distance = abs(math.log(level / centre)) * centre if min(level, centre) > 0 else abs(level - centre)
-    is_beyond = distance > allowed
-    return Apart(shared, float(steps[0]), _mean(old), level, allowed, is_beyond)
+    distance = abs(math.log(level) - math.log(centre)) * centre if min(level, centre) > 0 else abs(level - centre)
+    return Apart(shared, float(steps[0]), _mean(old), level, distance, allowed)
 
 
 def _mean(values: Floats) -> float:
@@ -65,4 +64,4 @@ def _assumed_spread(role: Role, level: float, first_value: float) -> float:
         return _OF_A_GRADIENT_NORM * abs(level)
     if role is Role.REWARD or min(level, first_value) <= 0:
         return SEEDS_OF_A_GAIN * max(abs(level - first_value), abs(level))
-    return level * (_LEAST_OF_A_LOSS + SEEDS_OF_A_LOSS * max(math.log(first_value / level), 0) ** 2)
+    return level * (_LEAST_OF_A_LOSS + SEEDS_OF_A_LOSS * max(math.log(first_value) - math.log(level), 0) ** 2)

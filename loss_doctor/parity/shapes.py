@@ -16,6 +16,7 @@ from loss_doctor.stats.robust import FEW, median
 
 _LEAST_READINGS = 3  # that show a pattern
 _CONSTANT = 0.02  # of its own size, by which a factor or an offset may vary
+_EXACTLY = 2e-3
 _LONGEST_LAG = 10  # readings
 _SUDDEN = 0.1  # of the usual gap later on, that a jump has at once
 _FIRST_UPDATES = 5  # steps
@@ -33,10 +34,9 @@ def described(departure: Departure, unit: str, was_resumed: bool) -> Parting:
     old, new = apart(float(shared.old[at]), float(shared.new[at]))
     text = f"{shared.name} first differs at {unit} {step_label(departure.step)}, with {new} against {old}"
     if not how and departure.reason is Reason.BIASED:
-        later = shared.gap[at:]
-        side = np.sign(np.sign(later).sum())
-        often = np.mean(np.sign(later) == side)
-        how = f"it is {'higher' if side > 0 else 'lower'} in {often:.0%} of the readings from there"
+        how = "from there the gap keeps its sign for longer than rounding would"
+    if not how and departure.reason is Reason.SETTING:
+        how = "the gap is small, but a setting of the method itself changed"
     return Parting(shape, f"{text}: {how}" if how else text, _points_to(departure, shape, was_resumed))
 
 
@@ -51,9 +51,17 @@ def _pattern(shared: Shared, at: int, unit: str) -> tuple[Shape, str] | None:
     ratios, offsets = new[old != 0] / old[old != 0], new - old
     if len(ratios) >= _LEAST_READINGS and _is_constant(ratios - 1, digit / np.abs(old).max()):
         return "factor", f"it is {number(median(ratios))} times as large"
+    # Larger updates soon change all that follows, so a whole factor counts by its first reading.
+    if at == 0 and len(ratios) and _is_whole_factor(float(ratios[0])):
+        return "factor", f"it is {number(ratios[0])} times as large"
     if _is_constant(offsets, digit):
         return "offset", f"it is {number(abs(median(offsets)))} {'higher' if offsets[0] > 0 else 'lower'}"
     return None
+
+
+def _is_whole_factor(ratio: float) -> bool:
+    factor = max(ratio, 1 / ratio) if ratio > 0 else 0
+    return round(factor) > 1 and abs(factor - round(factor)) <= _EXACTLY
 
 
 def _is_constant(values: Floats, last_digit: float) -> bool:
@@ -77,7 +85,7 @@ def _lag(shared: Shared, at: int) -> float:
 def _jump_or_drift(departure: Departure) -> Shape:
     gaps = np.abs(departure.shared.gap[departure.at :])
     is_sudden = gaps[:2].max() >= _SUDDEN * median(gaps[: 10 * FEW])
-    return "jump" if is_sudden and departure.reason is not Reason.BIASED else "drift"
+    return "jump" if is_sudden and departure.reason in (Reason.AT_ONCE, Reason.BEYOND_RTOL) else "drift"
 
 
 def _points_to(departure: Departure, shape: Shape, was_resumed: bool) -> str:

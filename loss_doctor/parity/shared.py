@@ -12,7 +12,7 @@ from loss_doctor.display.wording import listed, step_label
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.run import Role, Run, Series, Trait
-from loss_doctor.stats.determinism import printing_error
+from loss_doctor.stats.determinism import is_float32, printing_error
 from loss_doctor.stats.pairing import steps_of, unit_of
 from loss_doctor.stats.robust import LARGEST, median, sample
 
@@ -80,8 +80,8 @@ class Shared:
         """Logs that round alike must agree in every digit."""
         if self.is_equal:
             return np.zeros(len(self), np.bool_)
-        round_alike = self._printing[1] and not self.is_averaged
-        return np.abs(self.gap) > (0 if round_alike else self.last_digit)
+        round_alike = (self._printing[1] or (is_float32(self.old) and is_float32(self.new))) and not self.is_averaged
+        return np.abs(self.gap) > (0 if round_alike else self.last_digit * (2 if self.is_averaged else 1))
 
     @cached_property
     def excess(self) -> Floats:

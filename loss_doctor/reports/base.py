@@ -36,7 +36,7 @@ class Incident(NamedTuple):
         for rule, group in _by_rule(filter(self._adds_something, self.symptoms)).items():
             first, more = group[0], f" (and {len(group) - 1:,} more)" if len(group) > 1 else ""
             came_first = first.traits.has_onset and (first.index or 0) < (lead.index or 0)
-            lines.append(f"{'Before it' if came_first else 'Also'} [{rule}]: {first.message}{more}.")
+            lines.append(f"{'Before it' if came_first else 'Also'} [{rule}]: {first.message.rstrip('.')}{more}.")
         if self.repeats:
             lines.append(
                 f"Of {len(self.repeats) + 1:,} such, this one stands out most from its surroundings. Next:"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import counted, distance, listed, number, step_label
 from loss_doctor.model.results import Comparison, Diagnosis
+from loss_doctor.reports.diff.base import changes
 
 TITLES = ("Series", "Value", "Baseline", "Change", "Limit", "Compared over", "Result")
 NUMBERS = range(1, 5)  # the columns that hold one
@@ -24,7 +25,25 @@ def sentences(diagnosis: Diagnosis) -> list[str]:
         f"{series} is {value} over {steps}; baseline {baseline}, limit {limit}: {result}."
         for series, value, baseline, _, limit, steps, result in map(cells, diagnosis.comparison)
     ]
-    return [against([diagnosis]), *lines, *diagnosis.notices] if lines else []
+    return [against([diagnosis]), *lines, *beside_the_table(diagnosis), *diagnosis.notices] if lines else []
+
+
+def beside_the_table(diagnosis: Diagnosis) -> list[str]:
+    """What the limits allow, and what changed."""
+    allowed = [
+        f"{one.series} to be {distance(one.limit, one.baseline)} {'lower' if one.higher_is_better else 'higher'}"
+        for one in diagnosis.comparison
+        if not is_exact(one)
+    ]
+    lines = (
+        [f"The limit allows {' and '.join(allowed)}: the tolerance, noise and another seed together."]
+        if allowed
+        else []
+    )
+    if diff := diagnosis.diff:
+        lines += [f"What changed: {'; '.join(changed)}."] if (changed := changes(diff)) else []
+        lines += [f"Look at: {diff.points_to}"] if diff.points_to and diff.same_batches else []
+    return lines
 
 
 def against(runs: Sequence[Diagnosis]) -> str:

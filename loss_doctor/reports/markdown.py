@@ -20,7 +20,7 @@ from loss_doctor.reports.base import (
     ranked,
     tally,
 )
-from loss_doctor.reports.baselines import NUMBERS, TITLES, against, cells
+from loss_doctor.reports.baselines import NUMBERS, TITLES, against, beside_the_table, cells
 from loss_doctor.reports.figure import Figure
 from loss_doctor.reports.mermaid import chart, legend
 from loss_doctor.reports.plots import comparison_figure, main_figure
@@ -147,6 +147,8 @@ def _section(diagnosis: Diagnosis) -> Iterator[str]:
     yield f"### {escaped(diagnosis.name)}\n\n{escaped(overview(diagnosis))}"
     if summary := own_summary(diagnosis):
         yield escaped(summary)
+    if lines := beside_the_table(diagnosis):
+        yield "\n".join(f"- {escaped(line)}" for line in lines)
     incidents = incidents_of(diagnosis)
     alarms = [incident for incident in incidents if incident.severity != "info"]
     for count, incident in enumerate(alarms):

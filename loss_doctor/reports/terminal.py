@@ -30,7 +30,7 @@ from loss_doctor.reports.base import (
     ranked,
     tally,
 )
-from loss_doctor.reports.baselines import NUMBERS, TITLES, against, cells
+from loss_doctor.reports.baselines import NUMBERS, TITLES, against, beside_the_table, cells
 from loss_doctor.reports.figure import Figure
 from loss_doctor.reports.paths import shortened
 from loss_doctor.reports.plots import comparison_figure, main_figure
@@ -53,6 +53,8 @@ _LONGEST_FILE_NAME = 20
 _QUOTE_LINES = 2
 _ROWS_OF_SEVERAL = 7  # plots, so that the numbers stay on the screen with them
 
+Cell = str | tuple[str, str]  # text, or text and its style
+
 
 class Page:
     """Log text only ever enters as `Text`, which rich does not read as markup."""
@@ -68,34 +70,45 @@ class Page:
     def line(self, text: Text | None = None) -> None:
         self._console.print(text or "", no_wrap=True, crop=True, overflow="crop")
 
-    def paragraph(self, *parts: str | tuple[str, str], indent: int = 0, hanging: int = 2) -> None:
-        text = Text.assemble(*parts)
-        if not self.screen.unicode:
-            text.plain = text.plain.encode("ascii", "replace").decode()
+    def paragraph(self, *parts: Cell, indent: int = 0, hanging: int = 2) -> None:
+        text = self._text(*parts)
         first = text.wrap(self._console, self.screen.width - indent)[0]
         rest = text[len(text) - len(text.plain[len(first.plain.rstrip()) :].lstrip()) :]
         later = rest.wrap(self._console, self.screen.width - indent - hanging) if rest else ()
         for count, line in enumerate((first, *later)):
             line.rstrip()
-            # GitHub's runner would take this for a command.
-            guard = "\\" if line.plain.lstrip().startswith("::") else ""
-            self.line(Text(" " * (indent + (hanging if count else 0) - len(guard)) + guard) + line)
+            self._guarded(line, indent + (hanging if count else 0))
 
     def plot(self, figure: Figure, rows: int = ROWS) -> None:
         if lines := draw(figure, self.screen, rows):
             for line in (None, *lines):
                 self.line(line)
 
-    def table(self, titles: Sequence[str], rows: Iterable[Sequence[str]], numbers: Container[int]) -> None:
+    def table(
+        self, titles: Sequence[str], rows: Iterable[Sequence[Cell]], numbers: Container[int], indent: int = 0
+    ) -> None:
         """`numbers` are the places of the columns that hold one."""
         table = Table(box=None, header_style="dim", pad_edge=False)
         for place, title in enumerate(titles):
             table.add_column(title, justify="right" if place in numbers else "left", overflow="fold")
         for row in rows:
-            table.add_row(
-                *(Text(cell if self.screen.unicode else cell.encode("ascii", "replace").decode()) for cell in row)
-            )
-        self._console.print(table)
+            table.add_row(*map(self._text, row))
+        options = self._console.options.update(width=self.screen.width - indent)
+        for segments in self._console.render_lines(table, options, pad=False):
+            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+            line.rstrip()
+            self._guarded(line, indent)
+
+    def _text(self, *parts: Cell) -> Text:
+        text = Text.assemble(*parts)
+        if not self.screen.unicode:
+            text.plain = text.plain.encode("ascii", "replace").decode()
+        return text
+
+    def _guarded(self, line: Text, indent: int) -> None:
+        """GitHub's runner would take a line that begins with `::` for a command."""
+        guard = "\\" if line.plain.lstrip().startswith("::") else ""
+        self.line(Text(" " * (indent - len(guard)) + guard) + line)
 
     def text(self) -> str:
         return self._output.getvalue()
@@ -168,22 +181,20 @@ def _table(page: Page, runs: list[Diagnosis]) -> None:
 
 
 def _comparisons(page: Page, runs: list[Diagnosis], named: bool) -> None:
-    rows = [(run, one) for run in runs for one in run.comparison]
-    if not rows:
+    if not any(run.comparison for run in runs):
         return
-    table = [tuple(title.lower() for title in TITLES), *(cells(one) for _, one in rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
     page.line()
     page.paragraph(against(runs))
-    for row, (run, one) in zip(table, ((None, None), *rows), strict=True):
-        if named and run and one is run.comparison[0]:
+    for run in (run for run in runs if run.comparison):
+        if named:
             page.paragraph((run.name, "bold"))
-        padding = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
-        *padded, _ = (
-            pad + cell if n in NUMBERS else cell + pad for n, (cell, pad) in enumerate(zip(row, padding, strict=True))
-        )
-        style, result = ("dim", "dim") if one is None else ("", "green" if one.passed else "bold red")
-        page.paragraph(("  ".join(padded), style), "  ", (row[-1], result), indent=2)
+        results = ("green" if one.passed else "bold red" for one in run.comparison)
+        rows: list[Sequence[Cell]] = [
+            (*row[:-1], (row[-1], style)) for row, style in zip(map(cells, run.comparison), results, strict=True)
+        ]
+        page.table([title.lower() for title in TITLES], rows, NUMBERS, indent=2)
+        for line in beside_the_table(run):
+            page.paragraph(line, indent=2)
 
 
 def _details(page: Page, diagnosis: Diagnosis, alone: bool = False) -> None:

@@ -37,17 +37,18 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
         raise Skip(f"too few readings of {metric.name}")
     at, last, count = metric.moment(0), about(metric.closing), counted(len(metric), "reading")
     is_at_chance = measured.chance is not None and measured.chance.by_accuracy
-    guess = ", which is chance level" if is_at_chance else ""
+    guess = ", near chance level" if is_at_chance else ""
     if collapse := _collapse(metric, is_at_chance, thresholds):
         yield collapse._replace(message=collapse.message + guess)
     elif is_at_chance or metric.skill(metric.closing) <= _NOTHING:
-        message = f"{metric.name} ended at {last}{guess}, after {count}"
+        message = f"{metric.name} ended at {number(metric.values[-1])}{guess}, after {count}"
         yield Symptom(Size.RUINOUS, message, at, metric.name, curve=metric, readings=len(metric))
     elif (classes := class_count(measured.run)) and _never_beat_a_guess(metric, classes):
         message = f"{metric.name} stayed at {last} for {count}, which is chance level for {classes:,} classes"
         yield Symptom(Size.NOTABLE, message, at, metric.name, curve=metric, readings=len(metric))
     elif _knows_only_frequencies(metric):
-        message = f"{metric.name} ended at {last}, which is no more than always giving the commonest token can score"
+        ended = f"{metric.name} ended at {number(metric.values[-1])}"
+        message = f"{ended}, which is no more than always giving the commonest token can score"
         yield Symptom(Size.NOTABLE, message, at, metric.name, curve=metric, readings=len(metric))
     elif _is_frozen(metric, measured.evaluation):
         message = f"{metric.name} froze at {number(metric.values[-1])}, for {metric.repeats:,} of its {count}"

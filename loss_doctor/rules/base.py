@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.series import Measured, Sign
+from loss_doctor.model.diff import Diff
 from loss_doctor.model.log import Event
 from loss_doctor.model.results import Comparison, RuleTraits
 from loss_doctor.model.run import Moment
@@ -95,7 +96,7 @@ class Silence(NamedTuple):
     reason: str
 
 
-Result = Symptom | Comparison | Notice | Silence
+Result = Symptom | Comparison | Diff | Notice | Silence
 
 
 class Skip(Exception):

@@ -3,6 +3,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from loss_doctor.display.wording import step_label
 from loss_doctor.measure import Measurements
 from loss_doctor.model.ending import STRAY_READINGS, Error, Outcome, ending_of, is_cured
 from loss_doctor.model.failures import Failure
@@ -49,7 +50,7 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
     if ending.failure and ending.outcome in _OF_A_FAILURE:
         yield _final(run, ending.failure, ending.outcome)
     elif ending.failure and ending.error is Error.EXCEPTION:
-        yield _outlived(run, ending.failure, "The job")
+        yield _outlived(run, ending.failure)
 
 
 def _wording(event: Event) -> str:
@@ -88,6 +89,8 @@ def _moment(run: Run, event: Event) -> Moment | None:
 
 def _when(run: Run, at: Moment | None) -> str:
     """A job may have trained without logging it, so nothing is said of its first step."""
+    if at and run.loss is None and run.counter and run.counter.name == BARE_BAR:  # which may count anything
+        return f" with a progress bar at {step_label(at.step or 0)}"
     return f" after {at}" if at else "" if run.has_stepped else " before it logged a step"
 
 
@@ -150,7 +153,7 @@ def _survived(run: Run, failure: Failure, has_ended_since: bool) -> Symptom:
     rewound = loss is not None and bool((loss.row[run.restarts] >= culprit.row).any())
     if not (relaunched or (began and (resumed or rewound))):
         if failure.steps_after:
-            return _outlived(run, failure, "Training")
+            return _outlived(run, failure)
         return Symptom(Size.HARMLESS, f"An earlier error: {_wording(culprit)}", at, events=(culprit,))
     when = _when(run, at) if began or loss is None else " before it logged a step"
     if has_ended_since or is_cured(run, culprit.row):
@@ -161,10 +164,10 @@ def _survived(run: Run, failure: Failure, has_ended_since: bool) -> Symptom:
     return Symptom(size, message, at, events=(culprit,), details=_who_failed(run, culprit))
 
 
-def _outlived(run: Run, failure: Failure, subject: str) -> Symptom:
+def _outlived(run: Run, failure: Failure) -> Symptom:
     culprit = failure.culprit
     return Symptom(
-        Size.HARMLESS, f"{subject} outlived an error: {_wording(culprit)}", _moment(run, culprit), events=(culprit,)
+        Size.HARMLESS, f"The log goes on after an error: {_wording(culprit)}", _moment(run, culprit), events=(culprit,)
     )
 
 

@@ -20,6 +20,7 @@ An evaluation loss is judged here if the training loss rose with it. If it rose 
 """
 # A moving average drifts this many times as far as it moves from one reading to the next.
 _DRIFT_SIGMAS = 15.0
+_AT_ONCE = 3  # readings
 _LEAP_SIGMAS = 7.0  # from one reading to the next, which no drift does
 # Near zero, a loss drifts by a large ratio that is a tiny part of what was learned.
 _LEAST_SHARE_OF_PROGRESS = 0.01
@@ -58,7 +59,8 @@ def _shift(curve: Measured, rise: Rise, thresholds: Thresholds) -> Symptom | Sil
                 Size.NOTABLE, message, at, curve.name, certainty=Certainty.POSSIBLE, curve=curve, readings=rise.length
             )
         return Silence(f"{curve.name} rose by {growth:.1%} from {at}, which is too little or too brief")
-    how = f"stepped up at {at}" if rise.abrupt else f"crept up from {at}"
+    has_stepped = curve.ratio(median(curve.values[rise.onset :][:_AT_ONCE]), low) - 1 >= growth / 2
+    how = f"stepped up at {at}" if rise.abrupt and has_stepped else f"climbed from {at} on"
     is_worse_than_at_first = curve.closing > max(curve.start, curve.values[0])
     outcome = "ended worse than it began" if is_worse_than_at_first else "stayed higher"
     share = f" (+{growth:.0%})" if curve.has_scale else ""
@@ -70,7 +72,7 @@ def _shift(curve: Measured, rise: Rise, thresholds: Thresholds) -> Symptom | Sil
         certainty=certainty,
         curve=curve,
         readings=rise.length,
-        tags=frozenset({Tag.ABRUPT if rise.abrupt else Tag.GRADUAL}),
+        tags=frozenset({Tag.ABRUPT if rise.abrupt and has_stepped else Tag.GRADUAL}),
     )
 
 

@@ -29,7 +29,7 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
         and not has_risen
     ):
         at, level = curve.moment(onset), about(curve.level_at(onset))
-        message = f"{curve.label} reached {level} at {at}, and has hardly improved since, for {share:.0%} of the run"
+        message = f"{curve.label} reached {level} at {at}, and has hardly improved since"
         yield Symptom(Size.HARMLESS, message, at, curve.name, curve=curve)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from loss_doctor.display.wording import counted, distance, listed, step_label
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.measure import Measurements
+from loss_doctor.model.diff import Diff
 from loss_doctor.model.results import Comparison, RuleTraits, Subject
 from loss_doctor.model.run import Role, Run
 from loss_doctor.rules.base import Notice, Result, Rule, Setting, Size, Skip, Symptom, Tag, Thresholds
@@ -35,6 +36,9 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
     baselines = [Measurements(one).run for one in measured.whole.baselines]
     rewards = by_reward(run) and (run.loss is None or any(map(by_reward, baselines)))
     pairs, notices = _pairs(run, baselines, rewards)
+    diff = None if run.live else _diff(measured.whole)
+    if diff:
+        yield diff
     if tolerance == 0:
         has_losses_too = rewards and all(one.loss for one in (run, *baselines))
         yield from _first_differences([*pairs, *(_pairs(run, baselines, rewards=False)[0] if has_losses_too else ())])
@@ -46,8 +50,17 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
         # Its first stage may share its step numbers with the baseline's last.
         is_early = gaps[0][1].covered < _LIVE_SHARE or any(len(one.stages) > len(run.stages) for one in baselines)
         if worse := [(pair, gap) for pair, gap in gaps if gap.is_worse]:
-            yield _regression(worse, is_early)
+            yield _regression(worse, is_early, diff)
     yield from map(Notice, (*_coverage(pairs[0], baselines), *notices))
+
+
+def _diff(run: Run) -> Diff | None:
+    """From the baseline that starts most like it, with the others as its seeds. It needs equal steps."""
+    from loss_doctor.parity import closest, diff_of
+
+    if (old := closest(run.baselines, run)) is None:
+        return None
+    return diff_of(old, run, [one for one in run.baselines if one is not old and closest([old], one)])
 
 
 def _pairs(run: Run, baselines: Sequence[Run], rewards: bool) -> tuple[list[Pair], list[str]]:
@@ -88,7 +101,7 @@ def _coverage(pair: Pair, baselines: Sequence[Run]) -> Iterator[str]:
         yield f"Baselines left out, as copies of another or as not covering these {unit}s: {listed(unused)}."
 
 
-def _regression(worse: Sequence[tuple[Pair, Gap]], is_early: bool) -> Symptom:
+def _regression(worse: Sequence[tuple[Pair, Gap]], is_early: bool, diff: Diff | None) -> Symptom:
     """One finding, for the series that parted first."""
     onsets = [(pair.series.moment(gap.onset()), pair, gap) for pair, gap in worse]
     at, pair, gap = min(onsets, key=lambda one: one[0].row)
@@ -96,7 +109,12 @@ def _regression(worse: Sequence[tuple[Pair, Gap]], is_early: bool) -> Symptom:
     tags |= set() if any(gap.is_hopeless for _, gap in worse) else {Tag.MAY_CATCH_UP}
     name = "Loss" if pair.series.role is Role.LOSS else pair.series.name
     baselines = "the baseline" if len(pair.theirs) == 1 else counted(len(pair.theirs), "baseline")
-    message = f"{name} is {distance(gap.value, gap.baseline)} worse than {baselines}; the curves part at {at}"
+    parting = f"the curves part at {at}"
+    # On the same batches, the first step that differs shows long before the noise lets the curves part.
+    if diff and diff.first_step is not None and (series := pair.series).step is not None:
+        at = series.moment(min(int(pair.ours.step.searchsorted(diff.first_step)), len(series) - 1))
+        parting = f"{diff.first_series} first differs at {diff.unit} {step_label(diff.first_step)}"
+    message = f"{name} is {distance(gap.value, gap.baseline)} worse than {baselines}; {parting}"
     share = abs(gap.value / gap.baseline - 1) if gap.baseline else None
     return Symptom(Size.RUINOUS, message, at, pair.series.name, magnitude=share, tags=frozenset(tags))
 

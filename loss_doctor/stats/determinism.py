@@ -28,10 +28,14 @@ def printing_error(ours: Floats, theirs: Floats) -> tuple[Floats, bool]:
     return (own + other) * _HALF, bool(np.array_equal(own, other))
 
 
+def is_float32(values: Floats) -> bool:
+    single = np.finfo(np.float32)
+    return bool(np.array_equal(values.clip(single.min, single.max).astype(np.float32), values, equal_nan=True))
+
+
 def _rounding(values: Floats) -> Floats:
     """The unit of each value's last digit: fixed decimals, significant digits or float32, whichever was used."""
     single = np.finfo(np.float32)
     magnitude = 10.0 ** np.floor(np.log10(np.maximum(np.abs(values), single.tiny)))
     unit = np.maximum(resolution(values), resolution(values / magnitude) * magnitude)
-    is_float32 = np.array_equal(values.clip(single.min, single.max).astype(np.float32), values)
-    return np.asarray(np.maximum(unit, 2 * single.eps * np.abs(values).max() * is_float32))
+    return np.asarray(np.maximum(unit, 2 * single.eps * np.abs(values).max() * is_float32(values)))

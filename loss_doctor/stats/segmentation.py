@@ -14,6 +14,7 @@ from loss_doctor.stats.estimate import Estimate
 from loss_doctor.stats.robust import (
     ENOUGH,
     FEW,
+    LARGEST,
     MAD_TO_SIGMA,
     SIGNIFICANT,
     block_medians,
@@ -51,7 +52,7 @@ class Segmentation:
         self.degrees = len(values) - 1 if len(values) >= _LEAST_FOR_NOISE else math.inf
         middles = (self.edges[1:] + self.edges[:-1] - 1) / 2
         medians = _bin_medians(values, self.edges)
-        rounding = np.log1p(resolution / np.exp(medians)) / math.sqrt(12)
+        rounding = np.log1p(np.minimum(resolution / np.exp(medians), LARGEST)) / math.sqrt(12)
         least = _LEAST_NOISE * min(float(np.ptp(medians)) or 1, 1)
         self.noise = np.maximum(_local_noise(values, middles), np.maximum(rounding, least))
         self._scatter = np.maximum(self.noise / np.sqrt(self.sizes), _correlated_noise(values, self.sizes))

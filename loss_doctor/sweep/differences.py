@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple, TypeGuard
 
 from loss_doctor.display.masking import MASK, masked, names_a_secret
@@ -27,7 +27,12 @@ _MOST_ABSENT_TOGETHER = 3
 _LONGEST_TEXT, _LONGEST_MASKED, _MOST_PARTS = 200, 1000, 120
 _WORDS: dict[str, Value] = {"true": True, "false": False, "none": None, "null": None, "~": None}
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9]\d{0,30})(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?")
+_NAME_KEYS = ("name", "key", "Name", "Key")
+_HOLD_SECRETS = ("keys", "secrets", "passwords", "auth")
 _EXACT_WHOLE = 2**53
+_NAMED_VALUE = re.compile(
+    r"""(?i)(?P<label>\b(?:name|key)\W{1,4}(?P<name>[\w-]{1,80})\W{1,5}value['"]?\s?[:=]\s?['"]?)[^'",}\s]{1,999}"""
+)
 _RUN = "run|exp|experiment|job|trial|sweep|wandb|mlflow|slurm|group|project|session|process|output|log|save|task_array"
 _SEED = re.compile(r"(?:^|_)(?:seeds?|rng|random_state)(?:_|$)")
 # Names, places, times and results: they tell runs apart, and are no cause of anything.
@@ -73,11 +78,24 @@ def differences(settings: Sequence[Hyperparameters]) -> list[Difference]:
     for name in sorted(names, key=lambda name: name.count(".")):
         gap = ABSENT if together[lacking[name]] <= _MOST_ABSENT_TOGETHER else UNKNOWN
         values = [_value(name, run[name]) if name in run else gap if run else UNKNOWN for run in runs]
-        if any(map(names_a_secret, name.split("."))):
+        if _is_secret(name) or any(_is_named_a_secret(name, run) for run in runs):
             values = [value if value in _NOTHING else MASK for value in values]
         if len({(type(value), value) for value in values if value is not UNKNOWN}) > 1:
             found.setdefault((name.rpartition(".")[2], repr(values)), Difference(masked(name), values))
     return list(found.values())
+
+
+def _is_secret(name: str) -> bool:
+    """By any part of its name, or by two together, as in `api.key` and `keys.openai`."""
+    parts = name.split(".")
+    joined = (f"{first}_{second}" for pair in pairwise(parts) for first, second in (pair, pair[::-1]))
+    return any(map(names_a_secret, (*parts, *joined))) or any(part.lower() in _HOLD_SECRETS for part in parts[:-1])
+
+
+def _is_named_a_secret(name: str, run: Hyperparameters) -> bool:
+    """As `env.0.value` is by `env.0.name`."""
+    parent, _, own = name.rpartition(".")
+    return own.lower() == "value" and any(names_a_secret(str(run.get(f"{parent}.{key}"))) for key in _NAME_KEYS)
 
 
 def causes_among(settings: Sequence[Difference]) -> list[Difference]:
@@ -91,7 +109,7 @@ def _value(name: str, stored: object) -> Value:
     if isinstance(stored, int | float) and abs(stored) < _EXACT_WHOLE:
         return int(stored) if stored == int(stored) else float(stored)
     if isinstance(stored, list | tuple):
-        stored = "".join(islice(_parts(stored), _MOST_PARTS))
+        stored = "".join(islice(_parts(stored, name), _MOST_PARTS))
     return _from_text(name, str(stored)[:_LONGEST_MASKED])
 
 
@@ -108,19 +126,39 @@ def _from_text(name: str, text: str) -> Value:
             else number
         )
     # Some secrets are known only by the name before them.
-    text, key = masked(text), f"{masked(name)}="
+    text, key = masked(_NAMED_VALUE.sub(_without_secret, text)), f"{masked(name)}="
     text = text if masked(key + text) == key + text else MASK
     return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}..."
 
 
-def _parts(value: object) -> Iterator[str]:
+def _without_secret(entry: re.Match[str]) -> str:
+    """Where a console has printed such a list as text."""
+    return entry["label"] + MASK if names_a_secret(entry["name"]) else entry[0]
+
+
+def _parts(value: object, path: str = "") -> Iterator[str]:
     """Lazily, since YAML's aliases can make a list of any size."""
-    if isinstance(value, dict | list | tuple):
-        yield "{" if isinstance(value, dict) else "["
+    if _is_secret(path):
+        yield MASK
+    elif isinstance(value, dict):
+        # As in Kubernetes' `{name: API_KEY, value: ...}`.
+        named = next((str(value[key])[:_LONGEST_TEXT] for key in _NAME_KEYS if isinstance(value.get(key), str)), "")
+        yield "{"
+        for count, (key, item) in enumerate(value.items()):
+            yield f"{', ' if count else ''}{key}: "
+            is_the_name = key in _NAME_KEYS and item == named
+            yield from _parts(item, "" if is_the_name else f"{path}.{named}.{key}"[-_LONGEST_TEXT:].replace("..", "."))
+        yield "}"
+    elif isinstance(value, list | tuple):
+        yield "["
         for count, item in enumerate(value):
-            yield ", " * bool(count) + (f"{item}: " if isinstance(value, dict) else "")
-            yield from _parts(value[item] if isinstance(value, dict) else item)
-        yield "}" if isinstance(value, dict) else "]"
+            yield ", " if count else ""
+            # As in `[API_KEY, ...]` and `[--api-key, ...]`.
+            before = value[count - 1] if count else None
+            yield from _parts(
+                item, before[:_LONGEST_TEXT] if isinstance(before, str) and names_a_secret(before) else path
+            )
+        yield "]"
     else:
         text = str(value)[:_LONGEST_MASKED]
         yield repr(text) if isinstance(value, str) and not _NUMBER.fullmatch(text) else text

@@ -17,6 +17,7 @@ from loss_doctor.sweep.tracks import Track
 _RISING = (Role.REWARD, Role.ACCURACY, Role.SCORE)
 _FALLING = (Role.LOSS, Role.EVAL_LOSS, Role.ERROR_RATE)
 _MOST_NAMES = 20
+_LARGEST_ERROR_RATE = 5.0
 
 
 class Measure(NamedTuple):
@@ -43,11 +44,11 @@ def default_measure(runs: Sequence[Run], sound: Sequence[bool]) -> Measure:
     chosen = [_like(model, own, run) for run, own in zip(runs, found, strict=True)]
     stand_ins = [masked(series.name) for series in chosen if series and series.name != name]
     notes = [f"Where a run has no {masked(name)}, it is ranked by {listed(stand_ins, 3)}."] * bool(stand_ins)
-    return _measure(name, chosen, model.role is Role.REWARD, notes)
+    return _measure(name, chosen, runs, model.role is Role.REWARD, notes)
 
 
 def training_measure(runs: Sequence[Run]) -> Measure:
-    return _measure("training loss", [run.loss for run in runs], False, [])
+    return _measure("training loss", [run.loss for run in runs], runs, False, [])
 
 
 def named_measure(runs: Sequence[Run], name: str) -> Measure:
@@ -59,11 +60,11 @@ def named_measure(runs: Sequence[Run], name: str) -> Measure:
         raise LossDoctorError(f"--by: no run has a series named {name!r}. They have: {known or 'none'}.")
     name, role = found[0].name, found[0].role
     if role in (*_RISING, *_FALLING):
-        return _measure(name, chosen, role in _RISING, [])
+        return _measure(name, chosen, runs, role in _RISING, [])
     moves = [np.sign(values[-1] - values[0]) for series in found if len(values := series.finite().value)]
     rising = sum(moves) > 0
     guess = f"{'Higher' if rising else 'Lower'} {masked(name)} is taken to be better, since most runs "
-    return _measure(name, chosen, rising, [guess + ("raise it." if rising else "do not raise it.")])
+    return _measure(name, chosen, runs, rising, [guess + ("raise it." if rising else "do not raise it.")])
 
 
 def _like(model: Series, own: Series | None, run: Run) -> Series | None:
@@ -72,8 +73,25 @@ def _like(model: Series, own: Series | None, run: Run) -> Series | None:
     return next(same, own if own and Trait.PERPLEXITY not in own.traits ^ model.traits else None)
 
 
-def _measure(name: str, chosen: Sequence[Series | None], rising: bool, notes: list[str]) -> Measure:
-    return Measure(masked(name), [Track.of(series, rising) if series else None for series in chosen], rising, notes)
+def _measure(
+    name: str, chosen: Sequence[Series | None], runs: Sequence[Run], rising: bool, notes: list[str]
+) -> Measure:
+    in_percent = [series is not None and _is_in_percent(series) for series in chosen]
+    is_mixed = 0 < sum(in_percent) < sum(series is not None for series in chosen)
+    if is_mixed:
+        notes = [*notes, f"Some runs log {masked(name)} in percent. Those values were divided by 100."]
+    tracks = [
+        Track.of(series, rising, len(run.loss or ()), 100 if is_mixed and is_percent else 1) if series else None
+        for series, run, is_percent in zip(chosen, runs, in_percent, strict=True)
+    ]
+    return Measure(masked(name), tracks, rising, notes)
+
+
+def _is_in_percent(series: Series) -> bool:
+    """A word error rate passes 1 when the model inserts words."""
+    largest_share = _LARGEST_ERROR_RATE if series.role is Role.ERROR_RATE else 1
+    is_a_share = series.role in (Role.ACCURACY, Role.SCORE, Role.ERROR_RATE)
+    return series.value_unit == "%" or (is_a_share and bool(np.fmax.reduce(series.value) > largest_share))
 
 
 def _all_of(run: Run) -> list[Series]:

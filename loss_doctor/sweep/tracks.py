@@ -30,14 +30,17 @@ class Track:
     series: Series
 
     @classmethod
-    def of(cls, series: Series, rising: bool) -> Track | None:
+    def of(cls, series: Series, rising: bool, training_readings: int = 0, unit_size: float = 1) -> Track | None:
+        """`unit_size` is what each value is divided by, such as 100 for a percentage."""
         x = series.axis if series.progress is not None or series.step is None else series.step
         known = np.isfinite(series.value) & np.isfinite(x)
         if not known.any():
             return None
         sign = -1 if rising else 1
-        x, raw = np.maximum.accumulate(x[known]), sign * series.value[known].clip(-LARGEST, LARGEST)
+        x, raw = np.maximum.accumulate(x[known]), sign * series.value[known].clip(-LARGEST, LARGEST) / unit_size
         is_evaluation = series.role is Role.EVAL_LOSS or Trait.HELD_OUT in series.traits
+        # A metric that is logged far less often than the loss is an evaluation's, whatever it is called.
+        is_evaluation |= series.role is not Role.REWARD and 2 * len(series) <= training_readings
         size = 1 if is_evaluation else max(int(_WINDOW * len(raw)), min(FEW, len(raw) // FEW), 1)
         unit = "reading" if series.step is None else series.unit
         return cls(x[size - 1 :], _means(raw, size), raw, sign, unit, series)

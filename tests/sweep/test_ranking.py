@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import NAN, SAMPLES, cli, lines, traceback_of
+from helpers import NAN, SAMPLES, cli, falling, lines, traceback_of, write
 from sweeps import compared, curve, log_of, write_run
 
 
@@ -153,3 +153,46 @@ def test_an_unknown_series_names_those_that_there_are():
     result = cli("compare", SAMPLES / "healthy.log", "--by", "bleu", "--format", "json")
     assert (result.returncode, json.loads(result.stdout)["ranking"]["runs"]) == (2, [])
     assert "no run has a series named 'bleu'. They have: loss, val_loss, " in result.stderr
+
+
+def ranking_of(folder, *options):
+    return json.loads(cli("compare", folder, "--format", "json", *options).stdout)["ranking"]
+
+
+def test_a_percentage_is_not_set_against_a_fraction(tmp_path):
+    for name, top in (("percent", 49), ("fraction", 0.85)):
+        write(tmp_path, lines(falling(), val_acc=np.linspace(0.1, 1, 400) * top), f"{name}.log")
+    assert [run["best"] for run in ranking_of(tmp_path, "--by", "val_acc")["runs"]] == [0.85, 0.49]
+
+
+def test_a_best_step_is_one_at_which_an_evaluation_ran(tmp_path):
+    accuracy = [0.9 - abs(step - 300) / 1000 if step % 10 == 0 else None for step in range(1, 401)]
+    write(tmp_path, lines(falling(), accuracy=accuracy), "plain/run.log")
+    trainer = []
+    for step in range(1, 161):
+        trainer.append(f"\r {step * 100 // 160}%|#| {step}/160 [00:01<00:03, 36.03it/s]")
+        trainer += [f"\n{ {'loss': round(3 - step / 99, 4), 'epoch': round(step / 80, 2)} }\n"] * (step % 5 == 0)
+        trainer += [f"\n{ {'eval_loss': 2 + abs(step - 96) / 100, 'epoch': round(step / 80, 2)} }\n"] * (step % 32 == 0)
+    write(tmp_path, "".join(trainer), "trainer/run.log")
+    found = (ranking_of(tmp_path / "plain", "--by", "accuracy"), ranking_of(tmp_path / "trainer"))
+    assert [ranking["runs"][0]["best_step"] for ranking in found] == [300, 96]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        '{"env": [{"name": "API_KEY", "value": "SECRET"}]}',
+        '{"env": {"0": {"name": "API_KEY", "value": "SECRET"}}}',
+        '{"env": "[{name: API_KEY, value: SECRET}]"}',
+        '{"keys": {"openai": "SECRET"}}',
+        '{"api": {"key": "SECRET"}}',
+        '{"services": [{"keys": {"other": "SECRET"}}]}',
+        '{"command": ["train.py", "--api-key", "SECRET"]}',
+    ],
+)
+def test_secrets_stay_masked_in_any_nesting(tmp_path, settings):
+    for name in ("swordfish", "tuna"):
+        write(tmp_path, lines(falling()), f"run{len(name)}/train.log")
+        write(tmp_path, settings.replace("SECRET", name), f"run{len(name)}/config.json")
+    printed = cli("compare", tmp_path, "--format", "json").stdout
+    assert ("train.log" in printed, "swordfish" in printed) == (True, False)

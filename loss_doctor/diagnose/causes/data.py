@@ -10,8 +10,8 @@ from loss_doctor.display.wording import counted, number
 from loss_doctor.measure import LEAST_READINGS, pace
 from loss_doctor.measure.epochs import epoch_starts, is_in_first_epoch
 from loss_doctor.measure.learning import has_improved
-from loss_doctor.measure.series import Measured, Sign
-from loss_doctor.model.run import TrainingKind, Trait
+from loss_doctor.measure.series import METRICS, Measured, Sign, measured
+from loss_doctor.model.run import Role, TrainingKind, Trait
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import FEW, SIGNIFICANT
@@ -48,6 +48,10 @@ def _gap_on_unseen_data(c: OnsetContext) -> str | None:
     evaluation, shown = c.measured.evaluation, _gap(c, _WIDE_GAP)
     if not (shown and evaluation) or c.measured.is_resumed or pace.too_good(c.measured):
         return None
+    # An evaluation is a mean, so a few outliers can make it. The training loss would then have them too.
+    since = c.finite.value[max(0, c.finite.count_before(int(evaluation.series.row[0])) - 1) :]
+    if evaluation.values.min() < _WIDE_GAP * since.mean():
+        return None
     # A model that begins far better on its training data was trained on it before.
     if evaluation.values.min() > _TRAINED_BEFORE * c.finite.value[0]:
         return None
@@ -62,7 +66,8 @@ def _may_be_other_data(c: OnsetContext) -> str | None:
     if c.rule == "overfitting" and c.training_fell_since and _nothing_was_seen_twice(c):
         return "The run ends within its first epoch, so no example was seen twice"
     if c.rule == "overfitting" and c.training_fell_since and not _followed_at_first(c):
-        return _gap(c, _GAP) or "The evaluation never improved on its first reading"
+        was_best_at_first = c.symptom.curve is not None and c.symptom.curve.height.argmin() == 0
+        return _gap(c, _GAP) or ("The evaluation never improved on its first reading" if was_best_at_first else None)
     return _gap(c, _GAP)
 
 
@@ -122,7 +127,9 @@ def _one_odd_batch(c: OnsetContext) -> str | None:
     at, end = c.symptom.at, c.symptom.end
     if not (at and end and _is_of_training(c) and c.readings_away == 1 and c.was_brief) or _at_an_epochs_edge(c):
         return None
-    if Trait.AVERAGE in c.finite.traits:
+    # In a run that breaks in the end, a spike may be the first sign of that.
+    broke_later = (c.symptom.curve and c.symptom.curve.rise) or len(c.finite) < len(c.run.loss or ())
+    if Trait.AVERAGE in c.finite.traits or broke_later:
         return None
     is_soon = at.unit == "step" and at.epoch == end.epoch and 0 < (end.step or 0) - (at.step or 0) <= FEW
     return f"The loss had come down again by {end}, sooner than a bad update is undone" if is_soon else None
@@ -143,6 +150,8 @@ def _evaluation_held(c: OnsetContext) -> str | None:
 def _inputs_say_nothing(c: OnsetContext) -> Sign | str | bool | None:
     if c.stands_still or c.run.kind is not TrainingKind.SUPERVISED or Tag.COLLAPSED in c.tags:
         return None
+    if c.measured.loss and not c.measured.loss.closing:
+        return None
     if c.measured.metric and has_improved(c.measured.metric) and not c.measured.chance and c.rule != "bad-metric":
         return None
     if chance := c.measured.chance:
@@ -154,6 +163,9 @@ def _never_moved(c: OnsetContext) -> Sign | str | None:
     loss = c.measured.loss
     if (sign := pace.same_evaluations(c.measured)) or loss is None or Tag.COLLAPSED in c.tags:
         return sign
+    others = (measured(series) for series in c.run.others if series.role in (Role.LOSS, *METRICS))
+    if any(other and len(other) >= FEW and has_improved(other) for other in others):
+        return None
     if c.rule == "frozen":
         return "Equal readings need equal outputs"
     has_moved = abs(loss.height[0] - loss.quarters[-1].value) > SIGNIFICANT * loss.noise

@@ -106,7 +106,7 @@ CANDIDATES = (
               "Compute the loss of one batch before any update. If it is NaN, check those with torch.isfinite; if "
               "not, lower the learning rate.", suspected=True),
     Candidate("some-labels-masked", "nan", lambda c: Tag.ISOLATED in c.tags or _in_evaluation_alone(c),
-              "Training went on, so single batches may be at fault: one with no label left to score gives 0/0.",
+              "Other readings are finite, so single batches may be at fault: one with no label to score gives 0/0.",
               "Save the batch whenever its loss is not finite, and look for empty targets or NaN in the inputs.",
               "Count the labels of each sample that are not -100, after truncation, and drop samples with none.",
               suspected=True),

@@ -20,7 +20,7 @@ from loss_doctor.reports.base import (
     ranked,
     tally,
 )
-from loss_doctor.reports.baselines import NUMBERS, TITLES, against, cells
+from loss_doctor.reports.baselines import NUMBERS, TITLES, against, beside_the_table, cells
 from loss_doctor.reports.html.page import document, escape, plot_box, tag
 from loss_doctor.reports.html.plots import plot_data
 
@@ -93,6 +93,7 @@ def _section(place: int, diagnosis: Diagnosis, alone: bool) -> str:
         tag("p", summary) if (summary := own_summary(diagnosis)) else "",
         *map(_incident, incidents_of(diagnosis)),
         _comparisons([diagnosis], named=False) if alone else "",
+        *(tag("p", line) for line in beside_the_table(diagnosis)),
         plot_box(place),
         *(tag("p", notice, "quiet") for notice in diagnosis.notices),
         tag("p", skipped, "quiet") if (skipped := not_checked(diagnosis)) else "",
