@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+import time
 
 from helpers import COMMAND
 
@@ -24,6 +25,13 @@ def job(code):
 def is_alive(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True, check=False).stdout
     return bool(state.strip()) and not state.strip().startswith("Z")
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
 
 
 def start(*arguments, **options):

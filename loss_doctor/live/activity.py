@@ -25,6 +25,7 @@ class _Sample(NamedTuple):
     at: float
     cpu_seconds: float  # used since the first sample
     wrote_elsewhere: int  # the most by which its writes have been ahead of its output
+    stirrings: int  # how many looks have found that a process ran whose writes are not counted
 
 
 class Activity:
@@ -33,6 +34,7 @@ class Activity:
         self._samples: deque[_Sample] = deque()
         self._processes: Sequence[Process] = ()
         self._next_look = self._cpu_seconds = 0.0
+        self._uncounted: dict[Process, int | None] = {}
 
     def look(self, now: float) -> None:
         """To be called often. `now` is by the follower's clock, which stands still while the job is suspended."""
@@ -41,15 +43,23 @@ class Activity:
         started = time.process_time()
         self._processes = [one for one in self._family() if not one.name.startswith(_BYSTANDERS)]
         cpu_seconds = sum(one.cpu_seconds for one in self._processes)
-        written = sum(one.bytes_written() for one in self._processes if one.name not in _PASSES_OUTPUT_ON)
-        last = self._samples[-1] if self._samples else _Sample(now, 0.0, 0)
+        writes = {one: one.bytes_written() for one in self._processes if one.name not in _PASSES_OUTPUT_ON}
+        written = sum(filter(None, writes.values()))
+        has_stirred = self._has_stirred([one for one, count in writes.items() if count is None])
+        last = self._samples[-1] if self._samples else _Sample(now, 0.0, 0, 0)
         # The sum falls when a process leaves unreaped.
         used, self._cpu_seconds = max(0.0, cpu_seconds - self._cpu_seconds), cpu_seconds
         elsewhere = max(last.wrote_elsewhere, written - self._output_bytes())
-        self._samples.append(_Sample(now, last.cpu_seconds + used, elsewhere))
+        self._samples.append(_Sample(now, last.cpu_seconds + used, elsewhere, last.stirrings + has_stirred))
         while len(self._samples) > 1 and self._samples[1].at < now - _LONGEST_WINDOW:
             self._samples.popleft()
         self._next_look = time.monotonic() + max(_LEAST_INTERVAL, _REST * (time.process_time() - started))
+
+    def _has_stirred(self, uncounted: Sequence[Process]) -> bool:
+        """Where writes are not counted, only a process that has not run at all is known to have written nothing."""
+        before, self._uncounted = self._uncounted, {one: one.times_woken() for one in uncounted}
+        # A process's CPU time is part of its key.
+        return self._uncounted != before or None in self._uncounted.values()
 
     @property
     def is_suspended(self) -> bool:
@@ -70,4 +80,8 @@ class Activity:
         first = next((sample for sample in reversed(self._samples) if sample.at < since), self._samples[0])
         if last.cpu_seconds - first.cpu_seconds >= _IDLE_SHARE_OF_A_CORE * (last.at - first.at):
             return "the job is still using the CPU"
-        return "the job is still writing files" if last.wrote_elsewhere > first.wrote_elsewhere else ""
+        if last.wrote_elsewhere > first.wrote_elsewhere:
+            return "the job is still writing files"
+        if last.stirrings > first.stirrings:
+            return "the job still wakes, and lossdoctor cannot see whether it writes files"
+        return ""

@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.live import relay
-from loss_doctor.live.processes import Process, family_of, living
+from loss_doctor.live.processes import Process, family_of
 from loss_doctor.live.transcript import Transcript
 
 _STDOUT, _STDERR = 1, 2
@@ -99,13 +99,14 @@ class Job:
         """Ends every process of the job that is left."""
         family: set[int] = set()
         for number, seconds in ((signal.SIGTERM, grace), (signal.SIGKILL, _SECONDS_TO_DIE)):
-            family |= {process.pid for process in self.family()}
+            left = family_of(self._process.pid, family)
+            family = {process.pid for process in left}
             self.send(number)
             self.send(signal.SIGCONT)  # a suspended process would not see it
-            for pid, process in living().items():
-                if pid in family and process.group != self._process.pid:
+            for process in left:
+                if process.group != self._process.pid:
                     with contextlib.suppress(OSError):
-                        os.kill(pid, number)
+                        os.kill(process.pid, number)
             deadline = time.monotonic() + seconds
             while self._any_alive(family) and time.monotonic() < deadline:
                 time.sleep(_POLL_SECONDS)
@@ -113,12 +114,7 @@ class Job:
                 return
 
     def _any_alive(self, family: set[int]) -> bool:
-        if self.status is None:
-            return True
-        # Without /proc, the group is all that can be asked, and its zombies count.
-        if not (processes := living()):
-            return self.send(0)
-        return any(pid in family or process.group == self._process.pid for pid, process in processes.items())
+        return self.status is None or bool(family_of(self._process.pid, family))
 
 
 def _start_relay(guard: int, copies: Sequence[int], channels: Mapping[int, tuple[int, int]]) -> subprocess.Popen[bytes]:

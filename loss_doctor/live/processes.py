@@ -1,13 +1,18 @@
-"""What Linux's /proc says of a job's processes. Elsewhere, nothing is found."""
+"""A job's processes, as psutil sees them."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-_TIMES = slice(11, 15)  # among the fields after the name: its own, and those of the children that it has reaped
+import psutil
+
+_UNSEEN = (psutil.Error, OSError)  # the process is gone, or we may not look
+_SUSPENDED = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+_KERNEL_GROUP = 0
 
 
 class Process(NamedTuple):
@@ -16,48 +21,73 @@ class Process(NamedTuple):
     group: int
     name: str
     is_suspended: bool
-    cpu_seconds: float
+    cpu_seconds: float  # on Linux, with those of the children that it has reaped
 
-    def read(self, entry: str) -> bytes:
-        """Empty once the process is gone, or where we may not look."""
+    def bytes_written(self) -> int | None:
+        """To files, pipes and terminals alike. None where they are not counted, as on macOS, or not shown to us."""
         try:
-            return Path(f"/proc/{self.pid}/{entry}").read_bytes()
-        except OSError:
-            return b""
+            return int(psutil.Process(self.pid).io_counters().write_chars)
+        except psutil.NoSuchProcess:
+            return 0
+        except (*_UNSEEN, AttributeError, ValueError, RuntimeError):  # the last two, in a sandbox's own /proc
+            return None
 
-    def bytes_written(self) -> int:
-        """To files, pipes and terminals alike."""
-        return int(self.read("io").partition(b"wchar:")[2].partition(b"\n")[0] or 0)
+    def times_woken(self) -> int | None:
+        """This also moves for work that is too brief to show in its CPU time."""
+        try:
+            return sum(psutil.Process(self.pid).num_ctx_switches())
+        except (*_UNSEEN, NotImplementedError):
+            return None
 
     def environment(self) -> dict[str, str]:
-        pairs = (pair.partition("=") for pair in self.read("environ").decode(errors="replace").split("\0"))
-        return {name: value for name, _, value in pairs}
+        try:
+            return psutil.Process(self.pid).environ()
+        except _UNSEEN:
+            return {}
 
     def has_open(self, file: Path) -> bool:
-        for descriptor in Path(f"/proc/{self.pid}/fd").glob("*"):
-            with contextlib.suppress(OSError):
-                if descriptor.readlink() == file:
-                    return True
-        return False
+        try:
+            return any(Path(one.path) == file for one in psutil.Process(self.pid).open_files())
+        except _UNSEEN:
+            return False
 
 
-def living() -> dict[int, Process]:
-    found = {}
-    for entry in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError, ValueError):
-            head, _, rest = (entry / "stat").read_bytes().decode(errors="replace").rpartition(")")
-            fields, pid = rest.split(), int(entry.name)
-            state, parent, group = fields[:3]
-            seconds = sum(map(int, fields[_TIMES])) / os.sysconf("SC_CLK_TCK")
-            if state != "Z":
-                found[pid] = Process(pid, int(parent), int(group), head.partition("(")[2], state in "Tt", seconds)
-    return found
+def family_of(leader: int, known: Collection[int] = ()) -> list[Process]:
+    """Its process group, and the workers that a launcher put in groups of their own.
 
-
-def family_of(leader: int) -> list[Process]:
-    """Its process group, and the workers that a launcher put in groups of their own."""
-    processes = living()
-    family = {pid for pid, process in processes.items() if process.group == leader}
-    while children := {pid for pid, process in processes.items() if process.parent in family} - family:
+    Such a worker can no longer be traced once its launcher has died, unless it is `known` from before.
+    """
+    ties = _ties()
+    family = {pid for pid, tie in ties.items() if tie.group == leader or pid in known}
+    while children := {pid for pid, tie in ties.items() if tie.parent in family} - family:
         family |= children
-    return [processes[pid] for pid in sorted(family)]
+    return [process for pid in sorted(family) if (process := _if_alive(ties[pid]))]
+
+
+class _Tie(NamedTuple):
+    process: psutil.Process
+    parent: int
+    group: int
+
+
+def _ties() -> dict[int, _Tie]:
+    """Of every process, so it asks as little as it can. psutil's `children` fails if one of them is hidden from us."""
+    ties = {}
+    for process in psutil.process_iter():
+        with contextlib.suppress(*_UNSEEN):
+            # On a large machine most are the kernel's threads.
+            if (group := os.getpgid(process.pid)) != _KERNEL_GROUP:
+                ties[process.pid] = _Tie(process, process.ppid(), group)
+    return ties
+
+
+def _if_alive(tie: _Tie) -> Process | None:
+    try:
+        facts = tie.process.as_dict(["name", "status", "cpu_times"])
+    except _UNSEEN:
+        return None
+    if facts["status"] == psutil.STATUS_ZOMBIE:
+        return None
+    times = facts["cpu_times"]
+    seconds = times.user + times.system + times.children_user + times.children_system if times else 0.0
+    return Process(tie.process.pid, tie.parent, tie.group, facts["name"] or "", facts["status"] in _SUSPENDED, seconds)

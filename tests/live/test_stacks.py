@@ -11,7 +11,9 @@ from loss_doctor.live.processes import Process, family_of
 from loss_doctor.live.ranks import whereabouts
 from loss_doctor.live.stacks import Frame, StackCollector
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="`run` needs Linux or macOS")
+
+NO_PID = 2**30  # above any that a system gives out
 
 RANKS = """
 import os, subprocess, sys, time
@@ -49,9 +51,9 @@ def test_of_two_workers_the_one_outside_a_collective_differs():
     waits, loads = Frame("barrier", "torch/distributed/distributed_c10d.py", 9), Frame("load", "data.py", 3)
     loader = Frame("_worker_loop", "torch/utils/data/_utils/worker.py", 1)
     said = whereabouts(
-        {Process(-n, 1, 1, "python", False, 0): (frame,) for n, frame in enumerate((waits, loads, loader), 1)}
+        {Process(NO_PID + n, 1, 1, "python", False, 0): (frame,) for n, frame in enumerate((waits, loads, loader), 1)}
     )
-    assert (len(said), said[0]) == (2, "Process -2 differs from the others, and was in load (data.py:3)")
+    assert (len(said), said[0]) == (2, f"Process {NO_PID + 2} differs from the others, and was in load (data.py:3)")
 
 
 def test_the_report_of_a_hang_says_where():
@@ -70,6 +72,6 @@ def test_the_jobs_own_sitecustomize_and_path_are_kept(tmp_path):
 
 @pytest.mark.parametrize(("names", "doubt"), [([], "cannot see whether"), (["bash", "srun"], "works through srun")])
 def test_what_cannot_be_seen_is_not_called_idle(names, doubt):
-    activity = Activity(lambda: [Process(-1, 1, 1, name, False, 0) for name in names], lambda: 0)
+    activity = Activity(lambda: [Process(NO_PID, 1, 1, name, False, 0) for name in names], lambda: 0)
     activity.look(0)
     assert doubt in activity.doubt(9000)
