@@ -81,8 +81,11 @@ class Job:
         for place in filter(str.isdigit, news.decode()):
             self._transcript.lose(int(place))
         self.is_heard = bool(news) and relay.COPIES_CLOSED not in news
-        if not news and self._relay.wait():
-            self._transcript.lose(0)
+        if not news and (status := self._relay.wait()):
+            ending = f"was killed by signal {-status}" if status < 0 else f"failed with status {status}"
+            self._transcript.lose_all(
+                f"lossdoctor's relay, the process that passes it on, {ending}. The job may die when it next prints"
+            )
         return relay.BLOCKED in news
 
     def close_output(self, give_up: Callable[[], bool]) -> None:
@@ -91,7 +94,7 @@ class Job:
             self._socket.send(relay.CLOSE_COPIES)
         while self.is_heard:
             if self.listen(_POLL_SECONDS) and give_up():
-                self._transcript.lose(0)
+                self._transcript.lose_all("a signal to end came while its reader was holding it up")
                 break
         self._socket.close()
 
@@ -119,12 +122,18 @@ class Job:
 
 def _start_relay(guard: int, copies: Sequence[int], channels: Mapping[int, tuple[int, int]]) -> subprocess.Popen[bytes]:
     streams = (f"{ours}:{target}" for target, (ours, _) in channels.items())
-    return subprocess.Popen(
-        [sys.executable, "-I", "-S", relay.__file__, str(guard), ",".join(map(str, copies)), *streams],
-        stdin=subprocess.DEVNULL,
-        pass_fds=[guard, *copies, *(ours for ours, _ in channels.values())],
-        start_new_session=True,
-    )
+    # A scheduler may signal every process, and the relay must outlast the job's last words.
+    # It inherits this mask, and so is safe even while Python starts. SIGALRM is its own timer.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {signal.SIGALRM})
+    try:
+        return subprocess.Popen(
+            [sys.executable, "-I", "-S", relay.__file__, str(guard), ",".join(map(str, copies)), *streams],
+            stdin=subprocess.DEVNULL,
+            pass_fds=[guard, *copies, *(ours for ours, _ in channels.values())],
+            start_new_session=True,
+        )
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _channel(target: int) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """Passes a job's output through, and copies it to files.
 
 This runs as a process of its own, on the standard library alone. The job's output thus flows whether
-lossdoctor is slow, stopped or dead.
+lossdoctor is slow, stopped or dead. It is started with signals blocked, and ends when the job's output closes.
 
 Arguments: a socket to lossdoctor, the copies' descriptors with commas between, and a `source:target` for each stream.
 """

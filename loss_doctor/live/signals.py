@@ -17,13 +17,23 @@ _SECONDS_TO_OBEY = 2.0
 
 class Signals:
     def __init__(self) -> None:
-        self.job: Job | None = None
+        self._job: Job | None = None
         self.ending: int | None = None  # the signal by which someone has told the job to end
         self._received_at = 0.0
         self._endings = 0
         for number in (getattr(signal, name) for name in (*_ENDING, *_OTHER)):
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, self._forward)
+
+    @property
+    def job(self) -> Job | None:
+        return self._job
+
+    @job.setter
+    def job(self, job: Job) -> None:
+        self._job = job
+        if self.ending:  # it came while the job was being started
+            job.send(self.ending)
 
     def _forward(self, number: int, frame: FrameType | None) -> None:
         is_ending = signal.Signals(number).name in _ENDING

@@ -21,6 +21,7 @@ class Transcript:
         self.descriptors = [_opened(own, os.O_RDWR), *([_opened(Path(log), os.O_WRONLY)] if log else [])]
         self.started_at = time.time()
         self._failed: set[int] = set()
+        self._is_cut_off = False
 
     def start(self) -> None:
         """Empties the copies. It waits until the job has started, so that a mistyped command spares an old log."""
@@ -33,9 +34,15 @@ class Transcript:
 
     @property
     def is_whole(self) -> bool:
-        return _OWN not in self._failed
+        return _OWN not in self._failed and not self._is_cut_off
+
+    def lose_all(self, cause: str) -> None:
+        """The job's output reaches no copy any more, though each can still take our notes."""
+        self._is_cut_off = True
+        output.warn(f"Cannot go on copying the job's output: {cause}.")
 
     def lose(self, place: int) -> None:
+        """A write to this copy has failed."""
         if place not in self._failed:
             self._failed.add(place)
             name = f"a copy of the job's output in {self.path.parent.parent}" if place == _OWN else self.log
