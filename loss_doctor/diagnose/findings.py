@@ -154,6 +154,7 @@ def _explained(
 ) -> Finding:
     # Loaded here, since a healthy run has no use for them.
     from loss_doctor.diagnose.causes import causes_of
+    from loss_doctor.diagnose.checkpoints import Checkpoints, checkpoints_around
     from loss_doctor.diagnose.next_step import next_step
     from loss_doctor.diagnose.onset_context import OnsetContext
     from loss_doctor.measure.setup import Setup
@@ -162,7 +163,9 @@ def _explained(
     causes = causes_of(around)
     context = [] if traits.subject is Subject.TREND else around.context(with_gradients=not has_burst)
     needs_checkpoint = traits.checkpoint == "keep" or (traits.checkpoint and finding.severity == "error")
-    checkpoint = around.checkpoint() if needs_checkpoint else None
+    saved = checkpoints_around(around) if needs_checkpoint else Checkpoints()
+    if saved.good and saved.is_close:
+        context.append(f"{masked(saved.good)} was saved only shortly before the onset, so the trouble may come back.")
     seconds = around.seconds_after() if one.symptom.lasting and traits.subject is not Subject.JOB else None
     if seconds and seconds >= _WORTH_MENTIONING_SECONDS:
         context.append(f"The last reading came {duration(seconds)} after the onset.")
@@ -172,6 +175,8 @@ def _explained(
         context=(*finding.context, *context),
         causes=tuple(replace(cause, explanation=masked(cause.explanation)) for cause in causes),
         next_step=None if causes else next_step(around),
-        checkpoint=checkpoint and masked(checkpoint),
+        checkpoint=saved.good and masked(saved.good),
+        unsafe_checkpoints=tuple(map(masked, saved.unsafe)),
+        lost_checkpoint=saved.lost and masked(saved.lost),
         seconds_after=seconds,
     )

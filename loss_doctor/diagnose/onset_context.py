@@ -1,23 +1,21 @@
-"""What else the log shows around an onset: the rate, the gradients, a resume, a checkpoint."""
+"""What else the log shows around an onset: the rate, the gradients, a resume."""
 
 from __future__ import annotations
 
 import math
-import re
 from functools import cached_property
 
 import numpy as np
 
-from loss_doctor.display.wording import change, number, step_label
+from loss_doctor.display.wording import change, number
 from loss_doctor.measure import LEAST_READINGS, Measurements, pace
 from loss_doctor.measure.gradients import all_zero
 from loss_doctor.measure.schedule import RATE_JUMP, rate_around, resume_rows
 from loss_doctor.measure.setup import Setup, is_a_factor
-from loss_doctor.model.checkpoints import are_steps
-from loss_doctor.model.log import Event, EventKind, Fact, Topic
+from loss_doctor.model.log import Event, Fact, Topic
 from loss_doctor.model.results import Subject
 from loss_doctor.model.run import Moment, Role, Series
-from loss_doctor.rules.base import Rule, Symptom, Tag
+from loss_doctor.rules.base import Rule, Symptom
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import FEW, median, quantile
 
@@ -28,14 +26,8 @@ _BRIEF = 3  # readings
 _RISEN, _HIGH_BUT_USUAL = 2.0, 0.9  # times that quantile of the earlier readings
 _FOLLOWED = 0.25  # of the training loss's rise, on a log scale; an evaluation that rose less held steady
 _LOW_SHARE_OF_PEAK, _LOW_IN_A_WARM_UP, _LOW_RATE = 0.1, 1e-5, 1e-7
-# Trouble starts before it shows: PaLM's team went back about this many steps.
-SAFE_STEPS = 100
 _COMMON_CLASS_COUNTS = (2, 10, 100, 1000, 30_522, 32_000, 50_257, 128_256, 151_936)
 _NEAR_CHANCE, _NEAR_KNOWN_CHANCE = 0.015, 0.05  # in nats; the second where the log gives the count
-_SAVED_STEP = re.compile(r"(?i)(?:checkpoint|ckpt|step|iter(?:ation)?)[-_ =:]{0,9}(\d{1,12})\b|@ (\d{1,12}) updates")
-_SAVED_PATH = re.compile(
-    r"[^\s'\"(),]{0,200}(?:[/\\]|checkpoint-|\.(?:pt|ckpt|gguf|safetensors|npz|h5|keras))[^\s'\"(),]{0,200}"
-)
 
 
 class OnsetContext:
@@ -233,58 +225,6 @@ class OnsetContext:
         if is_untrained and (classes := self.classes_of(value)):
             return f"{note} That is chance level for {classes:,} classes, as an untrained model's loss should be."
         return note
-
-    def checkpoint(self) -> str | None:
-        """The last checkpoint safely before the onset that no later save overwrote."""
-        at, loss = self.symptom.at, self.run.loss
-        if at is None or loss is None or not self.readings_before:
-            return None
-        saves = [(event, self._step_of(event)) for event in self.run.events_of(EventKind.CHECKPOINT)]
-        if not are_steps([step for event, step in saves if event.row < 0], float(loss.axis[-1])):
-            saves = [(event, step) for event, step in saves if event.row >= 0]
-        onset = max(
-            float(loss.axis[min(self.readings_before, len(loss) - 1)]), at.step or 0 if loss.epoch is None else 0
-        )
-        margin = (
-            0
-            if self.job_stopped or self.traits.checkpoint == "keep"
-            else min(SAFE_STEPS, onset / 4)
-            if loss.unit == "step"
-            else 1
-        )
-        if (
-            self.job_stopped
-            and saves
-            and Tag.AFTER_FINISHING not in self.tags
-            and saves[-1][0].row > loss.row[-1]
-            and self._died_saving(saves[-1][0])
-        ):
-            saves = [(event, step) for event, step in saves if step < saves[-1][1]]
-        later_names: set[str] = set()
-        for event, step in sorted(saves, key=lambda save: -save[1]):
-            # A date before it has slashes too.
-            path = next((one for one in _SAVED_PATH.finditer(event.text) if any(map(str.isalpha, one[0]))), None)
-            name = event.text if event.row < 0 else path[0].rstrip(".") if path else ""
-            if 0 < step <= onset - margin and (name not in later_names or _SAVED_STEP.search(event.text)):
-                place = f"on line {event.line:,}" if event.line else f"at {loss.unit} {step_label(step)}"
-                return name or f"the checkpoint that the log reports {place}"
-            later_names.add(name)
-        return None
-
-    def _died_saving(self, save: Event) -> bool:
-        first = self.symptom.events[0] if self.symptom.events else None
-        return first is not None and "saved" not in save.text.lower() and (first.line or 0) - (save.line or 0) < FEW
-
-    def _step_of(self, event: Event) -> float:
-        loss = self.run.loss
-        assert loss is not None
-        if event.step is not None:
-            return event.step
-        before = loss.count_before(event.row)
-        reached = float(loss.axis[before - 1]) if before else 0.0
-        match = _SAVED_STEP.search(event.text) if loss.epoch is None and loss.unit == "step" else None
-        # A number far below the step just logged is an epoch's.
-        return named if match and 2 * (named := float(match[1] or match[2])) >= reached else reached
 
     def seconds_after(self) -> float | None:
         loss = self.run.loss

@@ -1,10 +1,24 @@
-"""What the number in a checkpoint's name counts."""
+"""What a checkpoint's name says, and how long before trouble one must have been saved."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
+from pathlib import PurePath
 
+from loss_doctor.model.log import Event
+
+# Where `run --keep-checkpoint` puts its links. Trainer leaves a name with this prefix out of what it pushes to the Hub.
+KEPT_FOLDER = "_lossdoctor_kept"
 _FEWEST_STEPS_APART = 10  # nobody saves more often than this
+# Trouble starts before it shows: PaLM's team went back about this many steps. Early on, a share of the run will do.
+_SAFE_STEPS, _SAFE_SHARE = 100, 0.25
+_PATH = re.compile(
+    r"[^\s'\"(),]{0,200}(?:[/\\]|checkpoint-|\.(?:pt|ckpt|gguf|safetensors|npz|h5|keras))[^\s'\"(),]{0,200}"
+)
+_SAVED_BESIDE_A_MODEL = re.compile(
+    r"(?i)^(?!.*model)(?:.*[-_.])?(?:samples?|previews?|images|optim|optimi[sz]er|scheduler|rng|scaler)(?:$|[-_.\d])"
+)
 
 
 def are_steps(numbers: Collection[float], reached: float) -> bool:
@@ -12,3 +26,22 @@ def are_steps(numbers: Collection[float], reached: float) -> bool:
     ordered = sorted(numbers)
     spacing = ordered[-1] - (ordered[-2] if len(ordered) > 1 else 0) if ordered else 0
     return not ordered or spacing >= _FEWEST_STEPS_APART or 2 * ordered[-1] >= reached
+
+
+def safe_margin(onset: float, unit: str) -> float:
+    """In steps, or else one epoch or reading."""
+    return min(_SAFE_STEPS, _SAFE_SHARE * onset) if unit == "step" else 1.0
+
+
+def may_hold_weights(path: str) -> bool:
+    """Samples and an optimizer's state are numbered by step too, but a job cannot be resumed from them."""
+    return not _SAVED_BESIDE_A_MODEL.search(PurePath(path).name)
+
+
+def path_in(event: Event) -> str:
+    """Of the checkpoint that was saved or removed. Empty if the log does not give it."""
+    if event.path or event.row < 0:
+        return event.path or event.text
+    # A date before it has slashes too.
+    paths = (match[0] for match in _PATH.finditer(event.text) if any(map(str.isalpha, match[0])))
+    return next(paths, "").rstrip(".").strip("[]")

@@ -63,6 +63,7 @@ class EventKind(StrEnum):
     LAUNCHER = auto()  # says that the job died, but not why
     INTERRUPT = auto()
     CHECKPOINT = auto()
+    CHECKPOINT_REMOVED = "checkpoint-removed"
     RESUME = auto()
     SETUP = auto()
     FINISH = auto()
@@ -150,6 +151,7 @@ class Event(NamedTuple):
     topics: frozenset[Topic] = frozenset()
     file: str | None = None  # where that is not the file of the run's loss
     opening: Quote | None = None  # the first line of the traceback that this one ends
+    path: str | None = None  # of a checkpoint, where it need not be picked out of the text
 
 
 class Fact(StrEnum):

@@ -88,6 +88,8 @@ class Finding:
     seconds_after: float | None = None  # that the job ran on after the onset
     size: float | None = None  # ranks findings of one rule: for a spike, its peak over the level before it
     next_step: str | None = None  # where the log shows no cause: what to log or to try
+    unsafe_checkpoints: tuple[str, ...] = ()  # saved from the onset on
+    lost_checkpoint: str | None = None  # where `checkpoint` is None: the good one that was deleted or overwritten
     traits: RuleTraits = field(default=RuleTraits(), repr=False, compare=False)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from loss_doctor.display.masking import masked
-from loss_doctor.display.wording import counted, step_label
+from loss_doctor.display.wording import counted, listed, step_label
 from loss_doctor.model.results import DOUBTS, SEVERITIES, Cause, Diagnosis, Finding, Outcome, Skipped
 from loss_doctor.reports.traces import leading_reward
 
@@ -54,12 +54,19 @@ class Incident(NamedTuple):
         return not (is_quoted or (symptom.traits.brief and is_within))
 
     def checkpoint_advice(self) -> str | None:
-        if self.lead.checkpoint is None:
-            return None
-        if self.lead.traits.checkpoint == "keep":
-            return f"Keep {self.lead.checkpoint}."
-        resume = "Once that is mended, resume" if self.lead.retryable is False else "Resume"
-        return f"{resume} from {self.lead.checkpoint}."
+        lead, sentences = self.lead, []
+        if lead.checkpoint and lead.traits.checkpoint == "keep":
+            sentences.append(f"Keep {lead.checkpoint}.")
+        elif lead.checkpoint:
+            resume = "Once that is mended, resume" if lead.retryable is False else "Resume"
+            sentences.append(f"{resume} from {lead.checkpoint}.")
+        elif lead.lost_checkpoint:
+            sentences.append(f"No safe checkpoint is left: {lead.lost_checkpoint} was deleted or overwritten.")
+        elif lead.unsafe_checkpoints:
+            sentences.append("No safe checkpoint was found.")
+        if lead.unsafe_checkpoints:
+            sentences.append(f"Unsafe, being saved from the onset on: {listed(lead.unsafe_checkpoints)}.")
+        return " ".join(sentences) or None
 
 
 def _by_rule(findings: Iterable[Finding]) -> dict[str, list[Finding]]:

@@ -1,4 +1,7 @@
+from pathlib import Path
+
 import numpy as np
+import pytest
 from helpers import NAN, alarms, falling, finding, lines, traceback_of
 
 from loss_doctor import check
@@ -37,7 +40,43 @@ def test_the_checkpoint_is_safely_before_the_onset(scan):
 
 
 def test_a_checkpoint_that_was_overwritten_is_not_offered(scan):
-    assert finding(scan(saving("out/last.pt")), "nan").checkpoint is None
+    nan = finding(scan(saving("out/last.pt") + "Saved checkpoint to out/last.pt\n"), "nan")
+    assert (nan.checkpoint, nan.lost_checkpoint, nan.unsafe_checkpoints) == (None, "out/last.pt", ("out/last.pt",))
+
+
+def saving_through_nan(after_each_save=""):
+    rows = lines([*falling(280), *[NAN] * 120]).splitlines(keepends=True)
+    save = (
+        "Saving model checkpoint to out/checkpoint-{0}\nModel weights saved in out/checkpoint-{0}/model.safetensors\n"
+    )
+    return "".join(row + (save + after_each_save).format(n, n - 100) * (n % 100 == 0) for n, row in enumerate(rows, 1))
+
+
+def test_checkpoints_from_the_onset_on_are_unsafe(scan):
+    nan = finding(scan(saving_through_nan()), "nan")
+    assert (nan.checkpoint, nan.unsafe_checkpoints) == (
+        "out/checkpoint-200",
+        ("out/checkpoint-300", "out/checkpoint-400"),
+    )
+
+
+@pytest.mark.parametrize("is_logged", [True, False])
+def test_it_is_said_when_no_safe_checkpoint_is_left(scan, tmp_path, is_logged):
+    if not is_logged:
+        (tmp_path / "checkpoint-400").mkdir()
+    diagnosis = scan(saving_through_nan("Deleting older checkpoint [out/checkpoint-{1}] due to a limit\n" * is_logged))
+    nan = finding(diagnosis, "nan")
+    assert (nan.checkpoint, nan.lost_checkpoint) == (None, "out/checkpoint-200")
+    assert [Path(one).name for one in nan.unsafe_checkpoints] == ["checkpoint-400"]
+    assert incidents_of(diagnosis)[0].checkpoint_advice().startswith("No safe checkpoint is left: out/checkpoint-200")
+
+
+@pytest.mark.parametrize(("saved_at", "expected"), [(270, "out/checkpoint-270"), (280, None)])
+def test_one_shortly_before_the_onset_will_do_if_a_good_reading_followed_it(scan, saved_at, expected):
+    rows = lines([*falling(280), *[NAN] * 20]).splitlines(keepends=True)
+    rows.insert(saved_at, f"Saved checkpoint to out/checkpoint-{saved_at}\n")
+    nan = finding(scan("".join(rows)), "nan")
+    assert (nan.checkpoint, "only shortly before" in " ".join(nan.context)) == (expected, bool(expected))
 
 
 def test_a_checkpoint_that_the_job_died_writing_is_not_offered(scan):
