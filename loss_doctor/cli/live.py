@@ -64,6 +64,9 @@ def run(
     checkpoints: Annotated[
         str | None, typer.Option(metavar="FOLDER", help="Where the job saves, if neither its log nor its command says.")
     ] = None,
+    keep_checkpoint: Annotated[
+        bool, typer.Option("--keep-checkpoint", help="Keep the last good checkpoint from the trainer's rotation.")
+    ] = False,
     no_stop: Annotated[bool, typer.Option("--no-stop", help="Only warn; never stop the job.")] = False,
     grace: Annotated[str | None, typer.Option(metavar="TIME", help="From SIGTERM to SIGKILL (default 30s).")] = None,
     hang_timeout: HangTimeout = None,

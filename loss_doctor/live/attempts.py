@@ -1,12 +1,10 @@
-"""Which of the runs at a job's followed paths are its own, and which attempt wrote each."""
+"""Which attempt of a job wrote each of the runs at its followed paths."""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from pathlib import Path
 from typing import NamedTuple
 
 from loss_doctor.model.log import AFTER_EVERY_ROW, GUARD_NOTES, TROUBLE, EventKind
@@ -17,16 +15,6 @@ from loss_doctor.sources.joining import with_side_log
 
 class Attempts(NamedTuple):
     before_each: Sequence[Mapping[str, Run]]  # the runs, by name, as they stood when each attempt so far began
-    started_at: float
-
-    def wrote(self, run: Run) -> bool:
-        """A followed folder may hold other runs, and a file an old one."""
-        old = self.before_each[0].get(run.name) if self.before_each else None
-        if old is None or (old.pulse, old.last_words) != (run.pulse, run.last_words):
-            return True
-        with contextlib.suppress(OSError):
-            return bool(run.origin.file) and Path(run.origin.file).stat().st_mtime > self.started_at
-        return False
 
     def superseded(self, logged: Sequence[Run]) -> set[str]:
         """The runs of earlier attempts, where each logs to a new place."""

@@ -55,7 +55,7 @@ def run(command: Sequence[str], flags: Flags) -> int:
         files = (path for path in (*settings.baseline, *command) if os.path.isfile(path))  # noqa: PTH113 - takes any text
         output.refuse_input(Path(log), list(map(Path, (*files, *follow))))
     with tempfile.TemporaryDirectory(prefix="lossdoctor-") as scratch:
-        orders = Orders(command, log, follow, may_stop=not flags["no_stop"])
+        orders = Orders(command, log, follow, may_stop=not flags["no_stop"], keeps_checkpoint=flags["keep_checkpoint"])
         outcome, status = Guard(orders, settings, recovery, notifier, Path(scratch)).run()
     # Standard output is the job's, unless another format was asked for.
     delivered = destinations.deliver(outcome, sys.stderr if settings.format == "terminal" else sys.stdout)

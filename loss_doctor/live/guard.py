@@ -15,7 +15,9 @@ from loss_doctor.live.announcer import Announcer, News
 from loss_doctor.live.follower import POLL_SECONDS
 from loss_doctor.live.job import Job
 from loss_doctor.live.job_source import JobSource
+from loss_doctor.live.keeper import Keeper
 from loss_doctor.live.notify import Notifier
+from loss_doctor.live.ownership import Ownership, has_new_readings
 from loss_doctor.live.ranks import whereabouts
 from loss_doctor.live.recovery import Attempt, GiveUp, Recovery
 from loss_doctor.live.sentry import Sentry
@@ -39,6 +41,7 @@ class Orders(NamedTuple):
     log: str | None
     follow: Sequence[str]
     may_stop: bool
+    keeps_checkpoint: bool
 
 
 class Guard:
@@ -48,7 +51,8 @@ class Guard:
         self._orders, self._settings, self._recovery, self._notifier = orders, settings, recovery, notifier
         self._baselines = load_baselines(settings)
         self._transcript, self._stacks = Transcript(scratch / "output", orders.log), StackCollector(scratch)
-        self._announcer = Announcer()
+        self._announcer, self._ownership = Announcer(), Ownership(self._transcript.started_at)
+        self._keeper = Keeper(recovery.checkpoints, orders.keeps_checkpoint, output.warn)
         self._earlier: list[dict[str, Run]] = []
         self._notices: list[str] = []
 
@@ -57,19 +61,27 @@ class Guard:
         _, pipeline = self._open()
         pipeline.feed()  # what the followed paths hold already
         attempt, signals = Attempt(), Signals()
+        outcome, status = Outcome(), 0
         while True:
             self._earlier.append({run.name: run for run in pipeline.runs()})
             self._recovery.checkpoints.begin_attempt()
             command, environment = self._recovery.command(self._orders.command, attempt), attempt.environment()
             environment |= self._stacks.environment()
             job = signals.job = Job(command, environment, self._transcript, is_first=attempt.number == 1)
+            self._ownership.family = job.family
             source, pipeline = self._open()
             was_stopped = self._follow(job, pipeline, signals)
+            self._keeper.look_now()
+            if attempt.number > 1 and not was_stopped and not job.status and not self._has_stepped(pipeline):
+                self._notices.append(f"Attempt {attempt.number} ended without taking a step, so it has cured nothing.")
+                break
             status = 1 if was_stopped else job.status or 0
             outcome = self._conclude(source, pipeline, None if was_stopped else status, signals)
             if (following := self._after(attempt, outcome, status, job, signals)) is None:
                 break
             attempt = following
+            self._keeper.go_back_to(attempt.checkpoint)
+        self._notices += self._keeper.finish(outcome if status or outcome.exit_status else None)
         for notice in self._notices if outcome.diagnoses else ():
             outcome = replace(outcome, diagnoses=(with_notice(outcome.diagnoses[0], notice), *outcome.diagnoses[1:]))
         self._notifier.notify(outcome)
@@ -77,15 +89,30 @@ class Guard:
 
     def _open(self) -> tuple[JobSource, Pipeline]:
         options, checkpoints = read_options(self._settings), self._recovery.checkpoints
-        source = JobSource(self._transcript, self._orders.follow, options, checkpoints, tuple(self._earlier))
+        source = JobSource(
+            self._transcript, self._orders.follow, options, checkpoints, self._ownership, tuple(self._earlier)
+        )
         return source, Pipeline(source, self._settings, self._baselines)
+
+    def _has_stepped(self, pipeline: Pipeline) -> bool:
+        """In the latest attempt."""
+        pipeline.feed(final=True)
+        before = self._earlier[-1]
+        moved = (run.name not in before or has_new_readings(run, before[run.name]) for run in pipeline.runs())
+        return self._recovery.checkpoints.has_gained or any(moved)
 
     def _follow(self, job: Job, pipeline: Pipeline, signals: Signals) -> bool:
         """Until the job has ended and its output is in. Says whether we stopped it."""
         failure = None
         try:
             sentry = Sentry(
-                job, pipeline, self._transcript, self._earlier[-1], hears_only_output=not self._orders.follow
+                job,
+                pipeline,
+                self._transcript,
+                self._earlier[-1],
+                self._ownership,
+                self._keeper,
+                hears_only_output=not self._orders.follow,
             )
             while (failure := sentry.next_failure(self._announcer, signals)) and not self._orders.may_stop:
                 self._notifier.notify(failure[0])

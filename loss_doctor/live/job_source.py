@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from loss_doctor.live.attempts import Attempts
 from loss_doctor.live.checkpoints import CheckpointSearch
+from loss_doctor.live.ownership import Ownership
 from loss_doctor.live.transcript import Transcript
 from loss_doctor.model.run import Run
 from loss_doctor.readers import recognise
@@ -24,12 +25,13 @@ class JobSource(Source):
         paths: Sequence[str],
         options: ReadOptions,
         checkpoints: CheckpointSearch,
+        ownership: Ownership,
         earlier: Sequence[Mapping[str, Run]],
     ) -> None:
         """`earlier` has the runs, by name, as they stood before each attempt so far."""
         super().__init__(transcript.log or "job output")
         self._transcript, self._checkpoints = transcript, checkpoints
-        self._attempts = Attempts(earlier, transcript.started_at)
+        self._attempts, self._ownership = Attempts(earlier), ownership
         self._options, self._output = options, FileSource(self.given, transcript.path, options)
         self._followed = [followed(path, options, written_after=0.0) for path in paths]
         # As of the last call of `runs`:
@@ -59,9 +61,7 @@ class JobSource(Source):
 
         log = self._transcript.log or ""
         printed = [replace(run, origin=replace(run.origin, file=log)) for run in runs_of(self._output)]
-        written = {
-            source.given: [run for run in runs_of(source) if self._attempts.wrote(run)] for source in self._followed
-        }
+        written = {source.given: self._ownership.of_the_job(source, runs_of(source)) for source in self._followed}
         self.unwritten = [path for path, runs in written.items() if not any(run.objective for run in runs)]
         logged = [run for runs in written.values() for run in runs if run.objective]
         self.superseded = self._attempts.superseded(logged)

@@ -6,11 +6,12 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.formats import Formats
-from loss_doctor.live.checkpoints import CheckpointSearch
+from loss_doctor.live.checkpoints import CheckpointSearch, Saved
 from loss_doctor.model.log import EventKind, Topic
 from loss_doctor.model.results import Diagnosis, Finding, Subject
 
@@ -40,6 +41,7 @@ class Recovery:
         self.attempts, self.checkpoints, self._formats = retries + 1, checkpoints, formats
         self._furthest: dict[str, float] = {}  # that the run had got when it failed in each way
         self._unreadable: set[str] = set()
+        self._unsafe: set[Saved] = set()  # a later attempt may save a good one under the same name
 
     def command(self, command: Sequence[str], attempt: Attempt) -> list[str]:
         lacks_checkpoint = attempt.checkpoint is None and any(_PLACEHOLDER in one for one in self._arguments)
@@ -50,6 +52,8 @@ class Recovery:
         """The next attempt, or GiveUp."""
         failures = [(run, one) for run in failed for one in run.findings if one.severity == "error"]
         run, failure = min(failures, key=lambda pair: (bool(pair[1].retryable), pair[1].caused_by is not None))
+        unsafe = {PurePath(path).name for _, one in failures for path in one.unsafe_checkpoints}
+        self._unsafe |= {saved for saved in self.checkpoints.known() if saved.path.name in unsafe}
         if attempt.number == self.attempts:
             raise GiveUp(f"all {self.attempts} attempts have failed")
         if attempt.checkpoint and not self._unreadable and self._could_not_load(failure, run):
@@ -81,7 +85,7 @@ class Recovery:
         return (self._newest_on_disk() or attempt.checkpoint) if weights_are_sound else None
 
     def _newest_on_disk(self) -> str | None:
-        paths = (str(saved.path) for saved in reversed(self.checkpoints.known()))
+        paths = (str(saved.path) for saved in reversed(self.checkpoints.known()) if saved not in self._unsafe)
         return next((path for path in paths if path not in self._unreadable), None)
 
 

@@ -13,6 +13,8 @@ from loss_doctor.live.announcer import Announcer, News
 from loss_doctor.live.clock import WakingClock
 from loss_doctor.live.follower import POLL_SECONDS, Follower
 from loss_doctor.live.job import Job
+from loss_doctor.live.keeper import Keeper
+from loss_doctor.live.ownership import Ownership
 from loss_doctor.live.signals import Signals
 from loss_doctor.live.silence import is_in_blocks
 from loss_doctor.live.transcript import Transcript
@@ -22,15 +24,23 @@ from loss_doctor.pipeline import Pipeline
 
 # After the job has exited, a `tee` of its own may still be passing its last lines on.
 _SETTLE_SECONDS = 2.0
+_NAME_IT = "If it is this job's, give --follow the file and not its folder."
 
 
 class Sentry:
     def __init__(
-        self, job: Job, pipeline: Pipeline, transcript: Transcript, earlier: Mapping[str, Run], hears_only_output: bool
+        self,
+        job: Job,
+        pipeline: Pipeline,
+        transcript: Transcript,
+        earlier: Mapping[str, Run],
+        ownership: Ownership,
+        keeper: Keeper,
+        hears_only_output: bool,
     ) -> None:
         """`earlier` is the runs as they stood before this attempt."""
         self._job, self._transcript, self._hears_only_output = job, transcript, hears_only_output
-        self._earlier = earlier
+        self._earlier, self._ownership, self._keeper = earlier, ownership, keeper
         self._clock, self._activity = WakingClock(), Activity(job.family, transcript.size)
         self._follower = Follower(pipeline, self._doubt, self._clock)
         self._exited_at: float | None = None
@@ -44,7 +54,9 @@ class Sentry:
                 self._clock.skip()
                 self._warn_once([reason] * bool(reason))
             self._activity.look(self._clock())
-            if (outcome := self._follower.poll()) is None:
+            outcome = self._follower.poll()
+            self._keeper.look(outcome)
+            if outcome is None:
                 continue
             signals.note_progress(self._follower.silent_for)
             for news in announcer.news(outcome):
@@ -58,6 +70,11 @@ class Sentry:
                 for finding in run.findings
                 if finding.severity == "error" and self._is_new(finding, run)
             ]
+            unproven = {news.run.name for news in failures} & self._ownership.unproven
+            self._warn_once(
+                [f"Not stopping the job for {name}, which may be another job's. {_NAME_IT}" for name in unproven]
+            )
+            failures = [news for news in failures if news.run.name not in unproven]
             if failures and self._transcript.is_whole:
                 return outcome, min(failures, key=lambda news: news.finding.caused_by is not None)
         return None

@@ -19,8 +19,9 @@ from loss_doctor.model.log import Log, Origin
 from loss_doctor.model.run import Run, Sighting
 from loss_doctor.readers.base import Reader, ReadOptions, StreamReader
 from loss_doctor.readers.database import stamp_of
+from loss_doctor.readers.stream import head_of
 from loss_doctor.sources.base import Piece, Source
-from loss_doctor.sources.copies import STANDARD_INPUT
+from loss_doctor.sources.copies import STANDARD_INPUT, is_archive
 from loss_doctor.sources.discovery import Discovery, FileGroup
 from loss_doctor.sources.grouping import Placed, one_for_each_run
 from loss_doctor.sources.layout import Checkpoints, home_of, is_named
@@ -30,6 +31,7 @@ from loss_doctor.sources.workers import WORTH_SHARING, in_batches_on_all_cores
 # Searching a folder again waits this many times as long as it took: about 1% of a core.
 _REST_FROM_SEARCHING = 80
 _EMPTY = "Not judged, because they are empty or link to nothing: "
+ARCHIVE_REFUSAL = "it is an archive, which cannot be followed. Use `lossdoctor scan` on it."
 
 
 class FileSource(Source):
@@ -41,11 +43,13 @@ class FileSource(Source):
         on_found: Callable[[int], None] | None = None,
         error_stream: Path | None = None,
         written_after: float = 0.0,
+        is_followed: bool = False,
     ) -> None:
         """`on_found` is told how many bytes there are to read. Logs older than `written_after` are left out."""
         super().__init__(given, "standard input" if given == STANDARD_INPUT else given)
         self.path = path
         self._options, self._on_found, self._written_after = options, on_found, written_after
+        self._is_followed = is_followed
         self._discoveries = [Discovery(place, options) for place in (path, error_stream) if place]
         self._readers: dict[FileGroup, Reader | None] = {}
         self._pieces: dict[FileGroup, list[Piece]] = {}
@@ -102,7 +106,11 @@ class FileSource(Source):
         ]
 
     def second_look(self, run: Run) -> Sequence[Sighting]:
-        return sightings_in(self._files_by_name.get(run.name, ()))
+        return sightings_in(self.files_of(run))
+
+    def files_of(self, run: Run) -> Sequence[Path]:
+        """Empty if it shares them with other runs."""
+        return self._files_by_name.get(run.name, ())
 
     def settings_beside(self, run: Run) -> Hyperparameters:
         from loss_doctor.sources.configs import claimed_files, read_claimed
@@ -148,6 +156,7 @@ class FileSource(Source):
         self._discoveries[0].path = self._whereabouts()
         try:
             with explained():
+                self._refuse_an_archive()
                 found = self._current([group for discovery in self._discoveries for group in discovery.groups()])
                 self._readers = {group: self._readers.get(group) for group in found}
                 if self._on_found:
@@ -162,6 +171,13 @@ class FileSource(Source):
                 f"Archives are opened only when named: {listed(map(self._name_of, discovery.archives))}."
             )
         self._next_search = time.monotonic() + _REST_FROM_SEARCHING * (time.process_time() - started)
+
+    def _refuse_an_archive(self) -> None:
+        """A scan unpacks it first. Read as it is, its logs would run together as one."""
+        self.refusal = ""
+        if self._is_followed and self.path.is_file() and is_archive(head_of(self.path)):
+            self.refusal, self._readers = ARCHIVE_REFUSAL, {}
+            raise LossDoctorError(self.refusal)
 
     def _whereabouts(self) -> Path:
         """A log that is rotated by renaming is still written to, until its writer opens the new one."""

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path, PurePath
 
 from loss_doctor.formats import document
+from loss_doctor.model.checkpoints import KEPT_FOLDER
 from loss_doctor.model.log import Event, EventKind
 
 _MOST_LEVELS_UP = 3
@@ -58,8 +59,9 @@ class Checkpoints:
 def _listing(folder: Path) -> tuple[list[Event], list[str]]:
     try:
         entries = [(folder, name) for name in os.listdir(folder)]  # noqa: PTH208 - names are far cheaper than paths
-        if (folder, "checkpoints") in entries and (inner := folder / "checkpoints").is_dir():
-            entries += [(inner, entry.name) for entry in inner.iterdir()]
+        for inner in (folder / "checkpoints", folder / KEPT_FOLDER, folder / "checkpoints" / KEPT_FOLDER):
+            if (inner.parent, inner.name) in entries and inner.is_dir():
+                entries += [(inner, entry.name) for entry in inner.iterdir()]
     except OSError:
         return [], []
     matches = ((place, pattern_for("checkpoint").search(name)) for place, name in entries)

@@ -156,6 +156,31 @@ def test_follow_guards_a_job_that_prints_no_loss(tmp_path, code, rule):
     assert (only["name"], [finding["rule"] for finding in only["findings"]]) == ("logs/m.log", [rule])
 
 
+def test_words_added_to_old_losses_do_not_pass_a_job(tmp_path):
+    write(tmp_path, lines(falling(100)), "logs/m.log")
+    done = run("--follow", "logs/m.log", *job(TO_A_FILE + "print('Training finished')"))
+    assert (done.returncode, "wrote no loss there" in done.stderr) == (2, True)
+
+
+def test_another_jobs_nan_in_the_followed_folder_is_not_this_ones(tmp_path):
+    other = write(tmp_path, lines(falling(100)), "logs/other.log")
+    with start(
+        "run", "--follow", "logs", *job(f"print(flush=True); input()\n{TO_A_FILE}train(good)"), stdin=subprocess.PIPE
+    ) as process:
+        process.stdout.readline()
+        with other.open("a") as log:
+            log.write(lines([NAN] * 50, first=101))
+        assert any("may be another job's" in line for line in process.stderr)
+        process.communicate("\n", timeout=60)
+    assert process.returncode == 0
+
+
+def test_an_old_log_in_the_followed_folder_that_the_job_holds_open_is_its_own(tmp_path):
+    write(tmp_path, lines(falling(100)), "logs/m.log")
+    done = run("--follow", "logs", *job(TO_A_FILE + "train(['nan'] * 20, 101); time.sleep(30)"))
+    assert (done.returncode, "Stopping the job for error[nan]" in done.stderr) == (1, True)
+
+
 def test_what_a_followed_file_held_before_neither_stops_nor_passes_a_job(tmp_path):
     write(tmp_path, lines([*falling(50), *[NAN] * 30]), "logs/m.log")
     done = run("--follow", "logs/m.log", *job(TO_A_FILE + "print('Loading'); time.sleep(1.5); train(good)"))

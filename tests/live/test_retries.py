@@ -24,6 +24,7 @@ def until(end):
         train([5 / (1 + step / 9) + 1], step)
         if step % 20 == 0:
             Path(f"my out/checkpoint-{step}").mkdir(parents=True, exist_ok=True)
+            Path(f"my out/checkpoint-{step}/weights").touch()
 """
 
 
@@ -83,6 +84,23 @@ def test_a_job_that_was_told_to_end_is_not_started_again():
     assert (process.returncode, Path("starts").read_text()) == (143, "\n")
 
 
+def test_a_retry_that_takes_no_step_has_cured_nothing():
+    status, starts, run = retried("if attempt == 1: until(85); os.kill(os.getpid(), 9)\nprint('Training finished')")
+    assert (status, starts, run["verdict"], "cured nothing" in run["notices"][-1]) == (137, [0, 80], "failed", True)
+
+
+def test_a_checkpoint_outside_the_named_folder_is_not_taken():
+    code = "if attempt == 1: until(85); Path('ema_85.pt').touch(); print('Saved model to ./ema_85.pt'); until(90); os.kill(os.getpid(), 9)"
+    assert retried(f"{code}\nuntil(150)", "--checkpoints", "my out")[:2] == (0, [0, 80])
+
+
+def test_the_report_says_that_the_good_checkpoint_is_gone():
+    code = (
+        "until(25); time.sleep(4); Path('my out/checkpoint-20').rename('.bin'); train(['nan'] * 20, 26); time.sleep(60)"
+    )
+    assert "No safe checkpoint is left: my out/checkpoint-20" in cli("run", *job(TRAINER + code)).stderr
+
+
 def test_resume_with_needs_retries():
     assert "needs --retries" in cli("run", "--resume-with", "--resume", "--", "true").stderr
 
@@ -93,6 +111,10 @@ def test_resume_with_needs_retries():
         (None, [], ["out/last.ckpt", "out/best.pt", "out/tmp-checkpoint-9/a"], ["out/last.ckpt"]),
         (None, [], ["mine/checkpoint-5/a", "theirs/checkpoint-5/a"], []),
         (None, ["--out=mine"], ["mine/checkpoint-5/a", "theirs/checkpoint-5/a"], ["mine/checkpoint-5"]),
+        (None, ["--output_dir", "mine"], ["theirs/checkpoint-5/a"], []),
+        (None, ["--out", "result.txt"], ["mine/checkpoint-5/a"], ["mine/checkpoint-5"]),
+        (None, [], ["mine/model_5.pt", "mine/optimizer_step_5.pt", "mine/samples_step_9/a"], ["mine/model_5.pt"]),
+        (None, [], ["mine/step_5/a", "pictures/step_9/0.png"], ["mine/step_5"]),
         ("mine", ["theirs"], ["mine/a/step_5.pt", "theirs/step_9.pt"], ["mine/a/step_5.pt"]),
     ],
 )
