@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module
 from typing import Any, ClassVar
 
@@ -19,6 +19,10 @@ from loss_doctor.loop.voice import Voice
 from loss_doctor.model.log import Event, EventKind
 from loss_doctor.model.results import Diagnosis, Outcome
 from loss_doctor.pipeline import load_baselines
+
+# Twice the patience for non-finite gradients. If that has not failed the run, the user's settings allow it.
+MOST_READINGS_IN_DOUBT = 100
+_OVERFLOWS = 1  # in a row, as mixed precision has now and then; that is no reason to lose a save
 
 
 def framework(name: str) -> Any:
@@ -70,6 +74,7 @@ class Guard:
         self._failed_rank: int | None = None  # as all have agreed
         self._steps = 0
         self._is_in_doubt = False
+        self._nan_at_start = 0  # tensors; a layer that is never used may never have been initialised
 
     def _join(self, ranks: Ranks) -> None:
         """Comes before anything that may fail, or this rank would not know of the others."""
@@ -111,6 +116,28 @@ class Guard:
     @property
     def _is_stopping(self) -> bool:
         return self.stop and self._failed_rank is not None
+
+    def _holds_back_save(self, count_nan: Callable[[], int], may_vote: bool = True, is_last: bool = False) -> bool:
+        """Whether a save that is due must be left out, since it would push a good checkpoint out of the rotation.
+
+        `count_nan` gives the number of weight tensors with a NaN. Where ranks save together, they decide together.
+        """
+        if not self.stop:
+            return False
+        is_broken = self._is_stopping
+        with self._voice:
+            is_in_doubt = _OVERFLOWS < self._judge.not_finite_streak(MOST_READINGS_IN_DOUBT) < MOST_READINGS_IN_DOUBT
+            is_in_doubt &= not is_last  # no later save would make up for it
+            is_broken = is_broken or is_in_doubt or self._judge.has_failed or count_nan() > self._nan_at_start
+        if may_vote and self._ranks.size > 1:
+            is_own_doubt, is_broken = is_broken, False
+            with self._voice:
+                is_broken = self._ranks.can_agree and self._ranks.first_with(is_own_doubt) != [None]
+        if is_broken and self._ranks.rank == 0:
+            self._voice.say_once(
+                "save", "Holding back the trainer's saves while the weights may be broken, to spare the good ones."
+            )
+        return is_broken
 
     def _end(self, ending: Event | None = None, hint: str = "") -> None:
         """Reports. An `ending` is an exception, after which the other ranks may not answer."""

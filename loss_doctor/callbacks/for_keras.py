@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import sys
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,7 @@ class KerasCallback(Guard, keras.callbacks.Callback):  # type: ignore[misc, name
     def _reset(self) -> None:
         super()._reset()
         self._epoch = self._batch = 0
+        self._history: Any = None
         # The losses in a batch's logs. Each has a RunningMean, unless it is logged as it is.
         self._losses: dict[str, RunningMean | None] = {}
         self._metrics: dict[str, Any] = {}
@@ -38,6 +41,40 @@ class KerasCallback(Guard, keras.callbacks.Callback):  # type: ignore[misc, name
             self._join(self._find_ranks())
             if keras.ops.convert_to_numpy(getattr(getattr(self.model, "optimizer", None), "iterations", 0)) > 0:
                 self._note_resume()
+        with self._voice:
+            self._history = getattr(self.model, "history", None)
+            for saver in _callbacks_of_this_fit():
+                if isinstance(saver, keras.callbacks.ModelCheckpoint | keras.callbacks.BackupAndRestore):
+                    saver._save_model = partial(self._vet_save, saver)
+                if isinstance(saver, keras.callbacks.BackupAndRestore):
+                    saver.on_train_end = partial(self._vet_deletion, saver)
+            self._nan_at_start = self._tensors_with_nan()
+
+    def _is_in_our_fit(self, saver: Any) -> bool:
+        """A saver may go on to serve another fit, and each fit has a history of its own."""
+        return getattr(saver.model, "history", None) is self._history
+
+    def _vet_save(self, saver: Any, *moment: Any, **named: Any) -> None:
+        """Keras has no hook that can refuse a save. Ranks hold the same weights, and often only one of them saves."""
+        if self._is_in_our_fit(saver) and self._holds_back_save(self._tensors_with_nan, may_vote=False):
+            return
+        best = getattr(saver, "best", None)
+        type(saver)._save_model(saver, *moment, **named)
+        with self._voice:
+            if isinstance(saver, keras.callbacks.BackupAndRestore):
+                self._judge.note_checkpoint(str(saver.backup_dir))
+            elif not saver.save_best_only or saver.best != best:
+                self._judge.note_checkpoint(str(saver._get_file_path(*moment, **named)))
+
+    def _vet_deletion(self, saver: Any, logs: Any = None) -> None:
+        """BackupAndRestore takes a stop for the end of training, and deletes its backup."""
+        if not (self._is_in_our_fit(saver) and self._is_stopping):
+            type(saver).on_train_end(saver, logs)
+
+    def _tensors_with_nan(self) -> int:
+        if hasattr(self.model, "jax_state_sync"):  # JAX keeps the weights out of the model during an epoch
+            self.model.jax_state_sync()
+        return sum(bool(keras.ops.any(keras.ops.isnan(one))) for one in self.model.trainable_weights)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch, self._batch, self._spoilt, self._has_broken_weights = epoch + 1, 0, Counter(), False
@@ -109,6 +146,14 @@ class KerasCallback(Guard, keras.callbacks.Callback):  # type: ignore[misc, name
         return Ranks(
             torch.distributed.get_rank(), torch.distributed.get_world_size(), next(self.model.parameters()).device
         )
+
+
+def _callbacks_of_this_fit() -> list[Any]:
+    """Keras gives a callback no way to the others, but the list that holds them all is its caller."""
+    frame = inspect.currentframe()
+    while frame and not isinstance(frame.f_locals.get("self"), keras.callbacks.CallbackList):
+        frame = frame.f_back
+    return list(frame.f_locals["self"].callbacks) if frame else []
 
 
 def _is_same(one: float | None, other: float | None) -> bool:

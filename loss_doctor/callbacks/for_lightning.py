@@ -4,11 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
+from itertools import product
 from typing import Any
 
 from loss_doctor.callbacks.base import Guard, framework
 from loss_doctor.callbacks.ranks import Ranks
+from loss_doctor.callbacks.weights import tensors_with_nan
 from loss_doctor.model.log import AFTER_EVERY_ROW, Event, EventKind
+
+# Lightning has no hook that can refuse a save. ModelCheckpoint saves and deletes through these.
+_SAVING_METHODS = ("_save_topk_checkpoint", "_save_last_checkpoint")
 
 
 def _bases() -> list[type]:
@@ -41,6 +47,22 @@ class LightningCallback(Guard, *_bases()):  # type: ignore[misc]
             if trainer.global_step:
                 self._note_resume()
             self._fresh_metrics(trainer)
+        with self._voice:
+            for saver, method in product(trainer.checkpoint_callbacks, _SAVING_METHODS):
+                if hasattr(type(saver), method):
+                    setattr(saver, method, partial(self._vet_save, saver, method))
+            self._nan_at_start = tensors_with_nan(pl_module)
+
+    def _vet_save(self, saver: Any, method: str, trainer: Any, *arguments: Any, **options: Any) -> None:
+        """Stands in for a method of the saver's, which may go on to serve a Trainer without us."""
+        is_ours = any(callback is self for callback in trainer.callbacks)
+        # All ranks are here, even after an exception, or the save itself would wait for them.
+        if is_ours and self._holds_back_save(lambda: tensors_with_nan(trainer.lightning_module)):
+            return
+        getattr(type(saver), method)(saver, trainer, *arguments, **options)
+        with self._voice:
+            if is_ours and saver._last_global_step_saved == trainer.global_step:
+                self._judge.note_checkpoint(str(saver._last_checkpoint_saved), trainer.global_step)
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         with self._voice:

@@ -15,7 +15,7 @@ from loss_doctor.loop.recording import STEP, Recording, held
 from loss_doctor.loop.schedule import FEW_STEPS, Schedule
 from loss_doctor.loop.voice import Voice
 from loss_doctor.model import limits
-from loss_doctor.model.log import Event, EventKind, Fact, Log, Origin
+from loss_doctor.model.log import AFTER_EVERY_ROW, Event, EventKind, Fact, Log, Origin
 from loss_doctor.model.results import Diagnosis, Outcome
 from loss_doctor.model.run import Live, Run
 from loss_doctor.pipeline import Pipeline
@@ -65,6 +65,16 @@ class Judge:
             raise NothingToJudge(self._why_unjudged())
         return outcome.diagnoses[0]
 
+    def not_finite_streak(self, most: int) -> int:
+        """Of the loss or the gradient norm, among the records that have been taken in."""
+        names = (self._settings.loss or "loss", "grad_norm")
+        return max(self._recording.not_finite_streak(name, most) for name in names)
+
+    def note_checkpoint(self, path: str, step: float | None = None) -> None:
+        """It was saved after the last record."""
+        row = self._recording.rows + len(self._waiting)
+        self.events.append(Event(EventKind.CHECKPOINT, path, row, step=step, path=path))
+
     def _numbers_in(self, values: Mapping[str, object]) -> dict[str, Any]:
         record = {}
         for name, value in flattened(values):
@@ -105,8 +115,7 @@ class Judge:
         """Has no diagnosis where there is neither a loss nor trouble, since that is not healthy."""
         # The caller's word settles which is the loss, however it behaves.
         loss = self._settings.loss or ("loss" if "loss" in recording.names else None)
-        # Trainers delete old checkpoints.
-        events = tuple(one for one in self.events if one.kind is not EventKind.CHECKPOINT or Path(one.text).exists())
+        events = (*self.events, *self._deletions())
         log = Log(self._writer, Origin(""), recording.columns(), events=events, facts=dict(self.facts))
         source = MemorySource(self.name, replace(log, notices=self._notices()))
         pipeline = Pipeline(source, replace(self._settings, loss=loss), self._baselines)
@@ -115,6 +124,12 @@ class Judge:
         if outcome.errors and (pipeline.errors() or any(run.loss for run in pipeline.runs())):
             raise LossDoctorError(outcome.errors[0].message)
         return replace(outcome, diagnoses=tuple(filter(pipeline.is_judged, outcome.diagnoses)), errors=())
+
+    def _deletions(self) -> list[Event]:
+        """Trainers delete old checkpoints. One in a bucket, or on another node's disk, cannot be looked for."""
+        paths = (Path(path) for path in dict.fromkeys(event.path for event in self.events) if path)
+        gone = (str(path) for path in paths if path.parent.is_dir() and not path.exists())
+        return [Event(EventKind.CHECKPOINT_REMOVED, path, AFTER_EVERY_ROW, path=path) for path in gone]
 
     def _notices(self) -> tuple[str, ...]:
         left_out = f"Left out values of {listed(self._left_out)} that were not single numbers."

@@ -56,6 +56,14 @@ class Recording:
             cells[1].append(value)
         self.rows += 1
 
+    def not_finite_streak(self, name: str, most: int) -> int:
+        """How many of its last readings are NaN or infinite, counted up to `most`."""
+        values = self._cells[name][1] if name in self._cells else ()
+        streak = 0
+        while streak < min(most, len(values)) and not math.isfinite(values[-1 - streak]):
+            streak += 1
+        return streak
+
     def columns(self) -> tuple[Column, ...]:
         """Copies, so that a diagnosis stays as it was."""
         return tuple(Column(name, np.array(rows), np.array(values)) for name, (rows, values) in self._cells.items())

@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 import torch
@@ -121,7 +122,8 @@ def on_two_ranks():
         results[name] = [int(steps), found.name, [one.rule for one in found.findings if one.severity == "error"]]
 
     def fit_lightning(name, spoil):
-        trainer = lightning_trainer(lightning, callback := LightningCallback(), devices=2, strategy="ddp")
+        options = {"devices": 2, "strategy": "ddp", "enable_checkpointing": True}
+        trainer = lightning_trainer(lightning, callback := LightningCallback(), **options)
         trainer.fit(lightning_model(lightning, spoil))
         note(name, trainer.global_step, callback)
 
@@ -139,7 +141,14 @@ def on_two_ranks():
 
     callback = TransformersCallback()
     trainer = transformers_trainer(
-        callback, 300, lambda step, model: step == 30 and poison(model), logging_steps=50, ddp_backend="gloo"
+        callback,
+        300,
+        lambda step, model: step == 30 and poison(model),
+        logging_steps=50,
+        ddp_backend="gloo",
+        save_strategy="steps",
+        save_steps=20,
+        save_total_limit=1,
     )
     note("transformers", trainer.train().global_step, callback)
 
@@ -160,6 +169,20 @@ def killed_midway(resume):
     Path("finished.json").write_text(json.dumps({"resume": resume, "steps": steps}))
 
 
+def nan_with_one_checkpoint(resume):
+    def spoil(step, model):
+        time.sleep(0.02)  # as in a real job, a checkpoint outlasts the guard's pause between looks
+        if step == 190 and os.environ["LOSSDOCTOR_ATTEMPT"] == "1":
+            poison(model)
+
+    steps = 2000 if os.environ["LOSSDOCTOR_ATTEMPT"] == "1" else 300
+    saves = {"save_strategy": "steps", "save_steps": 40, "save_total_limit": 1}
+    trainer = transformers_trainer(None, steps, spoil, disable_tqdm=False, **saves)
+    steps = trainer.train(resume_from_checkpoint=resume).global_step
+    is_finite = all(bool(one.isfinite().all()) for one in trainer.model.parameters())
+    Path("finished.json").write_text(json.dumps({"resume": resume, "steps": steps, "is_finite": is_finite}))
+
+
 def lightning_as_it_comes():
     import lightning
 
@@ -170,9 +193,12 @@ def lightning_as_it_comes():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("job", choices=["ranks", "killed", "lightning"])
+    parser.add_argument("job", choices=["ranks", "killed", "nan", "lightning"])
     parser.add_argument("--resume")
     given = parser.parse_args()
-    {"ranks": on_two_ranks, "killed": lambda: killed_midway(given.resume), "lightning": lightning_as_it_comes}[
-        given.job
-    ]()
+    {
+        "ranks": on_two_ranks,
+        "killed": lambda: killed_midway(given.resume),
+        "nan": lambda: nan_with_one_checkpoint(given.resume),
+        "lightning": lightning_as_it_comes,
+    }[given.job]()

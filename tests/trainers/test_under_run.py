@@ -24,6 +24,14 @@ def test_a_killed_job_is_resumed_and_finishes(jobs):
     assert whole["loss"]["points"] == (128 + 100) / 2
 
 
+def test_a_job_that_keeps_one_checkpoint_is_resumed_from_before_its_nan(jobs):
+    report, finished = run(jobs, "nan", "--retries", "1", "--resume-with", "--resume {checkpoint}", "--keep-checkpoint")
+    assert (finished["steps"], finished["is_finite"], report["runs"][0]["verdict"]) == (300, True, "warning")
+    resumed = Path(finished["resume"])
+    assert (resumed.parent, int(resumed.name.rpartition("-")[2]) < 190) == (Path("out/_lossdoctor_kept"), True)
+    assert not resumed.parent.exists()
+
+
 def test_a_piped_lightning_job_finishes(jobs):
     report, finished = run(jobs, "lightning")
     assert finished["steps"] == 400
