@@ -3,9 +3,25 @@
 import contextlib
 import gc
 import os
+import signal
 import sys
 
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
+_SIGNALLED = 128  # plus the signal's number, as a shell reports it
+
+
+def _unwind(number: int, frame: object) -> None:
+    """By default the process would end at once, and leave its workers and temporary copies behind."""
+    if not isinstance(sys.exception(), SystemExit):  # a second signal must not cut the tidying short
+        raise SystemExit(_SIGNALLED + number)
+
+
+def _unwind_on_signals() -> None:
+    """`watch` and `run` put their own handlers in its place."""
+    for name in ("SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) == signal.SIG_DFL:  # under nohup it is ignored
+            signal.signal(number, _unwind)
 
 
 def _run(arguments: list[str]) -> int:
@@ -20,11 +36,12 @@ def _run(arguments: list[str]) -> int:
     if not inherited:
         del os.environ[_BLAS_THREADS]  # a job that `run` starts must not inherit it
     try:
+        _unwind_on_signals()
         return int(app(arguments, prog_name="lossdoctor"))
     except SystemExit as ending:
         return int(ending.code or 0)
     except KeyboardInterrupt:
-        return 130
+        return _SIGNALLED + signal.SIGINT
     except LossDoctorError as error:
         output.warn(str(error))
     except Exception as error:
@@ -50,7 +67,8 @@ def main() -> None:
     with contextlib.suppress(OSError):
         sys.stdout.flush()
         sys.stderr.flush()
-    if "loss_doctor.sources.remote" in sys.modules:  # its clients and mirrors tidy up at exit
+    # Clients and mirrors tidy up at exit, and so does work that a signal broke off.
+    if "loss_doctor.sources.remote" in sys.modules or status > _SIGNALLED:
         sys.exit(status)
     os._exit(status)  # all files are closed, and taking numpy and polars apart would only cost time
 

@@ -136,9 +136,10 @@ def _save(path: Path, report: Report, outcome: Outcome, inputs: Sequence[Path]) 
             file.write(report.render(outcome, Screen()))
         draft.replace(path)
     except OSError as error:
+        raise LossDoctorError(f"Cannot write {path}: {error.strerror}.") from error
+    finally:
         with contextlib.suppress(OSError):
             draft.unlink()
-        raise LossDoctorError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def _append(path: Path, text: str) -> None:

@@ -16,6 +16,7 @@ from loss_doctor.errors import LimitError, LossDoctorError
 from loss_doctor.model import limits
 from loss_doctor.readers.stream import Stream, head_of
 from loss_doctor.sources.layout import holds_no_log, is_named
+from loss_doctor.sources.workers import scratch_prefix
 
 if TYPE_CHECKING:
     from tarfile import TarInfo
@@ -36,7 +37,8 @@ def on_disk(given: str) -> Iterator[Path]:
         if given == STANDARD_INPUT or stat.S_ISFIFO(path.stat().st_mode):
             path = scratch_folder(stack) / "input"
             is_standard = given == STANDARD_INPUT
-            with open(sys.stdin.fileno() if is_standard else given, "rb", closefd=not is_standard) as stream:
+            # A buffer would wait to be filled before a signal that has come is handled.
+            with open(sys.stdin.fileno() if is_standard else given, "rb", 0, closefd=not is_standard) as stream:
                 _copy(stream, path)
         if path.is_file() and is_archive(head := head_of(path)):
             folder = scratch_folder(stack)
@@ -48,7 +50,9 @@ def on_disk(given: str) -> Iterator[Path]:
 def scratch_folder(stack: ExitStack) -> Path:
     import tempfile
 
-    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lossdoctor-", ignore_cleanup_errors=True)))
+    folder = tempfile.TemporaryDirectory(prefix=scratch_prefix(), ignore_cleanup_errors=True)
+    stack.callback(folder.cleanup)  # once more, in case a signal breaks off the first removal
+    return Path(stack.enter_context(folder))
 
 
 def _copy(source: IO[bytes], target: Path) -> None:

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import os
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from loss_doctor.errors import LossDoctorError
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
+    from multiprocessing.process import BaseProcess
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -18,8 +28,14 @@ WORTH_SHARING = 32
 _MOST_IN_A_BATCH = 16
 _BATCHES_A_CORE = 4  # at least, so that a few large logs do not leave the other cores idle
 _KEPT_BYTES = 16 << 20
+_SCRATCH_PREFIX = "lossdoctor-"
 
-_inherited: Callable[[int], Any] | None = None  # set only in a worker: does the batch that starts at a place
+_team: str | None = None  # set only in a worker: the name that it shares with the others
+
+
+def scratch_prefix() -> str:
+    """How a temporary folder's name starts. A worker's can be found by it, should the worker be killed."""
+    return _team or _SCRATCH_PREFIX
 
 
 def cores() -> int:
@@ -48,7 +64,7 @@ def in_batches_on_all_cores(
     def work(start: int) -> list[Result]:
         return function(items[start : start + size])
 
-    if len(items) < WORTH_SHARING or cores() < 2 or _inherited:
+    if len(items) < WORTH_SHARING or cores() < 2 or _team:
         batches: Iterator[list[Result]] = map(work, starts)
     # polars' thread pool does not survive a fork.
     elif sys.platform == "linux" and "polars" not in sys.modules and threading.active_count() == 1:
@@ -66,25 +82,123 @@ def _threaded(work: Callable[[int], Result], starts: range) -> Iterator[Result]:
 
 
 def _forked(work: Callable[[int], Result], starts: range) -> Iterator[Result]:
-    import multiprocessing
-    from concurrent.futures import ProcessPoolExecutor
+    import multiprocessing.util  # before our own hook: at exit it waits for workers, and the last hook runs first
 
     if multiprocessing.current_process().daemon:  # such as a worker of the caller's own pool, which may start no other
         yield from map(work, starts)
         return
-    workers = min(cores(), len(starts))
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _inherit, (work,)) as processes:
-        yield from processes.map(_do, starts)
+    team = _Team()
+    atexit.register(team.stop)  # an exception in the caller leaves this generator suspended
+    try:
+        team.start(work, min(cores(), len(starts)))
+        yield from team.results(starts)
+    finally:
+        team.stop()
+        atexit.unregister(team.stop)
 
 
-def _inherit(work: Callable[[int], Any]) -> None:
-    global _inherited
-    _inherited = work
+class _Team:
+    """Forked workers, each on a pipe of its own.
+
+    Python's pools share one pipe, on which they wait for ever if a worker is killed in the middle of its answer.
+    """
+
+    def __init__(self) -> None:
+        self._name = f"{_SCRATCH_PREFIX}{os.urandom(8).hex()}-"
+        self._workers: dict[Connection, BaseProcess] = {}
+        self._busy: dict[Any, int] = {}  # the start that each pipe is to answer for
+        self._may_have_copies = False
+
+    def start(self, work: Callable[[int], Any], count: int) -> None:
+        import multiprocessing
+
+        context = multiprocessing.get_context("fork")
+        # What a handler raises during a fork is lost, and a new worker must not run the parent's handlers.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _endings())
+        try:
+            for _ in range(count):
+                ours, theirs = context.Pipe()
+                with theirs:
+                    worker = context.Process(target=_serve, args=(work, theirs, [ours, *self._workers], self._name))
+                    worker.start()
+                self._workers[ours] = worker
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def results(self, starts: range) -> Iterator[Any]:
+        from multiprocessing.connection import wait
+
+        waiting, done = iter(starts), {}
+        self._may_have_copies = True
+        for pipe in self._workers:
+            self._hand_out(pipe, waiting)
+        for start in starts:
+            while start not in done:
+                for ready in wait(self._busy):
+                    answered = self._busy.pop(ready)
+                    self._hand_out(ready, waiting)  # first, so that it need not wait while its answer is unpickled
+                    done[answered] = self._answer_on(ready)
+            yield done.pop(start)
+        self._may_have_copies = False
+
+    def stop(self) -> None:
+        for worker in self._workers.values():
+            worker.kill()
+        for pipe, worker in self._workers.items():
+            worker.join()
+            pipe.close()
+        if self._may_have_copies:
+            import shutil
+            import tempfile
+
+            with suppress(OSError):  # there may be no place for temporary files at all
+                for folder in Path(tempfile.gettempdir()).glob(f"{self._name}*"):
+                    shutil.rmtree(folder, ignore_errors=True)
+
+    def _hand_out(self, pipe: Any, waiting: Iterator[int]) -> None:
+        if (start := next(waiting, None)) is not None:
+            self._busy[pipe] = start
+            with suppress(OSError):  # that it is dead shows when its answer is read
+                pipe.send(start)
+
+    def _answer_on(self, pipe: Any) -> Any:
+        try:
+            answer = pipe.recv()
+        except (EOFError, OSError):
+            self._workers[pipe].join()
+            raise LossDoctorError(_why_gone(self._workers[pipe].exitcode or 0)) from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+
+def _endings() -> set[signal.Signals]:
+    return {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+
+
+def _why_gone(status: int) -> str:
+    if status == -signal.SIGKILL:
+        return "a worker process was killed, perhaps for lack of memory. Give it more, or name fewer logs at a time."
+    return f"a worker process died ({signal.strsignal(-status) if status < 0 else f'exit status {status}'})."
+
+
+def _serve(work: Callable[[int], Any], pipe: Connection, parents_pipes: list[Connection], team: str) -> None:
+    global _team
+    _team = team
+    for number in _endings():  # these may go to the whole group, and what follows is for the parent to decide
+        signal.signal(number, signal.SIG_IGN)
+    for other in parents_pipes:  # so that the pipe closes when the parent dies, however it does
+        other.close()
     gc.freeze()  # searching the parent's objects would copy every page that holds one
     keep_freed_memory()
     os.environ.setdefault("POLARS_MAX_THREADS", "1")  # each core has a worker already
+    with suppress(EOFError, OSError):
+        while True:
+            start = pipe.recv()
+            try:
+                pipe.send(work(start))
+            except Exception as error:
+                import traceback
 
-
-def _do(start: int) -> Any:
-    assert _inherited is not None
-    return _inherited(start)
+                error.add_note(f"In a worker:\n{traceback.format_exc()}")
+                pipe.send(error)
