@@ -42,7 +42,10 @@ class Pipeline:
 
     def feed(self, final: bool = False) -> bool:
         """Takes in what the source has gained, and says whether it had."""
-        return self.source.poll(final)
+        has_news = self.source.poll(final)
+        if self.source.refusal:
+            raise LossDoctorError(f"{self.source.label}: {self.source.refusal}")
+        return has_news
 
     def runs(self) -> list[Run]:
         """Each run once and whole, not yet judged. Only pieces that have changed are identified again."""

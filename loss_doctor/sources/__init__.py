@@ -5,14 +5,16 @@ from __future__ import annotations
 import atexit
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from loss_doctor.errors import LossDoctorError, explained
 from loss_doctor.readers.base import ReadOptions
+from loss_doctor.readers.stream import head_of
 from loss_doctor.sources.base import Source
-from loss_doctor.sources.copies import on_disk
-from loss_doctor.sources.files import FileSource
+from loss_doctor.sources.copies import is_archive, on_disk
+from loss_doctor.sources.files import ARCHIVE_REFUSAL, FileSource
 
 _OUTPUT_SUFFIXES, _ERROR_SUFFIX = (".out", ".log"), ".err"
 
@@ -51,17 +53,29 @@ def sources_for(
 def followed(given: str, options: ReadOptions, written_after: float) -> Source:
     """A PATH that is still being written, and need not exist yet. Of its logs, older ones are left out."""
     if not is_address(given):
-        return FileSource(given, Path(given), options, written_after=written_after)
+        _refuse_an_archive(given)
+        return FileSource(given, Path(given), options, written_after=written_after, is_followed=True)
     from loss_doctor.sources.remote import source_at
 
     try:
         with explained(), ExitStack() as stack:
             source = source_at(given, options, stack, written_after=written_after)
             source.poll(final=False)  # a refused login raises now, before any job starts, and never later
+            if source.refusal:
+                raise LossDoctorError(source.refusal)
             atexit.register(stack.pop_all().close)  # last, so that it runs before a client's own
     except LossDoctorError as error:
         raise LossDoctorError(f"{shown(given)}: {error}") from error
     return source
+
+
+@cache  # only before any job starts: a retry follows the PATH anew, when its job is already running
+def _refuse_an_archive(given: str) -> None:
+    head = b""
+    with suppress(LossDoctorError), explained():  # what cannot be read may yet mend
+        head = head_of(Path(given)) if _is_file(Path(given)) else b""
+    if is_archive(head):
+        raise LossDoctorError(f"{given}: {ARCHIVE_REFUSAL}")
 
 
 def _is_file(path: Path) -> bool:

@@ -29,6 +29,7 @@ class Source(ABC):
         self.label = label or given
         self.errors: list[str] = []  # as of the last poll; a half-written file may yet mend
         self.notices: list[str] = []
+        self.refusal = ""  # why it cannot be followed, however long one waits
         # A source that reads in other processes may do this there too, which saves its pieces a second trip.
         self.identify: Callable[[Piece], Run | LossDoctorError] | None = None
 

@@ -5,6 +5,7 @@ import zipfile
 
 import pytest
 from helpers import NAN, cli, falling, lines, scan_one, traceback_of, write
+from jobs import job, start
 
 import loss_doctor
 
@@ -63,3 +64,35 @@ def test_an_archive_in_a_folder_is_mentioned(tmp_path):
     write(tmp_path, packed("w:gz"), "out/old.tar.gz")
     write(tmp_path, lines(falling(50)), "out/train.log")
     assert scan_one("out").notices == ("Archives are opened only when named: out/old.tar.gz.",)
+
+
+REFUSAL = "logs: it is an archive, which cannot be followed. Use `lossdoctor scan` on it.\n"
+
+
+@pytest.mark.parametrize("kind", ["zip", "w", "w:gz"])
+def test_watch_refuses_an_archive(tmp_path, kind):
+    write(tmp_path, packed(kind), "logs")
+    done = cli("watch", "logs")
+    assert (done.returncode, done.stdout, done.stderr) == (2, "", f"lossdoctor: {REFUSAL}")
+
+
+def test_watch_refuses_an_archive_that_appears_later(tmp_path):
+    with start("watch", "logs") as watch:
+        try:
+            assert "Waiting" in watch.stderr.readline()
+            write(tmp_path, packed("w:gz"), "draft").rename("logs")
+            assert (watch.wait(60), watch.stderr.read()) == (2, f"lossdoctor: {REFUSAL}")
+        finally:
+            watch.kill()
+
+
+def test_no_job_is_started_to_follow_an_archive(tmp_path):
+    write(tmp_path, packed("zip"), "logs")
+    done = cli("run", "--follow", "logs", *job("print('started')"))
+    assert (done.returncode, done.stdout, done.stderr) == (2, "", f"lossdoctor: {REFUSAL}")
+
+
+def test_a_job_outlives_the_archive_that_it_writes(tmp_path):
+    write(tmp_path, packed("w:gz"), "draft")
+    done = cli("run", "--follow", "logs", *job("os.rename('draft', 'logs'); train(good); print('done')"))
+    assert (done.returncode, done.stdout.endswith("done\n"), REFUSAL in done.stderr) == (2, True, True)

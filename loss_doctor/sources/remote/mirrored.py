@@ -83,7 +83,7 @@ class _Mirrored(AddressedFiles):
         failures: dict[Path, LossDoctorError] | None = None,
     ) -> None:
         """With `failures`, the mirror has just been brought up to date."""
-        super().__init__(given, path, options, on_found, written_after=written_after)
+        super().__init__(given, path, options, on_found, written_after=written_after, is_followed=failures is None)
         self._mirror, self._pace = mirror, Pace()
         self._is_fresh, self._failures = failures is not None, failures or {}
 
