@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import json
 import re
-import time
-import urllib.error
 import urllib.parse
-import urllib.request
 from collections.abc import Callable
-from email.utils import parsedate_to_datetime
 from http import HTTPStatus
-from http.client import HTTPException
 
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.version import __version__
 
 _SECONDS_TO_ANSWER = 5
-_PAUSES = (0.5, 2)  # between tries, where the server asks for none
+_RETRIES, _FIRST_PAUSE = 2, 1.0  # enough for a rate limit of a message a second, and a brief outage
+_PASSING_STATUSES = (HTTPStatus.TOO_MANY_REQUESTS, *range(500, 600))
 _LONGEST_PAUSE = 60  # beyond this, the verdict and the exit status matter more
 _HEADERS = {"Content-Type": "application/json", "User-Agent": f"lossdoctor/{__version__}"}
 _LONGEST_MESSAGE = 1900  # Discord refuses over 2,000 characters
 
 
 def _fenced(text: str) -> str:
-    return "```" + text.replace("```", "'''").rstrip("`") + "```"
+    """In CommonMark, the rest of the fence's own line names a language, and is not shown."""
+    return "```\n" + text.replace("```", "'''").rstrip("\n") + "\n```"
 
 
 def _slack(text: str) -> object:
@@ -32,7 +29,7 @@ def _slack(text: str) -> object:
 
 
 def _discord(text: str) -> object:
-    return {"content": _fenced(f"\n{text}"), "allowed_mentions": {"parse": []}}
+    return {"content": _fenced(text), "allowed_mentions": {"parse": []}}
 
 
 def _teams(text: str) -> object:
@@ -68,38 +65,13 @@ class Webhook:
 
     def post(self, text: str) -> str | None:
         """Why it could not be delivered, if it could not. The URL is a secret, and errors' own words may hold it."""
-        request = urllib.request.Request(self._url, json.dumps(self.body(text)).encode(), _HEADERS)
-        for pause in (*_PAUSES, None):
-            asked = 0.0
-            try:
-                urllib.request.build_opener(_NoRedirects).open(request, timeout=_SECONDS_TO_ANSWER).close()
-            except urllib.error.HTTPError as error:
-                reason, asked = f"HTTP {error.code}", _seconds_until(error.headers.get("Retry-After", ""))
-                error.close()
-                if error.code != HTTPStatus.TOO_MANY_REQUESTS and error.code < HTTPStatus.INTERNAL_SERVER_ERROR:
-                    break
-            except (OSError, HTTPException, ValueError) as error:
-                reason = type(getattr(error, "reason", error)).__name__
-            else:
-                return None
-            if pause is None or asked > _LONGEST_PAUSE:
-                break
-            time.sleep(max(pause, asked))
-        return reason
+        from loss_doctor.sources.connections import FAILURES, answer_to, cause_of, patience
 
-
-def _seconds_until(retry_after: str) -> float:
-    """The header holds seconds or a date."""
-    if re.fullmatch(r"\d+(?:\.\d+)?", retry_after.strip()):
-        return float(retry_after)
-    try:
-        return parsedate_to_datetime(retry_after).timestamp() - time.time()
-    except ValueError:
-        return 0.0
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A redirected POST turns into a GET, which would pass for delivered."""
-
-    def redirect_request(self, *arguments: object, **keywords: object) -> None:
-        return None
+        retries = patience(_RETRIES, _PASSING_STATUSES, _FIRST_PAUSE, _LONGEST_PAUSE, silence=True)
+        body = json.dumps(self.body(text)).encode()
+        try:
+            # A redirected POST would turn into a GET, and pass for delivered.
+            with answer_to("POST", self._url, _HEADERS, retries, _SECONDS_TO_ANSWER, body) as answer:
+                return None if answer.status < HTTPStatus.MULTIPLE_CHOICES else f"HTTP {answer.status}"
+        except FAILURES as error:
+            return type(cause_of(error)).__name__

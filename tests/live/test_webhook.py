@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from helpers import NAN, cli, falling, lines, write
+from markdown_it import MarkdownIt
 
 from loss_doctor.live import webhook
 from loss_doctor.live.webhook import Webhook
@@ -36,7 +37,7 @@ def server(monkeypatch):
 @pytest.fixture
 def pauses(monkeypatch):
     taken = []
-    monkeypatch.setattr(webhook.time, "sleep", taken.append)
+    monkeypatch.setattr(time, "sleep", taken.append)
     return taken
 
 
@@ -57,10 +58,12 @@ def test_a_failure_is_posted_as_text_and_the_address_stays_secret(tmp_path, serv
 @pytest.mark.parametrize(
     ("answers", "waits", "problem"),
     [
-        ([(503, {}), (200, {})], [0.5], None),
-        ([(500, {})] * 3, [0.5, 2], "HTTP 500"),
+        ([(503, {}), (200, {})], [1], None),
+        ([(500, {})] * 3, [1, 2], "HTTP 500"),
         ([(302, {"Location": "/elsewhere"})], [], "HTTP 302"),
         ([(429, {"Retry-After": "7"}), (429, {"Retry-After": "soon"}), (204, {})], [7, 2], None),
+        ([(429, {"Retry-After": "1.5"}), (200, {})], [1.5], None),
+        ([(413, {"Retry-After": "1"})], [], "HTTP 413"),
         ([(429, {"Retry-After": "3600"})], [], "HTTP 429"),
     ],
 )
@@ -96,3 +99,28 @@ def test_a_server_that_never_answers(monkeypatch, pauses):
 def test_each_service_gets_its_own_body(url, keys):
     body = Webhook(url).body("it failed " * 500)
     assert (set(body), "it failed" in json.dumps(body), len(body.get("content", "")) <= 2000) == (keys, True, True)
+
+
+@pytest.mark.parametrize("url", ["https://chat.example/hooks/x", "https://discord.com/api/webhooks/1/x"])
+def test_no_line_of_a_message_is_lost_to_its_fence(url):
+    body = Webhook(url).body("run.log failed\nin `train`")
+    (block,) = MarkdownIt().parse(body.get("text") or body["content"])
+    assert (block.info, block.content) == ("", "run.log failed\nin `train`\n")
+
+
+def test_it_goes_through_the_proxy(server, monkeypatch):
+    server.answers = [(200, {})]
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("no_proxy", "localhost")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        assert Webhook(f"http://127.0.0.1:{closed.getsockname()[1]}/x").post("failed") is None
+
+
+def test_the_address_stays_out_of_the_callers_log(server, pauses, caplog):
+    server.answers = [(503, {}), (200, {})]
+    with caplog.at_level("DEBUG"), socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        assert Webhook(server.url).post("failed") is None
+        assert Webhook(f"http://127.0.0.1:{closed.getsockname()[1]}/secret-path").post("x") == "ConnectionRefusedError"
+    assert (pauses, "secret-path" in caplog.text) == ([1, 1, 2], False)

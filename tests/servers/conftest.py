@@ -38,7 +38,7 @@ def _nowhere_else(tmp_path_factory):
         }
         for name, value in environment.items():
             patch.setenv(name, value)
-        patch.setattr(web, "RETRY_SECONDS", (0, 0, 0))
+        patch.setattr(web, "FIRST_PAUSE_SECONDS", 0)
         yield
 
 

@@ -1,6 +1,7 @@
 """Files and folders at a URL. Plain HTTP needs no extra, and stands for every store in what they share."""
 
 import bz2
+import gzip
 import json
 import os
 import shutil
@@ -233,3 +234,39 @@ def test_watch_outlasts_an_outage_and_a_file_that_is_written_anew(server, site, 
 def test_watch_does_not_wait_for_a_login(serve, watch):
     with pytest.raises(LossDoctorError, match="refused access"):
         watch(serve(lambda request: Answer(status=401)).url)
+
+
+def test_watch_refuses_an_archive(server, site, watch):
+    write(site, LONG)
+    shutil.make_archive(site / "runs", "gztar", site, "run.log")
+    with pytest.raises(LossDoctorError, match="Use `lossdoctor scan`"):
+        watch(f"{server.url}/runs.tar.gz")
+
+
+def test_each_host_of_a_redirect_has_its_own_way_past_the_proxy(serve, server, site, monkeypatch):
+    write(site, LONG, "é.log")
+    location = f"{server.url}/é.log".encode().decode("latin-1")
+    proxy = serve(lambda request: Answer(status=302, headers={"Location": location}))
+    front = serve(lambda request: Answer(status=404))
+    monkeypatch.setenv("http_proxy", proxy.url.replace("http://", "me:a%40b@"))
+    monkeypatch.setenv("no_proxy", server.url.removeprefix("http://"))
+    assert gists(f"{front.url}/run.log".replace("://", "://you:x@")) == gists(site / "é.log")
+    assert {(one.path, one.headers["proxy-authorization"]) for one in proxy.requests} == {
+        (f"{front.url}/run.log", "Basic bWU6YUBi")
+    }
+    assert not [name for one in server.requests for name in one.headers if "authorization" in name]
+
+
+@pytest.mark.parametrize(
+    ("location", "message"), [("/run.log", "redirects more than 10 times"), ("file:///run.log", "is not http://")]
+)
+def test_a_redirect_that_leads_nowhere(serve, location, message):
+    server = serve(lambda request: Answer(status=302, headers={"Location": location}))
+    assert message in error_of(f"{server.url}/run.log")
+
+
+def test_a_file_is_taken_as_it_is_stored(server, site):
+    """Ranges count the stored bytes, whatever encoding the server states."""
+    write(site, gzip.compress((LONG + NOISE.hex("\n", 40)).encode()), "run.log.gz")
+    server.fault = lambda request, answer: answer._replace(headers=answer.headers | {"Content-Encoding": "gzip"})
+    assert gists(f"{server.url}/run.log.gz") == gists(site / "run.log.gz")

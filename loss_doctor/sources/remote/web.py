@@ -5,48 +5,34 @@ fsspec's own client would need an extra, calls every failure "not found", and re
 
 from __future__ import annotations
 
-import base64
 import html
 import re
-import time
+import string
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
-from http.client import HTTPException, HTTPResponse
-from urllib import request
-from urllib.error import HTTPError, URLError
 from urllib.parse import quote, unquote, urljoin, urlsplit
+
+from urllib3 import BaseHTTPResponse
 
 from loss_doctor.errors import LimitError, LossDoctorError
 from loss_doctor.model import limits
 from loss_doctor.readers.stream import CHUNK_BYTES
-from loss_doctor.sources.remote.addresses import origin_of, split, without_user
+from loss_doctor.sources.connections import FAILURES, answer_to, cause_of, patience
+from loss_doctor.sources.remote.addresses import WEB_SCHEMES, origin_of, split, without_user
 from loss_doctor.sources.remote.clients import AT_ONCE, PASSING_STATUSES, Outage, failure_of, reason_of
 from loss_doctor.sources.remote.stores import Entry, Missing, Store
 
 TIMEOUT_SECONDS = 30.0
-RETRY_SECONDS = (1.0, 2.0, 4.0)
+_RETRIES, FIRST_PAUSE_SECONDS = 3, 1.0  # seven seconds in all, in which a server can restart
+_RETRIED_STATUSES = (*PASSING_STATUSES, HTTPStatus.INTERNAL_SERVER_ERROR)
+_MOST_REDIRECTS = 10  # as in Python's own client
 _LONGEST_RETRY_AFTER = 30.0
 _LISTING_BYTES = 64 * limits.MB  # half a million files
 _LINK = re.compile(r"""(?i)<a\s[^>]{0,1000}?\bhref=(?:"([^"]*)"|'([^']*)')""")
 _AS_WRITTEN = "%/:=&?~#+!$,;'@()*[]"
 _HOW_TO_LOG_IN = "A signed address may have expired. A login can be given as https://USER:PASSWORD@HOST."
-
-
-class _Login(request.BaseHandler):
-    """The user in the address is sent to its host alone, wherever a redirect leads."""
-
-    def __init__(self, address: str) -> None:
-        self._url, self._origin = split(address), origin_of(address)
-
-    def http_request(self, asked: request.Request) -> request.Request:
-        if self._url.username is not None and origin_of(asked.full_url) == self._origin:
-            login = f"{unquote(self._url.username)}:{unquote(self._url.password or '')}"
-            asked.add_unredirected_header("Authorization", f"Basic {base64.b64encode(login.encode()).decode()}")
-        return asked
-
-    https_request = http_request
 
 
 class WebStore(Store):
@@ -55,7 +41,6 @@ class WebStore(Store):
     def __init__(self, address: str) -> None:
         self._address = address
         self._url = quote(without_user(address).partition("#")[0], _AS_WRITTEN)
-        self._opener = request.build_opener(_Login(address))
 
     def file_name(self) -> str:
         return unquote(urlsplit(self._url).path.rstrip("/").rpartition("/")[2])
@@ -73,11 +58,11 @@ class WebStore(Store):
             if answer is None:
                 return file._replace(size=0)
             headers, modified = answer.headers, None
-            if headers.get_content_type() == "text/html" and not file.name:
+            if headers.get("Content-Type", "").partition(";")[0].strip().lower() == "text/html" and not file.name:
                 # A server adds the slash to a folder's name. A redirect to anywhere else is to a login page.
-                asked, given = (urlsplit(url).path for url in (file.url, answer.url))
+                asked, given = (urlsplit(url).path for url in (file.url, answer.url or ""))
                 if given == asked.removesuffix("/") + "/" or not given:
-                    return Entry(answer.url, "", True)
+                    return Entry(answer.url or "", "", True)
                 raise LossDoctorError("it is a web page. Give the address of the raw file, or download it.")
             with suppress(ValueError):
                 modified = parsedate_to_datetime(headers.get("Last-Modified", "")).timestamp()
@@ -107,40 +92,46 @@ class WebStore(Store):
             position = start if answer is None or answer.status == HTTPStatus.PARTIAL_CONTENT else 0
             while answer and position != stop:
                 if not (chunk := answer.read(CHUNK_BYTES if stop is None else min(CHUNK_BYTES, stop - position))):
-                    if answer.length:
+                    if answer.length_remaining:
                         raise Outage("the download broke off.")
                     return
                 yield chunk[max(0, start - position) :]
                 position += len(chunk)
 
     @contextmanager
-    def _answer(self, url: str, span: str) -> Iterator[HTTPResponse | None]:
+    def _answer(self, url: str, span: str) -> Iterator[BaseHTTPResponse | None]:
         """None if the file ends before the span starts."""
         headers = {"User-Agent": "lossdoctor"} | ({"Range": f"bytes={span}"} if span else {})
         try:
-            answer = self._opened(request.Request(url, headers=headers))
-            with answer or nullcontext():
-                yield answer
-        except HTTPError as error:
-            raise (
-                Missing() if error.code == HTTPStatus.NOT_FOUND else failure_of(error.code, _HOW_TO_LOG_IN)
-            ) from None
-        except (OSError, HTTPException, ValueError) as error:
-            cause = error.reason if isinstance(error, URLError) and isinstance(error.reason, Exception) else error
-            raise Outage(f"the server did not answer in full ({reason_of(cause, self._address)}).") from None
+            with self._after_redirects(url, headers) as answer:
+                if answer.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                    yield None
+                elif answer.status == HTTPStatus.NOT_FOUND:
+                    raise Missing
+                elif answer.status >= HTTPStatus.MULTIPLE_CHOICES:
+                    raise failure_of(answer.status, _HOW_TO_LOG_IN)
+                else:
+                    yield answer
+        except FAILURES as error:
+            raise Outage(f"the server did not answer in full ({reason_of(cause_of(error), self._address)}).") from None
 
-    def _opened(self, asked: request.Request) -> HTTPResponse | None:
-        waits = iter(RETRY_SECONDS)
-        while True:
-            try:
-                answer: HTTPResponse = self._opener.open(asked, timeout=TIMEOUT_SECONDS)
-                return answer
-            except HTTPError as error:
-                error.close()
-                if error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-                    return None
-                is_passing = error.code in (*PASSING_STATUSES, HTTPStatus.INTERNAL_SERVER_ERROR)
-                wanted = float(after) if (after := error.headers.get("Retry-After", "")).isdecimal() else 0.0
-                if not is_passing or wanted > _LONGEST_RETRY_AFTER or (wait := next(waits, None)) is None:
-                    raise
-                time.sleep(max(wait, wanted))
+    @contextmanager
+    def _after_redirects(self, url: str, headers: dict[str, str]) -> Iterator[BaseHTTPResponse]:
+        """Followed here, since each host has its own proxy and login."""
+        retries = patience(_RETRIES, _RETRIED_STATUSES, FIRST_PAUSE_SECONDS, _LONGEST_RETRY_AFTER, silence=False)
+        for _ in range(_MOST_REDIRECTS + 1):
+            with answer_to("GET", self._with_login(url), headers, retries, TIMEOUT_SECONDS) as answer:
+                if not (location := answer.get_redirect_location()):
+                    answer.url = url
+                    yield answer
+                    return
+            url = urljoin(url, quote(location, string.punctuation, "latin-1"))  # as headers are decoded
+            if urlsplit(url).scheme not in WEB_SCHEMES:
+                raise LossDoctorError("the server redirects to an address that is not http:// or https://.")
+            url = without_user(url)
+        raise LossDoctorError(f"the server redirects more than {_MOST_REDIRECTS} times. Is a login page in the way?")
+
+    def _with_login(self, url: str) -> str:
+        """The user in the address is sent to its host alone, wherever a redirect leads."""
+        is_own = origin_of(url) == origin_of(self._address)
+        return split(url)._replace(netloc=split(self._address).netloc).geturl() if is_own else url
