@@ -142,3 +142,24 @@ def test_a_repository_on_the_hub(serve, folder, monkeypatch):
     assert [(run["verdict"], run["loss"]) for run in served["runs"]] == [
         (run["verdict"], run["loss"]) for run in local["runs"]
     ]
+
+
+def test_a_private_repository_asks_for_a_login(serve, monkeypatch):
+    needs("huggingface_hub")
+    hub = serve(lambda request: Answer(status=401, headers={"X-Error-Code": "RepoNotFound"}))
+    monkeypatch.setenv("HF_ENDPOINT", hub.url)
+    result = cli("scan", "hf://org/private")
+    assert (result.returncode, "it is private and needs a login" in result.stderr) == (2, True)
+
+
+def test_a_refusal_as_gcsfs_words_it_asks_for_a_login(monkeypatch):
+    needs("fsspec")
+    import fsspec
+
+    class Refusing(fsspec.AbstractFileSystem):
+        def info(self, path, **options):
+            raise OSError(f"Forbidden: {path}\nThe caller does not have storage.objects.get access.")
+
+    monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, "gs", Refusing)
+    message = error_of("gs://bucket/run.log")
+    assert "the server refused access" in message and message.endswith("Log in as you would for gcsfs.")

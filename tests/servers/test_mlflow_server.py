@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from contextlib import contextmanager
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -18,13 +19,12 @@ START = int(time.time() - 30_000) * 1000
 class Tracking:
     """Writes through the server's own API."""
 
-    def __init__(self, url, store):
+    def __init__(self, url, store, workspace=None):
         self.url, self.store = url, store
+        self.headers = {"Content-Type": "application/json"} | ({"X-MLFLOW-WORKSPACE": workspace} if workspace else {})
 
     def post(self, route, **body):
-        request = Request(
-            "POST", f"/api/2.0/mlflow/{route}", {"Content-Type": "application/json"}, json.dumps(body).encode()
-        )
+        request = Request("POST", f"/api/2.0/mlflow/{route}", self.headers, json.dumps(body).encode())
         answer = relay_to(self.url)(request)
         assert answer.status == 200, answer.body
         return json.loads(answer.body)
@@ -53,15 +53,23 @@ class Tracking:
             self.post("runs/log-batch", run_id=run, metrics=points[start : start + 1000])
 
 
-@pytest.fixture(scope="module")
-def tracking(tmp_path_factory):
+@contextmanager
+def mlflow_server(folder, *options):
     needs("mlflow", "flask", "sqlalchemy")
-    store = tmp_path_factory.mktemp("mlflow") / "mlflow.db"
+    store = folder / "mlflow.db"
     command = [sys.executable, "-m", "mlflow", "server", "--workers=1", f"--backend-store-uri=sqlite:///{store}"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
-        with started(lambda port: [*command, "--host=127.0.0.1", f"--port={port}"], store.parent, "/health") as url:
+        with started(
+            lambda port: [*command, *options, "--host=127.0.0.1", f"--port={port}"], store.parent, "/health"
+        ) as url:
             yield Tracking(url, store)
+
+
+@pytest.fixture(scope="module")
+def tracking(tmp_path_factory):
+    with mlflow_server(tmp_path_factory.mktemp("mlflow")) as tracking:
+        yield tracking
 
 
 @pytest.fixture(scope="module")
@@ -212,3 +220,17 @@ def test_watch_does_not_wait_for_a_login(server, watch):
     server.fault = lambda request, answer: Answer(status=401)
     with pytest.raises(LossDoctorError, match="refused access"):
         watch("mlflow://abc")
+
+
+def test_a_link_names_its_workspace(tmp_path, monkeypatch):
+    with mlflow_server(tmp_path, "--enable-workspaces") as tracking:
+        monkeypatch.setenv("MLFLOW_WORKSPACE", "default")
+        made = Request("POST", "/api/3.0/mlflow/workspaces", tracking.headers, b'{"name": "team-a"}')
+        assert relay_to(tracking.url)(made).status < 300
+        team = Tracking(tracking.url, tracking.store, "team-a")
+        experiment = team.experiment("sweep")
+        runs = [team.run(falling(50, seed=seed), experiment) for seed in (1, 2)]
+        page = f"{tracking.url}/#/experiments/{experiment}"
+        assert len(gists(f"{page}?workspace=team-a")) == 2
+        assert len(gists(f"{page}/runs/{runs[0]}?workspace=team-a")) == 1
+        assert "no such experiment" in error_of(page)

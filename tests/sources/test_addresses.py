@@ -34,6 +34,10 @@ def _configured(monkeypatch, tmp_path):
             MlflowAddress(None, RUN, experiment_id="7"),
         ),
         ("https://ours.example/mlflow#/experiments/7?searchFilter=", MlflowAddress(None, experiment_id="7")),
+        (
+            f"https://ours.example/mlflow/#/experiments/7/runs/{RUN}?workspace=team-a",
+            MlflowAddress(None, RUN, experiment_id="7", workspace="team-a"),
+        ),
         ("http://ours.example/mlflow/#/experiments/7", MlflowAddress("http://ours.example/mlflow", experiment_id="7")),
         ("https://ours.example/other/#/experiments/7", MlflowAddress("https://ours.example/other", experiment_id="7")),
         (

@@ -26,6 +26,7 @@ _MLFLOW_PAGE = re.compile(
     r"(?:#|(?:(?<=databricks\.com)|(?<=databricks\.net))/ml)/experiments/(?P<experiment>\d+)"
     r"(?:/runs/(?P<run>[0-9a-f]{32}))?(?=[/?#]|$)"
 )
+_MLFLOW_WORKSPACE = re.compile(r"[?&]workspace=([^&#]+)")  # MLflow puts its query after the #
 _WANDB_CLOUD_HOST = re.compile(r"(?:(?:www|app|api)\.)?wandb\.ai|(?:api\.)?forge\.coreweave\.com")
 _HUB_PAGE = re.compile(r"/((?:datasets/|spaces/)?[^/]+/[^/]+)(?:/(?:tree|blob)/([^/]+)(/.*)?|/tensorboard|/)?")
 
@@ -35,6 +36,7 @@ class MlflowAddress(NamedTuple):
     run: str = ""
     experiment: str = ""
     experiment_id: str = ""
+    workspace: str = ""
 
 
 class WandbAddress(NamedTuple):
@@ -76,7 +78,10 @@ def parsed(address: str) -> MlflowAddress | WandbAddress | str:
     url = split(address)
     if page := _MLFLOW_PAGE.search(address):
         server = re.split(r"[?#]", address[: page.start()])[0].rstrip("/")
-        return MlflowAddress(_unless_configured(server), page["run"] or "", experiment_id=page["experiment"])
+        workspace = unquote(named[1]) if (named := _MLFLOW_WORKSPACE.search(address)) else ""
+        return MlflowAddress(
+            _unless_configured(server), page["run"] or "", experiment_id=page["experiment"], workspace=workspace
+        )
     server = wandb_server_at(address)
     if server == WANDB_CLOUD or server.endswith(".wandb.io") or server == wandb_server_at(_wandb_base_url()):
         path = url.path.removeprefix("/wandb/") if url.hostname == "forge.coreweave.com" else url.path

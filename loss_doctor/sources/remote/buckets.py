@@ -31,6 +31,9 @@ _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "xet_hash", *_TIME_KEY
 # s3fs tries each request five times, and each of its tries is five of botocore's.
 _DEFAULTS = {"AWS_MAX_ATTEMPTS": "2", "HF_HUB_DISABLE_TELEMETRY": "1"}
 _NO_ANSWER = re.compile(r"(?i)connect|timeout|timed out|payload|incomplete|slow ?down|unavailable")
+_FORBIDDEN = "Forbidden:"  # gcsfs gives HTTP 403 as a bare OSError that starts so
+# The Hub answers for a private repository as for one that does not exist.
+_NO_REPOSITORY = "(repository not found)"
 
 
 class BucketStore(Store):
@@ -97,12 +100,16 @@ class BucketStore(Store):
     def _failures(self) -> Iterator[None]:
         try:
             yield
-        except FileNotFoundError:
+        except FileNotFoundError as error:
+            if _NO_REPOSITORY in str(error):
+                raise Missing(
+                    "there is no such repository, or it is private and needs a login: `hf auth login`, or HF_TOKEN."
+                ) from None
             raise Missing() from None
         except Exception as error:
             reason = reason_of(error, self._address)
             how_to_log_in = f"Log in as you would for {_CLIENTS.get(self._scheme, ('fsspec',))[0]}."
-            if isinstance(error, PermissionError):
+            if isinstance(error, PermissionError) or str(error).startswith(_FORBIDDEN):
                 raise AccessError(f"the server refused access ({reason}). {how_to_log_in}") from None
             if status := _status_of(error):
                 raise failure_of(status, how_to_log_in) from None

@@ -57,7 +57,10 @@ class MlflowServer(Tracker):
     @contextmanager
     def session(self) -> Iterator[None]:
         # A `default` entry in .netrc would go to any host.
-        with environment(_DEFAULTS, {"NETRC": os.devnull} if self._address.server else {}):
+        forced = {"NETRC": os.devnull} if self._address.server else {}
+        if self._address.workspace:  # the client sends it as X-MLFLOW-WORKSPACE
+            forced["MLFLOW_WORKSPACE"] = self._address.workspace
+        with environment(_DEFAULTS, forced):
             yield
 
     def runs(self, final: bool) -> list[Listed]:

@@ -22,8 +22,8 @@ class Entry(NamedTuple):
 
 
 class Missing(LossDoctorError):
-    def __init__(self) -> None:
-        super().__init__("there is no such file or folder.")
+    def __init__(self, message: str = "there is no such file or folder.") -> None:
+        super().__init__(message)
 
 
 class Store(ABC):
