@@ -24,10 +24,8 @@ def document(root: ElementTree.Element, errors: Sequence[InputError]) -> str:
     """With a suite for each input that was not judged, and the counts."""
     inputs = numbered(masked(error.input) for error in errors)
     for name, error in zip(inputs, errors, strict=True):
-        add(
-            add(add(root, "testsuite", name=name), "testcase", classname=name, name="read"),
-            "error",
-            message=error.message,
+        _explain(
+            add(add(root, "testsuite", name=name), "testcase", classname=name, name="read"), "error", error.message
         )
     for element in (root, *root):
         for attribute, tag in (
@@ -57,4 +55,9 @@ def _cases(suite: ElementTree.Element, diagnosis: Diagnosis, fail_on: str) -> No
         else:
             add(case, "system-out").text = text
     for skipped in missed_checks(diagnosis):
-        add(add(suite, "testcase", classname=diagnosis.name, name=skipped.rule), "skipped", message=skipped.reason)
+        _explain(add(suite, "testcase", classname=diagnosis.name, name=skipped.rule), "skipped", skipped.reason)
+
+
+def _explain(case: ElementTree.Element, tag: str, text: str) -> None:
+    """GitLab shows the element's content, and other servers its message."""
+    add(case, tag, message=text).text = text

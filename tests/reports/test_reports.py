@@ -141,6 +141,13 @@ def test_junit_follows_the_gate(nasty, gate, failures):
     assert len(root.findall(".//failure")) == failures
 
 
+def test_junit_says_why_in_the_content_too():
+    root = ElementTree.fromstring(render("junit", SAMPLES / "healthy.log", "missing", ignore=("spike",)))
+    of_a_diff = ElementTree.fromstring(cli("diff", "missing", SAMPLES / "healthy.log", "--format=junit").stdout)
+    for element in (root.find(".//error"), root.find(".//skipped"), of_a_diff.find(".//error")):
+        assert element.text and element.text == element.get("message")
+
+
 def test_github_annotations_and_summary(tmp_path, nasty):
     summary = write(tmp_path, "earlier step\n", "summary.md")
     write(tmp_path, (SAMPLES / "nan.log").read_bytes(), "a,b:c.log")
