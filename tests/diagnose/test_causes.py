@@ -300,3 +300,9 @@ def test_a_crash_names_its_rank_and_attempt_and_no_bar(scan):
     crash = scan(lines(GOOD) + lines(GOOD[200:], first=201) + f"{bar}[Rank 3] {TIMEOUT}").findings[-1]
     assert crash.message.endswith(": Watchdog caught collective operation timeout")
     assert crash.context[:2] == ("Rank 3 reported it first.", "It was attempt 2 of the 2 in this log.")
+
+
+def test_advice_names_what_is_current(scan):
+    fragmented = causes(scan(LIKELY["gpu-fragmented"][0]))["gpu-fragmented"]
+    overlap = causes(scan(WORTH_TESTING["deepspeed-overlap"][0]))["deepspeed-overlap"]
+    assert fragmented.advice.startswith("Set PYTORCH_ALLOC_CONF=") and "0.19.3" in overlap.advice

@@ -76,7 +76,8 @@ CANDIDATES = (
               "Print the shapes at the line that failed, and split that operation or shrink its input."),
     Candidate("gpu-fragmented", "crash", _fragmented,
               "That memory is split into pieces that are too small.",
-              "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or lower the batch size a little."),
+              "Set PYTORCH_ALLOC_CONF=expandable_segments:True (PYTORCH_CUDA_ALLOC_CONF in older PyTorch), or lower "
+              "the batch size a little."),
     Candidate("gpu-memory", "crash", _filled_at_once,
               "The job as set up does not fit on this GPU.",
               "Lower the batch size and accumulate gradients, or turn on gradient checkpointing.",

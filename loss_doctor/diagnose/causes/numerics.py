@@ -97,7 +97,8 @@ CANDIDATES = (
               "Run the same steps in bf16 or fp32.", suspected=True),
     Candidate("deepspeed-overlap", "nan", lambda c: Tag.HIDDEN in c.tags and Fact.DEEPSPEED in c.facts,
               "The job uses DeepSpeed, whose ZeRO-2 (0.12.4 to 0.16.4) can corrupt gradients when it overlaps "
-              "communication.", "Set overlap_comm to false.", suspected=True),
+              "communication.",
+              "Set overlap_comm to false, or update DeepSpeed: it had fixes for this up to 0.19.3.", suspected=True),
     Candidate("gtx-16", "nan", lambda c: Fact.GTX_16 in c.facts,
               "The log names a GTX 16xx card. Those give NaN under mixed precision in jobs that run well elsewhere.",
               "Turn mixed precision off, or use another GPU.", suspected=True),
