@@ -107,7 +107,7 @@ class Judge:
         for diagnosis in self.latest.diagnoses:
             # A warning never stops training, whatever the gate.
             self.has_failed = diagnosis.verdict == "failed" and self.latest.fails(diagnosis)
-            self._schedule.follow(diagnosis._run)
+            self._schedule.follow(diagnosis)
         if not self.latest.diagnoses and self._recording.rows >= _RECORDS_WITHOUT_A_LOSS:
             self._voice.say_once("no loss", self._why_unjudged())
 

@@ -23,9 +23,9 @@ def held(value: Any) -> Any:
         return None
     try:
         if hasattr(value, "detach"):
-            value = value.detach()
             if not getattr(value, "is_cpu", True):
-                return value.clone() if value.numel() == 1 else None
+                return value.detach().clone() if value.numel() == 1 else None
+            return float(value.item() if hasattr(value, "item") else value.detach())
         return float(value.item() if isinstance(value, np.ndarray) else value)
     except OverflowError:
         return math.inf

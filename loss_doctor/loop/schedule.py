@@ -1,6 +1,7 @@
 """When to judge a growing run again. It goes by counts and values alone, so equal logs get equal answers.
 
-A look costs in proportion to the run's length, so regular ones grow rarer. In between, a streak of odd values
+A look costs in proportion to the run's length, so regular ones grow rarer, and most are left out while the
+run is calm. In between, a streak of odd values
 calls for more. That only chooses the moment: what is wrong, and when to stop, is for the rules to say.
 """
 
@@ -14,10 +15,14 @@ from enum import Enum, auto
 import numpy as np
 
 from loss_doctor.loop.recording import STEP
-from loss_doctor.model.run import Role, Run
+from loss_doctor.model.results import Diagnosis
+from loss_doctor.model.run import Role, TrainingKind
 
 FEW_STEPS = 10  # the least patience of any rule
 _GROWTH = 0.05  # of the run between regular looks, and so the most that slow trouble is seen late
+# While nothing is wrong and the loss stays within these multiples of its level, so many regular looks in a row are
+# left out. They are most of what a step costs.
+_CALM_LEVELS, _LOOKS_LEFT_OUT = (0.5, 1.25), 3
 # A streak is looked at when it is as long as the rules' usual patience, and a few times in between and after.
 _STREAKS = frozenset({10, 20, 30, 50, 75, 100, 150, 200, 400})
 _LONGEST_STREAK = max(_STREAKS)
@@ -64,6 +69,9 @@ class Schedule:
         self._loss, self._loss_streak, self._last_loss = "loss", _Streak(), math.nan  # a guess until the first look
         self._usual = 0.0, math.inf
         self._companions: dict[str, _Streak] = {}
+        self._calm_level: float | None = None  # of the loss, if the last look found nothing wrong
+        self._loss_sum, self._loss_count = 0.0, 0  # since a regular look was last due
+        self._left_out = 0
 
     def is_due(self, record: Mapping[str, float], has_failed: bool) -> bool:
         """Is told of each record, in order."""
@@ -77,13 +85,29 @@ class Schedule:
         if (loss := record.get(self._loss)) is not None:
             calls.append(self._loss_streak.note(self._oddness(loss), has_failed))
             self._last_loss = loss
+            self._loss_sum, self._loss_count = self._loss_sum + loss, self._loss_count + 1
+        if self._is_regular() and self._is_calm():
+            self._left_out += 1
+            self._begin_interval()
         return self._is_regular() or any(map(self._afford, filter(None, calls)))
 
     def looked(self) -> None:
-        self._looked_at, self._step_looked_at = self._records, self._step
+        self._left_out, self._calm_level = 0, None
+        self._begin_interval()
 
-    def follow(self, run: Run) -> None:
+    def _begin_interval(self) -> None:
+        self._looked_at, self._step_looked_at = self._records, self._step
+        self._loss_sum, self._loss_count = 0.0, 0
+
+    def _is_calm(self) -> bool:
+        if self._calm_level is None or not self._loss_count or self._left_out >= _LOOKS_LEFT_OUT:
+            return False
+        lowest, highest = (self._calm_level * factor for factor in _CALM_LEVELS)
+        return lowest < self._loss_sum / self._loss_count < highest
+
+    def follow(self, diagnosis: Diagnosis) -> None:
         """Learns from a look which series to keep an eye on, and the loss's level."""
+        run = diagnosis._run
         if run.loss is None:
             return
         self._loss = run.loss.name
@@ -94,6 +118,10 @@ class Schedule:
             if len(recent := recent[np.isfinite(recent)]):
                 level = float(np.sort(recent)[len(recent) // 2])
                 self._usual = _FAR_BELOW * level, _FAR_ABOVE * level
+                # A reward can collapse, and a baseline pull ahead, while the loss stays where it is.
+                is_told_by_loss = run.kind is TrainingKind.SUPERVISED and not run.baselines
+                if is_told_by_loss and all(one.severity == "info" for one in diagnosis.findings):
+                    self._calm_level = level
 
     def _oddness(self, loss: float) -> _Odd | None:
         if not math.isfinite(loss):
