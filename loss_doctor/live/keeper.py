@@ -58,8 +58,10 @@ class Keeper:
             pass  # the trainer has just renamed or deleted a file
         except OSError as error:
             self._give_up(f"its file system refuses a hard link ({error.strerror})")
-        if any(copy.is_whole and copy.original.step is None and not copy.is_intact for copy in self._copies()):
-            self._forget_rewritten()
+        for copy in self._copies():
+            if copy.is_whole and copy.original.step is None and not copy.is_intact:
+                self._forget_rewritten(copy)
+                break
 
     def go_back_to(self, checkpoint: str | None) -> None:
         """For a retry. Whatever the failed attempt saved after that one is of no use."""
@@ -113,10 +115,9 @@ class Keeper:
             self._on_probation.remove()
         self._on_probation = None
 
-    def _forget_rewritten(self) -> None:
+    def _forget_rewritten(self, copy: LinkedCopy) -> None:
         """A file that changed before the job logged again was only still being saved."""
-        copy = self._on_probation
-        if copy and not copy.is_intact and not self._search.has_trained_since(copy.original):
+        if copy is self._on_probation and not self._search.has_trained_since(copy.original):
             self._drop_probation()
         else:
             self._give_up("the job rewrites its checkpoint in place, which changes a hard link too")

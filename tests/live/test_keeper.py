@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,7 @@ class Training:
             self.keeper.look(self.outcome)
             if self.step % 20 == 0:
                 self.save(self.step)
+                time.sleep(0.02)  # files are stamped by a coarser clock
             self.keeper.look_now()
             assert len({name.rpartition("_")[2] for name in kept()}) <= 2
         return self
