@@ -8,10 +8,11 @@ from typing import NamedTuple
 from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import counted, listed, step_label
 from loss_doctor.model.results import DOUBTS, SEVERITIES, Cause, Diagnosis, Finding, Outcome, Skipped
-from loss_doctor.reports.traces import leading_reward
+from loss_doctor.model.run import Moment
+from loss_doctor.reports.timeline import leading_reward, series_at_fault
 
 _WORST_FEW = 3
-_STANDINGS = ("failed", "warning", *DOUBTS, "healthy")
+STANDINGS = ("failed", "warning", *DOUBTS, "healthy")
 # A pass means little without these. Other rules need something that most logs lack.
 _CORE_RULES = ("nan", "divergence", "no-learning", "crash")
 
@@ -22,6 +23,12 @@ class Incident(NamedTuple):
     lead: Finding
     symptoms: tuple[Finding, ...]
     repeats: tuple[Finding, ...]
+    symptoms_of_repeats: tuple[Finding, ...] = ()
+
+    @property
+    def followers(self) -> tuple[Finding, ...]:
+        """All but the lead."""
+        return (*self.repeats, *self.symptoms, *self.symptoms_of_repeats)
 
     @property
     def severity(self) -> str:
@@ -92,7 +99,8 @@ def incidents_of(diagnosis: Diagnosis) -> list[Incident]:
     for places in alike.values():
         lead, *rest = sorted(places, key=lambda place: -(findings[place].size or 0))
         repeats = tuple(findings[n] for n in rest)
-        incidents.append(Incident(findings[lead], tuple(symptoms.get(lead, ())), repeats))
+        theirs = tuple(symptom for n in rest for symptom in symptoms.get(n, ()))
+        incidents.append(Incident(findings[lead], tuple(symptoms.get(lead, ())), repeats, theirs))
     return sorted(incidents, key=lambda one: (-SEVERITIES.index(one.severity), one.lead.rule not in DOUBTS))
 
 
@@ -121,7 +129,7 @@ def ranked(outcome: Outcome) -> list[Diagnosis]:
 
     def badness(one: Diagnosis) -> tuple[int, float]:
         last = one.loss.last if one.loss else float("nan")
-        return -_STANDINGS.index(one.status), last if last == last else float("inf")
+        return -STANDINGS.index(one.status), last if last == last else float("inf")
 
     return sorted(outcome.diagnoses, key=badness, reverse=True)
 
@@ -141,16 +149,20 @@ def overview(diagnosis: Diagnosis) -> str:
 
 
 def headline(diagnosis: Diagnosis) -> str:
-    """The worst incident in two or three words, for a table."""
+    """The worst incident in a few words, for a table."""
     lead = next((incident.lead for incident in alarms_of(diagnosis)), None)
     if lead is None:
         return ""
-    return lead.rule if lead.step is None or not lead.traits.has_onset else f"{lead.rule} at {step_label(lead.step)}"
+    if lead.step is None or not lead.traits.has_onset:
+        return lead.rule
+    series = series_at_fault(lead, diagnosis._run) or diagnosis._run.leading
+    unit, epoch_name = (series.unit, series.epoch_name) if series else ("step", "epoch")
+    return f"{lead.rule} at {Moment(0, lead.step, lead.epoch, None, unit, epoch_name)}"
 
 
 def tally(outcome: Outcome) -> str:
     verdicts = [one.status for one in outcome.diagnoses]
-    words = {verdict: verdict for verdict in _STANDINGS} | {"warning": "with warnings"}
+    words = {verdict: verdict for verdict in STANDINGS} | {"warning": "with warnings"}
     parts = [f"{verdicts.count(verdict):,} {word}" for verdict, word in words.items() if verdict in verdicts]
     if outcome.errors:
         parts.append(f"{len(outcome.errors):,} not judged")

@@ -7,25 +7,53 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loss_doctor.model.arrays import Floats
+from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.reports.traces import Scale, Trace, thin
 
 _BUCKETS_FOR_A_SCALE = 200
 
 
 class Line(NamedTuple):
+    """Each point is a reading at its own step, unless `is_mean`. Lines of one label are pieces of one curve."""
+
     label: str  # already masked
     x: Floats  # ascending
     value: Floats
-    muted: bool = False  # grey, and behind the others; muted lines of one label share their entry in a legend
+    muted: bool = False  # grey, and behind the others
+    is_mean: bool = False
+    # As the log gives them, where the axis counts something else.
+    step: Floats | None = None
+    epoch: Floats | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.label} (mean)" if self.is_mean else self.label
+
+    def select(self, which: Ints | Mask | slice) -> Line:
+        step, epoch = (None if labels is None else labels[which] for labels in (self.step, self.epoch))
+        return self._replace(x=self.x[which], value=self.value[which], step=step, epoch=epoch)
+
+    def within(self, first: float, last: float) -> Line:
+        return self.select(slice(np.searchsorted(self.x, first), np.searchsorted(self.x, last, "right")))
+
+
+class Limit(NamedTuple):
+    """The worst mean that passes against a baseline, over the stretch that was compared."""
+
+    first: float
+    last: float
+    value: float
 
 
 class Figure(NamedTuple):
-    lines: Sequence[Line]  # the first is drawn on top, and only its NaNs are marked
+    lines: Sequence[Line]  # the first is drawn on top
     x_name: str
     y_name: str = "loss"  # our own word, never the log's
     rising: bool = False  # more is better, as of a reward: the scale is linear, and a stretch's peak says little
     onsets: Sequence[float] = ()  # places on the x axis
+    restarts: Sequence[float] = ()  # the steps that the run went back to
+    limit: Limit | None = None
+    bounds: tuple[float, float] | None = None  # of the scale; a curve that passes them leaves the plot
 
     @property
     def span(self) -> tuple[float, float]:
@@ -41,21 +69,28 @@ class Figure(NamedTuple):
         return [thin(line.x, line.value, buckets, span) for line in self.lines]
 
     def scale(self) -> Scale:
-        return Scale.fitting(*self.traces(_BUCKETS_FOR_A_SCALE), linear=self.rising)
+        values = [side for trace in self.traces(_BUCKETS_FOR_A_SCALE) for side in (trace.low, trace.high)]
+        shown = np.concatenate([*values, [self.limit.value] if self.limit else []])
+        return Scale.fitting(shown.clip(*self.bounds) if self.bounds else shown, linear=self.rising)
 
     def within(self, first: float, last: float) -> Figure:
-        parts = (slice(np.searchsorted(line.x, first), np.searchsorted(line.x, last, "right")) for line in self.lines)
-        lines = [
-            line._replace(x=line.x[part], value=line.value[part]) for line, part in zip(self.lines, parts, strict=True)
-        ]
-        return self._replace(lines=lines, onsets=[x for x in self.onsets if first <= x <= last])
+        onsets, restarts = ([x for x in places if first <= x <= last] for places in (self.onsets, self.restarts))
+        return self._replace(lines=[line.within(first, last) for line in self.lines], onsets=onsets, restarts=restarts)
+
+    def with_limit_as_line(self) -> Figure:
+        """For drawings that have nothing but lines."""
+        if self.limit is None:
+            return self
+        ends = np.array([self.limit.first, self.limit.last], np.float64).clip(*self.span)
+        return self._replace(lines=[*self.lines, Line("limit for the mean", ends, np.full(2, self.limit.value))])
 
     def colours(self, available: int) -> list[int | None]:
         """Each line's place in a palette, or None for grey. Colours go round when they run out."""
-        places = np.cumsum([not line.muted for line in self.lines]).tolist()
-        return [None if line.muted else (place - 1) % available for line, place in zip(self.lines, places, strict=True)]
+        labels = dict.fromkeys(line.label for line in self.lines if not line.muted)
+        places = {label: place % available for place, label in enumerate(labels)}
+        return [None if line.muted else places[line.label] for line in self.lines]
 
     def legend(self, available: int) -> list[tuple[int | None, str]]:
-        """Colours and their labels. A lone line needs none."""
-        entries = zip(self.colours(available), (line.label for line in self.lines), strict=True)
-        return list(dict.fromkeys(entries)) if len(self.lines) > 1 else []
+        """Colours and their labels."""
+        drawn = zip(self.colours(available), self.lines, strict=True)
+        return list(dict.fromkeys((colour, line.name) for colour, line in drawn if len(line.x)))

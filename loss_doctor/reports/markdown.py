@@ -22,9 +22,9 @@ from loss_doctor.reports.base import (
 )
 from loss_doctor.reports.baselines import NUMBERS, TITLES, against, beside_the_table, cells
 from loss_doctor.reports.figure import Figure
-from loss_doctor.reports.mermaid import chart, legend
+from loss_doctor.reports.mermaid import chart
+from loss_doctor.reports.paths import shortened
 from loss_doctor.reports.plots import comparison_figure, main_figure
-from loss_doctor.reports.traces import onset_of
 
 # GitHub's limit for a comment. Bytes are counted, which is safe however GitHub counts.
 MOST_CHARACTERS = 65_536
@@ -32,6 +32,7 @@ _KEPT_FOR_THE_CLOSING_NOTE = 300
 _MOST_ROWS, _MOST_ERRORS = 100, 20
 _MOST_PASSES_PLOTTED = 3  # against their baselines
 _LONGEST_TEXT = 600
+_LONGEST_NAME = 48  # in a table, where a path does not wrap
 ICONS = {
     "failed": "🔴",
     "error": "🔴",
@@ -61,9 +62,9 @@ def folded(summary: str, blocks: list[str]) -> str:
 
 
 def plot(figure: Figure) -> str:
-    picture = chart(figure)
-    key = " &ensp; ".join(f"{emoji} {escaped(label)}" for emoji, label in legend(figure))
-    return f"{picture}\n\n{key}" if picture and key else picture
+    if (drawn := chart(figure)) is None:
+        return ""
+    return f"{drawn.code}\n\n" + " &ensp; ".join(f"{emoji} {escaped(label)}" for emoji, label in drawn.key)
 
 
 def render(outcome: Outcome, screen: Screen) -> str:
@@ -71,19 +72,24 @@ def render(outcome: Outcome, screen: Screen) -> str:
     room = MOST_CHARACTERS - _KEPT_FOR_THE_CLOSING_NOTE
     worst = runs[0].status if runs and (runs[0].verdict == "failed" or not outcome.errors) else "warning"
     blocks = [f"## {ICONS[worst]} lossdoctor: {tally(outcome)}"]
-    rows = fitting([_row(one) for one in runs[:_MOST_ROWS]], room // 3)
+    names = shortened([one.name for one in runs[:_MOST_ROWS]], _LONGEST_NAME)
+    rows = fitting(list(map(_row, runs, names)), room // 3)
     # A lone run's comparison says more than its first and last readings do.
     if rows and not (len(runs) == 1 and runs[0].comparison):
         blocks.append(
             "\n".join(
                 (
-                    "| Run | Verdict | Readings | First loss | Last loss | Worst finding |",
-                    "|---|---|--:|--:|--:|---|",
+                    "| Verdict | Run | Worst finding | Readings | First loss | Last loss |",
+                    "|---|---|---|--:|--:|--:|",
                     *rows,
                 )
             )
         )
-    compared = [_comparison_row(run, one, len(runs) > 1) for run in runs[: len(rows)] for one in run.comparison]
+    compared = [
+        _comparison_row(name, one, len(runs) > 1)
+        for run, name in zip(runs[: len(rows)], names, strict=False)
+        for one in run.comparison
+    ]
     if shown_compared := fitting(compared, room // 4):
         blocks += [f"**{escaped(against(runs))}**", "\n".join((*_comparison_head(len(runs) > 1), *shown_compared))]
     errors = fitting(
@@ -121,9 +127,10 @@ def fitting(blocks: list[str], room: int) -> list[str]:
     return blocks
 
 
-def _row(one: Diagnosis) -> str:
-    loss = (f"{one.loss.points:,}", number(one.loss.first), number(one.loss.last)) if one.loss else ("0", "", "")
-    return f"| {' | '.join((escaped(one.name), f'{ICONS[one.status]} {one.status}', *loss, headline(one)))} |"
+def _row(one: Diagnosis, name: str) -> str:
+    losses = (number(one.loss.first), number(one.loss.last)) if one.loss else ("", "")
+    readings = f"{len(one._run.loss or one._run.leading or ()):,}"
+    return f"| {' | '.join((f'{ICONS[one.status]} {one.status}', escaped(name), headline(one), readings, *losses))} |"
 
 
 def _comparison_head(named: bool) -> tuple[str, str]:
@@ -131,10 +138,10 @@ def _comparison_head(named: bool) -> tuple[str, str]:
     return f"{'| Run ' * named}| {' | '.join(TITLES)} |", f"{'|---' * named}|{'|'.join(alignments)}|"
 
 
-def _comparison_row(run: Diagnosis, one: Comparison, named: bool) -> str:
+def _comparison_row(name: str, one: Comparison, named: bool) -> str:
     series, *rest, result = cells(one)
     mark = f"{ICONS['healthy']} {result}" if one.passed else f"{ICONS['failed']} **{result}**"
-    return f"| {' | '.join((*[escaped(run.name)] * named, escaped(series), *rest, mark))} |"
+    return f"| {' | '.join((*[escaped(name)] * named, escaped(series), *rest, mark))} |"
 
 
 def _comparison_plots(diagnosis: Diagnosis) -> Iterator[str]:
@@ -144,7 +151,7 @@ def _comparison_plots(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _section(diagnosis: Diagnosis) -> Iterator[str]:
-    yield f"### {escaped(diagnosis.name)}\n\n{escaped(overview(diagnosis))}"
+    yield f"### {ICONS[diagnosis.status]} {escaped(diagnosis.name)}\n\n{escaped(overview(diagnosis))}"
     if summary := own_summary(diagnosis):
         yield escaped(summary)
     if lines := beside_the_table(diagnosis):
@@ -177,11 +184,10 @@ def _cause(cause: Cause) -> str:
 def _incident(diagnosis: Diagnosis, incident: Incident, close_up: bool) -> Iterator[str]:
     lead = incident.lead
     yield f"#### {ICONS[incident.severity]} `{lead.rule}` {escaped(lead.message)}"
-    onset = onset_of(lead, diagnosis._run)
     if lead.rule == "regression":
         yield from _comparison_plots(diagnosis)
     else:
-        yield plot(main_figure(diagnosis, [] if onset is None else [onset], close_up and lead.traits.brief))
+        yield plot(main_figure(diagnosis, [lead], close_up and lead.traits.brief))
     if lead.evidence:
         yield fenced(quoted_lines(lead))
     yield from map(_cause, lead.causes)

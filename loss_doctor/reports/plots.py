@@ -7,55 +7,77 @@ from collections.abc import Sequence
 import numpy as np
 
 from loss_doctor.display.masking import masked
-from loss_doctor.model.arrays import Floats
-from loss_doctor.model.results import Comparison, Diagnosis, Points
-from loss_doctor.model.run import Series
-from loss_doctor.reports.figure import Figure, Line
-from loss_doctor.reports.traces import Axis, leading
-from loss_doctor.stats.pairing import steps_of
+from loss_doctor.model.results import Comparison, Diagnosis, Finding, Points, numbered
+from loss_doctor.model.run import Role, Series
+from loss_doctor.reports.baselines import is_exact
+from loss_doctor.reports.figure import Figure, Limit, Line
+from loss_doctor.reports.paths import shortened
+from loss_doctor.reports.timeline import Timeline, leading, series_at_fault
 from loss_doctor.stats.robust import LARGEST
 
 _LEAST_CONTEXT = 40  # readings on either side of an onset
 _MOST_BASELINES = 5
+_LONGEST_NAME = 28  # of a baseline, in a legend
 _SMOOTHED_SHARE = 1 / 12  # of the readings
 _SMOOTH_POINTS = 90
 _LEAST_TO_SMOOTH, _LEAST_TO_CROP = 24, 8  # readings
 _FIRST_FALL = 0.1  # of the steps; a scale that held them would hide the gap between two runs
+# Where the role's own name would not do on an axis.
+_QUANTITIES = {
+    Role.EVAL_LOSS: "loss",
+    Role.GRAD_NORM: "gradient norm",
+    Role.RATE: "learning rate",
+    Role.KL: "KL",
+    Role.CHOSEN: "log-probability",
+    Role.REJECTED: "log-probability",
+    Role.GPU_USE: "GPU use",
+    Role.PEAK: "loss",
+    Role.OTHER: "value",
+}
 
 
-def main_figure(diagnosis: Diagnosis, onsets: Sequence[int], close_up: bool = False) -> Figure:
-    """The loss, or an RL run's reward. `onsets` are places among its readings, and a close-up is of the first."""
+def series_figure(series: Series, timeline: Timeline, diagnosis: Diagnosis) -> Figure:
+    """With its baselines as they were logged."""
+    quantity = _QUANTITIES.get(series.role, series.role.value.replace("-", " "))
+    figure = Figure(
+        timeline.lines(series), timeline.name, quantity, series.higher_is_better, restarts=timeline.restarts
+    )
+    compared = next((one for one in diagnosis.comparison if one.series == masked(series.name)), None)
+    # A baseline's steps have no place on an axis that counts something else.
+    if compared is None or (compared.unit != "reading") != timeline.has_steps:
+        return figure
+    curves = compared._curves[1 : 1 + _MOST_BASELINES]
+    names = shortened([masked(one.run) for one in curves], _LONGEST_NAME)
+    behind = (
+        Line(f"baseline {name}", one.step, one.value, muted=True).within(*figure.span)
+        for name, one in zip(numbered(names), curves, strict=True)
+    )
+    return figure._replace(lines=[*figure.lines, *behind], limit=_limit(compared))
+
+
+def main_figure(diagnosis: Diagnosis, findings: Sequence[Finding], close_up: bool = False) -> Figure:
+    """The series that the first finding is about, with the onset of each. A close-up is of the first."""
     run = diagnosis._run
-    if (series := leading(run)) is None:
+    if (lead := leading(run)) is None:
         return Figure([], "")
-    axis, quantity = Axis.of(run), "loss" if series is run.loss else series.role.value
-    x = axis.positions
-    behind = (line._replace(label="baseline") for line in baselines_behind(series, x, diagnosis))
-    lines = [Line(masked(series.name), x, series.value), *behind]
-    figure = Figure(lines, axis.name, quantity, series.higher_is_better, x[list(onsets)].tolist())
+    timeline, series = Timeline(run, lead), (series_at_fault(findings[0], run) if findings else None) or lead
+    figure = series_figure(series, timeline, diagnosis)
+    lines = [line._replace(label="baseline") if line.muted else line for line in figure.lines]
+    if series.role is Role.EVAL_LOSS and run.loss:  # it means little without the training loss
+        lines += timeline.lines(run.loss)
+    onsets = [onset for one in findings if (onset := timeline.onset(one)) is not None]
+    figure = figure._replace(lines=lines, onsets=onsets)
     if not (close_up and onsets):
         return figure
-    reach = max(_LEAST_CONTEXT, len(series) // 20)
-    return figure.within(x[max(0, onsets[0] - reach)], x[min(len(x), onsets[0] + 2 * reach) - 1])
-
-
-def baselines_behind(series: Series, x: Floats, diagnosis: Diagnosis) -> list[Line]:
-    """Looked up at each reading's step, since after a restart `x` counts readings."""
-    compared = (one for one in diagnosis.comparison if one.series == masked(series.name))
-    steps, lines = steps_of(series), []
-    for curve in next((one._curves[1 : 1 + _MOST_BASELINES] for one in compared), ()):
-        shared = (steps >= curve.step[0]) & (steps <= curve.step[-1])
-        values = np.interp(steps[shared], *_smoothed(curve))
-        lines.append(Line(f"baseline {masked(curve.run)}", x[shared], values, muted=True))
-    return lines
+    x = np.unique(timeline.place(series))
+    place, reach = int(x.searchsorted(onsets[0])), max(_LEAST_CONTEXT, len(x) // 20)
+    return figure.within(x[max(0, place - reach)], x[min(len(x), place + 2 * reach) - 1])
 
 
 def comparison_figure(comparison: Comparison, diagnosis: Diagnosis) -> Figure:
     """One series and its baselines, smoothed alike."""
     ours, *theirs = comparison._curves[: 1 + _MOST_BASELINES]
-    label = comparison.series + ", smoothed" * (len(ours.step) >= _LEAST_TO_SMOOTH)
-    lines = [Line(label, *_smoothed(ours))]
-    lines += [Line("baseline", *_smoothed(curve), muted=True) for curve in theirs]
+    lines = [_smoothed(comparison.series, ours), *(_smoothed("baseline", one)._replace(muted=True) for one in theirs)]
     # Where steps start again each epoch, a finding's own is no place on this axis.
     found = (one for one in diagnosis.findings if one.rule == "regression" and one.epoch is None)
     onsets = [one.step for one in found if one.step is not None and masked(one.series or "") == comparison.series]
@@ -64,23 +86,22 @@ def comparison_figure(comparison: Comparison, diagnosis: Diagnosis) -> Figure:
     later = ours.step[ours.within(min([first + lead_up, *(onset - lead_up for onset in onsets)]), last)]
     start = max(first, later[0]) if len(later) >= _LEAST_TO_CROP else first
     rising = comparison.higher_is_better
-    figure = Figure(lines, comparison.unit, "reward" if rising else "loss", rising, onsets)
-    return figure._replace(lines=[_cropped(line, start, last) for line in lines])
+    figure = Figure(lines, comparison.unit, "reward" if rising else "loss", rising, onsets, limit=_limit(comparison))
+    return figure.within(start, last)
 
 
-def _smoothed(curve: Points) -> tuple[Floats, Floats]:
-    """Steps and means around them. The window opens gradually, so that the first fall is not bent."""
+def _limit(comparison: Comparison) -> Limit | None:
+    is_drawn = not is_exact(comparison) and abs(comparison.limit) < LARGEST
+    return Limit(comparison.first_step, comparison.last_step, comparison.limit) if is_drawn else None
+
+
+def _smoothed(label: str, curve: Points) -> Line:
+    """Means around some of its steps. The window opens gradually, so that the first fall is not bent."""
     count = len(curve.value)
     if count < _LEAST_TO_SMOOTH:
-        return curve.step, curve.value
+        return Line(label, curve.step, curve.value)
     places = np.linspace(0, count - 1, min(count, _SMOOTH_POINTS)).astype(int).tolist()
     reaches = (min(place, int(_SMOOTHED_SHARE * count / 2)) for place in places)
     values = curve.value.clip(-LARGEST, LARGEST)
     means = [values[place - reach : place + reach + 1].mean() for place, reach in zip(places, reaches, strict=True)]
-    return curve.step[places], np.array(means)
-
-
-def _cropped(line: Line, first: float, last: float) -> Line:
-    """It reaches both edges, so that curves logged at different steps begin and end together."""
-    x = np.concatenate(([first], line.x[(line.x > first) & (line.x < last)], [last]))
-    return line._replace(x=x, value=np.interp(x, line.x, line.value))
+    return Line(label, curve.step[places], np.array(means), is_mean=True)

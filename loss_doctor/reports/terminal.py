@@ -35,7 +35,6 @@ from loss_doctor.reports.figure import Figure
 from loss_doctor.reports.paths import shortened
 from loss_doctor.reports.plots import comparison_figure, main_figure
 from loss_doctor.reports.text_plot import ROWS, draw
-from loss_doctor.reports.traces import onset_of
 
 COLOURS = {
     "failed": "red",
@@ -161,7 +160,7 @@ def _table(page: Page, runs: list[Diagnosis]) -> None:
         (
             one.name,
             one.status,
-            f"{one.loss.points:,}" if one.loss else "0",
+            f"{len(one._run.loss or one._run.leading or ()):,}",
             number(one.loss.last) if one.loss else "-",
             headline(one),
         )
@@ -203,9 +202,8 @@ def _details(page: Page, diagnosis: Diagnosis, alone: bool = False) -> None:
     if summary := own_summary(diagnosis):
         page.paragraph(summary, hanging=0)
     marked = [one for incident in alarms_of(diagnosis) for one in (incident.lead, *incident.repeats)]
-    onsets = [onset for one in marked[:_MOST_ONSETS] if (onset := onset_of(one, diagnosis._run)) is not None]
     if not (only_compared := is_only_compared(diagnosis)):
-        page.plot(main_figure(diagnosis, onsets))
+        page.plot(main_figure(diagnosis, marked[:_MOST_ONSETS]))
     for comparison in diagnosis.comparison if only_compared else ():
         page.plot(
             comparison_figure(comparison, diagnosis), ROWS if len(diagnosis.comparison) == 1 else _ROWS_OF_SEVERAL

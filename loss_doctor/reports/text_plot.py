@@ -26,6 +26,7 @@ _DOT_SPACING = 2  # of a muted line, which must read as another line without col
 def draw(figure: Figure, screen: Screen, rows: int = ROWS) -> list[Text]:
     if not figure.is_drawable:
         return []
+    figure = figure.with_limit_as_line()
     scale, (start, end) = figure.scale(), figure.span
     labels = {row: number(scale.value_at(1 - row / (rows - 1))) for row in (0, rows // 2, rows - 1)}
     margin = max(map(len, labels.values())) + 2
@@ -33,25 +34,31 @@ def draw(figure: Figure, screen: Screen, rows: int = ROWS) -> list[Text]:
     across = 2 if screen.unicode else 1
     traces = figure.traces(columns * across)
 
-    tick, wall, corner, floor, onset = "┤│└─▲" if screen.unicode else "+|+-^"
+    tick, wall, corner, floor, onset, restart = "┤│└─▲◀" if screen.unicode else "+|+-^<"
     lines = [
         Text.assemble((f"{labels.get(n, ''):>{margin}} {tick if n in labels else wall}", "dim"), row)
         for n, row in enumerate(_canvas(figure, traces, scale, (rows, columns), screen))
     ]
-    if traces[0].broken.any():
-        broken = np.isin(np.arange(columns), traces[0].bucket[traces[0].broken] // across)
+    broken = np.isin(np.arange(columns), np.concatenate([trace.bucket[trace.broken] for trace in traces]) // across)
+    if broken.any():
         marks = "".join(" x"[mark] for mark in broken.tolist()).rstrip()
         lines.insert(0, Text.assemble((f"{'NaN':>{margin}} {wall}", "dim"), (marks, "red")))
-    marked = {round((x - start) / (end - start) * (columns * across - 1)) // across for x in figure.onsets}
+    signs = {
+        round((x - start) / (end - start) * (columns * across - 1)) // across: sign
+        for sign, places in (((restart, "bold"), figure.restarts), ((onset, "bold red"), figure.onsets))
+        for x in places
+    }
     lines.append(
         Text.assemble(
             (f"{'':>{margin}} {corner}", "dim"),
-            *((onset, "bold red") if n in marked else (floor, "dim") for n in range(columns)),
+            *(signs.get(n, (floor, "dim")) for n in range(columns)),
         )
     )
     first, last = step_label(start), step_label(end)
     title = figure.x_name if figure.y_name == "loss" else f"{figure.y_name} by {figure.x_name}"
-    caption = ", ".join((title, *["values on a log scale"] * bool(scale.unit), *[f"{onset} onset"] * bool(marked)))
+    used = {sign for sign, _ in signs.values()}
+    keys = [f"{sign} {meaning}" for sign, meaning in ((onset, "onset"), (restart, "restart")) if sign in used]
+    caption = ", ".join((title, *["values on a log scale"] * bool(scale.unit), *keys))
     lines.append(Text(f"{'':>{margin + 2}}{first}{caption:^{max(0, columns - len(first) - len(last))}}{last}", "dim"))
     return [*lines, *(Text(" " * (margin + 2)) + line for line in _legend(figure, columns, screen))]
 
@@ -102,6 +109,8 @@ def _dots(trace: Trace, scale: Scale, width: int, height: int) -> Mask:
 
 def _legend(figure: Figure, room: int, screen: Screen) -> list[Text]:
     entries = figure.legend(len(_COLOURS))
+    if len(entries) == 1 and figure.y_name != "value" and not figure.lines[0].is_mean:
+        return []  # the caption names it
     labels = shortened([label for _, label in entries], room - len("** "))
     lines: list[Text] = []
     for (colour, _), label in zip(entries, labels, strict=True):

@@ -5,19 +5,22 @@ from __future__ import annotations
 from loss_doctor.model.results import DiffOutcome
 from loss_doctor.reports import Screen
 from loss_doctor.reports.diff.base import TITLES, changes, figures, gate, overview, remarks, rows
-from loss_doctor.reports.html.page import document, escape, plot_box, tag
-from loss_doctor.reports.html.plots import figure_data
+from loss_doctor.reports.html.page import document, escape, plot_box, scrolling, tag
+from loss_doctor.reports.html.plots import figures_data
+from loss_doctor.reports.paths import shortened
 
-_BUCKETS = 4000
+_POINTS = 32_000
+_LONGEST_TITLE = 30
 
 
 def render(outcome: DiffOutcome, screen: Screen) -> str:
     diff = outcome.diff
     if diff is None:
         errors = [tag("p", error.message, "incident error") for error in outcome.errors]
-        return document("lossdoctor diff: not graded", errors, [])
-    plots = [figure_data(figure, _BUCKETS) for figure in figures(diff)]
+        return document("Diff", "lossdoctor diff: not graded", errors, [])
+    plots = [plot] if (plot := figures_data(figures(diff), _POINTS, "they part")) else []
     changed = "".join(tag("li", line) for line in changes(diff))
+    table = "".join(_row("td", row) for row in rows(diff))
     body = (
         f"<p>{tag('span', diff.grade, 'badge healthy' if diff.meets(outcome.required) else 'badge failed')} ",
         f"{escape(diff.new)} against {escape(diff.old)}: {escape(overview(diff))}</p>",
@@ -25,12 +28,12 @@ def render(outcome: DiffOutcome, screen: Screen) -> str:
         f"<p><b>Look at:</b> {escape(diff.points_to)}</p>" if diff.points_to else "",
         f"<h3>What changed</h3><ul>{changed}</ul>" if changed else "",
         *map(plot_box, range(len(plots))),
-        f"<table><thead>{_row('th', TITLES)}</thead><tbody>",
-        *(_row("td", row) for row in rows(diff)),
-        "</tbody></table>",
+        scrolling(f"<thead>{_row('th', TITLES)}</thead><tbody>{table}</tbody>", "Series"),
         *(tag("p", remark, "quiet") for remark in (*remarks(outcome), gate(outcome))),
     )
-    return document(f"lossdoctor diff: {diff.grade}", body, plots)
+    return document(
+        " against ".join(shortened([diff.new, diff.old], _LONGEST_TITLE)), f"lossdoctor diff: {diff.grade}", body, plots
+    )
 
 
 def _row(cell: str, texts: tuple[str, ...]) -> str:

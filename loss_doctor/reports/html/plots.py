@@ -1,118 +1,148 @@
-"""The data behind the page's plots."""
+"""The data behind the page's plots: figures on one shared x axis, each a panel."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from loss_doctor.display.masking import masked
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import Diagnosis, Finding, Subject
-from loss_doctor.model.run import Role, Run, Series
+from loss_doctor.model.run import Role, Series
 from loss_doctor.reports.base import alarms_of
-from loss_doctor.reports.figure import Figure
-from loss_doctor.reports.plots import baselines_behind
-from loss_doctor.reports.traces import Axis, Scale, Trace, leading, onset_of, recovery_of, thin
-from loss_doctor.stats.robust import rolling_median
+from loss_doctor.reports.figure import Figure, Line
+from loss_doctor.reports.html.points import thinned, trend
+from loss_doctor.reports.plots import series_figure
+from loss_doctor.reports.timeline import Timeline, leading, series_at_fault
 
-_MOST_BANDS = 60
-_TREND_WINDOWS, _LEAST_FOR_A_TREND = 40, 60
+PlotData = dict[str, object]
+
 _COLOURS = 8  # `--line-0` and on, in page.css
+_DIGITS, _STEP_DIGITS = 7, 12  # a float32 has no more
+_LEAST_POINTS = 12  # of a line
+_LEAST_POINTS_FOR_EXTRAS = 600  # with fewer, a run's plot holds only what its findings are about
+_MOST_PANELS = 6
+_MARKS_A_POINT = 0.05  # a mark takes the room of several points
+_ROLE_COLOURS = {Role.EVAL_LOSS: "line-1", Role.GRAD_NORM: "line-2", Role.RATE: "line-3", Role.LOSS: "line-0"}
 
 
-def _numbers(values: Floats, digits: int = 5) -> list[float | None]:
-    return [float(f"{value:.{digits}g}") if math.isfinite(value) else None for value in values.tolist()]
+class Mark(NamedTuple):
+    """A finding on a plot. `key` ties it to the button that zooms there."""
+
+    start: float
+    end: float
+    severity: str
+    label: str
+    key: int
 
 
-def _line(name: str, kind: str, trace: Trace) -> dict[str, object]:
-    line: dict[str, object] = {
-        "name": masked(name),
-        "kind": kind,
-        "x": _numbers(trace.x, 10),
-        "high": _numbers(trace.high),
-    }
-    if not np.array_equal(trace.low, trace.high, equal_nan=True):
-        line["low"] = _numbers(trace.low)
-    return line | {"broken": np.flatnonzero(trace.broken).tolist()}
-
-
-def _trend(trace: Trace) -> list[dict[str, object]]:
-    known = np.isfinite(trace.mean)
-    if known.sum() < _LEAST_FOR_A_TREND:
-        return []
-    reach = max(2, int(known.sum()) // _TREND_WINDOWS // 2)
-    smooth = rolling_median(np.pad(trace.mean[known], reach, mode="edge"), 2 * reach + 1)
-    return [
-        {"name": "trend", "kind": "trend", "x": _numbers(trace.x[known], 10), "high": _numbers(smooth), "broken": []}
-    ]
-
-
-def figure_data(figure: Figure, buckets: int) -> dict[str, object] | None:
-    """A table row with `data-line="N"` and the figure's Nth line highlight each other."""
-    if not figure.is_drawable:
+def figures_data(
+    figures: Sequence[Figure], points: int, onset_label: str = "", has_rows: bool = False
+) -> PlotData | None:
+    """With `has_rows`, the first figure's Nth line and the table row with `data-line="N"` highlight each other."""
+    if not figures or not figures[0].is_drawable:
         return None
-    drawn = zip(figure.lines, figure.colours(_COLOURS), figure.traces(buckets), strict=True)
-    lines = [
-        _line(line.label, "muted" if colour is None else f"line-{colour}", trace) | {"key": str(place)}
-        for place, (line, colour, trace) in enumerate(drawn)
-        if len(line.x)
-    ]
-    panel = {"lines": lines, "log": figure.scale().unit is not None, "linear": figure.rising}
-    return {"axis": figure.x_name, "span": figure.span, "panels": [panel], "bands": []}
+    panels = []
+    for figure in figures:
+        most = max(_LEAST_POINTS, points // len(figures) // len(figure.lines))
+        looks = ("muted" if colour is None else f"line-{colour}" for colour in figure.colours(_COLOURS))
+        lines = [_line(line, look, most, figure.onsets) for line, look in zip(figure.lines, looks, strict=True)]
+        panels.append(_panel(figure, lines))
+    marks = [Mark(x, x, "error", onset_label, key) for key, x in enumerate(figures[0].onsets)]
+    return _plot(figures, panels, marks) | {"hasRows": has_rows}
 
 
-def plot_data(diagnosis: Diagnosis, buckets: int) -> dict[str, object] | None:
+def run_data(diagnosis: Diagnosis, points: int) -> tuple[PlotData | None, set[int]]:
+    """Also gives the places, among its findings, of those that are marked."""
     run = diagnosis._run
     if (lead := leading(run)) is None:
-        return None
-    axis = Axis.of(run)
-    span = float(axis.positions[0]), float(axis.positions[-1])
-    panels: list[dict[str, object]] = []
-    if lead is not run.loss:
-        reward = thin(axis.positions, lead.value, buckets)
-        is_plain = lead.role is not Role.REWARD or "reward" in lead.name.lower()
-        name = lead.name if is_plain else f"reward ({lead.name})"
-        lines = [_line(name, "reward", reward), *_trend(reward), *_behind(lead, axis.positions, diagnosis, buckets)]
-        panels.append({"lines": lines, "log": False, "linear": True})
-    if run.loss is not None:
-        x = axis.place(run.loss, run)
-        trace = thin(x, run.loss.value, buckets)
-        lines = [_line(run.loss.name, "loss", trace), *_trend(trace), *_behind(run.loss, x, diagnosis, buckets)]
-        panels.append({"lines": lines, "log": Scale.fitting(trace).unit is not None})
-    for series, kind in _companions(diagnosis):
-        x, linear = axis.place(series, run), series.role in (Role.RATE, Role.REWARD)
-        trace = thin(x, series.value, buckets // 2, span)
-        lines = [_line(series.name, kind, trace), *_behind(series, x, diagnosis, buckets)]
-        panels.append({"lines": lines, "log": not linear and Scale.fitting(trace).unit is not None, "linear": linear})
-    bands = [
-        {
-            "from": float(axis.positions[onset]),
-            "to": float(axis.positions[onset if one.traits.subject is Subject.JOB else _end_of(one, run)]),
-            "severity": incident.severity,
-            "rule": one.rule,
-        }
-        for incident in alarms_of(diagnosis)
-        for one in (incident.lead, *incident.repeats[:_MOST_BANDS])
-        if (onset := onset_of(one, run)) is not None
+        return None, set()
+    timeline, has_room = Timeline(run, lead), points >= _LEAST_POINTS_FOR_EXTRAS
+    marks = _marks(diagnosis, timeline, max(1, int(_MARKS_A_POINT * points)))
+    places = sorted({x for mark in marks for x in (mark.start, mark.end)})
+    shown = _series_shown(diagnosis, lead, has_room)
+    figures = [series_figure(series, timeline, diagnosis) for series in shown]
+    most = max(_LEAST_POINTS, points // sum(len(figure.lines) for figure in figures))
+    panels = []
+    for series, figure in zip(shown, figures, strict=True):
+        own, *others = figure.lines
+        lines = [_line(own, _ROLE_COLOURS.get(series.role, "line-4"), most, places)]
+        if has_room and series is lead and len(figure.lines) == 1 and (middle := trend(own)):
+            lines.append(_line(middle, "trend", most))
+        baselines = iter(range(len(others)))
+        lines += [_line(one, f"baseline-{next(baselines)}" if one.muted else "line-7", most, places) for one in others]
+        panels.append(_panel(figure, lines, is_linear=series.role is Role.RATE))
+    return _plot(figures, panels, marks), {mark.key for mark in marks}
+
+
+def _series_shown(diagnosis: Diagnosis, lead: Series, has_room: bool) -> list[Series]:
+    run, compared = diagnosis._run, {one.series for one in diagnosis.comparison}
+    at_fault = [
+        series_at_fault(one, run) for incident in alarms_of(diagnosis) for one in (incident.lead, *incident.symptoms)
     ]
-    return {"axis": axis.name, "span": span, "panels": panels, "bands": bands}
+    wanted = [lead, *at_fault, *(one for one in run.others if masked(one.name) in compared)]
+    if has_room:
+        wanted += [run.loss, *map(run.first, (Role.EVAL_LOSS, Role.GRAD_NORM, Role.RATE))]
+    return list(dict.fromkeys(filter(None, wanted)))[:_MOST_PANELS]
 
 
-def _companions(diagnosis: Diagnosis) -> list[tuple[Series, str]]:
-    """Of several evaluations, the one that was compared with the baseline."""
-    run, names = diagnosis._run, {one.series for one in diagnosis.comparison[1:]}
-    compared = (one for one in run.others if masked(one.name) in names and one is not leading(run))
-    evaluation = next(compared, run.first(Role.EVAL_LOSS))
-    found = ((evaluation, "evaluation"), (run.first(Role.GRAD_NORM), "gradient"), (run.first(Role.RATE), "rate"))
-    return [(series, kind) for series, kind in found if series is not None]
+def _marks(diagnosis: Diagnosis, timeline: Timeline, most: int) -> list[Mark]:
+    """Where there is no room for all, each incident's lead comes first."""
+    keys, incidents = {id(one): key for key, one in enumerate(diagnosis.findings)}, alarms_of(diagnosis)
+    findings = [one.lead for one in incidents] + [one for each in incidents for one in each.followers]
+    marks = []
+    for finding in findings[:most]:
+        if (start := timeline.onset(finding)) is not None:
+            end = max(start, _end(finding, start, timeline))
+            marks.append(Mark(start, end, finding.severity, finding.rule, keys[id(finding)]))
+    return marks
 
 
-def _end_of(finding: Finding, run: Run) -> int:
-    recovery = recovery_of(finding, run)
-    return -1 if recovery is None else recovery
+def _end(finding: Finding, start: float, timeline: Timeline) -> float:
+    if finding.traits.subject is Subject.JOB:
+        return start
+    recovery = timeline.recovery(finding)
+    return recovery if recovery is not None else start if finding.traits.brief else float(timeline.positions[-1])
 
 
-def _behind(series: Series, x: Floats, diagnosis: Diagnosis, buckets: int) -> list[dict[str, object]]:
-    lines = baselines_behind(series, x, diagnosis)
-    return [_line(line.label, "muted", thin(line.x, line.value, buckets // 4)) for line in lines if len(line.x)]
+def _plot(figures: Sequence[Figure], panels: list[PlotData], marks: Sequence[Mark]) -> PlotData:
+    first = figures[0]
+    span = min(one.span[0] for one in figures), max(one.span[1] for one in figures)
+    return {"axis": first.x_name, "span": span, "panels": panels, "marks": marks, "restarts": list(first.restarts)}
+
+
+def _panel(figure: Figure, lines: list[PlotData], is_linear: bool = False) -> PlotData:
+    scale, is_linear = figure.scale(), is_linear or figure.rising
+    # A log scale has no place for zero or less.
+    may_be_log = not is_linear and all(np.nanmin(line.value, initial=1) > 0 for line in figure.lines)
+    panel: PlotData = {"lines": lines, "log": may_be_log and scale.unit is not None, "mayBeLog": may_be_log}
+    return panel | {name: value for name, value in (("limit", figure.limit), ("bounds", figure.bounds)) if value}
+
+
+def _line(line: Line, colour: str, most: int, findings: Sequence[float] = ()) -> PlotData:
+    kept = thinned(line, most, findings)
+    data: PlotData = {
+        "name": line.name,
+        "colour": colour,
+        "x": _numbers(kept.x, _STEP_DIGITS),
+        "y": _numbers(kept.value, _DIGITS),
+    }
+    if len(kept.x) < len(line.x):
+        data["readings"] = len(line.x)
+    labels = (("step", kept.step), ("epoch", kept.epoch))
+    return data | {name: _numbers(values, _STEP_DIGITS) for name, values in labels if values is not None}
+
+
+def _numbers(values: Floats, digits: int) -> list[float | str]:
+    """JSON has no NaN or infinity, so they are spelled out."""
+
+    def plain(value: float) -> float | str:
+        if not math.isfinite(value):
+            return "NaN" if math.isnan(value) else str(value)
+        rounded = float(f"{value:.{digits}g}")
+        return int(rounded) if rounded.is_integer() and abs(rounded) < 10**_STEP_DIGITS else rounded
+
+    return list(map(plain, values.tolist()))

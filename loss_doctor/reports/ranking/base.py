@@ -16,6 +16,7 @@ from loss_doctor.reports.base import headline
 from loss_doctor.reports.figure import Figure, Line
 
 LEADERS = 3  # drawn in colour
+STALLED = "Stalled: it ended far behind the best runs, and at its closing pace would not catch up."
 _MOST_NOTICES = 3
 _STANDINGS = {"failed": "failed", "stalled": "stalled", "warning": "with warnings"}
 # A run that blew up would flatten all the others, so curves leave the plot this far beyond the sound runs' range.
@@ -66,6 +67,10 @@ def setting_text_of(entry: Entry, name: str) -> str:
     return setting_text(entry.settings[name]) if name in entry.settings else "-"
 
 
+def notes_of(ranking: Ranking) -> list[str]:
+    return [*ranking.notes, *([STALLED] if any(entry.stalled for entry in ranking.runs) else [])]
+
+
 def notices_of(sweep: Sweep) -> list[str]:
     """The commonest of what was noted on single runs."""
     notices = Counter(notice for one in sweep.diagnoses for notice in one.notices)
@@ -104,15 +109,13 @@ def figure(ranking: Ranking, labels: dict[int, str], name_all: bool = False) -> 
     """The runs at these places. All but the leaders are grey, and share one label unless `name_all`."""
     sound = [entry._curve[1] for entry in ranking.runs if entry.verdict != "failed" and len(entry._curve[1])]
     low, high = (min(map(np.min, sound)), max(map(np.max, sound))) if sound else (-np.inf, np.inf)
-    room = _HEADROOM * (high - low) or np.inf
-    lines = []
+    room = _HEADROOM * (high - low)
+    bounds = (float(low - room), float(high + room)) if 0 < room < np.inf else None
+    is_mean, lines = ranking.smoothed or ranking._draws_training_loss, []
     for place, label in labels.items():
-        entry = ranking.runs[place]
-        (x, values), muted = entry._curve, place >= LEADERS or (is_bad(entry) and bool(place))
-        shown = values.clip(low - room, high + room)
-        inside = np.pad(shown == values, 1)
-        drawn = inside[:-2] | inside[1:-1] | inside[2:]
-        lines.append(Line(label if name_all or not muted else "others", x[drawn], shown[drawn], muted))
+        muted = place >= LEADERS or (is_bad(ranking.runs[place]) and bool(place))
+        lines.append(Line(label if name_all or not muted else "others", *ranking.runs[place]._curve, muted, is_mean))
     if ranking._draws_training_loss:
-        return Figure(lines, ranking.unit, "training loss")
-    return Figure(lines, ranking.unit, "score" if ranking.higher_is_better else "loss", ranking.higher_is_better)
+        return Figure(lines, ranking.unit, "training loss", bounds=bounds)
+    rising = ranking.higher_is_better
+    return Figure(lines, ranking.unit, "score" if rising else "loss", rising, bounds=bounds)

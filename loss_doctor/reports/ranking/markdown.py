@@ -23,7 +23,7 @@ def render(sweep: Sweep, screen: Screen) -> str:
         names = base.short_names(ranking)
         lines = [f"**Best:** {escaped(base.winner(ranking, names[0]))}"]
         lines += [f"**Pattern:** {escaped(pattern.message)}." for pattern in ranking.patterns]
-        lines += map(escaped, (*ranking.notes, *base.notices_of(sweep)))
+        lines += map(escaped, (*base.notes_of(ranking), *base.notices_of(sweep)))
         blocks.insert(1, "\n".join(f"- {line}" for line in fitting(lines, room // 4)))
         blocks.append(plot(base.figure(ranking, {place: names[place] for place in base.picked(ranking, _MOST_CURVES)})))
         rows = [_row(ranking, place, names[place], ranking.runs[place]) for place in base.picked(ranking, _MOST_ROWS)]

@@ -27,7 +27,7 @@ def render(sweep: Sweep, screen: Screen) -> str:
     page.paragraph(("Best: ", "bold green"), base.winner(ranking, names[0]))
     for pattern in ranking.patterns:
         page.paragraph(("Pattern: ", "bold red"), f"{pattern.message}.")
-    for note in ranking.notes:
+    for note in base.notes_of(ranking):
         page.paragraph(("Note: ", "bold"), note)
     page.plot(base.figure(ranking, {place: names[place] for place in base.picked(ranking, _MOST_CURVES)}), _PLOT_ROWS)
     page.line()
