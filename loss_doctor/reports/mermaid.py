@@ -20,7 +20,8 @@ from loss_doctor.reports.traces import thin
 _MOST_POINTS = 90  # across the chart
 _MOST_PIECES = 4  # of a curve with gaps, or of the mark above them; more are joined
 _HAIR = 0.001  # of the chart's width: an upright mark leans by this, since a range of nothing would hang Mermaid
-_LONGEST_TICK = 1e6  # labels from here on overprint
+_LARGEST, _FINEST = 1e20, 1e-12  # of the numbers that are written, and the share by which two must differ
+_LONGEST_TICK = 1e5  # labels from here on overprint
 # Each colour has an emoji that stands for it in the key.
 _COLOURS = (("#3b82f6", "🟦"), ("#2da44e", "🟩"), ("#a855f7", "🟪"), ("#a0643c", "🟫"))
 _MUTED = ("#a8b0b9", "⬜")
@@ -41,7 +42,7 @@ class _Stroke(NamedTuple):
 
 
 def chart(figure: Figure) -> Chart | None:
-    if not figure.is_drawable:
+    if not (figure.is_drawable and _has_room_for_a_hair(*figure.span)):
         return None
     figure = figure.with_limit_as_line()
     (start, end), scale = figure.span, figure.scale()
@@ -79,6 +80,11 @@ def chart(figure: Figure) -> Chart | None:
     lines += [f'  x-axis "{title}" {_range(start / unit, end / unit)}', "```"]
     key = [(_look(colour)[1], label) for colour, label in figure.legend(len(_COLOURS))]
     return Chart("\n".join(lines), [*key, *mark_key])
+
+
+def _has_room_for_a_hair(start: float, end: float) -> bool:
+    """Not where steps are so large, or so close together, that they would be written alike."""
+    return end < _LARGEST and _HAIR * (end - start) > _FINEST * max(1, abs(start), abs(end))
 
 
 def _look(colour: int | None) -> tuple[str, str]:
@@ -129,4 +135,6 @@ def _range(first: float, last: float) -> str:
 
 def _plain(value: float, digits: int = 5) -> str:
     """Mermaid takes no exponents."""
-    return np.format_float_positional(float(np.clip(value, -1e20, 1e20).round(15)), digits, fractional=False, trim="-")
+    return np.format_float_positional(
+        float(np.clip(value, -_LARGEST, _LARGEST).round(15)), digits, fractional=False, trim="-"
+    )

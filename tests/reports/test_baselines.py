@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from charts import MUTED, strokes
 from helpers import NAN, SAMPLES, falling, lines, write
 
 from loss_doctor.display.wording import number
@@ -62,10 +63,10 @@ def test_plots_draw_the_baseline_of_each_series(compared):
         REPORTS[kind].render(outcome, Screen(unicode=False)) for kind in ("terminal", "markdown", "html")
     )
     assert terminal.count(".. baseline") == 2 and "." * 20 in terminal
-    theirs, ours = map(json.loads, re.findall(r"line (\[.*)", markdown)[:2])
+    ((_, theirs),), ((_, ours),) = strokes(markdown, MUTED), strokes(markdown)
     assert ours[-1] / theirs[-1] == pytest.approx(1.3, abs=0.001)
     (data,) = json.loads(re.search(r'id="data">(.*?)</script>', html)[1])
-    assert [panel["lines"][-1]["kind"] for panel in data["panels"]] == ["muted", "muted"]
+    assert [panel["lines"][-1]["colour"] for panel in data["panels"]] == ["baseline-0"] * 2
 
 
 @pytest.mark.parametrize("tolerance", [0, 0.03])

@@ -1,12 +1,11 @@
-import json
-import re
 
 import numpy as np
 import pytest
+from charts import SECOND, strokes
 
 from loss_doctor.reports import Screen
 from loss_doctor.reports.figure import Figure, Line
-from loss_doctor.reports.html.plots import figure_data
+from loss_doctor.reports.html.plots import figures_data
 from loss_doctor.reports.markdown import plot
 from loss_doctor.reports.text_plot import draw
 
@@ -32,8 +31,8 @@ def test_lines_stay_apart_without_colour():
 
 def test_markdown_keeps_labels_out_of_the_chart_and_invents_no_readings():
     chart, key = plot(FIGURE).split("\n\n")
-    *_, short, best = map(json.loads, re.findall(r"line (\[.*)", chart))
-    assert (set(best), short[0], short[-1] < 1, "short" in chart) == ({1}, 2, True, False)
+    ((_, best),), ((steps, short),) = strokes(chart), strokes(chart, SECOND)
+    assert (set(best), set(short), steps[-1], "short" in chart) == ({1}, {2}, 50, False)
     assert key == "🟦 best &ensp; 🟩 \\*short\\* &ensp; ⬜ rest"
 
 
@@ -43,4 +42,14 @@ def test_a_line_with_nothing_to_draw_leaves_the_others(odd):
     figure = Figure([odd, level("other", 2)], "step")
     assert "o" * 30 in "".join(row.plain for row in draw(figure, Screen()))
     assert "line [2,2," in plot(figure)
-    assert figure_data(figure, 50)["panels"][0]["lines"][-1]["key"] == "1"
+    assert figures_data([figure], 50)["panels"][0]["lines"][1]["name"] == "other"
+
+
+def test_steps_that_would_be_written_alike_get_no_chart():
+    assert plot(Figure([Line("loss", 1e15 + STEPS, STEPS)], "step")) == ""
+
+
+def test_a_curve_that_passes_the_bounds_keeps_its_values_and_leaves_the_plot():
+    figure = Figure([level("sound", 1), Line("wild", STEPS, STEPS)], "step", bounds=(0, 10))
+    assert (figure.scale().high, figures_data([figure], 500)["panels"][0]["lines"][1]["y"][-1]) == (10, 100)
+    assert "off the scale" in plot(figure)

@@ -1,4 +1,3 @@
-import json
 import os
 import re
 from dataclasses import replace
@@ -6,6 +5,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from charts import strokes
 from helpers import NAN, SAMPLES, cli, falling, lines, traceback_of, write
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
@@ -97,8 +97,8 @@ def test_plots_keep_a_spike_of_one_step():
     top_row = next(row for row in drawn("terminal", losses, Screen(unicode=False)).splitlines() if " +" in row)
     assert top_row.split()[:2] == ["15", "+"]
     assert top_row.index("*") in range(54, 60)
-    assert max(json.loads(re.search(r"line (\[.*)", drawn("markdown", losses))[1])) == 15
-    assert '"high":[' in (page := drawn("html", losses)) and ",15.0," in page
+    assert strokes(drawn("markdown", losses))[0][1].max() == 15
+    assert ",700002," in (page := drawn("html", losses)) and ",15," in page
 
 
 def test_plots_span_nineteen_decades_and_mark_nan():
@@ -106,7 +106,7 @@ def test_plots_span_nineteen_decades_and_mark_nan():
     text = drawn("terminal", losses, Screen(unicode=False))
     plot = text.splitlines()[2:12]
     assert "xxx" in plot[0] and all("*" in row for row in plot[1:]) and "log scale" in text
-    assert "log10 of loss" in (chart := drawn("markdown", losses)) and "red at the top: NaN" in chart
+    assert "log10 of loss" in (chart := drawn("markdown", losses)) and "at the top: NaN" in chart
 
 
 @pytest.mark.parametrize("kind", REPORTS)

@@ -127,7 +127,7 @@ def test_reward_leads_the_plot(tmp_path, with_loss):
     floor = plot[-2].strip()
     assert (plot[0].split()[0], "reward by step" in plot[-1]) == ("80", True)
     assert floor.index("^") / len(floor) == pytest.approx(0.75, abs=0.03)
-    assert re.search(r'orange tick: onset\)" 10 --> 2000\n  y-axis "reward"', shown("markdown", run))
+    assert re.search(r'y-axis "reward".*x-axis "step.*" 10 --> 2000.*onset at step 1,500', shown("markdown", run), re.S)
     (data,) = json.loads(re.search(r'id="data">(.*?)</script>', shown("html", run))[1])
-    assert [panel["lines"][0]["kind"] for panel in data["panels"]] == ["reward", *["loss"] * with_loss]
-    assert data["bands"][0]["from"] == 1500
+    assert [panel["lines"][0]["name"] for panel in data["panels"]] == ["reward", *["loss"] * with_loss]
+    assert data["marks"][0][0] == 1500
