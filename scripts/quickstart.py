@@ -27,7 +27,8 @@ def main(arguments):
             return status
         installed.write_bytes(wanted)
     if arguments[:1] == ["test"]:
-        return subprocess.call([PROGRAMS / "python", "-m", "pytest", "-n", "auto", *arguments[1:]], cwd=ROOT)
+        workers = ["-n", "auto", "--dist", "loadgroup"]  # the browser tests are a group, and share one worker
+        return subprocess.call([PROGRAMS / "python", "-m", "pytest", *workers, *arguments[1:]], cwd=ROOT)
     return subprocess.call([PROGRAMS / "lossdoctor", *arguments])
 
 
