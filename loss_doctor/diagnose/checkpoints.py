@@ -37,7 +37,7 @@ class _Save(NamedTuple):
 
     def label(self, unit: str) -> str:
         place = f"on line {self.event.line:,}" if self.event.line else f"at {unit} {step_label(self.step)}"
-        return self.path or f"the checkpoint that the log reports {place}"
+        return self.path or f"the checkpoint saved {place}"
 
 
 def checkpoints_around(onset: OnsetContext) -> Checkpoints:
@@ -85,9 +85,6 @@ def _saves(run: Run, loss: Series) -> list[_Save]:
     if not are_steps([_step_of(event, loss) for event in events if event.row < 0], float(loss.axis[-1])):
         events = [event for event in events if event.row >= 0]
     saves = [_Save(_step_of(event, loss), path_in(event), event) for event in events]
-    # Trainer announces a folder, and then each file in it.
-    folders = {PurePath(save.path) for save in saves if _NAMED_STEP.search(save.name)}
-    saves = [save for save in saves if PurePath(save.path).parent not in folders]
     gone = {*_overwritten(saves), *_removed(saves, run), *_missing_from_disk(saves)}
     return [save._replace(is_gone=save in gone) for save in saves]
 

@@ -14,8 +14,11 @@ _FEWEST_STEPS_APART = 10  # nobody saves more often than this
 # Trouble starts before it shows: PaLM's team went back about this many steps. Early on, a share of the run will do.
 _SAFE_STEPS, _SAFE_SHARE = 100, 0.25
 _PATH = re.compile(
-    r"[^\s'\"(),]{0,200}(?:[/\\]|checkpoint-|\.(?:pt|ckpt|gguf|safetensors|npz|h5|keras))[^\s'\"(),]{0,200}"
+    r"[^\s'\"(),\[\]]{0,200}(?:[/\\]|checkpoint-|\.(?:pt|ckpt|gguf|safetensors|npz|h5|keras))[^\s'\"(),\[\]]{0,200}"
 )
+_DATE_OR_PACE = re.compile(r"[\W\d]*(?:[A-Za-z]{1,7}/(?:s|it)|s/[a-z]+)?")  # these have slashes too
+# Trainer announces a folder, and then each file in it.
+_FILE_INSIDE = re.compile(r"(checkpoint-\d+)[/\\].*")
 _SAVED_BESIDE_A_MODEL = re.compile(
     r"(?i)^(?!.*model)(?:.*[-_.])?(?:samples?|previews?|images|optim|optimi[sz]er|scheduler|rng|scaler)(?:$|[-_.\d])"
 )
@@ -42,6 +45,5 @@ def path_in(event: Event) -> str:
     """Of the checkpoint that was saved or removed. Empty if the log does not give it."""
     if event.path or event.row < 0:
         return event.path or event.text
-    # A date before it has slashes too.
-    paths = (match[0] for match in _PATH.finditer(event.text) if any(map(str.isalpha, match[0])))
-    return next(paths, "").rstrip(".").strip("[]")
+    paths = (path for path in _PATH.findall(event.text) if not _DATE_OR_PACE.fullmatch(path))
+    return _FILE_INSIDE.sub(r"\1", next(paths, "").rstrip("."))

@@ -5,6 +5,8 @@ import pytest
 from helpers import NAN, alarms, falling, finding, lines, traceback_of
 
 from loss_doctor import check
+from loss_doctor.model.checkpoints import path_in
+from loss_doctor.model.log import Event, EventKind
 from loss_doctor.reports.base import incidents_of
 
 
@@ -90,3 +92,14 @@ def test_a_checkpoint_that_the_job_died_writing_is_not_offered(scan):
 def test_time_spent_after_the_onset(scan):
     rows = (f"10:{n:02}:00 step {n} loss {3 - n / 20 if n < 20 else NAN}\n" for n in range(51))
     assert finding(scan("".join(rows)), "nan").seconds_after == 1800
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        " 50%|#####| 100/200 [14:09<14:09,  8.49s/it]Saving model checkpoint to out/checkpoint-100",
+        "2026/01/05 Model weights saved in out/checkpoint-100/model.safetensors",
+    ],
+)
+def test_a_checkpoint_is_named_by_its_folder_whatever_else_is_on_the_line(line):
+    assert path_in(Event(EventKind.CHECKPOINT, line, 0)) == "out/checkpoint-100"
