@@ -16,6 +16,7 @@ from loss_doctor.rules import incomplete, inconclusive
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import median
 
+_TOO_SLIGHT = 0.002  # a smooth curve is sure to fall by even this share, though its plot is flat
 _LEVELLED_OFF = 0.02  # the most that a curve may have fallen from its third quarter to its last
 _CLEAR_OF_NOISE = 20  # times the scatter of single readings
 _FEW_READINGS = 30  # of which a reader weighs the last by itself
@@ -50,7 +51,8 @@ def _progress(improved: Sequence[Measured], is_unfinished: bool) -> str:
     lead, *others = improved
     moved, moving = ("rose", "rising") if lead.higher_is_better else ("fell", "falling")
     is_at_its_best = len(lead) > _FEW_READINGS or lead.height.argmin() == len(lead) - 1
-    if is_at_its_best and (lead.late_fall.exceeds() >= Certainty.LIKELY or lead.falls_in_order >= Certainty.LIKELY):
+    is_sure = lead.late_fall.exceeds() >= Certainty.LIKELY or lead.falls_in_order >= Certainty.LIKELY
+    if is_at_its_best and is_sure and not 0 <= lead.late_fall.share.value < _TOO_SLIGHT:
         lately = f" and was still {moving}"
     elif lead.rise is None and -_LEVELLED_OFF < lead.late_fall.share.value <= lead.late_fall.share.high < _LEVELLED_OFF:
         lately = " and had levelled off"

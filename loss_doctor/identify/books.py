@@ -120,7 +120,7 @@ def _early_end(survey: Survey, loss: Series, readings: Readings) -> Iterator[str
 
 def _unreadable_cells(survey: Survey, loss: Series) -> Iterator[str]:
     for name, (count, example) in survey.log.unreadable.items():
-        message = f"{count:,} cell(s) of {name} hold no number, such as {example[:_LONGEST_EXAMPLE]!r}"
+        message = f"{name} has {counted(count, 'cell')} with no number, such as {example[:_LONGEST_EXAMPLE]!r}"
         if name == loss.name and count > max(2, _MOST_UNREADABLE_SHARE * (len(loss) + count)):
             raise LossDoctorError(f"{message}. Save the column as plain numbers.")
         if name == loss.name or (survey.vocabulary.means(name, Sense.LOSS) and survey.log.column(name)):

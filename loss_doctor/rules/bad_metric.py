@@ -7,6 +7,7 @@ from loss_doctor.measure import Measurements
 from loss_doctor.measure.chance import class_count, is_a_guess
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import Measured
+from loss_doctor.model.log import Fact
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, TrainingKind, Trait
 from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Skip, Symptom, Tag, Thresholds, required
@@ -37,14 +38,16 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
         raise Skip(f"too few readings of {metric.name}")
     at, last, count = metric.moment(0), about(metric.closing), counted(len(metric), "reading")
     is_at_chance = measured.chance is not None and measured.chance.by_accuracy
-    guess = ", near chance level" if is_at_chance else ""
+    # Unless the log states the number of classes, chance level is only inferred from the loss.
+    is_stated = Fact.VOCABULARY in measured.run.facts
+    guess = "" if not is_at_chance else ", near chance level" if is_stated else ", which may be chance level"
     if collapse := _collapse(metric, is_at_chance, thresholds):
         yield collapse._replace(message=collapse.message + guess)
     elif is_at_chance or metric.skill(metric.closing) <= _NOTHING:
         message = f"{metric.name} ended at {number(metric.values[-1])}{guess}, after {count}"
         yield Symptom(Size.RUINOUS, message, at, metric.name, curve=metric, readings=len(metric))
     elif (classes := class_count(measured.run)) and _never_beat_a_guess(metric, classes):
-        message = f"{metric.name} stayed at {last} for {count}, which is chance level for {classes:,} classes"
+        message = f"{metric.name} stayed at {last} for {count}, which would be chance level for {classes:,} classes"
         yield Symptom(Size.NOTABLE, message, at, metric.name, curve=metric, readings=len(metric))
     elif _knows_only_frequencies(metric):
         ended = f"{metric.name} ended at {number(metric.values[-1])}"

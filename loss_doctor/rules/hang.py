@@ -31,6 +31,7 @@ _NEARBY = 50
 _FINEST_SECONDS = 1.0  # of most time stamps
 _MOST_REPORTED, _LONGEST_QUOTE = 20, 200
 _LEAST_LATER_LINES = 2
+_LONGEST_PAUSE = 365 * 86_400  # no job waits so long: its times went from seconds since the start to dates
 
 
 def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
@@ -94,6 +95,8 @@ def _usual_wait(loss: Series, gaps: Floats, gap: int) -> float:
 
 def _is_clock_change(loss: Series, gap: int, extra_seconds: float) -> bool:
     """Daylight saving adds an hour in the small hours, and a 12-hour clock half a day."""
+    if extra_seconds > _LONGEST_PAUSE:
+        return True
     at_night = loss.time is not None and loss.time[gap] % (2 * _HALF_DAY) < _SMALL_HOURS
     return any(abs(extra_seconds - shift) < _CLOCK_SLACK for shift in (_HALF_DAY, *[_HOUR] * bool(at_night)))
 

@@ -299,10 +299,14 @@ def test_a_crash_names_its_rank_and_attempt_and_no_bar(scan):
     bar = "Epoch 1:  24%|##4   | 419/1757 [09:42<28:57,  1.30s/it]"
     crash = scan(lines(GOOD) + lines(GOOD[200:], first=201) + f"{bar}[Rank 3] {TIMEOUT}").findings[-1]
     assert crash.message.endswith(": Watchdog caught collective operation timeout")
-    assert crash.context[:2] == ("Rank 3 reported it first.", "It was attempt 2 of the 2 in this log.")
+    assert crash.context[:2] == ("Rank 3 reported it first.", "It was attempt 2 of the 2 that logged a loss.")
 
 
 def test_advice_names_what_is_current(scan):
     fragmented = causes(scan(LIKELY["gpu-fragmented"][0]))["gpu-fragmented"]
     overlap = causes(scan(WORTH_TESTING["deepspeed-overlap"][0]))["deepspeed-overlap"]
     assert fragmented.advice.startswith("Set PYTORCH_ALLOC_CONF=") and "0.19.3" in overlap.advice
+
+
+def test_a_curve_that_only_creeps_is_not_said_to_be_still_falling(scan):
+    assert "had levelled off" in scan(lines(1 + 3 * np.exp(-np.arange(400) / 30))).summary

@@ -65,7 +65,7 @@ def test_a_download_of_another_tag_is_no_loss(scan):
 def test_cells_that_are_no_numbers_are_not_passed_over_in_silence(scan):
     rows = [f"{n},{loss}" for n, loss in enumerate(falling(30))]
     assert "'oops'" in scan("\n".join(["step,loss", *rows, "30,oops\n"])).notices[0]
-    with pytest.raises(loss_doctor.LossDoctorError, match="hold no number"):
+    with pytest.raises(loss_doctor.LossDoctorError, match="with no number"):
         scan("\n".join(["step,loss", *rows, *["31,1.5 pts"] * 20, ""]))
 
 

@@ -84,7 +84,9 @@ def test_settings_stay_text_and_a_large_sweep_fits_a_comment(tmp_path):
     assert "Left out to fit a comment: 4 settings, " in markdown
     assert "<table>" in rendered
     assert not any(
-        mark in text for mark in ("<img", "<i>", '<a href="b', "\x1b") for text in (rendered, html.partition("<script")[0])
+        mark in text
+        for mark in ("<img", "<i>", '<a href="b', "\x1b")
+        for text in (rendered, html.partition("<script")[0])
     )
     assert "\x1b" not in terminal
     assert "Not shown: 5 runs" in terminal

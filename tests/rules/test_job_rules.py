@@ -138,3 +138,7 @@ def test_a_bare_error_is_a_death_as_the_last_word_of_a_job_that_stopped_short(sc
         return scan("".join(f"step {n}/60 loss {9 - n / 9}\n" for n in range(1, last + 1)) + "ERROR: no data\n").verdict
 
     assert (verdict(30), verdict(60)) == ("failed", "healthy")
+
+
+def test_times_that_turn_from_seconds_into_dates_are_no_hang(scan):
+    assert "hang" not in {one.rule for one in scan(timed(waits(50, long=1_700_000_000))).findings}

@@ -11,6 +11,7 @@ from loss_doctor.measure import LEAST_READINGS, pace
 from loss_doctor.measure.epochs import epoch_starts, is_in_first_epoch
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import METRICS, Measured, Sign, measured
+from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role, TrainingKind, Trait
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.estimate import Certainty
@@ -155,7 +156,9 @@ def _inputs_say_nothing(c: OnsetContext) -> Sign | str | bool | None:
     if c.measured.metric and has_improved(c.measured.metric) and not c.measured.chance and c.rule != "bad-metric":
         return None
     if chance := c.measured.chance:
-        return f"The run ends at chance level for {chance.classes:,} classes"
+        level = f"chance level for {chance.classes:,} classes"
+        is_stated = c.facts.get(Fact.VOCABULARY) == str(chance.classes)
+        return f"The run ends at {level}" if is_stated else f"The run ends at what would be {level}, if it has so many"
     return pace.stalled_at_once(c.measured) or c.rule != "frozen"
 
 
