@@ -10,7 +10,7 @@ from loss_doctor.reports.html.page import badge, document, number_cell, sortable
 from loss_doctor.reports.html.sections import comparison_table, link, sections
 from loss_doctor.reports.paths import shortened
 
-_POINTS = 80_000  # in all plots together, at some 15 bytes each
+_POINTS = 60_000  # in all plots together, at some 15 bytes each
 _MOST_OPEN = 10
 _LONGEST_NAME = 44  # in the table; a run's section has it in full
 _COLUMNS = (

@@ -13,7 +13,7 @@ from loss_doctor.reports.ranking import base
 
 _MOST_COLUMNS = 30
 # At some 15 bytes each. The first are all redrawn as the pointer moves.
-_POINTS_OF_THE_SWEEP, _POINTS_OF_SINGLE_RUNS = 24_000, 48_000
+_POINTS_OF_THE_SWEEP, _POINTS_OF_SINGLE_RUNS = 24_000, 30_000
 _WORST_FIRST = (STANDINGS[0], "stalled", *STANDINGS[1:])
 
 
