@@ -46,14 +46,22 @@ function rangeInView(lines, view) {
   return [low, high];
 }
 
+// Between two powers of ten. Even ticks would crowd at the top of all but a narrow range.
+function logTicks(bottom, top, count) {
+  const decades = top - bottom;
+  if (decades < 0.7) return evenTicks(10 ** bottom, 10 ** top, count);
+  if (decades > 2) return evenTicks(bottom, top, count, 1).map(power => Number(`1e${power}`));
+  const factors = 3 * decades <= count ? [1, 2, 5] : [1, 3], powers = [0, 1, 2].map(n => Math.floor(bottom) + n);
+  const ticks = powers.flatMap(power => factors.map(factor => Number(`${factor}e${power}`)));
+  return ticks.filter(tick => 10 ** bottom <= tick && tick <= 10 ** top);
+}
+
 // `share` gives 0 for a value at the bottom, and 1 at the top.
 function verticalScale([low, high], isLog, count) {
   if (low > high) [low, high] = [1, 10];
   const warp = isLog ? Math.log10 : value => value / 4; // the range of two huge values must not overflow
   const padding = (warp(high) - warp(low)) / 25 || Math.abs(warp(low)) / 10 || 0.25;
   const bottom = warp(low) - padding, top = warp(high) + padding;
-  const ticks = !isLog ? evenTicks(bottom * 4, top * 4, count)
-    : top - bottom > 2 ? evenTicks(bottom, top, count, 1).map(power => Number(`1e${power}`))
-    : evenTicks(10 ** bottom, 10 ** top, count);
+  const ticks = isLog ? logTicks(bottom, top, count) : evenTicks(bottom * 4, top * 4, count);
   return {ticks, share: value => (warp(value) - bottom) / (top - bottom)};
 }

@@ -123,8 +123,9 @@ class Panel {
 
   drawMarks() {
     if (this.limit) this.band("quiet", 0.1, this.limit[0], this.limit[1]);
+    const shaded = this.plot.chosen ?? this.plot.marks[0]; // several would muddy one another
+    if (shaded) this.band(shaded.severity, 0.1, shaded.start, shaded.end);
     for (const mark of this.plot.marks) {
-      if (mark === this.plot.chosen || mark.isLead) this.band(mark.severity, 0.08, mark.start, mark.end);
       // Faint, or it would hide a spike of one step.
       this.band(mark.severity, 0.25, mark.start, mark.start);
       this.fill(mark.severity, 1, this.px(mark.start) - 1, TOP + this.height - 6, 2, 6);

@@ -8,12 +8,7 @@ const READINGS_AROUND_A_FINDING = 40, PALETTE = 8;
 class Plot {
   constructor(box, data) {
     Object.assign(this, data, {box, cursor: null, dragFrom: null, lit: null, chosen: null, picked: new Map()});
-    const labels = new Set();
-    this.marks = data.marks.map(([start, end, severity, label, key]) => {
-      const isLead = !labels.has(label);
-      labels.add(label);
-      return {start, end, severity, label, key, isLead};
-    });
+    this.marks = data.marks.map(([start, end, severity, label, key]) => ({start, end, severity, label, key}));
     this.view = this.whole = data.span[0] < data.span[1] ? data.span : [data.span[0] - 1, data.span[1] + 1];
     box.replaceChildren();
     const tools = element(box, "div", {className: "tools"});
