@@ -10,7 +10,7 @@ from typing import NamedTuple
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import step_label
 from loss_doctor.model.checkpoints import are_steps, may_hold_weights, path_in, safe_margin
-from loss_doctor.model.log import Event, EventKind
+from loss_doctor.model.log import Event, EventKind, Topic
 from loss_doctor.model.run import Run, Series
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.robust import FEW
@@ -47,6 +47,10 @@ def checkpoints_around(onset: OnsetContext) -> Checkpoints:
     saves = _saves(onset.run, loss)
     if onset.job_stopped and saves and _died_saving(onset, loss, saves[-1].event):
         saves = [save for save in saves if save.step < saves[-1].step]
+    gone = {*_overwritten(saves), *_removed(saves, onset.run), *_missing_from_disk(saves)}
+    if onset.job_stopped and (unreadable := _failed_to_load(onset, loss)):
+        saves = [save for save in saves if not (save.name and re.search(rf"{re.escape(save.name)}(?!\w)", unreadable))]
+    saves = [save._replace(is_gone=save in gone) for save in saves]
     step = float(loss.axis[min(onset.readings_before, len(loss) - 1)])
     step = max(step, at.step or 0) if loss.epoch is None else step
     newest_first = sorted(saves, key=lambda save: -save.step) if onset.readings_before else []
@@ -84,9 +88,7 @@ def _saves(run: Run, loss: Series) -> list[_Save]:
     events = [event for event in run.events_of(EventKind.CHECKPOINT) if may_hold_weights(path_in(event))]
     if not are_steps([_step_of(event, loss) for event in events if event.row < 0], float(loss.axis[-1])):
         events = [event for event in events if event.row >= 0]
-    saves = [_Save(_step_of(event, loss), path_in(event), event) for event in events]
-    gone = {*_overwritten(saves), *_removed(saves, run), *_missing_from_disk(saves)}
-    return [save._replace(is_gone=save in gone) for save in saves]
+    return [_Save(_step_of(event, loss), path_in(event), event) for event in events]
 
 
 def _overwritten(saves: list[_Save]) -> list[_Save]:
@@ -114,6 +116,12 @@ def _died_saving(onset: OnsetContext, loss: Series, save: Event) -> bool:
     if Tag.AFTER_FINISHING in onset.tags or save.row <= loss.row[-1] or not onset.symptom.events:
         return False
     return "saved" not in save.text.lower() and (onset.symptom.events[0].line or 0) - (save.line or 0) < FEW
+
+
+def _failed_to_load(onset: OnsetContext, loss: Series) -> str:
+    """The words with which the job was resumed, if it then died of a file that it could not read."""
+    resumes = [one for one in onset.run.events_of(EventKind.RELAUNCH, EventKind.RESUME) if one.row > loss.row[-1]]
+    return resumes[-1].text if resumes and onset.says(Topic.UNREADABLE) else ""
 
 
 def _step_of(event: Event, loss: Series) -> float:

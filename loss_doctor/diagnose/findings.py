@@ -48,12 +48,14 @@ def to_findings(
 
 
 def _with_retryable(findings: list[Finding], observed: Sequence[Observed], measured: Measurements) -> list[Finding]:
-    """A symptom is as curable as what it follows from."""
+    """A symptom is as curable as what it follows from, unless the run had since been started again."""
     from loss_doctor.diagnose.retry import is_retryable
 
     def retryable(place: int) -> bool:
         root = findings[place].caused_by
         root = place if root is None or findings[root].severity != "error" else root
+        first, last = findings[root].index or 0, findings[place].index or 0
+        root = place if any(first < restart <= last for restart in measured.whole.restarts) else root
         return is_retryable(observed[root], findings[root], measured)
 
     return [replace(one, retryable=retryable(n)) if one.severity == "error" else one for n, one in enumerate(findings)]

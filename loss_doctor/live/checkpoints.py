@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,6 +20,7 @@ from loss_doctor.sources.layout import is_named, pattern_for
 
 _MOST_LEVELS_DOWN = 5
 _MOST_ENTRIES = 50_000  # a folder on the command line may be a data set
+_WHOLE_SHARE = 0.9  # of the size of the checkpoint before; compression varies by less
 _CLOCK_SLACK = 0.05  # files are stamped by a coarser clock
 
 
@@ -69,7 +71,8 @@ class CheckpointSearch:
             folders = {path.parent for path in found}
             if found and (self._named or len(folders) == 1):
                 seen = {saved.path: saved for saved in self._latest if saved.path.parent in folders}
-                self._latest = list((seen | found).values())
+                unfinished = _unfinished(list(found.values()))
+                self._latest = [saved for saved in (seen | found).values() if saved.path != unfinished]
                 return
             self._latest = [saved for saved in self._latest if saved.path.parent not in folders]
 
@@ -113,6 +116,21 @@ class CheckpointSearch:
 
 def _oldest_first(saves: Iterable[Saved]) -> list[Saved]:
     return sorted(saves, key=lambda saved: (saved.written_at, saved.step or 0))
+
+
+def _unfinished(saves: Sequence[Saved]) -> Path | None:
+    """The newest, if it is much smaller than the one before it. It is being written, or the job died writing it."""
+    *earlier, newest = _oldest_first(saves)
+    series = re.sub(r"\d+", "", str(newest.path))
+    before = next((one for one in reversed(earlier) if re.sub(r"\d+", "", str(one.path)) == series), None)
+    with contextlib.suppress(OSError):
+        if before and _size_of(newest.path) < _WHOLE_SHARE * _size_of(before.path):
+            return newest.path
+    return None
+
+
+def _size_of(path: Path) -> int:
+    return sum(part.stat().st_size for part in (path, *path.rglob("*")) if part.is_file())
 
 
 def _output_folders(command: Sequence[str]) -> list[Path]:

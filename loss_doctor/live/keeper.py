@@ -21,6 +21,7 @@ _SHARE_OF_A_CORE = 0.005
 _SECONDS_BETWEEN_NOTES = 1.0  # with nothing to keep, a look only serves to say later which one is gone
 _PROBATION_READINGS = 10  # by then a NaN or a blow-up has drawn a warning
 _LONGEST_DOUBT_READINGS = 400  # a warning that has not become an error by then is one that the run lives with
+_TOO_BRIEF = "No good checkpoint could be kept in time. One must be saved before the trouble, and last half a second."
 
 
 class Keeper:
@@ -66,6 +67,8 @@ class Keeper:
     def go_back_to(self, checkpoint: str | None) -> None:
         """For a retry. Whatever the failed attempt saved after that one is of no use."""
         self._newer_than = time.time()
+        if self._keeps and not checkpoint and self._search.originals():
+            self._problems.append(_TOO_BRIEF)
         if (copy := self._on_probation) and checkpoint and Path(checkpoint) in (copy.path, copy.original.path):
             self._promote(copy)
         self._drop_probation()
@@ -80,8 +83,10 @@ class Keeper:
                 copy.remove()
         if self._keeps and not self._search.originals() and not self._copies():
             self._problems.append("No checkpoint was found to keep. --checkpoints names their folder.")
+        elif self._keeps and failure and not intact:
+            self._problems.append(_TOO_BRIEF)
         where = [f"A copy of {left.original.path} is kept as {left.path}. Delete it when you are done."] if left else []
-        return [*self._problems, *where]
+        return list(dict.fromkeys((*self._problems, *where)))
 
     def _copies(self) -> list[LinkedCopy]:
         return [copy for copy in (self._good, self._on_probation) if copy]

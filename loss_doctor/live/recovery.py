@@ -51,7 +51,11 @@ class Recovery:
     def after(self, attempt: Attempt, failed: Sequence[Diagnosis]) -> Attempt:
         """The next attempt, or GiveUp."""
         failures = [(run, one) for run in failed for one in run.findings if one.severity == "error"]
-        run, failure = min(failures, key=lambda pair: (bool(pair[1].retryable), pair[1].caused_by is not None))
+        # An earlier attempt's failure stands until the run has got past it, but has had its retry.
+        latest = [(run, one) for run, one in failures if _is_of_last_attempt(one, run)]
+        run, failure = min(
+            latest or failures, key=lambda pair: (bool(pair[1].retryable), pair[1].caused_by is not None)
+        )
         unsafe = {PurePath(path).name for _, one in failures for path in one.unsafe_checkpoints}
         self._unsafe |= {saved for saved in self.checkpoints.known() if saved.path.name in unsafe}
         if attempt.number == self.attempts:
@@ -97,6 +101,13 @@ def _position(failure: Finding, run: Diagnosis) -> float:
         return float(loss.axis[failure.index])
     # Readings with no steps are counted within their attempt.
     return float(failure.index - max(map(loss.count_before, (0, *_relaunch_rows(run)))))
+
+
+def _is_of_last_attempt(failure: Finding, run: Diagnosis) -> bool:
+    loss = run._run.loss
+    if loss is None or failure.index is None or failure.traits.subject is Subject.JOB:
+        return True
+    return failure.index >= loss.count_before(max(_relaunch_rows(run), default=0))
 
 
 def _relaunch_rows(run: Diagnosis) -> list[int]:

@@ -75,6 +75,25 @@ def test_a_checkpoint_that_was_cut_short_is_passed_over():
     assert retried(code)[:2] == (0, [0, 80, 60])
 
 
+def test_the_report_does_not_offer_the_checkpoint_that_failed_to_load():
+    code = "if attempt == 1: until(85); os.kill(os.getpid(), 9)\nraise EOFError('Ran out of input')"
+    *_, run = retried(code, "--retries", 1)
+    assert [one["checkpoint"] for one in run["findings"] if one["severity"] == "error"] == ["my out/checkpoint-60"]
+
+
+def test_a_checkpoint_that_is_plainly_unfinished_costs_no_attempt():
+    code = "if attempt == 1: until(85); Path('my out/checkpoint-60/weights').write_text('x' * 99); "
+    code += "Path('my out/checkpoint-80/weights').write_text('x'); os.kill(os.getpid(), 9)\nuntil(150)"
+    assert retried(code)[:2] == (0, [0, 60])
+
+
+def test_a_kill_is_retried_though_the_nan_of_the_attempt_before_still_stands():
+    code = "if attempt == 1: until(85); train(['nan'] * 20, 86); time.sleep(60)\n"
+    code += "if attempt == 2: step = 0; until(78); os.kill(os.getpid(), 9)\nuntil(150)"
+    status, starts, _ = retried(code)
+    assert (status, len(starts), starts[-1] <= 80) == (0, 3, True)
+
+
 def test_a_job_that_was_told_to_end_is_not_started_again():
     with start("run", "--retries", "3", *job(TRAINER + "until(45); time.sleep(60)")) as process:
         while "step 45" not in process.stdout.readline():
