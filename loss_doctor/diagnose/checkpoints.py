@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import step_label
-from loss_doctor.model.checkpoints import are_steps, may_hold_weights, path_in, safe_margin
+from loss_doctor.model.checkpoints import are_steps, may_hold_weights, path_in, safe_margin, series_of
 from loss_doctor.model.log import Event, EventKind, Topic
 from loss_doctor.model.run import Run, Series
 from loss_doctor.rules.base import Tag
@@ -103,13 +103,9 @@ def _removed(saves: list[_Save], run: Run) -> list[_Save]:
 
 def _missing_from_disk(saves: list[_Save]) -> list[_Save]:
     """If some of a series that the log reports were found on disk, the rest of that series would have been too."""
-
-    def series_of(save: _Save) -> str:
-        return re.sub(r"\d+", "", save.path)
-
     found = {save.name for save in saves if save.event.row < 0}
-    listed = {series_of(save) for save in saves if save.event.row >= 0 and save.name in found}
-    return [save for save in saves if series_of(save) in listed and save.name not in found]
+    listed = {series_of(save.path) for save in saves if save.event.row >= 0 and save.name in found}
+    return [save for save in saves if series_of(save.path) in listed and save.name not in found]
 
 
 def _died_saving(onset: OnsetContext, loss: Series, save: Event) -> bool:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import time
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from loss_doctor.model.checkpoints import are_steps, may_hold_weights, path_in
+from loss_doctor.model.checkpoints import are_steps, may_hold_weights, path_in, series_of
 from loss_doctor.model.log import AFTER_EVERY_ROW, Event, EventKind
 from loss_doctor.model.run import Run
 from loss_doctor.sources.layout import is_named, pattern_for
@@ -52,7 +52,8 @@ class CheckpointSearch:
 
     def readings_by(self, saved: Saved) -> int | None:
         """The most that had been logged when it was written, or None if it came after all that were seen."""
-        return next((readings for seen_at, readings in self._progress if seen_at > saved.written_at), None)
+        place = bisect_right(self._progress, saved.written_at, key=lambda progress: progress[0])
+        return self._progress[place][1] if place < len(self._progress) else None
 
     def has_trained_since(self, saved: Saved) -> bool:
         """The first readings that were seen after it may have been logged just before it."""
@@ -121,8 +122,7 @@ def _oldest_first(saves: Iterable[Saved]) -> list[Saved]:
 def _unfinished(saves: Sequence[Saved]) -> Path | None:
     """The newest, if it is much smaller than the one before it. It is being written, or the job died writing it."""
     *earlier, newest = _oldest_first(saves)
-    series = re.sub(r"\d+", "", str(newest.path))
-    before = next((one for one in reversed(earlier) if re.sub(r"\d+", "", str(one.path)) == series), None)
+    before = next((one for one in reversed(earlier) if series_of(one.path) == series_of(newest.path)), None)
     with contextlib.suppress(OSError):
         if before and _size_of(newest.path) < _WHOLE_SHARE * _size_of(before.path):
             return newest.path
@@ -146,10 +146,9 @@ def _lies_outside(event: Event, folder: Path) -> bool:
 
 
 def _holds_weights(entry: os.DirEntry[str]) -> bool:
-    if not entry.is_dir():
-        return may_hold_weights(entry.name)
-    parts = Path(entry).iterdir()
-    return may_hold_weights(entry.name) and not all(is_named(part.name, "not-weights") for part in parts)
+    if not may_hold_weights(entry.name):
+        return False
+    return not entry.is_dir() or not all(is_named(part.name, "not-weights") for part in Path(entry).iterdir())
 
 
 def _written_at(entry: os.DirEntry[str]) -> float:

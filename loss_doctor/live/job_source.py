@@ -47,8 +47,6 @@ class JobSource(Source):
             return self.poll(final)
         self.errors = [error for source in sources for error in source.errors]
         self.notices = [notice for source in sources for notice in source.notices]
-        if final:
-            self._checkpoints.search()
         return any(has_news)
 
     def pieces(self) -> list[Piece]:

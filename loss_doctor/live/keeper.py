@@ -30,7 +30,7 @@ class Keeper:
         self._rest = Rest(_SHARE_OF_A_CORE, time.monotonic, POLL_SECONDS if keeps else _SECONDS_BETWEEN_NOTES)
         self._good: LinkedCopy | None = None
         self._on_probation: LinkedCopy | None = None
-        self._newer_than = 0.0  # the time of the last that was taken on, or of a failed attempt's end
+        self._newer_than = 0.0  # the time of the last that proved good, or of a failed attempt's end
         self._problems: list[str] = []
         search.kept = self._standing_in
 

@@ -36,6 +36,11 @@ def safe_margin(onset: float, unit: str) -> float:
     return min(_SAFE_STEPS, _SAFE_SHARE * onset) if unit == "step" else 1.0
 
 
+def series_of(path: str | PurePath) -> str:
+    """What the checkpoints that differ only in their numbers have in common."""
+    return re.sub(r"\d+", "", str(path))
+
+
 def may_hold_weights(path: str) -> bool:
     """Samples and an optimizer's state are numbered by step too, but a job cannot be resumed from them."""
     return not _SAVED_BESIDE_A_MODEL.search(PurePath(path).name)
