@@ -108,6 +108,17 @@ def test_llama_finetune_gives_each_batchs_loss_its_epochs_and_its_end(scan, per_
     assert alarms(scan(llama_finetune([*GOOD[:294], *[9.0] * 6], 3, per_step))) == [("divergence", "error", 294)]
 
 
+@pytest.mark.parametrize("torn_at", ["train: [", "val:   [", "[██"])
+def test_llama_finetunes_epoch_printed_into_a_bar_changes_no_reading(scan, torn_at):
+    bars = [f"{bar}\n" for bar in llama_finetune(GOOD, 3, 1).split("\r")]
+    for last, level in ((99, 4), (199, 3), (299, 2)):
+        bars[last] += "".join(f"val:   [██  ] data={n:07}/0000005 loss={level}.{n}0000±0.01000\r" for n in range(1, 6))
+    whole = scan("".join(bars))
+    torn = scan("".join(bar.replace(torn_at, f"{torn_at}epoch {n // 100} lr=0.001\n") for n, bar in enumerate(bars)))
+    assert (values(torn), torn.status) == (values(whole), "healthy")
+    assert torn._run.with_role(Role.EVAL_LOSS)[0].value.tolist() == [4.5, 3.5, 2.5]
+
+
 @pytest.mark.parametrize("lag", [0, 2, 5])
 @pytest.mark.parametrize("is_redrawn", [True, False])
 def test_trainers_steps_do_not_depend_on_its_bars_lag(scan, lag, is_redrawn):

@@ -27,6 +27,7 @@ from loss_doctor.readers.text.fields import visible
 from loss_doctor.readers.text.interpreter import Interpreter
 from loss_doctor.readers.text.layouts import BLANK, EVENT_KINDS, Layouts
 from loss_doctor.readers.text.stamps import stamp_seconds, with_dates
+from loss_doctor.readers.text.torn_bar import with_bars_rejoined
 from loss_doctor.readers.text.traces import with_traces_parsed
 from loss_doctor.readers.text.variety import plain_chunk
 
@@ -71,13 +72,13 @@ class TextEngine:
     def feed(self, data: bytes) -> None:
         if self._options.hyperparameters:
             self._opening += data[: _OPENING_BYTES - len(self._opening)]
+        data = with_bars_rejoined(self._held + data)
         end = max(map(data.rfind, FRAME_ENDS)) + 1
-        if len(self._held) + (0 if end else len(data)) > limits.LINE_BYTES:
+        whole, self._held = data[:end], data[end:]
+        if not whole and len(self._held) > limits.LINE_BYTES:
             raise LimitError(f"line {self._line:,}", f"{limits.LINE_BYTES // limits.MB} MB")
-        if not end:
-            self._held += data
+        if not whole:
             return
-        whole, self._held = self._held + memoryview(data)[:end], data[end:]
         self._recent = (self._recent + whole[-_RECENT_BYTES:])[-_RECENT_BYTES:]
         self._take(whole)
 
