@@ -204,6 +204,8 @@ class OnsetContext:
 
     def context(self, with_gradients: bool) -> list[str]:
         """What came just before, in words."""
+        if self.run.mixture:
+            return []
         notes = [self._last_loss()] if self.last_good and (self.job_stopped or self.rule == "nan") else []
         if self.job_stopped:
             return notes

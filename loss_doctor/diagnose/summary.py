@@ -12,11 +12,9 @@ from loss_doctor.measure.learning import learning
 from loss_doctor.measure.series import Measured
 from loss_doctor.model.results import Finding
 from loss_doctor.model.run import Run
-from loss_doctor.rules import incomplete, inconclusive
-from loss_doctor.stats.estimate import Certainty
+from loss_doctor.rules import incomplete, inconclusive, plateau
 from loss_doctor.stats.robust import median
 
-_TOO_SLIGHT = 0.002  # a smooth curve is sure to fall by even this share, though its plot is flat
 _LEVELLED_OFF = 0.02  # the most that a curve may have fallen from its third quarter to its last
 _CLEAR_OF_NOISE = 20  # times the scatter of single readings
 _FEW_READINGS = 30  # of which a reader weighs the last by itself
@@ -31,9 +29,10 @@ def summary_of(findings: Sequence[Finding], measured: Measurements, is_a_later_p
     warnings = [finding for finding in leads if finding.severity == "warning"]
     improved, doubt = learning(measured).improved, by_rule.get(inconclusive.RULE.name)
     is_unfinished = measured.whole.live is not None or incomplete.RULE.name in by_rule
-    if improved and not doubt:
+    if improved and not doubt and not measured.run.mixture:
         warned = {finding.series for finding in warnings}
-        story = _progress([improved[0], *(one for one in improved[1:] if one.name not in warned)], is_unfinished)
+        also = [curve for curve in improved[1:] if curve.name not in warned and not curve.rise]
+        story = _progress([improved[0], *also], is_unfinished, plateau.RULE.name in by_rule)
         story = f"In the last part of the log: {story}" if is_a_later_part else story
         story += f", but with a warning of {listed(finding.rule for finding in warnings)}" if warnings else ""
     elif lead := next(iter(warnings), doubt):
@@ -47,12 +46,11 @@ def _sentence(text: str) -> str:
     return text if text.endswith((".", "!", "?")) else f"{text}."
 
 
-def _progress(improved: Sequence[Measured], is_unfinished: bool) -> str:
+def _progress(improved: Sequence[Measured], is_unfinished: bool, has_plateau: bool) -> str:
     lead, *others = improved
     moved, moving = ("rose", "rising") if lead.higher_is_better else ("fell", "falling")
     is_at_its_best = len(lead) > _FEW_READINGS or lead.height.argmin() == len(lead) - 1
-    is_sure = lead.late_fall.exceeds() >= Certainty.LIKELY or lead.falls_in_order >= Certainty.LIKELY
-    if is_at_its_best and is_sure and not 0 <= lead.late_fall.share.value < _TOO_SLIGHT:
+    if is_at_its_best and lead.is_still_falling and not has_plateau:
         lately = f" and was still {moving}"
     elif lead.rise is None and -_LEVELLED_OFF < lead.late_fall.share.value <= lead.late_fall.share.high < _LEVELLED_OFF:
         lately = " and had levelled off"

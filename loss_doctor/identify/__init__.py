@@ -21,6 +21,7 @@ from loss_doctor.identify.ending import with_ending
 from loss_doctor.identify.kind import find_kind
 from loss_doctor.identify.length import find_length
 from loss_doctor.identify.losses import Losses, find_losses, is_held_out
+from loss_doctor.identify.mixtures import why_not_one_curve
 from loss_doctor.identify.preparation import prepare
 from loss_doctor.identify.readings import all_lines_of, find_readings
 from loss_doctor.identify.stages import find_stages
@@ -120,7 +121,7 @@ def _with_loss(
             and Fact.RUNNING_MEAN not in run.facts
         ):
             loss = replace(loss, epoch_name="round")
-        run = replace(run, restarts=attempts.restarts, surviving=surviving(attempts.progress, attempts.restarts))
+        run = replace(run, restarts=attempts.restarts, surviving=surviving(loss.axis, attempts.restarts))
     if Fact.EXACT_MEAN in run.facts and readings.logged is not None:
         run = replace(run, facts={fact: value for fact, value in run.facts.items() if fact is not Fact.RUNNING_MEAN})
     elif readings.step is not None and loss.epoch is not None and behaviour.is_running_mean(loss.value, readings.step):
@@ -135,6 +136,7 @@ def _with_loss(
         clock=clock,
         epochs=epochs,
         guessed=losses.guessed,
+        mixture=why_not_one_curve(survey, loss),
         has_stepped=True,
         trailing_seconds=trailing_seconds(survey, loss.row),
     )

@@ -43,11 +43,19 @@ def candidates_in(survey: Survey, columns: list[Column]) -> list[Candidate]:
     return list(_with_headings(survey, found))
 
 
+def by_split(survey: Survey, metric: Column) -> list[Column]:
+    """Its values on training lines, and those that stand after a word such as "val", which joins their name."""
+    parts = list(_by_kind_of_line(survey, metric, by_counters=False))
+    if all(part.evaluation and part.follows_a_neighbour for part in parts):
+        return [metric]
+    return [part.column for part in parts]
+
+
 def _by_its_own_name(candidate: Candidate) -> Candidate:
     return replace(candidate, column=replace(candidate.column, name=candidate.label), evaluation="")
 
 
-def _by_kind_of_line(survey: Survey, column: Column) -> Iterator[Candidate]:
+def _by_kind_of_line(survey: Survey, column: Column, by_counters: bool = True) -> Iterator[Candidate]:
     log, vocabulary = survey.log, survey.vocabulary
     named_training = vocabulary.means(column.name, Sense.TRAINING)
     if log.template_of is None:
@@ -61,7 +69,8 @@ def _by_kind_of_line(survey: Survey, column: Column) -> Iterator[Candidate]:
         split = template.split_of(column.name)
         is_news = vocabulary.is_evaluation(split) and not named_training and not vocabulary.is_evaluation(column.name)
         width = len(template.names) if column.name.startswith("column ") else 0
-        kinds.setdefault((_counters_on(survey, template), split * is_news, width), []).append(number)
+        counters = _counters_on(survey, template) if by_counters else ()
+        kinds.setdefault((counters, split if is_news else "", width), []).append(number)
     for (counters, split, _), numbers in kinds.items():
         part = column if len(kinds) == 1 else column.select(np.isin(template_of, numbers))
         usual = log.templates[max(numbers, key=lambda number: sizes[number])]

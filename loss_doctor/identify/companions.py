@@ -9,6 +9,7 @@ import numpy as np
 
 from loss_doctor.formats.vocabulary import COUNTERS, FULL_WEIGHT, Sense
 from loss_doctor.identify import behaviour
+from loss_doctor.identify.candidates import by_split
 from loss_doctor.identify.kind import trains_a_policy
 from loss_doctor.identify.losses import Losses, is_whole_loss
 from loss_doctor.identify.repeats import same_as_previous
@@ -119,7 +120,7 @@ def _by_name(survey: Survey, taken: set[str], loss: Series | None) -> Iterator[t
             and (role is Role.PEAK or name not in taken)
             and not (role is Role.OTHER and (is_label or is_stray))
         ):
-            yield column, role
+            yield from ((part, role) for part in (by_split(survey, column) if role in _METRICS else [column]))
 
 
 def _placed(

@@ -49,7 +49,11 @@ def chance_level(
         return Chance(classes, by_accuracy=False, is_confirmed=is_confirmed)
     right, by_level = metric.skill(metric.closing), round(math.exp(min(level, math.log(_MOST_CLASSES))))
     for classes in (by_level, class_count(run) or 0):
-        if classes > 1 and level >= math.log(classes) - _NEAR_CHANCE and is_a_guess(right, classes):
+        if classes < 2 or level < math.log(classes) - _NEAR_CHANCE or not is_a_guess(right, classes):
+            continue
+        # An untrained model guesses too. One that climbed to 1/k from far below has more than k classes.
+        has_climbed = metric.skill(metric.start) < right - 2 * _LUCKY and loss.start > level * (1 + _DROP_TO_CHANCE)
+        if not has_climbed:
             return Chance(classes, by_accuracy=True)
     return None
 

@@ -19,6 +19,7 @@ from loss_doctor.stats.segmentation import Segmentation
 
 FAR_FROM_BEST = 0.25  # a run that may end so far above its best is not shown to be healthy
 BEYOND_ANY_VALUE = 1e6  # times its start: a squared error, once values are a thousand times off
+_TOO_SLIGHT = 0.002  # a smooth curve is sure to fall by even this share, though its plot is flat
 # The best level is the one whose value, plus this many standard errors, is lowest: a lucky reading is not it.
 _CAUTION = 5.0
 # A rise is under way once it has come this share of the way. One that comes so far in a few readings is abrupt.
@@ -202,6 +203,11 @@ class Curve:
     def late_fall(self) -> Fall:
         """From the third quarter to the last: whether it was still improving."""
         return Fall(self.quarters[2].minus(self.quarters[3]))
+
+    @property
+    def is_still_falling(self) -> bool:
+        is_sure = self.late_fall.exceeds() >= Certainty.LIKELY or self.falls_in_order >= Certainty.LIKELY
+        return is_sure and not 0 <= self.late_fall.share.value < _TOO_SLIGHT
 
     @cached_property
     def falls_in_order(self) -> Certainty:

@@ -97,6 +97,12 @@ class Measured(Curve):
             return before, end
         return Level(rise.best, False), Level(rise.end, False)
 
+    def first_and_last_quarter(self) -> str:
+        return (
+            f"{about(self.beginning)} in the first quarter of its {len(self):,} readings, "
+            f"and {about(self.closing)} in the last"
+        )
+
     def level_until(self, row: int) -> float:
         """The level that it had reached by a row of the log."""
         return self.level_at(max(0, self.series.count_before(row + 1) - 1))

@@ -257,6 +257,7 @@ class Run:
     notices: tuple[str, ...] = ()
     choices: tuple[Choice, ...] = ()
     guessed: bool = False  # the loss was told by its behaviour, not by its name
+    mixture: str = ""  # why the values of the loss are not one curve, if they are not
     candidates: tuple[str, ...] = ()  # what `--loss` could name, the likeliest first
     has_stepped: bool = False  # training is under way, even if it shows no loss
     pulse: tuple[float, ...] = ()  # changes whenever any counter of the log moves

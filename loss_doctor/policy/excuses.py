@@ -37,6 +37,10 @@ def is_rate_finder(case: Case) -> bool:
     return case.run.kind is TrainingKind.RATE_FINDER
 
 
+def is_a_mixture(case: Case) -> bool:
+    return bool(case.run.mixture)
+
+
 def has_moving_objective(case: Case) -> bool:
     return case.run.kind.is_nonstationary
 

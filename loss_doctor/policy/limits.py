@@ -23,6 +23,9 @@ _AFTER_A_RESTART = "the schedule had just restarted, and the loss stayed under t
 
 # fmt: off
 LIMITS = (
+    Limit([rule for rule in _OF_CURVES if rule is not NAN], SILENT, excuses.is_a_mixture,
+          "the values of the loss are not one curve"),
+
     # The kind of training.
     Limit(_OF_CURVES, SILENT, excuses.is_rate_finder,
           "the run is a learning-rate finder, which explodes on purpose"),

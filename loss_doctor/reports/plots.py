@@ -22,8 +22,9 @@ _SMOOTHED_SHARE = 1 / 12  # of the readings
 _SMOOTH_POINTS = 90
 _LEAST_TO_SMOOTH, _LEAST_TO_CROP = 24, 8  # readings
 _FIRST_FALL = 0.1  # of the steps; a scale that held them would hide the gap between two runs
-# Where the role's own name would not do on an axis.
+# Any other series goes by its own name on an axis.
 _QUANTITIES = {
+    Role.LOSS: "loss",
     Role.EVAL_LOSS: "loss",
     Role.GRAD_NORM: "gradient norm",
     Role.RATE: "learning rate",
@@ -32,13 +33,12 @@ _QUANTITIES = {
     Role.REJECTED: "log-probability",
     Role.GPU_USE: "GPU use",
     Role.PEAK: "loss",
-    Role.OTHER: "value",
 }
 
 
 def series_figure(series: Series, timeline: Timeline, diagnosis: Diagnosis) -> Figure:
     """With its baselines as they were logged."""
-    quantity = _QUANTITIES.get(series.role, series.role.value.replace("-", " "))
+    quantity = _QUANTITIES.get(series.role, masked(series.name))
     figure = Figure(
         timeline.lines(series), timeline.name, quantity, series.higher_is_better, restarts=timeline.restarts
     )

@@ -135,7 +135,7 @@ def _stopped(run: Run, stop: Stop) -> Symptom:
 
 
 def _who_failed(run: Run, culprit: Event) -> tuple[str, ...]:
-    notes = [f"Rank {rank[1]} reported it first."] if (rank := _RANK.search(culprit.text)) else []
+    notes = [f"The first line of this error is marked rank {rank[1]}."] if (rank := _RANK.search(culprit.text)) else []
     if run.loss is not None and len(run.restarts) and not run.stages:
         notes.append(f"It was attempt {_attempt_of(run, culprit)} of the {len(run.restarts) + 1} that logged a loss.")
     return tuple(notes)

@@ -18,6 +18,7 @@ the log cannot back that claim, and says what to log.
 - No loss, metric or reward improved by more than its noise. The loss of a GAN or an RL run does not count.
 - No loss fell by a tenth, and the accuracy ends under 25%.
 - The loss was picked by its behaviour and not by its name. `--loss NAME` settles that.
+- Several series share the loss's name, or each value is the result of another fold.
 - Another rule saw trouble that is possible but not likely, such as a rise in the last readings.
 
 Reports say INCONCLUSIVE in place of HEALTHY. `--require-finished` makes it an error once the run is over.
@@ -30,7 +31,10 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
     if curve is None:
         return
     improved = learning(measured, least_gain=thresholds["least-gain"]).improved
-    if run.kind is TrainingKind.RATE_FINDER:
+    if run.mixture:
+        message = run.mixture
+        advice = "Log the training loss of each step under a name of its own, or describe its lines with --pattern."
+    elif run.kind is TrainingKind.RATE_FINDER:
         message = "The log holds only a learning-rate finder, whose loss explodes on purpose"
         advice = "Scan the run that follows it."
     elif not improved or max(map(len, measured.witnesses)) < thresholds["least-readings"]:
@@ -74,8 +78,7 @@ def _why_unclear(measured: Measurements, curve: Measured) -> tuple[str, str]:
                 "Lightning's bar shows only its last frame when piped. Scan or --follow its logger's folder.",
             )
         return message, f"Log more often, or run for longer: most checks need {LEAST_READINGS} readings."
-    first = about(curve.beginning)
-    message = f"{curve.label} did not clearly improve: {first} at first, and {about(curve.closing)} at the end"
+    message = f"{curve.label} did not clearly improve: {curve.first_and_last_quarter()}"
     if measured.is_resumed:
         return message, "A resumed run may have converged. Scan it together with its earlier log."
     if measured.reward:

@@ -11,7 +11,7 @@ from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Role, Run, Series, TrainingKind, Trait
 from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Tag, Thresholds
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import stretches, trailing
+from loss_doctor.stats.robust import FEW, stretches, trailing
 
 _MANUAL = """
 The first NaN or infinite loss. It is an error if it lasts to the end of the log, and a warning if the loss
@@ -28,12 +28,21 @@ _UNHIDE = "With logging_nan_inf_filter=False, Trainer prints the true loss."
 
 def _check(measured: Measurements, thresholds: Thresholds) -> list[Symptom]:
     run, found = measured.run, list(_omitted(measured.run))
-    if run.loss is not None:
+    if run.loss is not None and run.mixture and np.isfinite(run.loss.value[-FEW:]).any():
+        found += _among_other_series(run.loss)
+    elif run.loss is not None:
         found += [*_in_series(run.loss, "Loss", thresholds), *_shown_as_zero(run, run.loss)]
         found += _first_term(run, run.loss, found, thresholds)
     elif not found and not run.with_role(Role.EVAL_LOSS):
         raise Skip("no training loss in the log")
     return found or list(_in_evaluation(run))
+
+
+def _among_other_series(loss: Series) -> Iterator[Symptom]:
+    """The next value belongs to another series, so a finite one shows no recovery."""
+    if len(broken := np.flatnonzero(~np.isfinite(loss.value))):
+        message = f"{loss.name} is not finite in {len(broken):,} of its {len(loss):,} values"
+        yield Symptom(Size.NOTABLE, message, loss.moment(broken[0]), loss.name)
 
 
 def _first_term(run: Run, loss: Series, found: list[Symptom], thresholds: Thresholds) -> list[Symptom]:

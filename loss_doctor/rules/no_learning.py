@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loss_doctor.display.wording import about, counted
+from loss_doctor.display.wording import about
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.gradients import all_zero
 from loss_doctor.measure.learning import LEAST_FALL, has_improved, learning
@@ -88,11 +88,12 @@ def _hardly_moved(measured: Measurements, curve: Measured) -> Symptom | None:
 
 
 def _flat(measured: Measurements, curve: Measured, flat: list[Measured]) -> Symptom:
-    levels = f"{about(curve.beginning)} at first, and {about(curve.closing)} after {counted(len(curve), 'reading')}"
-    others = "".join(f"; nor did {one.name}" for one in flat if one is not curve)
+    levels = curve.first_and_last_quarter()
+    outcome = "hardly improved" if curve.ratio(curve.beginning, curve.closing) > 1 else "ended no better than it began"
+    others = "".join(f"; {one.name} is flat too" for one in flat if one is not curve)
     return Symptom(
         Size.RUINOUS,
-        f"{curve.label} never improved: {levels}{others}",
+        f"{curve.label} {outcome}: {levels}{others}",
         curve.moment(0),
         curve.name,
         certainty=_certainty(measured),
@@ -116,7 +117,7 @@ def _sinking(reward: Measured) -> Symptom | Silence:
     rise = reward.rise
     if rise is None or reward.lost_share(rise) < 1 / _SANK or reward.start - rise.end < _SANK * abs(reward.start):
         return Silence(f"{reward.name} did not sink far below its start")
-    message = f"{reward.name} never improved: it sank from {about(reward.start)} to {about(rise.end)}"
+    message = f"{reward.name} ended worse than it began: it sank from {about(reward.start)} to {about(rise.end)}"
     at, certainty = reward.moment(0), rise.change.exceeds()
     return Symptom(Size.NOTABLE, message, at, reward.name, certainty=certainty, curve=reward, readings=len(reward))
 

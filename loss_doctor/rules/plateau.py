@@ -14,6 +14,7 @@ The loss learned, and then did not improve for much of the run. That is no fault
 says that the rest of the run may have bought little.
 """
 _LEAST_READINGS = 100
+_LITTLE = 0.2  # of the whole fall; a curve that gains more than this after the onset is slow, and not stalled
 
 
 def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
@@ -21,8 +22,11 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
     onset = int(curve.fit.edges[(curve.floor <= curve.floor.min() + thresholds["least-gain"]).argmax()])
     share = 1 - onset / len(curve)
     has_risen = curve.rise is not None and curve.rise.change.exceeds() is Certainty.SURE
+    gained_since = curve.floor[curve.fit.bin_of(onset)] - curve.floor.min()
+    has_stalled = gained_since < _LITTLE * (curve.floor[0] - curve.floor.min())
     if (
         onset
+        and has_stalled
         and curve.has_scale
         and share >= thresholds["least-share-of-run"]
         and has_improved(curve)

@@ -32,7 +32,7 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
     details = ["It has come back from such a dip before."] if fall.longest_dip else []
     yield Symptom(
         Size.RUINOUS,
-        f"Reward collapsed from {at} on: {reward.name} fell from a best of {about(fall.best)} to {about(fall.end)}",
+        f"{reward.name} collapsed from {at} on: it fell from a best level of {about(fall.best)} to {about(fall.end)}",
         at,
         reward.name,
         certainty=fall.certainty,

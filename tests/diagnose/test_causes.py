@@ -299,7 +299,10 @@ def test_a_crash_names_its_rank_and_attempt_and_no_bar(scan):
     bar = "Epoch 1:  24%|##4   | 419/1757 [09:42<28:57,  1.30s/it]"
     crash = scan(lines(GOOD) + lines(GOOD[200:], first=201) + f"{bar}[Rank 3] {TIMEOUT}").findings[-1]
     assert crash.message.endswith(": Watchdog caught collective operation timeout")
-    assert crash.context[:2] == ("Rank 3 reported it first.", "It was attempt 2 of the 2 that logged a loss.")
+    assert crash.context[:2] == (
+        "The first line of this error is marked rank 3.",
+        "It was attempt 2 of the 2 that logged a loss.",
+    )
 
 
 def test_advice_names_what_is_current(scan):

@@ -8,6 +8,7 @@ from loss_doctor.diagnose.causes.base import STALLS, Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import counted, number
 from loss_doctor.measure import LEAST_READINGS, pace
+from loss_doctor.measure.chance import class_count
 from loss_doctor.measure.epochs import epoch_starts, is_in_first_epoch
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import METRICS, Measured, Sign, measured
@@ -103,7 +104,7 @@ def _metric_kept_improving(c: OnsetContext) -> str | None:
     then = metric.values[metric.reading_at(c.row)]
     end = metric.quoted_since(metric.reading_at(c.row))
     is_better = metric.skill(end.value) - metric.skill(then) >= _WORTH_KEEPING
-    return f"{metric.name} went on improving, from {number(then)} to {end}" if is_better else None
+    return f"{metric.name} was {number(then)} then, and is better at the end, {end}" if is_better else None
 
 
 def _may_be_memorising(c: OnsetContext) -> bool:
@@ -157,8 +158,11 @@ def _inputs_say_nothing(c: OnsetContext) -> Sign | str | bool | None:
         return None
     if chance := c.measured.chance:
         level = f"chance level for {chance.classes:,} classes"
-        is_stated = c.facts.get(Fact.VOCABULARY) == str(chance.classes)
-        return f"The run ends at {level}" if is_stated else f"The run ends at what would be {level}, if it has so many"
+        if c.facts.get(Fact.VOCABULARY) == str(chance.classes):
+            return f"The run ends at {level}"
+        # The count is worked out from the last losses, and is worth naming only if the first loss agrees.
+        is_confirmed = chance.classes == class_count(c.run)
+        return f"The run ends at what would be {level}, if it has so many" if is_confirmed else True
     return pace.stalled_at_once(c.measured) or c.rule != "frozen"
 
 

@@ -24,6 +24,9 @@ def _follows_an_error(c: OnsetContext) -> str | None:
     first = next((event for event in earlier if Topic.MISSING_FILE not in event.topics), None)
     if not c.says(Topic.MISSING_FILE) or first is None or not first.line or first.line >= (c.errors[0].line or 0):
         return None
+    # Training in between shows that the job, or a new one, got over that error.
+    if c.run.loss and c.run.loss.count_before(first.row) < c.readings_before:
+        return None
     return f"Another error came before it, on line {first.line:,}"
 
 

@@ -80,8 +80,6 @@ def _may_be_too_high(c: OnsetContext) -> str | bool | None:
         return "The loss went far above its first value"
     if Tag.GRADUAL in c.tags:
         return "The loss rose over many steps" if c.measured.training else None
-    if c.rule == "spike" and c.readings_away:
-        return "The loss took several readings to come back, as it does after a bad update"
     return "It came early" if c.is_early and c.is_in_first_quarter else c.rule not in ("level-shift", "overfitting")
 
 

@@ -23,7 +23,7 @@ def _fell_back(c: OnsetContext, least: float) -> str | None:
         return None
     before, after = median(values[max(0, at - 2 * FEW) : at]), float(values[at : at + _AT_ONCE].max())
     start = float(values[:_AT_ONCE].max())
-    if start <= before or not least <= (after - before) / (start - before) <= _MORE_THAN_ALL:
+    if min(start, values[0]) <= before or not least <= (after - before) / (start - before) <= _MORE_THAN_ALL:
         return None
     return f"went from {about(before)} to {number(after)}, and the run had begun at {number(values[0])}"
 

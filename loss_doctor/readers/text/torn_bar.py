@@ -1,4 +1,4 @@
-"""llama-finetune draws its bar piece by piece, while another thread prints the epoch, at times into the bar's middle."""
+"""llama-finetune draws its bar piece by piece, and another thread may print the epoch into the middle of it."""
 
 import re
 

@@ -1,0 +1,55 @@
+"""Finds values that share the loss's name and are not one curve. Their rises and falls say nothing of training."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from loss_doctor.formats.vocabulary import Sense
+from loss_doctor.identify import behaviour
+from loss_doctor.identify.survey import MOSTLY, Survey
+from loss_doctor.model.log import Heading
+from loss_doctor.model.run import Series
+from loss_doctor.stats.robust import FEW, median
+
+_MOST_IN_ROTATION = 8  # data sets, heads or protocols that are printed one after another
+_SAMPLE = 1000  # readings
+# In one curve, neighbours differ least. In a rotation, values that lie one period apart differ far less than they do.
+_CLOSER_THAN_NEIGHBOURS = 0.4
+_WORD = re.compile(r"[^\W\d_]{2,}")
+
+
+def why_not_one_curve(survey: Survey, loss: Series) -> str:
+    """A sentence without its full stop, or nothing where the readings pass for one curve."""
+    if not survey.log.printed or len(loss) < FEW:
+        return ""
+    if _are_results_of_separate_fits(survey, loss):
+        return f"Each value of {loss.name} is from another fold or model, so the log holds no curve"
+    if period := _period_of_rotation(survey, loss):
+        return f"{period} kinds of line print {loss.name} in turn, at different levels, so its values are not one curve"
+    return ""
+
+
+def _are_results_of_separate_fits(survey: Survey, loss: Series) -> bool:
+    """The fold changes from each value to the next, and no step or epoch moves."""
+    if loss.step is not None and behaviour.varies(loss.step):
+        return False
+    folds = [*survey.columns(Sense.FOLD), *filter(None, [survey.log.column(Heading.FOLD)])]
+    return any((np.abs(np.diff(fold.latest(loss.row))) > 0).mean() > MOSTLY for fold in folds)
+
+
+def _period_of_rotation(survey: Survey, loss: Series) -> int | None:
+    """Unshuffled batches repeat with a period too, but on lines that are worded alike."""
+    finite = loss.finite()
+    values = finite.value[:_SAMPLE]
+    periods = range(2, min(_MOST_IN_ROTATION, len(values) // FEW) + 1)
+    limit = _CLOSER_THAN_NEIGHBOURS * median(np.abs(np.diff(values))) if periods else 0
+    for period in periods:
+        if median(np.abs(values[period:] - values[:-period])) < limit:
+            middle = len(values) // 2
+            quotes = survey.log.origin.quote(finite.row[middle : middle + 2 * period].tolist())
+            wordings = [_WORD.findall(quote.text) for quote in quotes.values()]
+            rotates = wordings[:period] == wordings[period:] and any(words != wordings[0] for words in wordings)
+            return period if rotates else None
+    return None

@@ -1,0 +1,56 @@
+"""Values that share a name and are not one curve get no story of spikes, recoveries or restarts."""
+
+import numpy as np
+import pytest
+from helpers import NAN, alarms, falling, finding
+
+from loss_doctor.model.run import Role
+
+
+def rotation(labels, broken_at=None):
+    curves = [falling(60, seed=n) * (1 + 2 * n) for n in range(len(labels))]
+    if broken_at:
+        curves[1][broken_at] = NAN
+    return "".join(
+        f"{label:<20}  loss={curve[n]:.4f}\n" for n in range(60) for label, curve in zip(labels, curves, strict=True)
+    )
+
+
+@pytest.mark.parametrize("labels", [("alpha |", "beta |"), ("alpha |", "beta |", "gamma |")])
+def test_losses_printed_in_turn_are_not_judged_as_one_curve(scan, labels):
+    diagnosis = scan(rotation(labels))
+    assert (diagnosis.status, alarms(diagnosis)) == ("inconclusive", [])
+    assert diagnosis.summary.startswith(f"{len(labels)} kinds of line print loss in turn")
+
+
+def test_a_nan_among_them_is_reported_with_no_recovery(scan):
+    diagnosis = scan(rotation(["alpha |", "beta |"], broken_at=50))
+    assert finding(diagnosis, "nan").message == "loss is not finite in 1 of its 120 values"
+
+
+def test_unshuffled_batches_on_like_lines_are_one_curve(scan):
+    assert not scan(rotation(["batch |"] * 3))._run.mixture
+
+
+def test_the_results_of_separate_folds_are_no_curve(scan):
+    results = np.random.default_rng(0).normal(0.4, 0.01, 60) + np.repeat([0, 0.2, 0, 0.3], 15)
+    diagnosis = scan("".join(f"Fold {n % 5 + 1}/5\nEpoch 30 | Train Loss: {x:.4f}\n" for n, x in enumerate(results)))
+    assert (diagnosis.status, alarms(diagnosis)) == ("inconclusive", [])
+    assert "another fold or model" in diagnosis.summary
+
+
+def test_a_counter_that_overlaps_every_epoch_is_no_string_of_restarts(scan):
+    rows = (f"{n // 10 * 8 + n % 10},{loss:.5f}\n" for n, loss in enumerate(falling(200)))
+    diagnosis = scan("step,loss\n" + "".join(rows), "run.csv")
+    assert (diagnosis.status, diagnosis.findings, diagnosis.loss.points) == ("healthy", (), 200)
+    assert any("goes back 19 times" in notice for notice in diagnosis.notices)
+
+
+def test_an_accuracy_on_validation_lines_is_a_series_of_its_own(scan):
+    text = "".join(
+        f"train | epoch {n} | loss: {loss:.4f} | acc: {0.9 - loss / 10:.4f}\n"
+        f"valid | epoch {n} | loss: {loss + 0.1:.4f} | acc: {0.7 - loss / 10:.4f}\n"
+        for n, loss in enumerate(falling(30), 1)
+    )
+    accuracies = scan(text)._run.with_role(Role.ACCURACY)
+    assert {series.name: len(series) for series in accuracies} == {"acc": 30, "valid acc": 30}
