@@ -29,7 +29,7 @@ def _run(arguments: list[str]) -> int:
     gc.disable()
     inherited = _BLAS_THREADS in os.environ
     os.environ.setdefault(_BLAS_THREADS, "1")
-    from loss_doctor.cli import output
+    from loss_doctor import output
     from loss_doctor.cli.app import app
     from loss_doctor.errors import LossDoctorError
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from loss_doctor.display.wording import listed
 from loss_doctor.errors import LossDoctorError, explained
 from loss_doctor.model.diff import Diff
-from loss_doctor.model.results import Diagnosis, DiffOutcome, InputError, Subject
+from loss_doctor.model.results import Diagnosis, DiffOutcome, InputError, Subject, run_of
 from loss_doctor.parity import diff_of
 from loss_doctor.pipeline import scan_paths
 from loss_doctor.rules import incomplete, nan
@@ -45,7 +45,7 @@ def diff_paths(
 
 
 def diff_runs(old: Diagnosis, new: Diagnosis, seeds: Sequence[Diagnosis], rtol: float | None) -> Diff:
-    found = diff_of(old._run, new._run, [seed._run for seed in seeds], rtol)
+    found = diff_of(run_of(old), run_of(new), [run_of(seed) for seed in seeds], rtol)
     found = replace(found, old=old.name, new=new.name)
     # The steps that two runs share cannot show that one of them went no further.
     for which, ended, other in (("new", new, old), ("old", old, new)):

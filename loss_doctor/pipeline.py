@@ -19,7 +19,7 @@ from loss_doctor.display.wording import listed
 from loss_doctor.errors import LossDoctorError, explained
 from loss_doctor.identify import identify
 from loss_doctor.model.log import Event, Fact, Origin
-from loss_doctor.model.results import Diagnosis, InputError, Outcome, with_notice
+from loss_doctor.model.results import Diagnosis, InputError, Outcome, run_of, with_notice
 from loss_doctor.model.run import Live, Run
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.settings import Settings
@@ -90,7 +90,7 @@ class Pipeline:
 
     def is_judged(self, diagnosis: Diagnosis) -> bool:
         """A run with no loss is judged by its evaluation, a metric or its reward, unless `--loss` asked for one."""
-        has_a_curve = diagnosis._run.leading is not None and not self.settings.loss
+        has_a_curve = run_of(diagnosis).leading is not None and not self.settings.loss
         return bool(diagnosis.loss or diagnosis.verdict != "healthy" or has_a_curve)
 
     def errors(self) -> list[str]:
@@ -138,7 +138,9 @@ class Pipeline:
     def _judged(self, diagnoses: list[Diagnosis]) -> list[Diagnosis]:
         """A log with no loss and no trouble is not healthy. If it looks like training, it is mentioned."""
         judged = [one for one in diagnoses if self.is_judged(one)]
-        unjudged = {one.name: (one._run, signs_of_trouble(one._run)) for one in diagnoses if not self.is_judged(one)}
+        unjudged = {
+            one.name: (run_of(one), signs_of_trouble(run_of(one))) for one in diagnoses if not self.is_judged(one)
+        }
         troubled = {name: signs for name, (_, signs) in unjudged.items() if signs}
         explained_ones = list(troubled)[:_MOST_EXPLAINED]
         notices = [
@@ -218,7 +220,7 @@ def load_baselines(settings: Settings, scanned: Sequence[str] = ()) -> tuple[Run
             )
         if outcome.errors:
             raise LossDoctorError(f"Cannot use the baseline {outcome.errors[0].message}")
-        runs += (_sound_run(one) for one in outcome.diagnoses if not _is_scanned(one._run, given, scanned))
+        runs += (_sound_run(one) for one in outcome.diagnoses if not _is_scanned(run_of(one), given, scanned))
     if settings.baseline and not runs:
         raise LossDoctorError("A run cannot be its own baseline, and --baseline names no other.")
     return tuple(runs)
@@ -250,7 +252,7 @@ def _has_same_readings(one: Run, other: Run) -> bool:
 
 def _sound_run(baseline: Diagnosis) -> Run:
     faults = [finding.message for finding in baseline.findings if finding.severity == "error"]
-    loss = baseline._run.objective
+    loss = run_of(baseline).objective
     if faults or loss is None or not np.isfinite(loss.value).any():
         raise LossDoctorError(f"The baseline {baseline.name} is itself broken: {[*faults, 'it has no loss'][0]}.")
-    return baseline._run
+    return run_of(baseline)

@@ -12,14 +12,13 @@ from typing import Any
 from loss_doctor.errors import LossDoctorError, one_of
 from loss_doctor.formats import EXTENSIBLE, Formats, built_in
 from loss_doctor.model.diff import GRADES, Grade
-from loss_doctor.model.results import SEVERITIES, Severity
+from loss_doctor.model.results import DOUBTS, SEVERITIES, Severity
 from loss_doctor.rules import RULES
 from loss_doctor.rules.base import Rule
 from loss_doctor.sources import is_address
 
 GATES = ("error", "warning", "never")
 # The rules that say that a log cannot show its run to be good.
-_UNFINISHED = ("incomplete", "inconclusive")
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
@@ -58,7 +57,7 @@ class Settings:
         if not (live or self.require_finished):
             return self
         severity: Severity = "info" if live else "error"
-        return replace(self, severities={**self.severities, **dict.fromkeys(_UNFINISHED, severity)})
+        return replace(self, severities={**self.severities, **dict.fromkeys(DOUBTS, severity)})
 
     def updated(self, **given: object) -> Settings:
         """With these flags, checked. None and () stand for a flag that was not given."""

@@ -6,6 +6,8 @@ import pytest
 from helpers import ROOT, SAMPLES
 
 from loss_doctor.cli.manual import rules_page
+from loss_doctor.model.results import DOUBTS
+from loss_doctor.model.stops import SILENCES
 from loss_doctor.rules import RULES
 
 PACKAGE = ROOT / "loss_doctor"
@@ -25,7 +27,8 @@ MAY_IMPORT = {
     "reports": {"stats"},
     "sweep": {"stats"},
     "loop": {"api", "pipeline", "readers", "settings", "sources"},
-    "callbacks": {"api", "cli", "live", "loop", "pipeline"},
+    "callbacks": {"api", "live", "loop", "output", "pipeline"},
+    "live": {"diagnose", "output", "pipeline", "readers", "reports", "rules", "settings", "sources", "version"},
 }
 
 
@@ -75,6 +78,33 @@ def test_each_rule_stands_alone_and_is_listed():
     files = [file for file in (PACKAGE / "rules").glob("*.py") if file.stem not in ("__init__", "base")]
     assert {file.stem for file in files} == {rule.name.replace("-", "_") for rule in RULES}
     assert {name.split(".")[1] for file in files for name in imports_of(file) if name.startswith("rules")} == {"base"}
+
+
+def nodes_of(file):
+    return ast.walk(ast.parse(file.read_text("utf-8")))
+
+
+def test_a_rules_name_is_spelled_only_in_its_own_file():
+    # The others are also a float, a status, a series' role, a cause or a mark on a plot.
+    names = {rule.name for rule in RULES} - {"nan", *DOUBTS, "grad-norm", "loss-scale", "memory-leak", "restart"}
+    spelled = {
+        (file.relative_to(PACKAGE).as_posix(), node.value)
+        for file in PACKAGE.rglob("*.py")
+        for node in nodes_of(file)
+        if isinstance(node, ast.Constant) and node.value in names
+    }
+    in_stored_logs = {("model/stops.py", reason) for reason in SILENCES}
+    assert spelled == {(f"rules/{name.replace('-', '_')}.py", name) for name in names} | in_stored_logs
+
+
+def test_only_the_model_reads_the_private_fields_of_results():
+    readers = {
+        file.relative_to(PACKAGE).as_posix()
+        for file in PACKAGE.rglob("*.py")
+        for node in nodes_of(file)
+        if isinstance(node, ast.Attribute) and node.attr in ("_run", "_curves") and ast.unparse(node.value) != "self"
+    }
+    assert readers == {"model/results.py"}
 
 
 @pytest.mark.parametrize("sample", ["nan.log", "tensorboard-diverged", "wandb-nan.wandb"])

@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 
 from loss_doctor.api import PathLike, Paths, paths_in, settings_from
 from loss_doctor.callbacks.ranks import Ranks
-from loss_doctor.cli.output import Destinations
 from loss_doctor.errors import NothingToJudge, explained
 from loss_doctor.live.announcer import Announcer
 from loss_doctor.loop.judge import Judge
@@ -18,6 +17,7 @@ from loss_doctor.loop.schedule import FEW_STEPS
 from loss_doctor.loop.voice import Voice
 from loss_doctor.model.log import Event, EventKind
 from loss_doctor.model.results import Diagnosis, Outcome
+from loss_doctor.output import Destinations
 from loss_doctor.pipeline import load_baselines
 
 # Twice the patience for non-finite gradients. If that has not failed the run, the user's settings allow it.

@@ -5,27 +5,20 @@ from typing import Annotated
 
 import typer
 
-from loss_doctor.cli import commands, live, output
+from loss_doctor import output
+from loss_doctor.cli import commands
 from loss_doctor.cli.manual import rule_list, rule_manual
-from loss_doctor.cli.options import (
-    Baselines,
-    Config,
-    FailOn,
-    Format,
-    Ignore,
-    InputFormat,
-    Loss,
-    Pattern,
-    Reports,
-    RequireFinished,
-    Tolerance,
-)
+from loss_doctor.cli.options import GATE, JUDGING, LIVE, OUTPUT, READING, REQUIRE_FINISHED, with_options
 from loss_doctor.settings import rule_named
 from loss_doctor.sources.workers import keep_freed_memory
 from loss_doctor.version import __version__
 
 # We make few cycles, and at Python's own pace a large sweep's runs would be searched again and again.
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
+
+_SweepFailOn = Annotated[
+    str | None, typer.Option(metavar="LEVEL", help="Exit 1 on: error, warning or never (default).")
+]
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None,
@@ -59,22 +52,12 @@ def _lossdoctor(
 
 
 @app.command()
+@with_options(JUDGING)
 def scan(
     context: typer.Context,
     paths: Annotated[
         list[str], typer.Argument(metavar="PATH", help="A log, a folder or archive of runs, or - for standard input.")
     ],
-    format: Format = None,
-    report: Reports = None,
-    fail_on: FailOn = None,
-    require_finished: RequireFinished = None,
-    ignore: Ignore = None,
-    config: Config = None,
-    loss: Loss = None,
-    pattern: Pattern = None,
-    input_format: InputFormat = None,
-    baseline: Baselines = None,
-    tolerance: Tolerance = None,
 ) -> None:
     """Judge finished logs.
 
@@ -84,6 +67,7 @@ def scan(
 
 
 @app.command()
+@with_options(OUTPUT | GATE | {"fail_on": _SweepFailOn} | READING)
 def compare(
     context: typer.Context,
     paths: Annotated[list[str], typer.Argument(metavar="PATH", help="A folder or archive of runs, or several runs.")],
@@ -94,17 +78,6 @@ def compare(
             help="What to rank by. Default: evaluation loss, else reward, else smoothed training loss.",
         ),
     ] = None,
-    format: Format = None,
-    report: Reports = None,
-    fail_on: Annotated[
-        str | None, typer.Option(metavar="LEVEL", help="Exit 1 on: error, warning or never (default).")
-    ] = None,
-    require_finished: RequireFinished = None,
-    ignore: Ignore = None,
-    config: Config = None,
-    loss: Loss = None,
-    pattern: Pattern = None,
-    input_format: InputFormat = None,
 ) -> None:
     """Rank the runs of a sweep, and say what the bad ones share.
 
@@ -114,6 +87,7 @@ def compare(
 
 
 @app.command()
+@with_options(OUTPUT | REQUIRE_FINISHED | READING)
 def diff(
     context: typer.Context,
     old: Annotated[str, typer.Argument(metavar="OLD", help="The run from before the change.")],
@@ -129,13 +103,6 @@ def diff(
     rtol: Annotated[
         str | None, typer.Option(metavar="FRACTION", help="A gap of your own to allow at every step, either way.")
     ] = None,
-    format: Format = None,
-    report: Reports = None,
-    require_finished: RequireFinished = None,
-    config: Config = None,
-    loss: Loss = None,
-    pattern: Pattern = None,
-    input_format: InputFormat = None,
 ) -> None:
     """Say whether two runs are the same training, and if not, from which step and what changed.
 
@@ -145,11 +112,52 @@ def diff(
     raise typer.Exit(commands.diff(old, new, context.params))
 
 
-app.command()(live.watch)
-app.command(context_settings={"allow_interspersed_args": False})(live.run)
+@app.command()
+@with_options(LIVE | JUDGING)
+def watch(
+    context: typer.Context,
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A log or folder. It need not exist yet.")],
+    keep_going: Annotated[bool, typer.Option("--keep-going", help="Go on watching after the gate has failed.")] = False,
+) -> None:
+    """Follow a log or folder until its run fails or ends."""
+    from loss_doctor.cli import live_commands
+
+    raise typer.Exit(live_commands.watch(path, context.params))
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+@with_options(LIVE | JUDGING)
+def run(
+    context: typer.Context,
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="The training job, after --.")],
+    log: Annotated[str | None, typer.Option(metavar="FILE", help="Keep a copy of the job's output.")] = None,
+    follow: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="Also judge what the job writes to this file or folder. Repeatable."),
+    ] = None,
+    retries: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Start it again after a failure that a restart can cure.")
+    ] = 0,
+    resume_with: Annotated[
+        str | None, typer.Option(metavar="ARGS", help="Added to the command for a retry: '--resume {checkpoint}'.")
+    ] = None,
+    checkpoints: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Where the job saves, if neither its log nor its command says.")
+    ] = None,
+    keep_checkpoint: Annotated[
+        bool, typer.Option("--keep-checkpoint", help="Keep the last good checkpoint from the trainer's rotation.")
+    ] = False,
+    no_stop: Annotated[bool, typer.Option("--no-stop", help="Only warn; never stop the job.")] = False,
+    grace: Annotated[str | None, typer.Option(metavar="TIME", help="From SIGTERM to SIGKILL (default 30s).")] = None,
+) -> None:
+    """Start a training job, and stop it when its run has failed."""
+    from loss_doctor.cli import live_commands
+
+    raise typer.Exit(live_commands.run(command, context.params))
 
 
 @app.command()
+@with_options(READING)
 def export(
     context: typer.Context,
     path: Annotated[
@@ -158,10 +166,6 @@ def export(
     explain: Annotated[
         bool, typer.Option("--explain", help="Instead, show how the loss, its steps and the rest were chosen.")
     ] = False,
-    config: Config = None,
-    loss: Loss = None,
-    pattern: Pattern = None,
-    input_format: InputFormat = None,
 ) -> None:
     """Show what was read, as CSV: run, series, index, step, time, value."""
     raise typer.Exit(commands.export(path, context.params))

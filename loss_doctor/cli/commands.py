@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from loss_doctor.cli import output
+from loss_doctor import output
 from loss_doctor.errors import LossDoctorError, explained
 from loss_doctor.model.results import DiffOutcome, InputError, Outcome
 from loss_doctor.pipeline import Pipeline, read_options, scan_paths

@@ -1,6 +1,9 @@
 """The options that several commands share."""
 
-from typing import Annotated
+import inspect
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Annotated, Any
 
 import typer
 
@@ -63,3 +66,33 @@ Webhook = Annotated[
     str | None,
     typer.Option(metavar="URL", envvar="LOSSDOCTOR_WEBHOOK", help="Post a Slack-compatible message on failure."),
 ]
+
+OUTPUT = {"format": Format, "report": Reports}
+REQUIRE_FINISHED = {"require_finished": RequireFinished}
+GATE = {"fail_on": FailOn, **REQUIRE_FINISHED, "ignore": Ignore}
+READING = {"config": Config, "loss": Loss, "pattern": Pattern, "input_format": InputFormat}
+# What `scan`, `watch` and `run` all take.
+JUDGING = {**OUTPUT, **GATE, **READING, "baseline": Baselines, "tolerance": Tolerance}
+LIVE = {"hang_timeout": HangTimeout, "on_failure": OnFailure, "webhook": Webhook}
+
+Command = Callable[..., None]
+
+
+def with_options(options: Mapping[str, Any]) -> Callable[[Command], Command]:
+    """Adds these to the signature that typer reads. The command finds their values in `context.params`."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def extended(**arguments: Any) -> None:
+            command(**{name: value for name, value in arguments.items() if name not in options})
+
+        own = inspect.signature(command).parameters.values()
+        added = (
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
+            for name, option in options.items()
+        )
+        extended.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        extended.__annotations__ = {**command.__annotations__, **options}
+        return extended
+
+    return decorate

@@ -20,7 +20,7 @@ from loss_doctor.model.diff import Diff
 from loss_doctor.model.ending import is_cured
 from loss_doctor.model.results import Comparison, Diagnosis, LossSummary, Skipped
 from loss_doctor.model.run import Run
-from loss_doctor.rules import RULES, crash, inconclusive
+from loss_doctor.rules import CRASH, INCONCLUSIVE, RULES
 from loss_doctor.rules.base import Notice, Rule, Skip, Symptom
 from loss_doctor.settings import Settings
 
@@ -39,9 +39,9 @@ def diagnose(run: Run, settings: Settings, given_as: str, beside: FactsBeside = 
         try:
             judgements.append(judge(rule, whole if rule.spans_stages else last_stage, settings))
         except Skip as reason:
-            skipped.append(_skipped(rule.name, str(reason)))
+            skipped.append(_skipped(rule, str(reason)))
         except LossDoctorError as refusal:
-            skipped.append(_skipped(rule.name, str(refusal)))
+            skipped.append(_skipped(rule, str(refusal)))
             refusals.append(refusal)
     observed = [_placed(one, run) for judgement in judgements for one in judgement.observed]
     observed = without_restatements([*observed, *_rolled_back(last_stage.whole, settings)])
@@ -54,7 +54,7 @@ def diagnose(run: Run, settings: Settings, given_as: str, beside: FactsBeside = 
     if refusals and not run.live and all(one.severity != "error" for one in observed):
         raise refusals[0]
     roots = find_roots(observed, run.loss)
-    order = sorted(range(len(observed)), key=lambda n: (observed[n].symptom.row, observed[n].rule is crash.RULE))
+    order = sorted(range(len(observed)), key=lambda n: (observed[n].symptom.row, observed[n].rule is CRASH))
     place = {old: new for new, old in enumerate(order)}
     ordered_roots = [None if (root := roots[old]) is None else place[root] for old in order]
     findings = to_findings([observed[old] for old in order], ordered_roots, whole, beside)
@@ -75,8 +75,8 @@ def diagnose(run: Run, settings: Settings, given_as: str, beside: FactsBeside = 
 
 
 @lru_cache(maxsize=256)  # the runs of a sweep skip the same rules for the same reasons
-def _skipped(rule: str, reason: str) -> Skipped:
-    return Skipped(rule, masked(reason.rstrip(".")))
+def _skipped(rule: Rule, reason: str) -> Skipped:
+    return Skipped(rule.name, masked(reason.rstrip(".")), rule.traits)
 
 
 def _is_a_later_part(judged: Measurements, run: Run) -> bool:
@@ -94,7 +94,7 @@ def _placed(one: Observed, run: Run) -> Observed:
 
 def _with_doubt(observed: list[Observed], doubts: list[Symptom], settings: Settings) -> list[Observed]:
     """A failure is a conclusion. And a run with no alarm is inconclusive if any trouble is left in doubt."""
-    rule = inconclusive.RULE
+    rule = INCONCLUSIVE
     others = [one for one in observed if one.rule is not rule]
     if any(one.severity == "error" and not one.rule.only_notes for one in others):
         return others

@@ -13,7 +13,7 @@ from loss_doctor.model.checkpoints import are_steps, may_hold_weights, path_in, 
 from loss_doctor.model.log import Event, EventKind, Topic
 from loss_doctor.model.run import Run, Series
 from loss_doctor.rules.base import Tag
-from loss_doctor.stats.robust import FEW
+from loss_doctor.stats.robust import SHORT_WINDOW
 
 _NAMED_STEP = re.compile(r"(?i)(?:checkpoint|ckpt|step|iter(?:ation)?)[-_ =:]{0,9}(\d{1,12})\b|@ (\d{1,12}) updates")
 
@@ -111,7 +111,7 @@ def _missing_from_disk(saves: list[_Save]) -> list[_Save]:
 def _died_saving(onset: OnsetContext, loss: Series, save: Event) -> bool:
     if Tag.AFTER_FINISHING in onset.tags or save.row <= loss.row[-1] or not onset.symptom.events:
         return False
-    return "saved" not in save.text.lower() and (onset.symptom.events[0].line or 0) - (save.line or 0) < FEW
+    return "saved" not in save.text.lower() and (onset.symptom.events[0].line or 0) - (save.line or 0) < SHORT_WINDOW
 
 
 def _failed_to_load(onset: OnsetContext, loss: Series) -> str:

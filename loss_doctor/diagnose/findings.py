@@ -142,7 +142,7 @@ def _proof(one: Observed, run: Run) -> list[tuple[Series, int]]:
 def _as_numbers(run: Run, series: Series, index: int) -> Quote:
     at = series.moment(index)
     parts = [f"{series.name} {number(series.value[index])}"]
-    for other in filter(None, map(run.first, (Role.GRAD_NORM, Role.RATE) if series is run.loss else ())):
+    for other in filter(None, map(run.first, (Role.GRAD_NORM, Role.LEARNING_RATE) if series is run.loss else ())):
         near = other.count_before(at.row)
         for place in (place for place in (near, near - 1) if 0 <= place < len(other)):
             if other.moment(place).step == at.step:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from loss_doctor.diagnose.judging import Observed
 from loss_doctor.model.results import Subject
 from loss_doctor.model.run import Series
+from loss_doctor.policy.precedence import PART_OF, YIELDS_TO
 from loss_doctor.rules.base import Tag
 
 # Symptoms this few readings apart are one event.
@@ -17,13 +18,13 @@ _LONGEST_LEAD = 50  # that a symptom still under way may have on the one that le
 
 
 def without_restatements(observed: Sequence[Observed]) -> list[Observed]:
-    lasting = {one.rule.name for one in observed if one.symptom.lasting and not one.rolled_back}
+    lasting = {one.rule for one in observed if one.symptom.lasting and not one.rolled_back}
     is_alarming = any(one.severity != "info" and one.rule.traits.subject is not Subject.JOB for one in observed)
     observed = [one for one in observed if not (is_alarming and one.rule.traits.reassures)]
     kept = [
         one
         for one in observed
-        if one.symptom.end or not one.symptom.yields or not lasting.intersection(one.rule.yields_to)
+        if one.symptom.end or not one.symptom.yields or not lasting.intersection(YIELDS_TO.get(one.rule, ()))
     ]
     # A record that the job was stopped stands in for a failure that the log itself does not show.
     shown = [one for one in kept if Tag.STANDS_IN not in one.symptom.tags or one.severity != "error"]
@@ -49,9 +50,9 @@ def find_roots(observed: Sequence[Observed], loss: Series | None) -> list[int | 
             leads_up = traits[n].precursor and ends[n] >= onsets[first] - _NEAR
             if n != first and (onsets[n] >= onsets[first] or leads_up or n in deaths):
                 roots[n] = first
-    for leaders in dict.fromkeys(traits[n].part_of for n in alarms):
-        heads = sorted((onsets[n], n) for n in alarms if observed[n].rule.name in leaders and roots[n] is None)
-        for n in (n for n in alarms if traits[n].part_of == leaders and roots[n] is None):
+    for leaders in dict.fromkeys(PART_OF.values()):
+        heads = sorted((onsets[n], n) for n in alarms if observed[n].rule in leaders and roots[n] is None)
+        for n in (n for n in alarms if PART_OF.get(observed[n].rule) == leaders and roots[n] is None):
             earliest, latest = onsets[n] - _NEAR, min(ends[n] + 2, onsets[n] + _LONGEST_LEAD)
             near = heads[bisect_left(heads, (earliest, 0)) : bisect_left(heads, (latest + 1, 0))]
             roots[n] = min(

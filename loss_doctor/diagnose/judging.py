@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from loss_doctor.measure import Measurements
 from loss_doctor.model.diff import Diff
-from loss_doctor.model.results import Comparison, Severity
+from loss_doctor.model.results import IGNORED, Comparison, Severity
 from loss_doctor.policy import Ruling, decide
 from loss_doctor.policy.base import Level
 from loss_doctor.rules.base import Notice, Rule, Silence, Size, Skip, Symptom
@@ -44,7 +44,7 @@ class Judgement(NamedTuple):
 def judge(rule: Rule, measured: Measurements, settings: Settings) -> Judgement:
     """Raises Skip if the rule cannot run."""
     if rule.name in settings.ignore:
-        raise Skip("ignored")
+        raise Skip(IGNORED)
     judgement, thresholds = Judgement([], [], []), settings.thresholds_for(rule)
     for result in rule.check(measured, thresholds):
         if not isinstance(result, Symptom):

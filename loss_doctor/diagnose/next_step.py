@@ -4,20 +4,25 @@ from __future__ import annotations
 
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.model.run import Role
+from loss_doctor.rules import HANG, NEVER_STARTED, REGRESSION
 from loss_doctor.rules.base import Tag
 
-_TELLING = {Role.GRAD_NORM: "the gradient norm", Role.RATE: "the learning rate", Role.EVAL_LOSS: "an evaluation loss"}
+_TELLING = {
+    Role.GRAD_NORM: "the gradient norm",
+    Role.LEARNING_RATE: "the learning rate",
+    Role.EVAL_LOSS: "an evaluation loss",
+}
 _TELLING_IN_RL = {Role.KL: "the KL", Role.ENTROPY: "the entropy", Role.GRAD_NORM: "the gradient norm"}
 
 
 def next_step(onset: OnsetContext) -> str | None:
-    if onset.rule == "regression":
+    if onset.rule is REGRESSION:
         if Tag.DETERMINISM in onset.tags:
             return (
                 "Check that seed, order of data, kernels and devices are the same, then compare tensors at this step."
             )
         return "Undo one change at a time. If seeds vary this much, add more baselines."
-    if onset.rule in ("hang", "never-started") and Tag.WENT_ON not in onset.tags:
+    if onset.rule in (HANG, NEVER_STARTED) and Tag.WENT_ON not in onset.tags:
         if Tag.RECORDED in onset.tags:
             return "Start where it was waiting. If that differs each time, `run --retries` starts it again."
         return "If the job is still alive, `py-spy dump --pid PID` on each rank shows what it is waiting for."

@@ -15,9 +15,10 @@ from loss_doctor.measure.setup import Setup, is_a_factor
 from loss_doctor.model.log import Event, Fact, Topic
 from loss_doctor.model.results import Subject
 from loss_doctor.model.run import Moment, Role, Series
+from loss_doctor.rules import NAN
 from loss_doctor.rules.base import Rule, Symptom
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import FEW, median, quantile
+from loss_doctor.stats.robust import SHORT_WINDOW, median, quantile
 
 _USUAL = 50  # readings that show what was usual before the last few
 _GRADIENT_JUMP = 4.0
@@ -32,7 +33,7 @@ _NEAR_CHANCE, _NEAR_KNOWN_CHANCE = 0.015, 0.05  # in nats; the second where the 
 
 class OnsetContext:
     def __init__(self, measured: Measurements, rule: Rule, symptom: Symptom, setup: Setup | None = None) -> None:
-        self.measured, self.rule, self.traits, self.symptom = measured, rule.name, rule.traits, symptom
+        self.measured, self.rule, self.traits, self.symptom = measured, rule, rule.traits, symptom
         self.job_stopped = rule.traits.subject is Subject.JOB
         self.setup = setup or measured.setup
         self.run, self.facts, self.tags = measured.run, self.setup.facts, symptom.tags
@@ -78,7 +79,7 @@ class OnsetContext:
     def loss_had_risen(self) -> bool:
         """In the last readings before the onset, far above what had been usual."""
         values = self.finite.value[: self.finite.count_before(self.row + self.job_stopped)]
-        recent = min(FEW, len(values) // 2)
+        recent = min(SHORT_WINDOW, len(values) // 2)
         usual = np.abs(values[-_USUAL:-recent])
         return bool(recent and np.abs(values[-recent:]).max() > _RISEN * quantile(usual, _HIGH_BUT_USUAL))
 
@@ -93,7 +94,7 @@ class OnsetContext:
     @cached_property
     def stands_still(self) -> bool:
         """Whether the log shows that the weights hardly move."""
-        zeros = (all_zero(self.run, role, _BRIEF) for role in (Role.GRAD_NORM, Role.RATE))
+        zeros = (all_zero(self.run, role, _BRIEF) for role in (Role.GRAD_NORM, Role.LEARNING_RATE))
         return bool(any(zeros) or pace.same_evaluations(self.measured) or pace.creeping(self.measured))
 
     def says(self, topic: Topic) -> bool:
@@ -123,7 +124,7 @@ class OnsetContext:
     @cached_property
     def rate_share(self) -> float | None:
         """The rate at the onset, as a share of its peak. llama.cpp logs that share itself."""
-        rate = self.run.first(Role.RATE)
+        rate = self.run.first(Role.LEARNING_RATE)
         before, _ = rate_around(self.run, self.row + 2)
         if rate is None or not len(before):
             return None
@@ -133,7 +134,7 @@ class OnsetContext:
     @cached_property
     def rate_is_near_zero(self) -> bool:
         before, _ = rate_around(self.run, self.row + 2)
-        if self.readings_before > FEW or self.rate_share is None:
+        if self.readings_before > SHORT_WINDOW or self.rate_share is None:
             return False
         if not self.setup.logs_its_rate:
             return self.rate_share <= _LOW_SHARE_OF_PEAK
@@ -145,7 +146,7 @@ class OnsetContext:
         before, _ = rate_around(self.run, self.row + 2)
         if len(before) <= LEAST_READINGS:
             return None
-        usual, now = float(before[-_USUAL:-FEW].max()), float(before[-FEW:].max())
+        usual, now = float(before[-_USUAL:-SHORT_WINDOW].max()), float(before[-SHORT_WINDOW:].max())
         return (usual, now) if now > RATE_JUMP * usual > 0 else None
 
     @cached_property
@@ -157,12 +158,16 @@ class OnsetContext:
     def gradient_jump(self) -> tuple[float, float, Moment] | None:
         norm = self.run.first(Role.GRAD_NORM)
         end = norm.count_before(self.row + 1) if norm else 0
-        if norm is None or end <= FEW + 2:
+        if norm is None or end <= SHORT_WINDOW + 2:
             return None
-        earlier, recent = norm.value[max(0, end - _USUAL) : end - FEW], norm.value[end - FEW : end]
+        earlier, recent = norm.value[max(0, end - _USUAL) : end - SHORT_WINDOW], norm.value[end - SHORT_WINDOW : end]
         usual = median(earlier[np.isfinite(earlier)])
         high = np.flatnonzero(np.isfinite(recent) & (recent > _GRADIENT_JUMP * usual))
-        return (usual, float(recent[high].max()), norm.moment(end - FEW + high[0])) if len(high) and usual > 0 else None
+        return (
+            (usual, float(recent[high].max()), norm.moment(end - SHORT_WINDOW + high[0]))
+            if len(high) and usual > 0
+            else None
+        )
 
     @cached_property
     def just_resumed(self) -> bool:
@@ -171,7 +176,7 @@ class OnsetContext:
             return False
         resumes = np.array([whole.loss.count_before(row) for row in resume_rows(whole)])
         since = whole.loss.count_before(self.row) - resumes
-        return bool(((since >= 0) & (since <= FEW)).any())
+        return bool(((since >= 0) & (since <= SHORT_WINDOW)).any())
 
     @cached_property
     def evaluation_held(self) -> str | None:
@@ -183,7 +188,7 @@ class OnsetContext:
         # The first evaluations fall so fast that they would hide any harm.
         if not (1 < split < len(evaluation) and onset):
             return None
-        rose = median(loss.height[onset:][: 2 * FEW]) - median(loss.height[:onset][-2 * FEW :])
+        rose = median(loss.height[onset:][: 2 * SHORT_WINDOW]) - median(loss.height[:onset][-2 * SHORT_WINDOW :])
         rose = max(rose, loss.quarters[-1].value - loss.floor.min())
         if evaluation.height[split - 1 :].max() - evaluation.height[:split].min() > _FOLLOWED * rose:
             return None
@@ -206,13 +211,13 @@ class OnsetContext:
         """What came just before, in words."""
         if self.run.mixture:
             return []
-        notes = [self._last_loss()] if self.last_good and (self.job_stopped or self.rule == "nan") else []
+        notes = [self._last_loss()] if self.last_good and (self.job_stopped or self.rule is NAN) else []
         if self.job_stopped:
             return notes
         if with_gradients and self.gradient_jump and self.traits.subject is not Subject.GRADIENTS:
             usual, peak, at = self.gradient_jump
             notes.append(f"From {at}, the gradient norm rose from {change(usual, peak)}.")
-        if self.rate_is_near_zero and self.readings_before and self.rule == "nan":
+        if self.rate_is_near_zero and self.readings_before and self.rule is NAN:
             share, rate = self.rate_share or 0, rate_around(self.run, self.row + 2)[0][-1]
             low = number(rate) if self.setup.logs_its_rate else f"{share:.0%} of its peak"
             notes.append(f"The learning rate had only reached {low}, so it is unlikely to be too high.")

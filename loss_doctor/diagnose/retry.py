@@ -8,6 +8,7 @@ from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.measure import Measurements
 from loss_doctor.model.log import Topic
 from loss_doctor.model.results import Finding
+from loss_doctor.rules import CRASH, DIVERGENCE, GRAD_NORM, HANG, LOSS_SCALE, NAN, NEVER_STARTED
 from loss_doctor.rules.base import Tag
 
 _OUTSIDE_THE_JOB = (Topic.TRANSIENT, Topic.COLLECTIVE_TIMEOUT, Topic.PEER_TIMEOUT)
@@ -16,19 +17,19 @@ _ONCE_UNDER_WAY = (Topic.SIGNAL, Topic.TIME_LIMIT, Topic.HOST_MEMORY)
 # Soon after the start these come back at once. Later they are a rare batch, fragmentation or a leak.
 _ONCE_SETTLED = (Topic.GPU_MEMORY, Topic.SHARED_MEMORY, Topic.BAD_MEMORY_ACCESS, Topic.NAN)
 # Another order of batches or of sums often avoids these.
-_BLOW_UPS = ("nan", "divergence", "grad-norm", "loss-scale")
+_BLOW_UPS = (NAN, DIVERGENCE, GRAD_NORM, LOSS_SCALE)
 
 
 def is_retryable(one: Observed, finding: Finding, measured: Measurements) -> bool:
     onset = OnsetContext(measured, one.rule, one.symptom)
-    if finding.rule in _BLOW_UPS:
+    if one.rule in _BLOW_UPS:
         is_a_mistake = any(cause.name in OF_THE_WHOLE_RUN and not cause.suspected for cause in finding.causes)
         return not (onset.is_early or is_a_mistake or one.rolled_back)
-    if finding.rule == "crash":
+    if one.rule is CRASH:
         return _is_curable_death(onset)
-    if finding.rule == "never-started":  # a log that merely ends there does not show that the job waited
+    if one.rule is NEVER_STARTED:  # a log that merely ends there does not show that the job waited
         return bool(measured.run.live or Tag.RECORDED in onset.tags)
-    return finding.rule == "hang"
+    return one.rule is HANG
 
 
 def _is_curable_death(onset: OnsetContext) -> bool:

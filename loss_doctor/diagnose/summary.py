@@ -12,7 +12,7 @@ from loss_doctor.measure.learning import learning
 from loss_doctor.measure.series import Measured
 from loss_doctor.model.results import Finding
 from loss_doctor.model.run import Run
-from loss_doctor.rules import incomplete, inconclusive, plateau
+from loss_doctor.rules import INCOMPLETE, INCONCLUSIVE, PLATEAU
 from loss_doctor.stats.robust import median
 
 _LEVELLED_OFF = 0.02  # the most that a curve may have fallen from its third quarter to its last
@@ -27,12 +27,12 @@ def summary_of(findings: Sequence[Finding], measured: Measurements, is_a_later_p
     leads = [finding for finding in findings if finding.caused_by is None]
     by_rule = {finding.rule: finding for finding in leads}
     warnings = [finding for finding in leads if finding.severity == "warning"]
-    improved, doubt = learning(measured).improved, by_rule.get(inconclusive.RULE.name)
-    is_unfinished = measured.whole.live is not None or incomplete.RULE.name in by_rule
+    improved, doubt = learning(measured).improved, by_rule.get(INCONCLUSIVE.name)
+    is_unfinished = measured.whole.live is not None or INCOMPLETE.name in by_rule
     if improved and not doubt and not measured.run.mixture:
         warned = {finding.series for finding in warnings}
         also = [curve for curve in improved[1:] if curve.name not in warned and not curve.rise]
-        story = _progress([improved[0], *also], is_unfinished, plateau.RULE.name in by_rule)
+        story = _progress([improved[0], *also], is_unfinished, PLATEAU.name in by_rule)
         story = f"In the last part of the log: {story}" if is_a_later_part else story
         story += f", but with a warning of {listed(finding.rule for finding in warnings)}" if warnings else ""
     elif lead := next(iter(warnings), doubt):

@@ -9,10 +9,11 @@ import numpy as np
 from loss_doctor.diagnose.judging import judge
 from loss_doctor.measure import Measurements
 from loss_doctor.model.run import Run
+from loss_doctor.rules import CRASH, HANG, NEVER_STARTED
 from loss_doctor.rules.base import Skip
-from loss_doctor.settings import Settings, rule_named
+from loss_doctor.settings import Settings
 
-_READ_THE_CLOCK = tuple(map(rule_named, ("hang", "never-started", "crash")))
+_READ_THE_CLOCK = (HANG, NEVER_STARTED, CRASH)
 
 
 @np.errstate(all="ignore")

@@ -38,7 +38,7 @@ class Sense(StrEnum):
     FOLD = auto()
     STAGE = auto()
     TIME = auto()
-    RATE = auto()
+    RATE = auto()  # the learning rate; settings files use these names
     GRAD_NORM = auto()
     LOSS_SCALE = auto()
     SKIPPED = auto()

@@ -32,7 +32,7 @@ from loss_doctor.model.run import Role, Run, Series, Sight, Sighting, Trait, sur
 
 # A log that ends in this many like records of fractions is training, in a form that we cannot read.
 _LIKE_RECORDS = 5
-_SHOW_NO_STEP = (Role.RATE, Role.MEMORY, Role.GPU_USE, Role.OTHER)
+_SHOW_NO_STEP = (Role.LEARNING_RATE, Role.MEMORY, Role.GPU_USE, Role.OTHER)
 
 
 @np.errstate(all="ignore")  # logs hold any number at all
@@ -76,7 +76,7 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
         choices=tuple(survey.choices),
         notices=(*log.notices, *survey.notices),
         candidates=tuple(losses.likeliest),
-        pulse=(len(run.loss or ()), *evaluations, *(0 if math.isnan(last) else last for last in latest)),
+        latest_counts=(len(run.loss or ()), *evaluations, *(0 if math.isnan(last) else last for last in latest)),
     )
 
 

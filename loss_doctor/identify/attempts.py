@@ -10,7 +10,7 @@ from loss_doctor.identify.falls import OF_TRAINING, Fall, Falls
 from loss_doctor.identify.loops import loops_of
 from loss_doctor.identify.survey import Readings, Survey
 from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.stats.robust import FEW
+from loss_doctor.stats.robust import SHORT_WINDOW
 
 _READINGS_BETWEEN_RESUMES = 25  # at the least, on average
 
@@ -50,7 +50,7 @@ def _is_disorderly(falls: Falls) -> bool:
     """No job is resumed every few readings. A step that is computed wrongly, or two writers of one file, look so."""
     loops = falls.loops
     unexplained = falls.are(Fall.RESUME) & ~(loops.follows_set_up | loops.follows_a_resume | loops.follows_a_death)
-    return int(unexplained.sum()) >= max(FEW, len(loops.step) / _READINGS_BETWEEN_RESUMES)
+    return int(unexplained.sum()) >= max(SHORT_WINDOW, len(loops.step) / _READINGS_BETWEEN_RESUMES)
 
 
 def _across_epochs(step: Floats, epoch: Floats | None, falls: Ints, new_epoch: Mask) -> tuple[Floats, Floats]:

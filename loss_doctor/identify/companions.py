@@ -27,7 +27,7 @@ _ROLES = {
     Sense.SKIPPED: Role.SKIPPED,
     Sense.LOSS_SCALE: Role.LOSS_SCALE,
     Sense.GRAD_NORM: Role.GRAD_NORM,
-    Sense.RATE: Role.RATE,
+    Sense.RATE: Role.LEARNING_RATE,
     Sense.EQUAL_GROUPS: Role.EQUAL_GROUPS,
     Sense.REWARD_SPREAD: Role.REWARD_SPREAD,
     Sense.CUT_OFF: Role.CUT_OFF,
@@ -45,7 +45,7 @@ _ROLES = {
 }
 _SENSES = {role: sense for sense, role in _ROLES.items()}
 _TRAITS_OF_ANY = {Sense.EVALUATION: Trait.HELD_OUT, Sense.PER_TOKEN: Trait.PER_TOKEN, Sense.TIMING: Trait.TIMING}
-_NEVER_COUNT = (Role.GRAD_NORM, Role.RATE, Role.KL, Role.ENTROPY)
+_NEVER_COUNT = (Role.GRAD_NORM, Role.LEARNING_RATE, Role.KL, Role.ENTROPY)
 _EPOCH_DIGIT = 0.01  # older versions of Trainer round it to this
 _METRICS = (Role.ACCURACY, Role.SCORE, Role.ERROR_RATE)
 _WITH_UNITS = (Role.MEMORY, Role.GPU_USE)

@@ -11,7 +11,7 @@ from loss_doctor.identify import behaviour
 from loss_doctor.identify.survey import MOSTLY, Survey
 from loss_doctor.model.log import Heading
 from loss_doctor.model.run import Series
-from loss_doctor.stats.robust import FEW, median
+from loss_doctor.stats.robust import SHORT_WINDOW, median
 
 _MOST_IN_ROTATION = 8  # data sets, heads or protocols that are printed one after another
 _SAMPLE = 1000  # readings
@@ -22,7 +22,7 @@ _WORD = re.compile(r"[^\W\d_]{2,}")
 
 def why_not_one_curve(survey: Survey, loss: Series) -> str:
     """A sentence without its full stop, or nothing where the readings pass for one curve."""
-    if not survey.log.printed or len(loss) < FEW:
+    if not survey.log.printed or len(loss) < SHORT_WINDOW:
         return ""
     if _are_results_of_separate_fits(survey, loss):
         return f"Each value of {loss.name} is from another fold or model, so the log holds no curve"
@@ -43,7 +43,7 @@ def _period_of_rotation(survey: Survey, loss: Series) -> int | None:
     """Unshuffled batches repeat with a period too, but on lines that are worded alike."""
     finite = loss.finite()
     values = finite.value[:_SAMPLE]
-    periods = range(2, min(_MOST_IN_ROTATION, len(values) // FEW) + 1)
+    periods = range(2, min(_MOST_IN_ROTATION, len(values) // SHORT_WINDOW) + 1)
     limit = _CLOSER_THAN_NEIGHBOURS * median(np.abs(np.diff(values))) if periods else 0
     for period in periods:
         if median(np.abs(values[period:] - values[:-period])) < limit:

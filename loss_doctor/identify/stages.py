@@ -93,7 +93,7 @@ def _new_objectives(survey: Survey, run: Run) -> Ints:
 
 def _schedule_goes_on(run: Run, row: int) -> bool:
     """A learning rate that keeps decaying at its pace belongs to the same training, which was resumed."""
-    rate = run.first(Role.RATE)
+    rate = run.first(Role.LEARNING_RATE)
     if rate is None or not 2 <= (at := rate.count_before(row)) < len(rate):
         return False
     before, across = np.diff(rate.value[at - 2 : at + 1])
@@ -102,7 +102,7 @@ def _schedule_goes_on(run: Run, row: int) -> bool:
 
 def _end_of_rate_finder(run: Run) -> int:
     """How many readings it took, or 0."""
-    loss, rate = run.loss, run.first(Role.RATE)
+    loss, rate = run.loss, run.first(Role.LEARNING_RATE)
     if (
         loss is None
         or rate is None

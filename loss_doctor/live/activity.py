@@ -69,7 +69,7 @@ class Activity:
         leader = next((one for one in self._processes if one.pid == one.group and one.parent == os.getpid()), None)
         return bool(leader and leader.is_suspended) or (bool(leaves) and all(leaves))
 
-    def doubt(self, silent_for: float) -> str:
+    def why_silent(self, silent_for: float) -> str:
         """Why this silence is no proof of a hang. Empty if the job was idle for the latter half of it."""
         if not self._processes:
             return "lossdoctor cannot see whether the job is at work"

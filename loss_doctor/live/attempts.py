@@ -48,4 +48,9 @@ def _ended_by(run: Run, printed: Run) -> Run:
     """The output's bars also show that the job moves."""
     run = with_side_log(run, replace(printed, events=tuple(outside_stops(printed))))
     notes = (event._replace(row=AFTER_EVERY_ROW) for event in printed.events_of(*GUARD_NOTES))
-    return replace(run, events=(*run.events, *notes), pulse=(*run.pulse, *printed.pulse), last_words=printed.last_words)
+    return replace(
+        run,
+        events=(*run.events, *notes),
+        latest_counts=(*run.latest_counts, *printed.latest_counts),
+        last_words=printed.last_words,
+    )

@@ -27,7 +27,7 @@ class _Followed:
 
     progressed_at: float
     written_at: float
-    pulse: object = None
+    latest_counts: object = None
     written: object = None
     longest_wait: float = 0.0
     diagnosis: Diagnosis | None = None  # while that is current
@@ -38,9 +38,9 @@ class _Followed:
         written = (run.origin, run.last_words, run.events, run.notices, [len(series) for series in run.others])
         if written != self.written:
             self.written, self.written_at, self.diagnosis = written, now, None
-        if run.pulse != self.pulse:
+        if run.latest_counts != self.latest_counts:
             self.longest_wait = max(self.longest_wait, now - self.progressed_at)
-            self.pulse, self.progressed_at, self.diagnosis = run.pulse, now, None
+            self.latest_counts, self.progressed_at, self.diagnosis = run.latest_counts, now, None
 
 
 class Follower:
@@ -110,9 +110,9 @@ class Follower:
         if is_aside:
             return live._replace(silent_for=0.0, quiet_for=self.quiet_for)
         if self.pipeline.source.errors and (is_alone or self._job_doubt or not run.origin.file):
-            return live._replace(doubt="its log cannot be read now", timeout=None)
+            return live._replace(why_silent="its log cannot be read now", timeout=None)
         of_the_job = self._job_doubt(live.silent_for) if self._job_doubt else ""
-        return live._replace(doubt=of_the_job or why_unseen(run, live))
+        return live._replace(why_silent=of_the_job or why_unseen(run, live))
 
     @property
     def quiet_for(self) -> float:

@@ -9,7 +9,7 @@ from pathlib import Path
 from signal import SIGINT
 from typing import NamedTuple
 
-from loss_doctor.cli import output
+from loss_doctor import output
 from loss_doctor.display.masking import masked
 from loss_doctor.live.announcer import Announcer, News
 from loss_doctor.live.follower import POLL_SECONDS
@@ -25,18 +25,18 @@ from loss_doctor.live.signals import Signals
 from loss_doctor.live.stacks import StackCollector
 from loss_doctor.live.transcript import Transcript
 from loss_doctor.model.log import AFTER_EVERY_ROW, Event, EventKind
-from loss_doctor.model.results import Diagnosis, InputError, Outcome, with_notice
+from loss_doctor.model.results import Diagnosis, InputError, Outcome, run_of, with_notice
 from loss_doctor.model.run import Run
+from loss_doctor.model.stops import SILENCES
 from loss_doctor.pipeline import Pipeline, load_baselines, read_options
 from loss_doctor.settings import Settings
 
 _LONGEST_QUOTE = 200
-_SILENCES = ("hang", "never-started")
 # Between attempts, for ports and GPUs to come free. It doubles each time, since an outage may last.
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 
 
-class Orders(NamedTuple):
+class JobOptions(NamedTuple):
     command: Sequence[str]
     log: str | None
     follow: Sequence[str]
@@ -46,7 +46,7 @@ class Orders(NamedTuple):
 
 class Guard:
     def __init__(
-        self, orders: Orders, settings: Settings, recovery: Recovery, notifier: Notifier, scratch: Path
+        self, orders: JobOptions, settings: Settings, recovery: Recovery, notifier: Notifier, scratch: Path
     ) -> None:
         self._orders, self._settings, self._recovery, self._notifier = orders, settings, recovery, notifier
         self._baselines = load_baselines(settings)
@@ -132,8 +132,8 @@ class Guard:
 
     def _stop(self, job: Job, news: News) -> None:
         finding, details = news.finding, []
-        if finding.rule in _SILENCES:
-            last_words = news.run._run.last_words
+        if finding.rule in SILENCES:
+            last_words = run_of(news.run).last_words
             details = whereabouts(self._stacks.collect(job.family()))
             details += [f"The last line was: {last_words.text[:_LONGEST_QUOTE]}"] if last_words else []
         reason = f"Stopping the job for error[{finding.rule}]: {finding.message}"

@@ -15,7 +15,7 @@ from loss_doctor.live.clock import Rest
 from loss_doctor.live.follower import POLL_SECONDS
 from loss_doctor.live.links import LinkedCopy, remove_from_kept
 from loss_doctor.model.checkpoints import safe_margin
-from loss_doctor.model.results import Diagnosis, Outcome, Subject
+from loss_doctor.model.results import Diagnosis, Outcome, Subject, run_of
 
 _SHARE_OF_A_CORE = 0.005
 _SECONDS_BETWEEN_NOTES = 1.0  # with nothing to keep, a look only serves to say later which one is gone
@@ -97,10 +97,10 @@ class Keeper:
 
     def _has_passed(self, copy: LinkedCopy, outcome: Outcome) -> bool:
         readings = self._search.readings_by(copy.original)
-        runs = [run for run in outcome.diagnoses if run._run.loss]
+        runs = [run for run in outcome.diagnoses if run_of(run).loss]
         if not copy.is_whole or readings is None or not runs or any(map(_is_in_doubt, runs)):
             return False
-        loss = runs[-1]._run.loss
+        loss = run_of(runs[-1]).loss
         if loss is None or len(loss) < readings + _PROBATION_READINGS:
             return False
         reached = float(loss.axis[-1])

@@ -17,7 +17,7 @@ from loss_doctor.sources.files import FileSource
 
 def has_new_readings(run: Run, old: Run) -> bool:
     if run.objective is None or old.objective is None:
-        return run.objective is not None or run.pulse != old.pulse
+        return run.objective is not None or run.latest_counts != old.latest_counts
     return not np.array_equal(run.objective.value, old.objective.value, equal_nan=True)
 
 

@@ -10,10 +10,11 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.formats import Formats
 from loss_doctor.live.checkpoints import CheckpointSearch, Saved
+from loss_doctor.model.ending import ending_of
 from loss_doctor.model.log import EventKind, Topic
-from loss_doctor.model.results import Diagnosis, Finding, Subject
+from loss_doctor.model.results import Diagnosis, Finding, Subject, run_of
+from loss_doctor.rules import NEVER_STARTED
 
 _PLACEHOLDER = "{checkpoint}"
 
@@ -31,14 +32,14 @@ class GiveUp(Exception):
 
 
 class Recovery:
-    def __init__(self, retries: int, resume_with: str | None, checkpoints: CheckpointSearch, formats: Formats) -> None:
+    def __init__(self, retries: int, resume_with: str | None, checkpoints: CheckpointSearch) -> None:
         if resume_with is not None and not retries:
             raise LossDoctorError("--resume-with needs --retries.")
         try:
             self._arguments = shlex.split(resume_with or "")
         except ValueError as error:
             raise LossDoctorError(f"--resume-with cannot be split into arguments: {error}.") from error
-        self.attempts, self.checkpoints, self._formats = retries + 1, checkpoints, formats
+        self.attempts, self.checkpoints = retries + 1, checkpoints
         self._furthest: dict[str, float] = {}  # that the run had got when it failed in each way
         self._unreadable: set[str] = set()
         self._unsafe: set[Saved] = set()  # a later attempt may save a good one under the same name
@@ -78,14 +79,15 @@ class Recovery:
     def _could_not_load(self, failure: Finding, run: Diagnosis) -> bool:
         """A job that was killed as it saved leaves half a checkpoint."""
         got_further = _position(failure, run) != max(self._furthest.values())
-        return not got_further and Topic.UNREADABLE in self._formats.topics_of(failure.message)
+        death = ending_of(run_of(run)).failure
+        return not got_further and death is not None and Topic.UNREADABLE in death.culprit.topics
 
     def _checkpoint(self, failure: Finding, attempt: Attempt) -> str | None:
         named = failure.checkpoint
         if named and os.path.exists(named) and named not in self._unreadable:  # noqa: PTH110 - it may be any text
             return named
         # After trouble in the weights, one that has no step cannot be shown to be older.
-        weights_are_sound = failure.traits.subject is Subject.JOB or failure.rule == "never-started"
+        weights_are_sound = failure.traits.subject is Subject.JOB or failure.rule == NEVER_STARTED.name
         return (self._newest_on_disk() or attempt.checkpoint) if weights_are_sound else None
 
     def _newest_on_disk(self) -> str | None:
@@ -94,7 +96,7 @@ class Recovery:
 
 
 def _position(failure: Finding, run: Diagnosis) -> float:
-    loss = run._run.loss
+    loss = run_of(run).loss
     if loss is None or failure.index is None or (failure.step is not None and loss.epoch is None):
         return failure.step or 0.0
     if loss.step is not None:
@@ -104,11 +106,11 @@ def _position(failure: Finding, run: Diagnosis) -> float:
 
 
 def _is_of_last_attempt(failure: Finding, run: Diagnosis) -> bool:
-    loss = run._run.loss
+    loss = run_of(run).loss
     if loss is None or failure.index is None or failure.traits.subject is Subject.JOB:
         return True
     return failure.index >= loss.count_before(max(_relaunch_rows(run), default=0))
 
 
 def _relaunch_rows(run: Diagnosis) -> list[int]:
-    return [event.row for event in run._run.events_of(EventKind.RELAUNCH)]
+    return [event.row for event in run_of(run).events_of(EventKind.RELAUNCH)]

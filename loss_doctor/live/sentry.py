@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from loss_doctor.cli import output
+from loss_doctor import output
 from loss_doctor.live.activity import Activity
 from loss_doctor.live.announcer import Announcer, News
 from loss_doctor.live.clock import WakingClock
@@ -18,7 +18,7 @@ from loss_doctor.live.ownership import Ownership
 from loss_doctor.live.signals import Signals
 from loss_doctor.live.silence import is_in_blocks
 from loss_doctor.live.transcript import Transcript
-from loss_doctor.model.results import Diagnosis, Finding, Outcome, Subject
+from loss_doctor.model.results import Diagnosis, Finding, Outcome, Subject, run_of
 from loss_doctor.model.run import Run
 from loss_doctor.pipeline import Pipeline
 
@@ -101,11 +101,11 @@ class Sentry:
     def _doubt(self, silent_for: float) -> str:
         if is_in_blocks(self._transcript.size()):
             return "its output comes in blocks, so lines may be held back"
-        return self._activity.doubt(silent_for)
+        return self._activity.why_silent(silent_for)
 
     def _is_new(self, finding: Finding, run: Diagnosis) -> bool:
         """Trouble that the log held before this attempt is no reason to stop it."""
-        before, loss = self._earlier.get(run.name), run._run.loss
+        before, loss = self._earlier.get(run.name), run_of(run).loss
         is_of_the_job = finding.index is None or finding.traits.subject is Subject.JOB
         if before is None or before.loss is None or loss is None or is_of_the_job:
             return True

@@ -7,7 +7,7 @@ import os
 import time
 from pathlib import Path
 
-from loss_doctor.cli import output
+from loss_doctor import output
 from loss_doctor.display.masking import masked
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.model.log import GUARD_MARK

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from loss_doctor.cli import output
+from loss_doctor import output
 from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import duration
 from loss_doctor.live.announcer import Announcer, News
@@ -17,9 +17,10 @@ from loss_doctor.live.follower import POLL_SECONDS, Follower
 from loss_doctor.live.notify import Notifier
 from loss_doctor.live.silence import is_rotated
 from loss_doctor.model.log import EventKind
-from loss_doctor.model.results import Diagnosis, InputError, Outcome
+from loss_doctor.model.results import Diagnosis, InputError, Outcome, run_of
 from loss_doctor.reports import terminal
 from loss_doctor.reports.base import doubt_of
+from loss_doctor.rules import CRASH
 
 # After "training finished", a crash or a second stage may follow.
 _LEAST_LINGER_SECONDS, _LINGER_WAITS = 3.0, 2
@@ -70,14 +71,14 @@ def watch(follower: Follower, notifier: Notifier, keep_going: bool, output_forma
 
 def _has_ended(outcome: Outcome, follower: Follower) -> bool:
     def ended(run: Diagnosis) -> bool:
-        died = any(one.rule == "crash" and one.severity == "error" for one in run.findings)
+        died = any(one.rule == CRASH.name and one.severity == "error" for one in run.findings)
         # With every step taken and no word of it, only a long silence says that nothing else will come.
-        done = run._run.reached_last_step and follower.quiet_for >= (
+        done = run_of(run).reached_last_step and follower.quiet_for >= (
             follower.pipeline.settings.hang_timeout or _DONE_SECONDS
         )
-        return bool(run._run.ends_with(EventKind.FINISH, EventKind.CLOSED, EventKind.INTERRUPT) or died or done)
+        return bool(run_of(run).ends_with(EventKind.FINISH, EventKind.CLOSED, EventKind.INTERRUPT) or died or done)
 
-    current = [run for run in outcome.diagnoses if not is_rotated(run._run)]
+    current = [run for run in outcome.diagnoses if not is_rotated(run_of(run))]
     lingered = follower.quiet_for >= max(_LEAST_LINGER_SECONDS, _LINGER_WAITS * follower.longest_wait)
     return lingered and bool(outcome.diagnoses) and all(map(ended, current or outcome.diagnoses))
 
@@ -102,7 +103,7 @@ def _display(follower: Follower, on_screen: bool) -> Iterator[Callable[[Outcome]
 
         def show(outcome: Outcome) -> None:
             shown = replace(
-                outcome, diagnoses=tuple(run for run in outcome.diagnoses if run._run.objective or run.findings)
+                outcome, diagnoses=tuple(run for run in outcome.diagnoses if run_of(run).objective or run.findings)
             )
             state = f"last output {duration(round(follower.quiet_for))} ago" if shown.diagnoses else "no loss yet"
             status = Text(

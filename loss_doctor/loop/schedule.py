@@ -15,7 +15,7 @@ from enum import Enum, auto
 import numpy as np
 
 from loss_doctor.loop.recording import STEP
-from loss_doctor.model.results import Diagnosis
+from loss_doctor.model.results import Diagnosis, run_of
 from loss_doctor.model.run import Role, TrainingKind
 
 FEW_STEPS = 10  # the least patience of any rule
@@ -107,7 +107,7 @@ class Schedule:
 
     def follow(self, diagnosis: Diagnosis) -> None:
         """Learns from a look which series to keep an eye on, and the loss's level."""
-        run = diagnosis._run
+        run = run_of(diagnosis)
         if run.loss is None:
             return
         self._loss = run.loss.name

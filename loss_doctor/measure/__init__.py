@@ -15,7 +15,7 @@ from loss_doctor.model.ending import Ending, ending_of
 from loss_doctor.model.log import EventKind
 from loss_doctor.model.run import Role, Run, Series, TrainingKind, Trait
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import FEW, median, sample
+from loss_doctor.stats.robust import SHORT_WINDOW, median, sample
 
 LEAST_READINGS = 10  # that show both a level and its noise
 # Where a log counts something else, an epoch and a printed line are taken for at least this many steps.
@@ -82,7 +82,7 @@ class Measurements:
         return [curve for curve in (self.training, self.evaluation) if curve]
 
     @property
-    def witnesses(self) -> list[Measured]:
+    def progress_curves(self) -> list[Measured]:
         """The curves that can show whether the model got better, the one that leads the run first."""
         if self.is_reinforcement:
             return [curve for curve in (self.reward, self.metric) if curve]
@@ -121,11 +121,11 @@ class Measurements:
     @cached_property
     def steps(self) -> float:
         """How many steps were taken at least, whatever the log counts and however seldom it prints."""
-        logged = [curve.series for curve in self.witnesses or self.losses]
+        logged = [curve.series for curve in self.progress_curves or self.losses]
         if not logged:
             return 0
         counted = max(float(series.axis[-1] - series.axis[0]) + 1 for series in logged)
-        evaluations = max((len(curve) for curve in self.witnesses if curve.is_held_out), default=0)
+        evaluations = max((len(curve) for curve in self.progress_curves if curve.is_held_out), default=0)
         # Nobody evaluates after every step, so such a count is one of epochs.
         if logged[0].unit == "epoch" or evaluations >= counted - 1:
             return max(counted * _STEPS_AN_EPOCH, len(logged[0]))
@@ -147,16 +147,16 @@ class Measurements:
             return False
         # A log that begins several logging intervals in was resumed, or is the tail of a longer one.
         interval = median(np.diff(loss.axis[:LEAST_READINGS])) or float(loss.axis[-1] - loss.axis[0]) / len(loss)
-        return bool(loss.step[0] > max(FEW * interval, _RESUMED_EPOCH if loss.step[0] % 1 else 1))
+        return bool(loss.step[0] > max(SHORT_WINDOW * interval, _RESUMED_EPOCH if loss.step[0] % 1 else 1))
 
 
 def _warm_up(loss: Measured) -> int:
     """How many opening readings say nothing of the level, because the loss climbs before it learns."""
-    if len(loss) < FEW or not loss.has_scale or loss.values[0] == 0:
+    if len(loss) < SHORT_WINDOW or not loss.has_scale or loss.values[0] == 0:
         return 0
     # Trainers divide a sum by their logging interval, though the first sum may hold only one step.
     interval = loss.series.axis[2] - loss.series.axis[1]
-    if interval >= FEW and abs(math.log(interval) - (loss.height[1] - loss.height[0])) < _SAME_RATIO:
+    if interval >= SHORT_WINDOW and abs(math.log(interval) - (loss.height[1] - loss.height[0])) < _SAME_RATIO:
         return 1
     if loss.rise is None or loss.rise.onset > 2:
         return 0
@@ -164,7 +164,7 @@ def _warm_up(loss: Measured) -> int:
     # once, and the loss does not go on learning after it.
     peak = int(loss.fit.edges[loss.fit.level[: loss.fit.bin_of(loss.quarter) + 1].argmax()])
     fell_since = loss.quarters[0].value - loss.quarters[-1].value > _SAME_RATIO
-    return peak if peak >= FEW and fell_since and loss.late_fall.exceeds() >= Certainty.LIKELY else 0
+    return peak if peak >= SHORT_WINDOW and fell_since and loss.late_fall.exceeds() >= Certainty.LIKELY else 0
 
 
 def _is_a_share(metric: Series) -> bool:
@@ -172,4 +172,4 @@ def _is_a_share(metric: Series) -> bool:
     values = sample(metric.value)
     if not len(values) or values.min() < 0 or (metric.value.max() > 100 and metric.role is not Role.ERROR_RATE):
         return False
-    return int(np.count_nonzero(values[1:] > np.maximum(1, FEW * values[:-1]))) < FEW
+    return int(np.count_nonzero(values[1:] > np.maximum(1, SHORT_WINDOW * values[:-1]))) < SHORT_WINDOW

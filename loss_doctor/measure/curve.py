@@ -14,7 +14,17 @@ import numpy as np
 
 from loss_doctor.model.arrays import Floats
 from loss_doctor.stats.estimate import Certainty, Estimate, Interval, falls_in_order
-from loss_doctor.stats.robust import ENOUGH, FEW, LARGEST, SIGNIFICANT, best_split, median, sample, spread, trailing
+from loss_doctor.stats.robust import (
+    LARGEST,
+    SAMPLE_SIZE,
+    SHORT_WINDOW,
+    SIGNIFICANT,
+    best_split,
+    median,
+    sample,
+    spread,
+    trailing,
+)
 from loss_doctor.stats.segmentation import Segmentation
 
 FAR_FROM_BEST = 0.25  # a run that may end so far above its best is not shown to be healthy
@@ -113,9 +123,9 @@ class Curve:
     @cached_property
     def resolution(self) -> float:
         """The smallest step that it takes, if it takes few: that of its last printed digit, or of one right answer."""
-        steps = np.abs(np.diff(self.values[-ENOUGH:]))
+        steps = np.abs(np.diff(self.values[-SAMPLE_SIZE:]))
         moves = steps[steps > 0]
-        return float(moves.min()) if FEW <= len(moves) < len(steps) else 0.0
+        return float(moves.min()) if SHORT_WINDOW <= len(moves) < len(steps) else 0.0
 
     @cached_property
     def fit(self) -> Segmentation:
@@ -135,10 +145,10 @@ class Curve:
     @cached_property
     def is_smoothed(self) -> bool:
         """Whether neighbouring readings share their noise, as those of a moving average do."""
-        late = self.height[self.quarter :][-ENOUGH:]  # the bend of the opening descent would look the same
-        return len(late) >= _LEAST_TO_CORRELATE and spread(late[FEW:] - late[:-FEW]) > math.sqrt(2) * spread(
-            np.diff(late)
-        )
+        late = self.height[self.quarter :][-SAMPLE_SIZE:]  # the bend of the opening descent would look the same
+        return len(late) >= _LEAST_TO_CORRELATE and spread(late[SHORT_WINDOW:] - late[:-SHORT_WINDOW]) > math.sqrt(
+            2
+        ) * spread(np.diff(late))
 
     @cached_property
     def repeats(self) -> int:
@@ -222,7 +232,7 @@ class Curve:
     def _turn(self) -> Rise | None:
         """A few readings are fitted by one line even if they turn. So the last two are set against the best two."""
         best = int(self.height.argmin())
-        if not FEW <= len(self) <= _VERY_SHORT or not 0 < best < len(self) - 2:
+        if not SHORT_WINDOW <= len(self) <= _VERY_SHORT or not 0 < best < len(self) - 2:
             return None
         low = (self.height[best] + min(self.height[best - 1], self.height[best + 1])) / 2
         end = float(self.height[-2:].mean())
@@ -236,7 +246,7 @@ class Curve:
 
         What comes before may be one reading: a fine-tune's first is its baseline.
         """
-        if not FEW <= len(self) <= _SHORT:
+        if not SHORT_WINDOW <= len(self) <= _SHORT:
             return None
         highest, lowest = np.maximum.accumulate(self.height), np.minimum.accumulate(self.height[::-1])[::-1]
         gaps = lowest[1:-2] - highest[:-3]
@@ -277,13 +287,13 @@ class Curve:
         """The onset of the piece that holds this bin, the height before it, and whether it came at once."""
         fit = self.fit
         first = max(cut for cut in (1, *fit.cuts) if cut <= under_way)
-        low, high = max(first - FEW, 0), min(under_way + FEW, len(fit.level))
+        low, high = max(first - SHORT_WINDOW, 0), min(under_way + SHORT_WINDOW, len(fit.level))
         lowest = np.minimum.accumulate(fit.level[np.minimum(np.arange(low, high), first - 1)])
         start, noise, before = int(fit.edges[low]), float(fit.noise[low]), float(lowest[-1])
         excess = self.height[start : fit.edges[high]] - np.repeat(lowest, fit.sizes[low:high])
         lift = median(fit.level[under_way:high]) - before
         onset = _crossing(excess, lift / 2)
-        jump = median(excess[onset : onset + FEW]) - median(excess[max(0, onset - FEW) : onset])
+        jump = median(excess[onset : onset + SHORT_WINDOW]) - median(excess[max(0, onset - SHORT_WINDOW) : onset])
         abrupt = jump > max(_UNDER_WAY * rise, min(lift, rise) / 2)
         # A step may take a few readings to complete, and a ramp is under way long before one reading could show it.
         bar = max(SIGNIFICANT * noise, _FOOT_OF_A_STEP * lift) if abrupt else noise + SIGNIFICANT * fit.error[first - 1]

@@ -41,7 +41,7 @@ def period_of(values: Floats) -> int | None:
 
 def loss_period(measured: Measurements) -> int | None:
     """In readings. A running mean and a cycling learning rate give a period that says nothing of the data."""
-    loss, rate = measured.loss, measured.run.first(Role.RATE)
+    loss, rate = measured.loss, measured.run.first(Role.LEARNING_RATE)
     if loss is None or Fact.RUNNING_MEAN in measured.run.facts or Trait.AVERAGE in loss.series.traits:
         return None
     period = period_of(loss.values)

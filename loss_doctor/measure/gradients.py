@@ -9,7 +9,7 @@ from loss_doctor.measure import Measurements
 from loss_doctor.measure.series import Sign
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role, Run
-from loss_doctor.stats.robust import ENOUGH, FEW, median, quantile
+from loss_doctor.stats.robust import SAMPLE_SIZE, SHORT_WINDOW, median, quantile
 
 _LEAST_NORMS = 30
 # Independent norms move the same way twice in a row a third of the time, and a sum at least half of it.
@@ -18,8 +18,8 @@ _PILED_UP = 4.0  # times the first norm; a fresh gradient seldom lasts at more t
 _DEAD = 0.2  # of the norm that training began with
 
 
-def all_zero(run: Run, role: Role, least: int = 2 * FEW) -> Sign | None:
-    series = None if role is Role.RATE and Fact.ROUNDED_RATE in run.facts else run.first(role)
+def all_zero(run: Run, role: Role, least: int = 2 * SHORT_WINDOW) -> Sign | None:
+    series = None if role is Role.LEARNING_RATE and Fact.ROUNDED_RATE in run.facts else run.first(role)
     if series is None or len(series) < least or series.value.any():
         return None
     return Sign(series.moment(0), series.name, f"{series.name} was 0 in all {counted(len(series), 'reading')}")
@@ -31,11 +31,11 @@ def piling_up(measured: Measurements) -> Sign | None:
     # A policy's gradients grow of themselves, as it begins to earn rewards.
     if norm is None or len(norm) < _LEAST_NORMS or norm.values[0] <= 0 or measured.is_reinforcement:
         return None
-    values = norm.values[:ENOUGH]
+    values = norm.values[:SAMPLE_SIZE]
     moves = np.sign(np.diff(values))
-    grew = quantile(values, 0.75) >= _PILED_UP * values[0] and moves[:FEW].sum() > 0
+    grew = quantile(values, 0.75) >= _PILED_UP * values[0] and moves[:SHORT_WINDOW].sum() > 0
     # A sum grows no faster than its count. A blow-up multiplies itself at every step.
-    exploded = values[FEW] > FEW**2 * values[1]
+    exploded = values[SHORT_WINDOW] > SHORT_WINDOW**2 * values[1]
     if exploded or not grew or (moves[1:] * moves[:-1] > 0).mean() < _PERSISTENT:
         return None
     text = f"{norm.name} climbed smoothly from {number(values[0])} to {number(values.max())}, as a running sum does"
@@ -47,7 +47,7 @@ def died_away(measured: Measurements) -> Sign | None:
     norm = measured.grad_norm
     if norm is None or len(norm) < _LEAST_NORMS:
         return None
-    early, late = float(norm.values[: len(norm) // 4].max()), median(norm.values[len(norm) // 2 :][-ENOUGH:])
-    if late >= _DEAD**2 * early and late >= _DEAD * median(norm.values[:FEW]):
+    early, late = float(norm.values[: len(norm) // 4].max()), median(norm.values[len(norm) // 2 :][-SAMPLE_SIZE:])
+    if late >= _DEAD**2 * early and late >= _DEAD * median(norm.values[:SHORT_WINDOW]):
         return None
     return Sign(norm.moment(0), norm.name, f"{norm.name} fell from {number(early)} to {about(late)}")

@@ -30,7 +30,7 @@ class Learning(NamedTuple):
 
 def learning(measured: Measurements, least_fall: float = LEAST_FALL, least_gain: float = LEAST_GAIN) -> Learning:
     improved, flat = [], []
-    for curve in (curve for curve in measured.witnesses if len(curve) > 1):
+    for curve in (curve for curve in measured.progress_curves if len(curve) > 1):
         if measured.chance:
             judged = Measured(curve.series.select(np.arange(max(1, int(_DROP_TO_CHANCE * len(curve))), len(curve))))
             is_better = _is_clear(judged.fall, least_fall)

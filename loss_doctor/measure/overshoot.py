@@ -5,7 +5,7 @@ from __future__ import annotations
 from loss_doctor.display.wording import number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.series import Sign
-from loss_doctor.stats.robust import FEW, SIGNIFICANT
+from loss_doctor.stats.robust import SHORT_WINDOW, SIGNIFICANT
 
 _OVERSHOOT = 1.15  # of the first loss, and of the last
 
@@ -13,7 +13,7 @@ _OVERSHOOT = 1.15  # of the first loss, and of the last
 def overshoot(measured: Measurements, anywhere: bool = False) -> Sign | None:
     """In the first quarter of the run, the loss rose above its first value by more than its noise."""
     loss = measured.training
-    if loss is None or len(loss) < FEW or not loss.has_scale:
+    if loss is None or len(loss) < SHORT_WINDOW or not loss.has_scale:
         return None
     top = int(loss.values[: None if anywhere else loss.quarter + 1].argmax())
     if loss.values[top] <= max(_OVERSHOOT, 1 + SIGNIFICANT * loss.noise) * max(loss.values[0], loss.closing):

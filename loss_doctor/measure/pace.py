@@ -12,7 +12,7 @@ from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import Measured, Sign
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role, Trait
-from loss_doctor.stats.robust import FEW, SIGNIFICANT, median, resolution, stretches
+from loss_doctor.stats.robust import SHORT_WINDOW, SIGNIFICANT, median, resolution, stretches
 
 _LEAST_READINGS = 20
 _FINE_DIGITS = 2e-3  # of the value: any real update moves a digit this small
@@ -83,8 +83,8 @@ def same_evaluations(measured: Measurements) -> Sign | None:
 
 def creeping(measured: Measurements) -> Sign | None:
     """Steps that are too small never leave the slope they began on, so the loss falls as the learning rates add up."""
-    rate = measured.run.first(Role.RATE)
-    if rate is None or (both := _both_losses(measured, FEW)) is None:
+    rate = measured.run.first(Role.LEARNING_RATE)
+    if rate is None or (both := _both_losses(measured, SHORT_WINDOW)) is None:
         return None
     loss, evaluation = both
     values, first = evaluation.values, float(evaluation.values[0])
@@ -98,9 +98,11 @@ def creeping(measured: Measurements) -> Sign | None:
     travelled = np.interp(evaluation.series.row, rate.row, np.nancumsum(rate.value))
     halfway = float(np.interp((travelled[0] + travelled[-1]) / 2, travelled, values))
     # It must not have done its real learning before the first evaluation.
-    opening = loss.values[: max(FEW, loss.reading_at(int(evaluation.series.row[0])))]
+    opening = loss.values[: max(SHORT_WINDOW, loss.reading_at(int(evaluation.series.row[0])))]
     expected = (first - values[-1]) * travelled[0] / (travelled[-1] - travelled[0])
-    began_slowly = opening[0] - median(opening[-FEW:]) <= expected / _UNSLOWED + SIGNIFICANT * loss.noise * loss.closing
+    began_slowly = (
+        opening[0] - median(opening[-SHORT_WINDOW:]) <= expected / _UNSLOWED + SIGNIFICANT * loss.noise * loss.closing
+    )
     if not began_slowly or halfway - values[-1] < _UNSLOWED * (first - halfway):
         return None
     text = f"{evaluation.name} only crept down, from {' to '.join(apart(first, values[-1]))}, and did not level off"
@@ -109,13 +111,17 @@ def creeping(measured: Measurements) -> Sign | None:
 
 def stalled_at_once(measured: Measurements) -> Sign | None:
     """A model learns how common each label is in its first steps, even from inputs that say nothing."""
-    if (both := _both_losses(measured, FEW)) is None:
+    if (both := _both_losses(measured, SHORT_WINDOW)) is None:
         return None
     loss, evaluation = both
     first, level = float(loss.values[0]), evaluation.closing
     is_flat = np.abs(evaluation.values / level - 1).max() < _FLAT
     is_early = loss.reading_at(int(evaluation.series.row[0])) <= _EARLY * len(loss)
-    if not (is_flat and is_early and max(FEW * _FLAT, SIGNIFICANT * loss.noise) < 1 - loss.closing / first < _LITTLE):
+    if not (
+        is_flat
+        and is_early
+        and max(SHORT_WINDOW * _FLAT, SIGNIFICANT * loss.noise) < 1 - loss.closing / first < _LITTLE
+    ):
         return None
     text = (
         f"Loss fell at once from {number(first)} and no further: {evaluation.name} stayed at {about(level)} "
@@ -151,7 +157,7 @@ def too_good(measured: Measurements) -> Sign | None:
         bar = _TOO_GOOD_BESIDE_A_GUESS * first
     else:
         bar = _TOO_GOOD * min(first, _ORDINARY_START)
-        early = max(early, float(evaluation.values[evaluation.reading_at(int(loss.series.row[FEW]))]))
+        early = max(early, float(evaluation.values[evaluation.reading_at(int(loss.series.row[SHORT_WINDOW]))]))
     onset = int((loss.values < bar).argmax())
     at = loss.moment(onset)
     if max(early, loss.closing) >= bar or evaluation.series.row[-1] < at.row:

@@ -11,7 +11,7 @@ import numpy as np
 from loss_doctor.measure.curve import Change, Curve, Rise
 from loss_doctor.model.arrays import Floats
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import ENOUGH, FEW, SIGNIFICANT, median, trailing
+from loss_doctor.stats.robust import SAMPLE_SIZE, SHORT_WINDOW, SIGNIFICANT, median, trailing
 
 # One reading in a hundred is the run's ordinary tail. A peak stands twice as high.
 _TAIL = 0.99
@@ -50,7 +50,7 @@ def find_peaks(curve: Curve, least_ratio: float, least_sigmas: float) -> Iterato
         where = fit.bin_of(at)
         peak = _traced(curve, at, free_from, floor[where], lift[where])
         # The readings just before a sudden fall lie above the floor too, but nothing rose.
-        risen = height[peak.top] - median(height[max(0, peak.onset - FEW) : peak.onset])
+        risen = height[peak.top] - median(height[max(0, peak.onset - SHORT_WINDOW) : peak.onset])
         if risen > lift[where] / 2:
             yield peak
         free_from = peak.onset + peak.length
@@ -67,7 +67,7 @@ def setback(curve: Curve) -> Rise | None:
         if min(onset, length) < _AROUND_A_SETBACK or -moves.min() > moves[0] / 2:
             continue
         before = fit.mean(max(onset // 2, onset - length // 2), onset)
-        up, late = fit.mean(onset, onset + 2 * FEW), fit.mean(len(curve) - length // 2, len(curve))
+        up, late = fit.mean(onset, onset + 2 * SHORT_WINDOW), fit.mean(len(curve) - length // 2, len(curve))
         last = fit.mean(len(curve) - _AROUND_A_SETBACK, len(curve))
         has_lasted = Change(late.minus(before)).exceeds() >= Certainty.POSSIBLE and last.value > before.value
         if has_lasted and (change := Change(up.minus(before), len(jumps))).exceeds(_SETBACK) >= Certainty.POSSIBLE:
@@ -96,13 +96,13 @@ def _beyond_noise(curve: Curve, least_lift: float, least_sigmas: float) -> Float
 def _tail_sigmas(curve: Curve, least_sigmas: float) -> float:
     """Twice the run's ordinary tail. Only readings below the bar count, so that peaks cannot hide one another."""
     fit = curve.fit
-    at = np.arange(1, len(curve), max(1, len(curve) // ENOUGH))
+    at = np.arange(1, len(curve), max(1, len(curve) // SAMPLE_SIZE))
     bins = np.searchsorted(fit.edges, at, side="right") - 1
     # A peak of many readings counts once, by its jump.
     jumps = np.sort((curve.height[at] - np.maximum(fit.level[bins], curve.height[at - 1])) / fit.noise[bins])
     bar, tail = least_sigmas, 0.0
-    while (ordinary := int(np.searchsorted(jumps, bar))) > FEW:
-        tail = 2 * float(jumps[min(int(_TAIL * ordinary), ordinary - FEW)])
+    while (ordinary := int(np.searchsorted(jumps, bar))) > SHORT_WINDOW:
+        tail = 2 * float(jumps[min(int(_TAIL * ordinary), ordinary - SHORT_WINDOW)])
         if tail <= bar:
             break
         bar = tail
@@ -112,7 +112,7 @@ def _tail_sigmas(curve: Curve, least_sigmas: float) -> float:
 def _traced(curve: Curve, at: int, free_from: int, base: float, lift: float) -> Peak:
     """The whole of the peak that this reading is part of."""
     height, noise = curve.height, curve.fit.noise[curve.fit.bin_of(at)]
-    end, reach = None, FEW
+    end, reach = None, SHORT_WINDOW
     while end is None and reach < 2 * len(height):  # looking ever further, so that a short peak costs little
         reach *= 2
         ahead = height[at : at + reach] - base
@@ -121,6 +121,6 @@ def _traced(curve: Curve, at: int, free_from: int, base: float, lift: float) -> 
     top = at + int(height[at:end].argmax())
     calm = height[free_from:at] <= base + max(SIGNIFICANT * noise, _FOOT * (height[at] - base))
     onset = at - trailing(~calm) if calm.any() else at
-    before = min(base, curve.floor[curve.fit.bin_of(max(0, onset - FEW))])
+    before = min(base, curve.floor[curve.fit.bin_of(max(0, onset - SHORT_WINDOW))])
     levels = curve.value_of(before), curve.value_of(base), float(curve.values[top])
     return Peak(onset, top, end, (end or len(height)) - onset, *levels, float(np.exp(height[top] - base)))

@@ -6,7 +6,7 @@ import numpy as np
 
 from loss_doctor.measure.series import Measured
 from loss_doctor.model.arrays import Floats
-from loss_doctor.stats.robust import FEW, median
+from loss_doctor.stats.robust import SHORT_WINDOW, median
 
 _YOUNG = 0.2  # of an epoch, in which a running mean is still noisy
 _LEAST_MOVES = 8
@@ -26,7 +26,7 @@ def _batches(mean: Measured) -> Floats:
 
 def is_young(mean: Measured, reading: int) -> bool:
     batches = _batches(mean)
-    return bool(batches[reading] <= max(FEW, _YOUNG * batches.max()))
+    return bool(batches[reading] <= max(SHORT_WINDOW, _YOUNG * batches.max()))
 
 
 def is_one_bad_batch(mean: Measured, onset: int) -> bool:
@@ -51,5 +51,5 @@ def is_within_batch_noise(mean: Measured, onset: int, end: int) -> bool:
         return False
     error = _MARGIN * median(moves * count) / np.sqrt(batches)
     # One easy batch can have a loss near 0, which no error bar on a log scale allows for.
-    ceilings = (mean.height + error)[:onset][batches[:onset] >= min(FEW, batches[:onset].max())]
+    ceilings = (mean.height + error)[:onset][batches[:onset] >= min(SHORT_WINDOW, batches[:onset].max())]
     return bool((mean.height - error)[onset:end].max() <= ceilings.min())

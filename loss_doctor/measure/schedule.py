@@ -10,7 +10,7 @@ from loss_doctor.measure.series import Sign
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import EventKind
 from loss_doctor.model.run import Role, Run, Series
-from loss_doctor.stats.robust import FEW, resolution, stretches, trailing
+from loss_doctor.stats.robust import SHORT_WINDOW, resolution, stretches, trailing
 
 RATE_JUMP = 2.0  # no schedule's smooth change multiplies the learning rate by this in a few readings
 _SAME_RATE = 1.05  # a peak may fall between two readings
@@ -26,13 +26,13 @@ _SUDDEN = 2.5  # times the move before; a decay changes its pace slowly
 
 
 def _rate(run: Run) -> Series | None:
-    rate = run.first(Role.RATE)
+    rate = run.first(Role.LEARNING_RATE)
     return rate if rate is not None and len(rate := rate.finite()) >= _LEAST_RATES and rate.value.any() else None
 
 
 def rate_around(run: Run, row: int) -> tuple[Floats, Floats]:
     """The learning rate's values up to a row, and after it."""
-    rate = run.first(Role.RATE)
+    rate = run.first(Role.LEARNING_RATE)
     if rate is None:
         return np.zeros(0), np.zeros(0)
     split = rate.count_before(row + 1)
@@ -45,7 +45,7 @@ def is_warm_restart(run: Run, row: int) -> bool:
     reach = max(LEAST_READINGS, int(_RESTART_REACH * len(earlier)))
     if len(earlier) <= reach:
         return False
-    trough, now = earlier[-reach:].min(), max(earlier[-1], later[:FEW].max(initial=0))
+    trough, now = earlier[-reach:].min(), max(earlier[-1], later[:SHORT_WINDOW].max(initial=0))
     return bool(RATE_JUMP * trough < now <= _SAME_RATE * earlier[:-reach].max())
 
 
@@ -78,7 +78,7 @@ def started_over(run: Run, whole: Run) -> Sign | None:
         return None
     for resume in (rate.count_before(row) for row in resume_rows(whole)):
         before, after = rate.value[:resume], rate.value[resume:]
-        if not len(after) or len(before) < FEW or resume - before.argmax() <= FEW:
+        if not len(after) or len(before) < SHORT_WINDOW or resume - before.argmax() <= SHORT_WINDOW:
             continue
         peak, last, again = float(before.max()), float(before[-1]), float(after.max())
         if _DECAYED * last < peak and again >= _NEAR_THE_PEAK * peak:
@@ -93,7 +93,7 @@ def broken_off(run: Run) -> Sign | None:
         return None
     peaks = np.maximum.accumulate(rate.value)
     starts, ends = stretches(_DECAYED * rate.value < peaks)
-    dips = [(start, end) for start, end in zip(starts, ends, strict=True) if start > FEW and end < len(rate)]
+    dips = [(start, end) for start, end in zip(starts, ends, strict=True) if start > SHORT_WINDOW and end < len(rate)]
     if not dips:
         return None
     start, end = dips[0]

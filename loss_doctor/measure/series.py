@@ -11,7 +11,7 @@ import numpy as np
 from loss_doctor.display.wording import about, number
 from loss_doctor.measure.curve import Curve, Rise
 from loss_doctor.model.run import Moment, Role, Series, Trait
-from loss_doctor.stats.robust import FEW, SIGNIFICANT, median, sample
+from loss_doctor.stats.robust import SHORT_WINDOW, SIGNIFICANT, median, sample
 
 METRICS = (Role.ACCURACY, Role.SCORE, Role.ERROR_RATE)
 # A metric is measured from a little beyond perfection, so that one more wrong answer near 100% is no large rise.
@@ -73,7 +73,9 @@ class Measured(Curve):
     def quoted_before(self, reading: int) -> Level:
         """The level just before a reading. Where readings are few, each counts by itself."""
         width = (
-            1 if len(self) < _FEW_ENOUGH_TO_QUOTE else min(max(FEW, len(self) // _FEW_ENOUGH_TO_QUOTE), reading // 2)
+            1
+            if len(self) < _FEW_ENOUGH_TO_QUOTE
+            else min(max(SHORT_WINDOW, len(self) // _FEW_ENOUGH_TO_QUOTE), reading // 2)
         )
         values = self.values[max(0, reading - max(width, 1)) : max(reading, 1)]
         return Level(median(sample(values)), len(values) == 1)
@@ -83,7 +85,7 @@ class Measured(Curve):
 
     def quoted_since(self, reading: int) -> Level:
         """The level at the end, of no readings before this one."""
-        width = 1 if len(self) < _FEW_ENOUGH_TO_QUOTE else max(FEW, len(self) // _FEW_ENOUGH_TO_QUOTE)
+        width = 1 if len(self) < _FEW_ENOUGH_TO_QUOTE else max(SHORT_WINDOW, len(self) // _FEW_ENOUGH_TO_QUOTE)
         values = self.values[max(min(reading, len(self) - 1), len(self) - width) :]
         level, last = median(sample(values)), float(values[-1])
         # A median would belie a last reading that lies far from it.

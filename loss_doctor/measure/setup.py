@@ -45,18 +45,18 @@ class Setup:
     @cached_property
     def optimizer(self) -> str | None:
         """Lightning puts it in the name of the learning rate."""
-        rate = self._run.first(Role.RATE)
+        rate = self._run.first(Role.LEARNING_RATE)
         named = next((one for one in (*_ADAPTIVE, "sgd") if rate and one in rate.name.lower()), None)
         return named or self.facts.get(Fact.OPTIMIZER, "").lower() or None
 
     @cached_property
     def logs_its_rate(self) -> bool:
-        rate = self._run.first(Role.RATE)
+        rate = self._run.first(Role.LEARNING_RATE)
         return rate is not None and not is_a_factor(rate) and bool(np.fmax.reduce(rate.value) > 0)
 
     @cached_property
     def peak_rate(self) -> float | None:
-        if self.logs_its_rate and (rate := self._run.first(Role.RATE)):
+        if self.logs_its_rate and (rate := self._run.first(Role.LEARNING_RATE)):
             return float(np.fmax.reduce(rate.value))
         return float(self.facts.get(Fact.LEARNING_RATE) or 0) or None
 

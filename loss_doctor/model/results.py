@@ -19,6 +19,7 @@ Status = Literal["healthy", "inconclusive", "incomplete", "warning", "failed"]
 
 # Rules whose name stands in place of "healthy", the first if both spoke.
 DOUBTS: tuple[Status, ...] = ("incomplete", "inconclusive")
+IGNORED = "ignored"  # the reason for skipping a rule that the user muted
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "error")
 VERDICTS: tuple[Verdict, ...] = ("healthy", "warning", "failed")
 
@@ -57,7 +58,11 @@ class RuleTraits:
     subject: Subject = Subject.LOSS
     stands_alone: bool = False  # neither follows from other trouble nor causes it
     precursor: bool = False  # belongs to lasting trouble that begins before it is over
-    part_of: tuple[str, ...] = ()  # rules whose finding at the same place leads the incident
+    lasting_rise: bool = False  # the loss went up and stayed, so a brief peak after the onset is no news
+    against_baseline: bool = False  # is shown beside the baselines' curves
+    doubts_learning: bool = False  # the run did not clearly learn
+    # The kind of run whose pass means little if this rule was skipped. Other rules need what most logs lack.
+    vital_for: Literal["loss", "reward"] | None = None
     recurs: bool = False  # another finding at another place is another incident
     brief: bool = False  # best plotted close up
     has_onset: bool = True
@@ -109,6 +114,7 @@ class Skipped:
 
     rule: str
     reason: str
+    traits: RuleTraits = field(default=RuleTraits(), repr=False, compare=False)
 
 
 class Points(NamedTuple):
@@ -163,6 +169,16 @@ class Diagnosis:
         """The word that people are shown: the verdict, unless a healthy run is incomplete or inconclusive."""
         rules = {finding.rule for finding in self.findings} if self.verdict == "healthy" else set()
         return next((doubt for doubt in DOUBTS if doubt in rules), self.verdict)
+
+
+def run_of(diagnosis: Diagnosis) -> Run:
+    """The series behind a diagnosis. A function, since any attribute of a `Diagnosis` would be public for good."""
+    return diagnosis._run
+
+
+def curves_of(comparison: Comparison) -> tuple[Points, ...]:
+    """The run's, then each baseline's."""
+    return comparison._curves
 
 
 class Workings(NamedTuple):

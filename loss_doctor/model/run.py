@@ -14,7 +14,7 @@ from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.log import Column, Event, EventKind, Fact, Origin, Quote
 
 # A rank that waits for another spins at full speed, so being busy cannot excuse a job for ever.
-_TIMEOUTS_IN_DOUBT = 3
+_MOST_TIMEOUTS_EXCUSED = 3
 _LEAST_FOR_A_CURVE = 3  # readings; fewer are the results of a test, and show no training
 
 
@@ -24,7 +24,7 @@ class Role(StrEnum):
     LOSS = auto()
     EVAL_LOSS = "eval-loss"
     GRAD_NORM = "grad-norm"
-    RATE = auto()
+    LEARNING_RATE = "rate"
     LOSS_SCALE = "loss-scale"
     SKIPPED = auto()  # updates thrown away for overflow
     LOSS_OMITTED = "loss-omitted"  # a step whose line has no loss, from a trainer that omits NaN
@@ -169,13 +169,13 @@ class Live(NamedTuple):
     quiet_for: float = 0.0  # seconds since anything at all was written
     timeout: float | None = None  # the user's own limit
     job_alive: bool = False  # known only where we started the job
-    doubt: str = ""  # why its silence does not show that it has stalled
+    why_silent: str = ""  # a harmless reason for the silence, such as a job that is still busy
 
     @property
     def excuse(self) -> str:
-        """The doubt, while it counts. The user's own limit overrules it in the end."""
-        is_overruled = self.timeout is not None and self.silent_for > _TIMEOUTS_IN_DOUBT * self.timeout
-        return "" if is_overruled else self.doubt
+        """That reason, while it counts. The user's own limit overrules it in the end."""
+        is_overruled = self.timeout is not None and self.silent_for > _MOST_TIMEOUTS_EXCUSED * self.timeout
+        return "" if is_overruled else self.why_silent
 
 
 class Stage(NamedTuple):
@@ -260,7 +260,7 @@ class Run:
     mixture: str = ""  # why the values of the loss are not one curve, if they are not
     candidates: tuple[str, ...] = ()  # what `--loss` could name, the likeliest first
     has_stepped: bool = False  # training is under way, even if it shows no loss
-    pulse: tuple[float, ...] = ()  # changes whenever any counter of the log moves
+    latest_counts: tuple[float, ...] = ()  # changes whenever any counter of the log moves
     last_words: Quote | None = None
     trailing_seconds: float | None = None  # from the last reading to the last line with a time
     live: Live | None = None

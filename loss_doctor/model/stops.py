@@ -10,6 +10,7 @@ from loss_doctor.model.log import GUARD_MARK, Event, EventKind
 from loss_doctor.model.run import Moment, Run
 
 _REASON = re.compile(r"for \w+\[([a-z-]+)\]: (.*)")
+SILENCES = ("hang", "never-started")  # as the record spells these reasons; stored logs hold them
 
 
 class Stop(NamedTuple):
@@ -18,6 +19,11 @@ class Stop(NamedTuple):
     row: int
     details: tuple[str, ...] = ()
     is_final: bool = True  # the job was not started again
+
+    @property
+    def is_for_silence(self) -> bool:
+        """Only the guard's clock saw that. Any other reason still shows in the log's own readings."""
+        return self.rule in SILENCES
 
     def last_moment(self, run: Run) -> Moment | None:
         shown = run.loss or (run.counter if run.has_stepped else None)

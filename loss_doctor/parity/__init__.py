@@ -20,7 +20,7 @@ from loss_doctor.parity.rounding import Departure, Reason
 from loss_doctor.parity.seeds import Apart, how_far_apart
 from loss_doctor.parity.shared import Shared, shared_series
 from loss_doctor.stats.pairing import steps_of, unit_of
-from loss_doctor.stats.robust import FEW, median, sample
+from loss_doctor.stats.robust import SHORT_WINDOW, median, sample
 
 _UNSTABLE = 3.0  # times the assumed gap between seeds
 _WHOLE = 0.9  # of a run's steps; logging intervals account for the rest
@@ -70,7 +70,7 @@ def closest(candidates: Sequence[Run], new: Run) -> Run | None:
     gaps = []
     for candidate in candidates:
         with suppress(LossDoctorError), np.errstate(all="ignore"):
-            gaps.append((median(np.abs(shared_series(candidate, new)[0].gap[: 2 * FEW])), candidate))
+            gaps.append((median(np.abs(shared_series(candidate, new)[0].gap[: 2 * SHORT_WINDOW])), candidate))
     return min(gaps, key=lambda gap: gap[0], default=(0, None))[1]
 
 
@@ -128,15 +128,19 @@ class _Pair:
             return False
         rows = [*whole.loss.row[whole.restarts].tolist(), *(event.row for event in whole.events_of(EventKind.RESUME))]
         resumes = [loss.count_before(row) for row in rows] + ([0] if self._begins_later else [])
-        return any(0 <= int(steps_of(loss).searchsorted(step)) - resume <= FEW for resume in resumes)
+        return any(0 <= int(steps_of(loss).searchsorted(step)) - resume <= SHORT_WINDOW for resume in resumes)
 
     @property
     def _begins_later(self) -> bool:
         theirs = self.old.leading
-        return theirs is not None and int(steps_of(theirs).searchsorted(self.main.step[0])) > 2 * FEW
+        return theirs is not None and int(steps_of(theirs).searchsorted(self.main.step[0])) > 2 * SHORT_WINDOW
 
     def _of_other_batches(self) -> _Ruling:
-        rates = (rounding.beyond(one, self.rtol or rounding.FLOAT32) for one in self.counting if one.role is Role.RATE)
+        rates = (
+            rounding.beyond(one, self.rtol or rounding.FLOAT32)
+            for one in self.counting
+            if one.role is Role.LEARNING_RATE
+        )
         broken = (rounding.beyond(one, np.finfo(float).max) for one in self.counting if one.role is not Role.GRAD_NORM)
         if departure := rounding.first_of([*rates, *broken]):
             return self._parted(departure)

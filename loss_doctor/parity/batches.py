@@ -10,7 +10,7 @@ import numpy as np
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.run import Role
 from loss_doctor.parity.shared import Shared
-from loss_doctor.stats.robust import FEW, median, noise
+from loss_doctor.stats.robust import SHORT_WINDOW, median, noise
 
 _OF_A_BATCH = (Role.LOSS, Role.GRAD_NORM, Role.REWARD)
 _OPENING, _MOST_READINGS = 30, 4096
@@ -31,14 +31,14 @@ def have_same_batches(series: Sequence[Shared]) -> bool:
 
 
 def _starts_close(shared: Shared) -> bool:
-    old, gaps = shared.old[: 2 * FEW], np.abs(shared.gap[:FEW])
-    if not old[:FEW].any():
+    old, gaps = shared.old[: 2 * SHORT_WINDOW], np.abs(shared.gap[:SHORT_WINDOW])
+    if not old[:SHORT_WINDOW].any():
         return False  # a loss that is 0 by construction is so on any batch
     # One reading is enough if it agrees in many digits, unless it is the ln(k) that any batch gives an even guess.
     is_a_guess = shared.role is Role.LOSS and 0 < old[0] < _LARGEST_GUESS and _is_whole(math.exp(old[0]))
     if gaps[0] + shared.last_digit[0] <= _MANY_DIGITS and old[0] and not is_a_guess:
         return True
-    scatter = noise(np.diff(old)) / (np.abs(old).mean() or 1) if len(old) > FEW else 0
+    scatter = noise(np.diff(old)) / (np.abs(old).mean() or 1) if len(old) > SHORT_WINDOW else 0
     return median(gaps) <= max(_WELL_WITHIN_NOISE * np.nan_to_num(scatter), _TOO_CLOSE_FOR_CHANCE)
 
 

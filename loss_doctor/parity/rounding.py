@@ -15,7 +15,7 @@ import numpy as np
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.run import Role
 from loss_doctor.parity.shared import Shared, in_order_of_computing
-from loss_doctor.stats.robust import FEW, median
+from loss_doctor.stats.robust import SHORT_WINDOW, median
 
 # All gaps are shares of the value. Another order of float32 sums makes a few units of 1e-7.
 FLOAT32, _FLOAT32_SUMS = 1e-6, 3e-6
@@ -66,7 +66,7 @@ def first_departure(series: Sequence[Shared], is_16_bit: bool) -> Departure | No
     main, opening = series[0], _SIXTEEN_BITS if is_16_bit else _SIXTEEN_BITS_UNSTATED
     until = _start_of_chaos(main) if began_as_float32_rounding(series) else math.inf
     found = [_of_one(one, main, opening, is_16_bit, until) for one in series if one.differs.any()]
-    if (first := first_of(found)) is None or (first.reason is Reason.AT_ONCE and first.at >= FEW):
+    if (first := first_of(found)) is None or (first.reason is Reason.AT_ONCE and first.at >= SHORT_WINDOW):
         return first
     # What is no rounding in the end was none where it began, in whichever series that was.
     return first_of([first, first_sign(series, first.reason)])
@@ -97,7 +97,7 @@ def first_sign(series: Sequence[Shared], reason: Reason) -> Departure | None:
 
 
 def _of_one(shared: Shared, main: Shared, opening: float, is_16_bit: bool, until: float) -> Departure | None:
-    if shared.role is Role.RATE:  # a formula of the step, which nothing else can move
+    if shared.role is Role.LEARNING_RATE:  # a formula of the step, which nothing else can move
         return beyond(shared, FLOAT32)
     if shared is main or (shared.role is Role.GRAD_NORM and len(shared) >= len(main) // 2):
         factor = 1 if shared is main else _GRADIENTS_ROUND_WORSE
@@ -117,32 +117,36 @@ def _of_one(shared: Shared, main: Shared, opening: float, is_16_bit: bool, until
 
 
 def _large_at_first(shared: Shared, allowed: float) -> Departure | None:
-    opening = shared.excess[:FEW]
+    opening = shared.excess[:SHORT_WINDOW]
     is_large = math.sqrt(np.square(opening.clip(max=1)).mean()) > allowed
     return Departure(shared, int((opening > allowed).argmax()), Reason.AT_ONCE) if is_large else None
 
 
 def _soon_large(shared: Shared) -> Departure | None:
     """A gap that shows from the start, and has outgrown 16-bit rounding within the first steps."""
-    soon = shared.excess[: max(FEW, int(shared.step.searchsorted(shared.step[0] + _FIRST_STEPS)))]
-    is_large = shared.differs[:FEW].any() and math.sqrt(np.square(soon.clip(max=1)).mean()) > _CHAOS
+    soon = shared.excess[: max(SHORT_WINDOW, int(shared.step.searchsorted(shared.step[0] + _FIRST_STEPS)))]
+    is_large = shared.differs[:SHORT_WINDOW].any() and math.sqrt(np.square(soon.clip(max=1)).mean()) > _CHAOS
     return Departure(shared, int(shared.differs.argmax()), Reason.AT_ONCE) if is_large else None
 
 
 def _leap(shared: Shared) -> Departure | None:
     """After a stretch in which the two agreed far more closely."""
-    if len(shared) <= FEW:
+    if len(shared) <= SHORT_WINDOW:
         return None
-    so_far = np.maximum.accumulate(np.maximum(np.abs(shared.gap), shared.last_digit)).clip(FLOAT32 / FEW)
-    steps_between = median(np.diff(shared.step[: 2 * FEW])) if shared.series.unit == "step" else 1
-    allowed = _LEAP * max(steps_between, 1) * so_far[FEW - 1 : -1]
-    soon = np.append(shared.excess[FEW:], [0, 0])
+    so_far = np.maximum.accumulate(np.maximum(np.abs(shared.gap), shared.last_digit)).clip(FLOAT32 / SHORT_WINDOW)
+    steps_between = median(np.diff(shared.step[: 2 * SHORT_WINDOW])) if shared.series.unit == "step" else 1
+    allowed = _LEAP * max(steps_between, 1) * so_far[SHORT_WINDOW - 1 : -1]
+    soon = np.append(shared.excess[SHORT_WINDOW:], [0, 0])
     # It may take a few steps to show in full, as when a layer stops learning.
     has_leapt = np.maximum.reduce([soon[:-2], soon[1:-1], soon[2:]]) > allowed
     if not has_leapt.any():
         return None
     at = int(has_leapt.argmax())
-    return Departure(shared, FEW + at + int((soon[at : at + 3] > 2 * so_far[FEW - 1 + at]).argmax()), Reason.AT_ONCE)
+    return Departure(
+        shared,
+        SHORT_WINDOW + at + int((soon[at : at + 3] > 2 * so_far[SHORT_WINDOW - 1 + at]).argmax()),
+        Reason.AT_ONCE,
+    )
 
 
 def _bias(shared: Shared, least: float, until: float) -> Departure | None:

@@ -12,7 +12,7 @@ from loss_doctor.model.arrays import Floats
 from loss_doctor.model.run import Role
 from loss_doctor.parity.shared import Shared
 from loss_doctor.stats.comparison import SEEDS_OF_A_GAIN, SEEDS_OF_A_LOSS
-from loss_doctor.stats.robust import FEW, LARGEST, median, noise, sample
+from loss_doctor.stats.robust import LARGEST, SHORT_WINDOW, median, noise, sample
 
 _JUDGED = (Role.LOSS, Role.EVAL_LOSS, Role.REWARD, Role.GRAD_NORM)
 # Standard deviations between seeds that are assumed, as shares of the level. A loss's grows with how far it fell.
@@ -43,7 +43,7 @@ def how_far_apart(shared: Shared, seeds: Sequence[Shared], first_value: float) -
     others = [np.interp(steps, one.step, one.new) for one in seeds if one.step[-1] >= steps[len(steps) // 2]]
     levels = np.array([_mean(values) for values in (old, *others) if np.isfinite(values).all()])
     centre, level = float(levels.mean()), _mean(new)
-    scatter = noise(np.diff(old)) / math.sqrt(2) if len(old) >= 2 * FEW else 0.0
+    scatter = noise(np.diff(old)) / math.sqrt(2) if len(old) >= 2 * SHORT_WINDOW else 0.0
     guess = math.hypot(_assumed_spread(shared.role, centre, first_value), scatter / math.sqrt(len(old)))
     squares = _WEIGHT_OF_THAT_GUESS * np.square(guess) + np.square(levels - centre).sum()
     deviation = math.sqrt(squares / (_WEIGHT_OF_THAT_GUESS + len(levels) - 1) * (1 + 1 / len(levels)))

@@ -12,7 +12,7 @@ from loss_doctor.model.diff import Shape
 from loss_doctor.model.run import Role
 from loss_doctor.parity.rounding import FLOAT32, Departure, Reason
 from loss_doctor.parity.shared import Shared
-from loss_doctor.stats.robust import FEW, median
+from loss_doctor.stats.robust import SHORT_WINDOW, median
 
 _LEAST_READINGS = 3  # that show a pattern
 _CONSTANT = 0.02  # of its own size, by which a factor or an offset may vary
@@ -42,12 +42,12 @@ def described(departure: Departure, unit: str, was_resumed: bool) -> Parting:
 
 def _pattern(shared: Shared, at: int, unit: str) -> tuple[Shape, str] | None:
     """Of the first readings, before the weights have moved apart."""
-    old, new = shared.old[at : at + FEW], shared.new[at : at + FEW]
+    old, new = shared.old[at : at + SHORT_WINDOW], shared.new[at : at + SHORT_WINDOW]
     if len(old) < _LEAST_READINGS or not np.isfinite(old + new).all():
         return None
     if steps := _lag(shared, at):
         return "lag", f"it runs {counted(round(abs(steps)), unit)} {'ahead' if steps > 0 else 'behind'}"
-    digit = float((shared.last_digit[at : at + FEW] * np.abs(old)).max())
+    digit = float((shared.last_digit[at : at + SHORT_WINDOW] * np.abs(old)).max())
     ratios, offsets = new[old != 0] / old[old != 0], new - old
     if len(ratios) >= _LEAST_READINGS and _is_constant(ratios - 1, digit / np.abs(old).max()):
         return "factor", f"it is {number(median(ratios))} times as large"
@@ -67,14 +67,14 @@ def _is_whole_factor(ratio: float) -> bool:
 def _is_constant(values: Floats, last_digit: float) -> bool:
     """Beyond what a few units of the last digit would give by chance."""
     size = abs(median(values))
-    return bool(size > 2 * FEW * last_digit and np.ptp(values) <= _CONSTANT * size + 2 * last_digit)
+    return bool(size > 2 * SHORT_WINDOW * last_digit and np.ptp(values) <= _CONSTANT * size + 2 * last_digit)
 
 
 def _lag(shared: Shared, at: int) -> float:
     """In steps, if the new series is the old one shifted."""
     for lag in (sign * size for size in range(1, _LONGEST_LAG + 1) for sign in (1, -1)):
-        places = np.arange(max(at, -lag), min(len(shared), len(shared) - lag))[: 20 * FEW]
-        if len(places) < FEW or not np.ptp(shared.new[places]):
+        places = np.arange(max(at, -lag), min(len(shared), len(shared) - lag))[: 20 * SHORT_WINDOW]
+        if len(places) < SHORT_WINDOW or not np.ptp(shared.new[places]):
             continue
         allowed = (FLOAT32 + shared.last_digit[places]) * np.abs(shared.new[places])
         if (np.abs(shared.new[places] - shared.old[places + lag]) <= allowed).all():
@@ -84,7 +84,7 @@ def _lag(shared: Shared, at: int) -> float:
 
 def _jump_or_drift(departure: Departure) -> Shape:
     gaps = np.abs(departure.shared.gap[departure.at :])
-    is_sudden = gaps[:2].max() >= _SUDDEN * median(gaps[: 10 * FEW])
+    is_sudden = gaps[:2].max() >= _SUDDEN * median(gaps[: 10 * SHORT_WINDOW])
     return "jump" if is_sudden and departure.reason in (Reason.AT_ONCE, Reason.BEYOND_RTOL) else "drift"
 
 
@@ -93,7 +93,7 @@ def _points_to(departure: Departure, shape: Shape, was_resumed: bool) -> str:
     is_in_steps = shared.series.unit == "step" and shared.series.step is not None
     # Only a reading of the very first step is taken before any update.
     is_before_any_update = is_in_steps and departure.at == 0 and departure.step <= 1
-    if role is Role.RATE:
+    if role is Role.LEARNING_RATE:
         if shape == "lag":
             return "The scheduler is stepped at another time, or the learning rate is logged at another point."
         return "The learning rate that was set." if shape == "factor" else "The schedule: its shape, length or warm-up."

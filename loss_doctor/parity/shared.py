@@ -19,9 +19,9 @@ from loss_doctor.stats.robust import LARGEST, median, sample
 # These describe the machine or the logger, and differ between any two runs.
 _NOT_OF_THE_TRAINING = (Role.MEMORY, Role.GPU_USE, Role.PEAK, Role.STEP, Role.LOSS_OMITTED)
 # Two loggers may name these differently, and a run has one of each that matters.
-_KNOWN_BY_ROLE = (Role.EVAL_LOSS, Role.GRAD_NORM, Role.RATE, Role.REWARD)
+_KNOWN_BY_ROLE = (Role.EVAL_LOSS, Role.GRAD_NORM, Role.LEARNING_RATE, Role.REWARD)
 # In the order in which one step computes them, so that the first to differ is nearest to the cause.
-_ORDER = (Role.RATE, Role.LOSS, Role.REWARD, Role.GRAD_NORM)
+_ORDER = (Role.LEARNING_RATE, Role.LOSS, Role.REWARD, Role.GRAD_NORM)
 _NEAR_ZERO = 0.01  # of a series' usual size: a gap is not measured against a value nearer to 0 than this
 
 
@@ -92,10 +92,10 @@ class Shared:
 def shared_series(old: Run, new: Run) -> list[Shared]:
     """The main one first. The error says why there is none."""
     pairs = list(_counterparts(old, new))
-    if not any(ours.role is not Role.OTHER and ours.role is not Role.RATE for _, ours in pairs):
+    if not any(ours.role is not Role.OTHER and ours.role is not Role.LEARNING_RATE for _, ours in pairs):
         names = [listed(series.name for series in _series_of(run)) or "nothing" for run in (old, new)]
         raise LossDoctorError("the runs share no series: the old one logs {}, and the new one {}.".format(*names))
-    pairs.sort(key=lambda pair: (pair[1] is not new.leading, pair[1].role in (Role.OTHER, Role.RATE)))
+    pairs.sort(key=lambda pair: (pair[1] is not new.leading, pair[1].role in (Role.OTHER, Role.LEARNING_RATE)))
     theirs, ours = pairs[0]
     if unit_of(theirs) != unit_of(ours):
         units = f"the old run counts {unit_of(theirs)}s and the new one {unit_of(ours)}s"

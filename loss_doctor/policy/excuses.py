@@ -17,7 +17,7 @@ from loss_doctor.model.run import Role, TrainingKind
 from loss_doctor.policy.base import Case
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import FEW
+from loss_doctor.stats.robust import SHORT_WINDOW
 
 _EXPLOSION = 100.0  # times any earlier loss; a moving objective drifts by less
 _ABOVE_UNTRAINED = 2.0  # times the first loss; no schedule and no ordinary batch takes a loss there
@@ -91,7 +91,7 @@ def is_an_early_transient(case: Case) -> bool:
         return False
     steps = curve.series.axis - curve.series.axis[0]
     onset, recovery = curve.reading_at(case.symptom.row), curve.reading_at(end.row)
-    began_early = onset < FEW or steps[onset] <= min(_TRANSIENT_BEGINS * steps[-1], _SHORT_RUN)
+    began_early = onset < SHORT_WINDOW or steps[onset] <= min(_TRANSIENT_BEGINS * steps[-1], _SHORT_RUN)
     # A first reading alone is no level to come back to.
     return bool(onset == 1 or (began_early and steps[recovery] <= _TRANSIENT_ENDS * steps[-1]))
 
@@ -169,7 +169,7 @@ def is_overfitting(case: Case) -> bool:
 def may_be_a_lucky_start(case: Case) -> bool:
     """The first batches can be easy ones. That shows where later batches are nearly as easy."""
     curve = case.symptom.curve
-    if curve is None or (rise := curve.rise) is None or rise.onset >= FEW or len(curve) < LEAST_READINGS:
+    if curve is None or (rise := curve.rise) is None or rise.onset >= SHORT_WINDOW or len(curve) < LEAST_READINGS:
         return False
     luckiest = float(curve.values[len(curve) // 2 :].min())
     return curve.ratio(luckiest, rise.best) < math.sqrt(rise.change.ratio)
@@ -211,7 +211,7 @@ def _shows_no_updates(case: Case) -> bool:
 
 def waits_for_its_learning_rate(case: Case) -> bool:
     """A preference loss is exactly ln(2) until the warm-up lifts the learning rate."""
-    rate = case.run.first(Role.RATE)
+    rate = case.run.first(Role.LEARNING_RATE)
     is_rising = rate is None or rate.value[-1] > rate.value[0]
     is_brief = case.symptom.readings < 2 * case.thresholds["least-readings"]
     return case.run.kind is TrainingKind.PREFERENCE and is_rising and is_brief

@@ -2,22 +2,41 @@
 
 from __future__ import annotations
 
-from loss_doctor import rules
 from loss_doctor.policy import excuses, patience
 from loss_doctor.policy.base import Level, Limit
+from loss_doctor.rules import (
+    BAD_METRIC,
+    CRASH,
+    DATA_ORDER,
+    DIVERGENCE,
+    ENTROPY_COLLAPSE,
+    FROZEN,
+    GRAD_NORM,
+    HANG,
+    IMPLAUSIBLE_LOSS,
+    INCOMPLETE,
+    INCONCLUSIVE,
+    KL_EXPLOSION,
+    LEVEL_SHIFT,
+    LOSS_SCALE,
+    MEMORY_LEAK,
+    NAN,
+    NEVER_STARTED,
+    NO_LEARNING,
+    NO_SIGNAL,
+    OVERFITTING,
+    PLATEAU,
+    REGRESSION,
+    REWARD_COLLAPSE,
+    RULES,
+    SPIKE,
+    ZERO_LOSS,
+)
 
 SILENT, INFO, DOUBT, WARNING = Level.SILENT, Level.INFO, Level.DOUBT, Level.WARNING
 
-BAD_METRIC, CRASH, DATA_ORDER = rules.bad_metric.RULE, rules.crash.RULE, rules.data_order.RULE
-DIVERGENCE, ENTROPY_COLLAPSE, FROZEN = rules.divergence.RULE, rules.entropy_collapse.RULE, rules.frozen.RULE
-GRAD_NORM, HANG, IMPLAUSIBLE_LOSS = rules.grad_norm.RULE, rules.hang.RULE, rules.implausible_loss.RULE
-INCOMPLETE, KL_EXPLOSION, LEVEL_SHIFT = rules.incomplete.RULE, rules.kl_explosion.RULE, rules.level_shift.RULE
-LOSS_SCALE, MEMORY_LEAK, NAN = rules.loss_scale.RULE, rules.memory_leak.RULE, rules.nan.RULE
-NEVER_STARTED, NO_LEARNING, NO_SIGNAL = rules.never_started.RULE, rules.no_learning.RULE, rules.no_signal.RULE
-OVERFITTING, PLATEAU, REGRESSION = rules.overfitting.RULE, rules.plateau.RULE, rules.regression.RULE
-REWARD_COLLAPSE, SPIKE, ZERO_LOSS = rules.reward_collapse.RULE, rules.spike.RULE, rules.zero_loss.RULE
 
-_OF_CURVES = [rule for rule in rules.RULES if not rule.spans_stages and rule is not rules.inconclusive.RULE]
+_OF_CURVES = [rule for rule in RULES if not rule.spans_stages and rule is not INCONCLUSIVE]
 _RISES = (DIVERGENCE, LEVEL_SHIFT, SPIKE)
 _AFTER_A_RESTART = "the schedule had just restarted, and the loss stayed under twice its start"
 

@@ -7,14 +7,22 @@ from typing import NamedTuple
 
 from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import counted, listed, step_label
-from loss_doctor.model.results import DOUBTS, SEVERITIES, Cause, Diagnosis, Finding, Outcome, Skipped
+from loss_doctor.model.results import (
+    DOUBTS,
+    IGNORED,
+    SEVERITIES,
+    Cause,
+    Diagnosis,
+    Finding,
+    Outcome,
+    Skipped,
+    run_of,
+)
 from loss_doctor.model.run import Moment
 from loss_doctor.reports.timeline import leading_reward, series_at_fault
 
 _WORST_FEW = 3
 STANDINGS = ("failed", "warning", *DOUBTS, "healthy")
-# A pass means little without these. Other rules need something that most logs lack.
-_CORE_RULES = ("nan", "divergence", "no-learning", "crash")
 
 
 class Incident(NamedTuple):
@@ -56,7 +64,7 @@ class Incident(NamedTuple):
     def _adds_something(self, symptom: Finding) -> bool:
         """Unless a cause has just quoted it, or it is a peak of the very rise that leads."""
         lead = self.lead
-        is_within = lead.rule in symptom.traits.part_of and (symptom.index or 0) >= (lead.index or 0)
+        is_within = lead.traits.lasting_rise and (symptom.index or 0) >= (lead.index or 0)
         is_quoted = any(symptom.message in cause.explanation for cause in lead.causes)
         return not (is_quoted or (symptom.traits.brief and is_within))
 
@@ -121,7 +129,9 @@ def alarms_of(diagnosis: Diagnosis) -> list[Incident]:
 
 def is_only_compared(diagnosis: Diagnosis) -> bool:
     """Whether its plots need show nothing but how it stands against its baselines."""
-    return bool(diagnosis.comparison) and all(incident.lead.rule == "regression" for incident in alarms_of(diagnosis))
+    return bool(diagnosis.comparison) and all(
+        incident.lead.traits.against_baseline for incident in alarms_of(diagnosis)
+    )
 
 
 def ranked(outcome: Outcome) -> list[Diagnosis]:
@@ -135,15 +145,15 @@ def ranked(outcome: Outcome) -> list[Diagnosis]:
 
 
 def overview(diagnosis: Diagnosis) -> str:
-    loss, series = diagnosis.loss, diagnosis._run.loss
-    if series is None and (other := diagnosis._run.leading):
+    loss, series = diagnosis.loss, run_of(diagnosis).loss
+    if series is None and (other := run_of(diagnosis).leading):
         return f"{diagnosis.format}, {counted(len(other), 'reading')} of {masked(other.name)}, no training loss"
     if loss is None or series is None:
         return f"{diagnosis.format}, no training loss"
     text = f"{diagnosis.format}, {counted(loss.points, 'reading')} of {loss.name}"
     if loss.first_step is None or loss.last_step is None:
         return text
-    if series.epoch is not None or len(diagnosis._run.restarts):
+    if series.epoch is not None or len(run_of(diagnosis).restarts):
         return f"{text}, the last at {series.moment(-1)}"
     return f"{text}, {series.unit}s {step_label(loss.first_step)}-{step_label(loss.last_step)}"
 
@@ -155,7 +165,7 @@ def headline(diagnosis: Diagnosis) -> str:
         return ""
     if lead.step is None or not lead.traits.has_onset:
         return lead.rule
-    series = series_at_fault(lead, diagnosis._run) or diagnosis._run.leading
+    series = series_at_fault(lead, run_of(diagnosis)) or run_of(diagnosis).leading
     unit, epoch_name = (series.unit, series.epoch_name) if series else ("step", "epoch")
     return f"{lead.rule} at {Moment(0, lead.step, lead.epoch, None, unit, epoch_name)}"
 
@@ -185,10 +195,10 @@ def missed_checks(diagnosis: Diagnosis) -> list[Skipped]:
 
 
 def _matters(skipped: Skipped, diagnosis: Diagnosis) -> bool:
-    run = diagnosis._run
-    if skipped.reason == "ignored" or (skipped.rule == "regression" and run.baselines):
+    run = run_of(diagnosis)
+    if skipped.reason == IGNORED or (skipped.traits.against_baseline and run.baselines):
         return True
-    return skipped.rule in (("reward-collapse",) if leading_reward(run) else _CORE_RULES)
+    return skipped.traits.vital_for == ("reward" if leading_reward(run) else "loss")
 
 
 def _with_reasons(rules: Iterable[Skipped]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import counted, distance, listed, number, step_label
-from loss_doctor.model.results import Comparison, Diagnosis
+from loss_doctor.model.results import Comparison, Diagnosis, curves_of
 from loss_doctor.reports.diff.base import changes
 
 TITLES = ("Series", "Value", "Baseline", "Change", "Limit", "Compared over", "Result")
@@ -47,7 +47,7 @@ def beside_the_table(diagnosis: Diagnosis) -> list[str]:
 
 
 def against(runs: Sequence[Diagnosis]) -> str:
-    used = (curve.run for run in runs for one in run.comparison for curve in one._curves[1:])
+    used = (curve.run for run in runs for one in run.comparison for curve in curves_of(one)[1:])
     names = list(dict.fromkeys(map(masked, used)))
     return f"Against {'the baseline' if len(names) == 1 else counted(len(names), 'baseline') + ':'} {listed(names)}"
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from loss_doctor.display.wording import counted, number
-from loss_doctor.model.results import Cause, Comparison, Diagnosis, Outcome
+from loss_doctor.model.results import Cause, Comparison, Diagnosis, Outcome, run_of
 from loss_doctor.reports import Screen
 from loss_doctor.reports.base import (
     Incident,
@@ -129,7 +129,7 @@ def fitting(blocks: list[str], room: int) -> list[str]:
 
 def _row(one: Diagnosis, name: str) -> str:
     losses = (number(one.loss.first), number(one.loss.last)) if one.loss else ("", "")
-    readings = f"{len(one._run.loss or one._run.leading or ()):,}"
+    readings = f"{len(run_of(one).loss or run_of(one).leading or ()):,}"
     return f"| {' | '.join((f'{ICONS[one.status]} {one.status}', escaped(name), headline(one), readings, *losses))} |"
 
 
@@ -184,7 +184,7 @@ def _cause(cause: Cause) -> str:
 def _incident(diagnosis: Diagnosis, incident: Incident, close_up: bool) -> Iterator[str]:
     lead = incident.lead
     yield f"#### {ICONS[incident.severity]} `{lead.rule}` {escaped(lead.message)}"
-    if lead.rule == "regression":
+    if lead.traits.against_baseline:
         yield from _comparison_plots(diagnosis)
     else:
         yield plot(main_figure(diagnosis, [lead], close_up and lead.traits.brief))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from loss_doctor.display.masking import masked
-from loss_doctor.model.results import Comparison, Diagnosis, Finding, Points, numbered
+from loss_doctor.model.results import Comparison, Diagnosis, Finding, Points, curves_of, numbered, run_of
 from loss_doctor.model.run import Role, Series
 from loss_doctor.reports.baselines import is_exact
 from loss_doctor.reports.figure import Figure, Limit, Line
@@ -27,7 +27,7 @@ _QUANTITIES = {
     Role.LOSS: "loss",
     Role.EVAL_LOSS: "loss",
     Role.GRAD_NORM: "gradient norm",
-    Role.RATE: "learning rate",
+    Role.LEARNING_RATE: "learning rate",
     Role.KL: "KL",
     Role.CHOSEN: "log-probability",
     Role.REJECTED: "log-probability",
@@ -46,7 +46,7 @@ def series_figure(series: Series, timeline: Timeline, diagnosis: Diagnosis) -> F
     # A baseline's steps have no place on an axis that counts something else.
     if compared is None or (compared.unit != "reading") != timeline.has_steps:
         return figure
-    curves = compared._curves[1 : 1 + _MOST_BASELINES]
+    curves = curves_of(compared)[1 : 1 + _MOST_BASELINES]
     names = shortened([masked(one.run) for one in curves], _LONGEST_NAME)
     behind = (
         Line(f"baseline {name}", one.step, one.value, muted=True).within(*figure.span)
@@ -57,7 +57,7 @@ def series_figure(series: Series, timeline: Timeline, diagnosis: Diagnosis) -> F
 
 def main_figure(diagnosis: Diagnosis, findings: Sequence[Finding], close_up: bool = False) -> Figure:
     """The series that the first finding is about, with the onset of each. A close-up is of the first."""
-    run = diagnosis._run
+    run = run_of(diagnosis)
     if (lead := leading(run)) is None:
         return Figure([], "")
     timeline, series = Timeline(run, lead), (series_at_fault(findings[0], run) if findings else None) or lead
@@ -76,10 +76,10 @@ def main_figure(diagnosis: Diagnosis, findings: Sequence[Finding], close_up: boo
 
 def comparison_figure(comparison: Comparison, diagnosis: Diagnosis) -> Figure:
     """One series and its baselines, smoothed alike."""
-    ours, *theirs = comparison._curves[: 1 + _MOST_BASELINES]
+    ours, *theirs = curves_of(comparison)[: 1 + _MOST_BASELINES]
     lines = [_smoothed(comparison.series, ours), *(_smoothed("baseline", one)._replace(muted=True) for one in theirs)]
     # Where steps start again each epoch, a finding's own is no place on this axis.
-    found = (one for one in diagnosis.findings if one.rule == "regression" and one.epoch is None)
+    found = (one for one in diagnosis.findings if one.traits.against_baseline and one.epoch is None)
     onsets = [one.step for one in found if one.step is not None and masked(one.series or "") == comparison.series]
     first, last = max(curve.step[0] for curve in (ours, *theirs)), min(curve.step[-1] for curve in (ours, *theirs))
     lead_up = _FIRST_FALL * (last - first)

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from loss_doctor.display.masking import printable
 from loss_doctor.display.wording import counted, number
-from loss_doctor.model.results import Diagnosis, Evidence, Finding, Outcome
+from loss_doctor.model.results import Diagnosis, Evidence, Finding, Outcome, run_of
 from loss_doctor.reports import Screen
 from loss_doctor.reports.base import (
     Incident,
@@ -160,7 +160,7 @@ def _table(page: Page, runs: list[Diagnosis]) -> None:
         (
             one.name,
             one.status,
-            f"{len(one._run.loss or one._run.leading or ()):,}",
+            f"{len(run_of(one).loss or run_of(one).leading or ()):,}",
             number(one.loss.last) if one.loss else "-",
             headline(one),
         )

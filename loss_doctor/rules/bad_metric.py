@@ -106,6 +106,5 @@ RULE = Rule(
         "least-evaluations": Setting(6, "Readings of the metric needed to judge it."),
         "kept-share": Setting(0.5, "A metric that keeps less than this share of its best has collapsed."),
     },
-    yields_to=("nan", "zero-loss", "frozen"),
     traits=RuleTraits(Subject.TREND, has_onset=False, checkpoint=None),
 )

@@ -11,7 +11,7 @@ from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Run, TrainingKind, Trait
 from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Skip, Symptom, Tag, Thresholds
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import FEW, best_split
+from loss_doctor.stats.robust import SHORT_WINDOW, best_split
 
 _MANUAL = """
 Preference training such as DPO lowers its loss whenever the chosen answer gains on the rejected one, so the loss can
@@ -42,7 +42,7 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
 def _tokens_collapsed(run: Run, thresholds: Thresholds) -> Symptom | None:
     """The first evaluation may come too late to show what the model could do."""
     accuracy = pairs.of_split(run, Role.ACCURACY, held_out=False)
-    if accuracy is None or Trait.PER_TOKEN not in accuracy.series.traits or len(accuracy) < FEW:
+    if accuracy is None or Trait.PER_TOKEN not in accuracy.series.traits or len(accuracy) < SHORT_WINDOW:
         return None
     first = float(accuracy.values[0])
     if accuracy.skill(first) < _WORTH_KEEPING or accuracy.closing > thresholds["kept-share"] * first:
@@ -55,7 +55,7 @@ def _tokens_collapsed(run: Run, thresholds: Thresholds) -> Symptom | None:
 
 def _chosen_collapsed(run: Run, thresholds: Thresholds) -> Symptom | None:
     chosen = pairs.of_split(run, Role.CHOSEN, held_out=False)
-    if chosen is None or len(chosen) < FEW or chosen.values.max() >= 0:
+    if chosen is None or len(chosen) < SHORT_WINDOW or chosen.values.max() >= 0:
         return None
     rise = Curve(-chosen.values).rise
     if rise is None or rise.change.ratio < thresholds["least-ratio"]:
@@ -76,6 +76,5 @@ RULE = Rule(
         "kept-share": Setting(0.3, "Share of its first token accuracy that a model must keep. Good runs can halve it."),
         "least-ratio": Setting(3, "Least growth of the chosen answers' negative log-probability. Good runs double it."),
     },
-    yields_to=("nan",),
     traits=RuleTraits(Subject.TREND, has_onset=False, checkpoint=None),
 )

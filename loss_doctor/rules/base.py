@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, TypeVar
 
@@ -71,7 +72,7 @@ class Symptom(NamedTuple):
     level: float | None = None  # that the loss is stuck at
     tags: frozenset[Tag] = frozenset()
     hedged: str = ""  # the message for a severity below that of its size, if the usual one would claim too much
-    yields: bool = True  # False where it adds to what the rules of `yields_to` say
+    yields: bool = True  # False where it adds to what the rules that it yields to say
     peak: Moment | None = None  # a reading to quote beside that of the onset
     sign: Sign | None = None  # that the message states
 
@@ -135,14 +136,14 @@ class Setting(NamedTuple):
 Thresholds = Mapping[str, float]
 
 
-class Rule(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Rule:
     name: str
     summary: str
     manual: str
     check: Callable[[Measurements, Thresholds], Iterable[Result]]
-    settings: Mapping[str, Setting] = {}
-    yields_to: tuple[str, ...] = ()  # rules whose lasting finding says the same thing better, unless this one recovered
+    settings: Mapping[str, Setting] = field(default_factory=dict)
     on_rolled_back: bool = False  # also judges readings that a restart overtook
     spans_stages: bool = False  # judges the job as a whole, not each fold or stage by itself
     only_notes: bool = False  # all its findings are info
-    traits: RuleTraits = RuleTraits()
+    traits: RuleTraits = field(default_factory=RuleTraits)

@@ -26,7 +26,6 @@ it or run to its end. So is an error in a notebook's cell after the one that tra
 another training.
 What a job prints as `lossdoctor run` stops it is no crash. The stop is reported if the log does not show its reason.
 """
-_TELL_OF_THEIR_STOPS = ("hang", "never-started")
 _OF_A_FAILURE = (Outcome.INTERRUPTED, Outcome.DIED, Outcome.DIED_AFTER_FINISHING, Outcome.LATER_CELL_FAILED)
 _MOST_WEIGHED = 50  # of the errors before the last, of which the worst is reported
 _MOST_LINES_SINCE = 200  # with numbers on them; after more, a counter with no loss beside it is out of date
@@ -39,7 +38,7 @@ _EXCEPTION = re.compile(r"(?:\w{1,40}\.){0,9}_?[A-Z]\w{0,60}(?:Error|Exception)\
 
 def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
     run = measured.whole
-    for stop in (stop for stop in stops_in(run) if stop.rule not in _TELL_OF_THEIR_STOPS):
+    for stop in (stop for stop in stops_in(run) if not stop.is_for_silence):
         yield _stopped(run, stop)
     ending = ending_of(run, thresholds["stray-readings"])
     earlier = [failure for failure in ending.earlier if failure.culprit.kind is not EventKind.INTERRUPT]
@@ -183,5 +182,5 @@ RULE = Rule(
         "live-seconds": Setting(30, "Silence after a traceback before `watch` takes the job for dead."),
     },
     spans_stages=True,
-    traits=RuleTraits(Subject.JOB),
+    traits=RuleTraits(Subject.JOB, vital_for="loss"),
 )

@@ -9,6 +9,7 @@ from loss_doctor.display.wording import about, number, times
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.curve import BEYOND_ANY_VALUE, Rise
 from loss_doctor.measure.series import Measured
+from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Tag, Thresholds, judged_losses
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import median, trailing
@@ -153,6 +154,6 @@ RULE = Rule(
         "least-rise": Setting(0.25, "Least rise over the best level. Twice that, if the run had learned less."),
         "live-readings": Setting(30, "Readings away from the best level needed to fail a run that is still going."),
     },
-    yields_to=("kl-explosion",),  # such a loss is mostly its KL term
     on_rolled_back=True,
+    traits=RuleTraits(lasting_rise=True, vital_for="loss"),
 )

@@ -10,7 +10,7 @@ from loss_doctor.measure.learning import LEAST_FALL
 from loss_doctor.measure.pace import same_evaluations
 from loss_doctor.measure.series import Measured
 from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Thresholds, main_loss
-from loss_doctor.stats.robust import FEW, median, resolution
+from loss_doctor.stats.robust import SHORT_WINDOW, median, resolution
 
 _MANUAL = """
 The loss stopped changing at all: the same value, digit for digit, to the end of the log. It is an error if the
@@ -47,7 +47,7 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
 
 def _stopped_abruptly(curve: Measured) -> bool:
     onset = len(curve) - curve.repeats
-    moves = np.abs(np.diff(curve.values[max(0, onset - FEW) : onset + 1]))
+    moves = np.abs(np.diff(curve.values[max(0, onset - SHORT_WINDOW) : onset + 1]))
     least = max(_ABRUPT_DIGITS * resolution(curve.values), _ABRUPT_SHARE * abs(curve.values[-1]))
     return len(moves) > 1 and median(moves) > least
 

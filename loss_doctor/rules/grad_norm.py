@@ -94,7 +94,5 @@ RULE = Rule(
         "least-readings": Setting(5, "Non-finite norms in a row at the end for a warning. Twice as many are an error."),
         "live-readings": Setting(50, "The same, to fail a run that is still going."),
     },
-    traits=RuleTraits(
-        Subject.GRADIENTS, precursor=True, part_of=("spike", "level-shift", "divergence", "nan"), recurs=True
-    ),
+    traits=RuleTraits(Subject.GRADIENTS, precursor=True, recurs=True),
 )

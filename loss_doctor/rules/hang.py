@@ -13,7 +13,7 @@ from loss_doctor.model.run import Role, Series
 from loss_doctor.model.stops import stops_in
 from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Tag, Thresholds, required
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import FEW, median
+from loss_doctor.stats.robust import SHORT_WINDOW, median
 
 _MANUAL = """
 A long time passed with no new step, measured against the run's own pace. It is a warning if training went on,
@@ -35,7 +35,7 @@ _LONGEST_PAUSE = 365 * 86_400  # no job waits so long: its times went from secon
 
 
 def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
-    stops = [stop for stop in stops_in(measured.whole) if stop.rule == "hang"]
+    stops = [stop for stop in stops_in(measured.whole) if stop.rule == RULE.name]
     for stop in stops:
         at = stop.last_moment(measured.whole)
         tags = frozenset({Tag.NEVER_WENT_ON, Tag.RECORDED})
@@ -52,10 +52,10 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
 
 def _measured(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
     loss = measured.run.loss
-    if loss is None or loss.time is None or len(loss) < FEW:
+    if loss is None or loss.time is None or len(loss) < SHORT_WINDOW:
         if not measured.run.live:
             has_times = required(loss, "training loss").time is not None
-            raise Skip(f"fewer than {FEW} readings" if has_times else "no times in the log")
+            raise Skip(f"fewer than {SHORT_WINDOW} readings" if has_times else "no times in the log")
         yield from _still_waiting(measured, np.zeros(0), thresholds)
         return
     gaps = np.nan_to_num(np.diff(loss.time), posinf=0).clip(0)
@@ -70,7 +70,7 @@ def _measured(measured: Measurements, thresholds: Thresholds) -> Iterator[Sympto
 def _pauses(measured: Measurements, loss: Series, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
     long = np.flatnonzero(gaps[1:] >= thresholds["least-seconds"]) + 1  # the first steps compile and fill caches
     # Long waits in a row are one stall, and no habit of the job's.
-    long = long[np.diff(long, prepend=-FEW) >= FEW]
+    long = long[np.diff(long, prepend=-SHORT_WINDOW) >= SHORT_WINDOW]
     for gap in long[np.argsort(-gaps[long], kind="stable")][:_MOST_REPORTED].tolist():
         seconds, usual = float(gaps[gap]), _usual_wait(loss, gaps, gap)
         similar = int((gaps[long] > seconds / _SIMILAR).sum()) - 1
@@ -123,7 +123,7 @@ def _may_have_been_busy(measured: Measurements, loss: Series, gap: int, recurs: 
     if loss.epoch is not None:
         kinds.append(loss.row[1:][loss.epoch[1:] != loss.epoch[:-1]])
     held = [rows for rows in kinds if ((rows >= loss.row[gap]) & (rows <= loss.row[gap + 1])).any()]
-    return any(recurs or len(rows) < FEW for rows in held)
+    return any(recurs or len(rows) < SHORT_WINDOW for rows in held)
 
 
 def _allowance(gaps: Floats, thresholds: Thresholds) -> float:
@@ -169,7 +169,7 @@ def _still_waiting(measured: Measurements, gaps: Floats, thresholds: Thresholds)
     if run.finished or (run.reached_last_step and not (live.job_alive and live.timeout is not None)):
         return
     # Until a few readings have shown the pace, the next may be hours away.
-    least = thresholds["live-seconds"] * (1 if len(shown) >= FEW else _SIMILAR)
+    least = thresholds["live-seconds"] * (1 if len(shown) >= SHORT_WINDOW else _SIMILAR)
     allowance = max(least, _allowance(gaps, thresholds), _SIMILAR * live.longest_wait)
     at_work = run.last_words is not None and Topic.AT_WORK in run.last_words.topics and live.quiet_for < least
     if live.timeout is not None:

@@ -79,6 +79,5 @@ RULE = Rule(
         "far-below-zero": Setting(100, "How far below 0 a classifier's loss must be. Sums of Dice terms reach -10."),
         "times-guessing": Setting(200, "Least multiple of ln(vocabulary). Less may be a sum over a sequence."),
     },
-    yields_to=("zero-loss", "divergence"),
     traits=RuleTraits(Subject.TREND, has_onset=False, checkpoint=None),
 )

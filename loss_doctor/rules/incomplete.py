@@ -46,7 +46,6 @@ RULE = Rule(
     _MANUAL,
     _check,
     {"least-share": Setting(0.9, "Share of its length that a run must reach. The last lines are often not flushed.")},
-    yields_to=("crash", "hang", "nan"),  # many scripts stop themselves at a NaN
     spans_stages=True,
     only_notes=True,
     traits=RuleTraits(Subject.TREND, stands_alone=True, has_onset=False, checkpoint=None),

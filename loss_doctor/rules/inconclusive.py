@@ -27,7 +27,7 @@ _MOSTLY_WRONG = 0.25  # an accuracy that guessing can reach, among as few as fou
 
 
 def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    run, curve = measured.run, next(iter(measured.witnesses), measured.loss)
+    run, curve = measured.run, next(iter(measured.progress_curves), measured.loss)
     if curve is None:
         return
     improved = learning(measured, least_gain=thresholds["least-gain"]).improved
@@ -37,7 +37,7 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
     elif run.kind is TrainingKind.RATE_FINDER:
         message = "The log holds only a learning-rate finder, whose loss explodes on purpose"
         advice = "Scan the run that follows it."
-    elif not improved or max(map(len, measured.witnesses)) < thresholds["least-readings"]:
+    elif not improved or max(map(len, measured.progress_curves)) < thresholds["least-readings"]:
         message, advice = _why_unclear(measured, curve)
     elif (metric := measured.metric) and _has_barely_learned(metric, measured.losses):
         message = f"{curve.label} improved only a little, and {metric.name} ends at {about(metric.closing)}"
@@ -68,7 +68,7 @@ def _why_unclear(measured: Measurements, curve: Measured) -> tuple[str, str]:
     if measured.is_reinforcement and measured.reward is None:
         message = "No reward was found in the log, and the loss of an RL run does not show whether it learns"
         return message, "Log the mean reward or the episode return."
-    if not measured.witnesses:
+    if not measured.progress_curves:
         return "The losses of a GAN do not show whether it learns", "Judge it by its samples, or log a score for them."
     if len(curve) < LEAST_READINGS:
         message = f"Only {counted(len(curve), 'reading')} of {curve.name}: too little to tell a good run from a bad one"
@@ -98,5 +98,5 @@ RULE = Rule(
         "least-gain": Setting(LEAST_GAIN, "Least fall, as a share, where all of it rests on the first reading."),
     },
     only_notes=True,
-    traits=RuleTraits(Subject.TREND, stands_alone=True, has_onset=False, checkpoint=None),
+    traits=RuleTraits(Subject.TREND, stands_alone=True, has_onset=False, checkpoint=None, doubts_learning=True),
 )

@@ -13,7 +13,7 @@ from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Trait
 from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Thresholds, required
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import FEW, median, rolling_median, trailing
+from loss_doctor.stats.robust import SHORT_WINDOW, median, rolling_median, trailing
 
 _MANUAL = """
 The policy ran away from its reference. KL grows from 0 in every healthy run, and may be logged for each token or
@@ -39,7 +39,7 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
     if len(kl) < LEAST_REWARDS:
         raise Skip(f"fewer than {LEAST_REWARDS} readings of {kl.name}")
     least = thresholds["least-kl"] * (_ONE_UPDATE if Trait.STAND_IN in kl.traits else 1)
-    end = median(kl.value[-FEW if len(kl) > 2 * FEW else -_LEVEL :])
+    end = median(kl.value[-SHORT_WINDOW if len(kl) > 2 * SHORT_WINDOW else -_LEVEL :])
     if end < least or not least:
         return
     curve, reward, fall = (
@@ -55,13 +55,13 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
         # KL that grows while the reward still rises is what training is meant to do.
         if fall.rose:
             onset = max(onset, min(until, int((kl.value >= least).argmax())))
-        exploded |= end >= _GREW_WITH_THE_FALL * median(curve.values[:until][-FEW:])
+        exploded |= end >= _GREW_WITH_THE_FALL * median(curve.values[:until][-SHORT_WINDOW:])
     elif reward:
         gain = reward.fall_from(reward.reading_at(kl.moment(onset).row), to_the_end=True)
         sudden = sudden and gain.exceeds() < Certainty.LIKELY
     if not (exploded or sudden):
         return
-    at, before = kl.moment(onset), median(kl.value[:onset][-FEW:])
+    at, before = kl.moment(onset), median(kl.value[:onset][-SHORT_WINDOW:])
     moved = f"rose from {about(before)} to" if before < end else "ends at"
     details = [f"The reward fell from {about(fall.best)} to {about(fall.end)}."] if fall else []
     yield Symptom(

@@ -7,9 +7,10 @@ from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.curve import FAR_FROM_BEST, Curve, Rise
 from loss_doctor.measure.peaks import setback
 from loss_doctor.measure.series import Measured
+from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Tag, Thresholds, main_loss
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import FEW, median, sample
+from loss_doctor.stats.robust import SHORT_WINDOW, median, sample
 
 _MANUAL = """
 The loss stepped or crept up by more than its noise allows, and stayed there, but kept most of its progress.
@@ -29,7 +30,7 @@ _LEAST_IF_UNSURE = {Certainty.LIKELY: 0.15, Certainty.POSSIBLE: 0.25}
 
 
 def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    curve = main_loss(measured, FEW)
+    curve = main_loss(measured, SHORT_WINDOW)
     if curve.rise is None:
         yield Silence(f"{curve.name} ends within noise of its best level")
     shifts = [_shift(curve, rise, thresholds) for rise in _steps(curve)]
@@ -107,5 +108,5 @@ RULE = Rule(
         ),
         "least-share-of-run": Setting(0.04, "How much of the run the higher level must last."),
     },
-    yields_to=("divergence",),
+    traits=RuleTraits(lasting_rise=True),
 )

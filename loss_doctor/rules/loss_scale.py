@@ -10,7 +10,7 @@ from loss_doctor.model.arrays import Ints
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Series
 from loss_doctor.rules.base import Rule, Setting, Size, Symptom, Thresholds, required
-from loss_doctor.stats.robust import FEW, trailing
+from loss_doctor.stats.robust import SHORT_WINDOW, trailing
 
 _MANUAL = """
 The fp16 loss scale kept sinking until it reached its floor, so gradients overflow whatever the scale. It is an
@@ -56,7 +56,7 @@ def _finding_its_level(measured: Measurements) -> Iterator[Symptom]:
     skips, loss = measured.run.first(Role.SKIPPED), measured.run.loss
     if skips is None or loss is None or not len(rows := skips.row[skips.value > 0]):
         return
-    if loss.count_before(int(rows[0])) <= FEW < len(loss) - loss.count_before(int(rows[-1])):
+    if loss.count_before(int(rows[0])) <= SHORT_WINDOW < len(loss) - loss.count_before(int(rows[-1])):
         message = "The first updates overflowed and were skipped. That is normal: the fp16 scaler is finding its level"
         yield Symptom(Size.HARMLESS, message, loss.moment(0), skips.name)
 
@@ -71,5 +71,5 @@ RULE = Rule(
         "halvings": Setting(8, "Halvings with no rise between them that make a slide."),
         "live-skips": Setting(50, "Skipped steps in a row needed to fail a run that is still going."),
     },
-    traits=RuleTraits(Subject.GRADIENTS, precursor=True, part_of=("spike", "level-shift", "divergence", "nan")),
+    traits=RuleTraits(Subject.GRADIENTS, precursor=True),
 )

@@ -11,7 +11,7 @@ from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Role, Run, Series, TrainingKind, Trait
 from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Tag, Thresholds
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import FEW, stretches, trailing
+from loss_doctor.stats.robust import SHORT_WINDOW, stretches, trailing
 
 _MANUAL = """
 The first NaN or infinite loss. It is an error if it lasts to the end of the log, and a warning if the loss
@@ -28,7 +28,7 @@ _UNHIDE = "With logging_nan_inf_filter=False, Trainer prints the true loss."
 
 def _check(measured: Measurements, thresholds: Thresholds) -> list[Symptom]:
     run, found = measured.run, list(_omitted(measured.run))
-    if run.loss is not None and run.mixture and np.isfinite(run.loss.value[-FEW:]).any():
+    if run.loss is not None and run.mixture and np.isfinite(run.loss.value[-SHORT_WINDOW:]).any():
         found += _among_other_series(run.loss)
     elif run.loss is not None:
         found += [*_in_series(run.loss, "Loss", thresholds), *_shown_as_zero(run, run.loss)]
@@ -199,5 +199,5 @@ RULE = Rule(
         "live-readings": Setting(10, "NaN readings needed to fail a run that is still going, since a few can pass."),
     },
     on_rolled_back=True,
-    traits=RuleTraits(precursor=True, recurs=True),
+    traits=RuleTraits(precursor=True, recurs=True, vital_for="loss"),
 )

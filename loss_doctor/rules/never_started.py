@@ -20,7 +20,7 @@ _ENDINGS = (EventKind.FINISH, EventKind.CLOSED, EventKind.INTERRUPT)
 
 def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
     run, live = measured.run, measured.run.live
-    stops = [stop for stop in stops_in(measured.whole) if stop.rule == "never-started"]
+    stops = [stop for stop in stops_in(measured.whole) if stop.rule == RULE.name]
     for stop in stops:
         size = Size.RUINOUS if stop.is_final else Size.NOTABLE
         yield Symptom(size, stop.message, details=stop.details, tags=frozenset({Tag.RECORDED}))
@@ -54,5 +54,4 @@ RULE = Rule(
         ),
     },
     spans_stages=True,
-    yields_to=("crash", "nan", "loss-scale", "grad-norm"),
 )

@@ -12,7 +12,7 @@ from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, TrainingKind
 from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Skip, Symptom, Tag, Thresholds
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import FEW
+from loss_doctor.stats.robust import SHORT_WINDOW
 
 _MANUAL = """
 The model never got better. That is a claim, and needs evidence: the interval for the fall of the training or
@@ -30,11 +30,11 @@ _SANK = 0.25  # of the reward that the run began with
 
 
 def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    curve = next(iter(measured.witnesses), measured.loss)
+    curve = next(iter(measured.progress_curves), measured.loss)
     if curve is None:
         raise Skip("no training loss in the log")
-    if len(curve) < FEW:
-        raise Skip(f"fewer than {FEW} finite readings")
+    if len(curve) < SHORT_WINDOW:
+        raise Skip(f"fewer than {SHORT_WINDOW} finite readings")
     least_fall = thresholds["least-fall"] * (_PREFERENCE_SHARE if measured.run.kind is TrainingKind.PREFERENCE else 1)
     improved, flat = learning(measured, least_fall)
     if stall := _no_updates(measured, curve, bool(improved)):
@@ -55,7 +55,7 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
 
 def _no_updates(measured: Measurements, curve: Measured, has_improved: bool) -> Symptom | None:
     """Where the log shows that the weights stood still, any drift of the loss comes from the data."""
-    zeros = [sign for role in (Role.GRAD_NORM, Role.RATE) if (sign := all_zero(measured.run, role))]
+    zeros = [sign for role in (Role.GRAD_NORM, Role.LEARNING_RATE) if (sign := all_zero(measured.run, role))]
     evaluation, same = measured.evaluation, same_evaluations(measured)
     if zeros and (not has_improved or measured.is_reinforcement):
         proof, name = zeros[0], zeros[0].series
@@ -134,6 +134,5 @@ RULE = Rule(
             200, "Steps needed for the same, since a warm-up can be that long. An epoch counts as 20."
         ),
     },
-    yields_to=("nan", "zero-loss", "frozen", "divergence", "grad-norm", "loss-scale", "reward-collapse"),
-    traits=RuleTraits(Subject.TREND, has_onset=False, checkpoint=None),
+    traits=RuleTraits(Subject.TREND, has_onset=False, checkpoint=None, doubts_learning=True, vital_for="loss"),
 )

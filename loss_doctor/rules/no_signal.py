@@ -10,7 +10,7 @@ from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Series, Trait
 from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Thresholds
-from loss_doctor.stats.robust import FEW, best_split
+from loss_doctor.stats.robust import SHORT_WINDOW, best_split
 
 _MANUAL = """
 The answers in a group all score alike, so none has an advantage and the reward gives no gradient. It goes by the
@@ -38,8 +38,8 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
     if (found := equal_groups(measured)) is None:
         raise Skip("no spread of rewards in the log")
     series, shares = found
-    if len(series) < FEW:
-        raise Skip(f"fewer than {FEW} readings of {series.name}")
+    if len(series) < SHORT_WINDOW:
+        raise Skip(f"fewer than {SHORT_WINDOW} readings of {series.name}")
     throughout = shares.mean() >= _THROUGHOUT
     onset = 0 if throughout else best_split(shares - thresholds["least-share"])
     share, length = float(shares[onset:].mean()), len(shares) - onset
@@ -47,7 +47,7 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
         return
     # A reading of the share already speaks for many groups; one of the spread may speak for one.
     is_share = series.role is Role.EQUAL_GROUPS
-    if not throughout and length < (FEW if is_share else 2 * LEAST_READINGS):
+    if not throughout and length < (SHORT_WINDOW if is_share else 2 * LEAST_READINGS):
         return
     size = Size.RUINOUS if throughout else Size.NOTABLE
     if measured.reward_improved:  # a solved task looks the same

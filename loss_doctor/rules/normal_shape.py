@@ -13,7 +13,7 @@ from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import TrainingKind
 from loss_doctor.rules.base import Rule, Size, Symptom, Thresholds, main_loss
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import FEW, SIGNIFICANT, median, noise
+from loss_doctor.stats.robust import SHORT_WINDOW, SIGNIFICANT, median, noise
 
 _MANUAL = """
 Shapes that worry people and are no fault. Each gets one sentence, unless the run has an alarm about its curves.
@@ -69,7 +69,7 @@ def _stairs(measured: Measurements, loss: Measured) -> str | None:
     stairs = [
         _is_a_stair(loss, start, reach)
         for start, reach in zip(edges[1:-1], np.minimum(lengths[:-1], lengths[1:]) // 4, strict=True)
-        if reach >= FEW // 2
+        if reach >= SHORT_WINDOW // 2
     ]
     if 2 * sum(stairs) <= len(stairs):
         return None

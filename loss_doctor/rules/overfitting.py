@@ -95,6 +95,5 @@ RULE = Rule(
     _MANUAL,
     _check,
     {"least-rise": Setting(0.05, "Least rise over the best evaluation. Good runs often drift up a little at the end.")},
-    yields_to=("zero-loss", "divergence"),
     traits=RuleTraits(Subject.TREND, stands_alone=True, checkpoint="keep"),
 )

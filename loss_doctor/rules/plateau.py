@@ -47,6 +47,5 @@ RULE = Rule(
         "least-share-of-run": Setting(0.5, "How much of the run must have gone by without one."),
     },
     only_notes=True,
-    yields_to=("nan", "zero-loss", "frozen"),
     traits=RuleTraits(Subject.TREND, stands_alone=True),
 )

@@ -150,6 +150,6 @@ RULE = Rule(
             0.03, "Allowed excess as a share of the baseline, on top of what chance explains. `--tolerance` sets it."
         )
     },
-    traits=RuleTraits(Subject.TREND, precursor=True, checkpoint=None),
+    traits=RuleTraits(Subject.TREND, precursor=True, checkpoint=None, against_baseline=True),
     spans_stages=True,
 )

@@ -53,5 +53,5 @@ RULE = Rule(
         "live-readings": Setting(50, "Readings down needed to fail a run that is still going."),
     },
     on_rolled_back=True,
-    traits=RuleTraits(Subject.TREND),
+    traits=RuleTraits(Subject.TREND, vital_for="reward"),
 )

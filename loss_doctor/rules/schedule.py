@@ -10,7 +10,7 @@ from loss_doctor.measure.series import Sign
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Role, TrainingKind
 from loss_doctor.rules.base import Rule, Symptom, Tag, Thresholds, required
-from loss_doctor.stats.robust import FEW
+from loss_doctor.stats.robust import SHORT_WINDOW
 
 _MANUAL = """
 The learning rate reached 0 with a fifth of the run or more still to go, or its schedule began again at a resume.
@@ -25,7 +25,7 @@ _LITTLE_LEARNED = 2 / 3  # of the first loss
 
 
 def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
-    required(measured.run.first(Role.RATE), "learning rate")
+    required(measured.run.first(Role.LEARNING_RATE), "learning rate")
     if sign := ran_out(measured.run):
         yield Symptom.of(sign, Tag.RAN_OUT)
     if sign := started_over(measured.run, measured.whole) or _broken_off_at_a_cost(measured):
@@ -40,7 +40,9 @@ def _broken_off_at_a_cost(measured: Measurements) -> Sign | None:
     if sign is None or curve is None:
         return None
     since = curve.series.count_before(sign.at.row)
-    return sign if 0 < since < len(curve) and curve.values[since:][:FEW].max() > curve.values[since - 1] else None
+    return (
+        sign if 0 < since < len(curve) and curve.values[since:][:SHORT_WINDOW].max() > curve.values[since - 1] else None
+    )
 
 
 def _wrecked_at_once(measured: Measurements) -> Sign | None:

@@ -10,7 +10,7 @@ from loss_doctor.measure.series import Measured
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Role
 from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Thresholds, main_loss
-from loss_doctor.stats.robust import FEW, median
+from loss_doctor.stats.robust import SHORT_WINDOW, median
 
 _MANUAL = """
 The loss rose and came back, in one reading or in a long hump. A rise is measured from the level around it,
@@ -58,7 +58,7 @@ def _peaks(curve: Curve, opening: int, thresholds: Thresholds) -> Iterator[Peak]
 
 def _spike(curve: Measured, peak: Peak) -> Symptom:
     at, top, end = curve.moment(peak.onset), curve.moment(peak.top), curve.moment(peak.end) if peak.end else None
-    before = median(curve.values[max(0, peak.onset - FEW) : peak.onset])
+    before = median(curve.values[max(0, peak.onset - SHORT_WINDOW) : peak.onset])
     rose = f"spiked at {at}, from {change(before, peak.value)}"
     if peak.top != peak.onset:
         rose = f"began to spike at {at}, rose from {change(before, peak.value)} by {top}"
@@ -94,7 +94,6 @@ RULE = Rule(
             0.1, "Least height as a share of the opening loss, to pass over noise near zero."
         ),
     },
-    yields_to=("divergence",),
     on_rolled_back=True,
-    traits=RuleTraits(precursor=True, part_of=("level-shift", "divergence"), recurs=True, brief=True),
+    traits=RuleTraits(precursor=True, recurs=True, brief=True),
 )

@@ -10,7 +10,7 @@ from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.series import Measured
 from loss_doctor.model.run import Role
 from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Tag, Thresholds, main_loss
-from loss_doctor.stats.robust import FEW, best_split, median, trailing
+from loss_doctor.stats.robust import SHORT_WINDOW, best_split, median, trailing
 
 _MANUAL = """
 The loss is stuck at exactly zero, or fell about a thousandfold at once and stayed there. Masked labels do the
@@ -57,7 +57,10 @@ def _collapse(loss: Measured, thresholds: Thresholds) -> Symptom | None:
         if floor[-1] > middle or loss.value_of(floor[above]) < _CONVERGED * loss.start:
             continue
         onset = start + best_split(np.sign(middle - loss.height[start : edges[above + 3]]))
-        before, after = median(loss.values[max(0, onset - FEW) : onset]), median(loss.values[onset : onset + FEW])
+        before, after = (
+            median(loss.values[max(0, onset - SHORT_WINDOW) : onset]),
+            median(loss.values[onset : onset + SHORT_WINDOW]),
+        )
         count = len(loss) - onset
         if onset > LEAST_READINGS and count >= thresholds["least-readings"] and before > thresholds["fold"] * after:
             at, fold = loss.moment(onset), f" ({times(before / after)})" if after else ""
@@ -77,6 +80,5 @@ RULE = Rule(
         "fold": Setting(500, "Least sudden fall. It is set far above the drop of a new epoch or a lower rate."),
         "live-readings": Setting(50, "Readings needed to fail a run that is still going."),
     },
-    yields_to=("nan",),
     on_rolled_back=True,
 )

@@ -12,9 +12,9 @@ MAD_TO_SIGMA = 1.4826
 # Standard errors beyond which a difference is not put down to chance.
 SIGNIFICANT = 3.0
 # A median or a spread is as good from this many readings as from millions.
-ENOUGH = 50_000
+SAMPLE_SIZE = 50_000
 # Readings whose median shrugs off two outliers, and still shows a sudden change.
-FEW = 5
+SHORT_WINDOW = 5
 LARGEST = 1e150  # squares and differences of these stay finite
 _MOST_DECIMALS, _EXACT = 10, 1e-12
 
@@ -37,7 +37,7 @@ def _middle(ordered: Floats) -> float:
 
 def sample(values: Floats) -> Floats:
     """Enough of them, evenly spaced."""
-    return values[:: max(1, len(values) // ENOUGH)]
+    return values[:: max(1, len(values) // SAMPLE_SIZE)]
 
 
 def quantile(values: Floats, share: float) -> float:
@@ -71,13 +71,13 @@ def spread(values: Floats) -> float:
 
 def noise(values: Floats) -> float:
     """The scatter of single readings about their trend."""
-    stride = max(1, len(values) // ENOUGH)
+    stride = max(1, len(values) // SAMPLE_SIZE)
     return spread(values[1::stride] - values[:-1:stride]) / math.sqrt(2)
 
 
 def resolution(values: Floats) -> float:
     """The unit of the last printed digit, or 0 where the values were not rounded."""
-    sample = values[-ENOUGH:]
+    sample = values[-SAMPLE_SIZE:]
     sample = sample[np.abs(sample) < 1 / _EXACT]
     allowed = _EXACT * np.abs(sample)
     for decimals in range(_MOST_DECIMALS):

@@ -12,10 +12,10 @@ from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.stats.costs import Lines
 from loss_doctor.stats.estimate import Estimate
 from loss_doctor.stats.robust import (
-    ENOUGH,
-    FEW,
     LARGEST,
     MAD_TO_SIGMA,
+    SAMPLE_SIZE,
+    SHORT_WINDOW,
     SIGNIFICANT,
     block_medians,
     median,
@@ -59,7 +59,7 @@ class Segmentation:
         self._means = _without_outliers(self._clipped_means(values, medians), self._scatter)
         lines = Lines(middles, self._means, 1 / self._scatter**2)
         # A few readings can easily look calmer than they are.
-        self.cuts = cheapest_cuts(lines.costs, _PENALTY * (1 + FEW / len(values)))
+        self.cuts = cheapest_cuts(lines.costs, _PENALTY * (1 + SHORT_WINDOW / len(values)))
         fits = [_fitted(lines, first, stop) for first, stop in pairwise(self.cuts)]
         self.level, self.error = (np.concatenate(part) for part in zip(*fits, strict=True))
 
@@ -114,12 +114,12 @@ def _local_noise(values: Floats, places: Floats) -> Floats:
     """From differences, which a trend does not move, and by their median, which outliers do not."""
     if len(values) < _LEAST_FOR_NOISE:
         return np.full(len(places), _ASSUMED_NOISE)
-    overall, stride = noise(values), max(1, len(values) // ENOUGH)
+    overall, stride = noise(values), max(1, len(values) // SAMPLE_SIZE)
     differences = values[1::stride] - values[:-1:stride]
     zones = min(len(differences) // _ZONE, _ZONE)
     if zones < 2:
         # A bend in so short a series passes for noise, but far less so in its second differences.
-        bends = spread(np.diff(values, 2)) / math.sqrt(6) if len(values) >= 2 * FEW else overall
+        bends = spread(np.diff(values, 2)) / math.sqrt(6) if len(values) >= 2 * SHORT_WINDOW else overall
         return np.full(len(places), min(overall, bends))
     size = len(differences) // zones
     rows = differences[-zones * size :].reshape(zones, size)
@@ -130,10 +130,10 @@ def _local_noise(values: Floats, places: Floats) -> Floats:
 
 def _correlated_noise(values: Floats, sizes: Ints) -> Floats:
     """How far each bin strays by chance, going by longer blocks. A smoothed loss strays further than its noise says."""
-    if len(values) < FEW:
+    if len(values) < SHORT_WINDOW:
         return np.zeros(len(sizes))
     block = max(1, len(values) // _ZONE)
-    stride = max(1, block // (ENOUGH // _ZONE))
+    stride = max(1, block // (SAMPLE_SIZE // _ZONE))
     bends = np.diff(block_medians(values[::stride], block // stride), 2)
     block_noise = MAD_TO_SIGMA * median(np.abs(bends)) / math.sqrt(6)
     return np.asarray(block_noise * np.sqrt(block / np.maximum(sizes, math.sqrt(block * sizes.max()))))
@@ -141,7 +141,7 @@ def _correlated_noise(values: Floats, sizes: Ints) -> Floats:
 
 def _without_outliers(values: Floats, scatter: Floats) -> Floats:
     """A Hampel filter. The first value stands, since the start of a run is like nothing after it."""
-    if len(values) < FEW:
+    if len(values) < SHORT_WINDOW:
         return values
     # In a short series a wide window would flatten a real turn.
     reach = 2 if len(values) >= _ZONE else 1

@@ -10,7 +10,7 @@ import numpy as np
 from loss_doctor.display.wording import counted
 from loss_doctor.model.hyperparameters import Value
 from loss_doctor.model.ranking import Entry, Pattern, Ranking, Sweep
-from loss_doctor.model.results import Diagnosis, Outcome
+from loss_doctor.model.results import Diagnosis, Outcome, run_of
 from loss_doctor.model.run import Run
 from loss_doctor.sweep.differences import Difference, Gap, causes_among, differences
 from loss_doctor.sweep.fairness import Field
@@ -25,7 +25,7 @@ def compare(outcome: Outcome, by: str | None = None) -> Sweep:
     diagnoses = outcome.diagnoses
     if not diagnoses:
         return Sweep((), outcome.errors, outcome.fail_on)
-    runs = [one._run.keeping(one._run.surviving) for one in diagnoses]
+    runs = [run_of(one).keeping(run_of(one).surviving) for one in diagnoses]
     sound = [one.verdict != "failed" for one in diagnoses]
     usual = default_measure(runs, sound)
     measure = usual if by is None else named_measure(runs, by)
@@ -44,7 +44,7 @@ def compare(outcome: Outcome, by: str | None = None) -> Sweep:
     field = Field(running, recipes) if running else None
     tied, short = (set(field.tied), set(field.short)) if field else (set(), set())
     notes = [*(field.notes() if field else ()), *measure.notes, *_on_missing_series(measure, sound)]
-    if sound[order[0]] and any(one.rule in ("no-learning", "inconclusive") for one in diagnoses[order[0]].findings):
+    if sound[order[0]] and any(one.traits.doubts_learning for one in diagnoses[order[0]].findings):
         notes.insert(0, "Even the first run did not clearly learn, so the order may say little.")
     notes += _on_settings(len(runs) - len(described), causes, patterns, bad[described].tolist())
 

@@ -39,7 +39,7 @@ def stalled(tracks: Sequence[Track | None], diagnoses: Sequence[Diagnosis], runs
         for place, track in siblings.items():
             pack = packs[int(np.searchsorted(ends, track.x[-1], side="right")) - 1]
             # A run that overfits did not stall, and its best checkpoint is as good as it was.
-            overfits = any(finding.rule == "overfitting" for finding in diagnoses[place].findings)
+            overfits = any(finding.traits.checkpoint == "keep" for finding in diagnoses[place].findings)
             found[place] = pack.leaves_behind(track, track.lowest if overfits else _closing_level(track), start)
     return found
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.run import Role, Series, Trait
-from loss_doctor.stats.robust import FEW, LARGEST, MAD_TO_SIGMA, median
+from loss_doctor.stats.robust import LARGEST, MAD_TO_SIGMA, SHORT_WINDOW, median
 
 # One lucky batch is no achievement, so a training series is a mean over this share of its readings.
 _WINDOW = 0.05
@@ -41,7 +41,7 @@ class Track:
         is_evaluation = series.role is Role.EVAL_LOSS or Trait.HELD_OUT in series.traits
         # A metric that is logged far less often than the loss is an evaluation's, whatever it is called.
         is_evaluation |= series.role is not Role.REWARD and 2 * len(series) <= training_readings
-        size = 1 if is_evaluation else max(int(_WINDOW * len(raw)), min(FEW, len(raw) // FEW), 1)
+        size = 1 if is_evaluation else max(int(_WINDOW * len(raw)), min(SHORT_WINDOW, len(raw) // SHORT_WINDOW), 1)
         unit = "reading" if series.step is None else series.unit
         return cls(x[size - 1 :], _means(raw, size), raw, sign, unit, series)
 

@@ -22,7 +22,7 @@ def test_the_manuals_example(scan, manuals_example):
     text = "".join(f"@{10 * n}|{loss}|{loss + 1} pace=0.01 drift={loss / 2}\n" for n, loss in enumerate(LOSSES, 1))
     diagnosis = scan(text + "SUPERVISOR: worker 3 lost\n", config=manuals_example)
     assert (diagnosis.format, values(diagnosis), steps(diagnosis)[-1]) == ("acme", LOSSES, 300)
-    assert diagnosis._run.first(Role.RATE).name == "pace"
+    assert diagnosis._run.first(Role.LEARNING_RATE).name == "pace"
     assert alarms(diagnosis) == [("crash", "error", 29)]
     assert scan(lines(LOSSES) + "SUPERVISOR: worker 3 lost\n").verdict == "healthy"
 

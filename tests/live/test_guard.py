@@ -118,8 +118,7 @@ def test_a_process_left_behind_holds_nothing_open_and_lives_on():
 def test_a_handled_ctrl_c_does_not_disarm_it():
     code = "signal.signal(2, lambda *_: train(['nan'] * 20, 41)); train(good); time.sleep(60)"
     with start("run", *job(code)) as process:
-        while "step 40" not in process.stdout.readline():
-            pass
+        assert any("step 40" in line for line in iter(process.stdout.readline, ""))
         process.send_signal(signal.SIGINT)
         assert "Stopping the job" in process.communicate(timeout=50)[1]
 

@@ -61,7 +61,7 @@ def test_where_writes_are_not_counted_only_a_job_that_never_wakes_is_idle(monkey
 
         def doubt_after_a_minute():
             seen.look(next(minutes) * MINUTE)
-            return seen.doubt(MINUTE)
+            return seen.why_silent(MINUTE)
 
         def write_a_little():
             job.stdin.write("x\n")

@@ -96,8 +96,7 @@ def test_a_kill_is_retried_though_the_nan_of_the_attempt_before_still_stands():
 
 def test_a_job_that_was_told_to_end_is_not_started_again():
     with start("run", "--retries", "3", *job(TRAINER + "until(45); time.sleep(60)")) as process:
-        while "step 45" not in process.stdout.readline():
-            pass
+        assert any("step 45" in line for line in iter(process.stdout.readline, ""))
         process.send_signal(signal.SIGTERM)
         process.communicate(timeout=50)
     assert (process.returncode, Path("starts").read_text()) == (143, "\n")

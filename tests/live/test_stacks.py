@@ -74,4 +74,4 @@ def test_the_jobs_own_sitecustomize_and_path_are_kept(tmp_path):
 def test_what_cannot_be_seen_is_not_called_idle(names, doubt):
     activity = Activity(lambda: [Process(NO_PID, 1, 1, name, False, 0) for name in names], lambda: 0)
     activity.look(0)
-    assert doubt in activity.doubt(9000)
+    assert doubt in activity.why_silent(9000)

@@ -25,7 +25,7 @@ OF_THE_WHOLE_RUN = frozenset(candidate.name for candidate in CANDIDATES if candi
 def causes_of(onset: OnsetContext) -> tuple[Cause, ...]:
     worth_testing: dict[str, Cause] = {}
     for candidate in CANDIDATES:
-        if onset.rule in candidate.rules.split() and (evidence := candidate.evidence(onset)):
+        if onset.rule in candidate.rules and (evidence := candidate.evidence(onset)):
             cause = _as_told(candidate, evidence, onset)
             if not cause.suspected:
                 return (cause,)

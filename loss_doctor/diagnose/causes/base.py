@@ -5,17 +5,31 @@ from typing import NamedTuple
 
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.measure.series import Sign
+from loss_doctor.rules import (
+    BAD_METRIC,
+    BAD_PREFERENCE,
+    DATA_ORDER,
+    DIVERGENCE,
+    FROZEN,
+    GRAD_NORM,
+    IMPLAUSIBLE_LOSS,
+    LEVEL_SHIFT,
+    NO_LEARNING,
+    OVERFITTING,
+    SPIKE,
+)
+from loss_doctor.rules.base import Rule
 
-STALLS = "no-learning frozen bad-metric"
-RISES = "divergence level-shift spike"
-ANY_CURVE = f"{STALLS} {RISES} grad-norm overfitting implausible-loss data-order bad-preference"
+STALLS = (NO_LEARNING, FROZEN, BAD_METRIC)
+RISES = (DIVERGENCE, LEVEL_SHIFT, SPIKE)
+ANY_CURVE = (*STALLS, *RISES, GRAD_NORM, OVERFITTING, IMPLAUSIBLE_LOSS, DATA_ORDER, BAD_PREFERENCE)
 
 
 class Candidate(NamedTuple):
     """A cause, and the evidence on which it is named."""
 
     name: str
-    rules: str
+    rules: tuple[Rule, ...]  # whose findings it can explain
     # What the log shows, as a sentence without its full stop. True where the finding's own quotes show it.
     evidence: Callable[[OnsetContext], Sign | str | bool | None]
     explanation: str  # follows the evidence

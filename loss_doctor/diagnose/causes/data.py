@@ -14,9 +14,10 @@ from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import METRICS, Measured, Sign, measured
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role, TrainingKind, Trait
+from loss_doctor.rules import BAD_METRIC, DIVERGENCE, FROZEN, LEVEL_SHIFT, NO_LEARNING, OVERFITTING, SPIKE
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import FEW, SIGNIFICANT
+from loss_doctor.stats.robust import SHORT_WINDOW, SIGNIFICANT
 
 # Times the training loss. Dropout, a small evaluation set and a fall within the epoch make smaller gaps.
 _WIDE_GAP, _GAP = 2.0, 1.25
@@ -26,7 +27,7 @@ _TRAINED_BEFORE = 5.0  # times the first training loss
 _WORTH_KEEPING = 0.01  # of a metric
 _SOON = 15  # readings
 _LEAST_IN_AN_EPOCH = 10  # readings; with fewer, many lie at its edge by chance
-_OF_EVALUATION = "overfitting bad-metric no-learning divergence"
+_OF_EVALUATION = (OVERFITTING, BAD_METRIC, NO_LEARNING, DIVERGENCE)
 
 
 def _gap(c: OnsetContext, least: float) -> str | None:
@@ -65,9 +66,9 @@ def _nothing_was_seen_twice(c: OnsetContext) -> bool:
 
 
 def _may_be_other_data(c: OnsetContext) -> str | None:
-    if c.rule == "overfitting" and c.training_fell_since and _nothing_was_seen_twice(c):
+    if c.rule is OVERFITTING and c.training_fell_since and _nothing_was_seen_twice(c):
         return "The run ends within its first epoch, so no example was seen twice"
-    if c.rule == "overfitting" and c.training_fell_since and not _followed_at_first(c):
+    if c.rule is OVERFITTING and c.training_fell_since and not _followed_at_first(c):
         was_best_at_first = c.symptom.curve is not None and c.symptom.curve.height.argmin() == 0
         return _gap(c, _GAP) or ("The evaluation never improved on its first reading" if was_best_at_first else None)
     return _gap(c, _GAP)
@@ -133,7 +134,7 @@ def _one_odd_batch(c: OnsetContext) -> str | None:
     broke_later = (c.symptom.curve and c.symptom.curve.rise) or len(c.finite) < len(c.run.loss or ())
     if Trait.AVERAGE in c.finite.traits or broke_later:
         return None
-    is_soon = at.unit == "step" and at.epoch == end.epoch and 0 < (end.step or 0) - (at.step or 0) <= FEW
+    is_soon = at.unit == "step" and at.epoch == end.epoch and 0 < (end.step or 0) - (at.step or 0) <= SHORT_WINDOW
     return f"The loss had come down again by {end}, sooner than a bad update is undone" if is_soon else None
 
 
@@ -154,7 +155,7 @@ def _inputs_say_nothing(c: OnsetContext) -> Sign | str | bool | None:
         return None
     if c.measured.loss and not c.measured.loss.closing:
         return None
-    if c.measured.metric and has_improved(c.measured.metric) and not c.measured.chance and c.rule != "bad-metric":
+    if c.measured.metric and has_improved(c.measured.metric) and not c.measured.chance and c.rule is not BAD_METRIC:
         return None
     if chance := c.measured.chance:
         level = f"chance level for {chance.classes:,} classes"
@@ -163,7 +164,7 @@ def _inputs_say_nothing(c: OnsetContext) -> Sign | str | bool | None:
         # The count is worked out from the last losses, and is worth naming only if the first loss agrees.
         is_confirmed = chance.classes == class_count(c.run)
         return f"The run ends at what would be {level}, if it has so many" if is_confirmed else True
-    return pace.stalled_at_once(c.measured) or c.rule != "frozen"
+    return pace.stalled_at_once(c.measured) or c.rule is not FROZEN
 
 
 def _never_moved(c: OnsetContext) -> Sign | str | None:
@@ -171,9 +172,9 @@ def _never_moved(c: OnsetContext) -> Sign | str | None:
     if (sign := pace.same_evaluations(c.measured)) or loss is None or Tag.COLLAPSED in c.tags:
         return sign
     others = (measured(series) for series in c.run.others if series.role in (Role.LOSS, *METRICS))
-    if any(other and len(other) >= FEW and has_improved(other) for other in others):
+    if any(other and len(other) >= SHORT_WINDOW and has_improved(other) for other in others):
         return None
-    if c.rule == "frozen":
+    if c.rule is FROZEN:
         return "Equal readings need equal outputs"
     has_moved = abs(loss.height[0] - loss.quarters[-1].value) > SIGNIFICANT * loss.noise
     evaluation = c.measured.evaluation
@@ -192,17 +193,17 @@ CANDIDATES = (
               "labels and the loss of the two.",
               "Evaluate on a few training examples, through the evaluation's own code. Compare the template, the "
               "tokenizer and the label mask of the two.", whole_run=True),
-    Candidate("memorising", "overfitting", _parted_after_following,
+    Candidate("memorising", (OVERFITTING,), _parted_after_following,
               "The model is fitting its training set at the cost of other data.",
               "Use the weights from the best evaluation; stop earlier, add data or regularise."),
-    Candidate("data-changed", "level-shift divergence", _evaluation_held,
+    Candidate("data-changed", (LEVEL_SHIFT, DIVERGENCE), _evaluation_held,
               "What the training loss measures has changed: the data, its augmentation or the weight of a term.",
               "Look at what the data loader serves from this step, and at anything that is scheduled there."),
-    Candidate("hard-batch", "spike", _one_odd_batch,
+    Candidate("hard-batch", (SPIKE,), _one_odd_batch,
               "The data of that step was unusual.",
               "Look at its batches for corrupt or mislabelled samples."),
 
-    Candidate("overconfident", "overfitting", _metric_kept_improving,
+    Candidate("overconfident", (OVERFITTING,), _metric_kept_improving,
               "The model may only be growing too sure of its wrong answers.",
               "Choose the checkpoint by the measure that you care for. Label smoothing would calm the loss.",
               suspected=True),
@@ -210,23 +211,23 @@ CANDIDATES = (
               "The evaluation data may differ from the training data, or be prepared differently.",
               "Evaluate on a few training examples, through the evaluation's own code. If they score badly too, "
               "that code is at fault.", suspected=True, whole_run=True),
-    Candidate("memorising", "overfitting", _may_be_memorising,
+    Candidate("memorising", (OVERFITTING,), _may_be_memorising,
               "The model may be learning its training set by heart.",
               "Compare the weights from the best evaluation with the last, by the measure that you care for. If those "
               "are better, stop earlier, add data or regularise.",
               suspected=True),
-    Candidate("only-held-out", "level-shift divergence",
+    Candidate("only-held-out", (LEVEL_SHIFT, DIVERGENCE),
               lambda c: Tag.GRADUAL in c.tags and c.measured.training is None,
               "This loss is an evaluation's, and such a loss creeps up when the model overfits.",
               "Keep the checkpoint from before the rise, and log the training loss too.", suspected=True),
-    Candidate("epoch-edge", "spike", lambda c: _at_an_epochs_edge(c) and "It lies at the edge of an epoch",
+    Candidate("epoch-edge", (SPIKE,), lambda c: _at_an_epochs_edge(c) and "It lies at the edge of an epoch",
               "A short last batch or an unfinished accumulation can distort the logged loss there.",
               "Set drop_last, and see whether it goes.", suspected=True),
-    Candidate("hard-batch", "spike", _faded_soon,
+    Candidate("hard-batch", (SPIKE,), _faded_soon,
               "A few unusual batches can do that.",
               "Run these steps again with another shuffle. If the spike moves, look at its batches; if it stays, lower "
               "the learning rate.", suspected=True),
-    Candidate("step-in-data", "level-shift divergence",
+    Candidate("step-in-data", (LEVEL_SHIFT, DIVERGENCE),
               lambda c: Tag.ABRUPT in c.tags and _is_of_training(c) and not c.is_far_above_start,
               "A sudden step can mark a change of the data, of its augmentation or of the loss's terms.",
               "Evaluate on fixed data just before and after this step. If that holds steady, the model is sound.",

@@ -12,6 +12,7 @@ from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import Sign
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role
+from loss_doctor.rules import DIVERGENCE, FROZEN, IMPLAUSIBLE_LOSS, LEVEL_SHIFT, NAN, NO_LEARNING, SCHEDULE, ZERO_LOSS
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.robust import median
 
@@ -33,8 +34,8 @@ def _cut_gradient(c: OnsetContext) -> Sign | str | None:
 
 
 def _no_rate(c: OnsetContext) -> Sign | None:
-    throughout = None if c.rule == "schedule" else gradients.all_zero(c.run, Role.RATE, _LEAST_ZEROS)
-    if throughout or (c.rule == "schedule" and Tag.RAN_OUT not in c.tags):
+    throughout = None if c.rule is SCHEDULE else gradients.all_zero(c.run, Role.LEARNING_RATE, _LEAST_ZEROS)
+    if throughout or (c.rule is SCHEDULE and Tag.RAN_OUT not in c.tags):
         return throughout
     return schedule.ran_out(c.run, weights_stand_still=bool(pace.same_evaluations(c.measured)))
 
@@ -64,9 +65,9 @@ def _not_zeroed(c: OnsetContext) -> Sign | None:
 
 
 def _nothing_to_score(c: OnsetContext) -> str | None:
-    if c.rule == "nan":
+    if c.rule is NAN:
         return f"{sign.text}, which fits a loss of 0/0 and no overflow" if (sign := _no_gradient(c)) else None
-    is_zero_throughout = c.rule == "zero-loss" and not c.readings_before and not c.measured.is_reinforcement
+    is_zero_throughout = c.rule is ZERO_LOSS and not c.readings_before and not c.measured.is_reinforcement
     if is_zero_throughout and Fact.LABELS_MASKED in c.facts:
         return "The trainer warned that it masked labels"
     return sign.text if is_zero_throughout and c.setup.is_language_model and (sign := _no_gradient(c)) else None
@@ -79,7 +80,7 @@ def _foretells_text(c: OnsetContext) -> Sign | None:
 
 
 def _is_plain_zero(c: OnsetContext) -> bool:
-    return c.rule == "zero-loss" and Tag.COLLAPSED not in c.tags and not c.measured.is_reinforcement
+    return c.rule is ZERO_LOSS and Tag.COLLAPSED not in c.tags and not c.measured.is_reinforcement
 
 
 def _may_hide_nan(c: OnsetContext) -> bool:
@@ -88,15 +89,15 @@ def _may_hide_nan(c: OnsetContext) -> bool:
 
 # fmt: off
 CANDIDATES = (
-    Candidate("labels-masked", "zero-loss nan", _nothing_to_score,
+    Candidate("labels-masked", (ZERO_LOSS, NAN), _nothing_to_score,
               "Every label is masked, so the loss has nothing to score.",
               "Count the labels in one batch that are not the ignored index.",
               "Count the labels in one batch that are not -100; fix the response marker or raise the maximum length."),
-    Candidate("checkpointing-cuts-gradient", "no-learning frozen",
+    Candidate("checkpointing-cuts-gradient", (NO_LEARNING, FROZEN),
               lambda c: Fact.NO_GRADIENTS in c.facts and _no_gradient(c),
               "PyTorch also warned that no input needs a gradient, as reentrant gradient checkpointing does with "
               "frozen inputs.", "Set use_reentrant=False."),
-    Candidate("zero-rate", f"{STALLS} schedule", _no_rate,
+    Candidate("zero-rate", (*STALLS, SCHEDULE), _no_rate,
               "At a learning rate of 0 no step changes the weights.",
               "Check the scheduler's total steps, and that it steps as often as it was set up to: each batch or "
               "each epoch.", whole_run=True),
@@ -113,10 +114,10 @@ CANDIDATES = (
               "The weights that are evaluated do not change.",
               "Check that optimizer.step() runs, and that the optimizer was given this model's parameters and not a "
               "copy's.", whole_run=True),
-    Candidate("gradients-not-zeroed", f"{ANY_CURVE} nan", _not_zeroed,
+    Candidate("gradients-not-zeroed", (*ANY_CURVE, NAN), _not_zeroed,
               "Each step's gradient is being added to all the earlier ones.",
               "Call optimizer.zero_grad() after each optimizer.step().", whole_run=True),
-    Candidate("label-leak", f"{ANY_CURVE} zero-loss", _foretells_text,
+    Candidate("label-leak", (*ANY_CURVE, ZERO_LOSS), _foretells_text,
               "No language model foretells new text so well, so it can see the token that it is to predict.",
               "Check the label shift and the causal mask, and read what the model generates.", whole_run=True),
     Candidate("data-not-shuffled", ANY_CURVE, lambda c: cycles.sorted_batches(c.measured),
@@ -128,36 +129,36 @@ CANDIDATES = (
               "Check that the target is not among the features, and score the model on fresh data.",
               "Check the label shift and the causal mask, and read what the model generates.",
               suspected=True, whole_run=True),
-    Candidate("loss-not-averaged", f"{STALLS} implausible-loss",
+    Candidate("loss-not-averaged", (*STALLS, IMPLAUSIBLE_LOSS),
               lambda c: tokens.summed_over_batches(c.measured, c.facts),
               "The trainer may log the sum over the accumulated batches, and not their mean.",
               "Run a few steps with no accumulation. If the loss shrinks by that factor, update the trainer.",
               suspected=True),
-    Candidate("checkpointing-cuts-gradient", "no-learning frozen",
+    Candidate("checkpointing-cuts-gradient", (NO_LEARNING, FROZEN),
               lambda c: Fact.NO_GRADIENTS in c.facts and not c.run.first(Role.GRAD_NORM),
               "PyTorch warned that no input needs a gradient, as reentrant gradient checkpointing does with frozen "
               "inputs.", "Set use_reentrant=False, and log the gradient norm.", suspected=True),
-    Candidate("labels-masked", "zero-loss", _is_plain_zero,
+    Candidate("labels-masked", (ZERO_LOSS,), _is_plain_zero,
               "A loss is exactly 0 when every label is masked, or all labels are the same.",
               "Print the targets of one batch, as the loss gets them.",
               "Count the labels in one batch that are not -100. If there are none, fix the response marker or raise "
               "the maximum length.", suspected=True),
-    Candidate("hidden-nan", "zero-loss", _may_hide_nan,
+    Candidate("hidden-nan", (ZERO_LOSS,), _may_hide_nan,
               "Trainer prints a NaN loss as 0, and this log has no gradient norm to tell the two apart.",
               "Set logging_nan_inf_filter=False to see the true loss.", suspected=True),
-    Candidate("label-leak", "zero-loss",
+    Candidate("label-leak", (ZERO_LOSS,),
               lambda c: Tag.COLLAPSED in c.tags or (_is_plain_zero(c) and c.readings_before > 0),
               "The loss also vanishes when the answer is visible in the input.",
               "Look at the inputs from this step on, and score the model on fresh data.",
               "Check the label shift and the attention mask, and read what the model generates.", suspected=True),
-    Candidate("data-not-shuffled", f"{STALLS} divergence level-shift",
+    Candidate("data-not-shuffled", (*STALLS, DIVERGENCE, LEVEL_SHIFT),
               lambda c: not c.stands_still and cycles.repeating(c.measured),
               "The batches may come in the same order every epoch, which does harm if that order is sorted.",
               "Shuffle the data each epoch, and see whether the pattern and the trouble go.", suspected=True),
-    Candidate("targets-out-of-range", "implausible-loss", lambda c: Tag.NEGATIVE in c.tags,
+    Candidate("targets-out-of-range", (IMPLAUSIBLE_LOSS,), lambda c: Tag.NEGATIVE in c.tags,
               "A cross-entropy goes below 0 when its targets lie outside 0 to 1, or it is given no log-probabilities.",
               "Print the minimum and maximum of the targets and of the outputs that the loss gets.", suspected=True),
-    Candidate("loss-summed", "implausible-loss", lambda c: Tag.HUGE in c.tags,
+    Candidate("loss-summed", (IMPLAUSIBLE_LOSS,), lambda c: Tag.HUGE in c.tags,
               "The loss may be summed where it should be averaged, or the logits may be out of scale.",
               "Check the loss's reduction, and the loss of the untrained model on one batch.", suspected=True),
 )

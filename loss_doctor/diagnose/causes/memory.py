@@ -6,6 +6,7 @@ from loss_doctor.diagnose.causes.base import Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.measure.gpu_memory import GpuMemory, gpu_memory_in
 from loss_doctor.model.log import Fact, Topic
+from loss_doctor.rules import CRASH, MEMORY_LEAK
 from loss_doctor.rules.memory_leak import find_leak
 
 _OTHERS_SHARE, _OTHERS_BYTES = 0.25, 2 * 2**30  # of the GPU; CUDA's own context and NCCL's buffers take less
@@ -14,7 +15,7 @@ _FIRST_STEPS = 2  # the optimizer's state is made in the first, and is in full u
 
 
 def _leak(c: OnsetContext) -> str | bool | None:
-    if c.rule != "crash":
+    if c.rule is not CRASH:
         return not c.measured.is_reinforcement
     if not (c.says(Topic.GPU_MEMORY) or c.says(Topic.HOST_MEMORY)):
         return None
@@ -61,45 +62,45 @@ def _filled_at_once(c: OnsetContext) -> str | None:
 
 # fmt: off
 CANDIDATES = (
-    Candidate("gpu-shared", "crash", _held_by_others,
+    Candidate("gpu-shared", (CRASH,), _held_by_others,
               "Something else holds much of that GPU: another process, or another library in this one.",
               "Look at `nvidia-smi`. Free that GPU, or pick another with CUDA_VISIBLE_DEVICES."),
-    Candidate("memory-leak", "memory-leak crash", _leak,
+    Candidate("memory-leak", (MEMORY_LEAK, CRASH), _leak,
               "Something is kept from step to step, such as a tensor with its graph, a list of outputs or a cache.",
               "Store loss.item() or tensor.detach().cpu(), not tensors, and bound any cache or buffer."),
-    Candidate("memory-leak", "memory-leak", lambda c: c.measured.is_reinforcement,
+    Candidate("memory-leak", (MEMORY_LEAK,), lambda c: c.measured.is_reinforcement,
               "Something may be kept from step to step, though a buffer or a cache that is filling looks the same.",
               "See whether it levels off once those are full. If not, look for rollouts or tensors that are kept.",
               suspected=True),
-    Candidate("huge-tensor", "crash", _one_tensor,
+    Candidate("huge-tensor", (CRASH,), _one_tensor,
               "One tensor is larger than the whole GPU.",
               "Print the shapes at the line that failed, and split that operation or shrink its input."),
-    Candidate("gpu-fragmented", "crash", _fragmented,
+    Candidate("gpu-fragmented", (CRASH,), _fragmented,
               "That memory is split into pieces that are too small.",
               "Set PYTORCH_ALLOC_CONF=expandable_segments:True (PYTORCH_CUDA_ALLOC_CONF in older PyTorch), or lower "
               "the batch size a little."),
-    Candidate("gpu-memory", "crash", _filled_at_once,
+    Candidate("gpu-memory", (CRASH,), _filled_at_once,
               "The job as set up does not fit on this GPU.",
               "Lower the batch size and accumulate gradients, or turn on gradient checkpointing.",
               "Lower the batch size or the sequence length, or turn on gradient checkpointing."),
-    Candidate("evaluation-memory", "crash", lambda c: c.says(Topic.GPU_MEMORY) and Fact.DIED_EVALUATING in c.facts,
+    Candidate("evaluation-memory", (CRASH,), lambda c: c.says(Topic.GPU_MEMORY) and Fact.DIED_EVALUATING in c.facts,
               "A traceback passes through the evaluation, which may have larger batches or keep its predictions.",
               "Lower the evaluation batch size, run it under no_grad(), and move predictions to the CPU as they come.",
               suspected=True),
-    Candidate("gpu-memory-later", "crash", lambda c: c.says(Topic.GPU_MEMORY) and _was_under_way(c),
+    Candidate("gpu-memory-later", (CRASH,), lambda c: c.says(Topic.GPU_MEMORY) and _was_under_way(c),
               "Earlier steps did fit, so a larger batch may have come, or memory may grow from step to step.",
               "Log torch.cuda.memory_allocated() at each step. If it is level, cap the size of the inputs; if it "
               "grows, look for tensors that are kept.", suspected=True),
-    Candidate("gpu-memory", "crash", lambda c: c.says(Topic.GPU_MEMORY) and not _was_under_way(c),
+    Candidate("gpu-memory", (CRASH,), lambda c: c.says(Topic.GPU_MEMORY) and not _was_under_way(c),
               "The job may be too large for this GPU, or another process may be using it.",
               "Look at `nvidia-smi` before the start. If the GPU is free, halve the batch size.", suspected=True),
-    Candidate("shared-memory", "crash", lambda c: c.says(Topic.SHARED_MEMORY),
+    Candidate("shared-memory", (CRASH,), lambda c: c.says(Topic.SHARED_MEMORY),
               "Shared memory ran out, which a data loader's workers use to hand over batches.",
               "Enlarge /dev/shm (Docker: --shm-size), or use fewer workers."),
-    Candidate("host-memory", "crash", lambda c: c.others_say(Topic.MEMORY_LIMIT) and not c.says(Topic.GPU_MEMORY),
+    Candidate("host-memory", (CRASH,), lambda c: c.others_say(Topic.MEMORY_LIMIT) and not c.says(Topic.GPU_MEMORY),
               "The log says that the host's memory ran out, which is not the GPU's.",
               "Ask for more RAM, hold less data in memory, or use fewer data loader workers."),
-    Candidate("host-memory", "crash", lambda c: c.says(Topic.HOST_MEMORY) and not c.was_ended_on_purpose,
+    Candidate("host-memory", (CRASH,), lambda c: c.says(Topic.HOST_MEMORY) and not c.was_ended_on_purpose,
               "The job was killed from outside. The kernel does that when the host's memory runs out.",
               "Look for `Out of memory` in `dmesg -T` or the scheduler's record. If it is there, ask for more RAM or "
               "use fewer data loader workers.", suspected=True),

@@ -9,25 +9,26 @@ from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import counted, number
 from loss_doctor.model.log import Fact, Topic
 from loss_doctor.model.run import Role
+from loss_doctor.rules import CRASH, DIVERGENCE, GRAD_NORM, LOSS_SCALE, NAN
 from loss_doctor.rules.base import Tag
-from loss_doctor.stats.robust import FEW
+from loss_doctor.stats.robust import SHORT_WINDOW
 
-_NOT_FINITE = "nan loss-scale grad-norm crash"
+_NOT_FINITE = (NAN, LOSS_SCALE, GRAD_NORM, CRASH)
 _FIRST_STEPS = 3
 _HALVINGS = 3  # of the loss scale; a sound run halves it once now and then
 
 
 def _broke(c: OnsetContext) -> bool:
     """For good, and in training."""
-    if c.rule == "crash":
+    if c.rule is CRASH:
         return c.says(Topic.NAN) or c.says(Topic.LOSS_SCALE)
-    return c.rule == "loss-scale" or (c.symptom.lasting and Tag.BURST not in c.tags)
+    return c.rule is LOSS_SCALE or (c.symptom.lasting and Tag.BURST not in c.tags)
 
 
 def _scale_sank(c: OnsetContext) -> str | None:
     """A scaler halves its scale at each overflow. It sinks after a blow-up too, and then tells nothing."""
     scale = c.run.first(Role.LOSS_SCALE)
-    if scale is None or c.loss_had_risen or (c.rule == "crash" and not _broke(c)) or Tag.BURST in c.tags:
+    if scale is None or c.loss_had_risen or (c.rule is CRASH and not _broke(c)) or Tag.BURST in c.tags:
         return None
     since = scale.finite().value[max(0, scale.count_before(c.row) - 1) :]
     if not len(since) or since.min() * 2**_HALVINGS > since[0]:
@@ -38,7 +39,7 @@ def _scale_sank(c: OnsetContext) -> str | None:
 def _backward_fails(c: OnsetContext) -> str | None:
     """An fp16 scaler overflows in its first steps on purpose."""
     norm, values = c.run.first(Role.GRAD_NORM), c.run.loss.value if c.run.loss else np.zeros(0)
-    if norm is None or len(norm) < FEW or not np.isnan(norm.value).all() or c.setup.is_fp16:
+    if norm is None or len(norm) < SHORT_WINDOW or not np.isnan(norm.value).all() or c.setup.is_fp16:
         return None
     if not (len(values) and np.isfinite(values[0]) and values[0] != 0):
         return None
@@ -70,7 +71,7 @@ def _in_evaluation_alone(c: OnsetContext) -> bool:
 
 # fmt: off
 CANDIDATES = (
-    Candidate("backward-nan", "nan grad-norm", _backward_fails,
+    Candidate("backward-nan", (NAN, GRAD_NORM), _backward_fails,
               "The forward pass works and the backward pass does not, as with a square root, a norm or a power at 0.",
               "Run one step under torch.autograd.set_detect_anomaly(True), which names the operation."),
     Candidate("t5-in-fp16", _NOT_FINITE,
@@ -78,43 +79,43 @@ CANDIDATES = (
               "T5 was pretrained in bf16, and its activations pass fp16's largest number.", "Train in bf16 or fp32."),
     Candidate("fp16-overflow", _NOT_FINITE, _scale_sank,
               "Values pass fp16's largest number.", "Train in bf16, or in fp32 on GPUs that lack it."),
-    Candidate("first-update", "nan", _tiny_update_broke_it,
+    Candidate("first-update", (NAN,), _tiny_update_broke_it,
               "That points to the backward pass or the optimizer.",
               "Run another build or version of the trainer. With fp16 weights, check Adam's eps."),
 
-    Candidate("adam-eps-in-fp16", "nan",
+    Candidate("adam-eps-in-fp16", (NAN,),
               lambda c: _at_the_first_update(c) and c.setup.is_fp16 and "It broke at once, and the log names fp16",
               "With weights wholly in fp16, Adam's eps of 1e-8 rounds to 0 and the update divides by it.",
               "Keep the weights in fp32 and use mixed precision, or set eps to 1e-4.", suspected=True),
-    Candidate("first-update", "nan", lambda c: _at_the_first_update(c) and "The first loss is finite",
+    Candidate("first-update", (NAN,), lambda c: _at_the_first_update(c) and "The first loss is finite",
               "The backward pass or the optimizer may have broken the weights.",
               "Take one step at a learning rate of 0. If the loss is NaN even so, find the operation with "
               "torch.autograd.set_detect_anomaly(True).", suspected=True),
     Candidate("fp16-overflow", _NOT_FINITE,
-              lambda c: c.setup.is_fp16 and Tag.BURST not in c.tags and (c.rule != "crash" or _broke(c))
+              lambda c: c.setup.is_fp16 and Tag.BURST not in c.tags and (c.rule is not CRASH or _broke(c))
               and "The log shows fp16 in use",
               "Values may have passed its largest number, 65,504.",
               "Run the same steps in bf16 or fp32.", suspected=True),
-    Candidate("deepspeed-overlap", "nan", lambda c: Tag.HIDDEN in c.tags and Fact.DEEPSPEED in c.facts,
+    Candidate("deepspeed-overlap", (NAN,), lambda c: Tag.HIDDEN in c.tags and Fact.DEEPSPEED in c.facts,
               "The job uses DeepSpeed, whose ZeRO-2 (0.12.4 to 0.16.4) can corrupt gradients when it overlaps "
               "communication.",
               "Set overlap_comm to false, or update DeepSpeed: it had fixes for this up to 0.19.3.", suspected=True),
-    Candidate("gtx-16", "nan", lambda c: Fact.GTX_16 in c.facts,
+    Candidate("gtx-16", (NAN,), lambda c: Fact.GTX_16 in c.facts,
               "The log names a GTX 16xx card. Those give NaN under mixed precision in jobs that run well elsewhere.",
               "Turn mixed precision off, or use another GPU.", suspected=True),
-    Candidate("nan-from-the-start", "nan", lambda c: c.symptom.lasting and not c.readings_before,
+    Candidate("nan-from-the-start", (NAN,), lambda c: c.symptom.lasting and not c.readings_before,
               "No sound reading came before it, so the inputs, the targets or the loaded weights may hold NaN.",
               "Compute the loss of one batch before any update. If it is NaN, check those with torch.isfinite; if "
               "not, lower the learning rate.", suspected=True),
-    Candidate("some-labels-masked", "nan", lambda c: Tag.ISOLATED in c.tags or _in_evaluation_alone(c),
+    Candidate("some-labels-masked", (NAN,), lambda c: Tag.ISOLATED in c.tags or _in_evaluation_alone(c),
               "Other readings are finite, so single batches may be at fault: one with no label to score gives 0/0.",
               "Save the batch whenever its loss is not finite, and look for empty targets or NaN in the inputs.",
               "Count the labels of each sample that are not -100, after truncation, and drop samples with none.",
               suspected=True),
-    Candidate("sudden-nan", "nan grad-norm crash", _came_unannounced,
+    Candidate("sudden-nan", (NAN, GRAD_NORM, CRASH), _came_unannounced,
               "One bad batch, or a logarithm or a division at 0, can do that.",
               "Replay these steps in fp32, and look at the first batch whose loss is not finite.", suspected=True),
-    Candidate("flash-attention-in-bf16", "divergence nan",
+    Candidate("flash-attention-in-bf16", (DIVERGENCE, NAN),
               lambda c: {Fact.BF16, Fact.FLASH_ATTENTION} <= set(c.facts) and c.symptom.lasting and not c.is_early,
               "The log names flash attention and bf16. Late blow-ups have been reported with those, though the link "
               "is disputed.", "Resume from a good checkpoint with plain attention.", suspected=True),

@@ -9,9 +9,22 @@ from loss_doctor.measure import gradients, pace
 from loss_doctor.measure.overshoot import overshoot
 from loss_doctor.measure.schedule import rate_around
 from loss_doctor.model.log import Topic
+from loss_doctor.rules import (
+    BAD_METRIC,
+    BAD_PREFERENCE,
+    CRASH,
+    DIVERGENCE,
+    FROZEN,
+    GRAD_NORM,
+    LEVEL_SHIFT,
+    NAN,
+    OVERFITTING,
+    SCHEDULE,
+    SPIKE,
+)
 from loss_doctor.rules.base import Tag
 
-_BREAKS = f"{RISES} nan grad-norm crash bad-metric bad-preference overfitting"
+_BREAKS = (*RISES, NAN, GRAD_NORM, CRASH, BAD_METRIC, BAD_PREFERENCE, OVERFITTING)
 _LOWER = "Run again at a tenth of the learning rate, with a warm-up. If the same happens, the cause lies elsewhere."
 _RAISE = "Try a short run at three to ten times the learning rate, and keep it only if the evaluation improves faster."
 
@@ -20,13 +33,13 @@ def _got_worse(c: OnsetContext) -> bool:
     """Whether the finding is one that large updates can bring about."""
     if c.rate_is_near_zero or c.tags & {Tag.ISOLATED, Tag.IN_EVALUATION} or c.evaluation_held:
         return False
-    if c.rule in ("bad-metric", "bad-preference"):
+    if c.rule in (BAD_METRIC, BAD_PREFERENCE):
         return Tag.COLLAPSED in c.tags
-    if c.rule == "overfitting":
+    if c.rule is OVERFITTING:
         return not c.training_fell_since
-    if c.rule == "spike":
+    if c.rule is SPIKE:
         return not c.was_brief
-    return c.readings_before > 0 and (c.rule != "crash" or c.says(Topic.NAN))
+    return c.readings_before > 0 and (c.rule is not CRASH or c.says(Topic.NAN))
 
 
 def _rate_at_onset(c: OnsetContext) -> float | None:
@@ -40,7 +53,7 @@ def _peak(c: OnsetContext) -> str:
 
 def _broke_at_a_high_rate(c: OnsetContext) -> str | None:
     """A NaN out of the blue has many causes, at any learning rate."""
-    rate, is_nan = _rate_at_onset(c), c.rule in ("nan", "crash") or Tag.NON_FINITE in c.tags
+    rate, is_nan = _rate_at_onset(c), c.rule in (NAN, CRASH) or Tag.NON_FINITE in c.tags
     if not _got_worse(c) or not c.setup.rate_is_high or (is_nan and not c.loss_had_risen):
         return None
     if c.rate_is_climbing:
@@ -72,15 +85,15 @@ def _may_be_too_high(c: OnsetContext) -> str | bool | None:
         return f"The {_peak(c)}"
     if c.rate_is_climbing:
         return "It began as the learning rate climbed"
-    if c.rule in ("nan", "crash"):
+    if c.rule in (NAN, CRASH):
         return "The loss had been rising before it" if c.loss_had_risen else None
-    if c.gradient_jump and c.rule != "grad-norm":
+    if c.gradient_jump and c.rule is not GRAD_NORM:
         return f"The gradient norm rose to {number(c.gradient_jump[1])} with it"
     if c.is_far_above_start:
         return "The loss went far above its first value"
     if Tag.GRADUAL in c.tags:
         return "The loss rose over many steps" if c.measured.training else None
-    return "It came early" if c.is_early and c.is_in_first_quarter else c.rule not in ("level-shift", "overfitting")
+    return "It came early" if c.is_early and c.is_in_first_quarter else c.rule not in (LEVEL_SHIFT, OVERFITTING)
 
 
 def _may_have_stalled_it(c: OnsetContext) -> str | None:
@@ -99,7 +112,7 @@ def _too_slow(c: OnsetContext) -> str | None:
 
 
 def _may_be_too_slow(c: OnsetContext) -> str | bool | None:
-    if Tag.COLLAPSED in c.tags or c.setup.rate_is_high or (c.rule == "frozen" and not c.setup.rate_is_low):
+    if Tag.COLLAPSED in c.tags or c.setup.rate_is_high or (c.rule is FROZEN and not c.setup.rate_is_low):
         return None
     if c.setup.rate_is_low:
         return f"The learning rate is at most {number(c.setup.peak_rate or 0)}"
@@ -114,13 +127,13 @@ def _jumped(c: OnsetContext) -> str | None:
 
 # fmt: off
 CANDIDATES = (
-    Candidate("rate-jumped", f"{RISES} nan grad-norm", _jumped,
+    Candidate("rate-jumped", (*RISES, NAN, GRAD_NORM), _jumped,
               "The weights could not take so sudden a change.",
               "Check the scheduler around this step, and that a resume restored its state."),
     Candidate("rate-too-high", _BREAKS, _broke_at_a_high_rate,
               "That learning rate is too high for this model.",
               "Run again at a tenth of it, with a warm-up and with gradient clipping.", whole_run=True),
-    Candidate("rate-too-high", "schedule", lambda c: Tag.TOO_HIGH in c.tags,
+    Candidate("rate-too-high", (SCHEDULE,), lambda c: Tag.TOO_HIGH in c.tags,
               "That learning rate is too high for this model.",
               "Run again at a tenth of it, with a warm-up and with gradient clipping.", whole_run=True),
     Candidate("rate-too-high", STALLS, _killed_the_units,
@@ -129,7 +142,7 @@ CANDIDATES = (
     Candidate("rate-too-low", STALLS, _too_slow,
               "The updates work, and are too small to get far.", _RAISE, whole_run=True),
 
-    Candidate("weights-replaced", "divergence", lambda c: c.readings_before <= 2 and c.rate_is_near_zero,
+    Candidate("weights-replaced", (DIVERGENCE,), lambda c: c.readings_before <= 2 and c.rate_is_near_zero,
               "The learning rate was still too small to do this, so the loaded weights may have been replaced.",
               "Compare a few weights before and after the first step.", suspected=True),
     Candidate("rate-too-high", _BREAKS, _may_be_too_high,

@@ -7,8 +7,9 @@ from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import about, number
 from loss_doctor.measure import schedule
 from loss_doctor.measure.series import Sign
+from loss_doctor.rules import OVERFITTING, SCHEDULE
 from loss_doctor.rules.base import Tag
-from loss_doctor.stats.robust import FEW, median
+from loss_doctor.stats.robust import SHORT_WINDOW, median
 
 # Of what had been learned. A fresh model learns some of it within one logging interval, at the start too.
 _FORGOTTEN, _ALL_FORGOTTEN, _MORE_THAN_ALL = 0.5, 0.8, 1.5
@@ -19,9 +20,9 @@ _AT_ONCE = 3  # readings
 def _fell_back(c: OnsetContext, least: float) -> str | None:
     """Whether the loss lost this share of its progress at the onset, and not far more."""
     values, at = c.finite.value, c.finite.count_before(c.row)
-    if at < FEW or at >= len(values) or Tag.GRADUAL in c.tags:
+    if at < SHORT_WINDOW or at >= len(values) or Tag.GRADUAL in c.tags:
         return None
-    before, after = median(values[max(0, at - 2 * FEW) : at]), float(values[at : at + _AT_ONCE].max())
+    before, after = median(values[max(0, at - 2 * SHORT_WINDOW) : at]), float(values[at : at + _AT_ONCE].max())
     start = float(values[:_AT_ONCE].max())
     if min(start, values[0]) <= before or not least <= (after - before) / (start - before) <= _MORE_THAN_ALL:
         return None
@@ -34,7 +35,7 @@ def _lost_weights(c: OnsetContext) -> str | None:
 
 def _starts_to_learn_again(c: OnsetContext) -> str | None:
     """Where the log shows no resume: a blow-up seldom stops just at the untrained level."""
-    has_lasted = c.readings_away is None or c.readings_away > FEW
+    has_lasted = c.readings_away is None or c.readings_away > SHORT_WINDOW
     is_calm = not (c.rate_jump or c.rate_is_climbing or c.setup.rate_is_high or c.gradient_jump)
     return f"The loss {how}" if has_lasted and is_calm and (how := _fell_back(c, _ALL_FORGOTTEN)) else None
 
@@ -45,11 +46,11 @@ def _schedule_began_again(c: OnsetContext) -> Sign | None:
 
 def _if_it_came_with(c: OnsetContext, sign: Sign | None) -> Sign | None:
     """Measured in the finding's own readings, since an evaluation shows it only at the next of those."""
-    if sign is None or c.rule == "schedule":
+    if sign is None or c.rule is SCHEDULE:
         return sign if Tag.STARTED_OVER in c.tags else None
     series = c.symptom.curve.series if c.symptom.curve else c.finite
     since = series.count_before(c.row) - series.count_before(sign.at.row)
-    return sign if -FEW <= since <= max(FEW, _WHILE_IT_ACTS * len(series)) else None
+    return sign if -SHORT_WINDOW <= since <= max(SHORT_WINDOW, _WHILE_IT_ACTS * len(series)) else None
 
 
 # fmt: off
@@ -57,11 +58,11 @@ CANDIDATES = (
     Candidate("resumed-without-weights", RISES, _lost_weights,
               "The resume did not load the trained weights.",
               "Check the load's report of missing keys, and evaluate once before the first step."),
-    Candidate("resumed-without-state", f"{RISES} schedule overfitting", _schedule_began_again,
+    Candidate("resumed-without-state", (*RISES, SCHEDULE, OVERFITTING), _schedule_began_again,
               "The resume did not restore the scheduler's state, or changed its length.",
               "Save and load the scheduler's and the optimizer's state with the weights, and keep the total number of "
               "steps unchanged.", whole_run=True),
-    Candidate("resumed-without-state", f"{RISES} schedule overfitting",
+    Candidate("resumed-without-state", (*RISES, SCHEDULE, OVERFITTING),
               lambda c: _if_it_came_with(c, schedule.broken_off(c.run)),
               "A resume that does not restore the scheduler's state does that.",
               "See whether the job restarted at this step. If so, save and load the scheduler's and the optimizer's "

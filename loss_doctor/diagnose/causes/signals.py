@@ -9,8 +9,9 @@ from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import about
 from loss_doctor.measure.reward_terms import lost_term
 from loss_doctor.model.run import Role, Series
+from loss_doctor.rules import ENTROPY_COLLAPSE, KL_EXPLOSION, NO_SIGNAL, REWARD_COLLAPSE, ZERO_LOSS
 from loss_doctor.rules.no_signal import equal_groups
-from loss_doctor.stats.robust import FEW, median
+from loss_doctor.stats.robust import SHORT_WINDOW, median
 
 _MOSTLY = 0.75  # of the groups or of the answers
 _NEAR_AN_END = 0.15  # of the reward's range
@@ -28,7 +29,7 @@ def _alike(c: OnsetContext) -> str | None:
         return None
     series, shares = found
     shares = shares[series.count_before(c.row) :]
-    if not len(shares) or (c.rule != "no-signal" and shares.mean() < _MOSTLY):
+    if not len(shares) or (c.rule is not NO_SIGNAL and shares.mean() < _MOSTLY):
         return None
     if series.role is Role.EQUAL_GROUPS:
         return f"{series.name} is {about(shares.mean())}"
@@ -55,7 +56,7 @@ def _equal_for_another_reason(c: OnsetContext) -> str | None:
 
 def _cut_off(c: OnsetContext) -> str | None:
     series = _since_onset(c, c.run.first(Role.CUT_OFF))
-    share = median(series.value[-FEW:]) if series else 0
+    share = median(series.value[-SHORT_WINDOW:]) if series else 0
     return f"{series.name} ends at {about(share)}" if series and _MOSTLY <= share <= 1 else None
 
 
@@ -80,13 +81,16 @@ def _grew(c: OnsetContext, role: Role, least: float = 0) -> str | None:
     if whole is None or (after := _since_onset(c, whole)) is None:
         return None
     finite = whole.finite()
-    before, end = median(finite.value[: finite.count_before(c.row) or 1][-FEW:]), median(after.value[-FEW:])
+    before, end = (
+        median(finite.value[: finite.count_before(c.row) or 1][-SHORT_WINDOW:]),
+        median(after.value[-SHORT_WINDOW:]),
+    )
     grew = end > max(_MULTIPLIED * before, least)
     return f"{whole.name} rose from {about(before)} to {about(end)}" if grew else None
 
 
 def _large_updates(c: OnsetContext) -> str | bool | None:
-    if c.rule == "kl-explosion":
+    if c.rule is KL_EXPLOSION:
         return _grew(c, Role.GRAD_NORM) or True
     return _grew(c, Role.KL, _FAR_KL) or _grew(c, Role.GRAD_NORM)
 
@@ -101,12 +105,13 @@ def _gamed(c: OnsetContext) -> str | None:
 
 def _won_far_away(c: OnsetContext) -> str | None:
     reward = c.measured.reward
-    if reward is None or not c.measured.reward_improved or c.rule != "kl-explosion":
+    if reward is None or not c.measured.reward_improved or c.rule is not KL_EXPLOSION:
         return None
     return f"{reward.name} improved all the same"
 
 
-_NO_ADVANTAGE, _GOT_WORSE = "no-signal zero-loss", "reward-collapse kl-explosion entropy-collapse"
+_NO_ADVANTAGE = (NO_SIGNAL, ZERO_LOSS)
+_GOT_WORSE = (REWARD_COLLAPSE, KL_EXPLOSION, ENTROPY_COLLAPSE)
 
 # fmt: off
 CANDIDATES = (
@@ -125,10 +130,10 @@ CANDIDATES = (
               "The answers to a prompt may be the same, or the reward may not depend on them.",
               "Print one group. If its answers are equal, sample with a higher temperature; else repair the reward.",
               suspected=True),
-    Candidate("equal-rewards", "zero-loss", lambda c: c.measured.is_reinforcement and not equal_groups(c.measured),
+    Candidate("equal-rewards", (ZERO_LOSS,), lambda c: c.measured.is_reinforcement and not equal_groups(c.measured),
               "If all answers in a group score alike there is no gradient, and this log does not show their spread.",
               "Log reward_std, and check that completions are not all cut off.", suspected=True),
-    Candidate("zero-gradient", "zero-loss", _spread_without_gradient,
+    Candidate("zero-gradient", (ZERO_LOSS,), _spread_without_gradient,
               "There is an advantage, and the gradient is lost on its way to the weights.",
               "Check that some parameters are trainable. With DeepSpeed, upgrade it or leave ZeRO-3."),
 
@@ -144,7 +149,7 @@ CANDIDATES = (
               "The policy may be exploiting a flaw in the reward.",
               "Read its latest outputs. If they score well and are bad, repair the reward and raise the KL "
               "coefficient.", suspected=True),
-    Candidate("rate-too-high", "reward-collapse kl-explosion", _large_updates,
+    Candidate("rate-too-high", (REWARD_COLLAPSE, KL_EXPLOSION), _large_updates,
               "The updates may be too large for what holds the policy in place.",
               "Resume from before the onset at a third of the learning rate, or with a tighter limit on the KL.",
               suspected=True),
@@ -152,7 +157,7 @@ CANDIDATES = (
               "By the end most answers run to the length limit, where they may earn nothing.",
               "Read a few. If they are sound, raise the limit; if they repeat themselves, penalise overlong ones.",
               suspected=True),
-    Candidate("policy-narrowed", "entropy-collapse", lambda c: not c.measured.reward_improved,
+    Candidate("policy-narrowed", (ENTROPY_COLLAPSE,), lambda c: not c.measured.reward_improved,
               "The policy may have settled on a few outputs before it found good ones.",
               "Look at a few. If they are all alike, add an entropy bonus or lower the learning rate.", suspected=True),
 )

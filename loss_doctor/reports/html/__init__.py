@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from loss_doctor.display.wording import number
-from loss_doctor.model.results import Diagnosis, Outcome
+from loss_doctor.model.results import Diagnosis, Outcome, run_of
 from loss_doctor.reports import Screen
 from loss_doctor.reports.base import headline, ranked, tally
 from loss_doctor.reports.html.page import badge, document, number_cell, sortable, subject_of, tag
@@ -40,7 +40,7 @@ def render(outcome: Outcome, screen: Screen) -> str:
 
 
 def _row(place: int, run: Diagnosis, name: str) -> str:
-    series = run._run.loss or run._run.leading
+    series = run_of(run).loss or run_of(run).leading
     losses = (run.loss.first, run.loss.last) if run.loss else (None, None)
     cells = (
         f'<td data-sort="{place}">{badge(run.status)}</td>',

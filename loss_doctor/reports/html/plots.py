@@ -10,7 +10,7 @@ import numpy as np
 
 from loss_doctor.display.masking import masked
 from loss_doctor.model.arrays import Floats
-from loss_doctor.model.results import Diagnosis, Finding, Subject
+from loss_doctor.model.results import Diagnosis, Finding, Subject, run_of
 from loss_doctor.model.run import Role, Series
 from loss_doctor.reports.base import alarms_of
 from loss_doctor.reports.figure import Figure, Line
@@ -26,7 +26,7 @@ _LEAST_POINTS = 12  # of a line
 _LEAST_POINTS_FOR_EXTRAS = 600  # with fewer, a run's plot holds only what its findings are about
 _MOST_PANELS = 6
 _MARKS_A_POINT = 0.05  # a mark takes the room of several points
-_ROLE_COLOURS = {Role.EVAL_LOSS: "line-1", Role.GRAD_NORM: "line-2", Role.RATE: "line-3", Role.LOSS: "line-0"}
+_ROLE_COLOURS = {Role.EVAL_LOSS: "line-1", Role.GRAD_NORM: "line-2", Role.LEARNING_RATE: "line-3", Role.LOSS: "line-0"}
 
 
 class Mark(NamedTuple):
@@ -57,7 +57,7 @@ def figures_data(
 
 def run_data(diagnosis: Diagnosis, points: int) -> tuple[PlotData | None, set[int]]:
     """Also gives the places, among its findings, of those that are marked."""
-    run = diagnosis._run
+    run = run_of(diagnosis)
     if (lead := leading(run)) is None:
         return None, set()
     timeline, has_room = Timeline(run, lead), points >= _LEAST_POINTS_FOR_EXTRAS
@@ -74,18 +74,18 @@ def run_data(diagnosis: Diagnosis, points: int) -> tuple[PlotData | None, set[in
             lines.append(_line(middle, "trend", most))
         baselines = iter(range(len(others)))
         lines += [_line(one, f"baseline-{next(baselines)}" if one.muted else "line-7", most, places) for one in others]
-        panels.append(_panel(figure, lines, is_linear=series.role is Role.RATE))
+        panels.append(_panel(figure, lines, is_linear=series.role is Role.LEARNING_RATE))
     return _plot(figures, panels, marks), {mark.key for mark in marks}
 
 
 def _series_shown(diagnosis: Diagnosis, lead: Series, has_room: bool) -> list[Series]:
-    run, compared = diagnosis._run, {one.series for one in diagnosis.comparison}
+    run, compared = run_of(diagnosis), {one.series for one in diagnosis.comparison}
     at_fault = [
         series_at_fault(one, run) for incident in alarms_of(diagnosis) for one in (incident.lead, *incident.symptoms)
     ]
     wanted = [lead, *at_fault, *(one for one in run.others if masked(one.name) in compared)]
     if has_room:
-        wanted += [run.loss, *map(run.first, (Role.EVAL_LOSS, Role.GRAD_NORM, Role.RATE))]
+        wanted += [run.loss, *map(run.first, (Role.EVAL_LOSS, Role.GRAD_NORM, Role.LEARNING_RATE))]
     return list(dict.fromkeys(filter(None, wanted)))[:_MOST_PANELS]
 
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from loss_doctor.cli import output
+from loss_doctor import output
 from loss_doctor.cli.commands import Flags, settings_from
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.live.notify import Notifier
@@ -42,7 +42,7 @@ def run(command: Sequence[str], flags: Flags) -> int:
     if os.name != "posix":
         raise LossDoctorError("`run` needs Linux or macOS. Use `watch` with --on-failure.")
     from loss_doctor.live.checkpoints import CheckpointSearch
-    from loss_doctor.live.guard import Guard, Orders
+    from loss_doctor.live.guard import Guard, JobOptions
     from loss_doctor.live.recovery import Recovery
 
     settings, log, follow = settings_from(flags), flags["log"], flags["follow"] or ()
@@ -50,12 +50,14 @@ def run(command: Sequence[str], flags: Flags) -> int:
     destinations = output.Destinations(settings, logs)
     notifier = Notifier(flags["on_failure"], flags["webhook"], output.warn)
     checkpoints = CheckpointSearch(flags["checkpoints"], command, logs)
-    recovery = Recovery(flags["retries"], flags["resume_with"], checkpoints, settings.formats)
+    recovery = Recovery(flags["retries"], flags["resume_with"], checkpoints)
     if log:
         files = (path for path in (*settings.baseline, *command) if os.path.isfile(path))  # noqa: PTH113 - takes any text
         output.refuse_input(Path(log), list(map(Path, (*files, *follow))))
     with tempfile.TemporaryDirectory(prefix="lossdoctor-") as scratch:
-        orders = Orders(command, log, follow, may_stop=not flags["no_stop"], keeps_checkpoint=flags["keep_checkpoint"])
+        orders = JobOptions(
+            command, log, follow, may_stop=not flags["no_stop"], keeps_checkpoint=flags["keep_checkpoint"]
+        )
         outcome, status = Guard(orders, settings, recovery, notifier, Path(scratch)).run()
     # Standard output is the job's, unless another format was asked for.
     delivered = destinations.deliver(outcome, sys.stderr if settings.format == "terminal" else sys.stdout)

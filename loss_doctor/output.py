@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from loss_doctor.display.masking import masked
 from loss_doctor.errors import LossDoctorError, one_of
-from loss_doctor.model.results import Outcome
+from loss_doctor.model.results import Outcome, run_of
 from loss_doctor.reports import REPORTS, Report, Screen
 from loss_doctor.settings import Settings
 
@@ -87,7 +87,7 @@ class Destinations:
     def deliver(self, outcome: Outcome, to: TextIO | None) -> int:
         """Writes the reports, and `--format` to a stream. Returns the exit status."""
         status = outcome.exit_status
-        read = [Path(run._run.origin.file) for run in outcome.diagnoses]
+        read = [Path(run_of(run).origin.file) for run in outcome.diagnoses]
         tasks: list[Callable[[], None]] = [partial(_save, path, report, outcome, read) for path, report in self._files]
         if to is not None:
             tasks.insert(
