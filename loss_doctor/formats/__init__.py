@@ -20,7 +20,7 @@ from loss_doctor.model.log import Event, EventKind, Fact, Heading, Topic
 
 # The tables that a settings file may add to.
 EXTENSIBLE = ("names", "dialects", "endings")
-_SHELL_INTERRUPT, _SUBPROCESS_INTERRUPT = 130, -2
+_SHELL_INTERRUPT, _SUBPROCESS_INTERRUPT = 130, -2  # the exit status after Ctrl-C, as each reports it
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Formats:
     topics: tuple[Marker[Topic], ...]
 
     def extended(self, tables: Mapping[str, object]) -> Formats:
-        """With a user's entries, which come first. Each is checked against its own examples."""
+        """Returns these formats with a user's entries in front. Each entry is checked against its own examples."""
         own = {name: entries_of(tables.get(name, []), name) for name in EXTENSIBLE}
         names = [NameRule.parse(entry, self.vocabulary.lists) for entry in own["names"]]
         dialects = [Dialect.parse(entry) for entry in own["dialects"]]
@@ -48,7 +48,7 @@ class Formats:
         )
 
     def event_kind(self, text: str) -> tuple[EventKind | None, tuple[int, int] | None]:
-        """The kind of event on a line, and the span of any digits that the answer hangs on."""
+        """Returns the kind of event on a line, or None, and the span of the exit code if that decided the kind."""
         lowered = text.lower()
         for marker in self.events:
             if match := marker.search(text, lowered):
@@ -58,7 +58,7 @@ class Formats:
         return None, None
 
     def facts_in(self, text: str) -> dict[Fact, str]:
-        """A fact's value is its first group that matched, if any."""
+        """Returns the facts that a text states. A fact's value is the first group of its pattern that matched."""
         lowered = text.lower()
         found = ((marker.means, marker.search(text, lowered)) for marker in self.facts)
         return {fact: next(filter(None, match.groups()), "") for fact, match in found if match}
@@ -73,7 +73,7 @@ class Formats:
 
     @cached_property
     def cues(self) -> Mapping[str, Sequence[Marker[Any] | Dialect]]:
-        """One of these is in every line that any entry gives a meaning. An entry with no cue gives the empty one."""
+        """The entries by their cues: words of which one is in any line that they match. "" has those with no cue."""
         dialects = (dialect for dialect in self.dialects if not dialect.skip)
         markers: tuple[Marker[Any] | Dialect, ...] = (*dialects, *self.events, *self.headings, *self.facts)
         cued: dict[str, list[Marker[Any] | Dialect]] = {}
@@ -91,6 +91,7 @@ def exit_kind(status: int) -> EventKind:
 
 @cache
 def document(name: str) -> dict[str, Any]:
+    """Returns the content of one of the TOML files beside this one."""
     return tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text("utf-8"))
 
 

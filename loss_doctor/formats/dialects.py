@@ -1,4 +1,4 @@
-"""What cannot be inferred about a trainer's lines."""
+"""Dialects: what cannot be inferred about a trainer's lines, and so is stated in dialects.toml."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ class Dialect:
     pattern: str  # named groups are numbers; the rest of the line is read as usual
     cues: tuple[str, ...] = ANY_LINE
     format: str = ""  # empty for lines that many trainers print
-    names: Mapping[str, Sense] = field(default_factory=dict)  # that mean this only here
+    names: Mapping[str, Sense] = field(default_factory=dict)  # what names mean in this trainer's logs alone
     placeholder: Mapping[str, float] = field(default_factory=dict)  # values that together mark a loss as no reading
-    placeholder_while: str = ""  # a count that must be above 0 for that
-    implies: str = ""  # the name of a count of one that the line stands for
-    implies_without_loss: str = ""
+    placeholder_while: str = ""  # a column that must be above 0 for the placeholder to count
+    implies: str = ""  # a column that gets a 1 for each such line
+    implies_without_loss: str = ""  # a column that gets a 1 for each such line that shows no loss
     skip: bool = False  # the line holds no readings, whatever it looks like
     facts: tuple[Fact, ...] = ()
 

@@ -18,11 +18,12 @@ class Entry(NamedTuple):
     keys: Mapping[str, Any]
 
     def allow(self, *keys: str) -> None:
+        """Raises if the entry has a key other than these and those of its examples."""
         for key in self.keys:
             one_of(key, [*keys, "matches", "ignores"], f"key of {self.label}")
 
     def get(self, key: str, default: Value) -> Value:
-        """The value has the type of the default. A whole number passes for a float."""
+        """Returns a key's value, which must have the type of the default. A whole number passes for a float."""
         value = self.keys.get(key, default)
         if isinstance(default, float) and isinstance(value, int):
             value = float(value)
@@ -38,17 +39,19 @@ class Entry(NamedTuple):
         return tuple(texts)
 
     def member(self, name: object, members: type[Member]) -> Member:
+        """Returns the member of an enum that TOML spells like `grad-norm`."""
         named = {member.name.lower().replace("_", "-"): member for member in members}
         return named[one_of(name, named, f"value in {self.label}")]
 
     def pattern(self) -> str:
-        """A list of patterns means any of them."""
+        """Returns the entry's pattern. A list of patterns is joined into one that matches any of them."""
         patterns = self.texts("pattern")
         if not patterns:
             raise LossDoctorError(f"{self.label} needs a pattern.")
         return patterns[0] if len(patterns) == 1 else "|".join(f"(?:{pattern})" for pattern in patterns)
 
     def check(self, matches: Callable[[str], object]) -> None:
+        """Raises unless the entry's pattern is valid, and `matches` agrees with its examples."""
         try:
             matches("")
             for key, wanted in (("matches", True), ("ignores", False)):

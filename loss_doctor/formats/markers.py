@@ -22,6 +22,7 @@ def cues_of(entry: Entry) -> tuple[str, ...]:
 
 
 def cued_search(cues: tuple[str, ...], pattern: str, text: str, lowered: str | None) -> re.Match[str] | None:
+    """Searches for a pattern only if a cue is in the text. A caller that has the text in lower case may pass it."""
     lowered = text.lower() if lowered is None else lowered
     for cue in cues:
         if cue in lowered:

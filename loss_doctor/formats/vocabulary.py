@@ -14,14 +14,17 @@ from loss_doctor.model.run import Clue
 
 Words = frozenset[str]
 
-# What the word "loss" weighs. Weights are in powers of ten of a series' length, which is evidence too.
+# The weight of the word "loss". A weight of 1 is worth ten times as many readings, since length is evidence too.
 FULL_WEIGHT = 4.0
-_MOST_REMEMBERED = 1 << 16
+_MOST_CACHED_NAMES = 1 << 16
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+# "loss" inside a word, as in "logloss", but not in "colossal", "blossom", "lossless", "lossy" or "glossary".
 _GLUED_LOSS = re.compile(r"(?<!\bco)(?<!\bb)loss(?:es)?(?!less|y|ar)")
 
 
 class Sense(StrEnum):
+    """What a name can suggest about its numbers. names.toml has examples of each."""
+
     LOSS = auto()
     MAIN_LOSS = auto()  # ranks the losses of a log
     TRAINING = auto()
@@ -29,8 +32,8 @@ class Sense(StrEnum):
     AVERAGE = auto()
     PERPLEXITY = auto()
     CROSS_ENTROPY = auto()
-    PEAK = auto()
-    SUMMARY = auto()
+    PEAK = auto()  # the highest value in each bucket of a chart
+    SUMMARY = auto()  # marks the record that closes a run
     STEP = auto()
     BATCH = auto()  # a step that starts again each epoch
     EPOCH = auto()
@@ -45,8 +48,8 @@ class Sense(StrEnum):
     LOSS_OMITTED = auto()
     REWARD = auto()
     REWARD_SPREAD = auto()
-    EQUAL_GROUPS = auto()
-    CUT_OFF = auto()
+    EQUAL_GROUPS = auto()  # the share of RL groups whose rewards are all the same
+    CUT_OFF = auto()  # the share of completions that reached the length limit
     KL = auto()
     ENTROPY = auto()
     ACCURACY = auto()
@@ -86,13 +89,15 @@ _KNOWN = frozenset((*COUNTERS, *MEASURES))
 
 
 class NameRule(NamedTuple):
+    """An entry of names.toml: evidence of some weight that the names which fit it have a sense."""
+
     means: Sense
     weight: float
     reason: str
-    exact: frozenset[str] = frozenset()
-    words: tuple[Words, ...] = ()  # it has a word from each
-    only: Words = frozenset()  # and none outside these
-    unless: Words = frozenset()
+    exact: frozenset[str] = frozenset()  # whole names, in lower case
+    words: tuple[Words, ...] = ()  # a name must have a word from each of these
+    only: Words = frozenset()  # and no word outside these
+    unless: Words = frozenset()  # and none of these
     pattern: str = ""  # searched in the name as it is spelled
 
     @classmethod
@@ -120,11 +125,11 @@ class NameRule(NamedTuple):
         for wanted in self.words:
             if wanted.isdisjoint(words):
                 return False
-        if (self.only and not (words and self.only.issuperset(words))) or not self.unless.isdisjoint(words):
+        if self.only and not (words and self.only.issuperset(words)):
             return False
-        return (not self.exact or name.lower() in self.exact) and bool(
-            not self.pattern or compiled(self.pattern).search(name)
-        )
+        if not self.unless.isdisjoint(words) or (self.exact and name.lower() not in self.exact):
+            return False
+        return not self.pattern or bool(compiled(self.pattern).search(name))
 
 
 class _Meaning(NamedTuple):
@@ -143,12 +148,12 @@ class Vocabulary:
         return Vocabulary((*added, *self.rules), self.lists, self.translations) if added else self
 
     def with_names(self, names: Mapping[str, Sense], reason: str) -> Vocabulary:
-        """A name for evaluation is that of an evaluation loss."""
+        """Returns this vocabulary with exact names added. A name given for evaluation is that of an evaluation loss."""
         pairs = [*names.items(), *((name, Sense.LOSS) for name, sense in names.items() if sense is Sense.EVALUATION)]
         return self.with_rules(NameRule(sense, FULL_WEIGHT, reason, frozenset({name.lower()})) for name, sense in pairs)
 
     def words_of(self, name: str) -> tuple[str, ...]:
-        """In lower case and in English. Digits, and the letters glued behind them as in `3d`, are no words."""
+        """Returns the words of a name, in lower case and in English, without digits or the letter of a `3d`."""
         if not name.isascii():
             for foreign in (word for word in self.translations if not word.isascii() and word in name.lower()):
                 name = name.lower().replace(foreign, f" {self.translations[foreign]} ")
@@ -168,14 +173,15 @@ class Vocabulary:
         return self._meaning(name).senses
 
     def means(self, name: str, *senses: Sense) -> bool:
-        """Whether the evidence is in favour of any of these."""
+        """Whether the evidence about a name is in favour of any of these senses."""
         return not self._meaning(name).senses.isdisjoint(senses)
 
     def mentions_loss(self, name: str) -> bool:
-        """True of `loss_scale` too. Readers cut a line into names by this."""
+        """Whether a name has a word for a loss in it, as even `loss_scale` has. Readers find names on a line by it."""
         return self._meaning(name).mentions_loss
 
     def knows(self, name: str) -> bool:
+        """Whether a name is that of a counter or of a known measure, or mentions a loss."""
         meaning = self._meaning(name)
         return meaning.mentions_loss or not meaning.senses.isdisjoint(_KNOWN)
 
@@ -185,7 +191,7 @@ class Vocabulary:
     def _meaning(self, name: str) -> _Meaning:
         if (known := self._meanings.get(name)) is not None:
             return known
-        if len(self._meanings) > _MOST_REMEMBERED:
+        if len(self._meanings) > _MOST_CACHED_NAMES:
             self._meanings.clear()
         found: dict[Sense, tuple[Clue, ...]] = {}
         words = self.words_of(name)
