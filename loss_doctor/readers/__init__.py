@@ -14,11 +14,12 @@ from loss_doctor.readers.text.interpreter import compile_pattern
 
 
 class Format(NamedTuple):
+    """Where a format's reader is. It is imported only for a file that has its `signature`, to keep start-up short."""
+
     module: str
     reader: str
-    # In the start of every such file. A reader is loaded only if it may be needed, to keep start-up short.
-    cue: bytes = b""
-    within: int = 32  # bytes
+    signature: bytes = b""  # in the first `within_bytes` of every file of this format
+    within_bytes: int = 32
     is_text: bool = True
 
     def load(self) -> type[Reader]:
@@ -26,8 +27,8 @@ class Format(NamedTuple):
         return reader
 
 
-_LONGEST_FIRST_NAME = 60
-# The first that recognises a file reads it, so the most particular come first.
+_LONGEST_FIRST_COLUMN_NAME = 60
+# The first reader that recognises a file reads it, so the most specific come first.
 FORMATS = {
     "wandb": Format("wandb", "WandbReader", b":W&B", is_text=False),
     "swanlab": Format("swanlab", "SwanlabReader", b":SWL", is_text=False),
@@ -43,7 +44,7 @@ FORMATS = {
     "trackio-inbox": Format("trackio", "TrackioInboxReader", b'"run_id"', HEAD_BYTES),
     "jsonl": Format("json_lines", "JsonLinesReader", b'"', HEAD_BYTES),
     "json": Format("json_document", "JsonDocumentReader"),
-    "log-export": Format("message_table", "MessageTableReader", b",", _LONGEST_FIRST_NAME),
+    "log-export": Format("message_table", "MessageTableReader", b",", _LONGEST_FIRST_COLUMN_NAME),
     "csv": Format("csv_table", "CsvReader"),
     "text": Format("text", "TextReader"),
 }
@@ -64,7 +65,7 @@ def check_options(options: ReadOptions) -> None:
 
 
 def recognise(file: Path, head: bytes, options: ReadOptions) -> type[Reader] | None:
-    """The reader for a file, going by its content. None for an empty file, or one that is no log."""
+    """Returns the reader for a file, going by its content, or None if the file is empty or no log."""
     if not head:
         return None
     # Damage to an event file's first bytes leaves only its name to go by.
@@ -72,9 +73,15 @@ def recognise(file: Path, head: bytes, options: ReadOptions) -> type[Reader] | N
         return reader_named("tensorboard")
     reader = _first_to_recognise(file, head, options, is_text=False)
     reader = reader or _first_to_recognise(file, in_utf8(head), options, is_text=True)
-    return reader_named("text") if options.pattern and reader and reader.name in ("csv", "json", "jsonl") else reader
+    if options.pattern and reader and reader.name in ("csv", "json", "jsonl"):
+        return reader_named("text")  # only the text reader applies --pattern
+    return reader
 
 
 def _first_to_recognise(file: Path, head: bytes, options: ReadOptions, is_text: bool) -> type[Reader] | None:
-    cued = (one.load() for one in FORMATS.values() if one.is_text == is_text and one.cue in head[: one.within])
-    return next((reader for reader in cued if reader.recognises(file, head, options)), None)
+    for file_format in FORMATS.values():
+        if file_format.is_text == is_text and file_format.signature in head[: file_format.within_bytes]:
+            reader = file_format.load()
+            if reader.recognises(file, head, options):
+                return reader
+    return None

@@ -25,7 +25,7 @@ def has_amounts(name: str, vocabulary: Vocabulary) -> bool:
 
 
 def amounts_in(name: str, text: str) -> Iterator[Amount]:
-    """The amount, and its limit if it gives one."""
+    """Yields the amount in a text such as "20.1/80 GiB", and then its limit if the text gives one."""
     if match := _AMOUNT.fullmatch(text.strip()):
         value, unit, limit, limit_unit = match.groups("")
         yield Amount(name, unit or limit_unit, float(value))

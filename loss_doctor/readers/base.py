@@ -26,14 +26,14 @@ class ReadOptions:
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        """Readers ask it only where a name begins and ends, and whether a line of text is a record at all."""
+        """The known names and the one given by --loss. Readers use them only to find names and records in text."""
         words = (self.loss or "").split()
-        chosen = dict.fromkeys([" ".join(words), *words[-1:]], Sense.LOSS) if words else {}
-        return self.formats.vocabulary.with_names(chosen, "was chosen")
+        chosen = [" ".join(words), words[-1]] if words else []
+        return self.formats.vocabulary.with_names(dict.fromkeys(chosen, Sense.LOSS), "was chosen")
 
 
 class Reader(ABC):
-    """Reads the files of one source, and remembers its place in them."""
+    """Reads the files of one source, and remembers how far it has read."""
 
     name: ClassVar[str]
 
@@ -53,11 +53,11 @@ class Reader(ABC):
 
     @abstractmethod
     def poll(self, final: bool) -> bool:
-        """Take in what is new, and say whether there was any. Unless `final`, an unfinished end is held back."""
+        """Reads what is new, and returns whether there was any. Unless `final`, an unfinished end is held back."""
 
     @abstractmethod
     def logs(self) -> list[Log]:
-        """Everything read so far."""
+        """Returns a log for each run, with everything read so far."""
 
     @abstractmethod
     def outdated(self) -> bool:
@@ -65,7 +65,7 @@ class Reader(ABC):
 
 
 class StreamReader(Reader):
-    """For formats that only ever grow at the end."""
+    """A reader of a format whose files only grow at the end."""
 
     stream_type: ClassVar[type[Stream]] = TextStream
 
@@ -81,7 +81,7 @@ class StreamReader(Reader):
 
 
 class DocumentReader(Reader):
-    """For formats that are rewritten in place, and so are read whole after each change."""
+    """A reader of a format whose files are rewritten in place, and so are read whole after each change."""
 
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         super().__init__(files, options)
@@ -91,14 +91,12 @@ class DocumentReader(Reader):
     @abstractmethod
     def read(self) -> list[Log]: ...
 
-    def watched(self) -> list[Path]:
-        return self.files
-
     def poll(self, final: bool) -> bool:
-        version = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, self.watched())]
+        version = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, self.files)]
         if version == self._version:
             return False
-        self._logs, self._version = self.read(), version
+        self._logs = self.read()
+        self._version = version
         return True
 
     def logs(self) -> list[Log]:

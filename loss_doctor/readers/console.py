@@ -13,60 +13,70 @@ from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.stream import first_frame
 from loss_doctor.readers.text.engine import TextEngine
 
-_LONGEST_HELD = 4096
+_LONGEST_LINE = 4096  # bytes that wait for a line end, and that are fetched for a quote
 
 
 class Console:
-    """A write is not a line, and two streams interleave. Each is joined into lines first."""
+    """Joins the writes to each stream into lines and reads them: a write is not a line, and streams interleave."""
 
     def __init__(self, options: ReadOptions) -> None:
         self._engine = TextEngine(options)
         self._unfinished: dict[object, bytes] = {}
-        self._lines = 0
-        self._line_marks: list[int] = []  # with `_row_marks`: how many records came before each line
-        self._row_marks: list[int] = []
+        self._line_count = 0
+        # The lines from `_first_lines[n]` on were printed after `_rows_before[n]` records.
+        self._first_lines: list[int] = []
+        self._rows_before: list[int] = []
         self._batch: list[bytes] = []
 
     def write(self, stream: object, text: bytes, row: int = 0) -> None:
+        """Adds text that was written to `stream` after `row` records had been logged."""
         end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
         before = self._unfinished.get(stream, b"")
-        if not end and len(before) < _LONGEST_HELD:
+        if end:
+            finished, rest = before + text[:end], text[end:]
+        elif len(before) >= _LONGEST_LINE:
+            finished, rest = before + text + b"\n", b""
+        else:
             self._unfinished[stream] = before + text
             return
-        self._unfinished[stream] = text[end:] if end else b""
-        self._batch.append(before + (text[:end] if end else text + b"\n"))
-        if row != (self._row_marks[-1] if self._row_marks else -1):
-            self._line_marks.append(self._lines + 1)
-            self._row_marks.append(row)
-        self._lines += self._batch[-1].count(b"\n")
+        self._unfinished[stream] = rest
+        self._batch.append(finished)
+        if row != (self._rows_before[-1] if self._rows_before else -1):
+            self._first_lines.append(self._line_count + 1)
+            self._rows_before.append(row)
+        self._line_count += finished.count(b"\n")
 
     def end_lines(self, row: int = 0) -> None:
-        for stream in [stream for stream, held in self._unfinished.items() if held]:
+        for stream in [stream for stream, text in self._unfinished.items() if text]:
             self.write(stream, b"\n", row)
 
     def flush(self, final: bool, row: int = 0) -> bytes:
         """Reads what has been written, and returns it."""
         if final:
             self.end_lines(row)
-        text, self._batch = b"".join(self._batch), []
+        text = b"".join(self._batch)
+        self._batch = []
         self._engine.feed(text)
         return text
 
     def beside(self, log: Log) -> Log:
-        """A log of records, with the console's events among its rows."""
+        """Returns a log of records with the console's events placed among its rows."""
         printed = self._engine.log(Origin(log.origin.file))
-        marks = np.searchsorted(self._line_marks, [event.line or 0 for event in printed.events], side="right") - 1
-        rows = [self._row_marks[mark] for mark in marks]
+        spans = np.searchsorted(self._first_lines, [event.line or 0 for event in printed.events], side="right") - 1
+        rows = [self._rows_before[span] for span in spans]
         return with_console(log, _without_lines(printed), rows)
 
     def alone(self, format_name: str, file: str) -> Log:
-        """For a format that holds nothing but text, all of which has been written."""
+        """Returns the console as a log of its own, for a format that holds only text. Call it after the last write."""
         fetch = _TextFetcher(self.flush(final=True))
         return replace(_without_lines(self._engine.log(Origin(file, fetch=fetch))), format=format_name)
 
 
 def with_console(log: Log, printed: Log, event_rows: Sequence[int]) -> Log:
-    """`event_rows` places each printed event among the rows of `log`. The log's own events come last in both."""
+    """Returns `log` with the events of `printed` at `event_rows`, and with `printed` as its console.
+
+    The log's own events come last in both.
+    """
     placed = [event._replace(row=row) for event, row in zip(printed.events, event_rows, strict=True)]
     endings = (event._replace(row=AFTER_EVERY_ROW) for event in log.events)
     facts = {**printed.facts, **log.facts}
@@ -81,12 +91,12 @@ def with_console(log: Log, printed: Log, event_rows: Sequence[int]) -> Log:
 
 
 def _without_lines(log: Log) -> Log:
-    """Users have no file to open at those lines."""
+    """Removes the line numbers, since users have no file to open at those lines."""
     return replace(
         log,
         origin=replace(log.origin, line=None),
         events=tuple(event._replace(line=None) for event in log.events),
-        last_words=log.last_words and log.last_words._replace(line=None),
+        last_words=log.last_words._replace(line=None) if log.last_words else None,
     )
 
 
@@ -95,4 +105,4 @@ class _TextFetcher:
     text: bytes
 
     def __call__(self, offsets: Sequence[int]) -> list[str]:
-        return [first_frame(self.text[offset : offset + _LONGEST_HELD]) for offset in offsets]
+        return [first_frame(self.text[offset : offset + _LONGEST_LINE]) for offset in offsets]

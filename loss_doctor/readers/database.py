@@ -1,4 +1,4 @@
-"""SQLite stores, which are only read, and only where they have grown."""
+"""SQLite stores. They are never written to, and each poll reads only the rows that are new."""
 
 from __future__ import annotations
 
@@ -19,12 +19,13 @@ if TYPE_CHECKING:
 MAGIC = b"SQLite format 3\0"
 Row = tuple[Any, ...]
 # A query locks the writer out while it runs, so each is kept short.
-_ROWS_A_QUERY = 20_000
-_JOURNAL_MODE, _WRITE_AHEAD = slice(18, 19), b"\2"  # in the file's header
+_ROWS_PER_QUERY = 20_000
+_JOURNAL_MODE = slice(18, 19)  # in the file's header
+_WRITE_AHEAD = b"\2"
 
 
 def stamp_of(file: Path | str) -> tuple[int, int, int] | None:
-    """Changes whenever the file does. None if there is no such file."""
+    """Returns a file's size, time and inode, which change whenever it does, or None if there is no such file."""
     try:
         status = os.stat(file)  # noqa: PTH116 - half the time, for thousands of files at each poll
     except FileNotFoundError:
@@ -33,7 +34,7 @@ def stamp_of(file: Path | str) -> tuple[int, int, int] | None:
 
 
 def is_at_rest(file: Path) -> bool:
-    """Whether it keeps a write-ahead log and nobody has it open. Even a reader would leave two files beside it."""
+    """Whether a database in write-ahead mode is open nowhere. An ordinary read would leave two files beside it."""
     with file.open("rb") as content:
         return content.read(_JOURNAL_MODE.stop)[_JOURNAL_MODE] == _WRITE_AHEAD and not _journal_of(file).exists()
 
@@ -41,7 +42,8 @@ def is_at_rest(file: Path) -> bool:
 def opened(file: Path, at_rest: bool) -> closing[Connection]:
     import sqlite3
 
-    database = sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro{'&immutable=1' * at_rest}", uri=True)
+    flags = "mode=ro&immutable=1" if at_rest else "mode=ro"
+    database = sqlite3.connect(f"{file.resolve().as_uri()}?{flags}", uri=True)
     database.text_factory = lambda text: text.decode(errors="replace")
     return closing(database)
 
@@ -54,24 +56,24 @@ def _journal_of(file: Path) -> Path:
     return Path(f"{file.resolve()}-wal")
 
 
-class Tail:
-    """The rows that a table has gained."""
+class _TableTail:
+    """Reads the rows that a table has gained since the last time."""
 
     def __init__(self, table: str, columns: str, condition: str) -> None:
         self._select = f"SELECT rowid, {columns} FROM {table} WHERE {condition} AND rowid"
         self._last: Row | None = None
 
     def is_rewritten(self, database: Connection) -> bool:
-        """Row numbers are used again once rows have been deleted."""
+        """Whether the last row read has changed. SQLite uses row ids again once rows have been deleted."""
         return bool(self._last and database.execute(f"{self._select} = ?", self._last[:1]).fetchone() != self._last)
 
     def batches(self, database: Connection) -> Iterator[list[Row]]:
-        """Each row starts with its number."""
-        query = f"{self._select} > ? ORDER BY rowid LIMIT {_ROWS_A_QUERY}"
+        """Yields the new rows, each of which starts with its row id."""
+        query = f"{self._select} > ? ORDER BY rowid LIMIT {_ROWS_PER_QUERY}"
         while rows := database.execute(query, (self._last[0] if self._last else -1,)).fetchall():
             yield rows
             self._last = rows[-1]
-            if len(rows) < _ROWS_A_QUERY:
+            if len(rows) < _ROWS_PER_QUERY:
                 return
 
 
@@ -82,23 +84,23 @@ class DatabaseReader(Reader):
         super().__init__(files, options)
         self._watched = files[0], _journal_of(files[0])
         self._stamps: object = None
-        self._tails: dict[str, Tail] = {}
+        self._tails: dict[str, _TableTail] = {}
         self.forget()
 
     @abstractmethod
     def forget(self) -> None:
-        """Start with no runs."""
+        """Drops all that was read, to start with no runs."""
 
     @abstractmethod
     def read(self, database: Connection) -> None:
-        """Take in what is new, through `new_rows`."""
+        """Reads what is new, through `new_rows`."""
 
     @abstractmethod
     def logs(self) -> list[Log]:
-        """A run that has not changed is the same object as before."""
+        """Returns a log for each run. A run that has not changed gives the same object as before."""
 
     def new_rows(self, database: Connection, table: str, columns: str, condition: str = "1") -> Iterator[list[Row]]:
-        return self._tails.setdefault(table, Tail(table, columns, condition)).batches(database)
+        return self._tails.setdefault(table, _TableTail(table, columns, condition)).batches(database)
 
     def outdated(self) -> bool:
         return False
@@ -110,7 +112,8 @@ class DatabaseReader(Reader):
         if stamps == self._stamps:
             return False
         try:
-            if not (is_at_rest(self.files[0]) and self._read_at_rest(stamps[0])):
+            is_read = is_at_rest(self.files[0]) and self._read_without_lock(stamps[0])
+            if not is_read:
                 self._read(at_rest=False)
         except sqlite3.OperationalError as error:  # such as a lock, which passes
             raise self._unreadable(error) from error
@@ -122,8 +125,8 @@ class DatabaseReader(Reader):
         self._stamps = stamps
         return True
 
-    def _read_at_rest(self, stamp: object) -> bool:
-        """That takes no lock, so it counts only if no writer came meanwhile."""
+    def _read_without_lock(self, stamp: object) -> bool:
+        """Reads a database that is at rest. If a writer came meanwhile, drops what was read and returns False."""
         try:
             self._read(at_rest=True)
         except Exception:

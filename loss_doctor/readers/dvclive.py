@@ -25,19 +25,22 @@ class DvcliveReader(DocumentReader):
 
     @staticmethod
     def run_key(file: Path) -> Path:
-        return folder.parent.parent if (folder := _metrics_folder(file)) else file
+        folder = _metrics_folder(file)
+        return folder.parent.parent if folder else file
 
     def read(self) -> list[Log]:
-        placed: list[tuple[float, Scalar]] = []
+        # The files are interleaved by the furthest step so far, so that each keeps its own order.
+        by_furthest_step: list[tuple[float, Scalar]] = []
         for file in self.files:
             name = file.relative_to(_metrics_folder(file) or file.parent).with_suffix("").as_posix()
+            text = decode(b"".join(TextStream(file, self.options.on_bytes).chunks()))
             furthest = -math.inf
-            for line in decode(b"".join(TextStream(file, self.options.on_bytes).chunks())).split("\n")[1:-1]:
+            for line in text.split("\n")[1:-1]:
                 match [number_in(cell) for cell in line.split("\t")]:
                     case [*milliseconds, float(step), float(value)]:
-                        # The files are interleaved by step, and each keeps its own order.
                         furthest = max(furthest, step)
-                        time = (milliseconds[0] or math.nan) / 1000 if milliseconds else math.nan
-                        placed.append((furthest, (time, step, name, value)))
-        placed.sort(key=lambda pair: pair[0])
-        return [scalar_log(self.name, Origin(str(self.files[0])), [scalar for _, scalar in placed], self.options)]
+                        time = milliseconds[0] / 1000 if milliseconds and milliseconds[0] else math.nan
+                        by_furthest_step.append((furthest, (time, step, name, value)))
+        by_furthest_step.sort(key=lambda pair: pair[0])
+        scalars = [scalar for _, scalar in by_furthest_step]
+        return [scalar_log(self.name, Origin(str(self.files[0])), scalars, self.options)]

@@ -7,11 +7,12 @@ import re
 
 from loss_doctor.errors import LossDoctorError
 
-# Left to choose among all that it knows, the library takes progress bars for Cyrillic and French for Korean.
+# Left to choose among all that it knows, charset_normalizer takes progress bars for Cyrillic and French for Korean.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "gb18030"]
 _SAMPLE_BYTES = 2048
 _BEYOND_ASCII = bytes(range(0x80, 0x100))
-_ASCII_LINES = re.compile(rb"[\r -~]{8}\n[\n\r -~]{64}")  # which would pass for Chinese, and hide how the run ended
+# Read as UTF-16, lines of ASCII would pass for Chinese, and hide how the run ended.
+_ASCII_LINES = re.compile(rb"[\r -~]{8}\n[\n\r -~]{64}")
 
 
 def _encoding_of(text: bytes) -> str:
@@ -23,7 +24,7 @@ def _encoding_of(text: bytes) -> str:
 
 
 class Transcoder:
-    """Takes a file chunk by chunk. ASCII reads alike in every encoding, so the first other line decides."""
+    """Converts a file chunk by chunk. ASCII reads alike in every encoding, so the first other line decides which."""
 
     def __init__(self) -> None:
         self._encoding = ""

@@ -19,20 +19,20 @@ from loss_doctor.model.log import Log, Origin
 from loss_doctor.readers.base import ReadOptions, StreamReader
 from loss_doctor.readers.console import with_console
 from loss_doctor.readers.encoding import decode
-from loss_doctor.readers.messages import Messages
+from loss_doctor.readers.messages import MessageFinder
 from loss_doctor.readers.records import RecordTable
-from loss_doctor.readers.store import Growing
+from loss_doctor.readers.store import GrowingArray
 from loss_doctor.readers.stream import HEAD_BYTES, LineFetcher, TextStream
 from loss_doctor.readers.text.engine import TextEngine
 
 _CHUNK_BYTES = 8 * limits.MB
 # Below this, Python's own parser is done before polars has loaded.
 _BYTES_WORTH_POLARS = 2 * limits.MB
-_LEAST_SHARE_OF_LINES = 0.6
-_CONVINCING_LINES = 20  # records at either end of the head
+_LEAST_SHARE_OF_RECORDS = 0.6  # of the lines; the others may be what the job printed in between
+_CONVINCING_LINES = 20  # with this many records at either end of the head, the middle need not be parsed
 
 
-def _parsed(line: bytes) -> dict[str, Any] | None:
+def _record_in(line: bytes) -> dict[str, Any] | None:
     if not line.lstrip().startswith(b"{"):
         return None
     try:
@@ -44,8 +44,8 @@ def _parsed(line: bytes) -> dict[str, Any] | None:
     return record
 
 
-def _keys_in(data: bytes) -> int:
-    """Several times quicker than `bytes.count`."""
+def _count_keys(data: bytes) -> int:
+    """Counts `":`, several times quicker than `bytes.count`."""
     text = np.frombuffer(data, np.uint8)
     return int(np.count_nonzero((text[:-1] == ord('"')) & (text[1:] == ord(":"))))
 
@@ -55,10 +55,12 @@ class JsonLinesReader(StreamReader):
 
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         super().__init__(files, options)
-        self._table, self._console = RecordTable(options), TextEngine(options)
-        self._messages = Messages()
-        self._lines, self._offsets = Growing(np.int32), Growing(np.int64)
-        self._held, self._line, self._offset = b"", 1, 0
+        self._table = RecordTable(options)
+        self._console = TextEngine(options)
+        self._messages = MessageFinder()
+        self._lines, self._offsets = GrowingArray(np.int32), GrowingArray(np.int64)
+        self._pending = b""  # an unfinished line
+        self._line, self._offset = 1, 0
         self._invalid_lines: list[int] = []
         self._notices: list[str] = []
 
@@ -69,27 +71,28 @@ class JsonLinesReader(StreamReader):
             lines = next(TextStream(file).chunks(limits.LINE_BYTES)).split(b"\n", 2)[:2]
         if not lines or head.lstrip().startswith((b"[\n", b"[\r", b"[{", b"{\n", b"{\r")):
             return False
-        if len(lines) > 2 * _CONVINCING_LINES and all(
-            map(_parsed, lines[:_CONVINCING_LINES] + lines[-_CONVINCING_LINES:-1])
-        ):
+        both_ends = lines[:_CONVINCING_LINES] + lines[-_CONVINCING_LINES:-1]
+        if len(lines) > 2 * _CONVINCING_LINES and all(map(_record_in, both_ends)):
             return True
-        records = [_parsed(line) for line in lines[:-1] or lines]
+        records = [_record_in(line) for line in lines[:-1] or lines]
         if len(lines) == 1:  # a document on one line has lists
             return records[0] is not None and not any(isinstance(value, list | dict) for value in records[0].values())
-        return sum(record is not None for record in records) >= _LEAST_SHARE_OF_LINES * len(records)
+        return sum(record is not None for record in records) >= _LEAST_SHARE_OF_RECORDS * len(records)
 
     def poll(self, final: bool) -> bool:
         grew = False
         for chunk in self.streams[0].chunks(_CHUNK_BYTES):
-            data, grew = self._held + (chunk if b"\n" in chunk else chunk.replace(b"\r", b"\n")), True
+            grew = True
+            data = self._pending + (chunk if b"\n" in chunk else chunk.replace(b"\r", b"\n"))
             end = data.rfind(b"\n") + 1
             if len(data) - end > limits.LINE_BYTES:
                 raise LimitError(f"line {self._line:,}", f"{limits.LINE_BYTES // limits.MB} MB")
-            self._held = data[end:]
+            self._pending = data[end:]
             self._take(data[:end])
-        if final and self._held.strip():
-            last, self._held = self._held, b""
-            if last.lstrip().startswith(b"{") and _parsed(last) is None:
+        if final and self._pending.strip():
+            last = self._pending
+            self._pending = b""
+            if last.lstrip().startswith(b"{") and _record_in(last) is None:
                 self._notices.append(f"Line {self._line:,} is cut off and was left out.")
             else:
                 self._take(last + b"\n")
@@ -97,22 +100,25 @@ class JsonLinesReader(StreamReader):
 
     def _take(self, data: bytes) -> None:
         ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-        take_quickly = self._take_columns if len(data) >= _BYTES_WORTH_POLARS else self._take_numbers
-        if take_quickly(data, len(ends)):
-            taken: Ints = np.arange(len(ends))
+        take_numbers = (
+            self._take_numbers_with_polars if len(data) >= _BYTES_WORTH_POLARS else self._take_numbers_with_json
+        )
+        if take_numbers(data, len(ends)):
+            record_lines: Ints = np.arange(len(ends))
             self._console.skip(len(ends), len(data))
         else:
-            taken = self._take_records(data)
-        self._lines.extend(self._line + taken)
-        self._offsets.extend(np.concatenate(([0], ends + 1))[taken] + self._offset)
-        self._line, self._offset = self._line + len(ends), self._offset + len(data)
+            record_lines = self._take_records(data)
+        self._lines.extend(self._line + record_lines)
+        self._offsets.extend(np.concatenate(([0], ends + 1))[record_lines] + self._offset)
+        self._line += len(ends)
+        self._offset += len(data)
 
-    def _take_columns(self, data: bytes, lines: int) -> bool:
-        """The quick way, for lines that hold only numbers, under the keys of the first and the last."""
+    def _take_numbers_with_polars(self, data: bytes, lines: int) -> bool:
+        """Reads lines that hold only numbers, under the keys of the first and the last. Returns False for others."""
         import polars as pl
 
         first, last = data[: data.index(b"\n")], data[data.rfind(b"\n", 0, -1) + 1 :]
-        sample = (_parsed(first) or {}) | (_parsed(last) or {})
+        sample = (_record_in(first) or {}) | (_record_in(last) or {})
         run_keys = self.options.vocabulary.lists["@run-keys"]
         if not sample or any(type(value) not in (int, float) or key in run_keys for key, value in sample.items()):
             return False
@@ -123,14 +129,14 @@ class JsonLinesReader(StreamReader):
         # As one array, since a thousand columns would each cost a query. JSON has no NaN, so that stands for no value.
         values = frame.to_numpy().T
         # polars passes over a key that it was not told of, in silence.
-        if len(frame) != lines or np.count_nonzero(~np.isnan(values)) != _keys_in(data):
+        if len(frame) != lines or np.count_nonzero(~np.isnan(values)) != _count_keys(data):
             return False
         self._table.store.add_table(frame.columns, values)
         self._table.labels.extend(lines, None, None)
         return True
 
-    def _take_numbers(self, data: bytes, lines: int) -> bool:
-        """The same for fewer lines, which Python's parser takes as one list."""
+    def _take_numbers_with_json(self, data: bytes, lines: int) -> bool:
+        """Reads lines that hold only numbers as one JSON list, which is quick for a few. Returns False for others."""
         try:
             records = json.loads(b"[" + data[:-1].replace(b"\n", b",") + b"]")
             values = list(chain.from_iterable(map(dict.values, records)))
@@ -140,9 +146,10 @@ class JsonLinesReader(StreamReader):
         except (ValueError, TypeError, OverflowError, RecursionError):
             return False
         keys = list(chain.from_iterable(records))
-        names, store = dict.fromkeys(keys), self._table.store
+        names = dict.fromkeys(keys)
         if any(name.lower() in self.options.vocabulary.lists["@run-keys"] for name in names):
             return False
+        store = self._table.store
         ids = {name: store.id_of(name) for name in names}
         rows = np.repeat(np.arange(lines), np.fromiter(map(len, records), np.int64))
         store.add_mixed(np.fromiter(map(ids.get, keys), np.int64), rows, numbers)
@@ -151,29 +158,30 @@ class JsonLinesReader(StreamReader):
         return True
 
     def _take_records(self, data: bytes) -> Ints:
-        """Returns which lines were records. The console gets the others, each at its own line and offset."""
+        """Reads any lines, and returns the indices of the records. The console gets the rest, at their own offsets."""
         lines = data.split(b"\n")[:-1]
-        parsed = [_parsed(line) for line in lines]
+        parsed = [_record_in(line) for line in lines]
         printed = [
             line if record is None else self._messages.line_in(record)
             for line, record in zip(lines, parsed, strict=True)
         ]
-        unparsed = (place for place, record in enumerate(parsed) if record is None)
-        self._invalid_lines += [self._line + place for place in unparsed if lines[place].startswith(b'{"')]
+        unparsed = (index for index, record in enumerate(parsed) if record is None)
+        self._invalid_lines += [self._line + index for index in unparsed if lines[index].startswith(b'{"')]
         if any(printed):
             padded = (text[: len(line)].ljust(len(line)) for text, line in zip(printed, lines, strict=True))
             self._console.feed(b"\n".join(padded) + b"\n")
         else:
             self._console.skip(len(lines), len(data))
         self._table.add(record for record in parsed if record is not None)
-        return np.array([place for place, record in enumerate(parsed) if record is not None], np.int64)
+        return np.array([index for index, record in enumerate(parsed) if record is not None], np.int64)
 
     def logs(self) -> list[Log]:
         stream = self.streams[0]
         origin = Origin(
             str(stream.path), self._lines.view, self._offsets.view, LineFetcher(stream.path, stream.verbatim)
         )
-        log, printed = self._table.log(self.name, origin), self._console.log(origin)
+        log = self._table.log(self.name, origin)
+        printed = self._console.log(origin)
         rows = np.searchsorted(self._lines.view, [event.line or 0 for event in printed.events])
         notices = [*log.notices, *self._notices, *self.stream_notices()]
         if invalid := self._invalid_lines:

@@ -17,7 +17,7 @@ _STRUCTURE = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[{}\[\]]')
 
 
 def load_json(file: Path, options: ReadOptions) -> tuple[Any, tuple[str, ...]]:
-    """The value, and any notice about it."""
+    """Returns the file's value, and a notice if only a part of it could be read."""
     data = bytearray()
     for chunk in TextStream(file, options.on_bytes).chunks():
         data += chunk
@@ -37,9 +37,9 @@ def load_json(file: Path, options: ReadOptions) -> tuple[Any, tuple[str, ...]]:
 
 
 def _closed(text: str) -> str:
-    """A cut document, up to its last whole element, with its brackets closed."""
+    """Returns a cut document up to its last whole element, with its open brackets closed."""
     closers: list[str] = []
-    end, needed = 0, ""
+    end, closers_at_end = 0, ""  # of the last whole element
     for token in _STRUCTURE.finditer(text):
         if token[0] in "{[":
             closers.append("}" if token[0] == "{" else "]")
@@ -47,9 +47,9 @@ def _closed(text: str) -> str:
                 raise RecursionError
         elif token[0] in "}]":
             del closers[-1:]
-            end, needed = token.end(), "".join(reversed(closers))
+            end, closers_at_end = token.end(), "".join(reversed(closers))
     # A long list or table of numbers is worth keeping up to its last comma; half a record is not.
     tail = text[end:].rpartition(",")[0]
     if "]" not in closers[:-1] and tail.count(",") > 1 and not set("{[") & set(text[end + len(tail) :]):
         return text[:end] + tail + "".join(reversed(closers))
-    return text[:end] + needed
+    return text[:end] + closers_at_end

@@ -21,7 +21,8 @@ class KaggleReader(DocumentReader):
     def read(self) -> list[Log]:
         document, notices = load_json(self.files[0], self.options)
         console = Console(self.options)
-        for write in document if isinstance(document, list) else ():
+        writes = document if isinstance(document, list) else []
+        for write in writes:
             if isinstance(write, dict) and isinstance(write.get("data"), str):
                 console.write(str(write.get("stream_name")), write["data"].encode(errors="replace"))
         log = console.alone(self.name, str(self.files[0]))

@@ -11,27 +11,30 @@ from loss_doctor.model import limits
 
 _FILE_HEADER_BYTES = 7
 _BLOCK_BYTES = 1 << 15
-_CHUNK_HEADER = struct.Struct("<IHB")
-_WHOLE, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
+_CHUNK_HEADER = struct.Struct("<IHB")  # 7 bytes: checksum, length, kind. The checksum covers the kind and the payload.
+_WHOLE, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4  # kinds of chunk: which part of its record it holds
 # After this much damage the rest of a bad block is given up, so that garbage is passed over quickly.
 _MOST_SEARCHES = 100
 
 
 class BlockReader:
+    """Finds the records in a file that arrives in pieces, and passes over damage."""
+
     def __init__(self) -> None:
         self.damaged_places = self.records = 0
-        self._held = b""
-        self._offset = 0  # of the held bytes in the file
+        self._pending = b""
+        self._offset = 0  # of the pending bytes in the file
         self._skip = _FILE_HEADER_BYTES
         self._pieces: list[bytes] = []
 
     @property
     def cut_off(self) -> bool:
-        return bool(self._held or self._pieces)
+        return bool(self._pending or self._pieces)
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        """The records that this chunk completes."""
-        data, records = self._held + chunk, list[bytes]()
+        """Returns the records that these bytes complete."""
+        data = self._pending + chunk
+        records: list[bytes] = []
         at = self._skip
         while at < len(data):
             block_end = at + _BLOCK_BYTES - (self._offset + at) % _BLOCK_BYTES
@@ -39,13 +42,14 @@ class BlockReader:
             if at < block_end:
                 break
         done = min(at, len(data))
-        self._held, self._skip = data[done:], at - done
+        self._pending = data[done:]
+        self._skip = at - done
         self._offset += done
         self.records += len(records)
         return records
 
     def _read_block(self, data: bytes, at: int, block_end: int, records: list[bytes]) -> int:
-        """Returns where to go on: the block's end, unless the data ends first."""
+        """Adds a block's records to `records`. Returns where to go on: the block's end, unless the data ends first."""
         unpack, crc32, size = _CHUNK_HEADER.unpack_from, zlib.crc32, len(data)
         last_header = min(block_end, size) - _CHUNK_HEADER.size
         while at <= last_header:
@@ -54,9 +58,10 @@ class BlockReader:
             if size < end <= block_end:
                 return at
             if end > block_end or crc32(data[at + 6 : end]) != checksum:
-                self.damaged_places += any(data[at:block_end])
+                if any(data[at:block_end]):  # zeros are only padding
+                    self.damaged_places += 1
                 self._pieces = []
-                at = _next_sound_chunk(data, at + 1, block_end, search=self.damaged_places <= _MOST_SEARCHES)
+                at = _next_intact_chunk(data, at + 1, block_end, search=self.damaged_places <= _MOST_SEARCHES)
                 continue
             if kind == _WHOLE:
                 records.append(data[at + 7 : end])
@@ -77,9 +82,14 @@ class BlockReader:
                 self._pieces = []
 
 
-def _next_sound_chunk(data: bytes, start: int, block_end: int, search: bool) -> int:
-    """A short run fits in one block, so skipping to the next block after damage could lose all of it."""
-    for match in re.compile(rb"[\x01\x02]").finditer(data, start + 6, block_end if search else 0):
+def _next_intact_chunk(data: bytes, start: int, block_end: int, search: bool) -> int:
+    """Returns the offset of the block's next whole or first chunk with a right checksum, or else the block's end.
+
+    A short run fits in one block, so always skipping to the next block after damage could lose all of it.
+    """
+    if not search:
+        return block_end
+    for match in re.compile(rb"[\x01\x02]").finditer(data, start + 6, block_end):
         at = match.start() - 6
         checksum, length, _ = _CHUNK_HEADER.unpack_from(data, at)
         if at + 7 + length <= block_end and zlib.crc32(data[at + 6 : at + 7 + length]) == checksum:

@@ -15,11 +15,11 @@ from loss_doctor.readers.messages import console_of, is_level, shows_training, t
 from loss_doctor.readers.records import Record
 from loss_doctor.readers.stream import TextStream
 
-_ROWS_TO_CONFIRM = 500
+_ROWS_TO_CONFIRM = 500  # enough to reach the first loss, below a job's set-up
 
 
 def _records(text: str, most: int | None = None) -> list[Record]:
-    """Commas in a last cell that was not quoted belong to it."""
+    """Returns a record for each row. Commas in a last cell that was not quoted belong to that cell."""
     names, *rows = islice(filter(None, csv.reader(io.StringIO(text, newline=""))), most)
     last = len(names) - 1
     return [dict(zip(names, [*row[:last], ",".join(row[last:])], strict=False)) for row in rows]

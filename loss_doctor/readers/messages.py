@@ -7,11 +7,10 @@ from collections.abc import Sequence
 
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.console import Console
-from loss_doctor.readers.records import Record, flattened, number_in, seconds_in
+from loss_doctor.readers.records import EARLIEST_TIMESTAMP, Record, flattened, number_in, seconds_in
 
 _LEVELS = frozenset({"debug", "info", "notice", "warn", "warning", "error", "critical", "fatal", "stdout", "stderr"})
-_SECONDS_SINCE_1970 = 1e9  # or more, in any unit: a time, and no measurement
-_SEARCHED_CHARACTERS = 500
+_SEARCHED_CHARACTERS = 500  # at the start of a text, since a field may hold a whole document
 _SHOWS_TRAINING = re.compile(r"(?i)loss\w{0,20}\W{1,6}(?:\d*\.\d|nan\b|inf\b)|^\W*Traceback \(most")
 
 
@@ -20,8 +19,10 @@ def shows_training(text: str) -> bool:
 
 
 def time_in(value: object) -> float | None:
-    if (number := number_in(value)) is not None:
-        return number if number >= _SECONDS_SINCE_1970 else None
+    """Returns a value as a time, or None if it is neither a time stamp nor a number large enough to be one."""
+    number = number_in(value)
+    if number is not None:
+        return number if number >= EARLIEST_TIMESTAMP else None
     return seconds_in(value.removesuffix(" UTC")) if isinstance(value, str) and value[:1].isdecimal() else None
 
 
@@ -29,15 +30,15 @@ def is_level(value: object) -> bool:
     return isinstance(value, str) and value.lower() in _LEVELS
 
 
-class Messages:
-    """Takes the records of one file, in order."""
+class MessageFinder:
+    """Finds the console line in each record of one file. It must be given the records in order."""
 
     def __init__(self) -> None:
-        self._key: str | None = None  # that has held a line of training
+        self._key: str | None = None  # the key whose text last showed training
         self._previous: dict[str, str] = {}
 
     def line_in(self, record: Record) -> bytes:
-        """Empty for a record that holds none, such as a metric's or a data set's."""
+        """Returns the record's console line, or nothing if it holds none, as a metric's or a data set's does."""
         values = dict(flattened(record))
         texts = {key: text for key, text in values.items() if isinstance(text, str) and text.strip()}
         if not texts:
@@ -49,24 +50,29 @@ class Messages:
         return line.rstrip().replace("\n", "\r").encode(errors="replace")
 
     def _likeliest(self, texts: dict[str, str], values: Sequence[object]) -> str:
-        """A service stamps each line with a level or a time. Its other fields are labels, which repeat."""
+        """Guesses the console line while its key is unknown: the longest text that changed since the last record.
+
+        A service stamps each line with a level or a time. Its other fields are labels, which repeat.
+        """
         times = [time_in(value) is not None for value in values]
         has_measurement = any(
             type(value) is float and not is_time for value, is_time in zip(values, times, strict=True)
         )
         if not any(map(is_level, values)) and (has_measurement or not any(times)):
             return ""
-        news = (text for key, text in texts.items() if text != self._previous.get(key))
-        lines = (text for text in news if not is_level(text) and time_in(text) is None)
+        changed = (text for key, text in texts.items() if text != self._previous.get(key))
+        lines = (text for text in changed if not is_level(text) and time_in(text) is None)
         return max(lines, key=lambda text: (" " in text, len(text)), default="")
 
 
 def console_of(records: Sequence[Record], options: ReadOptions) -> Console | None:
-    """For a whole export, which most services give newest first. None if it holds no console line."""
-    times = [_first_time(record) for record in (*records[:1], *records[-1:])]
-    is_reversed = bool(times) and times[0] > times[-1]
-    messages, console, found = Messages(), Console(options), False
-    for record in records[::-1] if is_reversed else records:
+    """Returns the console that a whole export holds, or None if there is no console line in it."""
+    if records and _first_time(records[0]) > _first_time(records[-1]):  # most services give the newest first
+        records = records[::-1]
+    messages = MessageFinder()
+    console = Console(options)
+    found = False
+    for record in records:
         if line := messages.line_in(record):
             console.write(None, line + b"\n")
             found = True

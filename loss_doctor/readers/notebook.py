@@ -15,7 +15,7 @@ from loss_doctor.readers.console import Console
 from loss_doctor.readers.json_text import load_json
 from loss_doctor.readers.text.bars import find_bar
 
-_LONGEST_BAR = 1000
+_LONGEST_BAR = 1000  # characters at the end of an output that are searched for a progress bar
 _ONE_RECORD_A_LINE = re.compile(rb"\{[^\n]+\}\r?\n\{")
 
 
@@ -45,19 +45,23 @@ class NotebookReader(DocumentReader):
         document, notices = load_json(self.files[0], self.options)
         console = Console(self.options)
         for cell in _objects(document, "cells"):
-            outputs = [(_text(one.get("name")), _shown(one)) for one in _objects(cell, "outputs")]
+            outputs = [(_text(output.get("name")), _shown(output)) for output in _objects(cell, "outputs")]
             if any(text.strip() for _, text in outputs):
                 console.end_lines()
                 console.write("", f"{CELL_MARK}\n".encode())
             for stream, text in outputs:
-                # Jupyter keeps only a bar's last draw in each output, without the carriage return before it.
-                ending = "\r" if find_bar(text[-_LONGEST_BAR:].rpartition("\n")[2]) else ""
-                console.write(stream, (text + (ending if stream else "\n")).encode(errors="replace"))
+                if not stream:  # a result, a table or an error
+                    text += "\n"
+                elif find_bar(text[-_LONGEST_BAR:].rpartition("\n")[2]):
+                    # Jupyter keeps only a bar's last draw in each output, without the carriage return before it.
+                    text += "\r"
+                console.write(stream, text.encode(errors="replace"))
         log = console.alone(self.name, str(self.files[0]))
         return [replace(log, notices=(*log.notices, *notices))]
 
 
 def _objects(holder: Any, key: str) -> Iterator[dict[str, Any]]:
+    """Returns the JSON objects listed under a key, and none if the document is shaped otherwise."""
     items = holder.get(key) if isinstance(holder, dict) else None
     return (item for item in (items if isinstance(items, list) else ()) if isinstance(item, dict))
 
@@ -67,21 +71,25 @@ def _text(value: object) -> str:
 
 
 def _shown(output: dict[str, Any]) -> str:
+    """Returns a cell's output as a console would show it."""
     if "ename" in output:
+        reason = output.get("evalue")
         # VS Code names no exception when its kernel dies, and says why in the traceback's place.
-        reason = _text(output.get("evalue") or (None if output["ename"] else output.get("traceback")))
-        reason = reason.partition("\n")[0]
-        return f"Traceback (most recent call last):\n{output['ename'] or DEAD_KERNEL}: {reason}"
+        if not reason and not output["ename"]:
+            reason = output.get("traceback")
+        first_line = _text(reason).partition("\n")[0]
+        return f"Traceback (most recent call last):\n{output['ename'] or DEAD_KERNEL}: {first_line}"
     data = output["data"] if isinstance(output.get("data"), dict) else {}
-    if "<table" in (page := _text(data.get("text/html"))):
-        tables = _Tables()
-        tables.feed(page.replace("<![", "&lt;!["))  # on which the parser would raise
+    page = _text(data.get("text/html"))
+    if "<table" in page:
+        tables = _TableParser()
+        tables.feed(page.replace("<![", "&lt;!["))  # the parser would raise on "<!["
         return "\n".join("\t".join(row) for row in tables.rows)
     return _text(output.get("text") or data.get("text/plain"))
 
 
-class _Tables(HTMLParser):
-    """The text of each row's cells. transformers and fastai show their progress this way."""
+class _TableParser(HTMLParser):
+    """Collects the text of each row's cells. transformers and fastai show their progress as HTML tables."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -96,7 +104,8 @@ class _Tables(HTMLParser):
             self._in_cell = True
 
     def handle_endtag(self, tag: str) -> None:
-        self._in_cell &= tag not in ("td", "th", "tr")
+        if tag in ("td", "th", "tr"):
+            self._in_cell = False
 
     def handle_data(self, data: str) -> None:
         if self._in_cell and self.rows[-1]:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.model.log import Log, Origin
 from loss_doctor.readers.base import DocumentReader, ReadOptions
-from loss_doctor.readers.frames import FrameLog
+from loss_doctor.readers.data_frames import DataFrameTable
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 class ParquetReader(DocumentReader):
@@ -21,14 +25,21 @@ class ParquetReader(DocumentReader):
         import polars as pl
 
         try:
-            lazy = pl.scan_parquet(self.files[0].resolve(), glob=False, hive_partitioning=False)
-            while nested := {name: kind for name, kind in lazy.collect_schema().items() if isinstance(kind, pl.Struct)}:
-                for name, kind in nested.items():
-                    renamed = pl.col(name).struct.rename_fields([f"{name}.{field.name}" for field in kind.fields])
-                    lazy = lazy.with_columns(renamed).unnest(name)
-            names = [name for name, kind in lazy.collect_schema().items() if not kind.is_nested()]
-            table = FrameLog(self.options)
-            table.add(lazy.select(pl.nth(lazy.collect_schema().names().index(name)) for name in names).collect())
+            lazy = _unnested(pl.scan_parquet(self.files[0].resolve(), glob=False, hive_partitioning=False))
+            flat = [index for index, dtype in enumerate(lazy.collect_schema().dtypes()) if not dtype.is_nested()]
+            table = DataFrameTable(self.options)
+            table.add(lazy.select(pl.nth(index) for index in flat).collect())
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             raise LossDoctorError(f"it is a damaged parquet file ({str(error).splitlines()[0]}).") from error
         return table.logs(self.name, Origin(str(self.files[0])), [])
+
+
+def _unnested(lazy: pl.LazyFrame) -> pl.LazyFrame:
+    """Makes each field of a struct, at any depth, a column named like `train.loss`."""
+    import polars as pl
+
+    while structs := {name: dtype for name, dtype in lazy.collect_schema().items() if isinstance(dtype, pl.Struct)}:
+        for name, dtype in structs.items():
+            renamed = pl.col(name).struct.rename_fields([f"{name}.{field.name}" for field in dtype.fields])
+            lazy = lazy.with_columns(renamed).unnest(name)
+    return lazy

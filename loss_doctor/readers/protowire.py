@@ -17,10 +17,10 @@ from loss_doctor.model.arrays import Floats, Ints
 VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
 _PADDING = 128  # lets a read run past the last message
 _LONGEST_VARINT = 10
-_LONGEST_NAME = 512
-_MOST_FIELDS = 100_000
+_LONGEST_NAME = 512  # bytes that are hashed
+_MOST_FIELDS = 100_000  # bounds the work on a message of garbage
 _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
-_FIXED_SIZES = np.array([0, 8, 0, -1, -1, 4, -1, -1])
+_FIXED_SIZES = np.array([0, 8, 0, -1, -1, 4, -1, -1])  # by wire type; -1 makes an unknown type malformed
 
 
 def tag(number: int, wire_type: int = BYTES) -> int:
@@ -28,7 +28,7 @@ def tag(number: int, wire_type: int = BYTES) -> int:
 
 
 class Spans(NamedTuple):
-    """Messages or values in a buffer. `owner` is the place of the message that holds each."""
+    """Messages or values in a buffer. `owner` is the index of the message that holds each."""
 
     owner: Ints
     start: Ints
@@ -42,6 +42,8 @@ _NONE = Spans(*(np.zeros(0, np.int64) for _ in range(3)))
 
 
 class Wire:
+    """A buffer of encoded messages."""
+
     def __init__(self, data: bytes) -> None:
         self.data = data + bytes(_PADDING)
         self.bytes = np.frombuffer(self.data, np.uint8)
@@ -55,9 +57,8 @@ class Wire:
         """The little-endian value at each offset."""
         size = np.dtype(dtype).itemsize
         # numpy gathers raw bytes faster than unaligned numbers.
-        values: NDArray[np.generic] = np.ndarray(len(self.data) - size + 1, f"V{size}", self.data, strides=(1,))[
-            at
-        ].view(dtype)
+        at_every_offset = np.ndarray(len(self.data) - size + 1, f"V{size}", self.data, strides=(1,))
+        values: NDArray[np.generic] = at_every_offset[at].view(dtype)
         return values
 
     def floats(self, at: Ints, dtype: str) -> Floats:
@@ -83,23 +84,28 @@ class Wire:
         """For each tag, where its values lie, in the order of the buffer. A malformed message just ends early."""
         found: list[list[Spans]] = [[] for _ in tags]
         live = Spans(np.arange(len(messages.start)), messages.start, messages.end)
-        if (empty := live.start >= live.end).any():
+        empty = live.start >= live.end
+        if empty.any():
             live = live.take(~empty)
         for _ in range(_MOST_FIELDS):
             if not len(live.owner):
                 break
             key, start = self.varints(live.start)
             start, end = self._extent(key & 7, start)
-            sound = (end >= start) & (end <= live.end)
+            well_formed = (end >= start) & (end <= live.end)
             values = Spans(live.owner, start, end)
             for wanted, pieces in zip(tags, found, strict=True):
-                if (match := (key == wanted) & sound).any():
+                match = (key == wanted) & well_formed
+                if match.any():
                     pieces.append(values if match.all() else values.take(match))
-            live, going = Spans(live.owner, end, live.end), sound & (end < live.end)
-            live = live if going.all() else live.take(going)
+            has_more = well_formed & (end < live.end)
+            live = Spans(live.owner, end, live.end)
+            if not has_more.all():
+                live = live.take(has_more)
         return [_in_order(pieces) for pieces in found]
 
     def _extent(self, wire_type: Ints, start: Ints) -> tuple[Ints, Ints]:
+        """Where each value starts and ends, given its wire type and the offset after its key."""
         if (wire_type == BYTES).all():
             size, start = self.varints(start)
             return start, start + size
@@ -121,7 +127,7 @@ class Wire:
         return (self.data[start:end] for start, end in zip(spans.start.tolist(), spans.end.tolist(), strict=True))
 
     def hashes(self, spans: Spans) -> NDArray[np.uint64]:
-        """Equal for equal bytes."""
+        """A hash of each span's bytes."""
         length = spans.end - spans.start
         mixed = length.astype(np.uint64)
         for offset in range(0, min(int(length.max(initial=0)), _LONGEST_NAME), 8):
@@ -148,16 +154,18 @@ class Interner:
         self._numbers: Ints = np.zeros(0, np.int64)
 
     def unknown(self, hashes: NDArray[np.uint64]) -> Ints:
-        """The first place of each hash that has no number yet, in order."""
-        places = (
-            np.flatnonzero(self._hashes[self._slots(hashes)] != hashes) if len(self._hashes) else np.arange(len(hashes))
-        )
-        return np.sort(places[np.unique(hashes[places], return_index=True)[1]])
+        """The index of the first occurrence of each hash that has no number yet, in order."""
+        if len(self._hashes):
+            indices = np.flatnonzero(self._hashes[self._slots(hashes)] != hashes)
+        else:
+            indices = np.arange(len(hashes))
+        return np.sort(indices[np.unique(hashes[indices], return_index=True)[1]])
 
     def learn(self, hashes: NDArray[np.uint64], numbers: list[int]) -> None:
         joined = np.concatenate((self._hashes, hashes))
         order = np.argsort(joined)
-        self._hashes, self._numbers = joined[order], np.concatenate((self._numbers, np.array(numbers, np.int64)))[order]
+        self._hashes = joined[order]
+        self._numbers = np.concatenate((self._numbers, np.array(numbers, np.int64)))[order]
 
     def numbers(self, hashes: NDArray[np.uint64]) -> Ints:
         return self._numbers[self._slots(hashes)]

@@ -16,12 +16,13 @@ from loss_doctor.model import limits
 from loss_doctor.model.log import CLOCK, RECORD_STEP, Log, Origin, total_of
 from loss_doctor.readers.amounts import amounts_in, has_amounts
 from loss_doctor.readers.base import ReadOptions
-from loss_doctor.readers.labelled import LabelKeys, RowLabels
+from loss_doctor.readers.row_labels import LabelKeys, RowLabels
 from loss_doctor.readers.store import ColumnStore
 
 Record = Mapping[str, object]
 Scalar = tuple[float, float, str, float]  # time, step, name, value
 
+EARLIEST_TIMESTAMP = 1e9  # a number this large is a time since 1970, in some unit, and no step or measurement
 _DURATION = re.compile(r"(?:(\d{1,5}) days?, )?(\d{1,5}):(\d\d):(\d\d)")
 _DURATION_SECONDS = (86_400, 3600, 60, 1)
 _SHORTEST_TIME_STAMP = len("2025-01-01 00:00")
@@ -29,7 +30,7 @@ _SHORT_ID = 8  # as W&B's are, and as many digits of a hash as people compare by
 
 
 def number_in(value: object) -> float | None:
-    """A JSON value as a number. Strict JSON writes NaN as a string."""
+    """Returns a JSON value as a number, or None. Strings count, since strict JSON writes NaN as one."""
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         return None
     try:
@@ -41,7 +42,7 @@ def number_in(value: object) -> float | None:
 
 
 def seconds_in(text: str) -> float | None:
-    """Of a duration, or since 1970."""
+    """Returns the seconds of a duration, or those since 1970 of an ISO time stamp, or None for other text."""
     if duration := _DURATION.fullmatch(text):
         return float(
             sum(int(part or 0) * size for part, size in zip(duration.groups(), _DURATION_SECONDS, strict=True))
@@ -54,6 +55,7 @@ def seconds_in(text: str) -> float | None:
 
 
 def flattened(record: Record, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, object]]:
+    """Yields the values of a nested record, under keys such as `train.loss`."""
     if depth > limits.JSON_DEPTH:
         raise LimitError("its JSON nesting", f"{limits.JSON_DEPTH} levels")
     for key, value in record.items():
@@ -64,10 +66,11 @@ def flattened(record: Record, prefix: str = "", depth: int = 0) -> Iterator[tupl
 
 
 class RecordTable:
-    """One row for each mapping of names to values."""
+    """A table with a row for each record, which is a mapping of names to values."""
 
     def __init__(self, options: ReadOptions) -> None:
-        self.store, self.labels = ColumnStore(options.vocabulary), RowLabels()
+        self.store = ColumnStore(options.vocabulary)
+        self.labels = RowLabels()
         self._vocabulary = options.vocabulary
         self._keys: dict[tuple[tuple[str, ...], tuple[str, ...]], LabelKeys] = {}
 
@@ -93,7 +96,7 @@ class RecordTable:
         for name, (rows, values) in cells.items():
             self.store.add(self.store.id_of(name), np.array(rows), np.array(values))
         for (name, unit), readings in amounts.items():
-            self.store.add(self.store.id_of(name, unit), *map(np.array, zip(*readings, strict=True)))
+            self.store.add_readings(self.store.id_of(name, unit), readings)
         self.labels.extend(len(runs), runs, splits)
         self.store.rows += len(runs)
 
@@ -108,11 +111,14 @@ class RecordTable:
 
 
 def _numbers_and_texts(record: Record) -> tuple[dict[str, float], dict[str, str]]:
+    """Sorts a record's values into numbers and texts. A list of one number, "3/10" and a time count as numbers."""
     numbers, texts = {}, {}
     for key, value in flattened(record):
         if type(value) is float:
             numbers[key] = value
-        elif (number := number_in(value[0] if isinstance(value, list) and len(value) == 1 else value)) is not None:
+            continue
+        number = number_in(value[0] if isinstance(value, list) and len(value) == 1 else value)
+        if number is not None:
             numbers[key] = number
         elif isinstance(value, str):
             count, _, total = value.partition("/")
@@ -126,8 +132,9 @@ def _numbers_and_texts(record: Record) -> tuple[dict[str, float], dict[str, str]
 
 
 def scalar_log(format_name: str, origin: Origin, scalars: Sequence[Scalar], options: ReadOptions) -> Log:
-    """One row for each named value with a step and a time of its own. The time is NaN where there is none."""
-    store, rows = ColumnStore(options.vocabulary), np.arange(len(scalars))
+    """Returns a log with a row for each scalar. A scalar with no time has NaN for it."""
+    store = ColumnStore(options.vocabulary)
+    rows = np.arange(len(scalars))
     if scalars:
         times, steps, names, values = zip(*scalars, strict=True)
         timed = np.isfinite(times)
@@ -138,13 +145,14 @@ def scalar_log(format_name: str, origin: Origin, scalars: Sequence[Scalar], opti
 
 
 def told_apart(names: Mapping[str, str]) -> dict[str, str]:
-    """The name of each run of a tracker, by its id. Names that repeat get as much of the id as it takes."""
+    """Returns a distinct name for each id of a tracker's runs. Names that repeat get as much of the id as it takes."""
     uses = Counter(names.values())
     short_uses = Counter((name, str(run)[:_SHORT_ID]) for run, name in names.items())
 
     def distinct(run: str, name: str) -> str:
         if not name or uses[name] == 1:
             return name or run
-        return f"{name} ({run[:_SHORT_ID] if short_uses[name, run[:_SHORT_ID]] == 1 else run})"
+        short_id = run[:_SHORT_ID]
+        return f"{name} ({short_id if short_uses[name, short_id] == 1 else run})"
 
     return {run: distinct(str(run), name) for run, name in names.items()}

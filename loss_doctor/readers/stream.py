@@ -15,14 +15,14 @@ from loss_doctor.readers.encoding import Transcoder, decode
 
 # Small enough for the arrays made from it to stay in the processor's cache.
 CHUNK_BYTES = 1 << 20
-HEAD_BYTES = 1 << 16
-_FINGERPRINT_BYTES = 256
-_SNIFFED_BYTES = 32
-_QUOTE_BYTES = 2000
+HEAD_BYTES = 1 << 16  # the start of a file, by which its format is recognised
+_FINGERPRINT_BYTES = 256  # kept from both ends of what was read, to notice that a file was replaced
+_BYTES_TO_SHOW_ENCODING = 32
+_QUOTE_BYTES = 2000  # the most of a line that is fetched as evidence
 
 
 def _decompressor(head: bytes) -> tuple[Callable[[IO[bytes]], Any], tuple[type[Exception], ...]] | None:
-    """How to open a compressed file, and what its library raises on damage."""
+    """Returns how to open a compressed file and what its library raises on damage, or None for any other file."""
     if head.startswith(b"\x1f\x8b\x08"):
         import gzip
 
@@ -60,8 +60,8 @@ class Stream:
             return self._compressed  # it could not be unpacked yet
         status = self.path.stat()
         # Compressed data cannot be resumed, and a few bytes do not show their encoding.
-        unsure = self._compressed or self._position < _SNIFFED_BYTES
-        if status.st_ino != self._inode or (unsure and status.st_size != self._position):
+        cannot_resume = self._compressed or self._position < _BYTES_TO_SHOW_ENCODING
+        if status.st_ino != self._inode or (cannot_resume and status.st_size != self._position):
             return True
         with self.path.open("rb") as file:
             first = file.read(len(self._first_bytes))
@@ -69,7 +69,7 @@ class Stream:
             return (first, file.read(len(self._last_bytes))) != (self._first_bytes, self._last_bytes)
 
     def chunks(self, size: int = CHUNK_BYTES) -> Iterator[bytes]:
-        """The bytes that have not been given out yet."""
+        """Yields the bytes that have not been given out yet."""
         if self._compressed:
             return
         with self.path.open("rb") as file:
@@ -77,9 +77,11 @@ class Stream:
                 self._inode = self.path.stat().st_ino
                 self._first_bytes = file.read(_FINGERPRINT_BYTES)
             file.seek(self._position)
-            if not self._position and (codec := _decompressor(self._first_bytes)):
-                self._compressed, self.verbatim = True, False
-                yield from self._expand(file, *codec, size)
+            decompressor = None if self._position else _decompressor(self._first_bytes)
+            if decompressor:
+                self._compressed = True
+                self.verbatim = False
+                yield from self._expand(file, *decompressor, size)
                 return
             # A job that writes faster than we read must not keep us here for ever.
             end = self.path.stat().st_size
@@ -91,14 +93,18 @@ class Stream:
     def _expand(
         self, file: IO[bytes], opener: Callable[[IO[bytes]], Any], damage: tuple[type[Exception], ...], size: int
     ) -> Iterator[bytes]:
-        unsound: tuple[type[Exception], ...] = (EOFError, OSError, *damage)
-        expanded, source, more = 0, opener(file), True
+        read_errors: tuple[type[Exception], ...] = (EOFError, OSError, *damage)
+        source = opener(file)
+        expanded = 0
+        more = True
         while more:
             chunk = io.BytesIO()
             try:
-                while chunk.tell() < size and (more := bool(piece := source.read1(size))):
+                while more and chunk.tell() < size:
+                    piece = source.read1(size)
                     chunk.write(piece)
-            except unsound as error:
+                    more = bool(piece)
+            except read_errors as error:
                 # A checksum comes last, so its failure puts all that came before in doubt. A cut does not.
                 is_cut = isinstance(error, EOFError) or "Not a gzipped file" in str(error)
                 if not (is_cut and expanded + chunk.tell()):
@@ -120,7 +126,7 @@ class Stream:
 
 
 class TextStream(Stream):
-    """The same, in UTF-8."""
+    """A stream whose chunks are converted to UTF-8."""
 
     def __init__(self, path: Path, on_bytes: Callable[[int], None] | None = None) -> None:
         super().__init__(path, on_bytes)
@@ -138,7 +144,9 @@ def head_of(path: Path) -> bytes:
 
 
 def first_frame(text: bytes) -> str:
-    return decode(next(iter(text.replace(b"\b", b"\n").splitlines()), b""))
+    """Returns the text up to the first line feed, carriage return or backspace."""
+    frames = text.replace(b"\b", b"\n").splitlines()
+    return decode(frames[0]) if frames else ""
 
 
 @dataclass(frozen=True)
@@ -162,7 +170,9 @@ class LineFetcher:
                 yield file.read(_QUOTE_BYTES)
 
     def _replay(self, offsets: Sequence[int]) -> Iterator[bytes]:
-        chunks, window, start = TextStream(self.path).chunks(), b"", 0
+        """Reads the file again from its start, since offsets in decompressed or converted text cannot be sought."""
+        chunks = TextStream(self.path).chunks()
+        window, start = b"", 0  # the text at hand, and its offset
         for offset in offsets:
             while start + len(window) < offset + _QUOTE_BYTES and (chunk := next(chunks, None)) is not None:
                 passed = min(offset - start, len(window))

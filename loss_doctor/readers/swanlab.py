@@ -11,16 +11,18 @@ from pathlib import Path
 import numpy as np
 
 from loss_doctor.errors import LossDoctorError
+from loss_doctor.model.arrays import Ints
 from loss_doctor.model.log import Event, EventKind, Log, Origin
 from loss_doctor.readers.base import DocumentReader, ReadOptions
 from loss_doctor.readers.console import Console
 from loss_doctor.readers.encoding import decode
 from loss_doctor.readers.leveldb import BlockReader
-from loss_doctor.readers.protowire import FIXED64, VARINT, Wire, tag
+from loss_doctor.readers.protowire import FIXED64, VARINT, Spans, Wire, tag
 from loss_doctor.readers.records import Scalar, number_in, scalar_log, seconds_in
 from loss_doctor.readers.stream import Stream, head_of
 
-_VERSION_BYTE, _PROTOBUF_VERSION = 6, 2
+_VERSION_BYTE = 6  # its offset in the file
+_PROTOBUF_VERSION = 2
 _FINISH, _SCALAR, _LOG = map(tag, (11, 13, 16))
 _ENDINGS = {1: (EventKind.CLOSED, "finished"), 2: (EventKind.LAUNCHER, "crashed"), 3: (EventKind.INTERRUPT, "aborted")}
 
@@ -36,7 +38,8 @@ class SwanlabReader(DocumentReader):
         version = max(head_of(self.files[0])[_VERSION_BYTE : _VERSION_BYTE + 1], default=0)
         if version > _PROTOBUF_VERSION:
             raise LossDoctorError("it is in a newer SwanLab format. Export its metrics as CSV.")
-        blocks, records = BlockReader(), _Records(self.options)
+        blocks = BlockReader()
+        records = _SwanlabRun(self.options)
         add = records.add_protobuf if version == _PROTOBUF_VERSION else records.add_json
         for chunk in Stream(self.files[0], self.options.on_bytes).chunks():
             add(blocks.feed(chunk))
@@ -48,7 +51,9 @@ class SwanlabReader(DocumentReader):
         return [records.console.beside(replace(log, events=tuple(records.endings)))]
 
 
-class _Records:
+class _SwanlabRun:
+    """Collects the scalars, console lines and endings from a run's records."""
+
     def __init__(self, options: ReadOptions) -> None:
         self.scalars: list[Scalar] = []
         self.endings: list[Event] = []
@@ -63,23 +68,17 @@ class _Records:
             match record:
                 case {"data": {"key": str(key), "step": int(step), "metric": {"data": data} as metric}}:
                     if (value := number_in(data)) is not None:
-                        self.scalars.append((seconds_in(str(metric.get("create_time"))) or math.nan, step, key, value))
+                        time = seconds_in(str(metric.get("create_time"))) or math.nan
+                        self.scalars.append((time, step, key, value))
                 case {"model_type": "Log", "data": {"message": str(message)}}:
                     self.console.write(None, f"{message}\n".encode(errors="replace"), len(self.scalars))
 
     def add_protobuf(self, payloads: Sequence[bytes]) -> None:
         wire, records = Wire.of_messages(payloads)
         scalars, logs, finishes = wire.fields(records, _SCALAR, _LOG, _FINISH)
-        keys, steps, stamps, values = wire.fields(scalars, tag(1), tag(2, VARINT), tag(4), tag(5))
-        count, (doubles,) = len(scalars.owner), wire.fields(values, tag(1, FIXED64))
-        numbers, times = np.zeros(count), np.full(count, np.nan)  # protocol buffers leave out zeros
-        numbers[values.owner[doubles.owner]] = wire.floats(doubles.start, "<f8")
-        times[stamps.owner] = wire.integers(wire.fields(stamps, tag(1, VARINT))[0], len(stamps.owner))
-        rows_before = len(self.scalars) + np.searchsorted(scalars.owner[keys.owner], records.owner)
-        columns = (one[keys.owner].tolist() for one in (times, wire.integers(steps, count), numbers))
-        self.scalars += [
-            (time, step, decode(key), value) for time, step, value, key in zip(*columns, wire.texts(keys), strict=True)
-        ]
+        rows_so_far = len(self.scalars)
+        scalar_records = self._add_scalars(wire, scalars)
+        rows_before = rows_so_far + np.searchsorted(scalar_records, records.owner)
         (lines,) = wire.fields(logs, tag(1))
         for row, line in zip(rows_before[logs.owner[lines.owner]].tolist(), wire.texts(lines), strict=True):
             self.console.write(None, line + b"\n", row)
@@ -90,3 +89,19 @@ class _Records:
             if state in _ENDINGS:
                 kind, word = _ENDINGS[state]
                 self.endings.append(Event(kind, f"SwanLab recorded the run as {word}", len(self.scalars)))
+
+    def _add_scalars(self, wire: Wire, scalars: Spans) -> Ints:
+        """Adds the scalars that have a key, and returns the index of the record of each."""
+        count = len(scalars.owner)
+        keys, steps, stamps, values = wire.fields(scalars, tag(1), tag(2, VARINT), tag(4), tag(5))
+        (doubles,) = wire.fields(values, tag(1, FIXED64))
+        numbers = np.zeros(count)  # protocol buffers leave out zeros
+        numbers[values.owner[doubles.owner]] = wire.floats(doubles.start, "<f8")
+        (seconds,) = wire.fields(stamps, tag(1, VARINT))
+        times = np.full(count, np.nan)
+        times[stamps.owner] = wire.integers(seconds, len(stamps.owner))
+        columns = (column[keys.owner].tolist() for column in (times, wire.integers(steps, count), numbers))
+        self.scalars += [
+            (time, step, decode(key), value) for time, step, value, key in zip(*columns, wire.texts(keys), strict=True)
+        ]
+        return scalars.owner[keys.owner]

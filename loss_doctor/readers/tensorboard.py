@@ -10,7 +10,7 @@ import numpy as np
 
 from loss_doctor.formats import built_in
 from loss_doctor.formats.vocabulary import Sense
-from loss_doctor.model.arrays import Floats, Ints
+from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.hyperparameters import flat
 from loss_doctor.model.log import CLOCK, RECORD_STEP, Column, Event, EventKind, Fact, Log, Origin
 from loss_doctor.readers.base import ReadOptions, StreamReader
@@ -20,33 +20,39 @@ from loss_doctor.readers.store import ColumnStore
 from loss_doctor.readers.stream import Stream, head_of
 from loss_doctor.readers.tfrecord import Framer, intact, starts_with_header
 
-_FLOAT32, _FLOAT64, _STRING = 1, 2, 7
+_FLOAT32, _FLOAT64, _STRING, _BFLOAT16 = 1, 2, 7, 14  # TensorFlow's numbers for these types
+_LARGEST_SCALAR_TENSOR = 64  # bytes; a larger tensor is not worth parsing to see whether it holds one number
 # Larger records hold images or graphs. Their checksums are checked only if they also hold a scalar.
 _ALWAYS_CHECKED_BYTES = 512
+# A run's settings are in its first texts. Later ones may be any number of samples.
 _MOST_TEXTS, _LONGEST_TEXT = 8, 1 << 16
-_RUN_NUMBER_DIGITS = 3
+_RUN_NUMBER_DIGITS = 3  # a folder with this many digits in its name is a run of its own
 _SECONDS_SINCE_1970 = r"\d{10}\.\d+"
 
 
-def part_of_run(folder: Path) -> bool:
+def _is_part_of_run(folder: Path) -> bool:
     """Whether a folder holds one split of its parent's run: Keras's `train`, or `add_scalars`'s `loss_val`."""
-    vocabulary, name = built_in().vocabulary, folder.name
+    vocabulary = built_in().vocabulary
+    name = folder.name
     if sum(map(str.isdigit, name)) >= _RUN_NUMBER_DIGITS:
         return False
-    words, splits = set(vocabulary.words_of(name)), vocabulary.lists["@evaluation"] | vocabulary.lists["@training"]
-    is_metric = vocabulary.means(name, Sense.LOSS, Sense.RATE) or words & {"acc", "accuracy"}
-    return bool(is_metric and (words & splits or has_events(folder.parent))) or name.lower() in splits | {"metrics"}
+    splits = vocabulary.lists["@evaluation"] | vocabulary.lists["@training"]
+    if name.lower() in splits | {"metrics"}:
+        return True
+    words = set(vocabulary.words_of(name))
+    is_metric = vocabulary.means(name, Sense.LOSS, Sense.RATE) or bool(words & {"acc", "accuracy"})
+    return is_metric and (bool(words & splits) or _has_events(folder.parent))
 
 
-def has_events(folder: Path) -> bool:
+def _has_events(folder: Path) -> bool:
     return any(folder.glob("*tfevents*"))
 
 
 def _only_adds_hparams(file: Path) -> bool:
-    """PyTorch's `add_hparams` writes to a folder of its own, named for the time. Its scalars are closing summaries."""
+    """Whether PyTorch's `add_hparams` wrote a file, in a folder named for the time. Its scalars are only summaries."""
     folder = file.parent
     return bool(
-        re.fullmatch(_SECONDS_SINCE_1970, folder.name) and has_events(folder.parent) and HPARAMS_TAG in head_of(file)
+        re.fullmatch(_SECONDS_SINCE_1970, folder.name) and _has_events(folder.parent) and HPARAMS_TAG in head_of(file)
     )
 
 
@@ -59,13 +65,16 @@ class _EventFile:
         self.facts: dict[Fact, str] = {}
         self.hyperparameters: dict[str, object] = {}
         self.first_time = np.inf
-        self._prefix, self._options, self._has_curves = prefix, options, has_curves
+        self._prefix = prefix
+        self._options = options
+        self._has_curves = has_curves
         self._tags = Interner()
         self._texts_read = 0
-        self._step, self._time = self.store.id_of(RECORD_STEP), self.store.id_of(CLOCK)
+        self._step_column, self._time_column = self.store.id_of(RECORD_STEP), self.store.id_of(CLOCK)
 
     def feed(self, chunk: bytes) -> None:
-        if (framed := self.framer.feed(chunk)) is None:
+        framed = self.framer.feed(chunk)
+        if framed is None:
             return
         wire, records = framed
         times, steps, summaries = wire.fields(records, tag(1, FIXED64), tag(2, VARINT), tag(5))
@@ -75,33 +84,45 @@ class _EventFile:
         if not self._has_curves:
             return
         names, simple, tensors = wire.fields(values, tag(1), tag(2, FIXED32), tag(8))
-        number, scalar = np.zeros(len(values.start)), np.zeros(len(values.start), np.bool_)
-        number[simple.owner], scalar[simple.owner] = wire.floats(simple.start, "<f4"), True
+        number = np.zeros(len(values.start))
+        is_scalar = np.zeros(len(values.start), np.bool_)
+        number[simple.owner] = wire.floats(simple.start, "<f4")
+        is_scalar[simple.owner] = True
         if len(tensors.owner):
             which, numbers = self._tensor_scalars(wire, tensors)
-            number[tensors.owner[which]], scalar[tensors.owner[which]] = numbers, True
+            number[tensors.owner[which]] = numbers
+            is_scalar[tensors.owner[which]] = True
 
         record_of = summaries.owner[values.owner]
-        checked = records.end - records.start <= _ALWAYS_CHECKED_BYTES
-        checked[record_of[scalar]] = True
-        sound = np.ones(len(checked), np.bool_)
-        sound[checked] = intact(wire, records.take(checked))
-        self.framer.damaged_places += int((~sound).sum())
-
-        time = np.zeros(len(sound))
+        is_intact = self._check_records(wire, records, record_of[is_scalar])
+        time = np.zeros(len(is_intact))
         time[times.owner] = wire.floats(times.start, "<f8")
-        names = names.take((scalar & sound[record_of])[names.owner])
-        if len(kept := names.owner):
-            rows, record = np.arange(len(kept)), record_of[kept]
+        names = names.take((is_scalar & is_intact[record_of])[names.owner])
+        kept = names.owner
+        if len(kept):
+            rows = np.arange(len(kept))
+            record = record_of[kept]
             self.store.add_mixed(self._columns(wire, names), rows, number[kept])
-            self.store.add(self._step, rows, wire.integers(steps, len(sound))[record].astype(np.float64))
-            self.store.add(self._time, rows, time[record])
-            self.first_time = self.first_time if self.store.rows else time[record[0]]
+            self.store.add(self._step_column, rows, wire.integers(steps, len(is_intact))[record].astype(np.float64))
+            self.store.add(self._time_column, rows, time[record])
+            if not self.store.rows:
+                self.first_time = time[record[0]]
             self.store.rows += len(kept)
 
+    def _check_records(self, wire: Wire, records: Spans, with_scalars: Ints) -> Mask:
+        """Returns which records pass their checksums or need no check, and counts the others as damage."""
+        checked = records.end - records.start <= _ALWAYS_CHECKED_BYTES
+        checked[with_scalars] = True
+        is_intact = np.ones(len(checked), np.bool_)
+        is_intact[checked] = intact(wire, records.take(checked))
+        self.framer.damaged_places += int((~is_intact).sum())
+        return is_intact
+
     def _columns(self, wire: Wire, names: Spans) -> Ints:
+        """Returns the id of the column for each tag."""
         hashes = wire.hashes(names)
-        if len(new := self._tags.unknown(hashes)):
+        new = self._tags.unknown(hashes)
+        if len(new):
             self._tags.learn(hashes[new], [self._column(name) for name in wire.texts(names.take(new))])
         return self._tags.numbers(hashes)
 
@@ -112,24 +133,28 @@ class _EventFile:
         return self.store.id_of(name)
 
     def _tensor_scalars(self, wire: Wire, tensors: Spans) -> tuple[Ints, Floats]:
-        """Which tensors hold one number, and those numbers."""
+        """Returns the indices of the tensors that hold one number, and those numbers. Reads text tensors on the way."""
         types, raw, floats, doubles, texts = wire.fields(tensors, tag(1, VARINT), tag(4), tag(5), tag(6), tag(8))
         dtype = wire.integers(types, len(tensors.start))
-        number, scalar, settled = np.zeros(len(dtype)), np.zeros(len(dtype), np.bool_), dtype == _STRING
+        number = np.zeros(len(dtype))
+        is_scalar = np.zeros(len(dtype), np.bool_)
+        is_settled = dtype == _STRING
         for field, code, layout in ((raw, _FLOAT32, "<f4"), (floats, _FLOAT32, "<f4"), (raw, _FLOAT64, "<f8"),
                                     (doubles, _FLOAT64, "<f8")):  # fmt: skip
             typed = field.take(dtype[field.owner] == code)
             single = typed.take(typed.end - typed.start == np.dtype(layout).itemsize)
-            number[single.owner], scalar[single.owner] = wire.floats(single.start, layout), True
-            settled[typed.owner] = True
-        unusual = np.flatnonzero(~settled & (tensors.end - tensors.start < 64))
-        for place, message in zip(unusual.tolist(), wire.texts(tensors.take(unusual)), strict=True):
+            number[single.owner] = wire.floats(single.start, layout)
+            is_scalar[single.owner] = True
+            is_settled[typed.owner] = True
+        unusual = np.flatnonzero(~is_settled & (tensors.end - tensors.start < _LARGEST_SCALAR_TENSOR))
+        for index, message in zip(unusual.tolist(), wire.texts(tensors.take(unusual)), strict=True):
             if (value := _unusual_scalar(message)) is not None:
-                number[place], scalar[place] = value, True
+                number[index] = value
+                is_scalar[index] = True
         for text in wire.texts(texts.take(np.arange(min(len(texts.owner), _MOST_TEXTS - self._texts_read)))):
             self._texts_read += 1
             self._take_text(text[:_LONGEST_TEXT].decode(errors="replace"))
-        return np.flatnonzero(scalar), number[scalar]
+        return np.flatnonzero(is_scalar), number[is_scalar]
 
     def _take_text(self, text: str) -> None:
         self.facts = self._options.formats.facts_in(text) | self.facts
@@ -141,7 +166,7 @@ class _EventFile:
 
 
 def _unusual_scalar(message: bytes) -> float | None:
-    """Integers and half floats are rare enough to go through TensorBoard's own classes."""
+    """Returns a tensor's one number, or None. Integers and half floats are rare enough for TensorBoard's own code."""
     from tensorboard.compat.proto.tensor_pb2 import TensorProto
     from tensorboard.util.tensor_util import make_ndarray
 
@@ -149,7 +174,7 @@ def _unusual_scalar(message: bytes) -> float | None:
         tensor = TensorProto.FromString(message)
         if any(dimension.size != 1 for dimension in tensor.tensor_shape.dim):
             return None
-        if tensor.dtype == 14:  # bfloat16 is the top half of a float32, and make_ndarray has no type for it
+        if tensor.dtype == _BFLOAT16:  # the top half of a float32, which make_ndarray has no type for
             bits = tensor.half_val[0] if tensor.half_val else int.from_bytes(tensor.tensor_content, "little")
             return float(np.uint32(bits << 16).view(np.float32))
         return float(make_ndarray(tensor).item())
@@ -158,18 +183,17 @@ def _unusual_scalar(message: bytes) -> float | None:
 
 
 class TensorBoardReader(StreamReader):
-    name, stream_type = "tensorboard", Stream
+    name = "tensorboard"
+    stream_type = Stream
 
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         super().__init__(files, options)
-        curves = [file for file in files if len(files) == 1 or not _only_adds_hparams(file)]
-        self._several_folders = len({file.parent for file in curves}) > 1
-        self._parts = [
-            _EventFile(
-                file.parent.name if self._several_folders and part_of_run(file.parent) else "", options, file in curves
-            )
-            for file in files
-        ]
+        with_curves = [file for file in files if len(files) == 1 or not _only_adds_hparams(file)]
+        self._several_folders = len({file.parent for file in with_curves}) > 1
+        self._parts: list[_EventFile] = []
+        for file in files:
+            prefix = file.parent.name if self._several_folders and _is_part_of_run(file.parent) else ""
+            self._parts.append(_EventFile(prefix, options, has_curves=file in with_curves))
         self._final = False
 
     @staticmethod
@@ -178,10 +202,11 @@ class TensorBoardReader(StreamReader):
 
     @staticmethod
     def run_key(file: Path) -> Path:
-        return file.parent.parent if part_of_run(file.parent) or _only_adds_hparams(file) else file.parent
+        return file.parent.parent if _is_part_of_run(file.parent) or _only_adds_hparams(file) else file.parent
 
     def poll(self, final: bool) -> bool:
-        self._final, grew = final, False
+        self._final = final
+        grew = False
         for stream, part in zip(self.streams, self._parts, strict=True):
             for chunk in stream.chunks():
                 part.feed(chunk)
@@ -196,28 +221,28 @@ class TensorBoardReader(StreamReader):
                 notices.append(f"{file.name} is damaged in {part.framer.damaged_places} place(s), which were skipped.")
             elif part.framer.cut_off and self._final:
                 notices.append(f"The last record of {file.name} is cut off and was left out.")
-        order = sorted(range(len(self._parts)), key=lambda place: self._parts[place].first_time)
-        columns = _joined([self._parts[place].store for place in order], self.options)
+        order = sorted(range(len(self._parts)), key=lambda index: self._parts[index].first_time)
+        columns = _joined([self._parts[index].store for index in order], self.options)
         if self._several_folders:
             columns = _by_time(columns)
         log = Log(
             self.name,
             Origin(str(self.files[0])),
             tuple(columns),
-            events=() if self._several_folders else tuple(self._new_files(order)),
+            events=() if self._several_folders else tuple(self._resume_events(order)),
             facts={key: fact for part in self._parts for key, fact in part.facts.items()},
             hyperparameters=flat(*(part.hyperparameters for part in self._parts)),
             notices=tuple(notices),
         )
         return [log]
 
-    def _new_files(self, order: list[int]) -> Iterator[Event]:
-        """A job opens a new file each time it starts."""
+    def _resume_events(self, order: list[int]) -> Iterator[Event]:
+        """Yields a resume event for each file after the first, since a job opens a new file each time it starts."""
         row = 0
-        for place in order:
-            if row and self._parts[place].store.rows:
-                yield Event(EventKind.RESUME, self.files[place].name, row)
-            row += self._parts[place].store.rows
+        for index in order:
+            if row and self._parts[index].store.rows:
+                yield Event(EventKind.RESUME, self.files[index].name, row)
+            row += self._parts[index].store.rows
 
 
 def _joined(stores: list[ColumnStore], options: ReadOptions) -> list[Column]:
@@ -240,7 +265,7 @@ def _by_time(columns: list[Column]) -> list[Column]:
     for column in columns:
         if column.name not in (CLOCK, RECORD_STEP):
             time[column.row] = np.maximum.accumulate(time[column.row])
-    place = np.empty(len(time), np.int32)
-    place[np.argsort(time, kind="stable")] = np.arange(len(time))
-    moved = [Column(column.name, place[column.row], column.value) for column in columns]
+    new_row = np.empty(len(time), np.int32)
+    new_row[np.argsort(time, kind="stable")] = np.arange(len(time))
+    moved = [Column(column.name, new_row[column.row], column.value) for column in columns]
     return [column.select(np.argsort(column.row)) for column in moved]

@@ -31,28 +31,34 @@ class _TrackioRun:
     def __init__(self, options: ReadOptions) -> None:
         self.history = HistoryTable(options)
         self.samples: dict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
-        self.name, self.config, self.unreadable = "", b"{}", 0
-        self.log: Log | None = None
+        self.name = ""
+        self.config = b"{}"
+        self.unreadable = 0
+        self.log: Log | None = None  # cached until the run changes
 
     def add_samples(self, records: Iterable[Record]) -> None:
         for record in records:
             for match in filter(None, map(_SAMPLED.fullmatch, record)):
-                if (value := number_in(record[match[0]])) is not None:
-                    self.samples[f"system/{match[0]}", _UNITS[match[1]]].append((number_in(record[CLOCK]) or 0, value))
+                key, measure = match[0], match[1]
+                if (value := number_in(record[key])) is not None:
+                    self.samples[f"system/{key}", _UNITS[measure]].append((number_in(record[CLOCK]) or 0, value))
 
-    def made(self, name: str, file: Path, options: ReadOptions) -> Log:
+    def build_log(self, name: str, file: Path, options: ReadOptions) -> Log:
         config = {key: value for key, value in (_decoded(self.config) or {}).items() if not key.startswith("_")}
         columns, notices = self.history.columns()
         if clock := next((column for column in columns if column.name == CLOCK), None):
-            columns = self._in_time(columns, clock)
+            columns = self._in_time_order(columns, clock)
         if self.unreadable:
             notices.append(f"{self.unreadable:,} damaged record(s) were skipped.")
         facts = options.formats.facts_in("\n".join(f"{key}: {json.dumps(value)}" for key, value in config.items()))
         origin = Origin(str(file))
         return Log("trackio", origin, tuple(columns), name, facts=facts, hyperparameters=config, notices=tuple(notices))
 
-    def _in_time(self, columns: list[Column], clock: Column) -> list[Column]:
-        """Records that could not be sent are stored late. A sample goes on the row that follows it."""
+    def _in_time_order(self, columns: list[Column], clock: Column) -> list[Column]:
+        """Sorts the rows by time, since records that could not be sent are stored late, and adds the system metrics.
+
+        Each sample of those goes on the row that follows it.
+        """
         order = np.argsort(clock.value, kind="stable")
         new_row = np.argsort(order)
         columns = [replace(column, row=new_row[column.row]).joined() for column in columns]
@@ -64,7 +70,8 @@ class _TrackioRun:
 
 
 class TrackioReader(DatabaseReader):
-    name, tracker = "trackio", "Trackio"
+    name = "trackio"
+    tracker = "Trackio"
 
     @staticmethod
     def recognises(file: Path, head: bytes, options: ReadOptions) -> bool:
@@ -90,16 +97,19 @@ class TrackioReader(DatabaseReader):
         if columns_of(database, "configs"):
             configs = f"SELECT {_id_in(database, 'configs')}, CAST(config AS BLOB) FROM configs"
             for key, config in database.execute(configs).fetchall():
-                if (run := self._runs[key]).config != config:
-                    run.config, run.log = config, None
+                run = self._runs[key]
+                if run.config != config:
+                    run.config = config
+                    run.log = None
 
     def logs(self) -> list[Log]:
         runs = {key: run for key, run in self._runs.items() if run.history.store.rows or run.unreadable}
         logs = []
         for key, name in told_apart({key: run.name for key, run in runs.items()}).items():
-            if (log := runs[key].log) is None or log.name != name:
-                log = runs[key].log = runs[key].made(name, self.files[0], self.options)
-            logs.append(log)
+            run = runs[key]
+            if run.log is None or run.log.name != name:
+                run.log = run.build_log(name, self.files[0], self.options)
+            logs.append(run.log)
         return logs
 
     def _new_records(
@@ -110,8 +120,10 @@ class TrackioReader(DatabaseReader):
             records: dict[_TrackioRun, list[dict[str, Any]]] = defaultdict(list)
             for _, key, name, stamp, step, text in rows:
                 run = self._runs[key]
-                run.name, run.log = str(name), None
-                record, time = _decoded(text), seconds_in(str(stamp))
+                run.name = str(name)
+                run.log = None
+                record = _decoded(text)
+                time = seconds_in(str(stamp))
                 if record is None or time is None:
                     run.unreadable += 1
                 else:
@@ -120,7 +132,7 @@ class TrackioReader(DatabaseReader):
 
 
 class TrackioInboxReader(DocumentReader):
-    """`inbox/WRITER/NNNNNNNN.jsonl`, a file for each flush."""
+    """Reads the fragments `inbox/WRITER/NNNNNNNN.jsonl`, of which Trackio writes one at each flush."""
 
     name = "trackio-inbox"
 
@@ -139,17 +151,20 @@ class TrackioInboxReader(DocumentReader):
             run = None
             for entry in (_decoded(line) for line in lines if line.strip()):
                 if entry is not None:
-                    _add_entry(run := runs[str(entry.get("run_id"))], entry)
+                    run = runs[str(entry.get("run_id"))]
+                    _add_entry(run, entry)
                 elif run:
                     run.unreadable += 1
         names = told_apart({key: run.name for key, run in runs.items()})
-        return [runs[key].made(name, self.files[0], self.options) for key, name in names.items()]
+        return [runs[key].build_log(name, self.files[0], self.options) for key, name in names.items()]
 
 
 def _add_entry(run: _TrackioRun, entry: Record) -> None:
-    run.name, metrics, time = str(entry.get("run")), entry.get("metrics"), seconds_in(str(entry.get("timestamp")))
+    run.name = str(entry.get("run"))
     if entry.get("config"):
         run.config = json.dumps(entry["config"]).encode()
+    metrics = entry.get("metrics")
+    time = seconds_in(str(entry.get("timestamp")))
     if not isinstance(metrics, dict) or time is None:
         return
     if entry.get("kind") == "metric":
@@ -159,7 +174,7 @@ def _add_entry(run: _TrackioRun, entry: Record) -> None:
 
 
 def _id_in(database: Connection, table: str) -> str:
-    """Older stores know a run by its name alone."""
+    """Returns the column that identifies a run. Older stores know a run by its name alone."""
     return "run_id" if "run_id" in columns_of(database, table) else "run_name"
 
 

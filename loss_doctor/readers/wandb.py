@@ -23,11 +23,12 @@ from loss_doctor.readers.wandb_system import SystemTable
 _MAGIC = b":W&B\xe1\xbe"
 _HISTORY, _OUTPUT, _CONFIG, _STATS, _RAW_OUTPUT, _RUN, _EXIT, _LOGGER_OUTPUT = map(tag, (2, 4, 5, 7, 13, 17, 18, 27))
 _CTRL_C_STATUS = 255
-_LONGEST_SETTING = 4096
+_LONGEST_SETTING = 4096  # bytes of a value that are searched for facts
 
 
 class WandbReader(StreamReader):
-    name, stream_type = "wandb", Stream
+    name = "wandb"
+    stream_type = Stream
 
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
         # A resumed run has a folder for each start, named for its time.
@@ -47,10 +48,12 @@ class WandbReader(StreamReader):
 
     @staticmethod
     def run_key(file: Path) -> Path:
-        return file.parent.parent / file.name if "run-" in file.parent.name and "run-" in file.name else file
+        is_in_run_folder = "run-" in file.parent.name and "run-" in file.name
+        return file.parent.parent / file.name if is_in_run_folder else file
 
     def poll(self, final: bool) -> bool:
-        self._final, grew = final, False
+        self._final = final
+        grew = False
         for stream, blocks in zip(self.streams, self._blocks, strict=True):
             for chunk in stream.chunks():
                 self._take(blocks.feed(chunk))
@@ -77,15 +80,16 @@ class WandbReader(StreamReader):
             self._exits.append(self.options.formats.exit_event(status, row, kind))
 
     def _take_output(self, wire: Wire, outputs: list[Spans], rows_before: Ints) -> None:
+        """Passes the three kinds of output record to the console, in order. Only a logger's are whole lines."""
         writes: list[tuple[int, int, bytes]] = []
         for output, is_whole_line in zip(outputs, (False, False, True), strict=True):
             streams, texts = wire.fields(output, tag(1, VARINT), tag(1 if is_whole_line else 3))
             stream = wire.integers(streams, len(output.owner))[texts.owner].tolist()
             ended = (text.removesuffix(b"\n") + b"\n" if is_whole_line else text for text in wire.texts(texts))
             writes += zip(output.owner[texts.owner].tolist(), stream, ended, strict=True)
-        for record, which, text in sorted(writes):
-            self._console.write(which, text, int(rows_before[record]))
-        self._console.flush(False, 0)
+        for record, stream_id, text in sorted(writes):
+            self._console.write(stream_id, text, int(rows_before[record]))
+        self._console.flush(final=False)
 
     def _take_settings(self, wire: Wire, configs: Spans) -> None:
         (updates,) = wire.fields(configs, tag(1))
@@ -101,7 +105,9 @@ class WandbReader(StreamReader):
         ]
         lines = (name + b": " + text[:_LONGEST_SETTING] for name, text in settings)
         self._facts = self.options.formats.facts_in(b"\n".join(lines).decode(errors="replace")) | self._facts
-        for name, text in settings if self.options.hyperparameters else ():
+        if not self.options.hyperparameters:
+            return
+        for name, text in settings:
             with suppress(ValueError, RecursionError):
                 self._config[name.decode(errors="replace")] = json.loads(text)
 

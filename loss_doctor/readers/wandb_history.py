@@ -18,9 +18,10 @@ from loss_doctor.readers.protowire import FIXED64, VARINT, Interner, Spans, Wire
 from loss_doctor.readers.records import Record, flattened, number_in
 from loss_doctor.readers.store import ColumnStore
 
-_LONGEST_NUMBER = 32
-_STARTS_NUMBER = np.isin(np.arange(256), list(b"-0123456789NI"))
-# Before 0.28.1 a numpy NaN was stored as null, like None. This many nulls to the end, after none, are NaN.
+_LONGEST_NUMBER = 32  # characters; a float64 takes 24 at most
+_STARTS_NUMBER = np.isin(np.arange(256), list(b"-0123456789NI"))  # with NaN and Infinity
+# Before wandb 0.28.1 a numpy NaN was stored as null, like None. So a loss that is never null, and then is null this
+# many times up to the end, is taken to be NaN.
 _NULLS_THAT_MEAN_NAN = 3
 
 
@@ -34,28 +35,31 @@ class HistoryTable:
         self._nulls: dict[str, list[int]] = {}
 
     def add(self, wire: Wire, rows: Spans) -> None:
+        """Adds a row for each encoded history record. An item's value is an integer, a double or a JSON text."""
         (items,) = wire.fields(rows, tag(1))
         keys, nested, texts, integers, doubles = wire.fields(
             items, tag(1), tag(2), tag(16), tag(5, VARINT), tag(6, FIXED64)
         )
-        name = self._names(wire, len(items.start), keys, nested)
-        column = np.array(self._column_of, np.int64)[name]
-        value, numeric = np.zeros(len(name)), np.zeros(len(name), np.bool_)
+        name_index = self._name_indices(wire, len(items.start), keys, nested)
+        column = np.array(self._column_of, np.int64)[name_index]
+        value = np.zeros(len(name_index))
+        is_numeric = np.zeros(len(name_index), np.bool_)
         zigzag = wire.varints(integers.start)[0]
-        value[integers.owner], numeric[integers.owner] = (zigzag >> 1) ^ -(zigzag & 1), True
-        value[doubles.owner], numeric[doubles.owner] = wire.floats(doubles.start, "<f8"), True
+        value[integers.owner] = (zigzag >> 1) ^ -(zigzag & 1)
+        value[doubles.owner] = wire.floats(doubles.start, "<f8")
+        is_numeric[integers.owner] = is_numeric[doubles.owner] = True
 
         plain = _may_be_number(wire, texts)
         numbers = texts.take(plain)
-        value[numbers.owner], numeric[numbers.owner] = _parse_numbers(wire, numbers)
-        kept = np.flatnonzero(numeric)
-        cells: list[NDArray[Any]] = [column[kept], items.owner[kept], value[kept]]
+        value[numbers.owner], is_numeric[numbers.owner] = _parse_numbers(wire, numbers)
+        kept = np.flatnonzero(is_numeric)
+        cells: list[NDArray[Any]] = [column[kept], items.owner[kept], value[kept]]  # columns, rows, values
 
         rest = texts.take(~plain)
         extra = [
             cell
             for item, text in zip(rest.owner.tolist(), wire.texts(rest), strict=True)
-            for cell in self._structured(self.names[name[item]], int(items.owner[item]), text)
+            for cell in self._cells_in_json(self.names[name_index[item]], int(items.owner[item]), text)
         ]
         if extra:
             cells = [np.concatenate((part, more)) for part, more in zip(cells, zip(*extra, strict=True), strict=True)]
@@ -64,7 +68,7 @@ class HistoryTable:
         self.store.rows += len(rows.start)
 
     def add_records(self, records: Sequence[Record]) -> None:
-        """Here a null is a key that was not logged, as it is in a table."""
+        """Adds a row for each decoded record. Here a null is a key that was not logged, as it is in a table."""
         cells: dict[int, list[tuple[int, float]]] = defaultdict(list)
         for row, record in enumerate(records):
             for name, value in sorted(record.items()):  # the service gives them in any order
@@ -75,11 +79,11 @@ class HistoryTable:
                         for column, number in self._numbers(key, leaf):
                             cells[column].append((row, number))
         for column, readings in cells.items():
-            self.store.add(column, *map(np.array, zip(*readings, strict=True)))
+            self.store.add_readings(column, readings)
         self.store.rows += len(records)
 
-    def _names(self, wire: Wire, count: int, keys: Spans, nested: Spans) -> Ints:
-        """Each item's place in `self.names`. A nested key has one part for each level."""
+    def _name_indices(self, wire: Wire, count: int, keys: Spans, nested: Spans) -> Ints:
+        """Returns the index of each item's name in `self.names`. A nested key has one part for each level."""
         hashes = np.zeros(count, np.uint64)
         hashes[keys.owner] = wire.hashes(keys)
         depth = np.arange(len(nested.owner)) - np.searchsorted(nested.owner, nested.owner)
@@ -92,7 +96,8 @@ class HistoryTable:
             self._column_of.append(self.store.id_of(self.names[-1]))
         return self._interner.numbers(hashes)
 
-    def _structured(self, name: str, row: int, text: bytes) -> Iterator[tuple[int, int, float]]:
+    def _cells_in_json(self, name: str, row: int, text: bytes) -> Iterator[tuple[int, int, float]]:
+        """Yields the column, row and value of each number in a JSON text, and notes each loss that is null."""
         if b'"_type"' in text:  # an image, a table or a histogram
             return
         try:
@@ -105,19 +110,21 @@ class HistoryTable:
             yield from ((column, row, number) for column, number in self._numbers(key, leaf))
 
     def _numbers(self, key: str, leaf: object) -> Iterator[tuple[int, float]]:
+        """Yields the column and value of a number, or of an amount such as "20/80 GiB" and its limit."""
         if (number := number_in(leaf)) is not None:
             yield self.store.id_of(key), number
         elif isinstance(leaf, str) and has_amounts(key, self._options.vocabulary):
-            yield from ((self.store.id_of(one.name, one.unit), one.value) for one in amounts_in(key, leaf))
+            for amount in amounts_in(key, leaf):
+                yield self.store.id_of(amount.name, amount.unit), amount.value
 
     def columns(self) -> tuple[list[Column], list[str]]:
-        """The columns, and notices about how they were read."""
+        """Returns the columns, and notices about how they were read."""
         columns, notices = list(self.store.columns()), list(self.store.notices)
-        for place, column in enumerate(columns):
+        for index, column in enumerate(columns):
             nulls = self._nulls.get(column.name, [])
             if len(nulls) >= _NULLS_THAT_MEAN_NAN and nulls[0] > column.row[-1]:
                 rows = np.concatenate((column.row, np.array(nulls, np.int32)))
-                columns[place] = Column(column.name, rows, np.append(column.value, [np.nan] * len(nulls)))
+                columns[index] = Column(column.name, rows, np.append(column.value, [np.nan] * len(nulls)))
                 notices.append(
                     f"The last {len(nulls):,} values of {column.name} are null, which old wandb wrote for NaN."
                 )
@@ -125,10 +132,10 @@ class HistoryTable:
 
 
 def plain_numbers(wire: Wire, texts: Spans) -> tuple[Ints, Floats]:
-    """The owners of those JSON texts that are numbers, and the numbers."""
+    """Returns the owners of the JSON texts that are numbers, and those numbers."""
     numbers = texts.take(_may_be_number(wire, texts))
-    values, sound = _parse_numbers(wire, numbers)
-    return numbers.owner[sound], values[sound]
+    values, is_number = _parse_numbers(wire, numbers)
+    return numbers.owner[is_number], values[is_number]
 
 
 def _may_be_number(wire: Wire, texts: Spans) -> Mask:
@@ -136,6 +143,7 @@ def _may_be_number(wire: Wire, texts: Spans) -> Mask:
 
 
 def _parse_numbers(wire: Wire, spans: Spans) -> tuple[Floats, Mask]:
+    """Returns each text's value, and whether it is a number at all."""
     windows = np.lib.stride_tricks.sliding_window_view(wire.bytes, _LONGEST_NUMBER)[spans.start]
     windows *= np.arange(_LONGEST_NUMBER) < (spans.end - spans.start)[:, None]
     try:

@@ -22,7 +22,7 @@ _PREFIX, _ANY_GPU, _OWN_GPU = "system/", "system/gpu.", "system/gpu.process."
 
 
 class SystemTable:
-    """Samples have no step, so each goes on the row of the history record that follows it."""
+    """A run's system metrics. Samples have no step, so each goes on the row of the history record that follows it."""
 
     def __init__(self, options: ReadOptions) -> None:
         self._store = ColumnStore(options.vocabulary)
@@ -44,7 +44,7 @@ class SystemTable:
             self._store.add_mixed(column[owners], rows[items.owner[owners]], values)
 
     def add_records(self, records: Sequence[Record], rows: Ints) -> None:
-        """As the service gives them, with "system." before each name."""
+        """Adds samples as W&B's service gives them, with "system." before each name."""
         for key in sorted({key for record in records for key in record}):
             column = self._column_of(re.sub(r"^system[./]", "", key))
             values = np.array([number_in(record.get(key)) for record in records], np.float64)
@@ -56,15 +56,21 @@ class SystemTable:
         return self._store.id_of(_PREFIX + name, "MB" if name.endswith("MB") else "%")
 
     def columns(self, rows: int) -> list[Column]:
-        """Between the first of so many history rows and the last, and of the job's own GPUs where those are known."""
-        columns = [one.select((one.row > 0) & (one.row < rows)) for one in self._store.columns()]
-        if any(len(one) and one.name.startswith(_OWN_GPU) for one in columns):
-            columns = [one for one in columns if one.name.startswith(_OWN_GPU) or not one.name.startswith(_ANY_GPU)]
-        return [one for one in columns if len(one)]
+        """Returns the samples between the first and the last of `rows` history rows.
+
+        Where the job's own GPUs are known, other GPUs are left out.
+        """
+        trimmed = (column.select((column.row > 0) & (column.row < rows)) for column in self._store.columns())
+        columns = [column for column in trimmed if len(column)]
+        if not any(column.name.startswith(_OWN_GPU) for column in columns):
+            return columns
+        return [
+            column for column in columns if column.name.startswith(_OWN_GPU) or not column.name.startswith(_ANY_GPU)
+        ]
 
 
 def _may_be_wanted(wire: Wire, items: Spans) -> Mask:
-    """Most items are of no use, and the end of a key that comes first shows it without decoding them."""
+    """Whether each item is worth decoding. Most are not, which the last four bytes of a key that comes first show."""
     key_end = np.minimum(items.start + 2 + wire.bytes[items.start + 1], items.end)
     ending = wire.fixed(np.maximum(key_end - 4, 0), "<u4")
     return np.asarray(np.isin(ending, _WANTED_ENDINGS) | (wire.bytes[items.start] != tag(1)))

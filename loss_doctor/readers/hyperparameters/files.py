@@ -18,14 +18,14 @@ from loss_doctor.readers.hyperparameters.versions import versions_in
 from loss_doctor.readers.stream import TextStream
 
 REQUIREMENTS = "requirements.txt"  # wandb and MLflow save one with each run
-_LARGEST_FILE = limits.MB
+_LARGEST_FILE = limits.MB  # a larger one holds data, not settings
 _MERGE_KEY = "<<"
 _MOST_MERGED = 200  # entries that one merge key brings in; a short file could have each bring thousands
 _PARSERS: dict[str, Callable[[str], object]] = {".json": json.loads, ".toml": tomllib.loads, ".txt": dumped_in}
 
 
 def read_settings_file(file: Path) -> Hyperparameters:
-    """Raises a LossDoctorError whose message fits after the file's name."""
+    """Returns the settings in a file, or raises a LossDoctorError whose message fits after the file's name."""
     try:
         if file.stat().st_size > _LARGEST_FILE:
             raise LossDoctorError(f"it is larger than {_LARGEST_FILE // limits.MB} MB")
@@ -40,7 +40,7 @@ def read_settings_file(file: Path) -> Hyperparameters:
 
 
 def _unwrapped(document: dict[str, Any]) -> Hyperparameters:
-    """wandb's config.yaml has each setting as `lr: {desc: null, value: 0.1}`, beside notes of its own."""
+    """Unwraps wandb's config.yaml, which has each setting as `lr: {desc: null, value: 0.1}` beside notes of its own."""
     own = {key: entry for key, entry in document.items() if key not in ("_wandb", "wandb_version")}
     if all(isinstance(entry, dict) and entry.keys() - {"desc"} == {"value"} for entry in own.values()):
         return {key: entry["value"] for key, entry in own.items()}
@@ -48,7 +48,7 @@ def _unwrapped(document: dict[str, Any]) -> Hyperparameters:
 
 
 def _yaml(text: str) -> object:
-    """From the parser's events alone. Loaders refuse Lightning's Python tags, or obey them, and recurse in C."""
+    """Parses YAML from the parser's events. Loaders refuse Lightning's Python tags or obey them, and recurse in C."""
     import yaml
 
     documents: list[object] = []
@@ -76,11 +76,12 @@ def _yaml(text: str) -> object:
 
 
 def _mapping(items: list[object]) -> dict[str, object]:
+    """Returns a YAML mapping from its keys and values in turn, with what its merge key brings in."""
     mapping = {key: value for key, value in zip(items[::2], items[1::2], strict=True) if isinstance(key, str)}
     bases = mapping.pop(_MERGE_KEY, None)
-    inherited = (
-        base for base in (bases if isinstance(bases, list) else [bases])[:_MOST_MERGED] if isinstance(base, dict)
-    )
+    if not isinstance(bases, list):
+        bases = [bases]
+    inherited = (base for base in bases[:_MOST_MERGED] if isinstance(base, dict))
     for key, value in islice((item for base in inherited for item in base.items()), _MOST_MERGED):
         mapping.setdefault(key, value)
     # A subclass of dict, such as Lightning's AttributeDict, is dumped with its entries one level down.

@@ -17,7 +17,7 @@ _VERSION = re.compile(
 
 
 def versions_in(text: str) -> dict[str, object]:
-    """Each under a name such as `torch version`. The `v` keeps 2.10 from being read as the number 2.1."""
+    """Returns versions under names such as `torch version`. Each gets a `v`, so that 2.10 is not read as 2.1."""
     found: dict[str, object] = {}
     for library, version in _VERSION.findall(text):
         found.setdefault(f"{library.lower().replace('_', '-')} version", f"v{version}")

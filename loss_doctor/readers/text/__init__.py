@@ -1,4 +1,11 @@
-"""Console text."""
+"""Reads console text. These words are used throughout:
+
+frame    what a terminal shows at once: the text between line feeds, carriage returns or backspaces
+shape    a frame with each run of digits made one mark, so that the lines of a training loop are alike (digits.py)
+field    a named number on a frame (fields.py); a record is the fields that make one row of the log
+meaning  the records and the event on a frame, worked out once for each shape (interpreter.py)
+layout   a meaning as arrays, with which numpy extracts the fields of all frames of that shape (layouts.py)
+"""
 
 from __future__ import annotations
 

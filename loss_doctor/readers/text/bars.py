@@ -20,9 +20,11 @@ _KERAS = re.compile(
 )
 # rich and Ultralytics: the bar, then a counter.
 _RICH = re.compile(r"(?:\d{1,3}% )?[━─╸╺][━─╸╺\0]{5,400}+[\s\0]{1,30}(?P<count>\d{1,15})/(?P<total>\d{1,15})")
-# Work on files and data: by the unit that it counts, or by a title such as "Map" or "Downloading shards".
-_CHORE_UNIT = re.compile(r"(?:[kKMGT]?i?B|examples|files?|rows|shards?|ba)/s|s/ ?(?:examples|files?|rows|shards?|ba)\b")
-_CHORE_TITLE = re.compile(
+# Bars that are not training but work on files and data, known by their unit or by a title such as "Map".
+_DATA_WORK_UNIT = re.compile(
+    r"(?:[kKMGT]?i?B|examples|files?|rows|shards?|ba)/s|s/ ?(?:examples|files?|rows|shards?|ba)\b"
+)
+_DATA_WORK_TITLE = re.compile(
     r"(?i)(?:^|[\]:|] *)(?:map|filter|resolving|running tokenizer|packing|grouping|flattening|casting|generating"
     r"|(?:down|up|pre)?load\w*|fetching|tokeniz\w+|extracting|scanning|caching|(?:pre)?processing (?:data|files)\w*"
     r"|preprocessing|reading|writing|saving|converting|formatting|applying|truncating|indexing|encoding|compiling"
@@ -32,19 +34,21 @@ _CHORE_TITLE = re.compile(
 
 class Bar(NamedTuple):
     span: Span  # the bar proper, between its title and its postfix
-    end: int  # of its postfix: anything later was glued on by another writer
+    end: int  # of its postfix: anything later was printed by another writer
     match: re.Match[str]
 
-    def is_a_chore(self, title: str) -> bool:
-        return bool(_CHORE_UNIT.search(self.match[0]) or _CHORE_TITLE.search(title.strip()))
+    def is_data_work(self, title: str) -> bool:
+        return bool(_DATA_WORK_UNIT.search(self.match[0]) or _DATA_WORK_TITLE.search(title.strip()))
 
     def fields(self, name: str) -> list[Field]:
+        """Returns the fields for its counter, which gets this name, and for its total and elapsed time."""
         groups = self.match.groupdict()
         fields = [Field.at(name, self.match.span("count"))]
         if (groups["total"] or "").isdigit():
             fields.append(Field.at(total_of(name), self.match.span("total")))
         units = {"hours": 3600.0, "minutes": 60.0, "seconds": 1.0}
-        if terms := tuple((self.match.span(unit), weight) for unit, weight in units.items() if groups.get(unit)):
+        terms = tuple((self.match.span(unit), weight) for unit, weight in units.items() if groups.get(unit))
+        if terms:
             fields.append(Field(ELAPSED, terms))
         return fields
 
@@ -58,6 +62,7 @@ def find_bar(text: str) -> Bar | None:
 
 
 def _closing_bracket(text: str, start: int) -> int:
+    """Returns the offset after the "]" that closes a bracket opened before `start`, or else the end of the text."""
     depth = 1
     for bracket in re.compile(r"[\[\]]").finditer(text, start):
         depth += 1 if bracket[0] == "[" else -1

@@ -24,6 +24,8 @@ _ESCAPES = re.compile(rf"{ESCAPES}|{_BARE_COLOUR}|\x00")
 
 
 class Field(NamedTuple):
+    """A named number on a frame, given by where its digits are."""
+
     name: str
     # The value is the sum of the number at each span times its weight; or `constant`, where there is no span.
     terms: tuple[tuple[Span, float], ...] = ()
@@ -40,6 +42,7 @@ class Field(NamedTuple):
 
     @property
     def start(self) -> int:
+        """The offset of its first digits, or -1 for a constant."""
         return self.terms[0][0][0] if self.terms else -1
 
 
@@ -51,11 +54,12 @@ def non_finite_value(text: str) -> float | None:
 
 
 def blank(text: str, start: int, end: int) -> str:
-    """Hide a part of a frame from later searches, keeping all offsets. Tabs end a phrase."""
+    """Hides a part of a frame from later searches, keeping all offsets. It becomes tabs, which end a phrase."""
     return text[:start] + "\t" * (end - start) + text[end:]
 
 
 def hide_escapes(text: str) -> str:
+    """Replaces colour codes and other escapes with NULs, keeping all offsets."""
     return _ESCAPES.sub(lambda match: "\0" * len(match[0]), text) if "[" in text or "\x1b" in text else text
 
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from loss_doctor.formats.vocabulary import COUNTERS, Sense, Vocabulary
 from loss_doctor.readers.text.fields import Span
 
-_MOST_WORDS = 3
+_MOST_WORDS = 3  # in a name, as in "avg train loss"
 _SEPARATORS = " \t\0:：='\"([#*>→"
 _WRAPPER = re.compile(r"""(?:(?:tf\.)?[Tt]ensor|(?:np|numpy)\.float\d+|(?:Device)?[Aa]rray|Variable)\([\[\s]*$""")
 _NEXT_IN_A_TUPLE = re.compile(r"""(['"]),\s*['"]?$""")  # ('loss', 0.5) and ('loss:', '0.5')
-_ASIDE = re.compile(r"\s?[(\[]([A-Za-z][\w /-]{0,30}|\d{1,6}(?: [a-z]{1,11})?)[)\]](?= a[tf]|$)")
+# A remark in brackets at the end of a label, as in "Loss (train)".
+_REMARK = re.compile(r"\s?[(\[]([A-Za-z][\w /-]{0,30}|\d{1,6}(?: [a-z]{1,11})?)[)\]](?= a[tf]|$)")
 _PHRASE_END = re.compile(r"=[^\s=]+ |[|,;:=\[\]{}()<>'\"\t*，：│┃!#]| - |  |(?<![Aa]vg)\. |\.\.|--")
 # "task1 loss", "l2 loss" and "S2S loss" are names. In "E12 loss" the digits count something.
 _QUALIFIER = re.compile(r"[^\W\d]+(?:[-_/][^\W\d]+)*\.?|(?:[A-Za-z_-]{3,}|[Ll])\d{1,2}|[A-Za-z]+\d[A-Za-z]+")
@@ -26,19 +27,19 @@ class Label(NamedTuple):
 
 
 def label_in(text: str, start: int, end: int, vocabulary: Vocabulary) -> Label:
-    """The last phrase of this part of a line."""
+    """Returns the last phrase of `text[start:end]`, which is what stands before a number."""
     before = _WRAPPER.sub("", text[start:end])
     before = _NEXT_IN_A_TUPLE.sub(r"\1:", before)
     stripped = before.rstrip(_SEPARATORS)
     explicit = any(separator in before[len(stripped) :] for separator in ":=：")
     end = start + len(stripped)
     stripped = _without_fillers(stripped.replace("\0", ""), vocabulary)
-    if aside := _ASIDE.search(stripped):
+    if remark := _REMARK.search(stripped):
         # "Loss (train)" is another loss, but "Iter(train)" is the same counter.
-        words = _PHRASE_END.split(stripped[: aside.start()])[-1].split()
-        later = stripped[aside.end() :].split()
+        words = _PHRASE_END.split(stripped[: remark.start()])[-1].split()
+        later = stripped[remark.end() :].split()
         if words and vocabulary.mentions_loss(words[-1]) and not later:
-            words[-1] += f" ({aside[1]})"
+            words[-1] += f" ({remark[1]})"
         elif not (words and vocabulary.knows(words[-1])):
             words = []
         words += later
@@ -48,6 +49,7 @@ def label_in(text: str, start: int, end: int, vocabulary: Vocabulary) -> Label:
 
 
 def _without_fillers(text: str, vocabulary: Vocabulary) -> str:
+    """Removes words such as "is" and "now" from the end of a label."""
     while True:
         text = text.rstrip(_SEPARATORS + "-")
         head, _, last = text.replace("_", " ").rpartition(" ")
@@ -57,6 +59,7 @@ def _without_fillers(text: str, vocabulary: Vocabulary) -> str:
 
 
 def name_in(words: list[str], vocabulary: Vocabulary) -> str:
+    """Returns the last words of a label that form a name, or "" if none do."""
     while len(words) > 1 and words[-1] in vocabulary.lists["@prepositions"]:
         words = words[:-1]
     if not words or not any(map(str.isalnum, words[-1])):
@@ -70,22 +73,23 @@ def name_in(words: list[str], vocabulary: Vocabulary) -> str:
         if word.lower() in vocabulary.lists["@noise"] or not _QUALIFIER.fullmatch(word):
             break
         kept.insert(0, word)
-    # A word with joints is a whole name by itself. So is one that a loss, further off, only precedes.
-    jointed = ("_" in last or "/" in last) and (vocabulary.knows(last) or not vocabulary.knows(" ".join(kept)))
-    far_loss = len(kept) == _MOST_WORDS and [*map(vocabulary.mentions_loss, kept)] == [True, False, False]
-    return last if jointed or far_loss else " ".join(kept)
+    name = " ".join(kept)
+    # A word with "_" or "/" in it is a whole name by itself. So is one that comes two words after a loss.
+    is_compound = ("_" in last or "/" in last) and (vocabulary.knows(last) or not vocabulary.knows(name))
+    is_far_from_loss = len(kept) == _MOST_WORDS and [*map(vocabulary.mentions_loss, kept)] == [True, False, False]
+    return last if is_compound or is_far_from_loss else name
 
 
 def loss_and_rest(words: list[str], vocabulary: Vocabulary) -> tuple[list[str], list[str]]:
     """Cuts "average loss at step" before its preposition. The first part is empty if there is no such sentence."""
-    for place, word in enumerate(words[1:], start=1):
-        if word.lower() in vocabulary.lists["@prepositions"] and vocabulary.mentions_loss(words[place - 1]):
-            return words[:place], words[place + 1 :]
+    for index, word in enumerate(words[1:], start=1):
+        if word.lower() in vocabulary.lists["@prepositions"] and vocabulary.mentions_loss(words[index - 1]):
+            return words[:index], words[index + 1 :]
     return [], words
 
 
 def split_after(split: str, text: str, vocabulary: Vocabulary) -> str:
-    """The word such as "validation" that holds after this part of a line, given the one that held before."""
+    """Returns the last word such as "validation" in `text`, or else `split`, the word that held before it."""
     for word in _FREE_WORD.findall(text):
         if vocabulary.means(word, Sense.EVALUATION, Sense.TRAINING):
             split = word

@@ -13,10 +13,13 @@ from loss_doctor.readers.amounts import SIZE_UNIT
 from loss_doctor.readers.text.fields import Field, Span
 from loss_doctor.readers.text.labels import Label, label_in, loss_and_rest, name_in, split_after
 
-_LABEL_CHARACTERS = 120
-_WORDS_A_NUMBER = 3  # a line with more, and no name that we know, is prose
+_LABEL_CHARACTERS = 120  # before a number, that are searched for its name
+_MOST_WORDS_PER_NUMBER = 3  # a line with more, and no name that we know, is prose
+_SPLIT_CHARACTERS = 15  # after a key such as `split=`; room for a quoted "validation"
 _MULTIPLES = {"K": 1e3, "k": 1e3, "M": 1e6}
 _GROUPED = r"\d{1,3}(?:,\d{3})+(?:\.\d+)?(?!,?\d)"
+# The groups: `number`; `joined`, the rest of a time or a version; `total`, the N of n/N; and, without consuming them,
+# the `gap` and the `next` word after the number, and `then`, which matches if another number follows that word.
 _VALUE = (
     # A number stands alone, or is glued to a counter's name as in "epoch3".
     r"(?:(?<![\w.])(?<![A-Za-z][-@])|(?<=[^\x00-\x7f])|(?<=\.\.)|(?<=[Ee]poch)|(?<=[Bb]atch)|(?<=[Ss]tep)|(?<=[Ii]ter)"
@@ -36,14 +39,16 @@ _OUT_OF = re.compile(
 )
 _MIXED_DURATION = re.compile(r"([dDhms])\d{1,3}(?:ms|[hms])\b")  # the rest of "3s460ms"
 _PERCENT_WITH_ERROR = re.compile(r" ?± ?[\d.]+%")
+# These find the size of an averaging window, as in "mean reward (100): 4.5".
 _WINDOW_CHARACTERS = 16
 _OPENS_A_WINDOW = re.compile(r"(?i)(?:reward|return|score|loss) ?\((?:last )?$")
 _CLOSES_A_WINDOW = re.compile(r"[ a-z]{0,12}\) ?[:=] ?[-+]?(?:\d*\.\d|nan)")
-_BOXED = re.compile(r"\s*\|[\w/ .-]{1,80}\| *\S{1,30} *\|\s*")
+_BOXED = re.compile(r"\s*\|[\w/ .-]{1,80}\| *\S{1,30} *\|\s*")  # as in "| loss | 0.5 |"
 _LOSS_AS_A_TITLE = re.compile(r"(?i)\bloss(?:es)?\b(?=[^.]{0,40}?\btrain(?:ing)?\W{1,3}\d)")
 _FREE_DIGITS = re.compile(r"(?<![^\W\d]|[@\d])[0-9]+")  # not those of a name such as f1 or acc@5
-_MOST_REMEMBERED, _LONGEST_REMEMBERED = 1000, 1000
-_remembered: dict[tuple[str, Vocabulary, bool], tuple[Field, ...]] = {}
+_MOST_CACHED_LINES = 1000
+_LONGEST_CACHED_LINE = 1000
+_cache: dict[tuple[str, Vocabulary, bool], tuple[Field, ...]] = {}
 
 
 class _Pair(NamedTuple):
@@ -58,53 +63,64 @@ class _Pair(NamedTuple):
 
 
 def find_pairs(text: str, vocabulary: Vocabulary, is_record: bool = False) -> list[Field]:
-    """Every number on a line that is a record, in order, under its name or else its place."""
+    """Returns the named numbers on a line, in order. On a line that is a record, unnamed ones are named by position."""
     # The logs of a sweep differ only in their numbers, so what one showed need not be worked out for the next.
     key = _FREE_DIGITS.sub(lambda digits: "0" * len(digits[0]), text), vocabulary, is_record
-    if (known := _remembered.get(key)) is not None:
+    if (known := _cache.get(key)) is not None:
         return list(known)
     fields = _find_pairs(text, vocabulary, is_record)
-    if len(text) < _LONGEST_REMEMBERED and len(_remembered) < _MOST_REMEMBERED and not any(f.name_span for f in fields):
-        _remembered[key] = tuple(fields)
+    has_room = len(text) < _LONGEST_CACHED_LINE and len(_cache) < _MOST_CACHED_LINES
+    if has_room and not any(field.name_span for field in fields):
+        _cache[key] = tuple(fields)
     return fields
 
 
 def _find_pairs(text: str, vocabulary: Vocabulary, is_record: bool) -> list[Field]:
     if _BOXED.fullmatch(text):
         text = text.replace("|", " ")
-    if not any(map(str.isalpha, text.lower().replace("e", "").replace("nan", "").replace("inf", ""))):
-        text = text.replace(",", "\t") if "." in text else text
-    has_commas = "," in text and "." not in text
-    pairs = list(_pairs(text, re.compile(_COMMA_VALUES) if has_commas else _VALUES, vocabulary))
+    has_words = any(map(str.isalpha, text.lower().replace("e", "").replace("nan", "").replace("inf", "")))
+    if not has_words and "." in text:  # a row of numbers, whose commas part the cells
+        text = text.replace(",", "\t")
+    may_have_decimal_commas = "," in text and "." not in text
+    pairs = list(_pairs(text, re.compile(_COMMA_VALUES) if may_have_decimal_commas else _VALUES, vocabulary))
     if title := _LOSS_AS_A_TITLE.search(text):
         pairs = [_as_a_loss(pair, vocabulary) if pair.match.start() > title.end() else pair for pair in pairs]
     shows_loss = any(vocabulary.mentions_loss(pair.name) for pair in pairs)
     has_fraction = not all(pair.is_whole for pair in pairs)
-    is_record = is_record or shows_loss or (has_fraction and len(text.split()) <= _WORDS_A_NUMBER * len(pairs))
+    is_record = is_record or shows_loss or (has_fraction and len(text.split()) <= _MOST_WORDS_PER_NUMBER * len(pairs))
     fields: list[Field] = []
-    for place, pair in enumerate(pairs):
-        if not pair.name and is_record and (not shows_loss or (not place and pair.is_whole)):
-            pair = pair._replace(name=LEADING_NUMBER if not place and pair.is_whole else f"column {place + 1}")
-        made_up = pair.name in (COUNTED_STEPS, COUNTED_EPOCHS)
-        if pair.name and (is_record or (not made_up and (pair.label.explicit or vocabulary.knows(pair.name)))):
-            if pair.name == COUNTER and len(fields) > 1 and fields[-2].name == COUNTER:  # "[3/25][50/1583]"
-                fields[-2:] = [fields[-2]._replace(name=COUNTED_EPOCHS)]
-            fields += _fields(pair, has_commas, vocabulary)
+    for index, pair in enumerate(pairs):
+        if is_record and not pair.name:
+            if index == 0 and pair.is_whole:
+                pair = pair._replace(name=LEADING_NUMBER)
+            elif not shows_loss:
+                pair = pair._replace(name=f"column {index + 1}")
+        if not pair.name or not (is_record or _is_clearly_named(pair, vocabulary)):
+            continue
+        if pair.name == COUNTER and len(fields) > 1 and fields[-2].name == COUNTER:  # "[3/25][50/1583]"
+            fields[-2:] = [fields[-2]._replace(name=COUNTED_EPOCHS)]
+        fields += _fields(pair, may_have_decimal_commas, vocabulary)
     return fields
 
 
+def _is_clearly_named(pair: _Pair, vocabulary: Vocabulary) -> bool:
+    return pair.name not in (COUNTED_STEPS, COUNTED_EPOCHS) and (pair.label.explicit or vocabulary.knows(pair.name))
+
+
 def _as_a_loss(pair: _Pair, vocabulary: Vocabulary) -> _Pair:
-    """As in "Losses: train 0.3, test 0.4"."""
+    """Renames "train" to "train loss", for a line such as "Losses: train 0.3, test 0.4"."""
     is_split = pair.name.lower() in vocabulary.lists["@training"] | vocabulary.lists["@evaluation"]
     return pair._replace(name=f"{pair.name} loss") if is_split and not pair.is_whole else pair
 
 
 def _pairs(text: str, values: re.Pattern[str], vocabulary: Vocabulary) -> Iterator[_Pair]:
-    position, split = 0, _labelled_split(text, vocabulary)
+    """Yields each number on a line with its name, which is "" if it has none."""
+    position = 0  # where the text that no number has claimed begins
+    split = _labelled_split(text, vocabulary)
     awaited = ""  # a name whose number is yet to come, as in "Loss at step 5: 0.3" and "train/val loss: 0.3/0.4"
     name = ""
     for match in values.finditer(text):
-        # As in "Acc: 36% (18/50)", where it counts right answers and not steps.
+        # The bracket of "Acc: 36% (18/50)" counts right answers, and not steps.
         if (
             match["total"]
             and text[position : match.start()].strip("% ") == "("
@@ -113,22 +129,26 @@ def _pairs(text: str, values: re.Pattern[str], vocabulary: Vocabulary) -> Iterat
             position = match.end()
             continue
         label = label_in(text, max(position, match.start() - _LABEL_CHARACTERS), match.start(), vocabulary)
-        name, whole = name_in(label.words, vocabulary), match["number"].isdigit()
+        name = name_in(label.words, vocabulary)
+        whole = match["number"].isdigit()
         if not label.explicit and not vocabulary.knows(name) and _is_part_of_a_name(match, name):
             continue
         if _is_a_window(match):
             continue
         split = split_after(split, text[position : match.start()], vocabulary)
-        subject, rest = loss_and_rest(label.words, vocabulary)
-        if whole and (subject or (vocabulary.mentions_loss(name) and not label.explicit and _is_count(match))):
-            awaited = name_in(subject, vocabulary) or name
+        loss_words, rest = loss_and_rest(label.words, vocabulary)
+        if whole and (loss_words or (vocabulary.mentions_loss(name) and not label.explicit and _is_count(match))):
+            # The 5 of "Loss at step 5: 0.3" is a counter, and the loss comes next.
+            awaited = name_in(loss_words, vocabulary) or name
             name = name_in(rest[-1:], vocabulary)
-            name = name if vocabulary.means(name, *COUNTERS) else _counted(match, vocabulary) or COUNTED_STEPS
-        elif subject or (awaited and not whole and not vocabulary.means(name, *MEASURES)):
-            name, awaited = name_in(subject, vocabulary) or awaited, ""
+            if not vocabulary.means(name, *COUNTERS):
+                name = _counter_named_after(match, vocabulary) or COUNTED_STEPS
+        elif loss_words or (awaited and not whole and not vocabulary.means(name, *MEASURES)):
+            name = name_in(loss_words, vocabulary) or awaited
+            awaited = ""
         elif not whole and name.count("/") == 1 and text.startswith("/", match.end()):
             name, awaited = _alternatives(name)
-        elif not vocabulary.knows(name) and not (name and label.explicit and not _may_title_a_count(name, vocabulary)):
+        elif not vocabulary.knows(name) and (not name or not label.explicit or _may_title_a_count(name, vocabulary)):
             name = _from_what_follows(match, name, vocabulary)
         is_suffix = not match["gap"] and not (match["then"] or "").startswith((":", "="))
         position = match.end("next") if is_suffix or _unit(match, vocabulary) else match.end()
@@ -137,23 +157,25 @@ def _pairs(text: str, values: re.Pattern[str], vocabulary: Vocabulary) -> Iterat
 
 
 def _labelled_split(text: str, vocabulary: Vocabulary) -> str:
-    """As in `loss=0.3 split=val`, where it may follow the numbers that it speaks of."""
+    """Returns the split of a line such as `loss=0.3 split=val`, where it may follow the numbers that it is about."""
     for key in vocabulary.lists["@split-keys"]:
         after = text.partition(key)[2].lstrip("\"' ")
-        if after[:1] in (":", "=") and (split := split_after("", after[1:].split(",")[0][:15], vocabulary)):
-            return split
+        if after[:1] in (":", "="):
+            split = split_after("", after[1:].split(",")[0][:_SPLIT_CHARACTERS], vocabulary)
+            if split:
+                return split
     return ""
 
 
 def _is_part_of_a_name(match: re.Match[str], name: str) -> bool:
-    """As in "number of nan iterations" and "layer 2: ..."."""
+    """Whether a number belongs to a name, as in "number of nan iterations" and "layer 2: ..."."""
     if not match["number"][-1].isdigit():
         return bool(match["next"])
     return bool(name) and match["number"].isdigit() and not match["gap"] and _is_count(match)
 
 
 def _is_a_window(match: re.Match[str]) -> bool:
-    """As in "mean reward (100): 4.5" and "avg loss (last 50 steps) = 0.3"."""
+    """Whether a number is the size of a window, as in "mean reward (100): 4.5" and "loss (last 50 steps) = 0.3"."""
     opens = _OPENS_A_WINDOW.search(match.string, max(0, match.start() - _WINDOW_CHARACTERS), match.start())
     return bool(
         opens and match["number"].isdigit() and not match["total"] and _CLOSES_A_WINDOW.match(match.string, match.end())
@@ -166,37 +188,39 @@ def _is_count(match: re.Match[str]) -> bool:
 
 
 def _may_title_a_count(name: str, vocabulary: Vocabulary) -> bool:
-    """ "Train: 12/500" counts steps. "Correct: 9/10" does not."""
+    """Whether n/N after this name counts steps, as in "Train: 12/500" and not in "Correct: 9/10"."""
     return name.lower() in vocabulary.lists["@training"] | vocabulary.lists["@evaluation"] | {"progress"}
 
 
-def _counted(match: re.Match[str], vocabulary: Vocabulary) -> str:
+def _counter_named_after(match: re.Match[str], vocabulary: Vocabulary) -> str:
+    """Returns the column for a number that the next word makes a counter, as in "200 steps", or else ""."""
     if vocabulary.means(match["next"], Sense.EPOCH):
         return COUNTED_EPOCHS
     return COUNTED_STEPS if vocabulary.means(match["next"], Sense.STEP, Sense.TRAINING) else ""
 
 
 def _from_what_follows(match: re.Match[str], name: str, vocabulary: Vocabulary) -> str:
-    """ "12/500", "200 steps" and "0.53 loss"."""
+    """Returns the name that the text after a number gives it, as in "12/500", "200 steps" and "0.53 loss"."""
     if match["total"] and match["number"].isdigit():
         return COUNTER
     if match["then"] and not vocabulary.means(match["next"], Sense.TRAINING):
         return name
     if match["number"].isdigit():
-        return _counted(match, vocabulary) or name
+        return _counter_named_after(match, vocabulary) or name
     return name or (match["next"] if vocabulary.mentions_loss(match["next"]) else "")
 
 
 def _alternatives(name: str) -> tuple[str, str]:
-    """ "train/val loss" names two numbers."""
+    """Returns the two names in one such as "train/val loss"."""
     before, _, after = name.partition("/")
-    shared_start, first = before[: max(before.rfind(" "), before.rfind("(")) + 1], before
+    shared_start = before[: max(before.rfind(" "), before.rfind("(")) + 1]
     second = after.replace(")", " ").split(" ")[0]
-    return first + after[len(second) :], shared_start + after
+    shared_end = after[len(second) :]
+    return before + shared_end, shared_start + after
 
 
 def _unit(match: re.Match[str], vocabulary: Vocabulary) -> str:
-    """In "0.5 min 0.1" the word is the next name, and no unit."""
+    """Returns the unit after a number, or "". In "0.5 min 0.1" the word is the next name, and no unit."""
     if duration := _MIXED_DURATION.match(match.string, match.end()):
         return duration[1]
     if _PERCENT_WITH_ERROR.match(match.string, match.end()):
@@ -206,22 +230,26 @@ def _unit(match: re.Match[str], vocabulary: Vocabulary) -> str:
     return unit if known and not (match["gap"] and match["then"]) else ""
 
 
-def _fields(pair: _Pair, has_commas: bool, vocabulary: Vocabulary) -> Iterator[Field]:
-    match, counts = pair.match, pair.name == LEADING_NUMBER or vocabulary.means(pair.name, *COUNTERS)
+def _fields(pair: _Pair, may_have_decimal_commas: bool, vocabulary: Vocabulary) -> Iterator[Field]:
+    """Yields the field for a number, and one for any total, limit or percentage that follows it."""
+    match = pair.match
+    is_counter = pair.name == LEADING_NUMBER or vocabulary.means(pair.name, *COUNTERS)
     start, end = match.span("number")
-    start += counts and match["number"].startswith("-")  # a dash, not a sign
-    multiple = _MULTIPLES.get(match["next"], 1.0) if counts and not match["gap"] else 1.0
+    if is_counter and match["number"].startswith("-"):  # a dash, not a sign
+        start += 1
+    multiple = _MULTIPLES.get(match["next"], 1.0) if is_counter and not match["gap"] else 1.0
     name_span: Span | None = pair.label.span if any(map(str.isdigit, " ".join(pair.label.words))) else None
     out_of = _OUT_OF.match(match.string, end) if vocabulary.means(pair.name, Sense.MEMORY) else None
+    memory_unit = (out_of["unit"] or out_of["limit_unit"]) if out_of else None
     yield Field.at(pair.name, (start, end), multiple)._replace(
         name_span=name_span,
-        unit=(out_of and (out_of["unit"] or out_of["limit_unit"])) or _unit(match, vocabulary),
+        unit=memory_unit or _unit(match, vocabulary),
         split=pair.split,
-        decimal_comma=has_commas and not counts and match["number"].count(",") == 1,
+        decimal_comma=may_have_decimal_commas and not is_counter and match["number"].count(",") == 1,
     )
     if out_of and out_of["percent"]:
         yield Field.at(f"{pair.name} (%)", out_of.span("percent"))._replace(unit="%")
     elif out_of:
         yield Field.at(total_of(pair.name), out_of.span("limit"))._replace(unit=out_of["limit_unit"] or "")
-    elif match["total"] and (counts or pair.is_whole):
+    elif match["total"] and (is_counter or pair.is_whole):
         yield Field.at(total_of(pair.name), match.span("total"))

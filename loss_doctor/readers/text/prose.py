@@ -15,21 +15,24 @@ OPENING_CHARACTERS = 300
 # A table of bare numbers with fewer rows shows no curve.
 _LEAST_ROWS = 8
 
-_IS_LONG, _HAS_FUNCTION_WORD, _MEASURES = (re.compile(one).search for one in (TEN_WORDS, FUNCTION_WORD, MEASUREMENT))
-_HAS_NUMBER, _HAS_NAME = re.compile(r"(?i)\d|nan").search, re.compile(r"[^\W\deE]").search
+_has_ten_words = re.compile(TEN_WORDS).search
+_has_function_word = re.compile(FUNCTION_WORD).search
+_has_measurement = re.compile(MEASUREMENT).search
+_has_number = re.compile(r"(?i)\d|nan").search
+_has_name = re.compile(r"[^\W\deE]").search
 
 
 def is_prose(line: str) -> bool:
-    """Its whole numbers, as in "a loss of 3 men", are no readings."""
-    return bool(_IS_LONG(line) and _HAS_FUNCTION_WORD(line) and not _MEASURES(line))
+    """Whether a line is a sentence, whose whole numbers, as in "a loss of 3 men", are no readings."""
+    return bool(_has_ten_words(line) and _has_function_word(line) and not _has_measurement(line))
 
 
 def may_be_a_log(text: str, formats: Formats) -> bool:
     """Whether this whole text has a named number, a table of numbers, or a line that matters for its words."""
     lines = text.splitlines()
     others = [line for line in lines if not is_prose(line)]
-    rows = sum(map(bool, map(_HAS_NUMBER, others)))
-    if rows >= _LEAST_ROWS or (rows and any(map(_HAS_NAME, others))):
+    rows = sum(map(bool, map(_has_number, others)))
+    if rows >= _LEAST_ROWS or (rows and any(map(_has_name, others))):
         return True
-    openings = (line[:OPENING_CHARACTERS] for line in lines if _HAS_NAME(line))
+    openings = (line[:OPENING_CHARACTERS] for line in lines if _has_name(line))
     return any(formats.event_kind(line)[0] or formats.facts_in(line) for line in openings)

@@ -16,6 +16,7 @@ DATE = "(date)"
 SECONDS_A_DAY = 86_400
 _PREFIX_CHARACTERS = 100  # launchers put a rank or a host name first
 _EPOCH = date(1970, 1, 1)
+_PAST_ANY_DATE = 1e9  # as yyyymmdd; a larger number could overflow
 
 # 03/06/2025 may be March or June, so only year-first dates are used. The others still mark a stamp.
 _STAMP = re.compile(
@@ -38,6 +39,7 @@ def stamp_fields(stamp: re.Match[str]) -> list[Field]:
 
 
 def date_seconds(yyyymmdd: int) -> float:
+    """Returns the seconds from 1970 to the start of a day, or NaN if there is no such day."""
     try:
         return (date(yyyymmdd // 10_000, yyyymmdd // 100 % 100, yyyymmdd % 100) - _EPOCH).days * SECONDS_A_DAY
     except ValueError:
@@ -45,6 +47,7 @@ def date_seconds(yyyymmdd: int) -> float:
 
 
 def stamp_seconds(text: str) -> float | None:
+    """Returns a line's time stamp in seconds: since 1970 if it has a date, and else since midnight."""
     stamp = find_stamp(text)
     if stamp is None:
         return None
@@ -53,12 +56,12 @@ def stamp_seconds(text: str) -> float | None:
 
 
 def with_dates(columns: Sequence[Column]) -> tuple[Column, ...]:
-    """Times of day become seconds since 1970, where most lines give a date."""
+    """Drops the column of dates. Where most lines give a date, the times of day become seconds since 1970."""
     named = {column.name: column for column in columns}
     dates, clock = named.get(DATE), named.get(CLOCK)
     others = tuple(column for column in columns if column is not dates)
     if dates is None or clock is None or 2 * len(dates) < len(clock):
         return others
     days, inverse = np.unique(dates.value, return_inverse=True)
-    seconds = np.array([date_seconds(int(min(day, 1e9))) for day in days])[inverse] + clock.on(dates.row)
+    seconds = np.array([date_seconds(int(min(day, _PAST_ANY_DATE))) for day in days])[inverse] + clock.on(dates.row)
     return tuple(replace(clock, row=dates.row, value=seconds) if column is clock else column for column in others)

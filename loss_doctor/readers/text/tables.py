@@ -10,9 +10,9 @@ from loss_doctor.formats.vocabulary import Sense, Vocabulary
 from loss_doctor.model.log import total_of
 from loss_doctor.readers.text.fields import Field
 
-_MOST_HEADERS = 50
-_MOST_NAME_WORDS = 3
-_LEAST_CELLS_OF_A_CUT_ROW = 5
+_MOST_HEADERS = 50  # each new header makes the engine interpret the rows below it again
+_MOST_NAME_WORDS = 3  # a cell with more is a phrase, and no column's name
+_LEAST_CELLS_OF_A_CUT_ROW = 5  # fewer numbers could fit a wider header by chance
 # From the surest way to cut a line into cells to the least sure.
 _CELLS = tuple(re.compile(cell) for cell in (r"[^\t|│┃]+", r"[^\s|│┃]+(?: [^\s|│┃]+)*", r"[^\s|│┃]+"))
 _CELL_VALUE = re.compile(rf"\s*({NUMBER})(?:/(\d+)|[A-Za-z%]{{1,3}})?:?\s*")
@@ -25,7 +25,7 @@ _LOGGER_PREFIX = re.compile(r".{0,160}?\b(?:INFO|DEBUG)\b(?: [-|] |\]:? ?|: ?| )
 
 
 def without_prefix(text: str) -> str:
-    """What a logger puts before each line is no cell."""
+    """Blanks out what a logger puts before each line, which is no cell. Offsets are kept."""
     prefix = _LOGGER_PREFIX.match(text) if "INFO" in text or "DEBUG" in text else None
     return text[prefix.end() :].rjust(len(text)) if prefix else text
 
@@ -39,15 +39,17 @@ def _without_tuple(text: str) -> str:
 
 
 class Tables:
-    """Remembers the headers seen so far."""
+    """Remembers the headers seen so far, and names the cells of rows by them."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self._headers: dict[int, list[str]] = {}
-        self.revision = 0
+        self._headers: dict[int, list[str]] = {}  # by their number of cells
+        self.revision = 0  # goes up whenever a header is added or replaced
 
     def learn_header(self, text: str) -> bool:
-        if is_comment := text.lstrip().startswith("#") or _is_tuple(text):
+        """Remembers a line if it is a header, and returns whether it is."""
+        is_marked = text.lstrip().startswith("#") or _is_tuple(text)
+        if is_marked:
             text = text.strip("#() ").replace(", ", "\t")
         if self.revision >= _MOST_HEADERS or _NOT_A_HEADER.search(text):
             return False
@@ -56,7 +58,7 @@ class Tables:
             names = [name.strip() for name in cell.findall(text) if name.strip()]
             if {"obj", "cls"} <= set(names):
                 names = [_YOLO_TERMS.get(name, name) for name in names]
-            if self._are_names(names, set_apart=is_comment or cell is not _CELLS[-1]):
+            if self._are_names(names, set_apart=is_marked or cell is not _CELLS[-1]):
                 found = True
                 if self._headers.get(len(names)) != names:
                     self._headers[len(names)] = names
@@ -64,20 +66,28 @@ class Tables:
         return found
 
     def _are_names(self, names: list[str], set_apart: bool) -> bool:
-        """A sentence may hold a counter's name or a loss's, but seldom has wide gaps or both."""
+        """Whether cells are a header's, which takes two of three signs: a loss, a counter, and being `set_apart`.
+
+        A sentence may hold a counter's name or a loss's, but seldom has both, or wide gaps between its words.
+        """
         if len(names) < 2 or any(len(name.replace(" / ", "/").split()) > _MOST_NAME_WORDS for name in names):
             return False
         has_loss = any(map(self._vocabulary.mentions_loss, names))
         has_counter = any(self._vocabulary.means(name, Sense.STEP, Sense.EPOCH) for name in names)
-        return has_loss + has_counter + set_apart >= 2
+        return [has_loss, has_counter, set_apart].count(True) >= 2
 
     def _cut_header(self, values: Sequence[re.Match[str] | None]) -> list[str] | None:
-        """A row that is a bar's title, as YOLO's are, loses its last cells to a narrow terminal."""
+        """Returns the first names of a header that is a little wider than a row, or None if there is none.
+
+        A row that is a bar's title, as YOLO's are, loses its last cells to a narrow terminal.
+        """
         if len(values) < _LEAST_CELLS_OF_A_CUT_ROW or not (values[0] and values[0][2] and all(values)):
             return None
-        wider = (self._headers.get(len(values) + lost) for lost in (1, 2, 3))
-        names = next((names for names in wider if names and self._vocabulary.means(names[0], Sense.EPOCH)), None)
-        return names and names[: len(values)]
+        for lost in (1, 2, 3):
+            names = self._headers.get(len(values) + lost)
+            if names and self._vocabulary.means(names[0], Sense.EPOCH):
+                return names[: len(values)]
+        return None
 
     @staticmethod
     def may_be_row(text: str) -> bool:
@@ -85,6 +95,7 @@ class Tables:
         return bool(first and _CELL_VALUE.fullmatch(first[0].rstrip(_BORDER)))
 
     def row_fields(self, text: str) -> list[Field]:
+        """Returns a row's numbers under the names of the header that fits it, or none if no header does."""
         text = _without_tuple(text)
         cuts = [[match for match in cell.finditer(text) if match[0].strip(": ")] for cell in _CELLS]
         # R and pandas write a row's number in a column with no name.

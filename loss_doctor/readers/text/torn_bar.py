@@ -7,5 +7,5 @@ _TORN_BAR = re.compile(rb"(%b)((?:epoch \d{1,9} lr=[\d.e+-]{1,20}\r?\n)+)" % _BA
 
 
 def with_bars_rejoined(data: bytes) -> bytes:
-    """Move such lines ahead of the bar, whose second half would not say whether it is of training or validation."""
+    """Moves such lines ahead of the bar, whose second half would not say whether it is of training or validation."""
     return _TORN_BAR.sub(rb"\2\1", data) if b"train: [" in data or b"val:   [" in data else data

@@ -1,4 +1,4 @@
-"""Makes one event of the many lines of a stack trace, and tells a trace that announces itself as harmless."""
+"""Makes one event of the many lines of a stack trace, and marks a trace that the log says was handled."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from loss_doctor.model.log import Event, EventKind, Quote, Topic
 
-_LINES_AFTER_AN_ANNOUNCEMENT = 4
+_LINES_AFTER_AN_ANNOUNCEMENT = 4  # such as "Exception ignored in", within which its traceback begins
 _LINES_AFTER_A_WARNING = 2  # one more line may name the error, before the first frame
 _LONGEST_TRACEBACK = 500  # lines, with those of other ranks in between
 _CLOSE_A_TRACEBACK = (EventKind.EXCEPTION, EventKind.INTERRUPT, EventKind.LAUNCHER)
@@ -16,15 +16,16 @@ _CLOSE_A_TRACEBACK = (EventKind.EXCEPTION, EventKind.INTERRUPT, EventKind.LAUNCH
 @dataclass
 class _Traceback:
     opening: Event
-    place: int  # among the parsed events
-    excuse: Event | None  # the line that says that it does not end the job
+    index: int  # among the parsed events
+    handled_by: Event | None  # the line that says that it does not end the job
 
     def as_event(self, error: Event) -> Event:
+        """Returns the event for the whole traceback, given the last line that is known of it."""
         opening = Quote(self.opening.text, self.opening.line)
         event = error._replace(row=self.opening.row, opening=opening)
-        if self.excuse is None or error.kind is EventKind.INTERRUPT:
+        if self.handled_by is None or error.kind is EventKind.INTERRUPT:
             return event
-        return event._replace(kind=EventKind.HANDLED, topics=event.topics | self.excuse.topics)
+        return event._replace(kind=EventKind.HANDLED, topics=event.topics | self.handled_by.topics)
 
 
 def with_traces_parsed(events: Sequence[Event]) -> tuple[Event, ...]:
@@ -39,34 +40,42 @@ def _with_tracebacks(events: Sequence[Event]) -> list[Event]:
     unfinished: list[_Traceback] = []
     latest: _Traceback | None = None
     for event in events:
-        announcements = [one for one in announcements if _is_within(_LINES_AFTER_AN_ANNOUNCEMENT, one, event)]
+        announcements = [
+            earlier for earlier in announcements if _is_within(_LINES_AFTER_AN_ANNOUNCEMENT, earlier, event)
+        ]
         if unfinished and not _is_within(_LONGEST_TRACEBACK, unfinished[-1].opening, event):
             unfinished.clear()
         if event.kind is EventKind.HANDLED:
             announcements.append(event)
         elif event.kind is EventKind.CHAINED:
-            if latest and latest.excuse:
-                announcements.append(latest.excuse._replace(line=event.line))
+            if latest and latest.handled_by:
+                announcements.append(latest.handled_by._replace(line=event.line))
         elif event.kind is EventKind.TRACEBACK:
-            excuse = announcements.pop(0) if announcements else event if Topic.WARNING in event.topics else None
-            unfinished.append(latest := _Traceback(event, len(parsed), excuse))
+            if announcements:
+                handled_by: Event | None = announcements.pop(0)
+            else:
+                handled_by = event if Topic.WARNING in event.topics else None
+            latest = _Traceback(event, len(parsed), handled_by)
+            unfinished.append(latest)
             parsed.append(latest.as_event(event))
         elif event.kind is EventKind.CLEANUP:
-            for traceback in unfinished[-1:]:
-                traceback.excuse = traceback.excuse or event
-                parsed[traceback.place] = traceback.as_event(traceback.opening)
+            if unfinished:
+                traceback = unfinished[-1]
+                traceback.handled_by = traceback.handled_by or event
+                parsed[traceback.index] = traceback.as_event(traceback.opening)
         elif event.kind in _CLOSE_A_TRACEBACK and unfinished:
             traceback = unfinished.pop()
-            parsed[traceback.place] = traceback.as_event(event)
+            parsed[traceback.index] = traceback.as_event(event)
         else:
             parsed.append(event)
     return parsed
 
 
 def _with_other_traces(events: Sequence[Event]) -> list[Event]:
+    """Keeps the first frame of each trace that is not Python's, marked as handled if it is part of a warning."""
     parsed: list[Event] = []
-    for place, event in enumerate(events):
-        before = events[max(0, place - _LINES_AFTER_A_WARNING) : place]
+    for index, event in enumerate(events):
+        before = events[max(0, index - _LINES_AFTER_A_WARNING) : index]
         if event.kind is not EventKind.STACK_FRAME:
             parsed.append(event)
         elif before and before[-1].kind is EventKind.STACK_FRAME and before[-1].row == event.row:

@@ -1,4 +1,4 @@
-"""Takes out of frames what changes and means nothing, so that ids and generated text do not make each a new shape."""
+"""Removes ids and generated text from frames. They mean nothing, and would make each frame a new shape."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ _PROSE = r"(^|[0-9][^0-9 ]* +[^0-9 ]+ )[^0-9]*$"
 _ALWAYS_MATTERS = r"(?-u)loss|(?:\b|_)(?:nan|inf|(?:epoch|step|iter|iteration)s?)\b"
 
 
-def plain_chunk(frames: Frames, formats: Formats) -> Chunk:
-    """The same frames without their ids, and without their closing words unless the frame has a meaning."""
+def simplified(frames: Frames, formats: Formats) -> Chunk:
+    """Returns the frames without their ids, and without their closing words unless those have a meaning."""
     import polars as pl
 
     # Latin-1 gives one character for each byte, whatever the bytes are.
-    lines = pl.Series("frame", frames.one_a_line().decode("latin-1").split("\n")[:-1], pl.String)
+    lines = pl.Series("frame", frames.as_lines().decode("latin-1").split("\n")[:-1], pl.String)
     lowered = lines.str.to_lowercase()
     is_sentence = lines.str.contains(FUNCTION_WORD).to_numpy(writable=True)
     wordy = lines.filter(is_sentence)
@@ -35,17 +35,19 @@ def plain_chunk(frames: Frames, formats: Formats) -> Chunk:
     cued = np.flatnonzero(is_prose & lowered.str.contains("|".join(map(pl.escape_regex, cues))).to_numpy())
     # Cues such as "at " and "val" are in most sentences, so their entries' patterns must decide.
     found = lowered.gather(cued).str.extract_many(list(cues), overlapping=True).to_list()
-    for place, words in zip(cued.tolist(), found, strict=True):
-        is_prose[place] = not _matches(frames.frame(place), {entry.pattern for word in words for entry in cues[word]})
-    plain, prose = lines.str.replace_all(f"(?-u){IDENTIFIER}", "\t"), np.flatnonzero(is_prose)
+    for index, words in zip(cued.tolist(), found, strict=True):
+        is_prose[index] = not _matches(frames.frame(index), {entry.pattern for word in words for entry in cues[word]})
+    plain = lines.str.replace_all(f"(?-u){IDENTIFIER}", "\t")
+    prose = np.flatnonzero(is_prose)
     plain = plain.scatter(prose, plain.gather(prose).str.replace(_PROSE, "${1}."))
-    if len(sentences := np.flatnonzero(is_prose & is_sentence)):
+    sentences = np.flatnonzero(is_prose & is_sentence)
+    if len(sentences):
         plain = plain.scatter(sentences, ".")
     return Chunk((plain.str.join("\n").item() + "\n").encode("latin-1"))
 
 
 def _matches(frame: bytes, patterns: Iterable[str]) -> bool:
-    """A frame is interpreted with its escapes hidden, and as a heading without its padding."""
+    """Whether any pattern matches a frame, as written or without its escapes and padding, as a heading is read."""
     text = decode(frame)
     spellings = {text, visible(text)}
-    return any(compiled(pattern).search(one) for pattern in patterns for one in spellings)
+    return any(compiled(pattern).search(spelling) for pattern in patterns for spelling in spellings)

@@ -1,4 +1,4 @@
-"""Logs from polars tables, wide or long, with one run or several."""
+"""Logs from polars data frames, wide or long, with one run or several."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from loss_doctor.model.log import Column, Log, Origin
 from loss_doctor.readers.amounts import amounts_in, has_amounts
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.cells import to_numbers
-from loss_doctor.readers.labelled import LabelKeys, RowLabels
+from loss_doctor.readers.row_labels import LabelKeys, RowLabels
 from loss_doctor.readers.store import ColumnStore
 
 if TYPE_CHECKING:
@@ -22,19 +22,24 @@ if TYPE_CHECKING:
 _HIGHEST, _LOWEST = "__MAX", "__MIN"
 
 
-class FrameLog:
-    """Collects the batches of one table."""
+class DataFrameTable:
+    """Collects the batches of one table, and makes logs of them."""
 
     def __init__(self, options: ReadOptions) -> None:
         self._vocabulary = options.vocabulary
-        self._store, self._labels = ColumnStore(options.vocabulary), RowLabels()
+        self._store = ColumnStore(options.vocabulary)
+        self._labels = RowLabels()
         self._unreadable: dict[str, tuple[int, str]] = {}
 
     def add(self, frame: pl.DataFrame, decimal_comma: bool = False) -> None:
         texts = [column.name for column in frame if not column.dtype.is_numeric()]
         keys = LabelKeys.among(texts, (name for name in frame.columns if name not in texts), self._vocabulary)
-        self._labels.extend(len(frame), *(_texts(frame[key]) if key else None for key in (keys.run, keys.split)))
-        for cells in (column for column in frame if column.name not in (keys.run, keys.metric)):
+        runs = _texts(frame[keys.run]) if keys.run else None
+        splits = _texts(frame[keys.split]) if keys.split else None
+        self._labels.extend(len(frame), runs, splits)
+        for cells in frame:
+            if cells.name in (keys.run, keys.metric):
+                continue
             if cells.name in texts and has_amounts(cells.name, self._vocabulary) and self._add_amounts(cells):
                 continue
             rows, values = self._numbers(cells, decimal_comma)
@@ -46,7 +51,7 @@ class FrameLog:
         self._store.rows += len(frame)
 
     def add_numbers(self, names: list[str], columns: Floats) -> bool:
-        """NaN stands for an empty cell. Refused where some of the numbers are labels."""
+        """Adds columns in which NaN is an empty cell. Returns False instead if one of them labels the rows."""
         if any(LabelKeys.among((), names, self._vocabulary)):
             return False
         self._labels.extend(columns.shape[1], None, None)
@@ -54,7 +59,7 @@ class FrameLog:
         return True
 
     def _add_amounts(self, cells: pl.Series) -> bool:
-        """Whether the cells carry units, as "20.1 GiB" does."""
+        """Adds a column whose cells carry units, as "20.1 GiB" does. Returns whether it was such a column."""
         if cells.dtype.to_python() is not str or not cells.str.contains(r"\d ?[A-Za-z]*[BbMG%]\s*$").any():
             return False
         found: dict[tuple[str, str], list[tuple[int, float]]] = {}
@@ -62,15 +67,15 @@ class FrameLog:
             for name, unit, value in amounts_in(cells.name, text):
                 found.setdefault((name, unit), []).append((row, value))
         for (name, unit), readings in found.items():
-            self._store.add(self._store.id_of(name, unit), *map(np.array, zip(*readings, strict=True)))
+            self._store.add_readings(self._store.id_of(name, unit), readings)
         return bool(found)
 
     def _numbers(self, cells: pl.Series, decimal_comma: bool) -> tuple[Ints, Floats]:
-        """The rows that hold a number, and those numbers. An empty cell is "not logged", never NaN."""
-        numbers, strange = to_numbers(cells, self._vocabulary, decimal_comma)
-        if len(strange):
-            count, example = self._unreadable.get(cells.name, (0, strange[0]))
-            self._unreadable[cells.name] = (count + len(strange), example)
+        """Returns the rows that hold a number, and those numbers. An empty cell is "not logged", never NaN."""
+        numbers, unreadable = to_numbers(cells, self._vocabulary, decimal_comma)
+        if len(unreadable):
+            count, example = self._unreadable.get(cells.name, (0, unreadable[0]))
+            self._unreadable[cells.name] = (count + len(unreadable), example)
         if not numbers.null_count():
             return np.arange(len(numbers)), numbers.to_numpy()
         return np.flatnonzero(numbers.is_not_null().to_numpy()), numbers.drop_nulls().to_numpy()
@@ -82,19 +87,24 @@ class FrameLog:
 
 
 def _texts(labels: pl.Series) -> list[str]:
-    whole = labels.dtype.is_float() and (labels % 1 == 0).all()
-    return (labels.cast(int, strict=False) if whole else labels).cast(str).fill_null("").to_list()
+    """Returns a column of labels as text. Whole numbers lose their ".0"."""
+    if labels.dtype.is_float() and (labels % 1 == 0).all():
+        labels = labels.cast(int, strict=False)
+    return labels.cast(str).fill_null("").to_list()
 
 
 def _chart_runs(log: Log) -> list[Log]:
-    """A wandb chart has the columns "RUN - METRIC", and the same with the extremes of each averaged bucket."""
+    """Returns a log for each run of an exported wandb chart, or none if the table is no such chart.
+
+    A chart has the columns "RUN - METRIC", and the same with the extremes of each averaged bucket.
+    """
     named = {column.name: column for column in log.columns}
     # Where the extremes were deleted, several columns that end alike still tell of a chart.
     metrics = Counter(name.rpartition(" - ")[2] for name in named if " - " in name)
-    is_trimmed = not any(name.endswith(_HIGHEST) for name in named) and max(metrics.values(), default=0) > 1
-    charted = [name for name in named if " - " in name and (name + _HIGHEST in named or is_trimmed)]
-    taken = {name + suffix for name in charted for suffix in ("", _HIGHEST, _LOWEST)}
-    shared = [column for column in log.columns if column.name not in taken]
+    lacks_extremes = not any(name.endswith(_HIGHEST) for name in named) and max(metrics.values(), default=0) > 1
+    charted = [name for name in named if " - " in name and (name + _HIGHEST in named or lacks_extremes)]
+    chart_names = {name + suffix for name in charted for suffix in ("", _HIGHEST, _LOWEST)}
+    shared = [column for column in log.columns if column.name not in chart_names]
     runs: dict[str, list[Column]] = {}
     for name in charted:
         run, _, metric = name.rpartition(" - ")
