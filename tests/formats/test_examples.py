@@ -3,6 +3,7 @@
 import pytest
 
 from loss_doctor.formats import built_in, document, table
+from loss_doctor.model.log import Origin
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.text.engine import TextEngine
 from loss_doctor.sources.layout import is_named
@@ -29,7 +30,7 @@ def label(value):
 def columns_of(line):
     engine = TextEngine(ReadOptions())
     engine.feed(f"{line}\n".encode())
-    return {column.name: column.value[0] for column in engine.store.columns()}
+    return {column.name: column.value[0] for column in engine.log(Origin("run.log")).columns}
 
 
 def outcomes(entry, matches):
@@ -49,7 +50,7 @@ def test_names(entry, rule):
 
 @pytest.mark.parametrize(("entry", "marker"), EVENTS, ids=label)
 def test_no_earlier_entry_takes_an_events_lines(entry, marker):
-    first = {next(one for one in FORMATS.events if one.search(line)) for line in entry.texts("matches")}
+    first = {next(other for other in FORMATS.events if other.search(line)) for line in entry.texts("matches")}
     assert first == {marker}
 
 

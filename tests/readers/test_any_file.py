@@ -52,15 +52,15 @@ def test_a_truncated_file_gives_a_prefix_of_its_readings(tmp_path, kind):
 @pytest.mark.parametrize("kind", FILES)
 def test_a_flipped_byte_invents_nothing(tmp_path, kind):
     rng = np.random.default_rng(1)
-    for place, bit in zip(rng.integers(0, len(FILES[kind]), 120), rng.integers(0, 8, 120), strict=True):
+    for offset, bit in zip(rng.integers(0, len(FILES[kind]), 120), rng.integers(0, 8, 120), strict=True):
         data = bytearray(FILES[kind])
-        data[place] ^= 1 << bit
+        data[offset] ^= 1 << bit
         invented = set(readings(tmp_path, bytes(data))) - set(LOSSES)
         # With no checksum, a changed digit is what the log now says.
         if invented and kind == "gzip":  # damage that hides the end of the stream looks like a cut, with no checksum
-            assert "cut off" in " ".join(loss_doctor.scan("run.log")[0].notices), (place, bit)
+            assert "cut off" in " ".join(loss_doctor.scan("run.log")[0].notices), (offset, bit)
         else:
-            assert len(invented) <= (kind not in CHECKSUMMED), (place, bit)
+            assert len(invented) <= (0 if kind in CHECKSUMMED else 1), (offset, bit)
 
 
 @pytest.mark.parametrize(

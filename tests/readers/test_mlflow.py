@@ -41,14 +41,14 @@ def store(tmp_path, request):
 
 def test_only_the_run_that_changed_is_a_new_log(store):
     reader = MlflowDatabaseReader([store], ReadOptions())
-    one, two = logs_after_poll(reader)
+    first, second = logs_after_poll(reader)
     assert not reader.poll(final=False)
     # The change to an old row would show if the table were read again.
     execute(
         store, "UPDATE metrics SET value = 9 WHERE rowid = 1; INSERT INTO metrics VALUES ('loss', 2, 2000, 'a', 2, 0)"
     )
     grown, same = logs_after_poll(reader)
-    assert (losses(one), losses(grown), same) == ([3], [3, 2], two)
+    assert (losses(first), losses(grown), same) == ([3], [3, 2], second)
     execute(store, "UPDATE runs SET status = 'FINISHED' WHERE run_uuid = 'b'")
     same, ended = logs_after_poll(reader)
     assert (same, [event.kind for event in ended.events]) == (grown, ["closed"])
@@ -79,9 +79,9 @@ def test_rows_that_are_still_in_the_write_ahead_log_are_read(store):
 def test_params_get_their_types_back(store):
     params = {"lr": "1e-05", "layers": "12", "amp": "True", "clip": "None", "data": "007", "hash": "12e45678"}
     execute(store, "".join(f"INSERT INTO params VALUES ('{key}', '{value}', 'a');" for key, value in params.items()))
-    one, two = logs_after_poll(MlflowDatabaseReader([store], ReadOptions()))
-    assert one.hyperparameters == params | {"lr": 1e-5, "layers": 12, "amp": True, "clip": None}
-    assert not two.hyperparameters
+    first, second = logs_after_poll(MlflowDatabaseReader([store], ReadOptions()))
+    assert first.hyperparameters == params | {"lr": 1e-5, "layers": 12, "amp": True, "clip": None}
+    assert not second.hyperparameters
 
 
 def test_only_names_that_repeat_get_an_id():
@@ -92,7 +92,8 @@ def test_only_names_that_repeat_get_an_id():
 
 def test_metric_files_are_read_once_and_whole_lines_at_a_time(tmp_path):
     first = "".join(f"170000000{n}000 {9 - n} {n}\n" for n in range(3))
-    file, read = write(tmp_path, first, "abc/metrics/loss"), []
+    file = write(tmp_path, first, "abc/metrics/loss")
+    read = []
     write(tmp_path, "status: 1\n", "abc/meta.yaml")
     write(tmp_path, "0.1", "abc/params/optimizer/lr")
     reader = MlflowFileReader([file], ReadOptions(on_bytes=read.append))
@@ -113,5 +114,5 @@ def test_metric_files_are_read_once_and_whole_lines_at_a_time(tmp_path):
 @pytest.mark.parametrize(("end", "points"), [("nan 13", 3), ("nan 1", 2), ("na", 2)])
 def test_a_last_line_with_no_line_end_is_read_or_mentioned(tmp_path, end, points):
     diagnosis = scan_one(write(tmp_path, f"1700000000000 3 11\n1700000001000 2 12\n1700000002000 {end}", "loss"))
-    notices = ("The last line of loss is cut off and was left out.",) * (points == 2)
+    notices = ("The last line of loss is cut off and was left out.",) if points == 2 else ()
     assert (diagnosis.loss.points, diagnosis.notices) == (points, notices)

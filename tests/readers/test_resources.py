@@ -11,7 +11,7 @@ LOSSES = falling(40).tolist()
 FORMATS = {
     "text": lambda cells: "".join(f"step {n} loss {LOSSES[n]:.4f} memory: {cell} lr 0.1\n" for n, cell in cells),
     "jsonl": lambda cells: "".join(
-        json.dumps({"step": n, "loss": LOSSES[n], "memory": one}) + "\n" for n, one in cells
+        json.dumps({"step": n, "loss": LOSSES[n], "memory": cell}) + "\n" for n, cell in cells
     ),
     "csv": lambda cells: "step,loss,memory\n" + "".join(f"{n},{LOSSES[n]},{cell}\n" for n, cell in cells),
     "wandb": lambda cells: wandb_file(wandb_row({"_step": n, "loss": LOSSES[n], "memory": cell}) for n, cell in cells),
@@ -62,11 +62,11 @@ def sampled(metrics):
 def test_system_metrics(scan):
     diagnosis = scan(sampled(lambda n: {"gpu.0.gpu": 9, "gpu.0.memory": n, "gpu.0.memoryAllocated": 20 + n, "cpu": 1}))
     assert values(diagnosis) == LOSSES
-    assert {one.name: (one.role, one.step.tolist()) for one in diagnosis._run.others} == {
+    assert {series.name: (series.role, series.step.tolist()) for series in diagnosis._run.others} == {
         "system/gpu.0.gpu": (Role.GPU_USE, list(range(1, 40))),
         "system/gpu.0.memoryAllocated": (Role.MEMORY, list(range(1, 40))),
     }
-    assert {one.rule for one in diagnosis.findings} >= {"memory-leak", "idle-gpu"}
+    assert {found.rule for found in diagnosis.findings} >= {"memory-leak", "idle-gpu"}
 
 
 def test_another_jobs_gpu_is_left_out(scan):

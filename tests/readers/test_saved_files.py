@@ -105,7 +105,7 @@ def test_sentences_hold_no_readings_but_may_tell_of_a_death(scan, count):
     prose = "".join(SENTENCE.replace("men", "".join(chr(97 + int(digit)) for digit in str(n))) for n in range(count))
     death = "mpirun noticed that process rank 2 with PID 0 on the node exited on signal 9 (Killed).\n"
     diagnosis = scan(lines(LOSSES[:60]) + prose + death)
-    assert (diagnosis.loss.points, [one.rule for one in diagnosis.findings]) == (60, ["crash"])
+    assert (diagnosis.loss.points, [finding.rule for finding in diagnosis.findings]) == (60, ["crash"])
 
 
 def test_short_texts_are_passed_over_and_short_logs_are_not(tmp_path):

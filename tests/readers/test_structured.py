@@ -147,13 +147,8 @@ def test_swanlab(scan):
 
 
 def test_a_second_header_with_other_columns(scan):
-    assert values(scan("step,loss\n1,3.5\n2,2.5\n3,2.0\nstep,acc,loss\n4,0.3,1.5\n5,0.4,1.0\n")) == [
-        3.5,
-        2.5,
-        2,
-        1.5,
-        1,
-    ]
+    text = "step,loss\n1,3.5\n2,2.5\n3,2.0\nstep,acc,loss\n4,0.3,1.5\n5,0.4,1.0\n"
+    assert values(scan(text)) == [3.5, 2.5, 2, 1.5, 1]
 
 
 @pytest.mark.parametrize("marks", [{"lifecycle_stage": "deleted"}, {"model_id": "m-1"}])
@@ -170,7 +165,7 @@ def test_long_wide_json_lines_lose_no_key(scan, odd):
     rows[250] |= odd
     run = scan("".join(json.dumps(row) + "\n" for row in rows))._run
     assert run.loss.value.tolist() == falling(500).tolist()
-    assert len(run.others) == 200 + ("late_loss" in odd)
+    assert len(run.others) == (201 if "late_loss" in odd else 200)
 
 
 def test_a_crash_belongs_to_the_run_that_was_writing(tmp_path):
@@ -194,7 +189,9 @@ def test_a_short_table_reads_as_a_long_one_would(tmp_path, monkeypatch, odd_row)
         reader = csv_table.CsvReader([path], ReadOptions())
         reader.poll(final=True)
         (log,) = reader.logs()
-        return repr([(one.name, one.row.tolist(), one.value.tolist()) for one in log.columns]), log.origin.line.tolist()
+        return repr(
+            [(column.name, column.row.tolist(), column.value.tolist()) for column in log.columns]
+        ), log.origin.line.tolist()
 
     short = read()
     monkeypatch.setattr(csv_table, "_BYTES_WORTH_POLARS", 0)

@@ -69,7 +69,7 @@ def test_files_are_joined_in_the_order_they_were_written(tmp_path):
     write(tmp_path, event_file(curve(losses[50:], first=51), start=1.8e9), "tb/events.out.tfevents.10.a")
     diagnosis = scan_one(tmp_path / "tb")
     assert diagnosis.loss.points == 112
-    assert [(f.rule, f.severity, f.index) for f in diagnosis.findings] == [
+    assert [(found.rule, found.severity, found.index) for found in diagnosis.findings] == [
         ("nan", "warning", 60),
         ("restart", "info", 62),
     ]
@@ -86,7 +86,8 @@ def test_keras_folders_are_one_run(tmp_path):
 def test_damage_costs_one_record_and_gives_a_notice(scan, offset):
     scalars = curve(falling(50))
     data = bytearray(event_file(scalars))
-    data[len(event_file(scalars[: 20 + (offset < 0)])) + offset] ^= 0x10
+    start, end = len(event_file(scalars[:20])), len(event_file(scalars[:21]))  # of the record of step 21
+    data[(end if offset < 0 else start) + offset] ^= 0x10
     diagnosis = scan(bytes(data))
     assert steps(diagnosis) == [step for step in range(1, 51) if step != 21]
     assert "damaged" in diagnosis.notices[0]

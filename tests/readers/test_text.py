@@ -5,15 +5,20 @@ import pytest
 from helpers import alarms, falling, lines, steps, values
 
 from loss_doctor import LossDoctorError
+from loss_doctor.model.log import Origin
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.text.engine import TextEngine
 from loss_doctor.readers.text.interpreter import Interpreter
 
 
-def fields_of(text, **options):
-    engine = TextEngine(ReadOptions(**options))
+def columns_of(text):
+    engine = TextEngine(ReadOptions())
     engine.feed(text.encode() + b"\n")
-    return {column.name: column.value.tolist() for column in engine.store.columns()}
+    return engine.log(Origin("run.log")).columns
+
+
+def fields_of(text):
+    return {column.name: column.value.tolist() for column in columns_of(text)}
 
 
 @pytest.mark.parametrize("spelling", ["%r", "%.4f", "%.3e", "%g", "%.17g", "%.25f", "%+.2E", "%.0f"])
@@ -150,9 +155,8 @@ def test_decimal_commas_and_fortran_exponents(line, number):
 
 
 def test_every_number_is_kept_with_its_unit():
-    engine = TextEngine(ReadOptions())
-    engine.feed(b"step 25K loss 0.5 min 0.1 mem: 20.5GiB acc 91.5% dt 30 ms\n")
-    found = {column.name: (column.value[0], column.unit) for column in engine.store.columns()}
+    columns = columns_of("step 25K loss 0.5 min 0.1 mem: 20.5GiB acc 91.5% dt 30 ms")
+    found = {column.name: (column.value[0], column.unit) for column in columns}
     assert found == {
         "step": (25_000, ""), "loss": (0.5, ""), "min": (0.1, ""), "mem": (20.5, "GiB"), "acc": (91.5, "%"), "dt": (30, "ms"),
     }  # fmt: skip
@@ -170,18 +174,25 @@ def test_text_that_leaves_utf_16_is_refused_and_not_half_read(scan):
 
 
 def test_ids_and_generated_text_make_no_new_shapes(scan, monkeypatch):
-    rng, losses = np.random.default_rng(0), falling(8000).round(4).tolist()
+    rng = np.random.default_rng(0)
+    losses = falling(8000).round(4).tolist()
     words = ["".join(letters) for letters in rng.choice(list("bcdfghjkmnpqwxyz"), (500, 6))]
     words += ["that", "valley", "models", "saving", "the", "limit"] * 20  # each holds a cue
     rows = [
         f"batch={rng.bytes(8).hex()} step {n} loss {loss}\n[{n}] sample: {' '.join(rng.choice(words, 8))}\n"
         for n, loss in enumerate(losses)
     ]
-    calls, interpret = [], Interpreter.interpret
-    monkeypatch.setattr(Interpreter, "interpret", lambda self, frame: calls.append(frame) or interpret(self, frame))
+    calls = []  # counted because they are what takes the time, and a count does not vary with the machine
+    interpret = Interpreter.interpret
+
+    def counting(self, frame):
+        calls.append(frame)
+        return interpret(self, frame)
+
+    monkeypatch.setattr(Interpreter, "interpret", counting)
     diagnosis = scan("".join(rows) + "step 8000 loss nan\nworker 3 says: Segmentation fault\n")
     assert values(diagnosis)[:-1] == losses
-    assert [(one.rule, one.line) for one in diagnosis.findings if one.severity == "error"] == [
+    assert [(found.rule, found.line) for found in diagnosis.findings if found.severity == "error"] == [
         ("nan", 16_001),
         ("crash", 16_002),
     ]

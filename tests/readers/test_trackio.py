@@ -60,7 +60,7 @@ def test_system_metrics_take_the_step_that_follows(store):
     sample = b'{"gpu/0/utilization": 90, "gpu/0/allocated_memory": 2.5, "gpu/0/memory_utilization": 7}'
     insert(store, "system_metrics", *[("a", stamp(time), "sunny-0", sample) for time in (-5, 9.5, 19.5, 99)])
     run = scan_one(store)._run
-    assert [(one.name, one.step.tolist()) for one in (run.first(Role.GPU_USE), run.first(Role.MEMORY))] == [
+    assert [(series.name, series.step.tolist()) for series in (run.first(Role.GPU_USE), run.first(Role.MEMORY))] == [
         ("system/gpu/0/utilization", [10, 20]),
         ("system/gpu/0/allocated_memory", [10, 20]),
     ]

@@ -9,7 +9,7 @@ LOSSES = falling(20).round(4).tolist()
 
 
 def notebook(*outputs):
-    cells = [{"cell_type": "code", "source": ["loss = 9.5\n"], "outputs": list(one)} for one in outputs]
+    cells = [{"cell_type": "code", "source": ["loss = 9.5\n"], "outputs": list(of_cell)} for of_cell in outputs]
     return json.dumps({"cells": [{"cell_type": "markdown", "source": ["loss: 7.5"]}, *cells], "nbformat": 4}, indent=1)
 
 
@@ -20,7 +20,7 @@ def printed(text):
 def test_a_notebooks_prints(scan):
     diagnosis = scan(notebook([printed(lines(LOSSES)[:99]), printed(lines(LOSSES)[99:] + "step 21 | loss nan\n")]))
     assert (diagnosis.format, alarms(diagnosis)) == ("notebook", [("nan", "error", 20)])
-    assert [(one.text, one.line) for one in diagnosis.findings[0].evidence][-1] == ("step 21 | loss nan", None)
+    assert [(quote.text, quote.line) for quote in diagnosis.findings[0].evidence][-1] == ("step 21 | loss nan", None)
 
 
 def test_the_trainers_table_in_a_notebook(scan):

@@ -18,7 +18,8 @@ STAMPS = [f"2026-03-01T10:{n // 60:02}:{n % 60:02}Z" for n in range(len(CONSOLE)
 
 
 def as_csv(records):
-    table = csv.DictWriter(text := io.StringIO(), records[0])
+    text = io.StringIO()
+    table = csv.DictWriter(text, records[0])
     table.writeheader()
     table.writerows(records)
     return text.getvalue()
@@ -27,8 +28,8 @@ def as_csv(records):
 @pytest.mark.parametrize(
     "export",
     [
-        lambda records: "".join(json.dumps(one) + "\n" for one in records),
-        lambda records: "".join(json.dumps({"at": one["at"], "payload": {"text": one["body"]}}) + "\n" for one in records),
+        lambda records: "".join(json.dumps(record) + "\n" for record in records),
+        lambda records: "".join(json.dumps({"at": record["at"], "payload": {"text": record["body"]}}) + "\n" for record in records),
         lambda records: json.dumps(records[::-1], indent=1),
         lambda records: json.dumps({"events": records}),
         as_csv,
@@ -46,7 +47,7 @@ def test_console_lines_in_any_log_services_export(scan, export):
 def test_generated_text_beside_a_loss_is_no_console(scan):
     sample = "Here is the error:\n" + traceback_of("KeyError: 1")
     records = ({"time": stamp, "loss": loss, "sample": sample} for stamp, loss in zip(STAMPS, LOSSES, strict=False))
-    assert scan("".join(json.dumps(one) + "\n" for one in records)).verdict == "healthy"
+    assert scan("".join(json.dumps(record) + "\n" for record in records)).verdict == "healthy"
 
 
 @pytest.mark.parametrize("escape", ["#033", "", "^[", "\\x1b", "\\u001b", "␛"])
@@ -63,7 +64,9 @@ def test_a_notebook_whose_cells_come_last_and_whose_table_is_odd(scan):
 
 def swanlab_file(losses, ending=b"", version=2):
     scalars = (field(1, "loss") + field(2, n) + field(5, b"\x09" + struct.pack("<d", x)) for n, x in enumerate(losses))
-    records = [field(13, scalar) for scalar in scalars] + [field(11, ending)] * bool(ending)
+    records = [field(13, scalar) for scalar in scalars]
+    if ending:
+        records.append(field(11, ending))
     return b":SWL\xd6\xe1" + bytes([version]) + wandb_file(records)[7:]
 
 
