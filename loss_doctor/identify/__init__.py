@@ -12,16 +12,17 @@ from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import listed
 from loss_doctor.formats import Formats
 from loss_doctor.formats.vocabulary import MEASURES, Sense
-from loss_doctor.identify import behaviour, books
+from loss_doctor.identify import behaviour
 from loss_doctor.identify.attempts import find_attempts
 from loss_doctor.identify.bars import training_bar
 from loss_doctor.identify.clock import find_clock, trailing_seconds
-from loss_doctor.identify.companions import companions, traits_of
 from loss_doctor.identify.ending import with_ending
 from loss_doctor.identify.kind import find_kind
 from loss_doctor.identify.length import find_length
 from loss_doctor.identify.losses import Losses, find_losses, is_held_out
 from loss_doctor.identify.mixtures import why_not_one_curve
+from loss_doctor.identify.notices import no_loss_notice, notices_about_loss
+from loss_doctor.identify.other_series import find_other_series, traits_of
 from loss_doctor.identify.preparation import prepare
 from loss_doctor.identify.readings import all_lines_of, find_readings
 from loss_doctor.identify.stages import find_stages
@@ -32,18 +33,15 @@ from loss_doctor.model.run import Role, Run, Series, Sight, Sighting, Trait, sur
 
 # A log that ends in this many like records of fractions is training, in a form that we cannot read.
 _LIKE_RECORDS = 5
+# These change before training starts too, so their readings do not show that a step was taken.
 _SHOW_NO_STEP = (Role.LEARNING_RATE, Role.MEMORY, Role.GPU_USE, Role.OTHER)
 
 
 @np.errstate(all="ignore")  # logs hold any number at all
 def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = None) -> Run:
-    survey, losses = _surveyed(log, formats, chosen_loss)
+    """Returns the run that a log describes. `chosen_loss` is the name that the user gave with `--loss`."""
     hyperparameters = log.hyperparameters
-    if log.console is not None and (losses.main is None or losses.guessed):
-        printed, found = _surveyed(replace(log.console, notices=log.notices), formats, chosen_loss)
-        if found.main is not None and (losses.main is None or not found.guessed):
-            survey, losses = printed, found
-            survey.notices.append("The records hold no loss, so it was read from the console output.")
+    survey, losses = _survey_records_or_console(log, formats, chosen_loss)
     log = survey.log
     run = Run(
         name,
@@ -58,17 +56,14 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
     if losses.main:
         lines, losses = all_lines_of(survey, losses)
         streams = labelled_streams(survey, lines)
-        if apart := logs_that_disagree(survey, lines, streams):
-            return _each_apart(apart, name, formats, chosen_loss)
+        if separate_logs := logs_that_disagree(survey, lines, streams):
+            return _as_separate_runs(separate_logs, name, formats, chosen_loss)
         run = _with_loss(survey, run, losses, lines, streams, chosen_loss)
     else:
         run = _without_loss(survey, run, losses)
-    counters = (*survey.columns(Sense.STEP), *filter(None, map(log.column, (BARE_BAR, SIDE_BAR))))
-    latest = (one.value.item(-1) for one in counters)
-    evaluations = (len(series) for series in run.with_role(Role.EVAL_LOSS))
     run = replace(run, kind=find_kind(survey, run.loss), length=find_length(survey, run))
     if run.loss is None and run.leading:
-        survey.notices.append(books.no_loss(run.leading, losses))
+        survey.notices.append(no_loss_notice(run.leading, losses))
     return replace(
         run,
         events=with_ending(run, formats),
@@ -76,17 +71,36 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
         choices=tuple(survey.choices),
         notices=(*log.notices, *survey.notices),
         candidates=tuple(losses.likeliest),
-        latest_counts=(len(run.loss or ()), *evaluations, *(0 if math.isnan(last) else last for last in latest)),
+        latest_counts=_latest_counts(survey, run),
     )
 
 
-def _each_apart(logs: Mapping[str, Log], name: str, formats: Formats, chosen_loss: str | None) -> Run:
-    """The first keeps the log's name, so that a run that is being followed stays the same run."""
+def _latest_counts(survey: Survey, run: Run) -> tuple[float, ...]:
+    """Returns numbers that change whenever the log gains a loss or an evaluation, or any counter moves."""
+    counters = (*survey.columns(Sense.STEP), *survey.columns_named(BARE_BAR, SIDE_BAR))
+    last_values = (counter.value.item(-1) for counter in counters)
+    evaluations = (len(series) for series in run.with_role(Role.EVAL_LOSS))
+    return (len(run.loss or ()), *evaluations, *(0 if math.isnan(last) else last for last in last_values))
+
+
+def _as_separate_runs(logs: Mapping[str, Log], name: str, formats: Formats, chosen_loss: str | None) -> Run:
+    """Returns the first log's run, with the others as siblings. It keeps `name`, so a followed run stays the same."""
     (first, first_log), *others = logs.items()
     run = identify(first_log, name, formats, chosen_loss)
     siblings = tuple(identify(log, masked(f"{name}: {label}"), formats, chosen_loss) for label, log in others)
     notice = f"This is {first}. Judged apart, since their losses differ: {listed(label for label, _ in others)}."
     return replace(run, siblings=siblings, notices=(*run.notices, notice))
+
+
+def _survey_records_or_console(log: Log, formats: Formats, chosen_loss: str | None) -> tuple[Survey, Losses]:
+    """Surveys the log's records, or what was printed beside them if that has a surer loss."""
+    survey, losses = _surveyed(log, formats, chosen_loss)
+    if log.console is not None and (losses.main is None or losses.guessed):
+        console, console_losses = _surveyed(replace(log.console, notices=log.notices), formats, chosen_loss)
+        if console_losses.main is not None and (losses.main is None or not console_losses.guessed):
+            console.notices.append("The records hold no loss, so it was read from the console output.")
+            return console, console_losses
+    return survey, losses
 
 
 def _surveyed(log: Log, formats: Formats, chosen_loss: str | None) -> tuple[Survey, Losses]:
@@ -102,7 +116,8 @@ def _with_loss(
 ) -> Run:
     assert losses.main is not None
     readings, set_aside = find_readings(survey, losses.main, lines, streams)
-    column, clock = readings.column, find_clock(survey, readings.column.row)
+    column = readings.column
+    clock = find_clock(survey, column.row)
     loss = Series(
         column.name,
         Role.LOSS,
@@ -114,24 +129,21 @@ def _with_loss(
     )
     if attempts := find_attempts(survey, readings):
         unit = "epoch" if readings.step is None else "step"
-        loss = replace(loss, step=readings.place, epoch=attempts.epoch, progress=attempts.progress, unit=unit)
-        if (
-            not survey.columns(Sense.EPOCH)
-            and Fact.TOTAL_EPOCHS not in run.facts
-            and Fact.RUNNING_MEAN not in run.facts
-        ):
+        loss = replace(loss, step=readings.position, epoch=attempts.epoch, progress=attempts.progress, unit=unit)
+        has_epochs = survey.columns(Sense.EPOCH) or Fact.TOTAL_EPOCHS in run.facts or Fact.RUNNING_MEAN in run.facts
+        if not has_epochs:
             loss = replace(loss, epoch_name="round")
         run = replace(run, restarts=attempts.restarts, surviving=surviving(loss.axis, attempts.restarts))
     if Fact.EXACT_MEAN in run.facts and readings.logged is not None:
         run = replace(run, facts={fact: value for fact, value in run.facts.items() if fact is not Fact.RUNNING_MEAN})
     elif readings.step is not None and loss.epoch is not None and behaviour.is_running_mean(loss.value, readings.step):
         run = replace(run, facts={Fact.RUNNING_MEAN: "", **run.facts})
-    epochs = max(survey.columns(Sense.EPOCH), key=len, default=None)
-    labels = epochs if loss.unit == "epoch" else readings.counter
+    epochs = survey.longest_column(Sense.EPOCH)
+    step_column = epochs if loss.unit == "epoch" else readings.counter
     run = replace(
         run,
         loss=loss,
-        others=companions(survey, losses, set_aside, loss, labels),
+        others=find_other_series(survey, losses, set_aside, loss, step_column),
         counter=_as_series(readings.counter),
         clock=clock,
         epochs=epochs,
@@ -140,26 +152,28 @@ def _with_loss(
         has_stepped=True,
         trailing_seconds=trailing_seconds(survey, loss.row),
     )
-    survey.notices += books.notices(survey, losses, loss, readings, chosen_loss)
+    survey.notices += notices_about_loss(survey, losses, loss, readings, chosen_loss)
     return replace(run, stages=find_stages(survey, run, attempts.new_models if attempts else run.restarts))
 
 
 def _without_loss(survey: Survey, run: Run, losses: Losses) -> Run:
     steps = [column for column in survey.columns(Sense.STEP) if not column.unit and _counts_training(survey, column)]
-    named = max(steps, key=lambda one: (len(one), survey.vocabulary.weight(one.name, Sense.STEP)), default=None)
-    counter = named if named and behaviour.varies(named.value) else training_bar(survey, None) or named
-    others = companions(survey, losses, [], None, named or max(survey.columns(Sense.EPOCH), key=len, default=None))
+    named = max(steps, key=lambda step: (len(step), survey.vocabulary.weight(step.name, Sense.STEP)), default=None)
+    counter = named
+    if not named or not behaviour.varies(named.value):
+        counter = training_bar(survey, None) or named
+    others = find_other_series(survey, losses, [], None, named or survey.longest_column(Sense.EPOCH))
     # A notebook keeps only a bar's last draw, so any count above 0 shows that it moved.
     moved = counter is not None and bool(counter.value.max() > (0 if counter.name == BARE_BAR else counter.value.min()))
     measured = any(len(series) > 1 and series.role not in _SHOW_NO_STEP for series in others)
     has_stepped = moved or measured or _ends_in_records(survey)
-    broken = (series for series in others if series.role is Role.OTHER and behaviour.blows_up(series.value))
-    sightings = tuple(Sighting(Sight.BROKEN_SERIES, 1, Quote(series.name)) for series in broken)[:1]
+    broken = [series for series in others if series.role is Role.OTHER and behaviour.blows_up(series.value)]
+    sightings = (Sighting(Sight.BROKEN_SERIES, 1, Quote(broken[0].name)),) if broken else ()
     return replace(run, others=others, counter=_as_series(counter), has_stepped=has_stepped, sightings=sightings)
 
 
 def _counts_training(survey: Survey, counter: Column) -> bool:
-    """Compilers and downloads print an "n/N" too, but with no measurement of a model beside it."""
+    """Whether a counter is training's. Compilers and downloads print an "n/N" too, but no measurement beside it."""
     if not is_made_up(counter.name) or counter.name == RECORD_STEP:
         return True
     measures = survey.columns(*(sense for sense in MEASURES if sense is not Sense.TIME), Sense.EPOCH)
@@ -167,7 +181,8 @@ def _counts_training(survey: Survey, counter: Column) -> bool:
 
 
 def _ends_in_records(survey: Survey) -> bool:
-    fractions = (one for one in survey.log.columns if len(one) >= _LIKE_RECORDS and not behaviour.is_whole(one.value))
+    long_enough = (column for column in survey.log.columns if len(column) >= _LIKE_RECORDS)
+    fractions = (column for column in long_enough if not behaviour.is_whole(column.value))
     return any(survey.is_near_the_end(int(column.row[-_LIKE_RECORDS])) for column in fractions)
 
 

@@ -6,55 +6,60 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loss_doctor.identify.falls import OF_TRAINING, Fall, Falls
+from loss_doctor.identify.falls import TRAINING_FALLS, Fall, Falls
 from loss_doctor.identify.loops import loops_of
 from loss_doctor.identify.survey import Readings, Survey
 from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.stats.robust import SHORT_WINDOW
 
 _READINGS_BETWEEN_RESUMES = 25  # at the least, on average
+_TOO_MANY_UNEXPLAINED = 5  # falls of the counter; fewer may be real resumes, however short the log
 
 
 class Attempts(NamedTuple):
     progress: Floats | None  # steps counted across epochs, unless the counter does not order the readings
     epoch: Floats | None  # only where steps start again each epoch
-    restarts: Ints  # where progress goes back, for whatever reason
-    new_models: Ints
+    restarts: Ints  # the indices at which progress goes back, for whatever reason
+    new_models: Ints  # the indices at which a new fold or model begins
 
 
 def find_attempts(survey: Survey, readings: Readings) -> Attempts | None:
-    """None where no counter orders the readings."""
+    """Returns how the readings divide into epochs and attempts, or None where no counter orders them."""
     if (loops := loops_of(survey, readings)) is None:
         return None
-    falls = Falls(loops, OF_TRAINING)
+    falls = Falls(loops, TRAINING_FALLS)
     if _is_disorderly(falls):
         survey.notices.append(
             f"The counter goes back {len(loops):,} times with no sign of a restart, so the readings were taken in the "
             "order of the file."
         )
         return Attempts(None, None, loops.starts[:0], loops.starts[:0])
-    falls.explain(survey, *OF_TRAINING)
+    falls.explain(survey, *TRAINING_FALLS)
     progress, epoch = loops.step, None
-    if (new_epoch := falls.are(Fall.EPOCH)).any():
-        is_numbered = new_epoch.sum() <= 2 * (new_epoch & loops.epoch_rises).sum()
+    new_epoch = falls.meaning(Fall.EPOCH)
+    if new_epoch.any():
+        log_numbers_epochs = new_epoch.sum() <= 2 * (new_epoch & loops.epoch_rises).sum()
         fell = loops.begins_with_a_fall
-        epoch = readings.epoch if is_numbered else None
+        epoch = readings.epoch if log_numbers_epochs else None
         progress, epoch = _across_epochs(loops.step, epoch, loops.starts[fell], new_epoch[fell])
-    if not (known := np.isfinite(progress)).all():
+    known = np.isfinite(progress)
+    if not known.all():
         progress = np.interp(np.arange(len(progress)), np.flatnonzero(known), progress[known])
     restarts = np.flatnonzero(progress[1:] < progress[:-1]) + 1 if len(loops) else loops.starts
-    return Attempts(progress, epoch, restarts, loops.starts[falls.are(Fall.NEW_MODEL)])
+    return Attempts(progress, epoch, restarts, loops.starts[falls.meaning(Fall.NEW_MODEL)])
 
 
 def _is_disorderly(falls: Falls) -> bool:
-    """No job is resumed every few readings. A step that is computed wrongly, or two writers of one file, look so."""
+    """Whether the counter falls more often than any job is resumed, as with a wrong step or two writers of one file."""
     loops = falls.loops
-    unexplained = falls.are(Fall.RESUME) & ~(loops.follows_set_up | loops.follows_a_resume | loops.follows_a_death)
-    return int(unexplained.sum()) >= max(SHORT_WINDOW, len(loops.step) / _READINGS_BETWEEN_RESUMES)
+    unexplained = falls.meaning(Fall.RESUME) & ~(loops.follows_set_up | loops.follows_a_resume | loops.follows_a_death)
+    return int(unexplained.sum()) >= max(_TOO_MANY_UNEXPLAINED, len(loops.step) / _READINGS_BETWEEN_RESUMES)
 
 
 def _across_epochs(step: Floats, epoch: Floats | None, falls: Ints, new_epoch: Mask) -> tuple[Floats, Floats]:
-    length = float(np.max(step[falls[new_epoch] - 1])) + (np.nanmin(step) == 0)
+    """Returns each reading's step counted across epochs, and its epoch. `new_epoch` says which `falls` begin one."""
+    length = float(np.max(step[falls[new_epoch] - 1]))
+    if np.nanmin(step) == 0:  # the steps count from 0
+        length += 1
     if epoch is None:
         # Count epochs, from 1 again after each restart.
         count = np.cumsum(new_epoch.astype(np.int64))

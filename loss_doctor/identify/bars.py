@@ -10,13 +10,16 @@ from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.log import BARE_BAR, Column, EventKind, total_of
 from loss_doctor.stats.robust import median, resolution
 
-_FOUR_DIGITS = 1e-3  # to which Trainer now rounds
-_SAMPLE = 1000
-_MOST_WITHOUT_A_BAR = 0.4  # of the readings
+_FOUR_DIGITS = 1e-3  # newer versions of Trainer round the epoch to this share of its value
+_SAMPLE = 1000  # readings; the logging interval shows long before that
+_MOST_WITHOUT_A_BAR = 0.4  # of the readings: if more come before the bar's first draw, it counts something else
+# These two bound the work on a long log.
+_MOST_FALLS = 1000
+_READINGS_CHECKED = 10_000
 
 
 def training_bar(survey: Survey, rows: Ints | None) -> Column | None:
-    """The bare bar that counts training steps: the one whose total is most often seen at these rows of the loss."""
+    """Returns the bare bar that counts training steps: the one whose total is most often seen at the loss's `rows`."""
     bar, totals = survey.log.column(BARE_BAR), survey.log.column(total_of(BARE_BAR))
     if bar is None or totals is None:
         return None
@@ -33,28 +36,33 @@ def training_bar(survey: Survey, rows: Ints | None) -> Column | None:
         total = distinct[counts.argmax()]
     else:
         total = np.nanmax(shown)
-    ours = totals.on(bar.row) == total
-    return bar if ours.all() else bar.select(ours)
+    has_that_total = totals.on(bar.row) == total
+    return bar if has_that_total.all() else bar.select(has_that_total)
 
 
-def steps_from_bar(bar: Column, rows: Ints, epoch: Floats | None, is_trainers: bool) -> Floats | None:
-    """Steps for readings that are printed beside a progress bar, as Hugging Face's are.
+def steps_from_bar(bar: Column, rows: Ints, epoch: Floats | None, is_hf_trainer: bool) -> Floats | None:
+    """Returns steps for readings that are printed beside a progress bar, as Hugging Face's are, or None if it has none.
 
     Buffering makes readings land in bursts after a later bar, and a throttled bar lags. Both are undone by
     fitting the constant logging interval to the last reading of each burst.
     """
     shown = bar.latest(rows)
     is_up_to_date = len(rows) > 1 and shown[0] > 0 and (shown == shown[0] * np.arange(1, len(rows) + 1)).all()
-    if is_trainers and not is_up_to_date and (redrawn := _redrawn_below(bar, rows)) is not None:
-        return redrawn if epoch is None else _in_proportion(redrawn, epoch)
-    if np.isnan(shown).mean() > _MOST_WITHOUT_A_BAR or (len(bar) > 1 and not varies(bar.value)):
-        return shown if len(rows) == 1 and np.isfinite(shown).all() else None
-    steps = _fitted(shown)
-    return steps if steps is None or epoch is None or not is_trainers else _in_proportion(steps, epoch)
+    steps = _redrawn_below(bar, rows) if is_hf_trainer and not is_up_to_date else None
+    if steps is None:
+        if np.isnan(shown).mean() > _MOST_WITHOUT_A_BAR or (len(bar) > 1 and not varies(bar.value)):
+            return shown if len(rows) == 1 and np.isfinite(shown).all() else None
+        steps = _fitted(shown)
+    if steps is not None and epoch is not None and is_hf_trainer:
+        return _corrected_by_epoch(steps, epoch)
+    return steps
 
 
 def _redrawn_below(bar: Column, rows: Ints) -> Floats | None:
-    """Trainer prints through tqdm, which then draws the bar again, up to date. That needs output with no buffer."""
+    """Returns the bar's count just below each reading, or None if the bar is not drawn there.
+
+    Trainer prints through tqdm, which then draws the bar again, up to date. That needs output with no buffer.
+    """
     below = np.searchsorted(bar.row, rows, side="right")
     if below[0] == len(bar) or not (np.diff(below) > 0).all():
         return None
@@ -63,18 +71,21 @@ def _redrawn_below(bar: Column, rows: Ints) -> Floats | None:
     if (bar.row[nearest] - rows <= 1).mean() <= MOSTLY:
         return None
     interval = median(np.diff(steps[:_SAMPLE])) if len(steps) > 1 else steps[0]
-    if not interval >= 1 or (below[-1] == len(bar) and len(steps) < 3):
+    log_ends_with_a_reading = below[-1] == len(bar)
+    if not interval >= 1 or (log_ends_with_a_reading and len(steps) < 3):
         return None
-    if below[-1] == len(bar):  # the log ends with this reading
+    if log_ends_with_a_reading:
         steps[-1] = steps[-2] + interval
     return steps if ((steps % interval == 0) | (steps == 1)).mean() > MOSTLY else None
 
 
-def _in_proportion(steps: Floats, epoch: Floats) -> Floats:
-    """A fractional epoch is 0 at step 0, which shows whether all the steps are out by up to an interval."""
-    if len(steps) < 3 or not (gained := epoch[-1] - epoch[0]) > 0 or not (np.diff(steps) > 0).all():
+def _corrected_by_epoch(steps: Floats, epoch: Floats) -> Floats:
+    """Shifts steps that are all out by up to an interval. A fractional epoch shows that, since it is 0 at step 0."""
+    gained = epoch[-1] - epoch[0]
+    if len(steps) < 3 or not gained > 0 or not (np.diff(steps) > 0).all():
         return steps
-    interval, steps_an_epoch = median(np.diff(steps[:_SAMPLE])), (steps[-1] - steps[1]) / (epoch[-1] - epoch[1])
+    interval = median(np.diff(steps[:_SAMPLE]))
+    steps_an_epoch = (steps[-1] - steps[1]) / (epoch[-1] - epoch[1])
     rounding = max(resolution(epoch), _FOUR_DIGITS * epoch[1])
     if not rounding * steps_an_epoch * (1 + 2 * epoch[1] / gained) < interval:
         return steps
@@ -87,25 +98,31 @@ def _in_proportion(steps: Floats, epoch: Floats) -> Floats:
 
 
 def _fitted(shown: Floats) -> Floats | None:
+    """Returns the counts that the bar showed at the readings, evened out, or None if too few of them differ."""
     strides = np.diff(shown)
-    if not len(strides) or (
-        (strides == np.median(strides[:_SAMPLE])).mean() > MOSTLY and strides.all() and np.isfinite(shown[0])
-    ):
+    if not len(strides):
+        return shown
+    if (strides == np.median(strides[:_SAMPLE])).mean() > MOSTLY and strides.all() and np.isfinite(shown[0]):
         return shown
     steps = shown.copy()
-    for part in np.split(np.arange(len(shown)), np.flatnonzero(strides < 0)[:1000] + 1):
-        steps[part] = _regular(shown[part])
+    for part in np.split(np.arange(len(shown)), np.flatnonzero(strides < 0)[:_MOST_FALLS] + 1):
+        steps[part] = _evenly_spaced(shown[part])
     # A bar drawn less often than the readings still places them better than a rounded epoch does.
-    return steps if len(np.unique(steps[:10_000])) > min(len(steps), 10_000) / 10 + 1 else None
+    checked = steps[:_READINGS_CHECKED]
+    return steps if len(np.unique(checked)) > len(checked) / 10 + 1 else None
 
 
-def _regular(shown: Floats) -> Floats:
+def _evenly_spaced(shown: Floats) -> Floats:
+    """Returns steps at a constant interval that fits the last reading of each burst, or `shown` if none fits."""
     lasts = np.flatnonzero(np.append(shown[1:] > shown[:-1], np.isfinite(shown[-1])))
     if not len(lasts):
         return shown
-    spans = np.diff(shown[lasts]) / np.diff(lasts)
-    overall = (shown[lasts[-1]] - shown[lasts[0]]) / (lasts[-1] - lasts[0]) if len(spans) else shown[-1] // len(shown)
-    for interval in dict.fromkeys(np.round([np.median(spans) if len(spans) else overall, overall]).clip(1)):
+    if len(lasts) > 1:
+        typical = np.median(np.diff(shown[lasts]) / np.diff(lasts))
+        overall = (shown[lasts[-1]] - shown[lasts[0]]) / (lasts[-1] - lasts[0])
+    else:
+        typical = overall = shown[-1] // len(shown)
+    for interval in dict.fromkeys(np.round([typical, overall]).clip(1)):
         offsets = np.round(shown[lasts] / interval) - lasts
         offset = np.sort(offsets)[(len(offsets) - 1) // 2]
         if offset >= 0 and (np.abs(offsets - offset) <= 1).mean() > MOSTLY:

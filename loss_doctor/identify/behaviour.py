@@ -11,15 +11,17 @@ from loss_doctor.stats.robust import median, noise, row_medians
 
 SHORTEST_STAGE = 4  # readings; a marker that comes more often only labels each line
 _SAMPLE = 1000  # values; a column's habits show long before that
-_NEARLY_ALWAYS = 0.97
-_LEAST_TO_COUNT, _LEAST_TO_FALL = 4, 8
+_NEARLY_ALWAYS = 0.97  # the share of a counter's moves that go up; it may start over now and then
+_LEAST_TO_COUNT, _LEAST_TO_FALL = 4, 8  # values; fewer may rise, or fall, by chance
 _BEYOND_ANY_MEASUREMENT = 1e30
-_BLOCKS = 12
-_FEW_DIGITS_APART = 30  # values that even a coarsely printed loss keeps mostly distinct
+_BLOCKS = 12  # whose medians give the outline of a curve
+_MOSTLY_DISTINCT = 30  # values that even a coarsely printed loss keeps mostly distinct
+_LEAST_MOVES = 30  # to compare the thirds of an epoch by
 # A plain fall: this share of the start, and this many errors of a block's median.
 _PLAIN_SHARE, _PLAIN_ERRORS = 0.1, 5.0
-_READINGS_FOR_A_LEVEL = 5
-_JUMP_IN_NOISE = 4.0
+_SMOOTH = 1e-3  # a formula's third differences are below this share of its moves, and a measurement's never are
+_READINGS_FOR_A_LEVEL = 5  # their median shrugs off two outliers
+_JUMP_IN_NOISE = 4.0  # standard deviations, which noise alone seldom reaches
 # A mean's moves shrink as 1/n: to under a third from the first third of an epoch to the second, then to three fifths.
 _CALMER, _BOTH_WAYS = 0.5, 0.25
 
@@ -33,17 +35,18 @@ def is_whole(values: Floats) -> bool:
     return bool((sample == np.round(sample)).all())
 
 
-def counts(values: Floats) -> bool:
-    """Whether it is whole and rising, as a counter is."""
+def acts_as_counter(values: Floats) -> bool:
+    """Whether the values are whole and rising."""
     sample = values[:_SAMPLE]
     return len(sample) >= _LEAST_TO_COUNT and is_whole(sample) and (np.diff(sample) > 0).mean() > _NEARLY_ALWAYS
 
 
 def falls_plainly(values: Floats) -> bool:
-    """Whether it came well down from its start, at any time. A loss that broke later did so too."""
+    """Whether the values came well down from their start, at any time. A loss that broke later did so too."""
     values = values[np.isfinite(values)]
     # Settings that are printed again and again take few values.
-    if len(values) < _LEAST_TO_FALL or 2 * len(np.unique(values[:_FEW_DIGITS_APART])) < len(values[:_FEW_DIGITS_APART]):
+    opening = values[:_MOSTLY_DISTINCT]
+    if len(values) < _LEAST_TO_FALL or 2 * len(np.unique(opening)) < len(opening):
         return False
     size = max(1, len(values) // _BLOCKS)
     levels = row_medians(values[: len(values) // size * size].reshape(-1, size))
@@ -55,28 +58,29 @@ def falls_plainly(values: Floats) -> bool:
 
 
 def blows_up(values: Floats) -> bool:
-    """Whether it begins as a measurement and ends beyond any."""
+    """Whether the values begin as measurements, and end as NaN or beyond any measurement."""
     is_sound = np.abs(values) < _BEYOND_ANY_MEASUREMENT
-    # One that comes and goes, as the spread of a single value does, is no curve.
+    # A NaN that comes and goes, as the spread of a single value does, is no blow-up.
     return bool(len(values) >= _LEAST_TO_COUNT and is_sound[0] and not is_sound[-1] and (np.diff(is_sound).sum() == 1))
 
 
 def is_schedule(values: Floats) -> bool:
-    """Whether it moves in a few stairs or along a formula, as a rate does and no measurement can."""
+    """Whether the values fall in a few stairs or along a formula, as a learning rate does and no measurement can."""
     sample = values[np.isfinite(values)][-_SAMPLE:]
     if len(sample) < 2 * _BLOCKS:
         return False
     moves = np.diff(sample)
-    return bool(
-        (moves <= 0).all() and ((moves == 0).mean() > 0.5 or median(np.abs(np.diff(moves, 2))) < -1e-3 * median(moves))
-    )
+    if not (moves <= 0).all():
+        return False
+    has_stairs = (moves == 0).mean() > 0.5
+    return bool(has_stairs or median(np.abs(np.diff(moves, 2))) < -_SMOOTH * median(moves))
 
 
 def is_running_mean(values: Floats, batches: Floats) -> bool:
-    """Whether it wobbles less and less as the count of its batches grows, as the mean of an epoch so far does."""
+    """Whether the values wobble less and less as the count of batches grows, as the mean of an epoch so far does."""
     values, batches = values[-_SAMPLE * _BLOCKS :], batches[-_SAMPLE * _BLOCKS :]
     within = np.flatnonzero((np.diff(batches) > 0) & np.isfinite(np.diff(values)))
-    if len(within) < _FEW_DIGITS_APART or not batches.min() >= 0:
+    if len(within) < _LEAST_MOVES or not batches.min() >= 0:
         return False
     moves = (np.diff(values) / np.abs(values[1:]).clip(np.finfo(float).tiny))[within]
     thirds = np.array_split(moves[np.argsort(batches[within], kind="stable")], 3)
@@ -86,24 +90,31 @@ def is_running_mean(values: Floats, batches: Floats) -> bool:
     return bool(goes_both_ways and middle < _CALMER * early and late < math.sqrt(_CALMER) * middle)
 
 
-def levels_around(values: Floats, places: Ints) -> tuple[Floats, Floats]:
-    """Just before each place, and from it on."""
-    reach = np.arange(max(1, min(_READINGS_FOR_A_LEVEL, int(places[0]) // 4)))
-    before = row_medians(values[np.maximum(places[:, None] - 1 - reach, 0)])
-    return before, row_medians(values[np.minimum(places[:, None] + reach, len(values) - 1)])
+def _level_window(indices: Ints) -> int:
+    """Returns how many readings make a level: fewer, where few come before the first index."""
+    return max(1, min(_READINGS_FOR_A_LEVEL, int(indices[0]) // 4))
 
 
-def jumps_up(values: Floats, places: Ints, least: Floats | float = 0.0) -> Mask:
-    """Where it steps up by more than its noise and than `least`, or comes back from NaN."""
-    before, after = levels_around(values, places)
+def _levels_around(values: Floats, indices: Ints) -> tuple[Floats, Floats]:
+    """Returns the level just before each of these indices, and the level from it on."""
+    reach = np.arange(_level_window(indices))
+    before = row_medians(values[np.maximum(indices[:, None] - 1 - reach, 0)])
+    return before, row_medians(values[np.minimum(indices[:, None] + reach, len(values) - 1)])
+
+
+def jumps_up(values: Floats, indices: Ints, least: Floats | float = 0.0) -> Mask:
+    """For each index, whether the values step up by more than their noise and than `least`, or come back from NaN."""
+    before, after = _levels_around(values, indices)
     jumps = after - before > np.maximum(_JUMP_IN_NOISE * noise(values[np.isfinite(values)]), least)
     return np.asarray(jumps | (~np.isfinite(before) & np.isfinite(after)))
 
 
-def starts_afresh(values: Floats, places: Ints) -> Mask:
-    """Where it goes at least halfway back to its first level, as for the next fold or model. The last may have
-    ended above that level."""
-    before, _ = levels_around(values, places)
-    first = median(values[: max(1, min(_READINGS_FOR_A_LEVEL, int(places[0]) // 4))])
+def starts_afresh(values: Floats, indices: Ints) -> Mask:
+    """For each index, whether the values go at least halfway back to their first level, as for the next fold or model.
+
+    They may go down to it, since the fit before may have ended above that level.
+    """
+    before, _ = _levels_around(values, indices)
+    first = median(values[: _level_window(indices)])
     halfway = np.abs(first - before) / 2
-    return jumps_up(values, places, halfway) | ((before > first) & jumps_up(-values, places, halfway))
+    return jumps_up(values, indices, halfway) | ((before > first) & jumps_up(-values, indices, halfway))

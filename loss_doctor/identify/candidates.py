@@ -9,6 +9,7 @@ import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.survey import MOSTLY, Survey, marks_before
+from loss_doctor.model.arrays import Ints
 from loss_doctor.model.log import BAR, BARE_BAR, Column, Heading, Template
 
 
@@ -18,12 +19,12 @@ class Candidate:
 
     column: Column
     label: str  # its name on the line, where the column's also says "val"
-    counters: tuple[str, ...] = ()  # on its lines
-    evaluation: str = ""  # why it seems to be from an evaluation, if its own name does not say so
+    counters: tuple[str, ...] = ()  # the names of the counters on its lines
+    evaluation_reason: str = ""  # why it seems to be from an evaluation, if its own name does not say so
     says_training: bool = False
-    beside_rate: bool = False
-    dialect: bool = False
-    follows_a_neighbour: bool = False  # its word for evaluation is part of another number's name
+    beside_learning_rate: bool = False  # or beside the gradient norm
+    dialect: bool = False  # it is on a known trainer's own line
+    borrows_its_split: bool = False  # its word for evaluation is part of another number's name
 
     @property
     def name(self) -> str:
@@ -37,22 +38,22 @@ class Candidate:
 def candidates_in(survey: Survey, columns: list[Column]) -> list[Candidate]:
     found = [candidate for column in columns for candidate in _by_kind_of_line(survey, column)]
     # In "val acc 0.3 loss 0.6" the word is the accuracy's. It speaks for the loss only where training has another.
-    losses = (one for one in found if len(one.column) > 1 and survey.vocabulary.means(one.label, Sense.LOSS))
-    if all(_is_evaluation(survey, one) for one in losses):
-        found = [_by_its_own_name(one) if one.follows_a_neighbour and one.counters else one for one in found]
+    losses = (part for part in found if len(part.column) > 1 and survey.vocabulary.means(part.label, Sense.LOSS))
+    if all(is_evaluation(survey, loss) for loss in losses):
+        found = [_by_its_own_name(part) if part.borrows_its_split and part.counters else part for part in found]
     return list(_with_headings(survey, found))
 
 
 def by_split(survey: Survey, metric: Column) -> list[Column]:
-    """Its values on training lines, and those that stand after a word such as "val", which joins their name."""
+    """Cuts a metric into its values on training lines and those after a word such as "val", which joins their name."""
     parts = list(_by_kind_of_line(survey, metric, by_counters=False))
-    if all(part.evaluation and part.follows_a_neighbour for part in parts):
+    if all(part.evaluation_reason and part.borrows_its_split for part in parts):
         return [metric]
     return [part.column for part in parts]
 
 
 def _by_its_own_name(candidate: Candidate) -> Candidate:
-    return replace(candidate, column=replace(candidate.column, name=candidate.label), evaluation="")
+    return replace(candidate, column=replace(candidate.column, name=candidate.label), evaluation_reason="")
 
 
 def _by_kind_of_line(survey: Survey, column: Column, by_counters: bool = True) -> Iterator[Candidate]:
@@ -63,26 +64,28 @@ def _by_kind_of_line(survey: Survey, column: Column, by_counters: bool = True) -
         return
     template_of = log.template_of[column.row]
     sizes = np.bincount(template_of)
+    # The templates' indices, keyed by their counters, their word for evaluation, and the width of a headless table.
     kinds: dict[tuple[tuple[str, ...], str, int], list[int]] = {}
-    for number in np.flatnonzero(sizes).tolist():
-        template = log.templates[number]
+    for index in np.flatnonzero(sizes).tolist():
+        template = log.templates[index]
         split = template.split_of(column.name)
-        is_news = vocabulary.is_evaluation(split) and not named_training and not vocabulary.is_evaluation(column.name)
+        if not vocabulary.is_evaluation(split) or named_training or vocabulary.is_evaluation(column.name):
+            split = ""  # it adds nothing to the column's own name
         width = len(template.names) if column.name.startswith("column ") else 0
         counters = _counters_on(survey, template) if by_counters else ()
-        kinds.setdefault((counters, split if is_news else "", width), []).append(number)
-    for (counters, split, _), numbers in kinds.items():
-        part = column if len(kinds) == 1 else column.select(np.isin(template_of, numbers))
-        usual = log.templates[max(numbers, key=lambda number: sizes[number])]
+        kinds.setdefault((counters, split, width), []).append(index)
+    for (counters, split, _), indices in kinds.items():
+        part = column if len(kinds) == 1 else column.select(np.isin(template_of, indices))
+        usual = log.templates[max(indices, key=lambda index: sizes[index])]
         yield Candidate(
             replace(part, name=f"{split} {column.name}".lstrip()),
             column.name,
             counters,
-            f'stands after "{split}"' if split else "",
-            named_training or vocabulary.means(usual.split_of(column.name), Sense.TRAINING),
-            any(vocabulary.means(name, Sense.RATE, Sense.GRAD_NORM) for name in usual.names),
-            usual.dialect,
-            any(split in name.split() for name in usual.names if name != column.name),
+            evaluation_reason=f'stands after "{split}"' if split else "",
+            says_training=named_training or vocabulary.means(usual.split_of(column.name), Sense.TRAINING),
+            beside_learning_rate=any(vocabulary.means(name, Sense.RATE, Sense.GRAD_NORM) for name in usual.names),
+            dialect=usual.dialect,
+            borrows_its_split=any(split in name.split() for name in usual.names if name != column.name),
         )
 
 
@@ -94,33 +97,37 @@ def _counters_on(survey: Survey, template: Template) -> tuple[str, ...]:
 
 
 def _with_headings(survey: Survey, found: list[Candidate]) -> Iterator[Candidate]:
-    """A loss is an evaluation's if a line such as "Validating" comes between it and the other losses, each time."""
+    """Yields the candidates, with those that come under a heading about evaluation marked and named as such."""
     headings = survey.heading_rows(Heading.EVALUATION)
-    losses = [one for one in found if survey.vocabulary.means(one.label, Sense.LOSS)]
+    losses = [candidate for candidate in found if survey.vocabulary.means(candidate.label, Sense.LOSS)]
     for candidate in found:
-        rows, is_settled = candidate.column.row, candidate.evaluation or candidate.says_training or candidate.dialect
-        # The terms on its own lines are whatever it is.
-        others = [one.column.row for one in losses if one.column.row[0] != rows[0] and not _is_evaluation(survey, one)]
-        if is_settled or not len(headings) or not others:
+        if not _follows_headings(survey, candidate, headings, losses):
             yield candidate
             continue
-        other_rows = np.sort(np.concatenate(others))
-        before = np.searchsorted(other_rows, rows)
-        # Where each stretch of it begins, once training has.
-        firsts = np.flatnonzero(np.diff(before, prepend=0) > 0)
-        bounds = np.column_stack((other_rows[before[firsts] - 1], rows[firsts])).ravel()
-        headed = (
-            marks_before(headings, bounds)[1::2] & ~marks_before(survey.heading_rows(Heading.TRAINING), bounds)[1::2]
-        )
-        # Training itself follows such a line where the evaluation printed no loss, but it also comes first.
-        leads = before[0] == 0 and len(rows) > len(other_rows)
-        if len(firsts) and headed.mean() > MOSTLY and not leads:
-            is_named = survey.vocabulary.is_evaluation(candidate.name)
-            column = candidate.column if is_named else replace(candidate.column, name=f"eval {candidate.name}")
-            yield replace(candidate, column=column, evaluation="comes under a heading about evaluation")
-        else:
-            yield candidate
+        is_named = survey.vocabulary.is_evaluation(candidate.name)
+        column = candidate.column if is_named else replace(candidate.column, name=f"eval {candidate.name}")
+        yield replace(candidate, column=column, evaluation_reason="comes under a heading about evaluation")
 
 
-def _is_evaluation(survey: Survey, candidate: Candidate) -> bool:
-    return bool(candidate.evaluation) or survey.vocabulary.is_evaluation(candidate.label)
+def _follows_headings(survey: Survey, candidate: Candidate, headings: Ints, losses: list[Candidate]) -> bool:
+    """Whether a heading such as "Validating" comes between the training losses and this candidate, each time."""
+    if candidate.evaluation_reason or candidate.says_training or candidate.dialect or not len(headings):
+        return False
+    rows = candidate.column.row
+    # A term on the candidate's own lines is an evaluation's if the candidate is, so it says nothing.
+    others = [loss.column.row for loss in losses if loss.column.row[0] != rows[0] and not is_evaluation(survey, loss)]
+    if not others:
+        return False
+    other_rows = np.sort(np.concatenate(others))
+    before = np.searchsorted(other_rows, rows)
+    # Where each stretch of the candidate begins, once training has.
+    firsts = np.flatnonzero(np.diff(before, prepend=0) > 0)
+    bounds = np.column_stack((other_rows[before[firsts] - 1], rows[firsts])).ravel()
+    headed = marks_before(headings, bounds)[1::2] & ~marks_before(survey.heading_rows(Heading.TRAINING), bounds)[1::2]
+    # Training itself follows such a line where the evaluation printed no loss, but it also comes first.
+    comes_first = before[0] == 0 and len(rows) > len(other_rows)
+    return bool(len(firsts) and headed.mean() > MOSTLY and not comes_first)
+
+
+def is_evaluation(survey: Survey, candidate: Candidate) -> bool:
+    return bool(candidate.evaluation_reason) or survey.vocabulary.is_evaluation(candidate.label)

@@ -8,7 +8,7 @@ import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.behaviour import varies
-from loss_doctor.identify.counters import BESIDE, beside
+from loss_doctor.identify.counters import BESIDE, values_beside
 from loss_doctor.identify.survey import Survey
 from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.log import CLOCK, ELAPSED, Column
@@ -22,22 +22,26 @@ _MOST_FALLS, _LEAST_RISES = 0.05, 0.2  # as shares of the readings; a duration d
 
 
 def find_clock(survey: Survey, rows: Ints) -> Column | None:
-    """In seconds, on these rows."""
+    """Returns the time in seconds on each of these rows, or None if the log has no clock."""
     options = [
-        (Option(column.name, survey.vocabulary.clues(column.name, Sense.TIME)), (column, seconds))
+        (
+            Option(column.name, survey.vocabulary.clues(column.name, Sense.TIME)),
+            replace(column, row=rows, value=seconds),
+        )
         for column in survey.columns(Sense.TIME)
         if (seconds := _seconds(survey, column, rows)) is not None
     ]
-    chosen = survey.choose("time", options)
-    return chosen and replace(chosen[0], row=rows, value=chosen[1])
+    return survey.choose("time", options)
 
 
 def _seconds(survey: Survey, column: Column, rows: Ints) -> Floats | None:
+    """Returns a column's values on these rows in seconds, or None if they do not run forwards as a clock does."""
     is_known = column.name in (CLOCK, ELAPSED)
     # On a console line, a number called "time" has no sure unit.
     if survey.log.printed and not is_known:
         return None
-    values = column.latest(rows) if survey.log.printed and len(column) >= BESIDE * len(rows) else beside(column, rows)
+    is_printed_often = survey.log.printed and len(column) >= BESIDE * len(rows)
+    values = column.latest(rows) if is_printed_often else values_beside(column, rows)
     if values is None or not varies(values):
         return None
     gaps = np.diff(values)
@@ -49,9 +53,13 @@ def _seconds(survey: Survey, column: Column, rows: Ints) -> Floats | None:
 
 
 def trailing_seconds(survey: Survey, rows: Ints) -> float | None:
-    """How long the log went on after the last of these rows."""
-    clock, end = survey.log.column(CLOCK), survey.log.last_time
-    if clock is None or end is None or not np.isfinite(last := float(clock.latest(rows[-1:])[0])):
+    """Returns how long the log went on after the last of these rows, or None if its times do not show that."""
+    clock = survey.log.column(CLOCK)
+    end = survey.log.last_time
+    if clock is None or end is None:
+        return None
+    last = float(clock.latest(rows[-1:])[0])
+    if not np.isfinite(last):
         return None
     # A time from before an earlier reading says nothing of the last.
     if len(rows) > 1 and not ((clock.row >= rows[-2]) & (clock.row <= rows[-1])).any():

@@ -15,33 +15,41 @@ from loss_doctor.model.run import Clue, Option
 
 # A counter belongs to a series if it is beside this share of its readings.
 BESIDE = 0.6
-# Each outweighs any name, and the first outweighs the second.
+# The weights of two clues against a counter. Each outweighs any name, and the first outweighs the second.
 _FALLS_UNEXPLAINED, _LAGS = -8.0, -4.0
 
 
 def with_counters(survey: Survey, column: Column) -> Readings:
+    """Returns a column's values as readings, with the step and the epoch of each where the log has them."""
     epoch = _epochs(survey, column.row)
-    named = [*survey.columns(Sense.STEP), *filter(None, [survey.log.column(LEADING_NUMBER)])]
-    named = [one for one in named if not one.unit]  # "Step: 27ms" is how long one took
-    found = list(_on_the_line(survey, named, column.row)) or list(_on_a_line_nearby(survey, named, column))
-    if not found and epoch is None and survey.log.column(BARE_BAR) is None:
-        unnamed = [one for one in survey.log.columns if one.name != column.name and _may_count(survey, one)]
-        found = list(_on_the_line(survey, unnamed, column.row))
-    fastest = max((_moving_share(values) for _, values in found), default=0) if len(found) > 1 else 0
-    options = [(_weighed(survey, *pair, epoch, fastest), pair) for pair in found]
+    found = _possible_steps(survey, column, has_epochs=epoch is not None)
+    fastest = max(_moving_share(steps) for _, steps in found) if len(found) > 1 else 0
+    options = [(_as_option(survey, counter, steps, epoch, fastest), (counter, steps)) for counter, steps in found]
     if (chosen := survey.choose("step", options)) is None:
         return Readings(column, epoch=epoch)
     counter, steps = chosen
     totals = survey.log.column(total_of(counter.name))
     total = None if totals is None else _nearby(totals, column.row)
-    return Readings(
-        column, steps, None if epoch is None else _from_the_first_batch(epoch, steps, total), total, counter
-    )
+    if epoch is not None and total is not None:
+        epoch = _from_the_first_batch(epoch, steps, total)
+    return Readings(column, steps, epoch, total, counter)
 
 
-def _from_the_first_batch(epoch: Floats, steps: Floats, total: Floats | None) -> Floats:
-    """An epoch that is printed with each optimizer step is first seen some batches after it began."""
-    if total is None or not len(starts := np.flatnonzero(steps[1:] < steps[:-1]) + 1):
+def _possible_steps(survey: Survey, loss: Column, has_epochs: bool) -> list[tuple[Column, Floats]]:
+    """Returns each column that may count the loss's steps, with its value at each reading."""
+    named = [*survey.columns(Sense.STEP), *survey.columns_named(LEADING_NUMBER)]
+    named = [column for column in named if not column.unit]  # "Step: 27ms" is how long a step took
+    found = list(_on_the_line(survey, named, loss.row)) or list(_on_a_line_nearby(survey, named, loss))
+    if found or has_epochs or survey.log.column(BARE_BAR) is not None:
+        return found
+    unnamed = [column for column in survey.log.columns if column.name != loss.name and _may_count(survey, column)]
+    return list(_on_the_line(survey, unnamed, loss.row))
+
+
+def _from_the_first_batch(epoch: Floats, steps: Floats, total: Floats) -> Floats:
+    """Corrects an epoch that is printed with each optimizer step, and so is first seen some batches after it began."""
+    starts = np.flatnonzero(steps[1:] < steps[:-1]) + 1
+    if not len(starts):
         return epoch
     ends = np.append(starts, len(steps)) - 1
     is_late = (epoch[starts] == epoch[starts - 1]) & (steps[starts - 1] == total[starts])
@@ -51,7 +59,8 @@ def _from_the_first_batch(epoch: Floats, steps: Floats, total: Floats | None) ->
     return np.repeat(epoch[ends[0]] + np.arange(len(ends)), np.diff(ends, prepend=-1))
 
 
-def beside(column: Column, rows: Ints) -> Floats | None:
+def values_beside(column: Column, rows: Ints) -> Floats | None:
+    """Returns a column's value on each row, with gaps filled from above, or None if too many rows lack one."""
     values = column.on(rows)
     missing = np.isnan(values)
     if missing.mean() > 1 - BESIDE:
@@ -62,35 +71,35 @@ def beside(column: Column, rows: Ints) -> Floats | None:
 def _may_count(survey: Survey, column: Column) -> bool:
     is_other = is_made_up(column.name) or bool(column.unit)
     is_measure = survey.vocabulary.means(column.name, *(sense for sense in MEASURES if sense is not Sense.LOSS))
-    return not is_other and not is_measure and behaviour.counts(column.value)
+    return not is_other and not is_measure and behaviour.acts_as_counter(column.value)
 
 
 def _on_the_line(survey: Survey, columns: list[Column], rows: Ints) -> Iterator[tuple[Column, Floats]]:
     for column in columns:
-        values = beside(column, rows)
+        values = values_beside(column, rows)
         if values is None or not (len(values) == 1 or behaviour.varies(values)):
             continue
         # A number with no name must rise to pass for a step, and not for a rank or a batch size.
-        if survey.vocabulary.means(column.name, Sense.STEP) or behaviour.counts(values):
+        if survey.vocabulary.means(column.name, Sense.STEP) or behaviour.acts_as_counter(values):
             yield column, values
 
 
 def _on_a_line_nearby(survey: Survey, columns: list[Column], loss: Column) -> Iterator[tuple[Column, Floats]]:
-    """A record may span lines. Then each reading has a counter's line of its own."""
+    """Yields the counters that have a line of their own for each reading, as where a record spans lines."""
     # Two handlers of one logger print each record twice.
     is_doubled = len(loss) > 2 and np.array_equal(loss.value[:-1:2], loss.value[1::2], equal_nan=True)
-    once = slice(None, None, 1 + is_doubled)
+    once = slice(None, None, 2 if is_doubled else 1)
     for column in (column for column in columns if survey.vocabulary.means(column.name, Sense.STEP)):
         values = _nearby(column, loss.row)
         is_fresh = len(column) == len(loss) or marks_before(column.row, loss.row)[once].mean() > MOSTLY
         moves = _moving_share(values[once]) > (0 if column.name == BAR else MOSTLY)  # a bar is drawn more than once
-        # "Time for 100 steps: 21.04" is named like one.
+        # "Time for 100 steps: 21.04" is named like a step, but is not whole.
         if is_fresh and moves and np.isfinite(values).mean() > MOSTLY and behaviour.is_whole(column.value):
             yield column, values
 
 
 def _nearby(column: Column, rows: Ints) -> Floats:
-    """From the line above each reading, unless one follows each."""
+    """Returns a column's value on the line above each row, or on the line below if there is one below each."""
     follows = len(column) == len(rows) and (column.row > rows).all() and (column.row[:-1] < rows[1:]).all()
     return column.value if follows else column.latest(rows)
 
@@ -99,7 +108,8 @@ def _moving_share(values: Floats) -> float:
     return float((values[1:] != values[:-1]).mean()) if len(values) > 1 else 1.0
 
 
-def _weighed(survey: Survey, column: Column, values: Floats, epoch: Floats | None, fastest: float) -> Option:
+def _as_option(survey: Survey, column: Column, values: Floats, epoch: Floats | None, fastest: float) -> Option:
+    """Returns the evidence that a column is the step. `fastest` is the top moving share, or 0 if it has no rival."""
     clues = [*survey.vocabulary.clues(column.name, Sense.STEP)] or [Clue(0, "is whole and rising")]
     if fastest and epoch is None and np.count_nonzero(values[1:] < values[:-1]) > 1:
         clues.append(Clue(_FALLS_UNEXPLAINED, "starts over, with no epoch to say why"))
@@ -110,10 +120,13 @@ def _weighed(survey: Survey, column: Column, values: Floats, epoch: Floats | Non
 
 
 def _epochs(survey: Survey, rows: Ints) -> Floats | None:
+    """Returns the epoch on each of these rows, or None if the log names none."""
     # Where each value has a step of its own, a tag named "epoch" is only one more value.
-    columns = [] if survey.log.column(RECORD_STEP) else [one for one in survey.columns(Sense.EPOCH) if not one.unit]
-    for column in sorted(columns, key=lambda one: -survey.vocabulary.weight(one.name, Sense.EPOCH)):
-        if (values := beside(column, rows)) is not None:
+    if survey.log.column(RECORD_STEP):
+        return None
+    columns = [column for column in survey.columns(Sense.EPOCH) if not column.unit]
+    for column in sorted(columns, key=lambda column: -survey.vocabulary.weight(column.name, Sense.EPOCH)):
+        if (values := values_beside(column, rows)) is not None:
             survey.note("epoch", column.name, "is on the loss's own lines")
             return values
     above = [(column, _nearby(column, rows)) for column in columns if survey.log.printed]

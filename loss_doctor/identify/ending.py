@@ -10,6 +10,7 @@ _CLOSING_FRAMES = 2  # rich draws its bar as it ends, and again as it lets go of
 
 
 def with_ending(run: Run, formats: Formats) -> tuple[Event, ...]:
+    """Returns the run's events, with a FINISH moved or added after the last reading where training ended there."""
     if (loss := run.loss) is None:
         return run.events
     end = int(loss.row[-1]) + 1
@@ -20,6 +21,6 @@ def with_ending(run: Run, formats: Formats) -> tuple[Event, ...]:
 
     events = [event._replace(row=end) if precedes_its_bar(event) else event for event in run.events]
     if Fact.ENDS_UNANNOUNCED in run.facts and run.reached_last_step:
-        place = sum(event.row < end for event in events)
-        events.insert(place, Event(EventKind.FINISH, "The last epoch ended", end))
+        index = sum(event.row < end for event in events)
+        events.insert(index, Event(EventKind.FINISH, "The last epoch ended", end))
     return tuple(events)

@@ -14,12 +14,13 @@ _TOTALS = ("total_steps", "max_steps")  # that trainers repeat in each record
 
 
 def find_length(survey: Survey, run: Run) -> Length | None:
-    """By its steps or by its epochs, whichever count the whole run."""
+    """Returns the length in steps or in epochs, whichever count the whole run, or None if the log states neither."""
     counter, loss = run.counter, run.loss
-    counters = [one for one in survey.columns(Sense.EPOCH) if survey.log.column(total_of(one.name))]
-    epoch = max(counters, key=len, default=None)
+    with_totals = [column for column in survey.columns(Sense.EPOCH) if survey.log.column(total_of(column.name))]
+    epoch = max(with_totals, key=len, default=None)
     epochs = _n_of_total(survey, run, epoch, "epoch") if epoch else _stated_epochs(run)
-    epochs = epochs and _within_its_last_epoch(survey, run, epochs, epoch)
+    if epochs is not None:
+        epochs = _within_its_last_epoch(survey, run, epochs, epoch)
     if counter is None or (loss and loss.epoch is not None):
         return epochs
     column = Column(counter.name, counter.row, counter.value)
@@ -35,16 +36,19 @@ def find_length(survey: Survey, run: Run) -> Length | None:
 
 
 def _stated_epochs(run: Run) -> Length | None:
-    """Where the trainer prints its settings first."""
-    if not (total := float(run.facts.get(Fact.TOTAL_EPOCHS, 0))) or run.loss is None:
+    """Returns the length in epochs from the settings that a trainer prints first, or None."""
+    total = float(run.facts.get(Fact.TOTAL_EPOCHS, 0))
+    if not total or run.loss is None:
         return None
     epoch = run.loss.epoch
-    reached = 1.0 if epoch is None else float(epoch[-1] + (np.nanmin(epoch) == 0))
+    reached = 1.0 if epoch is None else float(epoch[-1])
+    if epoch is not None and np.nanmin(epoch) == 0:  # the epochs count from 0
+        reached += 1
     return Length(reached, total, "epoch", reached, reached == total) if reached <= total else None
 
 
 def _within_its_last_epoch(survey: Survey, run: Run, epochs: Length, counter: Column | None) -> Length:
-    """An epoch is counted from when it begins."""
+    """Takes the unfinished part of the last epoch off a length, since an epoch is counted from when it begins."""
     share = _share_of_last_epoch(survey, run, counter)
     if share is None:
         return epochs._replace(is_reached=False)
@@ -52,19 +56,25 @@ def _within_its_last_epoch(survey: Survey, run: Run, epochs: Length, counter: Co
 
 
 def _share_of_last_epoch(survey: Survey, run: Run, epoch: Column | None) -> float | None:
-    """By the n/N of its batches, or else by the length of the epochs before it."""
+    """Returns how much of the last epoch was done: by the n/N of its batches, or else by the epochs before it."""
     if (curve := run.leading) is None:
         return None
-    last, starts = curve.row[-1:], epoch.row[np.diff(epoch.value, prepend=np.nan) != 0] if epoch else curve.row[:1]
-    if starts[-1] > last[0]:  # it is named above its readings and has none yet, or else below them
-        return float(starts[0] > curve.row[0])
+    last_row = curve.row[-1]
+    starts = epoch.row[np.diff(epoch.value, prepend=np.nan) != 0] if epoch else curve.row[:1]
+    if starts[-1] > last_row:
+        # An epoch that is named below its readings is over. One that is named above them has none yet.
+        return 1.0 if starts[0] > curve.row[0] else 0.0
     for batches in survey.columns(Sense.STEP):
-        totals, since = survey.log.column(total_of(batches.name)), batches.row >= starts[-1]
-        if totals and len(recent := batches.select(since & (batches.row <= last[0]))):
-            total = float(totals.latest(recent.row[-1:])[0])
-            if within := _length(recent, total, "step"):
-                is_exact = batches.name == BAR and Fact.ENDS_UNANNOUNCED in run.facts
-                return min(1.0, (within.reached if is_exact else within.furthest) / total)
+        totals = survey.log.column(total_of(batches.name))
+        if not totals:
+            continue
+        recent = batches.select((batches.row >= starts[-1]) & (batches.row <= last_row))
+        if not len(recent):
+            continue
+        total = float(totals.latest(recent.row[-1:])[0])
+        if within := _length(recent, total, "step"):
+            is_exact = batches.name == BAR and Fact.ENDS_UNANNOUNCED in run.facts
+            return min(1.0, (within.reached if is_exact else within.furthest) / total)
     counts = np.diff(np.searchsorted(curve.row, starts), append=len(curve))
     if len(counts) < 2:
         return None
@@ -73,22 +83,28 @@ def _share_of_last_epoch(survey: Survey, run: Run, epoch: Column | None) -> floa
 
 
 def _n_of_total(survey: Survey, run: Run, counter: Column, unit: str) -> Length | None:
-    """Only lines with the total count, since others may look back: "best at epoch 3"."""
+    """Returns the length by a counter's n/N, or None. Lines with no total may look back: "best at epoch 3"."""
     totals = survey.log.column(total_of(counter.name))
-    if totals is None or not len(stated := counter.select(np.isfinite(totals.on(counter.row)))):
+    if totals is None:
+        return None
+    stated = counter.select(np.isfinite(totals.on(counter.row)))
+    if not len(stated):
         return None
     is_sound = _keeps_up(stated, run) if len(stated) > 1 else not _is_torn(stated, counter, run)
     return _length(stated, float(totals.on(stated.row[-1:])[0]), unit) if is_sound else None
 
 
 def _is_torn(only: Column, counter: Column, run: Run) -> bool:
-    """A true count leaves one line only if it never moved. A line torn from a bar shows any number, at any time."""
+    """Whether the `only` line with a total was torn from a bar, and so may show any number at any time.
+
+    A true count leaves one line only if it never moved.
+    """
     comes_late = run.loss is not None and only.row[0] > run.loss.row[0] and only.value[0] > 1
     return bool(comes_late or (counter.value != only.value[0]).any())
 
 
 def _keeps_up(counter: Column, run: Run) -> bool:
-    """A counter that fell silent while readings went on belongs to an earlier loop."""
+    """Whether a counter lasts as long as the readings. If it fell silent before, it belongs to an earlier loop."""
     if run.loss is None or counter.row[-1] >= run.loss.row[-1]:
         return True
     before = np.searchsorted(run.loss.row, counter.row, side="right")
@@ -96,8 +112,8 @@ def _keeps_up(counter: Column, run: Run) -> bool:
 
 
 def _stated_steps(survey: Survey, counter: Column) -> float:
-    """0 where there is no such statement. One line of settings is none, since other settings may overrule it."""
-    for column in filter(None, map(survey.log.column, _TOTALS)):
+    """Returns the total that each record repeats or the facts give, or 0. A lone line of settings may be overruled."""
+    for column in survey.columns_named(*_TOTALS):
         if np.isin(counter.row, column.row).mean() > MOSTLY and (column.value == column.value[0]).all():
             return float(column.value[0])
     return float(survey.log.facts.get(Fact.TOTAL_STEPS, 0))
@@ -109,8 +125,12 @@ def _length(counter: Column, total: float, unit: str) -> Length | None:
         return None
     moves = np.diff(counter.value)
     moves = moves[moves > 0][-_RECENT:]
-    # A single line at step 500 suggests one every 500 steps.
-    stride = float(moves.max()) if len(moves) else max(reached, 1) if unit == "step" else 1
+    if len(moves):
+        stride = float(moves.max())
+    elif unit == "step":
+        stride = max(reached, 1)  # a single line at step 500 suggests one every 500 steps
+    else:
+        stride = 1
     # Counted one by one from 1, a finished run shows its total. Counted from 0, or now and then, it may not.
     is_exact = stride == 1 and counter.value.min() == 1
     furthest = reached if is_exact else reached + stride

@@ -13,42 +13,61 @@ from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.log import AFTER_EVERY_ROW, BAR, TROUBLE, EventKind, Heading
 from loss_doctor.stats.robust import median, stretches
 
-_SAMPLE = 1000
+_SAMPLE = 1000  # readings; a loop's stride and digits show long before that
 _LEAST_CYCLES = 3  # two alike are as likely a second try
-_NEAR_THE_TOP, _SAME_TOP = 0.75, 0.05
+_NEAR_THE_END = 0.75  # of a loop's stated length: its last line may come a logging interval before its end
+_SAME_LENGTH = 0.05  # the share by which loops of one length may differ
+_MOST_LOOPS = 0.75  # the share of loops that must be of one length for that to be their cycle
 _NEARLY_AS_LONG = 0.9  # a last batch that is dropped, or a resumed epoch, is still the training loop
 _HEADING_ROWS = 2  # set-up speaks of evaluation too, but much comes between that and a loop
-_LEAP_IN_STRIDES = 3
+_LEAP_IN_STRIDES = 3  # a smaller gap in the steps is a missing line or two
 _MOST_LOOKED_INTO = 50  # loops, for the facts that cost a pass over their values
 _MOST_SETS = 4  # that are evaluated one after another
 _RARE = 0.02  # of the readings: more single steps back are lines out of order
-_MOST_DECIMALS = 10
+_MOST_DECIMALS = 10  # values with more count as not rounded
+_HALF_A_DIGIT = 0.51  # with room for the error of floating point
 
 
 def loops_of(survey: Survey, readings: Readings) -> Loops | None:
-    """None where no counter orders the readings."""
-    step = readings.place
+    """Returns the loops of these readings, or None where no counter orders them."""
+    step = readings.position
     if step is None or not np.isfinite(step).any() or (len(step) > 2 and not behaviour.varies(step)):
         return None
     return Loops(survey, readings, _in_order(readings, step))
 
 
 def _in_order(readings: Readings, step: Floats) -> Floats:
-    """Threads draw a bar out of order. Within one epoch a bar only goes back for that reason, or to start over."""
+    """Returns the steps without the small falls of a bar that threads draw out of order.
+
+    Within one epoch a bar only goes back for that reason, or to start over.
+    """
     if readings.counter is None or readings.counter.name != BAR or readings.epoch is None:
         return step
     starts = np.append(True, (np.diff(readings.epoch) != 0) | ((np.diff(step) < 0) & (step[1:] <= np.nanmin(step))))
     if readings.total is not None:
         starts[1:] |= np.abs(np.diff(readings.total)) > 0
+    # Lifting each loop above the one before makes one running maximum serve them all.
     lift = np.cumsum(starts) * (np.nanmax(step) + 1)
     return np.asarray(np.fmax.accumulate(step + lift) - lift)
 
 
+def _decimals_of(values: Floats) -> int:
+    for decimals in range(_MOST_DECIMALS):
+        if np.allclose(values, values.round(decimals), rtol=0, atol=1e-12, equal_nan=True):
+            return decimals
+    return _MOST_DECIMALS
+
+
 class Loops:
-    """Each fact has one value for each loop but the first, and tells of it and of the break before it."""
+    """The loops of a series. A public mask has one value for each loop but the first, about it and the break before it.
+
+    A detour is a loop after which the counter goes on from where it had been, as after an evaluation.
+    """
 
     def __init__(self, survey: Survey, readings: Readings, step: Floats) -> None:
-        self._survey, self._readings, self.step = survey, readings, step
+        self._survey = survey
+        self._readings = readings
+        self.step = step
         self._epoch = None if readings.step is None else readings.epoch
         self._values = readings.column.value
         breaks = step[1:] < step[:-1]
@@ -68,13 +87,15 @@ class Loops:
 
     @property
     def sizes(self) -> Ints:
-        """Of every loop, the first one included."""
+        """The number of readings in every loop, the first one included."""
         return np.diff(np.append(0, self.starts), append=len(self.step))
 
     def describe(self, loop: int) -> str:
-        start, origin = self.starts[loop], self._survey.log.origin
-        line = origin.line_of(int(self._readings.column.row[start]))
-        return f"from {self.step[start - 1]:,.10g} to {self.step[start]:,.10g}{f' on line {line:,}' if line else ''}"
+        """Returns text such as "from 300 to 1 on line 412" for the break before a loop."""
+        start = self.starts[loop]
+        line = self._survey.log.origin.line_of(int(self._readings.column.row[start]))
+        where = f" on line {line:,}" if line else ""
+        return f"from {self.step[start - 1]:,.10g} to {self.step[start]:,.10g}{where}"
 
     # The counters.
 
@@ -84,14 +105,17 @@ class Loops:
 
     @cached_property
     def from_the_start(self) -> Mask:
+        """The loop begins at about the first step."""
         step = self.step
         stride = median(np.nan_to_num(np.abs(np.diff(step[:_SAMPLE]))))
         return np.asarray(step[self.starts] <= max(np.nanmin(step), 0) + max(2 * stride, 1))
 
     @cached_property
     def from_scratch(self) -> Mask:
-        epoch = self._epoch
-        return self.from_the_start & (True if epoch is None else ~(epoch[self.starts] >= np.fmin.reduce(epoch) + 1))
+        """The loop begins at about the first step of the first epoch."""
+        if (epoch := self._epoch) is None:
+            return self.from_the_start
+        return np.asarray(self.from_the_start & ~(epoch[self.starts] >= np.fmin.reduce(epoch) + 1))
 
     @cached_property
     def epoch_rises(self) -> Mask:
@@ -100,17 +124,16 @@ class Loops:
         # An epoch printed only in its closing line is unknown, or one behind, but rises all the same.
         before, after = epoch[self.starts - 1], epoch[self.starts]
         rises = ((after > before) | (np.isnan(before) & np.isfinite(after))) & self.begins_with_a_fall
-        first = self.step[self.starts]
-        # A resume may go back into the middle of a later epoch.
-        return (
-            np.asarray(rises & (first <= np.maximum(2 * median(first[rises]) + 1, self._tops[:-1] / 2)))
-            if rises.any()
-            else rises
-        )
+        if not rises.any():
+            return np.asarray(rises)
+        # A resume may go back into the middle of a later epoch, so the loop must begin early in its own.
+        first_steps = self.step[self.starts]
+        early = np.maximum(2 * median(first_steps[rises]) + 1, self._last_steps[:-1] / 2)
+        return np.asarray(rises & (first_steps <= early))
 
     @cached_property
     def has_other_epochs(self) -> Mask:
-        """It ends in another epoch than the training before it."""
+        """The loop ends in another epoch than the training before it."""
         if self._epoch is None:
             return self._all(False)
         return np.asarray((np.abs(self._epoch[self.ends - 1] - self._epoch_of_training) >= 1) & ~self.is_a_detour)
@@ -122,31 +145,34 @@ class Loops:
 
     @cached_property
     def epoch_does_not_rise(self) -> Mask:
-        """Unless there are several loops to each epoch, of which its number then says nothing."""
+        """The log's epoch stays or falls. False if there are several loops to each epoch, as it then says nothing."""
         is_nested = len(self._falls) >= 2 * self.epoch_rises.sum() + _LEAST_CYCLES
         return ~self.epoch_rises & (self._epoch is not None and not is_nested)
 
     @cached_property
     def completes_a_cycle(self) -> Mask:
         """The loop before ran to its stated end, or as far as loops usually do, or it counts batches."""
-        tops, total, counter = self._tops[:-1], self._readings.total, self._readings.counter
-        usual = median(tops)
-        recurs = len(tops) >= _LEAST_CYCLES and (np.abs(tops / usual - 1) <= _SAME_TOP).mean() > _NEAR_THE_TOP
+        reached = self._last_steps[:-1]
+        total, counter = self._readings.total, self._readings.counter
+        usual = median(reached)
+        recurs = len(reached) >= _LEAST_CYCLES and (np.abs(reached / usual - 1) <= _SAME_LENGTH).mean() > _MOST_LOOPS
         if total is not None:
-            return self.from_the_start & ((tops >= _NEAR_THE_TOP * total[self.starts - 1]) | (recurs & (tops >= usual)))
+            ran_to_its_total = reached >= _NEAR_THE_END * total[self.starts - 1]
+            return self.from_the_start & (ran_to_its_total | (recurs & (reached >= usual)))
         counts_batches = counter is not None and self._survey.vocabulary.means(counter.name, Sense.BATCH)
         return self.from_the_start & (recurs or counts_batches)
 
     @cached_property
     def follows_a_whole_fit(self) -> Mask:
-        total, tops = self._readings.total, self._tops
-        is_at_total = False if total is None else tops[:-1] >= total[self.starts - 1]
+        """The fit before reached its total, or said that it finished, or ran as far as this one does."""
+        total = self._readings.total
+        is_at_total = False if total is None else self._last_steps[:-1] >= total[self.starts - 1]
         last = self._last_of_fit
         return np.asarray(is_at_total | self._follows(EventKind.FINISH) | (last[:-1] == last[1:]))
 
     @cached_property
     def is_one_of_many_fits(self) -> Mask:
-        """Three or more, of which a long and sound one is followed by another. Nobody retries a good run."""
+        """The loop begins one of three or more fits, and a long, sound one is not the last: nobody retries that."""
         afresh = self.from_scratch & self.begins_with_a_fall & ~self.epoch_rises
         afresh &= self.starts_afresh | ~self.completes_a_cycle | self.counts_epochs
         if afresh.sum() < _LEAST_CYCLES - 1:
@@ -158,7 +184,7 @@ class Loops:
 
     @cached_property
     def is_a_detour(self) -> Mask:
-        """Training goes on after it with the next step, or with the next epoch."""
+        """Training goes on after the loop with the next step, or with the next epoch."""
         is_detour = np.isin(self.starts, self._detours)
         if (epoch := self._epoch) is not None:
             before, own, after = epoch[self.starts - 1], epoch[self.ends - 1], epoch[self.ends % len(epoch)]
@@ -171,7 +197,7 @@ class Loops:
 
     @cached_property
     def is_a_lone_line(self) -> Mask:
-        """One reading from which nothing goes on."""
+        """The loop is one reading from which nothing goes on."""
         is_lone = self.is_one_reading & (self.is_last | self.is_a_detour)
         return is_lone & bool(is_lone.sum() <= max(_LEAST_CYCLES, _RARE * len(self.step)))
 
@@ -179,31 +205,31 @@ class Loops:
     def is_last(self) -> Mask:
         return np.asarray(self.ends == len(self.step))
 
-    # Its length, against that of the training loop.
+    # The loop's length, against that of the training loop.
 
     @cached_property
     def has_another_length(self) -> Mask:
-        return self._foreign[1:]
+        return self._has_odd_length[1:]
 
     @cached_property
     def alternates(self) -> Mask:
-        """Loops of its own length come again and again, between those of training."""
-        foreign, lengths = self._foreign, self._lengths
-        turns = len(stretches(foreign)[0])
-        is_frequent = 2 * turns >= np.count_nonzero(~foreign) or (
-            self._readings.total is not None and turns >= _LEAST_CYCLES
-        )
-        is_regular = turns > 1 and is_frequent and np.count_nonzero(foreign) <= _MOST_SETS * turns
-        distinct, counts = np.unique(lengths[foreign], return_counts=True)
-        return (foreign & is_regular & np.isin(lengths, distinct[counts > 1]))[1:]
+        """Loops of this one's length come again and again, between those of training."""
+        is_odd, lengths = self._has_odd_length, self._lengths
+        turns = len(stretches(is_odd)[0])
+        states_lengths = self._readings.total is not None
+        is_frequent = 2 * turns >= np.count_nonzero(~is_odd) or (states_lengths and turns >= _LEAST_CYCLES)
+        is_regular = turns > 1 and is_frequent and np.count_nonzero(is_odd) <= _MOST_SETS * turns
+        distinct, counts = np.unique(lengths[is_odd], return_counts=True)
+        return (is_odd & is_regular & np.isin(lengths, distinct[counts > 1]))[1:]
 
     @cached_property
     def interrupts_its_epoch(self) -> Mask:
-        """It states another length and lies within the epoch before it, which is over or is followed by the next."""
+        """The loop states another length and lies within the epoch before it, which is over or followed by the next."""
         epoch, total = self._epoch, self._readings.total
         if epoch is None or total is None:
             return self._all(False)
-        before, is_full = self._epoch_of_training, np.equal(self.step, total)
+        before = self._epoch_of_training
+        is_full = np.equal(self.step, total)
         is_within = (epoch[self.starts] == before) & (epoch[self.ends - 1] == before)
         then_goes_on = self.is_last | ~(epoch[self.ends % len(epoch)] <= before) | is_full[self.starts - 1]
         # Keras's `evaluate` prints one full bar, as its `fit` does for each epoch.
@@ -214,11 +240,11 @@ class Loops:
 
     def first_is_like(self, others: Mask) -> bool:
         """Whether the very first loop states the length of these, as an evaluation before training does."""
-        return self._readings.total is not None and bool(
-            self._foreign[0] and self._lengths[0] in self._lengths[1:][others]
-        )
+        if self._readings.total is None:
+            return False
+        return bool(self._has_odd_length[0] and self._lengths[0] in self._lengths[1:][others])
 
-    # Its values.
+    # The loop's values.
 
     @cached_property
     def starts_afresh(self) -> Mask:
@@ -231,50 +257,48 @@ class Loops:
     @cached_property
     def learns(self) -> Mask:
         learns = self._all(False)
-        for loop in np.flatnonzero((self.has_another_length | self.is_a_detour) & ~self.alternates)[
-            -_MOST_LOOKED_INTO:
-        ]:
+        may_be_evaluation = (self.has_another_length | self.is_a_detour) & ~self.alternates
+        for loop in np.flatnonzero(may_be_evaluation)[-_MOST_LOOKED_INTO:]:
             learns[loop] = behaviour.falls_plainly(self._values[self.starts[loop] : self.ends[loop]])
         return learns
 
     @cached_property
     def repeats_earlier_readings(self) -> Mask:
-        """To as many decimals as it has. A summary may count from 1 where the loop counted from 0."""
-        repeats, step = self._all(False), self.step
+        """The loop's values were logged before at the same steps, to as many decimals as they have."""
+        repeats = self._all(False)
         for loop in np.flatnonzero(self.begins_with_a_fall & ~self.epoch_rises)[-_MOST_LOOKED_INTO:].tolist():
-            own = slice(self.starts[loop], min(self.ends[loop], self.starts[loop] + _SAMPLE))
-            values, earlier = self._values[own], slice(0, own.start)
-            same_step = np.flatnonzero(np.abs(step[earlier] - step[own.start]) <= 1)
-            decimals = next(
-                (n for n in range(_MOST_DECIMALS) if np.allclose(values, values.round(n), 0, 1e-12, True)),
-                _MOST_DECIMALS,
-            )
-            firsts = same_step[np.abs(self._values[same_step] - values[0]) <= 10.0**-decimals][:_MOST_LOOKED_INTO]
-            size = self.ends[loop] - own.start
-            repeats[loop] = any(
-                first + size <= own.start
-                and np.allclose(self._values[first : first + len(values)], values, 0, 0.51 * 10.0**-decimals, True)
-                for first in firsts.tolist()
-            )
+            repeats[loop] = self._was_logged_before(self.starts[loop], self.ends[loop])
         return repeats
 
-    # What the log says between it and the loop before.
+    def _was_logged_before(self, start: int, end: int) -> bool:
+        values = self._values[start : min(end, start + _SAMPLE)]
+        digit = 10.0 ** -_decimals_of(values)
+        # A summary may count from 1 where the loop counted from 0.
+        same_step = np.flatnonzero(np.abs(self.step[:start] - self.step[start]) <= 1)
+        firsts = same_step[np.abs(self._values[same_step] - values[0]) <= digit][:_MOST_LOOKED_INTO]
+        earlier = (
+            self._values[first : first + len(values)] for first in firsts.tolist() if first + (end - start) <= start
+        )
+        return any(np.allclose(other, values, rtol=0, atol=_HALF_A_DIGIT * digit, equal_nan=True) for other in earlier)
+
+    # What the log says between the loop and the one before.
 
     @cached_property
     def is_headed_as_evaluation(self) -> Mask:
-        headings, rows = self._survey.heading_rows(Heading.EVALUATION), self._readings.column.row[self.starts]
+        headings = self._survey.heading_rows(Heading.EVALUATION)
+        rows = self._readings.column.row[self.starts]
         headed = np.searchsorted(headings, rows, side="right") > np.searchsorted(headings, rows - _HEADING_ROWS)
         return np.asarray(headed)
 
     @cached_property
     def lies_between_summaries(self) -> Mask:
-        """After a line such as "Training loss", and closed by one such as "Validation loss"."""
-        rows, vocabulary = self._readings.column.row, self._survey.vocabulary
-        losses = [
-            one for one in self._survey.columns(Sense.LOSS) if one.name != self._readings.column.name and len(one) > 1
-        ]
-        closing = next((one.row for one in losses if vocabulary.is_evaluation(one.name)), None)
-        opening = next((one.row for one in losses if vocabulary.means(one.name, Sense.TRAINING)), None)
+        """The loop comes after a line such as "Training loss", and is closed by one such as "Validation loss"."""
+        main = self._readings.column
+        rows = main.row
+        vocabulary = self._survey.vocabulary
+        losses = [loss for loss in self._survey.columns(Sense.LOSS) if loss.name != main.name and len(loss) > 1]
+        closing = next((loss.row for loss in losses if vocabulary.is_evaluation(loss.name)), None)
+        opening = next((loss.row for loss in losses if vocabulary.means(loss.name, Sense.TRAINING)), None)
         if closing is None or opening is None or not 0 <= len(opening) - len(closing) <= 1:
             return self._all(False)
         if np.isin(rows, closing).any() or (opening[: len(closing)] >= closing).any():
@@ -285,8 +309,8 @@ class Loops:
     @cached_property
     def is_relabelled(self) -> Mask:
         """The log names another fold, model or stage."""
-        survey, rows = self._survey, self._readings.column.row
-        labels = [*survey.columns(Sense.FOLD, Sense.STAGE), *filter(None, [survey.log.column(Heading.FOLD)])]
+        rows = self._readings.column.row
+        labels = [*self._survey.columns(Sense.FOLD, Sense.STAGE), *self._survey.columns_named(Heading.FOLD)]
         changed = self._all(False)
         for label in labels:
             changed |= np.abs(label.latest(rows[self.starts]) - label.latest(rows[self.starts - 1])) > 0
@@ -306,15 +330,15 @@ class Loops:
 
     @cached_property
     def ends_in_an_error(self) -> Mask:
-        """In its own cell, if it is a notebook's."""
+        """An error comes right after the loop, and within its own cell if the log is a notebook."""
+        error_comes_first = self._row_of_next(*TROUBLE) < self._row_of_next(EventKind.CELL)
+        return np.asarray(error_comes_first & np.append(self.follows_a_death[1:], True))
+
+    def _row_of_next(self, *kinds: EventKind) -> Ints:
+        """Returns the row of the first such event after each loop, or `AFTER_EVERY_ROW`."""
+        rows = np.append(self._survey.event_rows(*kinds), AFTER_EVERY_ROW)
         last_rows = self._readings.column.row[self.ends - 1]
-        errors, cells = (
-            np.append(self._survey.event_rows(*kinds), AFTER_EVERY_ROW) for kinds in (TROUBLE, [EventKind.CELL])
-        )
-        error, cell = (
-            rows[np.searchsorted(rows, last_rows, side="right").clip(max=len(rows) - 1)] for rows in (errors, cells)
-        )
-        return np.asarray((error < cell) & np.append(self.follows_a_death[1:], True))
+        return np.asarray(rows[np.searchsorted(rows, last_rows, side="right").clip(max=len(rows) - 1)])
 
     def _follows(self, *kinds: EventKind) -> Mask:
         return np.asarray(marks_before(self._survey.event_rows(*kinds), self._readings.column.row)[self.starts])
@@ -323,15 +347,15 @@ class Loops:
         return np.full(len(self), value)
 
     @cached_property
-    def _tops(self) -> Floats:
+    def _last_steps(self) -> Floats:
         """The last step of every loop, the first one included."""
         return np.asarray(self.step[np.append(self.starts, len(self.step)) - 1])
 
     @cached_property
     def _epoch_of_training(self) -> Floats:
-        """Where the last loop of the usual length ended."""
+        """The epoch in which the last loop of the usual length before each break ended."""
         assert self._epoch is not None
-        latest = np.maximum.accumulate(np.where(self._foreign[:-1], 0, np.arange(len(self))))
+        latest = np.maximum.accumulate(np.where(self._has_odd_length[:-1], 0, np.arange(len(self))))
         return np.asarray(self._epoch[self.starts[latest] - 1])
 
     @cached_property
@@ -343,13 +367,18 @@ class Loops:
 
     @cached_property
     def _lengths(self) -> Floats:
+        """The stated length of every loop, or else its last step."""
         total = self._readings.total
-        return self._tops if total is None else total[np.append(0, self.starts)]
+        return self._last_steps if total is None else total[np.append(0, self.starts)]
 
     @cached_property
-    def _foreign(self) -> Mask:
-        """For every loop. That of training is the first, or with stated lengths the one with the most readings."""
-        lengths, headed = self._lengths, np.append(False, self.is_headed_as_evaluation)
+    def _has_odd_length(self) -> Mask:
+        """For every loop, whether its length is not that of the training loop.
+
+        The training loop is the first one or, where lengths are stated, the kind with the most readings.
+        """
+        lengths = self._lengths
+        headed = np.append(False, self.is_headed_as_evaluation)
         if self._readings.total is None:
             differs = np.abs(lengths / lengths[0] - 1) > 1 - _NEARLY_AS_LONG
             # Where loops of the usual length follow such a heading too, the last is only unfinished.
@@ -362,7 +391,7 @@ class Loops:
         return np.asarray((lengths < _NEARLY_AS_LONG * usual) | (headed & (lengths != usual)))
 
     def _find_detours(self) -> tuple[Ints, Ints]:
-        """Where the counter drops and runs on by itself, and where it then leaps back to just where it had been."""
+        """Returns where the counter drops and runs on by itself, and where it then leaps back to where it had been."""
         step, falls = self.step, self._falls
         if not len(falls) or falls[0] < 2:
             return falls[:0], falls[:0]
@@ -374,11 +403,8 @@ class Loops:
             gain = step[np.minimum(at, len(step) - 1)] - step[falls - 1]
             return np.asarray((at < len(step)) & (gain > 0) & (gain <= 2 * stride))
 
-        back = np.where(
-            resumes(falls + 1),
-            falls + 1,
-            breaks[np.searchsorted(breaks, falls, side="right").clip(max=len(breaks) - 1)],
-        )
+        next_break = breaks[np.searchsorted(breaks, falls, side="right").clip(max=len(breaks) - 1)]
+        back = np.where(resumes(falls + 1), falls + 1, next_break)
         returns = resumes(back) & (step[falls] < step[falls - 1])
         if self._epoch is not None:
             returns &= ~(self._epoch[falls] > self._epoch[falls - 1])

@@ -11,18 +11,19 @@ from loss_doctor.identify import behaviour
 from loss_doctor.identify.survey import MOSTLY, Survey
 from loss_doctor.model.log import Heading
 from loss_doctor.model.run import Series
-from loss_doctor.stats.robust import SHORT_WINDOW, median
+from loss_doctor.stats.robust import median
 
 _MOST_IN_ROTATION = 8  # data sets, heads or protocols that are printed one after another
-_SAMPLE = 1000  # readings
+_SAMPLE = 1000  # readings; a rotation shows long before that
+_LEAST_REPEATS = 5  # of a rotation, or of a new fold for each value; fewer may be chance
 # In one curve, neighbours differ least. In a rotation, values that lie one period apart differ far less than they do.
 _CLOSER_THAN_NEIGHBOURS = 0.4
 _WORD = re.compile(r"[^\W\d_]{2,}")
 
 
 def why_not_one_curve(survey: Survey, loss: Series) -> str:
-    """A sentence without its full stop, or nothing where the readings pass for one curve."""
-    if not survey.log.printed or len(loss) < SHORT_WINDOW:
+    """Returns the reason as a sentence without its full stop, or "" where the readings pass for one curve."""
+    if not survey.log.printed or len(loss) < _LEAST_REPEATS:
         return ""
     if _are_results_of_separate_fits(survey, loss):
         return f"Each value of {loss.name} is from another fold or model, so the log holds no curve"
@@ -32,18 +33,21 @@ def why_not_one_curve(survey: Survey, loss: Series) -> str:
 
 
 def _are_results_of_separate_fits(survey: Survey, loss: Series) -> bool:
-    """The fold changes from each value to the next, and no step or epoch moves."""
+    """Whether the fold changes from each value to the next, while no step or epoch moves."""
     if loss.step is not None and behaviour.varies(loss.step):
         return False
-    folds = [*survey.columns(Sense.FOLD), *filter(None, [survey.log.column(Heading.FOLD)])]
+    folds = [*survey.columns(Sense.FOLD), *survey.columns_named(Heading.FOLD)]
     return any((np.abs(np.diff(fold.latest(loss.row))) > 0).mean() > MOSTLY for fold in folds)
 
 
 def _period_of_rotation(survey: Survey, loss: Series) -> int | None:
-    """Unshuffled batches repeat with a period too, but on lines that are worded alike."""
+    """Returns how many kinds of line print the loss in turn, or None.
+
+    Unshuffled batches repeat with a period too, but on lines that are worded alike.
+    """
     finite = loss.finite()
     values = finite.value[:_SAMPLE]
-    periods = range(2, min(_MOST_IN_ROTATION, len(values) // SHORT_WINDOW) + 1)
+    periods = range(2, min(_MOST_IN_ROTATION, len(values) // _LEAST_REPEATS) + 1)
     limit = _CLOSER_THAN_NEIGHBOURS * median(np.abs(np.diff(values))) if periods else 0
     for period in periods:
         if median(np.abs(values[period:] - values[:-period])) < limit:

@@ -13,7 +13,8 @@ from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.survey import Survey
 from loss_doctor.model.log import BAR, BARE_BAR, Column, Event, EventKind, Heading
 
-_LEAST_ROWS_TO_REVERSE = 4
+_LEAST_ROWS_TO_REVERSE = 4  # fewer may be in descending order by chance
+_SAMPLE = 1000  # readings, which are enough to show whether a counter is on the loss's lines
 _MOST_EXAMPLES_IN_A_SCRIPT = 4  # more losses than this before a line of code are a run's own
 
 
@@ -22,10 +23,12 @@ def prepare(survey: Survey, dialects: Sequence[Dialect]) -> None:
         _drop_placeholders(survey, dialect)
     _drop_summary(survey)
     _drop_script(survey)
-    _put_oldest_first(survey)
+    if _is_newest_first(survey):
+        _reverse_rows(survey)
 
 
 def _drop_placeholders(survey: Survey, dialect: Dialect) -> None:
+    """Drops the losses that a known trainer prints on steps where it has none."""
     log = survey.log
     for loss in (column for column in survey.columns(Sense.LOSS) if column.name in dialect.placeholder):
         suspects = np.flatnonzero(loss.value == dialect.placeholder[loss.name])
@@ -35,19 +38,22 @@ def _drop_placeholders(survey: Survey, dialect: Dialect) -> None:
             suspects = suspects[count.on(loss.row[suspects]) > 0]
         if len(suspects):
             kept = replace(loss, row=np.delete(loss.row, suspects), value=np.delete(loss.value, suspects))
-            survey.log = replace(log, columns=tuple(kept if one is loss else one for one in survey.log.columns))
+            survey.log = replace(
+                log, columns=tuple(kept if column is loss else column for column in survey.log.columns)
+            )
             survey.note("left out", counted(len(suspects), "value"), f"{dialect.format} prints them as placeholders")
 
 
 def _drop_summary(survey: Survey) -> None:
-    """Hugging Face closes a run with its mean loss, beside the time it took. That is its end, and no reading."""
-    log, losses = survey.log, survey.columns(Sense.LOSS)
-    most = max((len(column) for column in survey.columns(Sense.SUMMARY)), default=0)
+    """Drops the mean loss that Hugging Face closes a run with, beside the time it took. It marks the run's end."""
+    log = survey.log
+    losses = survey.columns(Sense.LOSS)
+    summaries = max(map(len, survey.columns(Sense.SUMMARY)), default=0)
     longest = max(map(len, losses), default=0)
     means = [
         column
         for column in losses
-        if column.name.endswith("train_loss") and len(column) <= most and len(column) < max(longest, 2)
+        if column.name.endswith("train_loss") and len(column) <= summaries and len(column) < max(longest, 2)
     ]
     if not means:
         return
@@ -61,12 +67,14 @@ def _drop_summary(survey: Survey) -> None:
 
 
 def _drop_script(survey: Survey) -> None:
-    """Some logs open with their own script, whose comments may quote a reading."""
-    code, losses = survey.heading_rows(Heading.SOURCE), survey.columns(Sense.LOSS)
+    """Drops the script that some logs open with, whose comments may quote a reading."""
+    code = survey.heading_rows(Heading.SOURCE)
+    losses = survey.columns(Sense.LOSS)
     if len(code) < 2 or not losses:
         return
     longest = max(losses, key=len)
-    code = code[code < longest.row[_MOST_EXAMPLES_IN_A_SCRIPT if len(longest) > 2 * _MOST_EXAMPLES_IN_A_SCRIPT else 0]]
+    first_sure_reading = _MOST_EXAMPLES_IN_A_SCRIPT if len(longest) > 2 * _MOST_EXAMPLES_IN_A_SCRIPT else 0
+    code = code[code < longest.row[first_sure_reading]]
     examples = max(int(np.searchsorted(column.row, code[-1])) for column in losses) if len(code) > 1 else 0
     if 0 < examples <= _MOST_EXAMPLES_IN_A_SCRIPT:
         columns = (column.select(column.row > code[-1]) for column in survey.log.columns)
@@ -75,31 +83,32 @@ def _drop_script(survey: Survey) -> None:
 
 
 def _orders_the_loss(survey: Survey, counter: Column) -> bool:
-    """Not "learning rate after update 0.1", on a line of its own."""
+    """Whether a counter is on the loss's lines, unlike that of "learning rate after update 0.1"."""
     losses = survey.columns(Sense.LOSS)
-    return not losses or any(np.isfinite(counter.on(loss.row[:1000])).any() for loss in losses)
+    return not losses or any(np.isfinite(counter.on(loss.row[:_SAMPLE])).any() for loss in losses)
 
 
-def _put_oldest_first(survey: Survey) -> None:
-    log, counters = (
-        survey.log,
-        [one for one in survey.columns(Sense.STEP, Sense.EPOCH) if _orders_the_loss(survey, one)],
-    )
-    moves = [np.diff(column.value[: 10 * _LEAST_ROWS_TO_REVERSE]) for column in counters]
+def _is_newest_first(survey: Survey) -> bool:
     # A console prints in order. Lines that were redrawn over one another can show any counter.
-    is_console = log.printed and any(log.column(bar) for bar in (BAR, BARE_BAR))
-    if log.events or is_console or not any((move < 0).sum() >= _LEAST_ROWS_TO_REVERSE - 1 for move in moves):
-        return
+    if survey.log.events or (survey.log.printed and survey.columns_named(BAR, BARE_BAR)):
+        return False
+    counters = [column for column in survey.columns(Sense.STEP, Sense.EPOCH) if _orders_the_loss(survey, column)]
+    opening_moves = (np.diff(column.value[: 10 * _LEAST_ROWS_TO_REVERSE]) for column in counters)
+    if not any((moves < 0).sum() >= _LEAST_ROWS_TO_REVERSE - 1 for moves in opening_moves):
+        return False
     # With epochs, the steps of a reversed table still jump up now and then. Some counter never does.
-    if not any(column.value[0] > column.value[-1] and (np.diff(column.value) <= 0).all() for column in counters):
-        return
+    return any(column.value[0] > column.value[-1] and (np.diff(column.value) <= 0).all() for column in counters)
+
+
+def _reverse_rows(survey: Survey) -> None:
+    log = survey.log
     last = max(int(column.row[-1]) for column in log.columns if len(column))
     line, offset, template_of = (
         None if rows is None else rows[last::-1] for rows in (log.origin.line, log.origin.offset, log.template_of)
     )
     survey.log = replace(
         log,
-        columns=tuple(replace(one, row=last - one.row[::-1], value=one.value[::-1]) for one in log.columns),
+        columns=tuple(replace(column, row=last - column.row[::-1], value=column.value[::-1]) for column in log.columns),
         origin=replace(log.origin, line=line, offset=offset),
         template_of=template_of,
     )

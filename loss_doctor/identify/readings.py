@@ -27,77 +27,98 @@ from loss_doctor.stats.robust import median
 
 _SCREENFUL = 24  # lines
 _MANY_REPEATS = 0.6  # of the readings: more than an evaluation after each would make
-_RANKS_APART_SECONDS = 5.0
+_RANKS_APART_SECONDS = 5.0  # ranks print one step closer together than this
 
 
 def all_lines_of(survey: Survey, losses: Losses) -> tuple[Readings, Losses]:
-    """Every value of the main loss, in any spelling, and the losses that remain beside it."""
+    """Returns every value of the main loss, in any spelling, and the losses that remain beside it."""
     main = losses.main
     assert main is not None
     readings = with_counters(survey, main.column)
-    readings, joined = with_continuations(survey, main, readings, [one.candidate for one in losses.training])
-    losses = losses._replace(training=[one for one in losses.training if not any(one.candidate is c for c in joined)])
-    return readings, losses
+    readings, joined = with_continuations(survey, main, readings, [scored.candidate for scored in losses.training])
+    remaining = [scored for scored in losses.training if not any(scored.candidate is used for used in joined)]
+    return readings, losses._replace(training=remaining)
 
 
 def find_readings(
     survey: Survey, main: Candidate, readings: Readings, streams: Sequence[Stream]
 ) -> tuple[Readings, list[tuple[Column, Role]]]:
-    """Also the lines of the same name that turned out to be others."""
+    """Returns the readings of training, and the values of the same name that are other ranks' or evaluations'."""
     readings, other_ranks = one_stream(readings, streams)
     set_aside = [(column, Role.LOSS) for column in other_ranks]
-
-    def without(evaluations: Mask, where: str) -> Readings:
-        if not evaluations.any() or evaluations.all() or main.says_training:
-            return readings
-        column = readings.column.select(evaluations)
-        set_aside.append((replace(column, name=f"eval {column.name}"), Role.EVAL_LOSS))
-        survey.notices.append(f"Took {counted(len(column), 'value')} of {column.name}, {where}, for an evaluation's.")
-        return readings.select(~evaluations)
-
-    if survey.log.printed:
-        readings = unrounded(without(announced_evaluations(survey, readings), "each under a heading"))
-        is_redrawn = main.counters == (BAR,) or (readings.counter is not None and readings.counter.name == BAR)
-        if not (distinct := distinct_readings(readings, is_redrawn, _apart(survey, readings, is_redrawn))).all():
-            survey.note("left out", counted(int(np.sum(~distinct)), "value"), "bars redraw them, or ranks repeat them")
-        differing = np.count_nonzero(~distinct & ~same_as_previous(readings.column.value, len(readings)))
-        if not is_redrawn and differing > np.count_nonzero(distinct):
-            survey.notices.append(f"Left out {differing:,} values that repeat a step, as other ranks' would.")
-        readings = readings.select(distinct)
     # A logger's record is never a quotation, and its own name says whether it is an evaluation's.
-    if survey.log.printed and (loops := loops_of(survey, readings)):
-        falls = Falls(loops, [fall for fall in Fall if fall is not Fall.EVALUATION or not main.says_training])
-        falls.explain(survey, Fall.EVALUATION, Fall.QUOTATION)
-        quoted = falls.readings_in(Fall.QUOTATION)
-        if quoted.any():
-            survey.notices.append(f"Left out {counted(int(quoted.sum()), 'value')} that only quoted earlier steps.")
-        readings = readings.select(~quoted)
-        readings = without(falls.readings_in(Fall.EVALUATION)[~quoted], "in a loop of their own")
     if survey.log.printed:
+        announced = announced_evaluations(survey, readings)
+        readings, under_headings = _split_off_evaluations(survey, main, readings, announced, "each under a heading")
+        readings = _without_repeats(survey, main, unrounded(readings))
+        readings, in_loops = _without_other_loops(survey, main, readings)
+        set_aside += [(column, Role.EVAL_LOSS) for column in (under_headings, in_loops) if column is not None]
         readings = _with_steps_from_bar(survey, _without_full_bar(readings))
     readings = without_running_sum(survey, without_running_mean(survey, readings))
     return with_full_windows(survey, readings), set_aside
 
 
-def _apart(survey: Survey, readings: Readings, is_redrawn: bool) -> Mask:
-    """Readings that cannot be copies of the one before: the job was started again between them."""
-    rows, lines = readings.column.row, survey.log.origin.line
-    apart = marks_before(survey.event_rows(EventKind.SETUP, EventKind.RESUME, EventKind.RELAUNCH), rows)
+def _split_off_evaluations(
+    survey: Survey, main: Candidate, readings: Readings, evaluations: Mask, where: str
+) -> tuple[Readings, Column | None]:
+    """Returns the readings without the marked ones, and those as an evaluation loss. `where` is for the notice."""
+    if not evaluations.any() or evaluations.all() or main.says_training:
+        return readings, None
+    column = readings.column.select(evaluations)
+    survey.notices.append(f"Took {counted(len(column), 'value')} of {column.name}, {where}, for an evaluation's.")
+    return readings.select(~evaluations), replace(column, name=f"eval {column.name}")
+
+
+def _without_repeats(survey: Survey, main: Candidate, readings: Readings) -> Readings:
+    is_redrawn = main.counters == (BAR,) or (readings.counter is not None and readings.counter.name == BAR)
+    distinct = distinct_readings(readings, is_redrawn, _cannot_be_copies(survey, readings, is_redrawn))
+    if not distinct.all():
+        survey.note("left out", counted(int(np.sum(~distinct)), "value"), "bars redraw them, or ranks repeat them")
+    differing = np.count_nonzero(~distinct & ~same_as_previous(readings.column.value, len(readings)))
+    if not is_redrawn and differing > np.count_nonzero(distinct):
+        survey.notices.append(f"Left out {differing:,} values that repeat a step, as other ranks' would.")
+    return readings.select(distinct)
+
+
+def _without_other_loops(survey: Survey, main: Candidate, readings: Readings) -> tuple[Readings, Column | None]:
+    """Returns the readings without quotations of earlier ones and evaluation loops, and the loss of those loops."""
+    loops = loops_of(survey, readings)
+    if not loops:
+        return readings, None
+    falls = Falls(loops, [fall for fall in Fall if fall is not Fall.EVALUATION or not main.says_training])
+    falls.explain(survey, Fall.EVALUATION, Fall.QUOTATION)
+    quoted = falls.readings_in(Fall.QUOTATION)
+    if quoted.any():
+        survey.notices.append(f"Left out {counted(int(quoted.sum()), 'value')} that only quoted earlier steps.")
+    evaluations = falls.readings_in(Fall.EVALUATION)[~quoted]
+    return _split_off_evaluations(survey, main, readings.select(~quoted), evaluations, "in a loop of their own")
+
+
+def _cannot_be_copies(survey: Survey, readings: Readings, is_redrawn: bool) -> Mask:
+    """Marks the readings that cannot be copies of the one before, as when the job was started again between them."""
+    rows = readings.column.row
+    is_new = marks_before(survey.event_rows(EventKind.SETUP, EventKind.RESUME, EventKind.RELAUNCH), rows)
+    if is_redrawn or readings.step is None:
+        return is_new
+    same_step = same_as_previous(readings.step, len(rows))
     # Where copies are rare, one that comes after a screenful of other lines is a new attempt's first reading.
-    if lines is not None and not is_redrawn and same_as_previous(readings.step, len(rows)).mean() < 1 - MOSTLY:
-        apart[1:] |= np.diff(lines[rows]) > _SCREENFUL
+    lines = survey.log.origin.line
+    if lines is not None and same_step.mean() < 1 - MOSTLY:
+        is_new[1:] |= np.diff(lines[rows]) > _SCREENFUL
     # Ranks print a step together. Where its readings come minutes apart, the counter is a slow one, such as epochs.
-    repeats = same_as_previous(readings.step, len(rows))[1:] & (readings.step is not None)
-    if not is_redrawn and repeats.any() and repeats.mean() > _MANY_REPEATS and (clock := survey.log.column(CLOCK)):
+    repeats = same_step[1:]
+    if repeats.any() and repeats.mean() > _MANY_REPEATS and (clock := survey.log.column(CLOCK)):
         is_slow = median(np.nan_to_num(np.diff(clock.latest(rows))[repeats])) > _RANKS_APART_SECONDS
         # Accumulated batches print their step's one loss again.
-        same = same_as_previous(readings.column.value, len(rows))[1:]
-        apart[1:] |= is_slow and not (same[repeats].all() and not same[~repeats].all())
-    return apart
+        same_value = same_as_previous(readings.column.value, len(rows))[1:]
+        is_accumulated = same_value[repeats].all() and not same_value[~repeats].all()
+        if is_slow and not is_accumulated:
+            is_new[1:] = True
+    return is_new
 
 
 def _without_full_bar(readings: Readings) -> Readings:
-    """Where only the last draw of each epoch's bar is kept, as in a notebook, it is the epochs that count."""
+    """Drops the steps where only the last draw of each epoch's bar is kept, as in a notebook. The epochs count then."""
     step, total = readings.step, readings.total
     if step is None or total is None or readings.epoch is None or np.equal(step, total).mean() <= MOSTLY:
         return readings
@@ -106,10 +127,13 @@ def _without_full_bar(readings: Readings) -> Readings:
 
 def _with_steps_from_bar(survey: Survey, readings: Readings) -> Readings:
     rows, epoch = readings.column.row, readings.epoch
-    epochs_suffice = epoch is not None and not (epoch % 1).any() and Fact.TRANSFORMERS not in survey.log.facts
-    if readings.step is not None or epochs_suffice or (bar := training_bar(survey, rows)) is None:
+    is_hf_trainer = Fact.TRANSFORMERS in survey.log.facts
+    epochs_suffice = epoch is not None and not (epoch % 1).any() and not is_hf_trainer
+    if readings.step is not None or epochs_suffice:
         return readings
-    if (steps := steps_from_bar(bar, rows, epoch, Fact.TRANSFORMERS in survey.log.facts)) is None:
+    if (bar := training_bar(survey, rows)) is None:
+        return readings
+    if (steps := steps_from_bar(bar, rows, epoch, is_hf_trainer)) is None:
         return readings
     survey.note("step", bar.name, "is all that counts steps")
     return replace(readings, step=steps, counter=bar)

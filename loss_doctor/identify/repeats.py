@@ -13,13 +13,15 @@ from loss_doctor.model.log import BAR
 
 # How far apart the copies of a line can land when ranks interleave.
 _INTERLEAVING = 16
-_INTERLEAVED_FALLS = 0.07  # more than any run restarts
+_INTERLEAVED_FALLS = 0.07  # the share of readings at which the step falls: more than any run restarts
+_MOST_COPIES = 4 * _INTERLEAVING  # more readings than this at one step are a slow counter's, not ranks'
 # A bar that shows each value for this many steps is refreshed less often than it moves.
 _STALE_STEPS = 3
 _ROUNDED_TO = 1000  # as in "25K"
 
 
 def same_as_previous(values: Floats | None, length: int, lag: int = 1) -> Mask:
+    """Marks the values that equal the one `lag` before, NaN included. With no values, all but the first `lag` do."""
     if values is None:
         return np.arange(length) >= lag
     same = np.zeros(length, np.bool_)
@@ -30,11 +32,12 @@ def same_as_previous(values: Floats | None, length: int, lag: int = 1) -> Mask:
 
 
 def _group_sizes(continues: Mask) -> Ints:
+    """Returns the size of each group of items, where `continues` marks those in the same group as the one before."""
     return np.diff(np.flatnonzero(np.append(~continues, True)))
 
 
 def unrounded(readings: Readings) -> Readings:
-    """Steps printed as "25K" repeat, and are not copies. They go on at the pace that the exact ones showed."""
+    """Restores steps printed as "25K", which repeat but are not copies, from the pace that the exact ones showed."""
     step = readings.step
     if step is None or not 0 <= step[0] < _ROUNDED_TO <= step[-1] or (np.diff(step) < 0).any():
         return readings
@@ -47,53 +50,55 @@ def unrounded(readings: Readings) -> Readings:
 
 
 def distinct_readings(readings: Readings, is_redrawn: bool, apart: Mask) -> Mask:
-    """`apart` marks readings that cannot be copies of the one before."""
-    value, step, length = readings.column.value, readings.step, len(readings)
+    """Marks the one copy of each reading to keep. `apart` marks readings that cannot be copies of the one before."""
+    value, step = readings.column.value, readings.step
+    length = len(readings)
     same_value = same_as_previous(value, length)
-    same_place = same_as_previous(step, length) & same_as_previous(readings.epoch, length) & ~apart
+    same_position = same_as_previous(step, length) & same_as_previous(readings.epoch, length) & ~apart
     if length < 2:
-        return ~same_place
+        return ~same_position
     if step is None and is_redrawn and readings.epoch is not None:
-        return ~(same_value & same_place)
+        return ~(same_value & same_position)
     if step is None:
-        return ~_echoes(same_value & same_place, same_value)
+        return ~_copies_without_steps(same_value & same_position, same_value)
     if is_redrawn:
-        return _last_draws(same_place, same_value, step, readings.counter is not None and readings.counter.name == BAR)
-    keep = _one_a_step(value, step, same_place, same_value)
+        moves_first = readings.counter is not None and readings.counter.name == BAR
+        return _last_draws(same_position, same_value, step, moves_first)
+    keep = _one_for_each_step(value, step, same_position, same_value)
     is_one_loop = readings.total is None or not varies(readings.total)
     if is_one_loop and (step[1:] < step[:-1]).mean() > _INTERLEAVED_FALLS and same_value.mean() < MOSTLY:
         for lag in range(2, min(_INTERLEAVING, length)):
-            keep &= ~np.logical_and.reduce(
-                [same_as_previous(one, length, lag) for one in (step, readings.epoch, value)]
-            )
+            alike = [same_as_previous(array, length, lag) for array in (step, readings.epoch, value)]
+            keep &= ~np.logical_and.reduce(alike)
     return keep
 
 
-def _echoes(continues: Mask, same_value: Mask) -> Mask:
-    """With no step to go by, repeats are echoes only if nearly every new value comes the same number of times."""
+def _copies_without_steps(continues: Mask, same_value: Mask) -> Mask:
+    """Marks copies where there is no step to go by: none, unless nearly every new value comes equally often."""
     sizes = _group_sizes(continues)
     typical = int(np.median(sizes))
     moving = (~same_value[~continues]).mean() > 0.5
     if typical < 2 or len(sizes) < 3 or not moving or (sizes == typical).mean() < MOSTLY:
         return np.zeros(len(continues), np.bool_)
-    return np.asarray(_place_in_group(continues) % typical != 0)
+    return np.asarray(_index_in_group(continues) % typical != 0)
 
 
-def _place_in_group(continues: Mask) -> Ints:
-    places = np.arange(len(continues))
-    return places - np.maximum.accumulate(np.where(continues, 0, places))
+def _index_in_group(continues: Mask) -> Ints:
+    indices = np.arange(len(continues))
+    return indices - np.maximum.accumulate(np.where(continues, 0, indices))
 
 
-def _one_a_step(value: Floats, step: Floats, same_place: Mask, same_value: Mask) -> Mask:
-    if not same_place.any():
-        return ~same_place
-    sizes = _group_sizes(same_place)
-    is_slow = np.median(sizes) > 4 * _INTERLEAVING or not (step % _ROUNDED_TO).any()
+def _one_for_each_step(value: Floats, step: Floats, same_position: Mask, same_value: Mask) -> Mask:
+    """Marks the one reading to keep at each step that several ranks print."""
+    if not same_position.any():
+        return ~same_position
+    sizes = _group_sizes(same_position)
+    is_slow = np.median(sizes) > _MOST_COPIES or not (step % _ROUNDED_TO).any()
     if len(sizes) < 3 or is_slow:  # a counter that is slow or rounded tells no copies
-        return ~(same_place & same_value)
-    # The first rank with a loss speaks for all, unless another has gone NaN.
-    group = np.cumsum(~same_place) - 1
-    chosen = np.flatnonzero(~same_place)
+        return ~(same_position & same_value)
+    # Keep the first rank with a loss that is not 0, unless another has gone NaN.
+    group = np.cumsum(~same_position) - 1
+    chosen = np.flatnonzero(~same_position)
     for better in (np.flatnonzero(value)[::-1], np.flatnonzero(~np.isfinite(value))[::-1]):
         chosen[group[better]] = better
     keep = np.zeros(len(value), np.bool_)
@@ -101,18 +106,21 @@ def _one_a_step(value: Floats, step: Floats, same_place: Mask, same_value: Mask)
     return keep
 
 
-def _last_draws(same_place: Mask, same_value: Mask, step: Floats, moves_first: bool) -> Mask:
-    """A bar's last word on each step. It often moves first, still showing the loss of the step before."""
-    lasts = np.flatnonzero(np.append(~same_place[1:], True))
-    sizes = _group_sizes(same_place)
+def _last_draws(same_position: Mask, same_value: Mask, step: Floats, moves_first: bool) -> Mask:
+    """Marks a bar's last draw at each step. A bar often moves first, still showing the loss of the step before."""
+    lasts = np.flatnonzero(np.append(~same_position[1:], True))
+    sizes = _group_sizes(same_position)
     unchanged = np.add.reduceat(~same_value, lasts - sizes + 1) == 0
     drawn_twice = moves_first and np.median(sizes[~unchanged]) > 1
-    lasts = lasts[~(unchanged & ((step[lasts] == 0) | (drawn_twice & (sizes == 1))))]
+    shows_the_old_loss = unchanged & ((step[lasts] == 0) | (drawn_twice & (sizes == 1)))
+    lasts = lasts[~shows_the_old_loss]
     stale = np.append(False, np.diff(np.cumsum(~same_value)[lasts]) == 0)
     held_for = _group_sizes(stale)
-    if len(held_for) > _STALE_STEPS and (typical := int(np.median(held_for))) >= _STALE_STEPS:
-        place = _place_in_group(stale)
-        lasts = lasts[(place % typical == 0) & (place != typical)]
+    if len(held_for) > _STALE_STEPS:
+        typical = int(np.median(held_for))
+        if typical >= _STALE_STEPS:
+            age = _index_in_group(stale)
+            lasts = lasts[(age % typical == 0) & (age != typical)]
     keep = np.zeros(len(step), np.bool_)
     keep[lasts] = True
     return keep

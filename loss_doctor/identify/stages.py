@@ -1,4 +1,4 @@
-"""Cuts a run where its loss means something new: at the next fold, a new objective or a rate finder's end."""
+"""Cuts a run where its loss means something new: at the next fold, a new objective or a learning-rate finder's end."""
 
 from __future__ import annotations
 
@@ -12,39 +12,47 @@ from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.log import TROUBLE, Column, EventKind, Heading
 from loss_doctor.model.run import Role, Run, Series, Stage, TrainingKind
 
-# A rate finder multiplies the rate by a fixed factor, over several powers of ten. No warm-up does.
-_FINDER_READINGS, _FINDER_GROWTH, _FINDER_EVENNESS = 15, 1e3, 0.3
+# A finder multiplies the learning rate by a fixed factor, over several powers of ten. No warm-up does.
+_FINDER_READINGS = 15  # at the least
+_FINDER_GROWTH = 1e3  # at the least, from its first learning rate to its last
+_FINDER_EVENNESS = 0.3  # the share by which a reading's growth may stray from the mean, as rounding makes it
+_MOST_LISTED = 10  # stages whose start `export --explain` gives
 _SAME_PACE = 2.5  # a resume may shift the logging interval
 _ANNEALING_GROWTH = 2.0  # a cycled momentum moves by less
+_LEAST_FOR_A_SCHEDULE = 15  # values of a weight, unless it is logged beside half of the readings
 
 
 def find_stages(survey: Survey, run: Run, new_models: Ints) -> tuple[Stage, ...]:
+    """Returns the stages of a run, or none where it is judged as one. `new_models` are known starts of fits."""
     loss = run.loss
     assert loss is not None
+    fits = np.union1d(new_models, _relabelled_fits(survey, run)).tolist()
+    # Both are keyed by the index of the reading from which they hold.
+    nouns = dict.fromkeys(_new_objectives(survey, run).tolist(), "stage") | dict.fromkeys(fits, "fold or model")
     kinds: dict[int, TrainingKind | None] = {0: None}
-    names = dict.fromkeys(np.union1d(new_models, _relabelled_fits(survey, run)).tolist(), "fold or model")
-    names = dict.fromkeys(_new_objectives(survey, run).tolist(), "stage") | names
-    if end := _end_of_rate_finder(run):
+    if end := _end_of_learning_rate_finder(run):
         kinds |= {0: TrainingKind.RATE_FINDER, end: None}
         survey.notices.append(f"The first {end:,} readings are a learning-rate finder's, and were not judged.")
     elif annealed := _annealed_weight(survey, loss):
-        kinds |= {0: TrainingKind.ANNEALED, annealed[1]: None}
-        until = loss.moment(annealed[1] - 1)
-        survey.notices.append(f"{annealed[0]} grows until {until}, so a rise up to there counts only if it explodes.")
-    starts = sorted(start for start in {*kinds, *names} if start < len(loss))
+        weight, end = annealed
+        kinds |= {0: TrainingKind.ANNEALED, end: None}
+        until = loss.moment(end - 1)
+        survey.notices.append(f"{weight} grows until {until}, so a rise up to there counts only if it explodes.")
+    starts = sorted(start for start in {*kinds, *nouns} if start < len(loss))
     if len(starts) == 1 and kinds[0] is None:
         return ()
-    noun = next(reversed(names.values()), "stage")
+    noun = next(reversed(nouns.values()), "stage")
     stages = tuple(
-        Stage(start, f"{noun} {number} of {len(starts)}", kinds[max(at for at in kinds if at <= start)])
+        Stage(start, f"{noun} {number} of {len(starts)}", kinds[max(index for index in kinds if index <= start)])
         for number, start in enumerate(starts, start=1)
     )
-    places = ", ".join(f"{stage.start + 1:,}" for stage in stages[:10])
-    survey.note("stages", f"{len(stages)}, each judged by itself", f"they begin at readings {places}")
+    beginnings = ", ".join(f"{stage.start + 1:,}" for stage in stages[:_MOST_LISTED])
+    survey.note("stages", f"{len(stages)}, each judged by itself", f"they begin at readings {beginnings}")
     return stages
 
 
 def _changes(columns: list[Column], rows: Ints) -> Mask:
+    """Marks the rows at which any of these columns has another value than at the row before."""
     changed = np.zeros(len(rows), np.bool_)
     for column in columns:
         values = column.latest(rows)
@@ -52,83 +60,85 @@ def _changes(columns: list[Column], rows: Ints) -> Mask:
     return changed
 
 
-def _seldom(marked: Mask) -> Mask:
+def _if_seldom(marked: Mask) -> Mask:
+    """Returns the marks after the first reading, or none if they come too often to be the starts of stages."""
     marked[0] = False
     return np.asarray(marked & (marked.sum() * SHORTEST_STAGE <= len(marked)))
 
 
 def _relabelled_fits(survey: Survey, run: Run) -> Ints:
-    """Where the log names another fold or model and the loss starts afresh, though no counter goes back."""
+    """Returns where the log names another fold or model and the loss starts afresh, though no counter goes back."""
     loss = run.loss
     assert loss is not None
-    labels = [*survey.columns(Sense.FOLD, Sense.STAGE), *filter(None, [survey.log.column(Heading.FOLD)])]
-    relabelled = _seldom(_changes(labels, loss.row))
+    labels = [*survey.columns(Sense.FOLD, Sense.STAGE), *survey.columns_named(Heading.FOLD)]
+    relabelled = _if_seldom(_changes(labels, loss.row))
     relabelled[run.restarts] = False
-    places = np.flatnonzero(
-        relabelled & ~marks_before(survey.event_rows(EventKind.RESUME, EventKind.RELAUNCH, *TROUBLE), loss.row)
-    )
-    return places[behaviour.starts_afresh(loss.value, places)] if len(places) else places
+    after_trouble = marks_before(survey.event_rows(EventKind.RESUME, EventKind.RELAUNCH, *TROUBLE), loss.row)
+    indices = np.flatnonzero(relabelled & ~after_trouble)
+    return indices[behaviour.starts_afresh(loss.value, indices)] if len(indices) else indices
 
 
 def _new_objectives(survey: Survey, run: Run) -> Ints:
-    """Where the loss steps up just as the log names a new stage, or as a new term joins in."""
+    """Returns where the loss steps up just as the log names a new stage, or as a new term joins in."""
     loss = run.loss
     assert loss is not None
-    marked = _changes(survey.columns(Sense.STAGE), loss.row) | marks_before(
-        survey.heading_rows(Heading.STAGE), loss.row
-    )
+    marked = _changes(survey.columns(Sense.STAGE), loss.row)
+    marked |= marks_before(survey.heading_rows(Heading.STAGE), loss.row)
     # What follows a finished fit, or a notebook's cell, may be another model even if no counter goes back.
     after_an_end = marks_before(survey.event_rows(EventKind.FINISH, EventKind.CELL), loss.row)
     after_an_end[run.restarts] = False
-    ends = np.flatnonzero(_seldom(after_an_end))
+    ends = np.flatnonzero(_if_seldom(after_an_end))
     marked[[end for end in ends.tolist() if not _schedule_goes_on(run, int(loss.row[end]))]] = True
     for term in run.with_role(Role.LOSS):
         first = int(np.argmax(term.value != 0))
         start = loss.count_before(int(term.row[first]))
         if SHORTEST_STAGE <= start < len(loss) and len(term) - first >= len(loss) - start:
             marked[start] |= bool(np.isfinite(term.value[first]) and (term.value[first:] != 0).mean() > MOSTLY)
-    places = np.flatnonzero(_seldom(marked))
-    return places[behaviour.jumps_up(loss.value, places)] if len(places) else places
+    indices = np.flatnonzero(_if_seldom(marked))
+    return indices[behaviour.jumps_up(loss.value, indices)] if len(indices) else indices
 
 
 def _schedule_goes_on(run: Run, row: int) -> bool:
-    """A learning rate that keeps decaying at its pace belongs to the same training, which was resumed."""
-    rate = run.first(Role.LEARNING_RATE)
-    if rate is None or not 2 <= (at := rate.count_before(row)) < len(rate):
+    """Whether the learning rate keeps decaying at its pace across this row, as when one training is resumed."""
+    learning_rate = run.first(Role.LEARNING_RATE)
+    if learning_rate is None:
         return False
-    before, across = np.diff(rate.value[at - 2 : at + 1])
+    index = learning_rate.count_before(row)
+    if not 2 <= index < len(learning_rate):
+        return False
+    before, across = np.diff(learning_rate.value[index - 2 : index + 1])
     return bool(before < 0 and 1 / _SAME_PACE < across / before < _SAME_PACE)
 
 
-def _end_of_rate_finder(run: Run) -> int:
-    """How many readings it took, or 0."""
-    loss, rate = run.loss, run.first(Role.LEARNING_RATE)
-    if (
-        loss is None
-        or rate is None
-        or len(rate) < _FINDER_READINGS
-        or not 0 < rate.value[0] < rate.value[SHORTEST_STAGE]
-    ):
+def _end_of_learning_rate_finder(run: Run) -> int:
+    """Returns how many readings of the loss belong to a learning-rate finder at the run's start, or 0."""
+    loss = run.loss
+    learning_rate = run.first(Role.LEARNING_RATE)
+    if loss is None or learning_rate is None or len(learning_rate) < _FINDER_READINGS:
         return 0
-    stops = np.flatnonzero(~(np.diff(rate.value) > 0))
-    count = int(stops[0]) + 1 if len(stops) else len(rate)
-    growth: Floats = np.diff(np.log(rate.value[:count]))
+    values = learning_rate.value
+    if not 0 < values[0] < values[SHORTEST_STAGE]:
+        return 0
+    stops = np.flatnonzero(~(np.diff(values) > 0))
+    count = int(stops[0]) + 1 if len(stops) else len(values)
+    growth: Floats = np.diff(np.log(values[:count]))
     if count < _FINDER_READINGS or growth.sum() < np.log(_FINDER_GROWTH):
         return 0
     is_geometric = (np.abs(growth / growth.mean() - 1) < _FINDER_EVENNESS).mean() > MOSTLY
-    is_abandoned = count == len(rate) or rate.value[count] < rate.value[count - 1] / 2
+    is_abandoned = count == len(values) or values[count] < values[count - 1] / 2
     if not (is_geometric and is_abandoned):
         return 0
-    return len(loss) if count == len(rate) else loss.count_before(int(rate.row[count - 1]) + 1)
+    return len(loss) if count == len(values) else loss.count_before(int(learning_rate.row[count - 1]) + 1)
 
 
 def _annealed_weight(survey: Survey, loss: Series) -> tuple[str, int] | None:
-    """The name of a term's weight that grows on a schedule, and the first reading after it has stopped."""
+    """Returns the name of a term's weight that grows on a schedule and the first reading after it stops, or None."""
     for column in survey.columns(Sense.TERM_WEIGHT):
-        if 2 * len(column) < len(loss) and len(column) < _FINDER_READINGS:
+        if 2 * len(column) < len(loss) and len(column) < _LEAST_FOR_A_SCHEDULE:
             continue
         moves = np.diff(column.value)
-        rises, falls = np.flatnonzero(moves > 0), np.count_nonzero(moves < 0)
+        rises = np.flatnonzero(moves > 0)
+        falls = np.count_nonzero(moves < 0)
         grows = 0 <= _ANNEALING_GROWTH * column.value.min() < column.value.max()
         is_term = survey.vocabulary.means(column.name, Sense.LOSS)
         if grows and not is_term and len(rises) >= SHORTEST_STAGE * (1 + 2 * falls):

@@ -10,7 +10,8 @@ from loss_doctor.identify.survey import MOSTLY, Readings, Survey
 from loss_doctor.model.log import Fact
 from loss_doctor.stats.robust import median
 
-_LEAST_READINGS, _SHORTEST_TOOTH = 10, 8
+_LEAST_READINGS = 10  # to tell a sum from a loss that rises
+_SHORTEST_CLIMB = 8  # readings from one reset of a sum to the next; a noisy loss seldom rises for so long
 _SHORTEST_WINDOW = 8  # batches; a reading this many times too low is no luck
 # One term of a sum is within this factor of the next, on the whole. A loss that climbs starts far above its gains.
 _ALIKE = 2.0
@@ -18,43 +19,52 @@ _BATCHES_THAT_DIGITS_ALLOW = 1000  # with five decimals, a batch's loss is then 
 
 
 def without_running_sum(survey: Survey, readings: Readings) -> Readings:
-    """A sum saws: it starts at about one reading's gain, never falls, and starts over with the epoch."""
+    """Returns what a running sum gained at each reading, or the readings as they are if they are no such sum.
+
+    A sum is a sawtooth: it starts at about one reading's gain, never falls, and starts over with the epoch.
+    """
     values = readings.column.value
     if readings.logged is not None or len(values) < _LEAST_READINGS or not 0 < values[0] < values[1] < values[2]:
         return readings
     gains = np.diff(values)
     starts = np.append(0, np.flatnonzero(gains < 0) + 1)
     lengths = np.diff(starts, append=len(values))
-    if len(starts) * _SHORTEST_TOOTH > len(values) or (gains == 0).mean() > 1 - MOSTLY:
+    if len(starts) * _SHORTEST_CLIMB > len(values) or (gains == 0).mean() > 1 - MOSTLY:
         return readings
-    teeth = starts[lengths > 1]
+    climbs = starts[lengths > 1]
     is_regular = len(starts) == 1 or (lengths[:-1] == median(lengths[:-1].astype(float))).mean() > MOSTLY
-    # The gains of a loss that explodes keep growing; those of the first tooth of a sum do not.
+    # The gains of a loss that explodes keep growing; those of a sum's first climb do not.
     first_gains = gains[: lengths[0] - 1][:_LEAST_READINGS]
-    is_steady = median(first_gains[-3:]) < _ALIKE * median(first_gains[:3]) and lengths[0] >= _SHORTEST_TOOTH
-    if not (is_regular and is_steady and median(values[teeth] / gains[teeth]) < _ALIKE):
+    is_steady = median(first_gains[-3:]) < _ALIKE * median(first_gains[:3]) and lengths[0] >= _SHORTEST_CLIMB
+    if not (is_regular and is_steady):
+        return readings
+    start_to_gain = median(values[climbs] / gains[climbs])
+    if not start_to_gain < _ALIKE:
         return readings
     terms = np.append(values[0], gains)
     terms[starts] = values[starts]
     # After the first batch of an epoch, the sum has fewer terms than a logging interval adds.
-    if median(values[teeth] / gains[teeth]) < 1 / _ALIKE:
-        terms[teeth] = gains[teeth]
+    if start_to_gain < 1 / _ALIKE:
+        terms[climbs] = gains[climbs]
     survey.notices.append(f"{readings.column.name} is a running sum, so what it gained at each reading was judged.")
     return replace(readings, column=replace(readings.column, value=terms), logged=values)
 
 
 def without_running_mean(survey: Survey, readings: Readings) -> Readings:
-    """The mean of an epoch so far hides what its last batches do. n * mean[n] is their sum, which shows it."""
+    """Returns each batch's own loss, where the log has the exact mean of its epoch so far.
+
+    That mean hides what the last batches do. n * mean[n] is the sum of all of them, which shows it.
+    """
     means, count = readings.column.value, readings.step
     if Fact.EXACT_MEAN not in survey.log.facts or count is None:
         return readings
-    places = np.arange(len(means))
-    epoch_start = np.maximum.accumulate(np.where(np.diff(count, prepend=np.inf) > 0, 0, places))
+    indices = np.arange(len(means))
+    epoch_start = np.maximum.accumulate(np.where(np.diff(count, prepend=np.inf) > 0, 0, indices))
     # The mean's rounding is multiplied by n too, so late in a long epoch several batches are taken together.
-    earlier = places - np.ceil(np.nan_to_num(count) / _BATCHES_THAT_DIGITS_ALLOW).astype(np.int64).clip(1)
+    earlier = indices - np.ceil(np.nan_to_num(count) / _BATCHES_THAT_DIGITS_ALLOW).astype(np.int64).clip(1)
     earlier = np.maximum(earlier, epoch_start)
     since = (count * means - count[earlier] * means[earlier]) / (count - count[earlier])
-    losses = np.where((earlier == places) | ~np.isfinite(means), means, since)
+    losses = np.where((earlier == indices) | ~np.isfinite(means), means, since)
     survey.notices.append(
         f"{readings.column.name} is the mean of its epoch so far, so each batch's own was worked out."
     )
@@ -62,9 +72,15 @@ def without_running_mean(survey: Survey, readings: Readings) -> Readings:
 
 
 def with_full_windows(survey: Survey, readings: Readings) -> Readings:
-    """A loop that logs `sum / 100` when `batch % 100 == 0` begins each epoch with a hundredth of one batch's loss."""
+    """Scales up each epoch's first reading, where it is one batch's loss divided by the logging interval.
+
+    A loop that logs `sum / 100` when `batch % 100 == 0` begins each epoch with a hundredth of one batch's loss.
+    """
     values, step = readings.column.value, readings.step
-    if step is None or readings.logged is not None or len(firsts := np.flatnonzero(step[:-1] <= 1)) < 2:
+    if step is None or readings.logged is not None:
+        return readings
+    firsts = np.flatnonzero(step[:-1] <= 1)
+    if len(firsts) < 2:
         return readings
     window = median(step[firsts + 1] - step[firsts])
     if not window >= _SHORTEST_WINDOW or not 1 / _ALIKE < median(window * values[firsts] / values[firsts + 1]) < _ALIKE:

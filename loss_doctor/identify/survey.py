@@ -17,7 +17,7 @@ Answer = TypeVar("Answer")
 
 # The share of cases in which something must hold to count as the rule, given stray and torn lines.
 MOSTLY = 0.8
-_RUNNERS_UP = 5
+_RUNNERS_UP = 5  # that `export --explain` shows for each choice
 _CLOSING_LINES = 40  # room for a summary or a traceback
 
 
@@ -27,12 +27,21 @@ class Survey:
     vocabulary: Vocabulary
     choices: list[Choice] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
-    _sensed: tuple[Log | None, Sequence[tuple[frozenset[Sense], Column]]] = (None, ())  # for that log's columns
+    # The senses of each column, cached with the log that they were worked out for.
+    _senses: tuple[Log | None, Sequence[tuple[frozenset[Sense], Column]]] = (None, ())
 
     def columns(self, *senses: Sense) -> list[Column]:
-        if self._sensed[0] is not self.log:
-            self._sensed = self.log, [(self.vocabulary.senses(one.name), one) for one in self.log.columns if len(one)]
-        return [column for meant, column in self._sensed[1] if not meant.isdisjoint(senses)]
+        """Returns the columns that have values, and whose names suggest any of these senses."""
+        if self._senses[0] is not self.log:
+            filled = (column for column in self.log.columns if len(column))
+            self._senses = self.log, [(self.vocabulary.senses(column.name), column) for column in filled]
+        return [column for meant, column in self._senses[1] if not meant.isdisjoint(senses)]
+
+    def longest_column(self, sense: Sense) -> Column | None:
+        return max(self.columns(sense), key=len, default=None)
+
+    def columns_named(self, *names: str) -> list[Column]:
+        return [column for column in map(self.log.column, names) if column]
 
     def heading_rows(self, heading: Heading) -> Ints:
         column = self.log.column(heading)
@@ -46,7 +55,7 @@ class Survey:
         return (last_line or 0) - (self.log.origin.line_of(row) or 0) <= _CLOSING_LINES
 
     def choose(self, question: str, options: Sequence[tuple[Option, Answer]]) -> Answer | None:
-        """The answer with the most evidence. Of equals, the first."""
+        """Records a choice, and returns the answer with the most evidence: the first of equals, or None if none."""
         ranked = sorted(options, key=lambda pair: -pair[0].score)
         if not ranked:
             return None
@@ -54,7 +63,7 @@ class Survey:
         return ranked[0][1]
 
     def note(self, question: str, answer: str, reason: str) -> None:
-        """A decision that had no rival."""
+        """Records a decision that had no alternative."""
         self.choices.append(Choice(question, Option(answer, (Clue(0, reason),))))
 
 
@@ -66,21 +75,21 @@ class Readings:
     step: Floats | None = None
     epoch: Floats | None = None
     total: Floats | None = None  # the N of the step's n/N
-    counter: Column | None = None  # that the steps came from
-    logged: Floats | None = None  # as the log has them, where that is not as they are judged
+    counter: Column | None = None  # the column that the steps came from
+    logged: Floats | None = None  # the values as the log has them, where other values are judged
 
     def __len__(self) -> int:
         return len(self.column)
 
     @property
-    def place(self) -> Floats | None:
-        """The finest counter that there is."""
+    def position(self) -> Floats | None:
+        """The finest counter that there is: the steps, or else the epochs."""
         return self.epoch if self.step is None else self.step
 
     def select(self, which: Mask | Ints) -> Readings:
         if which.dtype == np.bool_ and which.all():
             return self
-        step, epoch, total = (None if one is None else one[which] for one in (self.step, self.epoch, self.total))
+        step, epoch, total = (None if array is None else array[which] for array in (self.step, self.epoch, self.total))
         return replace(self, column=self.column.select(which), step=step, epoch=epoch, total=total)
 
 

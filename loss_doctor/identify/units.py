@@ -15,18 +15,18 @@ _NAMED |= {"megabytes": "MB", "gigabytes": "GB", "percent": "%", "percentage": "
 
 
 def in_one_unit(columns: Sequence[Column], vocabulary: Vocabulary) -> list[Column]:
-    """A log that goes from "980MB" to "1.1GB" has one series, in the unit that it ends with."""
-    merged: dict[tuple[str, object], Column] = {}
+    """Joins columns of one name, as where a log goes from "980MB" to "1.1GB", in the unit that they end with."""
+    merged: dict[tuple[str, str | None], Column] = {}
     for column in sorted(filter(len, columns), key=lambda column: -int(column.row[-1])):
         column = replace(column, unit=column.unit or _unit_in(column.name, vocabulary))
-        key = column.name, bool(_size(column.unit)) or column.unit
+        key = column.name, None if _size(column.unit) else column.unit  # all sizes convert to one another
         merged[key] = merged[key].joined(_converted(column, merged[key].unit)) if key in merged else column
-    order = {column.name: place for place, column in enumerate(columns)}
+    order = {column.name: index for index, column in enumerate(columns)}
     return sorted(merged.values(), key=lambda column: order[column.name])
 
 
 def limits_of(columns: Sequence[Column], log: Log) -> Iterator[Column]:
-    """The 80 of "20.1/80GiB", in the unit of the amount."""
+    """Yields each column's limit, such as the 80 of "20.1/80GiB", in the column's own unit."""
     for column in columns:
         if limit := log.column(total_of(column.name)):
             yield _converted(limit, column.unit)
@@ -38,6 +38,7 @@ def _unit_in(name: str, vocabulary: Vocabulary) -> str:
 
 
 def _size(unit: str) -> float | None:
+    """Returns the bytes in a unit, or None if it is no unit of size."""
     return _SIZES.get(unit[:1].lower()) if len(unit) == 1 or "b" in unit.lower() else None
 
 

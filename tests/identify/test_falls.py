@@ -3,6 +3,7 @@
 import pytest
 from helpers import NAN, SAMPLES, alarms, cli, falling, finding, lines, steps, traceback_of, values, write
 
+from loss_doctor.model.results import run_of
 from loss_doctor.model.run import Role
 
 GOOD, OTHER = falling(300).round(4).tolist(), falling(300, seed=1).round(4).tolist()
@@ -11,7 +12,8 @@ CRASH = traceback_of("OSError: [Errno 5] Input/output error")
 
 
 def meanings(diagnosis):
-    return [one.chosen.name for one in diagnosis._run.choices if one.question.startswith("the counter's fall")]
+    choices = run_of(diagnosis).choices
+    return [choice.chosen.name for choice in choices if choice.question.startswith("the counter's fall")]
 
 
 def epoch_of(losses, total=None, heading=""):
@@ -52,12 +54,12 @@ def test_only_training_that_gets_past_it_cures_a_failure(scan, after):
 
 
 @pytest.mark.parametrize("after", [lines(OTHER[:210]), lines(OTHER[:99]) + "Training complete\n"], ids=range(2))
-def test_a_later_attempt_that_gets_past_it_or_finishes_does(scan, after):
+def test_a_later_attempt_that_gets_past_a_failure_or_finishes_cures_it(scan, after):
     assert alarms(scan(lines(DEAD) + after)) == [("nan", "warning", 200)]
 
 
 @pytest.mark.parametrize(("reached", "severity"), [(120, "error"), (300, "warning")])
-def test_and_so_for_a_crash(scan, reached, severity):
+def test_only_training_that_gets_past_it_cures_a_crash(scan, reached, severity):
     text = lines(GOOD[:200]) + CRASH + lines(OTHER[100:reached], first=101)
     assert finding(scan(text), "crash").severity == severity
 
@@ -80,7 +82,7 @@ def test_lines_out_of_order_are_all_kept(scan):
 def test_evaluations_after_a_fit_are_no_further_epochs(scan):
     fit = "".join(epoch_of(GOOD[50 * n : 50 * n + 50], heading=f"Epoch {n + 1}/6\n") for n in range(6))
     diagnosis = scan(fit + epoch_of([4.0, 4.2, 4.1] * 4) * 3 + epoch_of([4.3, 4.2, 4.4] * 3))
-    assert (values(diagnosis), diagnosis._run.first(Role.EVAL_LOSS) is not None) == (GOOD, True)
+    assert (values(diagnosis), run_of(diagnosis).first(Role.EVAL_LOSS) is not None) == (GOOD, True)
 
 
 @pytest.mark.parametrize("first", ["nan", "diverged", "no_zero_grad"])
@@ -91,9 +93,9 @@ def test_sample_logs_joined_end_to_end(scan, first):
 
 def llama_finetune(losses, epochs, per_step):
     text = f"-optimizer adamw -lr0 0.001 -wd 0 -lr-min -1 -min-epochs -1 -epochs {epochs} -period 1 -val 0\n"
-    for place in range(len(losses)):
-        epoch, n = divmod(place, 100)
-        mean = sum(losses[place - n : place + 1]) / (n + 1)
+    for index in range(len(losses)):
+        epoch, n = divmod(index, 100)
+        mean = sum(losses[index - n : index + 1]) / (n + 1)
         text += f"epoch {epoch} lr=0.001\n" * (n % per_step == per_step - 1)
         text += f"train: [██  ] data={n + 1:07}/0000100 loss={mean:.5f}±0.01000 acc=9.00±0.50% t=00:00:01\r"
     return text
@@ -103,7 +105,7 @@ def llama_finetune(losses, epochs, per_step):
 def test_llama_finetune_gives_each_batchs_loss_its_epochs_and_its_end(scan, per_step):
     diagnosis = scan(llama_finetune(GOOD, 3, per_step))
     assert values(diagnosis) == pytest.approx(GOOD, abs=2e-3)
-    assert (diagnosis.findings, diagnosis._run.finished, steps(diagnosis)[100]) == ((), True, 1)
+    assert (diagnosis.findings, run_of(diagnosis).finished, steps(diagnosis)[100]) == ((), True, 1)
     assert "epoch 2 of 3" in finding(scan(llama_finetune(GOOD[:150], 3, per_step)), "incomplete").message
     assert alarms(scan(llama_finetune([*GOOD[:294], *[9.0] * 6], 3, per_step))) == [("divergence", "error", 294)]
 
@@ -116,7 +118,7 @@ def test_llama_finetunes_epoch_printed_into_a_bar_changes_no_reading(scan, torn_
     whole = scan("".join(bars))
     torn = scan("".join(bar.replace(torn_at, f"{torn_at}epoch {n // 100} lr=0.001\n") for n, bar in enumerate(bars)))
     assert (values(torn), torn.status) == (values(whole), "healthy")
-    assert torn._run.with_role(Role.EVAL_LOSS)[0].value.tolist() == [4.5, 3.5, 2.5]
+    assert run_of(torn).with_role(Role.EVAL_LOSS)[0].value.tolist() == [4.5, 3.5, 2.5]
 
 
 @pytest.mark.parametrize("lag", [0, 2, 5])

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import alarms, falling, lines, steps, values
 
+from loss_doctor.model.results import run_of
 from loss_doctor.model.run import Role
 
 GOOD = falling(60).round(4).tolist()
@@ -13,7 +14,7 @@ NUMBERED = list(enumerate(GOOD, start=1))
 
 
 def evaluations(diagnosis):
-    return diagnosis._run.first(Role.EVAL_LOSS).value.tolist()
+    return run_of(diagnosis).first(Role.EVAL_LOSS).value.tolist()
 
 
 @pytest.mark.parametrize("first", ["Namespace(epochs, loss, lr)", "['epoch', 'loss', 'lr']"])
@@ -43,7 +44,7 @@ def test_code_in_a_printed_diff(scan):
 
 def test_a_duration_that_is_named_like_a_counter(scan):
     diagnosis = scan("".join(f"Time for these steps: {21.04 + n % 7 / 10:.2f}\nloss: {loss}\n" for n, loss in NUMBERED))
-    assert (values(diagnosis), diagnosis._run.loss.step, diagnosis.findings) == (GOOD, None, ())
+    assert (values(diagnosis), run_of(diagnosis).loss.step, diagnosis.findings) == (GOOD, None, ())
 
 
 def test_draws_of_a_bar_that_lost_their_carriage_returns_get_a_notice(scan):
@@ -93,7 +94,7 @@ def test_lists_side_by_side_are_not_unused_readings(scan):
 
 def test_a_fresh_start_overtakes_all_before_it_whatever_its_interval(scan):
     diagnosis = scan(lines(GOOD[:30]) + "".join(f"step {10 * n} loss {loss}\n" for n, loss in NUMBERED))
-    assert diagnosis._run.surviving.tolist() == [False] * 30 + [True] * 60
+    assert run_of(diagnosis).surviving.tolist() == [False] * 30 + [True] * 60
 
 
 def test_a_second_model_after_a_finished_one(scan):

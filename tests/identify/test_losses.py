@@ -55,7 +55,7 @@ def test_one_series_that_acts_as_a_loss_is_judged_as_a_guess(scan, content, name
 
 
 @pytest.mark.parametrize("template", ["it {} phi {} psi {}", "{} {} {}", '{{"it": {}, "phi": {}, "psi": {}}}'])
-def test_where_two_do_it_refuses_and_each_candidate_works(scan, template):
+def test_two_series_that_act_as_a_loss_are_refused_and_each_can_be_chosen(scan, template):
     text = printed(template, GOOD, GOOD * 2)
     with pytest.raises(LossDoctorError, match="add --loss ") as refusal:
         scan(text)
@@ -123,8 +123,5 @@ def test_explain_shows_each_choice_and_its_rivals(tmp_path):
 
 def test_explain_says_why_nothing_was_chosen(tmp_path):
     done = cli("export", "--explain", write(tmp_path, printed("step {} lr {}", GOOD)))
-    assert (done.returncode, "loss: none" in done.stdout, "is named as something else" in done.stdout) == (
-        0,
-        True,
-        True,
-    )
+    assert done.returncode == 0
+    assert "loss: none" in done.stdout and "is named as something else" in done.stdout

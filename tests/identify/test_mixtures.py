@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from helpers import NAN, alarms, falling, finding
 
+from loss_doctor.model.results import run_of
 from loss_doctor.model.run import Role
 
 
@@ -29,7 +30,7 @@ def test_a_nan_among_them_is_reported_with_no_recovery(scan):
 
 
 def test_unshuffled_batches_on_like_lines_are_one_curve(scan):
-    assert not scan(rotation(["batch |"] * 3))._run.mixture
+    assert not run_of(scan(rotation(["batch |"] * 3))).mixture
 
 
 def test_the_results_of_separate_folds_are_no_curve(scan):
@@ -52,5 +53,5 @@ def test_an_accuracy_on_validation_lines_is_a_series_of_its_own(scan):
         f"valid | epoch {n} | loss: {loss + 0.1:.4f} | acc: {0.7 - loss / 10:.4f}\n"
         for n, loss in enumerate(falling(30), 1)
     )
-    accuracies = scan(text)._run.with_role(Role.ACCURACY)
+    accuracies = run_of(scan(text)).with_role(Role.ACCURACY)
     assert {series.name: len(series) for series in accuracies} == {"acc": 30, "valid acc": 30}

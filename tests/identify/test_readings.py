@@ -1,6 +1,7 @@
 import pytest
 from helpers import NAN, alarms, falling, lines, steps, values
 
+from loss_doctor.model.results import run_of
 from loss_doctor.model.run import Role
 
 LOSSES = falling(30).round(4).tolist()
@@ -96,7 +97,7 @@ def test_an_evaluation_announced_on_the_line_before(scan):
     diagnosis = scan(
         "".join(f"epoch {n} loss {loss}\nEvaluating ...\nepoch {n} loss 7.{n}\n" for n, loss in enumerate(LOSSES))
     )
-    assert (values(diagnosis), len(diagnosis._run.first(Role.EVAL_LOSS))) == (LOSSES, 30)
+    assert (values(diagnosis), len(run_of(diagnosis).first(Role.EVAL_LOSS))) == (LOSSES, 30)
     assert values(scan("".join(f"epoch {n} loss {loss}\nEvaluating ...\n" for n, loss in enumerate(LOSSES)))) == LOSSES
 
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from helpers import NAN, alarms, falling, lines, steps, traceback_of, values
+from helpers import NAN, alarms, falling, finding, lines, steps, traceback_of, values
 
+from loss_doctor.model.results import run_of
 from loss_doctor.model.run import Role, TrainingKind
 
 GOOD = falling(300).round(4)
@@ -30,7 +31,7 @@ def test_validation_batches(scan, text):
     diagnosis = scan(text)
     assert values(diagnosis) == [*GOOD]
     assert {rule for rule, _, _ in alarms(diagnosis)} <= {"overfitting"}  # the evaluation stands still at 3
-    assert diagnosis._run.first(Role.EVAL_LOSS).value == pytest.approx(3, abs=0.1)
+    assert run_of(diagnosis).first(Role.EVAL_LOSS).value == pytest.approx(3, abs=0.1)
 
 
 def test_a_fresh_start_after_a_word_on_evaluation_is_a_restart(scan):
@@ -121,7 +122,7 @@ FITS = [falling(100), DEAD, falling(100, seed=2)]
 def test_any_fold_or_model_can_fail_the_run(scan, text):
     diagnosis = scan(text)
     assert alarms(diagnosis) == [("nan", "error", 160)]
-    assert "readings 101-200" in next(one.message for one in diagnosis.findings if one.rule == "nan")
+    assert "readings 101-200" in finding(diagnosis, "nan").message
 
 
 @pytest.mark.parametrize("between", ["", "Starting training, seed 1\n", traceback_of("KeyboardInterrupt")])
@@ -197,7 +198,7 @@ def test_a_table_with_the_newest_row_first(scan):
     ],
 )
 def test_a_kind_of_training_needs_corroboration(scan, series, start, kind):
-    assert scan(start + lines(GOOD, **series))._run.kind is kind
+    assert run_of(scan(start + lines(GOOD, **series))).kind is kind
 
 
 def test_a_log_that_starts_with_its_own_script(scan):
@@ -205,11 +206,8 @@ def test_a_log_that_starts_with_its_own_script(scan):
     script = script.replace("for step", "# step 100 loss 9.9 was the old result\nfor step")
     script += '    if loss > 10.0:\n        raise RuntimeError("Loss is nan, stopping training")\n'
     diagnosis = scan(script + lines(GOOD, val_loss=[None if n % 30 else GOOD[n] for n in range(300)]))
-    assert (values(diagnosis), alarms(diagnosis), diagnosis._run.first(Role.EVAL_LOSS).value.all()) == (
-        [*GOOD],
-        [],
-        True,
-    )
+    assert (values(diagnosis), alarms(diagnosis)) == ([*GOOD], [])
+    assert run_of(diagnosis).first(Role.EVAL_LOSS).value.all()
 
 
 def test_a_traced_shell_is_no_reinforcement_learning(scan):

@@ -1,4 +1,4 @@
-"""Keeps the books: whatever may be a reading, and was not used, is said."""
+"""Tells the user of any doubt about the choice of loss, and of whatever may be a reading and was not used."""
 
 from __future__ import annotations
 
@@ -18,14 +18,17 @@ from loss_doctor.model.run import Series, Trait
 _NEARLY_AS_GOOD = 0.11  # less than any one word of a name is worth
 # An unused family of lines is worth a notice if it is this large, and this many times the readings.
 _LARGE_FAMILY, _TIMES_THE_READINGS = 20, 3
-_RECENT, _MISSED_READINGS = 20, 5
+_RECENT = 20  # readings, which show the logging interval
+_MISSED_READINGS = 5  # fewer may be the closing summary of a run
 # More unreadable cells than this, and the column is not what we take it for.
 _MOST_UNREADABLE_SHARE = 0.2
-_LONGEST_EXAMPLE = 80
+_LONGEST_EXAMPLE = 80  # characters, so that a notice stays short
 _CHOOSE = "Choose with --loss NAME."
 
 
-def notices(survey: Survey, losses: Losses, loss: Series, readings: Readings, chosen: str | None) -> Iterator[str]:
+def notices_about_loss(
+    survey: Survey, losses: Losses, loss: Series, readings: Readings, chosen: str | None
+) -> Iterator[str]:
     if not chosen:
         yield from _unclear_choice(survey, losses, loss)
     yield from _unused_readings(survey, losses, loss)
@@ -34,8 +37,8 @@ def notices(survey: Survey, losses: Losses, loss: Series, readings: Readings, ch
     yield from _unreadable_cells(survey, loss)
 
 
-def no_loss(judged: Series, losses: Losses) -> str:
-    """The loss may be there under a name that we do not know."""
+def no_loss_notice(judged: Series, losses: Losses) -> str:
+    """Says what was judged in place of a loss, and lists candidates: it may have a name that we do not know."""
     others = listed(name for name in losses.likeliest if name != judged.name)
     choose = f" If one of {others} is the loss, name it with --loss NAME." if others else ""
     return f"Found no training loss, so {judged.name} was judged in its place.{choose}"
@@ -47,9 +50,9 @@ def _unclear_choice(survey: Survey, losses: Losses, loss: Series) -> Iterator[st
     best = next(choice for choice in survey.choices if choice.question == "loss").chosen.score
     is_clear = is_called_loss and is_whole_loss(survey, losses.main.label)
     rivals = [
-        one.candidate.name
-        for one in losses.training
-        if one.candidate.name != loss.name and (not is_clear or one.option.score > best - _NEARLY_AS_GOOD)
+        scored.candidate.name
+        for scored in losses.training
+        if scored.candidate.name != loss.name and (not is_clear or scored.option.score > best - _NEARLY_AS_GOOD)
     ]
     if Trait.HELD_OUT in loss.traits:
         yield f"Found no training loss, so {loss.name}, an evaluation's, was judged in its place. {_CHOOSE}"
@@ -62,12 +65,13 @@ def _unclear_choice(survey: Survey, losses: Losses, loss: Series) -> Iterator[st
 
 
 def _unused_readings(survey: Survey, losses: Losses, loss: Series) -> Iterator[str]:
-    for other in (one.candidate for one in losses.training):
+    for other in (scored.candidate for scored in losses.training):
         rows = other.column.row
         later = len(rows) - int(np.searchsorted(rows, loss.row[-1], side="right"))
-        # Each reading may have a few lines of terms after it.
         is_a_list = survey.log.format.startswith("json") and later == len(loss)  # as long as the loss's, and beside it
-        if later >= _MISSED_READINGS * max(1, (len(rows) - later) / len(loss)) and not is_a_list:
+        # Each reading may have a few lines of terms after it.
+        values_per_reading = max(1, (len(rows) - later) / len(loss))
+        if later >= _MISSED_READINGS * values_per_reading and not is_a_list:
             yield f"Not judged as the loss: {later:,} values of {other.description}, after the last reading."
             return
         if len(rows) >= max(_LARGE_FAMILY, _TIMES_THE_READINGS * len(loss)) and other.counters != (BAR,):
@@ -90,27 +94,28 @@ def _unexplained_lines(survey: Survey, loss: Series) -> Iterator[str]:
         and _may_be_a_loss(survey, column, loss)
     ]
     if larger:
-        most, names = max(map(len, larger)), listed(column.name for column in larger)
+        most = max(map(len, larger))
+        names = listed(column.name for column in larger)
         yield f"{loss.name} has only {counted(len(loss), 'reading')}, against up to {most:,} of {names}. {_CHOOSE}"
 
 
 def _may_be_a_loss(survey: Survey, column: Column, loss: Series) -> bool:
-    """Where there are few readings, it is enough that the log goes on with this, whatever it does."""
+    """Whether an unknown column falls as a loss does or, where the loss has few readings, goes on after it."""
     takes_over = len(loss) < _LARGE_FAMILY and column.row[-1] > loss.row[-1] and survey.is_near_the_end(column.row[-1])
     return not behaviour.is_whole(column.value) and bool(takes_over or behaviour.falls_plainly(column.value))
 
 
 def _early_end(survey: Survey, loss: Series, readings: Readings) -> Iterator[str]:
-    """pandas writes NaN as an empty cell, and JSON as null. Either reads as "not logged"."""
+    """Yields a notice if the steps go on without a loss: pandas writes NaN as an empty cell, and JSON as null."""
     counter = readings.counter
     if counter is None or counter.name in (RECORD_STEP, BARE_BAR) or loss.step is None or len(loss) < 2:
         return
     interval = np.abs(np.diff(loss.step[-_RECENT:])).max()
-    # One that started over is counting something else, such as validation batches.
     is_later = counter.row > loss.row[-1]
-    for skipped in survey.columns(Sense.SKIPPED):  # which has no loss, and says why
+    for skipped in survey.columns(Sense.SKIPPED):  # a skipped step has no loss, and says why
         is_later &= ~(skipped.on(counter.row) > 0)
     later = counter.value[is_later]
+    # A counter that started over is counting something else, such as validation batches.
     if len(later) > 1 and later.min() >= loss.step[-1] and later[-1] > loss.step[-1] + _MISSED_READINGS * interval:
         yield (
             f"{loss.name} stops at {loss.moment(-1)}, but the log goes on to {step_label(counter.value[-1])}. "

@@ -1,0 +1,86 @@
+"""Gives a series that is logged beside the main loss the steps that it belongs to."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from loss_doctor.formats.vocabulary import Sense
+from loss_doctor.identify import behaviour
+from loss_doctor.identify.survey import Survey
+from loss_doctor.model.arrays import Floats, Ints
+from loss_doctor.model.log import BARE_BAR, RECORD_STEP, Column
+from loss_doctor.model.run import Series, Trait
+
+_EPOCH_DIGIT = 0.01  # older versions of Trainer round the epoch to this
+
+
+def aligned_with_loss(survey: Survey, series: Series, loss: Series, step_column: Column | None) -> Series:
+    """Labels each reading with its own step where it has one, and else with that of the loss before it."""
+    series = replace(series, unit=loss.unit, epoch_name=loss.epoch_name)
+    if np.array_equal(series.row, loss.row):
+        return replace(series, step=loss.step, epoch=loss.epoch, progress=loss.progress)
+    before = loss.latest_at(series.row)
+    if loss.step is None or loss.progress is None:
+        return replace(series, number=before)
+    if loss.epoch is not None:
+        return replace(series, step=loss.step[before], epoch=loss.epoch[before], progress=loss.progress[before])
+    step = _own_steps(survey, series.row, step_column, loss.step, before)
+    if Trait.HELD_OUT in series.traits and step_column is not None and step_column.name == BARE_BAR:
+        step = _steps_from_epochs(survey, series.row, loss, before)
+    if step_column is None or step_column.name != RECORD_STEP:
+        return replace(series, step=step, progress=step)
+    # Each scalar has a row of its own here. One written just ahead of its step's loss belongs with that loss.
+    after = np.minimum(before + 1, len(loss) - 1)
+    ahead = (step == loss.step[after]) & (step != loss.step[before])
+    row = np.maximum.accumulate(np.where(ahead, loss.row[after], series.row))
+    # Tags may count in different units: steps for training, epochs for validation.
+    same_unit = step.max() > 0.5 * loss.step[before].max()
+    return replace(series, row=row, step=step, progress=step if same_unit else loss.progress[before])
+
+
+def aligned_with_counter(survey: Survey, series: Series, counter: Column) -> Series:
+    """Labels a series in a log with no loss, where nothing has worked out what a fall of the counter means."""
+    steps = counter.on(series.row)
+    unit = "epoch" if survey.vocabulary.means(counter.name, Sense.EPOCH) else "step"
+    only_rises = np.isfinite(steps).all() and (np.diff(steps) > 0).all()
+    return replace(series, step=steps, unit=unit, progress=steps if only_rises else None)
+
+
+def _own_steps(survey: Survey, rows: Ints, step_column: Column | None, loss_step: Floats, before: Ints) -> Floats:
+    """Returns the step that each row states, or else that of the loss's reading `before` it."""
+    earliest = loss_step[before]
+    if step_column is None or step_column.name == BARE_BAR:
+        return earliest
+    sense = Sense.EPOCH if survey.vocabulary.means(step_column.name, Sense.EPOCH) else Sense.STEP
+    steps = step_column.on(rows)
+    if np.isnan(steps).any():
+        # Evaluation lines may call the same counter by another name: "step" beside "iter".
+        for counter in survey.columns(sense):
+            stated = counter.on(rows)
+            fits = (stated >= earliest) & (stated <= loss_step[np.minimum(before + 1, len(loss_step) - 1)])
+            steps = np.where(np.isnan(steps) & fits, stated, steps)
+    return np.where(np.isnan(steps), earliest, steps)
+
+
+def _steps_from_epochs(survey: Survey, rows: Ints, loss: Series, before: Ints) -> Floats:
+    """Returns steps for Trainer's evaluations, which may fall between two readings and name only a fractional epoch."""
+    assert loss.step is not None
+    earliest = loss.step[before]
+    epochs = survey.longest_column(Sense.EPOCH)
+    if epochs is None:
+        return earliest
+    last_epoch = float(epochs.on(loss.row[-1:])[0])
+    if not last_epoch > 0 or behaviour.is_whole(epochs.value):
+        return earliest
+    own_epoch = epochs.on(rows)
+    latest = np.append(loss.step[1:], np.inf)[before]
+    estimates = np.where(own_epoch == epochs.on(loss.row[before]), earliest, own_epoch * loss.step[-1] / last_epoch)
+    # An epoch has few digits. Evaluations come at a fixed interval, which gives the rest.
+    counts = np.arange(1, len(rows) + 1)
+    last_but_one = max(0, len(rows) - 2)
+    regular = counts * np.round(estimates[last_but_one] / counts[last_but_one])
+    is_regular = np.abs(regular - estimates) <= _EPOCH_DIGIT * loss.step[-1] / last_epoch
+    steps = np.where(is_regular, regular, estimates.round())
+    return np.where((steps >= earliest) & (steps < latest), steps, earliest)

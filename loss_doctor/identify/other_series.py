@@ -1,0 +1,171 @@
+"""Finds the series that are logged beside the main loss, and gives each its role and traits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from loss_doctor.formats.vocabulary import COUNTERS, FULL_WEIGHT, Sense
+from loss_doctor.identify import behaviour
+from loss_doctor.identify.alignment import aligned_with_counter, aligned_with_loss
+from loss_doctor.identify.candidates import by_split
+from loss_doctor.identify.kind import trains_a_policy
+from loss_doctor.identify.losses import Losses, is_whole_loss
+from loss_doctor.identify.repeats import same_as_previous
+from loss_doctor.identify.survey import Survey
+from loss_doctor.identify.units import in_one_unit, limits_of
+from loss_doctor.model.log import BAR, Column, Fact, is_made_up
+from loss_doctor.model.run import Role, Series, Trait
+from loss_doctor.stats.robust import median
+
+# A name that suggests several of these is taken for the first.
+_ROLES = {
+    Sense.PEAK: Role.PEAK,
+    Sense.LOSS_OMITTED: Role.LOSS_OMITTED,
+    Sense.SKIPPED: Role.SKIPPED,
+    Sense.LOSS_SCALE: Role.LOSS_SCALE,
+    Sense.GRAD_NORM: Role.GRAD_NORM,
+    Sense.RATE: Role.LEARNING_RATE,
+    Sense.EQUAL_GROUPS: Role.EQUAL_GROUPS,
+    Sense.REWARD_SPREAD: Role.REWARD_SPREAD,
+    Sense.CUT_OFF: Role.CUT_OFF,
+    Sense.CHOSEN: Role.CHOSEN,
+    Sense.REJECTED: Role.REJECTED,
+    Sense.PAIRS_WON: Role.PAIRS_WON,
+    Sense.KL: Role.KL,
+    Sense.ENTROPY: Role.ENTROPY,
+    Sense.REWARD: Role.REWARD,
+    Sense.ACCURACY: Role.ACCURACY,
+    Sense.SCORE: Role.SCORE,
+    Sense.ERROR_RATE: Role.ERROR_RATE,
+    Sense.GPU_USE: Role.GPU_USE,
+    Sense.MEMORY: Role.MEMORY,
+}
+_SENSES = {role: sense for sense, role in _ROLES.items()}
+_TRAITS_OF_ANY = {Sense.EVALUATION: Trait.HELD_OUT, Sense.PER_TOKEN: Trait.PER_TOKEN, Sense.TIMING: Trait.TIMING}
+_NEVER_COUNT = (Role.GRAD_NORM, Role.LEARNING_RATE, Role.KL, Role.ENTROPY)
+_MOST_RESULTS_IN_A_ROW = 3  # so few are other evaluation sets, or a batch and its summary; more are batches
+_METRICS = (Role.ACCURACY, Role.SCORE, Role.ERROR_RATE)
+_WITH_UNITS = (Role.MEMORY, Role.GPU_USE)
+_NEVER_SETTINGS = (Role.LOSS, Role.EVAL_LOSS, Role.PEAK, Role.LOSS_OMITTED, Role.SKIPPED)
+
+
+def traits_of(survey: Survey, name: str) -> frozenset[Trait]:
+    vocabulary = survey.vocabulary
+    holds = {
+        Trait.TOTAL: is_whole_loss(survey, name),
+        Trait.AVERAGE: vocabulary.means(name, Sense.AVERAGE),
+        Trait.STAND_IN: vocabulary.weight(name, Sense.LOSS) < FULL_WEIGHT,
+        Trait.CROSS_ENTROPY: vocabulary.means(name, Sense.CROSS_ENTROPY),
+        Trait.PERPLEXITY: vocabulary.means(name, Sense.PERPLEXITY),
+    }
+    return frozenset(trait for trait, held in holds.items() if held)
+
+
+def find_other_series(
+    survey: Survey,
+    losses: Losses,
+    set_aside: Sequence[tuple[Column, Role]],
+    loss: Series | None,
+    step_column: Column | None,
+) -> tuple[Series, ...]:
+    """Returns every series but the main loss, with its steps. Within each role, the most telling comes first."""
+    found = [(scored.candidate.column, Role.LOSS) for scored in losses.training]
+    found += [(scored.candidate.column, Role.EVAL_LOSS) for scored in losses.evaluation]
+    found = [(column, role) for column, role in found if not survey.vocabulary.means(column.name, Sense.PEAK)]
+    taken = {scored.candidate.label for scored in (*losses.training, *losses.evaluation)}
+    if losses.main:
+        taken.add(losses.main.label)
+    if trains_a_policy(survey):
+        monitored = {column.name for column, role in found if role is Role.LOSS and _is_kl_or_entropy(survey, column)}
+        found = [(column, role) for column, role in found if column.name not in monitored]
+        taken -= monitored
+    others = (*found, *set_aside, *_roles_by_name(survey, taken, loss))
+    built = (_series_of(survey, column, role, loss, step_column) for column, role in others)
+    return tuple(series for series in built if series is not None)
+
+
+def _is_kl_or_entropy(survey: Survey, term: Column) -> bool:
+    """Whether a term such as `kl_loss` is a policy's KL or entropy. If not finite, it stays a term of the loss."""
+    return survey.vocabulary.means(term.name, Sense.KL, Sense.ENTROPY) and bool(np.isfinite(term.value).all())
+
+
+def _role_of(survey: Survey, column: Column) -> Role:
+    role = next((role for sense, role in _ROLES.items() if survey.vocabulary.means(column.name, sense)), Role.OTHER)
+    # Some loggers write the step of each value under a name like its own.
+    return Role.OTHER if role in _NEVER_COUNT and behaviour.acts_as_counter(column.value) else role
+
+
+def _roles_by_name(survey: Survey, taken: set[str], loss: Series | None) -> Iterator[tuple[Column, Role]]:
+    """Yields the columns that are not `taken` as losses, each with its role. The best name for a role comes first."""
+    vocabulary = survey.vocabulary
+    roles = {column.name: _role_of(survey, column) for column in survey.log.columns}
+
+    def merit(column: Column) -> tuple[float, int]:
+        sense = _SENSES.get(roles[column.name])
+        return vocabulary.weight(column.name, sense) if sense else 0, len(column)
+
+    measured = [column for column in survey.log.columns if roles[column.name] in _WITH_UNITS]
+    columns = [column for column in survey.log.columns if roles[column.name] not in _WITH_UNITS]
+    measured = in_one_unit(measured, vocabulary)
+    yield from ((limit, Role.OTHER) for limit in limits_of(measured, survey.log))
+    for column in sorted((*columns, *measured), key=merit, reverse=True):
+        name, role = column.name, roles[column.name]
+        if role is Role.PEAK:
+            is_wanted = bool(loss and name.startswith(loss.name + "_"))
+        elif role is Role.OTHER:
+            is_label = is_made_up(name) or vocabulary.means(name, Sense.TIME, *COUNTERS)
+            is_stray = survey.log.printed and len(column) < 2  # console text is full of numbers that are printed once
+            is_wanted = name not in taken and not is_label and not is_stray
+        else:
+            is_wanted = name not in taken
+        if is_wanted and len(column):
+            parts = by_split(survey, column) if role in _METRICS else [column]
+            yield from ((part, role) for part in parts)
+
+
+def _series_of(
+    survey: Survey, column: Column, role: Role, loss: Series | None, step_column: Column | None
+) -> Series | None:
+    """Returns a column as a series with traits and steps, or None if it holds no readings."""
+    traits = traits_of(survey, column.name) if role in (Role.LOSS, Role.EVAL_LOSS) else frozenset()
+    traits |= {trait for sense, trait in _TRAITS_OF_ANY.items() if survey.vocabulary.means(column.name, sense)}
+    if role is Role.KL and survey.vocabulary.weight(column.name, Sense.KL) < FULL_WEIGHT:
+        traits |= {Trait.STAND_IN}
+    if loss is not None and survey.log.printed:
+        if role not in _NEVER_SETTINGS:
+            column = _without_settings(survey, column, role, loss)
+        if role is Role.EVAL_LOSS or (role in _METRICS and Trait.HELD_OUT in traits and len(column)):
+            column = _one_for_each_evaluation(survey, column, loss)
+    series = Series(column.name, role, column.value, column.row, value_unit=column.unit, traits=traits)
+    if loss is None:
+        return aligned_with_counter(survey, series, step_column) if step_column else series
+    return aligned_with_loss(survey, series, loss, step_column) if len(series) else None
+
+
+def _without_settings(survey: Survey, column: Column, role: Role, loss: Series) -> Column:
+    """Drops values from before training starts: `lr=0.1` is then a setting, not a reading."""
+    if column.row[0] >= loss.row[0]:
+        return column
+    keep = column.row >= loss.row[0]
+    if role is Role.LOSS_SCALE:  # steps that were skipped for overflow have a scale, and no loss
+        for skipped in survey.columns(Sense.SKIPPED):
+            keep |= np.isfinite(skipped.on(column.row))
+    return column.select(keep)
+
+
+def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> Column:
+    """Keeps one value of an evaluation that shows batch by batch, as a running mean, or on the training bar after."""
+    after = np.searchsorted(loss.row, column.row, side="right")
+    lasts = np.flatnonzero(np.append(after[1:] != after[:-1], True))
+    sizes = np.diff(lasts, prepend=-1)
+    bar = survey.log.column(BAR)
+    on_a_bar = bar is not None and np.isfinite(bar.on(column.row[-1:])[0])
+    has_many_values = median(sizes.astype(np.float64)) > _MOST_RESULTS_IN_A_ROW
+    is_batches = has_many_values and not on_a_bar and Fact.RUNNING_MEAN not in survey.log.facts
+    values = np.add.reduceat(column.value, lasts - sizes + 1) / sizes if is_batches else column.value[lasts]
+    column = replace(column, row=column.row[lasts], value=values)
+    lingers = same_as_previous(column.value, len(column)) & np.isfinite(column.value)
+    return column.select(~lingers) if on_a_bar and lingers.mean() > 0.5 else column
