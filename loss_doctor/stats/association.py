@@ -14,11 +14,11 @@ import numpy as np
 from loss_doctor.model.arrays import Floats, Ints, Mask
 
 _SHUFFLES, _SHUFFLES_AT_ONCE = 1000, 50
-_TIE = 1e-9
+_TIE = 1e-9  # scores this close differ only by rounding
 
 
 class Groups(NamedTuple):
-    """Each is the items that lie in two of `sets`, which may be the same one."""
+    """Groups of items. Each holds the items that lie in two of `sets`, which may be the same one."""
 
     sets: Mask  # a row for each set, a column for each item
     first: Ints
@@ -35,20 +35,21 @@ class Association:
 
     def scores(self, members: Mask) -> Floats:
         """The logarithm of each row's p-value."""
-        sizes, place = np.unique(members.sum(axis=1), return_inverse=True)
-        return np.asarray(self._log_tails(sizes)[place, members[:, self.marked].sum(axis=1)])
+        sizes, size_index = np.unique(members.sum(axis=1), return_inverse=True)
+        return np.asarray(self._log_tails(sizes)[size_index, members[:, self.marked].sum(axis=1)])
 
     def p_value(self, groups: Groups, score: float, level: float) -> float:
         """The chance of so low a score in any group. Past `level` it is only known to be past it."""
         if score < math.log(level):  # Bonferroni's bound settles it
             return math.exp(score)
         members = groups.members()
-        sizes, place = np.unique(members.sum(axis=1), return_inverse=True)
-        tails = self._log_tails(sizes)[place]
+        sizes, size_index = np.unique(members.sum(axis=1), return_inverse=True)
+        tails = self._log_tails(sizes)[size_index]
         needed = (tails + groups.log_cost[:, None] > score + _TIE).sum(axis=1)
-        able = needed <= np.minimum(sizes[place], self.marked.sum())
+        able = needed <= np.minimum(sizes[size_index], self.marked.sum())
         rows, needed = members[able].astype(np.float32), needed[able].astype(np.float32)
-        rng, as_strong = np.random.default_rng(0), 1  # the same runs always get the same answer
+        rng = np.random.default_rng(0)  # the same runs always get the same answer
+        as_strong = 1  # the real marks count as one shuffle
         batch = np.tile(self.marked.astype(np.float32), (_SHUFFLES_AT_ONCE, 1))
         for _ in range(_SHUFFLES // _SHUFFLES_AT_ONCE):
             as_strong += int((rng.permuted(batch, axis=1) @ rows.T >= needed).any(axis=1).sum())

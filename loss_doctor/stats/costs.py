@@ -16,23 +16,25 @@ class Lines:
         # Each stretch is summed from its own first point, so that no precision is lost to what came before it.
         self._x, self._y = x, y
         dx, dy = x[:, None] - x, y[:, None] - y
-        w = _is_a_stretch(len(x)) * weight[:, None]
+        w = _lower_triangle(len(x)) * weight[:, None]
         wx, wy = w * dx, w * dy
         # Tables are used again as they fall free, since a new one would not be in the processor's cache.
         dx *= wx
-        self._weight, self._sx, self._sy, sxx, sxy, syy = map(_summed_down, (w, wx, wy, dx, wx * dy, _times(dy, wy)))
+        terms = (w, wx, wy, dx, wx * dy, _multiply_in_place(dy, wy))
+        self._weight, self._sx, self._sy, sxx, sxy, syy = map(_cumsum_in_place, terms)
         with np.errstate(invalid="ignore"):  # where `first` is the later
             mean_x = self._sx / self._weight
             sxx -= self._sx * mean_x
-            sxy -= _times(mean_x, self._sy)
+            sxy -= _multiply_in_place(mean_x, self._sy)
             np.copyto(sxx, np.inf, where=sxx <= 0)  # one point has no slope
-            self._spread, self._slope = sxx, sxy / sxx
-            syy -= _times(sxy, self._slope)
-            syy -= _times(np.divide(self._sy, self._weight, out=mean_x), self._sy)
-        self.costs: Floats = syy
+            self._spread = sxx
+            self._slope = sxy / sxx
+            syy -= _multiply_in_place(sxy, self._slope)
+            syy -= _multiply_in_place(np.divide(self._sy, self._weight, out=mean_x), self._sy)
+        self.costs: Floats = syy  # the weighted sum of squared residuals
 
     def fitted(self, first: int, last: int) -> tuple[Floats, Floats]:
-        """One line's value at each of its points, and the standard error of that."""
+        """Returns the value of one stretch's line at each of its points, and the standard error of that."""
         weight, sx, sy, slope, spread = (
             table.item(last, first) for table in (self._weight, self._sx, self._sy, self._slope, self._spread)
         )
@@ -41,17 +43,17 @@ class Lines:
 
 
 @lru_cache(maxsize=8)
-def _is_a_stretch(count: int) -> Floats:
+def _lower_triangle(count: int) -> Floats:
     return np.tri(count)
 
 
-def _times(spent: Floats, factor: Floats) -> Floats:
-    spent *= factor
-    return spent
+def _multiply_in_place(table: Floats, factor: Floats) -> Floats:
+    table *= factor
+    return table
 
 
-def _summed_down(table: Floats) -> Floats:
-    """Running sums of the columns, in place. Each addition waits for the last, so two columns go as one complex."""
+def _cumsum_in_place(table: Floats) -> Floats:
+    """Sums down the columns. Each addition waits for the last, so two columns are added at once, as one complex."""
     pairs = table[:, : len(table) // 2 * 2].view(np.complex128)  # the last column has one entry, and needs none
     pairs.cumsum(axis=0, out=pairs)
     return table

@@ -43,13 +43,16 @@ class Interval(NamedTuple):
 class Estimate(NamedTuple):
     value: float
     error: float  # its standard error
-    degrees: float  # of freedom, behind that error
+    degrees: float  # the degrees of freedom behind that error
 
     def minus(self, other: Estimate) -> Estimate:
         return Estimate(self.value - other.value, math.hypot(self.error, other.error), min(self.degrees, other.degrees))
 
     def exceeds(self, least: float = 0.0, tries: float = 1) -> Certainty:
-        """By Student's t. `tries` is the number of estimates of which this was picked as the most extreme."""
+        """Returns how sure it is, by Student's t, that the true value is above `least`.
+
+        `tries` is the number of estimates of which this was picked as the most extreme.
+        """
         distance = (least - self.value) / self.error
         if_normal = certainty_of(tries * NormalDist().cdf(distance))
         # The heavier tails of t can only weaken a claim.
@@ -60,6 +63,7 @@ class Estimate(NamedTuple):
         return certainty_of(tries * float(stdtr(self.degrees, distance)))
 
     def interval(self) -> Interval:
+        """Returns the 95% confidence interval."""
         if self.degrees >= _NEARLY_NORMAL:
             margin = self.error * NormalDist().inv_cdf(1 - _BEYOND_AN_INTERVAL)
         else:

@@ -8,7 +8,8 @@ import numpy as np
 
 from loss_doctor.model.arrays import Floats, Ints, Mask
 
-MAD_TO_SIGMA = 1.4826
+MAD_TO_SIGMA = 1.4826  # turns the median absolute deviation of normal noise into its standard deviation
+_UPPER_QUARTILE_IN_SIGMAS = 1.15  # three quarters of normal noise lie within this many standard deviations
 # Standard errors beyond which a difference is not put down to chance.
 SIGNIFICANT = 3.0
 # A median or a spread is as good from this many readings as from millions.
@@ -16,7 +17,8 @@ SAMPLE_SIZE = 50_000
 # Readings whose median shrugs off two outliers, and still shows a sudden change.
 SHORT_WINDOW = 5
 LARGEST = 1e150  # squares and differences of these stay finite
-_MOST_DECIMALS, _EXACT = 10, 1e-12
+_MOST_DECIMALS = 10  # values with more count as not rounded
+_EXACT = 1e-12  # a relative difference this small comes from floating point alone
 
 
 def median(values: Floats) -> float:
@@ -36,7 +38,7 @@ def _middle(ordered: Floats) -> float:
 
 
 def sample(values: Floats) -> Floats:
-    """Enough of them, evenly spaced."""
+    """Returns about `SAMPLE_SIZE` evenly spaced values, or all of them if there are fewer."""
     return values[:: max(1, len(values) // SAMPLE_SIZE)]
 
 
@@ -50,55 +52,56 @@ def row_medians(rows: Floats) -> Floats:
 
 
 def block_medians(values: Floats, size: int) -> Floats:
-    """Of whole blocks only."""
+    """Returns the median of each block of `size` values. An incomplete last block is left out."""
     return values if size == 1 else row_medians(values[: len(values) // size * size].reshape(-1, size))
 
 
 def rolling_median(values: Floats, size: int) -> Floats:
-    """One for each full window. Meant for short arrays or narrow windows."""
+    """Returns the median of each full window. Meant for short arrays or narrow windows."""
     size = min(size, len(values))
     return row_medians(values[np.arange(len(values) - size + 1)[:, None] + np.arange(size)])
 
 
 def spread(values: Floats) -> float:
-    """A standard deviation. Coarse printing can make most values equal, so the quartiles get a say too."""
+    """Returns a robust standard deviation. Coarse printing can make most values equal, so a quartile counts too."""
     if len(values) < 2:
         return 0.0
     deviations = np.abs(values - median(values))
     deviations.sort()
-    return max(MAD_TO_SIGMA * _middle(deviations), float(deviations[round(0.75 * (len(values) - 1))]) / 1.15)
+    upper_quartile = float(deviations[round(0.75 * (len(values) - 1))])
+    return max(MAD_TO_SIGMA * _middle(deviations), upper_quartile / _UPPER_QUARTILE_IN_SIGMAS)
 
 
 def noise(values: Floats) -> float:
-    """The scatter of single readings about their trend."""
+    """Returns the standard deviation of single readings about their trend."""
     stride = max(1, len(values) // SAMPLE_SIZE)
     return spread(values[1::stride] - values[:-1:stride]) / math.sqrt(2)
 
 
 def resolution(values: Floats) -> float:
-    """The unit of the last printed digit, or 0 where the values were not rounded."""
-    sample = values[-SAMPLE_SIZE:]
-    sample = sample[np.abs(sample) < 1 / _EXACT]
-    allowed = _EXACT * np.abs(sample)
+    """Returns the unit of the last printed digit, or 0 where the values were not rounded."""
+    recent = values[-SAMPLE_SIZE:]
+    recent = recent[np.abs(recent) < 1 / _EXACT]
+    allowed = _EXACT * np.abs(recent)
     for decimals in range(_MOST_DECIMALS):
-        if (np.abs(sample.round(decimals) - sample) <= allowed).all():
+        if (np.abs(recent.round(decimals) - recent) <= allowed).all():
             return 10.0**-decimals
     return 0.0
 
 
 def trailing(flags: Mask) -> int:
-    """How many flags in a row are set at the end."""
+    """Returns how many flags in a row are set at the end."""
     if not len(flags) or not flags[-1]:
         return 0
     return len(flags) if flags.all() else int(flags[::-1].argmin())
 
 
 def stretches(flags: Mask) -> tuple[Ints, Ints]:
-    """Where each unbroken run of set flags starts, and where it has ended."""
+    """Returns the index at which each unbroken run of set flags starts, and the index just after its end."""
     edges = np.flatnonzero(np.diff(np.concatenate(([False], flags, [False]))))
     return edges[0::2], edges[1::2]
 
 
 def best_split(evidence: Floats) -> int:
-    """The changepoint: the place from which evidence for a change adds up to most."""
+    """Returns the changepoint: the index from which the evidence for a change adds up to most."""
     return int(np.concatenate(([0.0], np.cumsum(evidence[:-1]))).argmin())

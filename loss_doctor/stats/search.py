@@ -8,7 +8,7 @@ from loss_doctor.model.arrays import Floats
 
 
 def cheapest_cuts(costs: Floats, penalty: float) -> list[int]:
-    """The edges, from 0 to n, of the pieces whose costs and penalties add up to least (optimal partitioning).
+    """Returns the edges, from 0 to n, of the pieces whose costs and penalties add up to least (optimal partitioning).
 
     `costs[last, first]` is the cost of one piece from point `first` to point `last`, both included.
     Where `first` is the later, any number will do.
@@ -16,11 +16,12 @@ def cheapest_cuts(costs: Floats, penalty: float) -> list[int]:
     count = len(costs)
     pieces = np.where(np.tri(count, dtype=np.bool_), costs + penalty, np.inf)
     # The least cost of all that comes before each point, and of the whole. Each round allows one more piece.
-    before, every = np.append(0.0, pieces[:, 0]), np.arange(count)
+    before = np.append(0.0, pieces[:, 0])
+    indices = np.arange(count)
     while True:
         options = pieces + before[:-1]
         starts = options.argmin(axis=1)
-        least = options[every, starts]
+        least = options[indices, starts]
         if not (least < before[1:]).any():
             break
         before[1:] = least
