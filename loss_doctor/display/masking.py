@@ -10,7 +10,7 @@ _KNOWN_PREFIX = (
     r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abprs]-|wandb_v1_|AIza)[\w-]{16,}|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"
     r"|\beyJ[\w-]{10,}\.[\w.-]{10,}"
 )
-_SHORTEST_PREFIXED = 19
+_SHORTEST_PREFIXED = 19  # characters; a line with no word this long cannot match the pattern above
 
 # What follows one of these names is a secret, whatever it looks like.
 _SECRET_NAME = (
@@ -23,19 +23,19 @@ _DOUBTFUL_NAME = r"(?:key|token|sig|signature|auth|pass)"
 _RANDOM = r"(?=[A-Za-z]{0,40}\d)(?=\d{0,40}[A-Za-z])[A-Za-z\d]{12}|[A-Za-z]{24}|[a-f\d]{8}-[a-f\d]{4}-"
 _TENSOR_NAME = r"[\w.]{1,400}\.(?:weight|bias|running_mean|running_var|num_batches_tracked)\W{0,3}"
 _NO_VALUE = r"(?i)none|null|true|false|<.*>|\*+"
+# A line with none of these words is spared the patterns for URLs and names.
 _CUES = ("key", "token", "sig", "auth", "pass", "pwd", "secret", "credential", "cookie", "bearer", "login", "://")
 
 _SCHEME = r"(?:(?:basic|bearer|token|digest|negotiate|apikey) )?"
 _OPENING_QUOTE = r"""(?:\[?b?\\?(?P<quote>['"]))?"""
 _VALUE = _OPENING_QUOTE + _SCHEME + r"""(?P<value>(?(quote)(?:(?!(?P=quote)).){1,4000}|[^\s'"]{1,4000}))"""
 _ASSIGNED = r"""\\?['"]?\ {0,40}[=:]\ {0,40}|\ ?\.{3,100}\ """
-_OTHER_PLACE = r"(?:api )?key provided|bearer|login(?: --\w{1,9})?"
-_AFTER_A_NAME = (
-    rf"(?i)(?P<name>{_OTHER_PLACE}|{_SECRET_NAME}|{_DOUBTFUL_NAME})(?P<gap>{_ASSIGNED}|['\"], ?|\(|\ {{1,9}})"
-)
-_LONGEST_FLAG = 40
+_SECRET_PHRASE = r"(?:api )?key provided|bearer|login(?: --\w{1,9})?"
+_GAP = rf"{_ASSIGNED}|['\"], ?|\(|\ {{1,9}}"
+_NAME_AND_GAP = rf"(?i)(?P<name>{_SECRET_PHRASE}|{_SECRET_NAME}|{_DOUBTFUL_NAME})(?P<gap>{_GAP})"
+_LONGEST_FLAG = 40  # characters before a name that are searched for the "--" of a flag
 _NEXT_FIELD = r"[&;,][\w-]{1,40}=|[,;)\]}]{1,9}$"
-# Each with a word that is on every such line. The first group stays.
+# Patterns, keyed by a word that is on every line that they match. The first group is kept, and the rest is masked.
 _BY_CUE = {
     "curl": r"( (?:-u|--user)[ =][^\s:]{1,100}:)\S{1,400}",
     "login": r"(\blogin\b.{0,200}? -p[ =])\S{1,400}",
@@ -61,23 +61,26 @@ def names_a_secret(key: str) -> bool:
 
 
 def masked(text: str) -> str:
-    """One printable line, without secrets. They are known by their place, or by a prefix."""
+    """Returns the text as one printable line without secrets, which are known by their context or their prefix."""
     text = printable(text)
     if max(map(len, text.split()), default=0) >= _SHORTEST_PREFIXED:
         text = re.sub(_KNOWN_PREFIX, MASK, text)
-    for cue, place in _BY_CUE.items():
-        text = re.sub(place, rf"\1{MASK}", text) if cue in text else text
+    for cue, pattern in _BY_CUE.items():
+        if cue in text:
+            text = re.sub(pattern, rf"\1{MASK}", text)
     lowered = text.lower()
     if not any(cue in lowered for cue in _CUES):
         return text
-    for place in _IN_A_URL if "://" in text or "?" in text else ():
-        text = re.sub(place, rf"\1{MASK}", text)
+    if "://" in text or "?" in text:
+        for pattern in _IN_A_URL:
+            text = re.sub(pattern, rf"\1{MASK}", text)
     return _without_named_secrets(text)
 
 
 def _without_named_secrets(text: str) -> str:
-    kept, position = [], 0
-    for name in re.finditer(_AFTER_A_NAME, text):
+    kept = []
+    position = 0
+    for name in re.finditer(_NAME_AND_GAP, text):
         found = re.compile(_VALUE, re.IGNORECASE).match(text, name.end())
         if found is None or name.start() < position:
             continue

@@ -1,6 +1,7 @@
 """The values of a run's settings, as people would write them."""
 
-_DIGITS = 4
+_DIGITS = 4  # significant ones, as in all other numbers that are shown
+_FLOAT_DIGITS = 17  # tell any two floats apart
 
 
 def setting_text(value: object) -> str:
@@ -12,9 +13,13 @@ def setting_text(value: object) -> str:
 
 
 def threshold_text(value: float, beyond: float) -> str:
-    """In few digits, and still true: rounded towards the nearest value `beyond` the threshold, but never as far."""
-    for digits in range(_DIGITS, 17):
-        unit = 10.0 ** (int(f"{value:e}".partition("e")[2]) - digits + 1)
+    """Returns a threshold in few digits, such that a condition stated with it stays true.
+
+    It is rounded towards `beyond`, the nearest value on its other side, but never as far.
+    """
+    for digits in range(_DIGITS, _FLOAT_DIGITS):
+        exponent = int(f"{value:e}".partition("e")[2])
+        unit = 10.0 ** (exponent - digits + 1)
         for candidate in (value, value + (unit if beyond > value else -unit)):
             rounded = float(f"{candidate:.{digits}g}")
             if isinstance(value, float) and (beyond < rounded <= value or value <= rounded < beyond):

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 def number(value: float) -> str:
     if not math.isfinite(value):
         return "NaN" if math.isnan(value) else str(value)
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e7 else f"{value + 0.0:.4g}"
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e7 else f"{value + 0.0:.4g}"  # adding 0.0 turns -0.0 into 0.0
 
 
 def apart(first: float, second: float) -> tuple[str, str]:
-    """Both, with as many more digits as it takes to tell them apart."""
+    """Returns two numbers as text, with as many more digits as it takes to tell them apart."""
     finer = ((f"{first:.{digits}g}", f"{second:.{digits}g}") for digits in range(5, 10))
     usual = number(first), number(second)
     return next((pair for pair in (usual, *finer) if pair[0] != pair[1]), usual)
@@ -27,20 +27,25 @@ def step_label(step: float) -> str:
 
 
 def share(fraction: float) -> str:
-    """As a percentage, unless it is too small to read as one."""
+    """Returns a fraction as a percentage, unless it is too small or too large to read as one."""
     if fraction < 1e-4:
         return f"{fraction:.0e}".replace("e-0", "e-")
-    return f"{100 * fraction:.2g}%" if fraction < 0.1 else f"{fraction:,.0%}" if fraction < 1e4 else times(fraction)
+    if fraction < 0.1:
+        return f"{100 * fraction:.2g}%"
+    return f"{fraction:,.0%}" if fraction < 1e4 else times(fraction)
 
 
 def times(ratio: float) -> str:
-    return f"{ratio:.1f}x" if ratio < 10 else f"{ratio:,.0f}x" if ratio < 1e6 else f"{ratio:.0e}x"
+    if ratio < 10:
+        return f"{ratio:.1f}x"
+    return f"{ratio:,.0f}x" if ratio < 1e6 else f"{ratio:.0e}x"
 
 
 def duration(seconds: float) -> str:
     for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
-            return f"{seconds / size:.{int(seconds < 10 * size)}f} {unit}".replace(".0 ", " ")
+            decimals = 1 if seconds < 10 * size else 0
+            return f"{seconds / size:.{decimals}f} {unit}".replace(".0 ", " ")
     return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.2g} s"
 
 
@@ -49,12 +54,13 @@ def counted(count: int, noun: str) -> str:
 
 
 def change(level: float, reading: float) -> str:
+    """Returns text such as "about 2 to 9 (4.5x)"."""
     ratio = f" ({times(reading / level)})" if level > 0 else ""
     return f"{about(level)} to {number(reading)}{ratio}"
 
 
 def distance(value: float, reference: float) -> str:
-    """As a share of the reference, which says nothing if that lies on the other side of zero."""
+    """Returns how far a value is from a reference: as a share of it, or as a difference if their signs differ."""
     if not (min(value, reference) > 0 or max(value, reference) < 0):
         return number(abs(value - reference))
     ratio = value / reference

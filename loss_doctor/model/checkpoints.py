@@ -25,29 +25,34 @@ _SAVED_BESIDE_A_MODEL = re.compile(
 
 
 def are_steps(numbers: Collection[float], reached: float) -> bool:
-    """Numbers that lie close together, and far below the step that the run reached, count epochs or saves."""
+    """Whether the numbers in checkpoints' names are steps.
+
+    Numbers that lie close together, and far below the step that the run reached, count epochs or saves.
+    """
+    if not numbers:
+        return True
     ordered = sorted(numbers)
-    spacing = ordered[-1] - (ordered[-2] if len(ordered) > 1 else 0) if ordered else 0
-    return not ordered or spacing >= _FEWEST_STEPS_APART or 2 * ordered[-1] >= reached
+    previous = ordered[-2] if len(ordered) > 1 else 0
+    return ordered[-1] - previous >= _FEWEST_STEPS_APART or 2 * ordered[-1] >= reached
 
 
 def safe_margin(onset: float, unit: str) -> float:
-    """In steps, or else one epoch or reading."""
+    """Returns how long before the onset a checkpoint must have been saved: some steps, or one epoch or reading."""
     return min(_SAFE_STEPS, _SAFE_SHARE * onset) if unit == "step" else 1.0
 
 
 def series_of(path: str | PurePath) -> str:
-    """What the checkpoints that differ only in their numbers have in common."""
+    """Returns the path without its digits, which is the same for all checkpoints of one series."""
     return re.sub(r"\d+", "", str(path))
 
 
 def may_hold_weights(path: str) -> bool:
-    """Samples and an optimizer's state are numbered by step too, but a job cannot be resumed from them."""
+    """False for samples and an optimizer's state, which are numbered by step too but cannot be resumed from."""
     return not _SAVED_BESIDE_A_MODEL.search(PurePath(path).name)
 
 
 def path_in(event: Event) -> str:
-    """Of the checkpoint that was saved or removed. Empty if the log does not give it."""
+    """Returns the path of the checkpoint that an event saved or removed, or "" if the log does not give it."""
     if event.path or event.row < 0:
         return event.path or event.text
     paths = (path for path in _PATH.findall(event.text) if not _DATE_OR_PACE.fullmatch(path))

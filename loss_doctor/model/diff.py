@@ -27,7 +27,7 @@ class SharedCurve(NamedTuple):
 
 @dataclass(frozen=True)
 class ChangedSetting:
-    """None also stands for a setting that one run does not have."""
+    """A setting in which the runs differ. A value of None also stands for a setting that one run does not have."""
 
     name: str
     old: Value
@@ -38,17 +38,17 @@ class ChangedSetting:
 @dataclass(frozen=True)
 class SeriesGap:
     name: str
-    steps: int  # that the two runs share
+    steps: int  # how many the two runs share
     typical_gap: float  # the median, as a share of the old value, without its sign
     largest_gap: float
-    counts: bool  # towards the grade; a series of unknown meaning may be a timer
+    counts: bool  # whether it affects the grade; a series of unknown meaning may be a timer, and does not
 
 
 @dataclass(frozen=True)
 class Diff:
     grade: Grade
     same_batches: bool
-    first_step: float | None  # at which they differ by more than rounding; None if they saw other batches
+    first_step: float | None  # where they first differ by more than rounding; None if they saw other batches
     first_series: str | None
     settings: tuple[ChangedSetting, ...]
     summary: str  # one sentence that says why it has its grade
@@ -64,5 +64,5 @@ class Diff:
     curve: SharedCurve | None = field(default=None, repr=False, compare=False)  # for plots
 
     def meets(self, grade: Grade) -> bool:
-        """Whether it has this grade or a better one."""
+        """Whether the diff has this grade or a better one."""
         return GRADES.index(self.grade) <= GRADES.index(one_of(grade, GRADES, "grade"))

@@ -12,10 +12,10 @@ from loss_doctor.model.failures import Failure, failures_in
 from loss_doctor.model.log import BARE_BAR, DEAD_KERNEL, Event, EventKind, Fact, Topic
 from loss_doctor.model.run import Run
 
-STRAY_READINGS = 2  # that other ranks, or a buffer, may still print after an error
+STRAY_READINGS = 2  # how many readings other ranks, or a buffer, may still print after an error
 _STEPS_OF_A_TRIAL = 2  # a cell that tries the model on a batch or two has not trained it
-_OF_A_SCHEDULER = (Topic.CANCELLED, Topic.TIME_LIMIT)
-_GOING_ON = (EventKind.RESUME, EventKind.RELAUNCH, EventKind.SETUP, EventKind.FINISH)
+_SCHEDULER_TOPICS = (Topic.CANCELLED, Topic.TIME_LIMIT)
+_SIGNS_OF_GOING_ON = (EventKind.RESUME, EventKind.RELAUNCH, EventKind.SETUP, EventKind.FINISH)
 
 
 class Progress(StrEnum):
@@ -60,33 +60,35 @@ class Outcome(Enum):
     UNKNOWN = auto()
 
 
-class _Row(NamedTuple):
+class _OutcomeRow(NamedTuple):
+    """An outcome, and the facts that it applies to. A fact that is not given may have any value."""
+
     outcome: Outcome
     error: Collection[Error] = tuple(Error)
     progress: Collection[Progress] = tuple(Progress)
     closing: Collection[Closing] = tuple(Closing)
 
 
-_SURE = (Error.EXCEPTION, Error.DEATH, Error.DEBUGGER)
+_SURE_ERRORS = (Error.EXCEPTION, Error.DEATH, Error.DEBUGGER)
 _UNFINISHED = (Progress.LOADING, Progress.SET_UP, Progress.SHORT)
 _SAYS_FINISHED = (Closing.WORDS, Closing.EXIT_ZERO, Closing.BEFORE_THE_ERROR)
 # The first row that fits decides.
-_TABLE = (
-    _Row(Outcome.INTERRUPTED, [Error.INTERRUPT]),
-    _Row(Outcome.INTERRUPTED, [Error.DEBUGGER], [Progress.UNDER_WAY, Progress.COMPLETE]),
-    _Row(Outcome.LATER_CELL_FAILED, [Error.EXCEPTION], closing=[Closing.IN_AN_EARLIER_CELL]),
-    # The program outlived it. Closing words alone do not show that, since scripts print them whatever happened.
-    _Row(Outcome.FINISHED, [Error.EXCEPTION], [Progress.COMPLETE], [Closing.WORDS, Closing.EXIT_ZERO]),
-    _Row(Outcome.FINISHED, [Error.EXCEPTION], [Progress.UNDER_WAY], [Closing.EXIT_ZERO]),
-    _Row(Outcome.DIED_AFTER_FINISHING, _SURE, closing=[Closing.BEFORE_THE_ERROR]),
-    _Row(Outcome.DIED, _SURE),
-    _Row(Outcome.FINISHED, closing=_SAYS_FINISHED),
-    _Row(Outcome.DIED, [Error.REMARK], _UNFINISHED),
-    _Row(Outcome.FINISHED, progress=[Progress.COMPLETE]),
-    _Row(Outcome.UNKNOWN, closing=[Closing.BY_OTHERS]),
-    _Row(Outcome.NEVER_STARTED, progress=[Progress.SET_UP]),
-    _Row(Outcome.STOPPED_SHORT, progress=[Progress.SHORT]),
-    _Row(Outcome.UNKNOWN),
+_OUTCOMES = (
+    _OutcomeRow(Outcome.INTERRUPTED, [Error.INTERRUPT]),
+    _OutcomeRow(Outcome.INTERRUPTED, [Error.DEBUGGER], [Progress.UNDER_WAY, Progress.COMPLETE]),
+    _OutcomeRow(Outcome.LATER_CELL_FAILED, [Error.EXCEPTION], closing=[Closing.IN_AN_EARLIER_CELL]),
+    # The program outlived the exception. Closing words alone do not show that: scripts print them whatever happened.
+    _OutcomeRow(Outcome.FINISHED, [Error.EXCEPTION], [Progress.COMPLETE], [Closing.WORDS, Closing.EXIT_ZERO]),
+    _OutcomeRow(Outcome.FINISHED, [Error.EXCEPTION], [Progress.UNDER_WAY], [Closing.EXIT_ZERO]),
+    _OutcomeRow(Outcome.DIED_AFTER_FINISHING, _SURE_ERRORS, closing=[Closing.BEFORE_THE_ERROR]),
+    _OutcomeRow(Outcome.DIED, _SURE_ERRORS),
+    _OutcomeRow(Outcome.FINISHED, closing=_SAYS_FINISHED),
+    _OutcomeRow(Outcome.DIED, [Error.REMARK], _UNFINISHED),
+    _OutcomeRow(Outcome.FINISHED, progress=[Progress.COMPLETE]),
+    _OutcomeRow(Outcome.UNKNOWN, closing=[Closing.BY_OTHERS]),
+    _OutcomeRow(Outcome.NEVER_STARTED, progress=[Progress.SET_UP]),
+    _OutcomeRow(Outcome.STOPPED_SHORT, progress=[Progress.SHORT]),
+    _OutcomeRow(Outcome.UNKNOWN),
 )
 
 
@@ -94,24 +96,25 @@ class Ending(NamedTuple):
     progress: Progress
     error: Error
     closing: Closing
-    failure: Failure | None  # of the last attempt
-    earlier: tuple[Failure, ...]  # after which the job went on, or was started again
+    failure: Failure | None  # the one that ended the last attempt
+    earlier: tuple[Failure, ...]  # failures after which the job went on, or was started again
 
     @property
     def outcome(self) -> Outcome:
         return next(
             row.outcome
-            for row in _TABLE
+            for row in _OUTCOMES
             if self.error in row.error and self.progress in row.progress and self.closing in row.closing
         )
 
 
 def ending_of(run: Run, stray_readings: float = STRAY_READINGS) -> Ending:
-    progress, failures = _progress(run), failures_in(run)
-    count = _how_many_ended_it(run, failures, progress, 0 if run.live else stray_readings)
-    earlier, final = failures[: len(failures) - count], failures[len(failures) - count :]
-    failure = Failure(tuple(event for one in final for event in one.events), final[-1].steps_after) if final else None
-    return Ending(progress, _form_of(failure), _closing(run, failure), failure, tuple(earlier))
+    progress = _progress(run)
+    failures = failures_in(run)
+    first_final = len(failures) - _count_final_failures(run, failures, progress, 0 if run.live else stray_readings)
+    earlier, final = failures[:first_final], failures[first_final:]
+    failure = Failure(tuple(event for part in final for event in part.events), final[-1].steps_after) if final else None
+    return Ending(progress, _error_form(failure), _closing(run, failure), failure, tuple(earlier))
 
 
 def is_cured(run: Run, row: int) -> bool:
@@ -119,9 +122,12 @@ def is_cured(run: Run, row: int) -> bool:
     loss = run.loss
     if loss is None or run.live or run.finished or _progress(run) is Progress.COMPLETE:
         return True
-    later = run.restarts[loss.row[run.restarts] >= row]
-    reading = max(0, loss.count_before(row + 1) - 1)
-    return not len(later) or bool(np.max(loss.axis[later[0] :]) >= loss.axis[min(reading, later[0] - 1)])
+    later_restarts = run.restarts[loss.row[run.restarts] >= row]
+    if not len(later_restarts):
+        return True
+    restart = later_restarts[0]
+    index_at_row = max(0, loss.count_before(row + 1) - 1)
+    return bool(np.max(loss.axis[restart:]) >= loss.axis[min(index_at_row, restart - 1)])
 
 
 def _progress(run: Run) -> Progress:
@@ -129,54 +135,58 @@ def _progress(run: Run) -> Progress:
         if (run.counter is not None and run.counter.name == BARE_BAR) or Fact.TRAINER in run.facts:
             return Progress.SET_UP
         return Progress.LOADING if run.events_of(EventKind.SETUP) or _left_a_remark(run) else Progress.NOTHING
-    if run.length is None or run.length.is_reached:
-        return Progress.UNDER_WAY if run.length is None else Progress.COMPLETE
+    if run.length is None:
+        return Progress.UNDER_WAY
+    if run.length.is_reached:
+        return Progress.COMPLETE
     return Progress.SHORT if run.length.furthest < run.length.total else Progress.UNDER_WAY
 
 
 def _left_a_remark(run: Run) -> bool:
-    """One that only a program makes: the shell's on a line of its script, or a thread's traceback."""
+    """Whether the log has a line that only a running program leaves: a shell script's error or a thread's traceback."""
     return any(event.topics & {Topic.SCRIPT, Topic.THREAD} for event in run.events)
 
 
-def _how_many_ended_it(run: Run, failures: Sequence[Failure], progress: Progress, stray_readings: float) -> int:
-    """The last failure that no training follows, with any before it of which it is only the echo."""
+def _count_final_failures(run: Run, failures: Sequence[Failure], progress: Progress, stray_readings: float) -> int:
+    """Returns how many failures ended the job: the last, if no training follows, and any of which it is the echo."""
     relaunches = run.events_of(EventKind.RELAUNCH)
     last_attempt = set(run.events[run.events.index(relaunches[-1]) :] if relaunches else run.events)
     # An attempt that ends with no step and no error has cured nothing, if steps remain to be taken.
     if failures and not run.live and progress is Progress.SHORT and last_attempt.isdisjoint(failures[-1].events):
-        return int(failures[-1].steps_after == 0)
+        return 1 if failures[-1].steps_after == 0 else 0
     count = 0
     for failure in reversed(failures):
-        is_set_up_again = any(event.kind in (EventKind.SETUP, EventKind.RESUME) for event in _after(run, failure))
-        is_last = failure.steps_after <= (0 if is_set_up_again else stray_readings)
-        is_last = is_last or _is_in_its_grace_period(run, failure, progress)
+        later_events = _events_after(run, failure)
+        is_set_up_again = any(event.kind in (EventKind.SETUP, EventKind.RESUME) for event in later_events)
+        allowed_steps = 0 if is_set_up_again else stray_readings
+        is_last = failure.steps_after <= allowed_steps or _is_in_its_grace_period(run, failure, progress)
         if not is_last or failure.events[-1] not in last_attempt or _is_caught(run, failure, failures):
             break
         count += 1
-        if failure.has_own_cause and _form_of(failure) is not Error.REMARK:
+        if failure.has_own_cause and _error_form(failure) is not Error.REMARK:
             break
     return count
 
 
 def _is_caught(run: Run, failure: Failure, failures: Sequence[Failure]) -> bool:
-    """The job printed this very exception before and trained on, and this time its closing words follow."""
-    is_habit = any(one.steps_after > STRAY_READINGS and one.culprit.text == failure.culprit.text for one in failures)
-    has_closed = any(event.kind is EventKind.FINISH for event in _after(run, failure))
-    return is_habit and has_closed and not len(run.restarts) and _form_of(failure) is Error.EXCEPTION
+    """Whether the job printed this very exception before and trained on, and this time its closing words follow."""
+    text = failure.culprit.text
+    is_habit = any(other.steps_after > STRAY_READINGS and other.culprit.text == text for other in failures)
+    has_closed = any(event.kind is EventKind.FINISH for event in _events_after(run, failure))
+    return is_habit and has_closed and not len(run.restarts) and _error_form(failure) is Error.EXCEPTION
 
 
 def _is_in_its_grace_period(run: Run, failure: Failure, progress: Progress) -> bool:
-    """A job may train on for a little after the scheduler has said that it is ending it."""
-    if run.live or run.loss is None or progress is Progress.COMPLETE or not failure.says(*_OF_A_SCHEDULER):
+    """Whether the job only trained on for a little after the scheduler had said that it was ending it."""
+    if run.live or run.loss is None or progress is Progress.COMPLETE or not failure.says(*_SCHEDULER_TOPICS):
         return False
     row = failure.events[-1].row
-    goes_on = any(event.kind in _GOING_ON for event in _after(run, failure))
+    goes_on = any(event.kind in _SIGNS_OF_GOING_ON for event in _events_after(run, failure))
     is_brief = len(run.loss) - run.loss.count_before(row) <= run.loss.count_before(row)
     return is_brief and not goes_on and not (run.loss.row[run.restarts] >= row).any()
 
 
-def _form_of(failure: Failure | None) -> Error:
+def _error_form(failure: Failure | None) -> Error:
     if failure is None:
         return Error.NONE
     if failure.culprit.kind is EventKind.INTERRUPT:
@@ -197,7 +207,7 @@ def _closing(run: Run, failure: Failure | None) -> Closing:
         before = {event.kind for event in events if event in events_before}
         if EventKind.CELL in before and EventKind.SETUP not in before and _has_trained(run):
             return Closing.IN_AN_EARLIER_CELL
-        finishes = [event for event in _after(run, failure) if event.kind is EventKind.FINISH]
+        finishes = [event for event in _events_after(run, failure) if event.kind is EventKind.FINISH]
         if EventKind.FINISH in before and not finishes:
             return Closing.BEFORE_THE_ERROR
     else:
@@ -207,7 +217,7 @@ def _closing(run: Run, failure: Failure | None) -> Closing:
     return Closing.BY_OTHERS if run.ends_with(EventKind.CLOSED, EventKind.STOPPED) else Closing.NONE
 
 
-def _after(run: Run, failure: Failure) -> Sequence[Event]:
+def _events_after(run: Run, failure: Failure) -> Sequence[Event]:
     return run.events[run.events.index(failure.events[-1]) + 1 :]
 
 

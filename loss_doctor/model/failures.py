@@ -12,9 +12,9 @@ from loss_doctor.model.log import BARE_BAR, TROUBLE, Event, EventKind, Topic
 from loss_doctor.model.run import Run
 from loss_doctor.model.stops import outside_stops
 
-_NEARBY_LINES = 5
+_NEARBY_LINES = 5  # lines closer than this are taken for parts of one error report
 _SURE_SIGNS = (EventKind.STACK_FRAME, EventKind.FATAL, EventKind.LAUNCHER)
-_SAY_WHY = (EventKind.EXCEPTION, EventKind.FATAL, EventKind.INTERRUPT, EventKind.ERROR)
+_KINDS_WITH_A_REASON = (EventKind.EXCEPTION, EventKind.FATAL, EventKind.INTERRUPT, EventKind.ERROR)
 _NEW_STARTS = (EventKind.RESUME, EventKind.RELAUNCH, EventKind.SETUP)
 
 
@@ -22,20 +22,20 @@ class Failure(NamedTuple):
     """An error, with all that other ranks, the launcher and the scheduler said of it."""
 
     events: tuple[Event, ...]
-    steps_after: int  # that the log still shows
+    steps_after: int  # how many steps the log still shows after the error
 
     @property
     def culprit(self) -> Event:
-        """The first line that says why."""
-        telling = [event for event in self.events if event.kind in _SAY_WHY]
-        telling.sort(key=lambda event: (Topic.ECHO in event.topics, event.kind is EventKind.ERROR))
-        with_status = [event for event in self.events if Topic.EXIT_STATUS in event.topics]
-        return next(iter([*telling, *with_status]), self.events[-1])
+        """The first line that says why the job failed, or else one with its exit status, or else the last."""
+        with_reason = [event for event in self.events if event.kind in _KINDS_WITH_A_REASON]
+        if with_reason:
+            return min(with_reason, key=lambda event: (Topic.ECHO in event.topics, event.kind is EventKind.ERROR))
+        return next((event for event in self.events if Topic.EXIT_STATUS in event.topics), self.events[-1])
 
     @property
     def has_own_cause(self) -> bool:
-        """Otherwise it may be the last of what an earlier error set off."""
-        return self.culprit.kind in _SAY_WHY and Topic.ECHO not in self.culprit.topics
+        """Whether the failure names a cause. If not, it may be the last of what an earlier error set off."""
+        return self.culprit.kind in _KINDS_WITH_A_REASON and Topic.ECHO not in self.culprit.topics
 
     def says(self, *topics: Topic) -> bool:
         return any(not event.topics.isdisjoint(topics) for event in self.events)
@@ -45,27 +45,28 @@ class Failure(NamedTuple):
 
 
 def failures_in(run: Run) -> list[Failure]:
-    """In order. A step, or a new start of the job, comes between one and the next."""
+    """Returns the run's failures in order. A step, or a new start of the job, comes between one and the next."""
     if not run.events_of(*TROUBLE, EventKind.HANDLED):
         return []
-    (rows, steps_left), sure_signs = _steps_left(run), run.events_of(*_SURE_SIGNS)
+    rows, steps_left = _steps_left(run)
+    sure_signs = run.events_of(*_SURE_SIGNS)
     groups: list[tuple[list[Event], int]] = []
     has_started_again = False
     for event in outside_stops(run):
         has_started_again |= event.kind in _NEW_STARTS
         steps_after = int(steps_left[np.searchsorted(rows, rows.dtype.type(event.row))])
-        joins = bool(groups) and groups[-1][1] == steps_after and not has_started_again
-        if not _is_an_error(run, event, joins, sure_signs):
+        joins_last_group = bool(groups) and groups[-1][1] == steps_after and not has_started_again
+        if not _is_an_error(run, event, joins_last_group, sure_signs):
             continue
-        if not joins:
+        if not joins_last_group:
             groups.append(([], steps_after))
         groups[-1][0].append(event)
         has_started_again = False
     return [Failure(tuple(events), steps_after) for events, steps_after in groups]
 
 
-def _is_an_error(run: Run, event: Event, follows_one: bool, sure_signs: Sequence[Event]) -> bool:
-    """Programs also say "error", or name an exception, and go on."""
+def _is_an_error(run: Run, event: Event, follows_an_error: bool, sure_signs: Sequence[Event]) -> bool:
+    """Whether an event is part of a failure. Programs also say "error", or name an exception, and go on."""
     words = run.last_words
     lines_left = None if words is None or words.line is None or event.line is None else words.line - event.line
     if event.kind is EventKind.HANDLED:  # `run` may add one line, with the job's ending
@@ -75,7 +76,7 @@ def _is_an_error(run: Run, event: Event, follows_one: bool, sure_signs: Sequence
     if event.kind is EventKind.EXCEPTION and event.opening is None:
         is_closing = lines_left is not None and lines_left < _NEARBY_LINES
         return (
-            follows_one
+            follows_an_error
             or is_closing
             or Topic.GPU_MEMORY in event.topics
             or any(_is_near(event, sign) for sign in sure_signs)
@@ -88,7 +89,7 @@ def _is_near(event: Event, other: Event) -> bool:
 
 
 def _steps_left(run: Run) -> tuple[Ints, Floats]:
-    """The rows that show a step, and for each and for the end, how many steps are shown from there on."""
+    """Returns the rows that show a step, and how many steps are shown from each on, with a final 0 for the end."""
     # Where steps come from a bar, the bar shows progress: buffered readings can land long after a crash.
     if run.counter is not None and (run.loss is None or run.counter.name == BARE_BAR):
         rows, counts = run.counter.row, np.nan_to_num(run.counter.value)

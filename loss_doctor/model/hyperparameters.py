@@ -10,11 +10,11 @@ Value = bool | int | float | str | None  # of one setting, as it is reported
 
 # A few lines of YAML can name billions of values through aliases, so only this many are ever visited.
 MOST_VALUES = 10_000
-_LONGEST_NAME = 300
+_LONGEST_NAME = 300  # characters; this also ends the walk into a mapping that holds itself
 
 
 def flat(*layers: Hyperparameters) -> dict[str, object]:
-    """Under dotted names, as in `optimizer.lr`. Where layers disagree, the first is right."""
+    """Merges nested settings under dotted names, as in `optimizer.lr`. Where layers disagree, the first wins."""
     merged: dict[str, object] = {}
     for layer in layers:
         for name, value in islice(_walk(layer, ""), MOST_VALUES):

@@ -17,24 +17,25 @@ from loss_doctor.model.arrays import Floats, Ints, Mask
 
 # Columns that readers make up, because the log gives these numbers no name.
 BAR = "(progress bar)"  # the counter of a bar that shows other numbers
-BARE_BAR = "(bare progress bar)"  # and of one that shows none
-SIDE_BAR = "(side bar)"  # of an evaluation, a download or other work that is not training
+BARE_BAR = "(bare progress bar)"  # the counter of a bar that shows no other numbers
+SIDE_BAR = "(side bar)"  # the counter of an evaluation, a download or other work that is not training
 COUNTER = "(n of N)"
 LEADING_NUMBER = "(first number on the line)"
 COUNTED_STEPS, COUNTED_EPOCHS = "(steps)", "(epochs)"  # as in "after 10 steps"
 RECORD_STEP = "(step)"  # a step that the file format itself stores
 CLOCK = "(clock)"
 ELAPSED = "(elapsed)"
-STREAM = "(stream) "  # and then the prefix, such as a container's name, of the lines that it marks
+STREAM = "(stream) "  # followed by the prefix, such as a container's name, of the lines that the column marks
 UNREAD_LINE = "(unread line)"  # 1 for each line that speaks of a loss, and from which none could be taken
 
 
 def total_of(counter: str) -> str:
-    """The column for the N of an n/N."""
+    """Returns the name of the column that holds the N of a counter's n/N."""
     return f"{counter} (total)"
 
 
 def is_made_up(name: str) -> bool:
+    """Whether a reader gave a column this name, and not the log."""
     return name.startswith("(") or name.endswith(total_of(""))
 
 
@@ -49,9 +50,12 @@ class Heading(StrEnum):
 
 
 class EventKind(StrEnum):
-    """Readers make one event of a whole trace, so CHAINED, CLEANUP and WARNING are only ever seen on single lines."""
+    """What a marked line says.
 
-    TRACEBACK = auto()  # whose error was not found
+    Readers make one event of a whole trace, so CHAINED, CLEANUP and WARNING are only ever seen on single lines.
+    """
+
+    TRACEBACK = auto()  # a traceback whose error was not found
     CHAINED = auto()  # says that the next traceback arose from the last
     WARNING = auto()
     STACK_FRAME = "stack-frame"  # of any language but Python
@@ -69,7 +73,7 @@ class EventKind(StrEnum):
     FINISH = auto()
     CELL = auto()  # the output of a notebook's next cell begins
     CLOSED = auto()  # a tracker closed the run, which it does after a crash too
-    # What `lossdoctor run` adds to a job's log. Between the first two, the job dies at its hands.
+    # What `lossdoctor run` adds to a job's log. Between STOPPING and STOPPED, it is ending the job.
     STOPPING = auto()
     STOP_DETAIL = "stop-detail"
     STOPPED = auto()
@@ -78,7 +82,8 @@ class EventKind(StrEnum):
 
 GUARD_NOTES = (EventKind.STOPPING, EventKind.STOP_DETAIL, EventKind.STOPPED, EventKind.RELAUNCH)
 GUARD_MARK = "[lossdoctor] "
-CELL_MARK, DEAD_KERNEL = "(next cell)", "KernelError"  # what the notebook reader writes for these
+CELL_MARK = "(next cell)"  # what the notebook reader writes between cells
+DEAD_KERNEL = "KernelError"  # and for a kernel that died
 TROUBLE = (
     EventKind.TRACEBACK,
     EventKind.STACK_FRAME,
@@ -88,7 +93,7 @@ TROUBLE = (
     EventKind.LAUNCHER,
     EventKind.INTERRUPT,
 )
-AFTER_EVERY_ROW = (1 << 31) - 1
+AFTER_EVERY_ROW = (1 << 31) - 1  # the largest row number that an int32 holds
 
 
 class Topic(StrEnum):
@@ -97,11 +102,11 @@ class Topic(StrEnum):
     ECHO = auto()  # what the other processes say when one of them dies
     EXIT_STATUS = "exit-status"
     WARNING = auto()  # logged at that level
-    THREAD = auto()  # not the main one
+    THREAD = auto()  # from a thread other than the main one
     DEBUGGER = auto()
     GPU_MEMORY = "gpu-memory"
     HOST_MEMORY = "host-memory"  # also a bare kill, which is all that the kernel's killer leaves
-    MEMORY_LIMIT = "memory-limit"  # the host's, in so many words
+    MEMORY_LIMIT = "memory-limit"  # says outright that the host's memory limit was hit
     HANG_UP = "hang-up"
     NO_DATA = "no-data"
     MISSING_MODULE = "missing-module"
@@ -136,7 +141,7 @@ class Quote(NamedTuple):
     text: str
     line: int | None = None
     topics: frozenset[Topic] = frozenset()
-    is_heartbeat: bool = False  # it bears a time, and but for its numbers has just been said before
+    is_heartbeat: bool = False  # the line has a timestamp, and repeats a recent line but for its numbers
 
 
 class Event(NamedTuple):
@@ -149,7 +154,7 @@ class Event(NamedTuple):
     step: float | None = None
     time: float | None = None
     topics: frozenset[Topic] = frozenset()
-    file: str | None = None  # where that is not the file of the run's loss
+    file: str | None = None  # only if it is not the file of the run's loss
     opening: Quote | None = None  # the first line of the traceback that this one ends
     path: str | None = None  # of a checkpoint, where it need not be picked out of the text
 
@@ -176,15 +181,15 @@ class Fact(StrEnum):
     SEVERAL_GPUS = "several-gpus"
     DIED_EVALUATING = "died-evaluating"
     RUNNING_MEAN = "running-mean"  # the loss is the mean of its epoch so far
-    EXACT_MEAN = "exact-mean"  # and a plain one, with digits enough to work out each batch's own
+    EXACT_MEAN = "exact-mean"  # that mean is unweighted, and has enough digits to work out each batch's loss
     UNSHUFFLED = auto()  # the trainer always reads its data in order
     ENDS_UNANNOUNCED = "ends-unannounced"  # the trainer prints nothing after its last epoch
-    ROUNDED_RATE = "rounded-rate"  # printed with too few decimals to tell a small one from 0
+    ROUNDED_RATE = "rounded-rate"  # the learning rate is printed with too few decimals to tell a small one from 0
     SILENT_BAR = "silent-bar"  # off a terminal, the trainer's bar shows nothing until the end
     TRANSFORMERS = "transformers"
     MARKED_FAILED = "marked-failed"  # by its tracker, which may do so after Ctrl-C too
     TRAINER = auto()  # set-up that only training needs, such as an optimizer
-    TOTAL_STEPS = "total-steps"  # that a run which has not ended is to take
+    TOTAL_STEPS = "total-steps"  # the planned length of a run that has not ended
     TOTAL_EPOCHS = "total-epochs"
 
 
@@ -204,7 +209,7 @@ class Column:
         return replace(self, row=self.row[which], value=self.value[which])
 
     def on(self, rows: Ints) -> Floats:
-        """The value on each of these rows, or NaN."""
+        """Returns the value on each of these rows, or NaN where there is none."""
         if np.array_equal(self.row, rows):
             return self.value
         if not len(self.row):
@@ -213,7 +218,7 @@ class Column:
         return np.where(self.row[nearest] == rows, self.value[nearest], np.nan)
 
     def latest(self, rows: Ints) -> Floats:
-        """The last value on or before each of these rows, or NaN."""
+        """Returns the last value on or before each of these rows, or NaN where there is none."""
         if np.array_equal(self.row, rows) or not len(self.row):
             return self.on(rows)
         before = np.searchsorted(self.row, rows, side="right") - 1
@@ -252,6 +257,7 @@ class Origin:
         return None if self.line is None or row >= len(self.line) else int(self.line[row])
 
     def quote(self, rows: Sequence[int]) -> dict[int, Quote]:
+        """Returns the text of these rows by row number, where it can be read again."""
         if self.fetch is None or self.offset is None:
             return {}
         offsets = self.offset
@@ -269,11 +275,11 @@ class Log:
     columns: tuple[Column, ...]
     name: str = ""  # only where the source names several runs
     templates: tuple[Template, ...] = ()
-    template_of: Ints | None = None  # each row's place in `templates`
+    template_of: Ints | None = None  # each row's index in `templates`
     events: tuple[Event, ...] = ()
     facts: Mapping[Fact, str] = field(default_factory=dict)
     hyperparameters: Mapping[str, object] = field(default_factory=dict)  # as a tracker stored them; may be nested
-    dialects: tuple[int, ...] = ()  # the places in `Formats.dialects` of those that it speaks
+    dialects: tuple[int, ...] = ()  # the indices in `Formats.dialects` of the dialects that the log is written in
     notices: tuple[str, ...] = ()
     # For each column of a table with cells that are neither blank nor a number: how many, and the first.
     unreadable: Mapping[str, tuple[int, str]] = field(default_factory=dict)

@@ -12,10 +12,12 @@ from loss_doctor.model.results import Diagnosis, Outcome, Verdict
 
 @dataclass(frozen=True)
 class Entry:
+    """One run's line in a ranking."""
+
     name: str
     best: float | None  # None where the run has no finite reading of the series
     best_step: float | None
-    settings: Mapping[str, Value]  # those that differ between runs
+    settings: Mapping[str, Value]  # only the settings that differ between runs
     verdict: Verdict
     stalled: bool  # far short of its siblings, and not catching up
     tied: bool  # the first run's lead over it is within noise
@@ -31,12 +33,12 @@ class Pattern:
 
     setting: str
     message: str
-    settings: tuple[str, ...]  # both, of a pair
+    settings: tuple[str, ...]  # both names, where the pattern is about a pair of settings
     runs: int
     bad_runs: int
     other_runs: int
     other_bad_runs: int
-    p_value: float  # at most: the chance of any pattern as strong, among all that were tried
+    p_value: float  # an upper bound on the chance of any pattern as strong, among all that were tried
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ Severity = Literal["info", "warning", "error"]
 Verdict = Literal["healthy", "warning", "failed"]
 Status = Literal["healthy", "inconclusive", "incomplete", "warning", "failed"]
 
-# Rules whose name stands in place of "healthy", the first if both spoke.
+# Rules whose name is shown in place of "healthy". If both have a finding, the first is shown.
 DOUBTS: tuple[Status, ...] = ("incomplete", "inconclusive")
 IGNORED = "ignored"  # the reason for skipping a rule that the user muted
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "error")
@@ -45,7 +45,7 @@ class Cause:
 class Subject(Enum):
     """What a rule's findings are about."""
 
-    LOSS = auto()  # something that happened to it at one place
+    LOSS = auto()  # something that happened to the loss at one point
     GRADIENTS = auto()  # these lead an incident only if the loss shows nothing
     JOB = auto()  # the process stopped, and the weights were sound until then
     TREND = auto()  # a long stretch, shown by its two ends
@@ -58,16 +58,16 @@ class RuleTraits:
     subject: Subject = Subject.LOSS
     stands_alone: bool = False  # neither follows from other trouble nor causes it
     precursor: bool = False  # belongs to lasting trouble that begins before it is over
-    lasting_rise: bool = False  # the loss went up and stayed, so a brief peak after the onset is no news
+    lasting_rise: bool = False  # the loss went up and stayed, so a brief peak after the onset adds nothing
     against_baseline: bool = False  # is shown beside the baselines' curves
     doubts_learning: bool = False  # the run did not clearly learn
     # The kind of run whose pass means little if this rule was skipped. Other rules need what most logs lack.
     vital_for: Literal["loss", "reward"] | None = None
-    recurs: bool = False  # another finding at another place is another incident
+    recurs: bool = False  # another finding elsewhere in the run is another incident
     brief: bool = False  # best plotted close up
     has_onset: bool = True
     reassures: bool = False  # is left out beside an alarm about a curve
-    checkpoint: Literal["resume", "keep"] | None = "resume"  # what one from before the onset is good for
+    checkpoint: Literal["resume", "keep"] | None = "resume"  # what a checkpoint from before the onset is good for
 
 
 @dataclass(frozen=True)
@@ -84,13 +84,13 @@ class Finding:
     last_good_step: float | None = None
     recovered_index: int | None = None
     recovered_step: float | None = None
-    caused_by: int | None = None  # the place in `Diagnosis.findings` of the finding that this is a symptom of
+    caused_by: int | None = None  # the index in `Diagnosis.findings` of the finding that this is a symptom of
     evidence: tuple[Evidence, ...] = ()
     context: tuple[str, ...] = ()  # details, such as what came just before
     causes: tuple[Cause, ...] = ()
     checkpoint: str | None = None
     retryable: bool | None = None  # of an error: whether starting again from `checkpoint` can help
-    seconds_after: float | None = None  # that the job ran on after the onset
+    seconds_after: float | None = None  # how long the job ran on after the onset
     size: float | None = None  # ranks findings of one rule: for a spike, its peak over the level before it
     next_step: str | None = None  # where the log shows no cause: what to log or to try
     unsafe_checkpoints: tuple[str, ...] = ()  # saved from the onset on
@@ -172,12 +172,12 @@ class Diagnosis:
 
 
 def run_of(diagnosis: Diagnosis) -> Run:
-    """The series behind a diagnosis. A function, since any attribute of a `Diagnosis` would be public for good."""
+    """Returns the run behind a diagnosis. A function, since any attribute of a `Diagnosis` would be public for good."""
     return diagnosis._run
 
 
 def curves_of(comparison: Comparison) -> tuple[Points, ...]:
-    """The run's, then each baseline's."""
+    """Returns the compared curves: the run's, then each baseline's."""
     return comparison._curves
 
 
@@ -192,23 +192,27 @@ def with_notice(diagnosis: Diagnosis, notice: str) -> Diagnosis:
     return replace(diagnosis, notices=(*diagnosis.notices, notice))
 
 
-def _named_apart(diagnoses: tuple[Diagnosis, ...]) -> tuple[Diagnosis, ...]:
-    """Runs of one name are told apart by their input, or else by a number."""
+def _with_distinct_names(diagnoses: tuple[Diagnosis, ...]) -> tuple[Diagnosis, ...]:
+    """Tells runs of the same name apart by their input, or else by a number."""
     inputs: dict[str, set[str]] = {}
-    for one in diagnoses:
-        inputs.setdefault(one.name, set()).add(one.input)
+    for diagnosis in diagnoses:
+        inputs.setdefault(diagnosis.name, set()).add(diagnosis.input)
     names = numbered(
-        f"{one.name} ({masked(one.input)})" if len(inputs[one.name]) > 1 else one.name for one in diagnoses
+        f"{diagnosis.name} ({masked(diagnosis.input)})" if len(inputs[diagnosis.name]) > 1 else diagnosis.name
+        for diagnosis in diagnoses
     )
     return tuple(
-        one if name == one.name else replace(one, name=name) for one, name in zip(diagnoses, names, strict=True)
+        diagnosis if name == diagnosis.name else replace(diagnosis, name=name)
+        for diagnosis, name in zip(diagnoses, names, strict=True)
     )
 
 
 def numbered(names: Iterable[str]) -> list[str]:
-    """A name's first use stays as it is."""
+    """Makes names distinct by adding "(2)", "(3)" and so on to repeats. A name's first use stays as it is."""
     given = list(names)
-    taken, uses, result = set(given), Counter[str](), []
+    taken = set(given)
+    uses = Counter[str]()
+    result = []
     for name in given:
         uses[name] += 1
         while uses[name] > 1 and f"{name} ({uses[name]})" in taken:
@@ -233,19 +237,21 @@ class Outcome:
     view: ClassVar[str | None] = None  # the package of `reports` that shows it, if the usual ones do not
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "diagnoses", _named_apart(self.diagnoses))
+        object.__setattr__(self, "diagnoses", _with_distinct_names(self.diagnoses))
 
     def fails(self, diagnosis: Diagnosis) -> bool:
         return diagnosis.verdict in {"error": ("failed",), "warning": ("warning", "failed"), "never": ()}[self.fail_on]
 
     @property
     def exit_status(self) -> int:
-        return 1 if any(map(self.fails, self.diagnoses)) else 2 if self.errors else 0
+        if any(map(self.fails, self.diagnoses)):
+            return 1
+        return 2 if self.errors else 0
 
 
 @dataclass(frozen=True)
 class DiffOutcome(Outcome):
-    """The old run, the new one, and their grade. Only that decides the exit status."""
+    """The old run, the new one, and their grade. Only the grade decides the exit status."""
 
     diff: Diff | None = None
     required: Grade = "equivalent"
@@ -253,4 +259,6 @@ class DiffOutcome(Outcome):
 
     @property
     def exit_status(self) -> int:
-        return 2 if self.diff is None else 0 if self.diff.meets(self.required) else 1
+        if self.diff is None:
+            return 2
+        return 0 if self.diff.meets(self.required) else 1

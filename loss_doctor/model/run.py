@@ -67,7 +67,7 @@ class TrainingKind(StrEnum):
     ADVERSARIAL = auto()
     REINFORCEMENT = auto()
     ANNEALED = auto()  # the weight of a term is still growing
-    RATE_FINDER = "rate-finder"  # the rate is raised until the loss explodes, on purpose
+    RATE_FINDER = "rate-finder"  # the learning rate is raised until the loss explodes, on purpose
 
     @property
     def is_nonstationary(self) -> bool:
@@ -76,7 +76,7 @@ class TrainingKind(StrEnum):
 
 
 class Moment(NamedTuple):
-    """A place in a run. It prints as people would name it."""
+    """A point in a run. It prints as people would name it."""
 
     row: int
     step: float | None = None
@@ -88,8 +88,8 @@ class Moment(NamedTuple):
     def __str__(self) -> str:
         if self.step is None:
             return "the start" if self.reading is None else f"reading {self.reading + 1:,}"
-        place = f"{self.unit} {self.step:,.10g}" if self.step % 1 else f"{self.unit} {int(self.step):,}"
-        return place if self.epoch is None else f"{self.epoch_name} {self.epoch:g}, {place}"
+        label = f"{self.unit} {self.step:,.10g}" if self.step % 1 else f"{self.unit} {int(self.step):,}"
+        return label if self.epoch is None else f"{self.epoch_name} {self.epoch:g}, {label}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,7 +105,7 @@ class Series:
     progress: Floats | None = None  # steps counted across epochs
     time: Floats | None = None
     logged: Floats | None = None  # the values as the log has them, where `value` had to be worked out
-    number: Ints | None = None  # places before any selection
+    number: Ints | None = None  # each reading's index before any selection
     unit: str = "step"
     epoch_name: str = "epoch"  # or "round", where the steps start again and the log names no epochs
     value_unit: str = ""  # as the log spells it: "MB", "%"
@@ -138,31 +138,32 @@ class Series:
 
     def moment(self, index: int) -> Moment:
         index = int(index) % len(self)
-        step, epoch = (_known(labels, index) for labels in (self.step, self.epoch))
+        step, epoch = (_finite_at(labels, index) for labels in (self.step, self.epoch))
         reading = index if self.number is None else int(self.number[index])
         return Moment(int(self.row[index]), step, epoch, reading, self.unit, self.epoch_name)
 
     def count_before(self, row: int) -> int:
+        """Returns how many readings lie before this row."""
         return int(self.row.searchsorted(self.row.dtype.type(row)))
 
     def latest_at(self, rows: Ints) -> Ints:
-        """The index of the last reading on or before each of these rows. Earlier rows get the first reading."""
+        """Returns the index of the last reading on or before each of these rows. Earlier rows get the first reading."""
         return np.maximum(np.searchsorted(self.row, rows, side="right") - 1, 0)
 
     @cached_property
     def axis(self) -> Floats:
-        """What to plot and align against: steps, or places where the log has none."""
+        """What to plot and align against: steps, or reading numbers from 1 where the log has no steps."""
         if self.progress is not None:
             return self.progress
         return np.asarray(np.arange(len(self)) if self.number is None else self.number, np.float64) + 1
 
 
-def _known(labels: Floats | None, index: int) -> float | None:
+def _finite_at(labels: Floats | None, index: int) -> float | None:
     return float(labels[index]) if labels is not None and np.isfinite(labels[index]) else None
 
 
 class Live(NamedTuple):
-    """What a follower's clock says about a run that is still being written."""
+    """What the clock of `watch` or `run` says about a run that is still being written."""
 
     silent_for: float = 0.0  # seconds since the last sign of progress
     longest_wait: float = 0.0  # the longest such silence that ended
@@ -173,7 +174,7 @@ class Live(NamedTuple):
 
     @property
     def excuse(self) -> str:
-        """That reason, while it counts. The user's own limit overrules it in the end."""
+        """The harmless reason for the silence, or "" once the silence is several times the user's own timeout."""
         is_overruled = self.timeout is not None and self.silent_for > _MOST_TIMEOUTS_EXCUSED * self.timeout
         return "" if is_overruled else self.why_silent
 
@@ -181,9 +182,9 @@ class Live(NamedTuple):
 class Stage(NamedTuple):
     """A stretch of readings that is judged by itself: a fold, a model, or a phase with another objective."""
 
-    start: int  # its first reading; it ends where the next begins
+    start: int  # the index of its first reading; it ends where the next stage begins
     name: str
-    kind: TrainingKind | None = None  # where that is not the run's
+    kind: TrainingKind | None = None  # only if it differs from the run's
 
 
 class Length(NamedTuple):
@@ -192,11 +193,13 @@ class Length(NamedTuple):
     reached: float
     total: float
     unit: str
-    furthest: float  # that it may have got without another line
+    furthest: float  # how far the run may have got without logging another line
     is_reached: bool  # in epochs, only once the last one is over
 
 
 class Sight(Enum):
+    """The kinds of `Sighting`."""
+
     NAN = auto()  # beside a loss
     TRACEBACK = auto()
     BROKEN_SERIES = auto()  # of unknown meaning; its name stands as the quote
@@ -207,10 +210,12 @@ class Sighting(NamedTuple):
 
     sight: Sight
     times: int
-    quote: Quote  # of the first
+    quote: Quote  # the first occurrence
 
 
 class Clue(NamedTuple):
+    """One piece of evidence for an option, or against it if its weight is negative."""
+
     weight: float
     reason: str
 
@@ -244,10 +249,10 @@ class Run:
     loss: Series | None
     others: tuple[Series, ...] = ()
     kind: TrainingKind = TrainingKind.SUPERVISED
-    # Places in `loss` where the step counter went back, and which readings no later attempt overtook.
+    # The indices in `loss` where the step counter went back, and which readings no later attempt overtook.
     restarts: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     surviving: Mask | None = None
-    stages: tuple[Stage, ...] = ()  # none where the run is all of a piece
+    stages: tuple[Stage, ...] = ()  # empty where the whole run is judged as one
     counter: Series | None = None  # steps shown without a loss, as by a bare progress bar
     clock: Column | None = None  # seconds, on rows
     epochs: Column | None = None  # as the log counts them, on rows
@@ -256,7 +261,7 @@ class Run:
     hyperparameters: Mapping[str, object] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
     choices: tuple[Choice, ...] = ()
-    guessed: bool = False  # the loss was told by its behaviour, not by its name
+    guessed: bool = False  # the loss was recognised by its behaviour, not by its name
     mixture: str = ""  # why the values of the loss are not one curve, if they are not
     candidates: tuple[str, ...] = ()  # what `--loss` could name, the likeliest first
     has_stepped: bool = False  # training is under way, even if it shows no loss
@@ -274,7 +279,7 @@ class Run:
         return [series for series in self.others if series.role is role and len(series)]
 
     def first(self, role: Role) -> Series | None:
-        """The best series for a role. `others` is in order of merit."""
+        """Returns the best series for a role, or None. `others` is ordered best first."""
         return next((series for series in self.others if series.role is role and len(series)), None)
 
     @property
@@ -287,16 +292,16 @@ class Run:
         """The curve that stands for the run: its objective, or else an evaluation loss or a metric."""
         if self.loss:
             return self.loss
-        roles = (Role.EVAL_LOSS, Role.ACCURACY, Role.SCORE, Role.ERROR_RATE)
-        found = (
-            self.first(role) for role in ((Role.REWARD, *roles) if self.kind is TrainingKind.REINFORCEMENT else roles)
-        )
-        return next((series for series in found if series and len(series) >= _LEAST_FOR_A_CURVE), None)
+        roles = [Role.EVAL_LOSS, Role.ACCURACY, Role.SCORE, Role.ERROR_RATE]
+        if self.kind is TrainingKind.REINFORCEMENT:
+            roles.insert(0, Role.REWARD)
+        return next((series for series in map(self.first, roles) if series and len(series) >= _LEAST_FOR_A_CURVE), None)
 
     def events_of(self, *kinds: EventKind) -> list[Event]:
         return [event for event in self.events if event.kind in kinds]
 
     def after_last_reading(self) -> list[Event]:
+        """Returns the events that follow the last reading of the loss."""
         last_row = int(self.loss.row[-1]) if self.loss else -1
         return [event for event in self.events if event.row > last_row]
 
@@ -312,7 +317,7 @@ class Run:
         return self.ends_with(EventKind.FINISH)
 
     def part(self, start: int, end: int) -> Run:
-        """These readings as a run of their own, with the restarts among them."""
+        """Returns the readings from `start` up to `end` as a run of their own, with the restarts among them."""
         part = self.keeping_indices(np.arange(start, end))
         restarts = self.restarts[(self.restarts > start) & (self.restarts < end)] - start
         assert part.loss is not None
@@ -324,7 +329,8 @@ class Run:
         """Like `keeping`, at a cost that follows the stretch kept and not the whole run."""
         if self.loss is None:
             return self
-        loss, after = self.loss, int(readings[-1]) + 1
+        loss = self.loss
+        after = int(readings[-1]) + 1
         last_row = int(loss.row[after]) if after < len(loss) else int(loss.row[-1]) + 1
         others = tuple(
             series.select(np.arange(series.count_before(int(loss.row[readings[0]])), series.count_before(last_row)))
@@ -335,7 +341,7 @@ class Run:
         return replace(self, loss=loss.select(np.arange(readings[0], after)), others=others).keeping(kept)
 
     def keeping(self, readings: Mask | None) -> Run:
-        """The run with only these readings of the loss, and what was logged along with them."""
+        """Returns the run with only these readings of the loss, and what was logged along with them."""
         loss = self.loss
         if readings is None or loss is None:
             return self
@@ -344,7 +350,7 @@ class Run:
 
 
 def surviving(progress: Floats, restarts: Ints) -> Mask | None:
-    """A reading survives unless a later attempt began at or before its step."""
+    """Marks the readings that no later attempt overtook by beginning at or before their step. None if no restarts."""
     if not len(restarts):
         return None
     starts = progress[restarts]

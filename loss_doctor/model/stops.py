@@ -22,12 +22,16 @@ class Stop(NamedTuple):
 
     @property
     def is_for_silence(self) -> bool:
-        """Only the guard's clock saw that. Any other reason still shows in the log's own readings."""
+        """Whether the job was stopped for silence, which only `run` saw. Other reasons still show in the readings."""
         return self.rule in SILENCES
 
     def last_moment(self, run: Run) -> Moment | None:
-        shown = run.loss or (run.counter if run.has_stepped else None)
-        return shown.moment(count - 1) if shown and (count := shown.count_before(self.row)) else None
+        """Returns the last reading or step before the stop, or None if there was none."""
+        series = run.loss or (run.counter if run.has_stepped else None)
+        if not series:
+            return None
+        count = series.count_before(self.row)
+        return series.moment(count - 1) if count else None
 
 
 def stops_in(run: Run) -> list[Stop]:
@@ -44,12 +48,12 @@ def stops_in(run: Run) -> list[Stop]:
 
 
 def _is_followed_by_training(event: Event, run: Run) -> bool:
-    """As when a scheduler requeues the job and appends to its log."""
+    """Whether readings follow the end of a stop, as when a scheduler requeues the job and appends to its log."""
     return event.kind is EventKind.STOPPED and run.loss is not None and bool(run.loss.row[-1] >= event.row)
 
 
 def outside_stops(run: Run) -> Iterator[Event]:
-    """The run's events, less what the job said as it was being stopped."""
+    """Yields the run's events, except for what the job said as it was being stopped."""
     is_dying = False
     for event in run.events:
         is_dying = event.kind is EventKind.STOPPING or (is_dying and event.kind is not EventKind.STOPPED)
