@@ -11,7 +11,7 @@ import numpy as np
 
 from loss_doctor.diagnose.findings import FactsBeside, to_findings
 from loss_doctor.diagnose.incidents import find_roots, without_restatements
-from loss_doctor.diagnose.judging import Judgement, Observed, judge, severity_of
+from loss_doctor.diagnose.judging import Judgement, Observation, judge, severity_of
 from loss_doctor.diagnose.summary import summary_of
 from loss_doctor.display.masking import masked
 from loss_doctor.errors import LossDoctorError
@@ -84,7 +84,7 @@ def _is_a_later_part(judged: Measurements, run: Run) -> bool:
     return judged.run.loss is not None and run.loss is not None and bool(judged.run.loss.row[0] > run.loss.row[0])
 
 
-def _placed(one: Observed, run: Run) -> Observed:
+def _placed(one: Observation, run: Run) -> Observation:
     """What is said of a whole curve must say which, where the log holds several."""
     is_of_a_whole_curve = not one.rule.traits.has_onset and not one.rule.spans_stages and not one.rule.traits.reassures
     if is_of_a_whole_curve and one.stage and _is_a_later_part(one.stage, run):
@@ -92,7 +92,7 @@ def _placed(one: Observed, run: Run) -> Observed:
     return one
 
 
-def _with_doubt(observed: list[Observed], doubts: list[Symptom], settings: Settings) -> list[Observed]:
+def _with_doubt(observed: list[Observation], doubts: list[Symptom], settings: Settings) -> list[Observation]:
     """A failure is a conclusion. And a run with no alarm is inconclusive if any trouble is left in doubt."""
     rule = INCONCLUSIVE
     others = [one for one in observed if one.rule is not rule]
@@ -101,7 +101,7 @@ def _with_doubt(observed: list[Observed], doubts: list[Symptom], settings: Setti
     is_explained = len(others) < len(observed) or any(one.severity == "warning" for one in others)
     if not doubts or is_explained or rule.name in settings.ignore:
         return observed
-    return [*observed, Observed(rule, doubts[0], severity_of(rule, "info", settings))]
+    return [*observed, Observation(rule, doubts[0], severity_of(rule, "info", settings))]
 
 
 def stages_of(run: Run) -> list[tuple[str, Measurements]]:
@@ -114,17 +114,19 @@ def stages_of(run: Run) -> list[tuple[str, Measurements]]:
     return [(stage.name, Measurements(part)) for stage, part in zip(run.stages, parts, strict=True)]
 
 
-def _alarms(rules: Iterable[Rule], measured: Measurements, settings: Settings) -> Iterator[Observed]:
+def _alarms(rules: Iterable[Rule], measurements: Measurements, settings: Settings) -> Iterator[Observation]:
     for rule in rules:
         with suppress(Skip):
-            yield from (one for one in judge(rule, measured, settings).observed if one.severity != "info")
+            yield from (one for one in judge(rule, measurements, settings).observed if one.severity != "info")
 
 
-def _in_earlier_stage(measured: Measurements, settings: Settings) -> list[Observed]:
+def _in_earlier_stage(measurements: Measurements, settings: Settings) -> list[Observation]:
     """Any fold or model can fail the run."""
     rules = (rule for rule in RULES if not rule.spans_stages and not rule.only_notes)
-    observed = without_restatements([*_rolled_back(measured.whole, settings), *_alarms(rules, measured, settings)])
-    where = f"(in an earlier part of the log: {_readings_of(measured)})"
+    observed = without_restatements(
+        [*_rolled_back(measurements.whole, settings), *_alarms(rules, measurements, settings)]
+    )
+    where = f"(in an earlier part of the log: {_readings_of(measurements)})"
     return [one.reworded(f"{one.symptom.message} {where}")._replace(rolled_back=True) for one in observed]
 
 
@@ -135,7 +137,7 @@ def _readings_of(stage: Measurements) -> str:
     return f"readings {first:,}-{last:,}"
 
 
-def _rolled_back(run: Run, settings: Settings) -> Iterator[Observed]:
+def _rolled_back(run: Run, settings: Settings) -> Iterator[Observation]:
     """Trouble in readings that a later attempt overtook, judged as if the log had ended with their attempt."""
     if run.loss is None or run.surviving is None:
         return
@@ -151,12 +153,12 @@ def _rolled_back(run: Run, settings: Settings) -> Iterator[Observed]:
         for rule, symptom, severity, *_ in _alarms((rule for rule in RULES if rule.on_rolled_back), attempt, settings):
             if symptom.row >= run.loss.row[overtaken]:
                 if severity == "error" and not is_cured(run, symptom.row):
-                    found = Observed(rule, symptom, severity)
+                    found = Observation(rule, symptom, severity)
                     yield found.reworded(f"{symptom.message}; no later attempt got past it")
                     continue
                 message = f"{symptom.message} (before the counter went back)"
                 ended = symptom._replace(message=message, end=symptom.end or run.loss.moment(end))
-                yield Observed(rule, ended, "warning", rolled_back=True)
+                yield Observation(rule, ended, "warning", rolled_back=True)
 
 
 def _loss_summary(run: Run) -> LossSummary | None:

@@ -117,7 +117,7 @@ def _died_saving(onset: OnsetContext, loss: Series, save: Event) -> bool:
 def _failed_to_load(onset: OnsetContext, loss: Series) -> str:
     """The words with which the job was resumed, if it then died of a file that it could not read."""
     resumes = [one for one in onset.run.events_of(EventKind.RELAUNCH, EventKind.RESUME) if one.row > loss.row[-1]]
-    return resumes[-1].text if resumes and onset.says(Topic.UNREADABLE) else ""
+    return resumes[-1].text if resumes and onset.error_says(Topic.UNREADABLE) else ""
 
 
 def _step_of(event: Event, loss: Series) -> float:

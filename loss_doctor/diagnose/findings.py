@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from loss_doctor.diagnose.judging import Observed
+from loss_doctor.diagnose.judging import Observation
 from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import duration, number
 from loss_doctor.measure import Measurements
@@ -26,9 +26,9 @@ FactsBeside = Callable[[], Mapping[Fact, str]]
 
 
 def to_findings(
-    observed: Sequence[Observed], roots: Sequence[int | None], measured: Measurements, beside: FactsBeside
+    observed: Sequence[Observation], roots: Sequence[int | None], measurements: Measurements, beside: FactsBeside
 ) -> list[Finding]:
-    run = measured.whole
+    run = measurements.whole
     findings = [_located(one, root, run) for one, root in zip(observed, roots, strict=True)]
     leaders = [n for n, root in enumerate(roots) if root is None and findings[n].severity != "info"]
     leaders.sort(key=lambda n: (findings[n].severity != "error", -(findings[n].size or np.inf)))
@@ -44,10 +44,12 @@ def to_findings(
         findings[n] = _explained(finding, observed[n], seen_in, facts, has_burst)
     if not proofs:
         return findings
-    return _with_retryable(_with_one_incident_for_each_mistake(findings, leaders, observed), observed, measured)
+    return _with_retryable(_with_one_incident_for_each_mistake(findings, leaders, observed), observed, measurements)
 
 
-def _with_retryable(findings: list[Finding], observed: Sequence[Observed], measured: Measurements) -> list[Finding]:
+def _with_retryable(
+    findings: list[Finding], observed: Sequence[Observation], measurements: Measurements
+) -> list[Finding]:
     """A symptom is as curable as what it follows from, unless the run had since been started again."""
     from loss_doctor.diagnose.retry import is_retryable
 
@@ -55,18 +57,18 @@ def _with_retryable(findings: list[Finding], observed: Sequence[Observed], measu
         root = findings[place].caused_by
         root = place if root is None or findings[root].severity != "error" else root
         first, last = findings[root].index or 0, findings[place].index or 0
-        root = place if any(first < restart <= last for restart in measured.whole.restarts) else root
-        return is_retryable(observed[root], findings[root], measured)
+        root = place if any(first < restart <= last for restart in measurements.whole.restarts) else root
+        return is_retryable(observed[root], findings[root], measurements)
 
     return [replace(one, retryable=retryable(n)) if one.severity == "error" else one for n, one in enumerate(findings)]
 
 
 def _with_one_incident_for_each_mistake(
-    findings: list[Finding], leaders: Sequence[int], observed: Sequence[Observed]
+    findings: list[Finding], leaders: Sequence[int], observed: Sequence[Observation]
 ) -> list[Finding]:
-    from loss_doctor.diagnose.causes import OF_THE_WHOLE_RUN
+    from loss_doctor.diagnose.causes import WHOLE_RUN_CAUSES
 
-    explained = [n for n in leaders if findings[n].causes and findings[n].causes[0].name in OF_THE_WHOLE_RUN]
+    explained = [n for n in leaders if findings[n].causes and findings[n].causes[0].name in WHOLE_RUN_CAUSES]
     # Of equally grave findings, the one that states the mistake's own trace leads.
     first: dict[str, int] = {}
     led_by: dict[int | None, int] = {}
@@ -80,7 +82,7 @@ def _with_one_incident_for_each_mistake(
     ]
 
 
-def _located(one: Observed, root: int | None, run: Run) -> Finding:
+def _located(one: Observation, root: int | None, run: Run) -> Finding:
     symptom, loss = one.symptom, run.loss
     at, end = symptom.at, symptom.end
 
@@ -118,7 +120,7 @@ def _evidence(quote: Quote) -> Evidence:
     return Evidence(text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]} ...", quote.line)
 
 
-def _proof(one: Observed, run: Run) -> list[tuple[Series, int]]:
+def _proof(one: Observation, run: Run) -> list[tuple[Series, int]]:
     """The reading before the onset and that at it, or a trend's two ends. A peak is quoted too."""
     at, peak, curve = one.symptom.at, one.symptom.peak, one.symptom.curve
     if at is None or one.symptom.events:
@@ -152,7 +154,7 @@ def _as_numbers(run: Run, series: Series, index: int) -> Quote:
 
 
 def _explained(
-    finding: Finding, one: Observed, measured: Measurements, facts: Mapping[Fact, str], has_burst: bool
+    finding: Finding, one: Observation, measurements: Measurements, facts: Mapping[Fact, str], has_burst: bool
 ) -> Finding:
     # Loaded here, since a healthy run has no use for them.
     from loss_doctor.diagnose.causes import causes_of
@@ -161,7 +163,7 @@ def _explained(
     from loss_doctor.diagnose.onset_context import OnsetContext
     from loss_doctor.measure.setup import Setup
 
-    around, traits = OnsetContext(measured, one.rule, one.symptom, Setup(measured.run, facts)), one.rule.traits
+    around, traits = OnsetContext(measurements, one.rule, one.symptom, Setup(measurements.run, facts)), one.rule.traits
     causes = causes_of(around)
     context = [] if traits.subject is Subject.TREND else around.context(with_gradients=not has_burst)
     needs_checkpoint = traits.checkpoint == "keep" or (traits.checkpoint and finding.severity == "error")

@@ -6,7 +6,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Sequence
 
-from loss_doctor.diagnose.judging import Observed
+from loss_doctor.diagnose.judging import Observation
 from loss_doctor.model.results import Subject
 from loss_doctor.model.run import Series
 from loss_doctor.policy.precedence import PART_OF, YIELDS_TO
@@ -17,7 +17,7 @@ _NEAR = 10
 _LONGEST_LEAD = 50  # that a symptom still under way may have on the one that leads its incident
 
 
-def without_restatements(observed: Sequence[Observed]) -> list[Observed]:
+def without_restatements(observed: Sequence[Observation]) -> list[Observation]:
     lasting = {one.rule for one in observed if one.symptom.lasting and not one.rolled_back}
     is_alarming = any(one.severity != "info" and one.rule.traits.subject is not Subject.JOB for one in observed)
     observed = [one for one in observed if not (is_alarming and one.rule.traits.reassures)]
@@ -31,7 +31,7 @@ def without_restatements(observed: Sequence[Observed]) -> list[Observed]:
     return shown if any(one.severity == "error" for one in shown) else kept
 
 
-def find_roots(observed: Sequence[Observed], loss: Series | None) -> list[int | None]:
+def find_roots(observed: Sequence[Observation], loss: Series | None) -> list[int | None]:
     """For each symptom, the place of the one that leads its incident. `observed` is in the order of the rules."""
 
     def reading(row: int) -> int:

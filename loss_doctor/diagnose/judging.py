@@ -9,13 +9,13 @@ from loss_doctor.model.diff import Diff
 from loss_doctor.model.results import IGNORED, Comparison, Severity
 from loss_doctor.policy import Ruling, decide
 from loss_doctor.policy.base import Level
-from loss_doctor.rules.base import Notice, Rule, Silence, Size, Skip, Symptom
+from loss_doctor.rules.base import NoFinding, Notice, Rule, Size, Skip, Symptom
 from loss_doctor.settings import Settings
 
 _SEVERITIES: dict[Level, Severity] = {Level.INFO: "info", Level.WARNING: "warning", Level.ERROR: "error"}
 
 
-class Observed(NamedTuple):
+class Observation(NamedTuple):
     """A symptom that is reported."""
 
     rule: Rule
@@ -24,16 +24,16 @@ class Observed(NamedTuple):
     rolled_back: bool = False
     stage: Measurements | None = None  # that it was found in, unless a restart overtook it
 
-    def reworded(self, message: str) -> Observed:
+    def reworded(self, message: str) -> Observation:
         return self._replace(symptom=self.symptom._replace(message=message))
 
 
 class Judgement(NamedTuple):
     """All that one rule says of a run."""
 
-    observed: list[Observed]
+    observed: list[Observation]
     withheld: list[tuple[Symptom, Ruling]]  # in doubt, or silenced
-    others: list[Comparison | Diff | Notice | Silence]
+    others: list[Comparison | Diff | Notice | NoFinding]
 
     @property
     def doubts(self) -> list[Symptom]:
@@ -41,20 +41,20 @@ class Judgement(NamedTuple):
         return [_as_a_doubt(symptom, ruling) for symptom, ruling in self.withheld if ruling.level is Level.DOUBT]
 
 
-def judge(rule: Rule, measured: Measurements, settings: Settings) -> Judgement:
+def judge(rule: Rule, measurements: Measurements, settings: Settings) -> Judgement:
     """Raises Skip if the rule cannot run."""
     if rule.name in settings.ignore:
         raise Skip(IGNORED)
     judgement, thresholds = Judgement([], [], []), settings.thresholds_for(rule)
-    for result in rule.check(measured, thresholds):
+    for result in rule.check(measurements, thresholds):
         if not isinstance(result, Symptom):
             judgement.others.append(result)
             continue
-        ruling = decide(rule, result, measured, thresholds)
+        ruling = decide(rule, result, measurements, thresholds)
         symptom = _as_ruled(result, ruling)
         if ruling.level in _SEVERITIES:
             severity = severity_of(rule, _SEVERITIES[ruling.level], settings)
-            judgement.observed.append(Observed(rule, symptom, severity, stage=measured))
+            judgement.observed.append(Observation(rule, symptom, severity, stage=measurements))
         else:
             judgement.withheld.append((symptom, ruling))
     return judgement
@@ -74,4 +74,4 @@ def _as_ruled(symptom: Symptom, ruling: Ruling) -> Symptom:
     if not ruling.is_lowered:
         return symptom
     reason = (f"It is not rated higher, because {ruling.reason}.",) if ruling.limit else ()
-    return symptom._replace(message=symptom.hedged or symptom.message, details=(*symptom.details, *reason))
+    return symptom._replace(message=symptom.hedged_message or symptom.message, details=(*symptom.details, *reason))

@@ -28,7 +28,7 @@ def next_step(onset: OnsetContext) -> str | None:
         return "If the job is still alive, `py-spy dump --pid PID` on each rank shows what it is waiting for."
     if onset.job_stopped:
         return None
-    telling = _TELLING_IN_RL if onset.measured.is_reinforcement else _TELLING
+    telling = _TELLING_IN_RL if onset.measurements.is_reinforcement else _TELLING
     if missing := [name for role, name in telling.items() if onset.run.first(role) is None]:
         *others, last = missing
         return f"Log {', '.join(others) + ' and ' if others else ''}{last} too: this log does not show the cause."

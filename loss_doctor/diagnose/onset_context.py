@@ -10,8 +10,8 @@ import numpy as np
 from loss_doctor.display.wording import change, number
 from loss_doctor.measure import LEAST_READINGS, Measurements, pace
 from loss_doctor.measure.gradients import all_zero
-from loss_doctor.measure.schedule import RATE_JUMP, rate_around, resume_rows
-from loss_doctor.measure.setup import Setup, is_a_factor
+from loss_doctor.measure.schedule import LR_JUMP, lrs_around, resume_rows
+from loss_doctor.measure.setup import Setup, is_lr_multiplier
 from loss_doctor.model.log import Event, Fact, Topic
 from loss_doctor.model.results import Subject
 from loss_doctor.model.run import Moment, Role, Series
@@ -32,16 +32,16 @@ _NEAR_CHANCE, _NEAR_KNOWN_CHANCE = 0.015, 0.05  # in nats; the second where the 
 
 
 class OnsetContext:
-    def __init__(self, measured: Measurements, rule: Rule, symptom: Symptom, setup: Setup | None = None) -> None:
-        self.measured, self.rule, self.traits, self.symptom = measured, rule, rule.traits, symptom
+    def __init__(self, measurements: Measurements, rule: Rule, symptom: Symptom, setup: Setup | None = None) -> None:
+        self.measurements, self.rule, self.traits, self.symptom = measurements, rule, rule.traits, symptom
         self.job_stopped = rule.traits.subject is Subject.JOB
-        self.setup = setup or measured.setup
-        self.run, self.facts, self.tags = measured.run, self.setup.facts, symptom.tags
+        self.setup = setup or measurements.setup
+        self.run, self.facts, self.tags = measurements.run, self.setup.facts, symptom.tags
         self.row = symptom.row
         self.readings_before = self.run.loss.count_before(self.row) if self.run.loss else 0
 
     @cached_property
-    def finite(self) -> Series:
+    def finite_loss(self) -> Series:
         """The finite readings of the main loss. There are none in a run without one."""
         return self.run.loss.finite() if self.run.loss else Series("", Role.LOSS, np.zeros(0), np.zeros(0, np.int64))
 
@@ -50,7 +50,7 @@ class OnsetContext:
         return self.readings_before <= LEAST_READINGS
 
     @cached_property
-    def readings_away(self) -> int | None:
+    def readings_to_recover(self) -> int | None:
         """Until it recovered, if it did."""
         end, loss = self.symptom.end, self.run.loss
         if end and self.symptom.curve and self.symptom.curve.is_held_out:
@@ -60,10 +60,10 @@ class OnsetContext:
     @cached_property
     def is_far_above_start(self) -> bool:
         """Whether the loss went, between the onset and its recovery, higher than odd data could send it."""
-        if self.run.loss is None or not len(values := self.finite.value):
+        if self.run.loss is None or not len(values := self.finite_loss.value):
             return False
-        end = self.finite.count_before(self.symptom.end.row) + 1 if self.symptom.end else None
-        during = values[self.finite.count_before(self.row) : end]
+        end = self.finite_loss.count_before(self.symptom.end.row) + 1 if self.symptom.end else None
+        during = values[self.finite_loss.count_before(self.row) : end]
         return bool(during.max(initial=-np.inf) > _BEYOND_ANY_BATCH * abs(values[0]))
 
     @property
@@ -73,85 +73,89 @@ class OnsetContext:
     @property
     def was_brief(self) -> bool:
         """Whether it was soon over, and no higher than odd data could send it."""
-        return self.readings_away is not None and self.readings_away <= _BRIEF and not self.is_far_above_start
+        return (
+            self.readings_to_recover is not None and self.readings_to_recover <= _BRIEF and not self.is_far_above_start
+        )
 
     @cached_property
     def loss_had_risen(self) -> bool:
         """In the last readings before the onset, far above what had been usual."""
-        values = self.finite.value[: self.finite.count_before(self.row + self.job_stopped)]
+        values = self.finite_loss.value[: self.finite_loss.count_before(self.row + self.job_stopped)]
         recent = min(SHORT_WINDOW, len(values) // 2)
         usual = np.abs(values[-_USUAL:-recent])
         return bool(recent and np.abs(values[-recent:]).max() > _RISEN * quantile(usual, _HIGH_BUT_USUAL))
 
     @cached_property
     def training_fell_since(self) -> bool:
-        loss = self.measured.training
+        loss = self.measurements.training
         if loss is None or loss.end >= loss.level_until(self.row):
             return False
         since = max(0, loss.series.count_before(self.row + 1) - 1)
         return loss.fall_from(since, to_the_end=True).exceeds() >= Certainty.POSSIBLE
 
     @cached_property
-    def stands_still(self) -> bool:
+    def weights_stand_still(self) -> bool:
         """Whether the log shows that the weights hardly move."""
         zeros = (all_zero(self.run, role, _BRIEF) for role in (Role.GRAD_NORM, Role.LEARNING_RATE))
-        return bool(any(zeros) or pace.same_evaluations(self.measured) or pace.creeping(self.measured))
+        return bool(
+            any(zeros) or pace.frozen_evaluation(self.measurements) or pace.creeping_evaluation(self.measurements)
+        )
 
-    def says(self, topic: Topic) -> bool:
+    def error_says(self, topic: Topic) -> bool:
         """Of the error that the finding quotes."""
         return any(topic in event.topics for event in self.symptom.events)
 
     @cached_property
     def errors(self) -> tuple[Event, ...]:
         """That error first, then what other ranks, the launcher and the scheduler said of it."""
-        failure, own = self.measured.ending.failure, self.symptom.events
+        failure, own = self.measurements.ending.failure, self.symptom.events
         return (*own, *failure.events) if failure and failure.culprit in own else own
 
-    def others_say(self, *topics: Topic) -> bool:
+    def any_error_says(self, *topics: Topic) -> bool:
         return any(not event.topics.isdisjoint(topics) for event in self.errors)
 
     @property
     def was_ended_on_purpose(self) -> bool:
-        return self.says(Topic.CANCELLED) or self.others_say(Topic.TIME_LIMIT)
+        return self.error_says(Topic.CANCELLED) or self.any_error_says(Topic.TIME_LIMIT)
 
     @cached_property
     def last_good(self) -> Moment | None:
         if self.run.loss is None or self.symptom.at is None:
             return None
-        good = self.finite.count_before(self.row + (self.job_stopped and not self.symptom.end))
-        return self.finite.moment(good - 1) if good else None
+        good = self.finite_loss.count_before(self.row + (self.job_stopped and not self.symptom.end))
+        return self.finite_loss.moment(good - 1) if good else None
 
     @cached_property
-    def rate_share(self) -> float | None:
+    def lr_share_of_peak(self) -> float | None:
         """The rate at the onset, as a share of its peak. llama.cpp logs that share itself."""
-        rate = self.run.first(Role.LEARNING_RATE)
-        before, _ = rate_around(self.run, self.row + 2)
-        if rate is None or not len(before):
+        lr = self.run.first(Role.LEARNING_RATE)
+        before, _ = lrs_around(self.run, self.row + 2)
+        if lr is None or not len(before):
             return None
-        peak = 1.0 if is_a_factor(rate) else float(np.fmax.reduce(rate.value))
+        peak = 1.0 if is_lr_multiplier(lr) else float(np.fmax.reduce(lr.value))
         return float(before[-1]) / peak if peak > 0 else 0.0
 
     @cached_property
-    def rate_is_near_zero(self) -> bool:
-        before, _ = rate_around(self.run, self.row + 2)
-        if self.readings_before > SHORT_WINDOW or self.rate_share is None:
+    def lr_is_near_zero(self) -> bool:
+        before, _ = lrs_around(self.run, self.row + 2)
+        if self.readings_before > SHORT_WINDOW or self.lr_share_of_peak is None:
             return False
-        if not self.setup.logs_its_rate:
-            return self.rate_share <= _LOW_SHARE_OF_PEAK
+        if not self.setup.logs_lr:
+            return self.lr_share_of_peak <= _LOW_SHARE_OF_PEAK
         # A tenth of a peak that is far too high is no small learning rate.
-        return bool(before.max() <= (_LOW_IN_A_WARM_UP if self.rate_share <= _LOW_SHARE_OF_PEAK else _LOW_RATE))
+        return bool(before.max() <= (_LOW_IN_A_WARM_UP if self.lr_share_of_peak <= _LOW_SHARE_OF_PEAK else _LOW_RATE))
 
     @cached_property
-    def rate_jump(self) -> tuple[float, float] | None:
-        before, _ = rate_around(self.run, self.row + 2)
+    def lr_jump(self) -> tuple[float, float] | None:
+        before, _ = lrs_around(self.run, self.row + 2)
         if len(before) <= LEAST_READINGS:
             return None
         usual, now = float(before[-_USUAL:-SHORT_WINDOW].max()), float(before[-SHORT_WINDOW:].max())
-        return (usual, now) if now > RATE_JUMP * usual > 0 else None
+        return (usual, now) if now > LR_JUMP * usual > 0 else None
 
     @cached_property
-    def rate_is_climbing(self) -> bool:
-        before, _ = rate_around(self.run, self.row)
+    def lr_is_climbing(self) -> bool:
+        before, _ = lrs_around(self.run, self.row)
         return len(before) > 2 and bool(before[-1] >= before.max() and before[-1] > before[len(before) // 2])
 
     @cached_property
@@ -171,7 +175,7 @@ class OnsetContext:
 
     @cached_property
     def just_resumed(self) -> bool:
-        whole = self.measured.whole
+        whole = self.measurements.whole
         if whole.loss is None:
             return False
         resumes = np.array([whole.loss.count_before(row) for row in resume_rows(whole)])
@@ -179,12 +183,12 @@ class OnsetContext:
         return bool(((since >= 0) & (since <= SHORT_WINDOW)).any())
 
     @cached_property
-    def evaluation_held(self) -> str | None:
+    def steady_evaluation(self) -> str | None:
         """The proof that the model stayed sound while its training loss was up."""
-        evaluation, loss = self.measured.evaluation, self.measured.training
+        evaluation, loss = self.measurements.evaluation, self.measurements.training
         if not (evaluation and loss) or self.symptom.curve is not loss or self.symptom.end:
             return None
-        split, onset = evaluation.series.count_before(self.row), loss.reading_at(self.row)
+        split, onset = evaluation.series.count_before(self.row), loss.index_at(self.row)
         # The first evaluations fall so fast that they would hide any harm.
         if not (1 < split < len(evaluation) and onset):
             return None
@@ -217,17 +221,17 @@ class OnsetContext:
         if with_gradients and self.gradient_jump and self.traits.subject is not Subject.GRADIENTS:
             usual, peak, at = self.gradient_jump
             notes.append(f"From {at}, the gradient norm rose from {change(usual, peak)}.")
-        if self.rate_is_near_zero and self.readings_before and self.rule is NAN:
-            share, rate = self.rate_share or 0, rate_around(self.run, self.row + 2)[0][-1]
-            low = number(rate) if self.setup.logs_its_rate else f"{share:.0%} of its peak"
+        if self.lr_is_near_zero and self.readings_before and self.rule is NAN:
+            share, lr = self.lr_share_of_peak or 0, lrs_around(self.run, self.row + 2)[0][-1]
+            low = number(lr) if self.setup.logs_lr else f"{share:.0%} of its peak"
             notes.append(f"The learning rate had only reached {low}, so it is unlikely to be too high.")
         return notes
 
     def _last_loss(self) -> str:
         assert self.last_good is not None
-        place = self.finite.count_before(self.last_good.row)
-        value = float(self.finite.value[place])
-        note = f"The last {self.finite.name} before it was {number(value)}, at {self.last_good}."
+        place = self.finite_loss.count_before(self.last_good.row)
+        value = float(self.finite_loss.value[place])
+        note = f"The last {self.finite_loss.name} before it was {number(value)}, at {self.last_good}."
         is_untrained = place == 0 and self.symptom.lasting and not self.job_stopped
         if is_untrained and (classes := self.classes_of(value)):
             return f"{note} That is chance level for {classes:,} classes, as an untrained model's loss should be."

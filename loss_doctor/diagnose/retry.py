@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from loss_doctor.diagnose.causes import OF_THE_WHOLE_RUN
-from loss_doctor.diagnose.judging import Observed
+from loss_doctor.diagnose.causes import WHOLE_RUN_CAUSES
+from loss_doctor.diagnose.judging import Observation
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.measure import Measurements
 from loss_doctor.model.log import Topic
@@ -20,24 +20,24 @@ _ONCE_SETTLED = (Topic.GPU_MEMORY, Topic.SHARED_MEMORY, Topic.BAD_MEMORY_ACCESS,
 _BLOW_UPS = (NAN, DIVERGENCE, GRAD_NORM, LOSS_SCALE)
 
 
-def is_retryable(one: Observed, finding: Finding, measured: Measurements) -> bool:
-    onset = OnsetContext(measured, one.rule, one.symptom)
+def is_retryable(one: Observation, finding: Finding, measurements: Measurements) -> bool:
+    onset = OnsetContext(measurements, one.rule, one.symptom)
     if one.rule in _BLOW_UPS:
-        is_a_mistake = any(cause.name in OF_THE_WHOLE_RUN and not cause.suspected for cause in finding.causes)
+        is_a_mistake = any(cause.name in WHOLE_RUN_CAUSES and not cause.suspected for cause in finding.causes)
         return not (onset.is_early or is_a_mistake or one.rolled_back)
     if one.rule is CRASH:
         return _is_curable_death(onset)
     if one.rule is NEVER_STARTED:  # a log that merely ends there does not show that the job waited
-        return bool(measured.run.live or Tag.RECORDED in onset.tags)
+        return bool(measurements.run.live or Tag.RECORDED in onset.tags)
     return one.rule is HANG
 
 
 def _is_curable_death(onset: OnsetContext) -> bool:
     """An exception of the job's own would only be raised again."""
-    if Tag.AFTER_FINISHING in onset.tags or onset.says(Topic.CANCELLED) or onset.says(Topic.BUG):
+    if Tag.AFTER_FINISHING in onset.tags or onset.error_says(Topic.CANCELLED) or onset.error_says(Topic.BUG):
         return False
     return (
-        any(map(onset.says, _OUTSIDE_THE_JOB))
-        or (onset.run.has_stepped and any(map(onset.says, _ONCE_UNDER_WAY)))
-        or (not onset.is_early and any(map(onset.says, _ONCE_SETTLED)))
+        any(map(onset.error_says, _OUTSIDE_THE_JOB))
+        or (onset.run.has_stepped and any(map(onset.error_says, _ONCE_UNDER_WAY)))
+        or (not onset.is_early and any(map(onset.error_says, _ONCE_SETTLED)))
     )

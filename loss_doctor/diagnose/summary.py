@@ -8,8 +8,8 @@ import numpy as np
 
 from loss_doctor.display.wording import about, duration, listed, number, step_label
 from loss_doctor.measure import LEAST_READINGS, Measurements
-from loss_doctor.measure.learning import learning
-from loss_doctor.measure.series import Measured
+from loss_doctor.measure.learning import assess_learning
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import Finding
 from loss_doctor.model.run import Run
 from loss_doctor.rules import INCOMPLETE, INCONCLUSIVE, PLATEAU
@@ -21,15 +21,15 @@ _FEW_READINGS = 30  # of which a reader weighs the last by itself
 _RECENT = 50  # readings that show the present pace
 
 
-def summary_of(findings: Sequence[Finding], measured: Measurements, is_a_later_part: bool) -> str:
+def summary_of(findings: Sequence[Finding], measurements: Measurements, is_a_later_part: bool) -> str:
     if errors := [finding for finding in findings if finding.severity == "error"]:
         return _sentence(next((one for one in errors if one.caused_by is None), errors[0]).message)
     leads = [finding for finding in findings if finding.caused_by is None]
     by_rule = {finding.rule: finding for finding in leads}
     warnings = [finding for finding in leads if finding.severity == "warning"]
-    improved, doubt = learning(measured).improved, by_rule.get(INCONCLUSIVE.name)
-    is_unfinished = measured.whole.live is not None or INCOMPLETE.name in by_rule
-    if improved and not doubt and not measured.run.mixture:
+    improved, doubt = assess_learning(measurements).improved, by_rule.get(INCONCLUSIVE.name)
+    is_unfinished = measurements.whole.live is not None or INCOMPLETE.name in by_rule
+    if improved and not doubt and not measurements.run.mixture:
         warned = {finding.series for finding in warnings}
         also = [curve for curve in improved[1:] if curve.name not in warned and not curve.rise]
         story = _progress([improved[0], *also], is_unfinished, PLATEAU.name in by_rule)
@@ -39,14 +39,14 @@ def summary_of(findings: Sequence[Finding], measured: Measurements, is_a_later_p
         story = lead.message
     else:
         story = "No rule found trouble, and nothing shows that the run learned"
-    return _sentence(f"{story}{_what_is_left(measured.whole) if is_unfinished else ''}")
+    return _sentence(f"{story}{_what_is_left(measurements.whole) if is_unfinished else ''}")
 
 
 def _sentence(text: str) -> str:
     return text if text.endswith((".", "!", "?")) else f"{text}."
 
 
-def _progress(improved: Sequence[Measured], is_unfinished: bool, has_plateau: bool) -> str:
+def _progress(improved: Sequence[SeriesCurve], is_unfinished: bool, has_plateau: bool) -> str:
     lead, *others = improved
     moved, moving = ("rose", "rising") if lead.higher_is_better else ("fell", "falling")
     is_at_its_best = len(lead) > _FEW_READINGS or lead.height.argmin() == len(lead) - 1
@@ -60,15 +60,15 @@ def _progress(improved: Sequence[Measured], is_unfinished: bool, has_plateau: bo
     return f"{lead.label} {moved} {_how_far(lead)}{lately}{followed}"
 
 
-def _how_far(curve: Measured) -> str:
+def _how_far(curve: SeriesCurve) -> str:
     """As logged, where noise is small beside the change. Otherwise one lucky batch could tell another story."""
     if curve.height[0] - curve.height[-1] > (0 if len(curve) < LEAST_READINGS else _CLEAR_OF_NOISE * curve.noise):
         return f"from {number(curve.values[0])} to {number(curve.values[-1])}"
-    for first in (curve.start, curve.beginning):
-        if curve.ratio(first, curve.closing) > 1 + _LEVELLED_OFF:
+    for first in (curve.start, curve.early_median):
+        if curve.ratio(first, curve.late_median) > 1 + _LEVELLED_OFF:
             end = curve.quoted_since(1)
             is_lower = curve.ratio(first, end.value) > 1 + _LEVELLED_OFF
-            return f"from {about(first)} to {end if is_lower else about(curve.closing)}"
+            return f"from {about(first)} to {end if is_lower else about(curve.late_median)}"
     return f"a little, to {about(curve.best)}"
 
 

@@ -19,8 +19,8 @@ _READ_THE_CLOCK = (HANG, NEVER_STARTED, CRASH)
 @np.errstate(all="ignore")
 def verdicts_by_the_clock(run: Run, settings: Settings) -> tuple[tuple[str, str], ...]:
     """Cheap beside a diagnosis. While this and the log stay the same, so does the diagnosis."""
-    measured, said = Measurements(run), list[tuple[str, str]]()
+    measurements, said = Measurements(run), list[tuple[str, str]]()
     for rule in _READ_THE_CLOCK:
         with suppress(Skip):
-            said += [(one.severity, one.symptom.message) for one in judge(rule, measured, settings).observed]
+            said += [(one.severity, one.symptom.message) for one in judge(rule, measurements, settings).observed]
     return tuple(said)

@@ -11,12 +11,12 @@ from loss_doctor.diagnose.judging import judge
 from loss_doctor.display.wording import counted, number, step_label, times
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.measure import Measurements
-from loss_doctor.measure.series import Measured
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import Workings
 from loss_doctor.model.run import Run
 from loss_doctor.policy.base import Level
 from loss_doctor.rules import RULES
-from loss_doctor.rules.base import Rule, Silence, Skip
+from loss_doctor.rules.base import NoFinding, Rule, Skip
 from loss_doctor.settings import Settings
 from loss_doctor.stats.estimate import Interval
 
@@ -27,13 +27,17 @@ _MOST_OF_A_RULE = 3
 def workings_of(run: Run, settings: Settings) -> Workings:
     """Of its last stage, if it has several."""
     whole = Measurements(run)
-    measured = stages_of(run)[-1][1] if run.stages else whole
-    curves = filter(None, (measured.training, measured.evaluation, measured.metric, measured.reward))
+    measurements = stages_of(run)[-1][1] if run.stages else whole
+    curves = filter(None, (measurements.training, measurements.evaluation, measurements.metric, measurements.reward))
     facts = {curve.name: list(_described(curve)) for curve in curves}
     if facts:
-        facts["the run"] = [f"took at least {step_label(measured.steps)} steps"]
-        facts["the run"] += ["was resumed"] if measured.is_resumed else []
-        facts["the run"] += [f"ends at chance level for {measured.chance.classes:,} classes"] if measured.chance else []
+        facts["the run"] = [f"took at least {step_label(measurements.steps)} steps"]
+        facts["the run"] += ["was resumed"] if measurements.is_resumed else []
+        facts["the run"] += (
+            [f"ends at chance level for {measurements.chance_level.classes:,} classes"]
+            if measurements.chance_level
+            else []
+        )
     ending = whole.ending
     facts["the ending"] = [
         ending.outcome.name.lower().replace("_", " "),
@@ -41,11 +45,11 @@ def workings_of(run: Run, settings: Settings) -> Workings:
         f"last attempt's error: {ending.error}",
         f"closing: {ending.closing}",
     ]
-    rulings = {rule.name: _ruling(rule, whole if rule.spans_stages else measured, settings) for rule in RULES}
+    rulings = {rule.name: _ruling(rule, whole if rule.spans_stages else measurements, settings) for rule in RULES}
     return Workings(facts, rulings)
 
 
-def _described(curve: Measured) -> Iterator[str]:
+def _described(curve: SeriesCurve) -> Iterator[str]:
     for name, which in (("start", 0), ("best", curve.best_bin), ("end", -1)):
         yield f"{name} {_with_bounds(curve.interval(curve.fit.fitted(which)))}"
     if curve.has_scale:
@@ -54,23 +58,23 @@ def _described(curve: Measured) -> Iterator[str]:
     if rise := curve.rise:
         certainty = rise.change.exceeds().name.lower()
         yield f"got worse from {curve.moment(rise.onset)}, to {times(rise.change.ratio)} its best level ({certainty})"
-    if curve.repeats > 1:
-        yield f"ends with {counted(curve.repeats, 'equal reading')}"
+    if curve.final_repeats > 1:
+        yield f"ends with {counted(curve.final_repeats, 'equal reading')}"
 
 
 def _with_bounds(interval: Interval) -> str:
     return f"{number(interval.value)} ({number(interval.low)} to {number(interval.high)})"
 
 
-def _ruling(rule: Rule, measured: Measurements, settings: Settings) -> list[str]:
+def _ruling(rule: Rule, measurements: Measurements, settings: Settings) -> list[str]:
     try:
-        judgement = judge(rule, measured, settings)
+        judgement = judge(rule, measurements, settings)
     except (Skip, LossDoctorError) as refusal:
         return [f"not checked: {refusal}"]
     lines = [f"{one.severity}: {one.symptom.message}" for one in judgement.observed]
     for symptom, ruling in judgement.withheld:
         outcome = "in doubt" if ruling.level is Level.DOUBT else "silent"
         lines.append(f"{outcome}, because {ruling.reason}: {symptom.message}")
-    lines += [f"silent: {one.reason}" for one in judgement.others if isinstance(one, Silence)]
+    lines += [f"silent: {one.reason}" for one in judgement.others if isinstance(one, NoFinding)]
     more = [f"and {len(lines) - _MOST_OF_A_RULE:,} more"] if len(lines) > _MOST_OF_A_RULE else []
     return [*lines[:_MOST_OF_A_RULE], *more] or ["silent: the log has no sign of it"]

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from loss_doctor.measure.chance import Chance, chance_level, second_softmax
+from loss_doctor.measure.chance import ChanceLevel, find_chance_level, second_softmax
 from loss_doctor.measure.collapse import collapse_of
-from loss_doctor.measure.series import METRICS, Measured, Sign, measured
+from loss_doctor.measure.series import METRICS, SeriesCurve, Sign, curve_of
 from loss_doctor.measure.setup import Setup
 from loss_doctor.model.ending import Ending, ending_of
 from loss_doctor.model.log import EventKind
@@ -41,48 +41,48 @@ class Measurements:
         return Setup(self.run, {})
 
     @cached_property
-    def loss(self) -> Measured | None:
+    def loss(self) -> SeriesCurve | None:
         """The main loss. In a log with no training loss, that may be an evaluation's."""
-        loss = measured(self.run.loss)
+        loss = curve_of(self.run.loss)
         if loss is None or not (skipped := _warm_up(loss)):
             return loss
-        return Measured(loss.series.select(np.arange(skipped, len(loss))))
+        return SeriesCurve(loss.series.select(np.arange(skipped, len(loss))))
 
     @property
-    def training(self) -> Measured | None:
+    def training(self) -> SeriesCurve | None:
         return self.loss if self.loss and not self.loss.is_held_out else None
 
     @cached_property
-    def evaluation(self) -> Measured | None:
+    def evaluation(self) -> SeriesCurve | None:
         if self.loss and self.loss.is_held_out:
             return self.loss
-        return measured(self.run.first(Role.EVAL_LOSS))
+        return curve_of(self.run.first(Role.EVAL_LOSS))
 
     @cached_property
-    def metric(self) -> Measured | None:
+    def metric(self) -> SeriesCurve | None:
         """An accuracy, or else a score or an error rate. One on held-out data comes first."""
         found = [finite for role in METRICS for one in self.run.with_role(role) if _is_a_share(finite := one.finite())]
         found.sort(key=lambda series: Trait.HELD_OUT not in series.traits)
-        return Measured(found[0]) if found else None
+        return SeriesCurve(found[0]) if found else None
 
     @cached_property
-    def reward(self) -> Measured | None:
-        return measured(self.run.first(Role.REWARD)) if self.is_reinforcement else None
+    def reward(self) -> SeriesCurve | None:
+        return curve_of(self.run.first(Role.REWARD)) if self.is_reinforcement else None
 
     @cached_property
-    def held_out_reward(self) -> Measured | None:
-        return measured(next((one for one in self.run.with_role(Role.REWARD) if Trait.HELD_OUT in one.traits), None))
+    def held_out_reward(self) -> SeriesCurve | None:
+        return curve_of(next((one for one in self.run.with_role(Role.REWARD) if Trait.HELD_OUT in one.traits), None))
 
     @cached_property
-    def grad_norm(self) -> Measured | None:
-        return measured(self.run.first(Role.GRAD_NORM))
+    def grad_norm(self) -> SeriesCurve | None:
+        return curve_of(self.run.first(Role.GRAD_NORM))
 
     @property
-    def losses(self) -> list[Measured]:
+    def losses(self) -> list[SeriesCurve]:
         return [curve for curve in (self.training, self.evaluation) if curve]
 
     @property
-    def progress_curves(self) -> list[Measured]:
+    def progress_curves(self) -> list[SeriesCurve]:
         """The curves that can show whether the model got better, the one that leads the run first."""
         if self.is_reinforcement:
             return [curve for curve in (self.reward, self.metric) if curve]
@@ -90,12 +90,12 @@ class Measurements:
         losses = [] if self.run.kind is TrainingKind.ADVERSARIAL else self.losses
         return [*losses, self.metric] if self.metric else losses
 
-    def training_rose_with(self, held_out: Measured) -> bool:
+    def training_rose_with(self, held_out: SeriesCurve) -> bool:
         """Since the best evaluation, and at least half as far. Then the model got worse on all data."""
         training, rise = self.training, held_out.rise
         if training is None or training.rise is None or rise is None:
             return False
-        then = training.level_until(held_out.moment(held_out.best_reading).row)
+        then = training.level_until(held_out.moment(held_out.best_index).row)
         is_sure = training.rise.change.exceeds() is Certainty.SURE
         return is_sure and training.ratio(training.end, then) > math.sqrt(rise.change.ratio)
 
@@ -104,9 +104,9 @@ class Measurements:
         return second_softmax(self.run, self.loss, self.evaluation, self.metric)
 
     @cached_property
-    def chance(self) -> Chance | None:
+    def chance_level(self) -> ChanceLevel | None:
         """Where the run ends no better than a guess."""
-        return chance_level(self.run, self.training, self.evaluation, self.metric)
+        return find_chance_level(self.run, self.training, self.evaluation, self.metric)
 
     @property
     def is_reinforcement(self) -> bool:
@@ -150,7 +150,7 @@ class Measurements:
         return bool(loss.step[0] > max(SHORT_WINDOW * interval, _RESUMED_EPOCH if loss.step[0] % 1 else 1))
 
 
-def _warm_up(loss: Measured) -> int:
+def _warm_up(loss: SeriesCurve) -> int:
     """How many opening readings say nothing of the level, because the loss climbs before it learns."""
     if len(loss) < SHORT_WINDOW or not loss.has_scale or loss.values[0] == 0:
         return 0
@@ -162,7 +162,7 @@ def _warm_up(loss: Measured) -> int:
         return 0
     # Detectors climb for a while, as does a mean over a window that is not yet full. A wreck differs: it comes at
     # once, and the loss does not go on learning after it.
-    peak = int(loss.fit.edges[loss.fit.level[: loss.fit.bin_of(loss.quarter) + 1].argmax()])
+    peak = int(loss.fit.edges[loss.fit.level[: loss.fit.bin_of(loss.quarter_length) + 1].argmax()])
     fell_since = loss.quarters[0].value - loss.quarters[-1].value > _SAME_RATIO
     return peak if peak >= SHORT_WINDOW and fell_since and loss.late_fall.exceeds() >= Certainty.LIKELY else 0
 

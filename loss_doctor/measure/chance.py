@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loss_doctor.display.wording import about
-from loss_doctor.measure.series import Measured, Sign, measured
+from loss_doctor.measure.series import SeriesCurve, Sign, curve_of
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role, Run
 
@@ -26,35 +26,37 @@ _BELOW, _ABOVE = 0.03, 0.06
 _SHARP_FLOOR = 0.005  # nats; batch after batch lands on a floor, and only passes through any other level
 
 
-class Chance(NamedTuple):
+class ChanceLevel(NamedTuple):
     classes: int
     by_accuracy: bool  # and not by the loss alone, which may lie near some ln(k) by coincidence
     is_confirmed: bool = True  # by an accuracy, or by a loss that is ln(k) batch after batch
 
 
-def chance_level(
-    run: Run, training: Measured | None, evaluation: Measured | None, metric: Measured | None
-) -> Chance | None:
+def find_chance_level(
+    run: Run, training: SeriesCurve | None, evaluation: SeriesCurve | None, metric: SeriesCurve | None
+) -> ChanceLevel | None:
     """The guess that the run ends no better than: an accuracy of 1/k, and a loss of ln(k) or more."""
     loss = (evaluation if metric and metric.is_held_out else None) or training or evaluation
     if loss is None:
         return None
-    level = loss.closing
+    level = loss.late_median
     if metric is None or metric.series.role is not Role.ACCURACY:
         fitting = (k for k in _USUAL_CLASS_COUNTS if abs(level / math.log(k) - 1) < _AT_CHANCE)
         if (classes := next(fitting, None)) is None or loss.fall.share.low >= _DROP_TO_CHANCE:
             return None
         # An even guess loses the same on every batch. A model that learned does better on some than on others.
         is_confirmed = max(abs(level / math.log(classes) - 1), loss.noise) < _EXACTLY
-        return Chance(classes, by_accuracy=False, is_confirmed=is_confirmed)
-    right, by_level = metric.skill(metric.closing), round(math.exp(min(level, math.log(_MOST_CLASSES))))
+        return ChanceLevel(classes, by_accuracy=False, is_confirmed=is_confirmed)
+    right, by_level = metric.share_correct(metric.late_median), round(math.exp(min(level, math.log(_MOST_CLASSES))))
     for classes in (by_level, class_count(run) or 0):
         if classes < 2 or level < math.log(classes) - _NEAR_CHANCE or not is_a_guess(right, classes):
             continue
         # An untrained model guesses too. One that climbed to 1/k from far below has more than k classes.
-        has_climbed = metric.skill(metric.start) < right - 2 * _LUCKY and loss.start > level * (1 + _DROP_TO_CHANCE)
+        has_climbed = metric.share_correct(metric.start) < right - 2 * _LUCKY and loss.start > level * (
+            1 + _DROP_TO_CHANCE
+        )
         if not has_climbed:
-            return Chance(classes, by_accuracy=True)
+            return ChanceLevel(classes, by_accuracy=True)
     return None
 
 
@@ -71,7 +73,7 @@ def class_count(run: Run) -> int | None:
 
 
 def second_softmax(
-    run: Run, loss: Measured | None, evaluation: Measured | None, metric: Measured | None
+    run: Run, loss: SeriesCurve | None, evaluation: SeriesCurve | None, metric: SeriesCurve | None
 ) -> Sign | None:
     """With probabilities for logits, a sure model loses ln(e + k - 1), less 1 for each right answer."""
     classes = class_count(run)
@@ -83,7 +85,7 @@ def second_softmax(
     if loss.values.min() < ceiling - 1 - _SHARP_FLOOR or loss.values.max() > ceiling + _SHARP_FLOOR:
         return None
     paired = evaluation if evaluation and metric.is_held_out else loss
-    level, right = paired.closing, metric.skill(metric.closing)
+    level, right = paired.late_median, metric.share_correct(metric.late_median)
     # A first loss gives the classes only if the model was untrained, and then it is ln(k) or much was learned since.
     is_exact = abs(loss.values[0] - math.log(classes)) <= 2 * _SHARP_FLOOR
     began_untrained = is_exact or right > _first_accuracy(run) + _NEAR_CHANCE
@@ -91,7 +93,7 @@ def second_softmax(
     if not (began_untrained and fits):
         return None
     text = (
-        f"{paired.name} settled at {about(level)}, too high beside {metric.name} of {about(metric.closing)}, and just "
+        f"{paired.name} settled at {about(level)}, too high beside {metric.name} of {about(metric.late_median)}, and just "
         f"what a second softmax over {classes:,} classes gives"
     )
     return Sign(loss.moment(0), loss.name, text)
@@ -99,8 +101,8 @@ def second_softmax(
 
 def _first_accuracy(run: Run) -> float:
     """On any data. The first evaluation may come when all has been learned."""
-    found = filter(None, map(measured, run.with_role(Role.ACCURACY)))
-    return min(accuracy.skill(accuracy.values[0]) for accuracy in found)
+    found = filter(None, map(curve_of, run.with_role(Role.ACCURACY)))
+    return min(accuracy.share_correct(accuracy.values[0]) for accuracy in found)
 
 
 def _fano_bound(accuracy: float, classes: int) -> float:

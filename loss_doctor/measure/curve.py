@@ -83,7 +83,7 @@ class Curve:
 
     def __init__(self, values: Floats, higher_is_better: bool = False, perfect: float | None = None) -> None:
         self.values = values.clip(-LARGEST, LARGEST)
-        self.quarter = max(1, len(values) // 4)
+        self.quarter_length = max(1, len(values) // 4)
         self._sign = -1 if higher_is_better else 1
         costs = -self.values if higher_is_better else self.values
         lowest = float(costs.min())
@@ -93,7 +93,7 @@ class Curve:
             self._origin = self._sign * (perfect or 0.0)
         else:
             # A loss may explode later on, so its range is that of its opening.
-            opening = costs if higher_is_better else costs[: max(self.quarter, 2)]
+            opening = costs if higher_is_better else costs[: max(self.quarter_length, 2)]
             self._origin = lowest - max(float(opening.max()) - lowest, abs(lowest) * 1e-9) or -1.0
         distance = costs - self._origin
         if not distance.all():
@@ -145,13 +145,13 @@ class Curve:
     @cached_property
     def is_smoothed(self) -> bool:
         """Whether neighbouring readings share their noise, as those of a moving average do."""
-        late = self.height[self.quarter :][-SAMPLE_SIZE:]  # the bend of the opening descent would look the same
+        late = self.height[self.quarter_length :][-SAMPLE_SIZE:]  # the bend of the opening descent would look the same
         return len(late) >= _LEAST_TO_CORRELATE and spread(late[SHORT_WINDOW:] - late[:-SHORT_WINDOW]) > math.sqrt(
             2
         ) * spread(np.diff(late))
 
     @cached_property
-    def repeats(self) -> int:
+    def final_repeats(self) -> int:
         """How many readings at the end are exactly equal."""
         return trailing(self.values == self.values[-1])
 
@@ -172,14 +172,14 @@ class Curve:
         return self.value_of(self.fit.level[-1])
 
     @cached_property
-    def beginning(self) -> float:
+    def early_median(self) -> float:
         """The median of the first quarter."""
-        return median(sample(self.values[: self.quarter]))
+        return median(sample(self.values[: self.quarter_length]))
 
     @cached_property
-    def closing(self) -> float:
+    def late_median(self) -> float:
         """The median of the last quarter, which is steadier than `end`."""
-        return median(sample(self.values[-self.quarter :]))
+        return median(sample(self.values[-self.quarter_length :]))
 
     def level_at(self, reading: int) -> float:
         return self.value_of(self.fit.level[self.fit.bin_of(min(reading, len(self) - 1))])
@@ -187,8 +187,8 @@ class Curve:
     @cached_property
     def quarters(self) -> list[Estimate]:
         """Those of a very short series overlap, so that the last is always its end."""
-        starts = np.linspace(0, len(self) - self.quarter, 4).round().astype(int).tolist()
-        return [self.fit.mean(start, start + self.quarter) for start in starts]
+        starts = np.linspace(0, len(self) - self.quarter_length, 4).round().astype(int).tolist()
+        return [self.fit.mean(start, start + self.quarter_length) for start in starts]
 
     @cached_property
     def fall(self) -> Fall:
@@ -205,7 +205,7 @@ class Curve:
         reading = min(reading, len(self) - 1)
         later = self.quarters[3 if to_the_end or len(self) < 4 else min(1 + 4 * reading // len(self), 3) :]
         bottom = min(later, key=lambda level: level.value)
-        sizes = [*(4**power for power in range(int(math.log(self.quarter, 4)) + 1)), self.quarter]
+        sizes = [*(4**power for power in range(int(math.log(self.quarter_length, 4)) + 1)), self.quarter_length]
         falls = [self.fit.mean(reading, min(reading + size, len(self))).minus(bottom) for size in sorted(set(sizes))]
         return Fall(max(falls, key=lambda fall: fall.value - SIGNIFICANT * fall.error), len(falls))
 

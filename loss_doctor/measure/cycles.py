@@ -7,7 +7,7 @@ import numpy as np
 from loss_doctor.display.wording import about, counted
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.epochs import epoch_starts
-from loss_doctor.measure.series import Measured, Sign
+from loss_doctor.measure.series import SeriesCurve, Sign
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role, Trait
@@ -39,51 +39,57 @@ def period_of(values: Floats) -> int | None:
     return int(lags[beyond & (alike >= (alike[beyond].max() + _ALIKE) / 2)][0])
 
 
-def loss_period(measured: Measurements) -> int | None:
+def loss_period(measurements: Measurements) -> int | None:
     """In readings. A running mean and a cycling learning rate give a period that says nothing of the data."""
-    loss, rate = measured.loss, measured.run.first(Role.LEARNING_RATE)
-    if loss is None or Fact.RUNNING_MEAN in measured.run.facts or Trait.AVERAGE in loss.series.traits:
+    loss, lr = measurements.loss, measurements.run.first(Role.LEARNING_RATE)
+    if loss is None or Fact.RUNNING_MEAN in measurements.run.facts or Trait.AVERAGE in loss.series.traits:
         return None
     period = period_of(loss.values)
-    return None if period and rate is not None and period_of(rate.finite().value) else period
+    return None if period and lr is not None and period_of(lr.finite().value) else period
 
 
-def length_groups(measured: Measurements) -> int | None:
+def length_group_period(measurements: Measurements) -> int | None:
     """The period of the sawtooth that batches make when they are grouped by length."""
-    facts, loss = measured.run.facts, measured.loss
+    facts, loss = measurements.run.facts, measurements.loss
     if loss is None or not (Fact.GROUPED_BY_LENGTH in facts or Fact.TRANSFORMERS in facts):
         return None
-    if (period := loss_period(measured)) is None or Fact.GROUPED_BY_LENGTH in facts:
+    if (period := loss_period(measurements)) is None or Fact.GROUPED_BY_LENGTH in facts:
         return period
-    starts = epoch_starts(measured.run, loss.series)
+    starts = epoch_starts(measurements.run, loss.series)
     is_each_epoch = len(starts) > 1 and abs(median(np.diff(starts).astype(np.float64)) - period) < 1
     return period if loss.series.axis[period] - loss.series.axis[0] == _GROUP_STEPS and not is_each_epoch else None
 
 
-def repeating(measured: Measurements) -> Sign | None:
-    if (loss := measured.loss) is None or (period := loss_period(measured)) is None:
+def repeating_loss(measurements: Measurements) -> Sign | None:
+    if (loss := measurements.loss) is None or (period := loss_period(measurements)) is None:
         return None
     return Sign(loss.moment(0), loss.name, f"Loss repeats one pattern every {counted(period, 'reading')}")
 
 
-def sorted_batches(measured: Measurements) -> Sign | None:
+def sorted_batches(measurements: Measurements) -> Sign | None:
     """A fixed order does little harm by itself. One that is sorted shows in batches that differ wholly."""
-    if (swings := _wide_swings(measured)) is None or (sign := repeating(measured)) is None or length_groups(measured):
+    if (
+        (swings := _wide_swings(measurements)) is None
+        or (sign := repeating_loss(measurements)) is None
+        or length_group_period(measurements)
+    ):
         return None
     return sign._replace(text=f"{sign.text}, {swings}")
 
 
-def _wide_swings(measured: Measurements) -> str | None:
-    if (loss := measured.loss) is None or len(loss) < _LEAST_CYCLES * _SHORTEST_CYCLE:
+def _wide_swings(measurements: Measurements) -> str | None:
+    if (loss := measurements.loss) is None or len(loss) < _LEAST_CYCLES * _SHORTEST_CYCLE:
         return None
-    in_training = (one.finite() for one in measured.run.with_role(Role.ACCURACY) if Trait.HELD_OUT not in one.traits)
-    accuracy = next((Measured(series) for series in in_training if len(series)), None)
+    in_training = (
+        one.finite() for one in measurements.run.with_role(Role.ACCURACY) if Trait.HELD_OUT not in one.traits
+    )
+    accuracy = next((SeriesCurve(series) for series in in_training if len(series)), None)
     # The swings fade as the rate decays, so the first half counts too.
-    shares = accuracy.values / accuracy.full if accuracy else np.zeros(2)
+    shares = accuracy.values / accuracy.full_scale if accuracy else np.zeros(2)
     low, high = max(map(_usual_range, (shares, shares[: len(shares) // 2 + 1])), key=lambda ends: ends[1] - ends[0])
     if accuracy and high - low >= _ALL_OR_NOTHING:
-        return f"in which {accuracy.name} swings between {about(low * accuracy.full)} and {about(high * accuracy.full)}"
-    if measured.evaluation is None:
+        return f"in which {accuracy.name} swings between {about(low * accuracy.full_scale)} and {about(high * accuracy.full_scale)}"
+    if measurements.evaluation is None:
         return None
     values = loss.values[-_MOST_READINGS:]
     # Neighbouring batches of sorted data are alike, which makes waves.

@@ -10,7 +10,7 @@ from loss_doctor.model.run import Run, Series
 _ROUNDING = 1e-6
 
 
-def passes_done(run: Run, rows: Ints) -> Floats | None:
+def epochs_completed(run: Run, rows: Ints) -> Floats | None:
     """How often the data had been gone through in full before each row. None where the log counts no epochs."""
     if run.epochs is None or not len(counter := run.epochs.select(np.isfinite(run.epochs.value))):
         return None
@@ -21,11 +21,11 @@ def passes_done(run: Run, rows: Ints) -> Floats | None:
 
 
 def is_in_first_epoch(run: Run, row: int) -> bool | None:
-    done = passes_done(run, np.array([row]))
+    done = epochs_completed(run, np.array([row]))
     return None if done is None else bool(done[0] == 0)
 
 
 def epoch_starts(run: Run, series: Series) -> Ints:
     """The first reading of each epoch but the first."""
-    done = passes_done(run, series.row)
+    done = epochs_completed(run, series.row)
     return np.zeros(0, np.int64) if done is None else np.flatnonzero(np.diff(done) > 0) + 1

@@ -25,11 +25,11 @@ def all_zero(run: Run, role: Role, least: int = 2 * SHORT_WINDOW) -> Sign | None
     return Sign(series.moment(0), series.name, f"{series.name} was 0 in all {counted(len(series), 'reading')}")
 
 
-def piling_up(measured: Measurements) -> Sign | None:
+def gradients_piling_up(measurements: Measurements) -> Sign | None:
     """A sum of gradients grows from the first step on, and moves smoothly where single gradients scatter."""
-    norm = measured.grad_norm
+    norm = measurements.grad_norm
     # A policy's gradients grow of themselves, as it begins to earn rewards.
-    if norm is None or len(norm) < _LEAST_NORMS or norm.values[0] <= 0 or measured.is_reinforcement:
+    if norm is None or len(norm) < _LEAST_NORMS or norm.values[0] <= 0 or measurements.is_reinforcement:
         return None
     values = norm.values[:SAMPLE_SIZE]
     moves = np.sign(np.diff(values))
@@ -42,9 +42,9 @@ def piling_up(measured: Measurements) -> Sign | None:
     return Sign(norm.moment(0), norm.name, text)
 
 
-def died_away(measured: Measurements) -> Sign | None:
+def gradients_vanished(measurements: Measurements) -> Sign | None:
     """Units that a large step has saturated or switched off pass next to no gradient."""
-    norm = measured.grad_norm
+    norm = measurements.grad_norm
     if norm is None or len(norm) < _LEAST_NORMS:
         return None
     early, late = float(norm.values[: len(norm) // 4].max()), median(norm.values[len(norm) // 2 :][-SAMPLE_SIZE:])

@@ -8,7 +8,7 @@ import numpy as np
 
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.curve import Fall
-from loss_doctor.measure.series import Measured
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.stats.estimate import Certainty
 
 LEAST_FALL = 0.02  # the share of its level by which a loss must fall to have learned
@@ -24,15 +24,17 @@ _DROP_TO_CHANCE = 0.05  # of the run, in which any classifier finds the loss of 
 
 
 class Learning(NamedTuple):
-    improved: tuple[Measured, ...]  # the curves that show it
-    flat: tuple[Measured, ...]  # those that show that they did not improve
+    improved: tuple[SeriesCurve, ...]  # the curves that show it
+    flat: tuple[SeriesCurve, ...]  # those that show that they did not improve
 
 
-def learning(measured: Measurements, least_fall: float = LEAST_FALL, least_gain: float = LEAST_GAIN) -> Learning:
+def assess_learning(
+    measurements: Measurements, least_fall: float = LEAST_FALL, least_gain: float = LEAST_GAIN
+) -> Learning:
     improved, flat = [], []
-    for curve in (curve for curve in measured.progress_curves if len(curve) > 1):
-        if measured.chance:
-            judged = Measured(curve.series.select(np.arange(max(1, int(_DROP_TO_CHANCE * len(curve))), len(curve))))
+    for curve in (curve for curve in measurements.progress_curves if len(curve) > 1):
+        if measurements.chance_level:
+            judged = SeriesCurve(curve.series.select(np.arange(max(1, int(_DROP_TO_CHANCE * len(curve))), len(curve))))
             is_better = _is_clear(judged.fall, least_fall)
         else:
             judged, is_better = curve, has_improved(curve, least_fall, least_gain)
@@ -43,7 +45,7 @@ def learning(measured: Measurements, least_fall: float = LEAST_FALL, least_gain:
     return Learning(tuple(improved), tuple(flat))
 
 
-def has_improved(curve: Measured, least_fall: float = LEAST_FALL, least_gain: float = LEAST_GAIN) -> bool:
+def has_improved(curve: SeriesCurve, least_fall: float = LEAST_FALL, least_gain: float = LEAST_GAIN) -> bool:
     """Whether the interval for its fall lies wholly over the least that counts."""
     if curve.ratio(curve.end, curve.start) > 1 and curve.rise:
         return False  # whatever it won, it lost again
@@ -58,7 +60,7 @@ def has_improved(curve: Measured, least_fall: float = LEAST_FALL, least_gain: fl
     return _is_clear(curve.fall, least) and _is_clear(curve.fall_from(1), 0)
 
 
-def _dwarfs_noise(curve: Measured, fall: Fall) -> bool:
+def _dwarfs_noise(curve: SeriesCurve, fall: Fall) -> bool:
     return fall.share.low > max(_DWARFS_NOISE * curve.noise, _NEGLIGIBLE)
 
 
@@ -66,7 +68,7 @@ def _is_clear(fall: Fall, least: float) -> bool:
     return fall.exceeds() >= Certainty.LIKELY and fall.share.low > least
 
 
-def _is_flat(curve: Measured, least_fall: float) -> bool:
+def _is_flat(curve: SeriesCurve, least_fall: float) -> bool:
     """An equivalence test: nothing shows a fall that counts, and the interval leaves no room for a real one."""
     fall, overall = curve.fall, Fall(curve.quarters[0].minus(curve.quarters[-1]))
     falls_slowly = overall.exceeds() >= Certainty.LIKELY and overall.share.value > _SLOW * least_fall

@@ -10,13 +10,13 @@ from loss_doctor.stats.robust import SHORT_WINDOW, SIGNIFICANT
 _OVERSHOOT = 1.15  # of the first loss, and of the last
 
 
-def overshoot(measured: Measurements, anywhere: bool = False) -> Sign | None:
+def overshoot(measurements: Measurements, anywhere: bool = False) -> Sign | None:
     """In the first quarter of the run, the loss rose above its first value by more than its noise."""
-    loss = measured.training
+    loss = measurements.training
     if loss is None or len(loss) < SHORT_WINDOW or not loss.has_scale:
         return None
-    top = int(loss.values[: None if anywhere else loss.quarter + 1].argmax())
-    if loss.values[top] <= max(_OVERSHOOT, 1 + SIGNIFICANT * loss.noise) * max(loss.values[0], loss.closing):
+    top = int(loss.values[: None if anywhere else loss.quarter_length + 1].argmax())
+    if loss.values[top] <= max(_OVERSHOOT, 1 + SIGNIFICANT * loss.noise) * max(loss.values[0], loss.late_median):
         return None
     at = loss.moment(top)
     return Sign(at, loss.name, f"Loss rose from {number(loss.values[0])} to {number(loss.values[top])} by {at}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from loss_doctor.display.wording import about, counted
-from loss_doctor.measure.series import Measured, Sign, measured
+from loss_doctor.measure.series import SeriesCurve, Sign, curve_of
 from loss_doctor.model.run import Role, Run, Trait
 from loss_doctor.stats.robust import median
 
@@ -14,36 +14,36 @@ _LEARNED, _LOSING, CLEARLY_LOSING = 0.6, 0.38, 0.25
 _LEAST_READINGS = 3
 
 
-def of_split(run: Run, role: Role, held_out: bool) -> Measured | None:
-    return measured(next((one for one in run.with_role(role) if (Trait.HELD_OUT in one.traits) == held_out), None))
+def curve_of_split(run: Run, role: Role, held_out: bool) -> SeriesCurve | None:
+    return curve_of(next((one for one in run.with_role(role) if (Trait.HELD_OUT in one.traits) == held_out), None))
 
 
-def unscored(run: Run) -> Sign | None:
+def unscored_answers(run: Run) -> Sign | None:
     """A log-probability is a sum over the answer's tokens, so it is 0 only where there are none."""
-    chosen = of_split(run, Role.CHOSEN, held_out=False)
+    chosen = curve_of_split(run, Role.CHOSEN, held_out=False)
     if chosen is None or chosen.values.any():
         return None
     return Sign(chosen.moment(0), chosen.name, f"{chosen.name} was 0 in all {counted(len(chosen), 'reading')}")
 
 
-def identical(run: Run) -> Sign | None:
+def identical_answers(run: Run) -> Sign | None:
     """Dropout sets equal answers apart in training, and not in an evaluation."""
     for held_out in (False, True):
-        chosen, rejected = (of_split(run, role, held_out) for role in (Role.CHOSEN, Role.REJECTED))
+        chosen, rejected = (curve_of_split(run, role, held_out) for role in (Role.CHOSEN, Role.REJECTED))
         if chosen and rejected and chosen.values.any() and np.array_equal(chosen.values, rejected.values):
             text = f"{chosen.name} equals {rejected.name} in all {counted(len(chosen), 'reading')}"
             return Sign(chosen.moment(0), chosen.name, text)
     return None
 
 
-def opposed(run: Run, at_most: float = _LOSING) -> Sign | None:
+def loses_held_out_pairs(run: Run, at_most: float = _LOSING) -> Sign | None:
     """The model learned its training pairs, and by the same taste loses the evaluation's."""
-    trained, held_out = (of_split(run, Role.PAIRS_WON, split) for split in (False, True))
-    if trained is None or held_out is None or len(trained) < _LEAST_READINGS or identical(run):
+    trained, held_out = (curve_of_split(run, Role.PAIRS_WON, split) for split in (False, True))
+    if trained is None or held_out is None or len(trained) < _LEAST_READINGS or identical_answers(run):
         return None
     won = median(held_out.values[len(held_out) // 2 :])
-    if trained.closing < _LEARNED or won > at_most:
+    if trained.late_median < _LEARNED or won > at_most:
         return None
-    beside = f"{trained.name} ends at {about(trained.closing)}"
+    beside = f"{trained.name} ends at {about(trained.late_median)}"
     text = f"{held_out.name} ends at {about(won)}, below chance level, while {beside}"
     return Sign(held_out.moment(0), held_out.name, text)

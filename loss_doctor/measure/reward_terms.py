@@ -5,7 +5,7 @@ from __future__ import annotations
 from loss_doctor.display.wording import about
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.collapse import LEAST_REWARDS, collapse_of
-from loss_doctor.measure.series import Sign, measured
+from loss_doctor.measure.series import Sign, curve_of
 from loss_doctor.model.run import Role, Trait
 from loss_doctor.stats.estimate import Certainty
 
@@ -13,16 +13,16 @@ _NOTHING_LEFT = 0.15  # of the term's best level
 _WORTH_HAVING = 0.05  # of the final total, that the term had at its best
 
 
-def lost_term(measurements: Measurements) -> Sign | None:
+def lost_reward_term(measurements: Measurements) -> Sign | None:
     """A term that fell to nothing while the total rose."""
     total, terms = measurements.reward, measurements.run.with_role(Role.REWARD)[1:]
     if total is None or not terms or not measurements.reward_improved:
         return None
-    for term in (measured(one, LEAST_REWARDS) for one in terms if Trait.HELD_OUT not in one.traits):
+    for term in (curve_of(one, LEAST_REWARDS) for one in terms if Trait.HELD_OUT not in one.traits):
         fall = collapse_of(term)
         if not (term and fall) or fall.certainty is not Certainty.SURE:
             continue
-        if abs(fall.end) <= _NOTHING_LEFT * fall.best and fall.best >= _WORTH_HAVING * abs(total.closing):
+        if abs(fall.end) <= _NOTHING_LEFT * fall.best and fall.best >= _WORTH_HAVING * abs(total.late_median):
             at = term.moment(fall.onset)
             text = (
                 f"{term.name} fell from {about(fall.best)} to {about(fall.end)} from {at} on, while {total.name} rose"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from loss_doctor.measure.series import Measured
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.arrays import Floats
 from loss_doctor.stats.robust import SHORT_WINDOW, median
 
@@ -17,19 +17,19 @@ _MARGIN = 6.0
 _LITTLE_LEFT = 0.5  # of the mean's excess, in the batches since
 
 
-def _batches(mean: Measured) -> Floats:
+def _batches(mean: SeriesCurve) -> Floats:
     """How many batches each reading is the mean of."""
     assert mean.series.step is not None
     steps = np.nan_to_num(mean.series.step)
     return np.asarray(np.maximum(steps + (1 if steps.min() == 0 else 0), 1))
 
 
-def is_young(mean: Measured, reading: int) -> bool:
+def is_young(mean: SeriesCurve, reading: int) -> bool:
     batches = _batches(mean)
     return bool(batches[reading] <= max(SHORT_WINDOW, _YOUNG * batches.max()))
 
 
-def is_one_bad_batch(mean: Measured, onset: int) -> bool:
+def is_one_bad_batch(mean: SeriesCurve, onset: int) -> bool:
     """Whether a jump in the last epoch is only being averaged away, by batches as good as those before it."""
     batches, means, before = _batches(mean)[onset:], mean.values[onset:], mean.values[onset - 1]
     if len(batches) < 2 or not (np.diff(batches) > 0).all():
@@ -38,7 +38,7 @@ def is_one_bad_batch(mean: Measured, onset: int) -> bool:
     return bool(since - before < _LITTLE_LEFT * (means[-1] - before))
 
 
-def is_within_batch_noise(mean: Measured, onset: int, end: int) -> bool:
+def is_within_batch_noise(mean: SeriesCurve, onset: int, end: int) -> bool:
     """Whether no running mean from the onset to the end is surely higher than some mean before it."""
     batches = _batches(mean)
     within = np.flatnonzero(np.diff(batches) > 0)

@@ -12,7 +12,7 @@ from loss_doctor.model.log import EventKind
 from loss_doctor.model.run import Role, Run, Series
 from loss_doctor.stats.robust import SHORT_WINDOW, resolution, stretches, trailing
 
-RATE_JUMP = 2.0  # no schedule's smooth change multiplies the learning rate by this in a few readings
+LR_JUMP = 2.0  # no schedule's smooth change multiplies the learning rate by this in a few readings
 _SAME_RATE = 1.05  # a peak may fall between two readings
 _RESTART_REACH = 0.1  # of the run so far: the loss takes a while to follow the learning rate
 _LEAST_RATES = 20
@@ -26,43 +26,43 @@ _SUDDEN = 2.5  # times the move before; a decay changes its pace slowly
 
 
 def _rate(run: Run) -> Series | None:
-    rate = run.first(Role.LEARNING_RATE)
-    return rate if rate is not None and len(rate := rate.finite()) >= _LEAST_RATES and rate.value.any() else None
+    lr = run.first(Role.LEARNING_RATE)
+    return lr if lr is not None and len(lr := lr.finite()) >= _LEAST_RATES and lr.value.any() else None
 
 
-def rate_around(run: Run, row: int) -> tuple[Floats, Floats]:
+def lrs_around(run: Run, row: int) -> tuple[Floats, Floats]:
     """The learning rate's values up to a row, and after it."""
-    rate = run.first(Role.LEARNING_RATE)
-    if rate is None:
+    lr = run.first(Role.LEARNING_RATE)
+    if lr is None:
         return np.zeros(0), np.zeros(0)
-    split = rate.count_before(row + 1)
-    return rate.value[:split], rate.value[split:]
+    split = lr.count_before(row + 1)
+    return lr.value[:split], lr.value[split:]
 
 
 def is_warm_restart(run: Run, row: int) -> bool:
     """Whether the schedule had decayed, and near this row went back up to a learning rate that it had used before."""
-    earlier, later = rate_around(run, row)
+    earlier, later = lrs_around(run, row)
     reach = max(LEAST_READINGS, int(_RESTART_REACH * len(earlier)))
     if len(earlier) <= reach:
         return False
     trough, now = earlier[-reach:].min(), max(earlier[-1], later[:SHORT_WINDOW].max(initial=0))
-    return bool(RATE_JUMP * trough < now <= _SAME_RATE * earlier[:-reach].max())
+    return bool(LR_JUMP * trough < now <= _SAME_RATE * earlier[:-reach].max())
 
 
-def ran_out(run: Run, weights_stand_still: bool = False) -> Sign | None:
+def lr_ran_out(run: Run, weights_stand_still: bool = False) -> Sign | None:
     """The rate reached 0 long before the run ended. A printed 0 may be a small one, unless the model shows it too."""
-    if (rate := _rate(run)) is None or (zeros := trailing(rate.value == 0)) < _WASTED * len(rate):
+    if (lr := _rate(run)) is None or (zeros := trailing(lr.value == 0)) < _WASTED * len(lr):
         return None
-    if not weights_stand_still and _may_be_rounded(rate.value, rate.value[:-zeros]):
+    if not weights_stand_still and _may_be_rounded(lr.value, lr.value[:-zeros]):
         return None
-    at = rate.moment(len(rate) - zeros)
-    return Sign(at, rate.name, f"{rate.name} was 0 from {at} on, for the last {zeros / len(rate):.0%} of the run")
+    at = lr.moment(len(lr) - zeros)
+    return Sign(at, lr.name, f"{lr.name} was 0 from {at} on, for the last {zeros / len(lr):.0%} of the run")
 
 
-def _may_be_rounded(rates: Floats, before_the_zeros: Floats) -> bool:
-    digit, last = resolution(rates), before_the_zeros[-2:]
+def _may_be_rounded(lrs: Floats, before_the_zeros: Floats) -> bool:
+    digit, last = resolution(lrs), before_the_zeros[-2:]
     is_a_small_stair = last[0] == last[-1] and last[-1] <= _ROUNDS_TO_0 * digit
-    return bool(digit >= _COARSE * rates.max() or is_a_small_stair)
+    return bool(digit >= _COARSE * lrs.max() or is_a_small_stair)
 
 
 def resume_rows(whole: Run) -> list[int]:
@@ -72,41 +72,41 @@ def resume_rows(whole: Run) -> list[int]:
     return [*rewinds, *(event.row for event in whole.events_of(EventKind.RESUME))]
 
 
-def started_over(run: Run, whole: Run) -> Sign | None:
+def restarted_at_resume(run: Run, whole: Run) -> Sign | None:
     """At a resume, the schedule went back to its beginning."""
-    if (rate := _rate(run)) is None:
+    if (lr := _rate(run)) is None:
         return None
-    for resume in (rate.count_before(row) for row in resume_rows(whole)):
-        before, after = rate.value[:resume], rate.value[resume:]
+    for resume in (lr.count_before(row) for row in resume_rows(whole)):
+        before, after = lr.value[:resume], lr.value[resume:]
         if not len(after) or len(before) < SHORT_WINDOW or resume - before.argmax() <= SHORT_WINDOW:
             continue
         peak, last, again = float(before.max()), float(before[-1]), float(after.max())
         if _DECAYED * last < peak and again >= _NEAR_THE_PEAK * peak:
-            jump = f"{rate.name} went from {number(last)} back to {number(again)}"
-            return Sign(rate.moment(resume), rate.name, f"At the resume, after {rate.moment(resume - 1)}, {jump}")
+            jump = f"{lr.name} went from {number(last)} back to {number(again)}"
+            return Sign(lr.moment(resume), lr.name, f"At the resume, after {lr.moment(resume - 1)}, {jump}")
     return None
 
 
-def broken_off(run: Run) -> Sign | None:
+def restarted_mid_decay(run: Run) -> Sign | None:
     """Once, in the middle of its decay, the schedule went back to its peak. A warm restart waits for the trough."""
-    if (rate := _rate(run)) is None:
+    if (lr := _rate(run)) is None:
         return None
-    peaks = np.maximum.accumulate(rate.value)
-    starts, ends = stretches(_DECAYED * rate.value < peaks)
-    dips = [(start, end) for start, end in zip(starts, ends, strict=True) if start > SHORT_WINDOW and end < len(rate)]
+    peaks = np.maximum.accumulate(lr.value)
+    starts, ends = stretches(_DECAYED * lr.value < peaks)
+    dips = [(start, end) for start, end in zip(starts, ends, strict=True) if start > SHORT_WINDOW and end < len(lr)]
     if not dips:
         return None
     start, end = dips[0]
     # A second warm-up may begin lower still, so the decay ends at its first sudden move.
-    moves = np.abs(np.diff(rate.value[start - 1 : end + 1]))
+    moves = np.abs(np.diff(lr.value[start - 1 : end + 1]))
     sudden = np.flatnonzero(moves[1:] > _SUDDEN * moves[:-1])
     if not len(sudden) or np.count_nonzero(starts >= end) > 1 or not moves[sudden[0]]:
         return None
     stop = int(start + sudden[0] + 1)
-    last, again = float(rate.value[stop - 1]), float(rate.value[end:].max())
+    last, again = float(lr.value[stop - 1]), float(lr.value[end:].max())
     pace, fastest = moves[sudden[0]], moves[: sudden[0] + 1].max()
     is_mid_decay = pace >= _STILL_DECAYING * fastest and last >= 2 * pace
     if not is_mid_decay or not _NEAR_THE_PEAK * peaks[start] <= again <= _SAME_RATE * peaks[start]:
         return None
-    text = f"After {rate.moment(stop - 1)}, in the middle of its decay, {rate.name} went from {number(last)} back to "
-    return Sign(rate.moment(stop), rate.name, text + number(again))
+    text = f"After {lr.moment(stop - 1)}, in the middle of its decay, {lr.name} went from {number(last)} back to "
+    return Sign(lr.moment(stop), lr.name, text + number(again))

@@ -40,16 +40,16 @@ class Level(NamedTuple):
         return number(self.value) if self.is_logged else about(self.value)
 
 
-class Measured(Curve):
+class SeriesCurve(Curve):
     def __init__(self, series: Series) -> None:
         """The series has at least one reading, and all are finite."""
         self.series, self.name = series, series.name
         # Where it is a metric: the value that stands for 100%.
-        self.full = 100 if series.value_unit == "%" or series.value.max() > _largest_share(series) else 1
+        self.full_scale = 100 if series.value_unit == "%" or series.value.max() > _largest_share(series) else 1
         perfect = {
-            Role.ACCURACY: self.full * (1 + _BEYOND_PERFECT),
-            Role.SCORE: self.full * (1 + _BEYOND_PERFECT),
-            Role.ERROR_RATE: -self.full * _BEYOND_PERFECT,
+            Role.ACCURACY: self.full_scale * (1 + _BEYOND_PERFECT),
+            Role.SCORE: self.full_scale * (1 + _BEYOND_PERFECT),
+            Role.ERROR_RATE: -self.full_scale * _BEYOND_PERFECT,
         }.get(series.role)
         self.higher_is_better = series.higher_is_better
         super().__init__(series.value, self.higher_is_better, perfect)
@@ -66,7 +66,7 @@ class Measured(Curve):
     def moment(self, reading: int) -> Moment:
         return self.series.moment(reading)
 
-    def reading_at(self, row: int) -> int:
+    def index_at(self, row: int) -> int:
         """The first reading on or after a row of the log, or else the last."""
         return min(self.series.count_before(row), len(self) - 1)
 
@@ -99,10 +99,10 @@ class Measured(Curve):
             return before, end
         return Level(rise.best, False), Level(rise.end, False)
 
-    def first_and_last_quarter(self) -> str:
+    def describe_quarters(self) -> str:
         return (
-            f"{about(self.beginning)} in the first quarter of its {len(self):,} readings, "
-            f"and {about(self.closing)} in the last"
+            f"{about(self.early_median)} in the first quarter of its {len(self):,} readings, "
+            f"and {about(self.late_median)} in the last"
         )
 
     def level_until(self, row: int) -> float:
@@ -110,18 +110,18 @@ class Measured(Curve):
         return self.level_at(max(0, self.series.count_before(row + 1) - 1))
 
     @cached_property
-    def opening(self) -> int:
+    def opening_index(self) -> int:
         """The reading at which the run had got going."""
         return int(_OPENING * len(self))
 
     @cached_property
-    def best_reading(self) -> int:
+    def best_index(self) -> int:
         """The best single reading before any late rise, which is where a checkpoint would be kept."""
         return int(np.argmin(self.height[: self.rise.onset + 1 if self.rise else None]))
 
-    def skill(self, value: float) -> float:
+    def share_correct(self, value: float) -> float:
         """A metric's value as the share that is right."""
-        share = min(value / self.full, 1)
+        share = min(value / self.full_scale, 1)
         return share if self.higher_is_better else 1 - share
 
 
@@ -130,6 +130,6 @@ def _largest_share(metric: Series) -> float:
     return 5.0 if metric.role is Role.ERROR_RATE else 1.0
 
 
-def measured(series: Series | None, least: int = 1) -> Measured | None:
+def curve_of(series: Series | None, least: int = 1) -> SeriesCurve | None:
     """Its finite readings, if it has so many."""
-    return Measured(finite) if series is not None and len(finite := series.finite()) >= least else None
+    return SeriesCurve(finite) if series is not None and len(finite := series.finite()) >= least else None

@@ -21,8 +21,8 @@ _HIGH_FOR_TEXT, _HIGH_FOR_ADAM, _HIGH_FOR_SGD = 0.01, 0.03, 0.3
 _LOW_FOR_ADAM, _LOW_FOR_LORA, _LOW_FOR_SGD = 2e-5, 3e-5, 1e-3
 
 
-def is_a_factor(rate: Series) -> bool:
-    return bool(_A_FACTOR.search(rate.name))
+def is_lr_multiplier(lr: Series) -> bool:
+    return bool(_A_FACTOR.search(lr.name))
 
 
 class Setup:
@@ -45,19 +45,19 @@ class Setup:
     @cached_property
     def optimizer(self) -> str | None:
         """Lightning puts it in the name of the learning rate."""
-        rate = self._run.first(Role.LEARNING_RATE)
-        named = next((one for one in (*_ADAPTIVE, "sgd") if rate and one in rate.name.lower()), None)
+        lr = self._run.first(Role.LEARNING_RATE)
+        named = next((one for one in (*_ADAPTIVE, "sgd") if lr and one in lr.name.lower()), None)
         return named or self.facts.get(Fact.OPTIMIZER, "").lower() or None
 
     @cached_property
-    def logs_its_rate(self) -> bool:
-        rate = self._run.first(Role.LEARNING_RATE)
-        return rate is not None and not is_a_factor(rate) and bool(np.fmax.reduce(rate.value) > 0)
+    def logs_lr(self) -> bool:
+        lr = self._run.first(Role.LEARNING_RATE)
+        return lr is not None and not is_lr_multiplier(lr) and bool(np.fmax.reduce(lr.value) > 0)
 
     @cached_property
-    def peak_rate(self) -> float | None:
-        if self.logs_its_rate and (rate := self._run.first(Role.LEARNING_RATE)):
-            return float(np.fmax.reduce(rate.value))
+    def peak_lr(self) -> float | None:
+        if self.logs_lr and (lr := self._run.first(Role.LEARNING_RATE)):
+            return float(np.fmax.reduce(lr.value))
         return float(self.facts.get(Fact.LEARNING_RATE) or 0) or None
 
     @property
@@ -70,16 +70,16 @@ class Setup:
         """Others, such as Prodigy and Adadelta, take a learning rate of 1 and find their own step."""
         return self.optimizer in (None, "sgd", *_ADAPTIVE)
 
-    def is_high(self, rate: float | None) -> bool:
+    def is_high(self, lr: float | None) -> bool:
         for_adam = _HIGH_FOR_TEXT if self.is_language_model else _HIGH_FOR_ADAM
-        return bool(rate and self._has_a_usual_rate and rate >= (for_adam if self._is_adaptive else _HIGH_FOR_SGD))
+        return bool(lr and self._has_a_usual_rate and lr >= (for_adam if self._is_adaptive else _HIGH_FOR_SGD))
 
     @property
-    def rate_is_high(self) -> bool:
-        return self.is_high(self.peak_rate)
+    def lr_is_high(self) -> bool:
+        return self.is_high(self.peak_lr)
 
     @property
-    def rate_is_low(self) -> bool:
+    def lr_is_low(self) -> bool:
         for_adam = _LOW_FOR_LORA if Fact.LORA in self.facts else _LOW_FOR_ADAM
         low = _LOW_FOR_SGD if self.optimizer == "sgd" else for_adam
-        return self.peak_rate is not None and self.peak_rate <= low
+        return self.peak_lr is not None and self.peak_lr <= low

@@ -14,15 +14,13 @@ _LARGEST_VOCABULARY = 262_144  # Gemma's
 _RISEN = 1.1  # times its opening level: a loss that climbed there has another reason
 
 
-def summed_over_batches(measured: Measurements, facts: Mapping[Fact, str]) -> Sign | None:
+def summed_over_batches(measurements: Measurements, facts: Mapping[Fact, str]) -> Sign | None:
     """Some versions of Transformers add up the losses of the accumulated batches, and log that."""
-    loss, batches = measured.training, int(facts.get(Fact.ACCUMULATION) or 1)
+    loss, batches = measurements.training, int(facts.get(Fact.ACCUMULATION) or 1)
     if loss is None or not (Fact.LANGUAGE_MODEL in facts or Fact.VOCABULARY in facts):
         return None
     chance = math.log(max(int(facts.get(Fact.VOCABULARY) or _LARGEST_VOCABULARY), 2))
-    if not chance < loss.closing < batches * chance or loss.closing > _RISEN * loss.beginning:
+    if not chance < loss.late_median < batches * chance or loss.late_median > _RISEN * loss.early_median:
         return None
-    text = (
-        f"The loss of {about(loss.closing)} is above chance level for a token, and {batches:,} batches are accumulated"
-    )
+    text = f"The loss of {about(loss.late_median)} is above chance level for a token, and {batches:,} batches are accumulated"
     return Sign(loss.moment(0), loss.name, text)

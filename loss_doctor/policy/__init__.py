@@ -29,8 +29,8 @@ class Ruling(NamedTuple):
         return self.limit.when if self.limit else "noise could explain it"
 
 
-def decide(rule: Rule, symptom: Symptom, measured: Measurements, thresholds: Thresholds) -> Ruling:
-    levels, case = LEVELS[symptom.size], Case(symptom, measured, thresholds)
+def decide(rule: Rule, symptom: Symptom, measurements: Measurements, thresholds: Thresholds) -> Ruling:
+    levels, case = LEVELS[symptom.size], Case(symptom, measurements, thresholds)
     level, binding = levels.get(symptom.certainty, Level.SILENT), None
     for limit in limits_on(rule.name):
         if limit.at_most < level and limit.holds(case):

@@ -21,12 +21,12 @@ class Level(IntEnum):
 
 class Case(NamedTuple):
     symptom: Symptom
-    measured: Measurements
+    measurements: Measurements
     thresholds: Thresholds  # of the symptom's rule
 
     @property
     def run(self) -> Run:
-        return self.measured.run
+        return self.measurements.run
 
 
 class Limit(NamedTuple):

@@ -8,10 +8,10 @@ import numpy as np
 
 from loss_doctor.measure import LEAST_READINGS, running_mean
 from loss_doctor.measure.curve import Curve
-from loss_doctor.measure.cycles import length_groups
+from loss_doctor.measure.cycles import length_group_period
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.schedule import is_warm_restart
-from loss_doctor.measure.series import Measured
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role, TrainingKind
 from loss_doctor.policy.base import Case
@@ -33,7 +33,7 @@ _UNSEEN = 0.045  # of the run, before its first reading
 _SHORT_RUN = 200  # steps; a warm-up can be that long
 
 
-def is_rate_finder(case: Case) -> bool:
+def is_lr_finder(case: Case) -> bool:
     return case.run.kind is TrainingKind.RATE_FINDER
 
 
@@ -50,26 +50,26 @@ def drifts_with_its_objective(case: Case) -> bool:
     if curve is None or curve.rise is None or not has_moving_objective(case):
         return False
     # A critic starts by expecting nothing, so its first losses can be as small as you like.
-    usual = max(float(np.abs(curve.values[: curve.rise.onset]).max()), case.measured.is_reinforcement)
+    usual = max(float(np.abs(curve.values[: curve.rise.onset]).max()), case.measurements.is_reinforcement)
     return curve.rise.end < _EXPLOSION * usual
 
 
 def reward_improved(case: Case) -> bool:
-    return case.measured.reward_improved
+    return case.measurements.reward_improved
 
 
 def held_out_reward_improved(case: Case) -> bool:
-    held_out = case.measured.held_out_reward
+    held_out = case.measurements.held_out_reward
     if held_out is None:
         return False
-    return held_out.fall_from(held_out.reading_at(case.symptom.row), to_the_end=True).exceeds() >= Certainty.LIKELY
+    return held_out.fall_from(held_out.index_at(case.symptom.row), to_the_end=True).exceeds() >= Certainty.LIKELY
 
 
 def _stays_below_untrained(case: Case) -> bool:
     curve, symptom = case.symptom.curve, case.symptom
     if curve is None:
         return False
-    onset = curve.reading_at(symptom.row)
+    onset = curve.index_at(symptom.row)
     return curve.ratio(float(curve.values[onset : onset + symptom.readings + 1].max()), curve.start) < _ABOVE_UNTRAINED
 
 
@@ -90,7 +90,7 @@ def is_an_early_transient(case: Case) -> bool:
     if curve is None or end is None:
         return False
     steps = curve.series.axis - curve.series.axis[0]
-    onset, recovery = curve.reading_at(case.symptom.row), curve.reading_at(end.row)
+    onset, recovery = curve.index_at(case.symptom.row), curve.index_at(end.row)
     began_early = onset < SHORT_WINDOW or steps[onset] <= min(_TRANSIENT_BEGINS * steps[-1], _SHORT_RUN)
     # A first reading alone is no level to come back to.
     return bool(onset == 1 or (began_early and steps[recovery] <= _TRANSIENT_ENDS * steps[-1]))
@@ -101,10 +101,10 @@ def may_be_harder_text(case: Case) -> bool:
     return Fact.UNSHUFFLED in case.run.facts and is_mild and case.symptom.end is not None
 
 
-def _running_mean(case: Case) -> Measured | None:
+def _running_mean(case: Case) -> SeriesCurve | None:
     """The symptom's curve, if that is the mean of each epoch so far."""
     curve = case.symptom.curve
-    if curve is None or curve is not case.measured.training or Fact.RUNNING_MEAN not in case.run.facts:
+    if curve is None or curve is not case.measurements.training or Fact.RUNNING_MEAN not in case.run.facts:
         return None
     return curve if curve.has_scale and curve.series.unit == "step" and curve.series.step is not None else None
 
@@ -112,19 +112,19 @@ def _running_mean(case: Case) -> Measured | None:
 def is_within_batch_noise(case: Case) -> bool:
     if (curve := _running_mean(case)) is None:
         return False
-    onset = curve.reading_at(case.symptom.row)
+    onset = curve.index_at(case.symptom.row)
     is_young = running_mean.is_young(curve, onset) and case.symptom.end is not None and _stays_below_untrained(case)
     return is_young or running_mean.is_within_batch_noise(curve, onset, onset + max(case.symptom.readings, 1))
 
 
 def is_one_bad_batch_in_a_mean(case: Case) -> bool:
     curve = _running_mean(case)
-    return curve is not None and running_mean.is_one_bad_batch(curve, curve.reading_at(case.symptom.row))
+    return curve is not None and running_mean.is_one_bad_batch(curve, curve.index_at(case.symptom.row))
 
 
 def evaluation_is_at_its_best(case: Case) -> bool:
     """Then the model is sound, whatever its training loss did."""
-    curve, evaluation = case.symptom.curve, case.measured.evaluation
+    curve, evaluation = case.symptom.curve, case.measurements.evaluation
     if curve is None or evaluation is None or curve is evaluation or Tag.EXPLODED in case.symptom.tags:
         return False
     midway = curve.moment(len(curve) - 1 - case.symptom.readings // 2).row
@@ -139,9 +139,13 @@ def is_brief_beside_a_sound_evaluation(case: Case) -> bool:
 def is_a_tooth_of_length_groups(case: Case) -> bool:
     """Not much higher than the other teeth, and over within one period."""
     curve = case.symptom.curve
-    if curve is None or curve is not case.measured.training or not (period := length_groups(case.measured)):
+    if (
+        curve is None
+        or curve is not case.measurements.training
+        or not (period := length_group_period(case.measurements))
+    ):
         return False
-    onset = curve.reading_at(case.symptom.row)
+    onset = curve.index_at(case.symptom.row)
     others = np.delete(curve.values, slice(onset, onset + period))
     top = float(curve.values[onset : onset + period].max())
     return case.symptom.readings <= period and top <= _BUMP * float(others.max())
@@ -149,21 +153,21 @@ def is_a_tooth_of_length_groups(case: Case) -> bool:
 
 def may_be_overfitting(case: Case) -> bool:
     """An evaluation loss rises far in good runs too, as the model grows sure of its training data."""
-    curve, training = case.symptom.curve, case.measured.training
+    curve, training = case.symptom.curve, case.measurements.training
     if curve is None or curve.rise is None or not curve.is_held_out:
         return False
     ratio = max(curve.rise.change.ratio, curve.ratio(curve.values[-1], curve.best))
     growth = curve.ratio(curve.end, curve.start)
     if training is None or growth > _FAR_ABOVE_START:
         return growth < _ABOVE_UNTRAINED
-    since = training.reading_at(curve.moment(curve.best_reading).row)
+    since = training.index_at(curve.moment(curve.best_index).row)
     kept_falling = training.fall_from(since, to_the_end=True).exceeds(_KEPT_FALLING) >= Certainty.LIKELY
     return ratio < (_BEYOND_OVERFITTING if kept_falling else _FAR_ABOVE_BEST)
 
 
 def is_overfitting(case: Case) -> bool:
     """The rule of that name reports it."""
-    return case.measured.training is not None and may_be_overfitting(case) and len(case.symptom.curve or ()) > 2
+    return case.measurements.training is not None and may_be_overfitting(case) and len(case.symptom.curve or ()) > 2
 
 
 def may_be_a_lucky_start(case: Case) -> bool:
@@ -178,7 +182,7 @@ def may_be_a_lucky_start(case: Case) -> bool:
 def may_be_one_evaluation(case: Case) -> bool:
     """A test script prints a loss for each batch, and none of them is expected to improve on the last."""
     curve = case.symptom.curve
-    if curve is None or not curve.is_held_out or case.measured.training or Tag.COLLAPSED in case.symptom.tags:
+    if curve is None or not curve.is_held_out or case.measurements.training or Tag.COLLAPSED in case.symptom.tags:
         return False
     return curve.series.unit != "epoch" and curve.series.axis[-1] - curve.series.axis[0] < len(curve)
 
@@ -190,19 +194,19 @@ def may_be_maximised(case: Case) -> bool:
 
 
 def training_loss_fell_since(case: Case) -> bool:
-    loss = case.measured.training
-    since = loss.values[loss.reading_at(case.symptom.row) :] if loss else np.zeros(0)
+    loss = case.measurements.training
+    since = loss.values[loss.index_at(case.symptom.row) :] if loss else np.zeros(0)
     if Tag.NON_FINITE not in case.symptom.tags or len(since) < LEAST_READINGS or not since.all():
         return False
     return Curve(since).fall.exceeds() >= Certainty.LIKELY
 
 
 def is_only_in_evaluation(case: Case) -> bool:
-    return Tag.IN_EVALUATION in case.symptom.tags and case.measured.training is not None
+    return Tag.IN_EVALUATION in case.symptom.tags and case.measurements.training is not None
 
 
 def is_resumed(case: Case) -> bool:
-    return case.measured.is_resumed and Tag.COLLAPSED not in case.symptom.tags
+    return case.measurements.is_resumed and Tag.COLLAPSED not in case.symptom.tags
 
 
 def _shows_no_updates(case: Case) -> bool:
@@ -211,8 +215,8 @@ def _shows_no_updates(case: Case) -> bool:
 
 def waits_for_its_learning_rate(case: Case) -> bool:
     """A preference loss is exactly ln(2) until the warm-up lifts the learning rate."""
-    rate = case.run.first(Role.LEARNING_RATE)
-    is_rising = rate is None or rate.value[-1] > rate.value[0]
+    lr = case.run.first(Role.LEARNING_RATE)
+    is_rising = lr is None or lr.value[-1] > lr.value[0]
     is_brief = case.symptom.readings < 2 * case.thresholds["least-readings"]
     return case.run.kind is TrainingKind.PREFERENCE and is_rising and is_brief
 
@@ -223,14 +227,14 @@ def is_diffusion(case: Case) -> bool:
 
 def is_too_short_to_learn(case: Case) -> bool:
     has_few_readings = case.symptom.readings < case.thresholds["least-readings"]
-    is_short = has_few_readings or case.measured.steps < case.thresholds["least-steps"]
+    is_short = has_few_readings or case.measurements.steps < case.thresholds["least-steps"]
     return is_short and not _shows_no_updates(case)
 
 
 def may_have_learned_unseen(case: Case) -> bool:
     """A small model converges within one logging interval. Only chance level shows that it did not."""
     curve = case.symptom.curve
-    if curve is None or curve.series.unit != "step" or case.measured.chance or _shows_no_updates(case):
+    if curve is None or curve.series.unit != "step" or case.measurements.chance_level or _shows_no_updates(case):
         return False
     first, last = curve.series.axis[[0, -1]]
     return bool(first > max(LEAST_READINGS, _UNSEEN * last))
@@ -238,17 +242,19 @@ def may_have_learned_unseen(case: Case) -> bool:
 
 def metric_may_yet_rise(case: Case) -> bool:
     """Early in a run that is learning, a score can stand at 0 for a long time."""
-    loss = case.measured.loss
+    loss = case.measurements.loss
     if Tag.COLLAPSED in case.symptom.tags:
         return False
-    is_falling = loss is not None and loss.late_fall.share.low > _STILL_FALLING and case.measured.chance is None
-    return is_falling or case.measured.steps < _SHORT_RUN
+    is_falling = (
+        loss is not None and loss.late_fall.share.low > _STILL_FALLING and case.measurements.chance_level is None
+    )
+    return is_falling or case.measurements.steps < _SHORT_RUN
 
 
 def metric_may_be_unset(case: Case) -> bool:
     """Some trainers print a score of 0 where they computed none."""
     metric = case.symptom.curve
-    return metric is not None and not metric.values.any() and any(map(has_improved, case.measured.losses))
+    return metric is not None and not metric.values.any() and any(map(has_improved, case.measurements.losses))
 
 
 def other_terms_are_alive(case: Case) -> bool:

@@ -46,7 +46,7 @@ LIMITS = (
           "the values of the loss are not one curve"),
 
     # The kind of training.
-    Limit(_OF_CURVES, SILENT, excuses.is_rate_finder,
+    Limit(_OF_CURVES, SILENT, excuses.is_lr_finder,
           "the run is a learning-rate finder, which explodes on purpose"),
     Limit((LEVEL_SHIFT, SPIKE, PLATEAU, DATA_ORDER, OVERFITTING, IMPLAUSIBLE_LOSS, BAD_METRIC), SILENT,
           excuses.has_moving_objective, "the objective itself moves, as in a GAN or in RL"),

@@ -6,7 +6,7 @@ import numpy as np
 
 from loss_doctor.measure.collapse import collapse_of
 from loss_doctor.measure.curve import BEYOND_ANY_VALUE
-from loss_doctor.measure.schedule import rate_around
+from loss_doctor.measure.schedule import lrs_around
 from loss_doctor.policy.base import Case
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.robust import median
@@ -32,7 +32,7 @@ def is_recent(case: Case) -> bool:
 
 
 def zeros_are_recent(case: Case) -> bool:
-    patience = _RL_PATIENCE if case.measured.is_reinforcement else 1
+    patience = _RL_PATIENCE if case.measurements.is_reinforcement else 1
     return is_live(case) and case.symptom.readings < patience * case.thresholds["live-readings"]
 
 
@@ -42,7 +42,7 @@ def skips_are_recent(case: Case) -> bool:
 
 def is_of_a_live_evaluation(case: Case) -> bool:
     curve = case.symptom.curve
-    return is_live(case) and curve is not None and curve is not case.measured.loss
+    return is_live(case) and curve is not None and curve is not case.measurements.loss
 
 
 def may_yet_learn(case: Case) -> bool:
@@ -60,7 +60,7 @@ def may_be_filling(case: Case) -> bool:
 def critic_may_lead_its_reward(case: Case) -> bool:
     """A value loss grows with the returns that an agent expects, and may do so long before the reward follows."""
     curve = case.symptom.curve
-    if curve is None or not case.measured.is_reinforcement or (case.measured.reward and not is_live(case)):
+    if curve is None or not case.measurements.is_reinforcement or (case.measurements.reward and not is_live(case)):
         return False
     return abs(curve.end) < BEYOND_ANY_VALUE * max(abs(curve.start), 1)
 
@@ -81,7 +81,7 @@ def loss_may_come_back(case: Case) -> bool:
 
 def is_warming_up(case: Case) -> bool:
     """Some losses climb all through the warm-up of the learning rate."""
-    then, since = rate_around(case.run, case.symptom.row)
+    then, since = lrs_around(case.run, case.symptom.row)
     if not is_live(case) or Tag.EXPLODED in case.symptom.tags or not len(then) or len(since) < 2:
         return False
     is_gradual_or_climbing = Tag.GRADUAL in case.symptom.tags or since[-1] > since[-2]
@@ -89,7 +89,7 @@ def is_warming_up(case: Case) -> bool:
 
 
 def reward_may_come_back(case: Case) -> bool:
-    reward = case.measured.reward
+    reward = case.measurements.reward
     if not is_live(case) or reward is None:
         return False
     if (fall := collapse_of(reward)) is None:

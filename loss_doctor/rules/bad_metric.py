@@ -6,11 +6,11 @@ from loss_doctor.display.wording import about, counted, number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.chance import class_count, is_a_guess
 from loss_doctor.measure.learning import has_improved
-from loss_doctor.measure.series import Measured
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.log import Fact
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, TrainingKind, Trait
-from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Skip, Symptom, Tag, Thresholds, required
+from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Tag, Thresholds, required
 from loss_doctor.stats.estimate import Certainty
 
 _MANUAL = """
@@ -30,41 +30,41 @@ _STAYS = 3  # readings
 _NEARLY_PERFECT = 0.9  # a small evaluation set gives such a score again and again
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    metric = required(measured.metric, "accuracy or score")
-    if measured.run.kind is TrainingKind.PREFERENCE and Trait.PER_TOKEN in metric.series.traits:
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    metric = required(measurements.metric, "accuracy or score")
+    if measurements.run.kind is TrainingKind.PREFERENCE and Trait.PER_TOKEN in metric.series.traits:
         raise Skip("`bad-preference` judges the token accuracy of preference training")
     if len(metric) < thresholds["least-evaluations"]:
         raise Skip(f"too few readings of {metric.name}")
-    at, last, count = metric.moment(0), about(metric.closing), counted(len(metric), "reading")
-    is_at_chance = measured.chance is not None and measured.chance.by_accuracy
+    at, last, count = metric.moment(0), about(metric.late_median), counted(len(metric), "reading")
+    is_at_chance = measurements.chance_level is not None and measurements.chance_level.by_accuracy
     # Unless the log states the number of classes, chance level is only inferred from the loss.
-    is_stated = Fact.VOCABULARY in measured.run.facts
+    is_stated = Fact.VOCABULARY in measurements.run.facts
     guess = "" if not is_at_chance else ", near chance level" if is_stated else ", which may be chance level"
     if collapse := _collapse(metric, is_at_chance, thresholds):
         yield collapse._replace(message=collapse.message + guess)
-    elif is_at_chance or metric.skill(metric.closing) <= _NOTHING:
+    elif is_at_chance or metric.share_correct(metric.late_median) <= _NOTHING:
         message = f"{metric.name} ended at {number(metric.values[-1])}{guess}, after {count}"
         yield Symptom(Size.RUINOUS, message, at, metric.name, curve=metric, readings=len(metric))
-    elif (classes := class_count(measured.run)) and _never_beat_a_guess(metric, classes):
+    elif (classes := class_count(measurements.run)) and _never_beat_a_guess(metric, classes):
         message = f"{metric.name} stayed at {last} for {count}, which would be chance level for {classes:,} classes"
         yield Symptom(Size.NOTABLE, message, at, metric.name, curve=metric, readings=len(metric))
     elif _knows_only_frequencies(metric):
         ended = f"{metric.name} ended at {number(metric.values[-1])}"
         message = f"{ended}, which is no more than always giving the commonest token can score"
         yield Symptom(Size.NOTABLE, message, at, metric.name, curve=metric, readings=len(metric))
-    elif _is_frozen(metric, measured.evaluation):
-        message = f"{metric.name} froze at {number(metric.values[-1])}, for {metric.repeats:,} of its {count}"
+    elif _is_frozen(metric, measurements.evaluation):
+        message = f"{metric.name} froze at {number(metric.values[-1])}, for {metric.final_repeats:,} of its {count}"
         yield Symptom(Size.NOTABLE, message, at, metric.name, curve=metric, readings=len(metric))
     else:
-        yield Silence(f"{metric.name} ends at {last}, above chance level, and its best was {number(metric.best)}")
+        yield NoFinding(f"{metric.name} ends at {last}, above chance level, and its best was {number(metric.best)}")
 
 
-def _collapse(metric: Measured, is_at_chance: bool, thresholds: Thresholds) -> Symptom | None:
+def _collapse(metric: SeriesCurve, is_at_chance: bool, thresholds: Thresholds) -> Symptom | None:
     rise = metric.rise
-    if rise is None or (best := metric.skill(rise.best)) < _WORTH_KEEPING:
+    if rise is None or (best := metric.share_correct(rise.best)) < _WORTH_KEEPING:
         return None
-    end = metric.skill(rise.end)
+    end = metric.share_correct(rise.end)
     if end >= thresholds["kept-share"] * best and not (is_at_chance and best - end >= _WORTH_KEEPING):
         return None
     at, (before, after) = metric.moment(rise.onset), metric.quoted_rise(rise)
@@ -80,21 +80,23 @@ def _collapse(metric: Measured, is_at_chance: bool, thresholds: Thresholds) -> S
     )
 
 
-def _never_beat_a_guess(metric: Measured, classes: int) -> bool:
+def _never_beat_a_guess(metric: SeriesCurve, classes: int) -> bool:
     """However low the training loss, as when the training set was learned by heart."""
     is_accuracy = metric.is_held_out and metric.series.role is Role.ACCURACY
-    return is_accuracy and all(is_a_guess(metric.skill(level), classes) for level in (metric.beginning, metric.best))
+    return is_accuracy and all(
+        is_a_guess(metric.share_correct(level), classes) for level in (metric.early_median, metric.best)
+    )
 
 
-def _knows_only_frequencies(metric: Measured) -> bool:
-    return Trait.PER_TOKEN in metric.series.traits and metric.skill(metric.best) < _COMMONEST_TOKEN
+def _knows_only_frequencies(metric: SeriesCurve) -> bool:
+    return Trait.PER_TOKEN in metric.series.traits and metric.share_correct(metric.best) < _COMMONEST_TOKEN
 
 
-def _is_frozen(metric: Measured, evaluation: Measured | None) -> bool:
+def _is_frozen(metric: SeriesCurve, evaluation: SeriesCurve | None) -> bool:
     """Beside an evaluation loss that improves, an accuracy that stands still does not fit the task."""
-    stands_still = metric.is_held_out and metric.repeats >= len(metric) - 1
+    stands_still = metric.is_held_out and metric.final_repeats >= len(metric) - 1
     is_beside_the_point = evaluation is not None and has_improved(evaluation)
-    return stands_still and metric.skill(metric.closing) < _NEARLY_PERFECT and not is_beside_the_point
+    return stands_still and metric.share_correct(metric.late_median) < _NEARLY_PERFECT and not is_beside_the_point
 
 
 RULE = Rule(

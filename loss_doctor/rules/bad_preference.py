@@ -9,7 +9,7 @@ from loss_doctor.measure import Measurements, pairs
 from loss_doctor.measure.curve import Curve
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Run, TrainingKind, Trait
-from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Skip, Symptom, Tag, Thresholds
+from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Tag, Thresholds
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import SHORT_WINDOW, best_split
 
@@ -26,35 +26,39 @@ fall while the model is ruined. This rule goes by what is logged of the pairs.
 _WORTH_KEEPING = 0.1  # a lower token accuracy is that of a model which had not learned to write
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    run = measured.run
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    run = measurements.run
     if run.kind is not TrainingKind.PREFERENCE:
         raise Skip("not preference training")
-    if sign := pairs.opposed(run):
-        is_repeated = len(pairs.of_split(run, Role.PAIRS_WON, held_out=True) or ()) > 1
-        certainty = Certainty.SURE if is_repeated and pairs.opposed(run, pairs.CLEARLY_LOSING) else Certainty.LIKELY
-        yield Symptom.of(sign)._replace(size=Size.RUINOUS, certainty=certainty)
+    if sign := pairs.loses_held_out_pairs(run):
+        is_repeated = len(pairs.curve_of_split(run, Role.PAIRS_WON, held_out=True) or ()) > 1
+        certainty = (
+            Certainty.SURE
+            if is_repeated and pairs.loses_held_out_pairs(run, pairs.CLEARLY_LOSING)
+            else Certainty.LIKELY
+        )
+        yield Symptom.from_sign(sign)._replace(size=Size.RUINOUS, certainty=certainty)
     else:
         collapse = _tokens_collapsed(run, thresholds) or _chosen_collapsed(run, thresholds)
-        yield collapse or Silence("the chosen answers stayed likely")
+        yield collapse or NoFinding("the chosen answers stayed likely")
 
 
 def _tokens_collapsed(run: Run, thresholds: Thresholds) -> Symptom | None:
     """The first evaluation may come too late to show what the model could do."""
-    accuracy = pairs.of_split(run, Role.ACCURACY, held_out=False)
+    accuracy = pairs.curve_of_split(run, Role.ACCURACY, held_out=False)
     if accuracy is None or Trait.PER_TOKEN not in accuracy.series.traits or len(accuracy) < SHORT_WINDOW:
         return None
     first = float(accuracy.values[0])
-    if accuracy.skill(first) < _WORTH_KEEPING or accuracy.closing > thresholds["kept-share"] * first:
+    if accuracy.share_correct(first) < _WORTH_KEEPING or accuracy.late_median > thresholds["kept-share"] * first:
         return None
-    at = accuracy.moment(max(1, best_split(np.sign((first + accuracy.closing) / 2 - accuracy.values))))
-    fell = f"{accuracy.name} fell from {number(first)} to {about(accuracy.closing)}"
+    at = accuracy.moment(max(1, best_split(np.sign((first + accuracy.late_median) / 2 - accuracy.values))))
+    fell = f"{accuracy.name} fell from {number(first)} to {about(accuracy.late_median)}"
     message = f"The model stopped predicting the chosen answers at {at}: {fell}"
     return Symptom(Size.RUINOUS, message, at, accuracy.name, tags=frozenset({Tag.COLLAPSED}))
 
 
 def _chosen_collapsed(run: Run, thresholds: Thresholds) -> Symptom | None:
-    chosen = pairs.of_split(run, Role.CHOSEN, held_out=False)
+    chosen = pairs.curve_of_split(run, Role.CHOSEN, held_out=False)
     if chosen is None or len(chosen) < SHORT_WINDOW or chosen.values.max() >= 0:
         return None
     rise = Curve(-chosen.values).rise

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import NamedTuple, TypeVar
 
 from loss_doctor.measure import LEAST_READINGS, Measurements
-from loss_doctor.measure.series import Measured, Sign
+from loss_doctor.measure.series import SeriesCurve, Sign
 from loss_doctor.model.diff import Diff
 from loss_doctor.model.log import Event
 from loss_doctor.model.results import Comparison, RuleTraits
@@ -63,7 +63,7 @@ class Symptom(NamedTuple):
     series: str | None = None
     end: Moment | None = None  # where it recovered
     certainty: Certainty = Certainty.SURE
-    curve: Measured | None = None  # in which it shows
+    curve: SeriesCurve | None = None  # in which it shows
     readings: int = 0  # for which it has gone on
     lasting: bool = False  # to the end of the log, so that later trouble follows from it
     events: tuple[Event, ...] = ()  # lines that prove it
@@ -71,7 +71,7 @@ class Symptom(NamedTuple):
     magnitude: float | None = None  # ranks the symptoms of one rule
     level: float | None = None  # that the loss is stuck at
     tags: frozenset[Tag] = frozenset()
-    hedged: str = ""  # the message for a severity below that of its size, if the usual one would claim too much
+    hedged_message: str = ""  # the message for a severity below that of its size, if the usual one would claim too much
     yields: bool = True  # False where it adds to what the rules that it yields to say
     peak: Moment | None = None  # a reading to quote beside that of the onset
     sign: Sign | None = None  # that the message states
@@ -81,7 +81,7 @@ class Symptom(NamedTuple):
         return self.at.row if self.at else 0
 
     @classmethod
-    def of(cls, sign: Sign, *tags: Tag) -> Symptom:
+    def from_sign(cls, sign: Sign, *tags: Tag) -> Symptom:
         return cls(Size.NOTABLE, sign.text, sign.at, sign.series, tags=frozenset(tags), sign=sign)
 
 
@@ -91,13 +91,13 @@ class Notice(NamedTuple):
     text: str
 
 
-class Silence(NamedTuple):
+class NoFinding(NamedTuple):
     """Why a rule has nothing to report, for `export --explain`."""
 
     reason: str
 
 
-Result = Symptom | Comparison | Diff | Notice | Silence
+Result = Symptom | Comparison | Diff | Notice | NoFinding
 
 
 class Skip(Exception):
@@ -110,17 +110,17 @@ def required(found: T | None, name: str) -> T:
     return found
 
 
-def main_loss(measured: Measurements, least_readings: float = LEAST_READINGS) -> Measured:
-    required(measured.run.loss, "training loss")
-    if measured.loss is None or len(measured.loss) < least_readings:
+def main_loss(measurements: Measurements, least_readings: float = LEAST_READINGS) -> SeriesCurve:
+    required(measurements.run.loss, "training loss")
+    if measurements.loss is None or len(measurements.loss) < least_readings:
         raise Skip(f"fewer than {max(least_readings, 1):.0f} finite readings")
-    return measured.loss
+    return measurements.loss
 
 
-def judged_losses(measured: Measurements, least_readings: int) -> list[Measured]:
+def judged_losses(measurements: Measurements, least_readings: int) -> list[SeriesCurve]:
     """The training loss and the evaluation loss. An evaluation is a mean over fixed data, so two can be compared."""
-    curves = [curve for curve in measured.losses if len(curve) >= (2 if curve.is_held_out else least_readings)]
-    return curves or [main_loss(measured, least_readings)]
+    curves = [curve for curve in measurements.losses if len(curve) >= (2 if curve.is_held_out else least_readings)]
+    return curves or [main_loss(measurements, least_readings)]
 
 
 class Setting(NamedTuple):

@@ -36,8 +36,8 @@ _RANK = re.compile(r"(?i)\[rank ?(\d{1,5})\]")
 _EXCEPTION = re.compile(r"(?:\w{1,40}\.){0,9}_?[A-Z]\w{0,60}(?:Error|Exception)\b")
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
-    run = measured.whole
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    run = measurements.whole
     for stop in (stop for stop in stops_in(run) if not stop.is_for_silence):
         yield _stopped(run, stop)
     ending = ending_of(run, thresholds["stray-readings"])
@@ -121,7 +121,7 @@ def _final(run: Run, failure: Failure, outcome: Outcome) -> Symptom:
         details=_who_failed(run, culprit),
         events=_proof(failure),
         tags=frozenset(tags),
-        hedged=f"The job reported an error{how}",
+        hedged_message=f"The job reported an error{how}",
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.cycles import sorted_batches
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.rules.base import Result, Rule, Silence, Symptom, Thresholds, main_loss
+from loss_doctor.rules.base import NoFinding, Result, Rule, Symptom, Thresholds, main_loss
 
 _MANUAL = """
 The loss repeats one pattern, epoch after epoch, and the batches in it differ widely: their accuracy swings from
@@ -16,10 +16,10 @@ loss that follows a cycling learning rate.
 """
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    main_loss(measured)
-    sign = sorted_batches(measured)
-    yield Symptom.of(sign) if sign else Silence("the loss repeats no large pattern")
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    main_loss(measurements)
+    sign = sorted_batches(measurements)
+    yield Symptom.from_sign(sign) if sign else NoFinding("the loss repeats no large pattern")
 
 
 RULE = Rule(

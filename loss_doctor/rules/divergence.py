@@ -8,9 +8,9 @@ import numpy as np
 from loss_doctor.display.wording import about, number, times
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.curve import BEYOND_ANY_VALUE, Rise
-from loss_doctor.measure.series import Measured
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits
-from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Tag, Thresholds, judged_losses
+from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Tag, Thresholds, judged_losses
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import median, trailing
 
@@ -37,10 +37,10 @@ _NEAR_START = 0.2
 _LOOKED_BACK = 10.0  # times its first value: where a loss that ran away below 0 began to
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    for curve in judged_losses(measured, _LEAST_READINGS + 1):
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    for curve in judged_losses(measurements, _LEAST_READINGS + 1):
         result = _runaway_below_zero(curve) or _divergence(curve, thresholds)
-        if isinstance(result, Silence):
+        if isinstance(result, NoFinding):
             result = _far_above_its_baseline(curve) or result
         if curve.is_held_out and not (isinstance(result, Symptom) and result.certainty is Certainty.SURE):
             result = _last_evaluations(curve) or result
@@ -49,11 +49,11 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
             return  # the evaluation would only say it again
 
 
-def _divergence(curve: Measured, thresholds: Thresholds) -> Symptom | Silence:
+def _divergence(curve: SeriesCurve, thresholds: Thresholds) -> Symptom | NoFinding:
     if (rise := curve.rise) is None:
-        return Silence(f"{curve.name} ends within noise of its best level")
+        return NoFinding(f"{curve.name} ends within noise of its best level")
     if not _has_lost_much(curve, rise, thresholds):
-        return Silence(f"{curve.name} ends at {times(rise.change.ratio)} its best level, which loses too little")
+        return NoFinding(f"{curve.name} ends at {times(rise.change.ratio)} its best level, which loses too little")
     at, growth = curve.moment(rise.onset), curve.ratio(rise.end, curve.start)
     has_lasted = rise.length >= min(_LEAST_READINGS, len(curve) // 2)
     certainty = Certainty.SURE if growth > _EXPLOSION else rise.change.exceeds() if has_lasted else Certainty.POSSIBLE
@@ -76,7 +76,7 @@ def _divergence(curve: Measured, thresholds: Thresholds) -> Symptom | Silence:
     )
 
 
-def _as_told(curve: Measured, rise: Rise) -> str:
+def _as_told(curve: SeriesCurve, rise: Rise) -> str:
     since, (before, end) = curve.values[rise.onset :], curve.quoted_rise(rise)
     has_leapt = curve.ratio(min(float(since[:2].max()), end.value), before.value) > _MULTIPLIED
     peak = float(since.max())
@@ -85,10 +85,10 @@ def _as_told(curve: Measured, rise: Rise) -> str:
     return f"{curve.label} {how} at {curve.moment(rise.onset)}: it went from {before} to {peaked}{end}"
 
 
-def _far_above_its_baseline(curve: Measured) -> Symptom | None:
+def _far_above_its_baseline(curve: SeriesCurve) -> Symptom | None:
     """The first reading is a baseline, though only one, if later readings fall back to it now and then."""
     first, late = curve.values[0], curve.values[len(curve) // 2 :]
-    if not (first > 0 and curve.closing > _ORDERS * first):
+    if not (first > 0 and curve.late_median > _ORDERS * first):
         return None
     returns = np.count_nonzero((late < _WORTH_A_WORD * first) & (late > first / _WORTH_A_WORD))
     if returns < max(_LEAST_READINGS, _OFTEN * len(late)):
@@ -102,7 +102,7 @@ def _far_above_its_baseline(curve: Measured) -> Symptom | None:
     return Symptom(Size.RUINOUS, message, at, curve.name, curve=curve, readings=int(is_high.sum()), lasting=True)
 
 
-def _has_lost_much(curve: Measured, rise: Rise, thresholds: Thresholds) -> bool:
+def _has_lost_much(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> bool:
     least_rise, lost_share, grown = thresholds["least-rise"], thresholds["lost-share"], rise.change.ratio - 1
     if grown < least_rise:
         return False
@@ -110,14 +110,14 @@ def _has_lost_much(curve: Measured, rise: Rise, thresholds: Thresholds) -> bool:
         # With little learned to compare with, as in a resumed run, the rise must be large by itself.
         return curve.ratio(curve.start, rise.best) - 1 >= least_rise or grown >= 2 * least_rise
     # The first readings can dwarf all that is learned later.
-    if grown >= _MULTIPLIED - 1 and curve.lost_share(rise, since=max(curve.opening, 1)) >= lost_share:
+    if grown >= _MULTIPLIED - 1 and curve.lost_share(rise, since=max(curve.opening_index, 1)) >= lost_share:
         return True
     # A loss that fell by orders of magnitude can lose most of them and still be far below its start.
     lost_orders, won_orders = math.log(rise.change.ratio), math.log(max(curve.ratio(curve.start, rise.best), 1))
     return lost_orders >= max(lost_share * won_orders, math.log(_ORDERS))
 
 
-def _last_evaluations(curve: Measured) -> Symptom | None:
+def _last_evaluations(curve: SeriesCurve) -> Symptom | None:
     """An evaluation is no hard batch, and the last one scores the final weights. So one reading is enough."""
     late = curve.values[len(curve) // 2 :]
     usual = median(late)
@@ -130,7 +130,7 @@ def _last_evaluations(curve: Measured) -> Symptom | None:
     return Symptom(Size.RUINOUS, message, at, curve.name, curve=curve, readings=count, lasting=True, tags=tags)
 
 
-def _runaway_below_zero(curve: Measured) -> Symptom | None:
+def _runaway_below_zero(curve: SeriesCurve) -> Symptom | None:
     """A loss with no floor, such as an energy, can explode downwards."""
     first, lowest = float(curve.values[0]), float(curve.values.min())
     scale = max(abs(first), 1)

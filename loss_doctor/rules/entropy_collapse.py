@@ -10,7 +10,7 @@ from loss_doctor.measure.collapse import LEAST_REWARDS, collapse_of
 from loss_doctor.measure.curve import Curve
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role
-from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Skip, Symptom, Thresholds, required
+from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Thresholds, required
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import best_split, median
 
@@ -26,9 +26,9 @@ _FAR_KL = 100.0  # nats, beyond what even a whole answer gathers in a sound run
 _LEVEL = 3  # readings whose median shrugs off one outlier
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    entropy = required(measured.run.first(Role.ENTROPY), "entropy").finite()
-    if not measured.is_reinforcement:
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    entropy = required(measurements.run.first(Role.ENTROPY), "entropy").finite()
+    if not measurements.is_reinforcement:
         raise Skip("not reinforcement learning")
     if len(entropy) < LEAST_REWARDS:
         raise Skip(f"fewer than {LEAST_REWARDS} readings of {entropy.name}")
@@ -40,11 +40,11 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
     high, end = max(curve.value_of(curve.fit.level.max()), median(values[:_LEVEL])), median(values[-_LEVEL:])
     levels = f"{entropy.name} went from {about(sign * high)} to {about(sign * end)}"
     if end >= thresholds["share-left"] * high:
-        yield Silence(levels)
+        yield NoFinding(levels)
         return
-    at, fall = entropy.moment(best_split(np.sign(_UNDER_WAY * high - values))), collapse_of(measured.reward)
+    at, fall = entropy.moment(best_split(np.sign(_UNDER_WAY * high - values))), collapse_of(measurements.reward)
     # Entropy falls in good runs too, so a KL that ends far out is the better lead.
-    ran_away = (kl := measured.run.first(Role.KL)) is not None and kl.value[-1] > _FAR_KL
+    ran_away = (kl := measurements.run.first(Role.KL)) is not None and kl.value[-1] > _FAR_KL
     yield Symptom(
         Size.RUINOUS if fall else Size.NOTABLE,
         f"The policy stopped exploring at {at}: {levels}",

@@ -7,9 +7,9 @@ import numpy as np
 from loss_doctor.display.wording import counted, number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.learning import LEAST_FALL
-from loss_doctor.measure.pace import same_evaluations
-from loss_doctor.measure.series import Measured
-from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Thresholds, main_loss
+from loss_doctor.measure.pace import frozen_evaluation
+from loss_doctor.measure.series import SeriesCurve
+from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Thresholds, main_loss
 from loss_doctor.stats.robust import SHORT_WINDOW, median, resolution
 
 _MANUAL = """
@@ -22,31 +22,35 @@ _ABRUPT_DIGITS = 10  # units of the last digit; a loss that converges slows to l
 _ABRUPT_SHARE = 1e-3  # of the value, for the same reason
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    loss = main_loss(measured, thresholds["least-readings"])
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    loss = main_loss(measurements, thresholds["least-readings"])
     value = float(loss.values[-1])
-    if loss.repeats >= thresholds["least-readings"] and value != 0:
+    if loss.final_repeats >= thresholds["least-readings"] and value != 0:
         is_broken = _stopped_abruptly(loss) or loss.values[0] - value < LEAST_FALL * abs(value)
-        at = loss.moment(len(loss) - loss.repeats)
+        at = loss.moment(len(loss) - loss.final_repeats)
         if is_broken:
             yield Symptom(
                 Size.RUINOUS,
-                f"{loss.label} stopped changing at {at}: it was {number(value)} for {counted(loss.repeats, 'reading')}",
+                f"{loss.label} stopped changing at {at}: it was {number(value)} for {counted(loss.final_repeats, 'reading')}",
                 at,
                 loss.name,
                 curve=loss,
-                readings=loss.repeats,
+                readings=loss.final_repeats,
                 lasting=True,
                 level=value,
             )
-    elif (sign := same_evaluations(measured)) and (evaluation := measured.evaluation) and _stopped_abruptly(evaluation):
-        yield Symptom.of(sign)
+    elif (
+        (sign := frozen_evaluation(measurements))
+        and (evaluation := measurements.evaluation)
+        and _stopped_abruptly(evaluation)
+    ):
+        yield Symptom.from_sign(sign)
     else:
-        yield Silence(f"{loss.name} ends with {counted(loss.repeats, 'equal reading')}")
+        yield NoFinding(f"{loss.name} ends with {counted(loss.final_repeats, 'equal reading')}")
 
 
-def _stopped_abruptly(curve: Measured) -> bool:
-    onset = len(curve) - curve.repeats
+def _stopped_abruptly(curve: SeriesCurve) -> bool:
+    onset = len(curve) - curve.final_repeats
     moves = np.abs(np.diff(curve.values[max(0, onset - SHORT_WINDOW) : onset + 1]))
     least = max(_ABRUPT_DIGITS * resolution(curve.values), _ABRUPT_SHARE * abs(curve.values[-1]))
     return len(moves) > 1 and median(moves) > least

@@ -6,9 +6,9 @@ import numpy as np
 
 from loss_doctor.display.wording import change, counted
 from loss_doctor.measure import LEAST_READINGS, Measurements
-from loss_doctor.measure.gradients import piling_up
+from loss_doctor.measure.gradients import gradients_piling_up
 from loss_doctor.measure.peaks import find_peaks
-from loss_doctor.measure.series import Measured
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Series
 from loss_doctor.rules.base import Rule, Setting, Size, Symptom, Tag, Thresholds, required
@@ -28,21 +28,21 @@ _USUAL = 0.75  # a quantile above the median, since batches with nothing to teac
 _SHARE_OF_STEPS = 0.25  # with accumulation, not every step is an update
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
-    logged = required(measured.run.first(Role.GRAD_NORM), "gradient norm")
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    logged = required(measurements.run.first(Role.GRAD_NORM), "gradient norm")
     broken = trailing(~np.isfinite(logged.value))
-    if broken >= thresholds["least-readings"] and _is_current(measured, logged):
+    if broken >= thresholds["least-readings"] and _is_current(measurements, logged):
         yield _non_finite(logged, broken, thresholds)
-    norm = measured.grad_norm
+    norm = measurements.grad_norm
     if norm and norm.has_scale and len(norm) >= LEAST_READINGS:
         yield from _bursts(norm, thresholds["burst-ratio"])
-    if sign := piling_up(measured):
-        yield Symptom.of(sign)
+    if sign := gradients_piling_up(measurements):
+        yield Symptom.from_sign(sign)
 
 
-def _is_current(measured: Measurements, norm: Series) -> bool:
+def _is_current(measurements: Measurements, norm: Series) -> bool:
     """Whether the non-finite norms speak for the latest steps. Some trainers mention the norm only when it is NaN."""
-    loss = measured.run.loss
+    loss = measurements.run.loss
     if loss is None:
         return True
     first = max(0, loss.count_before(int(norm.row[-min(len(norm), LEAST_READINGS)])) - 1)
@@ -68,7 +68,7 @@ def _non_finite(norm: Series, count: int, thresholds: Thresholds) -> Symptom:
     )
 
 
-def _bursts(norm: Measured, least_ratio: float) -> Iterator[Symptom]:
+def _bursts(norm: SeriesCurve, least_ratio: float) -> Iterator[Symptom]:
     if norm.values.max() < least_ratio * norm.values.min():
         return
     usual, peaks = quantile(norm.values[: len(norm) // 2], _USUAL), find_peaks(norm, 2, 2 * SIGNIFICANT)

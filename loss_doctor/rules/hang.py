@@ -34,40 +34,40 @@ _LEAST_LATER_LINES = 2
 _LONGEST_PAUSE = 365 * 86_400  # no job waits so long: its times went from seconds since the start to dates
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
-    stops = [stop for stop in stops_in(measured.whole) if stop.rule == RULE.name]
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    stops = [stop for stop in stops_in(measurements.whole) if stop.rule == RULE.name]
     for stop in stops:
-        at = stop.last_moment(measured.whole)
+        at = stop.last_moment(measurements.whole)
         tags = frozenset({Tag.NEVER_WENT_ON, Tag.RECORDED})
         yield Symptom(
             Size.RUINOUS if stop.is_final else Size.NOTABLE, stop.message, at, details=stop.details, tags=tags
         )
     if not (stops and stops[-1].is_final):
         try:
-            yield from _measured(measured, thresholds)
+            yield from _measured(measurements, thresholds)
         except Skip:
             if not stops:
                 raise
 
 
-def _measured(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
-    loss = measured.run.loss
+def _measured(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    loss = measurements.run.loss
     if loss is None or loss.time is None or len(loss) < SHORT_WINDOW:
-        if not measured.run.live:
+        if not measurements.run.live:
             has_times = required(loss, "training loss").time is not None
             raise Skip(f"fewer than {SHORT_WINDOW} readings" if has_times else "no times in the log")
-        yield from _still_waiting(measured, np.zeros(0), thresholds)
+        yield from _still_waiting(measurements, np.zeros(0), thresholds)
         return
     gaps = np.nan_to_num(np.diff(loss.time), posinf=0).clip(0)
-    yield from _pauses(measured, loss, gaps, thresholds)
+    yield from _pauses(measurements, loss, gaps, thresholds)
     yield from (
-        _still_waiting(measured, gaps, thresholds)
-        if measured.run.live
-        else _never_went_on(measured, loss, gaps, thresholds)
+        _still_waiting(measurements, gaps, thresholds)
+        if measurements.run.live
+        else _never_went_on(measurements, loss, gaps, thresholds)
     )
 
 
-def _pauses(measured: Measurements, loss: Series, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
+def _pauses(measurements: Measurements, loss: Series, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
     long = np.flatnonzero(gaps[1:] >= thresholds["least-seconds"]) + 1  # the first steps compile and fill caches
     # Long waits in a row are one stall, and no habit of the job's.
     long = long[np.diff(long, prepend=-SHORT_WINDOW) >= SHORT_WINDOW]
@@ -76,9 +76,11 @@ def _pauses(measured: Measurements, loss: Series, gaps: Floats, thresholds: Thre
         similar = int((gaps[long] > seconds / _SIMILAR).sum()) - 1
         if seconds < thresholds["times-usual"] * usual or similar >= 2 or _is_clock_change(loss, gap, seconds - usual):
             continue
-        if _restarted(measured, int(loss.row[gap]), int(loss.row[gap + 1])):
+        if _restarted(measurements, int(loss.row[gap]), int(loss.row[gap + 1])):
             continue
-        if _may_have_been_busy(measured, loss, gap, bool(similar)) and (similar or seconds < _LONGEST_CHORE_SECONDS):
+        if _may_have_been_busy(measurements, loss, gap, bool(similar)) and (
+            similar or seconds < _LONGEST_CHORE_SECONDS
+        ):
             continue
         at, pace = loss.moment(gap + 1), duration(usual) + " or less" * (usual == _FINEST_SECONDS)
         message = f"No new step for {duration(seconds)} after {loss.moment(gap)}, where {pace} is usual"
@@ -101,7 +103,7 @@ def _is_clock_change(loss: Series, gap: int, extra_seconds: float) -> bool:
     return any(abs(extra_seconds - shift) < _CLOCK_SLACK for shift in (_HALF_DAY, *[_HOUR] * bool(at_night)))
 
 
-def _restarted(measured: Measurements, first: int, last: int) -> bool:
+def _restarted(measurements: Measurements, first: int, last: int) -> bool:
     kinds = (
         EventKind.RESUME,
         EventKind.RELAUNCH,
@@ -111,15 +113,15 @@ def _restarted(measured: Measurements, first: int, last: int) -> bool:
         EventKind.FATAL,
         EventKind.FINISH,
     )
-    whole = measured.whole.loss
+    whole = measurements.whole.loss
     rewound = whole is not None and whole.count_before(last) - whole.count_before(first) > 1
-    return rewound or any(first < event.row <= last for event in measured.run.events_of(*kinds))
+    return rewound or any(first < event.row <= last for event in measurements.run.events_of(*kinds))
 
 
-def _may_have_been_busy(measured: Measurements, loss: Series, gap: int, recurs: bool) -> bool:
+def _may_have_been_busy(measurements: Measurements, loss: Series, gap: int, recurs: bool) -> bool:
     """Whether the pause holds an evaluation, a save or a new epoch, unless others of its kind were all quick."""
-    kinds = [series.row for series in measured.run.with_role(Role.EVAL_LOSS)]
-    kinds.append(np.array([event.row for event in measured.run.events_of(EventKind.CHECKPOINT)], np.int64))
+    kinds = [series.row for series in measurements.run.with_role(Role.EVAL_LOSS)]
+    kinds.append(np.array([event.row for event in measurements.run.events_of(EventKind.CHECKPOINT)], np.int64))
     if loss.epoch is not None:
         kinds.append(loss.row[1:][loss.epoch[1:] != loss.epoch[:-1]])
     held = [rows for rows in kinds if ((rows >= loss.row[gap]) & (rows <= loss.row[gap + 1])).any()]
@@ -139,8 +141,8 @@ def _last_line(words: Quote | None) -> tuple[str, ...]:
     return (f"The last line is: {words.text[:_LONGEST_QUOTE]}",) if words else ()
 
 
-def _never_went_on(measured: Measurements, loss: Series, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
-    run, words = measured.run, measured.run.last_words
+def _never_went_on(measurements: Measurements, loss: Series, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
+    run, words = measurements.run, measurements.run.last_words
     last_line = run.origin.line_of(int(loss.row[-1]))
     if run.trailing_seconds is None or run.trailing_seconds < _allowance(gaps, thresholds) or words is None:
         return
@@ -161,8 +163,8 @@ def _never_went_on(measured: Measurements, loss: Series, gaps: Floats, threshold
     )
 
 
-def _still_waiting(measured: Measurements, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
-    live, run = measured.run.live, measured.run
+def _still_waiting(measurements: Measurements, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
+    live, run = measurements.run.live, measurements.run
     shown = run.loss or run.counter
     if live is None or shown is None or (run.loss is None and not run.has_stepped):
         return
@@ -185,7 +187,7 @@ def _still_waiting(measured: Measurements, gaps: Floats, thresholds: Thresholds)
             at,
             shown.name if run.loss else None,
             details=_last_line(run.last_words),
-            hedged=f"{message}, but {live.excuse}",
+            hedged_message=f"{message}, but {live.excuse}",
             tags=frozenset({Tag.NEVER_WENT_ON}),
         )
 

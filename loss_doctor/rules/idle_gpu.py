@@ -18,9 +18,9 @@ is judged, since the job may have been given only some of them. The first tenth 
 _START_UP = 0.1  # of the readings
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
-    required(measured.run.first(Role.GPU_USE), "GPU use")
-    gpus = [series for one in measured.run.with_role(Role.GPU_USE) if len(series := one.finite()) >= LEAST_READINGS]
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    required(measurements.run.first(Role.GPU_USE), "GPU use")
+    gpus = [series for one in measurements.run.with_role(Role.GPU_USE) if len(series := one.finite()) >= LEAST_READINGS]
     if not gpus:
         raise Skip(f"fewer than {LEAST_READINGS} readings of GPU use")
     busiest = max(gpus, key=lambda series: _shares(series).mean())

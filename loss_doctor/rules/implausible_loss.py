@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from loss_doctor.display.wording import about, number, times
 from loss_doctor.measure import Measurements
-from loss_doctor.measure.pace import too_good
-from loss_doctor.measure.series import Measured
+from loss_doctor.measure.pace import too_good_to_be_true
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.measure.tokens import summed_over_batches
 from loss_doctor.model.log import Fact
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Run, Trait
-from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Tag, Thresholds, main_loss
+from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Tag, Thresholds, main_loss
 from loss_doctor.stats.estimate import Certainty
 
 _MANUAL = """
@@ -33,20 +33,20 @@ _BEYOND_ANY_SUM = 1e14  # a log-density summed over a whole data set stays far s
 _LEARNED = 0.1  # a summed loss that falls by this share is only oddly scaled
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    loss, run = main_loss(measured, 3), measured.run
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    loss, run = main_loss(measurements, 3), measurements.run
     if symptom := _below_zero(loss, run, thresholds) or _far_above_a_guess(loss, run, thresholds):
         yield symptom
-    elif sign := measured.softmax_twice or too_good(measured):
-        yield Symptom.of(sign)
-    elif sign := summed_over_batches(measured, run.facts):
+    elif sign := measurements.softmax_twice or too_good_to_be_true(measurements):
+        yield Symptom.from_sign(sign)
+    elif sign := summed_over_batches(measurements, run.facts):
         yield Symptom(Size.HARMLESS, f"{sign.text}, so the trainer may log their sum", sign.at, sign.series)
     else:
-        yield Silence(f"{loss.name} ends near {number(loss.closing)}, which nothing in the log rules out")
+        yield NoFinding(f"{loss.name} ends near {number(loss.late_median)}, which nothing in the log rules out")
 
 
-def _below_zero(loss: Measured, run: Run, thresholds: Thresholds) -> Symptom | None:
-    level, metric = loss.closing, run.first(Role.SCORE) or run.first(Role.ACCURACY)
+def _below_zero(loss: SeriesCurve, run: Run, thresholds: Thresholds) -> Symptom | None:
+    level, metric = loss.late_median, run.first(Role.SCORE) or run.first(Role.ACCURACY)
     if level < -_BEYOND_ANY_SUM:
         why, certainty = "which no sound objective reaches", Certainty.SURE
     elif level < -_ROUNDING and Trait.CROSS_ENTROPY in loss.series.traits:
@@ -61,12 +61,12 @@ def _below_zero(loss: Measured, run: Run, thresholds: Thresholds) -> Symptom | N
     return Symptom(Size.RUINOUS, message, at, loss.name, certainty=certainty, tags=frozenset({Tag.NEGATIVE}))
 
 
-def _far_above_a_guess(loss: Measured, run: Run, thresholds: Thresholds) -> Symptom | None:
+def _far_above_a_guess(loss: SeriesCurve, run: Run, thresholds: Thresholds) -> Symptom | None:
     vocabulary = int(run.facts.get(Fact.VOCABULARY, 0))
-    ratio = loss.closing / math.log(vocabulary) if vocabulary > 1 else 0
+    ratio = loss.late_median / math.log(vocabulary) if vocabulary > 1 else 0
     if ratio <= thresholds["times-guessing"] or loss.fall.share.low >= _LEARNED:
         return None
-    message = f"Loss stays at {about(loss.closing)}, {times(ratio)} chance level for {vocabulary:,} tokens"
+    message = f"Loss stays at {about(loss.late_median)}, {times(ratio)} chance level for {vocabulary:,} tokens"
     return Symptom(Size.NOTABLE, message, loss.moment(0), loss.name, tags=frozenset({Tag.HUGE}))
 
 

@@ -18,15 +18,15 @@ Reports say INCOMPLETE in place of HEALTHY. `--require-finished` makes it an err
 """
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
-    run, length = measured.whole, measured.whole.length
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    run, length = measurements.whole, measurements.whole.length
     judged = run.objective
     if judged is None:
         return
     if length is None:
         raise Skip("the log does not state its length")
-    words, by_hand = run.last_words, measured.ending.outcome is Outcome.INTERRUPTED
-    is_unfinished = by_hand or measured.ending.outcome is Outcome.STOPPED_SHORT
+    words, by_hand = run.last_words, measurements.ending.outcome is Outcome.INTERRUPTED
+    is_unfinished = by_hand or measurements.ending.outcome is Outcome.STOPPED_SHORT
     if not is_unfinished or length.furthest >= thresholds["least-share"] * length.total:
         return
     stop = f"The log stops at {length.unit} {step_label(length.reached)} of {step_label(length.total)}"

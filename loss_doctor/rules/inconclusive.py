@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from loss_doctor.display.wording import about, counted
 from loss_doctor.measure import LEAST_READINGS, Measurements
-from loss_doctor.measure.learning import LEAST_GAIN, learning
-from loss_doctor.measure.series import Measured
+from loss_doctor.measure.learning import LEAST_GAIN, assess_learning
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.log import Fact
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Sight, TrainingKind
-from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Thresholds
+from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Thresholds
 
 _MANUAL = """
 HEALTHY is a claim: the run learned, ended at or near its best, and left nothing unexplained. This rule speaks where
@@ -26,64 +26,64 @@ Reports say INCONCLUSIVE in place of HEALTHY. `--require-finished` makes it an e
 _MOSTLY_WRONG = 0.25  # an accuracy that guessing can reach, among as few as four classes
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    run, curve = measured.run, next(iter(measured.progress_curves), measured.loss)
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    run, curve = measurements.run, next(iter(measurements.progress_curves), measurements.loss)
     if curve is None:
         return
-    improved = learning(measured, least_gain=thresholds["least-gain"]).improved
+    improved = assess_learning(measurements, least_gain=thresholds["least-gain"]).improved
     if run.mixture:
         message = run.mixture
         advice = "Log the training loss of each step under a name of its own, or describe its lines with --pattern."
     elif run.kind is TrainingKind.RATE_FINDER:
         message = "The log holds only a learning-rate finder, whose loss explodes on purpose"
         advice = "Scan the run that follows it."
-    elif not improved or max(map(len, measured.progress_curves)) < thresholds["least-readings"]:
-        message, advice = _why_unclear(measured, curve)
-    elif (metric := measured.metric) and _has_barely_learned(metric, measured.losses):
-        message = f"{curve.label} improved only a little, and {metric.name} ends at {about(metric.closing)}"
+    elif not improved or max(map(len, measurements.progress_curves)) < thresholds["least-readings"]:
+        message, advice = _why_unclear(measurements, curve)
+    elif (metric := measurements.metric) and _has_barely_learned(metric, measurements.losses):
+        message = f"{curve.label} improved only a little, and {metric.name} ends at {about(metric.late_median)}"
         advice = "Compare that with chance level, or run for longer."
     elif any(sighting.sight is not Sight.TRACEBACK for sighting in run.sightings):
         message = f"{curve.name} improved, but the log also holds a NaN or a huge value, and its loss was not found"
         advice = "Name the loss with --loss NAME, or describe its lines with --pattern."
-    elif run.guessed and curve is measured.training:
+    elif run.guessed and curve is measurements.training:
         message = f"{curve.name} was judged as the loss, but that is a guess"
         advice = "Confirm it, or name another, with --loss NAME."
     else:
-        yield Silence(f"{improved[0].name} shows that the run learned")
+        yield NoFinding(f"{improved[0].name} shows that the run learned")
         return
     yield Symptom(Size.HARMLESS, message, curve.moment(-1), details=(advice,))
 
 
-def _has_barely_learned(metric: Measured, losses: Sequence[Measured]) -> bool:
-    is_low = metric.series.role is Role.ACCURACY and metric.skill(metric.closing) < _MOSTLY_WRONG
+def _has_barely_learned(metric: SeriesCurve, losses: Sequence[SeriesCurve]) -> bool:
+    is_low = metric.series.role is Role.ACCURACY and metric.share_correct(metric.late_median) < _MOSTLY_WRONG
     return (
         is_low
         and bool(losses)
-        and all(one.has_scale and one.closing > (1 - LEAST_GAIN) * one.values[0] for one in losses)
+        and all(one.has_scale and one.late_median > (1 - LEAST_GAIN) * one.values[0] for one in losses)
     )
 
 
-def _why_unclear(measured: Measurements, curve: Measured) -> tuple[str, str]:
+def _why_unclear(measurements: Measurements, curve: SeriesCurve) -> tuple[str, str]:
     """What the log lacks, and what would settle it."""
-    if measured.is_reinforcement and measured.reward is None:
+    if measurements.is_reinforcement and measurements.reward is None:
         message = "No reward was found in the log, and the loss of an RL run does not show whether it learns"
         return message, "Log the mean reward or the episode return."
-    if not measured.progress_curves:
+    if not measurements.progress_curves:
         return "The losses of a GAN do not show whether it learns", "Judge it by its samples, or log a score for them."
     if len(curve) < LEAST_READINGS:
         message = f"Only {counted(len(curve), 'reading')} of {curve.name}: too little to tell a good run from a bad one"
-        if Fact.SILENT_BAR in measured.run.facts:
+        if Fact.SILENT_BAR in measurements.run.facts:
             return (
                 message,
                 "Lightning's bar shows only its last frame when piped. Scan or --follow its logger's folder.",
             )
         return message, f"Log more often, or run for longer: most checks need {LEAST_READINGS} readings."
-    message = f"{curve.label} did not clearly improve: {curve.first_and_last_quarter()}"
-    if measured.is_resumed:
+    message = f"{curve.label} did not clearly improve: {curve.describe_quarters()}"
+    if measurements.is_resumed:
         return message, "A resumed run may have converged. Scan it together with its earlier log."
-    if measured.reward:
+    if measurements.reward:
         return message, "Log the mean reward on a fixed set of tasks, or run for longer."
-    if measured.evaluation is None:
+    if measurements.evaluation is None:
         return message, "Log the loss on a fixed evaluation set, from before the first step on."
     return message, "Evaluate before the first step too, and run for longer."
 

@@ -32,9 +32,9 @@ _GREW_WITH_THE_FALL = 3.0
 _LEVEL = 3  # readings whose median shrugs off one outlier
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
-    kl = required(measured.run.first(Role.KL), "KL").finite()
-    if not measured.is_reinforcement:
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    kl = required(measurements.run.first(Role.KL), "KL").finite()
+    if not measurements.is_reinforcement:
         raise Skip("not reinforcement learning")
     if len(kl) < LEAST_REWARDS:
         raise Skip(f"fewer than {LEAST_REWARDS} readings of {kl.name}")
@@ -44,8 +44,8 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
         return
     curve, reward, fall = (
         Curve(np.maximum(kl.value, _NEGLIGIBLE * least)),
-        measured.reward,
-        collapse_of(measured.reward),
+        measurements.reward,
+        collapse_of(measurements.reward),
     )
     # A blow-up that fills half of a short log passes for noise, and shows no rise.
     onset = min(curve.rise.onset if curve.rise else len(kl) - trailing(kl.value >= least), len(kl) - 1)
@@ -57,7 +57,7 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
             onset = max(onset, min(until, int((kl.value >= least).argmax())))
         exploded |= end >= _GREW_WITH_THE_FALL * median(curve.values[:until][-SHORT_WINDOW:])
     elif reward:
-        gain = reward.fall_from(reward.reading_at(kl.moment(onset).row), to_the_end=True)
+        gain = reward.fall_from(reward.index_at(kl.moment(onset).row), to_the_end=True)
         sudden = sudden and gain.exceeds() < Certainty.LIKELY
     if not (exploded or sudden):
         return

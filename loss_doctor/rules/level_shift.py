@@ -6,9 +6,9 @@ from loss_doctor.display.wording import about
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.curve import FAR_FROM_BEST, Curve, Rise
 from loss_doctor.measure.peaks import setback
-from loss_doctor.measure.series import Measured
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits
-from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Tag, Thresholds, main_loss
+from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Tag, Thresholds, main_loss
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import SHORT_WINDOW, median, sample
 
@@ -29,21 +29,21 @@ _LEAST_SHARE_OF_PROGRESS = 0.01
 _LEAST_IF_UNSURE = {Certainty.LIKELY: 0.15, Certainty.POSSIBLE: 0.25}
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    curve = main_loss(measured, SHORT_WINDOW)
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    curve = main_loss(measurements, SHORT_WINDOW)
     if curve.rise is None:
-        yield Silence(f"{curve.name} ends within noise of its best level")
+        yield NoFinding(f"{curve.name} ends within noise of its best level")
     shifts = [_shift(curve, rise, thresholds) for rise in _steps(curve)]
     if not any(isinstance(shift, Symptom) for shift in shifts) and (step := setback(curve)):
         shifts = [_shift(curve, step, thresholds)]
     yield from shifts
-    evaluation = measured.evaluation
+    evaluation = measurements.evaluation
     is_reported = any(isinstance(shift, Symptom) and shift.certainty >= Certainty.LIKELY for shift in shifts)
-    if not is_reported and evaluation and evaluation.rise and measured.training_rose_with(evaluation):
+    if not is_reported and evaluation and evaluation.rise and measurements.training_rose_with(evaluation):
         yield _shift(evaluation, evaluation.rise, thresholds)
 
 
-def _shift(curve: Measured, rise: Rise, thresholds: Thresholds) -> Symptom | Silence:
+def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | NoFinding:
     low = rise.before if rise.abrupt else rise.best
     high = max(rise.end, median(sample(curve.values[rise.onset : rise.onset + rise.length])))
     at, growth, certainty = curve.moment(rise.onset), curve.ratio(high, low) - 1, rise.change.exceeds()
@@ -51,7 +51,7 @@ def _shift(curve: Measured, rise: Rise, thresholds: Thresholds) -> Symptom | Sil
     drift = curve.noise * (_DRIFT_SIGMAS if curve.is_smoothed and not has_leapt else 1)
     least = max(thresholds["least-rise"], drift, _LEAST_IF_UNSURE.get(certainty, 0))
     lasts = len(curve) - rise.onset >= max(3, thresholds["least-share-of-run"] * len(curve))
-    matters = curve.lost_share(rise, since=curve.opening) >= _LEAST_SHARE_OF_PROGRESS
+    matters = curve.lost_share(rise, since=curve.opening_index) >= _LEAST_SHARE_OF_PROGRESS
     doubled = growth > max(1, thresholds["least-rise"]) and rise.abrupt
     if not (doubled or (growth >= least and lasts and matters)):
         if matters and certainty is Certainty.SURE and rise.change.ratio - 1 >= FAR_FROM_BEST:
@@ -59,10 +59,10 @@ def _shift(curve: Measured, rise: Rise, thresholds: Thresholds) -> Symptom | Sil
             return Symptom(
                 Size.NOTABLE, message, at, curve.name, certainty=Certainty.POSSIBLE, curve=curve, readings=rise.length
             )
-        return Silence(f"{curve.name} rose by {growth:.1%} from {at}, which is too little or too brief")
+        return NoFinding(f"{curve.name} rose by {growth:.1%} from {at}, which is too little or too brief")
     has_stepped = curve.ratio(median(curve.values[rise.onset :][:_AT_ONCE]), low) - 1 >= growth / 2
     how = f"stepped up at {at}" if rise.abrupt and has_stepped else f"climbed from {at} on"
-    is_worse_than_at_first = curve.closing > max(curve.start, curve.values[0])
+    is_worse_than_at_first = curve.late_median > max(curve.start, curve.values[0])
     outcome = "ended worse than it began" if is_worse_than_at_first else "stayed higher"
     share = f" (+{growth:.0%})" if curve.has_scale else ""
     return Symptom(
@@ -77,7 +77,7 @@ def _shift(curve: Measured, rise: Rise, thresholds: Thresholds) -> Symptom | Sil
     )
 
 
-def _steps(curve: Measured) -> Iterator[Rise]:
+def _steps(curve: SeriesCurve) -> Iterator[Rise]:
     """The late rise, with each separate step before it and in it."""
     rise = curve.rise
     if rise and (earlier := _step_in(Curve(curve.values[: rise.onset]))):

@@ -20,27 +20,27 @@ A scaler that comes down from 2^32 at the start, or skips a step now and then, i
 """
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
-    scale = required(measured.run.first(Role.LOSS_SCALE), "loss scale").finite()
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    scale = required(measurements.run.first(Role.LOSS_SCALE), "loss scale").finite()
     if not len(scale) or not 0 <= scale.value[-1] <= thresholds["floor"]:
-        yield from _finding_its_level(measured)
+        yield from _finding_its_level(measurements)
         return
     # The slide begins after the scale last rose.
     top = len(scale) - 1 - trailing(np.diff(scale.value) <= 0)
     falls = np.flatnonzero(np.diff(scale.value[top:]) < 0) + top + 1
     if not len(falls) or scale.value[top] < 2 ** thresholds["halvings"] * scale.value[-1]:
         return
-    skips = measured.run.first(Role.SKIPPED)
+    skips = measurements.run.first(Role.SKIPPED)
     skipped_rows = skips.row[skips.value > 0] if skips else scale.row[falls]
-    overflows = _skipped_in_a_row(skipped_rows, measured.run.loss)
+    overflows = _skipped_in_a_row(skipped_rows, measurements.run.loss)
     is_stuck = scale.value[-1] == 0 or (scale.value[-1] <= 1 and overflows >= thresholds["halvings"])
-    at = scale.moment(int(falls[0]) - (measured.run.loss is None))
+    at = scale.moment(int(falls[0]) - (measurements.run.loss is None))
     message = f"{scale.name} sank from {number(scale.value[top])} to {number(scale.value[-1])}, from {at} on"
     if not is_stuck:
         yield Symptom(Size.NOTABLE, message, at, scale.name)
         return
     stuck = f"{message}; {counted(len(skipped_rows), 'update')} overflowed, and no recent one got through"
-    yield Symptom(Size.RUINOUS, stuck, at, scale.name, readings=overflows, lasting=True, hedged=message)
+    yield Symptom(Size.RUINOUS, stuck, at, scale.name, readings=overflows, lasting=True, hedged_message=message)
 
 
 def _skipped_in_a_row(skipped_rows: Ints, loss: Series | None) -> int:
@@ -52,8 +52,8 @@ def _skipped_in_a_row(skipped_rows: Ints, loss: Series | None) -> int:
     return int(overflows[readings_since <= overflows + 1].max(initial=0))
 
 
-def _finding_its_level(measured: Measurements) -> Iterator[Symptom]:
-    skips, loss = measured.run.first(Role.SKIPPED), measured.run.loss
+def _finding_its_level(measurements: Measurements) -> Iterator[Symptom]:
+    skips, loss = measurements.run.first(Role.SKIPPED), measurements.run.loss
     if skips is None or loss is None or not len(rows := skips.row[skips.value > 0]):
         return
     if loss.count_before(int(rows[0])) <= SHORT_WINDOW < len(loss) - loss.count_before(int(rows[-1])):

@@ -48,23 +48,23 @@ class Leak(NamedTuple):
 
 
 def find_leak(
-    measured: Measurements, least_growth: float = LEAST_GROWTH, among: Callable[[Series], bool] = bool
+    measurements: Measurements, least_growth: float = LEAST_GROWTH, among: Callable[[Series], bool] = bool
 ) -> Leak | None:
     """Of several, the one that runs out first, or else the one that grew most."""
-    series = (_while_training(measured, one) for one in measured.run.with_role(Role.MEMORY) if among(one))
-    leaks = [leak for one in series if (leak := _leak_in(measured, one, least_growth))]
+    series = (_while_training(measurements, one) for one in measurements.run.with_role(Role.MEMORY) if among(one))
+    leaks = [leak for one in series if (leak := _leak_in(measurements, one, least_growth))]
     return min(leaks, key=lambda leak: (_steps_left(leak), leak.first / leak.last), default=None)
 
 
-def _while_training(measured: Measurements, series: Series) -> Series:
+def _while_training(measurements: Measurements, series: Series) -> Series:
     """In the last attempt. Set-up and error messages speak of memory too."""
-    series, loss, restarts = series.finite(), measured.whole.loss, measured.whole.restarts
+    series, loss, restarts = series.finite(), measurements.whole.loss, measurements.whole.restarts
     if loss is None:
-        return series.select(np.full(len(series), measured.run.has_stepped))
+        return series.select(np.full(len(series), measurements.run.has_stepped))
     return series.select((series.row >= loss.row[restarts[-1] if len(restarts) else 0]) & (series.row <= loss.row[-1]))
 
 
-def _leak_in(measured: Measurements, series: Series, least_growth: float) -> Leak | None:
+def _leak_in(measurements: Measurements, series: Series, least_growth: float) -> Leak | None:
     for share in (_START_UP, _SECOND_HALF):
         start = math.ceil(share * len(series))
         if len(series) - start < _PARTS * (1 if share == _START_UP else 2):
@@ -83,20 +83,20 @@ def _leak_in(measured: Measurements, series: Series, least_growth: float) -> Lea
         ):
             pace = float((levels[-1] - levels[late]) / (places[-1] - places[late]))
             grown = series.select(np.arange(0 if share == _START_UP else start, len(series)))
-            return Leak(grown, float(grown.value[0]), float(values[-1]), pace, _limit(measured, series))
+            return Leak(grown, float(grown.value[0]), float(values[-1]), pace, _limit(measurements, series))
     return None
 
 
-def _limit(measured: Measurements, series: Series) -> float | None:
+def _limit(measurements: Measurements, series: Series) -> float | None:
     if series.value_unit == "%":
         return 100.0
     # The same amount may also be logged as a share of the limit.
-    for share in measured.run.with_role(Role.MEMORY):
-        if share.value_unit == "%" and np.array_equal(series.row, (share := _while_training(measured, share)).row):
+    for share in measurements.run.with_role(Role.MEMORY):
+        if share.value_unit == "%" and np.array_equal(series.row, (share := _while_training(measurements, share)).row):
             limits = 100 * sample(series.value) / sample(share.value)
             if np.allclose(limits, limits[-1], rtol=_SAME_LIMIT):
                 return float(limits[-1])
-    totals = (one for one in measured.run.others if one.name == total_of(series.name) and len(one))
+    totals = (one for one in measurements.run.others if one.name == total_of(series.name) and len(one))
     return next((float(one.value[-1]) for one in totals), None)
 
 
@@ -104,9 +104,9 @@ def _steps_left(leak: Leak) -> float:
     return (leak.limit - leak.last) / leak.pace if leak.limit and leak.limit > leak.last and leak.pace > 0 else math.inf
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
-    required(measured.run.first(Role.MEMORY), "memory")
-    if (leak := find_leak(measured, thresholds["least-growth"])) is None:
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    required(measurements.run.first(Role.MEMORY), "memory")
+    if (leak := find_leak(measurements, thresholds["least-growth"])) is None:
         return
     series = leak.series
     unit = "reading" if series.progress is None else series.unit

@@ -26,8 +26,8 @@ _LEAST_TO_LAST = 3  # where the last reading alone does not settle it
 _UNHIDE = "With logging_nan_inf_filter=False, Trainer prints the true loss."
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> list[Symptom]:
-    run, found = measured.run, list(_omitted(measured.run))
+def _check(measurements: Measurements, thresholds: Thresholds) -> list[Symptom]:
+    run, found = measurements.run, list(_omitted(measurements.run))
     if run.loss is not None and run.mixture and np.isfinite(run.loss.value[-SHORT_WINDOW:]).any():
         found += _among_other_series(run.loss)
     elif run.loss is not None:
@@ -101,10 +101,12 @@ def _in_series(series: Series, label: str, thresholds: Thresholds) -> Iterator[S
         message = f"{label} became {what} at {at} and {outcome}"
         if broken.all() and not at.reading:  # a later stage has readings before it
             message = f"{label} was {what} from the first reading, at {at}"
-        hedged = f"{label} became {what} at {at} and has not come back"
+        hedged_message = f"{label} became {what} at {at} and has not come back"
         # It has lasted only for as long as it is more than twice any earlier stretch.
         has_lasted = final if final >= 2 * longest_recovered else 0
-        yield Symptom(Size.RUINOUS, message, at, series.name, readings=has_lasted, lasting=True, hedged=hedged)
+        yield Symptom(
+            Size.RUINOUS, message, at, series.name, readings=has_lasted, lasting=True, hedged_message=hedged_message
+        )
 
 
 def _spelling(series: Series, index: int) -> str:

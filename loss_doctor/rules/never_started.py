@@ -18,9 +18,9 @@ A run that finished, or took steps, without logging a loss is not judged at all.
 _ENDINGS = (EventKind.FINISH, EventKind.CLOSED, EventKind.INTERRUPT)
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
-    run, live = measured.run, measured.run.live
-    stops = [stop for stop in stops_in(measured.whole) if stop.rule == RULE.name]
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    run, live = measurements.run, measurements.run.live
+    stops = [stop for stop in stops_in(measurements.whole) if stop.rule == RULE.name]
     for stop in stops:
         size = Size.RUINOUS if stop.is_final else Size.NOTABLE
         yield Symptom(size, stop.message, details=stop.details, tags=frozenset({Tag.RECORDED}))
@@ -34,11 +34,11 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
         # A job that keeps printing may be training in a format that we cannot read, so it must be silent too.
         if live.quiet_for > thresholds["start-seconds"] if live.timeout is None else live.silent_for > live.timeout:
             message = f"No first step after {duration(live.silent_for)}"
-            yield Symptom(Size.RUINOUS, message, events=last, hedged=f"{message}, but {live.excuse}")
+            yield Symptom(Size.RUINOUS, message, events=last, hedged_message=f"{message}, but {live.excuse}")
         return
     signs = {"".join(filter(str.isalpha, event.text)) for event in run.events_of(EventKind.SETUP)}
     is_plain = len(signs) >= thresholds["least-signs"] or (run.counter is not None and run.counter.name == BARE_BAR)
-    if measured.ending.outcome is Outcome.NEVER_STARTED and is_plain:
+    if measurements.ending.outcome is Outcome.NEVER_STARTED and is_plain:
         yield Symptom(Size.RUINOUS, "Training was set up, but the log ends before its first step", events=last)
 
 

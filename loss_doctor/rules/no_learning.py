@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from loss_doctor.display.wording import about
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.gradients import all_zero
-from loss_doctor.measure.learning import LEAST_FALL, has_improved, learning
-from loss_doctor.measure.pace import creeping, same_evaluations, stalled_at_once
-from loss_doctor.measure.series import Measured
+from loss_doctor.measure.learning import LEAST_FALL, assess_learning, has_improved
+from loss_doctor.measure.pace import creeping_evaluation, frozen_evaluation, stalled_at_once
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, TrainingKind
-from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Skip, Symptom, Tag, Thresholds
+from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Tag, Thresholds
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import SHORT_WINDOW
 
@@ -29,37 +29,39 @@ _HARDLY = 0.01  # of the first evaluation
 _SANK = 0.25  # of the reward that the run began with
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    curve = next(iter(measured.progress_curves), measured.loss)
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    curve = next(iter(measurements.progress_curves), measurements.loss)
     if curve is None:
         raise Skip("no training loss in the log")
     if len(curve) < SHORT_WINDOW:
         raise Skip(f"fewer than {SHORT_WINDOW} finite readings")
-    least_fall = thresholds["least-fall"] * (_PREFERENCE_SHARE if measured.run.kind is TrainingKind.PREFERENCE else 1)
-    improved, flat = learning(measured, least_fall)
-    if stall := _no_updates(measured, curve, bool(improved)):
+    least_fall = thresholds["least-fall"] * (
+        _PREFERENCE_SHARE if measurements.run.kind is TrainingKind.PREFERENCE else 1
+    )
+    improved, flat = assess_learning(measurements, least_fall)
+    if stall := _no_updates(measurements, curve, bool(improved)):
         yield stall
-    elif measured.reward:
-        yield _sinking(measured.reward)
-    elif measured.steps < thresholds["least-steps"] and (crawl := _hardly_moved(measured, curve)):
+    elif measurements.reward:
+        yield _sinking(measurements.reward)
+    elif measurements.steps < thresholds["least-steps"] and (crawl := _hardly_moved(measurements, curve)):
         yield crawl
-    elif not improved and (flat_losses := [one for one in flat if one in measured.losses]):
-        yield _flat(measured, curve, flat_losses)
-    elif sign := creeping(measured) or stalled_at_once(measured):
-        yield Symptom.of(sign)._replace(curve=curve, readings=len(curve), level=curve.closing)
+    elif not improved and (flat_losses := [one for one in flat if one in measurements.losses]):
+        yield _flat(measurements, curve, flat_losses)
+    elif sign := creeping_evaluation(measurements) or stalled_at_once(measurements):
+        yield Symptom.from_sign(sign)._replace(curve=curve, readings=len(curve), level=curve.late_median)
     elif improved:
-        yield Silence(f"{improved[0].name} improved by {improved[0].fall.share.value:.1%}")
+        yield NoFinding(f"{improved[0].name} improved by {improved[0].fall.share.value:.1%}")
     else:
-        yield Silence(f"{curve.name} is too noisy to show that it did not fall")
+        yield NoFinding(f"{curve.name} is too noisy to show that it did not fall")
 
 
-def _no_updates(measured: Measurements, curve: Measured, has_improved: bool) -> Symptom | None:
+def _no_updates(measurements: Measurements, curve: SeriesCurve, has_improved: bool) -> Symptom | None:
     """Where the log shows that the weights stood still, any drift of the loss comes from the data."""
-    zeros = [sign for role in (Role.GRAD_NORM, Role.LEARNING_RATE) if (sign := all_zero(measured.run, role))]
-    evaluation, same = measured.evaluation, same_evaluations(measured)
-    if zeros and (not has_improved or measured.is_reinforcement):
+    zeros = [sign for role in (Role.GRAD_NORM, Role.LEARNING_RATE) if (sign := all_zero(measurements.run, role))]
+    evaluation, same = measurements.evaluation, frozen_evaluation(measurements)
+    if zeros and (not has_improved or measurements.is_reinforcement):
         proof, name = zeros[0], zeros[0].series
-    elif same and evaluation and evaluation.repeats == len(evaluation):
+    elif same and evaluation and evaluation.final_repeats == len(evaluation):
         proof, name = same, curve.name
     else:
         return None
@@ -71,52 +73,54 @@ def _no_updates(measured: Measurements, curve: Measured, has_improved: bool) -> 
         certainty=Certainty.LIKELY if has_improved and not zeros else Certainty.SURE,
         curve=curve,
         readings=len(curve),
-        level=curve.closing,
+        level=curve.late_median,
         tags=frozenset({Tag.NO_UPDATES}),
-        hedged=f"The model may not have changed: {proof.text}",
+        hedged_message=f"The model may not have changed: {proof.text}",
         sign=proof,
-        yields=not measured.is_reinforcement,
+        yields=not measurements.is_reinforcement,
     )
 
 
-def _hardly_moved(measured: Measurements, curve: Measured) -> Symptom | None:
+def _hardly_moved(measurements: Measurements, curve: SeriesCurve) -> Symptom | None:
     """Even a short run shows it, in evaluations that are fine enough to follow the learning rate."""
-    sign, evaluation = creeping(measured), measured.evaluation
+    sign, evaluation = creeping_evaluation(measurements), measurements.evaluation
     if not (sign and evaluation) or evaluation.values[-1] < (1 - _HARDLY) * evaluation.values[0]:
         return None
-    return Symptom.of(sign, Tag.NO_UPDATES)._replace(curve=curve, readings=len(curve), level=curve.closing)
+    return Symptom.from_sign(sign, Tag.NO_UPDATES)._replace(curve=curve, readings=len(curve), level=curve.late_median)
 
 
-def _flat(measured: Measurements, curve: Measured, flat: list[Measured]) -> Symptom:
-    levels = curve.first_and_last_quarter()
-    outcome = "hardly improved" if curve.ratio(curve.beginning, curve.closing) > 1 else "ended no better than it began"
+def _flat(measurements: Measurements, curve: SeriesCurve, flat: list[SeriesCurve]) -> Symptom:
+    levels = curve.describe_quarters()
+    outcome = (
+        "hardly improved" if curve.ratio(curve.early_median, curve.late_median) > 1 else "ended no better than it began"
+    )
     others = "".join(f"; {one.name} is flat too" for one in flat if one is not curve)
     return Symptom(
         Size.RUINOUS,
         f"{curve.label} {outcome}: {levels}{others}",
         curve.moment(0),
         curve.name,
-        certainty=_certainty(measured),
+        certainty=_certainty(measurements),
         curve=curve,
         readings=len(curve),
-        level=curve.closing,
-        hedged=f"{curve.label} did not clearly improve: {levels}",
+        level=curve.late_median,
+        hedged_message=f"{curve.label} did not clearly improve: {levels}",
     )
 
 
-def _certainty(measured: Measurements) -> Certainty:
-    if measured.chance is None:
-        may_have_fallen = any(curve.fall.share.value > _LARGE_FALL for curve in measured.losses)
+def _certainty(measurements: Measurements) -> Certainty:
+    if measurements.chance_level is None:
+        may_have_fallen = any(curve.fall.share.value > _LARGE_FALL for curve in measurements.losses)
         return Certainty.LIKELY if may_have_fallen else Certainty.SURE
     # A language model can learn and end near ln(10) by coincidence.
-    may_be_coincidence = not measured.chance.is_confirmed and any(map(has_improved, measured.losses))
+    may_be_coincidence = not measurements.chance_level.is_confirmed and any(map(has_improved, measurements.losses))
     return Certainty.POSSIBLE if may_be_coincidence else Certainty.SURE
 
 
-def _sinking(reward: Measured) -> Symptom | Silence:
+def _sinking(reward: SeriesCurve) -> Symptom | NoFinding:
     rise = reward.rise
     if rise is None or reward.lost_share(rise) < 1 / _SANK or reward.start - rise.end < _SANK * abs(reward.start):
-        return Silence(f"{reward.name} did not sink far below its start")
+        return NoFinding(f"{reward.name} did not sink far below its start")
     message = f"{reward.name} ended worse than it began: it sank from {about(reward.start)} to {about(rise.end)}"
     at, certainty = reward.moment(0), rise.change.exceeds()
     return Symptom(Size.NOTABLE, message, at, reward.name, certainty=certainty, curve=reward, readings=len(reward))

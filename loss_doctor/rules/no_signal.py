@@ -25,17 +25,17 @@ _NO_SPREAD = 1e-6  # trainers add about this much before they divide by it
 _LEAST_SHARE_OF_RUN = 0.25  # groups that score alike come in streaks
 
 
-def equal_groups(measured: Measurements) -> tuple[Series, Floats] | None:
+def equal_groups(measurements: Measurements) -> tuple[Series, Floats] | None:
     """The series that tells, and for each of its readings the share of groups that scored alike."""
-    for series in (*measured.run.with_role(Role.EQUAL_GROUPS), *measured.run.with_role(Role.REWARD_SPREAD)):
+    for series in (*measurements.run.with_role(Role.EQUAL_GROUPS), *measurements.run.with_role(Role.REWARD_SPREAD)):
         if Trait.HELD_OUT not in series.traits and len(series := series.finite()):
             shares = series.value if series.role is Role.EQUAL_GROUPS else np.abs(series.value) <= _NO_SPREAD
             return series, shares.astype(np.float64).clip(0, 1)
     return None
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
-    if (found := equal_groups(measured)) is None:
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    if (found := equal_groups(measurements)) is None:
         raise Skip("no spread of rewards in the log")
     series, shares = found
     if len(series) < SHORT_WINDOW:
@@ -50,7 +50,7 @@ def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
     if not throughout and length < (SHORT_WINDOW if is_share else 2 * LEAST_READINGS):
         return
     size = Size.RUINOUS if throughout else Size.NOTABLE
-    if measured.reward_improved:  # a solved task looks the same
+    if measurements.reward_improved:  # a solved task looks the same
         size = Size.NOTABLE if is_share else Size.HARMLESS
     at, readings = series.moment(onset), counted(length, "reading")
     if throughout:

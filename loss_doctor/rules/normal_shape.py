@@ -7,7 +7,7 @@ import numpy as np
 from loss_doctor.display.wording import about, counted
 from loss_doctor.measure import LEAST_READINGS, Measurements, cycles
 from loss_doctor.measure.epochs import epoch_starts
-from loss_doctor.measure.series import Measured
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.log import Fact
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import TrainingKind
@@ -29,29 +29,29 @@ _SCATTER = 0.2  # of the level
 _NOTICEABLE = 0.5  # of its first level, by which an RL loss rose
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
-    loss = main_loss(measured, 2 * LEAST_READINGS)
-    if measured.is_reinforcement:
-        shapes = [_rises_with_the_reward(measured, loss)]
-    elif measured.run.kind is TrainingKind.DIFFUSION:
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    loss = main_loss(measurements, 2 * LEAST_READINGS)
+    if measurements.is_reinforcement:
+        shapes = [_rises_with_the_reward(measurements, loss)]
+    elif measurements.run.kind is TrainingKind.DIFFUSION:
         shapes = [_diffusion_noise(loss)]
     else:
-        shapes = [_stairs(measured, loss), _sawtooth(measured)]
+        shapes = [_stairs(measurements, loss), _sawtooth(measurements)]
     yield from (Symptom(Size.HARMLESS, message, loss.moment(0), loss.name) for message in shapes if message)
 
 
-def _rises_with_the_reward(measured: Measurements, loss: Measured) -> str | None:
-    is_higher = loss.closing - loss.beginning > _NOTICEABLE * abs(loss.beginning)
+def _rises_with_the_reward(measurements: Measurements, loss: SeriesCurve) -> str | None:
+    is_higher = loss.late_median - loss.early_median > _NOTICEABLE * abs(loss.early_median)
     has_risen = is_higher and loss.rise and loss.rise.change.exceeds() >= Certainty.LIKELY
-    if not (has_risen and measured.reward and measured.reward_improved):
+    if not (has_risen and measurements.reward and measurements.reward_improved):
         return None
     return (
-        f"The loss rose, from {about(loss.beginning)} to {about(loss.closing)}, which is normal in RL: its data and "
-        f"targets move with the policy, so go by {measured.reward.name}, which improved"
+        f"The loss rose, from {about(loss.early_median)} to {about(loss.late_median)}, which is normal in RL: its data and "
+        f"targets move with the policy, so go by {measurements.reward.name}, which improved"
     )
 
 
-def _diffusion_noise(loss: Measured) -> str | None:
+def _diffusion_noise(loss: SeriesCurve) -> str | None:
     if loss.noise < _SCATTER:
         return None
     return (
@@ -60,10 +60,10 @@ def _diffusion_noise(loss: Measured) -> str | None:
     )
 
 
-def _stairs(measured: Measurements, loss: Measured) -> str | None:
-    if Fact.RUNNING_MEAN in measured.run.facts or not loss.has_scale:
+def _stairs(measurements: Measurements, loss: SeriesCurve) -> str | None:
+    if Fact.RUNNING_MEAN in measurements.run.facts or not loss.has_scale:
         return None
-    starts = epoch_starts(measured.run, loss.series)
+    starts = epoch_starts(measurements.run, loss.series)
     edges = np.concatenate(([0], starts, [len(loss)]))[: _MOST_STAIRS + 2]
     lengths = np.diff(edges)
     stairs = [
@@ -79,15 +79,15 @@ def _stairs(measured: Measurements, loss: Measured) -> str | None:
     )
 
 
-def _is_a_stair(loss: Measured, start: int, reach: int) -> bool:
+def _is_a_stair(loss: SeriesCurve, start: int, reach: int) -> bool:
     """A drop, and not the slope that the loss was already on."""
     earlier, before, after = (median(loss.height[start + n * reach :][:reach]) for n in (-2, -1, 0))
     error = noise(loss.height[start - 2 * reach : start + reach]) * np.sqrt(np.pi / reach)
     return bool(before - after - max(earlier - before, 0) > max(_STAIR, SIGNIFICANT * error))
 
 
-def _sawtooth(measured: Measurements) -> str | None:
-    if (period := cycles.length_groups(measured)) is None:
+def _sawtooth(measurements: Measurements) -> str | None:
+    if (period := cycles.length_group_period(measurements)) is None:
         return None
     return (
         f"The loss repeats a pattern every {counted(period, 'reading')}, which is normal where batches are grouped "

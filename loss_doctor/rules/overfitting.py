@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from loss_doctor.display.wording import number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.curve import FAR_FROM_BEST, Rise
-from loss_doctor.measure.series import Measured
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Skip, Symptom, Thresholds
+from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Thresholds
 from loss_doctor.stats.estimate import Certainty
 
 _MANUAL = """
@@ -24,61 +24,61 @@ _FOLLOWED = 0.18  # of that fall on a log scale, or of its own level, by which t
 _NEGLIGIBLE = 0.002  # of its progress: near zero, a loss can multiply and have lost next to nothing
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    metric, training = measured.metric, measured.training
-    held_out = measured.evaluation or (metric if metric and metric.is_held_out else None)
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    metric, training = measurements.metric, measurements.training
+    held_out = measurements.evaluation or (metric if metric and metric.is_held_out else None)
     if held_out is None:
         raise Skip("no evaluation loss in the log")
-    if held_out is measured.loss:
+    if held_out is measurements.loss:
         raise Skip("no training loss in the log")
     if len(held_out) < _LEAST_EVALUATIONS:
         raise Skip(f"fewer than {_LEAST_EVALUATIONS} evaluations")
     rise = held_out.rise
-    if training and measured.training_rose_with(held_out):
-        yield Silence(f"{training.name} rose along with {held_out.name}")
-    elif rise and _is_large(measured, held_out, rise, thresholds):
+    if training and measurements.training_rose_with(held_out):
+        yield NoFinding(f"{training.name} rose along with {held_out.name}")
+    elif rise and _is_large(measurements, held_out, rise, thresholds):
         yield _turned_up(held_out, rise, training)
-    elif training and held_out is measured.evaluation and (gap := _never_followed(training, held_out)):
+    elif training and held_out is measurements.evaluation and (gap := _never_followed(training, held_out)):
         yield gap
     else:
-        yield Silence(f"{held_out.name} ends near its best, {number(held_out.best)}")
+        yield NoFinding(f"{held_out.name} ends near its best, {number(held_out.best)}")
 
 
-def _is_large(measured: Measurements, held_out: Measured, rise: Rise, thresholds: Thresholds) -> bool:
-    if held_out is measured.metric:
-        return held_out.skill(rise.best) - held_out.skill(rise.end) >= _LOST_POINTS
-    if held_out.lost_share(rise, since=held_out.opening) < _NEGLIGIBLE:
+def _is_large(measurements: Measurements, held_out: SeriesCurve, rise: Rise, thresholds: Thresholds) -> bool:
+    if held_out is measurements.metric:
+        return held_out.share_correct(rise.best) - held_out.share_correct(rise.end) >= _LOST_POINTS
+    if held_out.lost_share(rise, since=held_out.opening_index) < _NEGLIGIBLE:
         return False
     is_likely = rise.change.exceeds() >= Certainty.LIKELY
     return rise.change.ratio - 1 >= max(thresholds["least-rise"], 0 if is_likely else FAR_FROM_BEST)
 
 
-def _turned_up(held_out: Measured, rise: Rise, training: Measured | None) -> Symptom | Silence:
-    at, best = held_out.moment(held_out.best_reading), held_out.values[held_out.best_reading]
+def _turned_up(held_out: SeriesCurve, rise: Rise, training: SeriesCurve | None) -> Symptom | NoFinding:
+    at, best = held_out.moment(held_out.best_index), held_out.values[held_out.best_index]
     end = held_out.quoted_since(rise.onset)
     if min(held_out.ratio(level, best) for level in (end.value, held_out.values[-1])) <= 1:
-        return Silence(f"{held_out.name} ends as well as it ever did")
+        return NoFinding(f"{held_out.name} ends as well as it ever did")
     moved = "fell" if held_out.higher_is_better else "rose"
-    turn = "was best" if held_out.height[held_out.best_reading] == held_out.height.min() else "turned"
+    turn = "was best" if held_out.height[held_out.best_index] == held_out.height.min() else "turned"
     message = f"{held_out.name} {turn} at {at}, then {moved} from {number(best)} to {end}"
     message += _meanwhile(training, at.row) if training else ""
     return Symptom(Size.NOTABLE, message, at, held_out.name, certainty=rise.change.exceeds(), curve=held_out)
 
 
-def _meanwhile(training: Measured, row: int) -> str:
-    then, end = training.quoted_until(row), training.quoted_since(training.reading_at(row))
+def _meanwhile(training: SeriesCurve, row: int) -> str:
+    then, end = training.quoted_until(row), training.quoted_since(training.index_at(row))
     has_fallen = training.ratio(then.value, end.value) > 1 + training.noise / 2
     return f" while the training loss fell from {then} to {end}" if has_fallen else ""
 
 
-def _never_followed(training: Measured, held_out: Measured) -> Symptom | None:
+def _never_followed(training: SeriesCurve, held_out: SeriesCurve) -> Symptom | None:
     at = held_out.moment(0)
-    since = training.reading_at(at.row)
+    since = training.index_at(at.row)
     fall = training.fall_from(since, to_the_end=True)
     # One that turned up by less than `least-rise` is credited with its best level.
     has_turned = held_out.rise is not None and held_out.rise.change.exceeds() is Certainty.SURE
     followed = held_out.height[0] - (held_out.floor.min() if has_turned else held_out.quarters[-1].value)
-    has_fallen = training.ratio(training.level_at(since), training.closing) > _CLEAR_FALL
+    has_fallen = training.ratio(training.level_at(since), training.late_median) > _CLEAR_FALL
     if not has_fallen or fall.exceeds(_CLEAR_FALL) < Certainty.LIKELY:
         return None
     if followed >= _FOLLOWED * min(fall.estimate.value, 1):

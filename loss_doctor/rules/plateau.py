@@ -17,8 +17,8 @@ _LEAST_READINGS = 100
 _LITTLE = 0.2  # of the whole fall; a curve that gains more than this after the onset is slow, and not stalled
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
-    curve = main_loss(measured, _LEAST_READINGS)
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    curve = main_loss(measurements, _LEAST_READINGS)
     onset = int(curve.fit.edges[(curve.floor <= curve.floor.min() + thresholds["least-gain"]).argmax()])
     share = 1 - onset / len(curve)
     has_risen = curve.rise is not None and curve.rise.change.exceeds() is Certainty.SURE

@@ -29,14 +29,14 @@ _LIVE_SHARE = 2 / 3
 _WHOLE = 0.9  # of the steps; logging intervals and early stopping account for the rest
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    if not measured.whole.baselines:
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    if not measurements.whole.baselines:
         raise Skip("no --baseline given")
-    run, tolerance = measured.run, thresholds["tolerance"]
-    baselines = [Measurements(one).run for one in measured.whole.baselines]
+    run, tolerance = measurements.run, thresholds["tolerance"]
+    baselines = [Measurements(one).run for one in measurements.whole.baselines]
     rewards = by_reward(run) and (run.loss is None or any(map(by_reward, baselines)))
     pairs, notices = _pairs(run, baselines, rewards)
-    diff = None if run.live else _diff(measured.whole)
+    diff = None if run.live else _diff(measurements.whole)
     if diff:
         yield diff
     if tolerance == 0:

@@ -13,8 +13,8 @@ afresh. The readings that the new attempt overtook are still judged, but their t
 _MOST_REPORTED = 100
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
-    loss, restarts = required(measured.whole.loss, "training loss"), measured.whole.restarts
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    loss, restarts = required(measurements.whole.loss, "training loss"), measurements.whole.restarts
     if loss.step is None:
         raise Skip("no steps in the log")
     for count, index in enumerate(restarts[:_MOST_REPORTED].tolist(), start=1):

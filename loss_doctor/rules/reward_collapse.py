@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from loss_doctor.display.wording import about, number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.collapse import LEAST_REWARDS, LOST_SHARE, collapse_of
-from loss_doctor.measure.reward_terms import lost_term
+from loss_doctor.measure.reward_terms import lost_reward_term
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Skip, Symptom, Thresholds, required
+from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Thresholds, required
 
 _MANUAL = """
 The reward, return or win rate rose, lost most of that, and stayed down. One that began high, as a pretrained
@@ -20,13 +20,13 @@ It is also a warning if one term of the reward fell to nothing while the total r
 """
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    reward = required(measured.reward, "reward")
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    reward = required(measurements.reward, "reward")
     if len(reward) < LEAST_REWARDS:
         raise Skip(f"fewer than {LEAST_REWARDS} readings of the reward")
     if (fall := collapse_of(reward, thresholds["lost-share"])) is None:
         levels = f"{reward.name} ends at {number(reward.end)}, and its best level was {number(reward.best)}"
-        yield Symptom.of(sign) if (sign := lost_term(measured)) else Silence(levels)
+        yield Symptom.from_sign(sign) if (sign := lost_reward_term(measurements)) else NoFinding(levels)
         return
     at = reward.moment(fall.onset)
     details = ["It has come back from such a dip before."] if fall.longest_dip else []

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from loss_doctor.display.wording import number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.overshoot import overshoot
-from loss_doctor.measure.schedule import broken_off, ran_out, started_over
+from loss_doctor.measure.schedule import lr_ran_out, restarted_at_resume, restarted_mid_decay
 from loss_doctor.measure.series import Sign
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Role, TrainingKind
@@ -24,19 +24,19 @@ of the run and ends above two thirds of its first value.
 _LITTLE_LEARNED = 2 / 3  # of the first loss
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
-    required(measured.run.first(Role.LEARNING_RATE), "learning rate")
-    if sign := ran_out(measured.run):
-        yield Symptom.of(sign, Tag.RAN_OUT)
-    if sign := started_over(measured.run, measured.whole) or _broken_off_at_a_cost(measured):
-        yield Symptom.of(sign, Tag.STARTED_OVER)
-    if (sign := _wrecked_at_once(measured)) and measured.setup.peak_rate:
-        rate = f"a learning rate that reaches {number(measured.setup.peak_rate)}"
-        yield Symptom.of(sign, Tag.TOO_HIGH)._replace(message=f"{sign.text}, with {rate}, and learned little")
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    required(measurements.run.first(Role.LEARNING_RATE), "learning rate")
+    if sign := lr_ran_out(measurements.run):
+        yield Symptom.from_sign(sign, Tag.RAN_OUT)
+    if sign := restarted_at_resume(measurements.run, measurements.whole) or _broken_off_at_a_cost(measurements):
+        yield Symptom.from_sign(sign, Tag.STARTED_OVER)
+    if (sign := _wrecked_at_once(measurements)) and measurements.setup.peak_lr:
+        lr = f"a learning rate that reaches {number(measurements.setup.peak_lr)}"
+        yield Symptom.from_sign(sign, Tag.TOO_HIGH)._replace(message=f"{sign.text}, with {lr}, and learned little")
 
 
-def _broken_off_at_a_cost(measured: Measurements) -> Sign | None:
-    sign, curve = broken_off(measured.run), measured.evaluation
+def _broken_off_at_a_cost(measurements: Measurements) -> Sign | None:
+    sign, curve = restarted_mid_decay(measurements.run), measurements.evaluation
     if sign is None or curve is None:
         return None
     since = curve.series.count_before(sign.at.row)
@@ -45,11 +45,11 @@ def _broken_off_at_a_cost(measured: Measurements) -> Sign | None:
     )
 
 
-def _wrecked_at_once(measured: Measurements) -> Sign | None:
-    loss = measured.training
-    if loss is None or not measured.setup.rate_is_high or measured.run.kind is not TrainingKind.SUPERVISED:
+def _wrecked_at_once(measurements: Measurements) -> Sign | None:
+    loss = measurements.training
+    if loss is None or not measurements.setup.lr_is_high or measurements.run.kind is not TrainingKind.SUPERVISED:
         return None
-    return overshoot(measured) if loss.closing > _LITTLE_LEARNED * loss.values[0] else None
+    return overshoot(measurements) if loss.late_median > _LITTLE_LEARNED * loss.values[0] else None
 
 
 RULE = Rule(

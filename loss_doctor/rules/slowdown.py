@@ -22,8 +22,8 @@ _LEAST_SECONDS = 120  # time stamps are too coarse for shorter runs
 _LEAST_SHARE = 0.15  # of the run, on either side of the change
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
-    loss = required(measured.run.loss, "training loss")
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
+    loss = required(measurements.run.loss, "training loss")
     if loss.time is None or len(loss) < _LEAST_READINGS:
         raise Skip("no times in the log" if loss.time is None else f"fewer than {_LEAST_READINGS} readings")
     marks = np.unique(np.linspace(1, len(loss) - 1, _STRETCHES).astype(np.int64))

@@ -6,10 +6,10 @@ from loss_doctor.display.wording import change, number
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.curve import Curve
 from loss_doctor.measure.peaks import Peak, find_peaks
-from loss_doctor.measure.series import Measured
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Role
-from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Thresholds, main_loss
+from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Thresholds, main_loss
 from loss_doctor.stats.robust import SHORT_WINDOW, median
 
 _MANUAL = """
@@ -25,25 +25,25 @@ _EVALUATION_RATIO = 3.0
 _BACK = 1.1  # times the level before
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    loss, evaluation = measured.loss, measured.evaluation
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    loss, evaluation = measurements.loss, measurements.evaluation
     if loss or evaluation is None:
-        loss = main_loss(measured)
+        loss = main_loss(measurements)
     spikes = []
     if loss:
         # A tracker's chart gives a mean and a maximum for each bucket, and only the second shows a spike.
-        highs = measured.run.first(Role.PEAK)
+        highs = measurements.run.first(Role.PEAK)
         shape = Curve(highs.value) if highs and len(highs := highs.finite()) == len(loss) else loss
-        spikes = [_spike(loss, peak) for peak in _peaks(shape, loss.opening, thresholds)]
+        spikes = [_spike(loss, peak) for peak in _peaks(shape, loss.opening_index, thresholds)]
     if not spikes and evaluation and evaluation is not loss and len(evaluation) >= LEAST_READINGS:
         spikes = [
             _spike(evaluation, peak)
-            for peak in _peaks(evaluation, evaluation.opening, thresholds)
+            for peak in _peaks(evaluation, evaluation.opening_index, thresholds)
             if peak.ratio >= _EVALUATION_RATIO
         ]
     yield from spikes
     if not spikes:
-        yield Silence("no reading stands out far enough from the level and the noise around it")
+        yield NoFinding("no reading stands out far enough from the level and the noise around it")
 
 
 def _peaks(curve: Curve, opening: int, thresholds: Thresholds) -> Iterator[Peak]:
@@ -56,7 +56,7 @@ def _peaks(curve: Curve, opening: int, thresholds: Thresholds) -> Iterator[Peak]
             yield peak
 
 
-def _spike(curve: Measured, peak: Peak) -> Symptom:
+def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
     at, top, end = curve.moment(peak.onset), curve.moment(peak.top), curve.moment(peak.end) if peak.end else None
     before = median(curve.values[max(0, peak.onset - SHORT_WINDOW) : peak.onset])
     rose = f"spiked at {at}, from {change(before, peak.value)}"

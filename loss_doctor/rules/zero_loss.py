@@ -7,9 +7,9 @@ import numpy as np
 
 from loss_doctor.display.wording import about, counted, times
 from loss_doctor.measure import LEAST_READINGS, Measurements
-from loss_doctor.measure.series import Measured
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.run import Role
-from loss_doctor.rules.base import Result, Rule, Setting, Silence, Size, Symptom, Tag, Thresholds, main_loss
+from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Tag, Thresholds, main_loss
 from loss_doctor.stats.robust import SHORT_WINDOW, best_split, median, trailing
 
 _MANUAL = """
@@ -23,33 +23,33 @@ _NEIGHBOURS = 20
 _CONVERGED = 0.01  # of the opening loss
 
 
-def _check(measured: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    loss, norm = main_loss(measured, 3), measured.grad_norm
-    zeros = loss.repeats if loss.values[-1] == 0 else 0
+def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
+    loss, norm = main_loss(measurements, 3), measurements.grad_norm
+    zeros = loss.final_repeats if loss.values[-1] == 0 else 0
     onset = len(loss) - zeros
-    if zeros >= min(thresholds["least-readings"], len(loss)) and _is_fault(measured, loss, onset):
+    if zeros >= min(thresholds["least-readings"], len(loss)) and _is_fault(measurements, loss, onset):
         at = loss.moment(onset)
         message = f"Loss was exactly 0 from {at} on, for {counted(zeros, 'reading')}"
         yield Symptom(Size.RUINOUS, message, at, loss.name, curve=loss, readings=zeros, lasting=True)
-    elif measured.is_reinforcement and norm and norm.closing > 0 and np.mean(loss.values == 0) > 0.5:
+    elif measurements.is_reinforcement and norm and norm.late_median > 0 and np.mean(loss.values == 0) > 0.5:
         message = "A loss of 0 is normal here: the advantages in each group cancel out, and gradients still flow"
         yield Symptom(Size.HARMLESS, message, loss.moment(0), loss.name)
     else:
-        yield _collapse(loss, thresholds) or Silence(f"{loss.name} neither dropped to 0 nor collapsed at once")
+        yield _collapse(loss, thresholds) or NoFinding(f"{loss.name} neither dropped to 0 nor collapsed at once")
 
 
-def _is_fault(measured: Measurements, loss: Measured, onset: int) -> bool:
-    if measured.is_reinforcement:
-        if (norm := measured.run.first(Role.GRAD_NORM)) is not None:
+def _is_fault(measurements: Measurements, loss: SeriesCurve, onset: int) -> bool:
+    if measurements.is_reinforcement:
+        if (norm := measurements.run.first(Role.GRAD_NORM)) is not None:
             return trailing(norm.value == 0) >= min(_NEIGHBOURS, len(loss))
-        return onset > 0 and len(loss) - onset >= max(_NEIGHBOURS, loss.quarter)
+        return onset > 0 and len(loss) - onset >= max(_NEIGHBOURS, loss.quarter_length)
     before = np.abs(loss.values[max(0, onset - _NEIGHBOURS) : onset])
     converged = onset > 1 and before[-1] <= _CONVERGED * abs(loss.values[0])
     often_zero = np.count_nonzero(before == 0) > 2
     return not (converged or often_zero)
 
 
-def _collapse(loss: Measured, thresholds: Thresholds) -> Symptom | None:
+def _collapse(loss: SeriesCurve, thresholds: Thresholds) -> Symptom | None:
     """The floor drops at once, from a level that had not converged, and the loss stays down."""
     edges, floor = loss.fit.edges, loss.floor
     for above in np.flatnonzero(floor[:-2] - floor[2:] >= math.log(thresholds["fold"])).tolist():

@@ -7,7 +7,7 @@ import pytest
 from helpers import NAN, falling, finding, lines, scan_one, traceback_of, write
 from trainings import MISTAKES
 
-from loss_doctor.diagnose.causes import CANDIDATES, signals
+from loss_doctor.diagnose.causes import CANDIDATES, reinforcement
 
 GOOD, FLAT = falling(), 3 + np.random.default_rng(0).normal(0, 0.02, 400)
 SET_UP = "Loading dataset\ntrainable params: 9\n"
@@ -180,7 +180,7 @@ def causes(diagnosis):
 
 def test_every_cause_is_tested():
     # These are tested beside their rules, or on real trainings.
-    elsewhere = {"only-held-out", "memory-leak", *(candidate.name for candidate in signals.CANDIDATES), *MISTAKES}
+    elsewhere = {"only-held-out", "memory-leak", *(candidate.name for candidate in reinforcement.CANDIDATES), *MISTAKES}
     for suspected, table in ((False, LIKELY), (True, WORTH_TESTING)):
         names = {candidate.name for candidate in CANDIDATES if candidate.suspected == suspected}
         assert names - elsewhere <= set(table) <= names

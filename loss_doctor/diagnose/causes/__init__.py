@@ -6,7 +6,7 @@ Otherwise a finding gets at most two that are worth testing, or none.
 
 from __future__ import annotations
 
-from loss_doctor.diagnose.causes import data, job, loop, memory, numerics, pairs, rate, resume, signals
+from loss_doctor.diagnose.causes import data, job, learning_rate, loop, memory, numerics, pairs, reinforcement, resume
 from loss_doctor.diagnose.causes.base import Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.measure.series import Sign
@@ -16,10 +16,10 @@ _MOST_WORTH_TESTING = 2
 
 # The more particular come first.
 CANDIDATES: tuple[Candidate, ...] = tuple(
-    candidate for module in (signals, memory, job, pairs, loop, resume, numerics, rate, data)
+    candidate for module in (reinforcement, memory, job, pairs, loop, resume, numerics, learning_rate, data)
     for candidate in module.CANDIDATES
 )  # fmt: skip
-OF_THE_WHOLE_RUN = frozenset(candidate.name for candidate in CANDIDATES if candidate.whole_run)
+WHOLE_RUN_CAUSES = frozenset(candidate.name for candidate in CANDIDATES if candidate.whole_run)
 
 
 def causes_of(onset: OnsetContext) -> tuple[Cause, ...]:

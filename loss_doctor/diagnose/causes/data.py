@@ -11,7 +11,7 @@ from loss_doctor.measure import LEAST_READINGS, pace
 from loss_doctor.measure.chance import class_count
 from loss_doctor.measure.epochs import epoch_starts, is_in_first_epoch
 from loss_doctor.measure.learning import has_improved
-from loss_doctor.measure.series import METRICS, Measured, Sign, measured
+from loss_doctor.measure.series import METRICS, SeriesCurve, Sign, curve_of
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role, TrainingKind, Trait
 from loss_doctor.rules import BAD_METRIC, DIVERGENCE, FROZEN, LEVEL_SHIFT, NO_LEARNING, OVERFITTING, SPIKE
@@ -30,14 +30,14 @@ _LEAST_IN_AN_EPOCH = 10  # readings; with fewer, many lie at its edge by chance
 _OF_EVALUATION = (OVERFITTING, BAD_METRIC, NO_LEARNING, DIVERGENCE)
 
 
-def _gap(c: OnsetContext, least: float) -> str | None:
+def _gap(onset: OnsetContext, least: float) -> str | None:
     """The evaluation loss never came near what the training loss already was at the first evaluation."""
-    training, evaluation = c.measured.training, c.measured.evaluation
+    training, evaluation = onset.measurements.training, onset.measurements.evaluation
     if not (training and evaluation and training.has_scale) or Trait.PERPLEXITY in evaluation.series.traits:
         return None
     # One before any training is the baseline.
     first = evaluation.series.count_before(int(training.series.row[0]))
-    if first == len(evaluation) or c.symptom.curve is training:
+    if first == len(evaluation) or onset.symptom.curve is training:
         return None
     at, lowest = evaluation.moment(first), float(evaluation.values[first:].min())
     level = training.quoted_until(at.row)
@@ -46,141 +46,160 @@ def _gap(c: OnsetContext, least: float) -> str | None:
     return f"At {at} the training loss was already {level}, and {evaluation.name} never gets under {number(lowest)}"
 
 
-def _gap_on_unseen_data(c: OnsetContext) -> str | None:
+def _gap_on_unseen_data(onset: OnsetContext) -> str | None:
     """In the first epoch every training batch is new to the model, so nothing has been learned by heart."""
-    evaluation, shown = c.measured.evaluation, _gap(c, _WIDE_GAP)
-    if not (shown and evaluation) or c.measured.is_resumed or pace.too_good(c.measured):
+    evaluation, shown = onset.measurements.evaluation, _gap(onset, _WIDE_GAP)
+    if not (shown and evaluation) or onset.measurements.is_resumed or pace.too_good_to_be_true(onset.measurements):
         return None
     # An evaluation is a mean, so a few outliers can make it. The training loss would then have them too.
-    since = c.finite.value[max(0, c.finite.count_before(int(evaluation.series.row[0])) - 1) :]
+    since = onset.finite_loss.value[max(0, onset.finite_loss.count_before(int(evaluation.series.row[0])) - 1) :]
     if evaluation.values.min() < _WIDE_GAP * since.mean():
         return None
     # A model that begins far better on its training data was trained on it before.
-    if evaluation.values.min() > _TRAINED_BEFORE * c.finite.value[0]:
+    if evaluation.values.min() > _TRAINED_BEFORE * onset.finite_loss.value[0]:
         return None
-    return shown if is_in_first_epoch(c.run, int(evaluation.series.row[0])) else None
+    return shown if is_in_first_epoch(onset.run, int(evaluation.series.row[0])) else None
 
 
-def _nothing_was_seen_twice(c: OnsetContext) -> bool:
-    return c.run.loss is not None and bool(is_in_first_epoch(c.run, int(c.run.loss.row[-1])))
+def _nothing_was_seen_twice(onset: OnsetContext) -> bool:
+    return onset.run.loss is not None and bool(is_in_first_epoch(onset.run, int(onset.run.loss.row[-1])))
 
 
-def _may_be_other_data(c: OnsetContext) -> str | None:
-    if c.rule is OVERFITTING and c.training_fell_since and _nothing_was_seen_twice(c):
+def _may_be_other_data(onset: OnsetContext) -> str | None:
+    if onset.rule is OVERFITTING and onset.training_fell_since and _nothing_was_seen_twice(onset):
         return "The run ends within its first epoch, so no example was seen twice"
-    if c.rule is OVERFITTING and c.training_fell_since and not _followed_at_first(c):
-        was_best_at_first = c.symptom.curve is not None and c.symptom.curve.height.argmin() == 0
-        return _gap(c, _GAP) or ("The evaluation never improved on its first reading" if was_best_at_first else None)
-    return _gap(c, _GAP)
+    if onset.rule is OVERFITTING and onset.training_fell_since and not _followed_at_first(onset):
+        was_best_at_first = onset.symptom.curve is not None and onset.symptom.curve.height.argmin() == 0
+        return _gap(onset, _GAP) or (
+            "The evaluation never improved on its first reading" if was_best_at_first else None
+        )
+    return _gap(onset, _GAP)
 
 
-def _followed_at_first(c: OnsetContext) -> bool:
-    held_out = c.symptom.curve
-    return held_out is not None and held_out.rise is not None and held_out.best_reading > 0
+def _followed_at_first(onset: OnsetContext) -> bool:
+    held_out = onset.symptom.curve
+    return held_out is not None and held_out.rise is not None and held_out.best_index > 0
 
 
-def _parted_after_following(c: OnsetContext) -> str | None:
-    held_out = c.symptom.curve
-    if held_out is None or not (_followed_at_first(c) and c.training_fell_since) or _nothing_was_seen_twice(c):
+def _parted_after_following(onset: OnsetContext) -> str | None:
+    held_out = onset.symptom.curve
+    if (
+        held_out is None
+        or not (_followed_at_first(onset) and onset.training_fell_since)
+        or _nothing_was_seen_twice(onset)
+    ):
         return None
-    training = c.measured.training
-    if training is None or training.ratio(training.level_until(c.row), training.end) < _CLEAR_FALL:
+    training = onset.measurements.training
+    if training is None or training.ratio(training.level_until(onset.row), training.end) < _CLEAR_FALL:
         return None
     # A model that grows too sure of itself has a worse loss, and may yet be right more often.
-    if c.run.guessed or _metric_kept_improving(c) or not (c.setup.is_language_model or _held_out_metric(c)):
+    if (
+        onset.run.guessed
+        or _metric_kept_improving(onset)
+        or not (onset.setup.is_language_model or _held_out_metric(onset))
+    ):
         return None
-    first, best = held_out.height[[0, held_out.best_reading]]
-    if first - best < held_out.noise or _gap(c, _WIDE_GAP):
+    first, best = held_out.height[[0, held_out.best_index]]
+    if first - best < held_out.noise or _gap(onset, _WIDE_GAP):
         return None
     return f"{held_out.name} improved at first, from {number(held_out.values[0])}, and only then turned"
 
 
-def _held_out_metric(c: OnsetContext) -> Measured | None:
-    return c.measured.metric if c.measured.metric and c.measured.metric.is_held_out else None
+def _held_out_metric(onset: OnsetContext) -> SeriesCurve | None:
+    return onset.measurements.metric if onset.measurements.metric and onset.measurements.metric.is_held_out else None
 
 
-def _metric_kept_improving(c: OnsetContext) -> str | None:
-    if (metric := _held_out_metric(c)) is None or metric is c.symptom.curve:
+def _metric_kept_improving(onset: OnsetContext) -> str | None:
+    if (metric := _held_out_metric(onset)) is None or metric is onset.symptom.curve:
         return None
-    then = metric.values[metric.reading_at(c.row)]
-    end = metric.quoted_since(metric.reading_at(c.row))
-    is_better = metric.skill(end.value) - metric.skill(then) >= _WORTH_KEEPING
+    then = metric.values[metric.index_at(onset.row)]
+    end = metric.quoted_since(metric.index_at(onset.row))
+    is_better = metric.share_correct(end.value) - metric.share_correct(then) >= _WORTH_KEEPING
     return f"{metric.name} was {number(then)} then, and is better at the end, {end}" if is_better else None
 
 
-def _may_be_memorising(c: OnsetContext) -> bool:
-    return c.training_fell_since and not _nothing_was_seen_twice(c)
+def _may_be_memorising(onset: OnsetContext) -> bool:
+    return onset.training_fell_since and not _nothing_was_seen_twice(onset)
 
 
-def _is_of_training(c: OnsetContext) -> bool:
+def _is_of_training(onset: OnsetContext) -> bool:
     """An evaluation is of the same data each time, so the data cannot make it jump."""
-    return c.symptom.curve is not None and not c.symptom.curve.is_held_out
+    return onset.symptom.curve is not None and not onset.symptom.curve.is_held_out
 
 
-def _at_an_epochs_edge(c: OnsetContext) -> bool:
-    loss = c.symptom.curve
-    if loss is None or not (_is_of_training(c) and c.readings_away == 1):
+def _at_an_epochs_edge(onset: OnsetContext) -> bool:
+    loss = onset.symptom.curve
+    if loss is None or not (_is_of_training(onset) and onset.readings_to_recover == 1):
         return False
-    starts, onset = epoch_starts(c.run, loss.series), loss.reading_at(c.row)
-    return bool(np.isin(starts, (onset, onset + 1)).any() and len(loss) >= _LEAST_IN_AN_EPOCH * (len(starts) + 1))
+    starts, index = epoch_starts(onset.run, loss.series), loss.index_at(onset.row)
+    return bool(np.isin(starts, (index, index + 1)).any() and len(loss) >= _LEAST_IN_AN_EPOCH * (len(starts) + 1))
 
 
-def _one_odd_batch(c: OnsetContext) -> str | None:
+def _one_odd_batch(onset: OnsetContext) -> str | None:
     """A bad update takes many steps to undo. Between sparse readings there is time for that."""
-    at, end = c.symptom.at, c.symptom.end
-    if not (at and end and _is_of_training(c) and c.readings_away == 1 and c.was_brief) or _at_an_epochs_edge(c):
+    at, end = onset.symptom.at, onset.symptom.end
+    if not (
+        at and end and _is_of_training(onset) and onset.readings_to_recover == 1 and onset.was_brief
+    ) or _at_an_epochs_edge(onset):
         return None
     # In a run that breaks in the end, a spike may be the first sign of that.
-    broke_later = (c.symptom.curve and c.symptom.curve.rise) or len(c.finite) < len(c.run.loss or ())
-    if Trait.AVERAGE in c.finite.traits or broke_later:
+    broke_later = (onset.symptom.curve and onset.symptom.curve.rise) or len(onset.finite_loss) < len(
+        onset.run.loss or ()
+    )
+    if Trait.AVERAGE in onset.finite_loss.traits or broke_later:
         return None
     is_soon = at.unit == "step" and at.epoch == end.epoch and 0 < (end.step or 0) - (at.step or 0) <= SHORT_WINDOW
     return f"The loss had come down again by {end}, sooner than a bad update is undone" if is_soon else None
 
 
-def _faded_soon(c: OnsetContext) -> str | None:
-    away = c.readings_away
-    if not (away and away <= _SOON and _is_of_training(c)) or c.is_far_above_start:
+def _faded_soon(onset: OnsetContext) -> str | None:
+    away = onset.readings_to_recover
+    if not (away and away <= _SOON and _is_of_training(onset)) or onset.is_far_above_start:
         return None
     return f"It was over in {counted(away, 'reading')}"
 
 
-def _evaluation_held(c: OnsetContext) -> str | None:
-    is_clear = c.symptom.certainty is Certainty.SURE and c.symptom.readings >= LEAST_READINGS
-    return c.evaluation_held if is_clear and c.symptom.curve and c.symptom.curve.has_scale else None
+def _evaluation_held(onset: OnsetContext) -> str | None:
+    is_clear = onset.symptom.certainty is Certainty.SURE and onset.symptom.readings >= LEAST_READINGS
+    return onset.steady_evaluation if is_clear and onset.symptom.curve and onset.symptom.curve.has_scale else None
 
 
-def _inputs_say_nothing(c: OnsetContext) -> Sign | str | bool | None:
-    if c.stands_still or c.run.kind is not TrainingKind.SUPERVISED or Tag.COLLAPSED in c.tags:
+def _inputs_say_nothing(onset: OnsetContext) -> Sign | str | bool | None:
+    if onset.weights_stand_still or onset.run.kind is not TrainingKind.SUPERVISED or Tag.COLLAPSED in onset.tags:
         return None
-    if c.measured.loss and not c.measured.loss.closing:
+    if onset.measurements.loss and not onset.measurements.loss.late_median:
         return None
-    if c.measured.metric and has_improved(c.measured.metric) and not c.measured.chance and c.rule is not BAD_METRIC:
+    if (
+        onset.measurements.metric
+        and has_improved(onset.measurements.metric)
+        and not onset.measurements.chance_level
+        and onset.rule is not BAD_METRIC
+    ):
         return None
-    if chance := c.measured.chance:
+    if chance := onset.measurements.chance_level:
         level = f"chance level for {chance.classes:,} classes"
-        if c.facts.get(Fact.VOCABULARY) == str(chance.classes):
+        if onset.facts.get(Fact.VOCABULARY) == str(chance.classes):
             return f"The run ends at {level}"
         # The count is worked out from the last losses, and is worth naming only if the first loss agrees.
-        is_confirmed = chance.classes == class_count(c.run)
+        is_confirmed = chance.classes == class_count(onset.run)
         return f"The run ends at what would be {level}, if it has so many" if is_confirmed else True
-    return pace.stalled_at_once(c.measured) or c.rule is not FROZEN
+    return pace.stalled_at_once(onset.measurements) or onset.rule is not FROZEN
 
 
-def _never_moved(c: OnsetContext) -> Sign | str | None:
-    loss = c.measured.loss
-    if (sign := pace.same_evaluations(c.measured)) or loss is None or Tag.COLLAPSED in c.tags:
+def _never_moved(onset: OnsetContext) -> Sign | str | None:
+    loss = onset.measurements.loss
+    if (sign := pace.frozen_evaluation(onset.measurements)) or loss is None or Tag.COLLAPSED in onset.tags:
         return sign
-    others = (measured(series) for series in c.run.others if series.role in (Role.LOSS, *METRICS))
+    others = (curve_of(series) for series in onset.run.others if series.role in (Role.LOSS, *METRICS))
     if any(other and len(other) >= SHORT_WINDOW and has_improved(other) for other in others):
         return None
-    if c.rule is FROZEN:
+    if onset.rule is FROZEN:
         return "Equal readings need equal outputs"
     has_moved = abs(loss.height[0] - loss.quarters[-1].value) > SIGNIFICANT * loss.noise
-    evaluation = c.measured.evaluation
+    evaluation = onset.measurements.evaluation
     return (
         None
-        if has_moved or (evaluation and evaluation.repeats == 1)
+        if has_moved or (evaluation and evaluation.final_repeats == 1)
         else "The loss ends within noise of its first reading"
     )
 
@@ -217,10 +236,10 @@ CANDIDATES = (
               "are better, stop earlier, add data or regularise.",
               suspected=True),
     Candidate("only-held-out", (LEVEL_SHIFT, DIVERGENCE),
-              lambda c: Tag.GRADUAL in c.tags and c.measured.training is None,
+              lambda onset: Tag.GRADUAL in onset.tags and onset.measurements.training is None,
               "This loss is an evaluation's, and such a loss creeps up when the model overfits.",
               "Keep the checkpoint from before the rise, and log the training loss too.", suspected=True),
-    Candidate("epoch-edge", (SPIKE,), lambda c: _at_an_epochs_edge(c) and "It lies at the edge of an epoch",
+    Candidate("epoch-edge", (SPIKE,), lambda onset: _at_an_epochs_edge(onset) and "It lies at the edge of an epoch",
               "A short last batch or an unfinished accumulation can distort the logged loss there.",
               "Set drop_last, and see whether it goes.", suspected=True),
     Candidate("hard-batch", (SPIKE,), _faded_soon,
@@ -228,7 +247,7 @@ CANDIDATES = (
               "Run these steps again with another shuffle. If the spike moves, look at its batches; if it stays, lower "
               "the learning rate.", suspected=True),
     Candidate("step-in-data", (LEVEL_SHIFT, DIVERGENCE),
-              lambda c: Tag.ABRUPT in c.tags and _is_of_training(c) and not c.is_far_above_start,
+              lambda onset: Tag.ABRUPT in onset.tags and _is_of_training(onset) and not onset.is_far_above_start,
               "A sudden step can mark a change of the data, of its augmentation or of the loss's terms.",
               "Evaluate on fixed data just before and after this step. If that holds steady, the model is sound.",
               suspected=True),

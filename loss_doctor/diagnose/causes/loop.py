@@ -21,70 +21,77 @@ _LEAST_SKIPS = 20  # readings; a scaler that is finding its level stops skipping
 _NEXT_TO_NOTHING = 0.25  # nats a token; the best models lose several times this on any real text
 
 
-def _no_gradient(c: OnsetContext) -> Sign | None:
-    return gradients.all_zero(c.run, Role.GRAD_NORM, _LEAST_ZEROS)
+def _no_gradient(onset: OnsetContext) -> Sign | None:
+    return gradients.all_zero(onset.run, Role.GRAD_NORM, _LEAST_ZEROS)
 
 
-def _cut_gradient(c: OnsetContext) -> Sign | str | None:
+def _cut_gradient(onset: OnsetContext) -> Sign | str | None:
     """Answers that all score alike give no gradient either."""
-    sign, spread = _no_gradient(c), c.run.first(Role.REWARD_SPREAD)
+    sign, spread = _no_gradient(onset), onset.run.first(Role.REWARD_SPREAD)
     if not sign or spread is None:
         return sign
     return f"{sign.text}, though {spread.name} was {about(median(spread.value))}" if spread.value.any() else None
 
 
-def _no_rate(c: OnsetContext) -> Sign | None:
-    throughout = None if c.rule is SCHEDULE else gradients.all_zero(c.run, Role.LEARNING_RATE, _LEAST_ZEROS)
-    if throughout or (c.rule is SCHEDULE and Tag.RAN_OUT not in c.tags):
+def _no_rate(onset: OnsetContext) -> Sign | None:
+    throughout = None if onset.rule is SCHEDULE else gradients.all_zero(onset.run, Role.LEARNING_RATE, _LEAST_ZEROS)
+    if throughout or (onset.rule is SCHEDULE and Tag.RAN_OUT not in onset.tags):
         return throughout
-    return schedule.ran_out(c.run, weights_stand_still=bool(pace.same_evaluations(c.measured)))
+    return schedule.lr_ran_out(onset.run, weights_stand_still=bool(pace.frozen_evaluation(onset.measurements)))
 
 
-def _all_skipped(c: OnsetContext) -> str | None:
+def _all_skipped(onset: OnsetContext) -> str | None:
     """DeepSpeed prints how many updates it has skipped so far."""
-    count = next((one for one in c.run.others if one.name == "skipped" and len(one) >= _LEAST_SKIPS), None)
+    count = next((one for one in onset.run.others if one.name == "skipped" and len(one) >= _LEAST_SKIPS), None)
     if count is None or len(set(np.diff(count.value[-_LEAST_SKIPS:]))) > 1 or count.value[-1] <= count.value[-2]:
         return None
     return f"{count.name} rises evenly from {number(count.value[0])} to {number(count.value[-1])}"
 
 
-def _not_updated(c: OnsetContext) -> Sign | None:
+def _not_updated(onset: OnsetContext) -> Sign | None:
     """A small learning rate may move an evaluation by less than its last printed digit."""
-    sign, evaluation = pace.same_evaluations(c.measured), c.measured.evaluation
-    if sign is None or evaluation is None or evaluation.repeats < len(evaluation) or pace.still_moving(c.measured):
+    sign, evaluation = pace.frozen_evaluation(onset.measurements), onset.measurements.evaluation
+    if (
+        sign is None
+        or evaluation is None
+        or evaluation.final_repeats < len(evaluation)
+        or pace.other_metric_moved(onset.measurements)
+    ):
         return None
-    is_hidden = not pace.has_all_digits(evaluation) and (c.setup.peak_rate is None or c.setup.rate_is_low)
+    is_hidden = not pace.has_all_digits(evaluation) and (onset.setup.peak_lr is None or onset.setup.lr_is_low)
     # Beside a training loss that falls, the evaluation may just be stale.
-    is_training = c.measured.training is not None and has_improved(c.measured.training)
-    return None if is_hidden or is_training or c.setup.rate_is_high else sign
+    is_training = onset.measurements.training is not None and has_improved(onset.measurements.training)
+    return None if is_hidden or is_training or onset.setup.lr_is_high else sign
 
 
-def _not_zeroed(c: OnsetContext) -> Sign | None:
+def _not_zeroed(onset: OnsetContext) -> Sign | None:
     # Those of weights that no optimizer holds pile up too.
-    return None if pace.same_evaluations(c.measured) else gradients.piling_up(c.measured)
+    return None if pace.frozen_evaluation(onset.measurements) else gradients.gradients_piling_up(onset.measurements)
 
 
-def _nothing_to_score(c: OnsetContext) -> str | None:
-    if c.rule is NAN:
-        return f"{sign.text}, which fits a loss of 0/0 and no overflow" if (sign := _no_gradient(c)) else None
-    is_zero_throughout = c.rule is ZERO_LOSS and not c.readings_before and not c.measured.is_reinforcement
-    if is_zero_throughout and Fact.LABELS_MASKED in c.facts:
+def _nothing_to_score(onset: OnsetContext) -> str | None:
+    if onset.rule is NAN:
+        return f"{sign.text}, which fits a loss of 0/0 and no overflow" if (sign := _no_gradient(onset)) else None
+    is_zero_throughout = (
+        onset.rule is ZERO_LOSS and not onset.readings_before and not onset.measurements.is_reinforcement
+    )
+    if is_zero_throughout and Fact.LABELS_MASKED in onset.facts:
         return "The trainer warned that it masked labels"
-    return sign.text if is_zero_throughout and c.setup.is_language_model and (sign := _no_gradient(c)) else None
+    return sign.text if is_zero_throughout and onset.setup.is_language_model and (sign := _no_gradient(onset)) else None
 
 
-def _foretells_text(c: OnsetContext) -> Sign | None:
-    sign, evaluation = pace.too_good(c.measured), c.measured.evaluation
+def _foretells_text(onset: OnsetContext) -> Sign | None:
+    sign, evaluation = pace.too_good_to_be_true(onset.measurements), onset.measurements.evaluation
     is_on_new_text = evaluation is not None and evaluation.values[-1] < _NEXT_TO_NOTHING
-    return sign if c.setup.is_language_model and is_on_new_text else None
+    return sign if onset.setup.is_language_model and is_on_new_text else None
 
 
-def _is_plain_zero(c: OnsetContext) -> bool:
-    return c.rule is ZERO_LOSS and Tag.COLLAPSED not in c.tags and not c.measured.is_reinforcement
+def _is_plain_zero(onset: OnsetContext) -> bool:
+    return onset.rule is ZERO_LOSS and Tag.COLLAPSED not in onset.tags and not onset.measurements.is_reinforcement
 
 
-def _may_hide_nan(c: OnsetContext) -> bool:
-    return _is_plain_zero(c) and Fact.TRANSFORMERS in c.facts and c.run.first(Role.GRAD_NORM) is None
+def _may_hide_nan(onset: OnsetContext) -> bool:
+    return _is_plain_zero(onset) and Fact.TRANSFORMERS in onset.facts and onset.run.first(Role.GRAD_NORM) is None
 
 
 # fmt: off
@@ -94,7 +101,7 @@ CANDIDATES = (
               "Count the labels in one batch that are not the ignored index.",
               "Count the labels in one batch that are not -100; fix the response marker or raise the maximum length."),
     Candidate("checkpointing-cuts-gradient", (NO_LEARNING, FROZEN),
-              lambda c: Fact.NO_GRADIENTS in c.facts and _no_gradient(c),
+              lambda onset: Fact.NO_GRADIENTS in onset.facts and _no_gradient(onset),
               "PyTorch also warned that no input needs a gradient, as reentrant gradient checkpointing does with "
               "frozen inputs.", "Set use_reentrant=False."),
     Candidate("zero-rate", (*STALLS, SCHEDULE), _no_rate,
@@ -107,7 +114,7 @@ CANDIDATES = (
     Candidate("zero-gradient", STALLS, _cut_gradient,
               "No gradient reaches the weights.",
               "Look for detach(), no_grad(), frozen parameters or dead units on the way to the loss.", whole_run=True),
-    Candidate("softmax-twice", ANY_CURVE, lambda c: c.measured.softmax_twice,
+    Candidate("softmax-twice", ANY_CURVE, lambda onset: onset.measurements.softmax_twice,
               "The model ends in a softmax, and the loss applies another.",
               "Remove the model's last softmax, and give the loss the raw logits.", whole_run=True),
     Candidate("weights-not-updated", ANY_CURVE, _not_updated,
@@ -120,22 +127,22 @@ CANDIDATES = (
     Candidate("label-leak", (*ANY_CURVE, ZERO_LOSS), _foretells_text,
               "No language model foretells new text so well, so it can see the token that it is to predict.",
               "Check the label shift and the causal mask, and read what the model generates.", whole_run=True),
-    Candidate("data-not-shuffled", ANY_CURVE, lambda c: cycles.sorted_batches(c.measured),
+    Candidate("data-not-shuffled", ANY_CURVE, lambda onset: cycles.sorted_batches(onset.measurements),
               "The data comes in the same sorted order every epoch.",
               "Shuffle it each epoch (shuffle=True; with DistributedSampler, call set_epoch).", whole_run=True),
 
-    Candidate("label-leak", ANY_CURVE, lambda c: pace.too_good(c.measured),
+    Candidate("label-leak", ANY_CURVE, lambda onset: pace.too_good_to_be_true(onset.measurements),
               "So quick a fall means an easy task, or that the answer is visible in the input.",
               "Check that the target is not among the features, and score the model on fresh data.",
               "Check the label shift and the causal mask, and read what the model generates.",
               suspected=True, whole_run=True),
     Candidate("loss-not-averaged", (*STALLS, IMPLAUSIBLE_LOSS),
-              lambda c: tokens.summed_over_batches(c.measured, c.facts),
+              lambda onset: tokens.summed_over_batches(onset.measurements, onset.facts),
               "The trainer may log the sum over the accumulated batches, and not their mean.",
               "Run a few steps with no accumulation. If the loss shrinks by that factor, update the trainer.",
               suspected=True),
     Candidate("checkpointing-cuts-gradient", (NO_LEARNING, FROZEN),
-              lambda c: Fact.NO_GRADIENTS in c.facts and not c.run.first(Role.GRAD_NORM),
+              lambda onset: Fact.NO_GRADIENTS in onset.facts and not onset.run.first(Role.GRAD_NORM),
               "PyTorch warned that no input needs a gradient, as reentrant gradient checkpointing does with frozen "
               "inputs.", "Set use_reentrant=False, and log the gradient norm.", suspected=True),
     Candidate("labels-masked", (ZERO_LOSS,), _is_plain_zero,
@@ -147,18 +154,18 @@ CANDIDATES = (
               "Trainer prints a NaN loss as 0, and this log has no gradient norm to tell the two apart.",
               "Set logging_nan_inf_filter=False to see the true loss.", suspected=True),
     Candidate("label-leak", (ZERO_LOSS,),
-              lambda c: Tag.COLLAPSED in c.tags or (_is_plain_zero(c) and c.readings_before > 0),
+              lambda onset: Tag.COLLAPSED in onset.tags or (_is_plain_zero(onset) and onset.readings_before > 0),
               "The loss also vanishes when the answer is visible in the input.",
               "Look at the inputs from this step on, and score the model on fresh data.",
               "Check the label shift and the attention mask, and read what the model generates.", suspected=True),
     Candidate("data-not-shuffled", (*STALLS, DIVERGENCE, LEVEL_SHIFT),
-              lambda c: not c.stands_still and cycles.repeating(c.measured),
+              lambda onset: not onset.weights_stand_still and cycles.repeating_loss(onset.measurements),
               "The batches may come in the same order every epoch, which does harm if that order is sorted.",
               "Shuffle the data each epoch, and see whether the pattern and the trouble go.", suspected=True),
-    Candidate("targets-out-of-range", (IMPLAUSIBLE_LOSS,), lambda c: Tag.NEGATIVE in c.tags,
+    Candidate("targets-out-of-range", (IMPLAUSIBLE_LOSS,), lambda onset: Tag.NEGATIVE in onset.tags,
               "A cross-entropy goes below 0 when its targets lie outside 0 to 1, or it is given no log-probabilities.",
               "Print the minimum and maximum of the targets and of the outputs that the loss gets.", suspected=True),
-    Candidate("loss-summed", (IMPLAUSIBLE_LOSS,), lambda c: Tag.HUGE in c.tags,
+    Candidate("loss-summed", (IMPLAUSIBLE_LOSS,), lambda onset: Tag.HUGE in onset.tags,
               "The loss may be summed where it should be averaged, or the logits may be out of scale.",
               "Check the loss's reduction, and the loss of the untrained model on one batch.", suspected=True),
 )

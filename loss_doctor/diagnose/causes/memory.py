@@ -14,46 +14,48 @@ _FRAGMENTED_SHARE = 0.15  # of the GPU, held and unused
 _FIRST_STEPS = 2  # the optimizer's state is made in the first, and is in full use from the second
 
 
-def _leak(c: OnsetContext) -> str | bool | None:
-    if c.rule is not CRASH:
-        return not c.measured.is_reinforcement
-    if not (c.says(Topic.GPU_MEMORY) or c.says(Topic.HOST_MEMORY)):
+def _leak(onset: OnsetContext) -> str | bool | None:
+    if onset.rule is not CRASH:
+        return not onset.measurements.is_reinforcement
+    if not (onset.error_says(Topic.GPU_MEMORY) or onset.error_says(Topic.HOST_MEMORY)):
         return None
     # The host's memory does not fill the GPU, nor the GPU's the host.
-    elsewhere = ("rss", "cpu", "host", "proc.memory") if c.says(Topic.GPU_MEMORY) else ("gpu", "cuda", "vram")
-    leak = find_leak(c.measured, among=lambda one: not any(word in one.name.lower() for word in elsewhere))
+    elsewhere = ("rss", "cpu", "host", "proc.memory") if onset.error_says(Topic.GPU_MEMORY) else ("gpu", "cuda", "vram")
+    leak = find_leak(onset.measurements, among=lambda one: not any(word in one.name.lower() for word in elsewhere))
     return str(leak) if leak else None
 
 
-def _sizes(c: OnsetContext) -> GpuMemory | None:
-    return gpu_memory_in(c.errors) if c.says(Topic.GPU_MEMORY) else None
+def _sizes(onset: OnsetContext) -> GpuMemory | None:
+    return gpu_memory_in(onset.errors) if onset.error_says(Topic.GPU_MEMORY) else None
 
 
-def _held_by_others(c: OnsetContext) -> str | None:
-    if (gpu := _sizes(c)) is None or gpu.taken_by_others < max(_OTHERS_SHARE * gpu.capacity.size, _OTHERS_BYTES):
+def _held_by_others(onset: OnsetContext) -> str | None:
+    if (gpu := _sizes(onset)) is None or gpu.taken_by_others < max(_OTHERS_SHARE * gpu.capacity.size, _OTHERS_BYTES):
         return None
     return f"Its own tensors took {gpu.allocated.text} of {gpu.capacity.text}, yet only {gpu.free.text} was free"
 
 
-def _one_tensor(c: OnsetContext) -> str | None:
-    if (gpu := _sizes(c)) is None or gpu.wanted.size < gpu.capacity.size:
+def _one_tensor(onset: OnsetContext) -> str | None:
+    if (gpu := _sizes(onset)) is None or gpu.wanted.size < gpu.capacity.size:
         return None
     return f"It asked for {gpu.wanted.text} at once, on a GPU of {gpu.capacity.text}"
 
 
-def _fragmented(c: OnsetContext) -> str | None:
-    if (gpu := _sizes(c)) is None or gpu.unused < max(gpu.wanted.size, _FRAGMENTED_SHARE * gpu.capacity.size):
+def _fragmented(onset: OnsetContext) -> str | None:
+    if (gpu := _sizes(onset)) is None or gpu.unused < max(gpu.wanted.size, _FRAGMENTED_SHARE * gpu.capacity.size):
         return None
     return f"PyTorch held more unused memory than the {gpu.wanted.text} that it asked for"
 
 
-def _was_under_way(c: OnsetContext) -> bool:
-    at = c.symptom.at
-    return at is not None and (c.readings_before > _FIRST_STEPS or at.unit != "step" or (at.step or 0) > _FIRST_STEPS)
+def _was_under_way(onset: OnsetContext) -> bool:
+    at = onset.symptom.at
+    return at is not None and (
+        onset.readings_before > _FIRST_STEPS or at.unit != "step" or (at.step or 0) > _FIRST_STEPS
+    )
 
 
-def _filled_at_once(c: OnsetContext) -> str | None:
-    if (gpu := _sizes(c)) is None or _was_under_way(c) or (c.run.has_stepped and c.symptom.at is None):
+def _filled_at_once(onset: OnsetContext) -> str | None:
+    if (gpu := _sizes(onset)) is None or _was_under_way(onset) or (onset.run.has_stepped and onset.symptom.at is None):
         return None
     if gpu.wanted.size < gpu.unused + gpu.free.size:  # it may have fitted, had the free memory been in one piece
         return None
@@ -68,7 +70,7 @@ CANDIDATES = (
     Candidate("memory-leak", (MEMORY_LEAK, CRASH), _leak,
               "Something is kept from step to step, such as a tensor with its graph, a list of outputs or a cache.",
               "Store loss.item() or tensor.detach().cpu(), not tensors, and bound any cache or buffer."),
-    Candidate("memory-leak", (MEMORY_LEAK,), lambda c: c.measured.is_reinforcement,
+    Candidate("memory-leak", (MEMORY_LEAK,), lambda onset: onset.measurements.is_reinforcement,
               "Something may be kept from step to step, though a buffer or a cache that is filling looks the same.",
               "See whether it levels off once those are full. If not, look for rollouts or tensors that are kept.",
               suspected=True),
@@ -83,24 +85,24 @@ CANDIDATES = (
               "The job as set up does not fit on this GPU.",
               "Lower the batch size and accumulate gradients, or turn on gradient checkpointing.",
               "Lower the batch size or the sequence length, or turn on gradient checkpointing."),
-    Candidate("evaluation-memory", (CRASH,), lambda c: c.says(Topic.GPU_MEMORY) and Fact.DIED_EVALUATING in c.facts,
+    Candidate("evaluation-memory", (CRASH,), lambda onset: onset.error_says(Topic.GPU_MEMORY) and Fact.DIED_EVALUATING in onset.facts,
               "A traceback passes through the evaluation, which may have larger batches or keep its predictions.",
               "Lower the evaluation batch size, run it under no_grad(), and move predictions to the CPU as they come.",
               suspected=True),
-    Candidate("gpu-memory-later", (CRASH,), lambda c: c.says(Topic.GPU_MEMORY) and _was_under_way(c),
+    Candidate("gpu-memory-later", (CRASH,), lambda onset: onset.error_says(Topic.GPU_MEMORY) and _was_under_way(onset),
               "Earlier steps did fit, so a larger batch may have come, or memory may grow from step to step.",
               "Log torch.cuda.memory_allocated() at each step. If it is level, cap the size of the inputs; if it "
               "grows, look for tensors that are kept.", suspected=True),
-    Candidate("gpu-memory", (CRASH,), lambda c: c.says(Topic.GPU_MEMORY) and not _was_under_way(c),
+    Candidate("gpu-memory", (CRASH,), lambda onset: onset.error_says(Topic.GPU_MEMORY) and not _was_under_way(onset),
               "The job may be too large for this GPU, or another process may be using it.",
               "Look at `nvidia-smi` before the start. If the GPU is free, halve the batch size.", suspected=True),
-    Candidate("shared-memory", (CRASH,), lambda c: c.says(Topic.SHARED_MEMORY),
+    Candidate("shared-memory", (CRASH,), lambda onset: onset.error_says(Topic.SHARED_MEMORY),
               "Shared memory ran out, which a data loader's workers use to hand over batches.",
               "Enlarge /dev/shm (Docker: --shm-size), or use fewer workers."),
-    Candidate("host-memory", (CRASH,), lambda c: c.others_say(Topic.MEMORY_LIMIT) and not c.says(Topic.GPU_MEMORY),
+    Candidate("host-memory", (CRASH,), lambda onset: onset.any_error_says(Topic.MEMORY_LIMIT) and not onset.error_says(Topic.GPU_MEMORY),
               "The log says that the host's memory ran out, which is not the GPU's.",
               "Ask for more RAM, hold less data in memory, or use fewer data loader workers."),
-    Candidate("host-memory", (CRASH,), lambda c: c.says(Topic.HOST_MEMORY) and not c.was_ended_on_purpose,
+    Candidate("host-memory", (CRASH,), lambda onset: onset.error_says(Topic.HOST_MEMORY) and not onset.was_ended_on_purpose,
               "The job was killed from outside. The kernel does that when the host's memory runs out.",
               "Look for `Out of memory` in `dmesg -T` or the scheduler's record. If it is there, ask for more RAM or "
               "use fewer data loader workers.", suspected=True),

@@ -18,28 +18,28 @@ _FIRST_STEPS = 3
 _HALVINGS = 3  # of the loss scale; a sound run halves it once now and then
 
 
-def _broke(c: OnsetContext) -> bool:
+def _broke(onset: OnsetContext) -> bool:
     """For good, and in training."""
-    if c.rule is CRASH:
-        return c.says(Topic.NAN) or c.says(Topic.LOSS_SCALE)
-    return c.rule is LOSS_SCALE or (c.symptom.lasting and Tag.BURST not in c.tags)
+    if onset.rule is CRASH:
+        return onset.error_says(Topic.NAN) or onset.error_says(Topic.LOSS_SCALE)
+    return onset.rule is LOSS_SCALE or (onset.symptom.lasting and Tag.BURST not in onset.tags)
 
 
-def _scale_sank(c: OnsetContext) -> str | None:
+def _scale_sank(onset: OnsetContext) -> str | None:
     """A scaler halves its scale at each overflow. It sinks after a blow-up too, and then tells nothing."""
-    scale = c.run.first(Role.LOSS_SCALE)
-    if scale is None or c.loss_had_risen or (c.rule is CRASH and not _broke(c)) or Tag.BURST in c.tags:
+    scale = onset.run.first(Role.LOSS_SCALE)
+    if scale is None or onset.loss_had_risen or (onset.rule is CRASH and not _broke(onset)) or Tag.BURST in onset.tags:
         return None
-    since = scale.finite().value[max(0, scale.count_before(c.row) - 1) :]
+    since = scale.finite().value[max(0, scale.count_before(onset.row) - 1) :]
     if not len(since) or since.min() * 2**_HALVINGS > since[0]:
         return None
     return f"{scale.name} fell from {number(since[0])} to {number(since.min())}, as it does at each overflow"
 
 
-def _backward_fails(c: OnsetContext) -> str | None:
+def _backward_fails(onset: OnsetContext) -> str | None:
     """An fp16 scaler overflows in its first steps on purpose."""
-    norm, values = c.run.first(Role.GRAD_NORM), c.run.loss.value if c.run.loss else np.zeros(0)
-    if norm is None or len(norm) < SHORT_WINDOW or not np.isnan(norm.value).all() or c.setup.is_fp16:
+    norm, values = onset.run.first(Role.GRAD_NORM), onset.run.loss.value if onset.run.loss else np.zeros(0)
+    if norm is None or len(norm) < SHORT_WINDOW or not np.isnan(norm.value).all() or onset.setup.is_fp16:
         return None
     if not (len(values) and np.isfinite(values[0]) and values[0] != 0):
         return None
@@ -48,25 +48,25 @@ def _backward_fails(c: OnsetContext) -> str | None:
     return shown if is_from_the_first_step else None
 
 
-def _at_the_first_update(c: OnsetContext) -> bool:
-    at = c.symptom.at
+def _at_the_first_update(onset: OnsetContext) -> bool:
+    at = onset.symptom.at
     is_at_once = at is not None and at.unit == "step" and (at.step or 0) <= _FIRST_STEPS and (at.epoch or 0) <= 1
-    return _broke(c) and is_at_once and 1 <= c.readings_before < _FIRST_STEPS and not c.loss_had_risen
+    return _broke(onset) and is_at_once and 1 <= onset.readings_before < _FIRST_STEPS and not onset.loss_had_risen
 
 
-def _tiny_update_broke_it(c: OnsetContext) -> str | None:
-    is_tiny = _at_the_first_update(c) and c.rate_is_near_zero and not c.setup.is_fp16
+def _tiny_update_broke_it(onset: OnsetContext) -> str | None:
+    is_tiny = _at_the_first_update(onset) and onset.lr_is_near_zero and not onset.setup.is_fp16
     return "The first loss is finite, and the learning rate was still too small to do harm" if is_tiny else None
 
 
-def _came_unannounced(c: OnsetContext) -> str | None:
-    if not _broke(c) or c.readings_before < _FIRST_STEPS or c.loss_had_risen or c.gradient_jump:
+def _came_unannounced(onset: OnsetContext) -> str | None:
+    if not _broke(onset) or onset.readings_before < _FIRST_STEPS or onset.loss_had_risen or onset.gradient_jump:
         return None
     return "The loss was at its usual level until then"
 
 
-def _in_evaluation_alone(c: OnsetContext) -> bool:
-    return Tag.IN_EVALUATION in c.tags and c.measured.training is not None
+def _in_evaluation_alone(onset: OnsetContext) -> bool:
+    return Tag.IN_EVALUATION in onset.tags and onset.measurements.training is not None
 
 
 # fmt: off
@@ -75,7 +75,7 @@ CANDIDATES = (
               "The forward pass works and the backward pass does not, as with a square root, a norm or a power at 0.",
               "Run one step under torch.autograd.set_detect_anomaly(True), which names the operation."),
     Candidate("t5-in-fp16", _NOT_FINITE,
-              lambda c: _broke(c) and Fact.T5 in c.facts and c.setup.is_fp16 and "The log names a T5 model and fp16",
+              lambda onset: _broke(onset) and Fact.T5 in onset.facts and onset.setup.is_fp16 and "The log names a T5 model and fp16",
               "T5 was pretrained in bf16, and its activations pass fp16's largest number.", "Train in bf16 or fp32."),
     Candidate("fp16-overflow", _NOT_FINITE, _scale_sank,
               "Values pass fp16's largest number.", "Train in bf16, or in fp32 on GPUs that lack it."),
@@ -84,30 +84,30 @@ CANDIDATES = (
               "Run another build or version of the trainer. With fp16 weights, check Adam's eps."),
 
     Candidate("adam-eps-in-fp16", (NAN,),
-              lambda c: _at_the_first_update(c) and c.setup.is_fp16 and "It broke at once, and the log names fp16",
+              lambda onset: _at_the_first_update(onset) and onset.setup.is_fp16 and "It broke at once, and the log names fp16",
               "With weights wholly in fp16, Adam's eps of 1e-8 rounds to 0 and the update divides by it.",
               "Keep the weights in fp32 and use mixed precision, or set eps to 1e-4.", suspected=True),
-    Candidate("first-update", (NAN,), lambda c: _at_the_first_update(c) and "The first loss is finite",
+    Candidate("first-update", (NAN,), lambda onset: _at_the_first_update(onset) and "The first loss is finite",
               "The backward pass or the optimizer may have broken the weights.",
               "Take one step at a learning rate of 0. If the loss is NaN even so, find the operation with "
               "torch.autograd.set_detect_anomaly(True).", suspected=True),
     Candidate("fp16-overflow", _NOT_FINITE,
-              lambda c: c.setup.is_fp16 and Tag.BURST not in c.tags and (c.rule is not CRASH or _broke(c))
+              lambda onset: onset.setup.is_fp16 and Tag.BURST not in onset.tags and (onset.rule is not CRASH or _broke(onset))
               and "The log shows fp16 in use",
               "Values may have passed its largest number, 65,504.",
               "Run the same steps in bf16 or fp32.", suspected=True),
-    Candidate("deepspeed-overlap", (NAN,), lambda c: Tag.HIDDEN in c.tags and Fact.DEEPSPEED in c.facts,
+    Candidate("deepspeed-overlap", (NAN,), lambda onset: Tag.HIDDEN in onset.tags and Fact.DEEPSPEED in onset.facts,
               "The job uses DeepSpeed, whose ZeRO-2 (0.12.4 to 0.16.4) can corrupt gradients when it overlaps "
               "communication.",
               "Set overlap_comm to false, or update DeepSpeed: it had fixes for this up to 0.19.3.", suspected=True),
-    Candidate("gtx-16", (NAN,), lambda c: Fact.GTX_16 in c.facts,
+    Candidate("gtx-16", (NAN,), lambda onset: Fact.GTX_16 in onset.facts,
               "The log names a GTX 16xx card. Those give NaN under mixed precision in jobs that run well elsewhere.",
               "Turn mixed precision off, or use another GPU.", suspected=True),
-    Candidate("nan-from-the-start", (NAN,), lambda c: c.symptom.lasting and not c.readings_before,
+    Candidate("nan-from-the-start", (NAN,), lambda onset: onset.symptom.lasting and not onset.readings_before,
               "No sound reading came before it, so the inputs, the targets or the loaded weights may hold NaN.",
               "Compute the loss of one batch before any update. If it is NaN, check those with torch.isfinite; if "
               "not, lower the learning rate.", suspected=True),
-    Candidate("some-labels-masked", (NAN,), lambda c: Tag.ISOLATED in c.tags or _in_evaluation_alone(c),
+    Candidate("some-labels-masked", (NAN,), lambda onset: Tag.ISOLATED in onset.tags or _in_evaluation_alone(onset),
               "Other readings are finite, so single batches may be at fault: one with no label to score gives 0/0.",
               "Save the batch whenever its loss is not finite, and look for empty targets or NaN in the inputs.",
               "Count the labels of each sample that are not -100, after truncation, and drop samples with none.",
@@ -116,7 +116,7 @@ CANDIDATES = (
               "One bad batch, or a logarithm or a division at 0, can do that.",
               "Replay these steps in fp32, and look at the first batch whose loss is not finite.", suspected=True),
     Candidate("flash-attention-in-bf16", (DIVERGENCE, NAN),
-              lambda c: {Fact.BF16, Fact.FLASH_ATTENTION} <= set(c.facts) and c.symptom.lasting and not c.is_early,
+              lambda onset: {Fact.BF16, Fact.FLASH_ATTENTION} <= set(onset.facts) and onset.symptom.lasting and not onset.is_early,
               "The log names flash attention and bf16. Late blow-ups have been reported with those, though the link "
               "is disputed.", "Resume from a good checkpoint with plain attention.", suspected=True),
 )

@@ -8,27 +8,29 @@ from loss_doctor.measure import pairs
 from loss_doctor.model.run import Role, TrainingKind
 
 
-def _stays_at_ln_2(c: OnsetContext) -> str | None:
+def _stays_at_ln_2(onset: OnsetContext) -> str | None:
     """A margin of 0 gives ln(2). Where the log-probabilities are logged, they tell more."""
-    is_blind = c.run.kind is TrainingKind.PREFERENCE and c.run.first(Role.CHOSEN) is None
+    is_blind = onset.run.kind is TrainingKind.PREFERENCE and onset.run.first(Role.CHOSEN) is None
     return (
-        "The loss stays at ln(2), so neither answer gains" if is_blind and c.classes_of(c.symptom.level) == 2 else None
+        "The loss stays at ln(2), so neither answer gains"
+        if is_blind and onset.classes_of(onset.symptom.level) == 2
+        else None
     )
 
 
 # fmt: off
 CANDIDATES = (
-    Candidate("labels-masked", ANY_CURVE, lambda c: pairs.unscored(c.run),
+    Candidate("labels-masked", ANY_CURVE, lambda onset: pairs.unscored_answers(onset.run),
               "No token of the answers is scored.",
               "Raise the maximum length, so that the prompt leaves room for the answer.", whole_run=True),
-    Candidate("pairs-identical", ANY_CURVE, lambda c: pairs.identical(c.run),
+    Candidate("pairs-identical", ANY_CURVE, lambda onset: pairs.identical_answers(onset.run),
               "The two answers of each pair are the same when the model sees them, so there is nothing to prefer.",
               "Decode one batch. Check that both columns are not filled from one field, and that truncation leaves "
               "the part in which they differ.", whole_run=True),
-    Candidate("pairs-swapped", ANY_CURVE, lambda c: pairs.opposed(c.run, pairs.CLEARLY_LOSING),
+    Candidate("pairs-swapped", ANY_CURVE, lambda onset: pairs.loses_held_out_pairs(onset.run, pairs.CLEARLY_LOSING),
               "Chosen and rejected are the other way round in one of the two data sets.",
               "Read a few pairs of each, and swap the columns of the one that is wrong.", whole_run=True),
-    Candidate("pairs-swapped", ANY_CURVE, lambda c: pairs.opposed(c.run),
+    Candidate("pairs-swapped", ANY_CURVE, lambda onset: pairs.loses_held_out_pairs(onset.run),
               "Chosen and rejected may be the other way round in one of the two data sets.",
               "Read a few pairs of each. If both are right, evaluate on more pairs.", suspected=True, whole_run=True),
     Candidate("pairs-identical", STALLS, _stays_at_ln_2,

@@ -17,10 +17,10 @@ _WHILE_IT_ACTS = 0.1  # of the run: the loss takes a while to follow the learnin
 _AT_ONCE = 3  # readings
 
 
-def _fell_back(c: OnsetContext, least: float) -> str | None:
+def _fell_back(onset: OnsetContext, least: float) -> str | None:
     """Whether the loss lost this share of its progress at the onset, and not far more."""
-    values, at = c.finite.value, c.finite.count_before(c.row)
-    if at < SHORT_WINDOW or at >= len(values) or Tag.GRADUAL in c.tags:
+    values, at = onset.finite_loss.value, onset.finite_loss.count_before(onset.row)
+    if at < SHORT_WINDOW or at >= len(values) or Tag.GRADUAL in onset.tags:
         return None
     before, after = median(values[max(0, at - 2 * SHORT_WINDOW) : at]), float(values[at : at + _AT_ONCE].max())
     start = float(values[:_AT_ONCE].max())
@@ -29,27 +29,27 @@ def _fell_back(c: OnsetContext, least: float) -> str | None:
     return f"went from {about(before)} to {number(after)}, and the run had begun at {number(values[0])}"
 
 
-def _lost_weights(c: OnsetContext) -> str | None:
-    return f"At the resume the loss {how}" if c.just_resumed and (how := _fell_back(c, _FORGOTTEN)) else None
+def _lost_weights(onset: OnsetContext) -> str | None:
+    return f"At the resume the loss {how}" if onset.just_resumed and (how := _fell_back(onset, _FORGOTTEN)) else None
 
 
-def _starts_to_learn_again(c: OnsetContext) -> str | None:
+def _starts_to_learn_again(onset: OnsetContext) -> str | None:
     """Where the log shows no resume: a blow-up seldom stops just at the untrained level."""
-    has_lasted = c.readings_away is None or c.readings_away > SHORT_WINDOW
-    is_calm = not (c.rate_jump or c.rate_is_climbing or c.setup.rate_is_high or c.gradient_jump)
-    return f"The loss {how}" if has_lasted and is_calm and (how := _fell_back(c, _ALL_FORGOTTEN)) else None
+    has_lasted = onset.readings_to_recover is None or onset.readings_to_recover > SHORT_WINDOW
+    is_calm = not (onset.lr_jump or onset.lr_is_climbing or onset.setup.lr_is_high or onset.gradient_jump)
+    return f"The loss {how}" if has_lasted and is_calm and (how := _fell_back(onset, _ALL_FORGOTTEN)) else None
 
 
-def _schedule_began_again(c: OnsetContext) -> Sign | None:
-    return _if_it_came_with(c, schedule.started_over(c.run, c.measured.whole))
+def _schedule_began_again(onset: OnsetContext) -> Sign | None:
+    return _if_it_came_with(onset, schedule.restarted_at_resume(onset.run, onset.measurements.whole))
 
 
-def _if_it_came_with(c: OnsetContext, sign: Sign | None) -> Sign | None:
+def _if_it_came_with(onset: OnsetContext, sign: Sign | None) -> Sign | None:
     """Measured in the finding's own readings, since an evaluation shows it only at the next of those."""
-    if sign is None or c.rule is SCHEDULE:
-        return sign if Tag.STARTED_OVER in c.tags else None
-    series = c.symptom.curve.series if c.symptom.curve else c.finite
-    since = series.count_before(c.row) - series.count_before(sign.at.row)
+    if sign is None or onset.rule is SCHEDULE:
+        return sign if Tag.STARTED_OVER in onset.tags else None
+    series = onset.symptom.curve.series if onset.symptom.curve else onset.finite_loss
+    since = series.count_before(onset.row) - series.count_before(sign.at.row)
     return sign if -SHORT_WINDOW <= since <= max(SHORT_WINDOW, _WHILE_IT_ACTS * len(series)) else None
 
 
@@ -63,11 +63,11 @@ CANDIDATES = (
               "Save and load the scheduler's and the optimizer's state with the weights, and keep the total number of "
               "steps unchanged.", whole_run=True),
     Candidate("resumed-without-state", (*RISES, SCHEDULE, OVERFITTING),
-              lambda c: _if_it_came_with(c, schedule.broken_off(c.run)),
+              lambda onset: _if_it_came_with(onset, schedule.restarted_mid_decay(onset.run)),
               "A resume that does not restore the scheduler's state does that.",
               "See whether the job restarted at this step. If so, save and load the scheduler's and the optimizer's "
               "state with the weights.", suspected=True, whole_run=True),
-    Candidate("resumed-without-state", RISES, lambda c: c.just_resumed and "It came with a resume",
+    Candidate("resumed-without-state", RISES, lambda onset: onset.just_resumed and "It came with a resume",
               "That may not have restored the optimizer's state or the place in the data.",
               "Resume from a step that the first attempt got past, and compare the two losses.", suspected=True),
     Candidate("resumed-without-weights", RISES, _starts_to_learn_again,

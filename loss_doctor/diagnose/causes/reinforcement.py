@@ -7,7 +7,7 @@ import numpy as np
 from loss_doctor.diagnose.causes.base import Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import about
-from loss_doctor.measure.reward_terms import lost_term
+from loss_doctor.measure.reward_terms import lost_reward_term
 from loss_doctor.model.run import Role, Series
 from loss_doctor.rules import ENTROPY_COLLAPSE, KL_EXPLOSION, NO_SIGNAL, REWARD_COLLAPSE, ZERO_LOSS
 from loss_doctor.rules.no_signal import equal_groups
@@ -19,27 +19,27 @@ _MULTIPLIED = 10.0  # more than a healthy KL or gradient norm gains in a short s
 _FAR_KL = 1.0  # nats; healthy runs stay far below it for each token
 
 
-def _since_onset(c: OnsetContext, series: Series | None) -> Series | None:
-    return (series.select((series.row >= c.row) & np.isfinite(series.value)) or None) if series else None
+def _since_onset(onset: OnsetContext, series: Series | None) -> Series | None:
+    return (series.select((series.row >= onset.row) & np.isfinite(series.value)) or None) if series else None
 
 
-def _alike(c: OnsetContext) -> str | None:
+def _alike(onset: OnsetContext) -> str | None:
     """The proof that most groups score alike from the onset on."""
-    if (found := equal_groups(c.measured)) is None:
+    if (found := equal_groups(onset.measurements)) is None:
         return None
     series, shares = found
-    shares = shares[series.count_before(c.row) :]
-    if not len(shares) or (c.rule is not NO_SIGNAL and shares.mean() < _MOSTLY):
+    shares = shares[series.count_before(onset.row) :]
+    if not len(shares) or (onset.rule is not NO_SIGNAL and shares.mean() < _MOSTLY):
         return None
     if series.role is Role.EQUAL_GROUPS:
         return f"{series.name} is {about(shares.mean())}"
     return f"{series.name} is 0 in {shares.mean():.0%} of the readings"
 
 
-def _stuck_at(c: OnsetContext, top: bool) -> str | None:
+def _stuck_at(onset: OnsetContext, top: bool) -> str | None:
     """A reward that sits at one end of its range. That is taken to reach from 0 to 1 at least."""
-    whole = c.run.first(Role.REWARD)
-    if whole is None or (reward := _since_onset(c, whole)) is None or not _alike(c) or _cut_off(c):
+    whole = onset.run.first(Role.REWARD)
+    if whole is None or (reward := _since_onset(onset, whole)) is None or not _alike(onset) or _cut_off(onset):
         return None
     seen, level = whole.finite().value, float(reward.value.mean())
     low, high = min(float(seen.min()), 0), max(float(seen.max()), 1)
@@ -47,65 +47,72 @@ def _stuck_at(c: OnsetContext, top: bool) -> str | None:
     if top and high > 1 and seen[0] > high - _NEAR_AN_END * (high - low):
         return None
     gap = high - level if top else level - low
-    return f"{_alike(c)} and {reward.name} averages {about(level)}" if gap <= _NEAR_AN_END * (high - low) else None
+    return f"{_alike(onset)} and {reward.name} averages {about(level)}" if gap <= _NEAR_AN_END * (high - low) else None
 
 
-def _equal_for_another_reason(c: OnsetContext) -> str | None:
-    return None if _cut_off(c) or _stuck_at(c, top=True) or _stuck_at(c, top=False) else _alike(c)
+def _equal_for_another_reason(onset: OnsetContext) -> str | None:
+    return None if _cut_off(onset) or _stuck_at(onset, top=True) or _stuck_at(onset, top=False) else _alike(onset)
 
 
-def _cut_off(c: OnsetContext) -> str | None:
-    series = _since_onset(c, c.run.first(Role.CUT_OFF))
+def _cut_off(onset: OnsetContext) -> str | None:
+    series = _since_onset(onset, onset.run.first(Role.CUT_OFF))
     share = median(series.value[-SHORT_WINDOW:]) if series else 0
     return f"{series.name} ends at {about(share)}" if series and _MOSTLY <= share <= 1 else None
 
 
-def _spread_without_gradient(c: OnsetContext) -> str | None:
-    spread, norm = (_since_onset(c, c.run.first(role)) for role in (Role.REWARD_SPREAD, Role.GRAD_NORM))
-    if spread is None or norm is None or norm.value.any() or _alike(c) or _cut_off(c) or not median(spread.value) > 0:
+def _spread_without_gradient(onset: OnsetContext) -> str | None:
+    spread, norm = (_since_onset(onset, onset.run.first(role)) for role in (Role.REWARD_SPREAD, Role.GRAD_NORM))
+    if (
+        spread is None
+        or norm is None
+        or norm.value.any()
+        or _alike(onset)
+        or _cut_off(onset)
+        or not median(spread.value) > 0
+    ):
         return None
     return f"{norm.name} is 0 although {spread.name} is {about(median(spread.value))}"
 
 
-def _broken_gradient(c: OnsetContext) -> str | None:
+def _broken_gradient(onset: OnsetContext) -> str | None:
     """Such as came before the reward's fall, and is no effect of it."""
-    norm = c.run.first(Role.GRAD_NORM)
+    norm = onset.run.first(Role.GRAD_NORM)
     if norm is None or np.isfinite(norm.value[-1]):
         return None
     first = int(np.flatnonzero(np.append(True, np.isfinite(norm.value)))[-1])
-    return f"{norm.name} is not finite from {norm.moment(first)}" if first <= norm.count_before(c.row) + 1 else None
+    return f"{norm.name} is not finite from {norm.moment(first)}" if first <= norm.count_before(onset.row) + 1 else None
 
 
-def _grew(c: OnsetContext, role: Role, least: float = 0) -> str | None:
-    whole = c.run.first(role)
-    if whole is None or (after := _since_onset(c, whole)) is None:
+def _grew(onset: OnsetContext, role: Role, least: float = 0) -> str | None:
+    whole = onset.run.first(role)
+    if whole is None or (after := _since_onset(onset, whole)) is None:
         return None
     finite = whole.finite()
     before, end = (
-        median(finite.value[: finite.count_before(c.row) or 1][-SHORT_WINDOW:]),
+        median(finite.value[: finite.count_before(onset.row) or 1][-SHORT_WINDOW:]),
         median(after.value[-SHORT_WINDOW:]),
     )
     grew = end > max(_MULTIPLIED * before, least)
     return f"{whole.name} rose from {about(before)} to {about(end)}" if grew else None
 
 
-def _large_updates(c: OnsetContext) -> str | bool | None:
-    if c.rule is KL_EXPLOSION:
-        return _grew(c, Role.GRAD_NORM) or True
-    return _grew(c, Role.KL, _FAR_KL) or _grew(c, Role.GRAD_NORM)
+def _large_updates(onset: OnsetContext) -> str | bool | None:
+    if onset.rule is KL_EXPLOSION:
+        return _grew(onset, Role.GRAD_NORM) or True
+    return _grew(onset, Role.KL, _FAR_KL) or _grew(onset, Role.GRAD_NORM)
 
 
-def _gamed(c: OnsetContext) -> str | None:
+def _gamed(onset: OnsetContext) -> str | None:
     """The policy left its reference to win one term of the reward, and gave up another."""
-    sign, drift = lost_term(c.measured), _grew(c, Role.KL, _FAR_KL)
+    sign, drift = lost_reward_term(onset.measurements), _grew(onset, Role.KL, _FAR_KL)
     if not (sign and drift):
         return None
-    return drift if sign == c.symptom.sign else sign.text
+    return drift if sign == onset.symptom.sign else sign.text
 
 
-def _won_far_away(c: OnsetContext) -> str | None:
-    reward = c.measured.reward
-    if reward is None or not c.measured.reward_improved or c.rule is not KL_EXPLOSION:
+def _won_far_away(onset: OnsetContext) -> str | None:
+    reward = onset.measurements.reward
+    if reward is None or not onset.measurements.reward_improved or onset.rule is not KL_EXPLOSION:
         return None
     return f"{reward.name} improved all the same"
 
@@ -119,18 +126,18 @@ CANDIDATES = (
     Candidate("answers-cut-off", _NO_ADVANTAGE, _cut_off,
               "The answers hit the length limit before they can be scored.",
               "Raise the maximum completion length, and check that the model can emit its end-of-text token."),
-    Candidate("all-groups-wrong", _NO_ADVANTAGE, lambda c: _stuck_at(c, top=False),
+    Candidate("all-groups-wrong", _NO_ADVANTAGE, lambda onset: _stuck_at(onset, top=False),
               "Hardly any answer earns a reward: the reward function is broken, or the tasks are too hard.",
               "Score a known right answer. If that earns nothing, repair the function; else use easier prompts, "
               "partial credit or more answers for each prompt."),
-    Candidate("all-groups-right", _NO_ADVANTAGE, lambda c: _stuck_at(c, top=True),
+    Candidate("all-groups-right", _NO_ADVANTAGE, lambda onset: _stuck_at(onset, top=True),
               "Nearly every answer earns the same high reward: the tasks are too easy, or the reward too lenient.",
               "Score a known wrong answer. If that passes, tighten the reward; else use harder prompts, or stop here."),
     Candidate("reward-ignores-answers", _NO_ADVANTAGE, _equal_for_another_reason,
               "The answers to a prompt may be the same, or the reward may not depend on them.",
               "Print one group. If its answers are equal, sample with a higher temperature; else repair the reward.",
               suspected=True),
-    Candidate("equal-rewards", (ZERO_LOSS,), lambda c: c.measured.is_reinforcement and not equal_groups(c.measured),
+    Candidate("equal-rewards", (ZERO_LOSS,), lambda onset: onset.measurements.is_reinforcement and not equal_groups(onset.measurements),
               "If all answers in a group score alike there is no gradient, and this log does not show their spread.",
               "Log reward_std, and check that completions are not all cut off.", suspected=True),
     Candidate("zero-gradient", (ZERO_LOSS,), _spread_without_gradient,
@@ -145,7 +152,7 @@ CANDIDATES = (
     Candidate("non-finite-update", _GOT_WORSE, _broken_gradient,
               "A broken update may have reached the policy.",
               "Resume from before that, and skip updates whose gradient is not finite.", suspected=True),
-    Candidate("reward-hacking", _GOT_WORSE, lambda c: lost_term(c.measured) or _won_far_away(c),
+    Candidate("reward-hacking", _GOT_WORSE, lambda onset: lost_reward_term(onset.measurements) or _won_far_away(onset),
               "The policy may be exploiting a flaw in the reward.",
               "Read its latest outputs. If they score well and are bad, repair the reward and raise the KL "
               "coefficient.", suspected=True),
@@ -157,7 +164,7 @@ CANDIDATES = (
               "By the end most answers run to the length limit, where they may earn nothing.",
               "Read a few. If they are sound, raise the limit; if they repeat themselves, penalise overlong ones.",
               suspected=True),
-    Candidate("policy-narrowed", (ENTROPY_COLLAPSE,), lambda c: not c.measured.reward_improved,
+    Candidate("policy-narrowed", (ENTROPY_COLLAPSE,), lambda onset: not onset.measurements.reward_improved,
               "The policy may have settled on a few outputs before it found good ones.",
               "Look at a few. If they are all alike, add an entropy bonus or lower the learning rate.", suspected=True),
 )
