@@ -13,16 +13,17 @@ from loss_doctor.model.checkpoints import are_steps, may_hold_weights, path_in, 
 from loss_doctor.model.log import Event, EventKind, Topic
 from loss_doctor.model.run import Run, Series
 from loss_doctor.rules.base import Tag
-from loss_doctor.stats.robust import SHORT_WINDOW
 
 _NAMED_STEP = re.compile(r"(?i)(?:checkpoint|ckpt|step|iter(?:ation)?)[-_ =:]{0,9}(\d{1,12})\b|@ (\d{1,12}) updates")
+
+_LINES_AFTER_SAVE = 5  # an error that comes sooner after "saving" interrupted the save
 
 
 class Checkpoints(NamedTuple):
     good: str | None = None
     is_close: bool = False  # the good one was saved within the usual margin of the onset
     lost: str | None = None  # where no good one is left: the last that was deleted or overwritten
-    unsafe: tuple[str, ...] = ()
+    unsafe: tuple[str, ...] = ()  # saved from the onset on
 
 
 class _Save(NamedTuple):
@@ -36,21 +37,16 @@ class _Save(NamedTuple):
         return PurePath(self.path).name
 
     def label(self, unit: str) -> str:
-        place = f"on line {self.event.line:,}" if self.event.line else f"at {unit} {step_label(self.step)}"
-        return self.path or f"the checkpoint saved {place}"
+        where = f"on line {self.event.line:,}" if self.event.line else f"at {unit} {step_label(self.step)}"
+        return self.path or f"the checkpoint saved {where}"
 
 
 def checkpoints_around(onset: OnsetContext) -> Checkpoints:
-    at, loss = onset.symptom.at, onset.run.loss
+    at = onset.symptom.at
+    loss = onset.run.loss
     if at is None or loss is None:
         return Checkpoints()
-    saves = _saves(onset.run, loss)
-    if onset.job_stopped and saves and _died_saving(onset, loss, saves[-1].event):
-        saves = [save for save in saves if save.step < saves[-1].step]
-    gone = {*_overwritten(saves), *_removed(saves, onset.run), *_missing_from_disk(saves)}
-    if onset.job_stopped and (unreadable := _failed_to_load(onset, loss)):
-        saves = [save for save in saves if not (save.name and re.search(rf"{re.escape(save.name)}(?!\w)", unreadable))]
-    saves = [save._replace(is_gone=save in gone) for save in saves]
+    saves = _complete_saves(onset, loss)
     step = float(loss.axis[min(onset.readings_before, len(loss) - 1)])
     step = max(step, at.step or 0) if loss.epoch is None else step
     newest_first = sorted(saves, key=lambda save: -save.step) if onset.readings_before else []
@@ -62,7 +58,7 @@ def checkpoints_around(onset: OnsetContext) -> Checkpoints:
     safe = [save for save in newest_first if 0 < save.step <= limit]
     close = [save for save in newest_first if limit < save.step < last_good]
     chosen = _newest([*safe, *close], loss)
-    during = (save for save in saves if save.step >= step and not save.is_gone and _is_during(save, onset))
+    during = (save for save in saves if save.step >= step and not save.is_gone and _was_saved_during(save, onset))
     # The log and the disk may spell one path in two ways.
     unsafe = {save.name or save.label(loss.unit): save for save in sorted(during, key=lambda save: save.step)}
     return chosen._replace(
@@ -71,20 +67,35 @@ def checkpoints_around(onset: OnsetContext) -> Checkpoints:
     )
 
 
+def _complete_saves(onset: OnsetContext, loss: Series) -> list[_Save]:
+    """The saves, less any that the job died writing or could not load. Those that have since gone are marked."""
+    saves = _saves(onset.run, loss)
+    if onset.job_stopped and saves and _died_saving(onset, loss, saves[-1].event):
+        saves = [save for save in saves if save.step < saves[-1].step]
+    gone = {*_overwritten(saves), *_removed(saves, onset.run), *_missing_from_disk(saves)}
+    if onset.job_stopped and (unreadable := _failed_to_load(onset, loss)):
+        saves = [save for save in saves if not (save.name and re.search(rf"{re.escape(save.name)}(?!\w)", unreadable))]
+    return [save._replace(is_gone=save in gone) for save in saves]
+
+
 def _newest(newest_first: list[_Save], loss: Series) -> Checkpoints:
+    """Offers the newest save that still exists, or else names the newest that was lost."""
     if good := next((save for save in newest_first if not save.is_gone), None):
         return Checkpoints(good.label(loss.unit))
     return Checkpoints(lost=next((save.path for save in newest_first if save.path), None))
 
 
-def _is_during(save: _Save, onset: OnsetContext) -> bool:
-    """An earlier attempt may have got to the same steps unharmed, and a later one past them."""
-    row, end = save.event.row, onset.symptom.end
-    return end is None if row < 0 else onset.row <= row and (end is None or row <= end.row)
+def _was_saved_during(save: _Save, onset: OnsetContext) -> bool:
+    """Whether a save was made while the trouble lasted. Another attempt may have got to the same steps unharmed."""
+    row = save.event.row
+    end = onset.symptom.end
+    if row < 0:  # found on disk
+        return end is None
+    return onset.row <= row and (end is None or row <= end.row)
 
 
 def _saves(run: Run, loss: Series) -> list[_Save]:
-    """Those that the log reports, and those that were found on disk, which have no row."""
+    """The checkpoints that the log reports, and those that were found on disk, which have a negative row."""
     events = [event for event in run.events_of(EventKind.CHECKPOINT) if may_hold_weights(path_in(event))]
     if not are_steps([_step_of(event, loss) for event in events if event.row < 0], float(loss.axis[-1])):
         events = [event for event in events if event.row >= 0]
@@ -102,7 +113,7 @@ def _removed(saves: list[_Save], run: Run) -> list[_Save]:
 
 
 def _missing_from_disk(saves: list[_Save]) -> list[_Save]:
-    """If some of a series that the log reports were found on disk, the rest of that series would have been too."""
+    """The reported saves that are not on disk, although others of the same series were found there."""
     found = {save.name for save in saves if save.event.row < 0}
     listed = {series_of(save.path) for save in saves if save.event.row >= 0 and save.name in found}
     return [save for save in saves if series_of(save.path) in listed and save.name not in found]
@@ -111,20 +122,26 @@ def _missing_from_disk(saves: list[_Save]) -> list[_Save]:
 def _died_saving(onset: OnsetContext, loss: Series, save: Event) -> bool:
     if Tag.AFTER_FINISHING in onset.tags or save.row <= loss.row[-1] or not onset.symptom.events:
         return False
-    return "saved" not in save.text.lower() and (onset.symptom.events[0].line or 0) - (save.line or 0) < SHORT_WINDOW
+    return (
+        "saved" not in save.text.lower() and (onset.symptom.events[0].line or 0) - (save.line or 0) < _LINES_AFTER_SAVE
+    )
 
 
 def _failed_to_load(onset: OnsetContext, loss: Series) -> str:
     """The words with which the job was resumed, if it then died of a file that it could not read."""
-    resumes = [one for one in onset.run.events_of(EventKind.RELAUNCH, EventKind.RESUME) if one.row > loss.row[-1]]
+    resumes = [event for event in onset.run.events_of(EventKind.RELAUNCH, EventKind.RESUME) if event.row > loss.row[-1]]
     return resumes[-1].text if resumes and onset.error_says(Topic.UNREADABLE) else ""
 
 
 def _step_of(event: Event, loss: Series) -> float:
+    """The step of a checkpoint: the one that its line names, or else the last one logged before it."""
     if event.step is not None:
         return event.step
     before = loss.count_before(event.row)
     reached = float(loss.axis[before - 1]) if before else 0.0
     match = _NAMED_STEP.search(event.text) if loss.epoch is None and loss.unit == "step" else None
+    if match is None:
+        return reached
+    named = float(match[1] or match[2])
     # A number far below the step just logged is an epoch's.
-    return named if match and 2 * (named := float(match[1] or match[2])) >= reached else reached
+    return named if 2 * named >= reached else reached

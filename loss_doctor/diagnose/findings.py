@@ -18,8 +18,8 @@ from loss_doctor.rules.base import Tag
 
 # Of a flood of spikes, only the worst get their lines quoted and their causes weighed.
 _MOST_EXPLAINED = 20
-_LONGEST_QUOTE = 400
-_WORTH_MENTIONING_SECONDS = 60
+_LONGEST_QUOTE = 400  # characters
+_WORTH_MENTIONING_SECONDS = 60  # that a job ran on after the onset
 
 # What the settings files around a run say. Only causes go by them, so a verdict is the same with or without.
 FactsBeside = Callable[[], Mapping[Fact, str]]
@@ -28,90 +28,109 @@ FactsBeside = Callable[[], Mapping[Fact, str]]
 def to_findings(
     observed: Sequence[Observation], roots: Sequence[int | None], measurements: Measurements, beside: FactsBeside
 ) -> list[Finding]:
+    """Makes a finding of each observation. `roots` holds the index of the one that leads its incident, or None."""
     run = measurements.whole
-    findings = [_located(one, root, run) for one, root in zip(observed, roots, strict=True)]
-    leaders = [n for n, root in enumerate(roots) if root is None and findings[n].severity != "info"]
-    leaders.sort(key=lambda n: (findings[n].severity != "error", -(findings[n].size or np.inf)))
-    proofs = {n: _proof(observed[n], run) for n in leaders[:_MOST_EXPLAINED]}
-    quotes = run.origin.quote([int(series.row[index]) for proof in proofs.values() for series, index in proof])
-    facts = beside() if proofs else {}
-    for n, proof in proofs.items():
-        readings = [quotes.get(int(series.row[index])) or _as_numbers(run, series, index) for series, index in proof]
-        finding = replace(findings[n], evidence=(*map(_evidence, readings), *findings[n].evidence))
-        has_burst = any(root == n and Tag.BURST in one.symptom.tags for one, root in zip(observed, roots, strict=True))
-        is_outlived = finding.traits.subject is Subject.JOB and finding.severity != "error"
-        seen_in = (not is_outlived and observed[n].stage) or Measurements(run, run)
-        findings[n] = _explained(finding, observed[n], seen_in, facts, has_burst)
-    if not proofs:
+    findings = [_bare_finding(observation, root, run) for observation, root in zip(observed, roots, strict=True)]
+    leaders = [index for index, root in enumerate(roots) if root is None and findings[index].severity != "info"]
+    if not leaders:
         return findings
-    return _with_retryable(_with_one_incident_for_each_mistake(findings, leaders, observed), observed, measurements)
+    leaders.sort(key=lambda index: (findings[index].severity != "error", -(findings[index].size or np.inf)))
+    to_quote = {index: _readings_to_quote(observed[index], run) for index in leaders[:_MOST_EXPLAINED]}
+    quotes = run.origin.quote([int(series.row[at]) for readings in to_quote.values() for series, at in readings])
+    facts = beside()
+    led_to_burst = {root for root, (_, symptom, *_) in zip(roots, observed, strict=True) if Tag.BURST in symptom.tags}
+    for index, readings in to_quote.items():
+        quoted = [quotes.get(int(series.row[at])) or _as_numbers(run, series, at) for series, at in readings]
+        finding = replace(findings[index], evidence=(*map(_evidence, quoted), *findings[index].evidence))
+        seen_in = observed[index].stage
+        is_outlived = finding.traits.subject is Subject.JOB and finding.severity != "error"
+        if seen_in is None or is_outlived:  # it may lie among readings that a restart overtook
+            seen_in = Measurements(run, run)
+        findings[index] = _explained(finding, observed[index], seen_in, facts, has_burst=index in led_to_burst)
+    findings = _with_one_incident_for_each_mistake(findings, leaders, observed)
+    return _with_retryable(findings, observed, measurements)
 
 
 def _with_retryable(
     findings: list[Finding], observed: Sequence[Observation], measurements: Measurements
 ) -> list[Finding]:
-    """A symptom is as curable as what it follows from, unless the run had since been started again."""
+    """Marks each error as retryable or not. A symptom is as curable as its root, unless a restart lies between."""
     from loss_doctor.diagnose.retry import is_retryable
 
-    def retryable(place: int) -> bool:
-        root = findings[place].caused_by
-        root = place if root is None or findings[root].severity != "error" else root
-        first, last = findings[root].index or 0, findings[place].index or 0
-        root = place if any(first < restart <= last for restart in measurements.whole.restarts) else root
+    def retryable(index: int) -> bool:
+        root = findings[index].caused_by
+        if root is None or findings[root].severity != "error":
+            root = index
+        first, last = findings[root].index or 0, findings[index].index or 0
+        if any(first < restart <= last for restart in measurements.whole.restarts):
+            root = index
         return is_retryable(observed[root], findings[root], measurements)
 
-    return [replace(one, retryable=retryable(n)) if one.severity == "error" else one for n, one in enumerate(findings)]
+    return [
+        replace(finding, retryable=retryable(index)) if finding.severity == "error" else finding
+        for index, finding in enumerate(findings)
+    ]
 
 
 def _with_one_incident_for_each_mistake(
     findings: list[Finding], leaders: Sequence[int], observed: Sequence[Observation]
 ) -> list[Finding]:
+    """Joins the incidents that share a cause which affects the whole run."""
     from loss_doctor.diagnose.causes import WHOLE_RUN_CAUSES
 
-    explained = [n for n in leaders if findings[n].causes and findings[n].causes[0].name in WHOLE_RUN_CAUSES]
+    first_causes = {index: findings[index].causes[0].name for index in leaders if findings[index].causes}
+    explained = [index for index, cause in first_causes.items() if cause in WHOLE_RUN_CAUSES]
     # Of equally grave findings, the one that states the mistake's own trace leads.
-    first: dict[str, int] = {}
+    explained.sort(key=lambda index: (findings[index].severity != "error", observed[index].symptom.sign is None))
+    leader_of_cause: dict[str, int] = {}
     led_by: dict[int | None, int] = {}
-    for n in sorted(explained, key=lambda n: (findings[n].severity != "error", observed[n].symptom.sign is None)):
-        led_by[n] = first.setdefault(findings[n].causes[0].name, n)
-    return [
-        replace(one, caused_by=led_by[n], causes=())
-        if led_by.get(n, n) != n
-        else replace(one, caused_by=led_by.get(one.caused_by, one.caused_by))
-        for n, one in enumerate(findings)
-    ]
+    for index in explained:
+        led_by[index] = leader_of_cause.setdefault(first_causes[index], index)
+    joined = []
+    for index, finding in enumerate(findings):
+        if led_by.get(index, index) != index:
+            joined.append(replace(finding, caused_by=led_by[index], causes=()))
+        else:
+            joined.append(replace(finding, caused_by=led_by.get(finding.caused_by, finding.caused_by)))
+    return joined
 
 
-def _located(one: Observation, root: int | None, run: Run) -> Finding:
-    symptom, loss = one.symptom, run.loss
+def _bare_finding(observation: Observation, root: int | None, run: Run) -> Finding:
+    """The finding with its position in the log, and as yet without causes or quoted readings."""
+    symptom = observation.symptom
+    loss = run.loss
     at, end = symptom.at, symptom.end
 
     def index_of(row: int) -> int | None:
         return None if loss is None else max(0, loss.count_before(row + 1) - 1)
 
-    line = symptom.events[0].line if symptom.events else run.origin.line_of(at.row) if at else None
+    line = file = None
+    if symptom.events:
+        line, file = symptom.events[0].line, symptom.events[0].file
+    elif at:
+        line = run.origin.line_of(at.row)
     quoted = [Quote(event.text, event.line) for event in symptom.events]
     return Finding(
-        one.rule.name,
-        one.severity,
+        observation.rule.name,
+        observation.severity,
         masked(symptom.message),
         symptom.series,
         index=index_of(at.row) if at else None,
-        step=_whole(at.step) if at else None,
-        epoch=_whole(at.epoch) if at else None,
+        step=_int_if_whole(at.step) if at else None,
+        epoch=_int_if_whole(at.epoch) if at else None,
         line=line,
-        file=(symptom.events[0].file if symptom.events else None) or run.origin.file or None,
+        file=file or run.origin.file or None,
         recovered_index=index_of(end.row) if end else None,
-        recovered_step=_whole(end.step) if end else None,
+        recovered_step=_int_if_whole(end.step) if end else None,
         caused_by=root,
         evidence=tuple(map(_evidence, quoted)),
         context=tuple(map(masked, symptom.details)),
         size=symptom.magnitude,
-        traits=one.rule.traits,
+        traits=observation.rule.traits,
     )
 
 
-def _whole(value: float | None) -> float | None:
+def _int_if_whole(value: float | None) -> float | None:
     return int(value) if value is not None and value.is_integer() else value
 
 
@@ -120,42 +139,45 @@ def _evidence(quote: Quote) -> Evidence:
     return Evidence(text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]} ...", quote.line)
 
 
-def _proof(one: Observation, run: Run) -> list[tuple[Series, int]]:
+def _readings_to_quote(observation: Observation, run: Run) -> list[tuple[Series, int]]:
     """The reading before the onset and that at it, or a trend's two ends. A peak is quoted too."""
-    at, peak, curve = one.symptom.at, one.symptom.peak, one.symptom.curve
-    if at is None or one.symptom.events:
+    symptom = observation.symptom
+    if symptom.at is None or symptom.events:
         return []
     for series in (run.loss, *run.others):
-        if series and (series.name == one.symptom.series or series.role is Role.LOSS_OMITTED):
-            index = series.count_before(at.row)
-            if index < len(series) and series.row[index] == at.row:
-                # The log may go on with another fold or model.
-                last = (
-                    series.count_before(int(curve.series.row[-1]))
-                    if curve and curve.name == series.name
-                    else len(series) - 1
-                )
-                places = [index, last] if one.rule.traits.subject is Subject.TREND else [index - 1, index]
-                places += [series.count_before(peak.row)] if peak else []
-                return [(series, place) for place in dict.fromkeys(places) if 0 <= place < len(series)]
+        if not series or (series.name != symptom.series and series.role is not Role.LOSS_OMITTED):
+            continue
+        onset = series.count_before(symptom.at.row)
+        if onset >= len(series) or series.row[onset] != symptom.at.row:
+            continue
+        last = len(series) - 1
+        if symptom.curve and symptom.curve.name == series.name:  # the log may go on with another fold or model
+            last = series.count_before(int(symptom.curve.series.row[-1]))
+        indices = [onset, last] if observation.rule.traits.subject is Subject.TREND else [onset - 1, onset]
+        if symptom.peak:
+            indices.append(series.count_before(symptom.peak.row))
+        return [(series, index) for index in dict.fromkeys(indices) if 0 <= index < len(series)]
     return []
 
 
 def _as_numbers(run: Run, series: Series, index: int) -> Quote:
+    """Words a reading whose line cannot be quoted. A loss gets the gradient norm and learning rate of its step."""
     at = series.moment(index)
     parts = [f"{series.name} {number(series.value[index])}"]
-    for other in filter(None, map(run.first, (Role.GRAD_NORM, Role.LEARNING_RATE) if series is run.loss else ())):
-        near = other.count_before(at.row)
-        for place in (place for place in (near, near - 1) if 0 <= place < len(other)):
-            if other.moment(place).step == at.step:
-                parts.append(f"{other.name} {number(other.value[place])}")
+    roles = (Role.GRAD_NORM, Role.LEARNING_RATE) if series is run.loss else ()
+    for other in filter(None, map(run.first, roles)):
+        next_index = other.count_before(at.row)
+        for near in (next_index, next_index - 1):
+            if 0 <= near < len(other) and other.moment(near).step == at.step:
+                parts.append(f"{other.name} {number(other.value[near])}")
                 break
     return Quote(f"{at}: {', '.join(parts)}", run.origin.line_of(at.row))
 
 
 def _explained(
-    finding: Finding, one: Observation, measurements: Measurements, facts: Mapping[Fact, str], has_burst: bool
+    finding: Finding, observation: Observation, measurements: Measurements, facts: Mapping[Fact, str], has_burst: bool
 ) -> Finding:
+    """The finding with its causes, context and checkpoints."""
     # Loaded here, since a healthy run has no use for them.
     from loss_doctor.diagnose.causes import causes_of
     from loss_doctor.diagnose.checkpoints import Checkpoints, checkpoints_around
@@ -163,22 +185,23 @@ def _explained(
     from loss_doctor.diagnose.onset_context import OnsetContext
     from loss_doctor.measure.setup import Setup
 
-    around, traits = OnsetContext(measurements, one.rule, one.symptom, Setup(measurements.run, facts)), one.rule.traits
-    causes = causes_of(around)
-    context = [] if traits.subject is Subject.TREND else around.context(with_gradients=not has_burst)
+    onset = OnsetContext(measurements, observation.rule, observation.symptom, Setup(measurements.run, facts))
+    traits = observation.rule.traits
+    causes = causes_of(onset)
+    context = [] if traits.subject is Subject.TREND else onset.context(with_gradients=not has_burst)
     needs_checkpoint = traits.checkpoint == "keep" or (traits.checkpoint and finding.severity == "error")
-    saved = checkpoints_around(around) if needs_checkpoint else Checkpoints()
+    saved = checkpoints_around(onset) if needs_checkpoint else Checkpoints()
     if saved.good and saved.is_close:
         context.append(f"{masked(saved.good)} was saved only shortly before the onset, so the trouble may come back.")
-    seconds = around.seconds_after() if one.symptom.lasting and traits.subject is not Subject.JOB else None
+    seconds = onset.seconds_after() if observation.symptom.lasting and traits.subject is not Subject.JOB else None
     if seconds and seconds >= _WORTH_MENTIONING_SECONDS:
         context.append(f"The last reading came {duration(seconds)} after the onset.")
     return replace(
         finding,
-        last_good_step=_whole(around.last_good.step) if around.last_good else None,
+        last_good_step=_int_if_whole(onset.last_good.step) if onset.last_good else None,
         context=(*finding.context, *context),
         causes=tuple(replace(cause, explanation=masked(cause.explanation)) for cause in causes),
-        next_step=None if causes else next_step(around),
+        next_step=None if causes else next_step(onset),
         checkpoint=saved.good and masked(saved.good),
         unsafe_checkpoints=tuple(map(masked, saved.unsafe)),
         lost_checkpoint=saved.lost and masked(saved.lost),

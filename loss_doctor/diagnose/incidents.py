@@ -3,63 +3,116 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from loss_doctor.diagnose.judging import Observation
-from loss_doctor.model.results import Subject
+from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Series
 from loss_doctor.policy.precedence import PART_OF, YIELDS_TO
 from loss_doctor.rules.base import Tag
 
 # Symptoms this few readings apart are one event.
 _NEAR = 10
-_LONGEST_LEAD = 50  # that a symptom still under way may have on the one that leads its incident
+_LONGEST_LEAD = 50  # readings by which a symptom that is still under way may precede its incident's leader
+_AFTER_RECOVERY = 2  # readings by which that leader may follow the symptom's end
 
 
 def without_restatements(observed: Sequence[Observation]) -> list[Observation]:
-    lasting = {one.rule for one in observed if one.symptom.lasting and not one.rolled_back}
-    is_alarming = any(one.severity != "info" and one.rule.traits.subject is not Subject.JOB for one in observed)
-    observed = [one for one in observed if not (is_alarming and one.rule.traits.reassures)]
-    kept = [
-        one
-        for one in observed
-        if one.symptom.end or not one.symptom.yields or not lasting.intersection(YIELDS_TO.get(one.rule, ()))
-    ]
+    """Drops what another observation says better, and reassuring notes beside an alarm about a curve."""
+    current = (observation for observation in observed if not observation.rolled_back)
+    lasting_rules = {observation.rule for observation in current if observation.symptom.lasting}
+    alarms = (observation for observation in observed if observation.severity != "info")
+    has_curve_alarm = any(alarm.rule.traits.subject is not Subject.JOB for alarm in alarms)
+
+    def is_kept(observation: Observation) -> bool:
+        rule, symptom = observation.rule, observation.symptom
+        if has_curve_alarm and rule.traits.reassures:
+            return False
+        return bool(symptom.end) or not symptom.yields or lasting_rules.isdisjoint(YIELDS_TO.get(rule, ()))
+
+    kept = list(filter(is_kept, observed))
     # A record that the job was stopped stands in for a failure that the log itself does not show.
-    shown = [one for one in kept if Tag.STANDS_IN not in one.symptom.tags or one.severity != "error"]
-    return shown if any(one.severity == "error" for one in shown) else kept
+    shown = [observation for observation in kept if not _stands_in(observation)]
+    return shown if any(observation.severity == "error" for observation in shown) else kept
+
+
+def _stands_in(observation: Observation) -> bool:
+    return observation.severity == "error" and Tag.STANDS_IN in observation.symptom.tags
+
+
+class _Alarm(NamedTuple):
+    """A warning or an error that can be part of an incident."""
+
+    position: int  # among all observations
+    observation: Observation
+    onset: int  # in readings of the loss
+    end: float  # infinite if it did not recover
+
+    @property
+    def traits(self) -> RuleTraits:
+        return self.observation.rule.traits
 
 
 def find_roots(observed: Sequence[Observation], loss: Series | None) -> list[int | None]:
-    """For each symptom, the place of the one that leads its incident. `observed` is in the order of the rules."""
+    """For each observation, the index of the one that leads its incident, or None. They come in the rules' order."""
 
     def reading(row: int) -> int:
         return loss.count_before(row) if loss else row
 
-    onsets = [reading(one.symptom.row) for one in observed]
-    ends = [reading(one.symptom.end.row) if one.symptom.end else math.inf for one in observed]
+    alarms = []
+    for index, observation in enumerate(observed):
+        if observation.severity != "info" and not observation.rule.traits.stands_alone:
+            symptom = observation.symptom
+            end = reading(symptom.end.row) if symptom.end else math.inf
+            alarms.append(_Alarm(index, observation, reading(symptom.row), end))
     roots: list[int | None] = [None] * len(observed)
-    traits = [one.rule.traits for one in observed]
-    alarms = [n for n, one in enumerate(observed) if one.severity != "info" and not traits[n].stands_alone]
-    current = [n for n in alarms if not observed[n].rolled_back]
-    deaths = [n for n in current if observed[n].symptom.lasting and traits[n].subject is Subject.JOB]
-    if lasting := [n for n in current if observed[n].symptom.lasting and n not in deaths]:
-        first = min(lasting, key=lambda n: (traits[n].subject is Subject.GRADIENTS, onsets[n]))
-        for n in current:
-            leads_up = traits[n].precursor and ends[n] >= onsets[first] - _NEAR
-            if n != first and (onsets[n] >= onsets[first] or leads_up or n in deaths):
-                roots[n] = first
-    for leaders in dict.fromkeys(PART_OF.values()):
-        heads = sorted((onsets[n], n) for n in alarms if observed[n].rule in leaders and roots[n] is None)
-        for n in (n for n in alarms if PART_OF.get(observed[n].rule) == leaders and roots[n] is None):
-            earliest, latest = onsets[n] - _NEAR, min(ends[n] + 2, onsets[n] + _LONGEST_LEAD)
-            near = heads[bisect_left(heads, (earliest, 0)) : bisect_left(heads, (latest + 1, 0))]
-            roots[n] = min(
-                ((abs(at - onsets[n]), head) for at, head in near if observed[head].stage is observed[n].stage),
-                default=(0, None),
-            )[1]
-    for n in current:
-        if deaths and roots[n] is None and Tag.NEVER_WENT_ON in observed[n].symptom.tags:
-            roots[n] = deaths[0]
+    current = [alarm for alarm in alarms if not alarm.observation.rolled_back]
+    _join_to_first_lasting(current, roots)
+    _join_to_nearby_leaders(alarms, roots)
+    if death := next(filter(_is_a_death, current), None):
+        for alarm in current:
+            if roots[alarm.position] is None and Tag.NEVER_WENT_ON in alarm.observation.symptom.tags:
+                roots[alarm.position] = death.position
     return roots
+
+
+def _is_a_death(alarm: _Alarm) -> bool:
+    return alarm.observation.symptom.lasting and alarm.traits.subject is Subject.JOB
+
+
+def _join_to_first_lasting(alarms: Sequence[_Alarm], roots: list[int | None]) -> None:
+    """Makes the first lasting trouble the root of its precursors, of all that follows, and of the job's death."""
+    lasting = [alarm for alarm in alarms if alarm.observation.symptom.lasting and not _is_a_death(alarm)]
+    if not lasting:
+        return
+    first = min(lasting, key=lambda alarm: (alarm.traits.subject is Subject.GRADIENTS, alarm.onset))
+    for alarm in alarms:
+        leads_up = alarm.traits.precursor and alarm.end >= first.onset - _NEAR
+        if alarm is not first and (alarm.onset >= first.onset or leads_up or _is_a_death(alarm)):
+            roots[alarm.position] = first.position
+
+
+def _join_to_nearby_leaders(alarms: Sequence[_Alarm], roots: list[int | None]) -> None:
+    """Gives each alarm that has no root the nearest one of which `PART_OF` makes it a part."""
+    for leading_rules in dict.fromkeys(PART_OF.values()):
+        free = [alarm for alarm in alarms if roots[alarm.position] is None]
+        leaders = sorted((alarm for alarm in free if alarm.observation.rule in leading_rules), key=_onset_of)
+        for alarm in free:
+            if PART_OF.get(alarm.observation.rule) == leading_rules:
+                roots[alarm.position] = _nearest_leader(alarm, leaders)
+
+
+def _onset_of(alarm: _Alarm) -> int:
+    return alarm.onset
+
+
+def _nearest_leader(alarm: _Alarm, leaders: Sequence[_Alarm]) -> int | None:
+    """The position of the leader that begins nearest to this alarm, in its stage. They are sorted by onset."""
+    earliest = alarm.onset - _NEAR
+    latest = min(alarm.end + _AFTER_RECOVERY, alarm.onset + _LONGEST_LEAD)
+    near = leaders[bisect_left(leaders, earliest, key=_onset_of) : bisect_right(leaders, latest, key=_onset_of)]
+    in_stage = [leader for leader in near if leader.observation.stage is alarm.observation.stage]
+    nearest = min(in_stage, key=lambda leader: (abs(leader.onset - alarm.onset), leader.position), default=None)
+    return nearest.position if nearest else None

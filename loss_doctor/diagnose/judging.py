@@ -21,8 +21,8 @@ class Observation(NamedTuple):
     rule: Rule
     symptom: Symptom
     severity: Severity
-    rolled_back: bool = False
-    stage: Measurements | None = None  # that it was found in, unless a restart overtook it
+    rolled_back: bool = False  # a restart or a later stage left it behind
+    stage: Measurements | None = None  # the stage that it was found in, unless a restart overtook it
 
     def reworded(self, message: str) -> Observation:
         return self._replace(symptom=self.symptom._replace(message=message))
@@ -37,15 +37,16 @@ class Judgement(NamedTuple):
 
     @property
     def doubts(self) -> list[Symptom]:
-        """Each as the note that `inconclusive` would give."""
+        """The symptoms that were left in doubt, each as the note that `inconclusive` would give."""
         return [_as_a_doubt(symptom, ruling) for symptom, ruling in self.withheld if ruling.level is Level.DOUBT]
 
 
 def judge(rule: Rule, measurements: Measurements, settings: Settings) -> Judgement:
-    """Raises Skip if the rule cannot run."""
+    """Returns all that a rule says of a run, with severities. Raises Skip if the rule cannot run."""
     if rule.name in settings.ignore:
         raise Skip(IGNORED)
-    judgement, thresholds = Judgement([], [], []), settings.thresholds_for(rule)
+    judgement = Judgement([], [], [])
+    thresholds = settings.thresholds_for(rule)
     for result in rule.check(measurements, thresholds):
         if not isinstance(result, Symptom):
             judgement.others.append(result)
@@ -61,7 +62,7 @@ def judge(rule: Rule, measurements: Measurements, settings: Settings) -> Judgeme
 
 
 def severity_of(rule: Rule, ruled: Severity, settings: Settings) -> Severity:
-    """The user's own word overrules the policy. What a rule only notes, such as Ctrl-C, stays a note."""
+    """The severity that the user set for the rule, or else the policy's. A note, such as of Ctrl-C, stays a note."""
     return settings.severities.get(rule.name, ruled) if ruled != "info" or rule.only_notes else ruled
 
 
@@ -71,6 +72,7 @@ def _as_a_doubt(symptom: Symptom, ruling: Ruling) -> Symptom:
 
 
 def _as_ruled(symptom: Symptom, ruling: Ruling) -> Symptom:
+    """The symptom with its hedged message and the reason, if the policy lowered it."""
     if not ruling.is_lowered:
         return symptom
     reason = (f"It is not rated higher, because {ruling.reason}.",) if ruling.limit else ()

@@ -7,12 +7,12 @@ from loss_doctor.model.run import Role
 from loss_doctor.rules import HANG, NEVER_STARTED, REGRESSION
 from loss_doctor.rules.base import Tag
 
-_TELLING = {
+_WORTH_LOGGING = {
     Role.GRAD_NORM: "the gradient norm",
     Role.LEARNING_RATE: "the learning rate",
     Role.EVAL_LOSS: "an evaluation loss",
 }
-_TELLING_IN_RL = {Role.KL: "the KL", Role.ENTROPY: "the entropy", Role.GRAD_NORM: "the gradient norm"}
+_WORTH_LOGGING_IN_RL = {Role.KL: "the KL", Role.ENTROPY: "the entropy", Role.GRAD_NORM: "the gradient norm"}
 
 
 def next_step(onset: OnsetContext) -> str | None:
@@ -28,10 +28,11 @@ def next_step(onset: OnsetContext) -> str | None:
         return "If the job is still alive, `py-spy dump --pid PID` on each rank shows what it is waiting for."
     if onset.job_stopped:
         return None
-    telling = _TELLING_IN_RL if onset.measurements.is_reinforcement else _TELLING
-    if missing := [name for role, name in telling.items() if onset.run.first(role) is None]:
+    worth_logging = _WORTH_LOGGING_IN_RL if onset.measurements.is_reinforcement else _WORTH_LOGGING
+    if missing := [name for role, name in worth_logging.items() if onset.run.first(role) is None]:
         *others, last = missing
-        return f"Log {', '.join(others) + ' and ' if others else ''}{last} too: this log does not show the cause."
+        names = f"{', '.join(others)} and {last}" if others else last
+        return f"Log {names} too: this log does not show the cause."
     if not onset.traits.has_onset:
         return "Check that the model can fit one batch: this log does not show the cause."
     return (

@@ -1,4 +1,4 @@
-"""What else the log shows around an onset: the rate, the gradients, a resume."""
+"""What else the log shows around an onset: the learning rate, the gradients, a resume."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ import numpy as np
 
 from loss_doctor.display.wording import change, number
 from loss_doctor.measure import LEAST_READINGS, Measurements, pace
+from loss_doctor.measure.evaluations import frozen_evaluation
 from loss_doctor.measure.gradients import all_zero
 from loss_doctor.measure.schedule import LR_JUMP, lrs_around, resume_rows
 from loss_doctor.measure.setup import Setup, is_lr_multiplier
+from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import Event, Fact, Topic
 from loss_doctor.model.results import Subject
 from loss_doctor.model.run import Moment, Role, Series
@@ -21,23 +23,36 @@ from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import SHORT_WINDOW, median, quantile
 
 _USUAL = 50  # readings that show what was usual before the last few
-_GRADIENT_JUMP = 4.0
+_RECENT = 5  # readings just before an onset, in which its cause would show
+_FIRST_READINGS = 5  # of a run, in which no warm-up has got far
+_GRADIENT_JUMP = 4.0  # times the usual norm; ordinary batches vary by less
 _BEYOND_ANY_BATCH = 30.0  # times the first loss; a confident model on wrong labels reaches ten
-_BRIEF = 3  # readings
-_RISEN, _HIGH_BUT_USUAL = 2.0, 0.9  # times that quantile of the earlier readings
+_BRIEF = 3  # readings; a bad update takes longer to undo
+_LEAST_ZEROS = 3  # readings; beside a finding, so few show that a series is 0
+# A loss had risen if it reached this many times that quantile of the earlier readings.
+_RISEN, _HIGH_BUT_USUAL = 2.0, 0.9
 _FOLLOWED = 0.25  # of the training loss's rise, on a log scale; an evaluation that rose less held steady
-_LOW_SHARE_OF_PEAK, _LOW_IN_A_WARM_UP, _LOW_RATE = 0.1, 1e-5, 1e-7
-_COMMON_CLASS_COUNTS = (2, 10, 100, 1000, 30_522, 32_000, 50_257, 128_256, 151_936)
+_LOW_SHARE_OF_PEAK = 0.1  # a learning rate under this is still early in its warm-up
+_LOW_IN_A_WARM_UP, _LOW_LR = 1e-5, 1e-7  # learning rates too small to do harm: early in a warm-up, and at any time
+_LR_ROWS_AHEAD = 2  # the learning rate of a step may be logged on a row after its loss
+_COMMON_CLASS_COUNTS = (2, 10, 100, 1000, 30_522, 32_000, 50_257, 128_256, 151_936)  # data sets, then vocabularies
 _NEAR_CHANCE, _NEAR_KNOWN_CHANCE = 0.015, 0.05  # in nats; the second where the log gives the count
 
 
 class OnsetContext:
+    """A symptom with the run around it. Causes, checkpoints and advice all ask their questions of this."""
+
     def __init__(self, measurements: Measurements, rule: Rule, symptom: Symptom, setup: Setup | None = None) -> None:
-        self.measurements, self.rule, self.traits, self.symptom = measurements, rule, rule.traits, symptom
-        self.job_stopped = rule.traits.subject is Subject.JOB
-        self.setup = setup or measurements.setup
-        self.run, self.facts, self.tags = measurements.run, self.setup.facts, symptom.tags
+        self.measurements = measurements
+        self.run = measurements.run
+        self.rule = rule
+        self.traits = rule.traits
+        self.symptom = symptom
+        self.tags = symptom.tags
         self.row = symptom.row
+        self.setup = setup or measurements.setup
+        self.facts = self.setup.facts
+        self.job_stopped = rule.traits.subject is Subject.JOB
         self.readings_before = self.run.loss.count_before(self.row) if self.run.loss else 0
 
     @cached_property
@@ -51,8 +66,9 @@ class OnsetContext:
 
     @cached_property
     def readings_to_recover(self) -> int | None:
-        """Until it recovered, if it did."""
-        end, loss = self.symptom.end, self.run.loss
+        """How many readings lie between the onset and the recovery, or None if there was none."""
+        end = self.symptom.end
+        loss = self.run.loss
         if end and self.symptom.curve and self.symptom.curve.is_held_out:
             return self.symptom.readings
         return loss.count_before(end.row) - self.readings_before if end and loss else None
@@ -60,7 +76,8 @@ class OnsetContext:
     @cached_property
     def is_far_above_start(self) -> bool:
         """Whether the loss went, between the onset and its recovery, higher than odd data could send it."""
-        if self.run.loss is None or not len(values := self.finite_loss.value):
+        values = self.finite_loss.value
+        if not len(values):
             return False
         end = self.finite_loss.count_before(self.symptom.end.row) + 1 if self.symptom.end else None
         during = values[self.finite_loss.count_before(self.row) : end]
@@ -72,16 +89,18 @@ class OnsetContext:
 
     @property
     def was_brief(self) -> bool:
-        """Whether it was soon over, and no higher than odd data could send it."""
+        """Whether the trouble was soon over, and the loss went no higher than odd data could send it."""
         return (
             self.readings_to_recover is not None and self.readings_to_recover <= _BRIEF and not self.is_far_above_start
         )
 
     @cached_property
     def loss_had_risen(self) -> bool:
-        """In the last readings before the onset, far above what had been usual."""
-        values = self.finite_loss.value[: self.finite_loss.count_before(self.row + self.job_stopped)]
-        recent = min(SHORT_WINDOW, len(values) // 2)
+        """Whether the last readings before the onset were far above what had been usual."""
+        # A job that stopped is dated at its last reading, which so came before the trouble.
+        end_row = self.row + 1 if self.job_stopped else self.row
+        values = self.finite_loss.value[: self.finite_loss.count_before(end_row)]
+        recent = min(_RECENT, len(values) // 2)
         usual = np.abs(values[-_USUAL:-recent])
         return bool(recent and np.abs(values[-recent:]).max() > _RISEN * quantile(usual, _HIGH_BUT_USUAL))
 
@@ -96,19 +115,18 @@ class OnsetContext:
     @cached_property
     def weights_stand_still(self) -> bool:
         """Whether the log shows that the weights hardly move."""
-        zeros = (all_zero(self.run, role, _BRIEF) for role in (Role.GRAD_NORM, Role.LEARNING_RATE))
-        return bool(
-            any(zeros) or pace.frozen_evaluation(self.measurements) or pace.creeping_evaluation(self.measurements)
-        )
+        zeros = (all_zero(self.run, role, _LEAST_ZEROS) for role in (Role.GRAD_NORM, Role.LEARNING_RATE))
+        return bool(any(zeros) or frozen_evaluation(self.measurements) or pace.creeping_evaluation(self.measurements))
 
     def error_says(self, topic: Topic) -> bool:
-        """Of the error that the finding quotes."""
+        """Whether the error that the finding quotes is about this topic."""
         return any(topic in event.topics for event in self.symptom.events)
 
     @cached_property
     def errors(self) -> tuple[Event, ...]:
-        """That error first, then what other ranks, the launcher and the scheduler said of it."""
-        failure, own = self.measurements.ending.failure, self.symptom.events
+        """The error that the finding quotes, then what other ranks, the launcher and the scheduler said of it."""
+        failure = self.measurements.ending.failure
+        own = self.symptom.events
         return (*own, *failure.events) if failure and failure.culprit in own else own
 
     def any_error_says(self, *topics: Topic) -> bool:
@@ -120,37 +138,45 @@ class OnsetContext:
 
     @cached_property
     def last_good(self) -> Moment | None:
+        """The last finite reading of the loss before the trouble."""
         if self.run.loss is None or self.symptom.at is None:
             return None
-        good = self.finite_loss.count_before(self.row + (self.job_stopped and not self.symptom.end))
+        is_dated_at_a_good_reading = self.job_stopped and not self.symptom.end
+        good = self.finite_loss.count_before(self.row + 1 if is_dated_at_a_good_reading else self.row)
         return self.finite_loss.moment(good - 1) if good else None
+
+    @property
+    def _lrs_so_far(self) -> Floats:
+        """The learning rates up to and including that of the onset's step."""
+        return lrs_around(self.run, self.row + _LR_ROWS_AHEAD)[0]
 
     @cached_property
     def lr_share_of_peak(self) -> float | None:
-        """The rate at the onset, as a share of its peak. llama.cpp logs that share itself."""
+        """The learning rate at the onset, as a share of its peak. llama.cpp logs that share itself."""
         lr = self.run.first(Role.LEARNING_RATE)
-        before, _ = lrs_around(self.run, self.row + 2)
-        if lr is None or not len(before):
+        if lr is None or not len(self._lrs_so_far):
             return None
         peak = 1.0 if is_lr_multiplier(lr) else float(np.fmax.reduce(lr.value))
-        return float(before[-1]) / peak if peak > 0 else 0.0
+        return float(self._lrs_so_far[-1]) / peak if peak > 0 else 0.0
 
     @cached_property
     def lr_is_near_zero(self) -> bool:
-        before, _ = lrs_around(self.run, self.row + 2)
-        if self.readings_before > SHORT_WINDOW or self.lr_share_of_peak is None:
+        """Whether the trouble came in the first readings, with the learning rate still too small to do harm."""
+        if self.readings_before > _FIRST_READINGS or self.lr_share_of_peak is None:
             return False
+        is_warming_up = self.lr_share_of_peak <= _LOW_SHARE_OF_PEAK
         if not self.setup.logs_lr:
-            return self.lr_share_of_peak <= _LOW_SHARE_OF_PEAK
+            return is_warming_up
         # A tenth of a peak that is far too high is no small learning rate.
-        return bool(before.max() <= (_LOW_IN_A_WARM_UP if self.lr_share_of_peak <= _LOW_SHARE_OF_PEAK else _LOW_RATE))
+        return bool(self._lrs_so_far.max() <= (_LOW_IN_A_WARM_UP if is_warming_up else _LOW_LR))
 
     @cached_property
     def lr_jump(self) -> tuple[float, float] | None:
-        before, _ = lrs_around(self.run, self.row + 2)
+        """The learning rate before and after a jump just before the onset, or None if it made none."""
+        before = self._lrs_so_far
         if len(before) <= LEAST_READINGS:
             return None
-        usual, now = float(before[-_USUAL:-SHORT_WINDOW].max()), float(before[-SHORT_WINDOW:].max())
+        usual, now = float(before[-_USUAL:-_RECENT].max()), float(before[-_RECENT:].max())
         return (usual, now) if now > LR_JUMP * usual > 0 else None
 
     @cached_property
@@ -160,18 +186,17 @@ class OnsetContext:
 
     @cached_property
     def gradient_jump(self) -> tuple[float, float, Moment] | None:
+        """The usual gradient norm, its peak and where it rose, if it jumped just before the onset."""
         norm = self.run.first(Role.GRAD_NORM)
         end = norm.count_before(self.row + 1) if norm else 0
-        if norm is None or end <= SHORT_WINDOW + 2:
+        if norm is None or end <= _RECENT + 2:
             return None
-        earlier, recent = norm.value[max(0, end - _USUAL) : end - SHORT_WINDOW], norm.value[end - SHORT_WINDOW : end]
+        earlier, recent = norm.value[max(0, end - _USUAL) : end - _RECENT], norm.value[end - _RECENT : end]
         usual = median(earlier[np.isfinite(earlier)])
         high = np.flatnonzero(np.isfinite(recent) & (recent > _GRADIENT_JUMP * usual))
-        return (
-            (usual, float(recent[high].max()), norm.moment(end - SHORT_WINDOW + high[0]))
-            if len(high) and usual > 0
-            else None
-        )
+        if len(high) and usual > 0:
+            return usual, float(recent[high].max()), norm.moment(end - _RECENT + high[0])
+        return None
 
     @cached_property
     def just_resumed(self) -> bool:
@@ -180,15 +205,16 @@ class OnsetContext:
             return False
         resumes = np.array([whole.loss.count_before(row) for row in resume_rows(whole)])
         since = whole.loss.count_before(self.row) - resumes
-        return bool(((since >= 0) & (since <= SHORT_WINDOW)).any())
+        return bool(((since >= 0) & (since <= _RECENT)).any())
 
     @cached_property
     def steady_evaluation(self) -> str | None:
-        """The proof that the model stayed sound while its training loss was up."""
+        """A sentence that shows that the evaluation held steady while the training loss was up, or None."""
         evaluation, loss = self.measurements.evaluation, self.measurements.training
         if not (evaluation and loss) or self.symptom.curve is not loss or self.symptom.end:
             return None
-        split, onset = evaluation.series.count_before(self.row), loss.index_at(self.row)
+        split = evaluation.series.count_before(self.row)
+        onset = loss.index_at(self.row)
         # The first evaluations fall so fast that they would hide any harm.
         if not (1 < split < len(evaluation) and onset):
             return None
@@ -212,7 +238,7 @@ class OnsetContext:
         return None
 
     def context(self, with_gradients: bool) -> list[str]:
-        """What came just before, in words."""
+        """Sentences on what came just before the onset."""
         if self.run.mixture:
             return []
         notes = [self._last_loss()] if self.last_good and (self.job_stopped or self.rule is NAN) else []
@@ -222,26 +248,29 @@ class OnsetContext:
             usual, peak, at = self.gradient_jump
             notes.append(f"From {at}, the gradient norm rose from {change(usual, peak)}.")
         if self.lr_is_near_zero and self.readings_before and self.rule is NAN:
-            share, lr = self.lr_share_of_peak or 0, lrs_around(self.run, self.row + 2)[0][-1]
+            share = self.lr_share_of_peak or 0
+            lr = self._lrs_so_far[-1]
             low = number(lr) if self.setup.logs_lr else f"{share:.0%} of its peak"
             notes.append(f"The learning rate had only reached {low}, so it is unlikely to be too high.")
         return notes
 
     def _last_loss(self) -> str:
         assert self.last_good is not None
-        place = self.finite_loss.count_before(self.last_good.row)
-        value = float(self.finite_loss.value[place])
+        index = self.finite_loss.count_before(self.last_good.row)
+        value = float(self.finite_loss.value[index])
         note = f"The last {self.finite_loss.name} before it was {number(value)}, at {self.last_good}."
-        is_untrained = place == 0 and self.symptom.lasting and not self.job_stopped
+        is_untrained = index == 0 and self.symptom.lasting and not self.job_stopped
         if is_untrained and (classes := self.classes_of(value)):
             return f"{note} That is chance level for {classes:,} classes, as an untrained model's loss should be."
         return note
 
     def seconds_after(self) -> float | None:
+        """How long the job ran on after the onset, if its times show that."""
         loss = self.run.loss
         if loss is None or loss.time is None or self.readings_before >= len(loss) - 1:
             return None
+        gaps = np.diff(loss.time[self.readings_before :])
         # Times that go back are those of several bars, or of several launches.
-        if (np.diff(loss.time[self.readings_before :]) < 0).any():
+        if (gaps < 0).any():
             return None
-        return float(np.nan_to_num(np.diff(loss.time[self.readings_before :])).clip(0).sum())
+        return float(np.nan_to_num(gaps).clip(0).sum())

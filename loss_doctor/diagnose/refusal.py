@@ -9,7 +9,8 @@ from loss_doctor.model.ending import Outcome, ending_of
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Run, Sight, Sighting
 
-_MOST_CANDIDATES = 12
+_MOST_CANDIDATES = 12  # names that fit in one message
+_LONGEST_QUOTE = 200  # characters
 _PATTERN = r"--pattern 'it (?P<step>\d+) J (?P<loss>\S+)'"
 
 
@@ -23,7 +24,7 @@ def why_refused(run: Run, chosen_loss: str | None) -> str:
         reason = "the run finished, but logged no training loss"
     else:
         reason = "no training loss found, and no sign of trouble"
-    broken = [one.quote.text for one in run.sightings if one.sight is Sight.BROKEN_SERIES]
+    broken = [sighting.quote.text for sighting in run.sightings if sighting.sight is Sight.BROKEN_SERIES]
     if likeliest := next(iter((*broken, *run.candidates)), None):
         option = f"--loss{'=' if likeliest.startswith('-') else ' '}{shlex.quote(likeliest)}"
         advice = f"If {likeliest} is the loss, add {option}; or describe its lines with {_PATTERN}"
@@ -32,21 +33,22 @@ def why_refused(run: Run, chosen_loss: str | None) -> str:
 
 
 def signs_of_trouble(run: Run) -> list[str]:
-    signs = [describe(sighting) for sighting in run.sightings]
+    """Clauses on what looks wrong in a log whose loss was not found."""
+    signs = [_describe(sighting) for sighting in run.sightings]
     ending = ending_of(run)
     if ending.outcome is Outcome.INTERRUPTED:
-        signs = [describe(one) for one in run.sightings if one.sight is not Sight.TRACEBACK]
+        signs = [_describe(sighting) for sighting in run.sightings if sighting.sight is not Sight.TRACEBACK]
         signs.append("the job was interrupted, as by Ctrl-C")
     elif ending.failure and not signs:
-        signs.append(f"it ends with {ending.failure.culprit.text[:200]!r}")
+        signs.append(f"it ends with {ending.failure.culprit.text[:_LONGEST_QUOTE]!r}")
     return [*signs, "its tracker marks it as failed"] if Fact.MARKED_FAILED in run.facts else signs
 
 
-def describe(sighting: Sighting) -> str:
+def _describe(sighting: Sighting) -> str:
     sight, times, quote = sighting
     if sight is Sight.BROKEN_SERIES:
         return f"{quote.text} runs to NaN or past 1e30"
-    place = f"{'first ' if times > 1 else ''}on line {quote.line or 0:,}"
+    where = f"{'first ' if times > 1 else ''}on line {quote.line or 0:,}"
     if sight is Sight.TRACEBACK:
-        return f"it holds {counted(times, 'traceback')}, {place}"
-    return f"a loss stands beside NaN or infinity {counted(times, 'time')}, {place}: {quote.text!r}"
+        return f"it holds {counted(times, 'traceback')}, {where}"
+    return f"a loss stands beside NaN or infinity {counted(times, 'time')}, {where}: {quote.text!r}"

@@ -20,20 +20,20 @@ _ONCE_SETTLED = (Topic.GPU_MEMORY, Topic.SHARED_MEMORY, Topic.BAD_MEMORY_ACCESS,
 _BLOW_UPS = (NAN, DIVERGENCE, GRAD_NORM, LOSS_SCALE)
 
 
-def is_retryable(one: Observation, finding: Finding, measurements: Measurements) -> bool:
-    onset = OnsetContext(measurements, one.rule, one.symptom)
-    if one.rule in _BLOW_UPS:
+def is_retryable(observation: Observation, finding: Finding, measurements: Measurements) -> bool:
+    onset = OnsetContext(measurements, observation.rule, observation.symptom)
+    if observation.rule in _BLOW_UPS:
         is_a_mistake = any(cause.name in WHOLE_RUN_CAUSES and not cause.suspected for cause in finding.causes)
-        return not (onset.is_early or is_a_mistake or one.rolled_back)
-    if one.rule is CRASH:
+        return not (onset.is_early or is_a_mistake or observation.rolled_back)
+    if observation.rule is CRASH:
         return _is_curable_death(onset)
-    if one.rule is NEVER_STARTED:  # a log that merely ends there does not show that the job waited
+    if observation.rule is NEVER_STARTED:  # a log that merely ends there does not show that the job waited
         return bool(measurements.run.live or Tag.RECORDED in onset.tags)
-    return one.rule is HANG
+    return observation.rule is HANG
 
 
 def _is_curable_death(onset: OnsetContext) -> bool:
-    """An exception of the job's own would only be raised again."""
+    """Whether the error came from outside or by chance. An exception of the job's own would be raised again."""
     if Tag.AFTER_FINISHING in onset.tags or onset.error_says(Topic.CANCELLED) or onset.error_says(Topic.BUG):
         return False
     return (

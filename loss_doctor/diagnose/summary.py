@@ -23,23 +23,28 @@ _RECENT = 50  # readings that show the present pace
 
 def summary_of(findings: Sequence[Finding], measurements: Measurements, is_a_later_part: bool) -> str:
     if errors := [finding for finding in findings if finding.severity == "error"]:
-        return _sentence(next((one for one in errors if one.caused_by is None), errors[0]).message)
+        return _sentence(next((error for error in errors if error.caused_by is None), errors[0]).message)
     leads = [finding for finding in findings if finding.caused_by is None]
     by_rule = {finding.rule: finding for finding in leads}
     warnings = [finding for finding in leads if finding.severity == "warning"]
-    improved, doubt = assess_learning(measurements).improved, by_rule.get(INCONCLUSIVE.name)
+    improved = assess_learning(measurements).improved
+    doubt = by_rule.get(INCONCLUSIVE.name)
     is_unfinished = measurements.whole.live is not None or INCOMPLETE.name in by_rule
     if improved and not doubt and not measurements.run.mixture:
         warned = {finding.series for finding in warnings}
         also = [curve for curve in improved[1:] if curve.name not in warned and not curve.rise]
-        story = _progress([improved[0], *also], is_unfinished, PLATEAU.name in by_rule)
-        story = f"In the last part of the log: {story}" if is_a_later_part else story
-        story += f", but with a warning of {listed(finding.rule for finding in warnings)}" if warnings else ""
+        text = _progress([improved[0], *also], is_unfinished, PLATEAU.name in by_rule)
+        if is_a_later_part:
+            text = f"In the last part of the log: {text}"
+        if warnings:
+            text += f", but with a warning of {listed(finding.rule for finding in warnings)}"
     elif lead := next(iter(warnings), doubt):
-        story = lead.message
+        text = lead.message
     else:
-        story = "No rule found trouble, and nothing shows that the run learned"
-    return _sentence(f"{story}{_what_is_left(measurements.whole) if is_unfinished else ''}")
+        text = "No rule found trouble, and nothing shows that the run learned"
+    if is_unfinished:
+        text += _what_is_left(measurements.whole)
+    return _sentence(text)
 
 
 def _sentence(text: str) -> str:
@@ -47,6 +52,7 @@ def _sentence(text: str) -> str:
 
 
 def _progress(improved: Sequence[SeriesCurve], is_unfinished: bool, has_plateau: bool) -> str:
+    """Says how far the leading curve improved, whether it still does, and which others followed."""
     lead, *others = improved
     moved, moving = ("rose", "rising") if lead.higher_is_better else ("fell", "falling")
     is_at_its_best = len(lead) > _FEW_READINGS or lead.height.argmin() == len(lead) - 1
@@ -61,7 +67,7 @@ def _progress(improved: Sequence[SeriesCurve], is_unfinished: bool, has_plateau:
 
 
 def _how_far(curve: SeriesCurve) -> str:
-    """As logged, where noise is small beside the change. Otherwise one lucky batch could tell another story."""
+    """Words such as "from 5 to 2": logged values where noise is small, or else levels that no lucky batch sways."""
     if curve.height[0] - curve.height[-1] > (0 if len(curve) < LEAST_READINGS else _CLEAR_OF_NOISE * curve.noise):
         return f"from {number(curve.values[0])} to {number(curve.values[-1])}"
     for first in (curve.start, curve.early_median):
@@ -73,20 +79,25 @@ def _how_far(curve: SeriesCurve) -> str:
 
 
 def _what_is_left(run: Run) -> str:
+    """A clause on how far an unfinished run has got, or "" if its length is not known."""
     if (length := run.length) is None or length.reached >= length.total:
         return ""
-    place = f"; it is at {length.unit} {step_label(length.reached)} of {step_label(length.total)}"
+    reached = f"; it is at {length.unit} {step_label(length.reached)} of {step_label(length.total)}"
     seconds = _seconds_left(run)
-    return f"{place}, with about {duration(seconds)} left" if seconds else place
+    return f"{reached}, with about {duration(seconds)} left" if seconds else reached
 
 
 def _seconds_left(run: Run) -> float | None:
-    """At the pace of the latest readings."""
-    loss, length = run.loss, run.length
+    """The time to the end of the run, at the pace of the latest readings."""
+    loss = run.loss
+    length = run.length
     if loss is None or loss.time is None or length is None or len(loss) < 2:
         return None
-    places = loss.axis if loss.unit == length.unit else loss.epoch
-    if places is None or len(moves := np.flatnonzero(np.diff(places) > 0)[-_RECENT:] + 1) < 2:
+    progress = loss.axis if loss.unit == length.unit else loss.epoch
+    if progress is None:
         return None
-    pace = median(np.diff(loss.time[moves]) / np.diff(places[moves]))
+    moves = np.flatnonzero(np.diff(progress) > 0)[-_RECENT:] + 1
+    if len(moves) < 2:
+        return None
+    pace = median(np.diff(loss.time[moves]) / np.diff(progress[moves]))
     return pace * (length.total - length.reached) if 0 < pace < np.inf else None

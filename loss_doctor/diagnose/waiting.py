@@ -13,14 +13,18 @@ from loss_doctor.rules import CRASH, HANG, NEVER_STARTED
 from loss_doctor.rules.base import Skip
 from loss_doctor.settings import Settings
 
-_READ_THE_CLOCK = (HANG, NEVER_STARTED, CRASH)
+_TIMED_RULES = (HANG, NEVER_STARTED, CRASH)
 
 
 @np.errstate(all="ignore")
 def verdicts_by_the_clock(run: Run, settings: Settings) -> tuple[tuple[str, str], ...]:
-    """Cheap beside a diagnosis. While this and the log stay the same, so does the diagnosis."""
-    measurements, said = Measurements(run), list[tuple[str, str]]()
-    for rule in _READ_THE_CLOCK:
+    """The severity and message of each symptom of the rules that read the clock.
+
+    This is cheap beside a diagnosis. While it and the log stay the same, so does the diagnosis.
+    """
+    measurements = Measurements(run)
+    observed = []
+    for rule in _TIMED_RULES:
         with suppress(Skip):
-            said += [(one.severity, one.symptom.message) for one in judge(rule, measurements, settings).observed]
-    return tuple(said)
+            observed += judge(rule, measurements, settings).observed
+    return tuple((observation.severity, observation.symptom.message) for observation in observed)

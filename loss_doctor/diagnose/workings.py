@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.diagnose import stages_of
+from loss_doctor.diagnose.earlier_parts import stages_of
 from loss_doctor.diagnose.judging import judge
 from loss_doctor.display.wording import counted, number, step_label, times
 from loss_doctor.errors import LossDoctorError
@@ -20,24 +20,22 @@ from loss_doctor.rules.base import NoFinding, Rule, Skip
 from loss_doctor.settings import Settings
 from loss_doctor.stats.estimate import Interval
 
-_MOST_OF_A_RULE = 3
+_MOST_LINES_PER_RULE = 3  # the rest are only counted
 
 
 @np.errstate(all="ignore")
 def workings_of(run: Run, settings: Settings) -> Workings:
-    """Of its last stage, if it has several."""
+    """Describes the measurements and rulings of a run, or of its last stage if it has several."""
     whole = Measurements(run)
-    measurements = stages_of(run)[-1][1] if run.stages else whole
+    measurements = stages_of(run)[-1] if run.stages else whole
     curves = filter(None, (measurements.training, measurements.evaluation, measurements.metric, measurements.reward))
     facts = {curve.name: list(_described(curve)) for curve in curves}
     if facts:
         facts["the run"] = [f"took at least {step_label(measurements.steps)} steps"]
-        facts["the run"] += ["was resumed"] if measurements.is_resumed else []
-        facts["the run"] += (
-            [f"ends at chance level for {measurements.chance_level.classes:,} classes"]
-            if measurements.chance_level
-            else []
-        )
+        if measurements.is_resumed:
+            facts["the run"].append("was resumed")
+        if measurements.chance_level:
+            facts["the run"].append(f"ends at chance level for {measurements.chance_level.classes:,} classes")
     ending = whole.ending
     facts["the ending"] = [
         ending.outcome.name.lower().replace("_", " "),
@@ -50,8 +48,8 @@ def workings_of(run: Run, settings: Settings) -> Workings:
 
 
 def _described(curve: SeriesCurve) -> Iterator[str]:
-    for name, which in (("start", 0), ("best", curve.best_bin), ("end", -1)):
-        yield f"{name} {_with_bounds(curve.interval(curve.fit.fitted(which)))}"
+    for name, bin_index in (("start", 0), ("best", curve.best_bin), ("end", -1)):
+        yield f"{name} {_with_bounds(curve.interval(curve.fit.fitted(bin_index)))}"
     if curve.has_scale:
         gain, lowest, highest = curve.fall.share
         yield f"improved by {gain:.1%} ({lowest:.1%} to {highest:.1%}), with noise of {curve.noise:.1%}"
@@ -71,10 +69,11 @@ def _ruling(rule: Rule, measurements: Measurements, settings: Settings) -> list[
         judgement = judge(rule, measurements, settings)
     except (Skip, LossDoctorError) as refusal:
         return [f"not checked: {refusal}"]
-    lines = [f"{one.severity}: {one.symptom.message}" for one in judgement.observed]
+    lines = [f"{observation.severity}: {observation.symptom.message}" for observation in judgement.observed]
     for symptom, ruling in judgement.withheld:
         outcome = "in doubt" if ruling.level is Level.DOUBT else "silent"
         lines.append(f"{outcome}, because {ruling.reason}: {symptom.message}")
-    lines += [f"silent: {one.reason}" for one in judgement.others if isinstance(one, NoFinding)]
-    more = [f"and {len(lines) - _MOST_OF_A_RULE:,} more"] if len(lines) > _MOST_OF_A_RULE else []
-    return [*lines[:_MOST_OF_A_RULE], *more] or ["silent: the log has no sign of it"]
+    lines += [f"silent: {result.reason}" for result in judgement.others if isinstance(result, NoFinding)]
+    if len(lines) > _MOST_LINES_PER_RULE:
+        return [*lines[:_MOST_LINES_PER_RULE], f"and {len(lines) - _MOST_LINES_PER_RULE:,} more"]
+    return lines or ["silent: the log has no sign of it"]

@@ -15,18 +15,28 @@ from loss_doctor.model.ending import Ending, ending_of
 from loss_doctor.model.log import EventKind
 from loss_doctor.model.run import Role, Run, Series, TrainingKind, Trait
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import SHORT_WINDOW, median, sample
+from loss_doctor.stats.robust import median, sample
 
 LEAST_READINGS = 10  # that show both a level and its noise
-# Where a log counts something else, an epoch and a printed line are taken for at least this many steps.
-_STEPS_AN_EPOCH, _STEPS_A_READING = 20, 4
-_RESUMED_EPOCH = 0.5
-_FRESH = 0.8  # of the very first loss: an attempt that starts lower began from trained weights
+# Where a log does not count steps, an epoch and a printed line are taken for at least this many.
+_STEPS_PER_EPOCH = 20
+_STEPS_PER_READING = 4
+_RESUMED_EPOCH = 0.5  # a log that counts fractions of an epoch, and begins later than this, was resumed
+_RESUMED_INTERVALS = 5  # logging intervals; a fresh run prints its first reading sooner
+_FRESH_START = 0.8  # of the very first loss: an attempt that starts lower began from trained weights
 _SAME_RATIO = math.log(1.5)  # noise and a moment's learning change a ratio of two readings by less
+_LEAST_INTERVAL = 5  # steps; dividing by fewer could be mistaken for noise
+_LEAST_CLIMB = 5  # readings; a loss that peaks sooner was wrecked, and not warming up
+# A metric that leaps past 1 by this factor, this many times, is two different numbers under one name.
+_LEAP_RATIO = 5
+_LEAST_LEAPS = 5
 
 
 class Measurements:
-    """`whole` is the run as logged, and `run` is that without the readings which a restart overtook."""
+    """The curves of a run, and what they show together.
+
+    `whole` is the run as logged, and `run` is that without the readings which a restart overtook.
+    """
 
     def __init__(self, whole: Run, run: Run | None = None) -> None:
         self.whole = whole
@@ -42,14 +52,16 @@ class Measurements:
 
     @cached_property
     def loss(self) -> SeriesCurve | None:
-        """The main loss. In a log with no training loss, that may be an evaluation's."""
+        """The main loss, without an opening climb. In a log with no training loss, it may be an evaluation loss."""
         loss = curve_of(self.run.loss)
-        if loss is None or not (skipped := _warm_up(loss)):
-            return loss
-        return SeriesCurve(loss.series.select(np.arange(skipped, len(loss))))
+        if loss is None:
+            return None
+        skipped = _warm_up_length(loss)
+        return SeriesCurve(loss.series.select(np.arange(skipped, len(loss)))) if skipped else loss
 
     @property
     def training(self) -> SeriesCurve | None:
+        """The main loss, unless that is an evaluation loss."""
         return self.loss if self.loss and not self.loss.is_held_out else None
 
     @cached_property
@@ -60,10 +72,11 @@ class Measurements:
 
     @cached_property
     def metric(self) -> SeriesCurve | None:
-        """An accuracy, or else a score or an error rate. One on held-out data comes first."""
-        found = [finite for role in METRICS for one in self.run.with_role(role) if _is_a_share(finite := one.finite())]
-        found.sort(key=lambda series: Trait.HELD_OUT not in series.traits)
-        return SeriesCurve(found[0]) if found else None
+        """An accuracy, or else a score or an error rate. A metric on held-out data is preferred."""
+        logged = [series.finite() for role in METRICS for series in self.run.with_role(role)]
+        metrics = [series for series in logged if _is_valid_metric(series)]
+        metrics.sort(key=lambda series: Trait.HELD_OUT not in series.traits)
+        return SeriesCurve(metrics[0]) if metrics else None
 
     @cached_property
     def reward(self) -> SeriesCurve | None:
@@ -71,7 +84,8 @@ class Measurements:
 
     @cached_property
     def held_out_reward(self) -> SeriesCurve | None:
-        return curve_of(next((one for one in self.run.with_role(Role.REWARD) if Trait.HELD_OUT in one.traits), None))
+        rewards = self.run.with_role(Role.REWARD)
+        return curve_of(next((series for series in rewards if Trait.HELD_OUT in series.traits), None))
 
     @cached_property
     def grad_norm(self) -> SeriesCurve | None:
@@ -91,13 +105,17 @@ class Measurements:
         return [*losses, self.metric] if self.metric else losses
 
     def training_rose_with(self, held_out: SeriesCurve) -> bool:
-        """Since the best evaluation, and at least half as far. Then the model got worse on all data."""
-        training, rise = self.training, held_out.rise
+        """Whether the training loss rose too, since the best evaluation and at least half as far on a log scale.
+
+        The model then got worse on all data, which is not overfitting.
+        """
+        training = self.training
+        rise = held_out.rise
         if training is None or training.rise is None or rise is None:
             return False
-        then = training.level_until(held_out.moment(held_out.best_index).row)
+        level_at_best = training.level_until(held_out.moment(held_out.best_index).row)
         is_sure = training.rise.change.exceeds() is Certainty.SURE
-        return is_sure and training.ratio(training.end, then) > math.sqrt(rise.change.ratio)
+        return is_sure and training.ratio(training.end, level_at_best) > math.sqrt(rise.change.ratio)
 
     @cached_property
     def softmax_twice(self) -> Sign | None:
@@ -105,7 +123,7 @@ class Measurements:
 
     @cached_property
     def chance_level(self) -> ChanceLevel | None:
-        """Where the run ends no better than a guess."""
+        """The chance level at which the run ends, or None if it beats a guess or the log cannot tell."""
         return find_chance_level(self.run, self.training, self.evaluation, self.metric)
 
     @property
@@ -114,7 +132,7 @@ class Measurements:
 
     @property
     def reward_improved(self) -> bool:
-        """Whether it ends clearly above where it began, and has not collapsed."""
+        """Whether the reward ends clearly above where it began, and has not collapsed."""
         reward = self.reward
         return reward is not None and reward.net_fall.exceeds() >= Certainty.LIKELY and not collapse_of(reward)
 
@@ -128,8 +146,8 @@ class Measurements:
         evaluations = max((len(curve) for curve in self.progress_curves if curve.is_held_out), default=0)
         # Nobody evaluates after every step, so such a count is one of epochs.
         if logged[0].unit == "epoch" or evaluations >= counted - 1:
-            return max(counted * _STEPS_AN_EPOCH, len(logged[0]))
-        return counted * _STEPS_A_READING if logged[0].step is None else counted
+            return max(counted * _STEPS_PER_EPOCH, len(logged[0]))
+        return counted * _STEPS_PER_READING if logged[0].step is None else counted
 
     @cached_property
     def is_resumed(self) -> bool:
@@ -140,36 +158,39 @@ class Measurements:
         if any(event.row <= loss.row[0] for event in self.run.events_of(EventKind.RESUME)):
             return True
         if loss.row[0] != logged.row[0]:
-            return bool(abs(loss.value[0]) < _FRESH * abs(logged.value[0]))
+            return bool(abs(loss.value[0]) < _FRESH_START * abs(logged.value[0]))
         if loss.epoch is not None and loss.epoch[0] > 1:
             return True
         if loss.step is None or len(loss) < 2:
             return False
         # A log that begins several logging intervals in was resumed, or is the tail of a longer one.
         interval = median(np.diff(loss.axis[:LEAST_READINGS])) or float(loss.axis[-1] - loss.axis[0]) / len(loss)
-        return bool(loss.step[0] > max(SHORT_WINDOW * interval, _RESUMED_EPOCH if loss.step[0] % 1 else 1))
+        fresh_start = _RESUMED_EPOCH if loss.step[0] % 1 else 1
+        return bool(loss.step[0] > max(_RESUMED_INTERVALS * interval, fresh_start))
 
 
-def _warm_up(loss: SeriesCurve) -> int:
+def _warm_up_length(loss: SeriesCurve) -> int:
     """How many opening readings say nothing of the level, because the loss climbs before it learns."""
-    if len(loss) < SHORT_WINDOW or not loss.has_scale or loss.values[0] == 0:
+    if len(loss) < _LEAST_CLIMB or not loss.has_scale or loss.values[0] == 0:
         return 0
     # Trainers divide a sum by their logging interval, though the first sum may hold only one step.
     interval = loss.series.axis[2] - loss.series.axis[1]
-    if interval >= SHORT_WINDOW and abs(math.log(interval) - (loss.height[1] - loss.height[0])) < _SAME_RATIO:
+    if interval >= _LEAST_INTERVAL and abs(math.log(interval) - (loss.height[1] - loss.height[0])) < _SAME_RATIO:
         return 1
     if loss.rise is None or loss.rise.onset > 2:
         return 0
     # Detectors climb for a while, as does a mean over a window that is not yet full. A wreck differs: it comes at
     # once, and the loss does not go on learning after it.
-    peak = int(loss.fit.edges[loss.fit.level[: loss.fit.bin_of(loss.quarter_length) + 1].argmax()])
+    first_quarter = loss.fit.level[: loss.fit.bin_of(loss.quarter_length) + 1]
+    peak = int(loss.fit.edges[first_quarter.argmax()])
     fell_since = loss.quarters[0].value - loss.quarters[-1].value > _SAME_RATIO
-    return peak if peak >= SHORT_WINDOW and fell_since and loss.late_fall.exceeds() >= Certainty.LIKELY else 0
+    return peak if peak >= _LEAST_CLIMB and fell_since and loss.late_fall.exceeds() >= Certainty.LIKELY else 0
 
 
-def _is_a_share(metric: Series) -> bool:
-    """In range, and not two different numbers that were printed under one name."""
+def _is_valid_metric(metric: Series) -> bool:
+    """Whether the values are in a metric's range, and not two different numbers printed under one name."""
     values = sample(metric.value)
     if not len(values) or values.min() < 0 or (metric.value.max() > 100 and metric.role is not Role.ERROR_RATE):
         return False
-    return int(np.count_nonzero(values[1:] > np.maximum(1, SHORT_WINDOW * values[:-1]))) < SHORT_WINDOW
+    leaps = values[1:] > np.maximum(1, _LEAP_RATIO * values[:-1])
+    return int(np.count_nonzero(leaps)) < _LEAST_LEAPS

@@ -12,17 +12,20 @@ from loss_doctor.measure.series import SeriesCurve, Sign, curve_of
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role, Run
 
-_MOST_CLASSES = 1e6
-_NEAR_CHANCE = 0.05  # nats
+_MOST_CLASSES = 1e6  # more than any vocabulary has
+_NEAR_CHANCE = 0.05  # nats; a loss this far under ln(k) is still that of a guess
+_LEAST_ACCURACY_GAIN = 0.05  # that shows that a model has learned since its first reading
 # Uneven classes and luck lift a guess's accuracy by up to this share of 1/k, within these limits.
-_LUCKY_SHARE, _LUCKY, _LEAST_LUCK = 0.5, 0.07, 0.01
-# With no accuracy to confirm it, a loss must be this close to ln(k), for a count of classes that is common.
-_AT_CHANCE, _USUAL_CLASS_COUNTS = 0.025, (2, 10, 100, 1000)
-_EXACTLY = 0.004  # of ln(k)
+_LUCKY_SHARE = 0.5
+_LEAST_LUCK, _MOST_LUCK = 0.01, 0.07
+# With no accuracy to confirm it, a loss must be within this share of ln(k), for a count of classes that is common.
+_AT_CHANCE = 0.025
+_USUAL_CLASS_COUNTS = (2, 10, 100, 1000)
+_EXACTLY_AT_CHANCE = 0.004  # of ln(k): too close to be a coincidence
 _DROP_TO_CHANCE = 0.3  # the most that an untrained classifier falls on its way to ln(k)
-_LEAST_READINGS = 20
+_LEAST_READINGS = 20  # that show where a loss has settled
 # In nats: how closely a saturated second softmax meets its formula, from below and from above.
-_BELOW, _ABOVE = 0.03, 0.06
+_SLACK_BELOW, _SLACK_ABOVE = 0.03, 0.06
 _SHARP_FLOOR = 0.005  # nats; batch after batch lands on a floor, and only passes through any other level
 
 
@@ -35,37 +38,46 @@ class ChanceLevel(NamedTuple):
 def find_chance_level(
     run: Run, training: SeriesCurve | None, evaluation: SeriesCurve | None, metric: SeriesCurve | None
 ) -> ChanceLevel | None:
-    """The guess that the run ends no better than: an accuracy of 1/k, and a loss of ln(k) or more."""
-    loss = (evaluation if metric and metric.is_held_out else None) or training or evaluation
+    """Returns the chance level at which the run ends, an accuracy of 1/k and a loss of ln(k) or more, or None."""
+    # The loss that was measured on the same data as the metric is preferred.
+    loss = (evaluation or training) if metric and metric.is_held_out else (training or evaluation)
     if loss is None:
         return None
-    level = loss.late_median
     if metric is None or metric.series.role is not Role.ACCURACY:
-        fitting = (k for k in _USUAL_CLASS_COUNTS if abs(level / math.log(k) - 1) < _AT_CHANCE)
-        if (classes := next(fitting, None)) is None or loss.fall.share.low >= _DROP_TO_CHANCE:
-            return None
-        # An even guess loses the same on every batch. A model that learned does better on some than on others.
-        is_confirmed = max(abs(level / math.log(classes) - 1), loss.noise) < _EXACTLY
-        return ChanceLevel(classes, by_accuracy=False, is_confirmed=is_confirmed)
-    right, by_level = metric.share_correct(metric.late_median), round(math.exp(min(level, math.log(_MOST_CLASSES))))
-    for classes in (by_level, class_count(run) or 0):
-        if classes < 2 or level < math.log(classes) - _NEAR_CHANCE or not is_a_guess(right, classes):
+        return _by_loss_alone(loss)
+    return _by_accuracy(run, loss, metric)
+
+
+def _by_loss_alone(loss: SeriesCurve) -> ChanceLevel | None:
+    level = loss.late_median
+    classes = next((k for k in _USUAL_CLASS_COUNTS if abs(level / math.log(k) - 1) < _AT_CHANCE), None)
+    if classes is None or loss.fall.share.low >= _DROP_TO_CHANCE:
+        return None
+    # An even guess loses the same on every batch. A model that learned does better on some than on others.
+    is_confirmed = max(abs(level / math.log(classes) - 1), loss.noise) < _EXACTLY_AT_CHANCE
+    return ChanceLevel(classes, by_accuracy=False, is_confirmed=is_confirmed)
+
+
+def _by_accuracy(run: Run, loss: SeriesCurve, metric: SeriesCurve) -> ChanceLevel | None:
+    level = loss.late_median
+    accuracy = metric.share_correct(metric.late_median)
+    classes_by_level = round(math.exp(min(level, math.log(_MOST_CLASSES))))
+    for classes in (classes_by_level, class_count(run) or 0):
+        if classes < 2 or level < math.log(classes) - _NEAR_CHANCE or not is_a_guess(accuracy, classes):
             continue
         # An untrained model guesses too. One that climbed to 1/k from far below has more than k classes.
-        has_climbed = metric.share_correct(metric.start) < right - 2 * _LUCKY and loss.start > level * (
-            1 + _DROP_TO_CHANCE
-        )
-        if not has_climbed:
+        began_far_below = metric.share_correct(metric.start) < accuracy - 2 * _MOST_LUCK
+        if not (began_far_below and loss.start > level * (1 + _DROP_TO_CHANCE)):
             return ChanceLevel(classes, by_accuracy=True)
     return None
 
 
 def is_a_guess(accuracy: float, classes: int) -> bool:
-    return abs(accuracy - 1 / classes) <= min(max(_LUCKY_SHARE / classes, _LEAST_LUCK), _LUCKY)
+    return abs(accuracy - 1 / classes) <= min(max(_LUCKY_SHARE / classes, _LEAST_LUCK), _MOST_LUCK)
 
 
 def class_count(run: Run) -> int | None:
-    """As the log states it, or else from the ln(k) at which an untrained classifier starts."""
+    """The number of classes that the log states, or else the k of the ln(k) at which the loss starts."""
     if stated := run.facts.get(Fact.VOCABULARY):
         return int(stated) if int(stated) > 1 else None
     first = float(run.loss.value[0]) if run.loss else math.nan
@@ -75,7 +87,10 @@ def class_count(run: Run) -> int | None:
 def second_softmax(
     run: Run, loss: SeriesCurve | None, evaluation: SeriesCurve | None, metric: SeriesCurve | None
 ) -> Sign | None:
-    """With probabilities for logits, a sure model loses ln(e + k - 1), less 1 for each right answer."""
+    """Returns a sign if the loss is what a softmax applied twice would give.
+
+    With probabilities for logits, a confident model has a loss of ln(e + k - 1), less its accuracy.
+    """
     classes = class_count(run)
     if classes is None or loss is None or len(loss) < _LEAST_READINGS:
         return None
@@ -85,24 +100,25 @@ def second_softmax(
     if loss.values.min() < ceiling - 1 - _SHARP_FLOOR or loss.values.max() > ceiling + _SHARP_FLOOR:
         return None
     paired = evaluation if evaluation and metric.is_held_out else loss
-    level, right = paired.late_median, metric.share_correct(metric.late_median)
+    level = paired.late_median
+    accuracy = metric.share_correct(metric.late_median)
     # A first loss gives the classes only if the model was untrained, and then it is ln(k) or much was learned since.
     is_exact = abs(loss.values[0] - math.log(classes)) <= 2 * _SHARP_FLOOR
-    began_untrained = is_exact or right > _first_accuracy(run) + _NEAR_CHANCE
-    fits = -_BELOW <= level + right - ceiling <= _ABOVE and level >= _fano_bound(right, classes) + _NEAR_CHANCE
-    if not (began_untrained and fits):
+    began_untrained = is_exact or accuracy > _first_accuracy(run) + _LEAST_ACCURACY_GAIN
+    fits_formula = -_SLACK_BELOW <= level + accuracy - ceiling <= _SLACK_ABOVE
+    if not (began_untrained and fits_formula and level >= _fano_bound(accuracy, classes) + _NEAR_CHANCE):
         return None
     text = (
-        f"{paired.name} settled at {about(level)}, too high beside {metric.name} of {about(metric.late_median)}, and just "
-        f"what a second softmax over {classes:,} classes gives"
+        f"{paired.name} settled at {about(level)}, too high beside {metric.name} of {about(metric.late_median)}, "
+        f"and just what a second softmax over {classes:,} classes gives"
     )
     return Sign(loss.moment(0), loss.name, text)
 
 
 def _first_accuracy(run: Run) -> float:
-    """On any data. The first evaluation may come when all has been learned."""
-    found = filter(None, map(curve_of, run.with_role(Role.ACCURACY)))
-    return min(accuracy.share_correct(accuracy.values[0]) for accuracy in found)
+    """The lowest first reading of any accuracy, since the first evaluation may come when all has been learned."""
+    accuracies = filter(None, map(curve_of, run.with_role(Role.ACCURACY)))
+    return min(accuracy.share_correct(accuracy.values[0]) for accuracy in accuracies)
 
 
 def _fano_bound(accuracy: float, classes: int) -> float:

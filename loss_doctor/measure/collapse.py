@@ -10,8 +10,8 @@ from loss_doctor.measure.curve import Curve
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import stretches
 
-LOST_SHARE = 0.7
-LEAST_REWARDS = 6
+LOST_SHARE = 0.7  # of what the reward had won; a smaller loss is a setback
+LEAST_REWARDS = 6  # readings, to show both a level and a fall from it
 _LEAST_DOWN = 3  # readings; fewer may be an unlucky batch
 _LEAST_NOISES = 3.0  # times the scatter of single readings; a smaller fall must be sure
 _LEAST_GAIN = 0.25  # of the best level; a run that gained less has little to lose but what it came with
@@ -23,27 +23,33 @@ class Collapse(NamedTuple):
     onset: int  # where the fall began
     best: float
     end: float
-    down: int  # readings in the lower half of the fall
+    readings_down: int  # readings in the lower half of the fall
     longest_dip: int  # readings in an earlier fall as deep, from which it came back
-    rose: bool
+    had_risen: bool  # well above its start, before the fall
     certainty: Certainty  # that it is more than a dip
 
 
 def collapse_of(reward: Curve | None, lost_share: float = LOST_SHARE) -> Collapse | None:
-    if reward is None or (rise := reward.rise) is None or rise.change.exceeds() < Certainty.LIKELY:
+    """Returns the fall in which a reward lost this share of its gain and stayed down, or None."""
+    if reward is None or reward.rise is None:
         return None
-    if rise.change.exceeds() < Certainty.SURE and rise.change.estimate.value < _LEAST_NOISES * reward.noise:
+    fall = reward.rise  # a curve's "rise" is a turn for the worse
+    certainty = fall.change.exceeds()
+    if certainty < Certainty.LIKELY:
         return None
-    rose = rise.best - reward.start > _LEAST_GAIN * abs(rise.best)
-    had = rise.best - reward.start if rose else rise.best
+    if certainty < Certainty.SURE and fall.change.estimate.value < _LEAST_NOISES * reward.noise:
+        return None
+    had_risen = fall.best - reward.start > _LEAST_GAIN * abs(fall.best)
+    at_stake = fall.best - reward.start if had_risen else fall.best
     fit = reward.fit
     halfway = (fit.level[reward.best_bin] + fit.level[-1]) / 2
-    starts, stops = (fit.edges[bins] for bins in stretches(fit.level < halfway))
-    if not len(stops):
+    good_starts, good_stops = (fit.edges[bins] for bins in stretches(fit.level < halfway))
+    if not len(good_stops):
         return None
-    down, longest_dip = len(reward) - int(stops[-1]), int(np.max(starts[1:] - stops[:-1], initial=0))
-    if not 0 < lost_share * had <= rise.best - rise.end or down < _LEAST_DOWN:
+    readings_down = len(reward) - int(good_stops[-1])
+    if not 0 < lost_share * at_stake <= fall.best - fall.end or readings_down < _LEAST_DOWN:
         return None
-    outlasts_a_dip = down >= max(_LEAST_SHARE_OF_RUN * len(reward), _OUTLASTS * longest_dip)
-    certainty = rise.change.exceeds() if outlasts_a_dip else Certainty.LIKELY
-    return Collapse(rise.onset, rise.best, rise.end, down, longest_dip, rose, certainty)
+    longest_dip = int(np.max(good_starts[1:] - good_stops[:-1], initial=0))
+    if readings_down < max(_LEAST_SHARE_OF_RUN * len(reward), _OUTLASTS * longest_dip):
+        certainty = Certainty.LIKELY
+    return Collapse(fall.onset, fall.best, fall.end, readings_down, longest_dip, had_risen, certainty)

@@ -34,11 +34,16 @@ _TOO_SLIGHT = 0.002  # a smooth curve is sure to fall by even this share, though
 _CAUTION = 5.0
 # A rise is under way once it has come this share of the way. One that comes so far in a few readings is abrupt.
 _UNDER_WAY = 0.25
-_FOOT_OF_A_STEP = 0.1  # of its height
-_LEAST_TO_CORRELATE = 30  # readings
-_SHORT = 50  # readings
+_FOOT_OF_A_STEP = 0.1  # of its height, at which a step counts as begun
+_LEAST_TO_CORRELATE = 30  # readings; fewer cannot show that neighbours share their noise
+_SMOOTHING_LAG = 5  # readings; a moving average moves further over these than over one, and raw noise does not
+_LEAST_MOVES = 5  # changes of value, before the smallest is taken for the resolution
+_LEAST_TO_TURN = 5  # readings, to hold a level on either side of a turn
+_ONSET_MARGIN = 5  # bins on either side of a cut in the fit, among which the true onset is sought
+_SHORT = 50  # readings; in no more than these, a blow-up can pass for noise
 _MOST_NOISE = 1.0  # in height; not even the loss of single samples scatters much more
 _VERY_SHORT = 12  # readings; from more, the noise can be estimated well enough
+_LEAST_RANGE = 1e-9  # of the level; keeps a constant series at some distance from perfection
 
 
 class Change(NamedTuple):
@@ -52,13 +57,16 @@ class Change(NamedTuple):
         return math.exp(min(self.estimate.value, math.log(LARGEST)))
 
     def exceeds(self, ratio: float = 1.0) -> Certainty:
+        """How sure it is that the change is greater than this ratio."""
         return self.estimate.exceeds(math.log(ratio), self.tries)
 
 
 class Fall(Change):
+    """A change for the better."""
+
     @property
     def share(self) -> Interval:
-        """Of the level that it fell from."""
+        """The fall as a share of the level that it began at, with its confidence interval."""
         return Interval(*(-math.expm1(-max(step, -math.log(LARGEST))) for step in self.estimate.interval()))
 
 
@@ -94,17 +102,19 @@ class Curve:
         else:
             # A loss may explode later on, so its range is that of its opening.
             opening = costs if higher_is_better else costs[: max(self.quarter_length, 2)]
-            self._origin = lowest - max(float(opening.max()) - lowest, abs(lowest) * 1e-9) or -1.0
+            span = max(float(opening.max()) - lowest, abs(lowest) * _LEAST_RANGE)
+            self._origin = (lowest - span) or -1.0
         distance = costs - self._origin
-        if not distance.all():
-            distance = np.maximum(distance, max(distance[distance > 0].min(initial=1) / 2, np.finfo(float).tiny))
+        if not distance.all():  # a perfect reading has no logarithm
+            smallest = distance[distance > 0].min(initial=1)
+            distance = np.maximum(distance, max(smallest / 2, np.finfo(float).tiny))
         self.height: Floats = np.log(distance)
 
     def __len__(self) -> int:
         return len(self.values)
 
     def value_of(self, height: float) -> float:
-        """In the series' own units. A fitted line can overshoot, so this is kept within the readings."""
+        """Converts a height to the series' own units, within the readings' range: a fitted line can overshoot."""
         lowest, highest = self._range
         return min(max(self._sign * (float(np.exp(height)) + self._origin), lowest), highest)
 
@@ -117,18 +127,20 @@ class Curve:
         return (self._sign * value - self._origin) / max(self._sign * reference - self._origin, 1 / LARGEST)
 
     def interval(self, level: Estimate) -> Interval:
+        """Converts an estimated height to a confidence interval in the series' own units."""
         value, *bounds = (self._sign * (float(np.exp(height)) + self._origin) for height in level.interval())
         return Interval(value, min(bounds), max(bounds))
 
     @cached_property
     def resolution(self) -> float:
-        """The smallest step that it takes, if it takes few: that of its last printed digit, or of one right answer."""
+        """The smallest change between readings, such as one printed digit or one right answer. 0 if none repeat."""
         steps = np.abs(np.diff(self.values[-SAMPLE_SIZE:]))
         moves = steps[steps > 0]
-        return float(moves.min()) if SHORT_WINDOW <= len(moves) < len(steps) else 0.0
+        return float(moves.min()) if _LEAST_MOVES <= len(moves) < len(steps) else 0.0
 
     @cached_property
     def fit(self) -> Segmentation:
+        """Straight pieces fitted to the heights, which it groups into bins of neighbouring readings."""
         return Segmentation(self.height, self.resolution)
 
     @cached_property
@@ -146,9 +158,9 @@ class Curve:
     def is_smoothed(self) -> bool:
         """Whether neighbouring readings share their noise, as those of a moving average do."""
         late = self.height[self.quarter_length :][-SAMPLE_SIZE:]  # the bend of the opening descent would look the same
-        return len(late) >= _LEAST_TO_CORRELATE and spread(late[SHORT_WINDOW:] - late[:-SHORT_WINDOW]) > math.sqrt(
-            2
-        ) * spread(np.diff(late))
+        if len(late) < _LEAST_TO_CORRELATE:
+            return False
+        return spread(late[_SMOOTHING_LAG:] - late[:-_SMOOTHING_LAG]) > math.sqrt(2) * spread(np.diff(late))
 
     @cached_property
     def final_repeats(self) -> int:
@@ -181,37 +193,42 @@ class Curve:
         """The median of the last quarter, which is steadier than `end`."""
         return median(sample(self.values[-self.quarter_length :]))
 
-    def level_at(self, reading: int) -> float:
-        return self.value_of(self.fit.level[self.fit.bin_of(min(reading, len(self) - 1))])
+    def level_at(self, index: int) -> float:
+        """The fitted level at a reading, in the series' own units."""
+        return self.value_of(self.fit.level[self.fit.bin_of(min(index, len(self) - 1))])
 
     @cached_property
     def quarters(self) -> list[Estimate]:
-        """Those of a very short series overlap, so that the last is always its end."""
+        """The mean height of each quarter. In a very short series they overlap, so that the last is always its end."""
         starts = np.linspace(0, len(self) - self.quarter_length, 4).round().astype(int).tolist()
         return [self.fit.mean(start, start + self.quarter_length) for start in starts]
 
     @cached_property
     def fall(self) -> Fall:
-        """From the opening to the best later quarter."""
+        """The fall from the opening to the best later quarter."""
         return self.fall_from(0)
 
     @cached_property
     def net_fall(self) -> Fall:
-        """From the opening to the last quarter."""
+        """The fall from the opening to the last quarter."""
         return self.fall_from(0, to_the_end=True)
 
-    def fall_from(self, reading: int, to_the_end: bool = False) -> Fall:
-        """A run may learn in its first readings or over its whole length, so openings of each size are tried."""
-        reading = min(reading, len(self) - 1)
-        later = self.quarters[3 if to_the_end or len(self) < 4 else min(1 + 4 * reading // len(self), 3) :]
-        bottom = min(later, key=lambda level: level.value)
-        sizes = [*(4**power for power in range(int(math.log(self.quarter_length, 4)) + 1)), self.quarter_length]
-        falls = [self.fit.mean(reading, min(reading + size, len(self))).minus(bottom) for size in sorted(set(sizes))]
+    def fall_from(self, index: int, to_the_end: bool = False) -> Fall:
+        """The fall from a reading to the best later quarter, or to the last.
+
+        A run may learn in its first readings or over its whole length, so starting windows of each size are tried.
+        """
+        index = min(index, len(self) - 1)
+        next_quarter = 3 if to_the_end or len(self) < 4 else min(1 + 4 * index // len(self), 3)
+        bottom = min(self.quarters[next_quarter:], key=lambda level: level.value)
+        powers_of_four = (4**power for power in range(int(math.log(self.quarter_length, 4)) + 1))
+        sizes = sorted({*powers_of_four, self.quarter_length})
+        falls = [self.fit.mean(index, min(index + size, len(self))).minus(bottom) for size in sizes]
         return Fall(max(falls, key=lambda fall: fall.value - SIGNIFICANT * fall.error), len(falls))
 
     @cached_property
     def late_fall(self) -> Fall:
-        """From the third quarter to the last: whether it was still improving."""
+        """The fall from the third quarter to the last, which shows whether the run was still improving."""
         return Fall(self.quarters[2].minus(self.quarters[3]))
 
     @property
@@ -221,35 +238,38 @@ class Curve:
 
     @cached_property
     def falls_in_order(self) -> Certainty:
+        """How surely the order of the readings shows a fall. Only a very short series is tested so."""
         return falls_in_order(self.height) if len(self) <= _VERY_SHORT else Certainty.UNSUPPORTED
 
     @cached_property
     def rise(self) -> Rise | None:
-        """From the best level to the end, if that is at least possible beside the noise."""
-        rises = filter(None, (self._fitted_rise(), self._break_away(), self._turn()))
+        """The rise from the best level to the end, or None if noise explains it. Of three estimates, the surest."""
+        rises = filter(None, (self._fitted_rise(), self._rise_by_order(), self._rise_after_turn()))
         return max(rises, key=lambda rise: rise.change.exceeds(), default=None)
 
-    def _turn(self) -> Rise | None:
-        """A few readings are fitted by one line even if they turn. So the last two are set against the best two."""
+    def _rise_after_turn(self) -> Rise | None:
+        """Compares the last two readings with the best two, since a few are fitted by one line even if they turn."""
         best = int(self.height.argmin())
-        if not SHORT_WINDOW <= len(self) <= _VERY_SHORT or not 0 < best < len(self) - 2:
+        if not _LEAST_TO_TURN <= len(self) <= _VERY_SHORT or not 0 < best < len(self) - 2:
             return None
         low = (self.height[best] + min(self.height[best - 1], self.height[best + 1])) / 2
         end = float(self.height[-2:].mean())
         change = Change(Estimate(end - low, self.noise, self.fit.degrees))
-        levels = self.value_of(low), self.value_of(low), self.value_of(end)
-        rise = Rise(best + 1, len(self) - best - 1, *levels, False, change)
+        level = self.value_of(low)
+        rise = Rise(best + 1, len(self) - best - 1, level, level, self.value_of(end), abrupt=False, change=change)
         return rise if change.exceeds() > Certainty.UNSUPPORTED else None
 
-    def _break_away(self) -> Rise | None:
-        """In a short series a blow-up is most of what passes for noise. So go by order: all after it top all before.
+    def _rise_by_order(self) -> Rise | None:
+        """Finds an onset after which every reading is higher than all before it.
 
-        What comes before may be one reading: a fine-tune's first is its baseline.
+        In a short series a blow-up is most of what passes for noise, so only the order shows it. What comes before may
+        be one reading: a fine-tune's first is its baseline.
         """
-        if not SHORT_WINDOW <= len(self) <= _SHORT:
+        if not _LEAST_TO_TURN <= len(self) <= _SHORT:
             return None
-        highest, lowest = np.maximum.accumulate(self.height), np.minimum.accumulate(self.height[::-1])[::-1]
-        gaps = lowest[1:-2] - highest[:-3]
+        highest_so_far = np.maximum.accumulate(self.height)
+        lowest_from_here = np.minimum.accumulate(self.height[::-1])[::-1]
+        gaps = lowest_from_here[1:-2] - highest_so_far[:-3]
         if gaps.max() <= 0:
             return None
         onset = int(gaps.argmax()) + 1
@@ -265,17 +285,20 @@ class Curve:
         return rise if change.exceeds() >= Certainty.LIKELY else None
 
     def _fitted_rise(self) -> Rise | None:
-        fit, floor = self.fit, self.floor
+        """Compares the end of the fit with its best level."""
+        fit = self.fit
+        floor = self.floor
         change = Change(fit.fitted(-1).minus(fit.fitted(self.best_bin)), tries=len(fit.cuts) - 1)
         if change.estimate.value <= 0 or change.exceeds() is Certainty.UNSUPPORTED:
             return None
-        steps, size = np.diff(floor), change.estimate.value
+        steps = np.diff(floor)
+        size = change.estimate.value
         # One step that makes most of the rise dates it, whatever drift came first.
         if steps.max() > size / 2:
             last_low = steps.argmax()
         else:
             last_low = np.flatnonzero(floor <= fit.level[self.best_bin] + _UNDER_WAY * size)[-1]
-        onset, before, abrupt = self._departure(int(last_low) + 1, size)
+        onset, before, abrupt = self._locate_onset(int(last_low) + 1, size)
         return Rise(onset, len(self) - onset, self.best, self.value_of(before), self.end, abrupt, change)
 
     def lost_share(self, rise: Rise, since: int = 0) -> float:
@@ -283,24 +306,33 @@ class Curve:
         progress = self._sign * (self.level_at(since) - rise.best)
         return self._sign * (rise.end - rise.best) / progress if progress > 0 else math.inf
 
-    def _departure(self, under_way: int, rise: float) -> tuple[int, float, bool]:
-        """The onset of the piece that holds this bin, the height before it, and whether it came at once."""
+    def _locate_onset(self, risen_bin: int, size: float) -> tuple[int, float, bool]:
+        """Dates a rise of this size that is under way in this bin.
+
+        Returns the index of its first reading, the height before it, and whether it came at once.
+        """
         fit = self.fit
-        first = max(cut for cut in (1, *fit.cuts) if cut <= under_way)
-        low, high = max(first - SHORT_WINDOW, 0), min(under_way + SHORT_WINDOW, len(fit.level))
-        lowest = np.minimum.accumulate(fit.level[np.minimum(np.arange(low, high), first - 1)])
-        start, noise, before = int(fit.edges[low]), float(fit.noise[low]), float(lowest[-1])
-        excess = self.height[start : fit.edges[high]] - np.repeat(lowest, fit.sizes[low:high])
-        lift = median(fit.level[under_way:high]) - before
-        onset = _crossing(excess, lift / 2)
-        jump = median(excess[onset : onset + SHORT_WINDOW]) - median(excess[max(0, onset - SHORT_WINDOW) : onset])
-        abrupt = jump > max(_UNDER_WAY * rise, min(lift, rise) / 2)
+        piece_start = max(cut for cut in (1, *fit.cuts) if cut <= risen_bin)
+        low, high = max(piece_start - _ONSET_MARGIN, 0), min(risen_bin + _ONSET_MARGIN, len(fit.level))
+        # The baseline follows the fit down until the rising piece begins, and then stays level.
+        baseline = np.minimum.accumulate(fit.level[np.minimum(np.arange(low, high), piece_start - 1)])
+        before = float(baseline[-1])
+        start = int(fit.edges[low])
+        excess = self.height[start : fit.edges[high]] - np.repeat(baseline, fit.sizes[low:high])
+        lift = median(fit.level[risen_bin:high]) - before
+        halfway = _crossing(excess, lift / 2)
+        just_before = median(excess[max(0, halfway - SHORT_WINDOW) : halfway])
+        jump = median(excess[halfway : halfway + SHORT_WINDOW]) - just_before
+        abrupt = jump > max(_UNDER_WAY * size, min(lift, size) / 2)
         # A step may take a few readings to complete, and a ramp is under way long before one reading could show it.
-        bar = max(SIGNIFICANT * noise, _FOOT_OF_A_STEP * lift) if abrupt else noise + SIGNIFICANT * fit.error[first - 1]
-        onset = _crossing(excess, min(bar, lift / 2))
-        return start + onset, before, abrupt
+        noise = float(fit.noise[low])
+        if abrupt:
+            threshold = max(SIGNIFICANT * noise, _FOOT_OF_A_STEP * lift)
+        else:
+            threshold = noise + SIGNIFICANT * fit.error[piece_start - 1]
+        return start + _crossing(excess, min(threshold, lift / 2)), before, abrupt
 
 
-def _crossing(excess: Floats, bar: float) -> int:
-    """The reading from which most lie above the bar."""
-    return max(1, best_split(np.sign(excess - bar)))
+def _crossing(excess: Floats, threshold: float) -> int:
+    """The index from which most readings lie above the threshold."""
+    return max(1, best_split(np.sign(excess - threshold)))

@@ -7,12 +7,15 @@ import numpy as np
 from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.run import Run, Series
 
-_ROUNDING = 1e-6
+_ROUNDING = 1e-6  # a fractional epoch that is this far past a whole number is still that number
 
 
 def epochs_completed(run: Run, rows: Ints) -> Floats | None:
     """How often the data had been gone through in full before each row. None where the log counts no epochs."""
-    if run.epochs is None or not len(counter := run.epochs.select(np.isfinite(run.epochs.value))):
+    if run.epochs is None:
+        return None
+    counter = run.epochs.select(np.isfinite(run.epochs.value))
+    if not len(counter):
         return None
     epoch = np.nan_to_num(counter.latest(rows), nan=counter.value[0])
     # Whole epochs are numbered from 0 or from 1. In fractions, 1.0 is the end of the first.
@@ -26,6 +29,6 @@ def is_in_first_epoch(run: Run, row: int) -> bool | None:
 
 
 def epoch_starts(run: Run, series: Series) -> Ints:
-    """The first reading of each epoch but the first."""
+    """The index of the first reading of each epoch but the first."""
     done = epochs_completed(run, series.row)
     return np.zeros(0, np.int64) if done is None else np.flatnonzero(np.diff(done) > 0) + 1

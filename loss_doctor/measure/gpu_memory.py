@@ -35,20 +35,21 @@ class GpuMemory(NamedTuple):
 
     @property
     def taken_by_others(self) -> float:
-        """In bytes."""
+        """The bytes in use that this job's PyTorch does not hold."""
         return self.capacity.size - self.free.size - self.allocated.size - self.unused
 
 
 def gpu_memory_in(events: Iterable[Event]) -> GpuMemory | None:
+    """Returns the sizes from the first out-of-memory error that gives them all, or None."""
     for event in events:
-        found = {name: _amount(match) for name, form in _WORDINGS.items() if (match := re.search(form, event.text))}
-        unused, reserved = found.pop("unused", None), found.pop("reserved", None)
-        if len(found) < len(GpuMemory._fields) - 1 or not found["capacity"].size:
+        amounts = {name: _amount(match) for name, form in _WORDINGS.items() if (match := re.search(form, event.text))}
+        unused, reserved = amounts.pop("unused", None), amounts.pop("reserved", None)
+        if len(amounts) < len(GpuMemory._fields) - 1 or not amounts["capacity"].size:
             continue
         if unused:
-            return GpuMemory(**found, unused=unused.size)
+            return GpuMemory(**amounts, unused=unused.size)
         if reserved:
-            return GpuMemory(**found, unused=reserved.size - found["allocated"].size)
+            return GpuMemory(**amounts, unused=reserved.size - amounts["allocated"].size)
     return None
 
 

@@ -11,31 +11,39 @@ from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role, Run
 from loss_doctor.stats.robust import SAMPLE_SIZE, SHORT_WINDOW, median, quantile
 
-_LEAST_NORMS = 30
+_LEAST_NORMS = 30  # readings, to tell a trend in the norm from its scatter
+_LEAST_ZEROS = 10  # readings; fewer may be the start of a warm-up
+_FIRST_MOVES = 5  # in which a running sum must already grow
 # Independent norms move the same way twice in a row a third of the time, and a sum at least half of it.
 _PERSISTENT = 0.5
 _PILED_UP = 4.0  # times the first norm; a fresh gradient seldom lasts at more than two or three
 _DEAD = 0.2  # of the norm that training began with
 
 
-def all_zero(run: Run, role: Role, least: int = 2 * SHORT_WINDOW) -> Sign | None:
-    series = None if role is Role.LEARNING_RATE and Fact.ROUNDED_RATE in run.facts else run.first(role)
-    if series is None or len(series) < least or series.value.any():
+def all_zero(run: Run, role: Role, least_readings: int = _LEAST_ZEROS) -> Sign | None:
+    """Returns a sign if the series with this role was 0 throughout, and not just rounded to 0."""
+    if role is Role.LEARNING_RATE and Fact.ROUNDED_RATE in run.facts:
+        return None
+    series = run.first(role)
+    if series is None or len(series) < least_readings or series.value.any():
         return None
     return Sign(series.moment(0), series.name, f"{series.name} was 0 in all {counted(len(series), 'reading')}")
 
 
 def gradients_piling_up(measurements: Measurements) -> Sign | None:
-    """A sum of gradients grows from the first step on, and moves smoothly where single gradients scatter."""
+    """Returns a sign if the gradient norm behaves like a running sum, as when gradients are never cleared.
+
+    A sum grows from the first step on, and moves smoothly where single gradients scatter.
+    """
     norm = measurements.grad_norm
     # A policy's gradients grow of themselves, as it begins to earn rewards.
     if norm is None or len(norm) < _LEAST_NORMS or norm.values[0] <= 0 or measurements.is_reinforcement:
         return None
     values = norm.values[:SAMPLE_SIZE]
     moves = np.sign(np.diff(values))
-    grew = quantile(values, 0.75) >= _PILED_UP * values[0] and moves[:SHORT_WINDOW].sum() > 0
+    grew = quantile(values, 0.75) >= _PILED_UP * values[0] and moves[:_FIRST_MOVES].sum() > 0
     # A sum grows no faster than its count. A blow-up multiplies itself at every step.
-    exploded = values[SHORT_WINDOW] > SHORT_WINDOW**2 * values[1]
+    exploded = values[_FIRST_MOVES] > _FIRST_MOVES**2 * values[1]
     if exploded or not grew or (moves[1:] * moves[:-1] > 0).mean() < _PERSISTENT:
         return None
     text = f"{norm.name} climbed smoothly from {number(values[0])} to {number(values.max())}, as a running sum does"
@@ -43,7 +51,7 @@ def gradients_piling_up(measurements: Measurements) -> Sign | None:
 
 
 def gradients_vanished(measurements: Measurements) -> Sign | None:
-    """Units that a large step has saturated or switched off pass next to no gradient."""
+    """Returns a sign if the gradient norm shrank to next to nothing, as when large steps saturate or kill units."""
     norm = measurements.grad_norm
     if norm is None or len(norm) < _LEAST_NORMS:
         return None

@@ -5,17 +5,19 @@ from __future__ import annotations
 from loss_doctor.display.wording import number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.series import Sign
-from loss_doctor.stats.robust import SHORT_WINDOW, SIGNIFICANT
+from loss_doctor.stats.robust import SIGNIFICANT
 
-_OVERSHOOT = 1.15  # of the first loss, and of the last
+_OVERSHOOT = 1.15  # times the first loss, and times the last; an ordinary hard batch stays under this
+_LEAST_READINGS = 5  # to show a start, a peak and an end
 
 
 def overshoot(measurements: Measurements, anywhere: bool = False) -> Sign | None:
-    """In the first quarter of the run, the loss rose above its first value by more than its noise."""
+    """Returns a sign if the loss rose clearly above its first value, in the first quarter of the run or `anywhere`."""
     loss = measurements.training
-    if loss is None or len(loss) < SHORT_WINDOW or not loss.has_scale:
+    if loss is None or len(loss) < _LEAST_READINGS or not loss.has_scale:
         return None
-    top = int(loss.values[: None if anywhere else loss.quarter_length + 1].argmax())
+    searched = loss.values if anywhere else loss.values[: loss.quarter_length + 1]
+    top = int(searched.argmax())
     if loss.values[top] <= max(_OVERSHOOT, 1 + SIGNIFICANT * loss.noise) * max(loss.values[0], loss.late_median):
         return None
     at = loss.moment(top)

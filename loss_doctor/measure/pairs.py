@@ -9,17 +9,22 @@ from loss_doctor.measure.series import SeriesCurve, Sign, curve_of
 from loss_doctor.model.run import Role, Run, Trait
 from loss_doctor.stats.robust import median
 
-# A model that cannot tell the two answers apart wins half of the pairs. Only the last is beyond a small set's luck.
-_LEARNED, _LOSING, CLEARLY_LOSING = 0.6, 0.38, 0.25
-_LEAST_READINGS = 3
+# Shares of pairs won. A model that cannot tell the two answers apart wins half.
+_LEARNED = 0.6
+_LOSING = 0.38
+CLEARLY_LOSING = 0.25  # beyond a small set's bad luck
+_LEAST_READINGS = 3  # fewer show no training
 
 
 def curve_of_split(run: Run, role: Role, held_out: bool) -> SeriesCurve | None:
-    return curve_of(next((one for one in run.with_role(role) if (Trait.HELD_OUT in one.traits) == held_out), None))
+    """The curve with this role on the held-out data, or on the training data."""
+    return curve_of(
+        next((series for series in run.with_role(role) if (Trait.HELD_OUT in series.traits) == held_out), None)
+    )
 
 
 def unscored_answers(run: Run) -> Sign | None:
-    """A log-probability is a sum over the answer's tokens, so it is 0 only where there are none."""
+    """Returns a sign if the chosen answers' log-probability is always 0, which means that no token is scored."""
     chosen = curve_of_split(run, Role.CHOSEN, held_out=False)
     if chosen is None or chosen.values.any():
         return None
@@ -27,7 +32,10 @@ def unscored_answers(run: Run) -> Sign | None:
 
 
 def identical_answers(run: Run) -> Sign | None:
-    """Dropout sets equal answers apart in training, and not in an evaluation."""
+    """Returns a sign if the chosen and the rejected answers always have the same log-probability.
+
+    Dropout sets equal answers apart in training, so the evaluation is tried too.
+    """
     for held_out in (False, True):
         chosen, rejected = (curve_of_split(run, role, held_out) for role in (Role.CHOSEN, Role.REJECTED))
         if chosen and rejected and chosen.values.any() and np.array_equal(chosen.values, rejected.values):
@@ -37,7 +45,7 @@ def identical_answers(run: Run) -> Sign | None:
 
 
 def loses_held_out_pairs(run: Run, at_most: float = _LOSING) -> Sign | None:
-    """The model learned its training pairs, and by the same taste loses the evaluation's."""
+    """Returns a sign if the model learned its training pairs, and wins at most this share of the held-out ones."""
     trained, held_out = (curve_of_split(run, Role.PAIRS_WON, split) for split in (False, True))
     if trained is None or held_out is None or len(trained) < _LEAST_READINGS or identical_answers(run):
         return None

@@ -14,11 +14,12 @@ _WORTH_HAVING = 0.05  # of the final total, that the term had at its best
 
 
 def lost_reward_term(measurements: Measurements) -> Sign | None:
-    """A term that fell to nothing while the total rose."""
-    total, terms = measurements.reward, measurements.run.with_role(Role.REWARD)[1:]
+    """Returns a sign if one term of the reward fell to nothing while the total rose."""
+    total = measurements.reward
+    terms = measurements.run.with_role(Role.REWARD)[1:]
     if total is None or not terms or not measurements.reward_improved:
         return None
-    for term in (curve_of(one, LEAST_REWARDS) for one in terms if Trait.HELD_OUT not in one.traits):
+    for term in (curve_of(series, LEAST_REWARDS) for series in terms if Trait.HELD_OUT not in series.traits):
         fall = collapse_of(term)
         if not (term and fall) or fall.certainty is not Certainty.SURE:
             continue

@@ -1,4 +1,7 @@
-"""A bar that shows the mean of its epoch so far is wild at first and then drifts, which can look like any trouble."""
+"""A loss that is the mean of its epoch so far, as progress bars show it.
+
+It is wild at first and then drifts, which can look like any trouble.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +9,11 @@ import numpy as np
 
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.arrays import Floats
-from loss_doctor.stats.robust import SHORT_WINDOW, median
+from loss_doctor.stats.robust import median
 
 _YOUNG = 0.2  # of an epoch, in which a running mean is still noisy
-_LEAST_MOVES = 8
+_FEW_BATCHES = 5  # a mean of no more is noisy, however short the epoch is
+_LEAST_MOVES = 8  # to compare the earlier half of an epoch with the later
 # The later half of an epoch moves a third as much as the earlier. A batch loss moves alike in both.
 _CALMER = 0.7
 # In standard errors, by the median move. It is wide because the luckiest of many readings is taken, and tails are long.
@@ -24,18 +28,21 @@ def _batches(mean: SeriesCurve) -> Floats:
     return np.asarray(np.maximum(steps + (1 if steps.min() == 0 else 0), 1))
 
 
-def is_young(mean: SeriesCurve, reading: int) -> bool:
+def is_young(mean: SeriesCurve, index: int) -> bool:
+    """Whether this reading is the mean of so few batches that it is still noisy."""
     batches = _batches(mean)
-    return bool(batches[reading] <= max(SHORT_WINDOW, _YOUNG * batches.max()))
+    return bool(batches[index] <= max(_FEW_BATCHES, _YOUNG * batches.max()))
 
 
 def is_one_bad_batch(mean: SeriesCurve, onset: int) -> bool:
     """Whether a jump in the last epoch is only being averaged away, by batches as good as those before it."""
-    batches, means, before = _batches(mean)[onset:], mean.values[onset:], mean.values[onset - 1]
+    batches = _batches(mean)[onset:]
+    means = mean.values[onset:]
+    before = mean.values[onset - 1]
     if len(batches) < 2 or not (np.diff(batches) > 0).all():
         return False
-    since = (means[-1] * batches[-1] - means[0] * batches[0]) / (batches[-1] - batches[0])
-    return bool(since - before < _LITTLE_LEFT * (means[-1] - before))
+    mean_since = (means[-1] * batches[-1] - means[0] * batches[0]) / (batches[-1] - batches[0])
+    return bool(mean_since - before < _LITTLE_LEFT * (means[-1] - before))
 
 
 def is_within_batch_noise(mean: SeriesCurve, onset: int, end: int) -> bool:
@@ -51,5 +58,6 @@ def is_within_batch_noise(mean: SeriesCurve, onset: int, end: int) -> bool:
         return False
     error = _MARGIN * median(moves * count) / np.sqrt(batches)
     # One easy batch can have a loss near 0, which no error bar on a log scale allows for.
-    ceilings = (mean.height + error)[:onset][batches[:onset] >= min(SHORT_WINDOW, batches[:onset].max())]
+    is_settled = batches[:onset] >= min(_FEW_BATCHES, batches[:onset].max())
+    ceilings = (mean.height + error)[:onset][is_settled]
     return bool((mean.height - error)[onset:end].max() <= ceilings.min())

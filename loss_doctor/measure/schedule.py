@@ -10,24 +10,30 @@ from loss_doctor.measure.series import Sign
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import EventKind
 from loss_doctor.model.run import Role, Run, Series
-from loss_doctor.stats.robust import SHORT_WINDOW, resolution, stretches, trailing
+from loss_doctor.stats.robust import resolution, stretches, trailing
 
 LR_JUMP = 2.0  # no schedule's smooth change multiplies the learning rate by this in a few readings
-_SAME_RATE = 1.05  # a peak may fall between two readings
+_SAME_LR = 1.05  # a peak may fall between two readings
 _RESTART_REACH = 0.1  # of the run so far: the loss takes a while to follow the learning rate
-_LEAST_RATES = 20
+_RESTART_LAG = 5  # readings; the learning rate may be logged a little after the loss that it moved
+_LEAST_READINGS = 20  # that show the shape of a schedule
+_LEAST_DECAY = 5  # readings; a shorter fall of the learning rate is no schedule's decay
 _WASTED = 0.2  # of the run; a schedule that ends at 0 gets there in its last readings
-_COARSE = 5e-4  # a last digit of this share of the peak prints a small rate as 0
+_COARSE = 5e-4  # a last digit of this share of the peak prints a small learning rate as 0
 _ROUNDS_TO_0 = 5  # units of the last digit, of which a tenth prints as 0
 _DECAYED = 1.5  # times the last learning rate, that its peak must have been
-_NEAR_THE_PEAK = 0.8
+_NEAR_THE_PEAK = 0.8  # of the peak; a schedule that gets back this far has begun again
 _STILL_DECAYING = 0.25  # of its fastest pace; a schedule with restarts flattens out before each
 _SUDDEN = 2.5  # times the move before; a decay changes its pace slowly
 
 
-def _rate(run: Run) -> Series | None:
-    lr = run.first(Role.LEARNING_RATE)
-    return lr if lr is not None and len(lr := lr.finite()) >= _LEAST_RATES and lr.value.any() else None
+def _schedule_of(run: Run) -> Series | None:
+    """The finite readings of the learning rate, or None if they are too few or all 0."""
+    logged = run.first(Role.LEARNING_RATE)
+    if logged is None:
+        return None
+    lr = logged.finite()
+    return lr if len(lr) >= _LEAST_READINGS and lr.value.any() else None
 
 
 def lrs_around(run: Run, row: int) -> tuple[Floats, Floats]:
@@ -45,13 +51,19 @@ def is_warm_restart(run: Run, row: int) -> bool:
     reach = max(LEAST_READINGS, int(_RESTART_REACH * len(earlier)))
     if len(earlier) <= reach:
         return False
-    trough, now = earlier[-reach:].min(), max(earlier[-1], later[:SHORT_WINDOW].max(initial=0))
-    return bool(LR_JUMP * trough < now <= _SAME_RATE * earlier[:-reach].max())
+    trough, now = earlier[-reach:].min(), max(earlier[-1], later[:_RESTART_LAG].max(initial=0))
+    return bool(LR_JUMP * trough < now <= _SAME_LR * earlier[:-reach].max())
 
 
 def lr_ran_out(run: Run, weights_stand_still: bool = False) -> Sign | None:
-    """The rate reached 0 long before the run ended. A printed 0 may be a small one, unless the model shows it too."""
-    if (lr := _rate(run)) is None or (zeros := trailing(lr.value == 0)) < _WASTED * len(lr):
+    """Returns a sign if the learning rate reached 0 long before the run ended.
+
+    A printed 0 may be a small value that was rounded, unless the weights are known to stand still.
+    """
+    if (lr := _schedule_of(run)) is None:
+        return None
+    zeros = trailing(lr.value == 0)
+    if zeros < _WASTED * len(lr):
         return None
     if not weights_stand_still and _may_be_rounded(lr.value, lr.value[:-zeros]):
         return None
@@ -60,25 +72,26 @@ def lr_ran_out(run: Run, weights_stand_still: bool = False) -> Sign | None:
 
 
 def _may_be_rounded(lrs: Floats, before_the_zeros: Floats) -> bool:
-    digit, last = resolution(lrs), before_the_zeros[-2:]
+    digit = resolution(lrs)
+    last = before_the_zeros[-2:]
     is_a_small_stair = last[0] == last[-1] and last[-1] <= _ROUNDS_TO_0 * digit
     return bool(digit >= _COARSE * lrs.max() or is_a_small_stair)
 
 
 def resume_rows(whole: Run) -> list[int]:
-    """Where the log shows that the job was taken up again. One that goes back to its first step is a new one."""
+    """The rows at which the job was resumed. A job that goes back to its first step is a new one, and no resume."""
     loss = whole.loss
     rewinds = loss.row[whole.restarts[loss.axis[whole.restarts] > loss.axis.min()]].tolist() if loss else []
     return [*rewinds, *(event.row for event in whole.events_of(EventKind.RESUME))]
 
 
 def restarted_at_resume(run: Run, whole: Run) -> Sign | None:
-    """At a resume, the schedule went back to its beginning."""
-    if (lr := _rate(run)) is None:
+    """Returns a sign if the schedule went back to its beginning at a resume."""
+    if (lr := _schedule_of(run)) is None:
         return None
     for resume in (lr.count_before(row) for row in resume_rows(whole)):
         before, after = lr.value[:resume], lr.value[resume:]
-        if not len(after) or len(before) < SHORT_WINDOW or resume - before.argmax() <= SHORT_WINDOW:
+        if not len(after) or len(before) < _LEAST_DECAY or resume - before.argmax() <= _LEAST_DECAY:
             continue
         peak, last, again = float(before.max()), float(before[-1]), float(after.max())
         if _DECAYED * last < peak and again >= _NEAR_THE_PEAK * peak:
@@ -88,12 +101,12 @@ def restarted_at_resume(run: Run, whole: Run) -> Sign | None:
 
 
 def restarted_mid_decay(run: Run) -> Sign | None:
-    """Once, in the middle of its decay, the schedule went back to its peak. A warm restart waits for the trough."""
-    if (lr := _rate(run)) is None:
+    """Returns a sign if the schedule once went back to its peak in mid-decay. A warm restart waits for the trough."""
+    if (lr := _schedule_of(run)) is None:
         return None
     peaks = np.maximum.accumulate(lr.value)
     starts, ends = stretches(_DECAYED * lr.value < peaks)
-    dips = [(start, end) for start, end in zip(starts, ends, strict=True) if start > SHORT_WINDOW and end < len(lr)]
+    dips = [(start, end) for start, end in zip(starts, ends, strict=True) if start > _LEAST_DECAY and end < len(lr)]
     if not dips:
         return None
     start, end = dips[0]
@@ -106,7 +119,7 @@ def restarted_mid_decay(run: Run) -> Sign | None:
     last, again = float(lr.value[stop - 1]), float(lr.value[end:].max())
     pace, fastest = moves[sudden[0]], moves[: sudden[0] + 1].max()
     is_mid_decay = pace >= _STILL_DECAYING * fastest and last >= 2 * pace
-    if not is_mid_decay or not _NEAR_THE_PEAK * peaks[start] <= again <= _SAME_RATE * peaks[start]:
+    if not is_mid_decay or not _NEAR_THE_PEAK * peaks[start] <= again <= _SAME_LR * peaks[start]:
         return None
     text = f"After {lr.moment(stop - 1)}, in the middle of its decay, {lr.name} went from {number(last)} back to "
     return Sign(lr.moment(stop), lr.name, text + number(again))

@@ -18,8 +18,9 @@ METRICS = (Role.ACCURACY, Role.SCORE, Role.ERROR_RATE)
 _BEYOND_PERFECT = 0.1
 # Progress is counted from this share of the run on: the first reading of an untrained model can be anything.
 _OPENING = 0.02
-_FAR = math.log(1.5)
+_FAR = math.log(1.5)  # in height; a last reading so far from its neighbours is quoted by itself
 _FEW_ENOUGH_TO_QUOTE = 40  # readings; of more, a level is the median of one part in this many
+_LARGEST_ERROR_RATE = 5.0  # that is no percentage: a word error rate passes 1 when the model inserts words
 
 
 class Sign(NamedTuple):
@@ -30,8 +31,8 @@ class Sign(NamedTuple):
     text: str  # what the log shows, with its numbers, as a sentence without its full stop
 
 
-class Level(NamedTuple):
-    """What a reader can check against the log: one reading, or the median of a few neighbours. It prints as such."""
+class QuotedLevel(NamedTuple):
+    """A value that a reader can check against the log: one reading, or "about" the median of a few neighbours."""
 
     value: float
     is_logged: bool
@@ -41,11 +42,14 @@ class Level(NamedTuple):
 
 
 class SeriesCurve(Curve):
+    """The curve of a named series."""
+
     def __init__(self, series: Series) -> None:
         """The series has at least one reading, and all are finite."""
         self.series, self.name = series, series.name
         # Where it is a metric: the value that stands for 100%.
-        self.full_scale = 100 if series.value_unit == "%" or series.value.max() > _largest_share(series) else 1
+        largest_share = _LARGEST_ERROR_RATE if series.role is Role.ERROR_RATE else 1.0
+        self.full_scale = 100 if series.value_unit == "%" or series.value.max() > largest_share else 1
         perfect = {
             Role.ACCURACY: self.full_scale * (1 + _BEYOND_PERFECT),
             Role.SCORE: self.full_scale * (1 + _BEYOND_PERFECT),
@@ -60,44 +64,45 @@ class SeriesCurve(Curve):
 
     @property
     def label(self) -> str:
-        """Its name at the start of a sentence."""
+        """What to call the curve at the start of a sentence."""
         return "Loss" if self.series.role is Role.LOSS and not self.is_held_out else self.name
 
-    def moment(self, reading: int) -> Moment:
-        return self.series.moment(reading)
+    def moment(self, index: int) -> Moment:
+        return self.series.moment(index)
 
     def index_at(self, row: int) -> int:
-        """The first reading on or after a row of the log, or else the last."""
+        """The index of the first reading on or after a row of the log, or else of the last reading."""
         return min(self.series.count_before(row), len(self) - 1)
 
-    def quoted_before(self, reading: int) -> Level:
-        """The level just before a reading. Where readings are few, each counts by itself."""
-        width = (
-            1
-            if len(self) < _FEW_ENOUGH_TO_QUOTE
-            else min(max(SHORT_WINDOW, len(self) // _FEW_ENOUGH_TO_QUOTE), reading // 2)
-        )
-        values = self.values[max(0, reading - max(width, 1)) : max(reading, 1)]
-        return Level(median(sample(values)), len(values) == 1)
+    @property
+    def _quoted_width(self) -> int:
+        """How many readings a quoted level is the median of. Where readings are few, each counts by itself."""
+        return 1 if len(self) < _FEW_ENOUGH_TO_QUOTE else max(SHORT_WINDOW, len(self) // _FEW_ENOUGH_TO_QUOTE)
 
-    def quoted_until(self, row: int) -> Level:
+    def quoted_before(self, index: int) -> QuotedLevel:
+        """The level just before a reading."""
+        width = max(min(self._quoted_width, index // 2), 1)
+        values = self.values[max(0, index - width) : max(index, 1)]
+        return QuotedLevel(median(sample(values)), is_logged=len(values) == 1)
+
+    def quoted_until(self, row: int) -> QuotedLevel:
+        """The level of the last readings up to a row of the log."""
         return self.quoted_before(self.series.count_before(row + 1))
 
-    def quoted_since(self, reading: int) -> Level:
-        """The level at the end, of no readings before this one."""
-        width = 1 if len(self) < _FEW_ENOUGH_TO_QUOTE else max(SHORT_WINDOW, len(self) // _FEW_ENOUGH_TO_QUOTE)
-        values = self.values[max(min(reading, len(self) - 1), len(self) - width) :]
-        level, last = median(sample(values)), float(values[-1])
+    def quoted_since(self, index: int) -> QuotedLevel:
+        """The level at the end, taken from no reading before this one."""
+        values = self.values[max(min(index, len(self) - 1), len(self) - self._quoted_width) :]
         # A median would belie a last reading that lies far from it.
-        is_far = abs(self.height[-1] - median(self.height[-len(values) :])) > max(_FAR, SIGNIFICANT * self.noise)
-        return Level(last, True) if is_far else Level(level, len(values) == 1)
+        if abs(self.height[-1] - median(self.height[-len(values) :])) > max(_FAR, SIGNIFICANT * self.noise):
+            return QuotedLevel(float(values[-1]), is_logged=True)
+        return QuotedLevel(median(sample(values)), is_logged=len(values) == 1)
 
-    def quoted_rise(self, rise: Rise) -> tuple[Level, Level]:
-        """From before its onset to the end. Where noise turns those round, the fitted levels stand in."""
+    def quoted_rise(self, rise: Rise) -> tuple[QuotedLevel, QuotedLevel]:
+        """The levels before a rise and at the end. Where noise hides the rise in those, fitted levels stand in."""
         before, end = self.quoted_before(rise.onset), self.quoted_since(rise.onset)
         if self.ratio(end.value, before.value) > math.sqrt(rise.change.ratio):
             return before, end
-        return Level(rise.best, False), Level(rise.end, False)
+        return QuotedLevel(rise.best, is_logged=False), QuotedLevel(rise.end, is_logged=False)
 
     def describe_quarters(self) -> str:
         return (
@@ -106,17 +111,17 @@ class SeriesCurve(Curve):
         )
 
     def level_until(self, row: int) -> float:
-        """The level that it had reached by a row of the log."""
+        """The fitted level that the curve had reached by a row of the log."""
         return self.level_at(max(0, self.series.count_before(row + 1) - 1))
 
     @cached_property
     def opening_index(self) -> int:
-        """The reading at which the run had got going."""
+        """The index of the reading at which the run had got going."""
         return int(_OPENING * len(self))
 
     @cached_property
     def best_index(self) -> int:
-        """The best single reading before any late rise, which is where a checkpoint would be kept."""
+        """The index of the best reading before any late rise, which is where a checkpoint would be kept."""
         return int(np.argmin(self.height[: self.rise.onset + 1 if self.rise else None]))
 
     def share_correct(self, value: float) -> float:
@@ -125,11 +130,9 @@ class SeriesCurve(Curve):
         return share if self.higher_is_better else 1 - share
 
 
-def _largest_share(metric: Series) -> float:
-    """A word error rate passes 1 when the model inserts words."""
-    return 5.0 if metric.role is Role.ERROR_RATE else 1.0
-
-
-def curve_of(series: Series | None, least: int = 1) -> SeriesCurve | None:
-    """Its finite readings, if it has so many."""
-    return SeriesCurve(finite) if series is not None and len(finite := series.finite()) >= least else None
+def curve_of(series: Series | None, least_readings: int = 1) -> SeriesCurve | None:
+    """Returns the curve of a series' finite readings, or None if it has too few."""
+    if series is None:
+        return None
+    finite = series.finite()
+    return SeriesCurve(finite) if len(finite) >= least_readings else None

@@ -12,22 +12,25 @@ from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role, Run, Series, TrainingKind, Trait
 
 # llama.cpp, nanochat and others log a factor on the learning rate in its place.
-_A_FACTOR = re.compile(r"(?i)^(?:sched|lrm)$|mult|scale|ratio|coef")
-# Their step is about the learning rate itself, whatever the gradient's size.
+_MULTIPLIER_NAME = re.compile(r"(?i)^(?:sched|lrm)$|mult|scale|ratio|coef")
+# Optimizers whose step is about the learning rate itself, whatever the gradient's size.
 _ADAPTIVE = ("adam", "rmsprop", "lion")
 # Several times what published recipes use. Plain SGD takes larger learning rates than Adam, and text smaller ones.
 _HIGH_FOR_TEXT, _HIGH_FOR_ADAM, _HIGH_FOR_SGD = 0.01, 0.03, 0.3
-# At or under the lowest that they use. LoRA is trained at ten times the learning rate of a full fine-tune.
+# At or under the lowest that recipes use. LoRA is trained at ten times the learning rate of a full fine-tune.
 _LOW_FOR_ADAM, _LOW_FOR_LORA, _LOW_FOR_SGD = 2e-5, 3e-5, 1e-3
 
 
 def is_lr_multiplier(lr: Series) -> bool:
-    return bool(_A_FACTOR.search(lr.name))
+    return bool(_MULTIPLIER_NAME.search(lr.name))
 
 
 class Setup:
+    """The kind of model, precision, optimizer and learning rate. `beside` is what nearby settings files say."""
+
     def __init__(self, run: Run, beside: Mapping[Fact, str]) -> None:
-        self._run, self.facts = run, {**beside, **run.facts}
+        self._run = run
+        self.facts = {**beside, **run.facts}
 
     @cached_property
     def is_language_model(self) -> bool:
@@ -44,18 +47,20 @@ class Setup:
 
     @cached_property
     def optimizer(self) -> str | None:
-        """Lightning puts it in the name of the learning rate."""
+        """The optimizer's name in lower case, if known. Lightning puts it in the name of the learning rate."""
         lr = self._run.first(Role.LEARNING_RATE)
-        named = next((one for one in (*_ADAPTIVE, "sgd") if lr and one in lr.name.lower()), None)
+        named = next((name for name in (*_ADAPTIVE, "sgd") if lr and name in lr.name.lower()), None)
         return named or self.facts.get(Fact.OPTIMIZER, "").lower() or None
 
     @cached_property
     def logs_lr(self) -> bool:
+        """Whether the log holds the learning rate itself, and not a multiplier or only zeros."""
         lr = self._run.first(Role.LEARNING_RATE)
         return lr is not None and not is_lr_multiplier(lr) and bool(np.fmax.reduce(lr.value) > 0)
 
     @cached_property
     def peak_lr(self) -> float | None:
+        """The highest learning rate that was logged, or else the one that the settings state."""
         if self.logs_lr and (lr := self._run.first(Role.LEARNING_RATE)):
             return float(np.fmax.reduce(lr.value))
         return float(self.facts.get(Fact.LEARNING_RATE) or 0) or None
@@ -66,13 +71,14 @@ class Setup:
         return self.optimizer in _ADAPTIVE if self.optimizer else by_default
 
     @property
-    def _has_a_usual_rate(self) -> bool:
-        """Others, such as Prodigy and Adadelta, take a learning rate of 1 and find their own step."""
+    def _takes_a_usual_lr(self) -> bool:
+        """False for optimizers such as Prodigy and Adadelta, which take a learning rate of 1 and set their own step."""
         return self.optimizer in (None, "sgd", *_ADAPTIVE)
 
     def is_high(self, lr: float | None) -> bool:
+        """Whether this learning rate is far above what such an optimizer and model usually take."""
         for_adam = _HIGH_FOR_TEXT if self.is_language_model else _HIGH_FOR_ADAM
-        return bool(lr and self._has_a_usual_rate and lr >= (for_adam if self._is_adaptive else _HIGH_FOR_SGD))
+        return bool(lr and self._takes_a_usual_lr and lr >= (for_adam if self._is_adaptive else _HIGH_FOR_SGD))
 
     @property
     def lr_is_high(self) -> bool:

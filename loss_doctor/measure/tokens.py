@@ -15,12 +15,17 @@ _RISEN = 1.1  # times its opening level: a loss that climbed there has another r
 
 
 def summed_over_batches(measurements: Measurements, facts: Mapping[Fact, str]) -> Sign | None:
-    """Some versions of Transformers add up the losses of the accumulated batches, and log that."""
-    loss, batches = measurements.training, int(facts.get(Fact.ACCUMULATION) or 1)
+    """Returns a sign if a token loss above chance level could be the sum over the accumulated batches.
+
+    Some versions of Transformers log that sum.
+    """
+    loss = measurements.training
+    batches = int(facts.get(Fact.ACCUMULATION) or 1)
     if loss is None or not (Fact.LANGUAGE_MODEL in facts or Fact.VOCABULARY in facts):
         return None
-    chance = math.log(max(int(facts.get(Fact.VOCABULARY) or _LARGEST_VOCABULARY), 2))
-    if not chance < loss.late_median < batches * chance or loss.late_median > _RISEN * loss.early_median:
+    chance_level = math.log(max(int(facts.get(Fact.VOCABULARY) or _LARGEST_VOCABULARY), 2))
+    if not chance_level < loss.late_median < batches * chance_level or loss.late_median > _RISEN * loss.early_median:
         return None
-    text = f"The loss of {about(loss.late_median)} is above chance level for a token, and {batches:,} batches are accumulated"
+    level = about(loss.late_median)
+    text = f"The loss of {level} is above chance level for a token, and {batches:,} batches are accumulated"
     return Sign(loss.moment(0), loss.name, text)

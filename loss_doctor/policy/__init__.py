@@ -19,22 +19,27 @@ LEVELS = {
 
 
 class Ruling(NamedTuple):
+    """The level that the policy gives a symptom."""
+
     level: Level
     is_lowered: bool  # below what its size alone would give
-    limit: Limit | None = None  # that lowered it
+    limit: Limit | None = None  # the limit that lowered it, if one did
 
     @property
     def reason(self) -> str:
-        """Why it is no higher."""
+        """Why the level is no higher."""
         return self.limit.when if self.limit else "noise could explain it"
 
 
 def decide(rule: Rule, symptom: Symptom, measurements: Measurements, thresholds: Thresholds) -> Ruling:
-    levels, case = LEVELS[symptom.size], Case(symptom, measurements, thresholds)
-    level, binding = levels.get(symptom.certainty, Level.SILENT), None
+    levels = LEVELS[symptom.size]
+    case = Case(symptom, measurements, thresholds)
+    level = levels.get(symptom.certainty, Level.SILENT)
+    binding = None
     for limit in limits_on(rule.name):
         if limit.at_most < level and limit.holds(case):
-            level, binding = limit.at_most, limit
+            level = limit.at_most
+            binding = limit
     return Ruling(level, level < levels[Certainty.SURE], binding)
 
 

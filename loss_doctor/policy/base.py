@@ -20,6 +20,8 @@ class Level(IntEnum):
 
 
 class Case(NamedTuple):
+    """What the condition of a limit is given to look at."""
+
     symptom: Symptom
     measurements: Measurements
     thresholds: Thresholds  # of the symptom's rule

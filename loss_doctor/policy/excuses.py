@@ -1,4 +1,4 @@
-"""Harmless reasons for what a rule saw."""
+"""Harmless reasons for what a rule saw. Each is the condition of a row in `limits.py`, which puts it in words."""
 
 from __future__ import annotations
 
@@ -17,19 +17,19 @@ from loss_doctor.model.run import Role, TrainingKind
 from loss_doctor.policy.base import Case
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import SHORT_WINDOW
 
 _EXPLOSION = 100.0  # times any earlier loss; a moving objective drifts by less
 _ABOVE_UNTRAINED = 2.0  # times the first loss; no schedule and no ordinary batch takes a loss there
 _HARDER_TEXT = 2.0  # times the loss: about the gap between boilerplate and prose
-_TRANSIENT_BEGINS, _TRANSIENT_ENDS = 0.01, 0.1  # of the run
+_TRANSIENT_BEGINS, _TRANSIENT_ENDS = 0.01, 0.1  # of the run; a spike within these comes from the first updates
+_FIRST_READINGS = 5  # too few to be a level that the run had reached
 _BEYOND_OVERFITTING = 10.0  # times the best evaluation: growing sure of wrong answers costs less
 _FAR_ABOVE_START = 5.0  # times the first evaluation, for the same reason
 _FAR_ABOVE_BEST = 2.5  # times the best evaluation, if the training loss stood still
 _KEPT_FALLING = 1.1  # times its final level, that the training loss had at the best evaluation
 _STILL_FALLING = 0.02  # of the loss, from the third quarter of the run to the last
-_BUMP = 1.5  # times the best level
-_UNSEEN = 0.045  # of the run, before its first reading
+_BUMP = 1.5  # times the best level; a schedule or the order of batches explains no more
+_UNSEEN = 0.045  # of the run; before a first reading this late, a small model can converge
 _SHORT_RUN = 200  # steps; a warm-up can be that long
 
 
@@ -49,8 +49,10 @@ def drifts_with_its_objective(case: Case) -> bool:
     curve = case.symptom.curve
     if curve is None or curve.rise is None or not has_moving_objective(case):
         return False
-    # A critic starts by expecting nothing, so its first losses can be as small as you like.
-    usual = max(float(np.abs(curve.values[: curve.rise.onset]).max()), case.measurements.is_reinforcement)
+    usual = float(np.abs(curve.values[: curve.rise.onset]).max())
+    if case.measurements.is_reinforcement:
+        # A critic starts by expecting nothing, so its first losses can be as small as you like.
+        usual = max(usual, 1)
     return curve.rise.end < _EXPLOSION * usual
 
 
@@ -66,7 +68,8 @@ def held_out_reward_improved(case: Case) -> bool:
 
 
 def _stays_below_untrained(case: Case) -> bool:
-    curve, symptom = case.symptom.curve, case.symptom
+    curve = case.symptom.curve
+    symptom = case.symptom
     if curve is None:
         return False
     onset = curve.index_at(symptom.row)
@@ -78,20 +81,22 @@ def follows_a_warm_restart(case: Case) -> bool:
 
 
 def is_the_bump_of_a_warm_restart(case: Case) -> bool:
-    """The schedule explains a higher loss, but the weights of a run that ends far up are poor all the same."""
+    """Whether a warm restart explains the rise, and it is over or small. A run that ends far up is poor anyway."""
     rise = case.symptom.curve.rise if case.symptom.curve else None
     is_over = case.symptom.end is not None or rise is None or rise.change.ratio < _BUMP
     return is_over and follows_a_warm_restart(case)
 
 
 def is_an_early_transient(case: Case) -> bool:
-    """The first updates of a fresh optimizer are its largest."""
-    curve, end = case.symptom.curve, case.symptom.end
+    """Whether a spike came and went with the first updates, which are a fresh optimizer's largest."""
+    curve = case.symptom.curve
+    end = case.symptom.end
     if curve is None or end is None:
         return False
     steps = curve.series.axis - curve.series.axis[0]
-    onset, recovery = curve.index_at(case.symptom.row), curve.index_at(end.row)
-    began_early = onset < SHORT_WINDOW or steps[onset] <= min(_TRANSIENT_BEGINS * steps[-1], _SHORT_RUN)
+    onset = curve.index_at(case.symptom.row)
+    recovery = curve.index_at(end.row)
+    began_early = onset < _FIRST_READINGS or steps[onset] <= min(_TRANSIENT_BEGINS * steps[-1], _SHORT_RUN)
     # A first reading alone is no level to come back to.
     return bool(onset == 1 or (began_early and steps[recovery] <= _TRANSIENT_ENDS * steps[-1]))
 
@@ -123,8 +128,9 @@ def is_one_bad_batch_in_a_mean(case: Case) -> bool:
 
 
 def evaluation_is_at_its_best(case: Case) -> bool:
-    """Then the model is sound, whatever its training loss did."""
-    curve, evaluation = case.symptom.curve, case.measurements.evaluation
+    """Whether the evaluation ends at its best despite the rise, so that the model is sound."""
+    curve = case.symptom.curve
+    evaluation = case.measurements.evaluation
     if curve is None or evaluation is None or curve is evaluation or Tag.EXPLODED in case.symptom.tags:
         return False
     midway = curve.moment(len(curve) - 1 - case.symptom.readings // 2).row
@@ -137,7 +143,7 @@ def is_brief_beside_a_sound_evaluation(case: Case) -> bool:
 
 
 def is_a_tooth_of_length_groups(case: Case) -> bool:
-    """Not much higher than the other teeth, and over within one period."""
+    """Whether the rise is one tooth of the sawtooth: over within a period, and not much higher than the others."""
     curve = case.symptom.curve
     if (
         curve is None
@@ -152,8 +158,9 @@ def is_a_tooth_of_length_groups(case: Case) -> bool:
 
 
 def may_be_overfitting(case: Case) -> bool:
-    """An evaluation loss rises far in good runs too, as the model grows sure of its training data."""
-    curve, training = case.symptom.curve, case.measurements.training
+    """Whether an evaluation loss rose no further than it does when a model grows sure of its training data."""
+    curve = case.symptom.curve
+    training = case.measurements.training
     if curve is None or curve.rise is None or not curve.is_held_out:
         return False
     ratio = max(curve.rise.change.ratio, curve.ratio(curve.values[-1], curve.best))
@@ -166,21 +173,21 @@ def may_be_overfitting(case: Case) -> bool:
 
 
 def is_overfitting(case: Case) -> bool:
-    """The rule of that name reports it."""
+    """Whether the `overfitting` rule reports this rise."""
     return case.measurements.training is not None and may_be_overfitting(case) and len(case.symptom.curve or ()) > 2
 
 
 def may_be_a_lucky_start(case: Case) -> bool:
-    """The first batches can be easy ones. That shows where later batches are nearly as easy."""
+    """Whether the rise is only from a few easy first batches, which shows in later ones that are nearly as easy."""
     curve = case.symptom.curve
-    if curve is None or (rise := curve.rise) is None or rise.onset >= SHORT_WINDOW or len(curve) < LEAST_READINGS:
+    if curve is None or (rise := curve.rise) is None or rise.onset >= _FIRST_READINGS or len(curve) < LEAST_READINGS:
         return False
     luckiest = float(curve.values[len(curve) // 2 :].min())
     return curve.ratio(luckiest, rise.best) < math.sqrt(rise.change.ratio)
 
 
 def may_be_one_evaluation(case: Case) -> bool:
-    """A test script prints a loss for each batch, and none of them is expected to improve on the last."""
+    """Whether the readings may be the batches of one test run, of which none need improve on the last."""
     curve = case.symptom.curve
     if curve is None or not curve.is_held_out or case.measurements.training or Tag.COLLAPSED in case.symptom.tags:
         return False
@@ -188,7 +195,7 @@ def may_be_one_evaluation(case: Case) -> bool:
 
 
 def may_be_maximised(case: Case) -> bool:
-    """It only ever rose towards 0, as a log-likelihood does."""
+    """Whether a negative loss only ever rose towards 0, as a log-likelihood does."""
     curve = case.symptom.curve
     return curve is not None and curve.end < 0 and not has_improved(curve) and case.symptom.readings > len(curve) / 2
 
@@ -214,7 +221,7 @@ def _shows_no_updates(case: Case) -> bool:
 
 
 def waits_for_its_learning_rate(case: Case) -> bool:
-    """A preference loss is exactly ln(2) until the warm-up lifts the learning rate."""
+    """Whether a preference loss may be frozen at ln(2) only until the warm-up lifts the learning rate."""
     lr = case.run.first(Role.LEARNING_RATE)
     is_rising = lr is None or lr.value[-1] > lr.value[0]
     is_brief = case.symptom.readings < 2 * case.thresholds["least-readings"]
@@ -232,7 +239,7 @@ def is_too_short_to_learn(case: Case) -> bool:
 
 
 def may_have_learned_unseen(case: Case) -> bool:
-    """A small model converges within one logging interval. Only chance level shows that it did not."""
+    """Whether the model may have converged before its first reading. Only chance level shows that it did not."""
     curve = case.symptom.curve
     if curve is None or curve.series.unit != "step" or case.measurements.chance_level or _shows_no_updates(case):
         return False
@@ -241,7 +248,7 @@ def may_have_learned_unseen(case: Case) -> bool:
 
 
 def metric_may_yet_rise(case: Case) -> bool:
-    """Early in a run that is learning, a score can stand at 0 for a long time."""
+    """Whether the run is short or still learning, so that its score may stand at 0 for a while yet."""
     loss = case.measurements.loss
     if Tag.COLLAPSED in case.symptom.tags:
         return False
@@ -252,12 +259,12 @@ def metric_may_yet_rise(case: Case) -> bool:
 
 
 def metric_may_be_unset(case: Case) -> bool:
-    """Some trainers print a score of 0 where they computed none."""
+    """Whether a score of 0 may be a placeholder, which some trainers print where they computed none."""
     metric = case.symptom.curve
     return metric is not None and not metric.values.any() and any(map(has_improved, case.measurements.losses))
 
 
 def other_terms_are_alive(case: Case) -> bool:
-    """A term that is switched on only in a later stage is 0 until then."""
+    """Whether a loss that was always 0 stands beside others that are not, as a term for a later stage does."""
     is_zero_throughout = case.symptom.readings == len(case.symptom.curve or ())
     return is_zero_throughout and any(term.finite().value.any() for term in case.run.with_role(Role.LOSS))

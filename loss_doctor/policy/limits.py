@@ -1,4 +1,4 @@
-"""All patience and all excuses, as one table. Of the limits that hold for a symptom, the lowest counts."""
+"""The one table of what can lower a severity. Of the limits that hold for a symptom, the lowest counts."""
 
 from __future__ import annotations
 
@@ -36,17 +36,17 @@ from loss_doctor.rules import (
 SILENT, INFO, DOUBT, WARNING = Level.SILENT, Level.INFO, Level.DOUBT, Level.WARNING
 
 
-_OF_CURVES = [rule for rule in RULES if not rule.spans_stages and rule is not INCONCLUSIVE]
+_CURVE_RULES = [rule for rule in RULES if not rule.spans_stages and rule is not INCONCLUSIVE]
 _RISES = (DIVERGENCE, LEVEL_SHIFT, SPIKE)
 _AFTER_A_RESTART = "the schedule had just restarted, and the loss stayed under twice its start"
 
 # fmt: off
 LIMITS = (
-    Limit([rule for rule in _OF_CURVES if rule is not NAN], SILENT, excuses.is_a_mixture,
+    Limit([rule for rule in _CURVE_RULES if rule is not NAN], SILENT, excuses.is_a_mixture,
           "the values of the loss are not one curve"),
 
     # The kind of training.
-    Limit(_OF_CURVES, SILENT, excuses.is_lr_finder,
+    Limit(_CURVE_RULES, SILENT, excuses.is_lr_finder,
           "the run is a learning-rate finder, which explodes on purpose"),
     Limit((LEVEL_SHIFT, SPIKE, PLATEAU, DATA_ORDER, OVERFITTING, IMPLAUSIBLE_LOSS, BAD_METRIC), SILENT,
           excuses.has_moving_objective, "the objective itself moves, as in a GAN or in RL"),

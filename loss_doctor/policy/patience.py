@@ -13,13 +13,14 @@ from loss_doctor.stats.robust import median
 
 _LONG_RUN = 200  # readings, by which any warm-up has let some learning through
 _RL_PATIENCE = 4  # times the usual: groups whose answers all score alike come in streaks
-_MULTIPLIED, _FAR_ABOVE_BEST = 2.5, 10.0  # times the start and the best level: much worse than untrained
+_FAR_ABOVE_START, _FAR_ABOVE_BEST = 2.5, 10.0  # times the start and the best level: much worse than untrained
+_WARM_UP_GROWTH = 2.5  # times the learning rate at the onset; only a warm-up lifts it so far
 _RECOVERING = 0.95  # of the excess is left from one third of a rise to the next
 # A milder rise stops a job only after this many times `live-readings`, and this share of the run.
 _MORE_PATIENCE, _SHARE_OF_RUN = 1.5, 0.02
 _REWARD_READINGS, _SHARE_OF_RUN_DOWN = 50, 0.3  # policies often dip and come back
-_NOTHING_LEFT = 0.1  # of the best reward
-_SECONDS_TO_RELAUNCH = 3
+_NOTHING_LEFT = 0.1  # of the best reward; an agent that ends lower has lost even what it came with
+_SECONDS_TO_RELAUNCH = 3  # a launcher that restarts its workers says so at once
 _FILLING_READINGS = 50  # of memory: a start-up climb looks like a leak until it ends
 
 
@@ -58,7 +59,7 @@ def may_be_filling(case: Case) -> bool:
 
 
 def critic_may_lead_its_reward(case: Case) -> bool:
-    """A value loss grows with the returns that an agent expects, and may do so long before the reward follows."""
+    """Whether an RL loss may be a value loss, which grows with expected returns long before the reward follows."""
     curve = case.symptom.curve
     if curve is None or not case.measurements.is_reinforcement or (case.measurements.reward and not is_live(case)):
         return False
@@ -66,11 +67,14 @@ def critic_may_lead_its_reward(case: Case) -> bool:
 
 
 def loss_may_come_back(case: Case) -> bool:
-    """A spike looks like a divergence until it turns, and a jump in the data is no reason to stop a job."""
+    """Whether a live run's rise is too recent to judge, or is recovering.
+
+    A spike looks like a divergence until it turns, and a jump in the data is no reason to stop a job.
+    """
     curve = case.symptom.curve
     if not is_live(case) or curve is None or (rise := curve.rise) is None or Tag.EXPLODED in case.symptom.tags:
         return False
-    if curve.ratio(rise.end, curve.start) > _MULTIPLIED and rise.change.ratio > _FAR_ABOVE_BEST:
+    if curve.ratio(rise.end, curve.start) > _FAR_ABOVE_START and rise.change.ratio > _FAR_ABOVE_BEST:
         return False
     if rise.length < max(_MORE_PATIENCE * case.thresholds["live-readings"], _SHARE_OF_RUN * len(curve)):
         return True
@@ -80,28 +84,28 @@ def loss_may_come_back(case: Case) -> bool:
 
 
 def is_warming_up(case: Case) -> bool:
-    """Some losses climb all through the warm-up of the learning rate."""
-    then, since = lrs_around(case.run, case.symptom.row)
-    if not is_live(case) or Tag.EXPLODED in case.symptom.tags or not len(then) or len(since) < 2:
+    """Whether a live run's loss climbs along with the warm-up of the learning rate, as some losses do."""
+    earlier, later = lrs_around(case.run, case.symptom.row)
+    if not is_live(case) or Tag.EXPLODED in case.symptom.tags or not len(earlier) or len(later) < 2:
         return False
-    is_gradual_or_climbing = Tag.GRADUAL in case.symptom.tags or since[-1] > since[-2]
-    return bool(since.max() > _MULTIPLIED * then[-1]) and is_gradual_or_climbing
+    is_gradual_or_climbing = Tag.GRADUAL in case.symptom.tags or later[-1] > later[-2]
+    return bool(later.max() > _WARM_UP_GROWTH * earlier[-1]) and is_gradual_or_climbing
 
 
 def reward_may_come_back(case: Case) -> bool:
     reward = case.measurements.reward
     if not is_live(case) or reward is None:
         return False
-    if (fall := collapse_of(reward)) is None:
+    if (collapse := collapse_of(reward)) is None:
         return True
-    least = max(case.thresholds.get("live-readings", _REWARD_READINGS), _SHARE_OF_RUN_DOWN * len(reward))
+    least_readings = max(case.thresholds.get("live-readings", _REWARD_READINGS), _SHARE_OF_RUN_DOWN * len(reward))
     # Many agents get worse before they learn at all.
-    has_lost_its_gains = fall.rose or fall.end <= _NOTHING_LEFT * fall.best
-    return fall.down < least or not has_lost_its_gains or reward.late_fall.share.low > 0
+    has_lost_its_gains = collapse.had_risen or collapse.end <= _NOTHING_LEFT * collapse.best
+    return collapse.readings_down < least_readings or not has_lost_its_gains or reward.late_fall.share.low > 0
 
 
 def job_may_go_on(case: Case) -> bool:
-    """A job may outlive a traceback, and a launcher may start its workers again."""
+    """Whether a live job may yet outlive its traceback, or have its workers started again by the launcher."""
     live = case.run.live
     if live is None or Tag.RECORDED in case.symptom.tags:
         return False

@@ -23,10 +23,10 @@ Dice, F1 or mAP, or else by an error rate such as WER; on held-out data where th
 - A token accuracy never reached a tenth, as when only the frequencies of tokens are learned. This is a warning.
 - It froze: one value from the first evaluations on, as when a model always gives the same answer. This is a warning.
 """
-_NOTHING = 0.005  # of a score's range
+_NOTHING = 0.005  # of a score's range; no more than this is a score of 0
 _WORTH_KEEPING = 0.1  # a lower best is too near chance level to have collapsed
 _COMMONEST_TOKEN = 0.1  # of a text, that its commonest token can make up
-_STAYS = 3  # readings
+_STAYS = 3  # readings, for which a metric must be down before its collapse is sure
 _NEARLY_PERFECT = 0.9  # a small evaluation set gives such a score again and again
 
 
@@ -36,38 +36,46 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         raise Skip("`bad-preference` judges the token accuracy of preference training")
     if len(metric) < thresholds["least-evaluations"]:
         raise Skip(f"too few readings of {metric.name}")
-    at, last, count = metric.moment(0), about(metric.late_median), counted(len(metric), "reading")
+    level, last = about(metric.late_median), number(metric.values[-1])
+    count = counted(len(metric), "reading")
     is_at_chance = measurements.chance_level is not None and measurements.chance_level.by_accuracy
-    # Unless the log states the number of classes, chance level is only inferred from the loss.
-    is_stated = Fact.VOCABULARY in measurements.run.facts
-    guess = "" if not is_at_chance else ", near chance level" if is_stated else ", which may be chance level"
+    remark = ""
+    if is_at_chance:
+        # Unless the log states the number of classes, chance level is only inferred from the loss.
+        remark = ", near chance level" if Fact.VOCABULARY in measurements.run.facts else ", which may be chance level"
     if collapse := _collapse(metric, is_at_chance, thresholds):
-        yield collapse._replace(message=collapse.message + guess)
+        yield collapse._replace(message=collapse.message + remark)
     elif is_at_chance or metric.share_correct(metric.late_median) <= _NOTHING:
-        message = f"{metric.name} ended at {number(metric.values[-1])}{guess}, after {count}"
-        yield Symptom(Size.RUINOUS, message, at, metric.name, curve=metric, readings=len(metric))
+        yield _throughout(metric, Size.RUINOUS, f"{metric.name} ended at {last}{remark}, after {count}")
     elif (classes := class_count(measurements.run)) and _never_beat_a_guess(metric, classes):
-        message = f"{metric.name} stayed at {last} for {count}, which would be chance level for {classes:,} classes"
-        yield Symptom(Size.NOTABLE, message, at, metric.name, curve=metric, readings=len(metric))
+        message = f"{metric.name} stayed at {level} for {count}, which would be chance level for {classes:,} classes"
+        yield _throughout(metric, Size.NOTABLE, message)
     elif _knows_only_frequencies(metric):
-        ended = f"{metric.name} ended at {number(metric.values[-1])}"
-        message = f"{ended}, which is no more than always giving the commonest token can score"
-        yield Symptom(Size.NOTABLE, message, at, metric.name, curve=metric, readings=len(metric))
+        message = f"{metric.name} ended at {last}, which is no more than always giving the commonest token can score"
+        yield _throughout(metric, Size.NOTABLE, message)
     elif _is_frozen(metric, measurements.evaluation):
-        message = f"{metric.name} froze at {number(metric.values[-1])}, for {metric.final_repeats:,} of its {count}"
-        yield Symptom(Size.NOTABLE, message, at, metric.name, curve=metric, readings=len(metric))
+        message = f"{metric.name} froze at {last}, for {metric.final_repeats:,} of its {count}"
+        yield _throughout(metric, Size.NOTABLE, message)
     else:
-        yield NoFinding(f"{metric.name} ends at {last}, above chance level, and its best was {number(metric.best)}")
+        yield NoFinding(f"{metric.name} ends at {level}, above chance level, and its best was {number(metric.best)}")
+
+
+def _throughout(metric: SeriesCurve, size: Size, message: str) -> Symptom:
+    """A symptom of the whole curve, with no onset of its own."""
+    return Symptom(size, message, metric.moment(0), metric.name, curve=metric, readings=len(metric))
 
 
 def _collapse(metric: SeriesCurve, is_at_chance: bool, thresholds: Thresholds) -> Symptom | None:
     rise = metric.rise
-    if rise is None or (best := metric.share_correct(rise.best)) < _WORTH_KEEPING:
+    if rise is None:
         return None
-    end = metric.share_correct(rise.end)
+    best, end = metric.share_correct(rise.best), metric.share_correct(rise.end)
+    if best < _WORTH_KEEPING:
+        return None
     if end >= thresholds["kept-share"] * best and not (is_at_chance and best - end >= _WORTH_KEEPING):
         return None
-    at, (before, after) = metric.moment(rise.onset), metric.quoted_rise(rise)
+    at = metric.moment(rise.onset)
+    before, after = metric.quoted_rise(rise)
     return Symptom(
         Size.RUINOUS,
         f"{metric.name} began to fall at {at}, and collapsed from {before} to {after}",
@@ -81,7 +89,7 @@ def _collapse(metric: SeriesCurve, is_at_chance: bool, thresholds: Thresholds) -
 
 
 def _never_beat_a_guess(metric: SeriesCurve, classes: int) -> bool:
-    """However low the training loss, as when the training set was learned by heart."""
+    """Whether a held-out accuracy stayed at chance level, as when the training set was learned by heart."""
     is_accuracy = metric.is_held_out and metric.series.role is Role.ACCURACY
     return is_accuracy and all(
         is_a_guess(metric.share_correct(level), classes) for level in (metric.early_median, metric.best)
@@ -93,7 +101,7 @@ def _knows_only_frequencies(metric: SeriesCurve) -> bool:
 
 
 def _is_frozen(metric: SeriesCurve, evaluation: SeriesCurve | None) -> bool:
-    """Beside an evaluation loss that improves, an accuracy that stands still does not fit the task."""
+    """Whether a held-out metric stands still. Beside an evaluation loss that improves, it just misfits the task."""
     stands_still = metric.is_held_out and metric.final_repeats >= len(metric) - 1
     is_beside_the_point = evaluation is not None and has_improved(evaluation)
     return stands_still and metric.share_correct(metric.late_median) < _NEARLY_PERFECT and not is_beside_the_point

@@ -11,7 +11,7 @@ from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Run, TrainingKind, Trait
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Tag, Thresholds
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import SHORT_WINDOW, best_split
+from loss_doctor.stats.robust import best_split
 
 _MANUAL = """
 Preference training such as DPO lowers its loss whenever the chosen answer gains on the rejected one, so the loss can
@@ -24,6 +24,7 @@ fall while the model is ruined. This rule goes by what is logged of the pairs.
   warning.
 """
 _WORTH_KEEPING = 0.1  # a lower token accuracy is that of a model which had not learned to write
+_LEAST_READINGS = 5  # to show a level and a fall from it
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
@@ -32,11 +33,8 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         raise Skip("not preference training")
     if sign := pairs.loses_held_out_pairs(run):
         is_repeated = len(pairs.curve_of_split(run, Role.PAIRS_WON, held_out=True) or ()) > 1
-        certainty = (
-            Certainty.SURE
-            if is_repeated and pairs.loses_held_out_pairs(run, pairs.CLEARLY_LOSING)
-            else Certainty.LIKELY
-        )
+        is_clear = is_repeated and pairs.loses_held_out_pairs(run, pairs.CLEARLY_LOSING)
+        certainty = Certainty.SURE if is_clear else Certainty.LIKELY
         yield Symptom.from_sign(sign)._replace(size=Size.RUINOUS, certainty=certainty)
     else:
         collapse = _tokens_collapsed(run, thresholds) or _chosen_collapsed(run, thresholds)
@@ -44,14 +42,15 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
 
 
 def _tokens_collapsed(run: Run, thresholds: Thresholds) -> Symptom | None:
-    """The first evaluation may come too late to show what the model could do."""
+    """Judges the training accuracy, since the first evaluation may come too late to show what the model could do."""
     accuracy = pairs.curve_of_split(run, Role.ACCURACY, held_out=False)
-    if accuracy is None or Trait.PER_TOKEN not in accuracy.series.traits or len(accuracy) < SHORT_WINDOW:
+    if accuracy is None or Trait.PER_TOKEN not in accuracy.series.traits or len(accuracy) < _LEAST_READINGS:
         return None
     first = float(accuracy.values[0])
     if accuracy.share_correct(first) < _WORTH_KEEPING or accuracy.late_median > thresholds["kept-share"] * first:
         return None
-    at = accuracy.moment(max(1, best_split(np.sign((first + accuracy.late_median) / 2 - accuracy.values))))
+    halfway = (first + accuracy.late_median) / 2
+    at = accuracy.moment(max(1, best_split(np.sign(halfway - accuracy.values))))
     fell = f"{accuracy.name} fell from {number(first)} to {about(accuracy.late_median)}"
     message = f"The model stopped predicting the chosen answers at {at}: {fell}"
     return Symptom(Size.RUINOUS, message, at, accuracy.name, tags=frozenset({Tag.COLLAPSED}))
@@ -59,7 +58,7 @@ def _tokens_collapsed(run: Run, thresholds: Thresholds) -> Symptom | None:
 
 def _chosen_collapsed(run: Run, thresholds: Thresholds) -> Symptom | None:
     chosen = pairs.curve_of_split(run, Role.CHOSEN, held_out=False)
-    if chosen is None or len(chosen) < SHORT_WINDOW or chosen.values.max() >= 0:
+    if chosen is None or len(chosen) < _LEAST_READINGS or chosen.values.max() >= 0:
         return None
     rise = Curve(-chosen.values).rise
     if rise is None or rise.change.ratio < thresholds["least-ratio"]:

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class Size(Enum):
-    """What it means for the run, if the rule is right."""
+    """What a symptom means for the run, if the rule is right."""
 
     HARMLESS = auto()
     NOTABLE = auto()  # the model is usable, but its owner would want to know
@@ -38,43 +38,45 @@ class Tag(Enum):
     IN_EVALUATION = auto()
     HIDDEN = auto()  # a NaN that the trainer prints as 0
     NON_FINITE = auto()
-    BURST = auto()
-    NEGATIVE = auto()
-    HUGE = auto()
+    BURST = auto()  # of the gradient norm
+    NEGATIVE = auto()  # a loss that should not be
+    HUGE = auto()  # a loss far above chance level
     NO_UPDATES = auto()  # the gradient or the learning rate was 0 throughout
-    RAN_OUT = auto()
-    STARTED_OVER = auto()
+    RAN_OUT = auto()  # the learning rate reached 0 early
+    STARTED_OVER = auto()  # the schedule began again
     TOO_HIGH = auto()  # a learning rate
     WENT_ON = auto()  # after a pause
     NEVER_WENT_ON = auto()
     AFTER_FINISHING = auto()
     MAY_BE_RELAUNCHED = auto()  # a launcher or scheduler reported the death
     RECORDED = auto()  # `lossdoctor run` stopped the job, and wrote that into its log
-    STANDS_IN = auto()  # for a failure that the log itself may not show
-    DETERMINISM = auto()
+    STANDS_IN = auto()  # a recorded stop, in place of a failure that the log itself may not show
+    DETERMINISM = auto()  # the run had to match its baseline exactly
     EARLY = auto()  # the run has not yet covered most of its baseline
     MAY_CATCH_UP = auto()
 
 
 class Symptom(NamedTuple):
+    """What a rule saw. It becomes a finding if the policy gives it a severity."""
+
     size: Size
     message: str
-    at: Moment | None = None
+    at: Moment | None = None  # where it began
     series: str | None = None
     end: Moment | None = None  # where it recovered
     certainty: Certainty = Certainty.SURE
-    curve: SeriesCurve | None = None  # in which it shows
-    readings: int = 0  # for which it has gone on
+    curve: SeriesCurve | None = None  # the curve that shows it
+    readings: int = 0  # how many it has lasted for
     lasting: bool = False  # to the end of the log, so that later trouble follows from it
     events: tuple[Event, ...] = ()  # lines that prove it
     details: tuple[str, ...] = ()  # numbers that prove it
     magnitude: float | None = None  # ranks the symptoms of one rule
-    level: float | None = None  # that the loss is stuck at
+    level: float | None = None  # the value that the loss is stuck at
     tags: frozenset[Tag] = frozenset()
-    hedged_message: str = ""  # the message for a severity below that of its size, if the usual one would claim too much
-    yields: bool = True  # False where it adds to what the rules that it yields to say
+    hedged_message: str = ""  # used if the policy lowers the severity, where `message` would claim too much
+    yields: bool = True  # False exempts it from `YIELDS_TO`, where it adds to what those other rules say
     peak: Moment | None = None  # a reading to quote beside that of the onset
-    sign: Sign | None = None  # that the message states
+    sign: Sign | None = None  # the sign that the message states
 
     @property
     def row(self) -> int:
@@ -105,12 +107,14 @@ class Skip(Exception):
 
 
 def required(found: T | None, name: str) -> T:
+    """Returns what was found, or skips the rule because the log has no such series."""
     if found is None:
         raise Skip(f"no {name} in the log")
     return found
 
 
 def main_loss(measurements: Measurements, least_readings: float = LEAST_READINGS) -> SeriesCurve:
+    """Returns the main loss, or skips the rule if there is none or it is too short."""
     required(measurements.run.loss, "training loss")
     if measurements.loss is None or len(measurements.loss) < least_readings:
         raise Skip(f"fewer than {max(least_readings, 1):.0f} finite readings")
@@ -118,18 +122,20 @@ def main_loss(measurements: Measurements, least_readings: float = LEAST_READINGS
 
 
 def judged_losses(measurements: Measurements, least_readings: int) -> list[SeriesCurve]:
-    """The training loss and the evaluation loss. An evaluation is a mean over fixed data, so two can be compared."""
+    """Returns the losses that are long enough to judge. Two evaluations will do: each is a mean over fixed data."""
     curves = [curve for curve in measurements.losses if len(curve) >= (2 if curve.is_held_out else least_readings)]
     return curves or [main_loss(measurements, least_readings)]
 
 
 class Setting(NamedTuple):
+    """A threshold that users can change."""
+
     default: float
     meaning: str
 
     @property
     def least(self) -> float:
-        """Counts and ratios are at least 1; shares may be 0."""
+        """The lowest value allowed. Counts and ratios are at least 1; shares may be 0."""
         return 1 if self.default > 1 else 0
 
 

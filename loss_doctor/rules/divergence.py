@@ -29,11 +29,12 @@ _LEAST_READINGS = 3  # away from the best level; fewer may be a spike
 _EXPLOSION = 100.0  # times the start: no hard batch does this
 _MULTIPLIED = 2.5  # no change of data or of schedule multiplies a loss by this
 _ORDERS = 30.0  # a loss near zero drifts by a smaller ratio
-_WORTH_A_WORD = 2.0  # times the final level, for a reading to be quoted
+_WORTH_QUOTING = 2.0  # times the final level, for a peak to be quoted
+_NEAR_BASELINE = 2.0  # times the first reading, either way, for a later one to be back at it
 _LEAP = 10.0  # times the usual late evaluation
 _MUCH_OF_ITS_START = 0.25  # near zero, an evaluation can leap and still be good
-_OFTEN = 0.1  # as a share of the readings
-_NEAR_START = 0.2
+_OFTEN = 0.1  # of the later readings must be back at the first, for that to be no fluke
+_NEAR_START = 0.2  # of its start; a loss that ends this close is back where it began
 _LOOKED_BACK = 10.0  # times its first value: where a loss that ran away below 0 began to
 
 
@@ -43,7 +44,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         if isinstance(result, NoFinding):
             result = _far_above_its_baseline(curve) or result
         if curve.is_held_out and not (isinstance(result, Symptom) and result.certainty is Certainty.SURE):
-            result = _last_evaluations(curve) or result
+            result = _leap_in_last_evaluations(curve) or result
         yield result
         if isinstance(result, Symptom) and result.certainty is Certainty.SURE:
             return  # the evaluation would only say it again
@@ -54,16 +55,20 @@ def _divergence(curve: SeriesCurve, thresholds: Thresholds) -> Symptom | NoFindi
         return NoFinding(f"{curve.name} ends within noise of its best level")
     if not _has_lost_much(curve, rise, thresholds):
         return NoFinding(f"{curve.name} ends at {times(rise.change.ratio)} its best level, which loses too little")
-    at, growth = curve.moment(rise.onset), curve.ratio(rise.end, curve.start)
+    at = curve.moment(rise.onset)
+    growth = curve.ratio(rise.end, curve.start)
     has_lasted = rise.length >= min(_LEAST_READINGS, len(curve) // 2)
-    certainty = Certainty.SURE if growth > _EXPLOSION else rise.change.exceeds() if has_lasted else Certainty.POSSIBLE
+    certainty = rise.change.exceeds() if has_lasted else Certainty.POSSIBLE
     is_worse = rise.onset > 1 and min(rise.end, curve.values[-1]) > curve.values[0]
     tags = {Tag.ABRUPT if rise.abrupt else Tag.GRADUAL}
-    tags |= {Tag.BACK_AT_START} if abs(growth - 1) < _NEAR_START else set()
-    tags |= {Tag.EXPLODED} if growth > _EXPLOSION else set()
+    if abs(growth - 1) < _NEAR_START:
+        tags.add(Tag.BACK_AT_START)
+    if growth > _EXPLOSION:
+        tags.add(Tag.EXPLODED)
+        certainty = Certainty.SURE
     return Symptom(
         Size.RUINOUS,
-        _as_told(curve, rise),
+        _describe(curve, rise),
         at,
         curve.name,
         certainty=certainty,
@@ -76,22 +81,26 @@ def _divergence(curve: SeriesCurve, thresholds: Thresholds) -> Symptom | NoFindi
     )
 
 
-def _as_told(curve: SeriesCurve, rise: Rise) -> str:
-    since, (before, end) = curve.values[rise.onset :], curve.quoted_rise(rise)
+def _describe(curve: SeriesCurve, rise: Rise) -> str:
+    since = curve.values[rise.onset :]
+    before, end = curve.quoted_rise(rise)
     has_leapt = curve.ratio(min(float(since[:2].max()), end.value), before.value) > _MULTIPLIED
     peak = float(since.max())
-    peaked = f"a peak of {number(peak)}, and ended at " if curve.ratio(peak, end.value) > _WORTH_A_WORD else ""
+    peaked = f"a peak of {number(peak)}, and ended at " if curve.ratio(peak, end.value) > _WORTH_QUOTING else ""
     how = "blew up" if has_leapt else "began to rise"
     return f"{curve.label} {how} at {curve.moment(rise.onset)}: it went from {before} to {peaked}{end}"
 
 
 def _far_above_its_baseline(curve: SeriesCurve) -> Symptom | None:
-    """The first reading is a baseline, though only one, if later readings fall back to it now and then."""
+    """Finds a loss that is mostly far above its first reading, and falls back to it now and then.
+
+    That makes the first reading a baseline, though it is only one.
+    """
     first, late = curve.values[0], curve.values[len(curve) // 2 :]
     if not (first > 0 and curve.late_median > _ORDERS * first):
         return None
-    returns = np.count_nonzero((late < _WORTH_A_WORD * first) & (late > first / _WORTH_A_WORD))
-    if returns < max(_LEAST_READINGS, _OFTEN * len(late)):
+    times_back = np.count_nonzero((late < _NEAR_BASELINE * first) & (late > first / _NEAR_BASELINE))
+    if times_back < max(_LEAST_READINGS, _OFTEN * len(late)):
         return None
     is_high = curve.values > _ORDERS * first
     at = curve.moment(int(is_high.argmax()))
@@ -103,7 +112,9 @@ def _far_above_its_baseline(curve: SeriesCurve) -> Symptom | None:
 
 
 def _has_lost_much(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> bool:
-    least_rise, lost_share, grown = thresholds["least-rise"], thresholds["lost-share"], rise.change.ratio - 1
+    least_rise = thresholds["least-rise"]
+    lost_share = thresholds["lost-share"]
+    grown = rise.change.ratio - 1
     if grown < least_rise:
         return False
     if curve.lost_share(rise) >= lost_share:
@@ -117,8 +128,8 @@ def _has_lost_much(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> bo
     return lost_orders >= max(lost_share * won_orders, math.log(_ORDERS))
 
 
-def _last_evaluations(curve: SeriesCurve) -> Symptom | None:
-    """An evaluation is no hard batch, and the last one scores the final weights. So one reading is enough."""
+def _leap_in_last_evaluations(curve: SeriesCurve) -> Symptom | None:
+    """Finds a leap at the very end. One reading is enough: it is no hard batch, and it scores the final weights."""
     late = curve.values[len(curve) // 2 :]
     usual = median(late)
     count = trailing(late > _LEAP * usual)
@@ -131,15 +142,17 @@ def _last_evaluations(curve: SeriesCurve) -> Symptom | None:
 
 
 def _runaway_below_zero(curve: SeriesCurve) -> Symptom | None:
-    """A loss with no floor, such as an energy, can explode downwards."""
-    first, lowest = float(curve.values[0]), float(curve.values.min())
+    """Finds a loss that exploded downwards, as one with no floor can, such as an energy."""
+    first = float(curve.values[0])
+    lowest = float(curve.values.min())
     scale = max(abs(first), 1)
     if lowest > -BEYOND_ANY_VALUE * scale:
         return None
     count = trailing(np.abs(curve.values) > _LOOKED_BACK * scale)
     if count < _LEAST_READINGS:
         return None
-    at, tags = curve.moment(len(curve) - count), frozenset({Tag.GRADUAL, Tag.EXPLODED})
+    at = curve.moment(len(curve) - count)
+    tags = frozenset({Tag.GRADUAL, Tag.EXPLODED})
     message = f"{curve.label} ran away from {at}: it began at {number(first)} and reached {number(lowest)}"
     return Symptom(Size.RUINOUS, message, at, curve.name, curve=curve, readings=count, lasting=True, tags=tags)
 

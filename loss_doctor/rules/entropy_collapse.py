@@ -23,7 +23,7 @@ sign is that of continuous actions, where 0 means nothing, and is not judged.
 """
 _UNDER_WAY = 0.5  # of the highest level; healthy runs lose as much
 _FAR_KL = 100.0  # nats, beyond what even a whole answer gathers in a sound run
-_LEVEL = 3  # readings whose median shrugs off one outlier
+_LEVEL_READINGS = 3  # readings whose median shrugs off one outlier
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
@@ -37,22 +37,25 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     if values.min() < 0:
         raise Skip("the entropy is that of continuous actions")
     curve = Curve(values)
-    high, end = max(curve.value_of(curve.fit.level.max()), median(values[:_LEVEL])), median(values[-_LEVEL:])
+    high = max(curve.value_of(curve.fit.level.max()), median(values[:_LEVEL_READINGS]))
+    end = median(values[-_LEVEL_READINGS:])
     levels = f"{entropy.name} went from {about(sign * high)} to {about(sign * end)}"
     if end >= thresholds["share-left"] * high:
         yield NoFinding(levels)
         return
-    at, fall = entropy.moment(best_split(np.sign(_UNDER_WAY * high - values))), collapse_of(measurements.reward)
+    at = entropy.moment(best_split(np.sign(_UNDER_WAY * high - values)))
+    collapse = collapse_of(measurements.reward)
     # Entropy falls in good runs too, so a KL that ends far out is the better lead.
-    ran_away = (kl := measurements.run.first(Role.KL)) is not None and kl.value[-1] > _FAR_KL
+    kl = measurements.run.first(Role.KL)
+    ran_away = kl is not None and kl.value[-1] > _FAR_KL
     yield Symptom(
-        Size.RUINOUS if fall else Size.NOTABLE,
+        Size.RUINOUS if collapse else Size.NOTABLE,
         f"The policy stopped exploring at {at}: {levels}",
         at,
         entropy.name,
-        certainty=fall.certainty if fall else Certainty.SURE,
-        lasting=fall is not None and not ran_away,
-        details=(f"The reward fell from {about(fall.best)} to {about(fall.end)}.",) if fall else (),
+        certainty=collapse.certainty if collapse else Certainty.SURE,
+        lasting=collapse is not None and not ran_away,
+        details=(f"The reward fell from {about(collapse.best)} to {about(collapse.end)}.",) if collapse else (),
     )
 
 

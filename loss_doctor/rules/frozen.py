@@ -6,8 +6,8 @@ import numpy as np
 
 from loss_doctor.display.wording import counted, number
 from loss_doctor.measure import Measurements
+from loss_doctor.measure.evaluations import frozen_evaluation
 from loss_doctor.measure.learning import LEAST_FALL
-from loss_doctor.measure.pace import frozen_evaluation
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Thresholds, main_loss
 from loss_doctor.stats.robust import SHORT_WINDOW, median, resolution
@@ -24,14 +24,16 @@ _ABRUPT_SHARE = 1e-3  # of the value, for the same reason
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
     loss = main_loss(measurements, thresholds["least-readings"])
+    evaluation = measurements.evaluation
     value = float(loss.values[-1])
     if loss.final_repeats >= thresholds["least-readings"] and value != 0:
         is_broken = _stopped_abruptly(loss) or loss.values[0] - value < LEAST_FALL * abs(value)
         at = loss.moment(len(loss) - loss.final_repeats)
         if is_broken:
+            count = counted(loss.final_repeats, "reading")
             yield Symptom(
                 Size.RUINOUS,
-                f"{loss.label} stopped changing at {at}: it was {number(value)} for {counted(loss.final_repeats, 'reading')}",
+                f"{loss.label} stopped changing at {at}: it was {number(value)} for {count}",
                 at,
                 loss.name,
                 curve=loss,
@@ -39,11 +41,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
                 lasting=True,
                 level=value,
             )
-    elif (
-        (sign := frozen_evaluation(measurements))
-        and (evaluation := measurements.evaluation)
-        and _stopped_abruptly(evaluation)
-    ):
+    elif evaluation and (sign := frozen_evaluation(measurements)) and _stopped_abruptly(evaluation):
         yield Symptom.from_sign(sign)
     else:
         yield NoFinding(f"{loss.name} ends with {counted(loss.final_repeats, 'equal reading')}")

@@ -26,13 +26,15 @@ A non-finite norm now and then, or for the first steps, is an fp16 scaler at wor
 _OPENING_OVERFLOWS = 32
 _USUAL = 0.75  # a quantile above the median, since batches with nothing to teach have a norm near 0
 _SHARE_OF_STEPS = 0.25  # with accumulation, not every step is an update
+_LEAST_PEAK_RATIO = 2  # low, since `burst-ratio` then picks among the peaks
+_FIRST_UPDATES = 2  # their norm is often far from what it settles at
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
     logged = required(measurements.run.first(Role.GRAD_NORM), "gradient norm")
-    broken = trailing(~np.isfinite(logged.value))
-    if broken >= thresholds["least-readings"] and _is_current(measurements, logged):
-        yield _non_finite(logged, broken, thresholds)
+    non_finite_count = trailing(~np.isfinite(logged.value))
+    if non_finite_count >= thresholds["least-readings"] and _is_current(measurements, logged):
+        yield _non_finite(logged, non_finite_count, thresholds)
     norm = measurements.grad_norm
     if norm and norm.has_scale and len(norm) >= LEAST_READINGS:
         yield from _bursts(norm, thresholds["burst-ratio"])
@@ -71,13 +73,16 @@ def _non_finite(norm: Series, count: int, thresholds: Thresholds) -> Symptom:
 def _bursts(norm: SeriesCurve, least_ratio: float) -> Iterator[Symptom]:
     if norm.values.max() < least_ratio * norm.values.min():
         return
-    usual, peaks = quantile(norm.values[: len(norm) // 2], _USUAL), find_peaks(norm, 2, 2 * SIGNIFICANT)
+    usual = quantile(norm.values[: len(norm) // 2], _USUAL)
+    peaks = find_peaks(norm, _LEAST_PEAK_RATIO, least_sigmas=2 * SIGNIFICANT)
     bursts = [(peak.onset, peak.end, peak.before, peak.value) for peak in peaks if peak.length > 1]
     if (rise := norm.rise) and rise.end >= least_ratio * usual:  # a burst that never ended
         bursts = [*(burst for burst in bursts if burst[0] < rise.onset), (rise.onset, None, rise.before, rise.end)]
     for onset, stop, before, top in bursts:
-        # The norm of the first updates is often far from what it settles at.
-        if onset > 2 and (ratio := top / max(before, usual)) >= least_ratio:
+        if onset <= _FIRST_UPDATES:
+            continue
+        ratio = top / max(before, usual)
+        if ratio >= least_ratio:
             at, end = norm.moment(onset), norm.moment(stop) if stop else None
             height = change(before, float(norm.values[onset:stop].max()))
             message = f"{norm.name} burst at {at}, from {height}"

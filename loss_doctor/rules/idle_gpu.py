@@ -15,12 +15,13 @@ _MANUAL = """
 Logged GPU use stays low, so the job mostly waits for something else, such as its data. Of several GPUs the busiest
 is judged, since the job may have been given only some of them. The first tenth of the readings is left out.
 """
-_START_UP = 0.1  # of the readings
+_START_UP = 0.1  # of the readings, in which a job still loads and compiles
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
     required(measurements.run.first(Role.GPU_USE), "GPU use")
-    gpus = [series for one in measurements.run.with_role(Role.GPU_USE) if len(series := one.finite()) >= LEAST_READINGS]
+    logged = [series.finite() for series in measurements.run.with_role(Role.GPU_USE)]
+    gpus = [series for series in logged if len(series) >= LEAST_READINGS]
     if not gpus:
         raise Skip(f"fewer than {LEAST_READINGS} readings of GPU use")
     busiest = max(gpus, key=lambda series: _shares(series).mean())
@@ -36,6 +37,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
 
 
 def _shares(series: Series) -> Floats:
+    """The readings after the start-up, as shares from 0 to 1."""
     is_percent = series.value_unit == "%" or series.value.max() > 1
     return np.asarray(series.value[int(_START_UP * len(series)) :].clip(0, 100) / (100 if is_percent else 1))
 

@@ -28,13 +28,15 @@ A token loss above chance level is only noted where the log states enough accumu
 
 Dice, cosine and log-density losses are negative by design, and are left alone short of -1e14.
 """
-_ROUNDING = 1e-3
+_LEAST_READINGS = 3  # a level is judged, which needs no estimate of the noise
+_ROUNDING = 1e-3  # a cross-entropy may lie this far below 0 by rounding alone
 _BEYOND_ANY_SUM = 1e14  # a log-density summed over a whole data set stays far short of this
 _LEARNED = 0.1  # a summed loss that falls by this share is only oddly scaled
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    loss, run = main_loss(measurements, 3), measurements.run
+    loss = main_loss(measurements, _LEAST_READINGS)
+    run = measurements.run
     if symptom := _below_zero(loss, run, thresholds) or _far_above_a_guess(loss, run, thresholds):
         yield symptom
     elif sign := measurements.softmax_twice or too_good_to_be_true(measurements):
@@ -46,7 +48,8 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
 
 
 def _below_zero(loss: SeriesCurve, run: Run, thresholds: Thresholds) -> Symptom | None:
-    level, metric = loss.late_median, run.first(Role.SCORE) or run.first(Role.ACCURACY)
+    level = loss.late_median
+    metric = run.first(Role.SCORE) or run.first(Role.ACCURACY)
     if level < -_BEYOND_ANY_SUM:
         why, certainty = "which no sound objective reaches", Certainty.SURE
     elif level < -_ROUNDING and Trait.CROSS_ENTROPY in loss.series.traits:
@@ -57,7 +60,8 @@ def _below_zero(loss: SeriesCurve, run: Run, thresholds: Thresholds) -> Symptom 
         certainty = Certainty.SURE if metric.role is Role.SCORE else Certainty.LIKELY
     else:
         return None
-    at, message = loss.moment(int((loss.values < 0).argmax())), f"Loss ends at {about(level)}, {why}"
+    at = loss.moment(int((loss.values < 0).argmax()))
+    message = f"Loss ends at {about(level)}, {why}"
     return Symptom(Size.RUINOUS, message, at, loss.name, certainty=certainty, tags=frozenset({Tag.NEGATIVE}))
 
 

@@ -19,24 +19,26 @@ Reports say INCOMPLETE in place of HEALTHY. `--require-finished` makes it an err
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
-    run, length = measurements.whole, measurements.whole.length
-    judged = run.objective
-    if judged is None:
+    run = measurements.whole
+    length = measurements.whole.length
+    objective = run.objective
+    if objective is None:
         return
     if length is None:
         raise Skip("the log does not state its length")
-    words, by_hand = run.last_words, measurements.ending.outcome is Outcome.INTERRUPTED
-    is_unfinished = by_hand or measurements.ending.outcome is Outcome.STOPPED_SHORT
+    last_words = run.last_words
+    was_interrupted = measurements.ending.outcome is Outcome.INTERRUPTED
+    is_unfinished = was_interrupted or measurements.ending.outcome is Outcome.STOPPED_SHORT
     if not is_unfinished or length.furthest >= thresholds["least-share"] * length.total:
         return
     stop = f"The log stops at {length.unit} {step_label(length.reached)} of {step_label(length.total)}"
     unknown = "The job may still be running or have been killed without a word, or the log may be cut off."
     yield Symptom(
         Size.HARMLESS,
-        f"{stop}, {'where it was interrupted' if by_hand else 'with no ending'}",
-        judged.moment(-1),
-        events=(Event(EventKind.SETUP, words.text, 0, words.line),) if words else (),
-        details=() if by_hand else (unknown,),
+        f"{stop}, {'where it was interrupted' if was_interrupted else 'with no ending'}",
+        objective.moment(-1),
+        events=(Event(EventKind.SETUP, last_words.text, 0, last_words.line),) if last_words else (),
+        details=() if was_interrupted else (unknown,),
     )
 
 

@@ -27,7 +27,8 @@ _MOSTLY_WRONG = 0.25  # an accuracy that guessing can reach, among as few as fou
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    run, curve = measurements.run, next(iter(measurements.progress_curves), measurements.loss)
+    run = measurements.run
+    curve = next(iter(measurements.progress_curves), measurements.loss)
     if curve is None:
         return
     improved = assess_learning(measurements, least_gain=thresholds["least-gain"]).improved
@@ -56,15 +57,13 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
 
 def _has_barely_learned(metric: SeriesCurve, losses: Sequence[SeriesCurve]) -> bool:
     is_low = metric.series.role is Role.ACCURACY and metric.share_correct(metric.late_median) < _MOSTLY_WRONG
-    return (
-        is_low
-        and bool(losses)
-        and all(one.has_scale and one.late_median > (1 - LEAST_GAIN) * one.values[0] for one in losses)
-    )
+    if not (is_low and losses):
+        return False
+    return all(loss.has_scale and loss.late_median > (1 - LEAST_GAIN) * loss.values[0] for loss in losses)
 
 
 def _why_unclear(measurements: Measurements, curve: SeriesCurve) -> tuple[str, str]:
-    """What the log lacks, and what would settle it."""
+    """Returns a message that says what the log lacks, and advice on what would settle it."""
     if measurements.is_reinforcement and measurements.reward is None:
         message = "No reward was found in the log, and the loss of an RL run does not show whether it learns"
         return message, "Log the mean reward or the episode return."

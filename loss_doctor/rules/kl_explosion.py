@@ -23,13 +23,14 @@ do not count. The KL of one update, such as `approx_kl`, is used only if there i
 
 It is an error if the reward collapsed with it. The KL term of a VAE is not judged.
 """
-_NEGLIGIBLE, _FAR = 0.01, 100.0  # times `least-kl`
+# Times `least-kl`: a smaller KL is noise, and a larger one is an explosion however slowly it came.
+_NEGLIGIBLE, _FAR = 0.01, 100.0
 _ONE_UPDATE = 10.0  # as a policy narrows, the same change of weights moves it further
 # Under a warm-up KL grows as the fourth power of the step: 16-fold while the run doubles in length.
 _SUDDEN = 20.0
 _OPENING = 0.1  # of the run, in which KL leaves 0 at any pace
-_GREW_WITH_THE_FALL = 3.0
-_LEVEL = 3  # readings whose median shrugs off one outlier
+_GREW_WITH_THE_FALL = 3.0  # times its level before the reward fell, which links the two
+_LEVEL_READINGS = 3  # readings whose median shrugs off one outlier
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
@@ -38,49 +39,50 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
         raise Skip("not reinforcement learning")
     if len(kl) < LEAST_REWARDS:
         raise Skip(f"fewer than {LEAST_REWARDS} readings of {kl.name}")
-    least = thresholds["least-kl"] * (_ONE_UPDATE if Trait.STAND_IN in kl.traits else 1)
-    end = median(kl.value[-SHORT_WINDOW if len(kl) > 2 * SHORT_WINDOW else -_LEVEL :])
-    if end < least or not least:
+    least_kl = thresholds["least-kl"] * (_ONE_UPDATE if Trait.STAND_IN in kl.traits else 1)
+    window = SHORT_WINDOW if len(kl) > 2 * SHORT_WINDOW else _LEVEL_READINGS
+    end = median(kl.value[-window:])
+    if end < least_kl or not least_kl:
         return
-    curve, reward, fall = (
-        Curve(np.maximum(kl.value, _NEGLIGIBLE * least)),
-        measurements.reward,
-        collapse_of(measurements.reward),
-    )
+    curve = Curve(np.maximum(kl.value, _NEGLIGIBLE * least_kl))
+    reward = measurements.reward
+    collapse = collapse_of(measurements.reward)
     # A blow-up that fills half of a short log passes for noise, and shows no rise.
-    onset = min(curve.rise.onset if curve.rise else len(kl) - trailing(kl.value >= least), len(kl) - 1)
-    exploded, sudden = end >= _FAR * least, _is_sudden(curve.values, least)
-    if reward and fall:
-        until = max(1, kl.count_before(reward.moment(fall.onset).row))
+    onset = curve.rise.onset if curve.rise else len(kl) - trailing(kl.value >= least_kl)
+    onset = min(onset, len(kl) - 1)
+    exploded, sudden = end >= _FAR * least_kl, _is_sudden(curve.values, least_kl)
+    if reward and collapse:
+        until = max(1, kl.count_before(reward.moment(collapse.onset).row))
         # KL that grows while the reward still rises is what training is meant to do.
-        if fall.rose:
-            onset = max(onset, min(until, int((kl.value >= least).argmax())))
-        exploded |= end >= _GREW_WITH_THE_FALL * median(curve.values[:until][-SHORT_WINDOW:])
+        if collapse.had_risen:
+            onset = max(onset, min(until, int((kl.value >= least_kl).argmax())))
+        exploded = exploded or end >= _GREW_WITH_THE_FALL * median(curve.values[:until][-SHORT_WINDOW:])
     elif reward:
         gain = reward.fall_from(reward.index_at(kl.moment(onset).row), to_the_end=True)
         sudden = sudden and gain.exceeds() < Certainty.LIKELY
     if not (exploded or sudden):
         return
-    at, before = kl.moment(onset), median(kl.value[:onset][-SHORT_WINDOW:])
+    at = kl.moment(onset)
+    before = median(kl.value[:onset][-SHORT_WINDOW:])
     moved = f"rose from {about(before)} to" if before < end else "ends at"
-    details = [f"The reward fell from {about(fall.best)} to {about(fall.end)}."] if fall else []
+    details = [f"The reward fell from {about(collapse.best)} to {about(collapse.end)}."] if collapse else []
     yield Symptom(
-        Size.RUINOUS if fall else Size.NOTABLE,
+        Size.RUINOUS if collapse else Size.NOTABLE,
         f"The policy ran away from {at} on: {kl.name} {moved} {about(end)}",
         at,
         kl.name,
-        certainty=fall.certainty if fall else Certainty.SURE,
-        lasting=fall is not None,
+        certainty=collapse.certainty if collapse else Certainty.SURE,
+        lasting=collapse is not None,
         details=tuple(details),
     )
 
 
-def _is_sudden(values: Floats, least: float) -> bool:
-    """Whether it ever multiplied for good, faster than steady growth does."""
-    floor = np.minimum.accumulate(rolling_median(values, _LEVEL)[::-1])[::-1]
-    now = np.arange(max(_LEVEL, int(_OPENING * len(floor))), len(floor))
-    now = now[floor[now] >= least]
-    return bool((floor[now] >= _SUDDEN * floor[now // 2]).any())
+def _is_sudden(values: Floats, least_kl: float) -> bool:
+    """Whether the KL ever multiplied for good, faster than steady growth does."""
+    floor = np.minimum.accumulate(rolling_median(values, _LEVEL_READINGS)[::-1])[::-1]
+    indices = np.arange(max(_LEVEL_READINGS, int(_OPENING * len(floor))), len(floor))
+    indices = indices[floor[indices] >= least_kl]
+    return bool((floor[indices] >= _SUDDEN * floor[indices // 2]).any())
 
 
 RULE = Rule(

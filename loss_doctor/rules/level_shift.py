@@ -10,7 +10,7 @@ from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Tag, Thresholds, main_loss
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import SHORT_WINDOW, median, sample
+from loss_doctor.stats.robust import median, sample
 
 _MANUAL = """
 The loss stepped or crept up by more than its noise allows, and stayed there, but kept most of its progress.
@@ -21,7 +21,9 @@ An evaluation loss is judged here if the training loss rose with it. If it rose 
 """
 # A moving average drifts this many times as far as it moves from one reading to the next.
 _DRIFT_SIGMAS = 15.0
-_AT_ONCE = 3  # readings
+_LEAST_READINGS = 5  # to hold two levels
+_AT_ONCE = 3  # readings in which a step, unlike a climb, comes half of its way
+_LEAST_LENGTH = 3  # readings at the higher level; fewer may be a spike
 _LEAP_SIGMAS = 7.0  # from one reading to the next, which no drift does
 # Near zero, a loss drifts by a large ratio that is a tiny part of what was learned.
 _LEAST_SHARE_OF_PROGRESS = 0.01
@@ -30,7 +32,7 @@ _LEAST_IF_UNSURE = {Certainty.LIKELY: 0.15, Certainty.POSSIBLE: 0.25}
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    curve = main_loss(measurements, SHORT_WINDOW)
+    curve = main_loss(measurements, _LEAST_READINGS)
     if curve.rise is None:
         yield NoFinding(f"{curve.name} ends within noise of its best level")
     shifts = [_shift(curve, rise, thresholds) for rise in _steps(curve)]
@@ -44,16 +46,19 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
 
 
 def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | NoFinding:
+    """Judges whether a rise is large enough, and lasts long enough, to report."""
     low = rise.before if rise.abrupt else rise.best
     high = max(rise.end, median(sample(curve.values[rise.onset : rise.onset + rise.length])))
-    at, growth, certainty = curve.moment(rise.onset), curve.ratio(high, low) - 1, rise.change.exceeds()
+    at = curve.moment(rise.onset)
+    growth = curve.ratio(high, low) - 1
+    certainty = rise.change.exceeds()
     has_leapt = curve.height[rise.onset] - curve.height[rise.onset - 1] > _LEAP_SIGMAS * curve.noise
     drift = curve.noise * (_DRIFT_SIGMAS if curve.is_smoothed and not has_leapt else 1)
-    least = max(thresholds["least-rise"], drift, _LEAST_IF_UNSURE.get(certainty, 0))
-    lasts = len(curve) - rise.onset >= max(3, thresholds["least-share-of-run"] * len(curve))
+    least_growth = max(thresholds["least-rise"], drift, _LEAST_IF_UNSURE.get(certainty, 0))
+    lasts = len(curve) - rise.onset >= max(_LEAST_LENGTH, thresholds["least-share-of-run"] * len(curve))
     matters = curve.lost_share(rise, since=curve.opening_index) >= _LEAST_SHARE_OF_PROGRESS
     doubled = growth > max(1, thresholds["least-rise"]) and rise.abrupt
-    if not (doubled or (growth >= least and lasts and matters)):
+    if not (doubled or (growth >= least_growth and lasts and matters)):
         if matters and certainty is Certainty.SURE and rise.change.ratio - 1 >= FAR_FROM_BEST:
             message = f"{curve.label} ended at {about(curve.end)}, well above its best level of {about(rise.best)}"
             return Symptom(
@@ -61,7 +66,8 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
             )
         return NoFinding(f"{curve.name} rose by {growth:.1%} from {at}, which is too little or too brief")
     has_stepped = curve.ratio(median(curve.values[rise.onset :][:_AT_ONCE]), low) - 1 >= growth / 2
-    how = f"stepped up at {at}" if rise.abrupt and has_stepped else f"climbed from {at} on"
+    is_a_step = rise.abrupt and has_stepped
+    how = f"stepped up at {at}" if is_a_step else f"climbed from {at} on"
     is_worse_than_at_first = curve.late_median > max(curve.start, curve.values[0])
     outcome = "ended worse than it began" if is_worse_than_at_first else "stayed higher"
     share = f" (+{growth:.0%})" if curve.has_scale else ""
@@ -73,7 +79,7 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
         certainty=certainty,
         curve=curve,
         readings=rise.length,
-        tags=frozenset({Tag.ABRUPT if rise.abrupt and has_stepped else Tag.GRADUAL}),
+        tags=frozenset({Tag.ABRUPT if is_a_step else Tag.GRADUAL}),
     )
 
 
@@ -91,6 +97,7 @@ def _steps(curve: SeriesCurve) -> Iterator[Rise]:
 
 
 def _step_in(part: Curve) -> Rise | None:
+    """Returns the rise in this part of a curve, if it is an abrupt and sure step with enough readings around it."""
     rise = part.rise if len(part) >= 2 * LEAST_READINGS else None
     if rise and rise.abrupt and min(rise.onset, rise.length) >= LEAST_READINGS:
         return rise if rise.change.exceeds() is Certainty.SURE else None

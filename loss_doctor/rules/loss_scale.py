@@ -10,7 +10,7 @@ from loss_doctor.model.arrays import Ints
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Series
 from loss_doctor.rules.base import Rule, Setting, Size, Symptom, Thresholds, required
-from loss_doctor.stats.robust import SHORT_WINDOW, trailing
+from loss_doctor.stats.robust import trailing
 
 _MANUAL = """
 The fp16 loss scale kept sinking until it reached its floor, so gradients overflow whatever the scale. It is an
@@ -18,6 +18,7 @@ error if every recent step was skipped.
 
 A scaler that comes down from 2^32 at the start, or skips a step now and then, is only finding its level.
 """
+_FIRST_READINGS = 5  # a scaler that is finding its level overflows within these, and then not for as many
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
@@ -34,7 +35,8 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
     skipped_rows = skips.row[skips.value > 0] if skips else scale.row[falls]
     overflows = _skipped_in_a_row(skipped_rows, measurements.run.loss)
     is_stuck = scale.value[-1] == 0 or (scale.value[-1] <= 1 and overflows >= thresholds["halvings"])
-    at = scale.moment(int(falls[0]) - (measurements.run.loss is None))
+    first_fall = int(falls[0])
+    at = scale.moment(first_fall - 1 if measurements.run.loss is None else first_fall)
     message = f"{scale.name} sank from {number(scale.value[top])} to {number(scale.value[-1])}, from {at} on"
     if not is_stuck:
         yield Symptom(Size.NOTABLE, message, at, scale.name)
@@ -44,7 +46,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
 
 
 def _skipped_in_a_row(skipped_rows: Ints, loss: Series | None) -> int:
-    """The most of the latest overflows that have no more readings among them than their own."""
+    """How many of the latest updates were skipped, with no more readings of the loss among them than their own."""
     if loss is None:
         return len(skipped_rows)
     overflows = np.arange(len(skipped_rows), 0, -1)
@@ -53,10 +55,14 @@ def _skipped_in_a_row(skipped_rows: Ints, loss: Series | None) -> int:
 
 
 def _finding_its_level(measurements: Measurements) -> Iterator[Symptom]:
-    skips, loss = measurements.run.first(Role.SKIPPED), measurements.run.loss
-    if skips is None or loss is None or not len(rows := skips.row[skips.value > 0]):
+    skips = measurements.run.first(Role.SKIPPED)
+    loss = measurements.run.loss
+    if skips is None or loss is None:
         return
-    if loss.count_before(int(rows[0])) <= SHORT_WINDOW < len(loss) - loss.count_before(int(rows[-1])):
+    rows = skips.row[skips.value > 0]
+    if not len(rows):
+        return
+    if loss.count_before(int(rows[0])) <= _FIRST_READINGS < len(loss) - loss.count_before(int(rows[-1])):
         message = "The first updates overflowed and were skipped. That is normal: the fp16 scaler is finding its level"
         yield Symptom(Size.HARMLESS, message, loss.moment(0), skips.name)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from loss_doctor.display.wording import number, step_label
 from loss_doctor.measure import Measurements
+from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import total_of
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Series
@@ -23,8 +24,8 @@ If the limit is known, from a percentage or a reading such as `20.1/80GiB`, it s
 is only noted if that would take fifty times as long as the run so far. A replay buffer or a cache that is still filling
 looks the same as a leak.
 """
-LEAST_GROWTH = 0.1
-_PARTS = 8
+_LEAST_GROWTH = 0.1  # of the level; sound runs vary by less
+_PARTS = 8  # enough to tell steady growth from a few stairs
 _START_UP, _SECOND_HALF = 0.1, 0.5  # of the run
 _RISING = 0.25  # of the mean rise from part to part, which all but one must make
 _KEEPS_PACE = 0.6  # a logarithm or a square root, as of an allocator that settles, falls short of this
@@ -48,56 +49,75 @@ class Leak(NamedTuple):
 
 
 def find_leak(
-    measurements: Measurements, least_growth: float = LEAST_GROWTH, among: Callable[[Series], bool] = bool
+    measurements: Measurements, least_growth: float = _LEAST_GROWTH, among: Callable[[Series], bool] = bool
 ) -> Leak | None:
-    """Of several, the one that runs out first, or else the one that grew most."""
-    series = (_while_training(measurements, one) for one in measurements.run.with_role(Role.MEMORY) if among(one))
-    leaks = [leak for one in series if (leak := _leak_in(measurements, one, least_growth))]
+    """Returns the leak that fills its memory first, or else grew most, in the series that `among` accepts."""
+    memories = [
+        _while_training(measurements, series) for series in measurements.run.with_role(Role.MEMORY) if among(series)
+    ]
+    leaks = [leak for series in memories if (leak := _leak_in(measurements, series, least_growth))]
     return min(leaks, key=lambda leak: (_steps_left(leak), leak.first / leak.last), default=None)
 
 
 def _while_training(measurements: Measurements, series: Series) -> Series:
-    """In the last attempt. Set-up and error messages speak of memory too."""
-    series, loss, restarts = series.finite(), measurements.whole.loss, measurements.whole.restarts
+    """The readings from the last attempt's training. Set-up and error messages speak of memory too."""
+    series = series.finite()
+    loss = measurements.whole.loss
+    restarts = measurements.whole.restarts
     if loss is None:
         return series.select(np.full(len(series), measurements.run.has_stepped))
-    return series.select((series.row >= loss.row[restarts[-1] if len(restarts) else 0]) & (series.row <= loss.row[-1]))
+    last_start = restarts[-1] if len(restarts) else 0
+    return series.select((series.row >= loss.row[last_start]) & (series.row <= loss.row[-1]))
 
 
 def _leak_in(measurements: Measurements, series: Series, least_growth: float) -> Leak | None:
-    for share in (_START_UP, _SECOND_HALF):
-        start = math.ceil(share * len(series))
-        if len(series) - start < _PARTS * (1 if share == _START_UP else 2):
+    for skipped_share, least_readings in ((_START_UP, _PARTS), (_SECOND_HALF, 2 * _PARTS)):
+        start = math.ceil(skipped_share * len(series))
+        if len(series) - start < least_readings:
             break
-        values, steps = series.value[start:], series.axis[start:]
-        levels, places = (np.array([median(sample(p)) for p in np.array_split(one, _PARTS)]) for one in (values, steps))
-        rises, late = np.diff(levels), _PARTS // 2
-        growth = levels[-1] - levels[0]
-        if (
-            levels[0] > 0
-            and growth > max(least_growth * levels[0], SIGNIFICANT * noise(values))
-            and places[-1] > places[late]
-            and np.count_nonzero(rises < _RISING * rises.mean()) <= 1
-            and median(rises[late:]) >= _KEEPS_PACE * median(rises[: late - 1])
-            and rises[-1] >= _RISING * rises.mean()
-        ):
-            pace = float((levels[-1] - levels[late]) / (places[-1] - places[late]))
-            grown = series.select(np.arange(0 if share == _START_UP else start, len(series)))
+        values = series.value[start:]
+        levels, steps = _part_medians(values), _part_medians(series.axis[start:])
+        middle = _PARTS // 2
+        has_grown = levels[0] > 0 and levels[-1] - levels[0] > max(
+            least_growth * levels[0], SIGNIFICANT * noise(values)
+        )
+        if has_grown and steps[-1] > steps[middle] and _keeps_rising(levels):
+            pace = float((levels[-1] - levels[middle]) / (steps[-1] - steps[middle]))
+            grown = series.select(np.arange(0 if skipped_share == _START_UP else start, len(series)))
             return Leak(grown, float(grown.value[0]), float(values[-1]), pace, _limit(measurements, series))
     return None
 
 
+def _part_medians(values: Floats) -> Floats:
+    return np.array([median(sample(part)) for part in np.array_split(values, _PARTS)])
+
+
+def _keeps_rising(levels: Floats) -> bool:
+    """Whether nearly each part lies above the one before, and the last ones keep up the pace."""
+    rises = np.diff(levels)
+    middle = _PARTS // 2
+    return bool(
+        np.count_nonzero(rises < _RISING * rises.mean()) <= 1
+        and median(rises[middle:]) >= _KEEPS_PACE * median(rises[: middle - 1])
+        and rises[-1] >= _RISING * rises.mean()
+    )
+
+
 def _limit(measurements: Measurements, series: Series) -> float | None:
+    """The value at which this memory is full, if the log shows it."""
     if series.value_unit == "%":
         return 100.0
     # The same amount may also be logged as a share of the limit.
-    for share in measurements.run.with_role(Role.MEMORY):
-        if share.value_unit == "%" and np.array_equal(series.row, (share := _while_training(measurements, share)).row):
-            limits = 100 * sample(series.value) / sample(share.value)
+    for other in measurements.run.with_role(Role.MEMORY):
+        if other.value_unit != "%":
+            continue
+        percentage = _while_training(measurements, other)
+        if np.array_equal(series.row, percentage.row):
+            limits = 100 * sample(series.value) / sample(percentage.value)
             if np.allclose(limits, limits[-1], rtol=_SAME_LIMIT):
                 return float(limits[-1])
-    totals = (one for one in measurements.run.others if one.name == total_of(series.name) and len(one))
-    return next((float(one.value[-1]) for one in totals), None)
+    totals = (other for other in measurements.run.others if other.name == total_of(series.name) and len(other))
+    return next((float(total.value[-1]) for total in totals), None)
 
 
 def _steps_left(leak: Leak) -> float:
@@ -133,7 +153,7 @@ RULE = Rule(
     "Logged memory keeps growing",
     _MANUAL,
     _check,
-    {"least-growth": Setting(LEAST_GROWTH, "Least growth after the start-up, as a share of the level then.")},
+    {"least-growth": Setting(_LEAST_GROWTH, "Least growth after the start-up, as a share of the level then.")},
     spans_stages=True,
     traits=RuleTraits(Subject.TREND, stands_alone=True, has_onset=False, checkpoint=None),
 )

@@ -11,7 +11,7 @@ from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Role, Run, Series, TrainingKind, Trait
 from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Tag, Thresholds
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import SHORT_WINDOW, stretches, trailing
+from loss_doctor.stats.robust import stretches, trailing
 
 _MANUAL = """
 The first NaN or infinite loss. It is an error if it lasts to the end of the log, and a warning if the loss
@@ -22,39 +22,48 @@ loss is NaN. Megatron leaves the loss off the line, as it does a negative one, s
 must be NaN too.
 """
 _STILL_LOGGED = 0.9  # a term whose last reading is before this share of the run belonged to an earlier stage
-_LEAST_TO_LAST = 3  # where the last reading alone does not settle it
+_LEAST_TO_LAST = 3  # NaN readings in a row that count as lasting, where the last alone does not settle it
+_LAST_ROUND = 5  # values; where series are interleaved, so many hold the last of each
+_MOST_LAG = 2  # readings by which a NaN gradient may come before the first loss of 0
 _UNHIDE = "With logging_nan_inf_filter=False, Trainer prints the true loss."
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> list[Symptom]:
-    run, found = measurements.run, list(_omitted(measurements.run))
-    if run.loss is not None and run.mixture and np.isfinite(run.loss.value[-SHORT_WINDOW:]).any():
-        found += _among_other_series(run.loss)
+    run = measurements.run
+    symptoms = list(_omitted_from_line(measurements.run))
+    if run.loss is not None and run.mixture and np.isfinite(run.loss.value[-_LAST_ROUND:]).any():
+        symptoms += _among_other_series(run.loss)
     elif run.loss is not None:
-        found += [*_in_series(run.loss, "Loss", thresholds), *_shown_as_zero(run, run.loss)]
-        found += _first_term(run, run.loss, found, thresholds)
-    elif not found and not run.with_role(Role.EVAL_LOSS):
+        symptoms += [*_in_series(run.loss, "Loss", thresholds), *_shown_as_zero(run, run.loss)]
+        symptoms += _first_broken_term(run, run.loss, symptoms, thresholds)
+    elif not symptoms and not run.with_role(Role.EVAL_LOSS):
         raise Skip("no training loss in the log")
-    return found or list(_in_evaluation(run))
+    return symptoms or list(_in_evaluation(run))
 
 
 def _among_other_series(loss: Series) -> Iterator[Symptom]:
-    """The next value belongs to another series, so a finite one shows no recovery."""
-    if len(broken := np.flatnonzero(~np.isfinite(loss.value))):
+    """Reports NaN in a loss that mixes several series, where a finite value after it shows no recovery."""
+    broken = np.flatnonzero(~np.isfinite(loss.value))
+    if len(broken):
         message = f"{loss.name} is not finite in {len(broken):,} of its {len(loss):,} values"
         yield Symptom(Size.NOTABLE, message, loss.moment(broken[0]), loss.name)
 
 
-def _first_term(run: Run, loss: Series, found: list[Symptom], thresholds: Thresholds) -> list[Symptom]:
-    """A term that went before the total is news. One that is NaN along with it is not."""
-    known = {_place(symptom) for symptom in found}
+def _first_broken_term(run: Run, loss: Series, found: list[Symptom], thresholds: Thresholds) -> list[Symptom]:
+    """Returns at most one symptom, of a term of the loss that broke before the total and not along with it."""
+    known = {_step_of(symptom) for symptom in found}
     earliest = min((symptom.row for symptom in found if symptom.lasting), default=np.inf)
     terms = [symptom for term in run.with_role(Role.LOSS) for symptom in _in_term(run, loss, term, thresholds)]
-    news = [one for one in terms if one.row < earliest and _place(one) not in known and (one.lasting or not found)]
-    return sorted(news, key=lambda symptom: (symptom.size is not Size.RUINOUS, symptom.row))[:1]
+    earlier = [
+        symptom
+        for symptom in terms
+        if symptom.row < earliest and _step_of(symptom) not in known and (symptom.lasting or not found)
+    ]
+    return sorted(earlier, key=lambda symptom: (symptom.size is not Size.RUINOUS, symptom.row))[:1]
 
 
-def _place(symptom: Symptom) -> object:
+def _step_of(symptom: Symptom) -> object:
+    """A key that is equal for symptoms at the same step."""
     at = symptom.at
     return (at.epoch, at.step) if at and at.step is not None else symptom.row
 
@@ -64,7 +73,8 @@ def _in_evaluation(run: Run) -> Iterator[Symptom]:
         # An untrained model's perplexity can overflow.
         broken = np.isnan(series.value) if Trait.PERPLEXITY in series.traits else ~np.isfinite(series.value)
         if broken.any():
-            at, what = series.moment(int(broken.argmax())), _spelling(series, int(broken.argmax()))
+            first = int(broken.argmax())
+            at, what = series.moment(first), _nan_or_infinite(series, first)
             message = f"{series.name} was {what} at {at} ({broken.sum():,} of {len(series):,} evaluations)"
             count = trailing(broken)
             size = Size.RUINOUS if count >= min(_LEAST_TO_LAST, len(series)) else Size.NOTABLE
@@ -73,103 +83,108 @@ def _in_evaluation(run: Run) -> Iterator[Symptom]:
 
 
 def _in_series(series: Series, label: str, thresholds: Thresholds) -> Iterator[Symptom]:
+    """Yields a symptom for the NaNs that the series recovered from, and one for those that lasted."""
     broken = ~np.isfinite(series.value)
     if not broken.any():
         return
     starts, ends = stretches(broken)
-    final, longest_recovered = trailing(broken), int((ends - starts)[ends < len(series)].max(initial=0))
+    at_the_end = trailing(broken)
+    longest_recovered = int((ends - starts)[ends < len(series)].max(initial=0))
     # NaN that comes and goes just before it stays is the same trouble.
     apart = np.flatnonzero(starts[1:] - ends[:-1] > thresholds["gap"])
     latest = int(apart[-1]) + 1 if len(apart) else 0
     since = broken[starts[latest] :]
     mostly = since.sum() > max(_LEAST_TO_LAST, len(since) / 2) and trailing(~since) < _LEAST_TO_LAST
-    lasting = final > longest_recovered or bool(mostly)
+    lasting = at_the_end > longest_recovered or bool(mostly)
     recovered = latest if lasting else len(starts)
     if recovered:
-        at, count = series.moment(starts[0]), counted(int((ends - starts)[:recovered].sum()), "reading")
-        again = "at its last reading too" if final and not lasting else f"finite again at {series.moment(ends[0])}"
-        message = f"{label} was {_spelling(series, starts[0])} at {at}, and {again} ({count} in all)"
-        yield Symptom(Size.NOTABLE, message, at, series.name, series.moment(ends[0]), tags=frozenset({Tag.ISOLATED}))
+        at = series.moment(starts[0])
+        count = counted(int((ends - starts)[:recovered].sum()), "reading")
+        end = series.moment(ends[0])
+        again = "at its last reading too" if at_the_end and not lasting else f"finite again at {end}"
+        message = f"{label} was {_nan_or_infinite(series, starts[0])} at {at}, and {again} ({count} in all)"
+        yield Symptom(Size.NOTABLE, message, at, series.name, end, tags=frozenset({Tag.ISOLATED}))
     if lasting:
         onset = int(starts[recovered])
-        at, what = series.moment(onset), _spelling(series, onset)
+        at, what = series.moment(onset), _nan_or_infinite(series, onset)
         outcome = (
             "never came back"
-            if final == len(series) - onset
+            if at_the_end == len(series) - onset
             else f"was so in {since.sum():,} of {len(since):,} readings from there"
         )
         message = f"{label} became {what} at {at} and {outcome}"
         if broken.all() and not at.reading:  # a later stage has readings before it
             message = f"{label} was {what} from the first reading, at {at}"
-        hedged_message = f"{label} became {what} at {at} and has not come back"
+        hedged = f"{label} became {what} at {at} and has not come back"
         # It has lasted only for as long as it is more than twice any earlier stretch.
-        has_lasted = final if final >= 2 * longest_recovered else 0
-        yield Symptom(
-            Size.RUINOUS, message, at, series.name, readings=has_lasted, lasting=True, hedged_message=hedged_message
-        )
+        has_lasted = at_the_end if at_the_end >= 2 * longest_recovered else 0
+        yield Symptom(Size.RUINOUS, message, at, series.name, readings=has_lasted, lasting=True, hedged_message=hedged)
 
 
-def _spelling(series: Series, index: int) -> str:
+def _nan_or_infinite(series: Series, index: int) -> str:
     return "NaN" if np.isnan(series.value[index]) else "infinite"
 
 
 def _in_term(run: Run, loss: Series, term: Series, thresholds: Thresholds) -> Iterator[Symptom]:
-    """An average stays NaN after one bad batch, and an unused term is NaN all along. Neither harms the total."""
+    """The symptoms of one term of the loss.
+
+    An average stays NaN after one bad batch, and an unused term is NaN all along. Neither harms the total.
+    """
     if Trait.STAND_IN in term.traits or np.isfinite(term.value).all():
         return
     broken = ~np.isfinite(term.value)
     if broken.all() and len(term) < len(loss) / 2:
-        yield from _announced(run, loss, term)
+        yield from _announced_nan(run, loss, term)
         return
-    harmless = Trait.AVERAGE in term.traits or trailing(broken) < _LEAST_TO_LAST
-    harmless |= bool(broken.all()) and Trait.TOTAL in loss.traits
-    harmless |= loss.count_before(int(term.row[-1])) < _STILL_LOGGED * (len(loss) - 1)
+    is_unused = bool(broken.all()) and Trait.TOTAL in loss.traits
+    is_of_an_earlier_stage = loss.count_before(int(term.row[-1])) < _STILL_LOGGED * (len(loss) - 1)
+    harmless = Trait.AVERAGE in term.traits or trailing(broken) < _LEAST_TO_LAST or is_unused or is_of_an_earlier_stage
     for symptom in _in_series(term, term.name, thresholds):
         yield symptom._replace(size=Size.NOTABLE, lasting=False) if harmless else symptom
 
 
-def _announced(run: Run, loss: Series, mentions: Series) -> Iterator[Symptom]:
-    """Some scripts print the loss outside their usual line only to say that it is NaN, then skip the batch or stop."""
-    at, last = mentions.moment(0), mentions.moment(-1)
+def _announced_nan(run: Run, loss: Series, mentions: Series) -> Iterator[Symptom]:
+    """Judges lines that give the loss only to say that it is NaN, after which a script skips the batch or stops."""
+    at = mentions.moment(0)
+    last = mentions.moment(-1)
     if last.row > loss.row[-1] and any(event.row > last.row for event in run.events_of(EventKind.FATAL)):
-        message = f"Loss became {_spelling(mentions, -1)} after {last}"
+        message = f"Loss became {_nan_or_infinite(mentions, -1)} after {last}"
         yield Symptom(Size.RUINOUS, message, last, mentions.name, readings=len(mentions), lasting=True)
     elif at.row < loss.row[-1]:
-        message = (
-            f"The log reports a loss that was {_spelling(mentions, 0)} {counted(len(mentions), 'time')}, from {at}"
-        )
+        count = counted(len(mentions), "time")
+        message = f"The log reports a loss that was {_nan_or_infinite(mentions, 0)} {count}, from {at}"
         yield Symptom(Size.NOTABLE, message, at, mentions.name, at, tags=frozenset({Tag.ISOLATED}))
 
 
 def _shown_as_zero(run: Run, loss: Series) -> Iterator[Symptom]:
+    """Finds a NaN loss that the trainer prints as 0, which a NaN gradient norm or evaluation loss gives away."""
     zeros = trailing(loss.value == 0)
     if not zeros or run.kind is TrainingKind.REINFORCEMENT:
         return
     onset = len(loss) - zeros
     for witness in (*run.with_role(Role.GRAD_NORM), *run.with_role(Role.EVAL_LOSS)):
-        if (broken := trailing(np.isnan(witness.value))) and witness.row[-1] >= loss.row[onset]:
-            if witness.role is Role.GRAD_NORM:
-                first = len(witness) - broken
-                onset = max(
-                    onset - 2, min(onset, int(np.searchsorted(loss.row, witness.row[first], side="right")) - 1), 0
-                )
-            at = loss.moment(onset)
-            message = f"Loss became NaN at {at}; the trainer prints it as 0, but {witness.name} is NaN"
-            yield Symptom(
-                Size.RUINOUS,
-                message,
-                at,
-                loss.name,
-                readings=len(loss) - onset,
-                lasting=True,
-                details=(_UNHIDE,) if Fact.TRANSFORMERS in run.facts else (),
-                tags=frozenset({Tag.HIDDEN}),
-            )
-            return
+        nan_count = trailing(np.isnan(witness.value))
+        if not nan_count or witness.row[-1] < loss.row[onset]:
+            continue
+        if witness.role is Role.GRAD_NORM:
+            at_first_nan = int(np.searchsorted(loss.row, witness.row[-nan_count], side="right")) - 1
+            onset = max(onset - _MOST_LAG, min(onset, at_first_nan), 0)
+        at = loss.moment(onset)
+        yield Symptom(
+            Size.RUINOUS,
+            f"Loss became NaN at {at}; the trainer prints it as 0, but {witness.name} is NaN",
+            at,
+            loss.name,
+            readings=len(loss) - onset,
+            lasting=True,
+            details=(_UNHIDE,) if Fact.TRANSFORMERS in run.facts else (),
+            tags=frozenset({Tag.HIDDEN}),
+        )
+        return
 
 
-def _omitted(run: Run) -> Iterator[Symptom]:
-    """Skipped steps have no loss either, but say that they were skipped."""
+def _omitted_from_line(run: Run) -> Iterator[Symptom]:
+    """Finds a NaN loss that the trainer leaves off its line. Skipped steps have no loss either, but say so."""
     omitted, norm, skipped = map(run.first, (Role.LOSS_OMITTED, Role.GRAD_NORM, Role.SKIPPED))
     if omitted is None:
         return

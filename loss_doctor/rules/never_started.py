@@ -28,18 +28,26 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
         return
     if run.has_stepped or run.events_of(*_ENDINGS):
         return
-    words = run.last_words
-    last = (Event(EventKind.SETUP, words.text, 0, words.line, topics=words.topics),) if words else ()
+    last_words = run.last_words
+    quoted = (
+        (Event(EventKind.SETUP, last_words.text, 0, last_words.line, topics=last_words.topics),) if last_words else ()
+    )
     if live:
         # A job that keeps printing may be training in a format that we cannot read, so it must be silent too.
-        if live.quiet_for > thresholds["start-seconds"] if live.timeout is None else live.silent_for > live.timeout:
+        if live.timeout is None:
+            is_overdue = live.quiet_for > thresholds["start-seconds"]
+        else:
+            is_overdue = live.silent_for > live.timeout
+        if is_overdue:
             message = f"No first step after {duration(live.silent_for)}"
-            yield Symptom(Size.RUINOUS, message, events=last, hedged_message=f"{message}, but {live.excuse}")
+            yield Symptom(Size.RUINOUS, message, events=quoted, hedged_message=f"{message}, but {live.excuse}")
         return
-    signs = {"".join(filter(str.isalpha, event.text)) for event in run.events_of(EventKind.SETUP)}
-    is_plain = len(signs) >= thresholds["least-signs"] or (run.counter is not None and run.counter.name == BARE_BAR)
-    if measurements.ending.outcome is Outcome.NEVER_STARTED and is_plain:
-        yield Symptom(Size.RUINOUS, "Training was set up, but the log ends before its first step", events=last)
+    setup_lines = {"".join(filter(str.isalpha, event.text)) for event in run.events_of(EventKind.SETUP)}
+    is_a_trainer = len(setup_lines) >= thresholds["least-signs"] or (
+        run.counter is not None and run.counter.name == BARE_BAR
+    )
+    if measurements.ending.outcome is Outcome.NEVER_STARTED and is_a_trainer:
+        yield Symptom(Size.RUINOUS, "Training was set up, but the log ends before its first step", events=quoted)
 
 
 RULE = Rule(

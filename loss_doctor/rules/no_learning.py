@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from loss_doctor.display.wording import about
 from loss_doctor.measure import Measurements
+from loss_doctor.measure.evaluations import frozen_evaluation
 from loss_doctor.measure.gradients import all_zero
 from loss_doctor.measure.learning import LEAST_FALL, assess_learning, has_improved
-from loss_doctor.measure.pace import creeping_evaluation, frozen_evaluation, stalled_at_once
+from loss_doctor.measure.pace import creeping_evaluation, stalled_at_once
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, TrainingKind
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Tag, Thresholds
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import SHORT_WINDOW
 
 _MANUAL = """
 The model never got better. That is a claim, and needs evidence: the interval for the fall of the training or
@@ -25,19 +25,20 @@ if a reward only sank. A run that is too noisy to tell is `inconclusive`.
 """
 _PREFERENCE_SHARE = 0.25  # of the least fall: a preference loss starts at ln(2), and good runs barely leave it
 _LARGE_FALL = 0.3  # a loss that seems to have fallen so far leaves room for doubt, however noisy it is
-_HARDLY = 0.01  # of the first evaluation
-_SANK = 0.25  # of the reward that the run began with
+_HARDLY = 0.01  # of the first evaluation; even a short run that works gains more
+_SANK = 0.25  # of the reward that the run began with; a smaller fall is drift
+_LEAST_READINGS = 5  # fewer show nothing of a curve's level
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
     curve = next(iter(measurements.progress_curves), measurements.loss)
     if curve is None:
         raise Skip("no training loss in the log")
-    if len(curve) < SHORT_WINDOW:
-        raise Skip(f"fewer than {SHORT_WINDOW} finite readings")
-    least_fall = thresholds["least-fall"] * (
-        _PREFERENCE_SHARE if measurements.run.kind is TrainingKind.PREFERENCE else 1
-    )
+    if len(curve) < _LEAST_READINGS:
+        raise Skip(f"fewer than {_LEAST_READINGS} finite readings")
+    least_fall = thresholds["least-fall"]
+    if measurements.run.kind is TrainingKind.PREFERENCE:
+        least_fall *= _PREFERENCE_SHARE
     improved, flat = assess_learning(measurements, least_fall)
     if stall := _no_updates(measurements, curve, bool(improved)):
         yield stall
@@ -45,8 +46,8 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         yield _sinking(measurements.reward)
     elif measurements.steps < thresholds["least-steps"] and (crawl := _hardly_moved(measurements, curve)):
         yield crawl
-    elif not improved and (flat_losses := [one for one in flat if one in measurements.losses]):
-        yield _flat(measurements, curve, flat_losses)
+    elif not improved and (flat_losses := [loss for loss in flat if loss in measurements.losses]):
+        yield _flat_symptom(measurements, curve, flat_losses)
     elif sign := creeping_evaluation(measurements) or stalled_at_once(measurements):
         yield Symptom.from_sign(sign)._replace(curve=curve, readings=len(curve), level=curve.late_median)
     elif improved:
@@ -55,14 +56,15 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         yield NoFinding(f"{curve.name} is too noisy to show that it did not fall")
 
 
-def _no_updates(measurements: Measurements, curve: SeriesCurve, has_improved: bool) -> Symptom | None:
-    """Where the log shows that the weights stood still, any drift of the loss comes from the data."""
+def _no_updates(measurements: Measurements, curve: SeriesCurve, seems_improved: bool) -> Symptom | None:
+    """Finds proof that the weights stood still, so that any drift of the loss comes from the data."""
     zeros = [sign for role in (Role.GRAD_NORM, Role.LEARNING_RATE) if (sign := all_zero(measurements.run, role))]
-    evaluation, same = measurements.evaluation, frozen_evaluation(measurements)
-    if zeros and (not has_improved or measurements.is_reinforcement):
+    evaluation = measurements.evaluation
+    frozen = frozen_evaluation(measurements)
+    if zeros and (not seems_improved or measurements.is_reinforcement):
         proof, name = zeros[0], zeros[0].series
-    elif same and evaluation and evaluation.final_repeats == len(evaluation):
-        proof, name = same, curve.name
+    elif frozen and evaluation and evaluation.final_repeats == len(evaluation):
+        proof, name = frozen, curve.name
     else:
         return None
     return Symptom(
@@ -70,7 +72,7 @@ def _no_updates(measurements: Measurements, curve: SeriesCurve, has_improved: bo
         f"Nothing was learned: {proof.text}",
         curve.moment(0),
         name,
-        certainty=Certainty.LIKELY if has_improved and not zeros else Certainty.SURE,
+        certainty=Certainty.LIKELY if seems_improved and not zeros else Certainty.SURE,
         curve=curve,
         readings=len(curve),
         level=curve.late_median,
@@ -82,25 +84,26 @@ def _no_updates(measurements: Measurements, curve: SeriesCurve, has_improved: bo
 
 
 def _hardly_moved(measurements: Measurements, curve: SeriesCurve) -> Symptom | None:
-    """Even a short run shows it, in evaluations that are fine enough to follow the learning rate."""
-    sign, evaluation = creeping_evaluation(measurements), measurements.evaluation
+    """Finds an evaluation loss that crept down by next to nothing, which even a short run can show."""
+    sign = creeping_evaluation(measurements)
+    evaluation = measurements.evaluation
     if not (sign and evaluation) or evaluation.values[-1] < (1 - _HARDLY) * evaluation.values[0]:
         return None
     return Symptom.from_sign(sign, Tag.NO_UPDATES)._replace(curve=curve, readings=len(curve), level=curve.late_median)
 
 
-def _flat(measurements: Measurements, curve: SeriesCurve, flat: list[SeriesCurve]) -> Symptom:
+def _flat_symptom(measurements: Measurements, curve: SeriesCurve, flat: list[SeriesCurve]) -> Symptom:
     levels = curve.describe_quarters()
     outcome = (
         "hardly improved" if curve.ratio(curve.early_median, curve.late_median) > 1 else "ended no better than it began"
     )
-    others = "".join(f"; {one.name} is flat too" for one in flat if one is not curve)
+    others = "".join(f"; {loss.name} is flat too" for loss in flat if loss is not curve)
     return Symptom(
         Size.RUINOUS,
         f"{curve.label} {outcome}: {levels}{others}",
         curve.moment(0),
         curve.name,
-        certainty=_certainty(measurements),
+        certainty=_certainty_of_flatness(measurements),
         curve=curve,
         readings=len(curve),
         level=curve.late_median,
@@ -108,7 +111,7 @@ def _flat(measurements: Measurements, curve: SeriesCurve, flat: list[SeriesCurve
     )
 
 
-def _certainty(measurements: Measurements) -> Certainty:
+def _certainty_of_flatness(measurements: Measurements) -> Certainty:
     if measurements.chance_level is None:
         may_have_fallen = any(curve.fall.share.value > _LARGE_FALL for curve in measurements.losses)
         return Certainty.LIKELY if may_have_fallen else Certainty.SURE
@@ -122,7 +125,8 @@ def _sinking(reward: SeriesCurve) -> Symptom | NoFinding:
     if rise is None or reward.lost_share(rise) < 1 / _SANK or reward.start - rise.end < _SANK * abs(reward.start):
         return NoFinding(f"{reward.name} did not sink far below its start")
     message = f"{reward.name} ended worse than it began: it sank from {about(reward.start)} to {about(rise.end)}"
-    at, certainty = reward.moment(0), rise.change.exceeds()
+    at = reward.moment(0)
+    certainty = rise.change.exceeds()
     return Symptom(Size.NOTABLE, message, at, reward.name, certainty=certainty, curve=reward, readings=len(reward))
 
 

@@ -10,7 +10,7 @@ from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Series, Trait
 from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Thresholds
-from loss_doctor.stats.robust import SHORT_WINDOW, best_split
+from loss_doctor.stats.robust import best_split
 
 _MANUAL = """
 The answers in a group all score alike, so none has an advantage and the reward gives no gradient. It goes by the
@@ -20,15 +20,17 @@ share of such groups (`frac_reward_zero_std`), or else by the readings in which 
 It is an error if no group ever differed, and a warning if most groups are alike over the last quarter of the run
 or more. A spread of 0 beside a reward that improves is only noted, since a solved task looks the same.
 """
-_THROUGHOUT = 0.995  # of all groups
+_LEAST_READINGS = 5  # a few groups may score alike by chance
+_THROUGHOUT = 0.995  # of all groups, which allows for rounding
 _NO_SPREAD = 1e-6  # trainers add about this much before they divide by it
 _LEAST_SHARE_OF_RUN = 0.25  # groups that score alike come in streaks
 
 
 def equal_groups(measurements: Measurements) -> tuple[Series, Floats] | None:
-    """The series that tells, and for each of its readings the share of groups that scored alike."""
-    for series in (*measurements.run.with_role(Role.EQUAL_GROUPS), *measurements.run.with_role(Role.REWARD_SPREAD)):
-        if Trait.HELD_OUT not in series.traits and len(series := series.finite()):
+    """Returns the series that shows it, and for each of its readings the share of groups that scored alike."""
+    for logged in (*measurements.run.with_role(Role.EQUAL_GROUPS), *measurements.run.with_role(Role.REWARD_SPREAD)):
+        series = logged.finite()
+        if Trait.HELD_OUT not in series.traits and len(series):
             shares = series.value if series.role is Role.EQUAL_GROUPS else np.abs(series.value) <= _NO_SPREAD
             return series, shares.astype(np.float64).clip(0, 1)
     return None
@@ -38,21 +40,23 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
     if (found := equal_groups(measurements)) is None:
         raise Skip("no spread of rewards in the log")
     series, shares = found
-    if len(series) < SHORT_WINDOW:
-        raise Skip(f"fewer than {SHORT_WINDOW} readings of {series.name}")
+    if len(series) < _LEAST_READINGS:
+        raise Skip(f"fewer than {_LEAST_READINGS} readings of {series.name}")
     throughout = shares.mean() >= _THROUGHOUT
     onset = 0 if throughout else best_split(shares - thresholds["least-share"])
-    share, length = float(shares[onset:].mean()), len(shares) - onset
+    share = float(shares[onset:].mean())
+    length = len(shares) - onset
     if share < thresholds["least-share"] or length < _LEAST_SHARE_OF_RUN * len(shares):
         return
     # A reading of the share already speaks for many groups; one of the spread may speak for one.
     is_share = series.role is Role.EQUAL_GROUPS
-    if not throughout and length < (SHORT_WINDOW if is_share else 2 * LEAST_READINGS):
+    if not throughout and length < (_LEAST_READINGS if is_share else 2 * LEAST_READINGS):
         return
     size = Size.RUINOUS if throughout else Size.NOTABLE
     if measurements.reward_improved:  # a solved task looks the same
         size = Size.NOTABLE if is_share else Size.HARMLESS
-    at, readings = series.moment(onset), counted(length, "reading")
+    at = series.moment(onset)
+    readings = counted(length, "reading")
     if throughout:
         message = f"The answers in every group scored alike, so the reward gave no gradient in {readings}"
     else:

@@ -13,7 +13,7 @@ from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import TrainingKind
 from loss_doctor.rules.base import Rule, Size, Symptom, Thresholds, main_loss
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import SHORT_WINDOW, SIGNIFICANT, median, noise
+from loss_doctor.stats.robust import SIGNIFICANT, median, noise
 
 _MANUAL = """
 Shapes that worry people and are no fault. Each gets one sentence, unless the run has an alarm about its curves.
@@ -25,8 +25,9 @@ Shapes that worry people and are no fault. Each gets one sentence, unless the ru
 """
 _STAIR = 0.05  # of the loss; a smaller drop does not catch the eye
 _MOST_STAIRS = 20  # that are weighed: later epochs have little left to learn by heart
-_SCATTER = 0.2  # of the level
-_NOTICEABLE = 0.5  # of its first level, by which an RL loss rose
+_LEAST_REACH = 2  # readings on either side of an epoch's start, to show a level
+_SCATTER = 0.2  # of the level; less noise worries nobody
+_NOTICEABLE = 0.5  # of its first level, by which an RL loss must rise to worry anyone
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
@@ -46,8 +47,8 @@ def _rises_with_the_reward(measurements: Measurements, loss: SeriesCurve) -> str
     if not (has_risen and measurements.reward and measurements.reward_improved):
         return None
     return (
-        f"The loss rose, from {about(loss.early_median)} to {about(loss.late_median)}, which is normal in RL: its data and "
-        f"targets move with the policy, so go by {measurements.reward.name}, which improved"
+        f"The loss rose, from {about(loss.early_median)} to {about(loss.late_median)}, which is normal in RL: "
+        f"its data and targets move with the policy, so go by {measurements.reward.name}, which improved"
     )
 
 
@@ -66,10 +67,11 @@ def _stairs(measurements: Measurements, loss: SeriesCurve) -> str | None:
     starts = epoch_starts(measurements.run, loss.series)
     edges = np.concatenate(([0], starts, [len(loss)]))[: _MOST_STAIRS + 2]
     lengths = np.diff(edges)
+    reaches = np.minimum(lengths[:-1], lengths[1:]) // 4  # a quarter of the shorter of two epochs
     stairs = [
         _is_a_stair(loss, start, reach)
-        for start, reach in zip(edges[1:-1], np.minimum(lengths[:-1], lengths[1:]) // 4, strict=True)
-        if reach >= SHORT_WINDOW // 2
+        for start, reach in zip(edges[1:-1], reaches, strict=True)
+        if reach >= _LEAST_REACH
     ]
     if 2 * sum(stairs) <= len(stairs):
         return None
@@ -80,8 +82,8 @@ def _stairs(measurements: Measurements, loss: SeriesCurve) -> str | None:
 
 
 def _is_a_stair(loss: SeriesCurve, start: int, reach: int) -> bool:
-    """A drop, and not the slope that the loss was already on."""
-    earlier, before, after = (median(loss.height[start + n * reach :][:reach]) for n in (-2, -1, 0))
+    """Whether the loss drops at this index, by more than the slope that it was already on."""
+    earlier, before, after = (median(loss.height[start + offset * reach :][:reach]) for offset in (-2, -1, 0))
     error = noise(loss.height[start - 2 * reach : start + reach]) * np.sqrt(np.pi / reach)
     return bool(before - after - max(earlier - before, 0) > max(_STAIR, SIGNIFICANT * error))
 

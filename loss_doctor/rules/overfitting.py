@@ -17,7 +17,7 @@ on, the training loss fell clearly, and the evaluation loss shared next to none 
 
 Perplexity stands in where no evaluation loss is logged, or else a held-out metric that loses 8 points.
 """
-_LEAST_EVALUATIONS = 3
+_LEAST_EVALUATIONS = 3  # to fall and to turn
 _LOST_POINTS = 0.08  # of a metric; good runs often give back a point or two
 _CLEAR_FALL = 1.1  # times its final level, that the training loss had at the first evaluation
 _FOLLOWED = 0.18  # of that fall on a log scale, or of its own level, by which the evaluation loss must fall too
@@ -54,7 +54,8 @@ def _is_large(measurements: Measurements, held_out: SeriesCurve, rise: Rise, thr
 
 
 def _turned_up(held_out: SeriesCurve, rise: Rise, training: SeriesCurve | None) -> Symptom | NoFinding:
-    at, best = held_out.moment(held_out.best_index), held_out.values[held_out.best_index]
+    at = held_out.moment(held_out.best_index)
+    best = held_out.values[held_out.best_index]
     end = held_out.quoted_since(rise.onset)
     if min(held_out.ratio(level, best) for level in (end.value, held_out.values[-1])) <= 1:
         return NoFinding(f"{held_out.name} ends as well as it ever did")
@@ -66,16 +67,18 @@ def _turned_up(held_out: SeriesCurve, rise: Rise, training: SeriesCurve | None) 
 
 
 def _meanwhile(training: SeriesCurve, row: int) -> str:
+    """A clause on how far the training loss fell after this row, or "" if it did not."""
     then, end = training.quoted_until(row), training.quoted_since(training.index_at(row))
     has_fallen = training.ratio(then.value, end.value) > 1 + training.noise / 2
     return f" while the training loss fell from {then} to {end}" if has_fallen else ""
 
 
 def _never_followed(training: SeriesCurve, held_out: SeriesCurve) -> Symptom | None:
+    """Finds an evaluation loss that shared next to none of the training loss's fall."""
     at = held_out.moment(0)
     since = training.index_at(at.row)
     fall = training.fall_from(since, to_the_end=True)
-    # One that turned up by less than `least-rise` is credited with its best level.
+    # An evaluation that turned up by less than `least-rise` is credited with its best level.
     has_turned = held_out.rise is not None and held_out.rise.change.exceeds() is Certainty.SURE
     followed = held_out.height[0] - (held_out.floor.min() if has_turned else held_out.quarters[-1].value)
     has_fallen = training.ratio(training.level_at(since), training.late_median) > _CLEAR_FALL

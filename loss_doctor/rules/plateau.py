@@ -13,26 +13,22 @@ _MANUAL = """
 The loss learned, and then did not improve for much of the run. That is no fault, and never fails a gate: it
 says that the rest of the run may have bought little.
 """
-_LEAST_READINGS = 100
+_LEAST_READINGS = 100  # a shorter run has wasted too little to mention
 _LITTLE = 0.2  # of the whole fall; a curve that gains more than this after the onset is slow, and not stalled
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
     curve = main_loss(measurements, _LEAST_READINGS)
-    onset = int(curve.fit.edges[(curve.floor <= curve.floor.min() + thresholds["least-gain"]).argmax()])
+    is_near_its_best = curve.floor <= curve.floor.min() + thresholds["least-gain"]
+    onset = int(curve.fit.edges[is_near_its_best.argmax()])
     share = 1 - onset / len(curve)
     has_risen = curve.rise is not None and curve.rise.change.exceeds() is Certainty.SURE
     gained_since = curve.floor[curve.fit.bin_of(onset)] - curve.floor.min()
     has_stalled = gained_since < _LITTLE * (curve.floor[0] - curve.floor.min())
-    if (
-        onset
-        and has_stalled
-        and curve.has_scale
-        and share >= thresholds["least-share-of-run"]
-        and has_improved(curve)
-        and not has_risen
-    ):
-        at, level = curve.moment(onset), about(curve.level_at(onset))
+    is_long = share >= thresholds["least-share-of-run"]
+    if onset and has_stalled and is_long and curve.has_scale and has_improved(curve) and not has_risen:
+        at = curve.moment(onset)
+        level = about(curve.level_at(onset))
         message = f"{curve.label} reached {level} at {at}, and has hardly improved since"
         yield Symptom(Size.HARMLESS, message, at, curve.name, curve=curve)
 

@@ -32,44 +32,48 @@ _WHOLE = 0.9  # of the steps; logging intervals and early stopping account for t
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
     if not measurements.whole.baselines:
         raise Skip("no --baseline given")
-    run, tolerance = measurements.run, thresholds["tolerance"]
-    baselines = [Measurements(one).run for one in measurements.whole.baselines]
-    rewards = by_reward(run) and (run.loss is None or any(map(by_reward, baselines)))
-    pairs, notices = _pairs(run, baselines, rewards)
+    run = measurements.run
+    tolerance = thresholds["tolerance"]
+    baselines = [Measurements(baseline).run for baseline in measurements.whole.baselines]
+    uses_rewards = by_reward(run) and (run.loss is None or any(map(by_reward, baselines)))
+    pairs, notices = _pairs(run, baselines, uses_rewards)
     diff = None if run.live else _diff(measurements.whole)
     if diff:
         yield diff
     if tolerance == 0:
-        has_losses_too = rewards and all(one.loss for one in (run, *baselines))
-        yield from _first_differences([*pairs, *(_pairs(run, baselines, rewards=False)[0] if has_losses_too else ())])
+        has_losses_too = uses_rewards and run.loss and all(baseline.loss for baseline in baselines)
+        loss_pairs = _pairs(run, baselines, uses_rewards=False)[0] if has_losses_too else []
+        yield from _first_differences([*pairs, *loss_pairs])
     else:
         opening = max(map(opening_of, pairs[0].theirs))
-        gaps = [(pair, Gap(pair.ours, pair.theirs, tolerance, rewards, opening)) for pair in pairs]
+        gaps = [(pair, Gap(pair.ours, pair.theirs, tolerance, uses_rewards, opening)) for pair in pairs]
         for pair, gap in gaps:
             yield _comparison(pair, (gap.value, gap.baseline, gap.limit), (gap.first, gap.last), not gap.is_worse)
-        # Its first stage may share its step numbers with the baseline's last.
-        is_early = gaps[0][1].covered < _LIVE_SHARE or any(len(one.stages) > len(run.stages) for one in baselines)
+        _, training_gap = gaps[0]
+        # The run's first stage may share its step numbers with the baseline's last.
+        has_stages_left = any(len(baseline.stages) > len(run.stages) for baseline in baselines)
+        is_early = training_gap.covered < _LIVE_SHARE or has_stages_left
         if worse := [(pair, gap) for pair, gap in gaps if gap.is_worse]:
             yield _regression(worse, is_early, diff)
-    yield from map(Notice, (*_coverage(pairs[0], baselines), *notices))
+    yield from map(Notice, (*_coverage_notices(pairs[0], baselines), *notices))
 
 
 def _diff(run: Run) -> Diff | None:
-    """From the baseline that starts most like it, with the others as its seeds. It needs equal steps."""
+    """Diffs the run against the baseline that starts most like it, with the others as seeds. Steps must be equal."""
     from loss_doctor.parity import closest, diff_of
 
     if (old := closest(run.baselines, run)) is None:
         return None
-    return diff_of(old, run, [one for one in run.baselines if one is not old and closest([old], one)])
+    return diff_of(old, run, [other for other in run.baselines if other is not old and closest([old], other)])
 
 
-def _pairs(run: Run, baselines: Sequence[Run], rewards: bool) -> tuple[list[Pair], list[str]]:
-    """Training must be comparable. Where evaluation is not, a notice says why."""
-    training, evaluation = aims(run, rewards)
+def _pairs(run: Run, baselines: Sequence[Run], uses_rewards: bool) -> tuple[list[Pair], list[str]]:
+    """Pairs the run's series with the baselines'. If the evaluations cannot be compared, a notice says why."""
+    training, evaluation = aims(run, uses_rewards)
     if not training:
         raise Skip("no training loss in the log")
-    pairs = [paired(training, [(one.name, aims(one, rewards)[0]) for one in baselines])]
-    theirs = [(one.name, aims(one, rewards)[1]) for one in baselines]
+    pairs = [paired(training, [(baseline.name, aims(baseline, uses_rewards)[0]) for baseline in baselines])]
+    theirs = [(baseline.name, aims(baseline, uses_rewards)[1]) for baseline in baselines]
     if not evaluation:
         missed = [series[0].name for _, series in theirs if series and not run.live]
         return pairs, [f"The baseline's {name} was not compared: this run logs none." for name in missed[:1]]
@@ -80,64 +84,82 @@ def _pairs(run: Run, baselines: Sequence[Run], rewards: bool) -> tuple[list[Pair
 
 
 def _comparison(pair: Pair, levels: tuple[float, float, float], steps: tuple[float, float], passed: bool) -> Comparison:
-    end = min(float(one.step[-1]) for one in pair.theirs)
+    end = min(float(points.step[-1]) for points in pair.theirs)
     first, last, end = (int(step) if step.is_integer() else step for step in (*steps, end))
-    rising, curves = pair.series.role is Role.REWARD, (pair.ours, *pair.theirs)
+    higher_is_better = pair.series.role is Role.REWARD
+    curves = (pair.ours, *pair.theirs)
     return Comparison(
-        pair.series.name, *levels, first, last, passed, rising, len(pair.theirs), end, unit_of(pair.series), curves
+        pair.series.name,
+        *levels,
+        first,
+        last,
+        passed,
+        higher_is_better,
+        len(pair.theirs),
+        end,
+        unit_of(pair.series),
+        curves,
     )
 
 
-def _coverage(pair: Pair, baselines: Sequence[Run]) -> Iterator[str]:
-    ours, unit = pair.ours.step, unit_of(pair.series)
-    start, end = max(one.step[0] for one in pair.theirs), min(one.step[-1] for one in pair.theirs)
+def _coverage_notices(pair: Pair, baselines: Sequence[Run]) -> Iterator[str]:
+    ours = pair.ours.step
+    unit = unit_of(pair.series)
+    start, end = max(points.step[0] for points in pair.theirs), min(points.step[-1] for points in pair.theirs)
     first, last = max(start, ours[0]), min(end, ours[-1])
     if last - first < _WHOLE * (end - start):
-        spans = (f"{step_label(first)}-{step_label(last)}", f"{step_label(start)}-{step_label(end)}")
-        yield "It covers only part of the baseline: {}s {} of {}.".format(unit, *spans)
+        covered, whole = f"{step_label(first)}-{step_label(last)}", f"{step_label(start)}-{step_label(end)}"
+        yield f"It covers only part of the baseline: {unit}s {covered} of {whole}."
     if last - ours[0] < _WHOLE * (ours[-1] - ours[0]):
         yield f"The baseline ends at {unit} {step_label(end)} of {step_label(ours[-1])}; the rest was not compared."
-    if unused := [one.name for one in baselines if one.name not in (used.run for used in pair.theirs)]:
+    used = {points.run for points in pair.theirs}
+    if unused := [baseline.name for baseline in baselines if baseline.name not in used]:
         yield f"Baselines left out, as copies of another or as not covering these {unit}s: {listed(unused)}."
 
 
 def _regression(worse: Sequence[tuple[Pair, Gap]], is_early: bool, diff: Diff | None) -> Symptom:
-    """One finding, for the series that parted first."""
+    """The symptom of the series that parted from the baseline first."""
     onsets = [(pair.series.moment(gap.onset()), pair, gap) for pair, gap in worse]
-    at, pair, gap = min(onsets, key=lambda one: one[0].row)
+    at, pair, gap = min(onsets, key=lambda onset: onset[0].row)
     tags = {Tag.EARLY} if is_early else set()
-    tags |= set() if any(gap.is_hopeless for _, gap in worse) else {Tag.MAY_CATCH_UP}
-    name = "Loss" if pair.series.role is Role.LOSS else pair.series.name
+    if not any(gap.is_hopeless for _, gap in worse):
+        tags.add(Tag.MAY_CATCH_UP)
     baselines = "the baseline" if len(pair.theirs) == 1 else counted(len(pair.theirs), "baseline")
     parting = f"the curves part at {at}"
     # On the same batches, the first step that differs shows long before the noise lets the curves part.
-    if diff and diff.first_step is not None and (series := pair.series).step is not None:
-        at = series.moment(min(int(pair.ours.step.searchsorted(diff.first_step)), len(series) - 1))
+    if diff and diff.first_step is not None and pair.series.step is not None:
+        at = pair.series.moment(min(int(pair.ours.step.searchsorted(diff.first_step)), len(pair.series) - 1))
         parting = f"{diff.first_series} first differs at {diff.unit} {step_label(diff.first_step)}"
-    message = f"{name} is {distance(gap.value, gap.baseline)} worse than {baselines}; {parting}"
+    message = f"{_label(pair)} is {distance(gap.value, gap.baseline)} worse than {baselines}; {parting}"
     share = abs(gap.value / gap.baseline - 1) if gap.baseline else None
     return Symptom(Size.RUINOUS, message, at, pair.series.name, magnitude=share, tags=frozenset(tags))
 
 
+def _label(pair: Pair) -> str:
+    return "Loss" if pair.series.role is Role.LOSS else pair.series.name
+
+
 def _first_differences(pairs: Sequence[Pair]) -> Iterator[Result]:
+    """The determinism check: compares each pair exactly, and reports the earliest difference."""
     symptoms = []
     for pair in pairs:
-        shared = np.flatnonzero(np.all([np.isin(pair.ours.step, one.step) for one in pair.theirs], axis=0))
+        shared = np.flatnonzero(np.all([np.isin(pair.ours.step, points.step) for points in pair.theirs], axis=0))
         if not len(shared):
             reason = f"its {pair.series.name} shares no step with the baseline's, so --tolerance 0 cannot compare it."
             if pair is pairs[0]:
                 raise LossDoctorError(reason)
             yield Notice(reason[0].upper() + reason[1:])
             continue
-        differences = sorted(found for one in pair.theirs if (found := first_difference(pair.ours, one)))
+        differences = sorted(found for points in pair.theirs if (found := first_difference(pair.ours, points)))
         index, theirs = differences[0] if differences else (int(shared[-1]), float(pair.ours.value[shared[-1]]))
-        value, steps = float(pair.ours.value[index]), pair.ours.step[[min(shared[0], index), index]].tolist()
+        value = float(pair.ours.value[index])
+        steps = pair.ours.step[[min(shared[0], index), index]].tolist()
         yield _comparison(pair, (value, theirs, theirs), tuple(steps), not differences)
         if differences:
-            at, name = pair.series.moment(index), "Loss" if pair.series.role is Role.LOSS else pair.series.name
-            message = f"{name} first differs from the baseline at {at}: {value:.9g} against {theirs:.9g}"
+            at = pair.series.moment(index)
+            message = f"{_label(pair)} first differs from the baseline at {at}: {value:.9g} against {theirs:.9g}"
             symptoms.append(Symptom(Size.RUINOUS, message, at, pair.series.name, tags=frozenset({Tag.DETERMINISM})))
-    yield from sorted(symptoms, key=lambda one: one.row)[:1]
+    yield from sorted(symptoms, key=lambda symptom: symptom.row)[:1]
 
 
 RULE = Rule(

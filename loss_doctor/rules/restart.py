@@ -10,11 +10,12 @@ _MANUAL = """
 The step counter went back, and not because a new epoch began: the job was resumed from a checkpoint or started
 afresh. The readings that the new attempt overtook are still judged, but their trouble is at most a warning.
 """
-_MOST_REPORTED = 100
+_MOST_REPORTED = 100  # the rest are only counted
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
-    loss, restarts = required(measurements.whole.loss, "training loss"), measurements.whole.restarts
+    loss = required(measurements.whole.loss, "training loss")
+    restarts = measurements.whole.restarts
     if loss.step is None:
         raise Skip("no steps in the log")
     for count, index in enumerate(restarts[:_MOST_REPORTED].tolist(), start=1):

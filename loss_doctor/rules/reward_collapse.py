@@ -24,20 +24,22 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     reward = required(measurements.reward, "reward")
     if len(reward) < LEAST_REWARDS:
         raise Skip(f"fewer than {LEAST_REWARDS} readings of the reward")
-    if (fall := collapse_of(reward, thresholds["lost-share"])) is None:
+    if (collapse := collapse_of(reward, thresholds["lost-share"])) is None:
         levels = f"{reward.name} ends at {number(reward.end)}, and its best level was {number(reward.best)}"
-        yield Symptom.from_sign(sign) if (sign := lost_reward_term(measurements)) else NoFinding(levels)
+        sign = lost_reward_term(measurements)
+        yield Symptom.from_sign(sign) if sign else NoFinding(levels)
         return
-    at = reward.moment(fall.onset)
-    details = ["It has come back from such a dip before."] if fall.longest_dip else []
+    at = reward.moment(collapse.onset)
+    details = ["It has come back from such a dip before."] if collapse.longest_dip else []
+    fell = f"it fell from a best level of {about(collapse.best)} to {about(collapse.end)}"
     yield Symptom(
         Size.RUINOUS,
-        f"{reward.name} collapsed from {at} on: it fell from a best level of {about(fall.best)} to {about(fall.end)}",
+        f"{reward.name} collapsed from {at} on: {fell}",
         at,
         reward.name,
-        certainty=fall.certainty,
+        certainty=collapse.certainty,
         curve=reward,
-        readings=fall.down,
+        readings=collapse.readings_down,
         lasting=True,
         details=tuple(details),
     )

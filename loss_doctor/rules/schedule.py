@@ -10,7 +10,6 @@ from loss_doctor.measure.series import Sign
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Role, TrainingKind
 from loss_doctor.rules.base import Rule, Symptom, Tag, Thresholds, required
-from loss_doctor.stats.robust import SHORT_WINDOW
 
 _MANUAL = """
 The learning rate reached 0 with a fifth of the run or more still to go, or its schedule began again at a resume.
@@ -21,31 +20,35 @@ must rise with that. Any other is taken for a warm restart.
 It also warns of a learning rate far above what its optimizer usually takes, if the loss shot up in the first quarter
 of the run and ends above two thirds of its first value.
 """
-_LITTLE_LEARNED = 2 / 3  # of the first loss
+_LITTLE_LEARNED = 2 / 3  # of the first loss; a run that ends lower got over its start
+_NEXT_EVALUATIONS = 5  # in which the harm of a restarted schedule shows
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
     required(measurements.run.first(Role.LEARNING_RATE), "learning rate")
     if sign := lr_ran_out(measurements.run):
         yield Symptom.from_sign(sign, Tag.RAN_OUT)
-    if sign := restarted_at_resume(measurements.run, measurements.whole) or _broken_off_at_a_cost(measurements):
+    if sign := restarted_at_resume(measurements.run, measurements.whole) or _harmful_restart(measurements):
         yield Symptom.from_sign(sign, Tag.STARTED_OVER)
     if (sign := _wrecked_at_once(measurements)) and measurements.setup.peak_lr:
         lr = f"a learning rate that reaches {number(measurements.setup.peak_lr)}"
         yield Symptom.from_sign(sign, Tag.TOO_HIGH)._replace(message=f"{sign.text}, with {lr}, and learned little")
 
 
-def _broken_off_at_a_cost(measurements: Measurements) -> Sign | None:
-    sign, curve = restarted_mid_decay(measurements.run), measurements.evaluation
-    if sign is None or curve is None:
+def _harmful_restart(measurements: Measurements) -> Sign | None:
+    """Returns the sign of a schedule that restarted in mid-decay, if the evaluation loss then rose."""
+    sign = restarted_mid_decay(measurements.run)
+    evaluation = measurements.evaluation
+    if sign is None or evaluation is None:
         return None
-    since = curve.series.count_before(sign.at.row)
-    return (
-        sign if 0 < since < len(curve) and curve.values[since:][:SHORT_WINDOW].max() > curve.values[since - 1] else None
-    )
+    split = evaluation.series.count_before(sign.at.row)
+    if not 0 < split < len(evaluation):
+        return None
+    return sign if evaluation.values[split:][:_NEXT_EVALUATIONS].max() > evaluation.values[split - 1] else None
 
 
 def _wrecked_at_once(measurements: Measurements) -> Sign | None:
+    """Returns a sign if the loss shot up early under a high learning rate, and then learned little."""
     loss = measurements.training
     if loss is None or not measurements.setup.lr_is_high or measurements.run.kind is not TrainingKind.SUPERVISED:
         return None

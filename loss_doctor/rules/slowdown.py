@@ -16,8 +16,8 @@ _MANUAL = """
 Steps became slower and stayed so. Time is divided by steps, so a changed logging interval does not count.
 A batch size or sequence length that grows on a schedule has the same effect, which is why this is only noted.
 """
-_LEAST_READINGS = 40
-_STRETCHES = 100
+_LEAST_READINGS = 40  # to show two paces
+_STRETCHES = 100  # into which the run is cut, so that single slow steps average out
 _LEAST_SECONDS = 120  # time stamps are too coarse for shorter runs
 _LEAST_SHARE = 0.15  # of the run, on either side of the change
 
@@ -26,17 +26,18 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
     loss = required(measurements.run.loss, "training loss")
     if loss.time is None or len(loss) < _LEAST_READINGS:
         raise Skip("no times in the log" if loss.time is None else f"fewer than {_LEAST_READINGS} readings")
-    marks = np.unique(np.linspace(1, len(loss) - 1, _STRETCHES).astype(np.int64))
-    seconds, steps = np.diff(loss.time[marks]), np.diff(loss.axis[marks])
-    sound = (seconds > 0) & (steps > 0)
-    if sound.sum() < _LEAST_READINGS / 2 or seconds[sound].sum() < _LEAST_SECONDS:
+    edges = np.unique(np.linspace(1, len(loss) - 1, _STRETCHES).astype(np.int64))
+    seconds, steps = np.diff(loss.time[edges]), np.diff(loss.axis[edges])
+    is_usable = (seconds > 0) & (steps > 0)
+    if is_usable.sum() < _LEAST_READINGS / 2 or seconds[is_usable].sum() < _LEAST_SECONDS:
         return
-    pace, marks = seconds[sound] / steps[sound], marks[:-1][sound]
+    pace = seconds[is_usable] / steps[is_usable]
+    edges = edges[:-1][is_usable]
     rise = Curve(pace).rise
     if rise and rise.change.exceeds() is Certainty.SURE and min(rise.onset, rise.length) >= _LEAST_SHARE * len(pace):
         before, after = median(pace[: rise.onset]), median(pace[rise.onset :])
         if after > thresholds["least-ratio"] * before:
-            at = loss.moment(marks[rise.onset])
+            at = loss.moment(edges[rise.onset])
             message = f"Each {loss.unit} took {times(after / before)} as long from {at} on: {duration(after)}"
             yield Symptom(Size.HARMLESS, message, at, loss.name)
 

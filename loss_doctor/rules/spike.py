@@ -21,8 +21,8 @@ An evaluation loss is judged too where the training loss shows no spike. It must
 """
 _NEVER_SMALL = 5.0  # times the level before, however near zero that was
 _ROUNDING = 1.5  # units of the last digit: 0.00024 and 0.00026 print as 0.0002 and 0.0003
-_EVALUATION_RATIO = 3.0
-_BACK = 1.1  # times the level before
+_EVALUATION_RATIO = 3.0  # times the level; a smaller jump of the evaluation alone is ordinary
+_BACK = 1.1  # times the level before; a loss under this has recovered
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
@@ -33,7 +33,8 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     if loss:
         # A tracker's chart gives a mean and a maximum for each bucket, and only the second shows a spike.
         highs = measurements.run.first(Role.PEAK)
-        shape = Curve(highs.value) if highs and len(highs := highs.finite()) == len(loss) else loss
+        highs = highs.finite() if highs else None
+        shape = Curve(highs.value) if highs and len(highs) == len(loss) else loss
         spikes = [_spike(loss, peak) for peak in _peaks(shape, loss.opening_index, thresholds)]
     if not spikes and evaluation and evaluation is not loss and len(evaluation) >= LEAST_READINGS:
         spikes = [
@@ -46,8 +47,9 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         yield NoFinding("no reading stands out far enough from the level and the noise around it")
 
 
-def _peaks(curve: Curve, opening: int, thresholds: Thresholds) -> Iterator[Peak]:
-    opening_level = curve.value_of(curve.floor[curve.fit.bin_of(opening // 2)])
+def _peaks(curve: Curve, opening_index: int, thresholds: Thresholds) -> Iterator[Peak]:
+    """The peaks that are large enough to report."""
+    opening_level = curve.value_of(curve.floor[curve.fit.bin_of(opening_index // 2)])
     for peak in find_peaks(curve, thresholds["least-ratio"], thresholds["least-sigmas"]):
         share_of_start = curve.ratio(peak.value, opening_level) - curve.ratio(peak.base, opening_level)
         is_large = share_of_start >= thresholds["least-share-of-start"] or peak.ratio >= _NEVER_SMALL
@@ -64,10 +66,10 @@ def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
         rose = f"began to spike at {at}, rose from {change(before, peak.value)} by {top}"
     if peak.end is None:
         outcome = "had not come back by its last reading"
-    elif curve.ratio(after := float(curve.values[peak.end]), before) <= _BACK:
+    elif curve.ratio(float(curve.values[peak.end]), before) <= _BACK:
         outcome = f"was back by {end}"
     else:
-        outcome = f"was down to {number(after)} by {end}"
+        outcome = f"was down to {number(float(curve.values[peak.end]))} by {end}"
     return Symptom(
         Size.NOTABLE,
         f"{curve.label} {rose}, and {outcome}",

@@ -19,12 +19,15 @@ first, and labels that leak into the input do the second.
 A loss that sinks smoothly until it prints as zero is a fit, not a fault. A GRPO loss is zero by construction,
 so an RL run counts only if its gradient is zero too, or if its loss died away for good.
 """
-_NEIGHBOURS = 20
-_CONVERGED = 0.01  # of the opening loss
+_LEAST_READINGS = 3  # even so few zeros are a fault, if the log has nothing else
+_NEIGHBOURS = 20  # readings around the onset, which show whether zeros are usual in this run
+_CONVERGED = 0.01  # of the opening loss; from there, a loss may round to 0
+_STRAY_ZEROS = 2  # among the neighbours; a loss that was 0 more often is often so
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
-    loss, norm = main_loss(measurements, 3), measurements.grad_norm
+    loss = main_loss(measurements, _LEAST_READINGS)
+    norm = measurements.grad_norm
     zeros = loss.final_repeats if loss.values[-1] == 0 else 0
     onset = len(loss) - zeros
     if zeros >= min(thresholds["least-readings"], len(loss)) and _is_fault(measurements, loss, onset):
@@ -39,31 +42,32 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
 
 
 def _is_fault(measurements: Measurements, loss: SeriesCurve, onset: int) -> bool:
+    """Whether the zeros from this index on are a fault, and not convergence or the nature of the loss."""
     if measurements.is_reinforcement:
         if (norm := measurements.run.first(Role.GRAD_NORM)) is not None:
             return trailing(norm.value == 0) >= min(_NEIGHBOURS, len(loss))
         return onset > 0 and len(loss) - onset >= max(_NEIGHBOURS, loss.quarter_length)
     before = np.abs(loss.values[max(0, onset - _NEIGHBOURS) : onset])
     converged = onset > 1 and before[-1] <= _CONVERGED * abs(loss.values[0])
-    often_zero = np.count_nonzero(before == 0) > 2
+    often_zero = np.count_nonzero(before == 0) > _STRAY_ZEROS
     return not (converged or often_zero)
 
 
 def _collapse(loss: SeriesCurve, thresholds: Thresholds) -> Symptom | None:
-    """The floor drops at once, from a level that had not converged, and the loss stays down."""
+    """Finds a floor that drops at once, from a level that had not converged, and stays down."""
     edges, floor = loss.fit.edges, loss.floor
     for above in np.flatnonzero(floor[:-2] - floor[2:] >= math.log(thresholds["fold"])).tolist():
-        middle, start = (floor[above] + floor[above + 2]) / 2, int(edges[above])
+        middle = (floor[above] + floor[above + 2]) / 2
+        start = int(edges[above])
         if floor[-1] > middle or loss.value_of(floor[above]) < _CONVERGED * loss.start:
             continue
         onset = start + best_split(np.sign(middle - loss.height[start : edges[above + 3]]))
-        before, after = (
-            median(loss.values[max(0, onset - SHORT_WINDOW) : onset]),
-            median(loss.values[onset : onset + SHORT_WINDOW]),
-        )
+        before = median(loss.values[max(0, onset - SHORT_WINDOW) : onset])
+        after = median(loss.values[onset : onset + SHORT_WINDOW])
         count = len(loss) - onset
         if onset > LEAST_READINGS and count >= thresholds["least-readings"] and before > thresholds["fold"] * after:
-            at, fold = loss.moment(onset), f" ({times(before / after)})" if after else ""
+            at = loss.moment(onset)
+            fold = f" ({times(before / after)})" if after else ""
             message = f"Loss collapsed at {at}, from {about(before)} to {about(after)}{fold}, and stayed there"
             tags = frozenset({Tag.COLLAPSED})
             return Symptom(Size.RUINOUS, message, at, loss.name, curve=loss, readings=count, lasting=True, tags=tags)

@@ -12,9 +12,9 @@ from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.measure.series import Sign
 from loss_doctor.model.results import Cause
 
-_MOST_WORTH_TESTING = 2
+_MOST_WORTH_TESTING = 2  # a longer list of guesses helps nobody
 
-# The more particular come first.
+# The more particular causes come first.
 CANDIDATES: tuple[Candidate, ...] = tuple(
     candidate for module in (reinforcement, memory, job, pairs, loop, resume, numerics, learning_rate, data)
     for candidate in module.CANDIDATES
@@ -23,20 +23,24 @@ WHOLE_RUN_CAUSES = frozenset(candidate.name for candidate in CANDIDATES if candi
 
 
 def causes_of(onset: OnsetContext) -> tuple[Cause, ...]:
+    """Returns the first likely cause by itself, or else the first few that are worth testing."""
     worth_testing: dict[str, Cause] = {}
     for candidate in CANDIDATES:
         if onset.rule in candidate.rules and (evidence := candidate.evidence(onset)):
-            cause = _as_told(candidate, evidence, onset)
+            cause = _to_cause(candidate, evidence, onset)
             if not cause.suspected:
                 return (cause,)
             worth_testing.setdefault(cause.name, cause)
     return tuple(worth_testing.values())[:_MOST_WORTH_TESTING]
 
 
-def _as_told(candidate: Candidate, evidence: Sign | str | bool, onset: OnsetContext) -> Cause:
-    """Evidence that is the finding itself is not said twice."""
-    if isinstance(evidence, Sign):
-        evidence = evidence == onset.symptom.sign or evidence.text
-    explanation = f"{evidence}. {candidate.explanation}" if isinstance(evidence, str) else candidate.explanation
-    advice = (onset.setup.is_language_model and candidate.for_language_models) or candidate.advice
+def _to_cause(candidate: Candidate, evidence: Sign | str | bool, onset: OnsetContext) -> Cause:
+    explanation = candidate.explanation
+    if isinstance(evidence, str):
+        explanation = f"{evidence}. {explanation}"
+    elif isinstance(evidence, Sign) and evidence != onset.symptom.sign:  # the finding's own sign is not said twice
+        explanation = f"{evidence.text}. {explanation}"
+    advice = candidate.advice
+    if candidate.for_language_models and onset.setup.is_language_model:
+        advice = candidate.for_language_models
     return Cause(candidate.name, explanation, advice, candidate.suspected)

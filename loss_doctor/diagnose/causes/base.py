@@ -26,7 +26,7 @@ ANY_CURVE = (*STALLS, *RISES, GRAD_NORM, OVERFITTING, IMPLAUSIBLE_LOSS, DATA_ORD
 
 
 class Candidate(NamedTuple):
-    """A cause, and the evidence on which it is named."""
+    """A cause, and the test for its evidence, which returns None or False where the log has none."""
 
     name: str
     rules: tuple[Rule, ...]  # whose findings it can explain

@@ -10,6 +10,7 @@ from loss_doctor.display.wording import counted, number
 from loss_doctor.measure import LEAST_READINGS, pace
 from loss_doctor.measure.chance import class_count
 from loss_doctor.measure.epochs import epoch_starts, is_in_first_epoch
+from loss_doctor.measure.evaluations import frozen_evaluation
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import METRICS, SeriesCurve, Sign, curve_of
 from loss_doctor.model.log import Fact
@@ -17,48 +18,54 @@ from loss_doctor.model.run import Role, TrainingKind, Trait
 from loss_doctor.rules import BAD_METRIC, DIVERGENCE, FROZEN, LEVEL_SHIFT, NO_LEARNING, OVERFITTING, SPIKE
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import SHORT_WINDOW, SIGNIFICANT
+from loss_doctor.stats.robust import SIGNIFICANT
 
 # Times the training loss. Dropout, a small evaluation set and a fall within the epoch make smaller gaps.
 _WIDE_GAP, _GAP = 2.0, 1.25
 _MUCH_OF_THE_START = 0.25  # of the first loss: near 0, a wide gap is still a small one
 _CLEAR_FALL = 1.1  # times its final level, that the training loss had at the best evaluation
-_TRAINED_BEFORE = 5.0  # times the first training loss
-_WORTH_KEEPING = 0.01  # of a metric
-_SOON = 15  # readings
+_TRAINED_BEFORE = 5.0  # times the first training loss; an evaluation so much higher shows earlier training
+_METRIC_GAIN = 0.01  # of a metric's range; less is noise
+_SOON = 15  # readings within which the effect of a few odd batches fades
+_TOO_SOON_FOR_AN_UPDATE = 5  # steps; a bad update takes longer to undo
+_LEAST_READINGS = 5  # of another series, for its improvement to count
 _LEAST_IN_AN_EPOCH = 10  # readings; with fewer, many lie at its edge by chance
-_OF_EVALUATION = (OVERFITTING, BAD_METRIC, NO_LEARNING, DIVERGENCE)
+_EVALUATION_RULES = (OVERFITTING, BAD_METRIC, NO_LEARNING, DIVERGENCE)
 
 
-def _gap(onset: OnsetContext, least: float) -> str | None:
-    """The evaluation loss never came near what the training loss already was at the first evaluation."""
+def _evaluation_gap(onset: OnsetContext, least_ratio: float) -> str | None:
+    """Evidence that the evaluation loss never came near what the training loss was at the first evaluation."""
     training, evaluation = onset.measurements.training, onset.measurements.evaluation
     if not (training and evaluation and training.has_scale) or Trait.PERPLEXITY in evaluation.series.traits:
         return None
-    # One before any training is the baseline.
+    # An evaluation before any training is the baseline.
     first = evaluation.series.count_before(int(training.series.row[0]))
     if first == len(evaluation) or onset.symptom.curve is training:
         return None
-    at, lowest = evaluation.moment(first), float(evaluation.values[first:].min())
+    at = evaluation.moment(first)
+    lowest = float(evaluation.values[first:].min())
     level = training.quoted_until(at.row)
-    if lowest < max(least * max(level.value, training.level_until(at.row)), _MUCH_OF_THE_START * training.values[0]):
+    training_level = max(level.value, training.level_until(at.row))
+    if lowest < max(least_ratio * training_level, _MUCH_OF_THE_START * training.values[0]):
         return None
     return f"At {at} the training loss was already {level}, and {evaluation.name} never gets under {number(lowest)}"
 
 
 def _gap_on_unseen_data(onset: OnsetContext) -> str | None:
-    """In the first epoch every training batch is new to the model, so nothing has been learned by heart."""
-    evaluation, shown = onset.measurements.evaluation, _gap(onset, _WIDE_GAP)
+    """Evidence of a wide gap within the first epoch, when nothing can have been learned by heart."""
+    evaluation = onset.measurements.evaluation
+    shown = _evaluation_gap(onset, _WIDE_GAP)
     if not (shown and evaluation) or onset.measurements.is_resumed or pace.too_good_to_be_true(onset.measurements):
         return None
     # An evaluation is a mean, so a few outliers can make it. The training loss would then have them too.
-    since = onset.finite_loss.value[max(0, onset.finite_loss.count_before(int(evaluation.series.row[0])) - 1) :]
+    first_row = int(evaluation.series.row[0])
+    since = onset.finite_loss.value[max(0, onset.finite_loss.count_before(first_row) - 1) :]
     if evaluation.values.min() < _WIDE_GAP * since.mean():
         return None
     # A model that begins far better on its training data was trained on it before.
     if evaluation.values.min() > _TRAINED_BEFORE * onset.finite_loss.value[0]:
         return None
-    return shown if is_in_first_epoch(onset.run, int(evaluation.series.row[0])) else None
+    return shown if is_in_first_epoch(onset.run, first_row) else None
 
 
 def _nothing_was_seen_twice(onset: OnsetContext) -> bool:
@@ -66,14 +73,15 @@ def _nothing_was_seen_twice(onset: OnsetContext) -> bool:
 
 
 def _may_be_other_data(onset: OnsetContext) -> str | None:
-    if onset.rule is OVERFITTING and onset.training_fell_since and _nothing_was_seen_twice(onset):
+    is_overfitting = onset.rule is OVERFITTING and onset.training_fell_since
+    if is_overfitting and _nothing_was_seen_twice(onset):
         return "The run ends within its first epoch, so no example was seen twice"
-    if onset.rule is OVERFITTING and onset.training_fell_since and not _followed_at_first(onset):
-        was_best_at_first = onset.symptom.curve is not None and onset.symptom.curve.height.argmin() == 0
-        return _gap(onset, _GAP) or (
-            "The evaluation never improved on its first reading" if was_best_at_first else None
-        )
-    return _gap(onset, _GAP)
+    if gap := _evaluation_gap(onset, _GAP):
+        return gap
+    curve = onset.symptom.curve
+    if is_overfitting and not _followed_at_first(onset) and curve is not None and curve.height.argmin() == 0:
+        return "The evaluation never improved on its first reading"
+    return None
 
 
 def _followed_at_first(onset: OnsetContext) -> bool:
@@ -82,6 +90,7 @@ def _followed_at_first(onset: OnsetContext) -> bool:
 
 
 def _parted_after_following(onset: OnsetContext) -> str | None:
+    """Evidence that the evaluation improved along with the training loss at first, and only then turned."""
     held_out = onset.symptom.curve
     if (
         held_out is None
@@ -100,13 +109,14 @@ def _parted_after_following(onset: OnsetContext) -> str | None:
     ):
         return None
     first, best = held_out.height[[0, held_out.best_index]]
-    if first - best < held_out.noise or _gap(onset, _WIDE_GAP):
+    if first - best < held_out.noise or _evaluation_gap(onset, _WIDE_GAP):
         return None
     return f"{held_out.name} improved at first, from {number(held_out.values[0])}, and only then turned"
 
 
 def _held_out_metric(onset: OnsetContext) -> SeriesCurve | None:
-    return onset.measurements.metric if onset.measurements.metric and onset.measurements.metric.is_held_out else None
+    metric = onset.measurements.metric
+    return metric if metric and metric.is_held_out else None
 
 
 def _metric_kept_improving(onset: OnsetContext) -> str | None:
@@ -114,7 +124,7 @@ def _metric_kept_improving(onset: OnsetContext) -> str | None:
         return None
     then = metric.values[metric.index_at(onset.row)]
     end = metric.quoted_since(metric.index_at(onset.row))
-    is_better = metric.share_correct(end.value) - metric.share_correct(then) >= _WORTH_KEEPING
+    is_better = metric.share_correct(end.value) - metric.share_correct(then) >= _METRIC_GAIN
     return f"{metric.name} was {number(then)} then, and is better at the end, {end}" if is_better else None
 
 
@@ -123,7 +133,7 @@ def _may_be_memorising(onset: OnsetContext) -> bool:
 
 
 def _is_of_training(onset: OnsetContext) -> bool:
-    """An evaluation is of the same data each time, so the data cannot make it jump."""
+    """Whether the symptom is in a training curve. An evaluation's data never changes, so cannot make it jump."""
     return onset.symptom.curve is not None and not onset.symptom.curve.is_held_out
 
 
@@ -131,16 +141,16 @@ def _at_an_epochs_edge(onset: OnsetContext) -> bool:
     loss = onset.symptom.curve
     if loss is None or not (_is_of_training(onset) and onset.readings_to_recover == 1):
         return False
-    starts, index = epoch_starts(onset.run, loss.series), loss.index_at(onset.row)
+    starts = epoch_starts(onset.run, loss.series)
+    index = loss.index_at(onset.row)
     return bool(np.isin(starts, (index, index + 1)).any() and len(loss) >= _LEAST_IN_AN_EPOCH * (len(starts) + 1))
 
 
 def _one_odd_batch(onset: OnsetContext) -> str | None:
-    """A bad update takes many steps to undo. Between sparse readings there is time for that."""
+    """Evidence that a spike was over sooner than a bad update is undone. Sparse readings cannot show that."""
     at, end = onset.symptom.at, onset.symptom.end
-    if not (
-        at and end and _is_of_training(onset) and onset.readings_to_recover == 1 and onset.was_brief
-    ) or _at_an_epochs_edge(onset):
+    is_one_reading = _is_of_training(onset) and onset.readings_to_recover == 1 and onset.was_brief
+    if not (at and end and is_one_reading) or _at_an_epochs_edge(onset):
         return None
     # In a run that breaks in the end, a spike may be the first sign of that.
     broke_later = (onset.symptom.curve and onset.symptom.curve.rise) or len(onset.finite_loss) < len(
@@ -148,18 +158,19 @@ def _one_odd_batch(onset: OnsetContext) -> str | None:
     )
     if Trait.AVERAGE in onset.finite_loss.traits or broke_later:
         return None
-    is_soon = at.unit == "step" and at.epoch == end.epoch and 0 < (end.step or 0) - (at.step or 0) <= SHORT_WINDOW
+    steps = (end.step or 0) - (at.step or 0)
+    is_soon = at.unit == "step" and at.epoch == end.epoch and 0 < steps <= _TOO_SOON_FOR_AN_UPDATE
     return f"The loss had come down again by {end}, sooner than a bad update is undone" if is_soon else None
 
 
 def _faded_soon(onset: OnsetContext) -> str | None:
-    away = onset.readings_to_recover
-    if not (away and away <= _SOON and _is_of_training(onset)) or onset.is_far_above_start:
+    readings = onset.readings_to_recover
+    if not (readings and readings <= _SOON and _is_of_training(onset)) or onset.is_far_above_start:
         return None
-    return f"It was over in {counted(away, 'reading')}"
+    return f"It was over in {counted(readings, 'reading')}"
 
 
-def _evaluation_held(onset: OnsetContext) -> str | None:
+def _only_training_rose(onset: OnsetContext) -> str | None:
     is_clear = onset.symptom.certainty is Certainty.SURE and onset.symptom.readings >= LEAST_READINGS
     return onset.steady_evaluation if is_clear and onset.symptom.curve and onset.symptom.curve.has_scale else None
 
@@ -167,16 +178,13 @@ def _evaluation_held(onset: OnsetContext) -> str | None:
 def _inputs_say_nothing(onset: OnsetContext) -> Sign | str | bool | None:
     if onset.weights_stand_still or onset.run.kind is not TrainingKind.SUPERVISED or Tag.COLLAPSED in onset.tags:
         return None
-    if onset.measurements.loss and not onset.measurements.loss.late_median:
+    loss, metric = onset.measurements.loss, onset.measurements.metric
+    if loss and not loss.late_median:
         return None
-    if (
-        onset.measurements.metric
-        and has_improved(onset.measurements.metric)
-        and not onset.measurements.chance_level
-        and onset.rule is not BAD_METRIC
-    ):
+    chance = onset.measurements.chance_level
+    if metric and has_improved(metric) and not chance and onset.rule is not BAD_METRIC:
         return None
-    if chance := onset.measurements.chance_level:
+    if chance:
         level = f"chance level for {chance.classes:,} classes"
         if onset.facts.get(Fact.VOCABULARY) == str(chance.classes):
             return f"The run ends at {level}"
@@ -188,25 +196,25 @@ def _inputs_say_nothing(onset: OnsetContext) -> Sign | str | bool | None:
 
 def _never_moved(onset: OnsetContext) -> Sign | str | None:
     loss = onset.measurements.loss
-    if (sign := pace.frozen_evaluation(onset.measurements)) or loss is None or Tag.COLLAPSED in onset.tags:
+    if sign := frozen_evaluation(onset.measurements):
         return sign
+    if loss is None or Tag.COLLAPSED in onset.tags:
+        return None
     others = (curve_of(series) for series in onset.run.others if series.role in (Role.LOSS, *METRICS))
-    if any(other and len(other) >= SHORT_WINDOW and has_improved(other) for other in others):
+    if any(other and len(other) >= _LEAST_READINGS and has_improved(other) for other in others):
         return None
     if onset.rule is FROZEN:
         return "Equal readings need equal outputs"
     has_moved = abs(loss.height[0] - loss.quarters[-1].value) > SIGNIFICANT * loss.noise
     evaluation = onset.measurements.evaluation
-    return (
-        None
-        if has_moved or (evaluation and evaluation.final_repeats == 1)
-        else "The loss ends within noise of its first reading"
-    )
+    if has_moved or (evaluation and evaluation.final_repeats == 1):
+        return None
+    return "The loss ends within noise of its first reading"
 
 
 # fmt: off
 CANDIDATES = (
-    Candidate("eval-data-mismatch", _OF_EVALUATION, _gap_on_unseen_data,
+    Candidate("eval-data-mismatch", _EVALUATION_RULES, _gap_on_unseen_data,
               "No example had been seen twice by then, so the evaluation data is prepared or scored differently.",
               "Evaluate on a few training batches, through the evaluation's own code. Compare the normalisation, the "
               "labels and the loss of the two.",
@@ -215,7 +223,7 @@ CANDIDATES = (
     Candidate("memorising", (OVERFITTING,), _parted_after_following,
               "The model is fitting its training set at the cost of other data.",
               "Use the weights from the best evaluation; stop earlier, add data or regularise."),
-    Candidate("data-changed", (LEVEL_SHIFT, DIVERGENCE), _evaluation_held,
+    Candidate("data-changed", (LEVEL_SHIFT, DIVERGENCE), _only_training_rose,
               "What the training loss measures has changed: the data, its augmentation or the weight of a term.",
               "Look at what the data loader serves from this step, and at anything that is scheduled there."),
     Candidate("hard-batch", (SPIKE,), _one_odd_batch,
@@ -226,7 +234,7 @@ CANDIDATES = (
               "The model may only be growing too sure of its wrong answers.",
               "Choose the checkpoint by the measure that you care for. Label smoothing would calm the loss.",
               suspected=True),
-    Candidate("eval-data-mismatch", _OF_EVALUATION, _may_be_other_data,
+    Candidate("eval-data-mismatch", _EVALUATION_RULES, _may_be_other_data,
               "The evaluation data may differ from the training data, or be prepared differently.",
               "Evaluate on a few training examples, through the evaluation's own code. If they score badly too, "
               "that code is at fault.", suspected=True, whole_run=True),
@@ -239,7 +247,8 @@ CANDIDATES = (
               lambda onset: Tag.GRADUAL in onset.tags and onset.measurements.training is None,
               "This loss is an evaluation's, and such a loss creeps up when the model overfits.",
               "Keep the checkpoint from before the rise, and log the training loss too.", suspected=True),
-    Candidate("epoch-edge", (SPIKE,), lambda onset: _at_an_epochs_edge(onset) and "It lies at the edge of an epoch",
+    Candidate("epoch-edge", (SPIKE,),
+              lambda onset: "It lies at the edge of an epoch" if _at_an_epochs_edge(onset) else None,
               "A short last batch or an unfinished accumulation can distort the logged loss there.",
               "Set drop_last, and see whether it goes.", suspected=True),
     Candidate("hard-batch", (SPIKE,), _faded_soon,

@@ -15,20 +15,22 @@ def _waited_for_ranks(onset: OnsetContext) -> bool:
     return Fact.SEVERAL_GPUS in onset.facts and Tag.WENT_ON not in onset.tags
 
 
+def _waited_for_a_peer(onset: OnsetContext) -> bool:
+    return _waited_for_ranks(onset) or onset.error_says(Topic.PEER_TIMEOUT)
+
+
 def _was_busy(onset: OnsetContext) -> bool:
-    """The timeout landed on a bar, so another rank was still at work."""
+    """Whether the timeout landed on a progress bar, which shows that another rank was still at work."""
     return onset.error_says(Topic.COLLECTIVE_TIMEOUT) and any("%|" in event.text for event in onset.symptom.events)
 
 
 def _follows_an_error(onset: OnsetContext) -> str | None:
+    """Evidence that a missing file came after another error, with no training in between."""
     earlier = (failure.culprit for failure in onset.measurements.ending.earlier if failure.has_own_cause)
     first = next((event for event in earlier if Topic.MISSING_FILE not in event.topics), None)
-    if (
-        not onset.error_says(Topic.MISSING_FILE)
-        or first is None
-        or not first.line
-        or first.line >= (onset.errors[0].line or 0)
-    ):
+    if not onset.error_says(Topic.MISSING_FILE) or first is None:
+        return None
+    if not first.line or first.line >= (onset.errors[0].line or 0):
         return None
     # Training in between shows that the job, or a new one, got over that error.
     if onset.run.loss and onset.run.loss.count_before(first.row) < onset.readings_before:
@@ -73,7 +75,8 @@ CANDIDATES = (
     Candidate("earlier-error", (CRASH,), _follows_an_error,
               "The stage that failed there may have been meant to write this file.",
               "Mend the first error, and have the script stop at it (set -e).", suspected=True),
-    Candidate("missing-file", (CRASH,), lambda onset: onset.error_says(Topic.MISSING_FILE) and not _follows_an_error(onset),
+    Candidate("missing-file", (CRASH,),
+              lambda onset: onset.error_says(Topic.MISSING_FILE) and not _follows_an_error(onset),
               "A path that the job needs does not exist.",
               "Check it from the job's working directory, on the machine that ran it."),
 
@@ -85,11 +88,11 @@ CANDIDATES = (
               "The timeout landed on a progress bar, so the other ranks may have been waiting for that work.",
               "Do that work before the launch, or raise the process group's timeout (ddp_timeout).", suspected=True),
     Candidate("ranks-out-of-step", (CRASH, HANG),
-              lambda onset: onset.run.has_stepped and (_waited_for_ranks(onset) or onset.error_says(Topic.PEER_TIMEOUT)),
+              lambda onset: onset.run.has_stepped and _waited_for_a_peer(onset),
               "Ranks may have been waiting for one that died, took another branch, or was busy saving or evaluating.",
               "Read the last lines of each rank's log, and look for the one that differs.", suspected=True),
     Candidate("ranks-never-met", (CRASH,),
-              lambda onset: not onset.run.has_stepped and (onset.error_says(Topic.PEER_TIMEOUT) or _waited_for_ranks(onset)),
+              lambda onset: not onset.run.has_stepped and _waited_for_a_peer(onset),
               "A rank gave up waiting before training began, so another may be slow, dead or unreachable.",
               "Read the other ranks' logs. If rank 0 prepares data first, raise the process group's timeout; else "
               "check MASTER_ADDR and the port.", suspected=True),
@@ -97,10 +100,12 @@ CANDIDATES = (
               lambda onset: not onset.run.has_stepped and _waited_for_ranks(onset) and not _was_busy(onset),
               "GPUs that stall at their first collective may have peer-to-peer transfers blocked (ACS, IOMMU).",
               "Run with NCCL_P2P_DISABLE=1 NCCL_DEBUG=INFO.", suspected=True),
-    Candidate("allocator-fault", (CRASH,), lambda onset: onset.run.format == "llama.cpp" and onset.error_says(Topic.BAD_MEMORY_ACCESS),
+    Candidate("allocator-fault", (CRASH,),
+              lambda onset: onset.run.format == "llama.cpp" and onset.error_says(Topic.BAD_MEMORY_ACCESS),
               "Old llama.cpp trainers fault when they free their allocators.",
               "Use another build. If the final save is in the log, its files are whole.", suspected=True),
-    Candidate("after-training", (CRASH,), lambda onset: Tag.AFTER_FINISHING in onset.tags and not onset.was_ended_on_purpose,
+    Candidate("after-training", (CRASH,),
+              lambda onset: Tag.AFTER_FINISHING in onset.tags and not onset.was_ended_on_purpose,
               "The fault may lie only in what runs after the training.",
               "Check that the final checkpoint loads. If it does, run just the last stage again.", suspected=True),
     Candidate("counting-tokens", (NEVER_STARTED,), lambda onset: _stopped_at(onset, Topic.COUNTING_TOKENS),

@@ -5,9 +5,10 @@ from __future__ import annotations
 from loss_doctor.diagnose.causes.base import RISES, STALLS, Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import number
-from loss_doctor.measure import gradients, pace
+from loss_doctor.measure import evaluations, gradients, pace
 from loss_doctor.measure.overshoot import overshoot
 from loss_doctor.measure.schedule import lrs_around
+from loss_doctor.measure.series import Sign
 from loss_doctor.model.log import Topic
 from loss_doctor.rules import (
     BAD_METRIC,
@@ -25,8 +26,10 @@ from loss_doctor.rules import (
 from loss_doctor.rules.base import Tag
 
 _BREAKS = (*RISES, NAN, GRAD_NORM, CRASH, BAD_METRIC, BAD_PREFERENCE, OVERFITTING)
-_LOWER = "Run again at a tenth of the learning rate, with a warm-up. If the same happens, the cause lies elsewhere."
-_RAISE = "Try a short run at three to ten times the learning rate, and keep it only if the evaluation improves faster."
+_TRY_LOWER = "Run again at a tenth of the learning rate, with a warm-up. If the same happens, the cause lies elsewhere."
+_TRY_HIGHER = (
+    "Try a short run at three to ten times the learning rate, and keep it only if the evaluation improves faster."
+)
 
 
 def _got_worse(onset: OnsetContext) -> bool:
@@ -42,28 +45,28 @@ def _got_worse(onset: OnsetContext) -> bool:
     return onset.readings_before > 0 and (onset.rule is not CRASH or onset.error_says(Topic.NAN))
 
 
-def _rate_at_onset(onset: OnsetContext) -> float | None:
+def _lr_at_onset(onset: OnsetContext) -> float | None:
     before, _ = lrs_around(onset.run, onset.row)
     return float(before[-1]) if len(before) and onset.setup.logs_lr else onset.setup.peak_lr
 
 
-def _peak(onset: OnsetContext) -> str:
-    return f"learning rate {'reaches' if onset.setup.logs_lr else 'is set to'} {number(onset.setup.peak_lr or 0)}"
+def _peak_phrase(onset: OnsetContext) -> str:
+    verb = "reaches" if onset.setup.logs_lr else "is set to"
+    return f"learning rate {verb} {number(onset.setup.peak_lr or 0)}"
 
 
-def _broke_at_a_high_rate(onset: OnsetContext) -> str | None:
-    """A NaN out of the blue has many causes, at any learning rate."""
-    lr, is_nan = _rate_at_onset(onset), onset.rule in (NAN, CRASH) or Tag.NON_FINITE in onset.tags
+def _broke_at_a_high_lr(onset: OnsetContext) -> str | None:
+    """Evidence that the trouble came with a high learning rate. A NaN out of the blue has many other causes."""
+    lr = _lr_at_onset(onset)
+    is_nan = onset.rule in (NAN, CRASH) or Tag.NON_FINITE in onset.tags
     if not _got_worse(onset) or not onset.setup.lr_is_high or (is_nan and not onset.loss_had_risen):
         return None
     if onset.lr_is_climbing:
         return f"It began as the learning rate climbed towards {number(onset.setup.peak_lr or 0)}"
     is_known = onset.setup.logs_lr or onset.setup.optimizer is not None
-    return (
-        f"It came early, and the {_peak(onset)}"
-        if is_known and onset.setup.is_high(lr) and onset.is_in_first_quarter
-        else None
-    )
+    if is_known and onset.setup.is_high(lr) and onset.is_in_first_quarter:
+        return f"It came early, and the {_peak_phrase(onset)}"
+    return None
 
 
 def _overshoot(onset: OnsetContext) -> str | None:
@@ -71,20 +74,24 @@ def _overshoot(onset: OnsetContext) -> str | None:
     return sign.text if sign else None
 
 
+def _vanished_gradients(onset: OnsetContext) -> str | None:
+    sign = gradients.gradients_vanished(onset.measurements)
+    return sign.text if sign else None
+
+
 def _killed_the_units(onset: OnsetContext) -> str | None:
-    """For a run that never learned, or no longer does."""
+    """Evidence that a high learning rate is why a run never learned, or stopped learning."""
     if not onset.setup.lr_is_high or onset.weights_stand_still:
         return None
-    died = gradients.gradients_vanished(onset.measurements)
-    shown = _overshoot(onset) or (died and died.text)
-    return f"{shown}, and the {_peak(onset)}" if shown else None
+    shown = _overshoot(onset) or _vanished_gradients(onset)
+    return f"{shown}, and the {_peak_phrase(onset)}" if shown else None
 
 
 def _may_be_too_high(onset: OnsetContext) -> str | bool | None:
     if not _got_worse(onset):
         return None
     if onset.setup.lr_is_high:
-        return f"The {_peak(onset)}"
+        return f"The {_peak_phrase(onset)}"
     if onset.lr_is_climbing:
         return "It began as the learning rate climbed"
     if onset.rule in (NAN, CRASH):
@@ -95,35 +102,37 @@ def _may_be_too_high(onset: OnsetContext) -> str | bool | None:
         return "The loss went far above its first value"
     if Tag.GRADUAL in onset.tags:
         return "The loss rose over many steps" if onset.measurements.training else None
-    return (
-        "It came early"
-        if onset.is_early and onset.is_in_first_quarter
-        else onset.rule not in (LEVEL_SHIFT, OVERFITTING)
-    )
+    if onset.is_early and onset.is_in_first_quarter:
+        return "It came early"
+    return onset.rule not in (LEVEL_SHIFT, OVERFITTING)
 
 
 def _may_have_stalled_it(onset: OnsetContext) -> str | None:
     if onset.setup.lr_is_low or (onset.weights_stand_still and not onset.setup.lr_is_high):
         return None
-    died = gradients.gradients_vanished(onset.measurements)
-    return _overshoot(onset) or (f"The {_peak(onset)}" if onset.setup.lr_is_high else died and died.text)
+    if overshot := _overshoot(onset):
+        return overshot
+    return f"The {_peak_phrase(onset)}" if onset.setup.lr_is_high else _vanished_gradients(onset)
+
+
+def _slow_progress(onset: OnsetContext) -> Sign | None:
+    return pace.creeping_evaluation(onset.measurements) or evaluations.other_metric_moved(onset.measurements)
 
 
 def _too_slow(onset: OnsetContext) -> str | None:
-    sign = pace.creeping_evaluation(onset.measurements) or pace.other_metric_moved(onset.measurements)
+    sign = _slow_progress(onset)
     if sign is None or not onset.setup.lr_is_low:
         return None
     lr = f"learning rate is at most {number(onset.setup.peak_lr or 0)}"
     return f"The {lr}" if sign == onset.symptom.sign else f"{sign.text}, and the {lr}"
 
 
-def _may_be_too_slow(onset: OnsetContext) -> str | bool | None:
+def _may_be_too_slow(onset: OnsetContext) -> Sign | str | None:
     if Tag.COLLAPSED in onset.tags or onset.setup.lr_is_high or (onset.rule is FROZEN and not onset.setup.lr_is_low):
         return None
     if onset.setup.lr_is_low:
         return f"The learning rate is at most {number(onset.setup.peak_lr or 0)}"
-    sign = pace.creeping_evaluation(onset.measurements) or pace.other_metric_moved(onset.measurements)
-    return sign and (sign == onset.symptom.sign or sign.text)
+    return _slow_progress(onset)
 
 
 def _jumped(onset: OnsetContext) -> str | None:
@@ -136,7 +145,7 @@ CANDIDATES = (
     Candidate("rate-jumped", (*RISES, NAN, GRAD_NORM), _jumped,
               "The weights could not take so sudden a change.",
               "Check the scheduler around this step, and that a resume restored its state."),
-    Candidate("rate-too-high", _BREAKS, _broke_at_a_high_rate,
+    Candidate("rate-too-high", _BREAKS, _broke_at_a_high_lr,
               "That learning rate is too high for this model.",
               "Run again at a tenth of it, with a warm-up and with gradient clipping.", whole_run=True),
     Candidate("rate-too-high", (SCHEDULE,), lambda onset: Tag.TOO_HIGH in onset.tags,
@@ -146,16 +155,16 @@ CANDIDATES = (
               "That learning rate is too high: large steps saturate or switch off the units.",
               "Run again at a tenth of it, with a warm-up.", whole_run=True),
     Candidate("rate-too-low", STALLS, _too_slow,
-              "The updates work, and are too small to get far.", _RAISE, whole_run=True),
+              "The updates work, and are too small to get far.", _TRY_HIGHER, whole_run=True),
 
     Candidate("weights-replaced", (DIVERGENCE,), lambda onset: onset.readings_before <= 2 and onset.lr_is_near_zero,
               "The learning rate was still too small to do this, so the loaded weights may have been replaced.",
               "Compare a few weights before and after the first step.", suspected=True),
     Candidate("rate-too-high", _BREAKS, _may_be_too_high,
-              "The updates may be too large for this model and batch size.", _LOWER, suspected=True),
+              "The updates may be too large for this model and batch size.", _TRY_LOWER, suspected=True),
     Candidate("rate-too-high", STALLS, _may_have_stalled_it,
-              "Steps that are too large can saturate or switch off the units.", _LOWER, suspected=True),
+              "Steps that are too large can saturate or switch off the units.", _TRY_LOWER, suspected=True),
     Candidate("rate-too-low", STALLS, _may_be_too_slow,
-              "The updates may be too small to get far.", _RAISE, suspected=True, whole_run=True),
+              "The updates may be too small to get far.", _TRY_HIGHER, suspected=True, whole_run=True),
 )
 # fmt: on

@@ -7,7 +7,7 @@ import numpy as np
 from loss_doctor.diagnose.causes.base import ANY_CURVE, STALLS, Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import about, number
-from loss_doctor.measure import cycles, gradients, pace, schedule, tokens
+from loss_doctor.measure import cycles, evaluations, gradients, pace, schedule, tokens
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import Sign
 from loss_doctor.model.log import Fact
@@ -16,7 +16,7 @@ from loss_doctor.rules import DIVERGENCE, FROZEN, IMPLAUSIBLE_LOSS, LEVEL_SHIFT,
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.robust import median
 
-_LEAST_ZEROS = 3
+_LEAST_ZEROS = 3  # readings; beside a finding, so few show that a series is 0
 _LEAST_SKIPS = 20  # readings; a scaler that is finding its level stops skipping sooner
 _NEXT_TO_NOTHING = 0.25  # nats a token; the best models lose several times this on any real text
 
@@ -26,62 +26,69 @@ def _no_gradient(onset: OnsetContext) -> Sign | None:
 
 
 def _cut_gradient(onset: OnsetContext) -> Sign | str | None:
-    """Answers that all score alike give no gradient either."""
-    sign, spread = _no_gradient(onset), onset.run.first(Role.REWARD_SPREAD)
+    """Evidence that the gradient is 0, unless answers that all score alike explain that."""
+    sign = _no_gradient(onset)
+    spread = onset.run.first(Role.REWARD_SPREAD)
     if not sign or spread is None:
         return sign
     return f"{sign.text}, though {spread.name} was {about(median(spread.value))}" if spread.value.any() else None
 
 
-def _no_rate(onset: OnsetContext) -> Sign | None:
-    throughout = None if onset.rule is SCHEDULE else gradients.all_zero(onset.run, Role.LEARNING_RATE, _LEAST_ZEROS)
-    if throughout or (onset.rule is SCHEDULE and Tag.RAN_OUT not in onset.tags):
+def _zero_lr(onset: OnsetContext) -> Sign | None:
+    if onset.rule is SCHEDULE:
+        if Tag.RAN_OUT not in onset.tags:
+            return None
+    elif throughout := gradients.all_zero(onset.run, Role.LEARNING_RATE, _LEAST_ZEROS):
         return throughout
-    return schedule.lr_ran_out(onset.run, weights_stand_still=bool(pace.frozen_evaluation(onset.measurements)))
+    return schedule.lr_ran_out(onset.run, weights_stand_still=bool(evaluations.frozen_evaluation(onset.measurements)))
 
 
 def _all_skipped(onset: OnsetContext) -> str | None:
-    """DeepSpeed prints how many updates it has skipped so far."""
-    count = next((one for one in onset.run.others if one.name == "skipped" and len(one) >= _LEAST_SKIPS), None)
+    """Evidence that DeepSpeed's count of skipped updates rises with every reading."""
+    count = next(
+        (series for series in onset.run.others if series.name == "skipped" and len(series) >= _LEAST_SKIPS), None
+    )
     if count is None or len(set(np.diff(count.value[-_LEAST_SKIPS:]))) > 1 or count.value[-1] <= count.value[-2]:
         return None
     return f"{count.name} rises evenly from {number(count.value[0])} to {number(count.value[-1])}"
 
 
 def _not_updated(onset: OnsetContext) -> Sign | None:
-    """A small learning rate may move an evaluation by less than its last printed digit."""
-    sign, evaluation = pace.frozen_evaluation(onset.measurements), onset.measurements.evaluation
-    if (
-        sign is None
-        or evaluation is None
-        or evaluation.final_repeats < len(evaluation)
-        or pace.other_metric_moved(onset.measurements)
-    ):
+    """Evidence that the evaluation never changed, where no small learning rate could hide in its rounding."""
+    sign = evaluations.frozen_evaluation(onset.measurements)
+    evaluation = onset.measurements.evaluation
+    if sign is None or evaluation is None or evaluation.final_repeats < len(evaluation):
         return None
-    is_hidden = not pace.has_all_digits(evaluation) and (onset.setup.peak_lr is None or onset.setup.lr_is_low)
+    if evaluations.other_metric_moved(onset.measurements):
+        return None
+    is_hidden = not evaluations.has_all_digits(evaluation) and (onset.setup.peak_lr is None or onset.setup.lr_is_low)
     # Beside a training loss that falls, the evaluation may just be stale.
     is_training = onset.measurements.training is not None and has_improved(onset.measurements.training)
     return None if is_hidden or is_training or onset.setup.lr_is_high else sign
 
 
 def _not_zeroed(onset: OnsetContext) -> Sign | None:
-    # Those of weights that no optimizer holds pile up too.
-    return None if pace.frozen_evaluation(onset.measurements) else gradients.gradients_piling_up(onset.measurements)
+    # The gradients of weights that no optimizer holds pile up too.
+    return (
+        None if evaluations.frozen_evaluation(onset.measurements) else gradients.gradients_piling_up(onset.measurements)
+    )
 
 
 def _nothing_to_score(onset: OnsetContext) -> str | None:
+    sign = _no_gradient(onset)
     if onset.rule is NAN:
-        return f"{sign.text}, which fits a loss of 0/0 and no overflow" if (sign := _no_gradient(onset)) else None
-    is_zero_throughout = (
-        onset.rule is ZERO_LOSS and not onset.readings_before and not onset.measurements.is_reinforcement
-    )
-    if is_zero_throughout and Fact.LABELS_MASKED in onset.facts:
+        return f"{sign.text}, which fits a loss of 0/0 and no overflow" if sign else None
+    is_zero_throughout = onset.rule is ZERO_LOSS and not onset.readings_before
+    if not is_zero_throughout or onset.measurements.is_reinforcement:
+        return None
+    if Fact.LABELS_MASKED in onset.facts:
         return "The trainer warned that it masked labels"
-    return sign.text if is_zero_throughout and onset.setup.is_language_model and (sign := _no_gradient(onset)) else None
+    return sign.text if sign and onset.setup.is_language_model else None
 
 
 def _foretells_text(onset: OnsetContext) -> Sign | None:
-    sign, evaluation = pace.too_good_to_be_true(onset.measurements), onset.measurements.evaluation
+    sign = pace.too_good_to_be_true(onset.measurements)
+    evaluation = onset.measurements.evaluation
     is_on_new_text = evaluation is not None and evaluation.values[-1] < _NEXT_TO_NOTHING
     return sign if onset.setup.is_language_model and is_on_new_text else None
 
@@ -101,10 +108,10 @@ CANDIDATES = (
               "Count the labels in one batch that are not the ignored index.",
               "Count the labels in one batch that are not -100; fix the response marker or raise the maximum length."),
     Candidate("checkpointing-cuts-gradient", (NO_LEARNING, FROZEN),
-              lambda onset: Fact.NO_GRADIENTS in onset.facts and _no_gradient(onset),
+              lambda onset: _no_gradient(onset) if Fact.NO_GRADIENTS in onset.facts else None,
               "PyTorch also warned that no input needs a gradient, as reentrant gradient checkpointing does with "
               "frozen inputs.", "Set use_reentrant=False."),
-    Candidate("zero-rate", (*STALLS, SCHEDULE), _no_rate,
+    Candidate("zero-rate", (*STALLS, SCHEDULE), _zero_lr,
               "At a learning rate of 0 no step changes the weights.",
               "Check the scheduler's total steps, and that it steps as often as it was set up to: each batch or "
               "each epoch.", whole_run=True),
@@ -159,7 +166,7 @@ CANDIDATES = (
               "Look at the inputs from this step on, and score the model on fresh data.",
               "Check the label shift and the attention mask, and read what the model generates.", suspected=True),
     Candidate("data-not-shuffled", (*STALLS, DIVERGENCE, LEVEL_SHIFT),
-              lambda onset: not onset.weights_stand_still and cycles.repeating_loss(onset.measurements),
+              lambda onset: None if onset.weights_stand_still else cycles.repeating_loss(onset.measurements),
               "The batches may come in the same order every epoch, which does harm if that order is sorted.",
               "Shuffle the data each epoch, and see whether the pattern and the trouble go.", suspected=True),
     Candidate("targets-out-of-range", (IMPLAUSIBLE_LOSS,), lambda onset: Tag.NEGATIVE in onset.tags,

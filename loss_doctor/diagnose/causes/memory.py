@@ -9,8 +9,9 @@ from loss_doctor.model.log import Fact, Topic
 from loss_doctor.rules import CRASH, MEMORY_LEAK
 from loss_doctor.rules.memory_leak import find_leak
 
-_OTHERS_SHARE, _OTHERS_BYTES = 0.25, 2 * 2**30  # of the GPU; CUDA's own context and NCCL's buffers take less
-_FRAGMENTED_SHARE = 0.15  # of the GPU, held and unused
+# What others must hold of the GPU, as a share and in bytes. CUDA's own context and NCCL's buffers take less.
+_OTHERS_SHARE, _OTHERS_BYTES = 0.25, 2 * 2**30
+_FRAGMENTED_SHARE = 0.15  # of the GPU, held and unused; a sound job wastes less
 _FIRST_STEPS = 2  # the optimizer's state is made in the first, and is in full use from the second
 
 
@@ -21,41 +22,50 @@ def _leak(onset: OnsetContext) -> str | bool | None:
         return None
     # The host's memory does not fill the GPU, nor the GPU's the host.
     elsewhere = ("rss", "cpu", "host", "proc.memory") if onset.error_says(Topic.GPU_MEMORY) else ("gpu", "cuda", "vram")
-    leak = find_leak(onset.measurements, among=lambda one: not any(word in one.name.lower() for word in elsewhere))
+    leak = find_leak(
+        onset.measurements, among=lambda series: not any(word in series.name.lower() for word in elsewhere)
+    )
     return str(leak) if leak else None
 
 
-def _sizes(onset: OnsetContext) -> GpuMemory | None:
+def _gpu_memory(onset: OnsetContext) -> GpuMemory | None:
     return gpu_memory_in(onset.errors) if onset.error_says(Topic.GPU_MEMORY) else None
 
 
 def _held_by_others(onset: OnsetContext) -> str | None:
-    if (gpu := _sizes(onset)) is None or gpu.taken_by_others < max(_OTHERS_SHARE * gpu.capacity.size, _OTHERS_BYTES):
+    if (gpu := _gpu_memory(onset)) is None or gpu.taken_by_others < max(
+        _OTHERS_SHARE * gpu.capacity.size, _OTHERS_BYTES
+    ):
         return None
     return f"Its own tensors took {gpu.allocated.text} of {gpu.capacity.text}, yet only {gpu.free.text} was free"
 
 
 def _one_tensor(onset: OnsetContext) -> str | None:
-    if (gpu := _sizes(onset)) is None or gpu.wanted.size < gpu.capacity.size:
+    if (gpu := _gpu_memory(onset)) is None or gpu.wanted.size < gpu.capacity.size:
         return None
     return f"It asked for {gpu.wanted.text} at once, on a GPU of {gpu.capacity.text}"
 
 
 def _fragmented(onset: OnsetContext) -> str | None:
-    if (gpu := _sizes(onset)) is None or gpu.unused < max(gpu.wanted.size, _FRAGMENTED_SHARE * gpu.capacity.size):
+    if (gpu := _gpu_memory(onset)) is None or gpu.unused < max(gpu.wanted.size, _FRAGMENTED_SHARE * gpu.capacity.size):
         return None
     return f"PyTorch held more unused memory than the {gpu.wanted.text} that it asked for"
 
 
 def _was_under_way(onset: OnsetContext) -> bool:
+    """Whether the job had got past its first steps, and so had once fitted."""
     at = onset.symptom.at
-    return at is not None and (
-        onset.readings_before > _FIRST_STEPS or at.unit != "step" or (at.step or 0) > _FIRST_STEPS
-    )
+    if at is None:
+        return False
+    return onset.readings_before > _FIRST_STEPS or at.unit != "step" or (at.step or 0) > _FIRST_STEPS
 
 
 def _filled_at_once(onset: OnsetContext) -> str | None:
-    if (gpu := _sizes(onset)) is None or _was_under_way(onset) or (onset.run.has_stepped and onset.symptom.at is None):
+    if (
+        (gpu := _gpu_memory(onset)) is None
+        or _was_under_way(onset)
+        or (onset.run.has_stepped and onset.symptom.at is None)
+    ):
         return None
     if gpu.wanted.size < gpu.unused + gpu.free.size:  # it may have fitted, had the free memory been in one piece
         return None
@@ -85,7 +95,8 @@ CANDIDATES = (
               "The job as set up does not fit on this GPU.",
               "Lower the batch size and accumulate gradients, or turn on gradient checkpointing.",
               "Lower the batch size or the sequence length, or turn on gradient checkpointing."),
-    Candidate("evaluation-memory", (CRASH,), lambda onset: onset.error_says(Topic.GPU_MEMORY) and Fact.DIED_EVALUATING in onset.facts,
+    Candidate("evaluation-memory", (CRASH,),
+              lambda onset: onset.error_says(Topic.GPU_MEMORY) and Fact.DIED_EVALUATING in onset.facts,
               "A traceback passes through the evaluation, which may have larger batches or keep its predictions.",
               "Lower the evaluation batch size, run it under no_grad(), and move predictions to the CPU as they come.",
               suspected=True),
@@ -99,10 +110,12 @@ CANDIDATES = (
     Candidate("shared-memory", (CRASH,), lambda onset: onset.error_says(Topic.SHARED_MEMORY),
               "Shared memory ran out, which a data loader's workers use to hand over batches.",
               "Enlarge /dev/shm (Docker: --shm-size), or use fewer workers."),
-    Candidate("host-memory", (CRASH,), lambda onset: onset.any_error_says(Topic.MEMORY_LIMIT) and not onset.error_says(Topic.GPU_MEMORY),
+    Candidate("host-memory", (CRASH,),
+              lambda onset: onset.any_error_says(Topic.MEMORY_LIMIT) and not onset.error_says(Topic.GPU_MEMORY),
               "The log says that the host's memory ran out, which is not the GPU's.",
               "Ask for more RAM, hold less data in memory, or use fewer data loader workers."),
-    Candidate("host-memory", (CRASH,), lambda onset: onset.error_says(Topic.HOST_MEMORY) and not onset.was_ended_on_purpose,
+    Candidate("host-memory", (CRASH,),
+              lambda onset: onset.error_says(Topic.HOST_MEMORY) and not onset.was_ended_on_purpose,
               "The job was killed from outside. The kernel does that when the host's memory runs out.",
               "Look for `Out of memory` in `dmesg -T` or the scheduler's record. If it is there, ask for more RAM or "
               "use fewer data loader workers.", suspected=True),

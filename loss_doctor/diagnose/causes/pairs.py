@@ -9,13 +9,11 @@ from loss_doctor.model.run import Role, TrainingKind
 
 
 def _stays_at_ln_2(onset: OnsetContext) -> str | None:
-    """A margin of 0 gives ln(2). Where the log-probabilities are logged, they tell more."""
-    is_blind = onset.run.kind is TrainingKind.PREFERENCE and onset.run.first(Role.CHOSEN) is None
-    return (
-        "The loss stays at ln(2), so neither answer gains"
-        if is_blind and onset.classes_of(onset.symptom.level) == 2
-        else None
-    )
+    """Evidence of a margin of 0, which gives ln(2). Where the log-probabilities are logged, they tell more."""
+    logs_only_the_loss = onset.run.kind is TrainingKind.PREFERENCE and onset.run.first(Role.CHOSEN) is None
+    if logs_only_the_loss and onset.classes_of(onset.symptom.level) == 2:
+        return "The loss stays at ln(2), so neither answer gains"
+    return None
 
 
 # fmt: off

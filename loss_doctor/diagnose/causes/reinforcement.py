@@ -13,18 +13,21 @@ from loss_doctor.rules import ENTROPY_COLLAPSE, KL_EXPLOSION, NO_SIGNAL, REWARD_
 from loss_doctor.rules.no_signal import equal_groups
 from loss_doctor.stats.robust import SHORT_WINDOW, median
 
-_MOSTLY = 0.75  # of the groups or of the answers
-_NEAR_AN_END = 0.15  # of the reward's range
+_MOSTLY = 0.75  # of the groups or of the answers; the rest give too little to learn from
+_NEAR_AN_END = 0.15  # of the reward's range, within which it sits at its top or bottom
 _MULTIPLIED = 10.0  # more than a healthy KL or gradient norm gains in a short stretch
 _FAR_KL = 1.0  # nats; healthy runs stay far below it for each token
 
 
 def _since_onset(onset: OnsetContext, series: Series | None) -> Series | None:
-    return (series.select((series.row >= onset.row) & np.isfinite(series.value)) or None) if series else None
+    """The finite readings from the onset on, or None if there are none."""
+    if not series:
+        return None
+    return series.select((series.row >= onset.row) & np.isfinite(series.value)) or None
 
 
-def _alike(onset: OnsetContext) -> str | None:
-    """The proof that most groups score alike from the onset on."""
+def _groups_score_alike(onset: OnsetContext) -> str | None:
+    """Evidence that most groups score alike from the onset on."""
     if (found := equal_groups(onset.measurements)) is None:
         return None
     series, shares = found
@@ -36,25 +39,29 @@ def _alike(onset: OnsetContext) -> str | None:
     return f"{series.name} is 0 in {shares.mean():.0%} of the readings"
 
 
-def _stuck_at(onset: OnsetContext, top: bool) -> str | None:
-    """A reward that sits at one end of its range. That is taken to reach from 0 to 1 at least."""
+def _reward_stuck(onset: OnsetContext, top: bool) -> str | None:
+    """Evidence that the reward sits at the top or bottom of its range, which reaches from 0 to 1 at least."""
     whole = onset.run.first(Role.REWARD)
-    if whole is None or (reward := _since_onset(onset, whole)) is None or not _alike(onset) or _cut_off(onset):
+    reward = _since_onset(onset, whole)
+    alike = _groups_score_alike(onset)
+    if whole is None or reward is None or not alike or _answers_cut_off(onset):
         return None
-    seen, level = whole.finite().value, float(reward.value.mean())
+    seen = whole.finite().value
+    level = float(reward.value.mean())
     low, high = min(float(seen.min()), 0), max(float(seen.max()), 1)
     # A level above 1 is the top only if the reward climbed to it.
     if top and high > 1 and seen[0] > high - _NEAR_AN_END * (high - low):
         return None
     gap = high - level if top else level - low
-    return f"{_alike(onset)} and {reward.name} averages {about(level)}" if gap <= _NEAR_AN_END * (high - low) else None
+    return f"{alike} and {reward.name} averages {about(level)}" if gap <= _NEAR_AN_END * (high - low) else None
 
 
 def _equal_for_another_reason(onset: OnsetContext) -> str | None:
-    return None if _cut_off(onset) or _stuck_at(onset, top=True) or _stuck_at(onset, top=False) else _alike(onset)
+    is_explained = _answers_cut_off(onset) or _reward_stuck(onset, top=True) or _reward_stuck(onset, top=False)
+    return None if is_explained else _groups_score_alike(onset)
 
 
-def _cut_off(onset: OnsetContext) -> str | None:
+def _answers_cut_off(onset: OnsetContext) -> str | None:
     series = _since_onset(onset, onset.run.first(Role.CUT_OFF))
     share = median(series.value[-SHORT_WINDOW:]) if series else 0
     return f"{series.name} ends at {about(share)}" if series and _MOSTLY <= share <= 1 else None
@@ -62,20 +69,15 @@ def _cut_off(onset: OnsetContext) -> str | None:
 
 def _spread_without_gradient(onset: OnsetContext) -> str | None:
     spread, norm = (_since_onset(onset, onset.run.first(role)) for role in (Role.REWARD_SPREAD, Role.GRAD_NORM))
-    if (
-        spread is None
-        or norm is None
-        or norm.value.any()
-        or _alike(onset)
-        or _cut_off(onset)
-        or not median(spread.value) > 0
-    ):
+    if spread is None or norm is None or norm.value.any():
+        return None
+    if _groups_score_alike(onset) or _answers_cut_off(onset) or not median(spread.value) > 0:
         return None
     return f"{norm.name} is 0 although {spread.name} is {about(median(spread.value))}"
 
 
 def _broken_gradient(onset: OnsetContext) -> str | None:
-    """Such as came before the reward's fall, and is no effect of it."""
+    """Evidence of a gradient that stopped being finite before the reward fell, and so is no effect of that."""
     norm = onset.run.first(Role.GRAD_NORM)
     if norm is None or np.isfinite(norm.value[-1]):
         return None
@@ -84,14 +86,13 @@ def _broken_gradient(onset: OnsetContext) -> str | None:
 
 
 def _grew(onset: OnsetContext, role: Role, least: float = 0) -> str | None:
+    """Evidence that the series with this role multiplied from the onset on, and ends above `least`."""
     whole = onset.run.first(role)
     if whole is None or (after := _since_onset(onset, whole)) is None:
         return None
     finite = whole.finite()
-    before, end = (
-        median(finite.value[: finite.count_before(onset.row) or 1][-SHORT_WINDOW:]),
-        median(after.value[-SHORT_WINDOW:]),
-    )
+    before = median(finite.value[: finite.count_before(onset.row) or 1][-SHORT_WINDOW:])
+    end = median(after.value[-SHORT_WINDOW:])
     grew = end > max(_MULTIPLIED * before, least)
     return f"{whole.name} rose from {about(before)} to {about(end)}" if grew else None
 
@@ -102,15 +103,16 @@ def _large_updates(onset: OnsetContext) -> str | bool | None:
     return _grew(onset, Role.KL, _FAR_KL) or _grew(onset, Role.GRAD_NORM)
 
 
-def _gamed(onset: OnsetContext) -> str | None:
-    """The policy left its reference to win one term of the reward, and gave up another."""
-    sign, drift = lost_reward_term(onset.measurements), _grew(onset, Role.KL, _FAR_KL)
+def _gamed_a_term(onset: OnsetContext) -> str | None:
+    """Evidence that the policy left its reference to win one term of the reward, and gave up another."""
+    sign = lost_reward_term(onset.measurements)
+    drift = _grew(onset, Role.KL, _FAR_KL)
     if not (sign and drift):
         return None
     return drift if sign == onset.symptom.sign else sign.text
 
 
-def _won_far_away(onset: OnsetContext) -> str | None:
+def _improved_despite_kl(onset: OnsetContext) -> str | None:
     reward = onset.measurements.reward
     if reward is None or not onset.measurements.reward_improved or onset.rule is not KL_EXPLOSION:
         return None
@@ -123,21 +125,22 @@ _GOT_WORSE = (REWARD_COLLAPSE, KL_EXPLOSION, ENTROPY_COLLAPSE)
 # fmt: off
 CANDIDATES = (
     # No gradient from the reward.
-    Candidate("answers-cut-off", _NO_ADVANTAGE, _cut_off,
+    Candidate("answers-cut-off", _NO_ADVANTAGE, _answers_cut_off,
               "The answers hit the length limit before they can be scored.",
               "Raise the maximum completion length, and check that the model can emit its end-of-text token."),
-    Candidate("all-groups-wrong", _NO_ADVANTAGE, lambda onset: _stuck_at(onset, top=False),
+    Candidate("all-groups-wrong", _NO_ADVANTAGE, lambda onset: _reward_stuck(onset, top=False),
               "Hardly any answer earns a reward: the reward function is broken, or the tasks are too hard.",
               "Score a known right answer. If that earns nothing, repair the function; else use easier prompts, "
               "partial credit or more answers for each prompt."),
-    Candidate("all-groups-right", _NO_ADVANTAGE, lambda onset: _stuck_at(onset, top=True),
+    Candidate("all-groups-right", _NO_ADVANTAGE, lambda onset: _reward_stuck(onset, top=True),
               "Nearly every answer earns the same high reward: the tasks are too easy, or the reward too lenient.",
               "Score a known wrong answer. If that passes, tighten the reward; else use harder prompts, or stop here."),
     Candidate("reward-ignores-answers", _NO_ADVANTAGE, _equal_for_another_reason,
               "The answers to a prompt may be the same, or the reward may not depend on them.",
               "Print one group. If its answers are equal, sample with a higher temperature; else repair the reward.",
               suspected=True),
-    Candidate("equal-rewards", (ZERO_LOSS,), lambda onset: onset.measurements.is_reinforcement and not equal_groups(onset.measurements),
+    Candidate("equal-rewards", (ZERO_LOSS,),
+              lambda onset: onset.measurements.is_reinforcement and not equal_groups(onset.measurements),
               "If all answers in a group score alike there is no gradient, and this log does not show their spread.",
               "Log reward_std, and check that completions are not all cut off.", suspected=True),
     Candidate("zero-gradient", (ZERO_LOSS,), _spread_without_gradient,
@@ -145,14 +148,15 @@ CANDIDATES = (
               "Check that some parameters are trainable. With DeepSpeed, upgrade it or leave ZeRO-3."),
 
     # The policy got worse.
-    Candidate("reward-hacking", _GOT_WORSE, _gamed,
+    Candidate("reward-hacking", _GOT_WORSE, _gamed_a_term,
               "The policy has found answers that win one term of the reward at the cost of another.",
               "Read its latest answers. Cap or reweigh the term that it exploits, raise the KL coefficient, and go "
               "back to weights from before the fall.", whole_run=True),
     Candidate("non-finite-update", _GOT_WORSE, _broken_gradient,
               "A broken update may have reached the policy.",
               "Resume from before that, and skip updates whose gradient is not finite.", suspected=True),
-    Candidate("reward-hacking", _GOT_WORSE, lambda onset: lost_reward_term(onset.measurements) or _won_far_away(onset),
+    Candidate("reward-hacking", _GOT_WORSE,
+              lambda onset: lost_reward_term(onset.measurements) or _improved_despite_kl(onset),
               "The policy may be exploiting a flaw in the reward.",
               "Read its latest outputs. If they score well and are bad, repair the reward and raise the KL "
               "coefficient.", suspected=True),
@@ -160,7 +164,7 @@ CANDIDATES = (
               "The updates may be too large for what holds the policy in place.",
               "Resume from before the onset at a third of the learning rate, or with a tighter limit on the KL.",
               suspected=True),
-    Candidate("endless-answers", _GOT_WORSE, _cut_off,
+    Candidate("endless-answers", _GOT_WORSE, _answers_cut_off,
               "By the end most answers run to the length limit, where they may earn nothing.",
               "Read a few. If they are sound, raise the limit; if they repeat themselves, penalise overlong ones.",
               suspected=True),

@@ -11,46 +11,53 @@ from loss_doctor.rules import OVERFITTING, SCHEDULE
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.robust import SHORT_WINDOW, median
 
-# Of what had been learned. A fresh model learns some of it within one logging interval, at the start too.
+# Shares of what had been learned, which the loss may lose at a resume. A fresh model learns some of it back within
+# one logging interval, as it did at the start.
 _FORGOTTEN, _ALL_FORGOTTEN, _MORE_THAN_ALL = 0.5, 0.8, 1.5
 _WHILE_IT_ACTS = 0.1  # of the run: the loss takes a while to follow the learning rate
-_AT_ONCE = 3  # readings
+_AT_ONCE = 3  # readings in which lost weights show
+_NEAR = 5  # readings; two things this close came together
+_LONGEST_SPIKE = 5  # readings; a model that lost its weights takes longer to learn again
 
 
-def _fell_back(onset: OnsetContext, least: float) -> str | None:
-    """Whether the loss lost this share of its progress at the onset, and not far more."""
-    values, at = onset.finite_loss.value, onset.finite_loss.count_before(onset.row)
-    if at < SHORT_WINDOW or at >= len(values) or Tag.GRADUAL in onset.tags:
+def _fell_back(onset: OnsetContext, least_share: float) -> str | None:
+    """Describes how the loss lost this share of its progress at the onset, and not far more; or returns None."""
+    values = onset.finite_loss.value
+    index = onset.finite_loss.count_before(onset.row)
+    if index < SHORT_WINDOW or index >= len(values) or Tag.GRADUAL in onset.tags:
         return None
-    before, after = median(values[max(0, at - 2 * SHORT_WINDOW) : at]), float(values[at : at + _AT_ONCE].max())
+    before = median(values[max(0, index - 2 * SHORT_WINDOW) : index])
+    after = float(values[index : index + _AT_ONCE].max())
     start = float(values[:_AT_ONCE].max())
-    if min(start, values[0]) <= before or not least <= (after - before) / (start - before) <= _MORE_THAN_ALL:
+    if min(start, values[0]) <= before or not least_share <= (after - before) / (start - before) <= _MORE_THAN_ALL:
         return None
     return f"went from {about(before)} to {number(after)}, and the run had begun at {number(values[0])}"
 
 
 def _lost_weights(onset: OnsetContext) -> str | None:
-    return f"At the resume the loss {how}" if onset.just_resumed and (how := _fell_back(onset, _FORGOTTEN)) else None
+    how = _fell_back(onset, _FORGOTTEN) if onset.just_resumed else None
+    return f"At the resume the loss {how}" if how else None
 
 
 def _starts_to_learn_again(onset: OnsetContext) -> str | None:
-    """Where the log shows no resume: a blow-up seldom stops just at the untrained level."""
-    has_lasted = onset.readings_to_recover is None or onset.readings_to_recover > SHORT_WINDOW
+    """Evidence of a restart that the log does not show: a blow-up seldom stops just at the untrained level."""
+    has_lasted = onset.readings_to_recover is None or onset.readings_to_recover > _LONGEST_SPIKE
     is_calm = not (onset.lr_jump or onset.lr_is_climbing or onset.setup.lr_is_high or onset.gradient_jump)
-    return f"The loss {how}" if has_lasted and is_calm and (how := _fell_back(onset, _ALL_FORGOTTEN)) else None
+    how = _fell_back(onset, _ALL_FORGOTTEN) if has_lasted and is_calm else None
+    return f"The loss {how}" if how else None
 
 
 def _schedule_began_again(onset: OnsetContext) -> Sign | None:
-    return _if_it_came_with(onset, schedule.restarted_at_resume(onset.run, onset.measurements.whole))
+    return _if_at_the_onset(onset, schedule.restarted_at_resume(onset.run, onset.measurements.whole))
 
 
-def _if_it_came_with(onset: OnsetContext, sign: Sign | None) -> Sign | None:
-    """Measured in the finding's own readings, since an evaluation shows it only at the next of those."""
+def _if_at_the_onset(onset: OnsetContext, sign: Sign | None) -> Sign | None:
+    """Returns the sign if it came with the onset, counted in the finding's own readings: an evaluation lags."""
     if sign is None or onset.rule is SCHEDULE:
         return sign if Tag.STARTED_OVER in onset.tags else None
     series = onset.symptom.curve.series if onset.symptom.curve else onset.finite_loss
     since = series.count_before(onset.row) - series.count_before(sign.at.row)
-    return sign if -SHORT_WINDOW <= since <= max(SHORT_WINDOW, _WHILE_IT_ACTS * len(series)) else None
+    return sign if -_NEAR <= since <= max(_NEAR, _WHILE_IT_ACTS * len(series)) else None
 
 
 # fmt: off
@@ -63,11 +70,11 @@ CANDIDATES = (
               "Save and load the scheduler's and the optimizer's state with the weights, and keep the total number of "
               "steps unchanged.", whole_run=True),
     Candidate("resumed-without-state", (*RISES, SCHEDULE, OVERFITTING),
-              lambda onset: _if_it_came_with(onset, schedule.restarted_mid_decay(onset.run)),
+              lambda onset: _if_at_the_onset(onset, schedule.restarted_mid_decay(onset.run)),
               "A resume that does not restore the scheduler's state does that.",
               "See whether the job restarted at this step. If so, save and load the scheduler's and the optimizer's "
               "state with the weights.", suspected=True, whole_run=True),
-    Candidate("resumed-without-state", RISES, lambda onset: onset.just_resumed and "It came with a resume",
+    Candidate("resumed-without-state", RISES, lambda onset: "It came with a resume" if onset.just_resumed else None,
               "That may not have restored the optimizer's state or the place in the data.",
               "Resume from a step that the first attempt got past, and compare the two losses.", suspected=True),
     Candidate("resumed-without-weights", RISES, _starts_to_learn_again,

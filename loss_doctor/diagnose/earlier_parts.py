@@ -1,0 +1,81 @@
+"""Judges the parts of a log that the run has left behind: earlier stages, and attempts that a restart overtook."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from loss_doctor.diagnose.incidents import without_restatements
+from loss_doctor.diagnose.judging import Observation, judge
+from loss_doctor.measure import Measurements
+from loss_doctor.model.ending import is_cured
+from loss_doctor.model.run import Run
+from loss_doctor.rules import RULES
+from loss_doctor.rules.base import Rule, Skip
+from loss_doctor.settings import Settings
+
+_MOST_ROLLED_BACK_ATTEMPTS = 20  # the latest are judged, which bounds the cost
+# An overtaken stretch is judged with this many readings of what led up to it.
+_LEAD_UP_READINGS = 20_000
+
+
+def stages_of(run: Run) -> list[Measurements]:
+    """Each stage as a run of its own, or none if the run is all of a piece. Only the last can still be going."""
+    ends = [*(stage.start for stage in run.stages[1:]), len(run.loss or ())]
+    stages: list[Measurements] = []
+    for stage, end in zip(run.stages, ends, strict=False):
+        is_last = len(stages) == len(run.stages) - 1
+        part = replace(run.part(stage.start, end), kind=stage.kind or run.kind, live=run.live if is_last else None)
+        stages.append(Measurements(part))
+    return stages
+
+
+def trouble_in_earlier_stage(stage: Measurements, settings: Settings) -> list[Observation]:
+    """The warnings and errors of a stage that is over, since any fold or model can fail the run."""
+    rules = (rule for rule in RULES if not rule.spans_stages and not rule.only_notes)
+    alarms = without_restatements([*rolled_back_trouble(stage.whole, settings), *_alarms(rules, stage, settings)])
+    where = f"(in an earlier part of the log: {_reading_range(stage)})"
+    return [alarm.reworded(f"{alarm.symptom.message} {where}")._replace(rolled_back=True) for alarm in alarms]
+
+
+def rolled_back_trouble(run: Run, settings: Settings) -> Iterator[Observation]:
+    """Trouble in readings that a later attempt overtook, judged as if the log had ended with their attempt."""
+    if run.loss is None or run.surviving is None:
+        return
+    ends = run.restarts[-_MOST_ROLLED_BACK_ATTEMPTS:].tolist()
+    starts = [0, *run.restarts.tolist()[-_MOST_ROLLED_BACK_ATTEMPTS - 1 : -1]][-len(ends) :]
+    rules = [rule for rule in RULES if rule.on_rolled_back]
+    for start, end in zip(starts, ends, strict=True):
+        first_overtaken = start + int(run.surviving[start:end].sum())
+        if first_overtaken == end:
+            continue
+        earlier = np.flatnonzero(run.surviving[:start])[-_LEAD_UP_READINGS:]
+        lead_up = earlier[run.loss.axis[earlier] < run.loss.axis[start]]
+        attempt = replace(run.keeping_indices(np.concatenate((lead_up, np.arange(start, end)))), live=None)
+        for rule, symptom, severity, *_ in _alarms(rules, Measurements(attempt), settings):
+            if symptom.row < run.loss.row[first_overtaken]:
+                continue
+            if severity == "error" and not is_cured(run, symptom.row):
+                yield Observation(rule, symptom, severity).reworded(f"{symptom.message}; no later attempt got past it")
+            else:
+                message = f"{symptom.message} (before the counter went back)"
+                ended = symptom._replace(message=message, end=symptom.end or run.loss.moment(end))
+                yield Observation(rule, ended, "warning", rolled_back=True)
+
+
+def _alarms(rules: Iterable[Rule], measurements: Measurements, settings: Settings) -> Iterator[Observation]:
+    """The warnings and errors of these rules."""
+    for rule in rules:
+        with suppress(Skip):
+            observed = judge(rule, measurements, settings).observed
+            yield from (observation for observation in observed if observation.severity != "info")
+
+
+def _reading_range(stage: Measurements) -> str:
+    loss = stage.whole.loss
+    assert loss is not None
+    first, last = ((loss.moment(end).reading or 0) + 1 for end in (0, -1))
+    return f"readings {first:,}-{last:,}"
