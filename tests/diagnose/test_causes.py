@@ -28,9 +28,9 @@ def died(error, before=GOOD):
 
 
 def paused(ending=""):
-    return (
-        "".join(f"{10 + (n > 20) * (not ending)}:00:{n:02} step {n} loss {GOOD[n * 9]}\n" for n in range(40)) + ending
-    )
+    """A log that pauses for an hour midway, or else one that has this ending."""
+    hours = [10] * 40 if ending else [10] * 21 + [11] * 19
+    return "".join(f"{hour}:00:{n:02} step {n} loss {GOOD[n * 9]}\n" for n, hour in enumerate(hours)) + ending
 
 
 def resumed(losses):
@@ -200,7 +200,7 @@ def test_even_a_lead_needs_its_evidence(scan, name):
 
 def test_a_likely_cause_stands_alone_and_leads_come_in_twos_at_most(scan):
     logs = {text for table in (LIKELY, WORTH_TESTING) for pair in table.values() for text in pair}
-    told = {tuple(one.suspected for one in found.causes) for text in logs for found in scan(text).findings}
+    told = {tuple(cause.suspected for cause in found.causes) for text in logs for found in scan(text).findings}
     assert told == {(), (False,), (True,), (True, True)}
 
 
@@ -255,8 +255,8 @@ def test_a_hidden_nan_is_explained_and_still_gets_a_cause(scan):
     ids=["hang", "curve"],
 )  # fmt: skip
 def test_with_no_cause_it_says_what_to_do(scan, text, advice):
-    found = next(one for one in scan(text).findings if one.severity != "info")
-    assert (found.causes, advice in found.next_step) == ((), True)
+    alarm = next(found for found in scan(text).findings if found.severity != "info")
+    assert (alarm.causes, advice in alarm.next_step) == ((), True)
 
 
 @pytest.mark.parametrize(("tolerance", "advice"), [(0, "seed, order of data"), (0.03, "add more baselines")])

@@ -22,19 +22,25 @@ def value_of(text):
     return float(text.replace(",", ""))
 
 
-def problems(sentence, series):
+def problems(sentence, all_series):
     """What is wrong with a sentence about any of these series."""
-    values = [one.value[np.isfinite(one.value)] for one in series]
-    places = {place for one in series for labels in (one.step, one.epoch) if labels is not None for place in labels}
+    values = [series.value[np.isfinite(series.value)] for series in all_series]
+    counters = {
+        counter
+        for series in all_series
+        for labels in (series.step, series.epoch)
+        if labels is not None
+        for counter in labels
+    }
     logged = np.concatenate(values)
     text, levels = re.sub(CONSTANTS, "", sentence), []
     for match in re.finditer(NUMBER, text):
         value, before, after = value_of(match[0]), text[: match.start()], text[match.end() :]
         slack = ROUNDING * abs(value)
         if before.endswith(("step ", "epoch ")):
-            holds = value in places
+            holds = value in counters
         elif before.endswith("reading ") or re.match(COUNTED, after):
-            holds = 1 <= value <= max(map(len, series))
+            holds = 1 <= value <= max(map(len, all_series))
         elif before.endswith(("(", "(+")) and after.startswith(("x", "%")):
             first, second = levels[-2:]
             ratio = 1 + value / 100 if after[0] == "%" else value
@@ -42,7 +48,7 @@ def problems(sentence, series):
         elif after.startswith("%"):
             holds = 0 <= value <= 100
         elif before.endswith(("about ", "averaged ")):
-            holds = any(len(one) and one.min() - slack <= value <= one.max() + slack for one in values)
+            holds = any(len(finite) and finite.min() - slack <= value <= finite.max() + slack for finite in values)
             levels.append(value)
         else:
             holds = bool((np.abs(logged - value) <= slack).any())
@@ -58,15 +64,15 @@ def problems(sentence, series):
 
 def false_claims(diagnosis):
     run = diagnosis._run
-    series = [one for one in (run.loss, *run.others) if one is not None]
-    found = list(problems(diagnosis.summary, series))
+    all_series = [series for series in (run.loss, *run.others) if series is not None]
+    found = list(problems(diagnosis.summary, all_series))
     for finding in diagnosis.findings:
-        named = [one for one in series if one.name == finding.series or one.name in finding.message]
+        named = [series for series in all_series if series.name == finding.series or series.name in finding.message]
         named += [run.loss] if "loss" in finding.message.lower() and run.loss else []
         is_of_a_curve = finding.series and "learning rate" not in finding.message
-        found += problems(finding.message, named if is_of_a_curve else series)
+        found += problems(finding.message, named if is_of_a_curve else all_series)
         for sentence in (*finding.context, *(cause.explanation for cause in finding.causes)):
-            found += problems(sentence, series)
+            found += problems(sentence, all_series)
     return found
 
 

@@ -28,13 +28,13 @@ def test_many_spikes_are_all_listed_and_told_once():
     diagnosis = check(losses)
     assert len(alarms(diagnosis)) == 500
     (incident,) = (incident for incident in incidents_of(diagnosis) if incident.severity == "warning")
-    assert incident.lead.size == max(one.size or 0 for one in diagnosis.findings)
+    assert incident.lead.size == max(found.size or 0 for found in diagnosis.findings)
     assert len(incident.remarks()) < 8
 
 
 def saving(path):
     rows = lines([*falling(350), NAN]).splitlines(keepends=True)
-    return "".join(row + f"Saved checkpoint to {path.format(n)}\n" * (n % 100 == 0) for n, row in enumerate(rows, 1))
+    return "".join(row if n % 100 else f"{row}Saved checkpoint to {path.format(n)}\n" for n, row in enumerate(rows, 1))
 
 
 def test_the_checkpoint_is_safely_before_the_onset(scan):
@@ -51,7 +51,9 @@ def saving_through_nan(after_each_save=""):
     save = (
         "Saving model checkpoint to out/checkpoint-{0}\nModel weights saved in out/checkpoint-{0}/model.safetensors\n"
     )
-    return "".join(row + (save + after_each_save).format(n, n - 100) * (n % 100 == 0) for n, row in enumerate(rows, 1))
+    return "".join(
+        row if n % 100 else row + (save + after_each_save).format(n, n - 100) for n, row in enumerate(rows, 1)
+    )
 
 
 def test_checkpoints_from_the_onset_on_are_unsafe(scan):
@@ -66,10 +68,11 @@ def test_checkpoints_from_the_onset_on_are_unsafe(scan):
 def test_it_is_said_when_no_safe_checkpoint_is_left(scan, tmp_path, is_logged):
     if not is_logged:
         (tmp_path / "checkpoint-400").mkdir()
-    diagnosis = scan(saving_through_nan("Deleting older checkpoint [out/checkpoint-{1}] due to a limit\n" * is_logged))
+    deletion = "Deleting older checkpoint [out/checkpoint-{1}] due to a limit\n" if is_logged else ""
+    diagnosis = scan(saving_through_nan(deletion))
     nan = finding(diagnosis, "nan")
     assert (nan.checkpoint, nan.lost_checkpoint) == (None, "out/checkpoint-200")
-    assert [Path(one).name for one in nan.unsafe_checkpoints] == ["checkpoint-400"]
+    assert [Path(path).name for path in nan.unsafe_checkpoints] == ["checkpoint-400"]
     assert incidents_of(diagnosis)[0].checkpoint_advice().startswith("No safe checkpoint is left: out/checkpoint-200")
 
 

@@ -11,8 +11,10 @@ COSINE = (1 + np.cos(np.linspace(0, np.pi, 200))) / 2
 
 
 def leading_causes(diagnosis):
-    explained = sorted((one for one in diagnosis.findings if one.causes), key=lambda one: one.severity != "error")
-    return [cause.name for one in explained[:1] for cause in one.causes[:2]]
+    explained = sorted(
+        (found for found in diagnosis.findings if found.causes), key=lambda found: found.severity != "error"
+    )
+    return [cause.name for found in explained[:1] for cause in found.causes[:2]]
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -75,7 +77,7 @@ def test_schedules(scan, rates, expected):
 )
 def test_bad_metric(scan, losses, metric, expected):
     found = alarms(scan(lines(losses, **metric).replace("step", "epoch")))
-    assert [severity for rule, severity, _ in found if rule == "bad-metric"] == [expected] * bool(expected)
+    assert [severity for rule, severity, _ in found if rule == "bad-metric"] == ([expected] if expected else [])
 
 
 @pytest.mark.parametrize(("name", "expected"), [("bce_loss", ["implausible-loss"]), ("dice_loss", [])])
@@ -113,5 +115,5 @@ def test_what_only_looks_odd_is_called_normal(scan):
 )
 def test_settings(scan, tmp_path, rule, key, loose, text):
     config = write(tmp_path, f"[rules.{rule}]\n{key} = {loose}\n", "loose.toml")
-    found = (scan(text), scan(text, config=config))
-    assert [any(one.rule == rule for one in diagnosis.findings) for diagnosis in found] == [True, False]
+    diagnoses = (scan(text), scan(text, config=config))
+    assert [any(found.rule == rule for found in diagnosis.findings) for diagnosis in diagnoses] == [True, False]

@@ -31,8 +31,8 @@ CANCELLED = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T10:00:00
 )
 def test_whether_a_restart_can_help(tmp_path, log, retryable):
     findings = scan_one(write(tmp_path, log)).findings
-    assert {one.retryable for one in findings if one.severity == "error"} == {retryable}
-    assert {one.retryable for one in findings if one.severity != "error"} <= {None}
+    assert {finding.retryable for finding in findings if finding.severity == "error"} == {retryable}
+    assert {finding.retryable for finding in findings if finding.severity != "error"} <= {None}
 
 
 @pytest.mark.parametrize(("every", "expected"), [(100, "checkpoint_300.pt"), (1, None)])

@@ -24,9 +24,9 @@ from loss_doctor.stats.estimate import Certainty
     ],
 )
 def test_only_what_is_ruinous_and_sure_fails_a_run(size, certainty, level):
-    rule, measured = divergence.RULE, Measurements(check(falling())._run)
+    rule, measurements = divergence.RULE, Measurements(check(falling())._run)
     symptom = Symptom(size, "It went up", certainty=certainty)
-    assert decide(rule, symptom, measured, Settings().thresholds_for(rule)).level is level
+    assert decide(rule, symptom, measurements, Settings().thresholds_for(rule)).level is level
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
@@ -36,7 +36,7 @@ def test_a_rules_manual_gives_every_limit_on_it(rule):
 
     manual = " ".join(words(cli("rules", rule.name).stdout))
     assert rule.name in manual
-    assert [one.when for one in LIMITS if rule in one.rules and " ".join(words(one.when)) not in manual] == []
+    assert [limit.when for limit in LIMITS if rule in limit.rules and " ".join(words(limit.when)) not in manual] == []
 
 
 def test_explain_says_what_was_measured_and_why_a_rule_was_silent(tmp_path):

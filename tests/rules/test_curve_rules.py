@@ -144,7 +144,10 @@ def test_a_plateau_is_only_noted():
     [
         lines(FLAT, first=5000),
         "Resuming from checkpoint\n" + lines(FLAT),
-        "".join(f"step {n}00 loss {GOOD[n]}\n" + "The grad norm is nan. Skipping.\n" * (n > 350) for n in range(400)),
+        "".join(
+            f"step {n}00 loss {GOOD[n]}\n" + ("The grad norm is nan. Skipping.\n" if n > 350 else "")
+            for n in range(400)
+        ),
         "model: stable-diffusion\n" + lines(FLAT),
         lines(FLAT, val_loss=[GOOD[n] if n % 50 == 0 else None for n in range(400)]),
         lines(changed(200, None, 4), d_loss=FLAT).replace("| loss", "| g_loss"),
@@ -200,7 +203,7 @@ def test_megatron_leaves_nan_off_the_line(scan):
 
 
 def test_rules_that_could_not_run_say_why():
-    skipped = {one.rule: one.reason for one in check(GOOD, ignore="spike").skipped}
+    skipped = {skip.rule: skip.reason for skip in check(GOOD, ignore="spike").skipped}
     assert (skipped["overfitting"], skipped["spike"]) == ("no evaluation loss in the log", "ignored")
 
 

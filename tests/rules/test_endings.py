@@ -67,7 +67,7 @@ def test_a_trace_inside_a_warning_is_no_death(scan, ending, verdict):
 @pytest.mark.parametrize("between", [lines([9.5]), "Loading dataset\n"], ids=["a step", "set-up"])
 def test_the_last_attempts_error_is_the_one_reported(scan, between):
     diagnosis = scan(traceback_of("AttributeError: old") + between + ERROR + "Killing subprocess 7\n")
-    assert ["KeyError" in one.message for one in diagnosis.findings if one.severity == "error"] == [True]
+    assert ["KeyError" in found.message for found in diagnosis.findings if found.severity == "error"] == [True]
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def told(diagnosis):
 
 
 def notes(diagnosis):
-    return [one.message for one in diagnosis.findings if one.rule == "normal-shape"]
+    return [found.message for found in diagnosis.findings if found.rule == "normal-shape"]
 
 
 @pytest.mark.parametrize(
@@ -45,8 +45,8 @@ def test_a_falling_preference_loss_does_not_clear_a_run(scan, series, expected):
 def test_a_fine_tune_that_ends_worse_than_it_began(scan):
     losses = np.append([2.7, 2.75], np.linspace(3.7, 3.2, 118)) * JITTER
     diagnosis = scan("LlamaForCausalLM\n" + lines(losses, lr=0.2 * WARM_UP))
-    (lead,) = (one for one in diagnosis.findings if one.causes)
-    assert (diagnosis.verdict, [(one.name, one.suspected) for one in lead.causes]) == ("warning", [("rate-too-high", False)])  # fmt: skip
+    (lead,) = (found for found in diagnosis.findings if found.causes)
+    assert (diagnosis.verdict, [(cause.name, cause.suspected) for cause in lead.causes]) == ("warning", [("rate-too-high", False)])  # fmt: skip
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_start_that_a_high_rate_wrecked(scan, peak, end, expected):
 def test_a_short_fine_tune_is_slow_only_if_it_gains_next_to_nothing(scan, end, rate, is_slow):
     evaluations = np.linspace(2.7, end, 120)
     text = lines(evaluations * JITTER, eval_loss=every(12, evaluations), lr=[rate] * 120)
-    assert told(scan("LlamaForCausalLM\n" + text)) == [("no-learning", "warning")] * is_slow
+    assert told(scan("LlamaForCausalLM\n" + text)) == ([("no-learning", "warning")] if is_slow else [])
 
 
 def test_a_step_up_that_is_only_partly_learned_away_is_a_level_shift(scan):
@@ -100,7 +100,7 @@ def test_a_term_that_falls_to_nothing_while_the_reward_rises(scan, kl, suspected
     ids=["stairs", "slope", "sawtooth", "diffusion", "noise", "rl", "rl with no gain"],
 )  # fmt: skip
 def test_a_worrying_shape_gets_one_sentence(scan, text, words):
-    assert [words in note for note in notes(scan(text))] == [True] * bool(words)
+    assert [words in note for note in notes(scan(text))] == ([True] if words else [])
 
 
 @pytest.mark.parametrize(("goes_on", "verdict"), [(True, "failed"), (False, "healthy")])

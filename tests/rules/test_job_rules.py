@@ -75,7 +75,7 @@ def test_a_crash_that_a_restart_made_good_warns(scan):
 
 def test_a_crash_before_the_first_step_is_not_also_never_started(scan):
     diagnosis = scan("Loading dataset\nStarting training\n" + traceback_of(OOM))
-    assert (diagnosis.loss, [(f.rule, f.line) for f in diagnosis.findings]) == (None, [("crash", 3)])
+    assert (diagnosis.loss, [(found.rule, found.line) for found in diagnosis.findings]) == (None, [("crash", 3)])
 
 
 def test_never_started_quotes_the_last_thing_done(scan):
@@ -141,4 +141,4 @@ def test_a_bare_error_is_a_death_as_the_last_word_of_a_job_that_stopped_short(sc
 
 
 def test_times_that_turn_from_seconds_into_dates_are_no_hang(scan):
-    assert "hang" not in {one.rule for one in scan(timed(waits(50, long=1_700_000_000))).findings}
+    assert "hang" not in {found.rule for found in scan(timed(waits(50, long=1_700_000_000))).findings}

@@ -20,8 +20,8 @@ def test_an_injected_fault_is_found_at_its_onset(fault, noise, length):
     hits = 0
     for seed in range(10):
         losses, onset = curves.with_fault(fault, noise, length, seed)
-        found = [f.index for f in check(losses).findings if f.rule == fault and f.severity != "info"]
-        hits += any(abs(index - onset) <= max(2, length // 200) for index in found)
+        onsets = [found.index for found in check(losses).findings if found.rule == fault and found.severity != "info"]
+        hits += any(abs(index - onset) <= max(2, length // 200) for index in onsets)
     # A hundred noisy readings do not always settle it.
     assert hits >= (7 if length == 100 else 9)
 
@@ -29,14 +29,16 @@ def test_an_injected_fault_is_found_at_its_onset(fault, noise, length):
 @pytest.mark.parametrize("factor", [2.0**-20, 0.37, 1e3, 2.0**60])
 @pytest.mark.parametrize("fault", [*CURVE_RULES, None])
 def test_scaling_the_loss_changes_no_finding(fault, factor):
-    def found(losses):
+    def findings_of(losses):
         return [
-            (f.rule, f.severity, f.index, f.recovered_index) for f in check(losses).findings if f.rule in CURVE_RULES
+            (found.rule, found.severity, found.index, found.recovered_index)
+            for found in check(losses).findings
+            if found.rule in CURVE_RULES
         ]
 
     for seed in range(40):
         losses = curves.with_fault(fault, curves.NOISES[seed % 5], 500, seed)[0] if fault else curves.healthy(seed)
-        assert found(losses * factor) == found(losses), seed
+        assert findings_of(losses * factor) == findings_of(losses), seed
 
 
 @pytest.mark.parametrize("climb", [np.linspace, np.geomspace])

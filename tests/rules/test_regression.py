@@ -79,7 +79,7 @@ def test_an_evaluation_loss_fails_by_itself(scan, baselines):
     diagnosis = scan(lines(GOOD, val_loss=evaluated(smooth * np.where(STEPS < 180, 1, 1.13))), baseline=old)
     found = finding(diagnosis, "regression")
     assert (found.severity, found.series, found.step) == ("error", "val_loss", 200)
-    assert [one.passed for one in diagnosis.comparison] == [True, False]
+    assert [comparison.passed for comparison in diagnosis.comparison] == [True, False]
 
 
 @pytest.mark.parametrize(("offset", "loss"), [(0.2, "policy_loss"), (-0.6, "policy_loss"), (0.2, None)])
@@ -157,7 +157,7 @@ def test_a_gap_that_widens_is_dated_from_where_it_opens(scan, baselines):
 def test_a_failure_outranks_a_baseline_that_it_never_reached(scan, baselines):
     diagnosis = scan(lines([*GOOD[:20], *[NAN] * 20]), baseline=baselines(lines(GOOD, first=100)))
     assert alarms(diagnosis) == [("nan", "error", 20)]
-    assert "do not overlap" in next(one.reason for one in diagnosis.skipped if one.rule == "regression")
+    assert "do not overlap" in next(skip.reason for skip in diagnosis.skipped if skip.rule == "regression")
 
 
 @pytest.mark.parametrize(
@@ -173,7 +173,7 @@ def test_a_slow_starter_is_not_stopped(scan, baselines, stopped_at, slow):
 @pytest.mark.parametrize("at", [279, 359])
 def test_one_bad_evaluation_neither_fails_nor_stops_a_run(scan, baselines, stopped_at, at):
     smooth = falling(noise=0)
-    old, new = (lines(GOOD, val_loss=evaluated(one)) for one in (smooth, smooth * np.where(at == STEPS, 3, 1)))
+    old, new = (lines(GOOD, val_loss=evaluated(losses)) for losses in (smooth, smooth * np.where(at == STEPS, 3, 1)))
     assert scan(new, baseline=baselines(old)).comparison[1].passed
     assert stopped_at(new, old) is None
 

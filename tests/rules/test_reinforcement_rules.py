@@ -36,7 +36,11 @@ def collapsing(length, at):
 
 
 def told(diagnosis):
-    return [(f.rule, f.severity) for f in diagnosis.findings if f.severity != "info" and f.caused_by is None]
+    return [
+        (found.rule, found.severity)
+        for found in diagnosis.findings
+        if found.severity != "info" and found.caused_by is None
+    ]
 
 
 def live(diagnosis):
@@ -208,8 +212,8 @@ def test_entropies_that_may_fall(scan):
     ],
 )  # fmt: skip
 def test_the_trainers_names(scan, role, names):
-    series = dict.fromkeys(("loss", "episode_reward", *names.split()), falling(20))
-    assert {one.name for one in scan(log(**series))._run.with_role(role)} >= set(names.split())
+    columns = dict.fromkeys(("loss", "episode_reward", *names.split()), falling(20))
+    assert {series.name for series in scan(log(**columns))._run.with_role(role)} >= set(names.split())
 
 
 @pytest.mark.parametrize(
@@ -232,12 +236,12 @@ def test_settings(scan, tmp_path, rule, key, series, strict, loose):
     def weight(value):
         settings = load_settings(write(tmp_path, f"[rules.{rule}]\n{key} = {value}\n", "settings.toml"))
         findings = diagnose(run, settings, "run").findings
-        return sum(1 + SEVERITIES.index(one.severity) for one in findings if one.rule == rule)
+        return sum(1 + SEVERITIES.index(found.severity) for found in findings if found.rule == rule)
 
     assert weight(strict) > weight(loose)
 
 
 def test_the_grpo_sample_is_one_incident_led_by_its_kl():
     diagnosis = scan_one(SAMPLES / "grpo_collapse.log")
-    assert [one.rule for one in diagnosis.findings if one.caused_by is None] == ["kl-explosion"]
+    assert [found.rule for found in diagnosis.findings if found.caused_by is None] == ["kl-explosion"]
     assert causes(diagnosis, "kl-explosion") == ["rate-too-high"]

@@ -7,7 +7,7 @@ NOISE = np.random.default_rng(0).normal(0, 1, 400)
 
 
 def leaks(diagnosis):
-    return [one.severity for one in diagnosis.findings if one.rule == "memory-leak"]
+    return [found.severity for found in diagnosis.findings if found.rule == "memory-leak"]
 
 
 @pytest.mark.parametrize(
@@ -57,4 +57,4 @@ def test_a_crash_that_follows_growing_memory(scan, name, growth, blamed):
 )
 def test_idle_gpu(scan, uses, idle):
     diagnosis = scan(lines(falling(), **{f"gpu{n}_util": np.full(400, use) for n, use in enumerate(uses)}))
-    assert (diagnosis.verdict, any(one.rule == "idle-gpu" for one in diagnosis.findings)) == ("healthy", idle)
+    assert (diagnosis.verdict, any(found.rule == "idle-gpu" for found in diagnosis.findings)) == ("healthy", idle)

@@ -101,6 +101,6 @@ def test_a_setting_makes_its_rule_stricter_or_looser(scan, tmp_path, rule, key):
         config = tmp_path / "settings.toml"
         config.write_text(f"[rules.{rule}]\n{key} = {value}\n")
         findings = diagnose(run, load_settings(config), "run").findings
-        return sum(1 + SEVERITIES.index(one.severity) for one in findings if one.rule == rule)
+        return sum(1 + SEVERITIES.index(finding.severity) for finding in findings if finding.rule == rule)
 
     assert weight(strict) > weight(loose)

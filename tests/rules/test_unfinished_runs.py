@@ -14,8 +14,8 @@ from loss_doctor.settings import Settings
 from loss_doctor.sources.files import FileSource
 
 
-def counting(places, total, form="step {}/{} | loss {:.4f}\n"):
-    return "".join(form.format(n, total, loss) for n, loss in zip(places, falling(len(places)), strict=True))
+def counting(steps, total, form="step {}/{} | loss {:.4f}\n"):
+    return "".join(form.format(n, total, loss) for n, loss in zip(steps, falling(len(steps)), strict=True))
 
 
 def epochs(last, total, first=1):
@@ -27,7 +27,7 @@ def epochs(last, total, first=1):
 
 
 def doubts(diagnosis):
-    return {one.rule: one.message for one in diagnosis.findings if one.rule in ("incomplete", "inconclusive")}
+    return {found.rule: found.message for found in diagnosis.findings if found.rule in ("incomplete", "inconclusive")}
 
 
 SHORT = counting(range(1, 201), 600)
@@ -43,7 +43,7 @@ RECORDS = [{"step": 10 * n, "loss": loss} for n, loss in enumerate(falling(20), 
         (epochs(3, 10), "epoch 3 of 10"),
         (epochs(1, 10), "epoch 1 of 10"),
         (epochs(2, 3), "epoch 2 of 3"),
-        ("".join(json.dumps(one | {"total_steps": 600}) + "\n" for one in RECORDS), "step 200 of 600"),
+        ("".join(json.dumps(record | {"total_steps": 600}) + "\n" for record in RECORDS), "step 200 of 600"),
         (json.dumps({"global_step": 200, "max_steps": 600, "log_history": RECORDS}), "step 200 of 600"),
     ],
     ids=range(8),
@@ -179,4 +179,4 @@ def test_a_run_stopped_by_hand_is_incomplete(scan):
 
 def test_a_rate_finder_alone_is_inconclusive(scan):
     diagnosis = scan(lines(np.append(falling(50), 10 ** np.linspace(0, 3, 10)), lr=np.geomspace(1e-7, 1, 60)))
-    assert [one.rule for one in diagnosis.findings] == ["inconclusive"]
+    assert [found.rule for found in diagnosis.findings] == ["inconclusive"]
