@@ -31,7 +31,6 @@ class Tag(Enum):
 
     ABRUPT = auto()
     GRADUAL = auto()
-    BACK_AT_START = auto()  # the loss ends where it began
     EXPLODED = auto()  # it is a hundred times its start or more
     COLLAPSED = auto()  # a loss fell to nothing, or a metric lost most of its best
     ISOLATED = auto()  # a NaN that went away

@@ -34,7 +34,6 @@ _NEAR_BASELINE = 2.0  # times the first reading, either way, for a later one to 
 _LEAP = 10.0  # times the usual late evaluation
 _MUCH_OF_ITS_START = 0.25  # near zero, an evaluation can leap and still be good
 _OFTEN = 0.1  # of the later readings must be back at the first, for that to be no fluke
-_NEAR_START = 0.2  # of its start; a loss that ends this close is back where it began
 _LOOKED_BACK = 10.0  # times its first value: where a loss that ran away below 0 began to
 
 
@@ -61,8 +60,6 @@ def _divergence(curve: SeriesCurve, thresholds: Thresholds) -> Symptom | NoFindi
     certainty = rise.change.exceeds() if has_lasted else Certainty.POSSIBLE
     is_worse = rise.onset > 1 and min(rise.end, curve.values[-1]) > curve.values[0]
     tags = {Tag.ABRUPT if rise.abrupt else Tag.GRADUAL}
-    if abs(growth - 1) < _NEAR_START:
-        tags.add(Tag.BACK_AT_START)
     if growth > _EXPLOSION:
         tags.add(Tag.EXPLODED)
         certainty = Certainty.SURE
