@@ -11,16 +11,16 @@ from http import HTTPStatus
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.version import __version__
 
-_SECONDS_TO_ANSWER = 5
+_SECONDS_TO_ANSWER = 5  # for each try; the verdict waits meanwhile
 _RETRIES, _FIRST_PAUSE = 2, 1.0  # enough for a rate limit of a message a second, and a brief outage
-_PASSING_STATUSES = (HTTPStatus.TOO_MANY_REQUESTS, *range(500, 600))
+_TRANSIENT_STATUSES = (HTTPStatus.TOO_MANY_REQUESTS, *range(500, 600))
 _LONGEST_PAUSE = 60  # beyond this, the verdict and the exit status matter more
 _HEADERS = {"Content-Type": "application/json", "User-Agent": f"lossdoctor/{__version__}"}
 _LONGEST_MESSAGE = 1900  # Discord refuses over 2,000 characters
 
 
 def _fenced(text: str) -> str:
-    """In CommonMark, the rest of the fence's own line names a language, and is not shown."""
+    """Returns the text as a code block. It starts on a new line, since the rest of the fence's own is not shown."""
     return "```\n" + text.replace("```", "'''").rstrip("\n") + "\n```"
 
 
@@ -57,21 +57,24 @@ class Webhook:
         if address.scheme not in ("http", "https") or not address.netloc:
             raise LossDoctorError("--webhook must be an http:// or https:// URL.")
         self._url = url
-        place = f"{address.hostname}{address.path}"
-        self._body = next((body for pattern, body in _SERVICES.items() if re.search(pattern, place)), _slack)
+        host_and_path = f"{address.hostname}{address.path}"
+        self._body = next((body for pattern, body in _SERVICES.items() if re.search(pattern, host_and_path)), _slack)
 
     def body(self, text: str) -> object:
         return self._body(text[:_LONGEST_MESSAGE])
 
     def post(self, text: str) -> str | None:
-        """Why it could not be delivered, if it could not. The URL is a secret, and errors' own words may hold it."""
-        from loss_doctor.sources.connections import FAILURES, answer_to, cause_of, patience
+        """Posts the text, and returns None or why it was not delivered.
 
-        retries = patience(_RETRIES, _PASSING_STATUSES, _FIRST_PAUSE, _LONGEST_PAUSE, silence=True)
+        The URL is a secret, so an error's own words, which may hold it, are left out.
+        """
+        from loss_doctor.sources.connections import FAILURES, cause_of, open_response, retry_policy
+
+        retries = retry_policy(_RETRIES, _TRANSIENT_STATUSES, _FIRST_PAUSE, _LONGEST_PAUSE, retry_unanswered=True)
         body = json.dumps(self.body(text)).encode()
         try:
             # A redirected POST would turn into a GET, and pass for delivered.
-            with answer_to("POST", self._url, _HEADERS, retries, _SECONDS_TO_ANSWER, body) as answer:
-                return None if answer.status < HTTPStatus.MULTIPLE_CHOICES else f"HTTP {answer.status}"
+            with open_response("POST", self._url, _HEADERS, retries, _SECONDS_TO_ANSWER, body) as response:
+                return None if response.status < HTTPStatus.MULTIPLE_CHOICES else f"HTTP {response.status}"
         except FAILURES as error:
             return type(cause_of(error)).__name__

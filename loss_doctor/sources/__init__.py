@@ -16,16 +16,17 @@ from loss_doctor.sources.base import Source
 from loss_doctor.sources.copies import is_archive, on_disk
 from loss_doctor.sources.files import ARCHIVE_REFUSAL, FileSource
 
-_OUTPUT_SUFFIXES, _ERROR_SUFFIX = (".out", ".log"), ".err"
+_OUTPUT_SUFFIXES = (".out", ".log")
+_ERROR_SUFFIX = ".err"
 
 
 def is_address(given: str) -> bool:
-    """One letter is a drive."""
+    """Whether a PATH is a URL. A scheme of one letter is a Windows drive."""
     return "://" in given and bool(re.match(r"[A-Za-z][A-Za-z\d+.-]+://", given))
 
 
 def shown(given: str) -> str:
-    """A PATH as it may be repeated: an address loses its credentials."""
+    """Returns a PATH in a form that is safe to print: an address loses its credentials."""
     if not is_address(given):
         return given
     from loss_doctor.sources.remote import addresses
@@ -36,22 +37,28 @@ def shown(given: str) -> str:
 def sources_for(
     paths: Sequence[str], options: ReadOptions, on_found: Callable[[int], None] | None = None
 ) -> Iterator[tuple[str, AbstractContextManager[Source]]]:
-    """Each PATH as it may be shown, and how to open it. `job.err` goes with `job.out`, also where both are named."""
-    streams = {
-        given: stream
-        for given in paths
-        if Path(given).suffix in _OUTPUT_SUFFIXES and _is_file(stream := Path(given).with_suffix(_ERROR_SUFFIX))
-    }
+    """Yields the printable name of each PATH, and a context manager that opens it.
+
+    Where both `job.out` and `job.err` are named, they are opened as one source.
+    """
+    error_streams = {given: _error_stream_beside(given) for given in paths}
+    joined_streams = set(error_streams.values())
     named = set(map(Path, paths))
-    for given in (given for given in paths if Path(given) not in streams.values()):
+    for given in paths:
+        if Path(given) in joined_streams:
+            continue
         if is_address(given):
-            yield shown(given), _reached(given, options, on_found)
+            yield shown(given), _open_remote(given, options, on_found)
         else:
-            yield given, _opened(given, streams.get(given), streams.get(given) in named, options, on_found)
+            stream = error_streams[given]
+            yield given, _open_local(given, stream, stream in named, options, on_found)
 
 
 def followed(given: str, options: ReadOptions, written_after: float) -> Source:
-    """A PATH that is still being written, and need not exist yet. Of its logs, older ones are left out."""
+    """Opens a PATH that is still being written, and need not exist yet.
+
+    If it holds several logs, those last written before `written_after` are left out.
+    """
     if not is_address(given):
         _refuse_an_archive(given)
         return FileSource(given, Path(given), options, written_after=written_after, is_followed=True)
@@ -72,10 +79,20 @@ def followed(given: str, options: ReadOptions, written_after: float) -> Source:
 @cache  # only before any job starts: a retry follows the PATH anew, when its job is already running
 def _refuse_an_archive(given: str) -> None:
     head = b""
-    with suppress(LossDoctorError), explained():  # what cannot be read may yet mend
-        head = head_of(Path(given)) if _is_file(Path(given)) else b""
+    with suppress(LossDoctorError), explained():  # a file that cannot be read now may become readable
+        if _is_file(Path(given)):
+            head = head_of(Path(given))
     if is_archive(head):
         raise LossDoctorError(f"{given}: {ARCHIVE_REFUSAL}")
+
+
+def _error_stream_beside(given: str) -> Path | None:
+    """Returns the `job.err` that lies beside `job.out` or `job.log`, or None if there is none."""
+    path = Path(given)
+    if path.suffix not in _OUTPUT_SUFFIXES:
+        return None
+    stream = path.with_suffix(_ERROR_SUFFIX)
+    return stream if _is_file(stream) else None
 
 
 def _is_file(path: Path) -> bool:
@@ -86,7 +103,7 @@ def _is_file(path: Path) -> bool:
 
 
 @contextmanager
-def _reached(given: str, options: ReadOptions, on_found: Callable[[int], None] | None) -> Iterator[Source]:
+def _open_remote(given: str, options: ReadOptions, on_found: Callable[[int], None] | None) -> Iterator[Source]:
     from loss_doctor.sources.remote import source_at
 
     with ExitStack() as stack:
@@ -94,9 +111,10 @@ def _reached(given: str, options: ReadOptions, on_found: Callable[[int], None] |
 
 
 @contextmanager
-def _opened(
+def _open_local(
     given: str, stream: Path | None, is_named: bool, options: ReadOptions, on_found: Callable[[int], None] | None
 ) -> Iterator[Source]:
+    """The error `stream` is read too if the user named it, and otherwise only mentioned."""
     with on_disk(given) as path:
         source = FileSource(given, path, options, on_found, error_stream=stream if is_named else None)
         if stream and not is_named and stream.stat().st_size:

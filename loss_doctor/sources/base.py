@@ -19,41 +19,42 @@ class Piece:
 
     log: Log
     name: str
-    place: PurePath  # within its source
-    run: Run | LossDoctorError | None = None  # where the source has already had it identified
+    path: PurePath  # of the log, within its source
+    run: Run | LossDoctorError | None = None  # set if the source has already had the log identified
 
 
 class Source(ABC):
     def __init__(self, given: str, label: str | None = None) -> None:
         self.given = given  # the PATH as the user wrote it
         self.label = label or given
-        self.errors: list[str] = []  # as of the last poll; a half-written file may yet mend
+        self.errors: list[str] = []  # as of the last poll; that of a half-written file may go away
         self.notices: list[str] = []
         self.refusal = ""  # why it cannot be followed, however long one waits
-        # A source that reads in other processes may do this there too, which saves its pieces a second trip.
+        # Set by the pipeline. A source that reads in workers identifies there too, so no log is sent to one again.
         self.identify: Callable[[Piece], Run | LossDoctorError] | None = None
 
     @abstractmethod
     def poll(self, final: bool) -> bool:
-        """Take in what is new, and say whether there was any. Unless `final`, an unfinished end is held back."""
+        """Reads what is new, and returns whether there was any. Unless `final`, an unfinished end is held back."""
 
     @abstractmethod
     def pieces(self) -> list[Piece]:
-        """All that has been read. A piece that has not changed is the same object as before."""
+        """Returns all that has been read. A piece that has not changed is the same object as before."""
 
     def runs(self, pieces: Sequence[tuple[Piece, Run]]) -> list[Run]:
         """Joins the pieces that are one run."""
         return [run for _, run in pieces]
 
     def second_look(self, run: Run) -> Sequence[Sighting]:
-        """What a plain search of the run's text finds."""
+        """Returns the signs of trouble that a plain search of the run's text finds."""
         return ()
 
     def settings_beside(self, run: Run) -> Hyperparameters:
-        """From files that lie with the run. They are looked for only when asked for, as a healthy run needs none."""
+        """Returns the settings in files beside the run. They are sought only on demand: a healthy run needs none."""
         return {}
 
     def why_empty(self) -> str:
+        """Returns the message for a source in which no piece was found."""
         return "it holds no training log."
 
 

@@ -1,4 +1,4 @@
-"""One HTTP request with its retries, through the proxy that the environment names."""
+"""Makes one HTTP request with its retries, through the proxy that the environment names."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ for _name in ("connection", "connectionpool", "poolmanager", "response", "util.r
     logging.getLogger(f"urllib3.{_name}").addFilter(lambda record: _may_log.get())
 
 
-class _Patience(Retry):
+class _RetryPolicy(Retry):
     RETRY_AFTER_STATUS_CODES = frozenset()  # the caller's statuses alone are retried
 
     def get_backoff_time(self) -> float:
@@ -32,7 +32,7 @@ class _Patience(Retry):
         return super().get_backoff_time() or self.backoff_factor
 
     def parse_retry_after(self, retry_after: str) -> float:
-        """Some services give a fraction. What cannot be understood asks for nothing."""
+        """Returns the seconds that the header asks for, or 0 if it is unreadable. Some services give a fraction."""
         if re.fullmatch(r"\d+(?:\.\d+)?", retry_after.strip()):
             return float(retry_after)
         try:
@@ -41,18 +41,21 @@ class _Patience(Retry):
             return 0.0
 
     def increment(self, *arguments: Any, **keywords: Any) -> Self:
+        """Gives up at once on a server that asks for more than the longest pause."""
         retry = self
         if response := keywords.get("response"):
             response.close()  # or urllib3 would read it to an end that may never come
             if (self.get_retry_after(response) or 0.0) > self.backoff_max:
                 retry = self.new(total=0)
-        return super(_Patience, retry).increment(*arguments, **keywords)
+        return super(_RetryPolicy, retry).increment(*arguments, **keywords)
 
 
-def patience(retries: int, statuses: Collection[int], first_pause: float, longest_pause: float, silence: bool) -> Retry:
-    """Pauses double, and a server that asks for over the longest is given up. `silence`: retry if no answer comes."""
-    unanswered = None if silence else 0
-    return _Patience(
+def retry_policy(
+    retries: int, statuses: Collection[int], first_pause: float, longest_pause: float, retry_unanswered: bool
+) -> Retry:
+    """Retries these HTTP `statuses` with pauses that double, unless the server asks for more than the longest."""
+    unanswered = None if retry_unanswered else 0
+    return _RetryPolicy(
         total=retries,
         connect=unanswered,
         read=unanswered,
@@ -66,19 +69,23 @@ def patience(retries: int, statuses: Collection[int], first_pause: float, longes
 
 
 @contextmanager
-def answer_to(
+def open_response(
     method: str, address: str, headers: Mapping[str, str], retries: Retry, timeout: float, body: bytes | None = None
 ) -> Iterator[BaseHTTPResponse]:
-    """Whatever its status, and unread. No redirect is followed. Raises one of FAILURES, which may quote the address."""
-    url, logged = urlsplit(address), _may_log.set(False)
+    """Gives the unread response, whatever its status. No redirect is followed.
+
+    Raises one of FAILURES, which may quote the address.
+    """
+    url = urlsplit(address)
+    logging_token = _may_log.set(False)
     try:
         with _manager_for(url) as manager:
-            answer = manager.urlopen(
+            response = manager.urlopen(
                 method,
                 url._replace(netloc=_host_of(url)).geturl(),
                 redirect=False,
                 body=body,
-                headers={**headers, **_login_of(url, "Authorization")},
+                headers={**headers, **_login_header(url, "Authorization")},
                 retries=retries,
                 timeout=timeout,
                 preload_content=False,
@@ -86,36 +93,38 @@ def answer_to(
                 enforce_content_length=False,
             )
     finally:
-        _may_log.reset(logged)
-    with closing(answer):
-        yield answer
+        _may_log.reset(logging_token)
+    with closing(response):
+        yield response
 
 
 def cause_of(error: BaseException) -> BaseException:
-    """The system's own error, without the layers in which urllib3 names the address."""
-    while isinstance(error, HTTPError) and (
-        inner := error.__cause__ or next((part for part in error.args if isinstance(part, Exception)), None)
-    ):
+    """Returns the system's own error, without the layers in which urllib3 names the address."""
+    while isinstance(error, HTTPError):
+        inner = error.__cause__ or next((part for part in error.args if isinstance(part, Exception)), None)
+        if not inner:
+            break
         error = inner
     return error
 
 
 def _manager_for(url: SplitResult) -> PoolManager:
-    """urllib3 does not read the environment."""
+    """Applies the proxy variables, which urllib3 itself does not read."""
     address = getproxies().get(url.scheme)
     if not address or proxy_bypass(_host_of(url)):
         return PoolManager()
-    # By hand, since a proxy's password is often written with its slashes as they are.
+    # Split by hand, since a proxy's password is often written with its slashes as they are.
     scheme, _, rest = address.partition("://") if "://" in address else ("http", "", address)
     proxy = SplitResult(scheme, rest, "", "", "")
-    return ProxyManager(f"{scheme}://{_host_of(proxy)}", proxy_headers=_login_of(proxy, "Proxy-Authorization"))
+    return ProxyManager(f"{scheme}://{_host_of(proxy)}", proxy_headers=_login_header(proxy, "Proxy-Authorization"))
 
 
 def _host_of(url: SplitResult) -> str:
     return url.netloc.rpartition("@")[2]
 
 
-def _login_of(url: SplitResult, header: str) -> dict[str, str]:
+def _login_header(url: SplitResult, header: str) -> dict[str, str]:
+    """Returns the URL's user and password as this Basic authentication header, or no header if it has no user."""
     if url.username is None:
         return {}
     login = f"{unquote(url.username)}:{unquote(url.password or '')}"

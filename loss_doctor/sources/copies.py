@@ -31,7 +31,7 @@ def is_archive(head: bytes) -> bool:
 
 @contextmanager
 def on_disk(given: str) -> Iterator[Path]:
-    """A file or a folder with the content of this PATH."""
+    """Gives a file or a folder with the content of this PATH. Any copy is removed on exit."""
     with ExitStack() as stack:
         path = Path(given)
         if given == STANDARD_INPUT or stat.S_ISFIFO(path.stat().st_mode):
@@ -40,14 +40,17 @@ def on_disk(given: str) -> Iterator[Path]:
             # A buffer would wait to be filled before a signal that has come is handled.
             with open(sys.stdin.fileno() if is_standard else given, "rb", 0, closefd=not is_standard) as stream:
                 _copy(stream, path)
-        if path.is_file() and is_archive(head := head_of(path)):
+        head = head_of(path) if path.is_file() else b""
+        if is_archive(head):
             folder = scratch_folder(stack)
-            (_unpack_zip if head.startswith(b"PK") else _unpack_tar)(path, folder)
+            unpack = _unpack_zip if head.startswith(b"PK") else _unpack_tar
+            unpack(path, folder)
             path = folder
         yield path
 
 
 def scratch_folder(stack: ExitStack) -> Path:
+    """Makes a temporary folder that is removed when `stack` closes."""
     import tempfile
 
     folder = tempfile.TemporaryDirectory(prefix=scratch_prefix(), ignore_cleanup_errors=True)
@@ -64,7 +67,7 @@ def _copy(source: IO[bytes], target: Path) -> None:
 
 
 def target_in(folder: Path, member: str) -> Path | None:
-    """Always inside the folder. None for what is neither a log nor a run's settings."""
+    """Returns where to unpack `member`, always inside `folder`, or None if it is neither a log nor a run's settings."""
     parts = [part for part in PurePosixPath(member.replace("\\", "/")).parts if part.strip("./")]
     parts = [part[:2].replace(":", "_") + part[2:] for part in parts]  # on Windows, that would be a drive
     if parts and is_named("/".join(parts), "may-hold-settings"):
@@ -80,7 +83,9 @@ def _unpack_zip(archive: Path, folder: Path) -> None:
 
     try:
         with zipfile.ZipFile(archive) as zipped:
-            wanted = [(one, target_in(folder, one.filename)) for one in zipped.infolist() if not one.is_dir()]
+            wanted = [
+                (member, target_in(folder, member.filename)) for member in zipped.infolist() if not member.is_dir()
+            ]
             allowed = max(limits.EXPANSION_EXEMPT_BYTES, limits.EXPANSION_RATIO * archive.stat().st_size)
             if sum(member.file_size for member, target in wanted if target) > allowed:
                 raise LimitError("its expansion", f"{limits.EXPANSION_RATIO} times the compressed size")
@@ -94,11 +99,11 @@ def _unpack_zip(archive: Path, folder: Path) -> None:
 
 
 def _unpack_tar(archive: Path, folder: Path) -> None:
-    """A link is unpacked as a copy if what it points to was passed over, as a cache's blobs are."""
-    links: dict[str, Path] = {}
+    """Unpacks the logs and settings. A link becomes a copy if its target was passed over, as a cache's blobs are."""
+    links: dict[str, Path] = {}  # where each link is to go, by the name of the member that it points to
     unpacked: set[str] = set()
 
-    def place_of(member: TarInfo) -> Path | None:
+    def target_of(member: TarInfo) -> Path | None:
         target = target_in(folder, member.name)
         if target and (member.islnk() or member.issym()):
             start = posixpath.dirname(member.name) if member.issym() else ""
@@ -107,21 +112,23 @@ def _unpack_tar(archive: Path, folder: Path) -> None:
             unpacked.add(posixpath.normpath(member.name))
         return target
 
-    _copy_members(archive, place_of)
-    if missing := {name: target for name, target in links.items() if name not in unpacked and not target.exists()}:
+    _copy_members(archive, target_of)
+    missing = {name: target for name, target in links.items() if name not in unpacked and not target.exists()}
+    if missing:
         _copy_members(archive, lambda member: missing.get(posixpath.normpath(member.name)))
-    for target in (target for target in missing.values() if not target.exists()):
-        _copy(io.BytesIO(), target)  # it points outside the archive, and will be named as empty
+    for target in missing.values():
+        if not target.exists():  # the link points outside the archive, and will be reported as empty
+            _copy(io.BytesIO(), target)
 
 
-def _copy_members(archive: Path, place_of: Callable[[TarInfo], Path | None]) -> None:
+def _copy_members(archive: Path, target_of: Callable[[TarInfo], Path | None]) -> None:
     import tarfile
 
     stream = Stream(archive)
     try:
         with tarfile.open(fileobj=io.BufferedReader(_ChunkFile(stream.chunks())), mode="r|") as tar:
             for member in tar:
-                target = place_of(member)
+                target = target_of(member)
                 if target and member.isfile() and not member.issparse() and (content := tar.extractfile(member)):
                     _copy(content, target)
                     os.utime(target, (member.mtime, member.mtime))
@@ -132,8 +139,11 @@ def _copy_members(archive: Path, place_of: Callable[[TarInfo], Path | None]) -> 
 
 
 class _ChunkFile(io.RawIOBase):
+    """An iterator of chunks as a file that tarfile can read."""
+
     def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._rest = chunks, memoryview(b"")
+        self._chunks = chunks
+        self._rest = memoryview(b"")
 
     def readable(self) -> bool:
         return True
@@ -141,5 +151,6 @@ class _ChunkFile(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         self._rest = self._rest or memoryview(next(self._chunks, b""))
         size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        buffer[:size] = self._rest[:size]
+        self._rest = self._rest[size:]
         return size

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,8 +18,8 @@ from loss_doctor.sources.copies import is_archive
 from loss_doctor.sources.layout import holds_no_log, is_named
 from loss_doctor.sources.workers import map_on_all_cores
 
-_REPORT_HEAD_CHARACTERS = 1024
-_SHORT_FILE_BYTES = 1 << 14
+_REPORT_HEAD_CHARACTERS = 1024  # a report of our own shows what it is within these
+_SHORT_FILE_BYTES = 1 << 14  # a shorter text is searched for signs of a log before any reader is asked
 
 
 class FileGroup(NamedTuple):
@@ -38,27 +39,28 @@ class FileGroup(NamedTuple):
         return sum(file.stat().st_size for file in self.files if file.exists())
 
 
-class _Look(NamedTuple):
+class _FileKind(NamedTuple):
     """What a file turned out to be."""
 
-    size: int | None = None  # none if it could not be read
+    size: int | None = None  # None if it could not be read
     reader: type[Reader] | None = None
     is_archive: bool = False
     problem: str = ""
 
 
 class Discovery:
-    """Remembers what each file turned out to be, since `watch` looks again and again."""
+    """The logs under one path. It remembers what each file turned out to be, since `watch` searches repeatedly."""
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path, self.options = path, options
         self.problems: dict[Path, str] = {}
-        self.archives: dict[Path, None] = {}
-        self.empty: list[Path] = []  # files that are named like a log
-        self._known: dict[Path, _Look] = {}
+        self.archives: dict[Path, None] = {}  # an ordered set
+        self.empty: list[Path] = []  # empty files and broken links that are named like a log
+        self._known: dict[Path, _FileKind] = {}
         self._forced = reader_named(options.input_format) if options.input_format else None
 
     def groups(self) -> list[FileGroup]:
+        """Searches the path, and updates `problems`, `archives` and `empty` with what it could not use."""
         if not self.path.is_dir():
             reader = self._forced or recognise(self.path, head_of(self.path), self.options)
             return [FileGroup(reader, (self.path,), self.path)] if reader else []
@@ -67,25 +69,32 @@ class Discovery:
         for file, reader in self._readers_of(list(self._files())):
             if reader:
                 grouped.setdefault((reader, reader.run_key(file)), []).append(file)
-        groups = [
-            FileGroup(self._forced or reader, tuple(files), files[0] if len(files) == 1 and key.suffix else key)
-            for (reader, key), files in grouped.items()
-            if self._forced in (None, reader) or (self.options.input_format, reader.name) == ("tbparse", "tensorboard")
-        ]
+        groups = []
+        for (reader, key), files in grouped.items():
+            if self._is_wanted(reader):
+                place = files[0] if len(files) == 1 and key.suffix else key
+                groups.append(FileGroup(self._forced or reader, tuple(files), place))
         return _without_older_checkpoints(groups)
 
+    def _is_wanted(self, reader: type[Reader]) -> bool:
+        """Whether `--input-format` allows this reader's files. tbparse is another reader for TensorBoard's."""
+        return self._forced in (None, reader) or (self.options.input_format, reader.name) == ("tbparse", "tensorboard")
+
     def _files(self) -> Iterator[Path]:
-        seen_folders, seen_files, root = set(), set(), self.path.resolve()
+        """Yields each file that may be a log, once however many links lead to it."""
+        root = self.path.resolve()
+        seen_folders, seen_files = set(), set()
         resolved: dict[Path, Path] = {}
 
-        def note(error: OSError) -> None:
+        def note_problem(error: OSError) -> None:
             self.problems[Path(error.filename)] = error.strerror or "it cannot be read"
 
-        for folder, subfolders, names in os.walk(self.path, onerror=note, followlinks=True):
+        for folder, subfolders, names in os.walk(self.path, onerror=note_problem, followlinks=True):
             here = Path(folder)
             is_linked = here == self.path or here.is_symlink()
             real = resolved[here] = here.resolve() if is_linked else resolved[here.parent] / here.name
-            if real in seen_folders or (is_linked and here != self.path and root.is_relative_to(real)):
+            leads_back_up = is_linked and here != self.path and root.is_relative_to(real)
+            if real in seen_folders or leads_back_up:
                 subfolders.clear()
                 continue
             seen_folders.add(real)
@@ -98,22 +107,23 @@ class Discovery:
                 if not os.path.isfile(file):  # noqa: PTH113 - never raises
                     self._note_empty(file)
                     continue
-                if (target := file.resolve() if file.is_symlink() else real / file.name) not in seen_files:
+                target = file.resolve() if file.is_symlink() else real / file.name
+                if target not in seen_files:
                     seen_files.add(target)
                     yield file
 
     def _readers_of(self, files: list[Path]) -> Iterator[tuple[Path, type[Reader] | None]]:
         new = [file for file in files if file not in self._known]
-        self._known.update(zip(new, map_on_all_cores(self._look_at, new), strict=True))
+        self._known.update(zip(new, map_on_all_cores(self._classify, new), strict=True))
         for file in files:
-            look = self._known[file] = self._look_at(file, self._known[file])
-            if look.problem:
-                self.problems[file] = look.problem
-            if look.size == 0:
+            kind = self._known[file] = self._classify(file, self._known[file])
+            if kind.problem:
+                self.problems[file] = kind.problem
+            if kind.size == 0:
                 self._note_empty(file)
-            if look.is_archive:
+            if kind.is_archive:
                 self.archives[file] = None
-            yield file, look.reader
+            yield file, kind.reader
 
     def _note_empty(self, file: Path) -> None:
         if (
@@ -123,50 +133,56 @@ class Discovery:
         ):
             self.empty.append(file)
 
-    def _look_at(self, file: Path, earlier: _Look | None = None) -> _Look:
+    def _classify(self, file: Path, earlier: _FileKind | None = None) -> _FileKind:
+        """Returns what the file is. An `earlier` answer stands while its size is the same."""
         try:
             size = file.stat().st_size
             return earlier if earlier and earlier.size == size else self._recognise(file, size)
         except FileNotFoundError:
-            return _Look()
+            return _FileKind()
         except (OSError, LossDoctorError) as error:
-            return _Look(problem=getattr(error, "strerror", None) or str(error))
+            return _FileKind(problem=getattr(error, "strerror", None) or str(error))
 
-    def _recognise(self, file: Path, size: int) -> _Look:
+    def _recognise(self, file: Path, size: int) -> _FileKind:
         head = head_of(file)
         if is_archive(head):
-            return _Look(size, is_archive=True)
+            return _FileKind(size, is_archive=True)
         text = decode(in_utf8(head[:_SHORT_FILE_BYTES]))
         if is_named(text[:_REPORT_HEAD_CHARACTERS], "our-report") or is_named(file.as_posix(), "tracker-diary"):
-            return _Look(size)
-        # A data set may be thousands of short texts, and to open a reader for each takes minutes.
+            return _FileKind(size)
         if file.name == "meta.yaml":
             reader = reader_named("mlflow")
-            return _Look(size, reader if reader.recognises(file, head, self.options) else None)
+            return _FileKind(size, reader if reader.recognises(file, head, self.options) else None)
+        # A data set may be thousands of short texts, and to open a reader for each takes minutes.
         if len(head) < _SHORT_FILE_BYTES and b"\0" not in head and self._is_no_log(file, text):
-            return _Look(size)
-        return _Look(size, recognise(file, head, self.options))
+            return _FileKind(size)
+        return _FileKind(size, recognise(file, head, self.options))
 
     def _is_no_log(self, file: Path, text: str) -> bool:
-        """Bare numbers may be named by their file, as in `loss.txt` and in MLflow's store."""
+        """Whether a short text is surely no log. Bare numbers may be named by their file, as in `loss.txt`.
+
+        So may those in a file with no suffix, as in MLflow's store.
+        """
         if self.options.pattern or may_be_a_log(text, self.options.formats):
             return False
         return bool(file.suffix) and "loss" not in file.name.lower()
 
 
 def _without_older_checkpoints(groups: list[FileGroup]) -> list[FileGroup]:
-    """Each Hugging Face checkpoint holds the history so far, so the furthest holds all that the others do.
+    """Drops the `trainer_state.json` of each Hugging Face checkpoint whose history a further one repeats.
 
     The last one written is kept too: in a folder that was used again, it is another run's.
     """
     by_run: dict[Path, dict[FileGroup, float]] = {}
-    for group in (group for group in groups if group.place.name.startswith("trainer_state.json")):
+    for group in groups:
+        if not group.place.name.startswith("trainer_state.json"):
+            continue
         folder = group.place.parent
         step = folder.name.removeprefix("checkpoint-")
-        is_checkpoint = step != folder.name and step.isdecimal()
-        by_run.setdefault(folder.parent if is_checkpoint else folder, {})[group] = float(
-            step if is_checkpoint else "inf"
-        )
+        if step != folder.name and step.isdecimal():
+            by_run.setdefault(folder.parent, {})[group] = float(step)
+        else:  # the state that was saved when training ended
+            by_run.setdefault(folder, {})[group] = math.inf
     older = set[FileGroup]()
     for steps in by_run.values():
         furthest = max(steps, key=steps.__getitem__)

@@ -9,44 +9,46 @@ import numpy as np
 from loss_doctor.model.hyperparameters import flat
 from loss_doctor.model.log import AFTER_EVERY_ROW, TROUBLE, Event, EventKind
 from loss_doctor.model.run import Role, Run, Series
-from loss_doctor.sources.likeness import follows_closely
+from loss_doctor.sources.similarity import follows_closely
 
-_NEAR_THE_END = 60  # lines
+_MOST_LINES_AFTER_A_DEATH = 60  # a stream that goes on for longer after an error has outlived it
 _ENDINGS = (*TROUBLE, EventKind.HANDLED, EventKind.FINISH)
 
 
-def with_twin(run: Run, twin: Run, is_rank: bool) -> Run:
-    """The same run by another logger or rank: how it ended there, and the series that only it has."""
-    assert twin.loss is not None
-    roles = {series.role for series in run.others} | {Role.OTHER, Role.LOSS, Role.PEAK}
-    extra = [series for series in twin.others if series.role not in roles]
-    if is_rank or not np.isfinite(twin.loss.value).all():
-        extra.append(replace(twin.loss, name=f"{twin.loss.name} in {twin.name}"))
-    placed = tuple(filter(None, (_placed(series, run) for series in extra)))
-    ending = [event for event in twin.events_of(*_ENDINGS) if event.row > twin.loss.row[-1]]
-    # An earlier attempt's log may agree with the first part of this one's.
-    got_as_far = len(twin.loss) >= len(run.loss or ()) or _reaches_the_end(twin.loss, run)
-    got_as_far = got_as_far or (run.loss is not None and follows_closely(twin.loss, run.loss))
-    run = _with_ending(run, twin, ending) if got_as_far else run
-    notices = (*run.notices, f"{'Another rank' if is_rank else 'The same run'} is also in {twin.name}.")
-    siblings = run.siblings or twin.siblings
-    return replace(_knowing(run, twin), others=(*run.others, *placed), notices=notices, siblings=siblings)
+def with_duplicate(run: Run, duplicate: Run, is_rank: bool) -> Run:
+    """Adds what another logger's or rank's log of the same run shows: its ending, and the series that only it has."""
+    loss = duplicate.loss
+    assert loss is not None
+    skipped_roles = {series.role for series in run.others} | {Role.OTHER, Role.LOSS, Role.PEAK}
+    extra = [series for series in duplicate.others if series.role not in skipped_roles]
+    if is_rank or not np.isfinite(loss.value).all():
+        extra.append(replace(loss, name=f"{loss.name} in {duplicate.name}"))
+    aligned = tuple(filter(None, (_aligned(series, run) for series in extra)))
+    if _got_as_far(loss, run):  # an earlier attempt's log may agree with the first part of this one's
+        ending = [event for event in duplicate.events_of(*_ENDINGS) if event.row > loss.row[-1]]
+        run = _with_ending(run, duplicate, ending)
+    notices = (*run.notices, f"{'Another rank' if is_rank else 'The same run'} is also in {duplicate.name}.")
+    siblings = run.siblings or duplicate.siblings
+    return replace(_with_facts(run, duplicate), others=(*run.others, *aligned), notices=notices, siblings=siblings)
 
 
-def _knowing(run: Run, other: Run) -> Run:
-    """With what another piece says of the whole run."""
+def _with_facts(run: Run, other: Run) -> Run:
+    """Adds the facts and hyperparameters of `other` that the run lacks."""
     hyperparameters = flat(run.hyperparameters, other.hyperparameters)
     return replace(run, facts={**other.facts, **run.facts}, hyperparameters=hyperparameters)
 
 
 def with_side_log(run: Run, side: Run) -> Run:
-    """A separate stream does not show whether training went on, so only an error at its very end counts."""
-    run = _knowing(run, side)
+    """Adds the ending that a log with no loss shows, such as the run's error stream.
+
+    A separate stream does not show whether training went on, so only an error at its very end counts.
+    """
+    run = _with_facts(run, side)
     trouble = side.events_of(*TROUBLE)
     if not trouble or run.finished:
         return run
     last_line = side.last_words.line if side.last_words else None
-    if (last_line or 0) - (trouble[-1].line or 0) > _NEAR_THE_END:
+    if (last_line or 0) - (trouble[-1].line or 0) > _MOST_LINES_AFTER_A_DEATH:
         if any(event.kind is not EventKind.ERROR for event in trouble):
             notice = f"{side.name} holds an error on line {trouble[-1].line}, and goes on."
             run = replace(run, notices=(*run.notices, notice))
@@ -57,21 +59,26 @@ def with_side_log(run: Run, side: Run) -> Run:
 
 
 def _with_ending(run: Run, other: Run, ending: list[Event]) -> Run:
+    """Ends the run with these events of `other`, unless its own log already says more than that the launcher died."""
     if not ending or run.ends_with(*(kind for kind in TROUBLE if kind is not EventKind.LAUNCHER)):
         return run
     events = (event._replace(row=AFTER_EVERY_ROW, file=other.origin.file or other.name) for event in ending)
     return replace(run, events=(*run.events, *events), last_words=other.last_words, trailing_seconds=None)
 
 
-def _reaches_the_end(twin: Series, run: Run) -> bool:
-    """Within two of its own logging intervals."""
+def _got_as_far(loss: Series, run: Run) -> bool:
+    """Whether a duplicate's loss reaches the end of the run's own, give or take two of its logging intervals."""
+    if len(loss) >= len(run.loss or ()):
+        return True
     assert run.loss is not None
-    interval = twin.axis[-1] - twin.axis[-2] if len(twin) > 1 else twin.axis[-1]
-    return bool(twin.unit == run.loss.unit and twin.axis[-1] + 2 * interval >= run.loss.axis[-1])
+    interval = loss.axis[-1] - loss.axis[-2] if len(loss) > 1 else loss.axis[-1]
+    if loss.unit == run.loss.unit and loss.axis[-1] + 2 * interval >= run.loss.axis[-1]:
+        return True
+    return follows_closely(loss, run.loss)
 
 
-def _placed(series: Series, run: Run) -> Series | None:
-    """On the rows of the run's own loss, by step."""
+def _aligned(series: Series, run: Run) -> Series | None:
+    """Returns another log's series moved by step onto the rows of the run's loss, or None if steps do not compare."""
     loss = run.loss
     if loss is None or len(run.restarts) or (series.step is None) != (loss.step is None) or series.unit != loss.unit:
         return None

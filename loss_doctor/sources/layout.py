@@ -11,11 +11,12 @@ from loss_doctor.formats import document
 from loss_doctor.model.checkpoints import KEPT_FOLDER
 from loss_doctor.model.log import Event, EventKind
 
-_MOST_LEVELS_UP = 3
+_MOST_LEVELS_UP = 3  # from a log to its checkpoints, as from `out/runs/DATE/` to `out/`
 
 
 @cache
 def pattern_for(kind: str) -> re.Pattern[str]:
+    """Returns the pattern for a kind of name, from formats/folders.toml."""
     pattern: str = document("folders")["patterns"][kind]
     return re.compile(pattern)
 
@@ -29,7 +30,7 @@ def holds_no_log(name: str) -> bool:
 
 
 def home_of(file: PurePath) -> PurePath:
-    """The folder that holds the loggers' folders."""
+    """Returns the run's own folder: the nearest above the file that no logger made."""
     folder = file.parent
     while is_named(folder.name, "logger-folder"):
         folder = folder.parent
@@ -37,13 +38,13 @@ def home_of(file: PurePath) -> PurePath:
 
 
 class Checkpoints:
-    """Finds those that lie beside a log. Each folder is listed once, however many logs it holds."""
+    """Finds the checkpoints that lie beside a log. Each folder is listed once, however many logs it holds."""
 
     def __init__(self) -> None:
         self._listed: dict[Path, tuple[list[Event], list[str]]] = {}
 
     def beside(self, file: Path) -> list[Event]:
-        """They belong to no row of the log."""
+        """Returns an event for each checkpoint near this log. Its row is -1, since the log does not mention it."""
         for folder in file.parents[:_MOST_LEVELS_UP]:
             if folder not in self._listed:
                 self._listed[folder] = _listing(folder)
@@ -57,6 +58,7 @@ class Checkpoints:
 
 
 def _listing(folder: Path) -> tuple[list[Event], list[str]]:
+    """Returns the checkpoints in a folder and in its checkpoint folders, and the suffix of every name there."""
     try:
         entries = [(folder, name) for name in os.listdir(folder)]  # noqa: PTH208 - names are far cheaper than paths
         for inner in (folder / "checkpoints", folder / KEPT_FOLDER, folder / "checkpoints" / KEPT_FOLDER):
@@ -64,6 +66,10 @@ def _listing(folder: Path) -> tuple[list[Event], list[str]]:
                 entries += [(inner, entry.name) for entry in inner.iterdir()]
     except OSError:
         return [], []
-    matches = ((place, pattern_for("checkpoint").search(name)) for place, name in entries)
-    found = [Event(EventKind.CHECKPOINT, str(place / m.string), -1, step=float(m[1])) for place, m in matches if m]
-    return found, [name[name.rfind(".") :] if "." in name[1:] else "" for _, name in entries]
+    found = [
+        Event(EventKind.CHECKPOINT, str(parent / name), -1, step=float(numbered[1]))
+        for parent, name in entries
+        if (numbered := pattern_for("checkpoint").search(name))
+    ]
+    suffixes = [name[name.rfind(".") :] if "." in name[1:] else "" for _, name in entries]
+    return found, suffixes

@@ -1,4 +1,4 @@
-"""A plain search of a file's text for trouble. It shares nothing with the readers, and so can catch them out."""
+"""A plain search of a file's text for trouble. It shares nothing with the readers, and so finds what they miss."""
 
 from __future__ import annotations
 
@@ -21,10 +21,11 @@ _PATTERNS = {
     ),
     Sight.TRACEBACK: re.compile(rb"traceback \(most recent call last\)"),
 }
-_AROUND = 60  # bytes that are quoted on either side
+_QUOTED_BYTES = 60  # on either side of a match
 
 
 def sightings_in(files: Sequence[Path]) -> list[Sighting]:
+    """Returns each kind of trouble that the files show, with its count and a quote of its first match."""
     found: dict[Sight, Sighting] = {}
     for file in files:
         with suppress(OSError, LossDoctorError):  # the reader has already said what is wrong with it
@@ -35,13 +36,14 @@ def sightings_in(files: Sequence[Path]) -> list[Sighting]:
 
 
 def _matches(file: Path) -> Iterator[tuple[Sight, int, Quote]]:
+    """Yields, for each chunk of the file, the kinds of trouble in it, each with its count and first quote."""
     line = 1
     for chunk in TextStream(file).chunks():
         lowered = chunk.lower()
         for sight, pattern in _PATTERNS.items():
             if first := pattern.search(lowered):
-                before = re.split(rb"[\r\n]", chunk[max(0, first.start() - _AROUND) : first.start()])[-1]
-                after = re.split(rb"[\r\n]", chunk[first.start() : first.end() + _AROUND])[0]
+                before = re.split(rb"[\r\n]", chunk[max(0, first.start() - _QUOTED_BYTES) : first.start()])[-1]
+                after = re.split(rb"[\r\n]", chunk[first.start() : first.end() + _QUOTED_BYTES])[0]
                 quote = Quote(decode(before + after).strip(), line + chunk.count(b"\n", 0, first.start()))
                 yield sight, len(pattern.findall(lowered)), quote
         line += chunk.count(b"\n")

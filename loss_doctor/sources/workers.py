@@ -25,17 +25,17 @@ Result = TypeVar("Result")
 
 # Below this, starting more processes costs more than it saves.
 WORTH_SHARING = 32
-_MOST_IN_A_BATCH = 16
+_MOST_IN_A_BATCH = 16  # a worker holds a whole batch in memory, and progress shows only between batches
 _BATCHES_A_CORE = 4  # at least, so that a few large logs do not leave the other cores idle
-_KEPT_BYTES = 16 << 20
+_KEPT_BYTES = 16 << 20  # see `keep_freed_memory`
 _SCRATCH_PREFIX = "lossdoctor-"
 
-_team: str | None = None  # set only in a worker: the name that it shares with the others
+_pool_prefix: str | None = None  # set only in a worker: how the scratch folders of its pool are named
 
 
 def scratch_prefix() -> str:
-    """How a temporary folder's name starts. A worker's can be found by it, should the worker be killed."""
-    return _team or _SCRATCH_PREFIX
+    """Returns the prefix for a temporary folder's name. By it, the parent finds the folders of a killed worker."""
+    return _pool_prefix or _SCRATCH_PREFIX
 
 
 def cores() -> int:
@@ -43,7 +43,7 @@ def cores() -> int:
 
 
 def keep_freed_memory() -> None:
-    """Once it has freed a large block, glibc stops handing memory back after each array, only to fault it in again."""
+    """Allocates and frees one large block. glibc then stops returning each array's memory, only to fault it back in."""
     bytes(_KEPT_BYTES)
 
 
@@ -54,7 +54,7 @@ def map_on_all_cores(function: Callable[[Item], Result], items: Sequence[Item]) 
 def in_batches_on_all_cores(
     function: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item], threads_help: bool = False
 ) -> Iterator[Result]:
-    """One result for each item, in order. Only they are pickled, and whatever else the function changes may be lost.
+    """Yields one result for each item, in order. Only results are pickled, so the function's side effects may be lost.
 
     Forks where that is safe. Spawning would run the caller's script again, so elsewhere threads stand in, if they help.
     """
@@ -64,13 +64,15 @@ def in_batches_on_all_cores(
     def work(start: int) -> list[Result]:
         return function(items[start : start + size])
 
-    if len(items) < WORTH_SHARING or cores() < 2 or _team:
+    if len(items) < WORTH_SHARING or cores() < 2 or _pool_prefix:
         batches: Iterator[list[Result]] = map(work, starts)
     # polars' thread pool does not survive a fork.
     elif sys.platform == "linux" and "polars" not in sys.modules and threading.active_count() == 1:
         batches = _forked(work, starts)
+    elif threads_help:
+        batches = _threaded(work, starts)
     else:
-        batches = _threaded(work, starts) if threads_help else map(work, starts)
+        batches = map(work, starts)
     return chain.from_iterable(batches)
 
 
@@ -87,39 +89,39 @@ def _forked(work: Callable[[int], Result], starts: range) -> Iterator[Result]:
     if multiprocessing.current_process().daemon:  # such as a worker of the caller's own pool, which may start no other
         yield from map(work, starts)
         return
-    team = _Team()
-    atexit.register(team.stop)  # an exception in the caller leaves this generator suspended
+    pool = _WorkerPool()
+    atexit.register(pool.stop)  # an exception in the caller leaves this generator suspended
     try:
-        team.start(work, min(cores(), len(starts)))
-        yield from team.results(starts)
+        pool.start(work, min(cores(), len(starts)))
+        yield from pool.results(starts)
     finally:
-        team.stop()
-        atexit.unregister(team.stop)
+        pool.stop()
+        atexit.unregister(pool.stop)
 
 
-class _Team:
+class _WorkerPool:
     """Forked workers, each on a pipe of its own.
 
     Python's pools share one pipe, on which they wait for ever if a worker is killed in the middle of its answer.
     """
 
     def __init__(self) -> None:
-        self._name = f"{_SCRATCH_PREFIX}{os.urandom(8).hex()}-"
+        self._prefix = f"{_SCRATCH_PREFIX}{os.urandom(8).hex()}-"
         self._workers: dict[Connection, BaseProcess] = {}
-        self._busy: dict[Any, int] = {}  # the start that each pipe is to answer for
-        self._may_have_copies = False
+        self._busy: dict[Any, int] = {}  # by pipe, the start of the batch that its worker is on
+        self._may_have_scratch = False  # workers that are stopped halfway leave their scratch folders
 
     def start(self, work: Callable[[int], Any], count: int) -> None:
         import multiprocessing
 
         context = multiprocessing.get_context("fork")
         # What a handler raises during a fork is lost, and a new worker must not run the parent's handlers.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _endings())
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ending_signals())
         try:
             for _ in range(count):
                 ours, theirs = context.Pipe()
                 with theirs:
-                    worker = context.Process(target=_serve, args=(work, theirs, [ours, *self._workers], self._name))
+                    worker = context.Process(target=_serve, args=(work, theirs, [ours, *self._workers], self._prefix))
                     worker.start()
                 self._workers[ours] = worker
         finally:
@@ -128,8 +130,9 @@ class _Team:
     def results(self, starts: range) -> Iterator[Any]:
         from multiprocessing.connection import wait
 
-        waiting, done = iter(starts), {}
-        self._may_have_copies = True
+        waiting = iter(starts)
+        done = {}
+        self._may_have_scratch = True
         for pipe in self._workers:
             self._hand_out(pipe, waiting)
         for start in starts:
@@ -139,7 +142,7 @@ class _Team:
                     self._hand_out(ready, waiting)  # first, so that it need not wait while its answer is unpickled
                     done[answered] = self._answer_on(ready)
             yield done.pop(start)
-        self._may_have_copies = False
+        self._may_have_scratch = False
 
     def stop(self) -> None:
         for worker in self._workers.values():
@@ -147,18 +150,18 @@ class _Team:
         for pipe, worker in self._workers.items():
             worker.join()
             pipe.close()
-        if self._may_have_copies:
+        if self._may_have_scratch:
             import shutil
             import tempfile
 
             with suppress(OSError):  # there may be no place for temporary files at all
-                for folder in Path(tempfile.gettempdir()).glob(f"{self._name}*"):
+                for folder in Path(tempfile.gettempdir()).glob(f"{self._prefix}*"):
                     shutil.rmtree(folder, ignore_errors=True)
 
     def _hand_out(self, pipe: Any, waiting: Iterator[int]) -> None:
         if (start := next(waiting, None)) is not None:
             self._busy[pipe] = start
-            with suppress(OSError):  # that it is dead shows when its answer is read
+            with suppress(OSError):  # a dead worker shows when its answer is read
                 pipe.send(start)
 
     def _answer_on(self, pipe: Any) -> Any:
@@ -166,26 +169,27 @@ class _Team:
             answer = pipe.recv()
         except (EOFError, OSError):
             self._workers[pipe].join()
-            raise LossDoctorError(_why_gone(self._workers[pipe].exitcode or 0)) from None
+            raise LossDoctorError(_death_message(self._workers[pipe].exitcode or 0)) from None
         if isinstance(answer, Exception):
             raise answer
         return answer
 
 
-def _endings() -> set[signal.Signals]:
+def _ending_signals() -> set[signal.Signals]:
     return {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 
-def _why_gone(status: int) -> str:
+def _death_message(status: int) -> str:
     if status == -signal.SIGKILL:
         return "a worker process was killed, perhaps for lack of memory. Give it more, or name fewer logs at a time."
     return f"a worker process died ({signal.strsignal(-status) if status < 0 else f'exit status {status}'})."
 
 
-def _serve(work: Callable[[int], Any], pipe: Connection, parents_pipes: list[Connection], team: str) -> None:
-    global _team
-    _team = team
-    for number in _endings():  # these may go to the whole group, and what follows is for the parent to decide
+def _serve(work: Callable[[int], Any], pipe: Connection, parents_pipes: list[Connection], prefix: str) -> None:
+    """A worker's main loop: answers each start of a batch with its results, or with the exception raised."""
+    global _pool_prefix
+    _pool_prefix = prefix
+    for number in _ending_signals():  # these may go to the whole group, and what follows is for the parent to decide
         signal.signal(number, signal.SIG_IGN)
     for other in parents_pipes:  # so that the pipe closes when the parent dies, however it does
         other.close()

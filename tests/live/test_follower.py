@@ -39,7 +39,7 @@ FILES = {
 
 @pytest.fixture(autouse=True)
 def _search_at_every_poll(monkeypatch):
-    monkeypatch.setattr(files, "_REST_FROM_SEARCHING", 0)
+    monkeypatch.setattr(files, "_SEARCH_PAUSE_FACTOR", 0)
 
 
 class Watched:

@@ -108,7 +108,7 @@ def test_a_killed_worker_is_one_line(copying, scratch, many):
         # Its answer is more than a pipe holds, and nobody reads it.
         (
             "results = map_on_all_cores(lambda n: bytes(1 << 20), items); next(results)\n"
-            "for one in multiprocessing.active_children(): one.kill()\n"
+            "for worker in multiprocessing.active_children(): worker.kill()\n"
             "list(results)",
             "a worker process was killed",
         ),

@@ -67,7 +67,8 @@ def test_checkpoints_beside_the_log_are_offered(tmp_path):
 
 def test_a_large_sweep_gives_what_its_runs_give_alone(tmp_path):
     for n in range(40):
-        write(tmp_path, lines([*falling(30, seed=n), *[NAN] * (n % 7 == 0)]), f"sweep/{n:02}/run.log")
+        ending = [NAN] if n % 7 == 0 else []
+        write(tmp_path, lines([*falling(30, seed=n), *ending]), f"sweep/{n:02}/run.log")
     runs = json.loads(cli("scan", "sweep", "--format", "json").stdout)["runs"]
     assert [run["verdict"] == "failed" for run in runs] == [n % 7 == 0 for n in range(40)]
 
@@ -126,7 +127,7 @@ def test_ranks_with_losses_of_their_own_are_one_run_that_any_can_fail(tmp_path):
     assert alarms(scan_one("job")) == [("nan", "error", 300)]
 
 
-def test_a_twin_adds_its_ending_and_its_other_series(tmp_path):
+def test_a_duplicate_adds_its_ending_and_its_other_series(tmp_path):
     scalars = [(tag, n + 1, x) for n, x in enumerate(LOSSES) for tag in ("loss", "lr", "grad_norm")]
     write(tmp_path, event_file(scalars), "out/tb/events.out.tfevents.1")
     write(tmp_path, lines(LOSSES, val_loss=LOSSES[::-1]) + traceback_of("KeyError: 1"), "out/train.log")

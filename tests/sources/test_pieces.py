@@ -19,6 +19,7 @@ from helpers import (  # fmt: skip
 )
 
 import loss_doctor
+from loss_doctor.model.results import run_of
 
 GOOD, OTHER = falling(300).round(4), falling(300, seed=1).round(4)
 DIVERGED = [*GOOD[:200], *GOOD[200:] * 8]
@@ -77,7 +78,8 @@ def test_a_wandb_folder_is_one_run_with_its_records_steps(tmp_path, folder):
 def test_a_console_beside_its_loggers_folder(tmp_path, console):
     write(tmp_path, event_file(("loss", n + 1, float(x)) for n, x in enumerate(GOOD)), "out/tb/events.out.tfevents.1")
     write(tmp_path, console + "Training complete\n", "out/train.log")
-    assert (scan_one("out").format, scan_one("out")._run.finished) == ("tensorboard", True)
+    diagnosis = scan_one("out")
+    assert (diagnosis.format, run_of(diagnosis).finished) == ("tensorboard", True)
 
 
 def test_an_empty_log_is_named_and_an_empty_error_stream_is_not(tmp_path):

@@ -18,8 +18,12 @@ def source_at(
     on_found: Callable[[int], None] | None = None,
     written_after: float | None = None,
 ) -> Source:
-    """It lasts as long as `stack`. With `written_after` it is to be followed, and older runs are left out."""
-    address, label = parsed(given), shown(given)
+    """Opens the source at an address, for as long as `stack` lasts.
+
+    With `written_after` it is to be followed, and older runs are left out.
+    """
+    address = parsed(given)
+    label = shown(given)
     tracker: Tracker
     if isinstance(address, MlflowAddress):
         from loss_doctor.sources.remote.mlflow_local import local_source

@@ -15,12 +15,13 @@ from loss_doctor.errors import LossDoctorError
 
 WEB_SCHEMES = ("http", "https")
 WANDB_CLOUD = "wandb.ai"
-# With these, the user's own environment chooses the host that gets the credentials.
+# With these schemes, the user's own environment chooses the host that gets the credentials.
 _SCHEMES_OF_A_FIXED_HOST = ("mlflow", "wandb", "s3", "gs", "gcs", "hf")
-# Up to the last @, since a password may hold one. Before a path there is no user: hf://org/model@main.
+# The user and password, up to the last @, since a password may hold one.
+# Before a path there is no user: hf://org/model@main.
 _USER = re.compile(r"(?<=://)(?:[^/?#:\[]*:(?!\d*(?:[/?#]|$))[^@]*(?:@[^/?#@]*)*|[^/?#]*)(?=@)")
 _QUERY = re.compile(r"(?<=\?)[^#]+|(?<=;)\w+=[^#]*|(?<=#)(?!/)[^#]*=[^#]*")
-# What browsers add. Any other query may be a signature.
+# The query keys that browsers add. Any other query may be a signature.
 _HARMLESS_KEYS = {"nw", "workspace", "o", "download", "raw", "dl", "versionId"}
 _MLFLOW_PAGE = re.compile(
     r"(?:#|(?:(?<=databricks\.com)|(?<=databricks\.net))/ml)/experiments/(?P<experiment>\d+)"
@@ -49,16 +50,17 @@ class WandbAddress(NamedTuple):
 
 
 def shown(address: str) -> str:
-    """Without a user, a password or a signed query."""
+    """Returns the address with its user, password and any signed query masked."""
 
-    def query(match: re.Match[str]) -> str:
-        return match[0] if {pair.partition("=")[0] for pair in re.split("[&;]", match[0])} <= _HARMLESS_KEYS else MASK
+    def mask_query(match: re.Match[str]) -> str:
+        keys = {pair.partition("=")[0] for pair in re.split("[&;]", match[0])}
+        return match[0] if keys <= _HARMLESS_KEYS else MASK
 
-    return _QUERY.sub(query, _USER.sub(MASK, address))
+    return _QUERY.sub(mask_query, _USER.sub(MASK, address))
 
 
 def secrets_in(address: str) -> list[str]:
-    """Each part of it that `shown` hides, in both spellings."""
+    """Returns each part of the address that `shown` hides, both as written and percent-decoded."""
     users = [part for user in _USER.findall(address) for part in (user, *user.split(":", 1))]
     queries = [query for query in _QUERY.findall(address) if query not in shown(address)]
     values = [pair.partition("=")[2] for query in queries for pair in query.split("&")]
@@ -66,7 +68,7 @@ def secrets_in(address: str) -> list[str]:
 
 
 def parsed(address: str) -> MlflowAddress | WandbAddress | str:
-    """A tracker's run or runs, or else the URL of a file or a folder."""
+    """Returns the tracker's run or runs that an address names, or else the URL of a file or a folder."""
     scheme, _, rest = address.partition("://")
     scheme = scheme.lower()
     if scheme == "mlflow":
@@ -78,7 +80,8 @@ def parsed(address: str) -> MlflowAddress | WandbAddress | str:
     url = split(address)
     if page := _MLFLOW_PAGE.search(address):
         server = re.split(r"[?#]", address[: page.start()])[0].rstrip("/")
-        workspace = unquote(named[1]) if (named := _MLFLOW_WORKSPACE.search(address)) else ""
+        named = _MLFLOW_WORKSPACE.search(address)
+        workspace = unquote(named[1]) if named else ""
         return MlflowAddress(
             _unless_configured(server), page["run"] or "", experiment_id=page["experiment"], workspace=workspace
         )
@@ -87,12 +90,14 @@ def parsed(address: str) -> MlflowAddress | WandbAddress | str:
         path = url.path.removeprefix("/wandb/") if url.hostname == "forge.coreweave.com" else url.path
         return _wandb_address(server, [unquote(part) for part in path.strip("/").split("/")])
     if url.hostname == "huggingface.co" and (page := _HUB_PAGE.fullmatch(url.path)):
-        return f"hf://{page[1]}{f'@{page[2]}' if page[2] else ''}{unquote(page[3] or '')}"
+        repository, revision, inner_path = page.groups("")
+        at_revision = f"@{revision}" if revision else ""
+        return f"hf://{repository}{at_revision}{unquote(inner_path)}"
     return address
 
 
 def check_in_settings_file(address: str) -> None:
-    """A file in a checkout must not choose who gets the user's credentials."""
+    """Raises for a baseline address by which a file in a checkout could choose who gets the user's credentials."""
     scheme = address.partition("://")[0].lower()
     target = parsed(address)
     if isinstance(target, MlflowAddress) and target.server:
@@ -107,6 +112,7 @@ def check_in_settings_file(address: str) -> None:
 
 
 def split(address: str) -> SplitResult:
+    """Like `urlsplit`, but raises LossDoctorError unless the host and port are valid."""
     try:
         url = urlsplit(address)
         if url.hostname and url.port != 0:
@@ -127,13 +133,13 @@ def without_user(address: str) -> str:
 
 
 def wandb_server_at(address: str) -> str:
-    """One name for a server's pages and its API."""
+    """Returns one name for a W&B server, whether the address is of its pages or of its API."""
     host = urlsplit(address).netloc.rpartition("@")[2].lower()
     return WANDB_CLOUD if _WANDB_CLOUD_HOST.fullmatch(host) else re.sub(r"^ap[ip]\.", "", host)
 
 
 def _wandb_base_url() -> str:
-    """Where `wandb login --host` and the environment point the client."""
+    """Returns the server that the environment or `wandb login --host` points the client to, or ""."""
     settings = configparser.ConfigParser(interpolation=None)
     with suppress(configparser.Error, UnicodeError, RuntimeError):
         settings.read(Path(os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb", "settings").expanduser())
@@ -141,13 +147,14 @@ def _wandb_base_url() -> str:
 
 
 def _unless_configured(server: str) -> str | None:
+    """Returns `server`, or None if it is the one that MLFLOW_TRACKING_URI names."""
     configured = os.environ.get("MLFLOW_TRACKING_URI", "")
     if configured.startswith("databricks") and re.search(r"databricks\.(?:com|net)$", split(server).hostname or ""):
         return None
     if split(server).username or not configured.lower().startswith(("http://", "https://")):
         return server
-    places = {(origin_of(url), split(url).path.rstrip("/")) for url in (server, configured)}
-    return None if len(places) == 1 else server
+    locations = {(origin_of(url), split(url).path.rstrip("/")) for url in (server, configured)}
+    return None if len(locations) == 1 else server
 
 
 def _mlflow_address(rest: str) -> MlflowAddress:
@@ -159,7 +166,7 @@ def _mlflow_address(rest: str) -> MlflowAddress:
 
 
 def _wandb_address(server: str | None, parts: list[str]) -> WandbAddress:
-    match parts if all(parts) else []:
+    match parts if all(parts) else []:  # an empty part makes any address malformed
         case [entity, project]:
             return WandbAddress(server, entity, project)
         case [entity, project, "runs", run, *_] | [entity, project, "sweeps" | "groups", _, "runs", run, *_]:

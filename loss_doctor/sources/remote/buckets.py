@@ -22,14 +22,15 @@ from loss_doctor.sources.remote.clients import (
 )
 from loss_doctor.sources.remote.stores import Entry, Missing, Store
 
+# By scheme: the package that reads it, and our extra that installs that.
 _CLIENTS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs"), "hf": ("huggingface-hub", "hf")}
 # Each request has its round trip, and each thread holds one answer.
 _BYTES_A_REQUEST = 8 * limits.MB
-# Each client has its own names for these.
+# Each client has its own names for a file's time and version.
 _TIME_KEYS = ("LastModified", "mtime", "updated", "last_modified", "modify", "created")
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "xet_hash", *_TIME_KEYS)
 # s3fs tries each request five times, and each of its tries is five of botocore's.
-_DEFAULTS = {"AWS_MAX_ATTEMPTS": "2", "HF_HUB_DISABLE_TELEMETRY": "1"}
+_ENVIRONMENT_DEFAULTS = {"AWS_MAX_ATTEMPTS": "2", "HF_HUB_DISABLE_TELEMETRY": "1"}
 _NO_ANSWER = re.compile(r"(?i)connect|timeout|timed out|payload|incomplete|slow ?down|unavailable")
 _FORBIDDEN = "Forbidden:"  # gcsfs gives HTTP 403 as a bare OSError that starts so
 # The Hub answers for a private repository as for one that does not exist.
@@ -38,8 +39,9 @@ _NO_REPOSITORY = "(repository not found)"
 
 class BucketStore(Store):
     def __init__(self, address: str) -> None:
-        self._address, self._scheme = address, address.partition("://")[0]
-        self._files: Any = None
+        self._address = address
+        self._scheme = address.partition("://")[0]
+        self._filesystem: Any = None
         try:
             import fsspec
         except ImportError as error:
@@ -59,37 +61,38 @@ class BucketStore(Store):
         return self._address.rstrip("/").rpartition("/")[2]
 
     def root(self) -> Entry:
-        with environment(_DEFAULTS), self._failures():
+        with environment(_ENVIRONMENT_DEFAULTS), self._safe_errors():
             try:
                 return self._root()
             except Exception as error:
                 if type(error).__name__ != "NoCredentialsError":
                     raise
-                self._files = None
+                self._filesystem = None
                 return self._root(anon=True)  # the bucket may be public
 
     def _root(self, **options: bool) -> Entry:
         from fsspec.core import url_to_fs
 
-        if self._files is None:
-            self._files, self._path = url_to_fs(self._address, skip_instance_cache=True, **options)
-        self._files.invalidate_cache()
-        return _entry(self._files.info(self._path), "")
+        if self._filesystem is None:
+            self._filesystem, self._path = url_to_fs(self._address, skip_instance_cache=True, **options)
+        self._filesystem.invalidate_cache()
+        return _entry(self._filesystem.info(self._path), "")
 
     def beside(self, suffix: str) -> Entry:
-        with self._failures():
-            return _entry(self._files.info(self._path + suffix), self.file_name() + suffix)
+        with self._safe_errors():
+            return _entry(self._filesystem.info(self._path + suffix), self.file_name() + suffix)
 
     def children(self, folder: Entry) -> list[Entry]:
-        with self._failures():
-            listed = self._files.ls(folder.url, detail=True)
+        with self._safe_errors():
+            listed = self._filesystem.ls(folder.url, detail=True)
         # An object store may list a marker for the folder itself.
         inside = (info for info in listed if info["name"].strip("/") != folder.url.strip("/"))
         return [_entry(info, folder.child_named(info["name"].rstrip("/").rpartition("/")[2])) for info in inside]
 
     def chunks(self, file: Entry, start: int = 0, stop: int | None = None) -> Generator[bytes, None, None]:
-        with self._failures(), self._files.open(file.url, "rb", cache_type="none") as content:
-            content.seek(position := start)
+        with self._safe_errors(), self._filesystem.open(file.url, "rb", cache_type="none") as content:
+            content.seek(start)
+            position = start
             while chunk := content.read(_BYTES_A_REQUEST if stop is None else min(_BYTES_A_REQUEST, stop - position)):
                 position += len(chunk)
                 yield chunk
@@ -97,7 +100,8 @@ class BucketStore(Store):
             raise Outage("the download broke off.")
 
     @contextmanager
-    def _failures(self) -> Iterator[None]:
+    def _safe_errors(self) -> Iterator[None]:
+        """Turns any exception of the client's into a LossDoctorError that is safe to show."""
         try:
             yield
         except FileNotFoundError as error:
@@ -119,7 +123,7 @@ class BucketStore(Store):
 
 
 def _status_of(error: Exception) -> int | None:
-    """As gcsfs, the Hub's client and botocore give it."""
+    """Returns the HTTP error status in an exception of gcsfs, the Hub's client or botocore, or None."""
     response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
     stated = response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None
     status = stated or getattr(response, "status_code", None) or getattr(error, "code", None)
@@ -127,8 +131,8 @@ def _status_of(error: Exception) -> int | None:
 
 
 def _entry(info: Mapping[str, Any], name: str) -> Entry:
-    moment = next((info[key] for key in _TIME_KEYS if info.get(key)), None)
-    if isinstance(moment, datetime | str):
-        moment = seconds_in(str(moment))
+    modified = next((info[key] for key in _TIME_KEYS if info.get(key)), None)
+    if isinstance(modified, datetime | str):
+        modified = seconds_in(str(modified))
     version = next((info[key] for key in _VERSION_KEYS if info.get(key)), None)
-    return Entry(info["name"], name, info["type"] == "directory", info.get("size"), moment, version)
+    return Entry(info["name"], name, info["type"] == "directory", info.get("size"), modified, version)

@@ -1,4 +1,4 @@
-"""What all clients need: patience that ends, a few requests at a time, and failures as one safe line."""
+"""What all clients need: a few requests at a time, pauses between polls, and failures as one line with no secret."""
 
 from __future__ import annotations
 
@@ -18,15 +18,16 @@ from loss_doctor.sources.remote.addresses import secrets_in, shown
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-AT_ONCE = 4
-# A server that has failed each of them twice over is down. Waiting out every other item could take hours.
+AT_ONCE = 4  # requests to one server
+# A server that has failed that many requests twice over is down. Waiting out every other item could take hours.
 _OUTAGES_IN_A_ROW = 2 * AT_ONCE
-PASSING_STATUSES = (408, 429, 502, 503, 504)
-_LONGEST_REASON = 240
+TRANSIENT_STATUSES = (408, 429, 502, 503, 504)
+_LONGEST_REASON = 240  # characters; a client may quote a whole page
 _SECRET_VARIABLE = re.compile(r"TOKEN|PASSWORD|SECRET|API_KEY|ACCESS_KEY")
 _SHORTEST_SECRET = 4  # shorter words are in any message
 # Asking again waits this many times as long as it took, so a server works for us a tenth of the time at most.
-_REST, LEAST_REST_SECONDS, _LONGEST_BACKOFF_SECONDS = 10, 5.0, 60.0
+_PAUSE_FACTOR = 10
+_LEAST_PAUSE_SECONDS, _LONGEST_BACKOFF_SECONDS = 5.0, 60.0
 
 
 class Outage(LossDoctorError):
@@ -34,7 +35,7 @@ class Outage(LossDoctorError):
 
 
 class AccessError(LossDoctorError):
-    """Waiting will not help."""
+    """A login or a client is missing or refused, so waiting will not help."""
 
 
 def missing_client(packages: str, extra: str = "") -> AccessError:
@@ -43,25 +44,27 @@ def missing_client(packages: str, extra: str = "") -> AccessError:
 
 
 def failure_of(status: int, how_to_log_in: str) -> LossDoctorError:
+    """Returns the error to raise for an HTTP status."""
     phrase = next((f" {known.phrase}" for known in HTTPStatus if known == status), "")
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
         return AccessError(f"the server refused access (HTTP {status}{phrase}). {how_to_log_in}")
-    kind = Outage if status in PASSING_STATUSES else LossDoctorError
+    kind = Outage if status in TRANSIENT_STATUSES else LossDoctorError
     return kind(f"the server answered HTTP {status}{phrase}.")
 
 
 def reason_of(error: BaseException, address: str = "") -> str:
-    """A client's own words. They may quote the address, or what a server echoed."""
+    """Returns a client's error as one short line with no secret. It may quote the address, or what a server echoed."""
     text = re.sub(r"\w+://[^\s'\"]+", lambda url: shown(url[0]), str(error) or type(error).__name__)
     in_environment = (value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name))
     for secret in sorted((*secrets_in(address), *in_environment), key=len, reverse=True):
-        text = text.replace(secret, MASK) if len(secret) >= _SHORTEST_SECRET else text
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, MASK)
     return masked(" ".join(text.split()))[:_LONGEST_REASON].rstrip(".")
 
 
 @contextmanager
-def worded_by(failure: Callable[[Exception], LossDoctorError]) -> Iterator[None]:
-    """A client's own exception is dropped, since it may quote a secret."""
+def errors_worded_by(failure: Callable[[Exception], LossDoctorError]) -> Iterator[None]:
+    """Raises `failure(error)` in place of a client's exception, which is dropped since it may quote a secret."""
     try:
         yield
     except LossDoctorError:
@@ -72,7 +75,10 @@ def worded_by(failure: Callable[[Exception], LossDoctorError]) -> Iterator[None]
 
 @contextmanager
 def environment(defaults: Mapping[str, str], forced: Mapping[str, str] | None = None) -> Iterator[None]:
-    """Clients take their limits from there alone. The caller's process gets its own back."""
+    """Sets environment variables, from which alone clients take their limits, and restores them on exit.
+
+    The user's own values override `defaults`, but not `forced`.
+    """
     wanted = {name: value for name, value in defaults.items() if name not in os.environ} | dict(forced or {})
     before = {name: os.environ[name] for name in wanted if name in os.environ}
     os.environ.update(wanted)
@@ -87,7 +93,7 @@ def environment(defaults: Mapping[str, str], forced: Mapping[str, str] | None = 
 def few_at_a_time(
     fetch: Callable[[Item], Result], items: Sequence[Item], at_once: int = AT_ONCE
 ) -> Iterator[tuple[Item, Result | LossDoctorError]]:
-    """As they finish. One item's trouble does not stop the others."""
+    """Yields each item with its result or its error, as they finish. One item's error does not stop the others."""
     outages: list[Outage] = []
 
     def attempt(item: Item) -> tuple[Item, Result | LossDoctorError]:
@@ -97,7 +103,8 @@ def few_at_a_time(
             with explained():
                 result = fetch(item)
         except LossDoctorError as error:
-            outages.extend([error] if isinstance(error, Outage) else [])
+            if isinstance(error, Outage):
+                outages.append(error)
             return item, error
         if len(outages) < _OUTAGES_IN_A_ROW:
             outages.clear()
@@ -114,18 +121,19 @@ def few_at_a_time(
     threads.join()
 
 
-def lines_for(failures: Iterable[tuple[str, LossDoctorError]], label: str) -> list[str]:
-    """One for each reason, from the names of what failed within `label`."""
-    names: dict[str, list[str]] = {}
+def error_lines(failures: Iterable[tuple[str, LossDoctorError]], label: str) -> list[str]:
+    """Returns one line for each distinct error, with the names of what it befell within the source called `label`."""
+    names_by_reason: dict[str, list[str]] = {}
     for name, error in failures:
-        names.setdefault(str(error), []).append(name)
+        names_by_reason.setdefault(str(error), []).append(name)
     return [
-        f"{label}: {f'{listed(sorted(some))}: ' if any(some) else ''}{reason}" for reason, some in sorted(names.items())
+        f"{label}: {listed(sorted(names))}: {reason}" if any(names) else f"{label}: {reason}"
+        for reason, names in sorted(names_by_reason.items())
     ]
 
 
-class Pace:
-    """`watch` polls several times a second. A server is asked far less often, and still less while it fails."""
+class PollTimer:
+    """Says when to ask a server again: far less often than `watch` polls, and still less while the server fails."""
 
     def __init__(self) -> None:
         self._next = self._backoff = self._asked_at = 0.0
@@ -138,9 +146,12 @@ class Pace:
         self._asked_at = time.monotonic()
         return self._asked_at >= self._next
 
-    def rest(self, has_failed: bool) -> None:
-        """A first reading or a timeout takes long, and says nothing of what the next round will cost."""
+    def schedule_next(self, has_failed: bool) -> None:
         now = time.monotonic()
-        self._backoff = min(max(2 * self._backoff, LEAST_REST_SECONDS), _LONGEST_BACKOFF_SECONDS) * has_failed
-        earned = 0.0 if self.is_first or has_failed else _REST * (now - self._asked_at)
-        self._next = now + max(LEAST_REST_SECONDS, earned, self._backoff)
+        if has_failed:
+            self._backoff = min(max(2 * self._backoff, _LEAST_PAUSE_SECONDS), _LONGEST_BACKOFF_SECONDS)
+        else:
+            self._backoff = 0.0
+        # A first reading or a timeout takes long, and says nothing of what the next round will cost.
+        pause_for_cost = 0.0 if self.is_first or has_failed else _PAUSE_FACTOR * (now - self._asked_at)
+        self._next = now + max(_LEAST_PAUSE_SECONDS, pause_for_cost, self._backoff)

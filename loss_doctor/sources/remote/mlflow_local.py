@@ -30,20 +30,24 @@ def local_source(
     on_found: Callable[[int], None] | None,
     written_after: float,
 ) -> Source | None:
-    """None if the runs are on a server."""
-    if address.server or (store := _store(os.environ.get("MLFLOW_TRACKING_URI", ""))) is None:
+    """Opens the address in an MLflow store on disk, or returns None if the runs are on a server."""
+    if address.server:
+        return None
+    store = _store(os.environ.get("MLFLOW_TRACKING_URI", ""))
+    if store is None:
         return None
     if not store.exists():
         raise LossDoctorError(f"MLFLOW_TRACKING_URI names {store}, which does not exist.")
     if store.is_file():
-        return _Database(given, store, address, options)
-    metas = store.glob(f"*/{address.run}/meta.yaml" if address.run else "*/meta.yaml")
-    if meta := next((meta for meta in metas if address.run or _name_in(meta) == address.experiment), None):
-        return AddressedFiles(given, meta.parent, options, on_found, written_after=written_after)
+        return _DatabaseSource(given, store, address, options)
+    for meta in store.glob(f"*/{address.run}/meta.yaml" if address.run else "*/meta.yaml"):
+        if address.run or _name_in(meta) == address.experiment:
+            return AddressedFiles(given, meta.parent, options, on_found, written_after=written_after)
     raise LossDoctorError(f"{store} has no such {'run' if address.run else 'experiment'}.")
 
 
 def _store(uri: str) -> Path | None:
+    """Returns the database file or the folder that a tracking URI names, or None if it names a server."""
     scheme = urlsplit(uri).scheme.partition("+")[0]
     if not uri:
         if default := next(filter(Path.exists, map(Path, _DEFAULT_STORES)), None):
@@ -68,11 +72,11 @@ def _name_in(meta: Path) -> object:
         return None
 
 
-class _Database(Source):
+class _DatabaseSource(Source):
     def __init__(self, given: str, store: Path, address: MlflowAddress, options: ReadOptions) -> None:
         super().__init__(given)
         self._reader = MlflowDatabaseReader([store], options, address.run, address.experiment)
-        self._nothing = f"{store} has no {'such run' if address.run else 'run in such an experiment'}."
+        self._why_empty = f"{store} has no {'such run' if address.run else 'run in such an experiment'}."
         self._pieces: dict[Log, Piece] = {}
 
     def poll(self, final: bool) -> bool:
@@ -92,4 +96,4 @@ class _Database(Source):
         return list(self._pieces.values())
 
     def why_empty(self) -> str:
-        return self._nothing
+        return self._why_empty

@@ -18,13 +18,20 @@ from loss_doctor.model.log import Log
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.mlflow_run import MlflowRun, Point
 from loss_doctor.sources.remote.addresses import MlflowAddress, split, without_user
-from loss_doctor.sources.remote.clients import Outage, environment, failure_of, missing_client, reason_of, worded_by
-from loss_doctor.sources.remote.trackers import Listed, Tracker
+from loss_doctor.sources.remote.clients import (
+    Outage,
+    environment,
+    errors_worded_by,
+    failure_of,
+    missing_client,
+    reason_of,
+)
+from loss_doctor.sources.remote.trackers import ListedRun, Tracker
 
 _POINTS_A_PAGE, _RUNS_A_PAGE = 25_000, 1000  # as the client asks for
-_ACTIVE_ONLY = 1
+_ACTIVE_ONLY = 1  # MLflow's ViewType that leaves out deleted runs
 # By itself the client retries for four minutes, and waits two for each answer.
-_DEFAULTS = {
+_ENVIRONMENT_DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
@@ -50,9 +57,9 @@ class MlflowServer(Tracker):
         self._address, self._options = address, options
         self._uri = address.server or os.environ["MLFLOW_TRACKING_URI"]
         self._runs: dict[str, MlflowRun] = {}
-        self._latest: dict[str, object] = {}  # the version of each run that has been read to its end
-        with self.session(), worded_by(self._failure):
-            self._store = self._connected()
+        self._read_versions: dict[str, object] = {}  # the version of each run that has been read to its end
+        with self.session(), errors_worded_by(self._failure):
+            self._store = self._connect()
 
     @contextmanager
     def session(self) -> Iterator[None]:
@@ -60,28 +67,29 @@ class MlflowServer(Tracker):
         forced = {"NETRC": os.devnull} if self._address.server else {}
         if self._address.workspace:  # the client sends it as X-MLFLOW-WORKSPACE
             forced["MLFLOW_WORKSPACE"] = self._address.workspace
-        with environment(_DEFAULTS, forced):
+        with environment(_ENVIRONMENT_DEFAULTS, forced):
             yield
 
-    def runs(self, final: bool) -> list[Listed]:
-        with worded_by(self._failure):
+    def runs(self, final: bool) -> list[ListedRun]:
+        with errors_worded_by(self._failure):
             runs = [self._store.get_run(self._address.run)] if self._address.run else self._runs_of_experiment()
-        return [_listed(run) for run in runs]
+        return [_listed_run(run) for run in runs]
 
-    def log_of(self, run: Listed, final: bool) -> Log:
+    def log_of(self, run: ListedRun, final: bool) -> Log:
         known = self._runs.setdefault(run.id, MlflowRun("", self._options))
-        if run.version is None or self._latest.get(run.id) != run.version:
-            with worded_by(self._failure):
+        if run.version is None or self._read_versions.get(run.id) != run.version:
+            with errors_worded_by(self._failure):
                 for latest in run.native.data.to_proto().metrics:
-                    self._update(known, run.id, latest.key)
-                    if not (known.points(latest.key)[:, 1] >= latest.step).any():
+                    self._update_metric(known, run.id, latest.key)
+                    steps = known.points(latest.key)[:, 1]
+                    if not (steps >= latest.step).any():
                         raise LossDoctorError(f"the history of {latest.key} breaks off before step {latest.step:,}.")
         known.add_params(run.native.data.params)
         known.describe(run.name, run.native.info.status)
-        self._latest[run.id] = run.version
+        self._read_versions[run.id] = run.version
         return known.log()
 
-    def _connected(self) -> Any:
+    def _connect(self) -> Any:
         try:
             from mlflow.store.tracking.rest_store import RestStore
             from mlflow.tracking import _get_store
@@ -100,17 +108,19 @@ class MlflowServer(Tracker):
             experiment = self._store.get_experiment(self._address.experiment_id)
         elif (experiment := self._store.get_experiment_by_name(self._address.experiment)) is None:
             raise LossDoctorError("the server has no such experiment.")
-        runs, token = dict[str, Any](), None
+        runs: dict[str, Any] = {}
+        token = None
         while True:
             page = self._store.search_runs(
                 [experiment.experiment_id], "", _ACTIVE_ONLY, _RUNS_A_PAGE, ["attributes.start_time ASC"], token
             )
             runs |= {run.info.run_id: run for run in page}
-            if not (token := page.token):
+            token = page.token
+            if not token:
                 return list(runs.values())
 
-    def _update(self, known: MlflowRun, run: str, key: str) -> None:
-        """Asks from the last point that it has. If that is not where it was, others came in before it."""
+    def _update_metric(self, known: MlflowRun, run: str, key: str) -> None:
+        """Fetches a metric from the last known point on, or whole if other points have come in before that one."""
         from mlflow.exceptions import RestException
 
         points = known.points(key)
@@ -130,11 +140,13 @@ class MlflowServer(Tracker):
         while True:
             page = self._store.get_metric_history(run, key, max_results=_POINTS_A_PAGE, page_token=token)
             yield [(metric.timestamp, metric.step, metric.value) for metric in page]
-            if not (token := page.token):
+            token = page.token
+            if not token:
                 return
 
     def _failure(self, error: Exception) -> LossDoctorError:
-        code, text = getattr(error, "error_code", ""), str(error)
+        code = getattr(error, "error_code", "")
+        text = str(error)
         how_to_log_in = _LOGIN_WITHHELD if self._address.server else _HOW_TO_LOG_IN
         if code == "RESOURCE_DOES_NOT_EXIST":
             return LossDoctorError(f"the server has no such {'run' if self._address.run else 'experiment'}.")
@@ -152,9 +164,10 @@ class MlflowServer(Tracker):
         return LossDoctorError(f"MLflow's client failed ({reason_of(error, self._uri)}).")
 
 
-def _listed(run: Any) -> Listed:
-    info, latest = run.info, run.data.to_proto().metrics
+def _listed_run(run: Any) -> ListedRun:
+    info = run.info
+    latest = run.data.to_proto().metrics
     times = [info.start_time or 0, info.end_time or 0, *(metric.timestamp for metric in latest)]
     # The latest point is that of the highest step, so it stands still while a restarted run catches up.
     version = None if info.status == "RUNNING" else (info.status, sorted(times))
-    return Listed(info.run_id, info.run_name or "", max(times) / 1000, version, run)
+    return ListedRun(info.run_id, info.run_name or "", max(times) / 1000, version, run)

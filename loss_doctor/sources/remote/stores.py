@@ -10,6 +10,8 @@ from loss_doctor.errors import LossDoctorError
 
 
 class Entry(NamedTuple):
+    """A file or a folder in a store."""
+
     url: str  # as its store knows it
     name: str  # within the folder that was asked for; empty for what was asked for itself
     is_folder: bool
@@ -27,29 +29,29 @@ class Missing(LossDoctorError):
 
 
 class Store(ABC):
-    """Every failure is a LossDoctorError that is safe to show."""
+    """Files at URLs. Every failure is raised as a LossDoctorError that is safe to show."""
 
-    at_once: int
+    at_once: int  # how many requests it may be sent at a time
 
     @abstractmethod
     def root(self) -> Entry:
-        """What the address names, as it is now."""
+        """Returns the file or folder that the address names, as it is now."""
 
     @abstractmethod
     def beside(self, suffix: str) -> Entry:
-        """The file whose name is that of the root, and then this."""
+        """Returns the file whose name is the root's with this suffix added."""
 
     @abstractmethod
     def children(self, folder: Entry) -> list[Entry]: ...
 
     @abstractmethod
     def chunks(self, file: Entry, start: int = 0, stop: int | None = None) -> Generator[bytes, None, None]:
-        """Raises if they break off."""
+        """Yields the file's bytes from `start` up to `stop`. Raises if the download breaks off."""
 
     @abstractmethod
     def file_name(self) -> str:
-        """The last part of the address."""
+        """Returns the last part of the address."""
 
     def described(self, file: Entry) -> Entry:
-        """With its size and version, where listing did not give them."""
+        """Returns the entry with its size and version, where listing did not give them."""
         return file

@@ -14,13 +14,15 @@ from loss_doctor.errors import LossDoctorError, explained
 from loss_doctor.model.log import Log
 from loss_doctor.readers.records import told_apart
 from loss_doctor.sources.base import Piece, Source
-from loss_doctor.sources.remote.clients import AccessError, Pace, few_at_a_time, lines_for
+from loss_doctor.sources.remote.clients import AccessError, PollTimer, error_lines, few_at_a_time
 
 # The progress bar counts bytes, and a run's size is not known before it has come.
 _BYTES_A_RUN = 1 << 20
 
 
-class Listed(NamedTuple):
+class ListedRun(NamedTuple):
+    """A run as its tracker lists it, without its history."""
+
     id: str
     name: str
     updated_at: float
@@ -30,14 +32,14 @@ class Listed(NamedTuple):
 
 class Tracker(ABC):
     @abstractmethod
-    def runs(self, final: bool) -> list[Listed]: ...
+    def runs(self, final: bool) -> list[ListedRun]: ...
 
     @abstractmethod
-    def log_of(self, run: Listed, final: bool) -> Log:
-        """The whole run or an error, and the same object if nothing is new. Called from several threads."""
+    def log_of(self, run: ListedRun, final: bool) -> Log:
+        """Returns the whole run or raises. It is the same object if nothing is new. Called from several threads."""
 
     def session(self) -> AbstractContextManager[None]:
-        """Around each round of requests."""
+        """Returns a context to enter around each round of requests."""
         return nullcontext()
 
 
@@ -51,24 +53,26 @@ class TrackerSource(Source):
         written_after: float,
     ) -> None:
         super().__init__(given)
-        self._tracker, self._on_bytes, self._on_found, self._written_after = tracker, on_bytes, on_found, written_after
-        self._pace = Pace()
+        self._tracker, self._written_after = tracker, written_after
+        self._on_bytes, self._on_found = on_bytes, on_found
+        self._timer = PollTimer()
         self._pieces: dict[str, Piece] = {}
-        self._fetched: dict[str, tuple[str, object]] = {}  # the name and version of each
+        self._fetched: dict[str, tuple[str, object]] = {}  # the name and version of each run, by its id
 
     def poll(self, final: bool) -> bool:
-        if not (self._pace.is_due() or final):
+        if not (self._timer.is_due() or final):
             return False
         before = self.pieces()
         try:
             with explained(), self._tracker.session():
                 self._fetch(self._current(self._tracker.runs(final)), final)
         except LossDoctorError as error:
-            if isinstance(error, AccessError) and self._pace.is_first and not final:
+            if isinstance(error, AccessError) and self._timer.is_first and not final:
                 raise
             self.errors = [f"{self.label}: {error}"]
-            self._pieces = {} if final else self._pieces
-        self._pace.rest(bool(self.errors))
+            if final:
+                self._pieces = {}
+        self._timer.schedule_next(bool(self.errors))
         return self.pieces() != before
 
     def pieces(self) -> list[Piece]:
@@ -77,16 +81,17 @@ class TrackerSource(Source):
     def why_empty(self) -> str:
         return "it holds no run."
 
-    def _current(self, runs: list[Listed]) -> list[Listed]:
+    def _current(self, runs: list[ListedRun]) -> list[ListedRun]:
+        """Returns the runs that are not too old to follow, each under a name that no other has."""
         names = told_apart({run.id: run.name for run in runs})
         current = [
             run for run in runs if len(runs) < 2 or run.id in self._pieces or run.updated_at >= self._written_after
         ]
         old = len(runs) - len(current)
-        self.notices = [f"Left out, until they grow: {counted(old, 'run')} over an hour old."] * bool(old)
+        self.notices = [f"Left out, until they grow: {counted(old, 'run')} over an hour old."] if old else []
         return [run._replace(name=names[run.id]) for run in current]
 
-    def _fetch(self, runs: list[Listed], final: bool) -> None:
+    def _fetch(self, runs: list[ListedRun], final: bool) -> None:
         changed = [
             run for run in runs if final or run.version is None or self._fetched.get(run.id) != (run.name, run.version)
         ]
@@ -105,4 +110,4 @@ class TrackerSource(Source):
             if self._on_bytes:
                 self._on_bytes(_BYTES_A_RUN)
         self._pieces = {run.id: self._pieces[run.id] for run in runs if run.id in self._pieces}
-        self.errors = lines_for(failures, self.label)
+        self.errors = error_lines(failures, self.label)

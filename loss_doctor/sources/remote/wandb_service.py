@@ -19,17 +19,17 @@ from loss_doctor.sources.remote.clients import (
     AccessError,
     Outage,
     environment,
+    errors_worded_by,
     failure_of,
     missing_client,
     reason_of,
-    worded_by,
 )
-from loss_doctor.sources.remote.trackers import Listed, Tracker
+from loss_doctor.sources.remote.trackers import ListedRun, Tracker
 from loss_doctor.sources.remote.wandb_run import WandbRun
 
 _RUNS_A_PAGE = 50
 # By itself the client retries for hours, unseen, until its caller's time is up.
-_DEFAULTS = {
+_ENVIRONMENT_DEFAULTS = {
     f"WANDB_X_{part}_RETRY_{limit}": value
     for part in ("GRAPHQL", "FILE_TRANSFER")
     for limit, value in {"MAX": "3", "WAIT_MIN_SECONDS": "1", "WAIT_MAX_SECONDS": "4"}.items()
@@ -50,31 +50,31 @@ class WandbService(Tracker):
     @contextmanager
     def session(self) -> Iterator[None]:
         # The client names its helper process there, and a job that `run` starts would log through ours.
-        with environment(_DEFAULTS | {"WANDB_SERVICE": ""}, self._folders):
+        with environment(_ENVIRONMENT_DEFAULTS | {"WANDB_SERVICE": ""}, self._folders):
             yield
 
-    def runs(self, final: bool) -> list[Listed]:
+    def runs(self, final: bool) -> list[ListedRun]:
         address = self._address
-        with worded_by(_failure):
-            self._api = self._api or self._connected()
+        with errors_worded_by(_failure):
+            self._api = self._api or self._connect()
             self._api.flush()
             if address.run:
-                return [_listed(self._api.run(f"{address.entity}/{address.project}:{address.run}"))]
+                return [_listed_run(self._api.run(f"{address.entity}/{address.project}:{address.run}"))]
             filters = {key: value for key, value in (("sweep", address.sweep), ("group", address.group)) if value}
             # Lazily, settings and summaries are fetched only for the runs that have changed.
             pages = self._api.runs(
                 f"{address.entity}/{address.project}", filters, per_page=_RUNS_A_PAGE, lazy=not final
             )
-            runs = {run.id: _listed(run) for run in pages}
+            runs = {run.id: _listed_run(run) for run in pages}
             if pages.more:  # the client takes an empty page for the last
                 raise LossDoctorError(f"the list of its runs breaks off after {len(runs):,} of {len(pages):,}.")
         return list(runs.values())
 
-    def log_of(self, run: Listed, final: bool) -> Log:
-        with worded_by(_failure):
+    def log_of(self, run: ListedRun, final: bool) -> Log:
+        with errors_worded_by(_failure):
             return self._runs.setdefault(run.id, WandbRun(self._options)).updated(run.native, run.name, final)
 
-    def _connected(self) -> Any:
+    def _connect(self) -> Any:
         try:
             import wandb
         except ImportError as error:
@@ -90,7 +90,8 @@ class WandbService(Tracker):
             with chdir(self._folders["WANDB_DIR"]) if any(Path().glob("*wandb/settings")) else nullcontext():
                 _ = wandb_setup.singleton().settings
         base_url = os.environ.get("WANDB_BASE_URL") or wandb_setup.singleton().settings.base_url
-        if self._address.server not in (None, configured := wandb_server_at(base_url)):
+        configured = wandb_server_at(base_url)
+        if self._address.server not in (None, configured):
             raise AccessError(
                 f"your W&B login goes only to {configured}. If you trust this server, name it in WANDB_BASE_URL."
             )
@@ -104,7 +105,8 @@ def _failure(error: Exception) -> LossDoctorError:
     text = str(error)
     if missing := re.search(r"Could not find (run|project)", text):
         return LossDoctorError(f"W&B has no such {missing[1]}, or your login may not see it.")
-    stated = (getattr(getattr(one, "response", None), "http_status", 0) for one in (error, error.__cause__))
+    responses = (getattr(raised, "response", None) for raised in (error, error.__cause__))
+    stated = (getattr(response, "http_status", 0) for response in responses)
     if status := next(filter(None, (*stated, *_STATUS.findall(text))), None):
         return failure_of(int(status), _HOW_TO_LOG_IN)
     if _NO_ANSWER.search(text):
@@ -116,6 +118,6 @@ def _failure(error: Exception) -> LossDoctorError:
     return LossDoctorError(f"W&B's client failed ({reason_of(error)}).")
 
 
-def _listed(run: Any) -> Listed:
+def _listed_run(run: Any) -> ListedRun:
     updated_at = seconds_in(run.heartbeat_at or run.created_at or "") or 0.0
-    return Listed(run.id, run.name or "", updated_at, (run.state, run.history_line_count, updated_at), run)
+    return ListedRun(run.id, run.name or "", updated_at, (run.state, run.history_line_count, updated_at), run)
