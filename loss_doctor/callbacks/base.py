@@ -13,15 +13,15 @@ from loss_doctor.callbacks.ranks import Ranks
 from loss_doctor.errors import NothingToJudge, explained
 from loss_doctor.live.announcer import Announcer
 from loss_doctor.loop.judge import Judge
+from loss_doctor.loop.messages import Messages, SuppressErrors
 from loss_doctor.loop.schedule import FEW_STEPS
-from loss_doctor.loop.voice import Voice
 from loss_doctor.model.log import Event, EventKind
 from loss_doctor.model.results import Diagnosis, Outcome
 from loss_doctor.output import Destinations
 from loss_doctor.pipeline import load_baselines
 
 # Twice the patience for non-finite gradients. If that has not failed the run, the user's settings allow it.
-MOST_READINGS_IN_DOUBT = 100
+_MOST_READINGS_IN_DOUBT = 100
 _OVERFLOWS = 1  # in a row, as mixed precision has now and then; that is no reason to lose a save
 
 
@@ -33,10 +33,11 @@ def framework(name: str) -> Any:
         raise ImportError(f"This callback needs {package}, which cannot be imported: {error}.", name=name) from error
 
 
-class Guard:
-    """A trainer's hooks read it inside `with self._voice`, and then call `_agree` or `_end` whatever went wrong.
+class GuardCallback:
+    """The part of a callback that is the same for every framework.
 
-    So a rank on which lossdoctor errs never leaves the others waiting.
+    A hook reads the trainer inside `with self._suppress_errors`, and then calls `_agree` or `_end` whatever went
+    wrong. So a rank on which lossdoctor errs never leaves the others waiting.
     """
 
     _FRAMEWORK: ClassVar[str]
@@ -61,28 +62,34 @@ class Guard:
         self._reset()
 
     def diagnosis(self) -> Diagnosis:
-        """Of the latest fit: its report's once it has ended. Raises LossDoctorError if no loss was logged."""
+        """Returns the diagnosis of the latest fit, as reported once that has ended.
+
+        Raises LossDoctorError if no loss was logged.
+        """
         with explained():
             return self._final or self._judge.diagnosis(finished=False)
 
     def _reset(self) -> None:
-        """Each fit is a run of its own."""
-        self._voice, self._announcer, self._ranks = Voice(), Announcer(), Ranks()
-        self._judge = Judge(self._settings, self._baselines, self._voice, self._FRAMEWORK)
+        """Forgets the last fit, since each is a run of its own."""
+        self._messages = Messages()
+        self._suppress_errors = SuppressErrors(self._messages)
+        self._announcer = Announcer()
+        self._ranks = Ranks()
+        self._judge = Judge(self._settings, self._baselines, self._messages, self._FRAMEWORK)
         self._final: Diagnosis | None = None
         self._failure: Diagnosis | None = None  # this rank's first
         self._failed_rank: int | None = None  # as all have agreed
         self._steps = 0
-        self._is_in_doubt = False
+        self._is_in_doubt = False  # as all have agreed: on some rank, the last readings are not finite
         self._nan_at_start = 0  # tensors; a layer that is never used may never have been initialised
 
     def _join(self, ranks: Ranks) -> None:
-        """Comes before anything that may fail, or this rank would not know of the others."""
+        """Notes the other ranks. Call it before anything that may fail, or this rank would not know of them."""
         self._ranks = ranks
         if ranks.size > 1:
             self._judge.name = f"training, rank {ranks.rank}"
         if self.stop and not ranks.can_agree and ranks.rank == 0:
-            self._voice.say("Will warn but not stop: without torch.distributed, the ranks cannot stop together.")
+            self._messages.say("Will warn but not stop: without torch.distributed, the ranks cannot stop together.")
 
     def _note_resume(self) -> None:
         self._judge.events.append(Event(EventKind.RESUME, "Resumed", 0))
@@ -93,15 +100,22 @@ class Guard:
         if self._judge.has_failed:
             self._failure = self._failure or self._judge.latest.diagnoses[0]
         if self._ranks.rank == 0:
-            for news in self._announcer.news(self._judge.latest):
-                self._voice.say(news.line())
+            for alert in self._announcer.new_alerts(self._judge.latest):
+                self._messages.say(alert.line())
+
+    def _has_undecided_nan(self, tolerated: int) -> bool:
+        """Whether more than `tolerated` of the last readings are not finite, but too few to be sure of the verdict."""
+        return tolerated < self._judge.not_finite_streak(_MOST_READINGS_IN_DOUBT) < _MOST_READINGS_IN_DOUBT
 
     def _agree(self, has_doubt: bool = False) -> bool:
-        """Whether to stop. Called once a step on every rank. While any has a doubt, they talk at each step."""
+        """Returns whether to stop. Called once a step on every rank.
+
+        Ranks vote every few steps, and at each step while any has a doubt.
+        """
         self._steps += 1
         is_due = self._ranks.size == 1 or self._is_in_doubt or self._steps % FEW_STEPS == 0
         if is_due and self._failed_rank is None:
-            with self._voice:
+            with self._suppress_errors:
                 if self._ranks.can_agree:
                     self._vote(has_doubt and self.stop)
         return self._is_stopping
@@ -110,8 +124,9 @@ class Guard:
         failed, doubtful = self._ranks.first_with(self._failure is not None, has_doubt)
         self._failed_rank, self._is_in_doubt = failed, doubtful is not None
         if failed is not None and self._ranks.rank == 0:
-            place = f" on rank {failed}" if failed else ""
-            self._voice.say(f"The run has failed{place}. {'Stopping training' if self.stop else 'Training goes on'}.")
+            on_rank = f" on rank {failed}" if failed else ""
+            action = "Stopping training" if self.stop else "Training goes on"
+            self._messages.say(f"The run has failed{on_rank}. {action}.")
 
     @property
     def _is_stopping(self) -> bool:
@@ -125,40 +140,44 @@ class Guard:
         if not self.stop:
             return False
         is_broken = self._is_stopping
-        with self._voice:
-            is_in_doubt = _OVERFLOWS < self._judge.not_finite_streak(MOST_READINGS_IN_DOUBT) < MOST_READINGS_IN_DOUBT
-            is_in_doubt &= not is_last  # no later save would make up for it
+        with self._suppress_errors:
+            # A mere doubt does not hold back the last save, since no later one would make up for it.
+            is_in_doubt = self._has_undecided_nan(tolerated=_OVERFLOWS) and not is_last
             is_broken = is_broken or is_in_doubt or self._judge.has_failed or count_nan() > self._nan_at_start
         if may_vote and self._ranks.size > 1:
-            is_own_doubt, is_broken = is_broken, False
-            with self._voice:
-                is_broken = self._ranks.can_agree and self._ranks.first_with(is_own_doubt) != [None]
+            is_broken_here = is_broken
+            is_broken = False  # should the vote fail
+            with self._suppress_errors:
+                is_broken = self._ranks.can_agree and self._ranks.first_with(is_broken_here) != [None]
         if is_broken and self._ranks.rank == 0:
-            self._voice.say_once(
+            self._messages.say_once(
                 "save", "Holding back the trainer's saves while the weights may be broken, to spare the good ones."
             )
         return is_broken
 
     def _end(self, ending: Event | None = None, hint: str = "") -> None:
-        """Reports. An `ending` is an exception, after which the other ranks may not answer."""
-        with self._voice:
+        """Makes the final diagnosis and reports it.
+
+        An `ending` is an exception, after which the other ranks may not answer. `hint` says how to log a loss.
+        """
+        with self._suppress_errors:
             try:
                 stopped_for = self._failure if self._is_stopping else None
                 self._final = stopped_for or self._judge.diagnosis(finished=True, ending=ending)
             except NothingToJudge as error:
                 if self._ranks.rank == 0:
-                    self._voice.say(f"{error} {hint}".strip())
-        with self._voice:
+                    self._messages.say(f"{error} {hint}".strip())
+        with self._suppress_errors:
             if self._ranks.size > 1 and self._ranks.can_agree and ending is None:
                 self._share_failure()
-        with self._voice:
+        with self._suppress_errors:
             if self._final and self._ranks.rank == 0:
                 self._destinations.deliver(Outcome((self._final,), fail_on=self._settings.fail_on), sys.stderr)
 
     def _share_failure(self) -> None:
-        """Every rank ends with the diagnosis of the first that failed, so that rank 0 cannot call the run healthy."""
+        """Gives every rank the diagnosis of the first that failed, so that rank 0 cannot call the run healthy."""
         message = b""
-        with self._voice:
+        with self._suppress_errors:
             # The others were cut short, which may make them look as if they had not learned.
             is_bystander = self._is_stopping and self._failed_rank != self._ranks.rank
             if self._final and self._final.verdict == "failed" and not is_bystander:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from loss_doctor.callbacks.base import MOST_READINGS_IN_DOUBT, Guard, framework
+from loss_doctor.callbacks.base import GuardCallback, framework
 from loss_doctor.callbacks.ranks import Ranks
 from loss_doctor.callbacks.weights import tensors_with_nan
 from loss_doctor.model.log import Fact
@@ -13,13 +13,13 @@ from loss_doctor.model.log import Fact
 _Callback = framework("transformers").TrainerCallback
 
 
-class TransformersCallback(Guard, _Callback):  # type: ignore[misc, valid-type]
+class TransformersCallback(GuardCallback, _Callback):  # type: ignore[misc, valid-type]
     """`Trainer(..., callbacks=[TransformersCallback()])` stops a run that has failed, and reports at the end."""
 
     _FRAMEWORK = "transformers"
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        with self._voice:
+        with self._suppress_errors:
             self._reset()
             self._join(Ranks(args.process_index, args.world_size, args.device))
             if state.global_step:
@@ -35,7 +35,7 @@ class TransformersCallback(Guard, _Callback):  # type: ignore[misc, valid-type]
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
         # Users call `Trainer.log` on one rank too, so the ranks must not wait for each other here.
-        with self._voice:
+        with self._suppress_errors:
             is_summary = "train_loss" in logs and "train_runtime" in logs and "loss" not in logs
             if is_summary or self._final:
                 return
@@ -45,7 +45,7 @@ class TransformersCallback(Guard, _Callback):  # type: ignore[misc, valid-type]
                 control.should_save = False
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if self._agree(has_doubt=0 < self._judge.not_finite_streak(MOST_READINGS_IN_DOUBT) < MOST_READINGS_IN_DOUBT):
+        if self._agree(has_doubt=self._has_undecided_nan(tolerated=0)):
             control.should_training_stop = True
         elif self._is_in_doubt:
             # At the default of a log each 500 steps, ten NaN readings would take 5,000.
@@ -62,7 +62,7 @@ class TransformersCallback(Guard, _Callback):  # type: ignore[misc, valid-type]
             control.should_save = False
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        with self._voice:
+        with self._suppress_errors:
             self._judge.note_checkpoint(
                 str(Path(args.output_dir, f"checkpoint-{state.global_step}")), state.global_step
             )

@@ -9,7 +9,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Ranks:
-    """As the trainer counts them: a process group may hold others, which train something else."""
+    """This process's rank among the trainer's. A process group may hold others, which train something else."""
 
     rank: int = 0
     size: int = 1
@@ -17,13 +17,14 @@ class Ranks:
 
     @property
     def can_agree(self) -> bool:
+        """Whether the ranks can talk: there is only one, or torch.distributed's group is exactly these."""
         if self.size == 1:
             return True
         group = sys.modules.get("torch.distributed")
         return bool(group and group.is_available() and group.is_initialized() and group.get_world_size() == self.size)
 
     def first_with(self, *flags: bool) -> list[int | None]:
-        """For each flag, the lowest rank on which it is set."""
+        """Returns, for each flag, the lowest rank on which it is set, or None if it is set on none."""
         firsts = [self.rank if flag else self.size for flag in flags]
         if self.size > 1:
             torch = sys.modules["torch"]

@@ -6,6 +6,7 @@ from typing import Any
 
 
 def tensors_with_nan(module: Any) -> int:
-    """Of a torch module's trainable weights, as far as this rank holds them. No other rank is asked."""
-    shards = (one.to_local() if hasattr(one, "to_local") else one for one in module.parameters() if one.requires_grad)
+    """Counts a torch module's trainable tensors with a NaN, as far as this rank holds them. No other rank is asked."""
+    trainable = (weight for weight in module.parameters() if weight.requires_grad)
+    shards = (weight.to_local() if hasattr(weight, "to_local") else weight for weight in trainable)
     return sum(bool(shard.isnan().any()) for shard in shards if not shard.is_meta)

@@ -10,22 +10,23 @@ from typing import NamedTuple
 
 from loss_doctor.live.processes import Process
 
-_LEAST_INTERVAL = 0.5
-_REST = 100  # times as long as a look took, on a machine with thousands of processes
-_LONGEST_WINDOW = 900.0
+_LEAST_INTERVAL = 0.5  # seconds between samples
+_PAUSE_FACTOR = 100  # times as long as a sample took, which is long on a machine with thousands of processes
+_LONGEST_WINDOW = 900.0  # seconds; a job that has been idle for this long is idle, however long its silence
 _IDLE_SHARE_OF_A_CORE = 0.03  # heartbeats and monitoring threads stay below this
 # These start work that runs out of our sight.
 _REMOTE_LAUNCHERS = {"srun", "sbatch", "qsub", "bsub", "ssh", "pdsh", "docker", "podman", "kubectl", "ray", "sudo"}
 # These go on sampling and writing beside a job that hangs.
 _BYSTANDERS = ("wandb", "gpu_stats", "nvidia-smi", "rocm-smi", "dcgm", "tensorboard")
+# What these write is the job's output over again.
 _PASSES_OUTPUT_ON = ("tee", "cat", "ts")
 
 
 class _Sample(NamedTuple):
     at: float
     cpu_seconds: float  # used since the first sample
-    wrote_elsewhere: int  # the most by which its writes have been ahead of its output
-    stirrings: int  # how many looks have found that a process ran whose writes are not counted
+    wrote_elsewhere: int  # the most bytes by which the job's writes have been ahead of its output
+    wakeups: int  # how many samples have found that a process ran whose writes are not counted
 
 
 class Activity:
@@ -33,47 +34,51 @@ class Activity:
         self._family, self._output_bytes = family, output_bytes
         self._samples: deque[_Sample] = deque()
         self._processes: Sequence[Process] = ()
-        self._next_look = self._cpu_seconds = 0.0
-        self._uncounted: dict[Process, int | None] = {}
+        self._next_sample = self._cpu_seconds = 0.0
+        self._times_woken: dict[Process, int | None] = {}  # of the processes whose writes are not counted
 
-    def look(self, now: float) -> None:
-        """To be called often. `now` is by the follower's clock, which stands still while the job is suspended."""
-        if time.monotonic() < self._next_look:
+    def sample(self, now: float) -> None:
+        """Takes a sample if one is due. `now` is by the follower's clock, which stops while the job is suspended."""
+        if time.monotonic() < self._next_sample:
             return
         started = time.process_time()
-        self._processes = [one for one in self._family() if not one.name.startswith(_BYSTANDERS)]
-        cpu_seconds = sum(one.cpu_seconds for one in self._processes)
-        writes = {one: one.bytes_written() for one in self._processes if one.name not in _PASSES_OUTPUT_ON}
+        self._processes = [process for process in self._family() if not process.name.startswith(_BYSTANDERS)]
+        cpu_seconds = sum(process.cpu_seconds for process in self._processes)
+        used = max(0.0, cpu_seconds - self._cpu_seconds)  # the sum falls when a process leaves unreaped
+        self._cpu_seconds = cpu_seconds
+        writers = (process for process in self._processes if process.name not in _PASSES_OUTPUT_ON)
+        writes = {process: process.bytes_written() for process in writers}
         written = sum(filter(None, writes.values()))
-        has_stirred = self._has_stirred([one for one, count in writes.items() if count is None])
+        has_woken = self._has_woken([process for process, count in writes.items() if count is None])
         last = self._samples[-1] if self._samples else _Sample(now, 0.0, 0, 0)
-        # The sum falls when a process leaves unreaped.
-        used, self._cpu_seconds = max(0.0, cpu_seconds - self._cpu_seconds), cpu_seconds
         elsewhere = max(last.wrote_elsewhere, written - self._output_bytes())
-        self._samples.append(_Sample(now, last.cpu_seconds + used, elsewhere, last.stirrings + has_stirred))
+        wakeups = last.wakeups + 1 if has_woken else last.wakeups
+        self._samples.append(_Sample(now, last.cpu_seconds + used, elsewhere, wakeups))
         while len(self._samples) > 1 and self._samples[1].at < now - _LONGEST_WINDOW:
             self._samples.popleft()
-        self._next_look = time.monotonic() + max(_LEAST_INTERVAL, _REST * (time.process_time() - started))
+        self._next_sample = time.monotonic() + max(_LEAST_INTERVAL, _PAUSE_FACTOR * (time.process_time() - started))
 
-    def _has_stirred(self, uncounted: Sequence[Process]) -> bool:
-        """Where writes are not counted, only a process that has not run at all is known to have written nothing."""
-        before, self._uncounted = self._uncounted, {one: one.times_woken() for one in uncounted}
+    def _has_woken(self, uncounted: Sequence[Process]) -> bool:
+        """Whether any of these processes may have run since the last sample, and so may have written unseen."""
+        before = self._times_woken
+        self._times_woken = {process: process.times_woken() for process in uncounted}
         # A process's CPU time is part of its key.
-        return self._uncounted != before or None in self._uncounted.values()
+        return self._times_woken != before or None in self._times_woken.values()
 
     @property
     def is_suspended(self) -> bool:
-        """The job itself, or all its workers. One stopped rank among several that wait for it is a hang."""
-        parents = {one.parent for one in self._processes}
-        leaves = [one.is_suspended for one in self._processes if one.pid not in parents]
-        leader = next((one for one in self._processes if one.pid == one.group and one.parent == os.getpid()), None)
+        """Whether the job itself or all its workers are stopped. One stopped rank that others wait for is a hang."""
+        parents = {process.parent for process in self._processes}
+        leaves = [process.is_suspended for process in self._processes if process.pid not in parents]
+        children = (process for process in self._processes if process.parent == os.getpid())
+        leader = next((child for child in children if child.pid == child.group), None)
         return bool(leader and leader.is_suspended) or (bool(leaves) and all(leaves))
 
     def why_silent(self, silent_for: float) -> str:
-        """Why this silence is no proof of a hang. Empty if the job was idle for the latter half of it."""
+        """Returns why this silence is no proof of a hang, or "" if the job was idle for the latter half of it."""
         if not self._processes:
             return "lossdoctor cannot see whether the job is at work"
-        if remote := [one.name for one in self._processes if one.name in _REMOTE_LAUNCHERS]:
+        if remote := [process.name for process in self._processes if process.name in _REMOTE_LAUNCHERS]:
             return f"the job works through {remote[0]}, where lossdoctor cannot see it"
         last = self._samples[-1]
         since = last.at - min(silent_for / 2, _LONGEST_WINDOW)
@@ -82,6 +87,6 @@ class Activity:
             return "the job is still using the CPU"
         if last.wrote_elsewhere > first.wrote_elsewhere:
             return "the job is still writing files"
-        if last.stirrings > first.stirrings:
+        if last.wakeups > first.wakeups:
             return "the job still wakes, and lossdoctor cannot see whether it writes files"
         return ""

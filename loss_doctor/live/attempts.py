@@ -17,26 +17,30 @@ class Attempts(NamedTuple):
     before_each: Sequence[Mapping[str, Run]]  # the runs, by name, as they stood when each attempt so far began
 
     def superseded(self, logged: Sequence[Run]) -> set[str]:
-        """The runs of earlier attempts, where each logs to a new place."""
-        current = _moved(logged, self.before_each[-1]) if len(self.before_each) > 1 else []
+        """Returns the names of the runs that earlier attempts wrote, where each attempt logs to a new file."""
+        current = _grown(logged, self.before_each[-1]) if len(self.before_each) > 1 else []
         return {run.name for run in logged} - {run.name for run in current} if current else set()
 
     def with_output(self, logged: Sequence[Run], printed: Run) -> list[Run]:
-        """The output says how each attempt ended. That goes to the last run that the attempt wrote to."""
-        runs, owner, superseded = {run.name: run for run in logged}, logged[-1].name, self.superseded(logged)
-        relaunches = [place + 1 for place, event in enumerate(printed.events) if event.kind is EventKind.RELAUNCH]
-        for start, end, (before, after) in zip([0, *relaunches], relaunches, pairwise(self.before_each), strict=False):
-            owner = next((run.name for run in _moved(after.values(), before)[::-1] if run.name in runs), owner)
+        """Adds each attempt's ending, from the job's `printed` output, to the last run that the attempt wrote to."""
+        runs = {run.name: run for run in logged}
+        owner = logged[-1].name
+        starts = [0, *(index + 1 for index, event in enumerate(printed.events) if event.kind is EventKind.RELAUNCH)]
+        for (start, end), (before, after) in zip(pairwise(starts), pairwise(self.before_each), strict=False):
+            owner = next((run.name for run in reversed(_grown(after.values(), before)) if run.name in runs), owner)
             loss = after[owner].loss if owner in after else None
+            row = int(loss.row[-1]) + 1 if loss else 0
             ending = replace(printed, events=printed.events[start:end]).events_of(*TROUBLE, *GUARD_NOTES)
-            events = (*runs[owner].events, *(one._replace(row=int(loss.row[-1]) + 1 if loss else 0) for one in ending))
+            events = (*runs[owner].events, *(event._replace(row=row) for event in ending))
             runs[owner] = replace(runs[owner], events=tuple(sorted(events, key=lambda event: event.row)))
-        owner = next((run.name for run in logged[::-1] if superseded and run.name not in superseded), owner)
-        runs[owner] = _ended_by(runs[owner], replace(printed, events=printed.events[max(relaunches, default=0) :]))
+        if superseded := self.superseded(logged):
+            owner = next((run.name for run in reversed(logged) if run.name not in superseded), owner)
+        runs[owner] = _ended_by(runs[owner], replace(printed, events=printed.events[starts[-1] :]))
         return list(runs.values())
 
 
-def _moved(runs: Iterable[Run], since: Mapping[str, Run]) -> list[Run]:
+def _grown(runs: Iterable[Run], since: Mapping[str, Run]) -> list[Run]:
+    """Returns the runs that are new, or whose number of readings has changed, compared with `since`."""
     return [run for run in runs if run.name not in since or _length(run) != _length(since[run.name])]
 
 
@@ -45,7 +49,7 @@ def _length(run: Run) -> int:
 
 
 def _ended_by(run: Run, printed: Run) -> Run:
-    """The output's bars also show that the job moves."""
+    """Adds the last attempt's ending from the job's output, and its counters, which show that the job moves."""
     run = with_side_log(run, replace(printed, events=tuple(outside_stops(printed))))
     notes = (event._replace(row=AFTER_EVERY_ROW) for event in printed.events_of(*GUARD_NOTES))
     return replace(

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 
 # A follower looks several times a second. A longer gap means that it was suspended, or the machine asleep.
 _LONGEST_TICK = 1.0
-_SECONDS_SAVED_UP = 10.0
+_SECONDS_SAVED_UP = 10.0  # the most unused time whose share a CpuBudget carries over
 
 
 class WakingClock:
-    """Leaves out the time in which no progress could have been seen."""
+    """A clock in seconds that leaves out the time in which no progress could have been seen."""
 
     def __init__(self) -> None:
         self._now = 0.0
@@ -24,7 +24,7 @@ class WakingClock:
         return self._now
 
     def skip(self) -> None:
-        """The time since the last look does not count."""
+        """Leaves out the time since the clock was last read."""
         self._tick()
 
     def _tick(self) -> float:
@@ -34,22 +34,24 @@ class WakingClock:
         return passed
 
 
-class Rest:
-    """Keeps a recurring job to a share of a core. Unused time is saved up, so that one costly turn delays nothing."""
+class CpuBudget:
+    """Keeps a recurring task to a share of a core. Unused time is saved up, so that one costly turn delays nothing."""
 
-    def __init__(self, share: float, clock: Callable[[], float], least: float = 0.0) -> None:
-        self._share, self._now, self._least = share, clock, least
-        self._paid_at = self._worked_at = -math.inf
+    def __init__(self, share: float, clock: Callable[[], float], least_pause: float = 0.0) -> None:
+        self._share, self._now, self._least_pause = share, clock, least_pause
+        self._worked_at = -math.inf
+        self._paid_at = -math.inf  # when the share will have made up for all work so far
 
     @property
-    def is_over(self) -> bool:
-        return self._now() >= max(self._paid_at, self._worked_at + self._least)
+    def allows_work(self) -> bool:
+        return self._now() >= max(self._paid_at, self._worked_at + self._least_pause)
 
     @contextmanager
     def work(self) -> Iterator[None]:
-        started, is_first = time.process_time(), self._worked_at == -math.inf
+        """Charges the CPU time of the block. The first is free, since it takes in all that was there before."""
+        is_first = self._worked_at == -math.inf
+        started = time.process_time()
         yield
-        # The first turn takes in all that was there before.
         cost = 0.0 if is_first else time.process_time() - started
         self._worked_at = self._now()
         self._paid_at = max(self._paid_at, self._worked_at - _SECONDS_SAVED_UP) + cost / self._share

@@ -31,23 +31,24 @@ class JobSource(Source):
         """`earlier` has the runs, by name, as they stood before each attempt so far."""
         super().__init__(transcript.log or "job output")
         self._transcript, self._checkpoints = transcript, checkpoints
-        self._attempts, self._ownership = Attempts(earlier), ownership
-        self._options, self._output = options, FileSource(self.given, transcript.path, options)
+        self._ownership, self._options = ownership, options
+        self._attempts = Attempts(earlier)
+        self._output = FileSource(self.given, transcript.path, options)
         self._followed = [followed(path, options, written_after=0.0) for path in paths]
         # As of the last call of `runs`:
-        self.superseded: set[str] = set()
+        self.superseded: set[str] = set()  # the names of the runs that earlier attempts wrote
         self.unwritten: list[str] = []  # the followed paths that hold no run of the job's
 
     def poll(self, final: bool) -> bool:
         sources = (self._output, *self._followed)
-        has_news = [source.poll(final) for source in sources]
+        grew = [source.poll(final) for source in sources]
         if self._is_taken_for_binary():
             self._options = replace(self._options, input_format="text")
             self._output = FileSource(self.given, self._transcript.path, self._options)
             return self.poll(final)
         self.errors = [error for source in sources for error in source.errors]
         self.notices = [notice for source in sources for notice in source.notices]
-        return any(has_news)
+        return any(grew)
 
     def pieces(self) -> list[Piece]:
         return [piece for source in (self._output, *self._followed) for piece in source.pieces()]
@@ -68,13 +69,13 @@ class JobSource(Source):
         for run in (*printed, *logged):
             if run.loss and run.name not in self.superseded:
                 self._checkpoints.note_progress(len(run.loss))
-        return list(map(self._checkpoints.placed_in, (*printed, *logged)))
+        return list(map(self._checkpoints.added_to, (*printed, *logged)))
 
     def why_empty(self) -> str:
         return "the job printed nothing. If it logs to a file, name that with --follow."
 
     def _is_taken_for_binary(self) -> bool:
-        """A job's output is text, whatever bytes it spills."""
+        """Whether no reader recognises the job's output. It is text, whatever bytes the job spills into it."""
         if self._options.input_format or self._output.pieces() or not self._transcript.size():
             return False
         return recognise(self._transcript.path, head_of(self._transcript.path), self._options) is None

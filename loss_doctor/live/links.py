@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from loss_doctor.live.checkpoints import Saved
+from loss_doctor.live.checkpoints import SavedCheckpoint
 from loss_doctor.model.checkpoints import KEPT_FOLDER
 from loss_doctor.sources.layout import is_named, pattern_for
 
@@ -20,22 +20,23 @@ class _Stamp(NamedTuple):
 
 
 class LinkedCopy:
-    def __init__(self, original: Saved) -> None:
-        self.original, self.folder = original, original.path.parent / KEPT_FOLDER
+    def __init__(self, original: SavedCheckpoint) -> None:
+        self.original = original
+        self.folder = original.path.parent / KEPT_FOLDER
         # `last.ckpt` is another checkpoint each time that it is written.
         prefix = "" if original.step is not None else f"{original.written_at * 1000:.0f}-"
         self.path = self.folder / f"{prefix}{original.path.name}"
-        self.is_whole = False  # the original was the same at two looks in a row
+        self.is_whole = False  # the original was the same at two updates in a row
         self._linked: dict[Path, _Stamp] = {}  # by the path of each link
 
     @property
     def parts(self) -> set[Path]:
-        """What it has put in its folder."""
+        """The files and folders that this copy has put directly in the folder of kept copies."""
         return {self.folder / link.relative_to(self.folder).parts[0] for link in self._linked}
 
     @property
     def is_intact(self) -> bool:
-        """A file that is rewritten in place changes under all its names."""
+        """Whether the copy is whole and unchanged. A file that is rewritten in place changes under all its names."""
         return self.is_whole and all(_stamp(link) == stamp for link, stamp in self._linked.items())
 
     @property
@@ -48,7 +49,9 @@ class LinkedCopy:
         """Follows a save that is still under way, but neither a deletion nor a later save under the same name."""
         originals = self._originals()
         stamps = {link: stamp for link, file in originals.items() if (stamp := _stamp(file))}
-        if not stamps or not stamps.keys() >= self._linked.keys() or (self.is_whole and self.original.step is None):
+        is_being_deleted = not stamps or not stamps.keys() >= self._linked.keys()
+        may_be_a_later_save = self.is_whole and self.original.step is None
+        if is_being_deleted or may_be_a_later_save:
             return
         self.is_whole = stamps == self._linked
         for link, stamp in stamps.items():
@@ -63,10 +66,14 @@ class LinkedCopy:
             remove_from_kept(part)
 
     def _originals(self) -> dict[Path, Path]:
-        """By the path of its link, each file of the checkpoint, and those beside it with its step: the optimizer's."""
-        home, files = self.original.path.parent, []
+        """Returns the files to link, by the path of each link.
+
+        They are the checkpoint's own, and those beside it with the same step, such as the optimizer's.
+        """
         if self.original.step is None:
             return {self.path: self.original.path}
+        home = self.original.path.parent
+        files = []
         with contextlib.suppress(OSError):
             for entry in home.iterdir():
                 if entry == self.original.path or (_step_in(entry.name) == self.original.step and entry.is_file()):
@@ -76,7 +83,7 @@ class LinkedCopy:
 
 
 def remove_from_kept(path: Path) -> None:
-    """And the folder of kept copies, once that is empty."""
+    """Removes a file or a folder, and then the folder of kept copies if that leaves it empty."""
     with contextlib.suppress(OSError):
         if path.is_dir():
             shutil.rmtree(path)

@@ -11,7 +11,7 @@ from loss_doctor.model.results import Outcome
 from loss_doctor.reports import Screen, json_report
 from loss_doctor.reports.base import alarms_of, plain_text
 
-_COMMAND_SECONDS = 120
+_COMMAND_SECONDS = 120  # so that a command which hangs cannot hold back the verdict for ever
 
 
 class Notifier:
@@ -21,7 +21,7 @@ class Notifier:
         self._notified: set[str] = set()
 
     def notify(self, outcome: Outcome) -> None:
-        """Once for each run that fails the gate. Never raises: a failed notice must not hide the verdict."""
+        """Notifies once for each run that fails the gate. Never raises: a failed notice must not hide the verdict."""
         fresh = tuple(run for run in outcome.diagnoses if outcome.fails(run) and run.name not in self._notified)
         self._notified.update(run.name for run in fresh)
         if fresh and self._command:

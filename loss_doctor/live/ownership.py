@@ -28,10 +28,10 @@ class Ownership:
         self._started_at = started_at
         self._old_runs: dict[str, Run] = {}
         self._old_files: set[Path] = set()
-        self._proven: set[str] = set()
+        self._proven: set[str] = set()  # the names of the runs that are known to be the job's
 
     def of_the_job(self, source: Source, runs: Sequence[Run]) -> list[Run]:
-        """Until the job has been started, all are noted as old, and given back."""
+        """Returns the source's runs that the job wrote. Before the job starts, notes all as old and returns them."""
         if self.family is None:
             self._old_runs |= {run.name: run for run in runs}
             self._old_files |= {file for run in runs for file in _files_of(run, source)}
@@ -43,8 +43,9 @@ class Ownership:
         return own if any(run.objective for run in own) else written
 
     def _was_written(self, run: Run) -> bool:
-        """Words added to old losses do not make them this job's, unless they tell of trouble."""
-        if (old := self._old_runs.get(run.name)) is None or has_new_readings(run, old):
+        """Whether the run has been written since the job began. Text after old losses counts only if it is trouble."""
+        old = self._old_runs.get(run.name)
+        if old is None or has_new_readings(run, old):
             return True
         if run.last_words != old.last_words:
             return len(run.events_of(*TROUBLE)) > len(old.events_of(*TROUBLE))
@@ -54,11 +55,16 @@ class Ownership:
         return False
 
     def _is_own(self, run: Run, source: Source) -> bool:
-        """Of the runs that a folder held before the job began, any that grows may be another job's."""
+        """Whether a written run is surely the job's. An old run in a followed folder that grows may be another job's.
+
+        Such a run is the job's if it has gained a file, or the job holds one of its files open.
+        """
         if run.name not in self._old_runs or not isinstance(source, FileSource) or not source.path.is_dir():
             return True
-        files, processes = _files_of(run, source), self.family() if self.family else ()
-        return not self._old_files.issuperset(files) or any(one.has_open(file) for one in processes for file in files)
+        files = _files_of(run, source)
+        processes = self.family() if self.family else ()
+        has_new_file = not self._old_files.issuperset(files)
+        return has_new_file or any(process.has_open(file) for process in processes for file in files)
 
 
 def _files_of(run: Run, source: Source) -> list[Path]:

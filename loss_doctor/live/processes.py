@@ -24,7 +24,7 @@ class Process(NamedTuple):
     cpu_seconds: float  # on Linux, with those of the children that it has reaped
 
     def bytes_written(self) -> int | None:
-        """To files, pipes and terminals alike. None where they are not counted, as on macOS, or not shown to us."""
+        """Returns the bytes written to files, pipes and terminals, or None if hidden or not counted, as on macOS."""
         try:
             return int(psutil.Process(self.pid).io_counters().write_chars)
         except psutil.NoSuchProcess:
@@ -33,7 +33,7 @@ class Process(NamedTuple):
             return None
 
     def times_woken(self) -> int | None:
-        """This also moves for work that is too brief to show in its CPU time."""
+        """Returns the number of context switches, which also moves for work too brief to show in the CPU time."""
         try:
             return sum(psutil.Process(self.pid).num_ctx_switches())
         except (*_UNSEEN, NotImplementedError):
@@ -47,47 +47,53 @@ class Process(NamedTuple):
 
     def has_open(self, file: Path) -> bool:
         try:
-            return any(Path(one.path) == file for one in psutil.Process(self.pid).open_files())
+            return any(Path(opened.path) == file for opened in psutil.Process(self.pid).open_files())
         except _UNSEEN:
             return False
 
 
 def family_of(leader: int, known: Collection[int] = ()) -> list[Process]:
-    """Its process group, and the workers that a launcher put in groups of their own.
+    """Returns the leader's process group, and the workers that a launcher put in groups of their own.
 
-    Such a worker can no longer be traced once its launcher has died, unless it is `known` from before.
+    Such a worker cannot be traced once its launcher has died, unless its pid is `known` from before.
     """
-    ties = _ties()
-    family = {pid for pid, tie in ties.items() if tie.group == leader or pid in known}
-    while children := {pid for pid, tie in ties.items() if tie.parent in family} - family:
+    lineages = _lineages()
+    family = {pid for pid, lineage in lineages.items() if lineage.group == leader or pid in known}
+    while children := {pid for pid, lineage in lineages.items() if lineage.parent in family} - family:
         family |= children
-    return [process for pid in sorted(family) if (process := _if_alive(ties[pid]))]
+    return [process for pid in sorted(family) if (process := _if_alive(lineages[pid]))]
 
 
-class _Tie(NamedTuple):
+class _Lineage(NamedTuple):
     process: psutil.Process
     parent: int
     group: int
 
 
-def _ties() -> dict[int, _Tie]:
-    """Of every process, so it asks as little as it can. psutil's `children` fails if one of them is hidden from us."""
-    ties = {}
+def _lineages() -> dict[int, _Lineage]:
+    """Returns the parent and group of every process on the machine, and asks no more, since there may be thousands.
+
+    psutil's `children` would fail if one of them is hidden from us.
+    """
+    lineages = {}
     for process in psutil.process_iter():
         with contextlib.suppress(*_UNSEEN):
             # On a large machine most are the kernel's threads.
-            if (group := os.getpgid(process.pid)) != _KERNEL_GROUP:
-                ties[process.pid] = _Tie(process, process.ppid(), group)
-    return ties
+            group = os.getpgid(process.pid)
+            if group != _KERNEL_GROUP:
+                lineages[process.pid] = _Lineage(process, process.ppid(), group)
+    return lineages
 
 
-def _if_alive(tie: _Tie) -> Process | None:
+def _if_alive(lineage: _Lineage) -> Process | None:
     try:
-        facts = tie.process.as_dict(["name", "status", "cpu_times"])
+        facts = lineage.process.as_dict(["name", "status", "cpu_times"])
     except _UNSEEN:
         return None
     if facts["status"] == psutil.STATUS_ZOMBIE:
         return None
     times = facts["cpu_times"]
     seconds = times.user + times.system + times.children_user + times.children_system if times else 0.0
-    return Process(tie.process.pid, tie.parent, tie.group, facts["name"] or "", facts["status"] in _SUSPENDED, seconds)
+    return Process(
+        lineage.process.pid, lineage.parent, lineage.group, facts["name"] or "", facts["status"] in _SUSPENDED, seconds
+    )

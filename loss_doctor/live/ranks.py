@@ -16,54 +16,68 @@ _HELPER = re.compile(r"data/_utils/worker\.py|resource_tracker\.py|compile_worke
 _LAUNCHER = re.compile(r"distributed/(?:elastic|launcher)/|/(?:subprocess|popen_fork|launch|runner|spawn)\.py")
 _COLLECTIVE = re.compile(r"distributed_c10d|deepspeed/comm|horovod|mpi4py|multihost_utils")
 _LIBRARY = re.compile(r"(?:site|dist)-packages|/lib/python3|^<frozen")
-_INNERMOST, _OWN_FRAMES, _MOST_PLACES = 2, 3, 4
+# A report shows so many innermost frames, so many more in the user's own code, and so many different stacks.
+_INNERMOST, _OWN_FRAMES, _MOST_STACKS = 2, 3, 4
+_LAUNCHER_FRAMES = 3  # a launcher that waits for its workers shows that within so many innermost frames
 
 
-def whereabouts(stacks: Mapping[Process, Stack]) -> list[str]:
-    """One sentence for each place, that of the rank which differs first."""
-    at: dict[Stack, list[str]] = {}
+def describe_stacks(stacks: Mapping[Process, Stack]) -> list[str]:
+    """Returns a sentence for each different stack, with that of the rank which differs from the others first."""
+    workers_in: dict[Stack, list[str]] = {}
     for name, stack in _workers(stacks).items():
-        at.setdefault(stack, []).append(name)
-    if not at:
+        workers_in.setdefault(stack, []).append(name)
+    if not workers_in:
         return []
 
-    def is_usual(stack: Stack) -> tuple[int, bool]:
-        return len(at[stack]), any(_COLLECTIVE.search(frame.file) for frame in stack)
+    def usualness(stack: Stack) -> tuple[int, bool]:
+        """Between stacks of equally many workers, one in a collective is only waiting for the other."""
+        return len(workers_in[stack]), any(_COLLECTIVE.search(frame.file) for frame in stack)
 
-    places = sorted(at, key=is_usual)
-    if len(places) == 1:
-        names = at[places[0]]
-        return [f"{'The job' if len(names) == 1 else f'Each of {len(names)} workers'} was in {_shown(places[0])}"]
-    stands_out = is_usual(places[0]) < is_usual(places[1])
-    sentences = [_sentence(at[stack], stack, stands_out and stack is places[0]) for stack in places]
-    return sentences if len(sentences) <= _MOST_PLACES else [*sentences[: _MOST_PLACES - 1], sentences[-1]]
+    ordered = sorted(workers_in, key=usualness)
+    oddest = ordered[0]
+    if len(ordered) == 1:
+        count = len(workers_in[oddest])
+        who = "The job" if count == 1 else f"Each of {count} workers"
+        return [f"{who} was in {_shown(oddest)}"]
+    stands_out = usualness(oddest) < usualness(ordered[1])
+    sentences = [_sentence(workers_in[stack], stack, stands_out and stack is oddest) for stack in ordered]
+    return sentences if len(sentences) <= _MOST_STACKS else [*sentences[: _MOST_STACKS - 1], sentences[-1]]
 
 
 def _sentence(names: list[str], stack: Stack, stands_out: bool) -> str:
-    is_one, (kind, _) = len(names) == 1, names[0].split()
-    kinds = {"rank": "Ranks", "process": "Processes"}[kind]
-    who = names[0].capitalize() if is_one else f"{kinds} {listed(name.removeprefix(f'{kind} ') for name in names)}"
-    differs = f" {'differs' if is_one else 'differ'} from the others, and" * stands_out
-    return f"{who}{differs} {'was' if is_one else 'were'} in {_shown(stack)}"
+    if len(names) == 1:
+        who = names[0].capitalize()
+        differs, was = "differs", "was"
+    else:
+        kind = names[0].split()[0]
+        plural = {"rank": "Ranks", "process": "Processes"}[kind]
+        who = f"{plural} {listed(name.removeprefix(f'{kind} ') for name in names)}"
+        differs, was = "differ", "were"
+    if stands_out:
+        return f"{who} {differs} from the others, and {was} in {_shown(stack)}"
+    return f"{who} {was} in {_shown(stack)}"
 
 
 def _workers(stacks: Mapping[Process, Stack]) -> dict[str, Stack]:
-    """The processes that train, by the names that their user knows."""
+    """Returns the stacks of the processes that train, by names such as "rank 2" or "process 4711"."""
     parents = {process.parent for process in stacks}
     workers = {
         process: stack
         for process, stack in stacks.items()
         if not any(_HELPER.search(frame.file) for frame in stack)
-        and not (process.pid in parents and any(_LAUNCHER.search(frame.file) for frame in stack[:_OWN_FRAMES]))
+        and not (process.pid in parents and any(_LAUNCHER.search(frame.file) for frame in stack[:_LAUNCHER_FRAMES]))
     }
     ranks = {process: _rank_of(process) for process in workers}
     named: dict[str, Stack] = {}
     for process, stack in workers.items():
         children = {rank for child, rank in ranks.items() if child.parent == process.pid}
-        # Lightning's first process starts the others, and is given no rank itself.
-        rank = "0" if ranks[process] is None and "1" in children and "0" not in ranks.values() else ranks[process]
-        name = f"rank {rank}"
-        named[name if rank is not None and name not in named else f"process {process.pid}"] = stack
+        rank = ranks[process]
+        if rank is None and "1" in children and "0" not in ranks.values():
+            rank = "0"  # Lightning's first process starts the others, and is given no rank itself
+        if rank is None or f"rank {rank}" in named:
+            named[f"process {process.pid}"] = stack
+        else:
+            named[f"rank {rank}"] = stack
     ranked = {name: stack for name, stack in named.items() if name.startswith("rank")}
     return dict(sorted(ranked.items(), key=lambda item: int(item[0].split()[1]))) if len(ranked) > 1 else named
 
@@ -74,10 +88,10 @@ def _rank_of(process: Process) -> str | None:
 
 
 def _shown(stack: Stack) -> str:
-    """The innermost frames, and the nearest in the user's own code."""
+    """Returns a stack as text: its innermost frames, and the nearest in the user's own code."""
     own = [frame for frame in stack[_INNERMOST:] if not _LIBRARY.search(frame.file)]
-    return ", from ".join(map(_place, (*stack[:_INNERMOST], *own[:_OWN_FRAMES])))
+    return ", from ".join(map(_shown_frame, (*stack[:_INNERMOST], *own[:_OWN_FRAMES])))
 
 
-def _place(frame: Frame) -> str:
+def _shown_frame(frame: Frame) -> str:
     return f"{frame.function} ({PurePath(frame.file).name}:{frame.line})"

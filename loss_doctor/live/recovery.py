@@ -10,13 +10,15 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.live.checkpoints import CheckpointSearch, Saved
+from loss_doctor.live.checkpoints import CheckpointSearch, SavedCheckpoint
 from loss_doctor.model.ending import ending_of
 from loss_doctor.model.log import EventKind, Topic
 from loss_doctor.model.results import Diagnosis, Finding, Subject, run_of
 from loss_doctor.rules import NEVER_STARTED
 
 _PLACEHOLDER = "{checkpoint}"
+# Without its numbers and durations, a finding's message says in which way the run failed.
+_AMOUNT = re.compile(r"[\d.,]+(?: (?:s|min|h|days)\b)?")
 
 
 class Attempt(NamedTuple):
@@ -39,25 +41,22 @@ class Recovery:
             self._arguments = shlex.split(resume_with or "")
         except ValueError as error:
             raise LossDoctorError(f"--resume-with cannot be split into arguments: {error}.") from error
-        self.attempts, self.checkpoints = retries + 1, checkpoints
-        self._furthest: dict[str, float] = {}  # that the run had got when it failed in each way
-        self._unreadable: set[str] = set()
-        self._unsafe: set[Saved] = set()  # a later attempt may save a good one under the same name
+        self.attempts = retries + 1
+        self.checkpoints = checkpoints
+        self._furthest: dict[str, float] = {}  # how far the run had got when it last failed in each way
+        self._unreadable: set[str] = set()  # checkpoints that an attempt failed to load
+        self._unsafe: set[SavedCheckpoint] = set()  # a later attempt may save a good one under the same name
 
     def command(self, command: Sequence[str], attempt: Attempt) -> list[str]:
-        lacks_checkpoint = attempt.checkpoint is None and any(_PLACEHOLDER in one for one in self._arguments)
+        lacks_checkpoint = attempt.checkpoint is None and any(_PLACEHOLDER in argument for argument in self._arguments)
         added = [] if attempt.number == 1 or lacks_checkpoint else self._arguments
-        return [*command, *(one.replace(_PLACEHOLDER, attempt.checkpoint or "") for one in added)]
+        return [*command, *(argument.replace(_PLACEHOLDER, attempt.checkpoint or "") for argument in added)]
 
-    def after(self, attempt: Attempt, failed: Sequence[Diagnosis]) -> Attempt:
-        """The next attempt, or GiveUp."""
-        failures = [(run, one) for run in failed for one in run.findings if one.severity == "error"]
-        # An earlier attempt's failure stands until the run has got past it, but has had its retry.
-        latest = [(run, one) for run, one in failures if _is_of_last_attempt(one, run)]
-        run, failure = min(
-            latest or failures, key=lambda pair: (bool(pair[1].retryable), pair[1].caused_by is not None)
-        )
-        unsafe = {PurePath(path).name for _, one in failures for path in one.unsafe_checkpoints}
+    def next_attempt(self, attempt: Attempt, failed: Sequence[Diagnosis]) -> Attempt:
+        """Returns the attempt to make after this failed one, or raises GiveUp."""
+        failures = [(run, finding) for run in failed for finding in run.findings if finding.severity == "error"]
+        run, failure = _deciding_failure(failures)
+        unsafe = {PurePath(path).name for _, finding in failures for path in finding.unsafe_checkpoints}
         self._unsafe |= {saved for saved in self.checkpoints.known() if saved.path.name in unsafe}
         if attempt.number == self.attempts:
             raise GiveUp(f"all {self.attempts} attempts have failed")
@@ -68,7 +67,8 @@ class Recovery:
         if not failure.retryable:
             raise GiveUp("a restart would not cure this")
         checkpoint = self._checkpoint(failure, attempt)
-        kind, reached = re.sub(r"[\d.,]+(?: (?:s|min|h|days)\b)?", "", failure.message), _position(failure, run)
+        kind = _AMOUNT.sub("", failure.message)
+        reached = _position(failure, run)
         # `last.pt` keeps its name as the run goes on.
         is_newer = checkpoint != attempt.checkpoint or (failure.step is None and self.checkpoints.has_gained)
         if kind in self._furthest and reached <= self._furthest[kind] and not is_newer:
@@ -77,16 +77,17 @@ class Recovery:
         return Attempt(attempt.number + 1, checkpoint)
 
     def _could_not_load(self, failure: Finding, run: Diagnosis) -> bool:
-        """A job that was killed as it saved leaves half a checkpoint."""
+        """Whether the attempt died loading its checkpoint. A job that was killed as it saved leaves half of one."""
         got_further = _position(failure, run) != max(self._furthest.values())
         death = ending_of(run_of(run)).failure
         return not got_further and death is not None and Topic.UNREADABLE in death.culprit.topics
 
     def _checkpoint(self, failure: Finding, attempt: Attempt) -> str | None:
+        """Returns the checkpoint to resume from after this failure, or None to start from scratch."""
         named = failure.checkpoint
         if named and os.path.exists(named) and named not in self._unreadable:  # noqa: PTH110 - it may be any text
             return named
-        # After trouble in the weights, one that has no step cannot be shown to be older.
+        # After trouble in the weights, a checkpoint with no step cannot be shown to be older.
         weights_are_sound = failure.traits.subject is Subject.JOB or failure.rule == NEVER_STARTED.name
         return (self._newest_on_disk() or attempt.checkpoint) if weights_are_sound else None
 
@@ -95,7 +96,15 @@ class Recovery:
         return next((path for path in paths if path not in self._unreadable), None)
 
 
+def _deciding_failure(failures: Sequence[tuple[Diagnosis, Finding]]) -> tuple[Diagnosis, Finding]:
+    """Returns the failure that decides on a retry. An incurable one comes first, then a cause before its effects."""
+    # An earlier attempt's failure stands until the run has got past it, but has had its retry.
+    latest = [(run, finding) for run, finding in failures if _is_of_last_attempt(finding, run)]
+    return min(latest or failures, key=lambda pair: (bool(pair[1].retryable), pair[1].caused_by is not None))
+
+
 def _position(failure: Finding, run: Diagnosis) -> float:
+    """Returns how far the run had got at the failure, in steps or else in readings."""
     loss = run_of(run).loss
     if loss is None or failure.index is None or (failure.step is not None and loss.epoch is None):
         return failure.step or 0.0

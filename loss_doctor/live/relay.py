@@ -13,15 +13,15 @@ import signal
 import stat
 import sys
 
-# What it tells lossdoctor. It also sends the place, as a digit, of a copy that could not be written.
+# What it tells lossdoctor. It also sends the index, as a digit, of a copy that could not be written.
 BLOCKED, COPIES_CLOSED = b"b", b"c"
 # What lossdoctor tells it, once the job has ended and something still holds its output.
 CLOSE_COPIES = b"c"
 
-_READ_BYTES = 1 << 16
-_READS_IN_A_FULL_PIPE = 17  # one can be enlarged to 1 MiB
-_HOLD_SECONDS = 1.0
-_BLOCKED_SECONDS = 0.1
+_READ_BYTES = 1 << 16  # what a pipe usually holds
+_READS_IN_A_FULL_PIPE = 17  # a pipe can be enlarged to 1 MiB
+_HOLD_SECONDS = 1.0  # how long an unfinished line waits for its end
+_BLOCKED_SECONDS = 0.1  # a write that takes longer is being held up by its reader
 
 
 def _read(descriptor: int) -> bytes:
@@ -41,7 +41,8 @@ def _write_all(descriptor: int, data: bytes) -> None:
 
 class Relay:
     def __init__(self, guard: int, copies: list[int], targets: dict[int, int]) -> None:
-        self._guard, self._copies, self._targets = guard, dict(enumerate(copies)), targets
+        self._guard, self._targets = guard, targets
+        self._copies = dict(enumerate(copies))
         # Unfinished lines wait a moment, so that the two streams do not cut into each other in a copy.
         self._held = dict.fromkeys(targets, b"")
         os.set_blocking(guard, False)
@@ -79,19 +80,22 @@ class Relay:
         is_due = flush or len(self._held) == 1 or len(data) > _READ_BYTES
         end = len(data) if is_due else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         self._held[source] = data[end:]
-        for place, copy in list(self._copies.items()):
+        for index, copy in list(self._copies.items()):
             try:
                 _write_all(copy, data[:end])
             except OSError:
-                del self._copies[place]
-                self._tell(b"%d" % place)
+                del self._copies[index]
+                self._tell(b"%d" % index)
 
     def _flush(self) -> None:
         for source in self._held:
             self._copy(source, b"", flush=True)
 
     def _close_copies(self) -> None:
-        """After all that the job itself wrote. What it left behind may print on, but holds no pipeline open."""
+        """Stops copying, after all that the job itself wrote.
+
+        A process that it left behind may print on, but holds no pipeline open.
+        """
         for _ in range(_READS_IN_A_FULL_PIPE):
             self._pass_on(select.select(list(self._targets), [], [], 0)[0])
         self._flush()
@@ -102,9 +106,9 @@ class Relay:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), target)
         self._tell(COPIES_CLOSED)
 
-    def _tell(self, news: bytes) -> None:
+    def _tell(self, message: bytes) -> None:
         with contextlib.suppress(OSError):
-            os.write(self._guard, news)
+            os.write(self._guard, message)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ class Signals:
         self._job: Job | None = None
         self.ending: int | None = None  # the signal by which someone has told the job to end
         self._received_at = 0.0
-        self._endings = 0
+        self._endings = 0  # how many such signals have come
         for number in (getattr(signal, name) for name in (*_ENDING, *_OTHER)):
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, self._forward)
@@ -36,18 +36,20 @@ class Signals:
             job.send(self.ending)
 
     def _forward(self, number: int, frame: FrameType | None) -> None:
-        is_ending = signal.Signals(number).name in _ENDING
-        self._endings += is_ending
-        if is_ending and self.ending in (None, signal.SIGINT):
-            self.ending, self._received_at = number, time.monotonic()
+        if signal.Signals(number).name in _ENDING:
+            self._endings += 1
+            if self.ending in (None, signal.SIGINT):
+                self.ending = number
+                self._received_at = time.monotonic()
         if self.job:
             self.job.send(number)
 
     def watch_for_another(self) -> Callable[[], bool]:
-        """Tells whether a signal to end has come since now."""
+        """Returns a function that tells whether a signal to end has come since this call."""
         endings = self._endings
         return lambda: self._endings > endings
 
     def note_progress(self, seconds_ago: float) -> None:
+        """Forgets a Ctrl-C if the job has gone on training after it."""
         if self.ending == signal.SIGINT and time.monotonic() - seconds_ago > self._received_at + _SECONDS_TO_OBEY:
             self.ending = None

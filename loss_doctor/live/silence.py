@@ -13,6 +13,7 @@ _BLOCK_BYTES = 4096  # C's stdio fills whole blocks when it does not write to a 
 
 
 def why_unseen(run: Run, live: Live) -> str:
+    """Returns why the run's log may not show the progress that its job makes, or ""."""
     if Fact.SILENT_BAR in run.facts and not run.has_stepped and not live.job_alive:
         return "Lightning's bar prints nothing until the end unless it is on a terminal"
     try:
@@ -23,6 +24,7 @@ def why_unseen(run: Run, live: Live) -> str:
 
 
 def is_in_blocks(size: int) -> bool:
+    """Whether output of this size looks buffered: it is a whole number of blocks."""
     return size > 0 and size % _BLOCK_BYTES == 0
 
 

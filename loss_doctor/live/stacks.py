@@ -18,8 +18,9 @@ from typing import NamedTuple
 from loss_doctor.live.processes import Process
 
 _SIGNAL = signal.SIGURG  # ignored by a process that does not expect it
-_SPY_SECONDS = 5
-_ANSWER_SECONDS, _POLL_SECONDS = 1.0, 0.02
+# How long one process may take to give its stack, while the job waits to be stopped: by py-spy, and by the signal.
+_SPY_SECONDS, _ANSWER_SECONDS = 5, 1.0
+_POLL_SECONDS = 0.02
 _MOST_SECONDS = 30  # for all processes together
 _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 
@@ -40,31 +41,34 @@ class StackCollector:
         self._spy = shutil.which("py-spy") or shutil.which("py-spy", path=Path(sys.executable).parent)
 
     def environment(self) -> dict[str, str]:
-        """What the job needs in order to answer without py-spy."""
+        """Returns the environment variables that the job needs in order to answer without py-spy."""
         folders = (str(Path(__file__).with_name("hook")), os.environ.get("PYTHONPATH"))
         return {"PYTHONPATH": os.pathsep.join(filter(None, folders)), "LOSSDOCTOR_STACKS": f"{_SIGNAL:d}:{self._dump}"}
 
     def collect(self, family: Sequence[Process]) -> dict[Process, Stack]:
-        deadline, stacks = time.monotonic() + _MOST_SECONDS, {}
+        deadline = time.monotonic() + _MOST_SECONDS
+        stacks = {}
         for process in family:
-            if time.monotonic() < deadline and (stack := self._by_spy(process) or self._by_signal(process)):
+            if time.monotonic() >= deadline:
+                break
+            if stack := self._by_spy(process) or self._by_signal(process):
                 stacks[process] = stack
         return stacks
 
     def _by_spy(self, process: Process) -> Stack:
-        """It fails on other programs, and where the system forbids tracing."""
+        """Returns the stack that py-spy finds. It finds none outside Python, or where the system forbids tracing."""
         if self._spy is None:
             return ()
         command = [self._spy, "dump", "--json", "--nonblocking", "--pid", str(process.pid)]
         try:
             threads = json.loads(subprocess.run(command, capture_output=True, timeout=_SPY_SECONDS, check=True).stdout)
-            main = next((one for one in threads if one.get("thread_name") == "MainThread"), threads[-1])
+            main = next((thread for thread in threads if thread.get("thread_name") == "MainThread"), threads[-1])
             return tuple(Frame(frame["name"], frame["filename"], frame["line"]) for frame in main["frames"])
         except (OSError, subprocess.SubprocessError, ValueError, LookupError):
             return ()
 
     def _by_signal(self, process: Process) -> Stack:
-        """All processes write to one file, so they are asked in turn."""
+        """Returns the stack that faulthandler dumps, if any. Processes share one file, so they are asked in turn."""
         if not process.has_open(self._dump):
             return ()
         start = size = self._dump.stat().st_size

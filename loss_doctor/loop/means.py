@@ -11,18 +11,21 @@ _BATCHES_AT_FULL_DETAIL = 10_000
 
 
 class RunningMean:
-    """Of one series in one epoch."""
+    """Undoes the running mean of one series in one epoch."""
 
     def __init__(self) -> None:
-        self._batches, self._weight, self._sum = 0, 0.0, 0.0
+        # Of the epoch, as of the last answer:
+        self._batches = 0
+        self._weight = self._sum = 0.0
 
     def since_last(self, mean: float, batches: int, weight: float) -> float | None:
-        """The mean of the batches since the last answer, or None while rounding would blur it.
+        """Returns the mean of the batches since the last answer, or None while rounding would blur it.
 
         `batches` and `weight`, which counts their samples, are those of the epoch so far.
         """
         if batches - self._batches <= batches // _BATCHES_AT_FULL_DETAIL or weight <= self._weight:
             return None
-        gain, added = mean * weight - self._sum, weight - self._weight
+        added_sum = mean * weight - self._sum
+        added_weight = weight - self._weight
         self._batches, self._weight, self._sum = batches, weight, mean * weight
-        return 0.0 if abs(gain) <= _ROUNDING * abs(self._sum) else gain / added
+        return 0.0 if abs(added_sum) <= _ROUNDING * abs(self._sum) else added_sum / added_weight

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from loss_doctor.api import PathLike, Paths, paths_in, settings_from
 from loss_doctor.errors import explained
 from loss_doctor.loop.judge import Judge
-from loss_doctor.loop.voice import Voice
+from loss_doctor.loop.messages import Messages, SuppressErrors
 from loss_doctor.model.results import Diagnosis
 from loss_doctor.pipeline import load_baselines
 
@@ -27,12 +27,13 @@ class Monitor:
         config: PathLike | None = None,
     ) -> None:
         settings = settings_from(config, ignore).updated(loss=loss, baseline=paths_in(baseline))
-        self._voice = Voice()
-        self._judge = Judge(settings, load_baselines(settings), self._voice)
+        messages = Messages()
+        self._suppress_errors = SuppressErrors(messages)
+        self._judge = Judge(settings, load_baselines(settings), messages)
 
     def log(self, values: Mapping[str, object] | float, step: float | None = None) -> None:
         """Add named numbers or tensors, or the loss alone. Never raises."""
-        with self._voice:
+        with self._suppress_errors:
             self._judge.add(values if hasattr(values, "items") else {"loss": values}, step)  # type: ignore[arg-type]
 
     @property

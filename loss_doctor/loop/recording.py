@@ -15,8 +15,11 @@ from loss_doctor.model.log import Column
 STEP = "global_step"  # a name that outranks other counters, and lets an epoch explain a count that starts over
 
 
-def held(value: Any) -> Any:
-    """A float, or None for what is no single number. A tensor on a GPU is copied, since reading it would wait."""
+def as_number(value: Any) -> Any:
+    """Returns a logged value as a float, or None if it is no single number.
+
+    A tensor on a GPU is returned as a copy, since to read it would wait for the device.
+    """
     if isinstance(value, float):
         return float(value)
     if isinstance(value, bool | np.bool_):
@@ -38,8 +41,8 @@ class Recording:
 
     def __init__(self) -> None:
         self.rows = 0
-        self.is_full = False
-        self._cells: dict[str, tuple[array[int], array[float]]] = {}
+        self.is_full = False  # a series has been dropped, for being one too many
+        self._cells: dict[str, tuple[array[int], array[float]]] = {}  # the rows and values of each series
 
     @property
     def names(self) -> Collection[str]:
@@ -57,7 +60,7 @@ class Recording:
         self.rows += 1
 
     def not_finite_streak(self, name: str, most: int) -> int:
-        """How many of its last readings are NaN or infinite, counted up to `most`."""
+        """Returns how many of the series' last readings are NaN or infinite, counted up to `most`."""
         values = self._cells[name][1] if name in self._cells else ()
         streak = 0
         while streak < min(most, len(values)) and not math.isfinite(values[-1 - streak]):
@@ -65,5 +68,5 @@ class Recording:
         return streak
 
     def columns(self) -> tuple[Column, ...]:
-        """Copies, so that a diagnosis stays as it was."""
+        """Returns a copy of each series, so that a diagnosis stays as it was."""
         return tuple(Column(name, np.array(rows), np.array(values)) for name, (rows, values) in self._cells.items())

@@ -128,8 +128,8 @@ def test_watch_waits_for_the_file_and_hands_over_the_diagnosis(tmp_path):
         assert "Waiting" in process.stderr.readline()
         write(tmp_path, lines([*falling(50), *[NAN] * 10]), name)
         output, _ = process.communicate(timeout=60)
-    (news,) = map(json.loads, output.splitlines())
-    assert (process.returncode, news["finding"]["step"]) == (1, 51)
+    (alert,) = map(json.loads, output.splitlines())
+    assert (process.returncode, alert["finding"]["step"]) == (1, 51)
     assert json.loads((tmp_path / "got.json").read_text())["runs"][0]["verdict"] == "failed"
     assert not (tmp_path / "pwned").exists()
 

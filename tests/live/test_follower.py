@@ -11,6 +11,7 @@ from helpers import NAN, SAMPLES, alarms, event_file, falling, lines, traceback_
 
 from loss_doctor.live.announcer import Announcer
 from loss_doctor.live.follower import STALE_SECONDS, Follower
+from loss_doctor.model.results import run_of
 from loss_doctor.pipeline import Pipeline, scan_paths
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.reports.json_report import plain
@@ -48,8 +49,8 @@ class Watched:
     def __init__(self, path="run.log", job_alive=False, **settings):
         self.path, self.now = Path(path), 0.0
         source = files.FileSource(path, self.path, ReadOptions(), written_after=time.time() - STALE_SECONDS)
-        doubt = (lambda seconds: "") if job_alive else None
-        self.follower = Follower(Pipeline(source, Settings(**settings)), doubt, lambda: self.now)
+        excuse = (lambda seconds: "") if job_alive else None
+        self.follower = Follower(Pipeline(source, Settings(**settings)), excuse, lambda: self.now)
 
     def append(self, content=b"", wait=10):
         if content:
@@ -169,7 +170,7 @@ def test_an_incident_is_announced_once_and_again_if_it_worsens():
     watched, announcer, told = Watched(), Announcer(), []
     for row in lines(losses).splitlines(keepends=True):
         watched.append(row)
-        told += [(news.finding.severity, news.finding.index) for news in announcer.news(watched.outcome)]
+        told += [(alert.finding.severity, alert.finding.index) for alert in announcer.new_alerts(watched.outcome)]
     assert told == [("warning", 200), ("warning", 400), ("error", 400)]
 
 
@@ -196,7 +197,7 @@ def test_only_runs_that_changed_are_judged_again(tmp_path):
     watched.look()
     assert [old is new for old, new in zip(before, watched.outcome.diagnoses, strict=True)] == [True, False, True]
     watched.look(wait=9000)
-    assert ["hang" in {one.rule for one in run.findings} for run in watched.outcome.diagnoses] == [True] * 3
+    assert ["hang" in {finding.rule for finding in run.findings} for run in watched.outcome.diagnoses] == [True] * 3
 
 
 @pytest.mark.parametrize("with_new_file", [False, True])
@@ -223,18 +224,18 @@ def test_a_rotated_part_in_a_folder_has_not_hung(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "doubt"),
+    ("text", "excuse"),
     [
         (lines(GOOD)[:8192], "written in blocks"),
         ("GPU available: True\nTotal estimated model params size (MB): 4.5\n", "Lightning's bar"),
     ],
     ids=["blocks", "bar"],
 )
-def test_output_that_is_known_to_be_held_back_is_only_a_warning(text, doubt):
+def test_output_that_is_known_to_be_held_back_is_only_a_warning(text, excuse):
     watched = Watched()
     watched.append(text)
     run = watched.look(wait=99_000)
-    assert (run.verdict, doubt in run.findings[-1].message) == ("warning", True)
+    assert (run.verdict, excuse in run.findings[-1].message) == ("warning", True)
 
 
 def test_a_removed_log_is_no_proof_of_a_hang():
@@ -269,7 +270,7 @@ def test_the_endings_of_keras_and_lightning(text, has_ended):
     watched = Watched()
     watched.append(text)
     run = watched.look(wait=99_000)
-    assert (run._run.finished, run.verdict) == (has_ended, "healthy" if has_ended else "failed")
+    assert (run_of(run).finished, run.verdict) == (has_ended, "healthy" if has_ended else "failed")
 
 
 def test_a_run_that_never_pauses_does_not_hide_the_hang_of_another(tmp_path):

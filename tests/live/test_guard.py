@@ -49,7 +49,9 @@ def test_the_users_own_limit_stops_even_a_job_that_spins():
 def test_a_suspended_job_has_not_hung(with_guard, child):
     code = f"{child}train(good); print(os.getpid(), file=sys.stderr); input(); train([1.1], 41)"
     with start("run", "--hang-timeout", "3s", *job(code), stdin=subprocess.PIPE) as process:
-        pids = [int(process.stderr.readline()), *[process.pid] * with_guard]
+        pids = [int(process.stderr.readline())]
+        if with_guard:
+            pids.append(process.pid)
         for number, seconds in ((signal.SIGSTOP, 4), (signal.SIGCONT, 0.5)):
             for pid in pids:
                 os.kill(pid, number)

@@ -55,12 +55,12 @@ def test_a_process_that_is_hidden_from_us_hides_no_other(monkeypatch):
 def test_where_writes_are_not_counted_only_a_job_that_never_wakes_is_idle(monkeypatch):
     monkeypatch.delattr(psutil.Process, "io_counters", raising=False)
     monkeypatch.setattr(activity, "_LEAST_INTERVAL", 0)
-    monkeypatch.setattr(activity, "_REST", 0)
+    monkeypatch.setattr(activity, "_PAUSE_FACTOR", 0)
     with started("for line in sys.stdin: open('events', 'a').write(line); print()") as job:
         seen, minutes = activity.Activity(lambda: family_of(job.pid), lambda: 0), iter(range(10**6))
 
         def doubt_after_a_minute():
-            seen.look(next(minutes) * MINUTE)
+            seen.sample(next(minutes) * MINUTE)
             return seen.why_silent(MINUTE)
 
         def write_a_little():

@@ -47,7 +47,8 @@ def retried(code, *flags):
 )
 def test_a_curable_failure_resumes_from_the_last_good_checkpoint(trouble, resumed_from, rule):
     code = f"if attempt == 1: until(85); {trouble}\ntime.sleep(0.5); until(150)"
-    status, starts, run = retried(code, *["--hang-timeout", "3s"] * (rule == "hang"))
+    flags = ["--hang-timeout", "3s"] if rule == "hang" else []
+    status, starts, run = retried(code, *flags)
     assert (status, starts, run["verdict"], run["loss"]["last_step"]) == (0, [0, resumed_from], "warning", 150)
     assert [finding["rule"] for finding in run["findings"] if finding["severity"] == "warning"] == [rule]
 
@@ -78,7 +79,9 @@ def test_a_checkpoint_that_was_cut_short_is_passed_over():
 def test_the_report_does_not_offer_the_checkpoint_that_failed_to_load():
     code = "if attempt == 1: until(85); os.kill(os.getpid(), 9)\nraise EOFError('Ran out of input')"
     *_, run = retried(code, "--retries", 1)
-    assert [one["checkpoint"] for one in run["findings"] if one["severity"] == "error"] == ["my out/checkpoint-60"]
+    assert [finding["checkpoint"] for finding in run["findings"] if finding["severity"] == "error"] == [
+        "my out/checkpoint-60"
+    ]
 
 
 def test_a_checkpoint_that_is_plainly_unfinished_costs_no_attempt():

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="`run` needs Linux or
 
 def relay_of(guard):
     def relays():
-        return [one for one in psutil.Process(guard.pid).children() if "relay.py" in " ".join(one.cmdline())]
+        return [child for child in psutil.Process(guard.pid).children() if "relay.py" in " ".join(child.cmdline())]
 
     wait_until(relays)
     return relays()[0]

@@ -1,6 +1,8 @@
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from helpers import cli, write
@@ -8,7 +10,7 @@ from jobs import job
 
 from loss_doctor.live.activity import Activity
 from loss_doctor.live.processes import Process, family_of
-from loss_doctor.live.ranks import whereabouts
+from loss_doctor.live.ranks import describe_stacks
 from loss_doctor.live.stacks import Frame, StackCollector
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="`run` needs Linux or macOS")
@@ -27,18 +29,19 @@ load_batch() if os.environ["RANK"] == "1" else all_reduce()
 
 
 @pytest.mark.parametrize("by", ["py-spy", "faulthandler"])
-def test_the_rank_that_differs_comes_first(tmp_path, by):
-    collector = StackCollector(tmp_path)
+def test_the_rank_that_differs_comes_first(tmp_path, monkeypatch, by):
+    has_spy = shutil.which("py-spy") or Path(sys.executable).with_name("py-spy").exists()
     if by == "faulthandler":
-        collector._spy = None
-    elif collector._spy is None or os.geteuid():
+        monkeypatch.setattr(shutil, "which", lambda *arguments, **options: None)
+    elif not has_spy or os.geteuid():
         pytest.skip("needs py-spy, and the right to trace")
+    collector = StackCollector(tmp_path)
     environment = {**os.environ, **(collector.environment() if by == "faulthandler" else {})}
     command = [sys.executable, write(tmp_path, RANKS, "ranks.py")]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, start_new_session=True) as launcher:
         try:
             assert [launcher.stdout.readline() for _ in range(3)] == [b"ready\n"] * 3
-            said = whereabouts(collector.collect(family_of(launcher.pid)))
+            said = describe_stacks(collector.collect(family_of(launcher.pid)))
         finally:
             os.killpg(launcher.pid, 9)
     assert said == [
@@ -50,7 +53,7 @@ def test_the_rank_that_differs_comes_first(tmp_path, by):
 def test_of_two_workers_the_one_outside_a_collective_differs():
     waits, loads = Frame("barrier", "torch/distributed/distributed_c10d.py", 9), Frame("load", "data.py", 3)
     loader = Frame("_worker_loop", "torch/utils/data/_utils/worker.py", 1)
-    said = whereabouts(
+    said = describe_stacks(
         {Process(NO_PID + n, 1, 1, "python", False, 0): (frame,) for n, frame in enumerate((waits, loads, loader), 1)}
     )
     assert (len(said), said[0]) == (2, f"Process {NO_PID + 2} differs from the others, and was in load (data.py:3)")
@@ -73,5 +76,5 @@ def test_the_jobs_own_sitecustomize_and_path_are_kept(tmp_path):
 @pytest.mark.parametrize(("names", "doubt"), [([], "cannot see whether"), (["bash", "srun"], "works through srun")])
 def test_what_cannot_be_seen_is_not_called_idle(names, doubt):
     activity = Activity(lambda: [Process(NO_PID, 1, 1, name, False, 0) for name in names], lambda: 0)
-    activity.look(0)
+    activity.sample(0)
     assert doubt in activity.why_silent(9000)

@@ -10,6 +10,7 @@ from helpers import NAN, alarms, falling, finding, lines, steps, values, write
 import loss_doctor
 from loss_doctor import LossDoctorError, Monitor, pipeline
 from loss_doctor.loop.means import RunningMean
+from loss_doctor.model.results import run_of
 
 
 def stop_of(losses, monitor=None, every=1):
@@ -23,7 +24,7 @@ def stop_of(losses, monitor=None, every=1):
 
 
 @pytest.fixture
-def looks(monkeypatch):
+def checks(monkeypatch):
     """The number of readings at each judgement."""
     sizes, diagnose = [], pipeline.diagnose
     monkeypatch.setattr(pipeline, "diagnose", lambda run, *rest: sizes.append(len(run.loss)) or diagnose(run, *rest))
@@ -75,11 +76,11 @@ def test_a_rollback_takes_the_failure_back():
     assert not monitor.should_stop
 
 
-def test_endless_harmless_streaks_cannot_make_it_slow_or_blind(looks, monkeypatch):
+def test_endless_harmless_streaks_cannot_make_it_slow_or_blind(checks, monkeypatch):
     monkeypatch.setattr("loss_doctor.loop.schedule._GROWTH", 10)
     monitor = Monitor()
     assert stop_of(np.repeat(falling(60), 60), monitor) is None
-    assert len(looks) < 35
+    assert len(checks) < 35
     for step in range(3601, 3611):
         monitor.log(NAN, step)
     assert monitor.should_stop
@@ -157,7 +158,7 @@ def test_keys_come_and_go_and_hold_anything(capsys):
             monitor.log({"val_loss": np.float32(loss)})
     found = monitor.diagnosis()
     assert (found.loss.name, steps(found), alarms(found)) == ("train.loss", list(range(1, 41)), [])
-    assert {one.name: len(one) for one in found._run.others} == {"val_loss": 4, "big": 40}
+    assert {series.name: len(series) for series in run_of(found).others} == {"val_loss": 4, "big": 40}
     assert any("aux_loss" in notice for notice in found.notices)
     assert capsys.readouterr().err == ""
 
@@ -166,7 +167,7 @@ def test_steps_may_start_again_each_epoch():
     monitor = Monitor()
     for count, loss in enumerate([*falling(45), NAN]):
         monitor.log({"loss": loss, "epoch": count // 30}, step=count % 30)
-    assert [(one.rule, one.epoch, one.step) for one in monitor.diagnosis().findings] == [("nan", 1, 15)]
+    assert [(found.rule, found.epoch, found.step) for found in monitor.diagnosis().findings] == [("nan", 1, 15)]
 
 
 @pytest.mark.parametrize(

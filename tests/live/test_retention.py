@@ -1,4 +1,4 @@
-"""`run --keep-checkpoint`. The job's saves are made here, between the keeper's looks."""
+"""`run --keep-checkpoint`. The job's saves are made here, between updates of the kept copies."""
 
 import errno
 import os
@@ -11,7 +11,7 @@ from helpers import NAN, falling, write
 
 import loss_doctor
 from loss_doctor.live.checkpoints import CheckpointSearch
-from loss_doctor.live.keeper import Keeper
+from loss_doctor.live.retention import CheckpointRetention
 from loss_doctor.model.results import Outcome
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="as `run` is")
@@ -22,20 +22,23 @@ LOSSES = [*falling(230), *[NAN] * 170]
 
 class Training:
     def __init__(self, save):
-        self.search, self.save, self.warnings, self.step = CheckpointSearch("out", ["job"], []), save, [], 0
-        self.keeper = Keeper(self.search, True, self.warnings.append)
+        self.search = CheckpointSearch("out", ["job"], [])
+        self.save = save
+        self.warnings = []
+        self.step = 0
+        self.retention = CheckpointRetention(self.search, True, self.warnings.append)
         self.search.begin_attempt()
 
     def until(self, last):
-        """Saves each 20 steps. The keeper looks twice in between."""
+        """Saves each 20 steps. The copies are updated twice in between."""
         for self.step in range(self.step + 10, last + 1, 10):  # noqa: B020
             self.search.note_progress(self.step)
             self.outcome = Outcome((loss_doctor.check(LOSSES[: self.step]),))
-            self.keeper.look(self.outcome)
+            self.retention.poll(self.outcome)
             if self.step % 20 == 0:
                 self.save(self.step)
                 time.sleep(0.02)  # files are stamped by a coarser clock
-            self.keeper.look_now()
+            self.retention.update()
             assert len({name.rpartition("_")[2] for name in kept()}) <= 2
         return self
 
@@ -67,15 +70,16 @@ def test_one_from_before_the_onset_outlasts_any_wait(save, inside):
     training = Training(save).until(400)
     good = training.standing_in()[0]
     assert 100 <= int((good / inside).read_text()) < 230
-    (notice,) = training.keeper.finish(training.outcome)
+    (notice,) = training.retention.finish(training.outcome)
     assert f"is kept as {good}" in notice
-    assert kept() == [good.name, *[good.name.replace("model", "optim")] * (save is with_optimizer)]
+    optimizer = [good.name.replace("model", "optim")] if save is with_optimizer else []
+    assert kept() == [good.name, *optimizer]
 
 
 def test_a_job_that_succeeds_keeps_only_its_own_files():
     training = Training(rotating).until(200)
     assert kept()
-    assert (training.keeper.finish(None), os.listdir("out")) == ([], ["checkpoint-200"])  # noqa: PTH208
+    assert (training.retention.finish(None), os.listdir("out")) == ([], ["checkpoint-200"])  # noqa: PTH208
 
 
 def test_an_earlier_copy_stays_until_there_is_a_newer_good_one():
@@ -97,6 +101,6 @@ def test_a_file_system_without_hard_links(monkeypatch):
 
     monkeypatch.setattr(os, "link", refuse)
     training = Training(rotating).until(100)
-    assert training.keeper.finish(training.outcome) == training.warnings
+    assert training.retention.finish(training.outcome) == training.warnings
     assert ["cross-device" in warning for warning in training.warnings] == [True]
     assert not KEPT.exists()

@@ -10,8 +10,8 @@ from contextlib import suppress
 from loss_doctor.display.masking import masked
 
 
-class Voice:
-    """Writes to standard error, since `warnings` can be set to raise. `with voice:` lets no exception out."""
+class Messages:
+    """Writes to standard error, since `warnings` can be set to raise."""
 
     def __init__(self) -> None:
         self._topics: set[str] = set()
@@ -26,13 +26,22 @@ class Voice:
             self._topics.add(topic)
             self.say(message)
 
+
+class SuppressErrors:
+    """A reusable context that lets no exception out into the training loop, and reports the first."""
+
+    def __init__(self, messages: Messages) -> None:
+        self._messages = messages
+
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
         if not isinstance(error, Exception):
             return False
-        where = "".join(traceback.format_exception(error)) if os.environ.get("LOSSDOCTOR_DEBUG") else ""
-        advice = f"\n{where}" if where else " Please report this; LOSSDOCTOR_DEBUG=1 shows where."
-        self.say_once("error", f"Training goes on, but may be unguarded after an error ({error!r}).{advice}")
+        if os.environ.get("LOSSDOCTOR_DEBUG"):
+            advice = "\n" + "".join(traceback.format_exception(error))
+        else:
+            advice = " Please report this; LOSSDOCTOR_DEBUG=1 shows where."
+        self._messages.say_once("error", f"Training goes on, but may be unguarded after an error ({error!r}).{advice}")
         return True
