@@ -1,6 +1,7 @@
 """Tells rounding from a real change, in runs that saw the same batches.
 
 Rounding starts tiny and has no steady sign, though it may grow chaotically. A real change starts at once, or is biased.
+All gaps here are shares of the old value.
 """
 
 from __future__ import annotations
@@ -14,148 +15,161 @@ import numpy as np
 
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.run import Role
-from loss_doctor.parity.shared import Shared, in_order_of_computing
-from loss_doctor.stats.robust import SHORT_WINDOW, median
+from loss_doctor.parity.shared import SharedSeries, computing_order
+from loss_doctor.stats.robust import median
 
-# All gaps are shares of the value. Another order of float32 sums makes a few units of 1e-7.
-FLOAT32, _FLOAT32_SUMS = 1e-6, 3e-6
-_STEPS_OF_ROUNDING = 5  # a real change has left that level by then
-_FIRST_STEPS = 25
-_CHAOS = 1e-3  # from here on, a gap grows as that between two seeds does
+# What float32 makes of one value, and of a long sum: another order of adding gives a few units of 1e-7.
+FLOAT32_GAP, _FLOAT32_SUM_GAP = 1e-6, 3e-6
+_FINEST_GAP = FLOAT32_GAP / 5  # runs that agree exactly so far count as agreeing to about float32's last bit
+_STEPS_OF_ROUNDING = 5  # a real change has left float32's level by then
+_OPENING_READINGS = 5  # in which the weights have hardly moved apart, so that a gap there was there from the start
+_EARLY_STEPS = 25  # within which rounding does not reach `_CHAOS_GAP`, unless it is that of 16 bits
+_INTERVAL_READINGS = 10  # that show how many steps lie between two readings
+_CHAOS_GAP = 1e-3  # from here on, a gap grows as that between two seeds does
 # What 16-bit arithmetic makes of a loss at first: if no setting speaks of it, and if one does.
-_SIXTEEN_BITS_UNSTATED, _SIXTEEN_BITS = 4e-4, 2e-3
-_GRADIENTS_ROUND_WORSE = 15.0  # times the loss's gap: their errors do not average out as those of its terms do
-_LEAP = 30.0  # times the largest gap so far, within a few steps; chaos grows by less
+_OPENING_GAP, _OPENING_GAP_16_BIT = 4e-4, 2e-3
+_GRADIENT_FACTOR = 15.0  # times the loss's gap: the errors of gradients do not average out as those of its terms do
+_LEAP_FACTOR = 30.0  # times the largest gap so far, within a few steps; chaos grows by less
 _STEADY_SIGN = 0.6  # the mean of the signs: four gaps in five lie on one side
-_BEYOND_CHANCE = 3.3  # standard errors: more than is usual, since several stretches are tried
-_STRETCHES = (12, 25, 50, 100, 200)  # readings; later on, any two runs are like two seeds, of which one is better
-_BIAS, _BIAS_OF_SIXTEEN_BITS = (
-    1e-4,
-    1e-3,
-)  # Megatron's guide takes a mean gap of the first for noise, and reviews the second
+_BIAS_SIGMAS = 3.3  # standard errors: more than is usual, since several stretches are tried
+_BIAS_STRETCHES = (12, 25, 50, 100, 200)  # readings; later on, any two runs are like two seeds, of which one is better
+# Megatron's guide takes a mean gap of the first for noise, and reviews one of the second.
+_LEAST_BIAS, _LEAST_BIAS_16_BIT = 1e-4, 1e-3
 
 
 class Reason(Enum):
+    """Why a gap is not rounding."""
+
     AT_ONCE = auto()
     BIASED = auto()
     BEYOND_RTOL = auto()
-    SETTING = auto()  # small, but one that changes the arithmetic itself was changed
+    SETTING = auto()  # the gap is small, but a setting of the method itself was changed
 
 
 class Departure(NamedTuple):
-    shared: Shared
-    at: int  # among its shared readings
+    """The reading from which two runs differ by more than rounding."""
+
+    shared: SharedSeries
+    reading: int  # an index into `shared`
     reason: Reason
 
     @property
     def step(self) -> float:
-        return float(self.shared.step[self.at])
+        return float(self.shared.step[self.reading])
 
 
-def first_of(departures: Sequence[Departure | None]) -> Departure | None:
-    return min(filter(None, departures), key=lambda one: (one.step, in_order_of_computing(one.shared)), default=None)
+def earliest(departures: Sequence[Departure | None]) -> Departure | None:
+    """Returns the departure at the lowest step and, within a step, in the series that is computed first."""
+    found = filter(None, departures)
+    return min(found, key=lambda departure: (departure.step, computing_order(departure.shared)), default=None)
 
 
-def beyond(shared: Shared, allowed: float | Floats, reason: Reason = Reason.AT_ONCE) -> Departure | None:
-    is_beyond = shared.excess > allowed
+def first_beyond(shared: SharedSeries, allowed: float | Floats, reason: Reason = Reason.AT_ONCE) -> Departure | None:
+    is_beyond = shared.least_gap > allowed
     return Departure(shared, int(is_beyond.argmax()), reason) if is_beyond.any() else None
 
 
-def first_departure(series: Sequence[Shared], is_16_bit: bool) -> Departure | None:
-    """The main series comes first."""
-    main, opening = series[0], _SIXTEEN_BITS if is_16_bit else _SIXTEEN_BITS_UNSTATED
-    until = _start_of_chaos(main) if began_as_float32_rounding(series) else math.inf
-    found = [_of_one(one, main, opening, is_16_bit, until) for one in series if one.differs.any()]
-    if (first := first_of(found)) is None or (first.reason is Reason.AT_ONCE and first.at >= SHORT_WINDOW):
+def first_not_finite(shared: SharedSeries) -> Departure | None:
+    """Returns the first reading at which only one of the runs is NaN or infinite."""
+    return first_beyond(shared, np.finfo(float).max)
+
+
+def first_beyond_float32(series: Sequence[SharedSeries], reason: Reason) -> Departure | None:
+    beyond = ((shared, shared.differs & (np.abs(shared.gap) > FLOAT32_GAP)) for shared in series)
+    return earliest([Departure(shared, int(flags.argmax()), reason) for shared, flags in beyond if flags.any()])
+
+
+def first_departure(series: Sequence[SharedSeries], is_16_bit: bool) -> Departure | None:
+    """Returns where the runs first differ by more than rounding, or None. `series` begins with the main one."""
+    main = series[0]
+    # Runs that began as float32 rounding may drift into chaos. From that step on, the sign of a gap says nothing.
+    chaos = first_beyond(main, _CHAOS_GAP) if began_as_float32_rounding(series) else None
+    chaos_step = chaos.step if chaos else math.inf
+    first = earliest([_departure_in(shared, main, is_16_bit, chaos_step) for shared in series if shared.differs.any()])
+    if first is None or (first.reason is Reason.AT_ONCE and first.reading >= _OPENING_READINGS):
         return first
     # What is no rounding in the end was none where it began, in whichever series that was.
-    return first_of([first, first_sign(series, first.reason)])
+    return earliest([first, first_beyond_float32(series, first.reason)])
 
 
-def began_as_float32_rounding(series: Sequence[Shared]) -> bool:
-    """For some steps they differ, and only in the last bits. Then the two compute the same."""
-    judged = [one for one in series if one.role in (Role.LOSS, Role.GRAD_NORM) and one.differs.any()]
+def began_as_float32_rounding(series: Sequence[SharedSeries]) -> bool:
+    """Whether the runs differ only in float32's last bits for some steps, which shows that they compute the same."""
+    judged = [shared for shared in series if shared.role in (Role.LOSS, Role.GRAD_NORM) and shared.differs.any()]
     steps = series[0].step
     if not judged or len(steps) < 2:
         return False
-    first = min(float(one.step[one.differs.argmax()]) for one in judged)
-    large = (one.step[np.abs(one.gap) > _FLOAT32_SUMS] for one in judged)
-    end = min(float(places[0]) if len(places) else math.inf for places in large)
-    return min(end, float(steps[-1])) - first >= _STEPS_OF_ROUNDING
+    first_gap = min(float(shared.step[shared.differs.argmax()]) for shared in judged)
+    steps_with_large_gaps = (shared.step[np.abs(shared.gap) > _FLOAT32_SUM_GAP] for shared in judged)
+    first_large_gap = min(float(large[0]) if len(large) else math.inf for large in steps_with_large_gaps)
+    return min(first_large_gap, float(steps[-1])) - first_gap >= _STEPS_OF_ROUNDING
 
 
-def _start_of_chaos(main: Shared) -> float:
-    """From this step on, the sign of a gap says nothing."""
-    large = beyond(main, _CHAOS)
-    return large.step if large else math.inf
-
-
-def first_sign(series: Sequence[Shared], reason: Reason) -> Departure | None:
-    """The first gap beyond float32's own."""
-    real = ((one, one.differs & (np.abs(one.gap) > FLOAT32)) for one in series)
-    return first_of([Departure(one, int(is_real.argmax()), reason) for one, is_real in real if is_real.any()])
-
-
-def _of_one(shared: Shared, main: Shared, opening: float, is_16_bit: bool, until: float) -> Departure | None:
+def _departure_in(shared: SharedSeries, main: SharedSeries, is_16_bit: bool, chaos_step: float) -> Departure | None:
     if shared.role is Role.LEARNING_RATE:  # a formula of the step, which nothing else can move
-        return beyond(shared, FLOAT32)
-    if shared is main or (shared.role is Role.GRAD_NORM and len(shared) >= len(main) // 2):
-        factor = 1 if shared is main else _GRADIENTS_ROUND_WORSE
-        least_bias = factor * (_BIAS_OF_SIXTEEN_BITS if is_16_bit else _BIAS if shared is main else opening)
-        at_first = _large_at_first(shared, factor * opening) if until == math.inf else None
-        if shared is main and until == math.inf and not is_16_bit:
-            at_first = at_first or _soon_large(shared)
-        leap = _leap(shared) if shared is main else None
-        return first_of([beyond(shared, np.finfo(float).max), at_first, leap, _bias(shared, least_bias, until)])
+        return first_beyond(shared, FLOAT32_GAP)
+    opening_gap = _OPENING_GAP_16_BIT if is_16_bit else _OPENING_GAP
+    is_chaotic = chaos_step != math.inf
+    if shared is main:
+        at_first = None if is_chaotic else _large_at_first(shared, opening_gap)
+        if at_first is None and not is_chaotic and not is_16_bit:
+            at_first = _soon_large(shared)
+        bias = _bias(shared, _LEAST_BIAS_16_BIT if is_16_bit else _LEAST_BIAS, chaos_step)
+        return earliest([first_not_finite(shared), at_first, _leap(shared), bias])
+    if shared.role is Role.GRAD_NORM and len(shared) >= len(main) // 2:
+        at_first = None if is_chaotic else _large_at_first(shared, _GRADIENT_FACTOR * opening_gap)
+        bias = _bias(shared, _GRADIENT_FACTOR * (_LEAST_BIAS_16_BIT if is_16_bit else opening_gap), chaos_step)
+        return earliest([first_not_finite(shared), at_first, bias])
     # Any other series follows from the weights, so it may differ as far as the main one shows that those do.
-    until_next = np.minimum(main.step.searchsorted(shared.step, "right"), len(main) - 1)
-    so_far = np.maximum.accumulate(np.abs(main.gap))[until_next]
     if shared.role in (Role.LOSS, Role.EVAL_LOSS):
-        return beyond(shared, np.maximum(_LEAP * so_far, _GRADIENTS_ROUND_WORSE * opening))
+        next_in_main = np.minimum(main.step.searchsorted(shared.step, "right"), len(main) - 1)
+        main_gap_so_far = np.maximum.accumulate(np.abs(main.gap))[next_in_main]
+        return first_beyond(shared, np.maximum(_LEAP_FACTOR * main_gap_so_far, _GRADIENT_FACTOR * opening_gap))
     # One answer that flips moves an accuracy far, so only equal weights must give an equal one.
-    return None if main.differs.any() else beyond(shared, _LEAP * _SIXTEEN_BITS)
+    return None if main.differs.any() else first_beyond(shared, _LEAP_FACTOR * _OPENING_GAP_16_BIT)
 
 
-def _large_at_first(shared: Shared, allowed: float) -> Departure | None:
-    opening = shared.excess[:SHORT_WINDOW]
-    is_large = math.sqrt(np.square(opening.clip(max=1)).mean()) > allowed
+def _root_mean_square(gaps: Floats) -> float:
+    return math.sqrt(np.square(gaps.clip(max=1)).mean())
+
+
+def _large_at_first(shared: SharedSeries, allowed: float) -> Departure | None:
+    opening = shared.least_gap[:_OPENING_READINGS]
+    is_large = _root_mean_square(opening) > allowed
     return Departure(shared, int((opening > allowed).argmax()), Reason.AT_ONCE) if is_large else None
 
 
-def _soon_large(shared: Shared) -> Departure | None:
-    """A gap that shows from the start, and has outgrown 16-bit rounding within the first steps."""
-    soon = shared.excess[: max(SHORT_WINDOW, int(shared.step.searchsorted(shared.step[0] + _FIRST_STEPS)))]
-    is_large = shared.differs[:SHORT_WINDOW].any() and math.sqrt(np.square(soon.clip(max=1)).mean()) > _CHAOS
+def _soon_large(shared: SharedSeries) -> Departure | None:
+    """Finds a gap that shows from the start, and has outgrown 16-bit rounding within the first steps."""
+    count = max(_OPENING_READINGS, int(shared.step.searchsorted(shared.step[0] + _EARLY_STEPS)))
+    is_large = shared.differs[:_OPENING_READINGS].any() and _root_mean_square(shared.least_gap[:count]) > _CHAOS_GAP
     return Departure(shared, int(shared.differs.argmax()), Reason.AT_ONCE) if is_large else None
 
 
-def _leap(shared: Shared) -> Departure | None:
-    """After a stretch in which the two agreed far more closely."""
-    if len(shared) <= SHORT_WINDOW:
+def _leap(shared: SharedSeries) -> Departure | None:
+    """Finds a gap that opens suddenly, after a stretch in which the runs agreed far more closely."""
+    if len(shared) <= _OPENING_READINGS:
         return None
-    so_far = np.maximum.accumulate(np.maximum(np.abs(shared.gap), shared.last_digit)).clip(FLOAT32 / SHORT_WINDOW)
-    steps_between = median(np.diff(shared.step[: 2 * SHORT_WINDOW])) if shared.series.unit == "step" else 1
-    allowed = _LEAP * max(steps_between, 1) * so_far[SHORT_WINDOW - 1 : -1]
-    soon = np.append(shared.excess[SHORT_WINDOW:], [0, 0])
-    # It may take a few steps to show in full, as when a layer stops learning.
-    has_leapt = np.maximum.reduce([soon[:-2], soon[1:-1], soon[2:]]) > allowed
+    largest_so_far = np.maximum.accumulate(np.maximum(np.abs(shared.gap), shared.last_digit)).clip(_FINEST_GAP)
+    largest_before = largest_so_far[_OPENING_READINGS - 1 : -1]  # for each reading after the opening
+    steps_between = median(np.diff(shared.step[:_INTERVAL_READINGS])) if shared.new_series.unit == "step" else 1
+    allowed = _LEAP_FACTOR * max(steps_between, 1) * largest_before
+    # A leap may take three readings to show in full, as when a layer stops learning.
+    gaps = np.append(shared.least_gap[_OPENING_READINGS:], [0, 0])
+    has_leapt = np.maximum.reduce([gaps[:-2], gaps[1:-1], gaps[2:]]) > allowed
     if not has_leapt.any():
         return None
-    at = int(has_leapt.argmax())
-    return Departure(
-        shared,
-        SHORT_WINDOW + at + int((soon[at : at + 3] > 2 * so_far[SHORT_WINDOW - 1 + at]).argmax()),
-        Reason.AT_ONCE,
-    )
+    start = int(has_leapt.argmax())
+    first_doubled = start + int((gaps[start : start + 3] > 2 * largest_before[start]).argmax())
+    return Departure(shared, _OPENING_READINGS + first_doubled, Reason.AT_ONCE)
 
 
-def _bias(shared: Shared, least: float, until: float) -> Departure | None:
-    """In any opening stretch: a change that speeds up learning at first may slow it later."""
-    places = np.flatnonzero(shared.differs & (np.abs(shared.gap) > FLOAT32) & (shared.step < until))
-    for count in sorted({min(count, len(places)) for count in _STRETCHES} - {0}):
-        lean = abs(float(np.sign(shared.gap[places[:count]]).mean()))
-        # Gaps that round to nothing make the mean smaller.
-        size = abs(float(shared.gap[places[0] : places[count - 1] + 1].clip(-1, 1).mean()))
-        if lean >= max(_STEADY_SIGN, _BEYOND_CHANCE / math.sqrt(count)) and size > least:
-            return Departure(shared, int(places[0]), Reason.BIASED)
+def _bias(shared: SharedSeries, least_mean_gap: float, chaos_step: float) -> Departure | None:
+    """Finds a gap that keeps its sign over any opening stretch: what speeds up learning at first may slow it later."""
+    indices = np.flatnonzero(shared.differs & (np.abs(shared.gap) > FLOAT32_GAP) & (shared.step < chaos_step))
+    for count in sorted({min(length, len(indices)) for length in _BIAS_STRETCHES} - {0}):
+        mean_sign = abs(float(np.sign(shared.gap[indices[:count]]).mean()))
+        # The gaps in between, which round to nothing, make the mean smaller.
+        mean_gap = abs(float(shared.gap[indices[0] : indices[count - 1] + 1].clip(-1, 1).mean()))
+        if mean_sign >= max(_STEADY_SIGN, _BIAS_SIGMAS / math.sqrt(count)) and mean_gap > least_mean_gap:
+            return Departure(shared, int(indices[0]), Reason.BIASED)
     return None

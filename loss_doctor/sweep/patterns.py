@@ -1,9 +1,9 @@
-"""What the bad runs share: a value, a threshold, a range, or a pair of settings."""
+"""Finds what the bad runs share: a value, a threshold, a range, or a pair of settings."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,132 +12,179 @@ from loss_doctor.display.wording import listed
 from loss_doctor.model.arrays import Mask
 from loss_doctor.model.ranking import Pattern
 from loss_doctor.stats.association import Association, Groups
-from loss_doctor.sweep.conditions import Condition, Scale
-from loss_doctor.sweep.differences import Difference
+from loss_doctor.sweep.conditions import Condition, DistinctValues
+from loss_doctor.sweep.differences import VariedSetting
 
 # The share of sweeps that get a pattern though their runs fail at random. Well under the usual 5%, to stay under it.
-LEVEL = 0.03
-# How that risk is spent. A simple explanation needs less evidence, and wins unless another fits much better.
-_FOR_PLAIN, _FOR_COMPOUND, _FOR_PAIRS = 0.55, 0.1, 0.35
+_FALSE_ALARM_RATE = 0.03
+# How that risk is shared out. A simple explanation needs less evidence, and wins unless another fits much better.
+_RISK_FOR_SIMPLE, _RISK_FOR_COMPOUND, _RISK_FOR_PAIRS = 0.55, 0.1, 0.35
 _MOST_PATTERNS = 3
-# Groups of one kind times runs. It bounds time and memory: large sweeps try fewer thresholds, and refine the best.
+# Candidates of one family times runs. It bounds time and memory: large sweeps try fewer cuts, and refine the best.
 _MOST_CELLS = 4_000_000
-_MOST_CUTS = 30
+_MOST_CUTS = 30  # of one setting, before the best is refined
 
 
 class _Clause(NamedTuple):
-    scale: Scale
+    setting: DistinctValues
     condition: Condition
 
 
-class _Found(NamedTuple):
-    score: float
+class _Family(NamedTuple):
+    """Candidate patterns of one form. Each of the `groups` is the runs that match one or two of the `clauses`."""
+
+    clauses: list[_Clause]
+    groups: Groups
+
+
+class _Candidate(NamedTuple):
     clauses: tuple[_Clause, ...]
+    score: float  # the logarithm of its p-value, plus `log_cost`; lower is stronger
+    log_cost: float  # the penalty for how many candidates like it were tried
 
 
-def find_patterns(settings: Sequence[Difference], runs: Sequence[int], bad: Mask) -> list[Pattern]:
-    """Among the runs at these places. Each further pattern is sought in the runs that those before it leave out."""
-    scales = [Scale(setting, runs) for setting in settings]
-    alike: dict[bytes, list[Scale]] = {}
-    for scale in (scale for scale in scales if scale.size > 1 and scale.plain(1)):
-        alike.setdefault(scale.place.tobytes(), []).append(scale)
-    distinct = [first for first, *_ in alike.values()]
-    marked, left = bad[list(runs)], np.ones(len(runs), np.bool_)
+def find_patterns(settings: Sequence[VariedSetting], runs: Sequence[int], bad: Mask) -> list[Pattern]:
+    """Returns the patterns among the runs with these indices, strongest first.
+
+    Each further pattern is sought in the runs that those before it leave out.
+    """
+    # Settings that varied in step split the runs alike, so only the first of them is tried.
+    in_step: dict[bytes, list[DistinctValues]] = {}
+    for setting in settings:
+        values = DistinctValues(setting, runs)
+        if values.count > 1 and values.simple_conditions(most_cuts=1):
+            in_step.setdefault(values.index_by_run.tobytes(), []).append(values)
+    tried = [first for first, *_ in in_step.values()]
+    bad = bad[list(runs)]
+    unexplained = np.ones(len(runs), np.bool_)
     patterns: list[Pattern] = []
-    while distinct and len(patterns) < _MOST_PATTERNS and 1 < marked[left].sum() < left.sum():
-        clauses, p_value = _Search(distinct, left, marked).strongest()
-        if p_value > LEVEL:
+    while tried and len(patterns) < _MOST_PATTERNS and 1 < bad[unexplained].sum() < unexplained.sum():
+        clauses, p_value = _Search(tried, unexplained, bad).strongest()
+        if p_value > _FALSE_ALARM_RATE:
             break
-        twins = [twin.name for scale, _ in clauses for twin in alike[scale.place.tobytes()][1:]]
-        patterns.append(_pattern(clauses, marked, twins, p_value))
-        left &= ~_holding(clauses)
+        confounded = [other.name for values, _ in clauses for other in in_step[values.index_by_run.tobytes()][1:]]
+        patterns.append(_pattern(clauses, bad, confounded, p_value))
+        unexplained &= ~_matching_all(clauses)
     return patterns
 
 
 class _Search:
-    def __init__(self, scales: list[Scale], left: Mask, marked: Mask) -> None:
-        self._scales, self._left = scales, left
-        self._association = Association(marked[left])
-        self._room = _MOST_CELLS // int(left.sum())  # for groups of one kind
+    """The search for one pattern among the `included` runs."""
+
+    def __init__(self, settings: list[DistinctValues], included: Mask, bad: Mask) -> None:
+        self._settings = settings
+        self._included = included
+        self._association = Association(bad[included])
+        self._most_candidates = _MOST_CELLS // int(included.sum())  # of one family
+        # A setting's share of the risk is split evenly among all the conditions that it has.
+        self._log_simple_count = {setting: math.log(len(setting.simple_conditions())) for setting in settings}
 
     def strongest(self) -> tuple[tuple[_Clause, ...], float]:
-        kinds = [kind for kind in self._kinds() if len(kind[1].first)]
-        found = []
-        for clauses, groups in kinds:
-            scores = self._association.scores(groups.members()) + groups.log_cost
-            best = int(scores.argmin())
-            places = dict.fromkeys((groups.first[best], groups.second[best]))
-            found.append((_Found(scores[best], tuple(clauses[n] for n in places)), groups.log_cost[best]))
-        p_value = self._association.p_value(_joined([one for _, one in kinds]), min(f.score for f, _ in found), LEVEL)
-        if p_value > LEVEL:
+        """Returns the best pattern's clauses, strongest first, and its p-value. There are none if it may be chance."""
+        families = [
+            family
+            for family in (self._simple_family(), self._compound_family(), self._pair_family())
+            if family and len(family.groups.first)
+        ]
+        candidates = [self._best_of(family) for family in families]
+        all_groups = _concatenated([family.groups for family in families])
+        best_score = min(candidate.score for candidate in candidates)
+        p_value = self._association.p_value(all_groups, best_score, _FALSE_ALARM_RATE)
+        if p_value > _FALSE_ALARM_RATE:
             return (), p_value
-        refined = min((self._refined(one, log_cost) for one, log_cost in found), key=lambda one: one.score)
-        strongest_first = self._association.scores(self._sets(refined.clauses)).argsort(kind="stable")
-        return tuple(refined.clauses[place] for place in strongest_first), p_value
+        best = min(map(self._refined, candidates), key=lambda candidate: candidate.score)
+        strongest_first = self._association.scores(self._matches(best.clauses)).argsort(kind="stable")
+        return tuple(best.clauses[index] for index in strongest_first), p_value
 
-    def _kinds(self) -> Iterator[tuple[list[_Clause], Groups]]:
-        """A setting's share of the risk is split evenly among all the conditions that it has."""
-        count = len(self._scales)
-        plain_costs = {scale: math.log(len(scale.plain())) for scale in self._scales}
-        cuts = min(_MOST_CUTS, max(1, self._room // (2 * count)))
-        clauses = [_Clause(scale, one) for scale in self._scales for one in scale.plain(cuts)]
-        yield self._singly(clauses, [plain_costs[scale] + math.log(count / _FOR_PLAIN) for scale, _ in clauses])
+    def _best_of(self, family: _Family) -> _Candidate:
+        clauses, groups = family
+        scores = self._association.scores(groups.members()) + groups.log_cost
+        best = int(scores.argmin())
+        indices = dict.fromkeys((groups.first[best], groups.second[best]))
+        return _Candidate(tuple(clauses[index] for index in indices), scores[best], groups.log_cost[best])
 
-        cuts = min(_MOST_CUTS, math.isqrt(self._room // count))
-        clauses = [_Clause(scale, one) for scale in self._scales for one in scale.compound(cuts)]
-        costs = {scale: math.log(max(1, scale.compound_count) * count / _FOR_COMPOUND) for scale in self._scales}
-        yield self._singly(clauses, [costs[scale] for scale, _ in clauses])
+    def _simple_clauses(self, budget: int) -> list[_Clause]:
+        """Returns about `budget` simple clauses at most, over all settings. Each cut makes two."""
+        cuts = min(_MOST_CUTS, max(1, budget // (2 * len(self._settings))))
+        return [_Clause(setting, simple) for setting in self._settings for simple in setting.simple_conditions(cuts)]
 
-        most_clauses = math.isqrt(2 * self._room)
-        cuts = min(_MOST_CUTS, max(1, most_clauses // (2 * count)))
-        clauses = [_Clause(scale, one) for scale in self._scales for one in scale.plain(cuts)]
-        if count > 1 and len(clauses) <= 2 * most_clauses:
-            owner = np.array([id(scale) for scale, _ in clauses])
-            first, second = np.nonzero(np.triu(owner[:, None] != owner))
-            each = np.array([plain_costs[scale] for scale, _ in clauses])
-            log_cost = each[first] + each[second] + math.log(math.comb(count, 2) / _FOR_PAIRS)
-            yield clauses, Groups(self._sets(clauses), first, second, log_cost)
+    def _simple_family(self) -> _Family:
+        clauses = self._simple_clauses(self._most_candidates)
+        family_cost = math.log(len(self._settings) / _RISK_FOR_SIMPLE)
+        return self._one_clause_each(clauses, [self._log_simple_count[setting] + family_cost for setting, _ in clauses])
 
-    def _singly(self, clauses: list[_Clause], log_costs: list[float]) -> tuple[list[_Clause], Groups]:
-        every = np.arange(len(clauses))
-        return clauses, Groups(self._sets(clauses), every, every, np.array(log_costs))
+    def _compound_family(self) -> _Family:
+        settings, count = self._settings, len(self._settings)
+        cuts = min(_MOST_CUTS, math.isqrt(self._most_candidates // count))
+        clauses = [_Clause(setting, compound) for setting in settings for compound in setting.compound_conditions(cuts)]
+        costs = {setting: math.log(max(1, setting.compound_count) * count / _RISK_FOR_COMPOUND) for setting in settings}
+        return self._one_clause_each(clauses, [costs[setting] for setting, _ in clauses])
 
-    def _sets(self, clauses: Sequence[_Clause]) -> Mask:
-        rows = np.array([scale.holds(condition) for scale, condition in clauses], np.bool_)
-        return rows.reshape(-1, len(self._left))[:, self._left]
+    def _pair_family(self) -> _Family | None:
+        """Returns the pairs of simple clauses on two settings, or None with one setting or far too many pairs."""
+        most_clauses = math.isqrt(2 * self._most_candidates)
+        clauses = self._simple_clauses(most_clauses)
+        if len(self._settings) < 2 or len(clauses) > 2 * most_clauses:
+            return None
+        setting_ids = np.array([id(setting) for setting, _ in clauses])
+        first, second = np.nonzero(np.triu(setting_ids[:, None] != setting_ids))
+        clause_costs = np.array([self._log_simple_count[setting] for setting, _ in clauses])
+        family_cost = math.log(math.comb(len(self._settings), 2) / _RISK_FOR_PAIRS)
+        log_costs = clause_costs[first] + clause_costs[second] + family_cost
+        return _Family(clauses, Groups(self._matches(clauses), first, second, log_costs))
 
-    def _refined(self, found: _Found, log_cost: float) -> _Found:
-        """Each threshold in turn is moved to wherever it fits best. Of equal fits, the one that claims fewest runs."""
-        score, clauses = found.score, list(found.clauses)
-        for place, end in ((0, 0), (len(clauses) - 1, 1)):
-            scale, condition = clauses.pop(place)
-            options = [_Clause(scale, moved) for moved in scale.moved(condition, end)]
-            members = self._sets(options) & self._sets(clauses).all(axis=0)
+    def _one_clause_each(self, clauses: list[_Clause], log_costs: list[float]) -> _Family:
+        indices = np.arange(len(clauses))
+        return _Family(clauses, Groups(self._matches(clauses), indices, indices, np.array(log_costs)))
+
+    def _matches(self, clauses: Sequence[_Clause]) -> Mask:
+        """Returns which runs match, with a row for each clause and a column for each included run."""
+        rows = np.array([setting.runs_matching(condition) for setting, condition in clauses], np.bool_)
+        return rows.reshape(-1, len(self._included))[:, self._included]
+
+    def _refined(self, candidate: _Candidate) -> _Candidate:
+        """Moves each threshold in turn to wherever it fits best. Of equal fits, that with the fewest runs wins."""
+        score = candidate.score
+        clauses = list(candidate.clauses)
+        # Two turns cover both ends of a range, or both clauses of a pair.
+        for index, move_upper in ((0, False), (len(clauses) - 1, True)):
+            setting, condition = clauses.pop(index)
+            options = [_Clause(setting, moved) for moved in setting.with_threshold_moved(condition, move_upper)]
+            members = self._matches(options) & self._matches(clauses).all(axis=0)
             scores = self._association.scores(members)
             best = np.lexsort((members.sum(axis=1), scores))[0]
-            score = scores[best] + log_cost
-            clauses.insert(place, options[best])
-        return _Found(score, tuple(clauses))
+            score = scores[best] + candidate.log_cost
+            clauses.insert(index, options[best])
+        return _Candidate(tuple(clauses), score, candidate.log_cost)
 
 
-def _joined(kinds: list[Groups]) -> Groups:
-    offsets = np.cumsum([0, *(len(kind.sets) for kind in kinds)])
-    moved = [(one.sets, one.first + at, one.second + at, one.log_cost) for one, at in zip(kinds, offsets, strict=False)]
-    return Groups(*(np.concatenate(part) for part in zip(*moved, strict=True)))
+def _concatenated(parts: list[Groups]) -> Groups:
+    offsets = np.cumsum([0, *(len(part.sets) for part in parts[:-1])])
+    shifted = [
+        (part.sets, part.first + offset, part.second + offset, part.log_cost)
+        for part, offset in zip(parts, offsets, strict=True)
+    ]
+    return Groups(*(np.concatenate(arrays) for arrays in zip(*shifted, strict=True)))
 
 
-def _holding(clauses: Sequence[_Clause]) -> Mask:
-    return np.asarray(np.logical_and.reduce([scale.holds(condition) for scale, condition in clauses]))
+def _matching_all(clauses: Sequence[_Clause]) -> Mask:
+    return np.asarray(np.logical_and.reduce([setting.runs_matching(condition) for setting, condition in clauses]))
 
 
-def _pattern(clauses: Sequence[_Clause], marked: Mask, twins: list[str], p_value: float) -> Pattern:
-    held = _holding(clauses)
-    runs, bad, others, other_bad = (int(one.sum()) for one in (held, held & marked, ~held, ~held & marked))
-    subject = "Both" if bad == runs == 2 else f"All {runs:,}" if bad == runs else f"{bad:,} of the {runs:,}"
-    condition = " and ".join(scale.describe(condition) for scale, condition in clauses)
-    rest = f"{f'{other_bad:,}' if other_bad else 'none'} of the other {others:,} did"
-    message = f"{subject} runs with {condition} failed or stalled; {rest}"
-    if twins:
-        message += f". It could as well be {listed(twins, 3)}, which varied in step"
-    names = tuple(scale.name for scale, _ in clauses)
-    return Pattern(names[0], message, names, runs, bad, others, other_bad, p_value)
+def _pattern(clauses: Sequence[_Clause], bad: Mask, confounded: list[str], p_value: float) -> Pattern:
+    matches = _matching_all(clauses)
+    runs, bad_runs = int(matches.sum()), int(bad[matches].sum())
+    other_runs, other_bad_runs = int((~matches).sum()), int(bad[~matches].sum())
+    if bad_runs < runs:
+        subject = f"{bad_runs:,} of the {runs:,}"
+    elif runs == 2:
+        subject = "Both"
+    else:
+        subject = f"All {runs:,}"
+    conditions = " and ".join(setting.describe(condition) for setting, condition in clauses)
+    other_bad = f"{other_bad_runs:,}" if other_bad_runs else "none"
+    message = f"{subject} runs with {conditions} failed or stalled; {other_bad} of the other {other_runs:,} did"
+    if confounded:
+        message += f". It could as well be {listed(confounded, 3)}, which varied in step"
+    names = tuple(setting.name for setting, _ in clauses)
+    return Pattern(names[0], message, names, runs, bad_runs, other_runs, other_bad_runs, p_value)

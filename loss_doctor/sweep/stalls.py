@@ -1,4 +1,4 @@
-"""Runs that stopped far short of their siblings. Alone, each looks as if it had converged."""
+"""Finds the runs that levelled off far short of the others. Alone, each looks as if it had converged."""
 
 from __future__ import annotations
 
@@ -10,71 +10,81 @@ from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import Diagnosis
 from loss_doctor.model.run import Role, Run, Trait
 from loss_doctor.stats.robust import MAD_TO_SIGMA, SIGNIFICANT, median, quantile
-from loss_doctor.sweep.tracks import Track
+from loss_doctor.sweep.curves import RankedCurve
 
-_GOOD = 0.1  # the share of runs that show what could be reached; one freak among many does not
-# Far means missing this share of what the good runs gained. Much of that gain is trivial, as is a language model's
-# fall to its words' frequencies, so less will do for a run that also stands clear of the whole pack.
-_FAR, _FAR_FROM_A_PACK, _CLEAR_OF_A_PACK = 0.3, 0.1, 6.0
-_LEAST_PACK = 4
-# And it means this share of the good runs' level, or twice that for the lesser gain: less is a matter of tuning.
+_GOOD_SHARE = 0.1  # of the runs, which show what could be reached; one freak among many does not
+# A run is far behind if it misses this share of what the good runs gained. Much of that gain is trivial, as is a
+# language model's fall to its words' frequencies, so less will do for a run that is also an outlier among all runs.
+_FAR_SHARE = 0.3
+_FAR_SHARE_OF_AN_OUTLIER = 0.1
+_OUTLIER_SIGMAS = 6.0  # above the median run
+_LEAST_RUNS_FOR_OUTLIERS = 4  # fewer have no spread to go by
+# It must also miss this share of the good runs' cost, or twice that for an outlier: less is a matter of tuning.
 _LEAST_EXCESS = 0.1
-_CATCHING_UP = 1 / 3  # of the gap, in as many steps again
-_PLACES = 100
+_CATCHING_UP = 1 / 3  # of the gap: a run that would close this much in as many steps again is only slow
+_MOST_STEPS_COMPARED = 100  # bounds the work where every run has another length
 
 
-def stalled(tracks: Sequence[Track | None], diagnoses: Sequence[Diagnosis], runs: Sequence[Run]) -> list[bool]:
-    """Each run is set against the others where it ended, so that a short one is not blamed for being short."""
-    found = [False] * len(tracks)
-    by_unit: dict[str, dict[int, Track]] = {}
-    for place, track in enumerate(tracks):
-        if track and diagnoses[place].verdict != "failed":
-            by_unit.setdefault(track.unit, {})[place] = track
-    for siblings in by_unit.values():
-        start = median(np.array([_start(track, runs[place]) for place, track in siblings.items()]))
-        ends = np.unique([track.x[-1] for track in siblings.values()])
-        ends = ends[:: len(ends) // _PLACES + 1]
-        levels = np.array([np.interp(ends, track.x, track.cost) for track in siblings.values()])
-        packs = [_Pack(column) for column in levels.T]
-        for place, track in siblings.items():
-            pack = packs[int(np.searchsorted(ends, track.x[-1], side="right")) - 1]
-            # A run that overfits did not stall, and its best checkpoint is as good as it was.
-            overfits = any(finding.traits.checkpoint == "keep" for finding in diagnoses[place].findings)
-            found[place] = pack.leaves_behind(track, track.lowest if overfits else _closing_level(track), start)
-    return found
+def stalled(curves: Sequence[RankedCurve | None], diagnoses: Sequence[Diagnosis], runs: Sequence[Run]) -> list[bool]:
+    """Returns whether each run stalled.
+
+    Each is set against the others at the step where it ended, so that a short one is not blamed for being short.
+    """
+    stalls = [False] * len(curves)
+    by_unit: dict[str, dict[int, RankedCurve]] = {}
+    for index, curve in enumerate(curves):
+        if curve and diagnoses[index].verdict != "failed":
+            by_unit.setdefault(curve.unit, {})[index] = curve
+    for comparable in by_unit.values():
+        initial_cost = median(np.array([_initial_cost(curve, runs[index]) for index, curve in comparable.items()]))
+        ends = np.unique([curve.x[-1] for curve in comparable.values()])
+        ends = ends[:: len(ends) // _MOST_STEPS_COMPARED + 1]
+        costs = np.array([np.interp(ends, curve.x, curve.cost) for curve in comparable.values()])
+        at_each_end = [_CostsAtStep(column, initial_cost) for column in costs.T]
+        for index, curve in comparable.items():
+            at_its_end = at_each_end[int(np.searchsorted(ends, curve.x[-1], side="right")) - 1]
+            stalls[index] = at_its_end.has_stalled(curve, _final_cost(curve, diagnoses[index]))
+    return stalls
 
 
-class _Pack:
-    """The levels of all runs at one step."""
+class _CostsAtStep:
+    """The costs of all runs at one step, against which a run that ended there is judged."""
 
-    def __init__(self, levels: Floats) -> None:
-        self.good = quantile(levels, _GOOD) if len(levels) > 1 / _GOOD else float(levels.min())
-        middle = median(levels)
-        scatter = MAD_TO_SIGMA * median(np.abs(levels - middle))
-        self.edge = middle + _CLEAR_OF_A_PACK * scatter if len(levels) >= _LEAST_PACK else np.inf
+    def __init__(self, costs: Floats, initial_cost: float) -> None:
+        self._initial_cost = initial_cost
+        self._good_cost = quantile(costs, _GOOD_SHARE) if len(costs) > 1 / _GOOD_SHARE else float(costs.min())
+        middle = median(costs)
+        sigma = MAD_TO_SIGMA * median(np.abs(costs - middle))
+        self._outlier_cost = middle + _OUTLIER_SIGMAS * sigma if len(costs) >= _LEAST_RUNS_FOR_OUTLIERS else np.inf
 
-    def leaves_behind(self, track: Track, level: float, start: float) -> bool:
-        gap = level - self.good
-        # However noisy a run is, it is far off if even its luckiest reading was.
-        is_sure = gap > SIGNIFICANT * track.noise or self._is_far(track.lowest, start)
-        if not (self._is_far(level, start) and is_sure) or (ahead := track.gain_ahead) is None:
+    def has_stalled(self, curve: RankedCurve, final_cost: float) -> bool:
+        gap = final_cost - self._good_cost
+        # However noisy a run is, it is far behind if even its luckiest reading was.
+        is_beyond_noise = gap > SIGNIFICANT * curve.noise or self._is_far_behind(curve.lowest_cost)
+        if not (self._is_far_behind(final_cost) and is_beyond_noise):
             return False
-        return ahead < _CATCHING_UP * gap or level > start
+        gain = curve.projected_gain
+        return gain is not None and (gain < _CATCHING_UP * gap or final_cost > self._initial_cost)
 
-    def _is_far(self, level: float, start: float) -> bool:
-        gap, gain, least = level - self.good, start - self.good, _LEAST_EXCESS * abs(self.good)
-        stands_clear = level > self.edge and gap > max(_FAR_FROM_A_PACK * gain, 2 * least)
-        return gain > least and (gap > max(_FAR * gain, least) or stands_clear)
-
-
-def _closing_level(track: Track) -> float:
-    """The better of the last two, so that one bad evaluation does not decide."""
-    return float(track.cost[-2:].min())
+    def _is_far_behind(self, cost: float) -> bool:
+        gap = cost - self._good_cost
+        good_gain = self._initial_cost - self._good_cost
+        least_gap = _LEAST_EXCESS * abs(self._good_cost)
+        is_far_outlier = cost > self._outlier_cost and gap > max(_FAR_SHARE_OF_AN_OUTLIER * good_gain, 2 * least_gap)
+        return good_gain > least_gap and (gap > max(_FAR_SHARE * good_gain, least_gap) or is_far_outlier)
 
 
-def _start(track: Track, run: Run) -> float:
-    """The first evaluation comes after much of the learning, so the first training loss may say more."""
-    first, series, loss = float(track.raw[0]), track.series, run.loss
-    if series.role is Role.EVAL_LOSS and loss and Trait.PERPLEXITY not in series.traits ^ loss.traits:
-        return float(np.fmax(first, loss.value[0]))
-    return first
+def _final_cost(curve: RankedCurve, diagnosis: Diagnosis) -> float:
+    """Returns the better of the last two costs, so that one bad evaluation does not decide."""
+    # A run that overfits did not stall, and its best checkpoint is as good as it was.
+    overfits = any(finding.traits.checkpoint == "keep" for finding in diagnosis.findings)
+    return curve.lowest_cost if overfits else float(curve.cost[-2:].min())
+
+
+def _initial_cost(curve: RankedCurve, run: Run) -> float:
+    """Returns the cost before training. The first loss may say more than an evaluation after much learning."""
+    first = float(curve.raw_cost[0])
+    if curve.series.role is not Role.EVAL_LOSS or not run.loss:
+        return first
+    is_same_scale = (Trait.PERPLEXITY in curve.series.traits) == (Trait.PERPLEXITY in run.loss.traits)
+    return float(np.fmax(first, run.loss.value[0])) if is_same_scale else first
