@@ -22,7 +22,8 @@ if not TYPE_CHECKING:
             return import_module("loss_doctor.callbacks")
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module("loss_doctor.loop.monitor" if name == "Monitor" else "loss_doctor.api"), name)
+        module = "loss_doctor.loop.monitor" if name == "Monitor" else "loss_doctor.api"
+        return getattr(import_module(module), name)
 
     def __dir__():
         return __all__

@@ -7,24 +7,25 @@ import signal
 import sys
 
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
-_SIGNALLED = 128  # plus the signal's number, as a shell reports it
+_SIGNAL_STATUS_BASE = 128  # plus the signal's number, as a shell reports it
 
 
-def _unwind(number: int, frame: object) -> None:
-    """By default the process would end at once, and leave its workers and temporary copies behind."""
+def _exit_with_cleanup(number: int, frame: object) -> None:
+    """Raises SystemExit. By default a signal ends the process at once, leaving workers and temporary copies behind."""
     if not isinstance(sys.exception(), SystemExit):  # a second signal must not cut the tidying short
-        raise SystemExit(_SIGNALLED + number)
+        raise SystemExit(_SIGNAL_STATUS_BASE + number)
 
 
-def _unwind_on_signals() -> None:
-    """`watch` and `run` put their own handlers in its place."""
+def _handle_stop_signals() -> None:
+    """Makes SIGTERM and SIGHUP clean up before exiting. `watch` and `run` replace these handlers with their own."""
     for name in ("SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)
         if number and signal.getsignal(number) == signal.SIG_DFL:  # under nohup it is ignored
-            signal.signal(number, _unwind)
+            signal.signal(number, _exit_with_cleanup)
 
 
 def _run(arguments: list[str]) -> int:
+    """Runs the command and returns its exit status."""
     # Imports make no garbage, and we do no linear algebra that would repay a thread for each core.
     gc.disable()
     inherited = _BLAS_THREADS in os.environ
@@ -36,12 +37,12 @@ def _run(arguments: list[str]) -> int:
     if not inherited:
         del os.environ[_BLAS_THREADS]  # a job that `run` starts must not inherit it
     try:
-        _unwind_on_signals()
+        _handle_stop_signals()
         return int(app(arguments, prog_name="lossdoctor"))
-    except SystemExit as ending:
-        return int(ending.code or 0)
+    except SystemExit as exit_request:
+        return int(exit_request.code or 0)
     except KeyboardInterrupt:
-        return _SIGNALLED + signal.SIGINT
+        return _SIGNAL_STATUS_BASE + signal.SIGINT
     except LossDoctorError as error:
         output.warn(str(error))
     except Exception as error:
@@ -53,7 +54,7 @@ def _run(arguments: list[str]) -> int:
 
 
 def _open_closed_streams() -> None:
-    """As after `>&-`. Otherwise the next file to be opened would take their place."""
+    """Points each closed standard stream (as after `>&-`) at /dev/null, or the next file opened would become it."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             descriptor = os.open(os.devnull, os.O_RDWR)
@@ -68,7 +69,7 @@ def main() -> None:
         sys.stdout.flush()
         sys.stderr.flush()
     # Clients and mirrors tidy up at exit, and so does work that a signal broke off.
-    if "loss_doctor.sources.remote" in sys.modules or status > _SIGNALLED:
+    if "loss_doctor.sources.remote" in sys.modules or status > _SIGNAL_STATUS_BASE:
         sys.exit(status)
     os._exit(status)  # all files are closed, and taking numpy and polars apart would only cost time
 

@@ -43,7 +43,7 @@ def scan(
     settings = settings_from(config, ignore).updated(
         loss=loss, pattern=pattern, input_format=input_format, baseline=paths_in(baseline), tolerance=tolerance
     )
-    return _diagnoses(scan_paths([os.fspath(path)], settings))
+    return _diagnoses_or_raise(scan_paths([os.fspath(path)], settings))
 
 
 def check(
@@ -58,21 +58,23 @@ def check(
 
     `series` holds what else was logged, such as "val_loss": each as long as `losses`, with None where it was not.
     """
-    values = _numbers(losses, "losses")
+    values = _float_array(losses, "losses")
     rows = np.arange(len(values))
     columns = [Column("loss", rows, values)]
     if steps is not None:
-        labels = _numbers(steps, "steps")
-        if len(labels) != len(values) or not np.isfinite(labels).all():
+        step_values = _float_array(steps, "steps")
+        if len(step_values) != len(values) or not np.isfinite(step_values).all():
             raise LossDoctorError(f"steps must be {len(values)} finite numbers, one for each loss.")
-        columns.append(Column(RECORD_STEP, rows, labels))
+        columns.append(Column(RECORD_STEP, rows, step_values))
     if series is not None:
         if not hasattr(series, "items"):
             raise LossDoctorError('series must map names to values, as in {"val_loss": [...]}.')
-        columns += filter(len, (_beside_losses(name, cells, len(values)) for name, cells in series.items()))
+        extra_columns = [_extra_column(name, cells, len(values)) for name, cells in series.items()]
+        columns += [column for column in extra_columns if len(column)]
     source = MemorySource("losses", Log("python", Origin(""), tuple(columns)))
-    # The caller's word settles which is the loss, however it behaves.
-    return _diagnoses(Pipeline(source, replace(settings_from(config, ignore), loss="loss")).diagnose())[0]
+    # The caller has said which series is the loss, so it is not guessed from how the series behave.
+    settings = replace(settings_from(config, ignore), loss="loss")
+    return _diagnoses_or_raise(Pipeline(source, settings).diagnose())[0]
 
 
 def diff(
@@ -96,17 +98,19 @@ def diff(
             return [given]
         if not isinstance(given, str | os.PathLike):
             raise LossDoctorError("A run is a path or a diagnosis. For a list of losses, pass check(losses).")
-        return _diagnoses(scan_paths([os.fspath(given)], settings, hyperparameters=True))
+        return _diagnoses_or_raise(scan_paths([os.fspath(given)], settings, hyperparameters=True))
 
-    olds, news = runs_in(old), runs_in(new)
-    if len(olds) > 1 or len(news) > 1:
-        raise LossDoctorError(f"{old if len(olds) > 1 else new} holds several runs. Name one of them.")
-    given = [seed_runs] if isinstance(seed_runs, str | os.PathLike | Diagnosis) else list(seed_runs)
-    seeds = [run for one in given or settings.seed_run for run in runs_in(one)]
-    return diff_runs(olds[0], news[0], seeds, settings.rtol)
+    old_runs, new_runs = runs_in(old), runs_in(new)
+    for given, runs in ((old, old_runs), (new, new_runs)):
+        if len(runs) > 1:
+            raise LossDoctorError(f"{given} holds several runs. Name one of them.")
+    given_seeds = [seed_runs] if isinstance(seed_runs, str | os.PathLike | Diagnosis) else list(seed_runs)
+    seeds = [run for seed in given_seeds or settings.seed_run for run in runs_in(seed)]
+    return diff_runs(old_runs[0], new_runs[0], seeds, settings.rtol)
 
 
-def _diagnoses(outcome: Outcome) -> list[Diagnosis]:
+def _diagnoses_or_raise(outcome: Outcome) -> list[Diagnosis]:
+    """Returns the outcome's diagnoses and warns of its errors. Raises the errors if there is no diagnosis."""
     if not outcome.diagnoses:
         raise LossDoctorError(" ".join(error.message for error in outcome.errors))
     for error in outcome.errors:
@@ -120,29 +124,32 @@ def settings_from(config: PathLike | None, ignore: Iterable[str]) -> Settings:
 
 
 def paths_in(paths: Paths) -> list[str]:
+    """Returns one path, or several, as a list of strings."""
     return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
-def _beside_losses(name: str, cells: Iterable[float | None], length: int) -> Column:
+def _extra_column(name: str, cells: Iterable[float | None], length: int) -> Column:
+    """Returns one of the `series` given to `check` as a column, without its gaps."""
     if not isinstance(name, str) or name == "loss" or is_made_up(name):
         raise LossDoctorError(f"A series cannot be named {name!r}.")
     is_sequence = isinstance(cells, Iterable) and not isinstance(cells, Mapping | set | str)
-    if not is_sequence or len(cells := list(cells)) != length:
+    cells = list(cells) if is_sequence else []
+    if len(cells) != length:
         raise LossDoctorError(f"series[{name!r}] must be {length} values, one for each loss, with None for a gap.")
     rows = np.flatnonzero([cell is not None for cell in cells])
-    return Column(name, rows, _numbers([0 if cell is None else cell for cell in cells], f"series[{name!r}]")[rows])
+    values = _float_array([0 if cell is None else cell for cell in cells], f"series[{name!r}]")
+    return Column(name, rows, values[rows])
 
 
-def _numbers(values: Iterable[float], name: str) -> Floats:
+def _float_array(values: Iterable[float], name: str) -> Floats:
     if isinstance(values, Mapping | set | str):
         raise LossDoctorError(f"{name} must be a sequence. For a dict, call check(losses.values(), losses.keys()).")
     try:
-        # float() takes tensors too, and refuses None, which numpy would turn into NaN.
-        array = (
-            values.astype(np.float64)
-            if isinstance(values, np.ndarray) and values.dtype != object
-            else np.array([float(value) for value in values])
-        )
+        if isinstance(values, np.ndarray) and values.dtype != object:
+            array = values.astype(np.float64)
+        else:
+            # float() takes tensors too, and refuses None, which numpy would turn into NaN.
+            array = np.array([float(value) for value in values])
     except (TypeError, ValueError) as error:
         raise LossDoctorError(f"{name} must be a sequence of numbers ({error}).") from error
     if array.ndim != 1 or not len(array):

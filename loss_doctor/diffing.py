@@ -1,4 +1,4 @@
-"""From two PATHs to their grade, for `lossdoctor diff` and for Python alike."""
+"""Reads two runs and grades whether they are the same training, for `lossdoctor diff` and `loss_doctor.diff`."""
 
 from __future__ import annotations
 
@@ -19,19 +19,24 @@ from loss_doctor.sources import shown
 def diff_paths(
     old: str, new: str, settings: Settings, on_progress: Callable[[int, int], None] | None = None
 ) -> DiffOutcome:
-    """Never raises on a bad input: that is an error in the outcome."""
-    own = replace(settings, baseline=())
+    """Scans and grades two paths. Never raises on a bad input: that is an error in the outcome."""
+    settings = replace(settings, baseline=())
     runs: list[Diagnosis] = []
-    seeds: list[Diagnosis] = []
     errors: list[InputError] = []
-    for place, path in enumerate((old, new, *settings.seed_run)):
-        is_seed = place > 1
-        outcome = scan_paths([path], own, on_progress, hyperparameters=not is_seed)
-        errors += outcome.errors
-        (seeds if is_seed else runs).extend(outcome.diagnoses if is_seed or len(outcome.diagnoses) == 1 else ())
-        if not is_seed and len(outcome.diagnoses) > 1:
-            names = listed((one.name for one in outcome.diagnoses), 3)
+    for path in (old, new):
+        scanned = scan_paths([path], settings, on_progress, hyperparameters=True)
+        errors += scanned.errors
+        if len(scanned.diagnoses) > 1:
+            names = listed((diagnosis.name for diagnosis in scanned.diagnoses), 3)
             errors.append(InputError(shown(path), f"{shown(path)} holds several runs ({names}). Name one of them."))
+        else:
+            runs += scanned.diagnoses
+    seeds: list[Diagnosis] = []
+    for path in settings.seed_run:
+        scanned = scan_paths([path], settings, on_progress)
+        errors += scanned.errors
+        seeds += scanned.diagnoses
+
     outcome = DiffOutcome(tuple(runs), tuple(errors), required=settings.require)
     if errors:
         return outcome
@@ -39,22 +44,25 @@ def diff_paths(
         with explained():
             return replace(outcome, diff=diff_runs(outcome.diagnoses[0], outcome.diagnoses[1], seeds, settings.rtol))
     except LossDoctorError as error:
-        return replace(
-            outcome, errors=(InputError(shown(new), f"Cannot compare {shown(old)} and {shown(new)}: {error}"),)
-        )
+        message = f"Cannot compare {shown(old)} and {shown(new)}: {error}"
+        return replace(outcome, errors=(InputError(shown(new), message),))
 
 
 def diff_runs(old: Diagnosis, new: Diagnosis, seeds: Sequence[Diagnosis], rtol: float | None) -> Diff:
-    found = diff_of(run_of(old), run_of(new), [run_of(seed) for seed in seeds], rtol)
-    found = replace(found, old=old.name, new=new.name)
+    diff = diff_of(run_of(old), run_of(new), [run_of(seed) for seed in seeds], rtol)
+    diff = replace(diff, old=old.name, new=new.name)
     # The steps that two runs share cannot show that one of them went no further.
-    for which, ended, other in (("new", new, old), ("old", old, new)):
-        if found.grade != "different" and (failure := _cut_short(ended)) and not _cut_short(other):
-            return replace(found, grade="different", summary=f"Only the {which} run failed. {failure.rstrip('.')}.")
-    return found
+    for which, run, other in (("new", new, old), ("old", old, new)):
+        failure = _why_cut_short(run)
+        if diff.grade != "different" and failure and not _why_cut_short(other):
+            return replace(diff, grade="different", summary=f"Only the {which} run failed. {failure.rstrip('.')}.")
+    return diff
 
 
-def _cut_short(diagnosis: Diagnosis) -> str | None:
-    errors = (finding for finding in diagnosis.findings if finding.severity == "error")
-    endings = (nan.RULE.name, incomplete.RULE.name)
-    return next((one.message for one in errors if one.traits.subject is Subject.JOB or one.rule in endings), None)
+def _why_cut_short(diagnosis: Diagnosis) -> str | None:
+    """Returns the message of the error that ended a run early, such as a crash, a hang or NaN, or None."""
+    for finding in diagnosis.findings:
+        ends_the_run = finding.traits.subject is Subject.JOB or finding.rule in (nan.RULE.name, incomplete.RULE.name)
+        if finding.severity == "error" and ends_the_run:
+            return finding.message
+    return None

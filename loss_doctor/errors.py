@@ -21,6 +21,7 @@ class NothingToJudge(LossDoctorError):
 
 
 def one_of(name: object, valid: Iterable[str], what: str) -> str:
+    """Returns `name` if it is valid, or raises an error that suggests the nearest. `what` says what it names."""
     choices = list(valid)
     if isinstance(name, str) and name in choices:
         return name
@@ -32,7 +33,7 @@ def one_of(name: object, valid: Iterable[str], what: str) -> str:
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """Whatever goes wrong with one input becomes a sentence, so that it cannot stop the others."""
+    """Turns any exception into a LossDoctorError with a readable message, so one bad input cannot stop the others."""
     try:
         yield
     except LossDoctorError:
