@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 from loss_doctor.display.masking import masked
 from loss_doctor.errors import LossDoctorError, one_of
@@ -17,13 +16,9 @@ from loss_doctor.model.results import Outcome, run_of
 from loss_doctor.reports import REPORTS, Report, Screen
 from loss_doctor.settings import Settings
 
-if TYPE_CHECKING:
-    from rich.progress import Progress, TaskID
-
-_PIPED_WIDTH = 80
-_NARROWEST = 40
-_SECONDS_BEFORE_A_BAR = 0.7  # with start-up, about a second
-_SECONDS_A_REDRAW = 0.1
+_PIPED_WIDTH = 80  # columns, where there is no terminal to ask
+_NARROWEST = 40  # columns that a report is laid out for, however narrow the terminal
+_REPORT_HEAD_BYTES = 40  # within which our own JSON report has its "schema_version"
 
 
 def is_terminal(stream: TextIO | None = None) -> bool:
@@ -31,19 +26,22 @@ def is_terminal(stream: TextIO | None = None) -> bool:
 
 
 def screen(stream: TextIO | None = None) -> Screen:
+    """Returns what a stream, by default standard output, can show: its width, colour and Unicode."""
     stream = stream or sys.stdout
     width = _PIPED_WIDTH
     with contextlib.suppress(OSError, ValueError):
         width = max(_NARROWEST, os.get_terminal_size(stream.fileno()).columns or _PIPED_WIDTH)
-    dumb = os.environ.get("TERM") == "dumb"
-    colour = not os.environ.get("NO_COLOR") and bool(os.environ.get("FORCE_COLOR") or (stream.isatty() and not dumb))
-    return Screen(width, colour, (stream.encoding or "").lower().startswith("utf") and not (dumb and stream.isatty()))
+    is_dumb = os.environ.get("TERM") == "dumb"
+    wants_colour = bool(os.environ.get("FORCE_COLOR")) or (stream.isatty() and not is_dumb)
+    colour = wants_colour and not os.environ.get("NO_COLOR")
+    is_utf = (stream.encoding or "").lower().startswith("utf")
+    return Screen(width, colour, unicode=is_utf and not (is_dumb and stream.isatty()))
 
 
 def write(text: str) -> None:
-    """A reader that has gone, as `head` does, is no error: the exit status still says what was found."""
+    """Writes to standard output. A closed pipe (`| head`) is no error: the exit status still says what was found."""
     try:
-        _send(sys.stdout, text)
+        _write_and_flush(sys.stdout, text)
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails again as it exits
         if not isinstance(error, BrokenPipeError):
@@ -52,20 +50,22 @@ def write(text: str) -> None:
 
 def write_error(text: str) -> None:
     try:
-        _send(sys.stderr, text)
+        _write_and_flush(sys.stderr, text)
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
-def _send(stream: TextIO, text: str) -> None:
+def _write_and_flush(stream: TextIO, text: str) -> None:
     encoding = stream.encoding or "utf-8"
     stream.write(text.encode(encoding, "replace").decode(encoding))
     stream.flush()
 
 
-def write_aside(text: str) -> None:
-    """To standard error. Where that is a job's log, each line is marked, so that a later scan passes over it."""
-    write_error(text if sys.stderr.isatty() else "".join(f"lossdoctor| {line}" for line in text.splitlines(True)))
+def _write_report_to_stderr(text: str) -> None:
+    """Marks each line where standard error may be a job's log, so that a later scan skips the report."""
+    if not sys.stderr.isatty():
+        text = "".join(f"lossdoctor| {line}" for line in text.splitlines(keepends=True))
+    write_error(text)
 
 
 def warn(message: str) -> None:
@@ -73,7 +73,7 @@ def warn(message: str) -> None:
 
 
 class Destinations:
-    """Where an outcome goes. Made before any work, so that a mistake here costs no time."""
+    """The reports that the settings ask for. Made before any work, so that a mistake in them costs no time."""
 
     def __init__(self, settings: Settings, inputs: Sequence[str]) -> None:
         self.report = REPORTS[one_of(settings.format, REPORTS, "--format")]
@@ -87,14 +87,14 @@ class Destinations:
     def deliver(self, outcome: Outcome, to: TextIO | None) -> int:
         """Writes the reports, and `--format` to a stream. Returns the exit status."""
         status = outcome.exit_status
-        read = [Path(run_of(run).origin.file) for run in outcome.diagnoses]
-        tasks: list[Callable[[], None]] = [partial(_save, path, report, outcome, read) for path, report in self._files]
+        files_read = [Path(run_of(diagnosis).origin.file) for diagnosis in outcome.diagnoses]
+        tasks: list[Callable[[], None]] = []
         if to is not None:
-            tasks.insert(
-                0, lambda: (write if to is sys.stdout else write_aside)(self.report.render(outcome, screen(to)))
-            )
-        if self.report is REPORTS["github"] and (summary := os.environ.get("GITHUB_STEP_SUMMARY")):
-            tasks.append(lambda: _append(Path(summary), REPORTS["markdown"].render(outcome, Screen())))
+            tasks.append(partial(self._print, outcome, to))
+        tasks += [partial(_save, path, report, outcome, files_read) for path, report in self._files]
+        summary_file = os.environ.get("GITHUB_STEP_SUMMARY")
+        if self.report is REPORTS["github"] and summary_file:
+            tasks.append(partial(_append_job_summary, Path(summary_file), outcome))
         for task in tasks:
             try:
                 task()
@@ -105,6 +105,13 @@ class Destinations:
             warn(failure.message)
         return status
 
+    def _print(self, outcome: Outcome, stream: TextIO) -> None:
+        text = self.report.render(outcome, screen(stream))
+        if stream is sys.stdout:
+            write(text)
+        else:
+            _write_report_to_stderr(text)
+
 
 def _report_for(path: Path) -> Report:
     by_suffix = {report.suffix: report for report in REPORTS.values() if report.suffix}
@@ -114,21 +121,22 @@ def _report_for(path: Path) -> Report:
 
 
 def refuse_input(path: Path, inputs: Sequence[Path]) -> None:
-    same = any(
+    """Raises LossDoctorError if writing to `path` would overwrite one of the inputs, or a log inside one."""
+    is_input = any(
         path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other))
         for other in inputs
     )
-    inside = any(other.is_dir() and path.resolve().is_relative_to(other.resolve()) for other in inputs)
+    is_in_input_folder = any(other.is_dir() and path.resolve().is_relative_to(other.resolve()) for other in inputs)
     # Of the kinds of report, only JSON could be a log that lies in a scanned folder.
-    if inside and path.suffix == ".json" and path.is_file():
+    if is_in_input_folder and path.suffix == ".json" and path.is_file():
         with path.open("rb") as file:
-            same |= b'"schema_version"' not in file.read(40)
-    if same:
+            is_input |= b'"schema_version"' not in file.read(_REPORT_HEAD_BYTES)
+    if is_input:
         raise LossDoctorError(f"Will not write {path}: it is an input.")
 
 
 def _save(path: Path, report: Report, outcome: Outcome, inputs: Sequence[Path]) -> None:
-    """Atomically: a reader sees the old file or the new one, and a full disk leaves the old."""
+    """Writes a report atomically: a reader sees the old file or the new one, and a full disk leaves the old."""
     refuse_input(path, inputs)
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
@@ -142,36 +150,10 @@ def _save(path: Path, report: Report, outcome: Outcome, inputs: Sequence[Path]) 
             draft.unlink()
 
 
-def _append(path: Path, text: str) -> None:
+def _append_job_summary(path: Path, outcome: Outcome) -> None:
+    text = REPORTS["markdown"].render(outcome, Screen())
     try:
         with path.open("a", encoding="utf-8", errors="replace") as file:
             file.write(f"\n{text}")
     except OSError as error:
         raise LossDoctorError(f"Cannot write the job summary: {error.strerror}.") from error
-
-
-@contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
-    """A callback for bytes read and bytes found. The bar appears only on a terminal, and only if it takes a while."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    started, drawn, counts = time.monotonic(), 0.0, [0, 0]
-    with contextlib.ExitStack() as stack:
-        bars: list[tuple[Progress, TaskID]] = []
-
-        def advance(read: int, found: int) -> None:
-            nonlocal drawn
-            counts[:] = counts[0] + read, counts[1] + found
-            if not bars and time.monotonic() - started > _SECONDS_BEFORE_A_BAR:
-                from rich import progress as bar
-                from rich.console import Console
-
-                # A thread to redraw it would forbid the forks that share out the work.
-                progress = bar.Progress(console=Console(stderr=True), transient=True, auto_refresh=False)
-                bars.append((stack.enter_context(progress), progress.add_task("Reading")))
-            if bars and time.monotonic() - drawn > _SECONDS_A_REDRAW:
-                drawn, (progress, task) = time.monotonic(), bars[0]
-                progress.update(task, completed=counts[0], total=counts[1], refresh=True)
-
-        yield advance

@@ -13,7 +13,8 @@ from loss_doctor.settings import rule_named
 from loss_doctor.sources.workers import keep_freed_memory
 from loss_doctor.version import __version__
 
-# We make few cycles, and at Python's own pace a large sweep's runs would be searched again and again.
+# We make few reference cycles. At its default threshold, the garbage collector would go through a large sweep's runs
+# again and again.
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 _SweepFailOn = Annotated[
@@ -44,7 +45,7 @@ def _lossdoctor(
 
     Exit status: 0 the gate passed, 1 it failed, 2 could not judge.
     """
-    # Start-up left the collector off. What it loaded stays for good, and need never be searched.
+    # Start-up left the garbage collector off. What was imported stays for good, so it need never be searched.
     gc.freeze()
     gc.enable()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

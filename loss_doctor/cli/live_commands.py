@@ -33,9 +33,9 @@ def watch(path: str, flags: Flags) -> int:
     if isinstance(source, FileSource) and not source.path.exists():
         output.warn(f"Waiting for {source.label} to appear.")
     outcome = follow(follower, notifier, flags["keep_going"], settings.format)
-    # Piped, the lines already printed are the output.
-    streamed = settings.format == "json" or (settings.format == "terminal" and not output.is_terminal())
-    return destinations.deliver(outcome, None if streamed else sys.stdout)
+    # As JSON or into a pipe, the lines that were printed along the way are the whole output.
+    is_already_printed = settings.format == "json" or (settings.format == "terminal" and not output.is_terminal())
+    return destinations.deliver(outcome, None if is_already_printed else sys.stdout)
 
 
 def run(command: Sequence[str], flags: Flags) -> int:
@@ -45,20 +45,22 @@ def run(command: Sequence[str], flags: Flags) -> int:
     from loss_doctor.live.guard import Guard, JobOptions
     from loss_doctor.live.recovery import Recovery
 
-    settings, log, follow = settings_from(flags), flags["log"], flags["follow"] or ()
-    logs = [*filter(None, (log, *follow))]
+    settings = settings_from(flags)
+    log = flags["log"]
+    follow = flags["follow"] or ()
+    logs = [path for path in (log, *follow) if path]
     destinations = output.Destinations(settings, logs)
     notifier = Notifier(flags["on_failure"], flags["webhook"], output.warn)
     checkpoints = CheckpointSearch(flags["checkpoints"], command, logs)
     recovery = Recovery(flags["retries"], flags["resume_with"], checkpoints)
     if log:
         files = (path for path in (*settings.baseline, *command) if os.path.isfile(path))  # noqa: PTH113 - takes any text
-        output.refuse_input(Path(log), list(map(Path, (*files, *follow))))
+        output.refuse_input(Path(log), [Path(path) for path in (*files, *follow)])
     with tempfile.TemporaryDirectory(prefix="lossdoctor-") as scratch:
-        orders = JobOptions(
+        job_options = JobOptions(
             command, log, follow, may_stop=not flags["no_stop"], keeps_checkpoint=flags["keep_checkpoint"]
         )
-        outcome, status = Guard(orders, settings, recovery, notifier, Path(scratch)).run()
+        outcome, status = Guard(job_options, settings, recovery, notifier, Path(scratch)).run()
     # Standard output is the job's, unless another format was asked for.
-    delivered = destinations.deliver(outcome, sys.stderr if settings.format == "terminal" else sys.stdout)
-    return status or delivered
+    report_status = destinations.deliver(outcome, sys.stderr if settings.format == "terminal" else sys.stdout)
+    return status or report_status

@@ -79,7 +79,7 @@ Command = Callable[..., None]
 
 
 def with_options(options: Mapping[str, Any]) -> Callable[[Command], Command]:
-    """Adds these to the signature that typer reads. The command finds their values in `context.params`."""
+    """Returns a decorator that adds options to the signature that typer reads. Their values go to `context.params`."""
 
     def decorate(command: Command) -> Command:
         @wraps(command)

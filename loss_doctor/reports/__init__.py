@@ -7,6 +7,8 @@ from loss_doctor.model.results import Outcome
 
 
 class Screen(NamedTuple):
+    """What the output can show."""
+
     width: int = 80
     colour: bool = False
     unicode: bool = True
@@ -14,8 +16,8 @@ class Screen(NamedTuple):
 
 class Report(NamedTuple):
     module: str  # loaded when used, to keep start-up short
-    suffix: str | None = None  # by which `--report FILE` chooses it
-    views: tuple[str, ...] = ("ranking", "diff")  # packages with a module of the same name, for a sweep or a diff
+    suffix: str | None = None  # of the file names for which `--report FILE` writes this report
+    views: tuple[str, ...] = ("ranking", "diff")  # subpackages that have their own `module`, for a sweep or a diff
 
     def render(self, outcome: Outcome, screen: Screen) -> str:
         package = f"{__name__}.{outcome.view}" if outcome.view in self.views else __name__

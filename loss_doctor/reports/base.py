@@ -1,7 +1,8 @@
-"""The reading of a diagnosis that all reports for people share."""
+"""What all reports for people share: findings grouped into incidents, and the sentences that sum up a run."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -21,55 +22,53 @@ from loss_doctor.model.results import (
 from loss_doctor.model.run import Moment
 from loss_doctor.reports.timeline import leading_reward, series_at_fault
 
-_WORST_FEW = 3
-STANDINGS = ("failed", "warning", *DOUBTS, "healthy")
+_MOST_REPEATS_QUOTED = 3
+STATUSES_WORST_FIRST = ("failed", "warning", *DOUBTS, "healthy")
 
 
 class Incident(NamedTuple):
-    """A finding with all that follows from it. Findings of one rule that recur are told as one."""
+    """A finding with all that follows from it. Findings of one rule that recur make one incident."""
 
-    lead: Finding
-    symptoms: tuple[Finding, ...]
-    repeats: tuple[Finding, ...]
+    lead: Finding  # the largest, if there are several
+    symptoms: tuple[Finding, ...]  # that the lead caused
+    repeats: tuple[Finding, ...]  # the other findings of the lead's rule, largest first
     symptoms_of_repeats: tuple[Finding, ...] = ()
 
     @property
-    def followers(self) -> tuple[Finding, ...]:
-        """All but the lead."""
+    def other_findings(self) -> tuple[Finding, ...]:
         return (*self.repeats, *self.symptoms, *self.symptoms_of_repeats)
 
     @property
     def severity(self) -> str:
-        return max((one.severity for one in (self.lead, *self.symptoms)), key=SEVERITIES.index)
+        return max((finding.severity for finding in (self.lead, *self.symptoms)), key=SEVERITIES.index)
 
     def remarks(self) -> list[str]:
-        """The details: what came before and after, in sentences."""
+        """Returns the details in sentences: the lead's context, then the related findings."""
         return [*self.lead.context, *self.related()]
 
     def related(self) -> list[str]:
-        lines, lead = [], self.lead
-        for rule, group in _by_rule(filter(self._adds_something, self.symptoms)).items():
-            first, more = group[0], f" (and {len(group) - 1:,} more)" if len(group) > 1 else ""
-            came_first = first.traits.has_onset and (first.index or 0) < (lead.index or 0)
+        """Returns a sentence for each rule among the symptoms, then the largest repeats."""
+        lines = []
+        for rule, (first, *rest) in _by_rule(filter(self._is_worth_telling, self.symptoms)).items():
+            more = f" (and {len(rest):,} more)" if rest else ""
+            came_first = first.traits.has_onset and (first.index or 0) < (self.lead.index or 0)
             lines.append(f"{'Before it' if came_first else 'Also'} [{rule}]: {first.message.rstrip('.')}{more}.")
-        if self.repeats:
-            lines.append(
-                f"Of {len(self.repeats) + 1:,} such, this one stands out most from its surroundings. Next:"
-                if self.lead.size
-                else f"{len(self.repeats):,} more:"
-            )
-            lines += [f"{one.message}." for one in self.repeats[:_WORST_FEW]]
-        return lines
+        if self.repeats and self.lead.size:
+            lines.append(f"Of {len(self.repeats) + 1:,} such, this one stands out most from its surroundings. Next:")
+        elif self.repeats:
+            lines.append(f"{len(self.repeats):,} more:")
+        return lines + [f"{repeat.message}." for repeat in self.repeats[:_MOST_REPEATS_QUOTED]]
 
-    def _adds_something(self, symptom: Finding) -> bool:
-        """Unless a cause has just quoted it, or it is a peak of the very rise that leads."""
+    def _is_worth_telling(self, symptom: Finding) -> bool:
+        """A symptom adds nothing if a cause has just quoted it, or if it is a peak of the very rise that leads."""
         lead = self.lead
-        is_within = lead.traits.lasting_rise and (symptom.index or 0) >= (lead.index or 0)
+        is_within_rise = lead.traits.lasting_rise and (symptom.index or 0) >= (lead.index or 0)
         is_quoted = any(symptom.message in cause.explanation for cause in lead.causes)
-        return not (is_quoted or (symptom.traits.brief and is_within))
+        return not (is_quoted or (symptom.traits.brief and is_within_rise))
 
     def checkpoint_advice(self) -> str | None:
-        lead, sentences = self.lead, []
+        lead = self.lead
+        sentences = []
         if lead.checkpoint and lead.traits.checkpoint == "keep":
             sentences.append(f"Keep {lead.checkpoint}.")
         elif lead.checkpoint:
@@ -92,74 +91,86 @@ def _by_rule(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
 
 
 def incidents_of(diagnosis: Diagnosis) -> list[Incident]:
-    """Worst first."""
-    symptoms: dict[int | None, list[Finding]] = {}
-    alike: dict[tuple[str, str], list[int]] = {}
+    """Groups a run's findings into incidents, worst first."""
     findings = diagnosis.findings
-    for place, finding in enumerate(findings):
-        symptoms.setdefault(finding.caused_by, []).append(finding)
+    symptoms_of: dict[int, list[Finding]] = {}
+    by_rule_and_severity: dict[tuple[str, str], list[int]] = {}
+    for index, finding in enumerate(findings):
         if finding.caused_by is None:
-            alike.setdefault((finding.rule, finding.severity), []).append(place)
-    incidents = []
-    # Beside an alarm, that nothing shows the run to be healthy goes without saying.
+            by_rule_and_severity.setdefault((finding.rule, finding.severity), []).append(index)
+        else:
+            symptoms_of.setdefault(finding.caused_by, []).append(finding)
+    # Beside a warning or an error, the note that the run is inconclusive goes without saying.
     if any(finding.severity != "info" for finding in findings):
-        alike.pop((DOUBTS[-1], "info"), None)
-    for places in alike.values():
-        lead, *rest = sorted(places, key=lambda place: -(findings[place].size or 0))
-        repeats = tuple(findings[n] for n in rest)
-        theirs = tuple(symptom for n in rest for symptom in symptoms.get(n, ()))
-        incidents.append(Incident(findings[lead], tuple(symptoms.get(lead, ())), repeats, theirs))
-    return sorted(incidents, key=lambda one: (-SEVERITIES.index(one.severity), one.lead.rule not in DOUBTS))
+        by_rule_and_severity.pop((DOUBTS[-1], "info"), None)
+    incidents = []
+    for indices in by_rule_and_severity.values():
+        lead, *rest = sorted(indices, key=lambda index: -(findings[index].size or 0))
+        repeats = tuple(findings[index] for index in rest)
+        symptoms_of_repeats = tuple(symptom for index in rest for symptom in symptoms_of.get(index, ()))
+        incidents.append(Incident(findings[lead], tuple(symptoms_of.get(lead, ())), repeats, symptoms_of_repeats))
+    return sorted(
+        incidents, key=lambda incident: (-SEVERITIES.index(incident.severity), incident.lead.rule not in DOUBTS)
+    )
 
 
 def doubt_of(diagnosis: Diagnosis) -> Finding | None:
-    """Why a run with nothing wrong cannot be called healthy."""
+    """Returns the finding that makes a run incomplete or inconclusive, or None if it has another status."""
     return next((finding for finding in diagnosis.findings if finding.rule == diagnosis.status), None)
 
 
-def own_summary(diagnosis: Diagnosis) -> str:
-    """The sentence of why, unless a finding is about to say the very same."""
+def summary_unless_repeated(diagnosis: Diagnosis) -> str:
+    """Returns the run's summary, or an empty string if a finding is about to say the very same."""
     is_said = any(diagnosis.summary.rstrip(".") == finding.message.rstrip(".") for finding in diagnosis.findings)
     return "" if is_said else diagnosis.summary
 
 
 def alarms_of(diagnosis: Diagnosis) -> list[Incident]:
+    """Returns the incidents that are warnings or errors, worst first."""
     return [incident for incident in incidents_of(diagnosis) if incident.severity != "info"]
 
 
 def is_only_compared(diagnosis: Diagnosis) -> bool:
-    """Whether its plots need show nothing but how it stands against its baselines."""
+    """Whether a run has baselines and no other trouble, so that its plots need show only the comparison."""
     return bool(diagnosis.comparison) and all(
         incident.lead.traits.against_baseline for incident in alarms_of(diagnosis)
     )
 
 
-def ranked(outcome: Outcome) -> list[Diagnosis]:
-    """Worst first: by verdict, then by the last loss."""
+def worst_first(outcome: Outcome) -> list[Diagnosis]:
+    """Sorts the runs by status, then by their last loss. A missing or NaN loss counts as the highest."""
 
-    def badness(one: Diagnosis) -> tuple[int, float]:
-        last = one.loss.last if one.loss else float("nan")
-        return -STANDINGS.index(one.status), last if last == last else float("inf")
+    def badness(diagnosis: Diagnosis) -> tuple[int, float]:
+        last_loss = diagnosis.loss.last if diagnosis.loss else math.nan
+        return -STATUSES_WORST_FIRST.index(diagnosis.status), math.inf if math.isnan(last_loss) else last_loss
 
     return sorted(outcome.diagnoses, key=badness, reverse=True)
 
 
+def reading_count(diagnosis: Diagnosis) -> int:
+    """Returns how many readings a run has of its loss, or else of the curve that stands for it."""
+    return len(run_of(diagnosis).leading or ())
+
+
 def overview(diagnosis: Diagnosis) -> str:
-    loss, series = diagnosis.loss, run_of(diagnosis).loss
-    if series is None and (other := run_of(diagnosis).leading):
-        return f"{diagnosis.format}, {counted(len(other), 'reading')} of {masked(other.name)}, no training loss"
+    """Returns what was read, as in "text, 300 readings of loss, steps 2-600"."""
+    run = run_of(diagnosis)
+    loss, series = diagnosis.loss, run.loss
+    if series is None and run.leading:
+        readings = counted(len(run.leading), "reading")
+        return f"{diagnosis.format}, {readings} of {masked(run.leading.name)}, no training loss"
     if loss is None or series is None:
         return f"{diagnosis.format}, no training loss"
     text = f"{diagnosis.format}, {counted(loss.points, 'reading')} of {loss.name}"
     if loss.first_step is None or loss.last_step is None:
         return text
-    if series.epoch is not None or len(run_of(diagnosis).restarts):
+    if series.epoch is not None or len(run.restarts):
         return f"{text}, the last at {series.moment(-1)}"
     return f"{text}, {series.unit}s {step_label(loss.first_step)}-{step_label(loss.last_step)}"
 
 
 def headline(diagnosis: Diagnosis) -> str:
-    """The worst incident in a few words, for a table."""
+    """Returns the worst incident in a few words, for a table, or an empty string."""
     lead = next((incident.lead for incident in alarms_of(diagnosis)), None)
     if lead is None:
         return ""
@@ -170,31 +181,34 @@ def headline(diagnosis: Diagnosis) -> str:
     return f"{lead.rule} at {Moment(0, lead.step, lead.epoch, None, unit, epoch_name)}"
 
 
-def tally(outcome: Outcome) -> str:
-    verdicts = [one.status for one in outcome.diagnoses]
-    words = {verdict: verdict for verdict in STANDINGS} | {"warning": "with warnings"}
-    parts = [f"{verdicts.count(verdict):,} {word}" for verdict, word in words.items() if verdict in verdicts]
+def status_counts(outcome: Outcome) -> str:
+    """Returns how many runs have each status, as in "1 failed, 3 healthy"."""
+    statuses = [diagnosis.status for diagnosis in outcome.diagnoses]
+    words = {status: status for status in STATUSES_WORST_FIRST} | {"warning": "with warnings"}
+    parts = [f"{statuses.count(status):,} {word}" for status, word in words.items() if status in statuses]
     if outcome.errors:
         parts.append(f"{len(outcome.errors):,} not judged")
     return ", ".join(parts)
 
 
 def not_checked(diagnosis: Diagnosis) -> str:
-    """One sentence. It names only the rules whose silence could be mistaken for a pass, and counts the rest."""
+    """Returns a sentence on the skipped rules, or an empty string. It names `missed_checks`, and counts the rest."""
     if diagnosis.verdict == "failed" or not diagnosis.skipped:
         return ""
     named = missed_checks(diagnosis)
     rest = len(diagnosis.skipped) - len(named)
     if not named:
         return f"Not checked: {counted(rest, 'rule')} with nothing to go on here (see --format json)."
-    return f"Not checked: {_with_reasons(named)}{f'; {rest} more (see --format json)' if rest else ''}."
+    more = f"; {rest} more (see --format json)" if rest else ""
+    return f"Not checked: {_with_reasons(named)}{more}."
 
 
 def missed_checks(diagnosis: Diagnosis) -> list[Skipped]:
-    return [one for one in diagnosis.skipped if _matters(one, diagnosis)]
+    """Returns the skipped rules whose silence could be mistaken for a pass."""
+    return [skipped for skipped in diagnosis.skipped if _weakens_a_pass(skipped, diagnosis)]
 
 
-def _matters(skipped: Skipped, diagnosis: Diagnosis) -> bool:
+def _weakens_a_pass(skipped: Skipped, diagnosis: Diagnosis) -> bool:
     run = run_of(diagnosis)
     if skipped.reason == IGNORED or (skipped.traits.against_baseline and run.baselines):
         return True
@@ -213,14 +227,15 @@ def cause_label(cause: Cause) -> str:
 
 
 def quoted_lines(finding: Finding) -> list[str]:
-    """None starts with the log's own text, which a CI runner could take for a command."""
-    return [f"line {one.line}  {one.text}" if one.line else f"> {one.text}" for one in finding.evidence]
+    """Returns the evidence as lines. No line starts with the log's text, which a CI runner could take for a command."""
+    return [f"line {quote.line}  {quote.text}" if quote.line else f"> {quote.text}" for quote in finding.evidence]
 
 
 def plain_text(incident: Incident) -> str:
-    """An incident in lines, for reports that have no layout of their own."""
+    """Returns an incident as lines of text, for reports that have no layout of their own."""
     lead = incident.lead
     lines = [lead.message, *quoted_lines(lead)]
     lines += [f"{cause_label(cause)}: {cause.explanation} Try: {cause.advice}" for cause in lead.causes]
-    lines += [f"Try: {lead.next_step}"] if lead.next_step else []
+    if lead.next_step:
+        lines.append(f"Try: {lead.next_step}")
     return "\n".join(filter(None, (*lines, incident.checkpoint_advice(), *incident.remarks())))

@@ -10,71 +10,78 @@ from loss_doctor.model.results import Comparison, Diagnosis, curves_of
 from loss_doctor.reports.diff.base import changes
 
 TITLES = ("Series", "Value", "Baseline", "Change", "Limit", "Compared over", "Result")
-NUMBERS = range(1, 5)  # the columns that hold one
-_NEAR_THE_END = 0.9  # of the baseline's steps
+NUMBER_COLUMNS = range(1, 5)
+_NEAR_THE_END = 0.9  # of the baseline's steps; a comparison that ends sooner is shown as partial
 
 
-def cells(one: Comparison) -> tuple[str, ...]:
-    value, baseline, limit = _numbers(one)
-    return one.series, value, baseline, _change(one), limit, _steps(one), _result(one)
+def comparison_cells(comparison: Comparison) -> tuple[str, ...]:
+    """Returns a cell for each of `TITLES`."""
+    value, baseline, limit = _levels(comparison)
+    return comparison.series, value, baseline, _change(comparison), limit, _steps(comparison), _result(comparison)
 
 
-def sentences(diagnosis: Diagnosis) -> list[str]:
-    """For reports that have no tables. The notices say what could not be compared."""
+def comparison_sentences(diagnosis: Diagnosis) -> list[str]:
+    """Returns the table in sentences, for reports that have none. The notices say what could not be compared."""
     lines = [
         f"{series} is {value} over {steps}; baseline {baseline}, limit {limit}: {result}."
-        for series, value, baseline, _, limit, steps, result in map(cells, diagnosis.comparison)
+        for series, value, baseline, _, limit, steps, result in map(comparison_cells, diagnosis.comparison)
     ]
-    return [against([diagnosis]), *lines, *beside_the_table(diagnosis), *diagnosis.notices] if lines else []
+    return [baselines_heading([diagnosis]), *lines, *table_notes(diagnosis), *diagnosis.notices] if lines else []
 
 
-def beside_the_table(diagnosis: Diagnosis) -> list[str]:
-    """What the limits allow, and what changed."""
-    allowed = [
-        f"{one.series} to be {distance(one.limit, one.baseline)} {'lower' if one.higher_is_better else 'higher'}"
-        for one in diagnosis.comparison
-        if not is_exact(one)
-    ]
-    lines = (
-        [f"The limit allows {' and '.join(allowed)}: the tolerance, noise and another seed together."]
-        if allowed
-        else []
-    )
+def table_notes(diagnosis: Diagnosis) -> list[str]:
+    """Returns the sentences under the table: what the limits allow, what changed, and where to look."""
+    notes = []
+    allowed = [_allowance(comparison) for comparison in diagnosis.comparison if not is_exact(comparison)]
+    if allowed:
+        notes.append(f"The limit allows {' and '.join(allowed)}: the tolerance, noise and another seed together.")
     if diff := diagnosis.diff:
-        lines += [f"What changed: {'; '.join(changed)}."] if (changed := changes(diff)) else []
-        lines += [f"Look at: {diff.points_to}"] if diff.points_to and diff.same_batches else []
-    return lines
+        if changed := changes(diff):
+            notes.append(f"What changed: {'; '.join(changed)}.")
+        if diff.points_to and diff.same_batches:
+            notes.append(f"Look at: {diff.points_to}")
+    return notes
 
 
-def against(runs: Sequence[Diagnosis]) -> str:
-    used = (curve.run for run in runs for one in run.comparison for curve in curves_of(one)[1:])
+def baselines_heading(runs: Sequence[Diagnosis]) -> str:
+    used = (curve.run for run in runs for comparison in run.comparison for curve in curves_of(comparison)[1:])
     names = list(dict.fromkeys(map(masked, used)))
-    return f"Against {'the baseline' if len(names) == 1 else counted(len(names), 'baseline') + ':'} {listed(names)}"
+    if len(names) == 1:
+        return f"Against the baseline {names[0]}"
+    return f"Against {counted(len(names), 'baseline')}: {listed(names)}"
 
 
-def is_exact(one: Comparison) -> bool:
-    """The determinism check, which stops comparing at the first difference."""
-    return one.limit == one.baseline
+def is_exact(comparison: Comparison) -> bool:
+    """Whether it is the determinism check of `--tolerance 0`, which stops comparing at the first difference."""
+    return comparison.limit == comparison.baseline
 
 
-def _result(one: Comparison) -> str:
-    return "passes" if one.passed else "differs" if is_exact(one) else "worse"
+def _allowance(comparison: Comparison) -> str:
+    direction = "lower" if comparison.higher_is_better else "higher"
+    return f"{comparison.series} to be {distance(comparison.limit, comparison.baseline)} {direction}"
 
 
-def _numbers(one: Comparison) -> tuple[str, ...]:
-    """With more digits where a failing value would look like its limit."""
-    levels = (one.value, one.baseline, one.limit)
-    is_close = not one.passed and number(one.value) == number(one.limit)
+def _result(comparison: Comparison) -> str:
+    if comparison.passed:
+        return "passes"
+    return "differs" if is_exact(comparison) else "worse"
+
+
+def _levels(comparison: Comparison) -> tuple[str, ...]:
+    """Returns the value, baseline and limit, with more digits where a failing value would look like its limit."""
+    levels = (comparison.value, comparison.baseline, comparison.limit)
+    is_close = not comparison.passed and number(comparison.value) == number(comparison.limit)
     return tuple(f"{level:.9g}" if is_close else number(level) for level in levels)
 
 
-def _change(one: Comparison) -> str:
-    text = distance(one.value, one.baseline)
-    return text if text.endswith("x") else f"{'-' if one.value < one.baseline else '+'}{text}"
+def _change(comparison: Comparison) -> str:
+    text = distance(comparison.value, comparison.baseline)
+    sign = "-" if comparison.value < comparison.baseline else "+"
+    return text if text.endswith("x") else sign + text
 
 
-def _steps(one: Comparison) -> str:
-    first, last = step_label(one.first_step), step_label(one.last_step)
-    text = f"{one.unit} {last}" if first == last else f"{one.unit}s {first}-{last}"
-    is_partial = one.last_step < _NEAR_THE_END * one.baseline_last_step and not is_exact(one)
-    return f"{text} of {step_label(one.baseline_last_step)}" if is_partial else text
+def _steps(comparison: Comparison) -> str:
+    first, last = step_label(comparison.first_step), step_label(comparison.last_step)
+    text = f"{comparison.unit} {last}" if first == last else f"{comparison.unit}s {first}-{last}"
+    is_partial = comparison.last_step < _NEAR_THE_END * comparison.baseline_last_step and not is_exact(comparison)
+    return f"{text} of {step_label(comparison.baseline_last_step)}" if is_partial else text

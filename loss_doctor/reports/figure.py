@@ -10,7 +10,7 @@ import numpy as np
 from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.reports.traces import Scale, Trace, thin
 
-_BUCKETS_FOR_A_SCALE = 200
+_BUCKETS_FOR_A_SCALE = 200  # their extremes stand for the readings when a scale is chosen
 
 
 class Line(NamedTuple):
@@ -21,7 +21,7 @@ class Line(NamedTuple):
     value: Floats
     muted: bool = False  # grey, and behind the others
     is_mean: bool = False
-    # As the log gives them, where the axis counts something else.
+    # The steps and epochs that the log gives, where the x axis counts something else.
     step: Floats | None = None
     epoch: Floats | None = None
 
@@ -49,8 +49,8 @@ class Figure(NamedTuple):
     lines: Sequence[Line]  # the first is drawn on top
     x_name: str
     y_name: str = "loss"  # our own word, never the log's
-    rising: bool = False  # more is better, as of a reward: the scale is linear, and a stretch's peak says little
-    onsets: Sequence[float] = ()  # places on the x axis
+    higher_is_better: bool = False  # as of a reward: the scale is then linear, and a stretch's peak says little
+    onsets: Sequence[float] = ()  # positions on the x axis
     restarts: Sequence[float] = ()  # the steps that the run went back to
     limit: Limit | None = None
     bounds: tuple[float, float] | None = None  # of the scale; a curve that passes them leaves the plot
@@ -58,7 +58,9 @@ class Figure(NamedTuple):
     @property
     def span(self) -> tuple[float, float]:
         lines = [line for line in self.lines if len(line.x)]
-        return (min(float(line.x[0]) for line in lines), max(float(line.x[-1]) for line in lines)) if lines else (0, 0)
+        if not lines:
+            return 0, 0
+        return min(float(line.x[0]) for line in lines), max(float(line.x[-1]) for line in lines)
 
     @property
     def is_drawable(self) -> bool:
@@ -70,27 +72,29 @@ class Figure(NamedTuple):
 
     def scale(self) -> Scale:
         values = [side for trace in self.traces(_BUCKETS_FOR_A_SCALE) for side in (trace.low, trace.high)]
-        shown = np.concatenate([*values, [self.limit.value] if self.limit else []])
-        return Scale.fitting(shown.clip(*self.bounds) if self.bounds else shown, linear=self.rising)
+        limits = [self.limit.value] if self.limit else []
+        shown = np.concatenate([*values, limits])
+        return Scale.fitting(shown.clip(*self.bounds) if self.bounds else shown, linear=self.higher_is_better)
 
     def within(self, first: float, last: float) -> Figure:
-        onsets, restarts = ([x for x in places if first <= x <= last] for places in (self.onsets, self.restarts))
+        onsets = [x for x in self.onsets if first <= x <= last]
+        restarts = [x for x in self.restarts if first <= x <= last]
         return self._replace(lines=[line.within(first, last) for line in self.lines], onsets=onsets, restarts=restarts)
 
     def with_limit_as_line(self) -> Figure:
-        """For drawings that have nothing but lines."""
+        """Returns the figure with its limit as one more line, for drawings that have nothing but lines."""
         if self.limit is None:
             return self
         ends = np.array([self.limit.first, self.limit.last], np.float64).clip(*self.span)
         return self._replace(lines=[*self.lines, Line("limit for the mean", ends, np.full(2, self.limit.value))])
 
     def colours(self, available: int) -> list[int | None]:
-        """Each line's place in a palette, or None for grey. Colours go round when they run out."""
+        """Returns each line's index in a palette, or None for grey. Colours repeat when they run out."""
         labels = dict.fromkeys(line.label for line in self.lines if not line.muted)
-        places = {label: place % available for place, label in enumerate(labels)}
-        return [None if line.muted else places[line.label] for line in self.lines]
+        indices = {label: index % available for index, label in enumerate(labels)}
+        return [None if line.muted else indices[line.label] for line in self.lines]
 
     def legend(self, available: int) -> list[tuple[int | None, str]]:
-        """Colours and their labels."""
+        """Returns the colour and the name of each curve that has a point to draw."""
         drawn = zip(self.colours(available), self.lines, strict=True)
         return list(dict.fromkeys((colour, line.name) for colour, line in drawn if len(line.x)))

@@ -13,7 +13,7 @@ SCHEMA_VERSION = 1
 
 
 def plain(value: object) -> object:
-    """As strict JSON, in which a non-finite number is the string "nan", "inf" or "-inf"."""
+    """Converts a result for strict JSON, in which a non-finite number is the string "nan", "inf" or "-inf"."""
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(float(value))
     if isinstance(value, tuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from rich.text import Text
@@ -19,67 +20,111 @@ _WIDEST = 100
 _BRAILLE_BLANK = 0x2800
 _BRAILLE_DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
 _COLOURS = ("cyan", "green", "magenta", "yellow", "blue", "red")
-_MARKS, _MUTED_MARK = "*o+#=~", "."  # for lines that no colour tells apart
+_MARKS = "*o+#=~"  # for lines that no colour tells apart
+_MUTED_MARK = "."
 _DOT_SPACING = 2  # of a muted line, which must read as another line without colour too
 
 
+class _Glyphs(NamedTuple):
+    """The characters of a plot's frame, and how many dots of a curve one character holds."""
+
+    tick: str
+    y_axis: str
+    corner: str
+    x_axis: str
+    onset: str
+    restart: str
+    dots_across: int
+    dots_down: int
+
+
+_UNICODE = _Glyphs("┤", "│", "└", "─", "▲", "◀", dots_across=2, dots_down=4)
+_ASCII = _Glyphs("+", "|", "+", "-", "^", "<", dots_across=1, dots_down=1)
+
+
 def draw(figure: Figure, screen: Screen, rows: int = ROWS) -> list[Text]:
+    """Returns the lines of a plot with its axes and legend, or none if there is nothing to draw."""
     if not figure.is_drawable:
         return []
     figure = figure.with_limit_as_line()
-    scale, (start, end) = figure.scale(), figure.span
+    glyphs = _glyphs(screen)
+    scale = figure.scale()
     labels = {row: number(scale.value_at(1 - row / (rows - 1))) for row in (0, rows // 2, rows - 1)}
     margin = max(map(len, labels.values())) + 2
     columns = max(10, min(screen.width, _WIDEST) - margin - 3)
-    across = 2 if screen.unicode else 1
-    traces = figure.traces(columns * across)
+    traces = figure.traces(columns * glyphs.dots_across)
 
-    tick, wall, corner, floor, onset, restart = "┤│└─▲◀" if screen.unicode else "+|+-^<"
-    lines = [
-        Text.assemble((f"{labels.get(n, ''):>{margin}} {tick if n in labels else wall}", "dim"), row)
-        for n, row in enumerate(_canvas(figure, traces, scale, (rows, columns), screen))
-    ]
-    broken = np.isin(np.arange(columns), np.concatenate([trace.bucket[trace.broken] for trace in traces]) // across)
-    if broken.any():
-        marks = "".join(" x"[mark] for mark in broken.tolist()).rstrip()
-        lines.insert(0, Text.assemble((f"{'NaN':>{margin}} {wall}", "dim"), (marks, "red")))
-    signs = {
-        round((x - start) / (end - start) * (columns * across - 1)) // across: sign
-        for sign, places in (((restart, "bold"), figure.restarts), ((onset, "bold red"), figure.onsets))
-        for x in places
-    }
-    lines.append(
-        Text.assemble(
-            (f"{'':>{margin}} {corner}", "dim"),
-            *(signs.get(n, (floor, "dim")) for n in range(columns)),
-        )
-    )
-    first, last = step_label(start), step_label(end)
-    title = figure.x_name if figure.y_name == "loss" else f"{figure.y_name} by {figure.x_name}"
-    used = {sign for sign, _ in signs.values()}
-    keys = [f"{sign} {meaning}" for sign, meaning in ((onset, "onset"), (restart, "restart")) if sign in used]
-    caption = ", ".join((title, *["values on a log scale"] * bool(scale.unit), *keys))
-    lines.append(Text(f"{'':>{margin + 2}}{first}{caption:^{max(0, columns - len(first) - len(last))}}{last}", "dim"))
-    return [*lines, *(Text(" " * (margin + 2)) + line for line in _legend(figure, columns, screen))]
+    def left_of_plot(label: str, glyph: str) -> tuple[str, str]:
+        return f"{label:>{margin}} {glyph}", "dim"
+
+    lines = []
+    nan_buckets = np.concatenate([trace.bucket[trace.has_nan] for trace in traces])
+    nan_columns = set((nan_buckets // glyphs.dots_across).tolist())
+    crosses = "".join("x" if column in nan_columns else " " for column in range(columns)).rstrip()
+    if crosses:
+        lines.append(Text.assemble(left_of_plot("NaN", glyphs.y_axis), (crosses, "red")))
+    for row, curves in enumerate(_canvas(figure, traces, scale, (rows, columns), screen)):
+        edge = glyphs.tick if row in labels else glyphs.y_axis
+        lines.append(Text.assemble(left_of_plot(labels.get(row, ""), edge), curves))
+    marks = _axis_marks(figure, columns, glyphs)
+    x_axis = (marks.get(column, (glyphs.x_axis, "dim")) for column in range(columns))
+    lines.append(Text.assemble(left_of_plot("", glyphs.corner), *x_axis))
+
+    indent = " " * (margin + 2)
+    first, last = map(step_label, figure.span)
+    caption = _caption(figure, scale, glyphs, {glyph for glyph, _ in marks.values()})
+    room = max(0, columns - len(first) - len(last))
+    lines.append(Text(f"{indent}{first}{caption:^{room}}{last}", "dim"))
+    return [*lines, *(Text(indent) + line for line in _legend(figure, columns, screen))]
 
 
-def _look(colour: int | None, screen: Screen) -> tuple[str | None, str]:
-    """The character that a line is drawn with, or None for braille, and its style."""
+def _glyphs(screen: Screen) -> _Glyphs:
+    return _UNICODE if screen.unicode else _ASCII
+
+
+def _axis_marks(figure: Figure, columns: int, glyphs: _Glyphs) -> dict[int, tuple[str, str]]:
+    """Returns the character and the style of each mark on the x axis, by column. An onset covers a restart."""
+    start, end = figure.span
+    marks = {}
+    for mark, positions in (((glyphs.restart, "bold"), figure.restarts), ((glyphs.onset, "bold red"), figure.onsets)):
+        for x in positions:
+            dot = round((x - start) / (end - start) * (columns * glyphs.dots_across - 1))
+            marks[dot // glyphs.dots_across] = mark
+    return marks
+
+
+def _caption(figure: Figure, scale: Scale, glyphs: _Glyphs, on_x_axis: set[str]) -> str:
+    parts = [figure.x_name if figure.y_name == "loss" else f"{figure.y_name} by {figure.x_name}"]
+    if scale.unit:
+        parts.append("values on a log scale")
+    if glyphs.onset in on_x_axis:
+        parts.append(f"{glyphs.onset} onset")
+    if glyphs.restart in on_x_axis:
+        parts.append(f"{glyphs.restart} restart")
+    return ", ".join(parts)
+
+
+def _mark_and_style(colour: int | None, screen: Screen) -> tuple[str | None, str]:
+    """Returns the character that a line is drawn with, or None for braille, and its style."""
     if colour is None:
         return None if screen.unicode else _MUTED_MARK, "dim"
-    return None if screen.unicode and (screen.colour or colour == 0) else _MARKS[colour], _COLOURS[colour]
+    is_braille = screen.unicode and (screen.colour or colour == 0)
+    return None if is_braille else _MARKS[colour], _COLOURS[colour]
 
 
 def _canvas(figure: Figure, traces: list[Trace], scale: Scale, size: tuple[int, int], screen: Screen) -> Iterator[Text]:
-    """A character has one colour, so each goes to the foremost line that crosses it."""
-    (rows, columns), (across, down) = size, (2, 4) if screen.unicode else (1, 1)
-    colours = figure.colours(len(_COLOURS))
+    """Yields the rows of the curves. A character has one colour, so each goes to the foremost line that crosses it."""
+    rows, columns = size
+    across, down = _glyphs(screen).dots_across, _glyphs(screen).dots_down
     layers: dict[int | None, Mask] = {}
-    for colour, trace in zip(colours, traces, strict=True):
+    for colour, trace in zip(figure.colours(len(_COLOURS)), traces, strict=True):
         layers[colour] = layers.get(colour, False) | _dots(trace, scale, columns * across, rows * down)
-    codes, styles = np.full(size, ord(" ")), np.full(size, "", object)
-    for colour in sorted(layers, key=lambda colour: colour is None)[::-1]:
-        (mark, style), dots = _look(colour, screen), layers[colour]
+    codes = np.full(size, ord(" "))
+    styles = np.full(size, "", object)
+    foremost_first = sorted(layers, key=lambda colour: colour is None)
+    for colour in reversed(foremost_first):
+        mark, style = _mark_and_style(colour, screen)
+        dots = layers[colour]
         if colour is None and screen.unicode:
             dots = dots & (np.arange(columns * across) % _DOT_SPACING == 0)
         patterns = (dots.reshape(rows, down, columns, across) * _BRAILLE_DOTS[:down, None, :across]).sum(axis=(1, 3))
@@ -92,7 +137,7 @@ def _canvas(figure: Figure, traces: list[Trace], scale: Scale, size: tuple[int, 
 
 
 def _dots(trace: Trace, scale: Scale, width: int, height: int) -> Mask:
-    """Each column spans its bucket's extremes. Sparse readings are joined by a line."""
+    """Returns which dots a trace sets. Each column spans its bucket's extremes, and sparse readings are joined."""
     low, high = np.full(width, np.nan), np.full(width, np.nan)
     low[trace.bucket], high[trace.bucket] = scale.share(trace.low), scale.share(trace.high)
     if len(trace.bucket):
@@ -114,12 +159,14 @@ def _legend(figure: Figure, room: int, screen: Screen) -> list[Text]:
     labels = shortened([label for _, label in entries], room - len("** "))
     lines: list[Text] = []
     for (colour, _), label in zip(entries, labels, strict=True):
-        mark, style = _look(colour, screen)
-        sample = 2 * (mark or ("⠂" if colour is None else "⠒"))
-        entry = Text.assemble(
-            (sample, style), " ", label if screen.unicode else label.encode("ascii", "replace").decode()
-        )
-        if lines and (joined := lines[-1] + "   " + entry).cell_len <= room:
+        mark, style = _mark_and_style(colour, screen)
+        if mark is None:
+            mark = "⠂" if colour is None else "⠒"
+        if not screen.unicode:
+            label = label.encode("ascii", "replace").decode()
+        entry = Text.assemble((2 * mark, style), " ", label)
+        joined = lines[-1] + "   " + entry if lines else None
+        if joined is not None and joined.cell_len <= room:
             lines[-1] = joined
         else:
             lines.append(entry)

@@ -8,34 +8,36 @@ import numpy as np
 
 from loss_doctor.model.arrays import Floats, Mask
 
-_LOG_SCALE_RATIO = 20.0
-_LARGEST = 1e300
+_LOG_SCALE_RATIO = 20.0  # from this ratio of largest to smallest value, a linear scale would flatten the curve
+_LARGEST = 1e300  # sums and differences of these stay finite
 
 
 class Trace(NamedTuple):
-    """The buckets that hold a reading. Where none is finite, the values are NaN."""
+    """A curve's range in each bucket that holds a reading. Where none is finite, the values are NaN."""
 
     bucket: np.typing.NDArray[np.int64]
     low: Floats
     high: Floats
     mean: Floats
-    broken: Mask  # holds a NaN or an infinity
+    has_nan: Mask  # or an infinity
 
 
 def thin(x: Floats, values: Floats, buckets: int, span: tuple[float, float]) -> Trace:
-    """`x` ascends. The buckets are equally wide over `span`."""
+    """Reduces a curve to `buckets` equally wide buckets over `span`. `x` ascends."""
     first, last = span
     edges = first + (last - first) * (np.arange(1, buckets) - 0.5) / (buckets - 1)
     starts = np.concatenate(([0], np.searchsorted(x, edges, side="right")))
     filled = np.flatnonzero(np.diff(starts, append=len(x)))
     starts = starts[filled]
     finite = np.isfinite(values)
-    masked = np.where(finite, values.clip(-_LARGEST, _LARGEST), np.nan)
+    finite_values = np.where(finite, values.clip(-_LARGEST, _LARGEST), np.nan)
     counts = np.add.reduceat(finite, starts)
     with np.errstate(all="ignore"):
-        mean = np.add.reduceat(np.nan_to_num(masked), starts) / counts
-    broken = counts < np.diff(starts, append=len(x))
-    return Trace(filled, np.fmin.reduceat(masked, starts), np.fmax.reduceat(masked, starts), mean, broken)
+        mean = np.add.reduceat(np.nan_to_num(finite_values), starts) / counts
+    has_nan = counts < np.diff(starts, append=len(x))
+    return Trace(
+        filled, np.fmin.reduceat(finite_values, starts), np.fmax.reduceat(finite_values, starts), mean, has_nan
+    )
 
 
 class Scale(NamedTuple):
@@ -55,14 +57,17 @@ class Scale(NamedTuple):
             return cls(low - (abs(low) / 10 or 1), high + (abs(high) / 10 or 1))
         sizes = np.abs(values[values != 0])
         unit = float(sizes.min() / 10 if low > 0 else np.quantile(sizes, 0.25))
-        wide = not linear and sizes.max() / _LOG_SCALE_RATIO > (low if low > 0 else unit)
-        return cls(low, high, max(unit, float(sizes.max()) * 1e-300, 1e-300) if wide else None)
+        is_wide = not linear and sizes.max() / _LOG_SCALE_RATIO > (low if low > 0 else unit)
+        if not is_wide:
+            return cls(low, high)
+        least_unit = max(float(sizes.max()), 1) * 1e-300  # a value divided by less would overflow
+        return cls(low, high, max(unit, least_unit))
 
     def _warp(self, values: Floats | float) -> Floats:
         return np.asarray(values) if self.unit is None else np.arcsinh(np.asarray(values) / self.unit)
 
     def share(self, values: Floats) -> Floats:
-        """0 at the bottom, 1 at the top."""
+        """Returns how high up each value lies: 0 at the bottom, 1 at the top."""
         bottom, top = self._warp(self.low), self._warp(self.high)
         return np.asarray((self._warp(values) - bottom) / ((top - bottom) or 1))
 

@@ -1,1 +1,1 @@
-"""Each report's way of showing a `diff`."""
+"""The reports of `diff`. Each module here stands in for the report of its name."""

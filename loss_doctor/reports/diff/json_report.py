@@ -1,3 +1,5 @@
+"""A diff for programs: the usual document, and its grade."""
+
 from loss_doctor.model.results import DiffOutcome
 from loss_doctor.reports import Screen, json_report
 

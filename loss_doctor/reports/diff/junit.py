@@ -1,7 +1,6 @@
 """A diff as one JUnit test case."""
 
-from xml.etree.ElementTree import Element
-from xml.etree.ElementTree import SubElement as add
+from xml.etree.ElementTree import Element, SubElement
 
 from loss_doctor.model.results import DiffOutcome
 from loss_doctor.reports import Screen
@@ -12,9 +11,10 @@ from loss_doctor.reports.junit import document
 def render(outcome: DiffOutcome, screen: Screen) -> str:
     root = Element("testsuites", name="lossdoctor")
     if diff := outcome.diff:
-        case = add(add(root, "testsuite", name=diff.new), "testcase", classname=diff.new, name="diff")
+        suite = SubElement(root, "testsuite", name=diff.new)
+        case = SubElement(suite, "testcase", classname=diff.new, name="diff")
         if diff.meets(outcome.required):
-            add(case, "system-out").text = plain_text(outcome)
+            SubElement(case, "system-out").text = plain_text(outcome)
         else:
-            add(case, "failure", message=diff.summary, type=diff.grade).text = plain_text(outcome)
+            SubElement(case, "failure", message=diff.summary, type=diff.grade).text = plain_text(outcome)
     return document(root, outcome.errors)

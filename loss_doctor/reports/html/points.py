@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,31 +10,39 @@ import numpy as np
 from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.reports.figure import Line
 
-MOST_AROUND = 300  # readings on either side of a finding
-_TREND_POINTS, _LEAST_IN_A_STRETCH = 60, 10
+_MOST_AROUND = 300  # readings on either side of a finding
+_TREND_POINTS = 60
+_LEAST_IN_A_STRETCH = 10  # readings; the median of fewer is little smoother than they are
 
 
-def thinned(line: Line, most: int, findings: Sequence[float] = ()) -> Line:
-    """The lowest and the highest of each stretch, where NaN begins and ends, and all readings around the findings."""
+def thinned(line: Line, most: int, marked_x: Sequence[float] = ()) -> Line:
+    """Returns about `most` readings of a line.
+
+    They are the lowest and the highest of each stretch, those where NaN begins and ends, and all near `marked_x`.
+    """
     count = len(line.x)
     if count <= most:
         return line
-    reach = min(MOST_AROUND, most // (4 * len(findings))) if findings else 0
-    around = (line.x.searchsorted(findings)[:, None] + np.arange(-reach, reach + 1)).ravel()
+    reach = min(_MOST_AROUND, most // (4 * len(marked_x))) if marked_x else 0
+    around = (line.x.searchsorted(marked_x)[:, None] + np.arange(-reach, reach + 1)).ravel()
     finite = np.isfinite(line.value)
-    size = -(-2 * count // max(2, most - min(len(around), most // 2)))
+    points_for_stretches = max(2, most - min(len(around), most // 2))
+    size = math.ceil(2 * count / points_for_stretches)  # each stretch gives two points
     lowest = _stretches(np.where(finite, line.value, np.inf), size, np.inf).argmin(axis=1)
     highest = _stretches(np.where(finite, line.value, -np.inf), size, -np.inf).argmax(axis=1)
     # A NaN counts with the readings on both sides of it, or the line would have a gap that the run had not.
     changes = np.flatnonzero(finite[1:] != finite[:-1])
-    changes = changes[:: 1 + 4 * len(changes) // most]
+    changes = changes[:: 1 + 4 * len(changes) // most]  # two points each, in half of `most` at most
     starts = np.arange(0, count, size)
     chosen = np.concatenate(([0, count - 1], starts + lowest, starts + highest, changes, changes + 1, around))
     return line.select(np.unique(chosen[(chosen >= 0) & (chosen < count)]))
 
 
 def trend(line: Line) -> Line | None:
-    """The middle reading of each stretch. Unlike a mean, it does not rise ahead of a blow-up, nor after a spike."""
+    """Returns the median reading of each stretch, or None for a short line.
+
+    Unlike a mean, a median does not rise ahead of a blow-up, nor after a spike.
+    """
     finite = line.select(np.isfinite(line.value))
     size = len(finite.x) // _TREND_POINTS
     if size < _LEAST_IN_A_STRETCH:
@@ -44,4 +53,5 @@ def trend(line: Line) -> Line | None:
 
 
 def _stretches(values: Floats, size: int, filler: float) -> Floats:
+    """Returns the values in rows of `size`, the last padded with `filler`."""
     return np.concatenate((values, np.full(-len(values) % size, filler))).reshape(-1, size)
