@@ -30,7 +30,8 @@ HEALTHY, BROKEN, SPIKY = (SAMPLES / name for name in ("healthy.log", "nan.log", 
 def test_samples(sample, incidents):
     (run,) = loss_doctor.scan(SAMPLES / sample)
     assert run.loss.points == 300
-    assert [(f.rule, f.step) for f in run.findings if f.severity != "info" and f.caused_by is None] == incidents
+    leads = [finding for finding in run.findings if finding.severity != "info" and finding.caused_by is None]
+    assert [(finding.rule, finding.step) for finding in leads] == incidents
 
 
 @pytest.mark.parametrize(
@@ -159,10 +160,8 @@ def test_rules_and_version():
 
 def test_python_api(tmp_path):
     losses = [*falling(50).round(6), NAN]
-    checked, (scanned,) = (
-        loss_doctor.check(iter(losses), range(1, 52)),
-        loss_doctor.scan(write(tmp_path, lines(losses))),
-    )
+    checked = loss_doctor.check(iter(losses), range(1, 52))
+    (scanned,) = loss_doctor.scan(write(tmp_path, lines(losses)))
     assert isinstance(checked, loss_doctor.Diagnosis)
     assert (checked.verdict, checked.findings[0].message) == ("failed", scanned.findings[0].message)
     assert set(loss_doctor.__all__) >= {"scan", "check", "Diagnosis", "Finding", "LossDoctorError", "__version__"}

@@ -15,7 +15,7 @@ BEFORE, AVERAGED, SUMMED = (SAMPLES / "refactor" / f"{name}.log" for name in ("b
 
 
 @cache
-def train(seed=0, parts=1, dtype="float32", decay=0.0, rate=0.2, ahead=0, change=None):
+def train(seed=0, parts=1, dtype="float32", decay=0.0, lr=0.2, ahead=0, change=None):
     """Rows of step, loss, gradient norm and learning rate, from a softmax regression with momentum."""
     fixed, random = np.random.default_rng(99), np.random.default_rng(seed)
     labels = fixed.integers(5, size=4000)
@@ -32,10 +32,10 @@ def train(seed=0, parts=1, dtype="float32", decay=0.0, rate=0.2, ahead=0, change
             losses.append(-np.log(chances[np.arange(len(part)), targets]).mean())
             gradient = gradient + inputs[part].T @ (chances - np.eye(5, dtype=dtype)[targets]) / BATCH
         velocity = gradient + (0 if change == "momentum lost" and step == 61 else 0.8 * velocity)
-        now = rate * (1 - (step + ahead) / 200)
-        weights = (weights * (1 - now * decay) - now * velocity).astype(dtype)
+        current_lr = lr * (1 - (step + ahead) / 200)
+        weights = (weights * (1 - current_lr * decay) - current_lr * velocity).astype(dtype)
         scale = 4 if change == "norm summed" else 1
-        rows.append((step, float(np.mean(losses)), scale * float(np.linalg.norm(gradient)), now))
+        rows.append((step, float(np.mean(losses)), scale * float(np.linalg.norm(gradient)), current_lr))
     return rows
 
 
@@ -62,7 +62,7 @@ def graded(tmp_path):
         ({"seed": 1}, ("equivalent", False, None, None, None)),
         ({"seed": 1, "change": "noisy"}, ("different", False, None, None, None)),
         ({"decay": 0.01}, ("different", True, 2, "loss", "drift")),
-        ({"rate": 0.22}, ("different", True, 1, "lr", "factor")),
+        ({"lr": 0.22}, ("different", True, 1, "lr", "factor")),
         ({"ahead": 1}, ("different", True, 1, "lr", "lag")),
         ({"change": "norm summed"}, ("different", True, 1, "grad_norm", "factor")),
         ({"change": "momentum lost"}, ("different", True, 62, "loss", "jump")),
@@ -95,7 +95,7 @@ def test_formats_and_names_may_differ(tmp_path):
     scalars = [(f"train/{tag}", row[0], row[n]) for row in train() for n, tag in ((1, "loss"), (2, "grad_norm"))]
     write(tmp_path, event_file(scalars), "tb/events.out.tfevents.1.host")
     found = diff(write(tmp_path, text_of(train())), tmp_path / "tb")
-    assert (found.grade, [one.name for one in found.series]) == ("identical", ["train/loss", "train/grad_norm"])
+    assert (found.grade, [series.name for series in found.series]) == ("identical", ["train/loss", "train/grad_norm"])
 
 
 def test_a_mean_over_a_longer_interval_is_the_same_training(graded):
@@ -153,7 +153,7 @@ def test_seed_runs_replace_what_is_assumed(graded, tmp_path):
 def test_what_changed_has_settings_and_versions_and_no_secret(graded):
     header = "torch {}, python 3.11.2\nNamespace(lr=0.2, accum={}, api_key='{}', out='/a/{}')\n"
     found = graded(text_of(train(), header.format("2.10", 4, "hunter22", "y")), text_of(train(), header.format("2.1", 1, "swordfish", "x")))  # fmt: skip
-    changed = [(one.name, one.old, one.new, one.is_label) for one in found.settings]
+    changed = [(setting.name, setting.old, setting.new, setting.is_label) for setting in found.settings]
     assert sorted(changed) == [("accum", 1, 4, False), ("out", "/a/x", "/a/y", True), ("torch version", "v2.1", "v2.10", False)]  # fmt: skip
 
 
@@ -214,10 +214,10 @@ def test_from_python_on_lists():
 
 def test_a_baseline_says_what_changed_and_where(tmp_path):
     old, new = (
-        write(tmp_path, text_of(train(rate=r), f"Namespace(lr={r}, seed=0)\n"), f"{r}.log") for r in (0.2, 0.001)
+        write(tmp_path, text_of(train(lr=lr), f"Namespace(lr={lr}, seed=0)\n"), f"{lr}.log") for lr in (0.2, 0.001)
     )
     diagnosis = scan_one(new, baseline=old)
-    assert ([one.name for one in diagnosis.diff.settings], finding(diagnosis, "regression").step) == (["lr"], 1)
+    assert ([setting.name for setting in diagnosis.diff.settings], finding(diagnosis, "regression").step) == (["lr"], 1)
     text = " ".join(cli("scan", new, "--baseline", old).stdout.split())
     assert ("lr: 0.2 -> 0.001" in text, "The limit allows" in text) == (True, True)
 

@@ -32,10 +32,14 @@ class Server(Source):
 
 
 def test_any_source_can_be_fed_and_only_what_changed_is_identified_again(monkeypatch):
-    identified, identify = [], pipeline.identify
-    monkeypatch.setattr(
-        pipeline, "identify", lambda log, name, *rest: identified.append(name) or identify(log, name, *rest)
-    )
+    identified = []
+    identify = pipeline.identify
+
+    def recording_identify(log, name, *rest):
+        identified.append(name)
+        return identify(log, name, *rest)
+
+    monkeypatch.setattr(pipeline, "identify", recording_identify)
     following = pipeline.Pipeline(Server(), Settings())
     assert [alarms(run) for run in following.diagnose().diagnoses] == [[], []]
     following.feed()

@@ -38,18 +38,22 @@ def test_every_report_gives_the_numbers(compared, kind, factors):
     outcome = compared(*(log(1, factor) for factor in factors))
     text = REPORTS[kind].render(outcome, Screen(100))
     for run in outcome.diagnoses:
-        for one, steps in zip(run.comparison, ("steps 301-400", "steps 320-400"), strict=True):
-            parts = (one.series, *map(number, (one.value, one.baseline, one.limit)), steps)
+        for comparison, steps in zip(run.comparison, ("steps 301-400", "steps 320-400"), strict=True):
+            parts = (comparison.series, *map(number, (comparison.value, comparison.baseline, comparison.limit)), steps)
             assert any(all(part in line for part in parts) for line in re.split("\n|%0A", text))
 
 
 def test_json_has_the_comparison_of_a_pass(compared):
     (run,) = json.loads(REPORTS["json"].render(compared(log(1)), Screen()))["runs"]
-    assert [(one["series"], one["first_step"], one["last_step"]) for one in run["comparison"]] == [
+    assert [
+        (comparison["series"], comparison["first_step"], comparison["last_step"]) for comparison in run["comparison"]
+    ] == [
         ("loss", 301, 400),
         ("val_loss", 320, 400),
     ]
-    assert all(max(one["value"], one["baseline"]) < one["limit"] for one in run["comparison"])
+    assert all(
+        max(comparison["value"], comparison["baseline"]) < comparison["limit"] for comparison in run["comparison"]
+    )
 
 
 @pytest.mark.parametrize("kind", FOR_PEOPLE)
@@ -92,7 +96,7 @@ def test_runs_of_one_name_are_told_apart_by_their_input(scan):
     run = scan(log(0))
     runs = [("a", "x"), ("a", "y"), ("b", "x"), ("b", "x"), ("b (2)", "x")]
     outcome = Outcome(tuple(replace(run, name=name, input=given) for name, given in runs))
-    assert [one.name for one in outcome.diagnoses] == ["a (x)", "a (y)", "b", "b (3)", "b (2)"]
+    assert [diagnosis.name for diagnosis in outcome.diagnoses] == ["a (x)", "a (y)", "b", "b (3)", "b (2)"]
 
 
 def test_junit_lists_only_the_skipped_rules_that_weaken_a_pass():

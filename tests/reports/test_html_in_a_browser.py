@@ -51,7 +51,8 @@ def run_with_baselines(folder):
 def many_runs(folder):
     """The first 110 fail."""
     for n in range(130):
-        write(folder, lines([*falling(60, seed=n), *[NAN] * 5 * (n < 110)]), f"runs/run{n:03}.log")
+        ending = [NAN] * 5 if n < 110 else []
+        write(folder, lines([*falling(60, seed=n), *ending]), f"runs/run{n:03}.log")
     return ["scan", "runs"]
 
 
@@ -141,7 +142,7 @@ def readings(page):
 
 
 def words(texts):
-    return [one["text"] for one in texts]
+    return [label["text"] for label in texts]
 
 
 def overprinted(texts):
@@ -153,7 +154,7 @@ def overprinted(texts):
 
 
 def longest_curve(page, panel=0):
-    curve = max(page.curves(panel), key=lambda one: len(one["steps"]))
+    curve = max(page.curves(panel), key=lambda curve: len(curve["steps"]))
     return np.round(curve["steps"]), np.array(curve["heights"])
 
 
@@ -240,7 +241,7 @@ def test_every_spike_is_listed_and_leads_to_its_place(show):
     for step in (SPIKES[0], SPIKES[-1]):
         page.click("[data-mark]", f"step {step:,}")
         first, last = page.view()
-        assert [one for one in SPIKES if first <= one <= last] == [step]
+        assert [spike for spike in SPIKES if first <= spike <= last] == [step]
         assert (readings(page)["loss"][1], is_on_screen(page, "canvas")) == (step, True)
 
 
@@ -255,7 +256,7 @@ def test_a_rolled_back_run_is_plotted_by_step_with_its_restart(show):
     page = show("rolled back")
     assert {"step", "600,000"} <= set(words(page.written("center")))
     assert "restart" in words(page.written("left"))
-    assert [round(one["steps"][0]) for one in page.curves() if one["dashed"]] == [550_000]
+    assert [round(curve["steps"][0]) for curve in page.curves() if curve["dashed"]] == [550_000]
     page.click("[data-mark]", "600,000")
     assert "train/loss, before a restart: NaN at step 600,000" in page.texts(".readout div")
 
@@ -267,16 +268,16 @@ def test_baselines_are_as_logged_and_told_apart(show):
     for seed in (1, 2):
         assert seen[f"baseline seed{seed}.log"] == (pytest.approx(falling(seed=seed)[0], abs=1e-6), 1)
     assert {"baseline seed1.log", "baseline seed2.log"} < set(page.texts(".legend span"))
-    colours = [one["colour"] for one in page.curves() if not one["dashed"]]
+    colours = [curve["colour"] for curve in page.curves() if not curve["dashed"]]
     assert len(colours) == len(set(colours)) == 3
 
 
 def test_the_limit_is_drawn_over_the_compared_stretch(show):
     page = show("baselines")
-    (limit,) = (one for one in page.curves() if one["dashed"])
+    (limit,) = (curve for curve in page.curves() if curve["dashed"])
     stretch = re.search(r"(\d+)-(\d+)", " ".join(page.texts("[aria-label=Comparison] td"))).groups()
     assert limit["steps"] == pytest.approx(list(map(int, stretch)), abs=2)  # it starts a few pixels early
-    heights = sorted(one["heights"][-1] for one in page.curves())
+    heights = sorted(curve["heights"][-1] for curve in page.curves())
     assert heights[-2] == limit["heights"][0]  # above both baselines, and under the run
     assert any("limit" in text for text in page.texts(".legend span"))
 
@@ -287,7 +288,7 @@ def test_picked_runs_stay_highlighted(show):
         page.click(f"tr[data-line='{line}'] input")
     page.point((1, 1))
     assert page.texts("tr.picked .name") == page.texts(".legend span") == ["run08", "run05", "run10"]
-    colours = [one["colour"] for one in page.curves()]
+    colours = [curve["colour"] for curve in page.curves()]
     assert sorted(map(colours.count, set(colours))) == [1, 1, 1, 13]
     page.click("tr[data-line='5'] input")
     assert page.texts("tr.picked .name") == page.texts(".legend span") == ["run08", "run10"]
@@ -298,10 +299,10 @@ def test_a_row_and_its_curve_highlight_each_other_when_sorted(show):
     page.click("th button", "lr")
     assert column(page, "lr")[::4] == ["0.001", "0.01", "0.3", "1"]
     page.point((1, 1))
-    usual = {one["colour"] for one in page.curves()}
+    usual = {curve["colour"] for curve in page.curves()}
     page.click("tr[data-line] td:nth-child(4)", "21.65")
     assert page.texts("tr.lit .name") == ["run16"]
-    (lit,) = (one for one in page.curves() if one["colour"] not in usual)
+    (lit,) = (curve for curve in page.curves() if curve["colour"] not in usual)
     page.point(page.spot(lit["steps"][4], -lit["heights"][4]))
     assert (page.texts("tr.lit .name"), readings(page)["run16"]) == (["run16"], (pytest.approx(21.65, abs=0.01), 200))
 
@@ -328,7 +329,7 @@ def test_each_of_many_failed_runs_can_be_reached(show):
 
 @pytest.mark.parametrize("by_address", [False, True])
 def test_a_link_to_a_healthy_run_opens_it(show, by_address):
-    page = show("mixed", anchor="#run-2" * by_address)
+    page = show("mixed", anchor="#run-2" if by_address else "")
     if not by_address:
         assert page.all("#run-2[open]") == []
         page.click("td a", "healthy.log")
@@ -425,7 +426,7 @@ def test_axis_labels_are_whole_and_distinct_at_any_zoom(show, size):
         steps, values = page.written("center"), page.written("right")
         for labels in (words(steps), words(values)):
             assert len(set(labels)) == len(labels) > 1
-        assert all(round(one["left"]) >= 0 and round(one["right"]) <= width for one in (*steps, *values))
+        assert all(round(label["left"]) >= 0 and round(label["right"]) <= width for label in (*steps, *values))
         assert overprinted(steps) == []
 
 

@@ -66,7 +66,8 @@ def test_junit_fails_nothing_without_a_gate(sample):
 def test_a_sweep_in_which_nothing_started(tmp_path, kind):
     write_run(tmp_path / "a", traceback_of("KeyError: 1"))
     assert "None, since every run failed or has no loss." in REPORTS[kind].render(compared("a"), Screen())
-    assert REPORTS[kind].render(compared("missing"), Screen()).count("1 not judged") >= (kind != "terminal")
+    report = REPORTS[kind].render(compared("missing"), Screen())
+    assert kind == "terminal" or "1 not judged" in report
 
 
 def test_settings_stay_text_and_a_large_sweep_fits_a_comment(tmp_path):

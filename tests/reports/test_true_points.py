@@ -63,9 +63,9 @@ def test_every_point_is_a_reading_at_its_own_step(log, points):
         for panel in json.loads(json.dumps(data, allow_nan=False))["panels"]
         for line in panel["lines"]
     ]
-    for findings in ([], *([one] for one in diagnosis.findings[:3])):
+    for findings in ([], *([finding] for finding in diagnosis.findings[:3])):
         figure = main_figure(diagnosis, findings, close_up=True)
-        drawn += [(one.name, one.x, one.x if one.step is None else one.step, one.value) for one in figure.lines]
+        drawn += [(line.name, line.x, line.x if line.step is None else line.step, line.value) for line in figure.lines]
     for label, x, steps, values in drawn:
         assert set(map(reading, steps, values)) <= logged[series_in(label)], label
         assert list(x) == sorted(x)

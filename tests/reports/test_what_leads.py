@@ -109,7 +109,7 @@ def collapsed(tmp_path, with_loss):
     """An RL run with a finding at step 1,500 of 2,000."""
     rewards = np.append(np.linspace(-20, 80, 149), np.full(51, -20))
     text = "".join(
-        f"step {10 * n} | {f'loss {loss:.4f} | ' * with_loss}reward {reward:.2f} | entropy {loss / 2:.3f}\n"
+        f"step {10 * n} | {f'loss {loss:.4f} | ' if with_loss else ''}reward {reward:.2f} | entropy {loss / 2:.3f}\n"
         for n, (loss, reward) in enumerate(zip(falling(200), rewards, strict=True), 1)
     )
     pipeline = Pipeline(FileSource("run.log", write(tmp_path, text), read_options(Settings())), Settings())
@@ -129,5 +129,5 @@ def test_reward_leads_the_plot(tmp_path, with_loss):
     assert floor.index("^") / len(floor) == pytest.approx(0.75, abs=0.03)
     assert re.search(r'y-axis "reward".*x-axis "step.*" 10 --> 2000.*onset at step 1,500', shown("markdown", run), re.S)
     (data,) = json.loads(re.search(r'id="data">(.*?)</script>', shown("html", run))[1])
-    assert [panel["lines"][0]["name"] for panel in data["panels"]] == ["reward", *["loss"] * with_loss]
+    assert [panel["lines"][0]["name"] for panel in data["panels"]] == (["reward", "loss"] if with_loss else ["reward"])
     assert data["marks"][0][0] == 1500

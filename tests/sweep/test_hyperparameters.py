@@ -14,7 +14,10 @@ SCALARS = [("loss", step, loss) for step, loss in enumerate(curve(length=30).tol
 def settings_of(*paths):
     """Of each run, in the types that `compare` gives them."""
     found = [run._run.hyperparameters for run in compared(*paths).diagnoses]
-    return [{name: values[0] for name, values in differences([one, dict.fromkeys(one, "other")])} for one in found]
+    return [
+        {name: values[0] for name, values in differences([settings, dict.fromkeys(settings, "other")])}
+        for settings in found
+    ]
 
 
 @pytest.mark.parametrize(
@@ -147,7 +150,8 @@ def test_tensorboards_hparams_also_in_pytorchs_own_folder(tmp_path, folder):
     given = {"lr": 0.001, "opt": "adam", "amp": False, "wd": 0}
     hparams = event_record(Event(summary=hparams_pb(given)).SerializeToString())
     write(tmp_path / "run", event_file(SCALARS), "events.out.tfevents.1")
-    write(tmp_path / folder, event_file([("loss", 0, 9.0)] * (folder != "run")) + hparams, "events.out.tfevents.2")
+    scalars = [] if folder == "run" else [("loss", 0, 9.0)]
+    write(tmp_path / folder, event_file(scalars) + hparams, "events.out.tfevents.2")
     assert settings_of("run") == [given]
     assert scan_one("run").loss.points == 30
 

@@ -13,7 +13,7 @@ GRID = [
 
 
 def messages(settings, is_bad):
-    return [pattern.message for pattern in patterns_in(settings, [is_bad(**one) for one in settings])]
+    return [pattern.message for pattern in patterns_in(settings, [is_bad(**run) for run in settings])]
 
 
 @pytest.mark.parametrize(
@@ -68,30 +68,30 @@ def test_settings_that_only_sound_like_labels_do(name):
 
 def test_a_missing_flag_is_a_value_but_a_missing_file_is_not():
     bad = np.arange(30) < 10
-    (pattern,) = patterns_in([{"lr": 1} | ({} if one else {"clip": 1}) for one in bad], bad)
+    (pattern,) = patterns_in([{"lr": 1} | ({} if is_bad else {"clip": 1}) for is_bad in bad], bad)
     assert pattern.message.startswith("All 10 runs with clip unset")
-    assert patterns_in([{"lr": 1} | ({} if one else dict.fromkeys("abcde", 1)) for one in bad], bad) == []
+    assert patterns_in([{"lr": 1} | ({} if is_bad else dict.fromkeys("abcde", 1)) for is_bad in bad], bad) == []
 
 
 def test_settings_that_vary_in_step_cannot_be_told_apart():
-    (message,) = messages([one | {"min_lr": one["lr"] / 10} for one in GRID], lambda lr, **_: lr > 0.01)
+    (message,) = messages([run | {"min_lr": run["lr"] / 10} for run in GRID], lambda lr, **_: lr > 0.01)
     assert message.endswith("none of the other 32 did. It could as well be min_lr, which varied in step")
 
 
 def test_a_large_sweep_gets_its_exact_threshold_and_a_rounded_one_stays_true():
     rng = np.random.default_rng(0)
     settings = [{"lr": rng.random(), "wd": rng.random()} for _ in range(500)]
-    (pattern,) = patterns_in(settings, [one["lr"] > 0.77 for one in settings])
+    (pattern,) = patterns_in(settings, [run["lr"] > 0.77 for run in settings])
     threshold = float(pattern.message.split()[6])
     assert (pattern.settings, pattern.other_bad_runs) == (("lr",), 0)
-    assert pattern.runs == pattern.bad_runs == sum(one["lr"] >= threshold for one in settings)
+    assert pattern.runs == pattern.bad_runs == sum(run["lr"] >= threshold for run in settings)
 
 
 def test_many_settings_raise_the_bar():
     rng, bad = np.random.default_rng(0), np.arange(16) < 3
-    few = [{"lr": int(one)} for one in bad]
+    few = [{"lr": int(is_bad)} for is_bad in bad]
     assert len(patterns_in(few, bad)) == 1
-    assert patterns_in([one | {f"k{n}": int(rng.random() < 0.25) for n in range(150)} for one in few], bad) == []
+    assert patterns_in([run | {f"k{n}": int(rng.random() < 0.25) for n in range(150)} for run in few], bad) == []
 
 
 def test_chance_seldom_makes_a_pattern():
@@ -102,7 +102,7 @@ def test_chance_seldom_makes_a_pattern():
 def test_planted_causes_are_named_first():
     rng = np.random.default_rng(0)
     sweeps = [planted(rng, kind) for kind in CAUSES * 5]
-    assert sum(any(one.setting in names for one in patterns_in(*sweep)[:1]) for *sweep, names in sweeps) >= 18
+    assert sum(any(pattern.setting in names for pattern in patterns_in(*sweep)[:1]) for *sweep, names in sweeps) >= 18
 
 
 def test_scores_are_fishers():

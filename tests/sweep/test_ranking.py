@@ -1,9 +1,13 @@
 import json
+import re
 
 import numpy as np
 import pytest
 from helpers import NAN, SAMPLES, cli, falling, lines, traceback_of, write
 from sweeps import compared, curve, log_of, write_run
+
+from loss_doctor.model.ranking import Sweep
+from loss_doctor.reports import REPORTS, Screen
 
 
 @pytest.fixture
@@ -19,7 +23,7 @@ def rank(tmp_path):
 
 
 def names(ranking, mark=None):
-    return [one.name.split("/")[1] for one in ranking.runs if mark is None or getattr(one, mark)]
+    return [entry.name.split("/")[1] for entry in ranking.runs if mark is None or getattr(entry, mark)]
 
 
 def test_best_first_then_the_unranked_then_the_failed(rank):
@@ -71,7 +75,7 @@ def test_by_any_series(rank, by, first):
 def test_other_spellings_stand_in_but_no_perplexity(rank):
     runs = {"a": log_of(curve(1.2)), "b": log_of(curve(1.1)), "c": log_of(curve(1.0), name="eval_loss")}
     ranking = rank(**runs, d=log_of(curve(0.9), name="val_ppl"))
-    assert [(name, one.best is None) for name, one in zip(names(ranking), ranking.runs, strict=True)][::3] == [
+    assert [(name, entry.best is None) for name, entry in zip(names(ranking), ranking.runs, strict=True)][::3] == [
         ("c", False),
         ("d", True),
     ]
@@ -80,7 +84,7 @@ def test_other_spellings_stand_in_but_no_perplexity(rank):
 
 def test_a_lead_within_noise_is_said_and_a_clear_one_is_not(rank):
     ranking = rank(a=log_of(curve(1.0, seed=1)), b=log_of(curve(1.0, seed=2)), c=log_of(curve(1.2)))
-    assert [one.tied for one in ranking.runs] == [False, True, False]
+    assert [entry.tied for entry in ranking.runs] == [False, True, False]
     assert ranking.notes[0].startswith("The lead is within the noise of the curves: 1 other run is tied")
     assert not any("noise" in note for note in rank(b=log_of(curve(1.1))).notes)
 
@@ -117,16 +121,21 @@ def test_a_winner_that_never_learned_is_said_to_be_one(rank):
 def test_a_run_that_stalled_far_above_is_marked_but_not_a_slow_or_slightly_worse_one(rank, every):
     curves = {"a": curve(), "b": curve(1.1), "worse": curve(1.5), "slow": curve(pace=200), "stuck": curve(3.0, pace=10)}
     ranking = rank(**{name: log_of(losses, every) for name, losses in curves.items()})
-    assert [(one.name, one.verdict) for one in ranking.runs if one.stalled] == [("sweep/stuck/train.log", "healthy")]
+    assert [(entry.name, entry.verdict) for entry in ranking.runs if entry.stalled] == [
+        ("sweep/stuck/train.log", "healthy")
+    ]
 
 
 def test_a_sweep_that_evaluates_only_at_its_end_is_judged_and_drawn_by_its_training_loss(rank):
     ranking = rank(**{name: log_of(curve(floor), 200) for name, floor in {"a": 1.1, "b": 1.0, "stuck": 3.0}.items()})
     assert (ranking.by, names(ranking), names(ranking, "stalled")) == ("val_loss", ["b", "a", "stuck"], ["stuck"])
-    assert len(ranking.runs[0]._curve[0]) > 100
+    page = REPORTS["html"].render(Sweep(ranking=ranking), Screen())
+    *_, plot = json.loads(re.search(r'id="data">(.*?)</script>', page)[1])
+    assert "The curves are of the training loss." in page
+    assert len(plot["panels"][0]["lines"][0]["x"]) > 100
 
 
-def test_a_smaller_gap_is_enough_beside_a_tight_pack(rank):
+def test_a_smaller_gap_is_enough_where_the_other_runs_end_close_together(rank):
     floors = {"a": 1.0, "b": 1.01, "c": 1.02, "d": 1.03, "e": 1.04, "stuck": 1.7}
     assert names(rank(**{name: log_of(curve(floor)) for name, floor in floors.items()}), "stalled") == ["stuck"]
 
@@ -139,7 +148,7 @@ def test_the_sample_sweep():
     first = ranking["runs"][0]
     assert (first["name"][-9:], first["best"], first["best_step"]) == ("run07.log", 0.2758, 240)
     assert first["settings"] == {"lr": 0.01, "batch_size": 128, "weight_decay": 0, "seed": 7}
-    assert [(one["setting"], one["message"]) for one in ranking["patterns"]] == [
+    assert [(pattern["setting"], pattern["message"]) for pattern in ranking["patterns"]] == [
         ("lr", "All 8 runs with lr of 0.3 or more failed or stalled; none of the other 8 did")
     ]
 
@@ -171,8 +180,10 @@ def test_a_best_step_is_one_at_which_an_evaluation_ran(tmp_path):
     trainer = []
     for step in range(1, 161):
         trainer.append(f"\r {step * 100 // 160}%|#| {step}/160 [00:01<00:03, 36.03it/s]")
-        trainer += [f"\n{ {'loss': round(3 - step / 99, 4), 'epoch': round(step / 80, 2)} }\n"] * (step % 5 == 0)
-        trainer += [f"\n{ {'eval_loss': 2 + abs(step - 96) / 100, 'epoch': round(step / 80, 2)} }\n"] * (step % 32 == 0)
+        if step % 5 == 0:
+            trainer.append(f"\n{ {'loss': round(3 - step / 99, 4), 'epoch': round(step / 80, 2)} }\n")
+        if step % 32 == 0:
+            trainer.append(f"\n{ {'eval_loss': 2 + abs(step - 96) / 100, 'epoch': round(step / 80, 2)} }\n")
     write(tmp_path, "".join(trainer), "trainer/run.log")
     found = (ranking_of(tmp_path / "plain", "--by", "accuracy"), ranking_of(tmp_path / "trainer"))
     assert [ranking["runs"][0]["best_step"] for ranking in found] == [300, 96]
