@@ -25,7 +25,7 @@ from loss_doctor.readers.base import ReadOptions
 from loss_doctor.settings import Settings
 from loss_doctor.sources import sources_for
 from loss_doctor.sources.base import Piece, Source
-from loss_doctor.sources.workers import WORTH_SHARING, map_on_all_cores
+from loss_doctor.sources.workers import LEAST_ITEMS_FOR_WORKERS, map_on_all_cores
 
 _MOST_EXPLAINED = 5  # logs in a folder that get a notice of their own for showing trouble and no loss
 
@@ -120,7 +120,7 @@ class Pipeline:
 
     def _with_second_look(self, run: Run) -> Run:
         """Searches a run with no loss for signs of trouble, since the readers may have missed more than its loss."""
-        return run if run.loss else replace(run, sightings=(*run.sightings, *self.source.second_look(run)))
+        return run if run.loss else replace(run, trouble_signs=(*run.trouble_signs, *self.source.second_look(run)))
 
     def _with_baselines(self, run: Run) -> Run:
         if self._baselines and run.objective:
@@ -194,7 +194,7 @@ def scan_paths(
     baselines = load_baselines(settings, paths)
     options = replace(read_options(settings), hyperparameters=hyperparameters or bool(baselines))
     # Many PATHs, as from a shell's `runs/*`, are shared among the cores whole. Progress then counts paths, not bytes.
-    in_parallel = len(paths) >= WORTH_SHARING and all(map(os.path.exists, paths))
+    in_parallel = len(paths) >= LEAST_ITEMS_FOR_WORKERS and all(map(os.path.exists, paths))
     on_found = None
     if on_progress and not in_parallel:
         options = replace(options, on_bytes=lambda bytes_read: on_progress(bytes_read, 0))

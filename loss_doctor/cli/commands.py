@@ -76,7 +76,7 @@ def _judge_and_report(
 
 
 def export(path: str, flags: Flags) -> int:
-    from loss_doctor.diagnose.workings import workings_of
+    from loss_doctor.diagnose.explanation import explanation_of
     from loss_doctor.reports.explain import explain
     from loss_doctor.reports.export import csv_chunks
 
@@ -95,7 +95,7 @@ def export(path: str, flags: Flags) -> int:
     if refusal:
         raise LossDoctorError(refusal)
     if flags["explain"]:
-        output.write(explain([(run, workings_of(run, settings)) for run in runs]))
+        output.write(explain([(run, explanation_of(run, settings)) for run in runs]))
     else:
         for chunk in csv_chunks(runs):
             output.write(chunk)

@@ -17,7 +17,7 @@ _TIMED_RULES = (HANG, NEVER_STARTED, CRASH)
 
 
 @np.errstate(all="ignore")
-def verdicts_by_the_clock(run: Run, settings: Settings) -> tuple[tuple[str, str], ...]:
+def timed_symptoms(run: Run, settings: Settings) -> tuple[tuple[str, str], ...]:
     """The severity and message of each symptom of the rules that read the clock.
 
     This is cheap beside a diagnosis. While it and the log stay the same, so does the diagnosis.

@@ -29,7 +29,7 @@ from loss_doctor.identify.stages import find_stages
 from loss_doctor.identify.streams import Stream, labelled_streams, logs_that_disagree
 from loss_doctor.identify.survey import Readings, Survey
 from loss_doctor.model.log import BARE_BAR, RECORD_STEP, SIDE_BAR, Column, Fact, Log, Quote, is_made_up
-from loss_doctor.model.run import Role, Run, Series, Sight, Sighting, Trait, surviving
+from loss_doctor.model.run import Role, Run, Series, Trait, TroubleKind, TroubleSign, surviving
 
 # A log that ends in this many like records of fractions is training, in a form that we cannot read.
 _LIKE_RECORDS = 5
@@ -168,8 +168,10 @@ def _without_loss(survey: Survey, run: Run, losses: Losses) -> Run:
     measured = any(len(series) > 1 and series.role not in _SHOW_NO_STEP for series in others)
     has_stepped = moved or measured or _ends_in_records(survey)
     broken = [series for series in others if series.role is Role.OTHER and behaviour.blows_up(series.value)]
-    sightings = (Sighting(Sight.BROKEN_SERIES, 1, Quote(broken[0].name)),) if broken else ()
-    return replace(run, others=others, counter=_as_series(counter), has_stepped=has_stepped, sightings=sightings)
+    trouble_signs = (TroubleSign(TroubleKind.BROKEN_SERIES, 1, Quote(broken[0].name)),) if broken else ()
+    return replace(
+        run, others=others, counter=_as_series(counter), has_stepped=has_stepped, trouble_signs=trouble_signs
+    )
 
 
 def _counts_training(survey: Survey, counter: Column) -> bool:

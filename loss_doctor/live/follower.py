@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from loss_doctor.diagnose.waiting import verdicts_by_the_clock
+from loss_doctor.diagnose.waiting import timed_symptoms
 from loss_doctor.live.clock import CpuBudget, WakingClock
 from loss_doctor.live.silence import is_rotated, why_unseen
 from loss_doctor.model.log import Event
@@ -107,7 +107,7 @@ class Follower:
             if state.diagnosis is not None and not with_clock:
                 continue
             timed = replace(run, live=self._live(run, now, is_alone=len(runs) == 1))
-            verdicts = verdicts_by_the_clock(timed, self.pipeline.settings) if state.diagnosis else ()
+            verdicts = timed_symptoms(timed, self.pipeline.settings) if state.diagnosis else ()
             if state.diagnosis is None or verdicts != state.by_the_clock:
                 state.by_the_clock = verdicts
                 due.append(timed)

@@ -49,7 +49,7 @@ class Closing(StrEnum):
     BY_OTHERS = "a tracker closed the run, or lossdoctor stopped it"
 
 
-class Outcome(Enum):
+class JobOutcome(Enum):
     FINISHED = auto()
     INTERRUPTED = auto()
     DIED = auto()
@@ -63,7 +63,7 @@ class Outcome(Enum):
 class _OutcomeRow(NamedTuple):
     """An outcome, and the facts that it applies to. A fact that is not given may have any value."""
 
-    outcome: Outcome
+    outcome: JobOutcome
     error: Collection[Error] = tuple(Error)
     progress: Collection[Progress] = tuple(Progress)
     closing: Collection[Closing] = tuple(Closing)
@@ -74,21 +74,21 @@ _UNFINISHED = (Progress.LOADING, Progress.SET_UP, Progress.SHORT)
 _SAYS_FINISHED = (Closing.WORDS, Closing.EXIT_ZERO, Closing.BEFORE_THE_ERROR)
 # The first row that fits decides.
 _OUTCOMES = (
-    _OutcomeRow(Outcome.INTERRUPTED, [Error.INTERRUPT]),
-    _OutcomeRow(Outcome.INTERRUPTED, [Error.DEBUGGER], [Progress.UNDER_WAY, Progress.COMPLETE]),
-    _OutcomeRow(Outcome.LATER_CELL_FAILED, [Error.EXCEPTION], closing=[Closing.IN_AN_EARLIER_CELL]),
+    _OutcomeRow(JobOutcome.INTERRUPTED, [Error.INTERRUPT]),
+    _OutcomeRow(JobOutcome.INTERRUPTED, [Error.DEBUGGER], [Progress.UNDER_WAY, Progress.COMPLETE]),
+    _OutcomeRow(JobOutcome.LATER_CELL_FAILED, [Error.EXCEPTION], closing=[Closing.IN_AN_EARLIER_CELL]),
     # The program outlived the exception. Closing words alone do not show that: scripts print them whatever happened.
-    _OutcomeRow(Outcome.FINISHED, [Error.EXCEPTION], [Progress.COMPLETE], [Closing.WORDS, Closing.EXIT_ZERO]),
-    _OutcomeRow(Outcome.FINISHED, [Error.EXCEPTION], [Progress.UNDER_WAY], [Closing.EXIT_ZERO]),
-    _OutcomeRow(Outcome.DIED_AFTER_FINISHING, _SURE_ERRORS, closing=[Closing.BEFORE_THE_ERROR]),
-    _OutcomeRow(Outcome.DIED, _SURE_ERRORS),
-    _OutcomeRow(Outcome.FINISHED, closing=_SAYS_FINISHED),
-    _OutcomeRow(Outcome.DIED, [Error.REMARK], _UNFINISHED),
-    _OutcomeRow(Outcome.FINISHED, progress=[Progress.COMPLETE]),
-    _OutcomeRow(Outcome.UNKNOWN, closing=[Closing.BY_OTHERS]),
-    _OutcomeRow(Outcome.NEVER_STARTED, progress=[Progress.SET_UP]),
-    _OutcomeRow(Outcome.STOPPED_SHORT, progress=[Progress.SHORT]),
-    _OutcomeRow(Outcome.UNKNOWN),
+    _OutcomeRow(JobOutcome.FINISHED, [Error.EXCEPTION], [Progress.COMPLETE], [Closing.WORDS, Closing.EXIT_ZERO]),
+    _OutcomeRow(JobOutcome.FINISHED, [Error.EXCEPTION], [Progress.UNDER_WAY], [Closing.EXIT_ZERO]),
+    _OutcomeRow(JobOutcome.DIED_AFTER_FINISHING, _SURE_ERRORS, closing=[Closing.BEFORE_THE_ERROR]),
+    _OutcomeRow(JobOutcome.DIED, _SURE_ERRORS),
+    _OutcomeRow(JobOutcome.FINISHED, closing=_SAYS_FINISHED),
+    _OutcomeRow(JobOutcome.DIED, [Error.REMARK], _UNFINISHED),
+    _OutcomeRow(JobOutcome.FINISHED, progress=[Progress.COMPLETE]),
+    _OutcomeRow(JobOutcome.UNKNOWN, closing=[Closing.BY_OTHERS]),
+    _OutcomeRow(JobOutcome.NEVER_STARTED, progress=[Progress.SET_UP]),
+    _OutcomeRow(JobOutcome.STOPPED_SHORT, progress=[Progress.SHORT]),
+    _OutcomeRow(JobOutcome.UNKNOWN),
 )
 
 
@@ -100,7 +100,7 @@ class Ending(NamedTuple):
     earlier: tuple[Failure, ...]  # failures after which the job went on, or was started again
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> JobOutcome:
         return next(
             row.outcome
             for row in _OUTCOMES

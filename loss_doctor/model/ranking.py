@@ -23,8 +23,8 @@ class Entry:
     tied: bool  # the first run's lead over it is within noise
     short: bool  # it ended well before the longest runs
     last_step: float | None
-    _diagnosis: Diagnosis = field(repr=False, compare=False)
-    _curve: tuple[Floats, Floats] = field(repr=False, compare=False)  # steps and values, for plots
+    diagnosis: Diagnosis = field(repr=False, compare=False)
+    curve: tuple[Floats, Floats] = field(repr=False, compare=False)  # steps and values, for plots
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ class Ranking:
     smoothed: bool = False
     unit: str = "step"  # or "epoch", or "reading"
     notes: tuple[str, ...] = ()  # how far the order can be trusted, and why there is no pattern
-    _columns: tuple[str, ...] = field(default=(), repr=False)  # the settings worth showing, the most telling first
-    _draws_training_loss: bool = field(default=False, repr=False)  # in place of a series with too few readings
+    columns: tuple[str, ...] = field(default=(), repr=False)  # the settings worth showing, the most telling first
+    draws_training_loss: bool = field(default=False, repr=False)  # in place of a series with too few readings
 
 
 @dataclass(frozen=True)

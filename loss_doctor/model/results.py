@@ -181,7 +181,7 @@ def curves_of(comparison: Comparison) -> tuple[Points, ...]:
     return comparison._curves
 
 
-class Workings(NamedTuple):
+class Explanation(NamedTuple):
     """How a run was judged, in lines of text."""
 
     measured: Mapping[str, Sequence[str]]  # by series

@@ -197,18 +197,18 @@ class Length(NamedTuple):
     is_reached: bool  # in epochs, only once the last one is over
 
 
-class Sight(Enum):
-    """The kinds of `Sighting`."""
+class TroubleKind(Enum):
+    """The kinds of `TroubleSign`."""
 
     NAN = auto()  # beside a loss
     TRACEBACK = auto()
     BROKEN_SERIES = auto()  # of unknown meaning; its name stands as the quote
 
 
-class Sighting(NamedTuple):
+class TroubleSign(NamedTuple):
     """Possible trouble in a log whose loss was not found."""
 
-    sight: Sight
+    kind: TroubleKind
     times: int
     quote: Quote  # the first occurrence
 
@@ -273,7 +273,7 @@ class Run:
     length: Length | None = None
     printed: bool = False  # read from console text, which rounds its values and may only hint at its steps
     siblings: tuple[Run, ...] = ()  # other runs that printed into the same log
-    sightings: tuple[Sighting, ...] = ()
+    trouble_signs: tuple[TroubleSign, ...] = ()
 
     def with_role(self, role: Role) -> list[Series]:
         return [series for series in self.others if series.role is role and len(series)]

@@ -11,7 +11,7 @@ import numpy as np
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.run import Role
 from loss_doctor.parity.shared import SharedSeries
-from loss_doctor.stats.comparison import SEEDS_OF_A_GAIN, SEEDS_OF_A_LOSS
+from loss_doctor.stats.comparison import SEED_SPREAD_OF_A_GAIN, SEED_SPREAD_OF_A_LOSS
 from loss_doctor.stats.robust import LARGEST, median, noise, sample
 
 _JUDGED_ROLES = (Role.LOSS, Role.EVAL_LOSS, Role.REWARD, Role.GRAD_NORM)
@@ -74,6 +74,6 @@ def _assumed_spread(role: Role, level: float, first_value: float) -> float:
     if role is Role.GRAD_NORM:
         return _GRAD_NORM_SPREAD * abs(level)
     if role is Role.REWARD or min(level, first_value) <= 0:
-        return SEEDS_OF_A_GAIN * max(abs(level - first_value), abs(level))
+        return SEED_SPREAD_OF_A_GAIN * max(abs(level - first_value), abs(level))
     e_folds_fallen = max(math.log(first_value) - math.log(level), 0)
-    return level * (_LEAST_LOSS_SPREAD + SEEDS_OF_A_LOSS * e_folds_fallen**2)
+    return level * (_LEAST_LOSS_SPREAD + SEED_SPREAD_OF_A_LOSS * e_folds_fallen**2)

@@ -120,7 +120,9 @@ class JsonLinesReader(StreamReader):
         first, last = data[: data.index(b"\n")], data[data.rfind(b"\n", 0, -1) + 1 :]
         sample = (_record_in(first) or {}) | (_record_in(last) or {})
         run_keys = self.options.vocabulary.lists["@run-keys"]
-        if not sample or any(type(value) not in (int, float) or key in run_keys for key, value in sample.items()):
+        if not sample or any(
+            type(value) not in (int, float) or key.lower() in run_keys for key, value in sample.items()
+        ):
             return False
         try:
             frame = pl.read_ndjson(data, schema=dict.fromkeys(sample, pl.Float64))

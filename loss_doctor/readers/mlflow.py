@@ -18,7 +18,7 @@ from loss_doctor.readers.base import Reader, ReadOptions
 from loss_doctor.readers.database import MAGIC, DatabaseReader, columns_of, stamp_of
 from loss_doctor.readers.encoding import decode
 from loss_doctor.readers.mlflow_run import MlflowRun, Point
-from loss_doctor.readers.records import told_apart
+from loss_doctor.readers.records import distinct_names
 from loss_doctor.readers.stream import TextStream
 
 if TYPE_CHECKING:
@@ -187,7 +187,7 @@ class MlflowDatabaseReader(DatabaseReader):
         self._listed = runs
 
     def logs(self) -> list[Log]:
-        names = told_apart({run: str(name or "") for run, name, _ in self._listed})
+        names = distinct_names({run: str(name or "") for run, name, _ in self._listed})
         for run, _, status in self._listed:
             self._runs[run].describe(names[run], status)
         return [self._runs[run].log() for run in names]

@@ -144,7 +144,7 @@ def scalar_log(format_name: str, origin: Origin, scalars: Sequence[Scalar], opti
     return Log(format_name, origin, store.columns(), notices=store.notices)
 
 
-def told_apart(names: Mapping[str, str]) -> dict[str, str]:
+def distinct_names(names: Mapping[str, str]) -> dict[str, str]:
     """Returns a distinct name for each id of a tracker's runs. Names that repeat get as much of the id as it takes."""
     uses = Counter(names.values())
     short_uses = Counter((name, str(run)[:_SHORT_ID]) for run, name in names.items())

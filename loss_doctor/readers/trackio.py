@@ -15,7 +15,7 @@ import numpy as np
 from loss_doctor.model.log import CLOCK, RECORD_STEP, Column, Log, Origin
 from loss_doctor.readers.base import DocumentReader, ReadOptions
 from loss_doctor.readers.database import MAGIC, DatabaseReader, columns_of, is_at_rest, opened
-from loss_doctor.readers.records import Record, number_in, seconds_in, told_apart
+from loss_doctor.readers.records import Record, distinct_names, number_in, seconds_in
 from loss_doctor.readers.stream import TextStream
 from loss_doctor.readers.wandb_history import HistoryTable
 
@@ -105,7 +105,7 @@ class TrackioReader(DatabaseReader):
     def logs(self) -> list[Log]:
         runs = {key: run for key, run in self._runs.items() if run.history.store.rows or run.unreadable}
         logs = []
-        for key, name in told_apart({key: run.name for key, run in runs.items()}).items():
+        for key, name in distinct_names({key: run.name for key, run in runs.items()}).items():
             run = runs[key]
             if run.log is None or run.log.name != name:
                 run.log = run.build_log(name, self.files[0], self.options)
@@ -155,7 +155,7 @@ class TrackioInboxReader(DocumentReader):
                     _add_entry(run, entry)
                 elif run:
                     run.unreadable += 1
-        names = told_apart({key: run.name for key, run in runs.items()})
+        names = distinct_names({key: run.name for key, run in runs.items()})
         return [runs[key].build_log(name, self.files[0], self.options) for key, name in names.items()]
 
 

@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 
 from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import counted, listed
-from loss_doctor.model.results import Workings
+from loss_doctor.model.results import Explanation
 from loss_doctor.model.run import Choice, Option, Role, Run
 
 
-def explain(runs: Sequence[tuple[Run, Workings]]) -> str:
+def explain(runs: Sequence[tuple[Run, Explanation]]) -> str:
     blocks = ((*_reading_lines(run), *_judging_lines(workings)) for run, workings in runs)
     return "\n".join("".join(f"{masked(line)}\n" for line in block) for block in blocks)
 
 
-def _judging_lines(workings: Workings) -> Iterator[str]:
+def _judging_lines(workings: Explanation) -> Iterator[str]:
     for title, section in (("measured, with 95% intervals", workings.measured), ("rules", workings.rulings)):
         if section:
             yield f"  {title}:"

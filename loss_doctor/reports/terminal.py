@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len
 
 from loss_doctor.display.masking import printable
 from loss_doctor.display.wording import counted, number
@@ -62,24 +62,16 @@ def render(outcome: Outcome, screen: Screen) -> str:
 
 
 def _runs_table(page: Page, runs: list[Diagnosis]) -> None:
-    """Prints a row for each run. There may be thousands, and rich's tables take three times as long as this padding."""
-    statuses = ["verdict", *(run.status for run in runs)]
-    counts = ["readings", *(f"{reading_count(run):,}" for run in runs)]
-    losses = ["last loss", *(number(run.loss.last) if run.loss else "-" for run in runs)]
-    findings = ["worst finding", *map(headline, runs)]
-    widths = [max(map(cell_len, column)) for column in (statuses, counts, losses, findings)]
-    status_width, count_width, loss_width, _ = widths
-    room = max(_NARROWEST_NAMES, page.screen.width - sum(width + len(_GAP) for width in widths))
-    names = ["run", *shortened([run.name for run in runs], room)]
-    name_width = max(map(cell_len, names))
-    for name, status, count, loss, finding in zip(names, statuses, counts, losses, findings, strict=True):
-        style = "" if status in COLOURS else "dim"  # of the head
-        page.paragraph(
-            (set_cell_size(name, name_width) + _GAP, style),
-            (status.ljust(status_width), COLOURS.get(status, style)),
-            (_GAP + _GAP.join((count.rjust(count_width), loss.rjust(loss_width), finding)), style),
-            hanging=0,
-        )
+    """Prints a row for each run. Their names are shortened to the room that the other columns leave."""
+    titles = ("verdict", "readings", "last loss", "worst finding")
+    rows = [
+        (run.status, f"{reading_count(run):,}", number(run.loss.last) if run.loss else "-", headline(run))
+        for run in runs
+    ]
+    taken = sum(max(map(cell_len, column)) + len(_GAP) for column in zip(titles, *rows, strict=True))
+    names = shortened([run.name for run in runs], max(_NARROWEST_NAMES, page.screen.width - taken))
+    cells = ((name, (status, COLOURS[status]), *rest) for name, (status, *rest) in zip(names, rows, strict=True))
+    page.table_of_whole_cells(("run", *titles), cells, number_columns=(2, 3))
 
 
 def _troubled_runs(page: Page, runs: list[Diagnosis]) -> None:

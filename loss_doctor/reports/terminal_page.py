@@ -65,8 +65,7 @@ class Page:
         self, titles: Sequence[str], rows: Iterable[Sequence[Cell]], number_columns: Container[int], indent: int = 0
     ) -> None:
         """Prints a table whose cells wrap to fit the screen. If all titles are empty, it has no head."""
-        encodable = ([self._encodable(cell) for cell in row] for row in rows)
-        for line in self._table_lines(titles, encodable, number_columns, self.screen.width - indent):
+        for line in self._table_lines(titles, rows, number_columns, self.screen.width - indent):
             self._indented_line(line, indent)
 
     def table_of_whole_cells(
@@ -86,7 +85,7 @@ class Page:
         for column, title in enumerate(titles):
             table.add_column(Text(title), justify="right" if column in number_columns else "left", overflow="fold")
         for row in rows:
-            table.add_row(*map(Text.assemble, row))
+            table.add_row(*map(self._encodable, row))
         for segments in self._console.render_lines(table, self._console.options.update(width=width), pad=False):
             line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
             line.rstrip()

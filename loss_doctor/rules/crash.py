@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from loss_doctor.display.wording import step_label
 from loss_doctor.measure import Measurements
-from loss_doctor.model.ending import STRAY_READINGS, Error, Outcome, ending_of, is_cured
+from loss_doctor.model.ending import STRAY_READINGS, Error, JobOutcome, ending_of, is_cured
 from loss_doctor.model.failures import Failure
 from loss_doctor.model.log import BARE_BAR, Event, EventKind, Topic
 from loss_doctor.model.results import RuleTraits, Subject
@@ -26,7 +26,12 @@ it or run to its end. So is an error in a notebook's cell after the one that tra
 another training.
 What a job prints as `lossdoctor run` stops it is no crash. The stop is reported if the log does not show its reason.
 """
-_ENDED_BY_FAILURE = (Outcome.INTERRUPTED, Outcome.DIED, Outcome.DIED_AFTER_FINISHING, Outcome.LATER_CELL_FAILED)
+_ENDED_BY_FAILURE = (
+    JobOutcome.INTERRUPTED,
+    JobOutcome.DIED,
+    JobOutcome.DIED_AFTER_FINISHING,
+    JobOutcome.LATER_CELL_FAILED,
+)
 _MOST_WEIGHED = 50  # of the errors before the last, of which the worst is reported
 _MOST_LINES_SINCE = 200  # with numbers on them; after more, a counter with no loss beside it is out of date
 _LONGEST_QUOTE = 200  # characters of an error that fit in a message
@@ -42,7 +47,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
     ending = ending_of(run, thresholds["stray-readings"])
     earlier = [failure for failure in ending.earlier if failure.culprit.kind is not EventKind.INTERRUPT]
     if earlier:
-        has_died = ending.outcome in (Outcome.DIED, Outcome.INTERRUPTED)
+        has_died = ending.outcome in (JobOutcome.DIED, JobOutcome.INTERRUPTED)
         survived = (_earlier_failure(run, failure, has_died) for failure in earlier[-_MOST_WEIGHED:])
         yield max(survived, key=lambda symptom: symptom.size.value)
     if ending.failure and ending.outcome in _ENDED_BY_FAILURE:
@@ -105,19 +110,19 @@ def _quoted_events(failure: Failure) -> tuple[Event, ...]:
     return Event(EventKind.TRACEBACK, opening.text, culprit.row, opening.line, file=failure.events[0].file), culprit
 
 
-def _final_failure(run: Run, failure: Failure, outcome: Outcome) -> Symptom:
+def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
     culprit = failure.culprit
     at = _last_step_before(run, failure.events[0])
     when = _when_phrase(run, at)
-    if outcome is Outcome.INTERRUPTED:
+    if outcome is JobOutcome.INTERRUPTED:
         return Symptom(Size.HARMLESS, f"The job was interrupted{when}", at, events=(culprit,))
-    tags = set() if outcome is Outcome.DIED else {Tag.AFTER_FINISHING}
-    if outcome is Outcome.LATER_CELL_FAILED:
+    tags = set() if outcome is JobOutcome.DIED else {Tag.AFTER_FINISHING}
+    if outcome is JobOutcome.LATER_CELL_FAILED:
         message = f"A cell after the training raised an error: {_error_text(culprit)}"
         return Symptom(Size.NOTABLE, message, at, events=(culprit,), tags=frozenset(tags))
     if failure.includes(EventKind.FATAL, EventKind.LAUNCHER):
         tags.add(Tag.MAY_BE_RELAUNCHED)
-    if outcome is not Outcome.DIED:
+    if outcome is not JobOutcome.DIED:
         when = " after training had finished"
     how = f"{when}: {_error_text(culprit)}"
     return Symptom(

@@ -26,21 +26,22 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     loss = main_loss(measurements, thresholds["least-readings"])
     evaluation = measurements.evaluation
     value = float(loss.values[-1])
-    if loss.final_repeats >= thresholds["least-readings"] and value != 0:
-        is_broken = _stopped_abruptly(loss) or loss.values[0] - value < LEAST_FALL * abs(value)
+    has_stopped = loss.final_repeats >= thresholds["least-readings"] and value != 0
+    if has_stopped and (_stopped_abruptly(loss) or loss.values[0] - value < LEAST_FALL * abs(value)):
         at = loss.moment(len(loss) - loss.final_repeats)
-        if is_broken:
-            count = counted(loss.final_repeats, "reading")
-            yield Symptom(
-                Size.RUINOUS,
-                f"{loss.label} stopped changing at {at}: it was {number(value)} for {count}",
-                at,
-                loss.name,
-                curve=loss,
-                readings=loss.final_repeats,
-                lasting=True,
-                level=value,
-            )
+        count = counted(loss.final_repeats, "reading")
+        yield Symptom(
+            Size.RUINOUS,
+            f"{loss.label} stopped changing at {at}: it was {number(value)} for {count}",
+            at,
+            loss.name,
+            curve=loss,
+            readings=loss.final_repeats,
+            lasting=True,
+            level=value,
+        )
+    elif has_stopped:
+        yield NoFinding(f"{loss.name} slowed down before it stood still, as a loss that converges does")
     elif evaluation and (sign := frozen_evaluation(measurements)) and _stopped_abruptly(evaluation):
         yield Symptom.from_sign(sign)
     else:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from loss_doctor.display.wording import step_label
 from loss_doctor.measure import Measurements
-from loss_doctor.model.ending import Outcome
+from loss_doctor.model.ending import JobOutcome
 from loss_doctor.model.log import Event, EventKind
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Thresholds
@@ -27,8 +27,8 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
     if length is None:
         raise Skip("the log does not state its length")
     last_words = run.last_words
-    was_interrupted = measurements.ending.outcome is Outcome.INTERRUPTED
-    is_unfinished = was_interrupted or measurements.ending.outcome is Outcome.STOPPED_SHORT
+    was_interrupted = measurements.ending.outcome is JobOutcome.INTERRUPTED
+    is_unfinished = was_interrupted or measurements.ending.outcome is JobOutcome.STOPPED_SHORT
     if not is_unfinished or length.furthest >= thresholds["least-share"] * length.total:
         return
     stop = f"The log stops at {length.unit} {step_label(length.reached)} of {step_label(length.total)}"

@@ -8,7 +8,7 @@ from loss_doctor.measure.learning import LEAST_GAIN, assess_learning
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.log import Fact
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role, Sight, TrainingKind
+from loss_doctor.model.run import Role, TrainingKind, TroubleKind
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Thresholds
 
 _MANUAL = """
@@ -43,7 +43,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     elif (metric := measurements.metric) and _has_barely_learned(metric, measurements.losses):
         message = f"{curve.label} improved only a little, and {metric.name} ends at {about(metric.late_median)}"
         advice = "Compare that with chance level, or run for longer."
-    elif any(sighting.sight is not Sight.TRACEBACK for sighting in run.sightings):
+    elif any(trouble_sign.kind is not TroubleKind.TRACEBACK for trouble_sign in run.trouble_signs):
         message = f"{curve.name} improved, but the log also holds a NaN or a huge value, and its loss was not found"
         advice = "Name the loss with --loss NAME, or describe its lines with --pattern."
     elif run.guessed and curve is measurements.training:

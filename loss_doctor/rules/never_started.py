@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from loss_doctor.display.wording import duration
 from loss_doctor.measure import Measurements
-from loss_doctor.model.ending import Outcome
+from loss_doctor.model.ending import JobOutcome
 from loss_doctor.model.log import BARE_BAR, Event, EventKind
 from loss_doctor.model.stops import stops_in
 from loss_doctor.rules.base import Rule, Setting, Size, Symptom, Tag, Thresholds
@@ -46,7 +46,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
     is_a_trainer = len(setup_lines) >= thresholds["least-signs"] or (
         run.counter is not None and run.counter.name == BARE_BAR
     )
-    if measurements.ending.outcome is Outcome.NEVER_STARTED and is_a_trainer:
+    if measurements.ending.outcome is JobOutcome.NEVER_STARTED and is_a_trainer:
         yield Symptom(Size.RUINOUS, "Training was set up, but the log ends before its first step", events=quoted)
 
 

@@ -10,7 +10,7 @@ from pathlib import PurePath
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.model.hyperparameters import Hyperparameters
 from loss_doctor.model.log import Log
-from loss_doctor.model.run import Run, Sighting
+from loss_doctor.model.run import Run, TroubleSign
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class Source(ABC):
         """Joins the pieces that are one run."""
         return [run for _, run in pieces]
 
-    def second_look(self, run: Run) -> Sequence[Sighting]:
+    def second_look(self, run: Run) -> Sequence[TroubleSign]:
         """Returns the signs of trouble that a plain search of the run's text finds."""
         return ()
 

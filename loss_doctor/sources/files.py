@@ -16,7 +16,7 @@ from loss_doctor.display.wording import counted, listed
 from loss_doctor.errors import LossDoctorError, NothingToJudge, explained
 from loss_doctor.model.hyperparameters import Hyperparameters, flat
 from loss_doctor.model.log import Log, Origin
-from loss_doctor.model.run import Run, Sighting
+from loss_doctor.model.run import Run, TroubleSign
 from loss_doctor.readers.base import Reader, ReadOptions, StreamReader
 from loss_doctor.readers.database import stamp_of
 from loss_doctor.readers.stream import head_of
@@ -26,7 +26,7 @@ from loss_doctor.sources.discovery import Discovery, FileGroup
 from loss_doctor.sources.grouping import LocatedRun, group_into_runs
 from loss_doctor.sources.layout import Checkpoints, home_of, is_named
 from loss_doctor.sources.second_look import sightings_in
-from loss_doctor.sources.workers import WORTH_SHARING, in_batches_on_all_cores
+from loss_doctor.sources.workers import LEAST_ITEMS_FOR_WORKERS, in_batches_on_all_cores
 
 # Searching a folder again waits this many times as long as it took: about 1% of a core.
 _SEARCH_PAUSE_FACTOR = 80
@@ -67,7 +67,7 @@ class FileSource(Source):
         if final or time.monotonic() >= self._next_search:
             self._search(final)
         self.errors = list(self._search_errors)
-        if final and len(self._readers) >= WORTH_SHARING and not any(self._readers.values()):
+        if final and len(self._readers) >= LEAST_ITEMS_FOR_WORKERS and not any(self._readers.values()):
             self._read_on_all_cores()
             return True
         for group in self._readers:
@@ -104,7 +104,7 @@ class FileSource(Source):
         checkpoints = Checkpoints()
         return [_with_checkpoints(run, checkpoints) for run in runs]
 
-    def second_look(self, run: Run) -> Sequence[Sighting]:
+    def second_look(self, run: Run) -> Sequence[TroubleSign]:
         return sightings_in(self.files_of(run))
 
     def files_of(self, run: Run) -> Sequence[Path]:

@@ -9,33 +9,33 @@ from pathlib import Path
 
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.model.log import Quote
-from loss_doctor.model.run import Sight, Sighting
+from loss_doctor.model.run import TroubleKind, TroubleSign
 from loss_doctor.readers.encoding import decode
 from loss_doctor.readers.stream import TextStream
 
 # Searched in lower case. The best loss so far starts out infinite, and improves "from inf".
 _PATTERNS = {
-    Sight.NAN: re.compile(
+    TroubleKind.NAN: re.compile(
         rb"loss(?<!best.loss)(?<!min.loss)[\w/. -]{0,20}?(?:[\s:=\"'(\[|,]|tensor){1,9}[-+]?"
         rb"(?:nan|(?<!from )inf(?! ?-+>| to ))(?![a-z_])"
     ),
-    Sight.TRACEBACK: re.compile(rb"traceback \(most recent call last\)"),
+    TroubleKind.TRACEBACK: re.compile(rb"traceback \(most recent call last\)"),
 }
 _QUOTED_BYTES = 60  # on either side of a match
 
 
-def sightings_in(files: Sequence[Path]) -> list[Sighting]:
+def sightings_in(files: Sequence[Path]) -> list[TroubleSign]:
     """Returns each kind of trouble that the files show, with its count and a quote of its first match."""
-    found: dict[Sight, Sighting] = {}
+    found: dict[TroubleKind, TroubleSign] = {}
     for file in files:
         with suppress(OSError, LossDoctorError):  # the reader has already said what is wrong with it
             for sight, count, quote in _matches(file):
-                earlier = found.get(sight, Sighting(sight, 0, quote))
+                earlier = found.get(sight, TroubleSign(sight, 0, quote))
                 found[sight] = earlier._replace(times=earlier.times + count)
     return list(found.values())
 
 
-def _matches(file: Path) -> Iterator[tuple[Sight, int, Quote]]:
+def _matches(file: Path) -> Iterator[tuple[TroubleKind, int, Quote]]:
     """Yields, for each chunk of the file, the kinds of trouble in it, each with its count and first quote."""
     line = 1
     for chunk in TextStream(file).chunks():

@@ -24,7 +24,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Below this, starting more processes costs more than it saves.
-WORTH_SHARING = 32
+LEAST_ITEMS_FOR_WORKERS = 32
 _MOST_IN_A_BATCH = 16  # a worker holds a whole batch in memory, and progress shows only between batches
 _BATCHES_A_CORE = 4  # at least, so that a few large logs do not leave the other cores idle
 _KEPT_BYTES = 16 << 20  # see `keep_freed_memory`
@@ -64,7 +64,7 @@ def in_batches_on_all_cores(
     def work(start: int) -> list[Result]:
         return function(items[start : start + size])
 
-    if len(items) < WORTH_SHARING or cores() < 2 or _pool_prefix:
+    if len(items) < LEAST_ITEMS_FOR_WORKERS or cores() < 2 or _pool_prefix:
         batches: Iterator[list[Result]] = map(work, starts)
     # polars' thread pool does not survive a fork.
     elif sys.platform == "linux" and "polars" not in sys.modules and threading.active_count() == 1:

@@ -22,8 +22,8 @@ _UNSEEN_NOISE = 0.01  # of the level: the least noise that is assumed of so shor
 _NEGLIGIBLE = 1e-5  # of the opening loss: what is left below this is as good as zero
 # What one baseline cannot show: how far seeds end apart, as a standard deviation. For a loss it grows with the square
 # of the e-folds fallen, from 0.5% after a fourfold fall to 12% after a thousandfold one.
-SEEDS_OF_A_LOSS = 0.0025
-SEEDS_OF_A_GAIN = 0.035  # for a reward, or a loss that is not positive, as a share of what was gained
+SEED_SPREAD_OF_A_LOSS = 0.0025
+SEED_SPREAD_OF_A_GAIN = 0.035  # for a reward, or a loss that is not positive, as a share of what was gained
 _SEEDS_AT_FIRST = 0.015  # of the level, on top: seeds differ more on the way than at the end
 _WEIGHT_OF_GUESSED_SPREAD = 2  # the spread guessed from the three numbers above counts as this many baselines
 _BEYOND_THE_SPREAD = 4.0  # standard deviations: more than is usual, since a few baselines give only a rough one
@@ -191,11 +191,11 @@ class Gap:
         gained = float(np.mean([self._height(opening) for _, opening in baselines])) - centre
         if self._is_logarithmic:
             scale = 1.0
-            guessed_spread = SEEDS_OF_A_LOSS * max(gained, 0) ** 2
+            guessed_spread = SEED_SPREAD_OF_A_LOSS * max(gained, 0) ** 2
             tolerated = math.log1p(self._tolerance)
         else:
             scale = max(abs(centre), abs(gained))
-            guessed_spread = SEEDS_OF_A_GAIN * abs(gained)
+            guessed_spread = SEED_SPREAD_OF_A_GAIN * abs(gained)
             tolerated = self._tolerance * scale
         noise_variance = float(np.mean(np.square([level.error for level, _ in baselines])))
         own_error = min(self._level.error, max(_MOST_OWN_ERROR * scale, _NOISIER * math.sqrt(noise_variance)))

@@ -72,8 +72,8 @@ def compare(outcome: Outcome, by: str | None = None) -> Sweep:
         smoothed=any(curve and curve.is_smoothed for curve in curves),
         unit=next((curve.unit for index in best_first if (curve := curves[index])), "step"),
         notes=tuple(notes),
-        _columns=tuple(dict.fromkeys(blamed + [setting.name for setting in causes + seeds])),
-        _draws_training_loss=drawn is not metric,
+        columns=tuple(dict.fromkeys(blamed + [setting.name for setting in causes + seeds])),
+        draws_training_loss=drawn is not metric,
     )
     return Sweep(diagnoses, outcome.errors, outcome.fail_on, ranking)
 
@@ -123,8 +123,8 @@ def _entry(
         tied=index in caveats.tied,
         short=index in caveats.short,
         last_step=last_step,
-        _diagnosis=diagnosis,
-        _curve=(drawn.x, drawn.sign * drawn.cost) if drawn else (np.zeros(0), np.zeros(0)),
+        diagnosis=diagnosis,
+        curve=(drawn.x, drawn.sign * drawn.cost) if drawn else (np.zeros(0), np.zeros(0)),
     )
 
 

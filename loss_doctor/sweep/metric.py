@@ -63,7 +63,7 @@ def named_metric(runs: Sequence[Run], name: str) -> Metric:
     if role in (*_HIGHER_IS_BETTER, *_LOWER_IS_BETTER):
         return _metric(name, chosen, runs, higher_is_better=role in _HIGHER_IS_BETTER)
     finite_values = (series.finite().value for series in present)
-    most_rise = sum(np.sign(values[-1] - values[0]) for values in finite_values if len(values)) > 0
+    most_rise = bool(sum(np.sign(values[-1] - values[0]) for values in finite_values if len(values)) > 0)
     direction, evidence = ("Higher", "raise it") if most_rise else ("Lower", "do not raise it")
     note = f"{direction} {masked(name)} is taken to be better, since most runs {evidence}."
     return _metric(name, chosen, runs, higher_is_better=most_rise, notes=[note])

@@ -8,7 +8,7 @@ from helpers import scan_one, write
 
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.mlflow import MlflowDatabaseReader, MlflowFileReader
-from loss_doctor.readers.records import told_apart
+from loss_doctor.readers.records import distinct_names
 
 SCHEMA = """
     CREATE TABLE runs (run_uuid, name, status, lifecycle_stage, start_time);
@@ -87,7 +87,7 @@ def test_params_get_their_types_back(store):
 def test_only_names_that_repeat_get_an_id():
     names = {"0123456789": "a", "abcdefghij": "a", "x": "b", "y": "", "12345678-1": "c", "12345678-2": "c"}
     told = ["a (01234567)", "a (abcdefgh)", "b", "y", "c (12345678-1)", "c (12345678-2)"]
-    assert list(told_apart(names).values()) == told
+    assert list(distinct_names(names).values()) == told
 
 
 def test_metric_files_are_read_once_and_whole_lines_at_a_time(tmp_path):

@@ -11,7 +11,7 @@ import psutil
 import pytest
 from helpers import COMMAND, falling, lines, write
 
-from loss_doctor.sources.workers import WORTH_SHARING, cores
+from loss_doctor.sources.workers import LEAST_ITEMS_FOR_WORKERS, cores
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals")
 forks = pytest.mark.skipif(sys.platform != "linux" or cores() < 2, reason="needs workers")
@@ -52,7 +52,7 @@ def copying(tmp_path, scratch):
 
 @pytest.fixture
 def many(tmp_path):
-    return [write(tmp_path, lines(falling(20)), f"{number}.log").name for number in range(WORTH_SHARING)]
+    return [write(tmp_path, lines(falling(20)), f"{number}.log").name for number in range(LEAST_ITEMS_FOR_WORKERS)]
 
 
 def ending_of(process):

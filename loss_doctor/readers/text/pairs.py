@@ -158,7 +158,7 @@ def _pairs(text: str, values: re.Pattern[str], vocabulary: Vocabulary) -> Iterat
 
 def _labelled_split(text: str, vocabulary: Vocabulary) -> str:
     """Returns the split of a line such as `loss=0.3 split=val`, where it may follow the numbers that it is about."""
-    for key in vocabulary.lists["@split-keys"]:
+    for key in sorted(vocabulary.lists["@split-keys"], reverse=True):  # a set's own order changes from run to run
         after = text.partition(key)[2].lstrip("\"' ")
         if after[:1] in (":", "="):
             split = split_after("", after[1:].split(",")[0][:_SPLIT_CHARACTERS], vocabulary)

@@ -33,7 +33,7 @@ def title(sweep: Sweep) -> str:
 
 
 def verdict_of(entry: Entry) -> str:
-    return "stalled" if entry.stalled else entry._diagnosis.status
+    return "stalled" if entry.stalled else entry.diagnosis.status
 
 
 def is_bad(entry: Entry) -> bool:
@@ -57,7 +57,7 @@ def winner_sentence(ranking: Ranking, name: str) -> str:
 
 def remark(entry: Entry) -> str:
     """Returns a run's last cell: whether it is tied or short, and its worst incident."""
-    parts = ("tied" if entry.tied else "", "short" if entry.short else "", headline(entry._diagnosis))
+    parts = ("tied" if entry.tied else "", "short" if entry.short else "", headline(entry.diagnosis))
     return ", ".join(filter(None, parts))
 
 
@@ -118,13 +118,13 @@ def ranks_to_show(ranking: Ranking, most: int) -> list[int]:
 
 def figure(ranking: Ranking, labels: dict[int, str], name_all: bool = False) -> Figure:
     """Draws the runs at the ranks in `labels`. All but the leaders are grey, and share one label unless `name_all`."""
-    is_mean = ranking.smoothed or ranking._draws_training_loss
+    is_mean = ranking.smoothed or ranking.draws_training_loss
     lines = []
     for rank, label in labels.items():
         entry = ranking.runs[rank]
         muted = rank >= _LEADERS or (rank > 0 and is_bad(entry))
-        lines.append(Line(label if name_all or not muted else "others", *entry._curve, muted, is_mean))
-    if ranking._draws_training_loss:
+        lines.append(Line(label if name_all or not muted else "others", *entry.curve, muted, is_mean))
+    if ranking.draws_training_loss:
         return Figure(lines, ranking.unit, "training loss", bounds=_bounds(ranking))
     y_name = "score" if ranking.higher_is_better else "loss"
     return Figure(lines, ranking.unit, y_name, ranking.higher_is_better, bounds=_bounds(ranking))
@@ -132,7 +132,7 @@ def figure(ranking: Ranking, labels: dict[int, str], name_all: bool = False) -> 
 
 def _bounds(ranking: Ranking) -> tuple[float, float] | None:
     """Returns the range of the runs that did not fail, with headroom, or None if they have no range."""
-    values = [entry._curve[1] for entry in ranking.runs if entry.verdict != "failed" and len(entry._curve[1])]
+    values = [entry.curve[1] for entry in ranking.runs if entry.verdict != "failed" and len(entry.curve[1])]
     if not values:
         return None
     low, high = min(map(np.min, values)), max(map(np.max, values))

@@ -25,9 +25,9 @@ def render(sweep: Sweep, screen: Screen) -> str:
     if not ranking.runs:
         return document(subject, title, errors, [])
     names = base.short_names(ranking)
-    hidden = ranking._columns[_MOST_SETTINGS:]
+    hidden = ranking.columns[_MOST_SETTINGS:]
     stalled = {rank: base.STALLED_NOTE for rank, entry in enumerate(ranking.runs) if entry.stalled}
-    diagnoses = [entry._diagnosis for entry in ranking.runs]
+    diagnoses = [entry.diagnosis for entry in ranking.runs]
     run_sections = sections(diagnoses, _POINTS_OF_SINGLE_RUNS, most_open=0, stalled=stalled)
     figure = base.figure(ranking, dict(enumerate(names)), name_all=True)
     plot = figures_data([figure], _POINTS_OF_THE_SWEEP, has_rows=True)
@@ -35,7 +35,7 @@ def render(sweep: Sweep, screen: Screen) -> str:
         f"<p><b>Best:</b> {escape(base.winner_sentence(ranking, names[0]))}</p>",
         *(f"<p><b>Pattern:</b> {escape(pattern.message)}.</p>" for pattern in ranking.patterns),
         *(tag("p", note, "quiet") for note in base.notes_of(ranking)),
-        tag("p", "The curves are of the training loss.", "quiet") if ranking._draws_training_loss else "",
+        tag("p", "The curves are of the training loss.", "quiet") if ranking.draws_training_loss else "",
         plot_box(len(run_sections.plots)) if plot else "",
         _table(ranking, names, run_sections),
         tag("p", f"Not shown: {listed(hidden)}. The JSON report has them.", "quiet") if hidden else "",
@@ -47,7 +47,7 @@ def render(sweep: Sweep, screen: Screen) -> str:
 
 
 def _table(ranking: Ranking, names: list[str], run_sections: Sections) -> str:
-    settings = ranking._columns[:_MOST_SETTINGS]
+    settings = ranking.columns[:_MOST_SETTINGS]
     is_numeric = {key: any(type(entry.settings.get(key)) in (int, float) for entry in ranking.runs) for key in settings}
     columns = [("Rank", False), ("Verdict", False), ("Run", False), (f"Best {base.metric_name(ranking)}", True)]
     columns += [(ranking.unit.title(), True), *is_numeric.items(), ("Remarks", False)]

@@ -26,7 +26,7 @@ def render(sweep: Sweep, screen: Screen) -> str:
     ranking = sweep.ranking
     errors = error_lines(sweep)
     blocks = [f"## {ICONS['info']} lossdoctor: {base.title(sweep)}", "\n".join(errors)]
-    omitted = {"input error": len(sweep.errors) - len(errors), "setting": len(ranking._columns[_MOST_SETTINGS:])}
+    omitted = {"input error": len(sweep.errors) - len(errors), "setting": len(ranking.columns[_MOST_SETTINGS:])}
     if ranking.runs:
         names = base.short_names(ranking)
         blocks.insert(1, _answers(sweep, names[0]))
@@ -52,7 +52,7 @@ def _answers(sweep: Sweep, winner_name: str) -> str:
 
 
 def _head(ranking: Ranking) -> str:
-    settings = ranking._columns[:_MOST_SETTINGS]
+    settings = ranking.columns[:_MOST_SETTINGS]
     titles = ("Rank", "Run", "Verdict", f"Best {base.metric_name(ranking)}", ranking.unit.title(), *settings, "Remarks")
     return f"{table_row(map(escaped, titles))}\n|--:|---|---|--:|--:|{'---|' * len(settings)}---|"
 
@@ -60,7 +60,7 @@ def _head(ranking: Ranking) -> str:
 def _row(ranking: Ranking, rank: int, name: str) -> str:
     entry = ranking.runs[rank]
     verdict = base.verdict_of(entry)
-    settings = (base.setting_cell(entry, setting) for setting in ranking._columns[:_MOST_SETTINGS])
+    settings = (base.setting_cell(entry, setting) for setting in ranking.columns[:_MOST_SETTINGS])
     cells = (
         str(rank + 1),
         name,

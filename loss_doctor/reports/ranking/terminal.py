@@ -70,13 +70,13 @@ def _table(page: Page, ranking: Ranking, ranks: list[int], names: list[str]) -> 
     remarks = [base.remark(entry) for entry in entries]
     brief_remarks = [remark.partition(" at ")[0] for remark in remarks]
     hidden: Sequence[str] = ()
-    for index, setting in enumerate(ranking._columns):
+    for index, setting in enumerate(ranking.columns):
         title = setting if len(setting) <= _WIDEST_TITLE else _ELLIPSIS + setting[len(_ELLIPSIS) - _WIDEST_TITLE :]
         column = [title, *(_cut(base.setting_cell(entry, setting), _WIDEST_CELL) for entry in entries)]
         # The first setting matters more than the remarks do.
         kept_for_remarks = max(map(len, brief_remarks)) if index > 0 else 0
         if _width(column) > room - kept_for_remarks:
-            hidden = ranking._columns[index:]
+            hidden = ranking.columns[index:]
             break
         columns.append(column)
         room -= _width(column)

@@ -12,7 +12,7 @@ from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import counted
 from loss_doctor.errors import LossDoctorError, explained
 from loss_doctor.model.log import Log
-from loss_doctor.readers.records import told_apart
+from loss_doctor.readers.records import distinct_names
 from loss_doctor.sources.base import Piece, Source
 from loss_doctor.sources.remote.clients import AccessError, PollTimer, error_lines, few_at_a_time
 
@@ -83,7 +83,7 @@ class TrackerSource(Source):
 
     def _current(self, runs: list[ListedRun]) -> list[ListedRun]:
         """Returns the runs that are not too old to follow, each under a name that no other has."""
-        names = told_apart({run.id: run.name for run in runs})
+        names = distinct_names({run.id: run.name for run in runs})
         current = [
             run for run in runs if len(runs) < 2 or run.id in self._pieces or run.updated_at >= self._written_after
         ]

@@ -12,7 +12,7 @@ from loss_doctor.display.wording import counted, number, step_label, times
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.series import SeriesCurve
-from loss_doctor.model.results import Workings
+from loss_doctor.model.results import Explanation
 from loss_doctor.model.run import Run
 from loss_doctor.policy.base import Level
 from loss_doctor.rules import RULES
@@ -24,7 +24,7 @@ _MOST_LINES_PER_RULE = 3  # the rest are only counted
 
 
 @np.errstate(all="ignore")
-def workings_of(run: Run, settings: Settings) -> Workings:
+def explanation_of(run: Run, settings: Settings) -> Explanation:
     """Describes the measurements and rulings of a run, or of its last stage if it has several."""
     whole = Measurements(run)
     measurements = stages_of(run)[-1] if run.stages else whole
@@ -44,7 +44,7 @@ def workings_of(run: Run, settings: Settings) -> Workings:
         f"closing: {ending.closing}",
     ]
     rulings = {rule.name: _ruling(rule, whole if rule.spans_stages else measurements, settings) for rule in RULES}
-    return Workings(facts, rulings)
+    return Explanation(facts, rulings)
 
 
 def _described(curve: SeriesCurve) -> Iterator[str]:
