@@ -151,8 +151,11 @@ def _readings_to_quote(observation: Observation, run: Run) -> list[tuple[Series,
         if onset >= len(series) or series.row[onset] != symptom.at.row:
             continue
         last = len(series) - 1
-        if symptom.curve and symptom.curve.name == series.name:  # the log may go on with another fold or model
+        # The log may go on with another fold or model.
+        if symptom.curve and symptom.curve.name == series.name:
             last = series.count_before(int(symptom.curve.series.row[-1]))
+        elif observation.stage and (stage_loss := observation.stage.run.loss) and stage_loss.name == series.name:
+            last = series.count_before(int(stage_loss.row[-1]))
         indices = [onset, last] if observation.rule.traits.subject is Subject.TREND else [onset - 1, onset]
         if symptom.peak:
             indices.append(series.count_before(symptom.peak.row))
@@ -190,7 +193,8 @@ def _explained(
     causes = causes_of(onset)
     context = [] if traits.subject is Subject.TREND else onset.context(with_gradients=not has_burst)
     needs_checkpoint = traits.checkpoint == "keep" or (traits.checkpoint and finding.severity == "error")
-    saved = checkpoints_around(onset) if needs_checkpoint else Checkpoints()
+    # What was saved since an earlier fold or model is another model's.
+    saved = checkpoints_around(onset) if needs_checkpoint and not observation.rolled_back else Checkpoints()
     if saved.good and saved.is_close:
         context.append(f"{masked(saved.good)} was saved only shortly before the onset, so the trouble may come back.")
     seconds = onset.seconds_after() if observation.symptom.lasting and traits.subject is not Subject.JOB else None

@@ -192,10 +192,12 @@ class OnsetContext:
         if norm is None or end <= _RECENT + 2:
             return None
         earlier, recent = norm.value[max(0, end - _USUAL) : end - _RECENT], norm.value[end - _RECENT : end]
-        usual = median(earlier[np.isfinite(earlier)])
-        high = np.flatnonzero(np.isfinite(recent) & (recent > _GRADIENT_JUMP * usual))
-        if len(high) and usual > 0:
-            return usual, float(recent[high].max()), norm.moment(end - _RECENT + high[0])
+        earlier = earlier[np.isfinite(earlier)]
+        # The norm may have been higher for long, and lower of late. The jump must stand out from both.
+        lately = median(earlier[-_RECENT:])
+        high = np.flatnonzero(np.isfinite(recent) & (recent > _GRADIENT_JUMP * max(lately, median(earlier))))
+        if len(high) and lately > 0:
+            return lately, float(recent[high].max()), norm.moment(end - _RECENT + high[0])
         return None
 
     @cached_property

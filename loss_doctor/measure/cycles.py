@@ -77,7 +77,8 @@ def length_group_period(measurements: Measurements) -> int | None:
 def repeating_loss(measurements: Measurements) -> Sign | None:
     loss = measurements.loss
     period = loss_period(measurements)
-    if loss is None or period is None:
+    # One reading an epoch cannot show the order of the batches within it.
+    if loss is None or period is None or loss.series.unit == "epoch":
         return None
     return Sign(loss.moment(0), loss.name, f"Loss repeats one pattern every {counted(period, 'reading')}")
 

@@ -26,7 +26,7 @@ def shortened(paths: Sequence[str], room: int) -> list[str]:
     """Returns each path cut to `room` columns. The parts that tell it from the others are kept."""
     split = [re.split(r"[/\\]", path) for path in paths]
     counts = Counter(part for parts in split for part in set(parts))
-    orders = [_most_telling_first(parts, counts) for parts in split]
+    orders = [_most_telling_first(parts, counts, len(paths)) for parts in split]
     names = [parts[order[0]] for parts, order in zip(split, orders, strict=True)]
     too_long = {name for name in names if cell_len(name) > room}
     shared_prefix = len(commonprefix(list(too_long))) if len(too_long) > 1 else 0  # noqa: RUF071 - of names, not paths
@@ -36,13 +36,14 @@ def shortened(paths: Sequence[str], room: int) -> list[str]:
     ]
 
 
-def _most_telling_first(parts: list[str], counts: Counter[str]) -> list[int]:
+def _most_telling_first(parts: list[str], counts: Counter[str], path_count: int) -> list[int]:
     """Returns the indices of a path's parts: chosen names before generated ones, rare before common, later first."""
 
-    def rank(index: int) -> tuple[bool, int, bool, int]:
+    def rank(index: int) -> tuple[bool, bool, int, bool, int]:
         part = parts[index]
         says_nothing = not part or bool(_GENERATED.fullmatch(part))
-        return says_nothing, counts[part], bool(_GENERIC.fullmatch(part)), -index
+        is_in_every_path = counts[part] == path_count > 1
+        return is_in_every_path, says_nothing, counts[part], bool(_GENERIC.fullmatch(part)), -index
 
     return sorted(range(len(parts)), key=rank)
 

@@ -70,7 +70,9 @@ def _runs_table(page: Page, runs: list[Diagnosis]) -> None:
     ]
     taken = sum(max(map(cell_len, column)) + len(_GAP) for column in zip(titles, *rows, strict=True))
     names = shortened([run.name for run in runs], max(_NARROWEST_NAMES, page.screen.width - taken))
-    cells = ((name, (status, COLOURS[status]), *rest) for name, (status, *rest) in zip(names, rows, strict=True))
+    cells: list[list[Cell]] = [
+        [name, (status, COLOURS[status]), *rest] for name, (status, *rest) in zip(names, rows, strict=True)
+    ]
     page.table_of_whole_cells(("run", *titles), cells, number_columns=(2, 3))
 
 

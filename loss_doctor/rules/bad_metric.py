@@ -45,7 +45,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         remark = ", near chance level" if Fact.VOCABULARY in measurements.run.facts else ", which may be chance level"
     if collapse := _collapse(metric, is_at_chance, thresholds):
         yield collapse._replace(message=collapse.message + remark)
-    elif is_at_chance or metric.share_correct(metric.late_median) <= _NOTHING:
+    elif is_at_chance or _scores_nothing(metric):
         yield _throughout(metric, Size.RUINOUS, f"{metric.name} ended at {last}{remark}, after {count}")
     elif (classes := class_count(measurements.run)) and _never_beat_a_guess(metric, classes):
         message = f"{metric.name} stayed at {level} for {count}, which would be chance level for {classes:,} classes"
@@ -58,6 +58,12 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         yield _throughout(metric, Size.NOTABLE, message)
     else:
         yield NoFinding(f"{metric.name} ends at {level}, above chance level, and its best was {number(metric.best)}")
+
+
+def _scores_nothing(metric: SeriesCurve) -> bool:
+    """By the mean too: scores of single examples are mostly 0 while the model gets a tenth of them right."""
+    late_mean = float(metric.values[-metric.quarter_length :].mean())
+    return max(map(metric.share_correct, (metric.late_median, late_mean))) <= _NOTHING
 
 
 def _throughout(metric: SeriesCurve, size: Size, message: str) -> Symptom:

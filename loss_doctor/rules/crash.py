@@ -7,7 +7,7 @@ from loss_doctor.display.wording import step_label
 from loss_doctor.measure import Measurements
 from loss_doctor.model.ending import STRAY_READINGS, Error, JobOutcome, ending_of, is_cured
 from loss_doctor.model.failures import Failure
-from loss_doctor.model.log import BARE_BAR, Event, EventKind, Topic
+from loss_doctor.model.log import BARE_BAR, COUNTER, Event, EventKind, Topic
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Moment, Run, Series
 from loss_doctor.model.stops import Stop, stops_in
@@ -84,6 +84,9 @@ def _last_step_before(run: Run, event: Event) -> Moment | None:
         return None
     if by_loss and by_counter and run.counter and run.counter.name == BARE_BAR:
         return by_loss._replace(step=max(by_loss.step or 0.0, by_counter.step or 0.0))
+    if by_loss and by_counter and by_loss.epoch is None and by_counter.row > by_loss.row:
+        # The last steps may have been logged with no loss. A counter that went back is counting something else.
+        return by_loss._replace(step=max(by_loss.step or 0.0, by_counter.step or 0.0))
     return by_loss or by_counter or (run.loss.moment(0) if run.loss else None)
 
 
@@ -96,6 +99,8 @@ def _when_phrase(run: Run, at: Moment | None) -> str:
     """Words such as " after step 300". A job may train without logging, so they claim only what it logged."""
     if at and run.loss is None and run.counter and run.counter.name == BARE_BAR:  # which may count anything
         return f" with a progress bar at {step_label(at.step or 0)}"
+    if run.loss is None and run.counter and run.counter.name == COUNTER:  # a bare "11/128", which may too
+        return ""
     if at:
         return f" after {at}"
     return "" if run.has_stepped else " before it logged a step"

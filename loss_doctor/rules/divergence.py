@@ -7,7 +7,7 @@ import numpy as np
 
 from loss_doctor.display.wording import about, number, times
 from loss_doctor.measure import Measurements
-from loss_doctor.measure.curve import BEYOND_ANY_VALUE, Rise
+from loss_doctor.measure.curve import BEYOND_ANY_VALUE, FAR_FROM_BEST, Rise
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Tag, Thresholds, judged_losses
@@ -84,8 +84,14 @@ def _describe(curve: SeriesCurve, rise: Rise) -> str:
     has_leapt = curve.ratio(min(float(since[:2].max()), end.value), before.value) > _MULTIPLIED
     peak = float(since.max())
     peaked = f"a peak of {number(peak)}, and ended at " if curve.ratio(peak, end.value) > _WORTH_QUOTING else ""
-    how = "blew up" if has_leapt else "began to rise"
-    return f"{curve.label} {how} at {curve.moment(rise.onset)}: it went from {before} to {peaked}{end}"
+    at = curve.moment(rise.onset)
+    if has_leapt:
+        how = f"blew up at {at}"
+    elif curve.ratio(before.value, rise.best) - 1 > FAR_FROM_BEST and curve.best_index < rise.onset:
+        how = f"was already above its best, and rose further from {at}"
+    else:
+        how = f"began to rise at {at}"
+    return f"{curve.label} {how}: it went from {before} to {peaked}{end}"
 
 
 def _far_above_its_baseline(curve: SeriesCurve) -> Symptom | None:
@@ -149,8 +155,8 @@ def _runaway_below_zero(curve: SeriesCurve) -> Symptom | None:
     if count < _LEAST_READINGS:
         return None
     at = curve.moment(len(curve) - count)
-    tags = frozenset({Tag.GRADUAL, Tag.EXPLODED})
-    message = f"{curve.label} ran away from {at}: it began at {number(first)} and reached {number(lowest)}"
+    tags = frozenset({Tag.GRADUAL, Tag.NEGATIVE, Tag.EXPLODED})
+    message = f"{curve.label} ran away below 0 from {at}: it began at {number(first)} and reached {number(lowest)}"
     return Symptom(Size.RUINOUS, message, at, curve.name, curve=curve, readings=count, lasting=True, tags=tags)
 
 

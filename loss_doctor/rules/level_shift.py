@@ -27,6 +27,9 @@ _LEAST_LENGTH = 3  # readings at the higher level; fewer may be a spike
 _LEAP_SIGMAS = 7.0  # from one reading to the next, which no drift does
 # Near zero, a loss drifts by a large ratio that is a tiny part of what was learned.
 _LEAST_SHARE_OF_PROGRESS = 0.01
+_WINDOWS_IN_A_RUN = (40, 10)  # the narrow window is true to a falling curve, and the wide one to a noisy curve
+_SHOWN_SHARE = 1 / 3  # of the fitted rise, on a log scale, that the medians around it must show
+_NEARLY_ALL = 0.9  # of the later readings
 # The less sure a rise is, the larger it must be to be worth a word.
 _LEAST_IF_UNSURE = {Certainty.LIKELY: 0.15, Certainty.POSSIBLE: 0.25}
 
@@ -67,13 +70,14 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
         return NoFinding(f"{curve.name} rose by {growth:.1%} from {at}, which is too little or too brief")
     has_stepped = curve.ratio(median(curve.values[rise.onset :][:_AT_ONCE]), low) - 1 >= growth / 2
     is_a_step = rise.abrupt and has_stepped
+    if (levels := _levels_shown(curve, rise, growth, is_a_step)) is None:
+        return NoFinding(f"the fit of {curve.name} rises from {at}, but the medians of its readings do not")
+    before, after = levels
     how = f"stepped up at {at}" if is_a_step else f"climbed from {at} on"
-    is_worse_than_at_first = curve.late_median > max(curve.start, curve.values[0])
-    outcome = "ended worse than it began" if is_worse_than_at_first else "stayed higher"
-    share = f" (+{growth:.0%})" if curve.has_scale else ""
+    share = f" (+{curve.ratio(after, before) - 1:.0%})" if curve.has_scale else ""
     return Symptom(
         Size.NOTABLE,
-        f"{curve.label} {how}, from {about(low)} to {about(high)}{share}, and {outcome}",
+        f"{curve.label} {how}, from {about(before)} to {about(after)}{share}{_outcome(curve, rise, before)}",
         at,
         curve.name,
         certainty=certainty,
@@ -81,6 +85,28 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
         readings=rise.length,
         tags=frozenset({Tag.ABRUPT if is_a_step else Tag.GRADUAL}),
     )
+
+
+def _levels_shown(curve: SeriesCurve, rise: Rise, growth: float, is_a_step: bool) -> tuple[float, float] | None:
+    """The medians before a rise and at its top, or None if they do not show it.
+
+    The fit is of logarithms, so a few readings near 0 can pull it far below the level that a reader sees.
+    """
+    risen = curve.values[rise.onset : rise.onset + rise.length]
+    for parts in _WINDOWS_IN_A_RUN:
+        width = min(max(_AT_ONCE, len(curve) // parts), len(risen))
+        before = median(sample(curve.values[max(0, rise.onset - width, rise.onset // 2) : rise.onset]))
+        after = median(sample(risen[:width] if is_a_step else risen[-width:]))
+        if curve.ratio(after, before) > (1 + growth) ** _SHOWN_SHARE:
+            return before, after
+    return None
+
+
+def _outcome(curve: SeriesCurve, rise: Rise, level_before: float) -> str:
+    if min(curve.late_median, curve.quoted_since(rise.onset).value) > max(curve.start, curve.values[0]):
+        return ", and ended worse than it began"
+    stayed = (curve.values[rise.onset :] > level_before).mean() > _NEARLY_ALL
+    return ", and stayed higher" if stayed else ""
 
 
 def _steps(curve: SeriesCurve) -> Iterator[Rise]:

@@ -88,7 +88,8 @@ def _never_followed(training: SeriesCurve, held_out: SeriesCurve) -> Symptom | N
         return None
     first, last = number(held_out.values[0]), held_out.quoted_since(1)
     moved = f"it stayed at {first}" if first == str(last) else f"it went from {first} to {last}"
-    message = f"{held_out.name} did not follow: {moved}{_meanwhile(training, at.row)}"
+    verb = "lagged far behind" if held_out.ratio(held_out.values[0], last.value) > 1 else "did not follow"
+    message = f"{held_out.name} {verb}: {moved}{_meanwhile(training, at.row)}"
     return Symptom(Size.NOTABLE, message, at, held_out.name, curve=held_out)
 
 

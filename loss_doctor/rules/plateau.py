@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from loss_doctor.display.wording import about
 from loss_doctor.measure import Measurements
+from loss_doctor.measure.curve import Curve
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.rules.base import Rule, Setting, Size, Symptom, Thresholds, main_loss
@@ -14,6 +15,7 @@ The loss learned, and then did not improve for much of the run. That is no fault
 says that the rest of the run may have bought little.
 """
 _LEAST_READINGS = 100  # a shorter run has wasted too little to mention
+_LEVEL = 3  # times `least-gain`, by which noise may part the first and the last quarter of a plateau
 _LITTLE = 0.2  # of the whole fall; a curve that gains more than this after the onset is slow, and not stalled
 
 
@@ -26,10 +28,13 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
     gained_since = curve.floor[curve.fit.bin_of(onset)] - curve.floor.min()
     has_stalled = gained_since < _LITTLE * (curve.floor[0] - curve.floor.min())
     is_long = share >= thresholds["least-share-of-run"]
-    if onset and has_stalled and is_long and curve.has_scale and has_improved(curve) and not has_risen:
+    if not (onset and has_stalled and is_long and curve.has_scale and has_improved(curve)) or has_risen:
+        return
+    stalled = Curve(curve.values[onset:])
+    # The fit's floor passes under humps. The readings themselves must be level too.
+    if abs(curve.ratio(stalled.early_median, stalled.late_median) - 1) <= _LEVEL * thresholds["least-gain"]:
         at = curve.moment(onset)
-        level = about(curve.level_at(onset))
-        message = f"{curve.label} reached {level} at {at}, and has hardly improved since"
+        message = f"{curve.label} has hardly improved since {at}, and is level at {about(stalled.late_median)}"
         yield Symptom(Size.HARMLESS, message, at, curve.name, curve=curve)
 
 

@@ -148,6 +148,7 @@ WORTH_TESTING = {
     "labels-masked": (ZERO, lines(scaled(300, 1e-4))),
     "hidden-nan": (trainer(scaled(300, 0)), trainer(scaled(300, 0), grad_norm=1.5)),
     "targets-out-of-range": (lines(-900 * GOOD, dice=GOOD / 9), lines(-900 * GOOD)),
+    "unbounded-loss": (lines(-np.geomspace(3, 1e9, 80)), lines(np.geomspace(3, 1e9, 80))),
     "loss-summed": ("vocab_size: 100\n" + lines(FLAT * 900), lines(FLAT * 900)),
     "resumed-without-state": (resumed(scaled(300, 1.3)), SHIFTED),
     "resumed-without-weights": (lines(np.append(GOOD[:300], GOOD[:100])), SHIFTED),

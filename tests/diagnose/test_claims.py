@@ -5,7 +5,7 @@ import re
 import curves
 import numpy as np
 import pytest
-from helpers import SAMPLES, lines, scan_one, write
+from helpers import SAMPLES, lines, scan_one, traceback_of, write
 from trainings import MISTAKES, train
 
 from loss_doctor import check, scan
@@ -128,3 +128,38 @@ def test_claims_about_the_samples():
 def test_a_loss_that_ends_in_nan_did_not_come_back(tmp_path, ending):
     found = scan_one(write(tmp_path, lines([*np.linspace(5, 1, 50), *ending]))).findings[-1]
     assert not re.search("finite again|and came back", found.message)
+
+
+def test_a_few_readings_near_zero_make_no_level_to_rise_from():
+    """Their logarithms pull the fit far down, while the median of the readings stays where it was."""
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        losses = (0.3 + np.exp(-np.arange(3000) / 200)) * random.lognormal(0, 0.5, 3000)
+        losses[1500:2500][random.random(1000) < 0.15] *= 0.01
+        for found in (found for found in check(losses).findings if found.rule == "level-shift"):
+            before = value_of(re.search(rf"from about ({NUMBER})", found.message)[1])
+            assert before == pytest.approx(np.median(losses[found.index - 300 : found.index]), rel=0.3), seed
+
+
+def test_a_slow_fall_is_neither_no_improvement_nor_a_plateau():
+    losses = np.linspace(5.4, 5.3, 900) + np.random.default_rng(0).normal(0, 0.01, 900)
+    diagnosis = check(losses)
+    assert "plateau" not in [found.rule for found in diagnosis.findings]
+    assert not re.search("never improved|no better", diagnosis.summary)
+
+
+def test_a_loss_that_runs_away_below_zero_did_not_rise():
+    (found,) = check(-np.exp(np.linspace(1, 20, 80))).findings
+    assert [cause.name for cause in found.causes] == ["unbounded-loss"]
+
+
+def test_scores_of_single_examples_are_not_an_accuracy_of_zero():
+    is_right = np.random.default_rng(0).random(1000) < np.linspace(0, 0.15, 1000)
+    diagnosis = check(np.full(1000, 3.0) - np.linspace(0, 0.1, 1000), series={"val_acc": is_right.astype(float)})
+    assert "bad-metric" not in [found.rule for found in diagnosis.findings]
+
+
+def test_a_crash_comes_after_the_last_step_though_that_has_no_loss(tmp_path):
+    rewards = "".join(f"step {step} | reward 0.{step}\n" for step in range(51, 55))
+    diagnosis = scan_one(write(tmp_path, lines(np.linspace(5, 1, 50)) + rewards + traceback_of("KeyError: 'x'")))
+    assert diagnosis.summary.startswith("The job died after step 54")

@@ -131,3 +131,10 @@ def test_reward_leads_the_plot(tmp_path, with_loss):
     (data,) = json.loads(re.search(r'id="data">(.*?)</script>', shown("html", run))[1])
     assert [panel["lines"][0]["name"] for panel in data["panels"]] == (["reward", "loss"] if with_loss else ["reward"])
     assert data["marks"][0][0] == 1500
+
+
+def test_a_folder_that_all_runs_share_names_none_of_them():
+    assert shortened(["all_my_logs/wandb-nan.wandb", "all_my_logs/b.log"], 17) == [
+        "wandb-nan.wandb",
+        "all_my_logs/b.log",
+    ]

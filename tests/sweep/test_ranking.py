@@ -174,6 +174,12 @@ def test_a_percentage_is_not_set_against_a_fraction(tmp_path):
     assert [run["best"] for run in ranking_of(tmp_path, "--by", "val_acc")["runs"]] == [0.85, 0.49]
 
 
+def test_a_series_whose_direction_is_guessed_ranks_in_json_too(tmp_path):
+    for name, top in (("low", 2), ("high", 3)):
+        write(tmp_path, lines(falling(), fluency=np.linspace(1, top, 400)), f"{name}.log")
+    assert [run["best"] for run in ranking_of(tmp_path, "--by", "fluency")["runs"]] == [3, 2]
+
+
 def test_a_best_step_is_one_at_which_an_evaluation_ran(tmp_path):
     accuracy = [0.9 - abs(step - 300) / 1000 if step % 10 == 0 else None for step in range(1, 401)]
     write(tmp_path, lines(falling(), accuracy=accuracy), "plain/run.log")

@@ -190,7 +190,7 @@ def _inputs_say_nothing(onset: OnsetContext) -> Sign | str | bool | None:
             return f"The run ends at {level}"
         # The count is worked out from the last losses, and is worth naming only if the first loss agrees.
         is_confirmed = chance.classes == class_count(onset.run)
-        return f"The run ends at what would be {level}, if it has so many" if is_confirmed else True
+        return f"The run ends near what would be {level}, if it has so many" if is_confirmed else True
     return pace.stalled_at_once(onset.measurements) or onset.rule is not FROZEN
 
 

@@ -34,7 +34,7 @@ _TRY_HIGHER = (
 
 def _got_worse(onset: OnsetContext) -> bool:
     """Whether the finding is one that large updates can bring about."""
-    if onset.lr_is_near_zero or onset.tags & {Tag.ISOLATED, Tag.IN_EVALUATION} or onset.steady_evaluation:
+    if onset.lr_is_near_zero or onset.tags & {Tag.ISOLATED, Tag.IN_EVALUATION, Tag.NEGATIVE} or onset.steady_evaluation:
         return False
     if onset.rule in (BAD_METRIC, BAD_PREFERENCE):
         return Tag.COLLAPSED in onset.tags
