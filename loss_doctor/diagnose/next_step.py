@@ -32,9 +32,9 @@ def next_step(onset: OnsetContext) -> str | None:
     if missing := [name for role, name in worth_logging.items() if onset.run.first(role) is None]:
         *others, last = missing
         names = f"{', '.join(others)} and {last}" if others else last
-        return f"Log {names} too: this log does not show the cause."
+        return f"Log {names} too: no cause was found in this log."
     if not onset.traits.has_onset:
-        return "Check that the model can fit one batch: this log does not show the cause."
+        return "Check that the model can fit one batch: no cause was found in this log."
     return (
-        "Run these steps again with another shuffle, to tell the data from the model: this log does not show the cause."
+        "Run these steps again with another shuffle, to tell the data from the model: no cause was found in this log."
     )

@@ -8,12 +8,14 @@ import numpy as np
 
 from loss_doctor.display.wording import about, duration, listed, number, step_label
 from loss_doctor.measure import LEAST_READINGS, Measurements
+from loss_doctor.measure.curve import FAR_FROM_BEST
 from loss_doctor.measure.learning import assess_learning
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import Finding
 from loss_doctor.model.run import Run
-from loss_doctor.rules import INCOMPLETE, INCONCLUSIVE, PLATEAU
-from loss_doctor.stats.robust import median
+from loss_doctor.rules import INCOMPLETE, INCONCLUSIVE, PLATEAU, REWARD_COLLAPSE
+from loss_doctor.stats.estimate import Certainty
+from loss_doctor.stats.robust import median, sample
 
 _LEVELLED_OFF = 0.02  # the most that a curve may have fallen from its third quarter to its last
 _CLEAR_OF_NOISE = 20  # times the scatter of single readings
@@ -30,7 +32,10 @@ def summary_of(findings: Sequence[Finding], measurements: Measurements, is_a_lat
     improved = assess_learning(measurements).improved
     doubt = by_rule.get(INCONCLUSIVE.name)
     is_unfinished = measurements.whole.live is not None or INCOMPLETE.name in by_rule
-    if improved and not doubt and not measurements.run.mixture:
+    # How far a curve once got is no summary of it, if it has since lost ground.
+    setbacks = [finding for finding in warnings if finding.traits.lasting_rise or finding.rule == REWARD_COLLAPSE.name]
+    setbacks = [finding for finding in setbacks if improved and finding.series == improved[0].name]
+    if improved and not doubt and not setbacks and not measurements.run.mixture:
         warned = {finding.series for finding in warnings}
         also = [curve for curve in improved[1:] if curve.name not in warned and not curve.rise]
         text = _progress([improved[0], *also], is_unfinished, PLATEAU.name in by_rule)
@@ -38,7 +43,7 @@ def summary_of(findings: Sequence[Finding], measurements: Measurements, is_a_lat
             text = f"In the last part of the log: {text}"
         if warnings:
             text += f", but with a warning of {listed(finding.rule for finding in warnings)}"
-    elif lead := next(iter(warnings), doubt):
+    elif lead := next(iter(setbacks or warnings), doubt):
         text = lead.message
     else:
         text = "No rule found trouble, and nothing shows that the run learned"
@@ -56,7 +61,9 @@ def _progress(improved: Sequence[SeriesCurve], is_unfinished: bool, has_plateau:
     lead, *others = improved
     moved, moving = ("rose", "rising") if lead.higher_is_better else ("fell", "falling")
     is_at_its_best = len(lead) > _FEW_READINGS or lead.height.argmin() == len(lead) - 1
-    if is_at_its_best and lead.is_still_falling and not has_plateau:
+    if lead.rise and lead.rise.change.exceeds() is Certainty.SURE and lead.rise.change.ratio - 1 > FAR_FROM_BEST:
+        lately = f", though it had reached {about(lead.rise.best)} on the way"
+    elif is_at_its_best and lead.rise is None and lead.is_still_falling and _fell_lately(lead) and not has_plateau:
         lately = f" and was still {moving}"
     elif lead.rise is None and -_LEVELLED_OFF < lead.late_fall.share.value <= lead.late_fall.share.high < _LEVELLED_OFF:
         lately = " and had levelled off"
@@ -64,6 +71,12 @@ def _progress(improved: Sequence[SeriesCurve], is_unfinished: bool, has_plateau:
         lately = f", and is too noisy to tell whether it is still {moving}" if is_unfinished else ""
     followed = f"; {' and '.join(curve.name for curve in others)} improved too" if others else ""
     return f"{lead.label} {moved} {_how_far(lead)}{lately}{followed}"
+
+
+def _fell_lately(curve: SeriesCurve) -> bool:
+    """Whether the second half of the last quarter is better than the first. A curve can level off within it."""
+    eighth = max(1, len(curve) // 8)
+    return median(sample(curve.height[-eighth:])) < median(sample(curve.height[-2 * eighth : -eighth]))
 
 
 def _how_far(curve: SeriesCurve) -> str:
@@ -75,7 +88,7 @@ def _how_far(curve: SeriesCurve) -> str:
             end = curve.quoted_since(1)
             is_lower = curve.ratio(first, end.value) > 1 + _LEVELLED_OFF
             return f"from {about(first)} to {end if is_lower else about(curve.late_median)}"
-    return f"a little, to {about(curve.best)}"
+    return f"to {about(curve.best)} at its best"
 
 
 def _what_is_left(run: Run) -> str:

@@ -13,6 +13,7 @@ from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.log import BARE_BAR, RECORD_STEP, Column
 from loss_doctor.model.run import Series, Trait
 
+_LEAST_BLOCKS = 3  # to show a layout
 _EPOCH_DIGIT = 0.01  # older versions of Trainer round the epoch to this
 
 
@@ -27,6 +28,8 @@ def aligned_with_loss(survey: Survey, series: Series, loss: Series, step_column:
     if loss.epoch is not None:
         return replace(series, step=loss.step[before], epoch=loss.epoch[before], progress=loss.progress[before])
     step = _own_steps(survey, series.row, step_column, loss.step, before)
+    if survey.log.printed and step_column is not None and _opens_each_block(survey, series.row, step_column, loss):
+        step = step_column.value[np.searchsorted(step_column.row, series.row)]
     if Trait.HELD_OUT in series.traits and step_column is not None and step_column.name == BARE_BAR:
         step = _steps_from_epochs(survey, series.row, loss, before)
     if step_column is None or step_column.name != RECORD_STEP:
@@ -46,6 +49,18 @@ def aligned_with_counter(survey: Survey, series: Series, counter: Column) -> Ser
     unit = "epoch" if survey.vocabulary.means(counter.name, Sense.EPOCH) else "step"
     only_rises = np.isfinite(steps).all() and (np.diff(steps) > 0).all()
     return replace(series, step=steps, unit=unit, progress=steps if only_rises else None)
+
+
+def _opens_each_block(survey: Survey, rows: Ints, counter: Column, loss: Series) -> bool:
+    """Whether a series stands just above its step, in a block of one value a line, as Stable-Baselines prints."""
+    lines = survey.log.origin.line
+    if lines is None or len(rows) != len(counter) or len(rows) < _LEAST_BLOCKS or np.isin(loss.row, counter.row).any():
+        return False
+    to_next = lines[counter.row] - lines[rows]
+    from_previous = lines[rows[1:]] - lines[counter.row[:-1]]
+    # The loss, too, must lie between one block's step and the next block's first value.
+    is_in_the_block = np.searchsorted(rows, loss.row) == np.searchsorted(counter.row, loss.row)
+    return bool((to_next > 0).all() and to_next.max() < from_previous.min() and is_in_the_block.all())
 
 
 def _own_steps(survey: Survey, rows: Ints, step_column: Column | None, loss_step: Floats, before: Ints) -> Floats:

@@ -17,12 +17,14 @@ from loss_doctor.model.run import Clue, Option
 BESIDE = 0.6
 # The weights of two clues against a counter. Each outweighs any name, and the first outweighs the second.
 _FALLS_UNEXPLAINED, _LAGS = -8.0, -4.0
+_LEAST_EPISODES = 10  # to tell ups and downs from a restart
 
 
 def with_counters(survey: Survey, column: Column) -> Readings:
     """Returns a column's values as readings, with the step and the epoch of each where the log has them."""
     epoch = _epochs(survey, column.row)
     found = _possible_steps(survey, column, has_epochs=epoch is not None)
+    found = [(counter, steps) for counter, steps in found if not _is_a_length(counter, steps, epoch)]
     fastest = max(_moving_share(steps) for _, steps in found) if len(found) > 1 else 0
     options = [(_as_option(survey, counter, steps, epoch, fastest), (counter, steps)) for counter, steps in found]
     if (chosen := survey.choose("step", options)) is None:
@@ -44,6 +46,13 @@ def _possible_steps(survey: Survey, loss: Column, has_epochs: bool) -> list[tupl
         return found
     unnamed = [column for column in survey.log.columns if column.name != loss.name and _may_count(survey, column)]
     return list(_on_the_line(survey, unnamed, loss.row))
+
+
+def _is_a_length(counter: Column, steps: Floats, epoch: Floats | None) -> bool:
+    """Whether this is how many steps each epoch or episode took: each has one reading, and it goes up and down."""
+    if epoch is None or len(steps) < _LEAST_EPISODES or counter.name == BAR or not (np.diff(epoch) > 0).all():
+        return False
+    return bool((np.diff(steps) < 0).mean() > 1 - MOSTLY)
 
 
 def _from_the_first_batch(epoch: Floats, steps: Floats, total: Floats) -> Floats:

@@ -28,6 +28,9 @@ def find_length(survey: Survey, run: Run) -> Length | None:
     if loss and loss.step is not None and column.value[-1] < loss.step[-1] and column.row[0] <= loss.row[-1]:
         column = column.select(column.row <= loss.row[-1])
     steps = _n_of_total(survey, run, column, "step") or _length(column, _stated_steps(survey, column), "step")
+    # The lines that state the total may come less often than those with a loss.
+    if steps and loss and loss.step is not None and steps.reached < loss.step[-1] <= steps.furthest:
+        steps = steps._replace(reached=float(loss.step[-1]))
     if steps is None or epoch is None or epochs is None:
         return epochs or steps
     # Steps that run on through several epochs count the whole run. Within one, they may count only that.

@@ -150,6 +150,9 @@ def _without_settings(survey: Survey, column: Column, role: Role, loss: Series) 
     if column.row[0] >= loss.row[0]:
         return column
     keep = column.row >= loss.row[0]
+    if role is Role.REWARD and survey.log.template_of is not None:  # a policy acts before its first update
+        kinds_of_line = survey.log.template_of[column.row]
+        keep |= np.isin(kinds_of_line, kinds_of_line[keep])
     if role is Role.LOSS_SCALE:  # steps that were skipped for overflow have a scale, and no loss
         for skipped in survey.columns(Sense.SKIPPED):
             keep |= np.isfinite(skipped.on(column.row))

@@ -10,7 +10,7 @@ from loss_doctor.measure.evaluations import frozen_evaluation
 from loss_doctor.measure.learning import LEAST_FALL
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Thresholds, main_loss
-from loss_doctor.stats.robust import SHORT_WINDOW, median, resolution
+from loss_doctor.stats.robust import SHORT_WINDOW, median, resolution, stretches
 
 _MANUAL = """
 The loss stopped changing at all: the same value, digit for digit, to the end of the log. It is an error if the
@@ -18,6 +18,7 @@ loss never learned, or stopped abruptly. A loss that converged until its printed
 
 An evaluation loss that stops changing while training goes on is a warning.
 """
+_HABIT = 2  # earlier pauses; one may be the same fault, in an earlier attempt
 _ABRUPT_DIGITS = 10  # units of the last digit; a loss that converges slows to less before it stands still
 _ABRUPT_SHARE = 1e-3  # of the value, for the same reason
 
@@ -26,7 +27,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     loss = main_loss(measurements, thresholds["least-readings"])
     evaluation = measurements.evaluation
     value = float(loss.values[-1])
-    has_stopped = loss.final_repeats >= thresholds["least-readings"] and value != 0
+    has_stopped = loss.final_repeats >= thresholds["least-readings"] and value != 0 and not _has_paused_before(loss)
     if has_stopped and (_stopped_abruptly(loss) or loss.values[0] - value < LEAST_FALL * abs(value)):
         at = loss.moment(len(loss) - loss.final_repeats)
         count = counted(loss.final_repeats, "reading")
@@ -46,6 +47,12 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         yield Symptom.from_sign(sign)
     else:
         yield NoFinding(f"{loss.name} ends with {counted(loss.final_repeats, 'equal reading')}")
+
+
+def _has_paused_before(curve: SeriesCurve) -> bool:
+    """Whether it stood still nearly as long before, and moved on. A loss may be logged more often than computed."""
+    starts, stops = stretches(np.diff(curve.values[: -curve.final_repeats]) == 0)
+    return int(np.count_nonzero(2 * (stops - starts + 1) >= curve.final_repeats)) >= _HABIT
 
 
 def _stopped_abruptly(curve: SeriesCurve) -> bool:

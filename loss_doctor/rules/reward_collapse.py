@@ -30,8 +30,8 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         yield Symptom.from_sign(sign) if sign else NoFinding(levels)
         return
     at = reward.moment(collapse.onset)
-    details = ["It has come back from such a dip before."] if collapse.longest_dip else []
-    fell = f"it fell from a best level of {about(collapse.best)} to {about(collapse.end)}"
+    details = ["It had fallen before in this run, and had come at least halfway back."] if collapse.longest_dip else []
+    fell = f"it fell from a best level of {about(collapse.best)} to {reward.quoted_since(collapse.onset)}"
     yield Symptom(
         Size.RUINOUS,
         f"{reward.name} collapsed from {at} on: {fell}",

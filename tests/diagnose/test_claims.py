@@ -163,3 +163,9 @@ def test_a_crash_comes_after_the_last_step_though_that_has_no_loss(tmp_path):
     rewards = "".join(f"step {step} | reward 0.{step}\n" for step in range(51, 55))
     diagnosis = scan_one(write(tmp_path, lines(np.linspace(5, 1, 50)) + rewards + traceback_of("KeyError: 'x'")))
     assert diagnosis.summary.startswith("The job died after step 54")
+
+
+def test_a_loss_that_lost_ground_is_not_summed_up_as_falling():
+    losses = np.concatenate([np.geomspace(11, 3.5, 600), np.linspace(6, 5.4, 1400)])
+    diagnosis = check(losses * np.random.default_rng(0).lognormal(0, 0.01, 2000))
+    assert (diagnosis.status, diagnosis.summary.startswith("Loss stepped up")) == ("warning", True)

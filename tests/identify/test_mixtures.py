@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import NAN, alarms, falling, finding
+from helpers import NAN, alarms, falling, finding, lines, steps, values
 
 from loss_doctor.model.results import run_of
 from loss_doctor.model.run import Role
@@ -55,3 +55,29 @@ def test_an_accuracy_on_validation_lines_is_a_series_of_its_own(scan):
     )
     accuracies = run_of(scan(text)).with_role(Role.ACCURACY)
     assert {series.name: len(series) for series in accuracies} == {"acc": 30, "valid acc": 30}
+
+
+def test_the_steps_that_each_episode_took_are_no_counter(scan):
+    lengths = np.random.default_rng(0).integers(50, 900, 60)
+    diagnosis = scan("".join(f"epoch: {n} loss: {x:.3f} step: {lengths[n]}\n" for n, x in enumerate(falling(60))))
+    assert (steps(diagnosis), diagnosis.notices) == (list(range(60)), ())
+
+
+def test_a_value_above_its_blocks_step_belongs_to_that_step(scan):
+    block = "-----\n| ep_rew_mean | {0}.5 |\n| total_timesteps | {0}00 |\n| entropy_loss | -1.{0} |\n| loss | 0.{0}1 |\n-----\n"
+    reward = scan("".join(block.format(n) for n in range(1, 10)))._run.first(Role.REWARD)
+    assert (reward.step == 100 * np.floor(reward.value)).all()
+
+
+@pytest.mark.parametrize("bar", ["100%|█|", "100%|██████| 30/30 [00:09<00:00, 3.2it/s]", " 97%|▉| 29/3"])
+def test_a_bar_that_a_narrow_terminal_cut_shifts_no_column(scan, bar):
+    header = "     Epoch   gpu_mem       box       obj       cls    labels  img_size\n"
+    rows = (
+        f"{header}     {n}/199     18.6G    0.{9 - n}738    0.0142   0.01563        55      1600: {bar}\n"
+        for n in range(5)
+    )
+    assert values(scan("".join(rows))) == [0.9738, 0.8738, 0.7738, 0.6738, 0.5738]
+
+
+def test_a_loss_that_is_logged_more_often_than_it_is_computed_is_not_frozen(scan):
+    assert "frozen" not in [found.rule for found in scan(lines(np.repeat(falling(12, noise=0.1), 40)[:-10])).findings]

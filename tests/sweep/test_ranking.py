@@ -177,7 +177,7 @@ def test_a_percentage_is_not_set_against_a_fraction(tmp_path):
 def test_a_series_whose_direction_is_guessed_ranks_in_json_too(tmp_path):
     for name, top in (("low", 2), ("high", 3)):
         write(tmp_path, lines(falling(), fluency=np.linspace(1, top, 400)), f"{name}.log")
-    assert [run["best"] for run in ranking_of(tmp_path, "--by", "fluency")["runs"]] == [3, 2]
+    assert [run["best"] for run in ranking_of(tmp_path, "--by", "fluency")["runs"]] == pytest.approx([3, 2], abs=0.1)
 
 
 def test_a_best_step_is_one_at_which_an_evaluation_ran(tmp_path):

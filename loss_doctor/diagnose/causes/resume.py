@@ -43,7 +43,10 @@ def _starts_to_learn_again(onset: OnsetContext) -> str | None:
     """Evidence of a restart that the log does not show: a blow-up seldom stops just at the untrained level."""
     has_lasted = onset.readings_to_recover is None or onset.readings_to_recover > _LONGEST_SPIKE
     is_calm = not (onset.lr_jump or onset.lr_is_climbing or onset.setup.lr_is_high or onset.gradient_jump)
-    how = _fell_back(onset, _ALL_FORGOTTEN) if has_lasted and is_calm else None
+    # A model that starts afresh needs more than a reading or two to come down again.
+    first_readings = onset.finite_loss.value[onset.finite_loss.count_before(onset.row) :][:SHORT_WINDOW]
+    stays_up = len(first_readings) > 0 and median(first_readings) > first_readings.max() / 2
+    how = _fell_back(onset, _ALL_FORGOTTEN) if has_lasted and is_calm and stays_up else None
     return f"The loss {how}" if how else None
 
 

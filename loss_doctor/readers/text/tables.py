@@ -17,6 +17,7 @@ _LEAST_CELLS_OF_A_CUT_ROW = 5  # fewer numbers could fit a wider header by chanc
 _CELLS = tuple(re.compile(cell) for cell in (r"[^\t|│┃]+", r"[^\s|│┃]+(?: [^\s|│┃]+)*", r"[^\s|│┃]+"))
 _CELL_VALUE = re.compile(rf"\s*({NUMBER})(?:/(\d+)|[A-Za-z%]{{1,3}})?:?\s*")
 _NOT_A_HEADER = re.compile(r"[=:,{]|(?<![\w@.-])-?\d")
+_CUT_BAR = re.compile(r"(?<=:) {1,3}\d{1,3}%\|.*")  # all that a narrow terminal leaves of the bar after a row
 _BORDER = " \t|│┃"
 _TUPLE_MARKS = str.maketrans("(,)", "\t\t\t")
 # YOLOv5 before 6.2 names its loss terms without the word.
@@ -96,10 +97,11 @@ class Tables:
 
     def row_fields(self, text: str) -> list[Field]:
         """Returns a row's numbers under the names of the header that fits it, or none if no header does."""
-        text = _without_tuple(text)
+        text = _CUT_BAR.sub("", _without_tuple(text))
         cuts = [[match for match in cell.finditer(text) if match[0].strip(": ")] for cell in _CELLS]
         # R and pandas write a row's number in a column with no name.
-        for cells in (*cuts, *(cells[1:] for cells in cuts)):
+        unnumbered = (cells[1:] for cells in cuts if cells and "/" not in cells[0][0])
+        for cells in (*cuts, *unnumbered):
             values = [_CELL_VALUE.fullmatch(text, *match.span()) for match in cells]
             names = self._headers.get(len(cells)) or self._cut_header(values)
             if names and 2 * sum(map(bool, values)) >= len(cells):
