@@ -30,7 +30,7 @@ def without_restatements(observed: Sequence[Observation]) -> list[Observation]:
         rule, symptom = observation.rule, observation.symptom
         if has_curve_alarm and rule.traits.reassures:
             return False
-        return bool(symptom.end) or not symptom.yields or lasting_rules.isdisjoint(YIELDS_TO.get(rule, ()))
+        return bool(symptom.end) or not symptom.may_be_superseded or lasting_rules.isdisjoint(YIELDS_TO.get(rule, ()))
 
     kept = list(filter(is_kept, observed))
     # A record that the job was stopped stands in for a failure that the log itself does not show.

@@ -42,6 +42,7 @@ class _Indicator(NamedTuple):
 _INDICATORS = (
     _Indicator("goes back to the very start", lambda loops: loops.from_scratch, {_RETRY: 1.5}),
     _Indicator("goes back into the run", lambda loops: ~loops.from_scratch, {_RESUME: 1.5, _NEW_MODEL: -4}),
+    # A loop also begins where the stated length changes, or where training goes on after an evaluation.
     _Indicator("does not go back at all", lambda loops: ~loops.begins_with_a_fall,
                {_QUOTATION: _RULES_OUT, _NEW_MODEL: _RULES_OUT}),
     _Indicator("it is the epochs that fall", lambda loops: loops.counts_epochs,
@@ -73,7 +74,7 @@ _INDICATORS = (
     _Indicator("it lies between the summaries of training and of evaluation",
                lambda loops: loops.lies_between_summaries, {_EVALUATION: 10}),
     _Indicator("training then goes on from where it was",
-               lambda loops: loops.is_a_detour & loops.from_the_start & ~loops.is_one_reading, {_EVALUATION: 6}),
+               lambda loops: loops.is_a_detour & loops.from_the_first_step & ~loops.is_one_reading, {_EVALUATION: 6}),
     _Indicator("its loss falls, as in training", lambda loops: loops.learns & ~loops.interrupts_its_epoch,
                {_EVALUATION: -3}),
     _Indicator("it is one line, from which nothing goes on", lambda loops: loops.is_a_lone_line, {_QUOTATION: 2.5}),
@@ -103,8 +104,8 @@ class Falls:
     def meaning(self, fall: Fall) -> Mask:
         """Marks the breaks that have this meaning."""
         # Where the counter did not fall, training merely goes on.
-        is_a_break = self.loops.begins_with_a_fall | (fall is Fall.EVALUATION)
-        return np.asarray((self._chosen == list(Fall).index(fall)) & is_a_break)
+        can_mean_it = self.loops.begins_with_a_fall | (fall is Fall.EVALUATION)
+        return np.asarray((self._chosen == list(Fall).index(fall)) & can_mean_it)
 
     def readings_in(self, fall: Fall) -> Mask:
         """Marks the readings of the loops that have this meaning."""
@@ -123,9 +124,9 @@ class Falls:
             others = f", and {len(breaks) - 1:,} more like it" if len(breaks) > 1 else ""
             survey.choose(f"the counter's fall {self.loops.describe(breaks[0])}{others}", likeliest)
 
-    def _clues(self, loop: int, fall: Fall) -> tuple[Clue, ...]:
+    def _clues(self, break_index: int, fall: Fall) -> tuple[Clue, ...]:
         return tuple(
             Clue(indicator.weights[fall], indicator.reason)
-            for indicator, holds in zip(_INDICATORS, self._holds[loop], strict=True)
+            for indicator, holds in zip(_INDICATORS, self._holds[break_index], strict=True)
             if holds and fall in indicator.weights
         )

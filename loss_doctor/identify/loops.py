@@ -104,7 +104,7 @@ class Loops:
         return self._all(self._readings.step is None)
 
     @cached_property
-    def from_the_start(self) -> Mask:
+    def from_the_first_step(self) -> Mask:
         """The loop begins at about the first step."""
         step = self.step
         stride = median(np.nan_to_num(np.abs(np.diff(step[:_SAMPLE]))))
@@ -114,8 +114,8 @@ class Loops:
     def from_scratch(self) -> Mask:
         """The loop begins at about the first step of the first epoch."""
         if (epoch := self._epoch) is None:
-            return self.from_the_start
-        return np.asarray(self.from_the_start & ~(epoch[self.starts] >= np.fmin.reduce(epoch) + 1))
+            return self.from_the_first_step
+        return np.asarray(self.from_the_first_step & ~(epoch[self.starts] >= np.fmin.reduce(epoch) + 1))
 
     @cached_property
     def epoch_rises(self) -> Mask:
@@ -158,9 +158,9 @@ class Loops:
         recurs = len(reached) >= _LEAST_CYCLES and (np.abs(reached / usual - 1) <= _SAME_LENGTH).mean() > _MOST_LOOPS
         if total is not None:
             ran_to_its_total = reached >= _NEAR_THE_END * total[self.starts - 1]
-            return self.from_the_start & (ran_to_its_total | (recurs & (reached >= usual)))
+            return self.from_the_first_step & (ran_to_its_total | (recurs & (reached >= usual)))
         counts_batches = counter is not None and self._survey.vocabulary.means(counter.name, Sense.BATCH)
-        return self.from_the_start & (recurs or counts_batches)
+        return self.from_the_first_step & (recurs or counts_batches)
 
     @cached_property
     def follows_a_whole_fit(self) -> Mask:
@@ -384,7 +384,7 @@ class Loops:
             # Where loops of the usual length follow such a heading too, the last is only unfinished.
             if (~differs[1:]).any() and headed[1:][~differs[1:]].mean() > MOSTLY:
                 differs[-1] &= lengths[-1] > lengths[0]
-            return np.asarray(differs & np.append(True, self.from_the_start))
+            return np.asarray(differs & np.append(True, self.from_the_first_step))
         sizes = self.sizes * ~(headed & (lengths != lengths[0]))
         distinct, which = np.unique(np.nan_to_num(lengths), return_inverse=True)
         usual = distinct[np.bincount(which, sizes).argmax()]

@@ -96,7 +96,8 @@ def _unexplained_lines(survey: Survey, loss: Series) -> Iterator[str]:
     if larger:
         most = max(map(len, larger))
         names = listed(column.name for column in larger)
-        yield f"{loss.name} has only {counted(len(loss), 'reading')}, against up to {most:,} of {names}. {_CHOOSE}"
+        few = f"{loss.name} has only {counted(len(loss), 'reading')}"
+        yield f"{few}, and up to {most:,} lines hold other numbers ({names}). If one is the loss, name it with --loss."
 
 
 def _may_be_a_loss(survey: Survey, column: Column, loss: Series) -> bool:

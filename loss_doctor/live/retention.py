@@ -21,7 +21,7 @@ _SHARE_OF_A_CORE = 0.005
 _SECONDS_BETWEEN_NOTES = 1.0  # with nothing to keep, a search only serves to say later which one is gone
 _PROBATION_READINGS = 10  # by then a NaN or a blow-up has drawn a warning
 _LONGEST_DOUBT_READINGS = 400  # a warning that has not become an error by then is one that the run lives with
-_TOO_BRIEF = "No good checkpoint could be kept in time. One must be saved before the trouble, and last half a second."
+_TOO_BRIEF = "No good checkpoint was kept in time. One must be saved before the trouble, and stay for half a second."
 
 
 class CheckpointRetention:
@@ -33,7 +33,7 @@ class CheckpointRetention:
         self._on_probation: LinkedCopy | None = None
         self._newer_than = 0.0  # when the last checkpoint that proved good was saved, or a failed attempt ended
         self._problems: list[str] = []
-        search.kept = self._standing_in
+        search.kept = self._standing_in  # so that a search names our copy of a checkpoint that is gone
 
     def poll(self, outcome: Outcome | None) -> None:
         """Updates the copies if that is due. To be called often, with the diagnosis whenever there is a fresh one."""

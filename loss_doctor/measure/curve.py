@@ -29,6 +29,7 @@ from loss_doctor.stats.segmentation import Segmentation
 
 FAR_FROM_BEST = 0.25  # a run that may end so far above its best is not shown to be healthy
 BEYOND_ANY_VALUE = 1e6  # times its start: a squared error, once values are a thousand times off
+_READ_ONE_BY_ONE = 100  # readings
 _TOO_SLIGHT = 0.002  # a smooth curve is sure to fall by even this share, though its plot is flat
 # The best level is the one whose value, plus this many standard errors, is lowest: a lucky reading is not it.
 _CAUTION = 5.0
@@ -299,7 +300,19 @@ class Curve:
         else:
             last_low = np.flatnonzero(floor <= fit.level[self.best_bin] + _UNDER_WAY * size)[-1]
         onset, before, abrupt = self._locate_onset(int(last_low) + 1, size)
+        onset = self._after_false_starts(onset, before)
         return Rise(onset, len(self) - onset, self.best, self.value_of(before), self.end, abrupt, change)
+
+    def _after_false_starts(self, onset: int, height_before: float) -> int:
+        """Moves an onset past a blip after which two readings in a row are back below the level before it.
+
+        Only in a series so short that a reader goes by single readings.
+        """
+        if len(self) > _READ_ONE_BY_ONE:
+            return onset
+        is_back = self.height[onset : (onset + len(self)) // 2] < height_before
+        returns = np.flatnonzero(is_back[:-1] & is_back[1:])
+        return onset + int(returns[-1]) + 2 if len(returns) else onset
 
     def lost_share(self, rise: Rise, since: int = 0) -> float:
         """The share of its progress since this reading that a rise undid. It is above 1 if more was lost than won."""

@@ -64,8 +64,9 @@ class SeriesCurve(Curve):
 
     @property
     def label(self) -> str:
-        """What to call the curve at the start of a sentence."""
-        return "Loss" if self.series.role is Role.LOSS and not self.is_held_out else self.name
+        """What to call the curve at the start of a sentence. One term of a loss is not the loss."""
+        is_the_whole_loss = self.series.role is Role.LOSS and Trait.TOTAL in self.series.traits
+        return "Loss" if is_the_whole_loss and not self.is_held_out else self.name
 
     def moment(self, index: int) -> Moment:
         return self.series.moment(index)

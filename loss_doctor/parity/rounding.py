@@ -26,14 +26,14 @@ _OPENING_READINGS = 5  # in which the weights have hardly moved apart, so that a
 _EARLY_STEPS = 25  # within which rounding does not reach `_CHAOS_GAP`, unless it is that of 16 bits
 _INTERVAL_READINGS = 10  # that show how many steps lie between two readings
 _CHAOS_GAP = 1e-3  # from here on, a gap grows as that between two seeds does
-# What 16-bit arithmetic makes of a loss at first: if no setting speaks of it, and if one does.
+# The relative gap that 16-bit arithmetic opens at once. More is allowed where a setting names such a precision.
 _OPENING_GAP, _OPENING_GAP_16_BIT = 4e-4, 2e-3
 _GRADIENT_FACTOR = 15.0  # times the loss's gap: the errors of gradients do not average out as those of its terms do
 _LEAP_FACTOR = 30.0  # times the largest gap so far, within a few steps; chaos grows by less
 _STEADY_SIGN = 0.6  # the mean of the signs: four gaps in five lie on one side
 _BIAS_SIGMAS = 3.3  # standard errors: more than is usual, since several stretches are tried
 _BIAS_STRETCHES = (12, 25, 50, 100, 200)  # readings; later on, any two runs are like two seeds, of which one is better
-# Megatron's guide takes a mean gap of the first for noise, and reviews one of the second.
+# Megatron's guide takes a mean relative gap of 1e-4 for noise, and asks for a review at 1e-3.
 _LEAST_BIAS, _LEAST_BIAS_16_BIT = 1e-4, 1e-3
 
 
@@ -88,7 +88,7 @@ def first_departure(series: Sequence[SharedSeries], is_16_bit: bool) -> Departur
     first = earliest([_departure_in(shared, main, is_16_bit, chaos_step) for shared in series if shared.differs.any()])
     if first is None or (first.reason is Reason.AT_ONCE and first.reading >= _OPENING_READINGS):
         return first
-    # What is no rounding in the end was none where it began, in whichever series that was.
+    # Once the gap has proved real, date it by the first reading of any series that is beyond float32 rounding.
     return earliest([first, first_beyond_float32(series, first.reason)])
 
 

@@ -11,9 +11,9 @@ from loss_doctor.measure.curve import Curve
 from loss_doctor.measure.cycles import length_group_period
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.schedule import is_warm_restart
-from loss_doctor.measure.series import SeriesCurve
+from loss_doctor.measure.series import SeriesCurve, curve_of
 from loss_doctor.model.log import Fact
-from loss_doctor.model.run import Role, TrainingKind
+from loss_doctor.model.run import Role, TrainingKind, Trait
 from loss_doctor.policy.base import Case
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.estimate import Certainty
@@ -268,3 +268,15 @@ def other_terms_are_alive(case: Case) -> bool:
     """Whether a loss that was always 0 stands beside others that are not, as a term for a later stage does."""
     is_zero_throughout = case.symptom.readings == len(case.symptom.curve or ())
     return is_zero_throughout and any(term.finite().value.any() for term in case.run.with_role(Role.LOSS))
+
+
+def zero_may_be_rounded(case: Case) -> bool:
+    """Whether a printed 0.0000 stands beside a perfect training accuracy, and an evaluation loss that still changes."""
+    evaluation = case.measurements.evaluation
+    on_training_data = (series for series in case.run.with_role(Role.ACCURACY) if Trait.HELD_OUT not in series.traits)
+    accuracy = curve_of(next(on_training_data, None))
+    norm = case.measurements.grad_norm
+    has_no_gradient = norm is not None and norm.late_median == 0
+    if not case.run.printed or has_no_gradient or evaluation is None or accuracy is None:
+        return False
+    return accuracy.share_correct(accuracy.late_median) == 1 and evaluation.final_repeats == 1 < len(evaluation)

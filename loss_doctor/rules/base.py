@@ -73,7 +73,7 @@ class Symptom(NamedTuple):
     level: float | None = None  # the value that the loss is stuck at
     tags: frozenset[Tag] = frozenset()
     hedged_message: str = ""  # used if the policy lowers the severity, where `message` would claim too much
-    yields: bool = True  # False exempts it from `YIELDS_TO`, where it adds to what those other rules say
+    may_be_superseded: bool = True  # by the rules in `YIELDS_TO`; False where it adds to what they say
     peak: Moment | None = None  # a reading to quote beside that of the onset
     sign: Sign | None = None  # the sign that the message states
 

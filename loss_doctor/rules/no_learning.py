@@ -79,7 +79,7 @@ def _no_updates(measurements: Measurements, curve: SeriesCurve, seems_improved: 
         tags=frozenset({Tag.NO_UPDATES}),
         hedged_message=f"The model may not have changed: {proof.text}",
         sign=proof,
-        yields=not measurements.is_reinforcement,
+        may_be_superseded=not measurements.is_reinforcement,
     )
 
 

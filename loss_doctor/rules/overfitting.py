@@ -54,14 +54,13 @@ def _is_large(measurements: Measurements, held_out: SeriesCurve, rise: Rise, thr
 
 
 def _turned_up(held_out: SeriesCurve, rise: Rise, training: SeriesCurve | None) -> Symptom | NoFinding:
-    at = held_out.moment(held_out.best_index)
-    best = held_out.values[held_out.best_index]
-    end = held_out.quoted_since(rise.onset)
+    best_index = int(held_out.height.argmin())
+    at, best = held_out.moment(best_index), held_out.values[best_index]
+    end = held_out.quoted_since(max(rise.onset, best_index + 1))
     if min(held_out.ratio(level, best) for level in (end.value, held_out.values[-1])) <= 1:
         return NoFinding(f"{held_out.name} ends as well as it ever did")
     moved = "fell" if held_out.higher_is_better else "rose"
-    turn = "was best" if held_out.height[held_out.best_index] == held_out.height.min() else "turned"
-    message = f"{held_out.name} {turn} at {at}, then {moved} from {number(best)} to {end}"
+    message = f"{held_out.name} was best at {at}, then {moved} from {number(best)} to {end}"
     message += _meanwhile(training, at.row) if training else ""
     return Symptom(Size.NOTABLE, message, at, held_out.name, certainty=rise.change.exceeds(), curve=held_out)
 

@@ -15,7 +15,7 @@ The loss learned, and then did not improve for much of the run. That is no fault
 says that the rest of the run may have bought little.
 """
 _LEAST_READINGS = 100  # a shorter run has wasted too little to mention
-_LEVEL = 3  # times `least-gain`, by which noise may part the first and the last quarter of a plateau
+_NOISE_FACTOR = 3  # times `least-gain`, by which noise may part the first and the last quarter of a plateau
 _LITTLE = 0.2  # of the whole fall; a curve that gains more than this after the onset is slow, and not stalled
 
 
@@ -32,7 +32,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
         return
     stalled = Curve(curve.values[onset:])
     # The fit's floor passes under humps. The readings themselves must be level too.
-    if abs(curve.ratio(stalled.early_median, stalled.late_median) - 1) <= _LEVEL * thresholds["least-gain"]:
+    if abs(curve.ratio(stalled.early_median, stalled.late_median) - 1) <= _NOISE_FACTOR * thresholds["least-gain"]:
         at = curve.moment(onset)
         message = f"{curve.label} has hardly improved since {at}, and is level at {about(stalled.late_median)}"
         yield Symptom(Size.HARMLESS, message, at, curve.name, curve=curve)

@@ -32,8 +32,17 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     onset = len(loss) - zeros
     if zeros >= min(thresholds["least-readings"], len(loss)) and _is_fault(measurements, loss, onset):
         at = loss.moment(onset)
-        message = f"Loss was exactly 0 from {at} on, for {counted(zeros, 'reading')}"
-        yield Symptom(Size.RUINOUS, message, at, loss.name, curve=loss, readings=zeros, lasting=True)
+        since = f"from {at} on, for {counted(zeros, 'reading')}"
+        yield Symptom(
+            Size.RUINOUS,
+            f"{loss.label} was exactly 0 {since}",
+            at,
+            loss.name,
+            curve=loss,
+            readings=zeros,
+            lasting=True,
+            hedged_message=f"{loss.label} was logged as 0 {since}",
+        )
     elif measurements.is_reinforcement and norm and norm.late_median > 0 and np.mean(loss.values == 0) > 0.5:
         message = "A loss of 0 is normal here: the advantages in each group cancel out, and gradients still flow"
         yield Symptom(Size.HARMLESS, message, loss.moment(0), loss.name)

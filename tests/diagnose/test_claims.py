@@ -169,3 +169,20 @@ def test_a_loss_that_lost_ground_is_not_summed_up_as_falling():
     losses = np.concatenate([np.geomspace(11, 3.5, 600), np.linspace(6, 5.4, 1400)])
     diagnosis = check(losses * np.random.default_rng(0).lognormal(0, 0.01, 2000))
     assert (diagnosis.status, diagnosis.summary.startswith("Loss stepped up")) == ("warning", True)
+
+
+def test_a_blip_before_a_rise_is_not_its_onset():
+    losses = np.concatenate([np.linspace(2.4, 1.5, 16), [2.25, 1.44, 1.35, 1.31], np.linspace(3.4, 2.7, 30)])
+    assert [found.index for found in check(losses).findings if found.rule == "divergence"] == [20]
+
+
+def test_one_term_of_a_loss_goes_by_its_name(tmp_path):
+    rows = (f"{n},{0.01 if n < 5 else 3 + n / 100},{1000 / 1.3**n}\n" for n in range(20))
+    diagnosis = scan_one(write(tmp_path, "epoch,train/box_loss,train/cls_loss\n" + "".join(rows), "results.csv"))
+    assert diagnosis.summary.startswith("train/box_loss ")
+
+
+@pytest.mark.parametrize(("accuracy", "verdict"), [(1.0, "warning"), (0.0, "failed")])
+def test_a_zero_beside_a_perfect_accuracy_may_be_rounded(tmp_path, accuracy, verdict):
+    log = lines(np.zeros(19), train_acc=[accuracy] * 19, val_loss=np.linspace(0.099, 0.101, 19))
+    assert scan_one(write(tmp_path, log)).verdict == verdict

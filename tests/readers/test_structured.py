@@ -1,3 +1,4 @@
+import gzip
 import hashlib
 import json
 import math
@@ -99,6 +100,11 @@ def test_parquet_keeps_nan_apart_from_null_and_opens_structs(tmp_path):
     )
     diagnosis = scan_one(tmp_path / "h")
     assert (diagnosis.loss.name, steps(diagnosis), alarms(diagnosis)) == ("train.loss", [0, 2], [("nan", "error", 1)])
+
+
+def test_a_compressed_parquet_file_reads_as_the_plain_one(tmp_path):
+    pl.DataFrame({"loss": [3.0, 2.0, 1.0]}).write_parquet(tmp_path / "h")
+    assert values(scan_one(write(tmp_path, gzip.compress((tmp_path / "h").read_bytes()), "h.parquet.gz"))) == [3, 2, 1]
 
 
 def test_mlflow_files(tmp_path):

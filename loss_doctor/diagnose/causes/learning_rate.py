@@ -5,7 +5,7 @@ from __future__ import annotations
 from loss_doctor.diagnose.causes.base import RISES, STALLS, Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import number
-from loss_doctor.measure import evaluations, gradients, pace
+from loss_doctor.measure import LEAST_READINGS, evaluations, gradients, pace
 from loss_doctor.measure.overshoot import overshoot
 from loss_doctor.measure.schedule import lrs_around
 from loss_doctor.measure.series import Sign
@@ -101,7 +101,10 @@ def _may_be_too_high(onset: OnsetContext) -> str | bool | None:
     if onset.is_far_above_start:
         return "The loss went far above its first value"
     if Tag.GRADUAL in onset.tags:
-        return "The loss rose over many steps" if onset.measurements.training else None
+        if onset.measurements.training is None:
+            return None
+        is_long = onset.symptom.curve is onset.measurements.training and onset.symptom.readings >= LEAST_READINGS
+        return "The loss rose over many steps" if is_long else True
     if onset.is_early and onset.is_in_first_quarter:
         return "It came early"
     return onset.rule not in (LEVEL_SHIFT, OVERFITTING)
