@@ -20,7 +20,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
         raise Skip("no steps in the log")
     for count, index in enumerate(restarts[:_MOST_REPORTED].tolist(), start=1):
         at = loss.moment(index)
-        more = f", and {len(restarts) - count:,} more times" if count == _MOST_REPORTED < len(restarts) else ""
+        more = f" ({len(restarts):,} times in all)" if count == 1 and len(restarts) > _MOST_REPORTED else ""
         yield Symptom(
             Size.HARMLESS, f"The counter went back from {loss.moment(index - 1)} to {at}{more}", at, loss.name
         )

@@ -186,3 +186,10 @@ def test_one_term_of_a_loss_goes_by_its_name(tmp_path):
 def test_a_zero_beside_a_perfect_accuracy_may_be_rounded(tmp_path, accuracy, verdict):
     log = lines(np.zeros(19), train_acc=[accuracy] * 19, val_loss=np.linspace(0.099, 0.101, 19))
     assert scan_one(write(tmp_path, log)).verdict == verdict
+
+
+def test_a_reward_that_sank_gets_no_advice_to_raise_the_learning_rate(tmp_path):
+    reward = np.interp(np.arange(250), [0, 12], [-0.68, -1]) + np.random.default_rng(0).normal(0, 0.005, 250)
+    found = scan_one(write(tmp_path, lines(np.zeros(250) + reward / 99, reward=reward, lr=[1e-6] * 250))).findings
+    assert "no-learning" in [finding.rule for finding in found]
+    assert "rate-too-low" not in [cause.name for finding in found for cause in finding.causes]

@@ -133,6 +133,10 @@ def _too_slow(onset: OnsetContext) -> str | None:
 def _may_be_too_slow(onset: OnsetContext) -> Sign | str | None:
     if Tag.COLLAPSED in onset.tags or onset.setup.lr_is_high or (onset.rule is FROZEN and not onset.setup.lr_is_low):
         return None
+    # Small updates cannot make a curve worse. And a policy's usual learning rate would be low for any other training.
+    has_worsened = onset.symptom.curve is not None and onset.symptom.curve.rise is not None
+    if onset.measurements.is_reinforcement and has_worsened:
+        return None
     if onset.setup.lr_is_low:
         return f"The learning rate is at most {number(onset.setup.peak_lr or 0)}"
     return _slow_progress(onset)

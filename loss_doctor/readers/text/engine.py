@@ -27,7 +27,7 @@ from loss_doctor.readers.text.fields import visible
 from loss_doctor.readers.text.interpreter import Interpreter
 from loss_doctor.readers.text.layouts import BLANK, EVENT_KINDS, Layouts
 from loss_doctor.readers.text.stamps import stamp_seconds, with_dates
-from loss_doctor.readers.text.torn_bar import with_bars_rejoined
+from loss_doctor.readers.text.torn_bar import may_hold_a_bar, with_bars_rejoined
 from loss_doctor.readers.text.traces import with_traces_parsed
 from loss_doctor.readers.text.variety import simplified
 
@@ -78,13 +78,15 @@ class TextEngine:
     def feed(self, data: bytes) -> None:
         if self._options.hyperparameters:
             self._opening += data[: _OPENING_BYTES - len(self._opening)]
-        data = with_bars_rejoined(self._pending + data)
+        if may_hold_a_bar(data):
+            data, self._pending = with_bars_rejoined(self._pending + data), b""
         end = max(map(data.rfind, FRAME_ENDS)) + 1
-        whole, self._pending = data[:end], data[end:]
-        if not whole and len(self._pending) > limits.LINE_BYTES:
+        if len(self._pending) + (0 if end else len(data)) > limits.LINE_BYTES:
             raise LimitError(f"line {self._line:,}", f"{limits.LINE_BYTES // limits.MB} MB")
-        if not whole:
+        if not end:
+            self._pending += data
             return
+        whole, self._pending = self._pending + memoryview(data)[:end], data[end:]
         self._recent = (self._recent + whole[-_RECENT_BYTES:])[-_RECENT_BYTES:]
         self._take(whole)
 
