@@ -10,7 +10,6 @@ from loss_doctor.cli import commands
 from loss_doctor.cli.manual import rule_list, rule_manual
 from loss_doctor.cli.options import GATE, JUDGING, LIVE, OUTPUT, READING, REQUIRE_FINISHED, with_options
 from loss_doctor.settings import rule_named
-from loss_doctor.sources.workers import keep_freed_memory
 from loss_doctor.version import __version__
 
 # We make few reference cycles. At its default threshold, the garbage collector would go through a large sweep's runs
@@ -49,7 +48,6 @@ def _lossdoctor(
     gc.freeze()
     gc.enable()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    keep_freed_memory()
 
 
 @app.command()

@@ -27,7 +27,6 @@ Result = TypeVar("Result")
 LEAST_ITEMS_FOR_WORKERS = 32
 _MOST_IN_A_BATCH = 16  # a worker holds a whole batch in memory, and progress shows only between batches
 _BATCHES_A_CORE = 4  # at least, so that a few large logs do not leave the other cores idle
-_KEPT_BYTES = 16 << 20  # see `keep_freed_memory`
 _SCRATCH_PREFIX = "lossdoctor-"
 
 _pool_prefix: str | None = None  # set only in a worker: how the scratch folders of its pool are named
@@ -40,11 +39,6 @@ def scratch_prefix() -> str:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def keep_freed_memory() -> None:
-    """Allocates and frees one large block. glibc then stops returning each array's memory, only to fault it back in."""
-    bytes(_KEPT_BYTES)
 
 
 def map_on_all_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
@@ -194,7 +188,6 @@ def _serve(work: Callable[[int], Any], pipe: Connection, parents_pipes: list[Con
     for other in parents_pipes:  # so that the pipe closes when the parent dies, however it does
         other.close()
     gc.freeze()  # searching the parent's objects would copy every page that holds one
-    keep_freed_memory()
     os.environ.setdefault("POLARS_MAX_THREADS", "1")  # each core has a worker already
     with suppress(EOFError, OSError):
         while True:

@@ -18,19 +18,17 @@ class Lines:
         dx, dy = x[:, None] - x, y[:, None] - y
         w = _lower_triangle(len(x)) * weight[:, None]
         wx, wy = w * dx, w * dy
-        # Tables are used again as they fall free, since a new one would not be in the processor's cache.
-        dx *= wx
-        terms = (w, wx, wy, dx, wx * dy, _multiply_in_place(dy, wy))
-        self._weight, self._sx, self._sy, sxx, sxy, syy = map(_cumsum_in_place, terms)
+        terms = (w, wx, wy, wx * dx, wx * dy, wy * dy)
+        self._weight, self._sx, self._sy, sxx, sxy, syy = (term.cumsum(axis=0) for term in terms)
         with np.errstate(invalid="ignore"):  # where `first` is the later
             mean_x = self._sx / self._weight
             sxx -= self._sx * mean_x
-            sxy -= _multiply_in_place(mean_x, self._sy)
+            sxy -= mean_x * self._sy
             np.copyto(sxx, np.inf, where=sxx <= 0)  # one point has no slope
             self._spread = sxx
             self._slope = sxy / sxx
-            syy -= _multiply_in_place(sxy, self._slope)
-            syy -= _multiply_in_place(np.divide(self._sy, self._weight, out=mean_x), self._sy)
+            syy -= sxy * self._slope
+            syy -= self._sy / self._weight * self._sy
         self.costs: Floats = syy  # the weighted sum of squared residuals
 
     def fitted(self, first: int, last: int) -> tuple[Floats, Floats]:
@@ -45,15 +43,3 @@ class Lines:
 @lru_cache(maxsize=8)
 def _lower_triangle(count: int) -> Floats:
     return np.tri(count)
-
-
-def _multiply_in_place(table: Floats, factor: Floats) -> Floats:
-    table *= factor
-    return table
-
-
-def _cumsum_in_place(table: Floats) -> Floats:
-    """Sums down the columns. Each addition waits for the last, so two columns are added at once, as one complex."""
-    pairs = table[:, : len(table) // 2 * 2].view(np.complex128)  # the last column has one entry, and needs none
-    pairs.cumsum(axis=0, out=pairs)
-    return table

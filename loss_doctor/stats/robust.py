@@ -24,13 +24,7 @@ _EXACT = 1e-12  # a relative difference this small comes from floating point alo
 def median(values: Floats) -> float:
     if not len(values):
         return math.nan
-    return _middle(_sorted(values))
-
-
-def _sorted(values: Floats) -> Floats:
-    ordered = values.copy()  # `np.sort` takes longer to call than to sort a few values
-    ordered.sort()
-    return ordered
+    return _middle(np.sort(values))
 
 
 def _middle(ordered: Floats) -> float:
@@ -43,11 +37,11 @@ def sample(values: Floats) -> Floats:
 
 
 def quantile(values: Floats, share: float) -> float:
-    return float(_sorted(values)[round(share * (len(values) - 1))])
+    return float(np.sort(values)[round(share * (len(values) - 1))])
 
 
 def row_medians(rows: Floats) -> Floats:
-    ordered, width = _sorted(rows), rows.shape[1]
+    ordered, width = np.sort(rows), rows.shape[1]
     return ordered[:, (width - 1) // 2] / 2 + ordered[:, width // 2] / 2
 
 
