@@ -70,6 +70,8 @@ def test_batch_losses_come_out_of_its_mean_in_the_order_of_the_text(finetune, tm
     log = finetune(EASY + HARD + EASY, "-b", "256", "-ub", "256", "-epochs", "2", "-lr", "1e-5")
     loss = scan_one(write(tmp_path, log))._run.loss
     second = loss.value[loss.epoch == 1]
-    assert second.mean() == pytest.approx(float(re.findall(rb"train:.*? loss=([\d.]+)", log)[-1]), abs=1e-4)
+    assert second.mean() == pytest.approx(
+        float(re.findall(rb"train: \[[^\]]*\] data=\S+ loss=([\d.]+)", log)[-1]), abs=1e-4
+    )
     quarter = len(second) // 4
     assert second[len(second) // 2] > max(*second[:quarter], *second[-quarter:])
