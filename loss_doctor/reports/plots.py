@@ -23,9 +23,10 @@ _SMOOTH_POINTS = 90  # as many as a Mermaid chart has
 _LEAST_TO_SMOOTH = 24  # readings; of fewer, each mean would hold just one
 _FIRST_FALL = 0.1  # of the steps, which are cropped: a scale that held them would hide the gap between two runs
 _LEAST_TO_CROP = 8  # readings that must be left after that
-# Any other series goes by its own name on an axis.
+# What an axis is called. Any other series is a "value" there, and the legend names it, with its text escaped.
 _QUANTITIES = {
     Role.LOSS: "loss",
+    Role.REWARD: "reward",
     Role.EVAL_LOSS: "loss",
     Role.GRAD_NORM: "gradient norm",
     Role.LEARNING_RATE: "learning rate",
@@ -40,7 +41,7 @@ _QUANTITIES = {
 def series_figure(series: Series, timeline: Timeline, diagnosis: Diagnosis) -> Figure:
     """Returns the figure of one series, with its baselines as they were logged."""
     name = masked(series.name)
-    quantity = _QUANTITIES.get(series.role, name)
+    quantity = _QUANTITIES.get(series.role, "value")
     lines = timeline.lines(series)
     figure = Figure(lines, timeline.name, quantity, series.higher_is_better, restarts=timeline.restarts)
     comparison = next((comparison for comparison in diagnosis.comparison if comparison.series == name), None)

@@ -1,6 +1,10 @@
+import json
+import re
+
 import numpy as np
 import pytest
 from charts import SECOND, strokes
+from helpers import cli, write
 
 from loss_doctor.reports import Screen
 from loss_doctor.reports.figure import Figure, Line
@@ -52,3 +56,11 @@ def test_a_curve_that_passes_the_bounds_keeps_its_values_and_leaves_the_plot():
     figure = Figure([level("sound", 1), Line("wild", STEPS, STEPS)], "step", bounds=(0, 10))
     assert (figure.scale().high, figures_data([figure], 500)["panels"][0]["lines"][1]["y"][-1]) == (10, 100)
     assert "off the scale" in plot(figure)
+
+
+def test_a_series_name_never_enters_a_charts_own_code(tmp_path):
+    name = 'val_acc"] injected'
+    rows = (json.dumps({"step": n, "loss": 3 - n / 30, name: 0.8 if n < 30 else 0.05}) for n in range(60))
+    markdown = cli("scan", write(tmp_path, "\n".join(rows), "run.jsonl"), "--format", "markdown").stdout
+    charts = re.findall(r"```mermaid\n(.*?)```", markdown, re.S)
+    assert charts and "injected" in markdown and not any("injected" in chart for chart in charts)
