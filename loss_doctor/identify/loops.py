@@ -1,4 +1,4 @@
-"""Cuts readings into loops where their counter falls, and states the facts about each. `falls.py` weighs them."""
+"""States the facts about each loop of readings that `breaks.py` found. `falls.py` weighs them."""
 
 from __future__ import annotations
 
@@ -8,19 +8,18 @@ import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify import behaviour
+from loss_doctor.identify.breaks import STRIDE_SAMPLE, find_breaks, steps_in_order
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.model.log import AFTER_EVERY_ROW, BAR, TROUBLE, EventKind, Heading
+from loss_doctor.model.log import AFTER_EVERY_ROW, TROUBLE, EventKind, Heading
 from loss_doctor.stats.robust import median, stretches
 
-_SAMPLE = 1000  # readings; a loop's stride and digits show long before that
 _LEAST_CYCLES = 3  # two alike are as likely a second try
 _NEAR_THE_END = 0.75  # of a loop's stated length: its last line may come a logging interval before its end
 _SAME_LENGTH = 0.05  # the share by which loops of one length may differ
 _MOST_LOOPS = 0.75  # the share of loops that must be of one length for that to be their cycle
 _NEARLY_AS_LONG = 0.9  # a last batch that is dropped, or a resumed epoch, is still the training loop
 _HEADING_ROWS = 2  # set-up speaks of evaluation too, but much comes between that and a loop
-_LEAP_IN_STRIDES = 3  # a smaller gap in the steps is a missing line or two
 _MOST_LOOKED_INTO = 50  # loops, for the facts that cost a pass over their values
 _MOST_SETS = 4  # that are evaluated one after another
 _RARE = 0.02  # of the readings: more single steps back are lines out of order
@@ -33,22 +32,7 @@ def loops_of(survey: Survey, readings: Readings) -> Loops | None:
     step = readings.position
     if step is None or not np.isfinite(step).any() or (len(step) > 2 and not behaviour.varies(step)):
         return None
-    return Loops(survey, readings, _in_order(readings, step))
-
-
-def _in_order(readings: Readings, step: Floats) -> Floats:
-    """Returns the steps without the small falls of a bar that threads draw out of order.
-
-    Within one epoch a bar only goes back for that reason, or to start over.
-    """
-    if readings.counter is None or readings.counter.name != BAR or readings.epoch is None:
-        return step
-    starts = np.append(True, (np.diff(readings.epoch) != 0) | ((np.diff(step) < 0) & (step[1:] <= np.nanmin(step))))
-    if readings.total is not None:
-        starts[1:] |= np.abs(np.diff(readings.total)) > 0
-    # Lifting each loop above the one before makes one running maximum serve them all.
-    lift = np.cumsum(starts) * (np.nanmax(step) + 1)
-    return np.asarray(np.fmax.accumulate(step + lift) - lift)
+    return Loops(survey, readings, steps_in_order(readings, step))
 
 
 def _decimals_of(values: Floats) -> int:
@@ -70,15 +54,7 @@ class Loops:
         self.step = step
         self._epoch = None if readings.step is None else readings.epoch
         self._values = readings.column.value
-        breaks = step[1:] < step[:-1]
-        if self._epoch is not None:
-            breaks |= self._epoch[1:] < self._epoch[:-1]
-        self._falls: Ints = np.flatnonzero(breaks) + 1
-        self._detours, returns = self._find_detours()
-        breaks[returns - 1] = True
-        if readings.total is not None:
-            breaks |= np.abs(np.diff(readings.total)) > 0
-        self.starts: Ints = np.flatnonzero(breaks) + 1
+        self.starts, self._falls, self._detours = find_breaks(step, self._epoch, readings.total)
         self.ends: Ints = np.append(self.starts, len(step))[1:]
         self.begins_with_a_fall: Mask = np.isin(self.starts, self._falls)
 
@@ -107,7 +83,7 @@ class Loops:
     def from_the_first_step(self) -> Mask:
         """The loop begins at about the first step."""
         step = self.step
-        stride = median(np.nan_to_num(np.abs(np.diff(step[:_SAMPLE]))))
+        stride = median(np.nan_to_num(np.abs(np.diff(step[:STRIDE_SAMPLE]))))
         return np.asarray(step[self.starts] <= max(np.nanmin(step), 0) + max(2 * stride, 1))
 
     @cached_property
@@ -271,7 +247,7 @@ class Loops:
         return repeats
 
     def _was_logged_before(self, start: int, end: int) -> bool:
-        values = self._values[start : min(end, start + _SAMPLE)]
+        values = self._values[start : min(end, start + STRIDE_SAMPLE)]
         digit = 10.0 ** -_decimals_of(values)
         # A summary may count from 1 where the loop counted from 0.
         same_step = np.flatnonzero(np.abs(self.step[:start] - self.step[start]) <= 1)
@@ -310,7 +286,7 @@ class Loops:
     def is_relabelled(self) -> Mask:
         """The log names another fold, model or stage."""
         rows = self._readings.column.row
-        labels = [*self._survey.columns(Sense.FOLD, Sense.STAGE), *self._survey.columns_named(Heading.FOLD)]
+        labels = self._survey.fit_labels()
         changed = self._all(False)
         for label in labels:
             changed |= np.abs(label.latest(rows[self.starts]) - label.latest(rows[self.starts - 1])) > 0
@@ -389,23 +365,3 @@ class Loops:
         distinct, which = np.unique(np.nan_to_num(lengths), return_inverse=True)
         usual = distinct[np.bincount(which, sizes).argmax()]
         return np.asarray((lengths < _NEARLY_AS_LONG * usual) | (headed & (lengths != usual)))
-
-    def _find_detours(self) -> tuple[Ints, Ints]:
-        """Returns where the counter drops and runs on by itself, and where it then leaps back to where it had been."""
-        step, falls = self.step, self._falls
-        if not len(falls) or falls[0] < 2:
-            return falls[:0], falls[:0]
-        moves = np.diff(step)
-        stride = median(moves[: falls[0] - 1][:_SAMPLE])
-        breaks = np.append(np.flatnonzero((moves < 0) | (moves > _LEAP_IN_STRIDES * stride)) + 1, len(step))
-
-        def resumes(at: Ints) -> Mask:
-            gain = step[np.minimum(at, len(step) - 1)] - step[falls - 1]
-            return np.asarray((at < len(step)) & (gain > 0) & (gain <= 2 * stride))
-
-        next_break = breaks[np.searchsorted(breaks, falls, side="right").clip(max=len(breaks) - 1)]
-        back = np.where(resumes(falls + 1), falls + 1, next_break)
-        returns = resumes(back) & (step[falls] < step[falls - 1])
-        if self._epoch is not None:
-            returns &= ~(self._epoch[falls] > self._epoch[falls - 1])
-        return falls[returns], back[returns]

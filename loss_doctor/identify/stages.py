@@ -70,7 +70,7 @@ def _relabelled_fits(survey: Survey, run: Run) -> Ints:
     """Returns where the log names another fold or model and the loss starts afresh, though no counter goes back."""
     loss = run.loss
     assert loss is not None
-    labels = [*survey.columns(Sense.FOLD, Sense.STAGE), *survey.columns_named(Heading.FOLD)]
+    labels = survey.fit_labels()
     relabelled = _if_seldom(_changes(labels, loss.row))
     relabelled[run.restarts] = False
     after_trouble = marks_before(survey.event_rows(EventKind.RESUME, EventKind.RELAUNCH, *TROUBLE), loss.row)

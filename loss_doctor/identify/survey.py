@@ -43,6 +43,10 @@ class Survey:
     def columns_named(self, *names: str) -> list[Column]:
         return [column for column in map(self.log.column, names) if column]
 
+    def fit_labels(self) -> list[Column]:
+        """The columns that number the fold, model or stage."""
+        return [*self.columns(Sense.FOLD, Sense.STAGE), *self.columns_named(Heading.FOLD)]
+
     def heading_rows(self, heading: Heading) -> Ints:
         column = self.log.column(heading)
         return np.zeros(0, np.int32) if column is None else column.row

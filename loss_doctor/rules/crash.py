@@ -82,11 +82,11 @@ def _last_step_before(run: Run, event: Event) -> Moment | None:
     by_loss, by_counter = _last_reading_before(run.loss, event), _last_reading_before(run.counter, event)
     if run.loss is None and by_counter and (not by_counter.step or event.row - by_counter.row > _MOST_LINES_SINCE):
         return None
-    if by_loss and by_counter and run.counter and run.counter.name == BARE_BAR:
-        return by_loss._replace(step=max(by_loss.step or 0.0, by_counter.step or 0.0))
-    if by_loss and by_counter and by_loss.epoch is None and by_counter.row > by_loss.row:
+    if by_loss and by_counter:
+        is_a_bar = run.counter is not None and run.counter.name == BARE_BAR
         # The last steps may have been logged with no loss. A counter that went back is counting something else.
-        return by_loss._replace(step=max(by_loss.step or 0.0, by_counter.step or 0.0))
+        if is_a_bar or (by_loss.epoch is None and by_counter.row > by_loss.row):
+            return by_loss._replace(step=max(by_loss.step or 0.0, by_counter.step or 0.0))
     return by_loss or by_counter or (run.loss.moment(0) if run.loss else None)
 
 
