@@ -23,6 +23,7 @@ class Candidate:
     evaluation_reason: str = ""  # why it seems to be from an evaluation, if its own name does not say so
     says_training: bool = False
     beside_learning_rate: bool = False  # or beside the gradient norm
+    beside_gradients: bool = False  # which no evaluation has
     dialect: bool = False  # it is on a known trainer's own line
     borrows_its_split: bool = False  # its word for evaluation is part of another number's name
 
@@ -84,6 +85,7 @@ def _by_kind_of_line(survey: Survey, column: Column, by_counters: bool = True) -
             evaluation_reason=f'stands after "{split}"' if split else "",
             says_training=named_training or vocabulary.means(usual.split_of(column.name), Sense.TRAINING),
             beside_learning_rate=any(vocabulary.means(name, Sense.RATE, Sense.GRAD_NORM) for name in usual.names),
+            beside_gradients=any(vocabulary.means(name, Sense.GRAD_NORM) for name in usual.names),
             dialect=usual.dialect,
             borrows_its_split=any(split in name.split() for name in usual.names if name != column.name),
         )
@@ -111,7 +113,8 @@ def _with_headings(survey: Survey, found: list[Candidate]) -> Iterator[Candidate
 
 def _follows_headings(survey: Survey, candidate: Candidate, headings: Ints, losses: list[Candidate]) -> bool:
     """Whether a heading such as "Validating" comes between the training losses and this candidate, each time."""
-    if candidate.evaluation_reason or candidate.says_training or candidate.dialect or not len(headings):
+    is_training = candidate.says_training or candidate.dialect or candidate.beside_gradients
+    if candidate.evaluation_reason or is_training or not len(headings):
         return False
     rows = candidate.column.row
     # A term on the candidate's own lines is an evaluation's if the candidate is, so it says nothing.

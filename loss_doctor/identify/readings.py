@@ -118,11 +118,14 @@ def _cannot_be_copies(survey: Survey, readings: Readings, is_redrawn: bool) -> M
 
 
 def _without_full_bar(readings: Readings) -> Readings:
-    """Drops the steps where only the last draw of each epoch's bar is kept, as in a notebook. The epochs count then."""
-    step, total = readings.step, readings.total
-    if step is None or total is None or readings.epoch is None or np.equal(step, total).mean() <= MOSTLY:
+    """Drops the steps where only one draw of each epoch's bar is kept, as in a notebook. The epochs count then."""
+    step, total, epoch = readings.step, readings.total, readings.epoch
+    if step is None or total is None or epoch is None:
         return readings
-    return Readings(readings.column, epoch=readings.epoch)
+    is_one_draw = (np.diff(epoch) >= 1) & (np.diff(step) <= 0)
+    if np.equal(step, total).mean() > MOSTLY or (len(step) > 2 and is_one_draw.mean() > MOSTLY):
+        return Readings(readings.column, epoch=epoch)
+    return readings
 
 
 def _with_steps_from_bar(survey: Survey, readings: Readings) -> Readings:

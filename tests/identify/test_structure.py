@@ -164,6 +164,30 @@ def test_a_loss_that_wraps_below_its_bar(scan):
     frame = "Epoch {}/2  ━━━━╺━━━━━━━━━ {}/50 0:00:01 • 0:00:02 9.00it/s v_num: 0.000\n{:>60}\n"
     diagnosis = scan("".join(frame.format(n // 50, n % 50 + 1, f"train_loss: {GOOD[n]}") * 2 for n in range(150)))
     assert (values(diagnosis), diagnosis.findings) == ([*GOOD[:150]], ())
+    assert steps(diagnosis) == [*range(1, 51)] * 3
+
+
+def test_one_draw_of_each_epochs_bar_counts_epochs(scan):
+    frame = "Epoch {}:  99%|████| {}/93 [00:19<00:00, 4.63it/s, train_loss={}]\n"
+    diagnosis = scan("".join(frame.format(n, 92 + n // 39, GOOD[5 * n]) for n in range(40)))
+    assert (steps(diagnosis), diagnosis._run.loss.unit) == (list(range(40)), "epoch")
+
+
+@pytest.mark.parametrize(
+    ("first", "verdict"), [("0/60 [00:00<?, ?it/s", "healthy"), ("1/60 [00:01<00:59, 1.0it/s", "warning")]
+)
+def test_the_inf_of_a_bar_that_has_counted_nothing_is_no_reading(scan, first, verdict):
+    rest = "".join(f"\r 50%|██  | {n}/60 [00:09<00:09, 1.0it/s, loss={GOOD[3 * n]}]" for n in range(2, 61))
+    assert scan(f"  0%|    | {first}, loss=inf]{rest}\n").verdict == verdict
+
+
+def test_a_step_that_follows_an_evaluation_is_still_training(scan):
+    def row(n):
+        if n % 10:
+            return f"step:{n} - loss:{GOOD[n]} - grad_norm:1.5 - epoch:0\n"
+        return f"validation generation end\nstep:{n} - loss:{GOOD[n]} - grad_norm:1.5\n"
+
+    assert steps(scan("".join(map(row, range(1, 100))))) == list(range(1, 100))
 
 
 def test_a_bar_that_moves_only_after_each_reading(scan):

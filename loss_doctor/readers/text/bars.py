@@ -40,6 +40,10 @@ class Bar(NamedTuple):
     def is_data_work(self, title: str) -> bool:
         return bool(_DATA_WORK_UNIT.search(self.match[0]) or _DATA_WORK_TITLE.search(title.strip()))
 
+    @property
+    def has_counted_nothing(self) -> bool:
+        return "<?" in self.match[0]  # tqdm cannot yet say how long is left
+
     def fields(self, name: str) -> list[Field]:
         """Returns the fields for its counter, which gets this name, and for its total and elapsed time."""
         groups = self.match.groupdict()
@@ -56,7 +60,8 @@ class Bar(NamedTuple):
 def find_bar(text: str) -> Bar | None:
     if " [" in text and ":" in text and (match := _TQDM.search(text)):
         return Bar(match.span(), _closing_bracket(text, match.end()), match)
-    if "/" in text and (match := _KERAS.search(text) or _RICH.search(text)):
+    # In "Epoch 0/2 ━━━ 1/50" a counter stands on either side, and the bar's own is the second.
+    if "/" in text and (match := _RICH.search(text) or _KERAS.search(text)):
         return Bar(match.span(), len(text), match)
     return None
 

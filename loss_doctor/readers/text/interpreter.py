@@ -191,6 +191,8 @@ class Interpreter:
         """Returns the fields of a frame with a progress bar, whose counter is named for the kind of bar that it is."""
         vocabulary = self._vocabulary
         own = [field for field in fields if 0 <= field.start < bar.end and not field.name.startswith(("(", "column "))]
+        if bar.has_counted_nothing:  # a mean of no batches is often given as inf
+            own = [field for field in own if not text.startswith("inf", field.start)]
         others = [field for field in fields if not 0 <= field.start < bar.end]
         has_loss = any(vocabulary.mentions_loss(field.name) for field in own)
         title = text[: bar.span[0]].replace("\0", "")[-_LONGEST_TITLE:]
