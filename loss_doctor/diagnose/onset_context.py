@@ -18,7 +18,7 @@ from loss_doctor.model.log import Event, Fact, Topic
 from loss_doctor.model.results import Subject
 from loss_doctor.model.run import Moment, Role, Series
 from loss_doctor.rules import NAN
-from loss_doctor.rules.base import Rule, Symptom
+from loss_doctor.rules.base import Rule, Symptom, Tag
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import SHORT_WINDOW, median, quantile
 
@@ -53,7 +53,10 @@ class OnsetContext:
         self.setup = setup or measurements.setup
         self.facts = self.setup.facts
         self.job_stopped = rule.traits.subject is Subject.JOB
-        self.readings_before = self.run.loss.count_before(self.row) if self.run.loss else 0
+        self.is_of_a_later_launch = Tag.LATER_LAUNCH in self.tags
+        loss = None if self.is_of_a_later_launch else self.run.loss
+        self.readings_before = loss.count_before(self.row) if loss else 0
+        self.has_stepped = self.run.has_stepped and not self.is_of_a_later_launch
 
     @cached_property
     def finite_loss(self) -> Series:
@@ -139,7 +142,7 @@ class OnsetContext:
     @cached_property
     def last_good(self) -> Moment | None:
         """The last finite reading of the loss before the trouble."""
-        if self.run.loss is None or self.symptom.at is None:
+        if self.run.loss is None or self.symptom.at is None or self.is_of_a_later_launch:
             return None
         is_dated_at_a_good_reading = self.job_stopped and not self.symptom.end
         good = self.finite_loss.count_before(self.row + 1 if is_dated_at_a_good_reading else self.row)

@@ -38,6 +38,6 @@ def _is_curable_death(onset: OnsetContext) -> bool:
         return False
     return (
         any(map(onset.error_says, _OUTSIDE_THE_JOB))
-        or (onset.run.has_stepped and any(map(onset.error_says, _ONCE_UNDER_WAY)))
+        or (onset.has_stepped and any(map(onset.error_says, _ONCE_UNDER_WAY)))
         or (not onset.is_early and any(map(onset.error_says, _ONCE_SETTLED)))
     )

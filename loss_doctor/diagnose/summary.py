@@ -68,7 +68,7 @@ def _progress(improved: Sequence[SeriesCurve], is_unfinished: bool, has_plateau:
     elif lead.rise is None and -_LEVELLED_OFF < lead.late_fall.share.value <= lead.late_fall.share.high < _LEVELLED_OFF:
         lately = " and had levelled off"
     else:
-        lately = f", and is too noisy to tell whether it is still {moving}" if is_unfinished else ""
+        lately = f", and was not clearly {moving} at the end" if is_unfinished else ""
     followed = f"; {' and '.join(curve.name for curve in others)} improved too" if others else ""
     return f"{lead.label} {moved} {_how_far(lead)}{lately}{followed}"
 
@@ -83,7 +83,7 @@ def _how_far(curve: SeriesCurve) -> str:
     """Words such as "from 5 to 2": logged values where noise is small, or else levels that no lucky batch sways."""
     if curve.height[0] - curve.height[-1] > (0 if len(curve) < LEAST_READINGS else _CLEAR_OF_NOISE * curve.noise):
         return f"from {number(curve.values[0])} to {number(curve.values[-1])}"
-    for first in (curve.start, curve.early_median):
+    for first in (curve.quoted_start, curve.early_median):
         if curve.ratio(first, curve.late_median) > 1 + _LEVELLED_OFF:
             end = curve.quoted_since(1)
             is_lower = curve.ratio(first, end.value) > 1 + _LEVELLED_OFF
@@ -97,7 +97,7 @@ def _what_is_left(run: Run) -> str:
         return ""
     reached = f"; it is at {length.unit} {step_label(length.reached)} of {step_label(length.total)}"
     seconds = _seconds_left(run)
-    return f"{reached}, with about {duration(seconds)} left" if seconds else reached
+    return f"{reached}, with about {duration(seconds)} left at its recent pace" if seconds else reached
 
 
 def _seconds_left(run: Run) -> float | None:

@@ -18,6 +18,7 @@ from loss_doctor.identify.bars import training_bar
 from loss_doctor.identify.clock import find_clock, trailing_seconds
 from loss_doctor.identify.ending import with_ending
 from loss_doctor.identify.kind import find_kind
+from loss_doctor.identify.launches import with_true_launches
 from loss_doctor.identify.length import find_length
 from loss_doctor.identify.losses import Losses, find_losses, is_held_out
 from loss_doctor.identify.mixtures import why_not_one_curve
@@ -29,7 +30,7 @@ from loss_doctor.identify.stages import find_stages
 from loss_doctor.identify.streams import Stream, labelled_streams, logs_that_disagree
 from loss_doctor.identify.survey import Readings, Survey
 from loss_doctor.model.log import BARE_BAR, RECORD_STEP, SIDE_BAR, Column, Fact, Log, Quote, is_made_up
-from loss_doctor.model.run import Role, Run, Series, Trait, TroubleKind, TroubleSign, surviving
+from loss_doctor.model.run import ROUND, Role, Run, Series, Trait, TroubleKind, TroubleSign, surviving
 
 # A log that ends in this many like records of fractions is training, in a form that we cannot read.
 _LIKE_RECORDS = 5
@@ -62,6 +63,7 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
     else:
         run = _without_loss(survey, run, losses)
     run = replace(run, kind=find_kind(survey, run.loss), length=find_length(survey, run))
+    run = replace(run, events=with_true_launches(survey, run))
     if run.loss is None and run.leading:
         survey.notices.append(no_loss_notice(run.leading, losses))
     return replace(
@@ -131,8 +133,9 @@ def _with_loss(
         unit = "epoch" if readings.step is None else "step"
         loss = replace(loss, step=readings.position, epoch=attempts.epoch, progress=attempts.progress, unit=unit)
         has_epochs = survey.columns(Sense.EPOCH) or Fact.TOTAL_EPOCHS in run.facts or Fact.RUNNING_MEAN in run.facts
-        if not has_epochs:
-            loss = replace(loss, epoch_name="round")
+        # Our count of epochs begins again at a restart, and the job's own may not.
+        if not has_epochs or (attempts.epochs_are_counted and len(attempts.restarts)):
+            loss = replace(loss, epoch_name=ROUND)
         run = replace(run, restarts=attempts.restarts, surviving=surviving(loss.axis, attempts.restarts))
     if Fact.EXACT_MEAN in run.facts and readings.logged is not None:
         run = replace(run, facts={fact: value for fact, value in run.facts.items() if fact is not Fact.RUNNING_MEAN})

@@ -20,6 +20,7 @@ class Attempts(NamedTuple):
     epoch: Floats | None  # only where steps start again each epoch
     restarts: Ints  # the indices at which progress goes back, for whatever reason
     new_models: Ints  # the indices at which a new fold or model begins
+    epochs_are_counted: bool = False  # by us, since the log does not number them
 
 
 def find_attempts(survey: Survey, readings: Readings) -> Attempts | None:
@@ -34,10 +35,10 @@ def find_attempts(survey: Survey, readings: Readings) -> Attempts | None:
         )
         return Attempts(None, None, loops.starts[:0], loops.starts[:0])
     falls.explain(survey, *TRAINING_FALLS)
-    progress, epoch = loops.step, None
+    progress, epoch, log_numbers_epochs = loops.step, None, False
     new_epoch = falls.meaning(Fall.EPOCH)
     if new_epoch.any():
-        log_numbers_epochs = new_epoch.sum() <= 2 * (new_epoch & loops.epoch_rises).sum()
+        log_numbers_epochs = bool(new_epoch.sum() <= 2 * (new_epoch & loops.epoch_rises).sum())
         fell = loops.begins_with_a_fall
         epoch = readings.epoch if log_numbers_epochs else None
         progress, epoch = _across_epochs(loops.step, epoch, loops.starts[fell], new_epoch[fell])
@@ -45,7 +46,7 @@ def find_attempts(survey: Survey, readings: Readings) -> Attempts | None:
     if not known.all():
         progress = np.interp(np.arange(len(progress)), np.flatnonzero(known), progress[known])
     restarts = np.flatnonzero(progress[1:] < progress[:-1]) + 1 if len(loops) else loops.starts
-    return Attempts(progress, epoch, restarts, loops.starts[falls.meaning(Fall.NEW_MODEL)])
+    return Attempts(progress, epoch, restarts, loops.starts[falls.meaning(Fall.NEW_MODEL)], not log_numbers_epochs)
 
 
 def _is_disorderly(falls: Falls) -> bool:

@@ -90,7 +90,8 @@ def _orders_the_loss(survey: Survey, counter: Column) -> bool:
 
 def _is_newest_first(survey: Survey) -> bool:
     # A console prints in order. Lines that were redrawn over one another can show any counter.
-    if survey.log.events or (survey.log.printed and survey.columns_named(BAR, BARE_BAR)):
+    has_events = any(event.kind is not EventKind.LAUNCH for event in survey.log.events)
+    if has_events or (survey.log.printed and survey.columns_named(BAR, BARE_BAR)):
         return False
     counters = [column for column in survey.columns(Sense.STEP, Sense.EPOCH) if _orders_the_loss(survey, column)]
     opening_moves = (np.diff(column.value[: 10 * _LEAST_ROWS_TO_REVERSE]) for column in counters)

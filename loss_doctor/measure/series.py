@@ -80,6 +80,12 @@ class SeriesCurve(Curve):
         """How many readings a quoted level is the median of. Where readings are few, each counts by itself."""
         return 1 if len(self) < _FEW_ENOUGH_TO_QUOTE else max(SHORT_WINDOW, len(self) // _FEW_ENOUGH_TO_QUOTE)
 
+    @property
+    def quoted_start(self) -> float:
+        """The fitted start, within the range of the first readings: a line through a bend passes beyond them."""
+        first = self.values[:SHORT_WINDOW]
+        return float(min(max(self.start, first.min()), first.max()))
+
     def quoted_before(self, index: int) -> QuotedLevel:
         """The level just before a reading."""
         width = max(min(self._quoted_width, index // 2), 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
@@ -14,6 +15,10 @@ from loss_doctor.model.run import Run
 
 STRAY_READINGS = 2  # how many readings other ranks, or a buffer, may still print after an error
 _STEPS_OF_A_TRIAL = 2  # a cell that tries the model on a batch or two has not trained it
+_HABIT = 2  # earlier errors that the job outlived; one may be another rank's or another launch's
+_LINES_THAT_GO_ON = 10  # after an error; its own message and a launcher's last words take fewer
+_WORDS_OF_AN_ERROR = 5  # room for a logger's prefix, the exception's name and the start of its message
+_WORD = re.compile(r"[^\W\d_]{2,}")
 _SCHEDULER_TOPICS = (Topic.CANCELLED, Topic.TIME_LIMIT)
 _SIGNS_OF_GOING_ON = (EventKind.RESUME, EventKind.RELAUNCH, EventKind.SETUP, EventKind.FINISH)
 
@@ -169,11 +174,22 @@ def _count_final_failures(run: Run, failures: Sequence[Failure], progress: Progr
 
 
 def _is_caught(run: Run, failure: Failure, failures: Sequence[Failure]) -> bool:
-    """Whether the job printed this very exception before and trained on, and this time its closing words follow."""
-    text = failure.culprit.text
-    is_habit = any(other.steps_after > STRAY_READINGS and other.culprit.text == text for other in failures)
-    has_closed = any(event.kind is EventKind.FINISH for event in _events_after(run, failure))
-    return is_habit and has_closed and not len(run.restarts) and _error_form(failure) is Error.EXCEPTION
+    """Whether the job printed such an exception before and trained on, and this time too its output goes on."""
+    if len(run.restarts) or _error_form(failure) is not Error.EXCEPTION:
+        return False
+    wording = _wording(failure.culprit)
+    alike = [other for other in failures if other.steps_after and _wording(other.culprit) == wording]
+    if any(event.kind is EventKind.FINISH for event in _events_after(run, failure)):
+        return any(other.steps_after > STRAY_READINGS for other in alike)
+    errors = [event for event in failure.events if event.kind is not EventKind.TRACEBACK] or [failure.culprit]
+    lines_left = ((run.last_words and run.last_words.line) or 0) - (errors[-1].line or 0)
+    has_no_other = all(_wording(error) == wording for error in errors)
+    return len(alike) >= _HABIT and has_no_other and lines_left >= _LINES_THAT_GO_ON
+
+
+def _wording(error: Event) -> list[str]:
+    """The first words of an error. Later ones often quote the sample that it is about."""
+    return _WORD.findall(error.text)[:_WORDS_OF_AN_ERROR]
 
 
 def _is_in_its_grace_period(run: Run, failure: Failure, progress: Progress) -> bool:

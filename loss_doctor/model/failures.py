@@ -15,7 +15,7 @@ from loss_doctor.model.stops import outside_stops
 _NEARBY_LINES = 5  # lines closer than this are taken for parts of one error report
 _SURE_SIGNS = (EventKind.STACK_FRAME, EventKind.FATAL, EventKind.LAUNCHER)
 _KINDS_WITH_A_REASON = (EventKind.EXCEPTION, EventKind.FATAL, EventKind.INTERRUPT, EventKind.ERROR)
-_NEW_STARTS = (EventKind.RESUME, EventKind.RELAUNCH, EventKind.SETUP)
+_NEW_STARTS = (EventKind.RESUME, EventKind.RELAUNCH, EventKind.SETUP, EventKind.LAUNCH)
 
 
 class Failure(NamedTuple):
@@ -63,6 +63,22 @@ def failures_in(run: Run) -> list[Failure]:
         groups[-1][0].append(event)
         has_started_again = False
     return [Failure(tuple(events), steps_after) for events, steps_after in groups]
+
+
+def is_of_a_later_launch(run: Run, failure: Failure) -> bool:
+    """Whether a failure comes after readings, and yet is of a launch that logged none. Launches often share a file."""
+    series = run.leading or run.counter
+    first = failure.events[0]
+    count = series.count_before(first.row) if series and run.has_stepped else 0
+    if series is None or not count:
+        return False
+    before = run.events[: run.events.index(first)]
+    if any(event.kind is EventKind.LAUNCH and event.row > series.row[count - 1] for event in before):
+        return True
+    # An import can fail late, but not one that also stopped a launch before any training.
+    culprit = failure.culprit
+    has_stopped_a_start = any(event.row <= series.row[0] and event.text == culprit.text for event in before)
+    return Topic.START_UP in culprit.topics or (Topic.MISSING_MODULE in culprit.topics and has_stopped_a_start)
 
 
 def _is_an_error(run: Run, event: Event, follows_an_error: bool, sure_signs: Sequence[Event]) -> bool:

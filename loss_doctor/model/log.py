@@ -70,6 +70,7 @@ class EventKind(StrEnum):
     CHECKPOINT_REMOVED = "checkpoint-removed"
     RESUME = auto()
     SETUP = auto()
+    LAUNCH = auto()  # the log's first line comes again, as when another launch is appended to the file
     FINISH = auto()
     CELL = auto()  # the output of a notebook's next cell begins
     CLOSED = auto()  # a tracker closed the run, which it does after a crash too
@@ -120,6 +121,7 @@ class Topic(StrEnum):
     TRANSIENT = auto()  # of the network, the hardware or the cluster, and not of the job
     SIGNAL = auto()
     BUG = auto()  # in the job's own code, whatever else the message mentions
+    START_UP = "start-up"  # cannot strike a job that is already training
     SCRIPT = auto()  # a line of the shell script that starts the job
     CANCELLED = auto()  # by a person
     UNSCALE_FP16 = "unscale-fp16"

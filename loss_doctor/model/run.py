@@ -16,6 +16,7 @@ from loss_doctor.model.log import Column, Event, EventKind, Fact, Origin, Quote
 # A rank that waits for another spins at full speed, so being busy cannot excuse a job for ever.
 _MOST_TIMEOUTS_EXCUSED = 3
 _LEAST_FOR_A_CURVE = 3  # readings; fewer are the results of a test, and show no training
+ROUND = "round"  # a pass of the step counter, where the log does not say which epoch it is
 
 
 class Role(StrEnum):
@@ -107,7 +108,7 @@ class Series:
     logged: Floats | None = None  # the values as the log has them, where `value` had to be worked out
     number: Ints | None = None  # each reading's index before any selection
     unit: str = "step"
-    epoch_name: str = "epoch"  # or "round", where the steps start again and the log names no epochs
+    epoch_name: str = "epoch"  # or ROUND
     value_unit: str = ""  # as the log spells it: "MB", "%"
     traits: frozenset[Trait] = frozenset()
 

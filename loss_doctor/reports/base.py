@@ -158,9 +158,9 @@ def overview(diagnosis: Diagnosis) -> str:
     loss, series = diagnosis.loss, run.loss
     if series is None and run.leading:
         readings = counted(len(run.leading), "reading")
-        return f"{diagnosis.format}, {readings} of {masked(run.leading.name)}, no training loss"
+        return f"{diagnosis.format}, {readings} of {masked(run.leading.name)}, no training loss found"
     if loss is None or series is None:
-        return f"{diagnosis.format}, no training loss"
+        return f"{diagnosis.format}, no training loss found"
     text = f"{diagnosis.format}, {counted(loss.points, 'reading')} of {loss.name}"
     if loss.first_step is None or loss.last_step is None:
         return text

@@ -47,6 +47,7 @@ class Tag(Enum):
     WENT_ON = auto()  # after a pause
     NEVER_WENT_ON = auto()
     AFTER_FINISHING = auto()
+    LATER_LAUNCH = auto()  # the readings before it are another launch's
     MAY_BE_RELAUNCHED = auto()  # a launcher or scheduler reported the death
     RECORDED = auto()  # `lossdoctor run` stopped the job, and wrote that into its log
     STANDS_IN = auto()  # a recorded stop, in place of a failure that the log itself may not show

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from loss_doctor.display.wording import step_label
 from loss_doctor.measure import Measurements
 from loss_doctor.model.ending import STRAY_READINGS, Error, JobOutcome, ending_of, is_cured
-from loss_doctor.model.failures import Failure
+from loss_doctor.model.failures import Failure, is_of_a_later_launch
 from loss_doctor.model.log import BARE_BAR, COUNTER, Event, EventKind, Topic
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Moment, Run, Series
@@ -24,6 +24,8 @@ stopped short.
 Ctrl-C, and a traceback that the job outlived, are only noted. A crash is a warning once a later attempt has got past
 it or run to its end. So is an error in a notebook's cell after the one that trained, unless it ends the kernel or
 another training.
+Launches often share a file. An error is a later launch's if the log's first line has come again since the last
+reading, or if only a job that is starting can have it, as with a refused command line.
 What a job prints as `lossdoctor run` stops it is no crash. The stop is reported if the log does not show its reason.
 """
 _ENDED_BY_FAILURE = (
@@ -35,6 +37,7 @@ _ENDED_BY_FAILURE = (
 _MOST_WEIGHED = 50  # of the errors before the last, of which the worst is reported
 _MOST_LINES_SINCE = 200  # with numbers on them; after more, a counter with no loss beside it is out of date
 _LONGEST_QUOTE = 200  # characters of an error that fit in a message
+_BEFORE_ANY_STEP = " before it logged a step"
 _LOG_PREFIX = re.compile(r"^(?:\[[^\]]{0,80}\]:? ?|\d{1,4}: |\([^)]{0,60}\) |[IWEF]\d{4} [^\]]{0,300}\] ){0,6}")
 _PROGRESS_BAR = re.compile(r"^.{0,200}\| *\d+/\d+ \[[^\]]{0,400}\]")  # that the error was written onto
 _RANK = re.compile(r"(?i)\[rank ?(\d{1,5})\]")
@@ -103,7 +106,7 @@ def _when_phrase(run: Run, at: Moment | None) -> str:
         return ""
     if at:
         return f" after {at}"
-    return "" if run.has_stepped else " before it logged a step"
+    return "" if run.has_stepped else _BEFORE_ANY_STEP
 
 
 def _quoted_events(failure: Failure) -> tuple[Event, ...]:
@@ -118,27 +121,29 @@ def _quoted_events(failure: Failure) -> tuple[Event, ...]:
 def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
     culprit = failure.culprit
     at = _last_step_before(run, failure.events[0])
-    when = _when_phrase(run, at)
-    if outcome is JobOutcome.INTERRUPTED:
-        return Symptom(Size.HARMLESS, f"The job was interrupted{when}", at, events=(culprit,))
+    who, when, details = "The job", _when_phrase(run, at), _rank_and_attempt(run, culprit)
     tags = set() if outcome is JobOutcome.DIED else {Tag.AFTER_FINISHING}
+    if is_of_a_later_launch(run, failure) and outcome is not JobOutcome.LATER_CELL_FAILED:
+        who, when, details, tags = "A later launch", _BEFORE_ANY_STEP, (), {Tag.LATER_LAUNCH}
+    elif outcome is JobOutcome.DIED_AFTER_FINISHING:
+        when = " after training had finished"
+    if outcome is JobOutcome.INTERRUPTED:
+        return Symptom(Size.HARMLESS, f"{who} was interrupted{when}", at, events=(culprit,))
     if outcome is JobOutcome.LATER_CELL_FAILED:
         message = f"A cell after the training raised an error: {_error_text(culprit)}"
         return Symptom(Size.NOTABLE, message, at, events=(culprit,), tags=frozenset(tags))
     if failure.includes(EventKind.FATAL, EventKind.LAUNCHER):
         tags.add(Tag.MAY_BE_RELAUNCHED)
-    if outcome is not JobOutcome.DIED:
-        when = " after training had finished"
     how = f"{when}: {_error_text(culprit)}"
     return Symptom(
         Size.RUINOUS,
-        f"The job {_fate(culprit)}{how}",
+        f"{who} {_fate(culprit)}{how}",
         at,
         lasting=True,
-        details=_rank_and_attempt(run, culprit),
+        details=details,
         events=_quoted_events(failure),
         tags=frozenset(tags),
-        hedged_message=f"The job reported an error{how}",
+        hedged_message=f"{who} reported an error{how}",
     )
 
 
@@ -176,7 +181,10 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
         if failure.steps_after:
             return _outlived_error(run, failure)
         return Symptom(Size.HARMLESS, f"An earlier error: {_error_text(culprit)}", at, events=(culprit,))
-    when = _when_phrase(run, at) if had_logged or loss is None else " before it logged a step"
+    if is_of_a_later_launch(run, failure):
+        message = f"Another launch in this log {_fate(culprit)}{_BEFORE_ANY_STEP}: {_error_text(culprit)}"
+        return Symptom(Size.NOTABLE, message, at, events=(culprit,), tags=frozenset({Tag.LATER_LAUNCH}))
+    when = _when_phrase(run, at) if had_logged or loss is None else _BEFORE_ANY_STEP
     if has_ended_since or is_cured(run, culprit.row):
         size, since = Size.NOTABLE, " and was started again"
     else:

@@ -88,9 +88,9 @@ def _describe(curve: SeriesCurve, rise: Rise) -> str:
     if has_leapt:
         how = f"blew up at {at}"
     elif curve.ratio(before.value, rise.best) - 1 > FAR_FROM_BEST and curve.best_index < rise.onset:
-        how = f"was already above its best, and rose further from {at}"
+        how = f"was already above its best, and rose further from about {at}"
     else:
-        how = f"began to rise at {at}"
+        how = f"began to rise {'at' if rise.abrupt else 'near'} {at}"
     return f"{curve.label} {how}: it went from {before} to {peaked}{end}"
 
 

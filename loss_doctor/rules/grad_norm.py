@@ -13,7 +13,7 @@ from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Series
 from loss_doctor.rules.base import Rule, Setting, Size, Symptom, Tag, Thresholds, required
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import SIGNIFICANT, quantile, trailing
+from loss_doctor.stats.robust import SHORT_WINDOW, SIGNIFICANT, median, quantile, trailing
 
 _MANUAL = """
 The gradient norm exploded, or stayed NaN or infinite. The second is an error, since no update gets through.
@@ -84,8 +84,11 @@ def _bursts(norm: SeriesCurve, least_ratio: float) -> Iterator[Symptom]:
         ratio = top / max(before, usual)
         if ratio >= least_ratio:
             at, end = norm.moment(onset), norm.moment(stop) if stop else None
-            height = change(before, float(norm.values[onset:stop].max()))
+            highest = onset + int(norm.values[onset:stop].argmax())
+            height = change(median(norm.values[:onset][-SHORT_WINDOW:]), float(norm.values[highest]))
             message = f"{norm.name} burst at {at}, from {height}"
+            if highest != onset:
+                message = f"{norm.name} began to grow at {at}, and rose from {height} by {norm.moment(highest)}"
             yield Symptom(Size.NOTABLE, message, at, norm.name, end, magnitude=ratio, tags=frozenset({Tag.BURST}))
 
 

@@ -73,7 +73,7 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
     if (levels := _levels_shown(curve, rise, growth, is_a_step)) is None:
         return NoFinding(f"the fit of {curve.name} rises from {at}, but the medians of its readings do not")
     before, after = levels
-    how = f"stepped up at {at}" if is_a_step else f"climbed from {at} on"
+    how = f"stepped up at {at}" if is_a_step else f"climbed from about {at} on"
     share = f" (+{curve.ratio(after, before) - 1:.0%})" if curve.has_scale else ""
     return Symptom(
         Size.NOTABLE,

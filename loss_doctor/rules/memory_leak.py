@@ -67,7 +67,8 @@ def _while_training(measurements: Measurements, series: Series) -> Series:
     if loss is None:
         return series.select(np.full(len(series), measurements.run.has_stepped))
     last_start = restarts[-1] if len(restarts) else 0
-    return series.select((series.row >= loss.row[last_start]) & (series.row <= loss.row[-1]))
+    last_row = max(curve.row[-1] for curve in (loss, *measurements.whole.with_role(Role.REWARD)))
+    return series.select((series.row >= loss.row[last_start]) & (series.row <= last_row))
 
 
 def _leak_in(measurements: Measurements, series: Series, least_growth: float) -> Leak | None:

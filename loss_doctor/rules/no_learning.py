@@ -124,7 +124,8 @@ def _sinking(reward: SeriesCurve) -> Symptom | NoFinding:
     rise = reward.rise
     if rise is None or reward.lost_share(rise) < 1 / _SANK or reward.start - rise.end < _SANK * abs(reward.start):
         return NoFinding(f"{reward.name} did not sink far below its start")
-    message = f"{reward.name} ended worse than it began: it sank from {about(reward.start)} to {about(rise.end)}"
+    sank = f"it sank from {about(reward.quoted_start)} to {about(rise.end)}"
+    message = f"{reward.name} ended worse than it began: {sank}"
     at = reward.moment(0)
     certainty = rise.change.exceeds()
     return Symptom(Size.NOTABLE, message, at, reward.name, certainty=certainty, curve=reward, readings=len(reward))

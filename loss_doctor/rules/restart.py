@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from loss_doctor.measure import Measurements
 from loss_doctor.model.results import RuleTraits
+from loss_doctor.model.run import ROUND, Moment
 from loss_doctor.rules.base import Rule, Size, Skip, Symptom, Thresholds, required
 
 _MANUAL = """
 The step counter went back, and not because a new epoch began: the job was resumed from a checkpoint or started
 afresh. The readings that the new attempt overtook are still judged, but their trouble is at most a warning.
 """
-_MOST_REPORTED = 100  # the rest are only counted
+_MOST_REPORTED = 100  # more are only counted
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Symptom]:
@@ -18,12 +19,17 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
     restarts = measurements.whole.restarts
     if loss.step is None:
         raise Skip("no steps in the log")
-    for count, index in enumerate(restarts[:_MOST_REPORTED].tolist(), start=1):
-        at = loss.moment(index)
-        more = f" ({len(restarts):,} times in all)" if count == 1 and len(restarts) > _MOST_REPORTED else ""
-        yield Symptom(
-            Size.HARMLESS, f"The counter went back from {loss.moment(index - 1)} to {at}{more}", at, loss.name
-        )
+    are_many = len(restarts) > _MOST_REPORTED
+    for index in restarts[: 1 if are_many else None].tolist():
+        before, at = loss.moment(index - 1), loss.moment(index)
+        more = f", and {len(restarts):,} times in all" if are_many else ""
+        message = f"The counter went back from {_as_logged(before)} to {_as_logged(at)}{more}"
+        yield Symptom(Size.HARMLESS, message, at, loss.name)
+
+
+def _as_logged(moment: Moment) -> Moment:
+    """Rounds are our own count, which begins again at each restart."""
+    return moment._replace(epoch=None) if moment.epoch_name == ROUND else moment
 
 
 RULE = Rule(

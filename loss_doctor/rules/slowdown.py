@@ -38,7 +38,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
         before, after = median(pace[: rise.onset]), median(pace[rise.onset :])
         if after > thresholds["least-ratio"] * before:
             at = loss.moment(edges[rise.onset])
-            message = f"Each {loss.unit} took {times(after / before)} as long from {at} on: {duration(after)}"
+            message = f"Each {loss.unit} took {times(after / before)} as long from about {at} on: {duration(after)}"
             yield Symptom(Size.HARMLESS, message, at, loss.name)
 
 

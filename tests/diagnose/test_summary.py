@@ -52,7 +52,9 @@ def test_an_unfinished_run_says_how_much_is_left(scan):
     )
     diagnosis = scan("".join(frames))
     assert diagnosis.status == "incomplete"
-    assert diagnosis.summary.endswith("was still falling; it is at step 400 of 1,000, with about 20 min left.")
+    assert diagnosis.summary.endswith(
+        "was still falling; it is at step 400 of 1,000, with about 20 min left at its recent pace."
+    )
 
 
 @pytest.mark.parametrize(("losses", "status"), [(GOOD, "healthy"), (GOOD[:2], "inconclusive")])

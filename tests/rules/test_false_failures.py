@@ -117,7 +117,7 @@ def test_a_mean_over_a_window_that_holds_one_batch(tmp_path):
 def test_a_line_that_was_also_printed_long_ago_is_no_heartbeat(tmp_path):
     stamped = "".join(f"2026-01-05 10:00:{n:02} {line}" for n, line in enumerate(lines(falling(40)).splitlines(True)))
     text = (
-        "2026-01-05 09:59:00 Loaded the encoder\n"
+        "2026-01-05 09:58:00 Reading the settings\n2026-01-05 09:59:00 Loaded the encoder\n"
         + stamped
         + "2026-01-05 10:01:00 Bye\n2026-01-05 19:00:00 Loaded the encoder\n"
     )

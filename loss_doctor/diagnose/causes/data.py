@@ -167,7 +167,7 @@ def _faded_soon(onset: OnsetContext) -> str | None:
     readings = onset.readings_to_recover
     if not (readings and readings <= _SOON and _is_of_training(onset)) or onset.is_far_above_start:
         return None
-    return f"It was over in {counted(readings, 'reading')}"
+    return f"It was over within {counted(readings, 'reading')}"
 
 
 def _only_training_rose(onset: OnsetContext) -> str | None:

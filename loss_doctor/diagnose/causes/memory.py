@@ -18,7 +18,7 @@ _FIRST_STEPS = 2  # the optimizer's state is made in the first, and is in full u
 def _leak(onset: OnsetContext) -> str | bool | None:
     if onset.rule is not CRASH:
         return not onset.measurements.is_reinforcement
-    if not (onset.error_says(Topic.GPU_MEMORY) or onset.error_says(Topic.HOST_MEMORY)):
+    if onset.is_of_a_later_launch or not any(map(onset.error_says, (Topic.GPU_MEMORY, Topic.HOST_MEMORY))):
         return None
     # The host's memory does not fill the GPU, nor the GPU's the host.
     elsewhere = ("rss", "cpu", "host", "proc.memory") if onset.error_says(Topic.GPU_MEMORY) else ("gpu", "cuda", "vram")
@@ -55,17 +55,13 @@ def _fragmented(onset: OnsetContext) -> str | None:
 def _was_under_way(onset: OnsetContext) -> bool:
     """Whether the job had got past its first steps, and so had once fitted."""
     at = onset.symptom.at
-    if at is None:
+    if at is None or onset.is_of_a_later_launch:
         return False
     return onset.readings_before > _FIRST_STEPS or at.unit != "step" or (at.step or 0) > _FIRST_STEPS
 
 
 def _filled_at_once(onset: OnsetContext) -> str | None:
-    if (
-        (gpu := _gpu_memory(onset)) is None
-        or _was_under_way(onset)
-        or (onset.run.has_stepped and onset.symptom.at is None)
-    ):
+    if (gpu := _gpu_memory(onset)) is None or _was_under_way(onset) or (onset.has_stepped and onset.symptom.at is None):
         return None
     if gpu.wanted.size < gpu.unused + gpu.free.size:  # it may have fitted, had the free memory been in one piece
         return None

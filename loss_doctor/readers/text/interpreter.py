@@ -25,6 +25,7 @@ from loss_doctor.model.log import (
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.text.bars import Bar, find_bar
 from loss_doctor.readers.text.fields import IDENTIFIER, Field, Span, blank, hide_escapes
+from loss_doctor.readers.text.first_line import FirstLine
 from loss_doctor.readers.text.labels import split_after
 from loss_doctor.readers.text.pairs import find_pairs
 from loss_doctor.readers.text.prose import OPENING_CHARACTERS, is_prose
@@ -82,6 +83,7 @@ class Interpreter:
         self.dialects: dict[int, None] = {}  # an ordered set, as `notices` is
         self.facts: dict[Fact, str] = {}
         self.notices: dict[str, None] = {}
+        self._first_line = FirstLine(self._vocabulary)
 
     def interpret(self, frame: str) -> Meaning:
         is_sentence = not self._pattern and is_prose(frame)
@@ -98,7 +100,8 @@ class Interpreter:
         matches = {index: match for index, dialect in enumerate(dialects) if (match := dialect.search(text, lowered))}
         skips = [dialects[index] for index in matches if dialects[index].skip]
         if skips:
-            return Meaning([[Field(dialect.implies)] for dialect in skips if dialect.implies])
+            records = [[Field(dialect.implies)] for dialect in skips if dialect.implies]
+            return Meaning(records, EventKind.LAUNCH if self._first_line.matches(text, ()) else None)
         # Without escapes the offsets shift, and they are needed only for an exit code.
         event, code_span = self._formats.event_kind(text if "code" in lowered else text.replace("\0", ""))
         stamp = find_stamp(text)
@@ -118,6 +121,8 @@ class Interpreter:
             fields, tabular = self._fields(plain, matches, is_event=event is not None)
             if any(not is_made_up(field.name) for field in fields):
                 fields += stream
+        if event is None and self._first_line.matches(text, fields):
+            event = EventKind.LAUNCH
         if stamp and fields:
             fields = stamp_fields(stamp) + fields
         deciding = tuple(filter(None, (code_span, *(field.name_span for field in fields))))
