@@ -75,7 +75,7 @@ def _alarms(rules: Iterable[Rule], measurements: Measurements, settings: Setting
 
 
 def _reading_range(stage: Measurements) -> str:
-    loss = stage.whole.loss
+    loss = stage.run.loss
     assert loss is not None
     first, last = ((loss.moment(end).reading or 0) + 1 for end in (0, -1))
     return f"readings {first:,}-{last:,}"

@@ -7,12 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from loss_doctor.display.wording import change, number
+from loss_doctor.display.wording import change, listed, number
 from loss_doctor.measure import LEAST_READINGS, Measurements, pace
 from loss_doctor.measure.evaluations import frozen_evaluation
 from loss_doctor.measure.gradients import all_zero
 from loss_doctor.measure.schedule import LR_JUMP, lrs_around, resume_rows
 from loss_doctor.measure.setup import Setup, is_lr_multiplier
+from loss_doctor.measure.terms import term_that_improved, terms_that_held
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import Event, Fact, Topic
 from loss_doctor.model.results import Subject
@@ -229,6 +230,15 @@ class OnsetContext:
             return None
         before, worst = number(evaluation.values[split - 1]), number(evaluation.values[split:].max())
         return f"{evaluation.name} did not rise with it: it was {before} before, and at most {worst} since"
+
+    @cached_property
+    def steady_terms(self) -> str | None:
+        """A sentence that shows that the terms of the loss did not share its lasting rise, or None."""
+        if self.symptom.end or not self.traits.lasting_rise:
+            return None
+        if terms := terms_that_held(self.measurements, self.symptom.curve, self.row):
+            return f"None of {listed(term.name for term in terms)} rose with it"
+        return term_that_improved(self.measurements, self.symptom.curve, self.row)
 
     def classes_of(self, level: float | None) -> int | None:
         """The k for which a model that guesses has this loss, ln(k)."""

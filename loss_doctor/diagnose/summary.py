@@ -42,7 +42,8 @@ def summary_of(findings: Sequence[Finding], measurements: Measurements, is_a_lat
         if is_a_later_part:
             text = f"In the last part of the log: {text}"
         if warnings:
-            text += f", but with a warning of {listed(finding.rule for finding in warnings)}"
+            but = ". The log as a whole has" if is_a_later_part else ", but with"
+            text += f"{but} a warning of {listed(finding.rule for finding in warnings)}"
     elif lead := next(iter(setbacks or warnings), doubt):
         text = lead.message
     else:

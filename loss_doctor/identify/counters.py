@@ -17,6 +17,7 @@ from loss_doctor.model.run import Clue, Option
 BESIDE = 0.6
 # The weights of two clues against a counter. Each outweighs any name, and the first outweighs the second.
 _FALLS_UNEXPLAINED, _LAGS = -8.0, -4.0
+_SAMPLE = 1000  # readings; the habits of a counter show long before that
 _LEAST_EPISODES = 10  # to tell ups and downs from a restart
 
 
@@ -49,10 +50,18 @@ def _possible_steps(survey: Survey, loss: Column, has_epochs: bool) -> list[tupl
 
 
 def _is_a_length(counter: Column, steps: Floats, epoch: Floats | None) -> bool:
-    """Whether this is how many steps each epoch or episode took: each has one reading, and it goes up and down."""
-    if epoch is None or len(steps) < _LEAST_EPISODES or counter.name == BAR or not (np.diff(epoch) > 0).all():
+    """Whether this is how many steps each epoch or episode took: it goes up and down, by another amount each time."""
+    if len(steps) < _LEAST_EPISODES or counter.name in (BAR, RECORD_STEP):
         return False
-    return bool((np.diff(steps) < 0).mean() > 1 - MOSTLY)
+    moves = np.diff(steps[:_SAMPLE])
+    if (moves < 0).mean() <= 1 - MOSTLY:
+        return False
+    if epoch is not None:
+        return bool((np.diff(epoch) > 0).all())
+    # Ranks and jobs that take turns go back too, but each of them keeps rising.
+    rises = moves[moves > 0]
+    has_no_stride = len(np.unique(rises)) > len(rises) / 2
+    return has_no_stride and bool((steps[-len(steps) // 4 :] < np.nanmax(steps[: len(steps) // 4])).mean() > 0.5)
 
 
 def _from_the_first_batch(epoch: Floats, steps: Floats, total: Floats) -> Floats:

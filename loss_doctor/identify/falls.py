@@ -82,6 +82,7 @@ _INDICATORS = (
     _Indicator("but a model that does not change gives those on every pass",
                lambda loops: loops.repeats_earlier_readings & loops.completes_a_cycle & ~loops.starts_afresh,
                {_QUOTATION: -2}),
+    _Indicator("it takes time, as a repeat of a seeded run does", lambda loops: loops.takes_time, {_QUOTATION: -6}),
     _Indicator("an error cuts it off",
                lambda loops: loops.ends_in_an_error & ~loops.is_one_reading, {_QUOTATION: -6}),
     _Indicator("it is not finite", lambda loops: loops.opens_broken, {_QUOTATION: _RULES_OUT}),

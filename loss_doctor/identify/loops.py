@@ -11,7 +11,7 @@ from loss_doctor.identify import behaviour
 from loss_doctor.identify.breaks import STRIDE_SAMPLE, find_breaks, steps_in_order
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.model.log import AFTER_EVERY_ROW, TROUBLE, EventKind, Heading
+from loss_doctor.model.log import AFTER_EVERY_ROW, CLOCK, TROUBLE, EventKind, Heading
 from loss_doctor.stats.robust import median, stretches
 
 _LEAST_CYCLES = 3  # two alike are as likely a second try
@@ -23,6 +23,7 @@ _HEADING_ROWS = 2  # set-up speaks of evaluation too, but much comes between tha
 _MOST_LOOKED_INTO = 50  # loops, for the facts that cost a pass over their values
 _MOST_SETS = 4  # that are evaluated one after another
 _RARE = 0.02  # of the readings: more single steps back are lines out of order
+_SLOWER_THAN_PRINTING = 1.0  # seconds a line
 _MOST_DECIMALS = 10  # values with more count as not rounded
 _HALF_A_DIGIT = 0.51  # with room for the error of floating point
 
@@ -256,6 +257,15 @@ class Loops:
             self._values[first : first + len(values)] for first in firsts.tolist() if first + (end - start) <= start
         )
         return any(np.allclose(other, values, rtol=0, atol=_HALF_A_DIGIT * digit, equal_nan=True) for other in earlier)
+
+    @cached_property
+    def takes_time(self) -> Mask:
+        """The log's clock moves on from each of the loop's readings to the next. A summary is printed at once."""
+        if (clock := self._survey.log.column(CLOCK)) is None:
+            return self._all(False)
+        rows = self._readings.column.row
+        seconds = clock.on(rows[self.ends - 1]) - clock.on(rows[self.starts])
+        return np.asarray(seconds >= _SLOWER_THAN_PRINTING * (self.ends - self.starts))
 
     # What the log says between the loop and the one before.
 

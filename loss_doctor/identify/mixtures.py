@@ -18,6 +18,7 @@ _SAMPLE = 1000  # readings; a rotation shows long before that
 _LEAST_REPEATS = 5  # of a rotation, or of a new fold for each value; fewer may be chance
 # In one curve, neighbours differ least. In a rotation, values that lie one period apart differ far less than they do.
 _CLOSER_THAN_NEIGHBOURS = 0.4
+_ONE_IN_TWO = 0.4  # of the readings; the label changes within a step so often where two take turns
 _WORD = re.compile(r"[^\W\d_]{2,}")
 
 
@@ -27,6 +28,8 @@ def why_not_one_curve(survey: Survey, loss: Series) -> str:
         return ""
     if _are_results_of_separate_fits(survey, loss):
         return f"Each value of {loss.name} is from another fold or model, so the log holds no curve"
+    if label := _label_that_takes_turns(survey, loss):
+        return f"{loss.name} is printed for one {label} after another, in turn, so its values are not one curve"
     if period := _period_of_rotation(survey, loss):
         return f"{period} kinds of line print {loss.name} in turn, at different levels, so its values are not one curve"
     return ""
@@ -38,6 +41,18 @@ def _are_results_of_separate_fits(survey: Survey, loss: Series) -> bool:
         return False
     folds = [*survey.columns(Sense.FOLD), *survey.columns_named(Heading.FOLD)]
     return any((np.abs(np.diff(fold.latest(loss.row))) > 0).mean() > MOSTLY for fold in folds)
+
+
+def _label_that_takes_turns(survey: Survey, loss: Series) -> str | None:
+    """Returns the name of a task or fold that keeps changing, and going back, while the counter stands still."""
+    if loss.step is None:
+        return None
+    stands_still = np.diff(loss.step) == 0
+    for label in survey.columns(Sense.FOLD, Sense.STAGE):
+        moves = np.diff(label.latest(loss.row))
+        if (stands_still & (np.abs(moves) > 0)).mean() >= _ONE_IN_TWO and (moves < 0).sum() >= _LEAST_REPEATS:
+            return label.name
+    return None
 
 
 def _period_of_rotation(survey: Survey, loss: Series) -> int | None:

@@ -138,7 +138,8 @@ def _series_of(
         if role not in _NEVER_SETTINGS:
             column = _without_settings(survey, column, role, loss)
         if role is Role.EVAL_LOSS or (role in _METRICS and Trait.HELD_OUT in traits and len(column)):
-            column = _one_for_each_evaluation(survey, column, loss)
+            column, is_averaged = _one_for_each_evaluation(survey, column, loss)
+            traits |= {Trait.WORKED_OUT} if is_averaged else set()
     series = Series(column.name, role, column.value, column.row, value_unit=column.unit, traits=traits)
     if loss is None:
         return aligned_with_counter(survey, series, step_column) if step_column else series
@@ -159,8 +160,11 @@ def _without_settings(survey: Survey, column: Column, role: Role, loss: Series) 
     return column.select(keep)
 
 
-def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> Column:
-    """Keeps one value of an evaluation that shows batch by batch, as a running mean, or on the training bar after."""
+def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> tuple[Column, bool]:
+    """Keeps one value of an evaluation that shows batch by batch, as a running mean, or on the training bar after.
+
+    Also returns whether those values are means of several lines.
+    """
     after = np.searchsorted(loss.row, column.row, side="right")
     lasts = np.flatnonzero(np.append(after[1:] != after[:-1], True))
     sizes = np.diff(lasts, prepend=-1)
@@ -171,4 +175,4 @@ def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> Co
     values = np.add.reduceat(column.value, lasts - sizes + 1) / sizes if is_batches else column.value[lasts]
     column = replace(column, row=column.row[lasts], value=values)
     lingers = same_as_previous(column.value, len(column)) & np.isfinite(column.value)
-    return column.select(~lingers) if on_a_bar and lingers.mean() > 0.5 else column
+    return column.select(~lingers) if on_a_bar and lingers.mean() > 0.5 else column, is_batches

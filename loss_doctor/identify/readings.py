@@ -89,7 +89,7 @@ def _without_other_loops(survey: Survey, main: Candidate, readings: Readings) ->
     falls.explain(survey, Fall.EVALUATION, Fall.QUOTATION)
     quoted = falls.readings_in(Fall.QUOTATION)
     if quoted.any():
-        survey.notices.append(f"Left out {counted(int(quoted.sum()), 'value')} that only quoted earlier steps.")
+        survey.notices.append(f"Left out {counted(int(quoted.sum()), 'value')} at steps that already had one.")
     evaluations = falls.readings_in(Fall.EVALUATION)[~quoted]
     return _split_off_evaluations(survey, main, readings.select(~quoted), evaluations, "in a loop of their own")
 

@@ -39,12 +39,15 @@ def gradients_piling_up(measurements: Measurements) -> Sign | None:
     # A policy's gradients grow of themselves, as it begins to earn rewards.
     if norm is None or len(norm) < _LEAST_NORMS or norm.values[0] <= 0 or measurements.is_reinforcement:
         return None
+    if Fact.RUNNING_MEAN in measurements.run.facts:  # the norm is then one too, and moves as smoothly
+        return None
     values = norm.values[:SAMPLE_SIZE]
     moves = np.sign(np.diff(values))
     grew = quantile(values, 0.75) >= _PILED_UP * values[0] and moves[:_FIRST_MOVES].sum() > 0
     # A sum grows no faster than its count. A blow-up multiplies itself at every step.
     exploded = values[_FIRST_MOVES] > _FIRST_MOVES**2 * values[1]
-    if exploded or not grew or (moves[1:] * moves[:-1] > 0).mean() < _PERSISTENT:
+    has_leapt = np.diff(values).max() > values.max() / 2
+    if exploded or has_leapt or not grew or (moves[1:] * moves[:-1] > 0).mean() < _PERSISTENT:
         return None
     text = f"{norm.name} climbed smoothly from {number(values[0])} to {number(values.max())}, as a running sum does"
     return Sign(norm.moment(0), norm.name, text)

@@ -10,6 +10,7 @@ import numpy as np
 
 from loss_doctor.display.wording import about, number
 from loss_doctor.measure.curve import Curve, Rise
+from loss_doctor.model.arrays import Floats
 from loss_doctor.model.run import Moment, Role, Series, Trait
 from loss_doctor.stats.robust import SHORT_WINDOW, SIGNIFICANT, median, sample
 
@@ -80,6 +81,14 @@ class SeriesCurve(Curve):
         """How many readings a quoted level is the median of. Where readings are few, each counts by itself."""
         return 1 if len(self) < _FEW_ENOUGH_TO_QUOTE else max(SHORT_WINDOW, len(self) // _FEW_ENOUGH_TO_QUOTE)
 
+    def quoted(self, index: int) -> QuotedLevel:
+        """One reading."""
+        return self._level_of(self.values[[index]])
+
+    def _level_of(self, values: Floats) -> QuotedLevel:
+        is_logged = len(values) == 1 and Trait.WORKED_OUT not in self.series.traits
+        return QuotedLevel(median(sample(values)), is_logged)
+
     @property
     def quoted_start(self) -> float:
         """The fitted start, within the range of the first readings: a line through a bend passes beyond them."""
@@ -89,8 +98,7 @@ class SeriesCurve(Curve):
     def quoted_before(self, index: int) -> QuotedLevel:
         """The level just before a reading."""
         width = max(min(self._quoted_width, index // 2), 1)
-        values = self.values[max(0, index - width) : max(index, 1)]
-        return QuotedLevel(median(sample(values)), is_logged=len(values) == 1)
+        return self._level_of(self.values[max(0, index - width) : max(index, 1)])
 
     def quoted_until(self, row: int) -> QuotedLevel:
         """The level of the last readings up to a row of the log."""
@@ -101,8 +109,8 @@ class SeriesCurve(Curve):
         values = self.values[max(min(index, len(self) - 1), len(self) - self._quoted_width) :]
         # A median would belie a last reading that lies far from it.
         if abs(self.height[-1] - median(self.height[-len(values) :])) > max(_FAR, SIGNIFICANT * self.noise):
-            return QuotedLevel(float(values[-1]), is_logged=True)
-        return QuotedLevel(median(sample(values)), is_logged=len(values) == 1)
+            return self.quoted(-1)
+        return self._level_of(values)
 
     def quoted_rise(self, rise: Rise) -> tuple[QuotedLevel, QuotedLevel]:
         """The levels before a rise and at the end. Where noise hides the rise in those, fitted levels stand in."""

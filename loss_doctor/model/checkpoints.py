@@ -16,6 +16,7 @@ _SAFE_STEPS, _SAFE_SHARE = 100, 0.25
 _PATH = re.compile(
     r"[^\s'\"(),\[\]]{0,200}(?:[/\\]|checkpoint-|\.(?:pt|ckpt|gguf|safetensors|npz|h5|keras))[^\s'\"(),\[\]]{0,200}"
 )
+_REST_OF_A_PATH = re.compile(r"(?: \w[\w.-]{0,60}[/\\][^\s'\"(),\[\]]{0,200}){1,5}")  # after the space of "My Drive"
 _DATE_OR_PACE = re.compile(r"[\W\d]*(?:[A-Za-z]{1,7}/(?:s|it)|s/[a-z]+)?")  # these have slashes too
 # Trainer announces a folder, and then each file in it.
 _FILE_INSIDE = re.compile(r"(checkpoint-\d+)[/\\].*")
@@ -55,5 +56,9 @@ def path_in(event: Event) -> str:
     """Returns the path of the checkpoint that an event saved or removed, or "" if the log does not give it."""
     if event.path or event.row < 0:
         return event.path or event.text
-    paths = (path for path in _PATH.findall(event.text) if not _DATE_OR_PACE.fullmatch(path))
-    return _FILE_INSIDE.sub(r"\1", next(paths, "").rstrip("."))
+    found = next((path for path in _PATH.finditer(event.text) if not _DATE_OR_PACE.fullmatch(path[0])), None)
+    if found is None:
+        return ""
+    rest = None if PurePath(found[0]).suffix else _REST_OF_A_PATH.match(event.text, found.end())
+    is_more = rest is not None and not _DATE_OR_PACE.fullmatch(rest[0].strip())
+    return _FILE_INSIDE.sub(r"\1", (found[0] + (rest[0] if rest and is_more else "")).rstrip("."))

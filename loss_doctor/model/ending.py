@@ -224,7 +224,8 @@ def _closing(run: Run, failure: Failure | None) -> Closing:
         if EventKind.CELL in before and EventKind.SETUP not in before and _has_trained(run):
             return Closing.IN_AN_EARLIER_CELL
         finishes = [event for event in _events_after(run, failure) if event.kind is EventKind.FINISH]
-        if EventKind.FINISH in before and not finishes:
+        # A script may print its closing words whatever happened, or go on to another training.
+        if EventKind.FINISH in before and not finishes and not failure.says(Topic.IN_TRAINING):
             return Closing.BEFORE_THE_ERROR
     else:
         finishes = [event for event in events if event.kind is EventKind.FINISH]

@@ -52,7 +52,8 @@ class Heading(StrEnum):
 class EventKind(StrEnum):
     """What a marked line says.
 
-    Readers make one event of a whole trace, so CHAINED, CLEANUP and WARNING are only ever seen on single lines.
+    Readers make one event of a whole trace, so CHAINED, CLEANUP, TRAINING_FRAME and WARNING are only ever seen on
+    single lines.
     """
 
     TRACEBACK = auto()  # a traceback whose error was not found
@@ -61,6 +62,7 @@ class EventKind(StrEnum):
     STACK_FRAME = "stack-frame"  # of any language but Python
     HANDLED = auto()  # a trace that does not end the job, or the line that announces one
     CLEANUP = auto()  # a frame that shows its traceback to be from tidying up at exit
+    TRAINING_FRAME = "training-frame"  # a frame that shows its traceback to be from a trainer's loop
     EXCEPTION = auto()
     ERROR = auto()  # only says "error", as programs also do before they go on
     FATAL = auto()  # a signal, an abort, the scheduler
@@ -121,6 +123,7 @@ class Topic(StrEnum):
     TRANSIENT = auto()  # of the network, the hardware or the cluster, and not of the job
     SIGNAL = auto()
     BUG = auto()  # in the job's own code, whatever else the message mentions
+    IN_TRAINING = "in-training"  # its traceback passes through a trainer's loop
     START_UP = "start-up"  # cannot strike a job that is already training
     SCRIPT = auto()  # a line of the shell script that starts the job
     CANCELLED = auto()  # by a person

@@ -49,7 +49,7 @@ class Role(StrEnum):
 
 
 class Trait(Enum):
-    """What a series' name says about it."""
+    """What is known about a series, mostly from its name."""
 
     TOTAL = auto()  # the whole loss, not one term of it
     AVERAGE = auto()
@@ -58,6 +58,7 @@ class Trait(Enum):
     CROSS_ENTROPY = auto()
     HELD_OUT = auto()  # measured on data that is not trained on
     PER_TOKEN = auto()
+    WORKED_OUT = auto()  # each value is the mean of several lines, and so is on none
     TIMING = auto()  # of the machine or of the progress made, and not of the model
 
 

@@ -12,6 +12,7 @@ from loss_doctor.measure.cycles import length_group_period
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.schedule import is_warm_restart
 from loss_doctor.measure.series import SeriesCurve, curve_of
+from loss_doctor.measure.terms import terms_that_held
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role, TrainingKind, Trait
 from loss_doctor.policy.base import Case
@@ -30,6 +31,7 @@ _KEPT_FALLING = 1.1  # times its final level, that the training loss had at the 
 _STILL_FALLING = 0.02  # of the loss, from the third quarter of the run to the last
 _BUMP = 1.5  # times the best level; a schedule or the order of batches explains no more
 _UNSEEN = 0.045  # of the run; before a first reading this late, a small model can converge
+_FIRST_UPDATE = 0.1  # of the run; a loss that is first logged later says nothing of when updates began
 _SHORT_RUN = 200  # steps; a warm-up can be that long
 
 
@@ -136,6 +138,26 @@ def evaluation_is_at_its_best(case: Case) -> bool:
     midway = curve.moment(len(curve) - 1 - case.symptom.readings // 2).row
     before = evaluation.values[: evaluation.series.count_before(case.symptom.row + 1)]
     return bool(len(before) and evaluation.series.row[-1] > midway and evaluation.values[-1] <= before.min())
+
+
+def rose_without_its_terms(case: Case) -> bool:
+    return bool(terms_that_held(case.measurements, case.symptom.curve, case.symptom.row))
+
+
+def came_before_any_update(case: Case) -> bool:
+    """Whether a reward fell well before the first loss. The first episodes to end are the shortest, and no sample."""
+    reward, loss = case.symptom.curve, case.run.loss
+    if reward is None or loss is None or case.symptom.at is None or loss.step is None:
+        return False
+    return bool((case.symptom.at.step or math.inf) < loss.step[0] <= _FIRST_UPDATE * (reward.moment(-1).step or 0))
+
+
+def may_be_no_training_curve(case: Case) -> bool:
+    """Whether neither a name nor a counter makes these printed numbers a loss over time. They may be final scores."""
+    loss = case.run.loss
+    if loss is None or not case.run.printed or loss.step is not None or Tag.EXPLODED in case.symptom.tags:
+        return False
+    return case.run.guessed or Trait.STAND_IN in loss.traits
 
 
 def is_brief_beside_a_sound_evaluation(case: Case) -> bool:

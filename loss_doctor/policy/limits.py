@@ -44,6 +44,8 @@ _AFTER_A_RESTART = "the schedule had just restarted, and the loss stayed under t
 LIMITS = (
     Limit([rule for rule in _CURVE_RULES if rule is not NAN], SILENT, excuses.is_a_mixture,
           "the values of the loss are not one curve"),
+    Limit([rule for rule in _CURVE_RULES if rule is not NAN], DOUBT, excuses.may_be_no_training_curve,
+          "the values are not called a loss and have no step, so they may be separate results"),
 
     # The kind of training.
     Limit(_CURVE_RULES, SILENT, excuses.is_lr_finder,
@@ -58,6 +60,8 @@ LIMITS = (
           "an RL loss grew less than a millionfold, and no final reward shows what that cost"),
     Limit((REWARD_COLLAPSE,), WARNING, excuses.held_out_reward_improved,
           "a held-out reward went on improving, so the training tasks may have become harder"),
+    Limit((REWARD_COLLAPSE,), DOUBT, excuses.came_before_any_update,
+          "the reward fell before the first loss was logged, so the first episodes to end may have been lucky ones"),
     Limit((FROZEN,), DOUBT, excuses.waits_for_its_learning_rate,
           "a preference loss stands still until the warm-up lifts the learning rate"),
     Limit((NO_LEARNING,), DOUBT, excuses.is_diffusion,
@@ -78,6 +82,8 @@ LIMITS = (
           "the loss is the mean of its epoch so far, and one bad batch may linger in it"),
     Limit((DIVERGENCE,), WARNING, excuses.evaluation_is_at_its_best,
           "the evaluation loss ends better than it was before the rise"),
+    Limit((DIVERGENCE,), WARNING, excuses.rose_without_its_terms,
+          "none of the terms that are logged with the loss rose"),
     Limit((LEVEL_SHIFT,), SILENT, excuses.is_brief_beside_a_sound_evaluation,
           "it has lasted for under ten readings, and the evaluation loss ends at its best"),
     Limit(_RISES, SILENT, excuses.is_a_tooth_of_length_groups,

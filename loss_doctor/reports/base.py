@@ -54,7 +54,7 @@ class Incident(NamedTuple):
             came_first = first.traits.has_onset and (first.index or 0) < (self.lead.index or 0)
             lines.append(f"{'Before it' if came_first else 'Also'} [{rule}]: {first.message.rstrip('.')}{more}.")
         if self.repeats and self.lead.size:
-            lines.append(f"Of {len(self.repeats) + 1:,} such, this one stands out most from its surroundings. Next:")
+            lines.append(f"This one stands out most from its surroundings. Of {len(self.repeats):,} more:")
         elif self.repeats:
             lines.append(f"{len(self.repeats):,} more:")
         return lines + [f"{repeat.message}." for repeat in self.repeats[:_MOST_REPEATS_QUOTED]]
@@ -75,11 +75,9 @@ class Incident(NamedTuple):
             resume = "Once that is mended, resume" if lead.retryable is False else "Resume"
             sentences.append(f"{resume} from {lead.checkpoint}.")
         elif lead.lost_checkpoint:
-            sentences.append(f"No safe checkpoint is left: {lead.lost_checkpoint} was deleted or overwritten.")
-        elif lead.unsafe_checkpoints:
-            sentences.append("No safe checkpoint was found.")
+            sentences.append(f"{lead.lost_checkpoint} was saved in time, but later deleted or overwritten.")
         if lead.unsafe_checkpoints:
-            sentences.append(f"Unsafe, being saved from the onset on: {listed(lead.unsafe_checkpoints)}.")
+            sentences.append(f"Saved from the onset on, and so suspect: {listed(lead.unsafe_checkpoints)}.")
         return " ".join(sentences) or None
 
 

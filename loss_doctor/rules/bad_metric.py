@@ -26,6 +26,7 @@ Dice, F1 or mAP, or else by an error rate such as WER; on held-out data where th
 _NOTHING = 0.005  # of a score's range; no more than this is a score of 0
 _WORTH_KEEPING = 0.1  # a lower best is too near chance level to have collapsed
 _COMMONEST_TOKEN = 0.1  # of a text, that its commonest token can make up
+_NEAR_CHANCE = 2.0  # times 1/k
 _STAYS = 3  # readings, for which a metric must be down before its collapse is sure
 _NEARLY_PERFECT = 0.9  # a small evaluation set gives such a score again and again
 
@@ -40,7 +41,9 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     count = counted(len(metric), "reading")
     is_at_chance = measurements.chance_level is not None and measurements.chance_level.by_accuracy
     remark = ""
-    if is_at_chance:
+    chance = measurements.chance_level
+    # Among thousands of classes, a score of next to nothing can still be many times that of a guess.
+    if is_at_chance and chance and metric.share_correct(metric.late_median) * chance.classes <= _NEAR_CHANCE:
         # Unless the log states the number of classes, chance level is only inferred from the loss.
         remark = ", near chance level" if Fact.VOCABULARY in measurements.run.facts else ", which may be chance level"
     if collapse := _collapse(metric, is_at_chance, thresholds):
@@ -82,9 +85,10 @@ def _collapse(metric: SeriesCurve, is_at_chance: bool, thresholds: Thresholds) -
         return None
     at = metric.moment(rise.onset)
     before, after = metric.quoted_rise(rise)
+    began, went = ("fall", "collapsed") if metric.higher_is_better else ("rise", "went")
     return Symptom(
         Size.RUINOUS,
-        f"{metric.name} began to fall at {at}, and collapsed from {before} to {after}",
+        f"{metric.name} began to {began} at {at}, and {went} from {before} to {after}",
         at,
         metric.name,
         certainty=min(rise.change.exceeds(), Certainty.SURE if rise.length >= _STAYS else Certainty.LIKELY),

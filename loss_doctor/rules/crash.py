@@ -36,6 +36,9 @@ _ENDED_BY_FAILURE = (
 )
 _MOST_WEIGHED = 50  # of the errors before the last, of which the worst is reported
 _MOST_LINES_SINCE = 200  # with numbers on them; after more, a counter with no loss beside it is out of date
+_LEAST_TO_COUNT = 4  # values of a counter with no loss beside it; fewer may number the stages of a script
+_SOON_AFTER = 10  # lines with numbers on them; after more, the job may have got well beyond its last reading
+_LAST_WORDS = 200  # lines after an error, which hold what other ranks, the launcher and a tracker say of it
 _LONGEST_QUOTE = 200  # characters of an error that fit in a message
 _BEFORE_ANY_STEP = " before it logged a step"
 _LOG_PREFIX = re.compile(r"^(?:\[[^\]]{0,80}\]:? ?|\d{1,4}: |\([^)]{0,60}\) |[IWEF]\d{4} [^\]]{0,300}\] ){0,6}")
@@ -83,9 +86,15 @@ def _last_step_before(run: Run, event: Event) -> Moment | None:
     if not run.has_stepped:
         return None
     by_loss, by_counter = _last_reading_before(run.loss, event), _last_reading_before(run.counter, event)
-    if run.loss is None and by_counter and (not by_counter.step or event.row - by_counter.row > _MOST_LINES_SINCE):
-        return None
-    if by_loss and by_counter:
+    if run.loss is None and run.counter and by_counter:
+        is_a_heading = run.counter.name != BARE_BAR and len(run.counter) < _LEAST_TO_COUNT  # "Step 2: training"
+        if is_a_heading or not by_counter.step or event.row - by_counter.row > _MOST_LINES_SINCE:
+            return None
+    if run.loss and by_loss and by_counter:
+        # A bar is drawn once more as the job ends, and its last draw of a step is the one that is kept.
+        following = _last_reading_before(run.loss, event, ahead=1)
+        if following and following.step == by_counter.step != by_loss.step and following.row == run.loss.row[-1]:
+            return following
         is_a_bar = run.counter is not None and run.counter.name == BARE_BAR
         # The last steps may have been logged with no loss. A counter that went back is counting something else.
         if is_a_bar or (by_loss.epoch is None and by_counter.row > by_loss.row):
@@ -93,19 +102,19 @@ def _last_step_before(run: Run, event: Event) -> Moment | None:
     return by_loss or by_counter or (run.loss.moment(0) if run.loss else None)
 
 
-def _last_reading_before(series: Series | None, event: Event) -> Moment | None:
-    count = series.count_before(event.row) if series else 0
+def _last_reading_before(series: Series | None, event: Event, ahead: int = 0) -> Moment | None:
+    count = min(series.count_before(event.row) + ahead, len(series)) if series else 0
     return series.moment(count - 1) if series and count else None
 
 
-def _when_phrase(run: Run, at: Moment | None) -> str:
+def _when_phrase(run: Run, at: Moment | None, error: Event | None = None) -> str:
     """Words such as " after step 300". A job may train without logging, so they claim only what it logged."""
     if at and run.loss is None and run.counter and run.counter.name == BARE_BAR:  # which may count anything
         return f" with a progress bar at {step_label(at.step or 0)}"
     if run.loss is None and run.counter and run.counter.name == COUNTER:  # a bare "11/128", which may too
         return ""
     if at:
-        return f" after {at}"
+        return f" some time after {at}" if error and error.row - at.row > _SOON_AFTER else f" after {at}"
     return "" if run.has_stepped else _BEFORE_ANY_STEP
 
 
@@ -121,12 +130,12 @@ def _quoted_events(failure: Failure) -> tuple[Event, ...]:
 def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
     culprit = failure.culprit
     at = _last_step_before(run, failure.events[0])
-    who, when, details = "The job", _when_phrase(run, at), _rank_and_attempt(run, culprit)
+    who, when, details = "The job", _when_phrase(run, at, culprit), _rank(culprit)
     tags = set() if outcome is JobOutcome.DIED else {Tag.AFTER_FINISHING}
     if is_of_a_later_launch(run, failure) and outcome is not JobOutcome.LATER_CELL_FAILED:
         who, when, details, tags = "A later launch", _BEFORE_ANY_STEP, (), {Tag.LATER_LAUNCH}
     elif outcome is JobOutcome.DIED_AFTER_FINISHING:
-        when = " after training had finished"
+        when = " after a training had finished"
     if outcome is JobOutcome.INTERRUPTED:
         return Symptom(Size.HARMLESS, f"{who} was interrupted{when}", at, events=(culprit,))
     if outcome is JobOutcome.LATER_CELL_FAILED:
@@ -140,7 +149,7 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
         f"{who} {_fate(culprit)}{how}",
         at,
         lasting=True,
-        details=details,
+        details=(*details, *_lines_after(run, failure)),
         events=_quoted_events(failure),
         tags=frozenset(tags),
         hedged_message=f"{who} reported an error{how}",
@@ -155,17 +164,17 @@ def _recorded_stop(run: Run, stop: Stop) -> Symptom:
     )
 
 
-def _rank_and_attempt(run: Run, culprit: Event) -> tuple[str, ...]:
-    notes = []
-    if rank := _RANK.search(culprit.text):
-        notes.append(f"The first line of this error is marked rank {rank[1]}.")
-    if run.loss is not None and len(run.restarts) and not run.stages:
-        notes.append(f"It was attempt {_attempt_of(run, culprit)} of the {len(run.restarts) + 1} that logged a loss.")
-    return tuple(notes)
+def _rank(culprit: Event) -> tuple[str, ...]:
+    rank = _RANK.search(culprit.text)
+    return (f"The first line of this error is marked rank {rank[1]}.",) if rank else ()
 
 
-def _attempt_of(run: Run, event: Event) -> int:
-    return 1 + int((run.loss.row[run.restarts] < event.row).sum()) if run.loss else 1
+def _lines_after(run: Run, failure: Failure) -> tuple[str, ...]:
+    """A remark if much was printed after a failure, though no reading: it may be from a launch that we cannot read."""
+    last = failure.events[-1]
+    if last.line is None or last.file or run.last_words is None or (run.last_words.line or 0) < last.line + _LAST_WORDS:
+        return ()
+    return (f"The log goes on to line {run.last_words.line:,}: see whether another launch follows.",)
 
 
 def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Symptom:
@@ -184,13 +193,13 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
     if is_of_a_later_launch(run, failure):
         message = f"Another launch in this log {_fate(culprit)}{_BEFORE_ANY_STEP}: {_error_text(culprit)}"
         return Symptom(Size.NOTABLE, message, at, events=(culprit,), tags=frozenset({Tag.LATER_LAUNCH}))
-    when = _when_phrase(run, at) if had_logged or loss is None else _BEFORE_ANY_STEP
+    when = _when_phrase(run, at, culprit) if had_logged or loss is None else _BEFORE_ANY_STEP
     if has_ended_since or is_cured(run, culprit.row):
         size, since = Size.NOTABLE, " and was started again"
     else:
         size, since = Size.RUINOUS, ", and no later attempt got that far"
     message = f"The job {_fate(culprit)}{when}{since}: {_error_text(culprit)}"
-    return Symptom(size, message, at, events=(culprit,), details=_rank_and_attempt(run, culprit))
+    return Symptom(size, message, at, events=(culprit,), details=_rank(culprit))
 
 
 def _outlived_error(run: Run, failure: Failure) -> Symptom:

@@ -19,6 +19,8 @@ loss never learned, or stopped abruptly. A loss that converged until its printed
 An evaluation loss that stops changing while training goes on is a warning.
 """
 _HABIT = 2  # earlier pauses; one may be the same fault, in an earlier attempt
+_LEAST_UNITS = 10  # of the last digit
+_COARSEST_ROUNDING = 0.001  # a constant such as 0.5 or 2 is a round number, and not a rounded one
 _ABRUPT_DIGITS = 10  # units of the last digit; a loss that converges slows to less before it stands still
 _ABRUPT_SHARE = 1e-3  # of the value, for the same reason
 
@@ -27,7 +29,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     loss = main_loss(measurements, thresholds["least-readings"])
     evaluation = measurements.evaluation
     value = float(loss.values[-1])
-    has_stopped = loss.final_repeats >= thresholds["least-readings"] and value != 0 and not _has_paused_before(loss)
+    has_stopped = loss.final_repeats >= thresholds["least-readings"] and _is_seen(loss) and not _has_paused_before(loss)
     if has_stopped and (_stopped_abruptly(loss) or loss.values[0] - value < LEAST_FALL * abs(value)):
         at = loss.moment(len(loss) - loss.final_repeats)
         count = counted(loss.final_repeats, "reading")
@@ -47,6 +49,11 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         yield Symptom.from_sign(sign)
     else:
         yield NoFinding(f"{loss.name} ends with {counted(loss.final_repeats, 'equal reading')}")
+
+
+def _is_seen(curve: SeriesCurve) -> bool:
+    """Whether the last value has digits enough to show a change. A loss that prints as 0.001 can double unseen."""
+    return bool(abs(curve.values[-1]) > _LEAST_UNITS * min(resolution(curve.values), _COARSEST_ROUNDING))
 
 
 def _has_paused_before(curve: SeriesCurve) -> bool:

@@ -64,7 +64,9 @@ def _from_timing(measurements: Measurements, thresholds: Thresholds) -> Iterator
             raise Skip(f"fewer than {_LEAST_READINGS} readings" if has_times else "no times in the log")
         yield from _still_waiting(measurements, np.zeros(0), thresholds)
         return
-    gaps = np.nan_to_num(np.diff(loss.time), posinf=0).clip(0)
+    # A reading may get the time of another bar, such as an evaluation's. So a wait counts from the latest time yet.
+    since_latest = loss.time[1:] - np.fmax.accumulate(loss.time[:-1])
+    gaps = np.nan_to_num(np.where(since_latest > 0, since_latest, np.diff(loss.time)), posinf=0).clip(0)
     yield from _pauses(measurements, loss, gaps, thresholds)
     if measurements.run.live:
         yield from _still_waiting(measurements, gaps, thresholds)

@@ -49,7 +49,8 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
     collapse = collapse_of(measurements.reward)
     # A blow-up that fills half of a short log passes for noise, and shows no rise.
     onset = curve.rise.onset if curve.rise else len(kl) - trailing(kl.value >= least_kl)
-    onset = min(onset, len(kl) - 1)
+    if onset == len(kl):  # the very last reading is low again
+        onset = int((kl.value >= least_kl).argmax())
     exploded, sudden = end >= _FAR * least_kl, _is_sudden(curve.values, least_kl)
     if reward and collapse:
         until = max(1, kl.count_before(reward.moment(collapse.onset).row))
@@ -64,7 +65,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
         return
     at = kl.moment(onset)
     before = median(kl.value[:onset][-SHORT_WINDOW:])
-    moved = f"rose from {about(before)} to" if before < end else "ends at"
+    moved = f"rose from {about(before)} to" if before < end else "is lately"
     details = [f"The reward fell from {about(collapse.best)} to {about(collapse.end)}."] if collapse else []
     yield Symptom(
         Size.RUINOUS if collapse else Size.NOTABLE,

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from loss_doctor.display.wording import about
@@ -10,7 +11,7 @@ from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Tag, Thresholds, main_loss
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import median, sample
+from loss_doctor.stats.robust import SIGNIFICANT, median, sample
 
 _MANUAL = """
 The loss stepped or crept up by more than its noise allows, and stayed there, but kept most of its progress.
@@ -29,6 +30,7 @@ _LEAP_SIGMAS = 7.0  # from one reading to the next, which no drift does
 _LEAST_SHARE_OF_PROGRESS = 0.01
 _WINDOWS_IN_A_RUN = (40, 10)  # the narrow window is true to a falling curve, and the wide one to a noisy curve
 _SHOWN_SHARE = 1 / 3  # of the fitted rise, on a log scale, that the medians around it must show
+_SHOWN_ERRORS = 1.5  # and standard errors; few, since the fit has already weighed all the readings
 _NEARLY_ALL = 0.9  # of the later readings
 # The less sure a rise is, the larger it must be to be worth a word.
 _LEAST_IF_UNSURE = {Certainty.LIKELY: 0.15, Certainty.POSSIBLE: 0.25}
@@ -73,7 +75,9 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
     if (levels := _levels_shown(curve, rise, growth, is_a_step)) is None:
         return NoFinding(f"the fit of {curve.name} rises from {at}, but the medians of its readings do not")
     before, after = levels
-    how = f"stepped up at {at}" if is_a_step else f"climbed from about {at} on"
+    # A step that is smaller than the noise has no one reading at which it came.
+    stepped = f"stepped up {'at' if growth > curve.noise else 'near'} {at}"
+    how = stepped if is_a_step else f"climbed from about {at} on"
     share = f" (+{curve.ratio(after, before) - 1:.0%})" if curve.has_scale else ""
     return Symptom(
         Size.NOTABLE,
@@ -93,11 +97,13 @@ def _levels_shown(curve: SeriesCurve, rise: Rise, growth: float, is_a_step: bool
     The fit is of logarithms, so a few readings near 0 can pull it far below the level that a reader sees.
     """
     risen = curve.values[rise.onset : rise.onset + rise.length]
-    for parts in _WINDOWS_IN_A_RUN:
+    # Among noisy readings, a narrow window can hold a chance dip.
+    for parts in _WINDOWS_IN_A_RUN if math.log1p(max(growth, 0)) > SIGNIFICANT * curve.noise else _WINDOWS_IN_A_RUN[1:]:
         width = min(max(_AT_ONCE, len(curve) // parts), len(risen))
         before = median(sample(curve.values[max(0, rise.onset - width, rise.onset // 2) : rise.onset]))
         after = median(sample(risen[:width] if is_a_step else risen[-width:]))
-        if curve.ratio(after, before) > (1 + growth) ** _SHOWN_SHARE:
+        error = curve.noise * math.sqrt(math.pi / width)  # of the difference of two medians
+        if curve.ratio(after, before) > max((1 + growth) ** _SHOWN_SHARE, math.exp(_SHOWN_ERRORS * error)):
             return before, after
     return None
 

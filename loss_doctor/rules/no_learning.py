@@ -77,7 +77,7 @@ def _no_updates(measurements: Measurements, curve: SeriesCurve, seems_improved: 
         readings=len(curve),
         level=curve.late_median,
         tags=frozenset({Tag.NO_UPDATES}),
-        hedged_message=f"The model may not have changed: {proof.text}",
+        hedged_message=proof.text,
         sign=proof,
         may_be_superseded=not measurements.is_reinforcement,
     )

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from loss_doctor.display.wording import number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.curve import FAR_FROM_BEST, Rise
+from loss_doctor.measure.learning import LEAST_FALL
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits, Subject
+from loss_doctor.model.run import Trait
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Thresholds
 from loss_doctor.stats.estimate import Certainty
 
@@ -60,7 +62,7 @@ def _turned_up(held_out: SeriesCurve, rise: Rise, training: SeriesCurve | None) 
     if min(held_out.ratio(level, best) for level in (end.value, held_out.values[-1])) <= 1:
         return NoFinding(f"{held_out.name} ends as well as it ever did")
     moved = "fell" if held_out.higher_is_better else "rose"
-    message = f"{held_out.name} was best at {at}, then {moved} from {number(best)} to {end}"
+    message = f"{held_out.name} was best at {at}, then {moved} from {held_out.quoted(best_index)} to {end}"
     message += _meanwhile(training, at.row) if training else ""
     return Symptom(Size.NOTABLE, message, at, held_out.name, certainty=rise.change.exceeds(), curve=held_out)
 
@@ -70,6 +72,13 @@ def _meanwhile(training: SeriesCurve, row: int) -> str:
     then, end = training.quoted_until(row), training.quoted_since(training.index_at(row))
     has_fallen = training.ratio(then.value, end.value) > 1 + training.noise / 2
     return f" while the training loss fell from {then} to {end}" if has_fallen else ""
+
+
+def _is_level_with_training(training: SeriesCurve, held_out: SeriesCurve) -> bool:
+    """Whether the evaluation loss improved, and ends about as low as the training loss."""
+    end = held_out.quoted_since(1).value
+    has_fallen = held_out.rise is None and held_out.ratio(held_out.values[0], end) > 1 + LEAST_FALL
+    return has_fallen and training.ratio(end, training.quoted_since(1).value) <= _CLEAR_FALL
 
 
 def _never_followed(training: SeriesCurve, held_out: SeriesCurve) -> Symptom | None:
@@ -85,7 +94,10 @@ def _never_followed(training: SeriesCurve, held_out: SeriesCurve) -> Symptom | N
         return None
     if followed >= _FOLLOWED * min(fall.estimate.value, 1):
         return None
-    first, last = number(held_out.values[0]), held_out.quoted_since(1)
+    # An evaluation that began ahead, as it does beside the mean of a first epoch, has had less to gain.
+    if Trait.PERPLEXITY not in held_out.series.traits and _is_level_with_training(training, held_out):
+        return None
+    first, last = str(held_out.quoted(0)), held_out.quoted_since(1)
     moved = f"it stayed at {first}" if first == str(last) else f"it went from {first} to {last}"
     verb = "lagged far behind" if held_out.ratio(held_out.values[0], last.value) > 1 else "did not follow"
     message = f"{held_out.name} {verb}: {moved}{_meanwhile(training, at.row)}"

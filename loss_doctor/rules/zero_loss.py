@@ -77,7 +77,7 @@ def _collapse(loss: SeriesCurve, thresholds: Thresholds) -> Symptom | None:
         if onset > LEAST_READINGS and count >= thresholds["least-readings"] and before > thresholds["fold"] * after:
             at = loss.moment(onset)
             fold = f" ({times(before / after)})" if after else ""
-            message = f"Loss collapsed at {at}, from {about(before)} to {about(after)}{fold}, and stayed there"
+            message = f"{loss.label} collapsed at {at}, from {about(before)} to {about(after)}{fold}, and stayed low"
             tags = frozenset({Tag.COLLAPSED})
             return Symptom(Size.RUINOUS, message, at, loss.name, curve=loss, readings=count, lasting=True, tags=tags)
     return None

@@ -169,6 +169,7 @@ WORTH_TESTING = {
     "overconfident": (lines(GOOD, val_loss=every(20, TURNS), val_acc=every(20, RISES / 8)), lines(GOOD, val_loss=every(20, TURNS), val_acc=every(20, 1 - TURNS / 8))),
     "epoch-edge": (lines(scaled(280, 5, 281), epoch=EPOCHS), lines(scaled(300, 5, 301), epoch=EPOCHS)),
     "hard-batch": (lines(scaled(300, 3, 308)), lines(scaled(300, 3, 330))),
+    "term-reweighted": (lines(scaled(300, 3), mse_loss=GOOD, id_loss=GOOD), lines(scaled(300, 3), mse_loss=scaled(300, 3))),
     "step-in-data": (SHIFTED, CREEP),
     "labels-wrong": (lines(FLAT), lines(FLAT, lr=[0] * 400)),
     "weights-not-updated": (lines([2.7123] * 40), lines(OVERSHOT)),
@@ -296,13 +297,13 @@ def test_rewards_that_differ_are_not_blamed(scan):
     assert (name, "about 0.15" in cause.explanation) == ("zero-gradient", True)
 
 
-def test_a_crash_names_its_rank_and_attempt_and_no_bar(scan):
+def test_a_crash_names_its_rank_and_no_bar(scan):
     bar = "Epoch 1:  24%|##4   | 419/1757 [09:42<28:57,  1.30s/it]"
     crash = scan(lines(GOOD) + lines(GOOD[200:], first=201) + f"{bar}[Rank 3] {TIMEOUT}").findings[-1]
     assert crash.message.endswith(": Watchdog caught collective operation timeout")
     assert crash.context[:2] == (
         "The first line of this error is marked rank 3.",
-        "It was attempt 2 of the 2 that logged a loss.",
+        "The last loss before it was 1.01, at step 400.",
     )
 
 

@@ -73,7 +73,7 @@ def test_it_is_said_when_no_safe_checkpoint_is_left(scan, tmp_path, is_logged):
     nan = finding(diagnosis, "nan")
     assert (nan.checkpoint, nan.lost_checkpoint) == (None, "out/checkpoint-200")
     assert [Path(path).name for path in nan.unsafe_checkpoints] == ["checkpoint-400"]
-    assert incidents_of(diagnosis)[0].checkpoint_advice().startswith("No safe checkpoint is left: out/checkpoint-200")
+    assert incidents_of(diagnosis)[0].checkpoint_advice().startswith("out/checkpoint-200 was saved in time, but later")
 
 
 @pytest.mark.parametrize(("saved_at", "expected"), [(270, "out/checkpoint-270"), (280, None)])

@@ -119,7 +119,7 @@ def test_the_report_says_that_the_good_checkpoint_is_gone():
     code = (
         "until(25); time.sleep(4); Path('my out/checkpoint-20').rename('.bin'); train(['nan'] * 20, 26); time.sleep(60)"
     )
-    assert "No safe checkpoint is left: my out/checkpoint-20" in cli("run", *job(TRAINER + code)).stderr
+    assert "my out/checkpoint-20 was saved in time, but later" in cli("run", *job(TRAINER + code)).stderr
 
 
 def test_resume_with_needs_retries():

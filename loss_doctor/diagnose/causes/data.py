@@ -10,7 +10,7 @@ from loss_doctor.display.wording import counted, number
 from loss_doctor.measure import LEAST_READINGS, pace
 from loss_doctor.measure.chance import class_count
 from loss_doctor.measure.epochs import epoch_starts, is_in_first_epoch
-from loss_doctor.measure.evaluations import frozen_evaluation
+from loss_doctor.measure.evaluations import frozen_evaluation, other_metric_moved
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import METRICS, SeriesCurve, Sign, curve_of
 from loss_doctor.model.log import Fact
@@ -158,6 +158,9 @@ def _one_odd_batch(onset: OnsetContext) -> str | None:
     )
     if Trait.AVERAGE in onset.finite_loss.traits or broke_later:
         return None
+    # A run that is evaluated at nearly every step counts epochs, each of which has the same data.
+    if 2 * len(onset.measurements.evaluation or ()) > len(onset.finite_loss):
+        return None
     steps = (end.step or 0) - (at.step or 0)
     is_soon = at.unit == "step" and at.epoch == end.epoch and 0 < steps <= _TOO_SOON_FOR_AN_UPDATE
     return f"The loss had come down again by {end}, sooner than a bad update is undone" if is_soon else None
@@ -196,6 +199,8 @@ def _inputs_say_nothing(onset: OnsetContext) -> Sign | str | bool | None:
 
 def _never_moved(onset: OnsetContext) -> Sign | str | None:
     loss = onset.measurements.loss
+    if other_metric_moved(onset.measurements):
+        return None
     if sign := frozen_evaluation(onset.measurements):
         return sign
     if loss is None or Tag.COLLAPSED in onset.tags:
@@ -230,6 +235,9 @@ CANDIDATES = (
               "The data of that step was unusual.",
               "Look at its batches for corrupt or mislabelled samples."),
 
+    Candidate("term-reweighted", (LEVEL_SHIFT, DIVERGENCE), lambda onset: onset.steady_terms,
+              "The weight of a term may be growing on a schedule, or one term may be rising by itself.",
+              "Plot each term and its weight. If a weight is warming up, judge the run by the terms.", suspected=True),
     Candidate("overconfident", (OVERFITTING,), _metric_kept_improving,
               "The model may only be growing too sure of its wrong answers.",
               "Choose the checkpoint by the measure that you care for. Label smoothing would calm the loss.",
@@ -257,7 +265,7 @@ CANDIDATES = (
               "the learning rate.", suspected=True),
     Candidate("step-in-data", (LEVEL_SHIFT, DIVERGENCE),
               lambda onset: Tag.ABRUPT in onset.tags and _is_of_training(onset) and not onset.is_far_above_start,
-              "A sudden step can mark a change of the data, of its augmentation or of the loss's terms.",
+              "A change of the data, of its augmentation or of the loss's terms can raise a loss.",
               "Evaluate on fixed data just before and after this step. If that holds steady, the model is sound.",
               suspected=True),
     Candidate("labels-wrong", STALLS, _inputs_say_nothing,

@@ -28,7 +28,7 @@ def _follows_an_error(onset: OnsetContext) -> str | None:
     """Evidence that a missing file came after another error, with no training in between."""
     earlier = (failure.culprit for failure in onset.measurements.ending.earlier if failure.has_own_cause)
     first = next((event for event in earlier if Topic.MISSING_FILE not in event.topics), None)
-    if not onset.error_says(Topic.MISSING_FILE) or first is None:
+    if not onset.error_says(Topic.MISSING_FILE) or first is None or onset.is_of_a_later_launch:
         return None
     if not first.line or first.line >= (onset.errors[0].line or 0):
         return None
@@ -106,7 +106,7 @@ CANDIDATES = (
               "Use another build. If the final save is in the log, its files are whole.", suspected=True),
     Candidate("after-training", (CRASH,),
               lambda onset: Tag.AFTER_FINISHING in onset.tags and not onset.was_ended_on_purpose,
-              "The fault may lie only in what runs after the training.",
+              "The fault may lie only in what runs after that training.",
               "Check that the final checkpoint loads. If it does, run just the last stage again.", suspected=True),
     Candidate("counting-tokens", (NEVER_STARTED,), lambda onset: _stopped_at(onset, Topic.COUNTING_TOKENS),
               "Trainer goes silent just here when include_tokens_per_second is on: it first walks the whole data set.",

@@ -36,6 +36,8 @@ def _got_worse(onset: OnsetContext) -> bool:
     """Whether the finding is one that large updates can bring about."""
     if onset.lr_is_near_zero or onset.tags & {Tag.ISOLATED, Tag.IN_EVALUATION, Tag.NEGATIVE} or onset.steady_evaluation:
         return False
+    if onset.steady_terms:
+        return False
     if onset.rule in (BAD_METRIC, BAD_PREFERENCE):
         return Tag.COLLAPSED in onset.tags
     if onset.rule is OVERFITTING:
@@ -100,6 +102,8 @@ def _may_be_too_high(onset: OnsetContext) -> str | bool | None:
         return f"The gradient norm rose to {number(onset.gradient_jump[1])} with it"
     if onset.is_far_above_start:
         return "The loss went far above its first value"
+    if onset.symptom.curve and onset.symptom.curve.is_held_out and onset.training_fell_since:
+        return None
     if Tag.GRADUAL in onset.tags:
         if onset.measurements.training is None:
             return None
@@ -139,7 +143,7 @@ def _may_be_too_slow(onset: OnsetContext) -> Sign | str | None:
         return None
     if onset.setup.lr_is_low:
         return f"The learning rate is at most {number(onset.setup.peak_lr or 0)}"
-    return _slow_progress(onset)
+    return pace.creeping_evaluation(onset.measurements)
 
 
 def _jumped(onset: OnsetContext) -> str | None:

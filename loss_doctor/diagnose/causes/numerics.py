@@ -95,7 +95,7 @@ def _came_unannounced(onset: OnsetContext) -> str | None:
         or onset.gradient_jump
     ):
         return None
-    return "The loss was at its usual level until then"
+    return "The loss had not shot up before it"
 
 
 def _in_evaluation_alone(onset: OnsetContext) -> bool:

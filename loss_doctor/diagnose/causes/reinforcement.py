@@ -10,6 +10,7 @@ from loss_doctor.display.wording import about
 from loss_doctor.measure.reward_terms import lost_reward_term
 from loss_doctor.model.run import Role, Series
 from loss_doctor.rules import ENTROPY_COLLAPSE, KL_EXPLOSION, NO_SIGNAL, REWARD_COLLAPSE, ZERO_LOSS
+from loss_doctor.rules.base import Tag
 from loss_doctor.rules.no_signal import equal_groups
 from loss_doctor.stats.robust import SHORT_WINDOW, median
 
@@ -59,6 +60,11 @@ def _reward_stuck(onset: OnsetContext, top: bool) -> str | None:
 def _equal_for_another_reason(onset: OnsetContext) -> str | None:
     is_explained = _answers_cut_off(onset) or _reward_stuck(onset, top=True) or _reward_stuck(onset, top=False)
     return None if is_explained else _groups_score_alike(onset)
+
+
+def _spread_is_not_logged(onset: OnsetContext) -> bool:
+    is_exactly_zero = Tag.COLLAPSED not in onset.tags
+    return onset.measurements.is_reinforcement and is_exactly_zero and not equal_groups(onset.measurements)
 
 
 def _answers_cut_off(onset: OnsetContext) -> str | None:
@@ -139,8 +145,7 @@ CANDIDATES = (
               "The answers to a prompt may be the same, or the reward may not depend on them.",
               "Print one group. If its answers are equal, sample with a higher temperature; else repair the reward.",
               suspected=True),
-    Candidate("equal-rewards", (ZERO_LOSS,),
-              lambda onset: onset.measurements.is_reinforcement and not equal_groups(onset.measurements),
+    Candidate("equal-rewards", (ZERO_LOSS,), _spread_is_not_logged,
               "If all answers in a group score alike there is no gradient, and this log does not show their spread.",
               "Log reward_std, and check that completions are not all cut off.", suspected=True),
     Candidate("zero-gradient", (ZERO_LOSS,), _spread_without_gradient,

@@ -110,7 +110,7 @@ class Interpreter:
             fields = []
         elif self._pattern:
             fields = _group_fields(self._pattern.search(text))
-        elif event is EventKind.STACK_FRAME or (event is None and _PYTHON_FRAME.match(text)):
+        elif event is EventKind.STACK_FRAME or _PYTHON_FRAME.match(text):
             fields = []
         elif is_sentence:
             fields = self._heading(text)

@@ -18,11 +18,12 @@ class _Traceback:
     opening: Event
     index: int  # among the parsed events
     handled_by: Event | None  # the line that says that it does not end the job
+    topics: frozenset[Topic] = frozenset()  # that its frames show
 
     def as_event(self, error: Event) -> Event:
         """Returns the event for the whole traceback, given the last line that is known of it."""
         opening = Quote(self.opening.text, self.opening.line)
-        event = error._replace(row=self.opening.row, opening=opening)
+        event = error._replace(row=self.opening.row, opening=opening, topics=error.topics | self.topics)
         if self.handled_by is None or error.kind is EventKind.INTERRUPT:
             return event
         return event._replace(kind=EventKind.HANDLED, topics=event.topics | self.handled_by.topics)
@@ -63,6 +64,9 @@ def _with_tracebacks(events: Sequence[Event]) -> list[Event]:
                 traceback = unfinished[-1]
                 traceback.handled_by = traceback.handled_by or event
                 parsed[traceback.index] = traceback.as_event(traceback.opening)
+        elif event.kind is EventKind.TRAINING_FRAME:
+            if unfinished:
+                unfinished[-1].topics = frozenset({Topic.IN_TRAINING})
         elif event.kind in _CLOSE_A_TRACEBACK and unfinished:
             traceback = unfinished.pop()
             parsed[traceback.index] = traceback.as_event(event)

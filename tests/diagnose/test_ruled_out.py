@@ -1,0 +1,129 @@
+"""Nothing is said that another part of the log rules out."""
+
+import numpy as np
+import pytest
+from helpers import falling, finding, lines, steps, traceback_of
+
+from loss_doctor import check
+
+GOOD = falling(100)
+
+
+def cause_names(diagnosis):
+    return [cause.name for found in diagnosis.findings for cause in found.causes]
+
+
+@pytest.mark.parametrize(
+    ("file", "when"), [("/env/site-packages/sb3/ppo.py", "after step 100"), ("run.py", "after a training had finished")]
+)
+def test_closing_words_do_not_count_before_an_error_in_the_trainer(scan, file, when):
+    error = f'Traceback (most recent call last):\n  File "{file}", line 9, in learn\n    go()\nKeyError: 1\n'
+    assert scan(lines(GOOD) + "Training finished!\n" + error).summary.startswith(f"The job died {when}: ")
+
+
+def test_a_death_long_after_the_last_reading_is_not_dated_by_it(scan):
+    scores = "".join(f"sample {n} score: 0.{n}\n" for n in range(30))
+    assert scan(lines(GOOD) + scores + traceback_of("KeyError: 1")).summary.startswith("The job died some time after ")
+
+
+def test_much_output_after_a_death_is_pointed_out(scan):
+    crash = finding(scan(lines(GOOD) + "Segmentation fault\n" + "counting samples\n" * 300), "crash")
+    assert "The log goes on to line 401: see whether another launch follows." in crash.context
+
+
+def test_the_stages_of_a_script_are_no_steps(scan):
+    assert (
+        scan("Step 1: Loading\nStep 2: Training\n" + traceback_of("KeyError: 1")).summary
+        == "The job died: KeyError: 1."
+    )
+
+
+@pytest.mark.parametrize(("seconds", "count"), [(8, 12), (0, 6)])
+def test_a_seeded_rerun_is_no_quotation(scan, seconds, count):
+    rows = (
+        f"10:{n * seconds // 60:02}:{n * seconds % 60:02} epoch {n % 6 + 1} loss={GOOD[n % 6]:.4f}\n" for n in range(12)
+    )
+    assert scan("".join(rows)).loss.points == count
+
+
+def test_tasks_that_take_turns_are_not_one_curve(scan):
+    rounds = (
+        f"Epoch {n}\n"
+        + "".join(f"evaluation for task {task}\nTrain loss: {GOOD[n] * 5**task}\n" for task in range(n // 20 + 1))
+        for n in range(100)
+    )
+    assert scan("".join(rounds)).status == "inconclusive"
+
+
+@pytest.mark.parametrize(("name", "status"), [("training RMSE", "inconclusive"), ("loss", "failed")])
+def test_scores_with_no_step_may_be_separate_results(scan, name, status):
+    values = np.append(GOOD, 20 * GOOD[-40:])
+    assert scan("".join(f"{name}: {value}\n" for value in values)).status == status
+
+
+def test_the_length_of_each_episode_is_no_step(scan):
+    lengths = np.random.default_rng(0).integers(100, 2000, 100)
+    diagnosis = scan("".join(f"steps: {length} loss: {loss}\n" for length, loss in zip(lengths, GOOD, strict=True)))
+    assert diagnosis._run.loss.step is None
+
+
+def test_jobs_that_take_turns_keep_their_steps(scan):
+    counts = [n // 2 * 7 + n % 2 * 40 for n in range(100)]
+    assert steps(scan("".join(f"step {n} loss {loss}\n" for n, loss in zip(counts, GOOD, strict=True)))) == counts
+
+
+def test_a_mean_of_several_lines_is_marked_as_one(scan):
+    def epoch(n):
+        batches = (f"val epoch {n} batch {batch} loss {2 + n / 5 + batch / 70}\n" for batch in range(6))
+        return f"train epoch {n} loss {GOOD[5 * n]}\n" + "".join(batches)
+
+    assert "rose from about 2.036 to about " in finding(scan("".join(map(epoch, range(15)))), "overfitting").message
+
+
+@pytest.mark.parametrize(("first", "verdict"), [(0.0089, "healthy"), (0.0083, "warning")])
+def test_an_evaluation_that_began_ahead_does_not_lag(first, verdict):
+    training = [0.0174, 0.0120, 0.0100, 0.0092, 0.0088]
+    assert check(training, series={"val_loss": np.linspace(first, 0.0083, 5)}).verdict == verdict
+
+
+@pytest.mark.parametrize(("value", "is_frozen"), [(0.001, False), (0.693, True)])
+def test_a_loss_of_one_digit_shows_no_freeze(value, is_frozen):
+    assert ("frozen" in [found.rule for found in check([value] * 30).findings]) == is_frozen
+
+
+def test_an_error_rate_that_gets_worse_rises():
+    found = finding(check(GOOD, series={"eval_wer": np.append(np.linspace(0.9, 0.15, 70), np.ones(30))}), "bad-metric")
+    assert found.message.startswith("eval_wer began to rise")
+
+
+@pytest.mark.parametrize(("growth", "verdict"), [(1, "warning"), (30, "failed")])
+def test_a_total_that_rises_without_its_terms_only_warns(growth, verdict):
+    rise = np.append(np.ones(40), np.linspace(1, 30, 60))
+    diagnosis = check(GOOD * rise, series={"mse_loss": GOOD * rise.clip(max=growth), "id_loss": GOOD / 2})
+    assert (diagnosis.verdict, "rate-too-high" in cause_names(diagnosis)) == (verdict, growth > 1)
+
+
+def test_a_norm_that_leapt_did_not_pile_up():
+    norm = np.concatenate([np.linspace(0.3, 1.2, 11), np.linspace(33, 2, 89)])
+    assert "gradients-not-zeroed" not in cause_names(check(GOOD, series={"grad_norm": norm}))
+
+
+def test_an_epoch_is_no_odd_batch():
+    losses = np.where(np.arange(100) == 70, 8 * GOOD, GOOD)
+    (cause, *_) = finding(check(losses, steps=np.arange(100), series={"val_loss": losses}), "spike").causes
+    assert cause.suspected
+
+
+def test_the_time_of_another_bar_makes_no_hang(scan):
+    def frame(n):
+        seconds = 3 if n == 80 else 20 * n
+        return f"\r 50%|██  | {n}/100 [{seconds // 60:02}:{seconds % 60:02}<00:09, 1.0it/s, loss={GOOD[n - 1]}]"
+
+    assert scan("".join(map(frame, range(1, 101))) + "\n").verdict == "healthy"
+
+
+def test_a_checkpoints_path_may_hold_a_space(scan):
+    log = lines(GOOD[:50]) + "Saved checkpoint to /gdrive/My Drive/ssd/model-50.params\n" + lines(GOOD[50:], first=51)
+    assert (
+        finding(scan(log + traceback_of("KeyError: 1")), "crash").checkpoint == "/gdrive/My Drive/ssd/model-50.params"
+    )
