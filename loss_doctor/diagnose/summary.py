@@ -20,7 +20,7 @@ from loss_doctor.stats.robust import median, sample
 _LEVELLED_OFF = 0.02  # the most that a curve may have fallen from its third quarter to its last
 _CLEAR_OF_NOISE = 20  # times the scatter of single readings
 _FEW_READINGS = 30  # of which a reader weighs the last by itself
-_RECENT = 50  # readings that show the present pace
+_RECENT = 15  # readings that show the present pace
 
 
 def summary_of(findings: Sequence[Finding], measurements: Measurements, is_a_later_part: bool) -> str:

@@ -66,6 +66,7 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
     run = replace(run, events=with_true_launches(survey, run))
     if run.loss is None and run.leading:
         survey.notices.append(no_loss_notice(run.leading, losses))
+        run = replace(run, mixture=why_not_one_curve(survey, run.leading))
     return replace(
         run,
         events=with_ending(run, formats),

@@ -9,7 +9,7 @@ import numpy as np
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.behaviour import varies
 from loss_doctor.identify.counters import BESIDE, values_beside
-from loss_doctor.identify.survey import Survey
+from loss_doctor.identify.survey import Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.log import CLOCK, ELAPSED, Column
 from loss_doctor.model.run import Option
@@ -41,6 +41,9 @@ def _seconds(survey: Survey, column: Column, rows: Ints) -> Floats | None:
     if survey.log.printed and not is_known:
         return None
     is_printed_often = survey.log.printed and len(column) >= BESIDE * len(rows)
+    # Stamps that come in bursts, as with each save, do not time the readings between them.
+    if is_printed_often and column.name == CLOCK and marks_before(column.row, rows).mean() < BESIDE:
+        return None
     values = column.latest(rows) if is_printed_often else values_beside(column, rows)
     if values is None or not varies(values):
         return None

@@ -84,7 +84,19 @@ def find_other_series(
         taken -= monitored
     others = (*found, *set_aside, *_roles_by_name(survey, taken, loss))
     built = (_series_of(survey, column, role, loss, step_column) for column, role in others)
-    return tuple(series for series in built if series is not None)
+    return _with_summaries_first([series for series in built if series is not None])
+
+
+def _with_summaries_first(others: list[Series]) -> tuple[Series, ...]:
+    """Puts an evaluation's own summary ahead of our mean of its batches, of which the log may show only a few."""
+    evaluations = [index for index, series in enumerate(others) if series.role is Role.EVAL_LOSS]
+    if evaluations and Trait.WORKED_OUT in (mean := others[evaluations[0]]).traits:
+        for index in evaluations:
+            is_its_summary = others[index].name == mean.name and abs(len(others[index]) - len(mean)) <= 1
+            if is_its_summary and Trait.WORKED_OUT not in others[index].traits:
+                others.insert(evaluations[0], others.pop(index))
+                break
+    return tuple(others)
 
 
 def _is_kl_or_entropy(survey: Survey, term: Column) -> bool:

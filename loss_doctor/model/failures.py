@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,13 @@ class Failure(NamedTuple):
         if with_reason:
             return min(with_reason, key=lambda event: (Topic.ECHO in event.topics, event.kind is EventKind.ERROR))
         return next((event for event in self.events if Topic.EXIT_STATUS in event.topics), self.events[-1])
+
+    @property
+    def sequel(self) -> Event | None:
+        """The last of the errors that were raised in handling the culprit. It is the one that nothing caught."""
+        later = self.events[self.events.index(self.culprit) + 1 :]
+        chain = list(takewhile(lambda event: Topic.CHAINED in event.topics, later))
+        return chain[-1] if chain and chain[-1].kind is EventKind.EXCEPTION else None
 
     @property
     def has_own_cause(self) -> bool:

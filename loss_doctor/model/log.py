@@ -123,6 +123,7 @@ class Topic(StrEnum):
     TRANSIENT = auto()  # of the network, the hardware or the cluster, and not of the job
     SIGNAL = auto()
     BUG = auto()  # in the job's own code, whatever else the message mentions
+    CHAINED = auto()  # raised while the error before it was being handled
     IN_TRAINING = "in-training"  # its traceback passes through a trainer's loop
     START_UP = "start-up"  # cannot strike a job that is already training
     SCRIPT = auto()  # a line of the shell script that starts the job

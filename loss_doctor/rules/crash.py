@@ -144,6 +144,8 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
     if failure.includes(EventKind.FATAL, EventKind.LAUNCHER):
         tags.add(Tag.MAY_BE_RELAUNCHED)
     how = f"{when}: {_error_text(culprit)}"
+    if (sequel := failure.sequel) and _error_text(sequel) != _error_text(culprit):
+        how = f"{how.rstrip('.')}, which led to {_error_text(sequel)}"
     return Symptom(
         Size.RUINOUS,
         f"{who} {_fate(culprit)}{how}",

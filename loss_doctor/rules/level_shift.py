@@ -11,7 +11,7 @@ from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Tag, Thresholds, main_loss
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import SIGNIFICANT, median, sample
+from loss_doctor.stats.robust import SIGNIFICANT, median, rolling_median, sample
 
 _MANUAL = """
 The loss stepped or crept up by more than its noise allows, and stayed there, but kept most of its progress.
@@ -31,6 +31,7 @@ _LEAST_SHARE_OF_PROGRESS = 0.01
 _WINDOWS_IN_A_RUN = (40, 10)  # the narrow window is true to a falling curve, and the wide one to a noisy curve
 _SHOWN_SHARE = 1 / 3  # of the fitted rise, on a log scale, that the medians around it must show
 _SHOWN_ERRORS = 1.5  # and standard errors; few, since the fit has already weighed all the readings
+_HUMP = 1.25  # times the level that a climb ends at; one that went higher on the way says so
 _NEARLY_ALL = 0.9  # of the later readings
 # The less sure a rise is, the larger it must be to be worth a word.
 _LEAST_IF_UNSURE = {Certainty.LIKELY: 0.15, Certainty.POSSIBLE: 0.25}
@@ -79,9 +80,12 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
     stepped = f"stepped up {'at' if growth > curve.noise else 'near'} {at}"
     how = stepped if is_a_step else f"climbed from about {at} on"
     share = f" (+{curve.ratio(after, before) - 1:.0%})" if curve.has_scale else ""
+    top = float(rolling_median(sample(curve.values[rise.onset :][: rise.length]), _AT_ONCE).max(initial=after))
+    is_hump = not is_a_step and curve.ratio(top, after) > max(_HUMP, math.exp(SIGNIFICANT * curve.noise))
+    by_way_of = f" by way of {about(top)}" if is_hump else ""
     return Symptom(
         Size.NOTABLE,
-        f"{curve.label} {how}, from {about(before)} to {about(after)}{share}{_outcome(curve, rise, before)}",
+        f"{curve.label} {how}, from {about(before)} to {about(after)}{share}{by_way_of}{_outcome(curve, rise, before)}",
         at,
         curve.name,
         certainty=certainty,
@@ -111,7 +115,8 @@ def _levels_shown(curve: SeriesCurve, rise: Rise, growth: float, is_a_step: bool
 def _outcome(curve: SeriesCurve, rise: Rise, level_before: float) -> str:
     if min(curve.late_median, curve.quoted_since(rise.onset).value) > max(curve.start, curve.values[0]):
         return ", and ended worse than it began"
-    stayed = (curve.values[rise.onset :] > level_before).mean() > _NEARLY_ALL
+    is_higher = curve.values[rise.onset :] > level_before
+    stayed = is_higher[-1] and is_higher.mean() > _NEARLY_ALL
     return ", and stayed higher" if stayed else ""
 
 

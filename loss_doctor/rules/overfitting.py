@@ -35,6 +35,8 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         raise Skip("no training loss in the log")
     if len(held_out) < _LEAST_EVALUATIONS:
         raise Skip(f"fewer than {_LEAST_EVALUATIONS} evaluations")
+    if not held_out.values.any():
+        raise Skip(f"{held_out.name} is always 0, as a placeholder is")
     rise = held_out.rise
     if training and measurements.training_rose_with(held_out):
         yield NoFinding(f"{training.name} rose along with {held_out.name}")
@@ -71,7 +73,8 @@ def _meanwhile(training: SeriesCurve, row: int) -> str:
     """A clause on how far the training loss fell after this row, or "" if it did not."""
     then, end = training.quoted_until(row), training.quoted_since(training.index_at(row))
     has_fallen = training.ratio(then.value, end.value) > 1 + training.noise / 2
-    return f" while the training loss fell from {then} to {end}" if has_fallen else ""
+    name = "the training loss" if Trait.TOTAL in training.series.traits else training.name
+    return f" while {name} fell from {then} to {end}" if has_fallen else ""
 
 
 def _is_level_with_training(training: SeriesCurve, held_out: SeriesCurve) -> bool:

@@ -127,3 +127,44 @@ def test_a_checkpoints_path_may_hold_a_space(scan):
     assert (
         finding(scan(log + traceback_of("KeyError: 1")), "crash").checkpoint == "/gdrive/My Drive/ssd/model-50.params"
     )
+
+
+def test_an_error_in_a_handler_is_named_too(scan):
+    chained = "\nDuring handling of the above exception, another exception occurred:\n\n"
+    log = lines(GOOD) + traceback_of("AssertionError: no move") + chained + traceback_of("KeyError: 'fallback'")
+    assert scan(log).summary.endswith("AssertionError: no move, which led to KeyError: 'fallback'.")
+
+
+def test_stamps_that_come_with_each_save_time_no_step(scan):
+    def save(n):
+        return "".join(
+            f"2026-01-05 {10 + (n > 50) * 2}:{n // 2:02}:{rank:02} rank {rank} shard size: 9.5\n" for rank in range(16)
+        )
+
+    assert scan("".join(save(n) + lines(GOOD[n : n + 10], first=n) for n in range(0, 100, 10))).verdict == "healthy"
+
+
+@pytest.mark.parametrize("title", ["val_in_domain    loss=", "eval-test: {'loss': "])
+def test_a_lines_title_may_name_an_evaluation(scan, title):
+    log = "".join(f"loss={loss}\n" + (f"{title}9.5\n" if n % 10 == 9 else "") for n, loss in enumerate(GOOD))
+    assert scan(log).loss.points == 100
+
+
+def test_an_evaluations_own_summary_is_preferred_to_its_batches(scan):
+    def epoch(n):
+        batches = "".join(f"val epoch {n} batch {batch} loss {9 + batch / 70}\n" for batch in range(6))
+        return f"train epoch {n} loss {GOOD[5 * n]}\n{batches}val epoch {n} loss {2 + n / 5}\n"
+
+    assert "rose from 2 to 4.8" in finding(scan("".join(map(epoch, range(15)))), "overfitting").message
+
+
+def test_an_evaluation_loss_of_zero_is_a_placeholder():
+    assert check(GOOD, series={"val_loss": np.zeros(100)}).verdict == "healthy"
+
+
+@pytest.mark.parametrize(("pause", "may_have_restarted"), [(0, False), (300, True)])
+def test_a_restart_takes_time(scan, pause, may_have_restarted):
+    losses = np.append(falling(200), falling(200, seed=1)[:30])
+    rows = (f"{n},{10 * n + pause * (n >= 200)},{loss}\n" for n, loss in enumerate(losses))
+    names = cause_names(scan("step,time,loss\n" + "".join(rows)))
+    assert ("resumed-without-weights" in names) == may_have_restarted

@@ -110,7 +110,7 @@ def _may_be_too_high(onset: OnsetContext) -> str | bool | None:
         is_long = onset.symptom.curve is onset.measurements.training and onset.symptom.readings >= LEAST_READINGS
         return "The loss rose over many steps" if is_long else True
     if onset.is_early and onset.is_in_first_quarter:
-        return "It came early"
+        return "It came early in the log"
     return onset.rule not in (LEVEL_SHIFT, OVERFITTING)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from loss_doctor.diagnose.causes.base import RISES, Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import about, number
@@ -17,6 +19,8 @@ _FORGOTTEN, _ALL_FORGOTTEN, _MORE_THAN_ALL = 0.5, 0.8, 1.5
 _WHILE_IT_ACTS = 0.1  # of the run: the loss takes a while to follow the learning rate
 _AT_ONCE = 3  # readings in which lost weights show
 _NEAR = 5  # readings; two things this close came together
+_SAME_PACE = 1.2  # times the usual wait between readings
+_QUICKEST_RESTART_SECONDS = 60  # a longer wait can hide one
 _LONGEST_SPIKE = 5  # readings; a model that lost its weights takes longer to learn again
 
 
@@ -46,8 +50,19 @@ def _starts_to_learn_again(onset: OnsetContext) -> str | None:
     # A model that starts afresh needs more than a reading or two to come down again.
     first_readings = onset.finite_loss.value[onset.finite_loss.count_before(onset.row) :][:SHORT_WINDOW]
     stays_up = len(first_readings) > 0 and median(first_readings) > first_readings.max() / 2
-    how = _fell_back(onset, _ALL_FORGOTTEN) if has_lasted and is_calm and stays_up else None
+    may_have_restarted = has_lasted and is_calm and stays_up and not _clock_ran_on(onset)
+    how = _fell_back(onset, _ALL_FORGOTTEN) if may_have_restarted else None
     return f"The loss {how}" if how else None
+
+
+def _clock_ran_on(onset: OnsetContext) -> bool:
+    """Whether the reading at the onset came at the usual pace, which leaves no time for a restart."""
+    time = onset.finite_loss.time
+    index = onset.finite_loss.count_before(onset.row)
+    if time is None or not SHORT_WINDOW < index < len(time):
+        return False
+    *usual, last = np.diff(time[index - SHORT_WINDOW - 1 : index + 1])
+    return bool(0 < last <= _SAME_PACE * median(np.array(usual)) < _QUICKEST_RESTART_SECONDS)
 
 
 def _schedule_began_again(onset: OnsetContext) -> Sign | None:

@@ -18,6 +18,8 @@ _PHRASE_END = re.compile(r"=[^\s=]+ |[|,;:=\[\]{}()<>'\"\t*，：│┃!#]| - | 
 # "task1 loss", "l2 loss" and "S2S loss" are names. In "E12 loss" the digits count something.
 _QUALIFIER = re.compile(r"[^\W\d]+(?:[-_/][^\W\d]+)*\.?|(?:[A-Za-z_-]{3,}|[Ll])\d{1,2}|[A-Za-z]+\d[A-Za-z]+")
 _FREE_WORD = re.compile(r"(?<![\w/.\\-])[A-Za-z]{3,10}(?![\w/\\-]|\.\w)|[^\x00-\x7f]+")
+# A line's title, as in "val_in_domain    loss=0.3" and "eval-test: {'loss': 0.3}".
+_NAMED_SET = re.compile(r"^\s*([a-z]{3,10})[-_]\w{1,60}(?: {2,}[A-Za-z]|: \{)")
 
 
 class Label(NamedTuple):
@@ -90,7 +92,7 @@ def loss_and_rest(words: list[str], vocabulary: Vocabulary) -> tuple[list[str], 
 
 def split_after(split: str, text: str, vocabulary: Vocabulary) -> str:
     """Returns the last word such as "validation" in `text`, or else `split`, the word that held before it."""
-    for word in _FREE_WORD.findall(text):
+    for word in (*_NAMED_SET.findall(text), *_FREE_WORD.findall(text)):
         if vocabulary.means(word, Sense.EVALUATION, Sense.TRAINING):
             split = word
     return split

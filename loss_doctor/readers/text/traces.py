@@ -18,7 +18,7 @@ class _Traceback:
     opening: Event
     index: int  # among the parsed events
     handled_by: Event | None  # the line that says that it does not end the job
-    topics: frozenset[Topic] = frozenset()  # that its frames show
+    topics: frozenset[Topic]  # that its frames, and the line before it, show
 
     def as_event(self, error: Event) -> Event:
         """Returns the event for the whole traceback, given the last line that is known of it."""
@@ -40,6 +40,7 @@ def _with_tracebacks(events: Sequence[Event]) -> list[Event]:
     announcements: list[Event] = []
     unfinished: list[_Traceback] = []
     latest: _Traceback | None = None
+    is_chained = False
     for event in events:
         announcements = [
             earlier for earlier in announcements if _is_within(_LINES_AFTER_AN_ANNOUNCEMENT, earlier, event)
@@ -49,6 +50,7 @@ def _with_tracebacks(events: Sequence[Event]) -> list[Event]:
         if event.kind is EventKind.HANDLED:
             announcements.append(event)
         elif event.kind is EventKind.CHAINED:
+            is_chained = True
             if latest and latest.handled_by:
                 announcements.append(latest.handled_by._replace(line=event.line))
         elif event.kind is EventKind.TRACEBACK:
@@ -56,7 +58,8 @@ def _with_tracebacks(events: Sequence[Event]) -> list[Event]:
                 handled_by: Event | None = announcements.pop(0)
             else:
                 handled_by = event if Topic.WARNING in event.topics else None
-            latest = _Traceback(event, len(parsed), handled_by)
+            latest = _Traceback(event, len(parsed), handled_by, frozenset({Topic.CHAINED} if is_chained else ()))
+            is_chained = False
             unfinished.append(latest)
             parsed.append(latest.as_event(event))
         elif event.kind is EventKind.CLEANUP:
@@ -66,7 +69,7 @@ def _with_tracebacks(events: Sequence[Event]) -> list[Event]:
                 parsed[traceback.index] = traceback.as_event(traceback.opening)
         elif event.kind is EventKind.TRAINING_FRAME:
             if unfinished:
-                unfinished[-1].topics = frozenset({Topic.IN_TRAINING})
+                unfinished[-1].topics |= {Topic.IN_TRAINING}
         elif event.kind in _CLOSE_A_TRACEBACK and unfinished:
             traceback = unfinished.pop()
             parsed[traceback.index] = traceback.as_event(event)
