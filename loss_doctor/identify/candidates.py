@@ -116,6 +116,8 @@ def _follows_headings(survey: Survey, candidate: Candidate, headings: Ints, loss
     is_training = candidate.says_training or candidate.dialect or candidate.beside_gradients
     if candidate.evaluation_reason or is_training or not len(headings):
         return False
+    if not np.isfinite(candidate.column.value).any():  # "Loss is NaN" is a complaint, and no result
+        return False
     rows = candidate.column.row
     # A term on the candidate's own lines is an evaluation's if the candidate is, so it says nothing.
     others = [loss.column.row for loss in losses if loss.column.row[0] != rows[0] and not is_evaluation(survey, loss)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -47,6 +48,7 @@ _SENSES = {role: sense for sense, role in _ROLES.items()}
 _TRAITS_OF_ANY = {Sense.EVALUATION: Trait.HELD_OUT, Sense.PER_TOKEN: Trait.PER_TOKEN, Sense.TIMING: Trait.TIMING}
 _NEVER_COUNT = (Role.GRAD_NORM, Role.LEARNING_RATE, Role.KL, Role.ENTROPY)
 _MOST_RESULTS_IN_A_ROW = 3  # so few are other evaluation sets, or a batch and its summary; more are batches
+_WORD = re.compile(r"[^\W_]+")
 _METRICS = (Role.ACCURACY, Role.SCORE, Role.ERROR_RATE)
 _WITH_UNITS = (Role.MEMORY, Role.GPU_USE)
 _NEVER_SETTINGS = (Role.LOSS, Role.EVAL_LOSS, Role.PEAK, Role.LOSS_OMITTED, Role.SKIPPED)
@@ -88,15 +90,21 @@ def find_other_series(
 
 
 def _with_summaries_first(others: list[Series]) -> tuple[Series, ...]:
-    """Puts an evaluation's own summary ahead of our mean of its batches, of which the log may show only a few."""
-    evaluations = [index for index, series in enumerate(others) if series.role is Role.EVAL_LOSS]
-    if evaluations and Trait.WORKED_OUT in (mean := others[evaluations[0]]).traits:
-        for index in evaluations:
-            is_its_summary = others[index].name == mean.name and abs(len(others[index]) - len(mean)) <= 1
-            if is_its_summary and Trait.WORKED_OUT not in others[index].traits:
-                others.insert(evaluations[0], others.pop(index))
-                break
+    """Puts an evaluation's own summary ahead of what we make of its batches, of which the log may show only a few."""
+    for first, batches in enumerate(others):
+        if Trait.OF_BATCHES in batches.traits:
+            later = range(first + 1, len(others))
+            if summary := next((index for index in later if _sums_up(others[index], batches)), None):
+                others.insert(first, others.pop(summary))
     return tuple(others)
+
+
+def _sums_up(summary: Series, batches: Series) -> bool:
+    is_held_out = summary.role is Role.EVAL_LOSS or Trait.HELD_OUT in summary.traits
+    if summary.role is not batches.role or Trait.OF_BATCHES in summary.traits or not is_held_out:
+        return False
+    last_words = {_WORD.findall(series.name.lower()).pop() for series in (summary, batches)}
+    return len(last_words) == 1 and abs(len(summary) - len(batches)) <= 1
 
 
 def _is_kl_or_entropy(survey: Survey, term: Column) -> bool:
@@ -150,8 +158,8 @@ def _series_of(
         if role not in _NEVER_SETTINGS:
             column = _without_settings(survey, column, role, loss)
         if role is Role.EVAL_LOSS or (role in _METRICS and Trait.HELD_OUT in traits and len(column)):
-            column, is_averaged = _one_for_each_evaluation(survey, column, loss)
-            traits |= {Trait.WORKED_OUT} if is_averaged else set()
+            column, how = _one_for_each_evaluation(survey, column, loss)
+            traits |= how
     series = Series(column.name, role, column.value, column.row, value_unit=column.unit, traits=traits)
     if loss is None:
         return aligned_with_counter(survey, series, step_column) if step_column else series
@@ -172,10 +180,10 @@ def _without_settings(survey: Survey, column: Column, role: Role, loss: Series) 
     return column.select(keep)
 
 
-def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> tuple[Column, bool]:
+def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> tuple[Column, set[Trait]]:
     """Keeps one value of an evaluation that shows batch by batch, as a running mean, or on the training bar after.
 
-    Also returns whether those values are means of several lines.
+    Also returns the traits that say so.
     """
     after = np.searchsorted(loss.row, column.row, side="right")
     lasts = np.flatnonzero(np.append(after[1:] != after[:-1], True))
@@ -187,4 +195,6 @@ def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> tu
     values = np.add.reduceat(column.value, lasts - sizes + 1) / sizes if is_batches else column.value[lasts]
     column = replace(column, row=column.row[lasts], value=values)
     lingers = same_as_previous(column.value, len(column)) & np.isfinite(column.value)
-    return column.select(~lingers) if on_a_bar and lingers.mean() > 0.5 else column, is_batches
+    traits = {Trait.OF_BATCHES: has_many_values or on_a_bar, Trait.WORKED_OUT: is_batches}
+    kept = column.select(~lingers) if on_a_bar and lingers.mean() > 0.5 else column
+    return kept, {trait for trait, holds in traits.items() if holds}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.model.log import Column, Event, EventKind, Fact, Origin, Quote
+from loss_doctor.model.log import AFTER_EVERY_ROW, Column, Event, EventKind, Fact, Origin, Quote
 
 # A rank that waits for another spins at full speed, so being busy cannot excuse a job for ever.
 _MOST_TIMEOUTS_EXCUSED = 3
@@ -58,6 +58,7 @@ class Trait(Enum):
     CROSS_ENTROPY = auto()
     HELD_OUT = auto()  # measured on data that is not trained on
     PER_TOKEN = auto()
+    OF_BATCHES = auto()  # taken from the lines or the bar of an evaluation that was still under way
     WORKED_OUT = auto()  # each value is the mean of several lines, and so is on none
     TIMING = auto()  # of the machine or of the progress made, and not of the model
 
@@ -333,7 +334,7 @@ class Run:
             return self
         loss = self.loss
         after = int(readings[-1]) + 1
-        last_row = int(loss.row[after]) if after < len(loss) else int(loss.row[-1]) + 1
+        last_row = int(loss.row[after]) if after < len(loss) else AFTER_EVERY_ROW
         others = tuple(
             series.select(np.arange(series.count_before(int(loss.row[readings[0]])), series.count_before(last_row)))
             for series in self.others

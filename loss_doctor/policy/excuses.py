@@ -120,7 +120,9 @@ def is_within_batch_noise(case: Case) -> bool:
     if (curve := _running_mean(case)) is None:
         return False
     onset = curve.index_at(case.symptom.row)
-    is_young = running_mean.is_young(curve, onset) and case.symptom.end is not None and _stays_below_untrained(case)
+    top = curve.index_at(case.symptom.peak.row) if case.symptom.peak else onset
+    is_young = any(running_mean.is_young(curve, index) for index in (onset, top))
+    is_young = is_young and case.symptom.end is not None and _stays_below_untrained(case)
     return is_young or running_mean.is_within_batch_noise(curve, onset, onset + max(case.symptom.readings, 1))
 
 

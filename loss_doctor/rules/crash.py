@@ -115,7 +115,9 @@ def _when_phrase(run: Run, at: Moment | None, error: Event | None = None) -> str
         return ""
     if at:
         return f" some time after {at}" if error and error.row - at.row > _SOON_AFTER else f" after {at}"
-    return "" if run.has_stepped else _BEFORE_ANY_STEP
+    if run.has_stepped:
+        return ""
+    return " before it logged a loss" if run.counter else _BEFORE_ANY_STEP
 
 
 def _quoted_events(failure: Failure) -> tuple[Event, ...]:

@@ -149,7 +149,9 @@ def _announced_nan(run: Run, loss: Series, mentions: Series) -> Iterator[Symptom
     """Judges lines that give the loss only to say that it is NaN, after which a script skips the batch or stops."""
     at = mentions.moment(0)
     last = mentions.moment(-1)
-    if last.row > loss.row[-1] and any(event.row > last.row for event in run.events_of(EventKind.FATAL)):
+    is_fatal = any(event.row > last.row for event in run.events_of(EventKind.FATAL))
+    has_stopped = is_fatal or _is_the_last_word(run, mentions)
+    if last.row > loss.row[-1] and has_stopped:
         message = f"Loss became {_nan_or_infinite(mentions, -1)} after {last}"
         yield Symptom(Size.RUINOUS, message, last, mentions.name, readings=len(mentions), lasting=True)
     elif at.row < loss.row[-1]:
@@ -158,12 +160,22 @@ def _announced_nan(run: Run, loss: Series, mentions: Series) -> Iterator[Symptom
         yield Symptom(Size.NOTABLE, message, at, mentions.name, at, tags=frozenset({Tag.ISOLATED}))
 
 
+def _is_the_last_word(run: Run, mentions: Series) -> bool:
+    """Whether a finished log ends in a line such as "Loss is NaN". A generated sample may hold those words too."""
+    words = run.last_words
+    if run.live or words is None or words.line != run.origin.line_of(int(mentions.row[-1])):
+        return False
+    return words.text.startswith(mentions.name)
+
+
 def _shown_as_zero(run: Run, loss: Series) -> Iterator[Symptom]:
     """Finds a NaN loss that the trainer prints as 0, which a NaN gradient norm or evaluation loss gives away."""
     zeros = trailing(loss.value == 0)
     if not zeros or run.kind is TrainingKind.REINFORCEMENT:
         return
     onset = len(loss) - zeros
+    if np.count_nonzero(loss.value[:onset] == 0) > max(_LEAST_TO_LAST, onset / 2):  # 0 is then a placeholder
+        return
     for witness in (*run.with_role(Role.GRAD_NORM), *run.with_role(Role.EVAL_LOSS)):
         nan_count = trailing(np.isnan(witness.value))
         if not nan_count or witness.row[-1] < loss.row[onset]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from loss_doctor.display.wording import number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.curve import FAR_FROM_BEST, Rise
-from loss_doctor.measure.learning import LEAST_FALL
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Trait
@@ -23,6 +22,7 @@ _LEAST_EVALUATIONS = 3  # to fall and to turn
 _LOST_POINTS = 0.08  # of a metric; good runs often give back a point or two
 _CLEAR_FALL = 1.1  # times its final level, that the training loss had at the first evaluation
 _FOLLOWED = 0.18  # of that fall on a log scale, or of its own level, by which the evaluation loss must fall too
+_MOVED = 1.005  # times its last value, that an evaluation began at; one that moved less stood still
 _NEGLIGIBLE = 0.002  # of its progress: near zero, a loss can multiply and have lost next to nothing
 
 
@@ -80,7 +80,7 @@ def _meanwhile(training: SeriesCurve, row: int) -> str:
 def _is_level_with_training(training: SeriesCurve, held_out: SeriesCurve) -> bool:
     """Whether the evaluation loss improved, and ends about as low as the training loss."""
     end = held_out.quoted_since(1).value
-    has_fallen = held_out.rise is None and held_out.ratio(held_out.values[0], end) > 1 + LEAST_FALL
+    has_fallen = held_out.rise is None and held_out.ratio(held_out.values[0], end) > _MOVED
     return has_fallen and training.ratio(end, training.quoted_since(1).value) <= _CLEAR_FALL
 
 

@@ -19,7 +19,8 @@ A single high reading may be just a hard batch, and must be higher to count.
 
 An evaluation loss is judged too where the training loss shows no spike. It must triple.
 """
-_NEVER_SMALL = 5.0  # times the level before, however near zero that was
+_NEVER_SMALL = 5.0  # times the level before, though that was near zero
+_NOTHING = 1e-6  # of the opening loss: as little as single precision can tell from 0 beside it
 _ROUNDING = 1.5  # units of the last digit: 0.00024 and 0.00026 print as 0.0002 and 0.0003
 _EVALUATION_RATIO = 3.0  # times the level; a smaller jump of the evaluation alone is ordinary
 _BACK = 1.1  # times the level before; a loss under this has recovered
@@ -53,6 +54,7 @@ def _peaks(curve: Curve, opening_index: int, thresholds: Thresholds) -> Iterator
     for peak in find_peaks(curve, thresholds["least-ratio"], thresholds["least-sigmas"]):
         share_of_start = curve.ratio(peak.value, opening_level) - curve.ratio(peak.base, opening_level)
         is_large = share_of_start >= thresholds["least-share-of-start"] or peak.ratio >= _NEVER_SMALL
+        is_large = is_large and curve.ratio(peak.value, opening_level) > _NOTHING
         is_a_hard_batch = peak.length == 1 and peak.ratio < thresholds["least-ratio-alone"]
         if is_large and not is_a_hard_batch and peak.value - peak.base > _ROUNDING * curve.resolution:
             yield peak

@@ -168,3 +168,51 @@ def test_a_restart_takes_time(scan, pause, may_have_restarted):
     rows = (f"{n},{10 * n + pause * (n >= 200)},{loss}\n" for n, loss in enumerate(losses))
     names = cause_names(scan("step,time,loss\n" + "".join(rows)))
     assert ("resumed-without-weights" in names) == may_have_restarted
+
+
+def test_the_last_batch_on_a_bar_is_not_the_evaluation(scan):
+    def epoch(n):
+        frames = (
+            f"\rValidation: 50%|█ | {k}/9 [00:01<00:01, 9.0it/s, acc={0.1 + k * (n % 3) / 100}]" for k in range(1, 9)
+        )
+        return f"{''.join(frames)}\nEpoch {n}: loss={GOOD[5 * n]} val_acc={0.5 + n / 50}\n"
+
+    assert "val_acc improved too" in scan("".join(map(epoch, range(15)))).summary
+
+
+def test_the_last_fold_keeps_its_last_evaluation(scan):
+    def fold(k):
+        rows = (f"epoch {n}\ntrain loss {GOOD[5 * n]}\nval loss {2 + n / 4}\n" for n in range(13))
+        return f"Fold {k}\n" + "".join(rows)
+
+    found = [found.message for found in scan(fold(1) + fold(2) + fold(3)).findings if found.rule == "overfitting"]
+    assert ["rose from 2 to 5 " in message for message in found] == [True] * 3
+
+
+def test_a_heading_that_ends_in_a_rule_is_no_bar(scan):
+    def epoch(n):
+        batches = (f"Batch {k}/5 | Loss: {GOOD[5 * n + k - 1]}\n" for k in range(1, 6))
+        return f"── Epoch {n + 1}/20 {'─' * 26}\n" + "".join(batches)
+
+    assert str(scan("".join(map(epoch, range(20))))._run.loss.moment(-1)) == "epoch 20, step 5"
+
+
+def test_a_term_may_follow_its_loss_after_a_comma(scan):
+    log = "".join(f"Iter: {n}    training-loss, overall: {loss}\n" for n, loss in enumerate(GOOD))
+    assert scan(log).loss.name == "training-loss overall"
+
+
+def test_a_complaint_of_nan_that_ends_the_log_fails_it(scan):
+    rows = "".join(f"Total Loss: {loss}\nDEV\n" for loss in GOOD[:20])
+    assert scan(rows + "Loss is NAN: Mini-Batch Index: 7530\n").summary.startswith("Loss became NaN after reading 20")
+
+
+def test_a_rise_in_the_rounding_of_zero_is_no_spike():
+    losses = np.geomspace(2.3, 1e-11, 400)
+    losses[380:383] *= 20
+    assert check(losses).verdict == "healthy"
+
+
+def test_a_bar_that_ran_belies_that_no_step_was_taken(scan):
+    bars = "100%|██████████| 457/457 [03:00<00:00,  2.5it/s]\n  0%|          | 0/137 [00:00<?, ?it/s]\n"
+    assert scan(bars + traceback_of("KeyError: 1")).summary.startswith("The job died before it logged a loss")

@@ -25,6 +25,7 @@ _WIDE_GAP, _GAP = 2.0, 1.25
 _MUCH_OF_THE_START = 0.25  # of the first loss: near 0, a wide gap is still a small one
 _CLEAR_FALL = 1.1  # times its final level, that the training loss had at the best evaluation
 _TRAINED_BEFORE = 5.0  # times the first training loss; an evaluation so much higher shows earlier training
+_LEAST_BEFORE_EVALUATION = 2  # readings of the training loss, to show where it began and where it got to
 _METRIC_GAIN = 0.01  # of a metric's range; less is noise
 _SOON = 15  # readings within which the effect of a few odd batches fades
 _TOO_SOON_FOR_AN_UPDATE = 5  # steps; a bad update takes longer to undo
@@ -61,6 +62,9 @@ def _gap_on_unseen_data(onset: OnsetContext) -> str | None:
     first_row = int(evaluation.series.row[0])
     since = onset.finite_loss.value[max(0, onset.finite_loss.count_before(first_row) - 1) :]
     if evaluation.values.min() < _WIDE_GAP * since.mean():
+        return None
+    # The mean of a whole first epoch does not show that the model began untrained.
+    if onset.finite_loss.count_before(first_row + 1) < _LEAST_BEFORE_EVALUATION:
         return None
     # A model that begins far better on its training data was trained on it before.
     if evaluation.values.min() > _TRAINED_BEFORE * onset.finite_loss.value[0]:

@@ -101,7 +101,7 @@ CANDIDATES = (
               "Log torch.cuda.memory_allocated() at each step. If it is level, cap the size of the inputs; if it "
               "grows, look for tensors that are kept.", suspected=True),
     Candidate("gpu-memory", (CRASH,), lambda onset: onset.error_says(Topic.GPU_MEMORY) and not _was_under_way(onset),
-              "The job may be too large for this GPU, or another process may be using it.",
+              "The job may be too large for the memory that it had on this GPU.",
               "Look at `nvidia-smi` before the start. If the GPU is free, halve the batch size.", suspected=True),
     Candidate("shared-memory", (CRASH,), lambda onset: onset.error_says(Topic.SHARED_MEMORY),
               "Shared memory ran out, which a data loader's workers use to hand over batches.",

@@ -14,9 +14,10 @@ _TQDM = re.compile(
     r"\[(?:(?P<hours>\d{1,5}):)?(?P<minutes>\d\d):(?P<seconds>\d\d)(?:<[\d:?]{1,12})?"
     r"(?:, {0,9}[\d.?]{1,12} ?\w{1,12}/\w{1,12})?"
 )
-# Keras, and the bars that copy it: a counter, then the bar or the time taken.
+# Keras, and the bars that copy it: a counter, then the bar or the time taken. A line that ends in a rule is a heading.
 _KERAS = re.compile(
-    r"(?<![\d./])(?P<count>\d{1,15})/(?P<total>\d{1,15})[\s\0]{1,30}(?:\[[=>.]{5,}\]|[━=─╸╺\0]{10,}|- \d+m?s )"
+    r"(?<![\d./])(?P<count>\d{1,15})/(?P<total>\d{1,15})[\s\0]{1,30}"
+    r"(?:\[[=>.]{5,}\]|[━=─╸╺\0]{10,}+(?!\s*$)|- \d+m?s )"
 )
 # rich and Ultralytics: the bar, then a counter.
 _RICH = re.compile(r"(?:\d{1,3}% )?[━─╸╺][━─╸╺\0]{5,400}+[\s\0]{1,30}(?P<count>\d{1,15})/(?P<total>\d{1,15})")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from loss_doctor.formats.vocabulary import COUNTERS, Sense, Vocabulary
+from loss_doctor.formats.vocabulary import COUNTERS, MEASURES, Sense, Vocabulary
 from loss_doctor.readers.text.fields import Span
 
 _MOST_WORDS = 3  # in a name, as in "avg train loss"
@@ -17,6 +17,7 @@ _REMARK = re.compile(r"\s?[(\[]([A-Za-z][\w /-]{0,30}|\d{1,6}(?: [a-z]{1,11})?)[
 _PHRASE_END = re.compile(r"=[^\s=]+ |[|,;:=\[\]{}()<>'\"\t*，：│┃!#]| - |  |(?<![Aa]vg)\. |\.\.|--")
 # "task1 loss", "l2 loss" and "S2S loss" are names. In "E12 loss" the digits count something.
 _QUALIFIER = re.compile(r"[^\W\d]+(?:[-_/][^\W\d]+)*\.?|(?:[A-Za-z_-]{3,}|[Ll])\d{1,2}|[A-Za-z]+\d[A-Za-z]+")
+_TERM_OF_A_LOSS = re.compile(r"(?i)(?:^|  )([a-z]{3,10}[-_]loss), (\w{1,30})$")  # "training-loss, overall"
 _FREE_WORD = re.compile(r"(?<![\w/.\\-])[A-Za-z]{3,10}(?![\w/\\-]|\.\w)|[^\x00-\x7f]+")
 # A line's title, as in "val_in_domain    loss=0.3" and "eval-test: {'loss': 0.3}".
 _NAMED_SET = re.compile(r"^\s*([a-z]{3,10})[-_]\w{1,60}(?: {2,}[A-Za-z]|: \{)")
@@ -47,6 +48,9 @@ def label_in(text: str, start: int, end: int, vocabulary: Vocabulary) -> Label:
         words += later
     else:
         words = _PHRASE_END.split(stripped)[-1].split()
+        term = _TERM_OF_A_LOSS.search(stripped)
+        if term and explicit and not vocabulary.means(term[2], *COUNTERS, *MEASURES):
+            words = [term[1], term[2]]
     return Label(words, (max(start, end - len(" ".join(words)) - 1), end), explicit)
 
 
