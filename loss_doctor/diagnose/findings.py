@@ -82,10 +82,10 @@ def _with_one_incident_for_each_mistake(
     explained = [index for index, cause in first_causes.items() if cause in WHOLE_RUN_CAUSES]
     # Of equally grave findings, the one that states the mistake's own trace leads.
     explained.sort(key=lambda index: (findings[index].severity != "error", observed[index].symptom.sign is None))
-    leader_of_cause: dict[str, int] = {}
+    leader_of_cause: dict[tuple[str, Measurements | None], int] = {}  # another fold or model has its own incidents
     led_by: dict[int | None, int] = {}
     for index in explained:
-        led_by[index] = leader_of_cause.setdefault(first_causes[index], index)
+        led_by[index] = leader_of_cause.setdefault((first_causes[index], observed[index].stage), index)
     joined = []
     for index, finding in enumerate(findings):
         if led_by.get(index, index) != index:

@@ -100,13 +100,16 @@ class OnsetContext:
 
     @cached_property
     def loss_had_risen(self) -> bool:
-        """Whether the last readings before the onset were far above what had been usual."""
+        """Whether the last readings before the onset were far above what had been usual, or above the first."""
         # A job that stopped is dated at its last reading, which so came before the trouble.
         end_row = self.row + 1 if self.job_stopped else self.row
         values = self.finite_loss.value[: self.finite_loss.count_before(end_row)]
         recent = min(_RECENT, len(values) // 2)
-        usual = np.abs(values[-_USUAL:-recent])
-        return bool(recent and np.abs(values[-recent:]).max() > _RISEN * quantile(usual, _HIGH_BUT_USUAL))
+        if not recent:
+            return False
+        usual = quantile(np.abs(values[-_USUAL:-recent]), _HIGH_BUT_USUAL)
+        has_leapt = np.abs(values[-recent:]).max() > _RISEN * usual
+        return bool(has_leapt or median(values[-recent:]) > _RISEN * np.abs(values[:recent]).max())
 
     @cached_property
     def training_fell_since(self) -> bool:

@@ -59,6 +59,8 @@ _INDICATORS = (
                lambda loops: loops.is_one_of_many_fits, {_NEW_MODEL: 3}),
     _Indicator("the job is set up again", lambda loops: loops.follows_set_up,
                {_NEW_MODEL: -3, _EVALUATION: -3, _QUOTATION: -6}),
+    _Indicator("the log's opening lines come again", lambda loops: loops.follows_the_opening,
+               {_EVALUATION: -6, _QUOTATION: -6}),
     _Indicator("a named fit is set up after a whole one",
                lambda loops: loops.follows_set_up & loops.is_relabelled & loops.follows_a_whole_fit, {_NEW_MODEL: 3}),
     _Indicator("the log says that it resumes", lambda loops: loops.follows_a_resume,

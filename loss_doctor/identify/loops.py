@@ -307,6 +307,10 @@ class Loops:
         return self._follows(EventKind.SETUP)
 
     @cached_property
+    def follows_the_opening(self) -> Mask:
+        return self._follows(EventKind.LAUNCH)
+
+    @cached_property
     def follows_a_resume(self) -> Mask:
         return self._follows(EventKind.RESUME)
 

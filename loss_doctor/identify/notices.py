@@ -61,7 +61,7 @@ def _unclear_choice(survey: Survey, losses: Losses, loss: Series) -> Iterator[st
     elif rivals:
         yield f"Took {loss.name} as the training loss. The log also has {listed(rivals)}. {_CHOOSE}"
     elif not is_called_loss:
-        yield f"Nothing is called a loss, so {loss.name} was taken as one. {_CHOOSE}"
+        yield f"Took {loss.name} as the training loss, though it is not called one. {_CHOOSE}"
 
 
 def _unused_readings(survey: Survey, losses: Losses, loss: Series) -> Iterator[str]:

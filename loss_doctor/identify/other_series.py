@@ -48,6 +48,7 @@ _SENSES = {role: sense for sense, role in _ROLES.items()}
 _TRAITS_OF_ANY = {Sense.EVALUATION: Trait.HELD_OUT, Sense.PER_TOKEN: Trait.PER_TOKEN, Sense.TIMING: Trait.TIMING}
 _NEVER_COUNT = (Role.GRAD_NORM, Role.LEARNING_RATE, Role.KL, Role.ENTROPY)
 _MOST_RESULTS_IN_A_ROW = 3  # so few are other evaluation sets, or a batch and its summary; more are batches
+_EACH_BATCH, _WHOLE_EPOCH = "_step", "_epoch"  # Lightning's endings for a value that is logged both ways
 _WORD = re.compile(r"[^\W_]+")
 _METRICS = (Role.ACCURACY, Role.SCORE, Role.ERROR_RATE)
 _WITH_UNITS = (Role.MEMORY, Role.GPU_USE)
@@ -92,7 +93,7 @@ def find_other_series(
 def _with_summaries_first(others: list[Series]) -> tuple[Series, ...]:
     """Puts an evaluation's own summary ahead of what we make of its batches, of which the log may show only a few."""
     for first, batches in enumerate(others):
-        if Trait.OF_BATCHES in batches.traits:
+        if Trait.OF_BATCHES in batches.traits or batches.name.endswith(_EACH_BATCH):
             later = range(first + 1, len(others))
             if summary := next((index for index in later if _sums_up(others[index], batches)), None):
                 others.insert(first, others.pop(summary))
@@ -103,6 +104,8 @@ def _sums_up(summary: Series, batches: Series) -> bool:
     is_held_out = summary.role is Role.EVAL_LOSS or Trait.HELD_OUT in summary.traits
     if summary.role is not batches.role or Trait.OF_BATCHES in summary.traits or not is_held_out:
         return False
+    if Trait.OF_BATCHES not in batches.traits:
+        return summary.name == batches.name.removesuffix(_EACH_BATCH) + _WHOLE_EPOCH
     last_words = {_WORD.findall(series.name.lower()).pop() for series in (summary, batches)}
     return len(last_words) == 1 and abs(len(summary) - len(batches)) <= 1
 

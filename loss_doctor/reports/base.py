@@ -53,6 +53,8 @@ class Incident(NamedTuple):
             more = f" (and {len(rest):,} more)" if rest else ""
             came_first = first.traits.has_onset and (first.index or 0) < (self.lead.index or 0)
             lines.append(f"{'Before it' if came_first else 'Also'} [{rule}]: {first.message.rstrip('.')}{more}.")
+        if self.repeats and self.severity == "info":  # notes of one kind differ too little to be worth a line each
+            return [*lines, f"The log has at least {len(self.repeats):,} more like it."]
         if self.repeats and self.lead.size:
             lines.append(f"This one stands out most from its surroundings. Of {len(self.repeats):,} more:")
         elif self.repeats:

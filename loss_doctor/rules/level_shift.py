@@ -32,6 +32,7 @@ _WINDOWS_IN_A_RUN = (40, 10)  # the narrow window is true to a falling curve, an
 _SHOWN_SHARE = 1 / 3  # of the fitted rise, on a log scale, that the medians around it must show
 _SHOWN_ERRORS = 1.5  # and standard errors; few, since the fit has already weighed all the readings
 _HUMP = 1.25  # times the level that a climb ends at; one that went higher on the way says so
+_PLAINLY_WORSE = 1.01  # times the start; less hardly shows in the digits that are quoted
 _NEARLY_ALL = 0.9  # of the later readings
 # The less sure a rise is, the larger it must be to be worth a word.
 _LEAST_IF_UNSURE = {Certainty.LIKELY: 0.15, Certainty.POSSIBLE: 0.25}
@@ -71,7 +72,8 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
                 Size.NOTABLE, message, at, curve.name, certainty=Certainty.POSSIBLE, curve=curve, readings=rise.length
             )
         return NoFinding(f"{curve.name} rose by {growth:.1%} from {at}, which is too little or too brief")
-    has_stepped = curve.ratio(median(curve.values[rise.onset :][:_AT_ONCE]), low) - 1 >= growth / 2
+    risen = curve.values[rise.onset :][: rise.length]
+    has_stepped = curve.ratio(median(risen[:_AT_ONCE]), low) - 1 >= growth / 2
     is_a_step = rise.abrupt and has_stepped
     if (levels := _levels_shown(curve, rise, growth, is_a_step)) is None:
         return NoFinding(f"the fit of {curve.name} rises from {at}, but the medians of its readings do not")
@@ -80,12 +82,13 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
     stepped = f"stepped up {'at' if growth > curve.noise else 'near'} {at}"
     how = stepped if is_a_step else f"climbed from about {at} on"
     share = f" (+{curve.ratio(after, before) - 1:.0%})" if curve.has_scale else ""
-    top = float(rolling_median(sample(curve.values[rise.onset :][: rise.length]), _AT_ONCE).max(initial=after))
+    top = float(rolling_median(sample(risen), _AT_ONCE).max(initial=after))
     is_hump = not is_a_step and curve.ratio(top, after) > max(_HUMP, math.exp(SIGNIFICANT * curve.noise))
     by_way_of = f" by way of {about(top)}" if is_hump else ""
+    outcome = _outcome(curve, rise, before, after)
     return Symptom(
         Size.NOTABLE,
-        f"{curve.label} {how}, from {about(before)} to {about(after)}{share}{by_way_of}{_outcome(curve, rise, before)}",
+        f"{curve.label} {how}, from {about(before)} to {about(after)}{share}{by_way_of}{outcome}",
         at,
         curve.name,
         certainty=certainty,
@@ -112,9 +115,12 @@ def _levels_shown(curve: SeriesCurve, rise: Rise, growth: float, is_a_step: bool
     return None
 
 
-def _outcome(curve: SeriesCurve, rise: Rise, level_before: float) -> str:
-    if min(curve.late_median, curve.quoted_since(rise.onset).value) > max(curve.start, curve.values[0]):
+def _outcome(curve: SeriesCurve, rise: Rise, level_before: float, level_after: float) -> str:
+    end = curve.quoted_since(rise.onset)
+    if curve.ratio(min(curve.late_median, end.value), max(curve.start, curve.values[0])) > _PLAINLY_WORSE:
         return ", and ended worse than it began"
+    if end.value < (level_before + level_after) / 2:
+        return f", and ended at {end}"
     is_higher = curve.values[rise.onset :] > level_before
     stayed = is_higher[-1] and is_higher.mean() > _NEARLY_ALL
     return ", and stayed higher" if stayed else ""

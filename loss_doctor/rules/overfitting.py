@@ -58,7 +58,8 @@ def _is_large(measurements: Measurements, held_out: SeriesCurve, rise: Rise, thr
 
 
 def _turned_up(held_out: SeriesCurve, rise: Rise, training: SeriesCurve | None) -> Symptom | NoFinding:
-    best_index = int(held_out.height.argmin())
+    # Of readings that are equal as printed, the last is where the evaluation turned.
+    best_index = len(held_out) - 1 - int(held_out.height[::-1].argmin())
     at, best = held_out.moment(best_index), held_out.values[best_index]
     end = held_out.quoted_since(max(rise.onset, best_index + 1))
     if min(held_out.ratio(level, best) for level in (end.value, held_out.values[-1])) <= 1:

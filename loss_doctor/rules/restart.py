@@ -22,7 +22,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
     are_many = len(restarts) > _MOST_REPORTED
     for index in restarts[: 1 if are_many else None].tolist():
         before, at = loss.moment(index - 1), loss.moment(index)
-        more = f", and {len(restarts):,} times in all" if are_many else ""
+        more = f", and at least {len(restarts):,} times in all" if are_many else ""
         message = f"The counter went back from {_as_logged(before)} to {_as_logged(at)}{more}"
         yield Symptom(Size.HARMLESS, message, at, loss.name)
 

@@ -10,7 +10,7 @@ from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.run import Role
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Thresholds, main_loss
-from loss_doctor.stats.robust import SHORT_WINDOW, median
+from loss_doctor.stats.robust import SHORT_WINDOW, median, sample
 
 _MANUAL = """
 The loss rose and came back, in one reading or in a long hump. A rise is measured from the level around it,
@@ -68,7 +68,7 @@ def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
         rose = f"began to spike at {at}, rose from {change(before, peak.value)} by {top}"
     if peak.end is None:
         outcome = "had not come back by its last reading"
-    elif curve.ratio(float(curve.values[peak.end]), before) <= _BACK:
+    elif _is_back(curve, peak.end, peak.length, before):
         outcome = f"was back by {end}"
     else:
         outcome = f"was down to {number(float(curve.values[peak.end]))} by {end}"
@@ -83,6 +83,12 @@ def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
         magnitude=peak.ratio if curve.has_scale else None,
         peak=top,
     )
+
+
+def _is_back(curve: SeriesCurve, end: int, length: int, before: float) -> bool:
+    """Whether a reading is at the level before a peak, and is no lucky batch among higher ones."""
+    following = median(sample(curve.values[end : end + max(length, SHORT_WINDOW)]))
+    return curve.ratio(max(float(curve.values[end]), following), before) <= _BACK
 
 
 RULE = Rule(

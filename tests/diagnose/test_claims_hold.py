@@ -1,0 +1,47 @@
+"""A claim about a level holds for the readings around it, and not only for the one that is quoted."""
+
+import numpy as np
+from helpers import cli, falling, finding, lines, write
+
+from loss_doctor import check
+
+
+def test_a_lucky_batch_is_no_recovery():
+    losses = np.ones(600) + np.random.default_rng(0).normal(0, 0.01, 600)
+    losses[:100] += np.linspace(3, 0, 100)
+    losses[300:340] = 4
+    losses[341:380] = 1.25
+    assert "was down to " in finding(check(losses), "spike").message
+
+
+def test_a_step_that_was_mostly_undone_says_where_it_ended():
+    losses = [*np.geomspace(4, 1, 200), *np.geomspace(1.9, 1.15, 30), *[1.15] * 70]
+    noisy = losses * np.random.default_rng(0).normal(1, 0.005, 300)
+    assert ", and ended at about 1.1" in finding(check(noisy), "level-shift").message
+
+
+def test_of_equal_evaluations_the_last_is_the_best(scan):
+    held_out = [0.9, 0.7, 0.5, 0.5, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0]
+    log = "".join(f"epoch {n} loss {2 / n:.3f} val_loss {value}\n" for n, value in enumerate(held_out, 1))
+    assert finding(scan(log), "overfitting").message.startswith("val_loss was best at epoch 5,")
+
+
+def test_a_steady_climb_announces_a_nan(scan):
+    found = scan(
+        lines([*np.linspace(80, 900, 30), *[np.nan] * 10]), ignore=["divergence", "level-shift", "no-learning"]
+    )
+    assert "sudden-nan" not in [cause.name for cause in finding(found, "nan").causes]
+
+
+def test_an_evaluation_is_judged_by_its_epochs_and_not_by_its_batches(scan):
+    rows = ["step,train_loss,val_loss_step,val_loss_epoch"]
+    for epoch, loss in enumerate(falling(20)):
+        rows += [f"{10 * epoch + batch},,{loss * (1 + batch % 3)}," for batch in range(10)]
+        rows.append(f"{100 * epoch},{loss},,{2 * loss}")
+    assert "val_loss_epoch improved too" in scan("\n".join(rows) + "\n", "metrics.csv").summary
+
+
+def test_restarts_take_one_note(tmp_path):
+    report = cli("scan", write(tmp_path, lines(falling(30)) * 3 + lines(falling(100)))).stdout
+    assert report.count("The counter went back") == 1
+    assert "The log has at least 2 more like it." in report
