@@ -18,6 +18,7 @@ from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import median, sample
 
 _LEVELLED_OFF = 0.02  # the most that a curve may have fallen from its third quarter to its last
+_VISIBLE = 0.001  # of its level; a curve that fell less in its last eighth looks flat
 _CLEAR_OF_NOISE = 20  # times the scatter of single readings
 _FEW_READINGS = 30  # of which a reader weighs the last by itself
 _RECENT = 15  # readings that show the present pace
@@ -62,11 +63,14 @@ def _progress(improved: Sequence[SeriesCurve], is_unfinished: bool, has_plateau:
     lead, *others = improved
     moved, moving = ("rose", "rising") if lead.higher_is_better else ("fell", "falling")
     is_at_its_best = len(lead) > _FEW_READINGS or lead.height.argmin() == len(lead) - 1
+    is_falling = lead.rise is None and lead.is_still_falling and _recent_fall(lead) > 0 and not has_plateau
+    late_fall = lead.late_fall.share
+    is_level = lead.rise is None and -_LEVELLED_OFF < late_fall.value <= late_fall.high < _LEVELLED_OFF
     if lead.rise and lead.rise.change.exceeds() is Certainty.SURE and lead.rise.change.ratio - 1 > FAR_FROM_BEST:
         lately = f", though it had reached {about(lead.rise.best)} on the way"
-    elif is_at_its_best and lead.rise is None and lead.is_still_falling and _fell_lately(lead) and not has_plateau:
+    elif is_at_its_best and is_falling and _recent_fall(lead) > _VISIBLE:
         lately = f" and was still {moving}"
-    elif lead.rise is None and -_LEVELLED_OFF < lead.late_fall.share.value <= lead.late_fall.share.high < _LEVELLED_OFF:
+    elif is_level and not (is_at_its_best and is_falling):
         lately = " and had levelled off"
     else:
         lately = f", and was not clearly {moving} at the end" if is_unfinished else ""
@@ -74,10 +78,10 @@ def _progress(improved: Sequence[SeriesCurve], is_unfinished: bool, has_plateau:
     return f"{lead.label} {moved} {_how_far(lead)}{lately}{followed}"
 
 
-def _fell_lately(curve: SeriesCurve) -> bool:
-    """Whether the second half of the last quarter is better than the first. A curve can level off within it."""
+def _recent_fall(curve: SeriesCurve) -> float:
+    """How much better the second half of the last quarter is than the first. A curve can level off within it."""
     eighth = max(1, len(curve) // 8)
-    return median(sample(curve.height[-eighth:])) < median(sample(curve.height[-2 * eighth : -eighth]))
+    return median(sample(curve.height[-2 * eighth : -eighth])) - median(sample(curve.height[-eighth:]))
 
 
 def _how_far(curve: SeriesCurve) -> str:

@@ -46,6 +46,8 @@ def aligned_with_loss(survey: Survey, series: Series, loss: Series, step_column:
 def aligned_with_counter(survey: Survey, series: Series, counter: Column) -> Series:
     """Labels a series in a log with no loss, where nothing has worked out what a fall of the counter means."""
     steps = counter.on(series.row)
+    if np.isnan(steps).all():
+        return series
     unit = "epoch" if survey.vocabulary.means(counter.name, Sense.EPOCH) else "step"
     only_rises = np.isfinite(steps).all() and (np.diff(steps) > 0).all()
     return replace(series, step=steps, unit=unit, progress=steps if only_rises else None)

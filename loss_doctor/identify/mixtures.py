@@ -10,12 +10,13 @@ from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.survey import MOSTLY, Survey
 from loss_doctor.model.log import Heading
-from loss_doctor.model.run import Series
+from loss_doctor.model.run import Role, Series
 from loss_doctor.stats.robust import median
 
 _MOST_IN_ROTATION = 8  # data sets, heads or protocols that are printed one after another
 _SAMPLE = 1000  # readings; a rotation shows long before that
 _LEAST_REPEATS = 5  # of a rotation, or of a new fold for each value; fewer may be chance
+_LEAST_STARTS = 2  # one may be a resume
 # In one curve, neighbours differ least. In a rotation, values that lie one period apart differ far less than they do.
 _CLOSER_THAN_NEIGHBOURS = 0.4
 _ONE_IN_TWO = 0.4  # of the readings; the label changes within a step so often where two take turns
@@ -28,6 +29,8 @@ def why_not_one_curve(survey: Survey, loss: Series) -> str:
         return ""
     if _are_results_of_separate_fits(survey, loss):
         return f"Each value of {loss.name} is from another fold or model, so the log holds no curve"
+    if loss.role not in (Role.LOSS, Role.REWARD) and _counts_epochs_again_and_again(loss):
+        return f"The epochs of {loss.name} start over again and again, so its values are not one curve"
     if label := _label_that_takes_turns(survey, loss):
         return f"{loss.name} is printed for one {label} after another, in turn, so its values are not one curve"
     if period := _period_of_rotation(survey, loss):
@@ -41,6 +44,11 @@ def _are_results_of_separate_fits(survey: Survey, loss: Series) -> bool:
         return False
     folds = [*survey.columns(Sense.FOLD), *survey.columns_named(Heading.FOLD)]
     return any((np.abs(np.diff(fold.latest(loss.row))) > 0).mean() > MOSTLY for fold in folds)
+
+
+def _counts_epochs_again_and_again(score: Series) -> bool:
+    """Only a loss is cut into its fits, so a score that stands in for one would be judged across them."""
+    return score.step is not None and score.unit == "epoch" and (np.diff(score.step) < 0).sum() >= _LEAST_STARTS
 
 
 def _label_that_takes_turns(survey: Survey, loss: Series) -> str | None:

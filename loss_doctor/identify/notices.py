@@ -40,7 +40,7 @@ def notices_about_loss(
 def no_loss_notice(judged: Series, losses: Losses) -> str:
     """Says what was judged in place of a loss, and lists candidates: it may have a name that we do not know."""
     others = listed(name for name in losses.likeliest if name != judged.name)
-    choose = f" If one of {others} is the loss, name it with --loss NAME." if others else ""
+    choose = f" If the log has one, name it with --loss NAME. It has {others}." if others else ""
     return f"Found no training loss, so {judged.name} was judged in its place.{choose}"
 
 

@@ -88,5 +88,7 @@ def with_full_windows(survey: Survey, readings: Readings) -> Readings:
     survey.notices.append(
         f"Each epoch's first {readings.column.name} is one batch's over {window:g}, and was scaled up."
     )
-    whole = np.where(step <= 1, values * window, values)
+    # One batch scatters more than the means around it, and must not pass for a spike.
+    ceiling = np.concatenate(([np.inf], values[2:], values[-2:-1]))
+    whole = np.where(step <= 1, np.fmin(values * window, np.maximum(ceiling, values)), values)
     return replace(readings, column=replace(readings.column, value=whole), logged=values)

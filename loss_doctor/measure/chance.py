@@ -66,7 +66,7 @@ def _by_accuracy(run: Run, loss: SeriesCurve, metric: SeriesCurve) -> ChanceLeve
         if classes < 2 or level < math.log(classes) - _NEAR_CHANCE or not is_a_guess(accuracy, classes):
             continue
         # An untrained model guesses too. One that climbed to 1/k from far below has more than k classes.
-        began_far_below = metric.share_correct(metric.start) < accuracy - 2 * _MOST_LUCK
+        began_far_below = min(map(metric.share_correct, (metric.start, metric.values[0]))) < accuracy - 2 * _MOST_LUCK
         if not (began_far_below and loss.start > level * (1 + _DROP_TO_CHANCE)):
             return ChanceLevel(classes, by_accuracy=True)
     return None

@@ -8,8 +8,8 @@ from loss_doctor.display.wording import about, counted, number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.series import Sign
 from loss_doctor.model.log import Fact
-from loss_doctor.model.run import Role, Run
-from loss_doctor.stats.robust import SAMPLE_SIZE, SHORT_WINDOW, median, quantile
+from loss_doctor.model.run import Role, Run, Series
+from loss_doctor.stats.robust import SAMPLE_SIZE, SHORT_WINDOW, median, quantile, sample
 
 _LEAST_NORMS = 30  # readings, to tell a trend in the norm from its scatter
 _LEAST_ZEROS = 10  # readings; fewer may be the start of a warm-up
@@ -17,6 +17,7 @@ _FIRST_MOVES = 5  # in which a running sum must already grow
 # Independent norms move the same way twice in a row a third of the time, and a sum at least half of it.
 _PERSISTENT = 0.5
 _PILED_UP = 4.0  # times the first norm; a fresh gradient seldom lasts at more than two or three
+_LEAP = 5.0  # times the usual move; chance seldom gives three
 _DEAD = 0.2  # of the norm that training began with
 
 
@@ -39,7 +40,8 @@ def gradients_piling_up(measurements: Measurements) -> Sign | None:
     # A policy's gradients grow of themselves, as it begins to earn rewards.
     if norm is None or len(norm) < _LEAST_NORMS or norm.values[0] <= 0 or measurements.is_reinforcement:
         return None
-    if Fact.RUNNING_MEAN in measurements.run.facts:  # the norm is then one too, and moves as smoothly
+    # The mean of an epoch so far moves as smoothly.
+    if Fact.RUNNING_MEAN in measurements.run.facts or _leaps_at_each_epoch(norm.series):
         return None
     values = norm.values[:SAMPLE_SIZE]
     moves = np.sign(np.diff(values))
@@ -51,6 +53,16 @@ def gradients_piling_up(measurements: Measurements) -> Sign | None:
         return None
     text = f"{norm.name} climbed smoothly from {number(values[0])} to {number(values.max())}, as a running sum does"
     return Sign(norm.moment(0), norm.name, text)
+
+
+def _leaps_at_each_epoch(norm: Series) -> bool:
+    """Whether the norm moves far more where an epoch begins than within one. A sum knows nothing of epochs."""
+    if norm.epoch is None:
+        return False
+    moves, begins_an_epoch = np.abs(np.diff(norm.value)), np.diff(np.floor(norm.epoch)) > 0
+    if not 0 < begins_an_epoch.mean() < 0.5:
+        return False
+    return median(moves[begins_an_epoch]) > _LEAP * median(sample(moves[~begins_an_epoch]))
 
 
 def gradients_vanished(measurements: Measurements) -> Sign | None:

@@ -68,7 +68,7 @@ def creeping_evaluation(measurements: Measurements) -> Sign | None:
     began_slowly = opening_fall <= expected_fall / _UNSLOWED + SIGNIFICANT * loss.noise * loss.late_median
     if not began_slowly or halfway - last < _UNSLOWED * (first - halfway):
         return None
-    text = f"{evaluation.name} only crept down, from {' to '.join(apart(first, last))}, and did not level off"
+    text = f"{evaluation.name} only crept down, from {' to '.join(apart(first, last))}, in step with the learning rate"
     return Sign(evaluation.moment(0), evaluation.name, text)
 
 

@@ -113,9 +113,14 @@ class SeriesCurve(Curve):
         return self._level_of(values)
 
     def quoted_rise(self, rise: Rise) -> tuple[QuotedLevel, QuotedLevel]:
-        """The levels before a rise and at the end. Where noise hides the rise in those, fitted levels stand in."""
+        """The levels before a rise and at the end. Where noise hides the rise, wider medians or the fit stand in."""
         before, end = self.quoted_before(rise.onset), self.quoted_since(rise.onset)
         if self.ratio(end.value, before.value) > math.sqrt(rise.change.ratio):
+            return before, end
+        width = max(1, (len(self) - rise.onset) // 2)
+        before = self._level_of(self.values[max(0, rise.onset - max(width, SHORT_WINDOW)) : rise.onset])
+        end = self._level_of(self.values[-width:])
+        if self.ratio(end.value, before.value) > 1:
             return before, end
         return QuotedLevel(rise.best, is_logged=False), QuotedLevel(rise.end, is_logged=False)
 

@@ -30,6 +30,7 @@ _FAR_ABOVE_BEST = 2.5  # times the best evaluation, if the training loss stood s
 _KEPT_FALLING = 1.1  # times its final level, that the training loss had at the best evaluation
 _STILL_FALLING = 0.02  # of the loss, from the third quarter of the run to the last
 _BUMP = 1.5  # times the best level; a schedule or the order of batches explains no more
+_FAR_LOWER = 10.0  # times; noise does not take a loss so far down and up again
 _UNSEEN = 0.045  # of the run; before a first reading this late, a small model can converge
 _FIRST_UPDATE = 0.1  # of the run; a loss that is first logged later says nothing of when updates began
 _SHORT_RUN = 200  # steps; a warm-up can be that long
@@ -156,10 +157,25 @@ def came_before_any_update(case: Case) -> bool:
 
 def may_be_no_training_curve(case: Case) -> bool:
     """Whether neither a name nor a counter makes these printed numbers a loss over time. They may be final scores."""
-    loss = case.run.loss
-    if loss is None or not case.run.printed or loss.step is not None or Tag.EXPLODED in case.symptom.tags:
+    series = case.run.leading
+    if series is None or not case.run.printed or series.step is not None or series.role is Role.REWARD:
         return False
-    return case.run.guessed or Trait.STAND_IN in loss.traits
+    if Tag.EXPLODED in case.symptom.tags and not (case.run.guessed and len(series) < LEAST_READINGS):
+        return False
+    if case.run.loss is None:  # a score that is 0 throughout is bad in any order
+        return case.symptom.curve is not None and case.symptom.curve.rise is not None
+    return case.run.guessed or Trait.STAND_IN in series.traits
+
+
+def has_come_back_from_as_high(case: Case) -> bool:
+    """Whether a brief rise at the end is no higher than a spike that the loss got over."""
+    curve = case.symptom.curve
+    if curve is None or curve.rise is None or curve.is_held_out or case.symptom.readings >= LEAST_READINGS:
+        return False
+    before = curve.values[: curve.rise.onset]
+    had_been_far_lower = np.minimum.accumulate(before) * _FAR_LOWER < curve.rise.end
+    spikes = np.flatnonzero(had_been_far_lower & (before >= curve.rise.end))
+    return bool(len(spikes)) and before[spikes[0] :].min() * _FAR_LOWER < curve.rise.end
 
 
 def is_brief_beside_a_sound_evaluation(case: Case) -> bool:

@@ -45,7 +45,7 @@ LIMITS = (
     Limit([rule for rule in _CURVE_RULES if rule is not NAN], SILENT, excuses.is_a_mixture,
           "the values of the loss are not one curve"),
     Limit([rule for rule in _CURVE_RULES if rule is not NAN], DOUBT, excuses.may_be_no_training_curve,
-          "the values are not called a loss and have no step, so they may be separate results"),
+          "the values are not called a training loss and have no step, so they may be separate results"),
 
     # The kind of training.
     Limit(_CURVE_RULES, SILENT, excuses.is_lr_finder,
@@ -82,6 +82,8 @@ LIMITS = (
           "the loss is the mean of its epoch so far, and one bad batch may linger in it"),
     Limit((DIVERGENCE,), WARNING, excuses.evaluation_is_at_its_best,
           "the evaluation loss ends better than it was before the rise"),
+    Limit((DIVERGENCE,), WARNING, excuses.has_come_back_from_as_high,
+          "it has lasted for under ten readings, and the loss has come back from as high before"),
     Limit((DIVERGENCE,), WARNING, excuses.rose_without_its_terms,
           "none of the terms that are logged with the loss rose"),
     Limit((LEVEL_SHIFT,), SILENT, excuses.is_brief_beside_a_sound_evaluation,

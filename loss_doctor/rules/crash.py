@@ -67,7 +67,7 @@ def _error_text(event: Event) -> str:
     if event.kind is EventKind.STACK_FRAME:
         return "it left a stack trace"
     if event.kind is EventKind.TRACEBACK:
-        return "it left a traceback, whose error is not in the log"
+        return "it left a traceback"
     text = _LOG_PREFIX.sub("", _PROGRESS_BAR.sub("", event.text) or event.text).strip()
     if event.kind in (EventKind.EXCEPTION, EventKind.HANDLED) and (match := _EXCEPTION.search(text)):
         text = text[match.start() :]
@@ -110,7 +110,8 @@ def _last_reading_before(series: Series | None, event: Event, ahead: int = 0) ->
 def _when_phrase(run: Run, at: Moment | None, error: Event | None = None) -> str:
     """Words such as " after step 300". A job may train without logging, so they claim only what it logged."""
     if at and run.loss is None and run.counter and run.counter.name == BARE_BAR:  # which may count anything
-        return f" with a progress bar at {step_label(at.step or 0)}"
+        is_stale = error and any(at.row < cell.row <= error.row for cell in run.events_of(EventKind.CELL))
+        return "" if is_stale else f" with a progress bar at {step_label(at.step or 0)}"
     if run.loss is None and run.counter and run.counter.name == COUNTER:  # a bare "11/128", which may too
         return ""
     if at:

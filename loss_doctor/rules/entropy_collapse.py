@@ -55,7 +55,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         entropy.name,
         certainty=collapse.certainty if collapse else Certainty.SURE,
         lasting=collapse is not None and not ran_away,
-        details=(f"The reward fell from {about(collapse.best)} to {about(collapse.end)}.",) if collapse else (),
+        details=("The reward collapsed too.",) if collapse else (),
     )
 
 

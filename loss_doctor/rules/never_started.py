@@ -28,6 +28,12 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
         return
     if run.has_stepped or run.events_of(*_ENDINGS):
         return
+    if (
+        (marks := run.events_of(EventKind.SETUP, EventKind.CELL))
+        and marks[-1].kind is EventKind.CELL
+        and not run.counter
+    ):
+        return  # a later cell ran, so the one that set up did not hang
     last_words = run.last_words
     quoted = (
         (Event(EventKind.SETUP, last_words.text, 0, last_words.line, topics=last_words.topics),) if last_words else ()

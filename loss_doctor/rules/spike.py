@@ -23,7 +23,7 @@ _NEVER_SMALL = 5.0  # times the level before, though that was near zero
 _NOTHING = 1e-6  # of the opening loss: as little as single precision can tell from 0 beside it
 _ROUNDING = 1.5  # units of the last digit: 0.00024 and 0.00026 print as 0.0002 and 0.0003
 _EVALUATION_RATIO = 3.0  # times the level; a smaller jump of the evaluation alone is ordinary
-_BACK = 1.1  # times the level before; a loss under this has recovered
+_BACK = 0.1  # of the level before; a loss that is no further above it has recovered
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
@@ -88,7 +88,7 @@ def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
 def _is_back(curve: SeriesCurve, end: int, length: int, before: float) -> bool:
     """Whether a reading is at the level before a peak, and is no lucky batch among higher ones."""
     following = median(sample(curve.values[end : end + max(length, SHORT_WINDOW)]))
-    return curve.ratio(max(float(curve.values[end]), following), before) <= _BACK
+    return max(float(curve.values[end]), following) <= before + _BACK * abs(before)
 
 
 RULE = Rule(

@@ -42,6 +42,47 @@ def test_an_evaluation_is_judged_by_its_epochs_and_not_by_its_batches(scan):
 
 
 def test_restarts_take_one_note(tmp_path):
-    report = cli("scan", write(tmp_path, lines(falling(30)) * 3 + lines(falling(100)))).stdout
+    report = cli(
+        "scan", write(tmp_path, "".join(lines(falling(30, seed=n)) for n in (1, 2, 3)) + lines(falling(100)))
+    ).stdout
     assert report.count("The counter went back") == 1
     assert "The log has at least 2 more like it." in report
+
+
+def test_an_evaluation_that_is_always_nan_has_no_finite_readings(scan):
+    found = finding(scan(lines(falling(30), val_loss=[np.nan] * 30)), "nan")
+    assert found.causes[0].explanation.startswith("The training loss is finite")
+
+
+def test_the_mean_of_an_epoch_so_far_is_no_running_sum(scan):
+    def log(starts_over):
+        rows, norm = [], 0.3
+        for epoch in range(5):
+            norm *= 0.6 if starts_over and epoch else 1
+            for batch in range(30):
+                norm += 0.06
+                loss = 3 - (30 * epoch + batch) / 60
+                rows.append(f"epoch: {epoch + 1} - batch: {batch + 1} - loss: {loss:.5f} - gradnorm: {norm:.5f}\n")
+        return "".join(rows)
+
+    assert finding(scan(log(starts_over=False)), "grad-norm").causes[0].name == "gradients-not-zeroed"
+    assert scan(log(starts_over=True)).verdict == "healthy"
+
+
+def test_a_last_spike_like_one_that_passed_only_warns():
+    losses = np.geomspace(1, 1e-5, 80) * np.random.default_rng(0).normal(1, 0.1, 80)
+    losses[-4:] = 0.03
+    assert check(losses).verdict == "failed"
+    losses[58:60] = 0.04
+    assert check(losses).verdict == "warning"
+
+
+def test_scores_with_no_step_are_no_curve(scan):
+    scores = np.concatenate((np.full(10, 80), np.linspace(70, 0, 30)))
+    assert scan("".join(f"class car, ap = {score:.2f}%\n" for score in scores)).status == "inconclusive"
+
+
+def test_scores_of_several_fits_are_no_curve(scan):
+    levels = (80, 81, 79, 11, 10, 10)
+    log = "".join(f"Epoch {epoch}, Accuracy: {level + epoch / 9:.2f}%\n" for level in levels for epoch in range(1, 6))
+    assert "start over again and again" in scan(log).summary

@@ -1,10 +1,12 @@
 """Nothing is said that another part of the log rules out."""
 
+import json
+
 import numpy as np
 import pytest
 from helpers import falling, finding, lines, steps, traceback_of
 
-from loss_doctor import check
+from loss_doctor import LossDoctorError, check
 
 GOOD = falling(100)
 
@@ -216,3 +218,33 @@ def test_a_rise_in_the_rounding_of_zero_is_no_spike():
 def test_a_bar_that_ran_belies_that_no_step_was_taken(scan):
     bars = "100%|██████████| 457/457 [03:00<00:00,  2.5it/s]\n  0%|          | 0/137 [00:00<?, ?it/s]\n"
     assert scan(bars + traceback_of("KeyError: 1")).summary.startswith("The job died before it logged a loss")
+
+
+def test_an_epoch_that_is_named_as_it_closes_owns_the_readings_above(scan):
+    def epoch(n):
+        batches = (f"iteration:[{20 * k}/110] - total_loss: {GOOD[5 * n + k - 1]}\n" for k in range(1, 6))
+        return "".join(batches) + f"epoch:{n + 1}/20 - Val Loss: {GOOD[5 * n]}\n"
+
+    loss = scan("".join(map(epoch, range(20))))._run.loss
+    assert [str(loss.moment(end)) for end in (0, -1)] == ["epoch 1, step 20", "epoch 20, step 100"]
+
+
+def notebook(*outputs):
+    return json.dumps({"nbformat": 4, "cells": [{"cell_type": "code", "outputs": [output]} for output in outputs]})
+
+
+def test_an_exception_that_is_just_called_error_is_quoted(scan):
+    cells = notebook({"output_type": "error", "ename": "Error", "evalue": "call init first"})
+    assert scan(cells, "run.ipynb").summary.endswith(": Error: call init first.")
+
+
+def test_a_notebook_that_ran_on_did_not_hang_in_its_set_up(scan):
+    set_up = {"output_type": "stream", "text": "trainable params: 9\n***** Running training *****\n"}
+    assert finding(scan(notebook(set_up), "run.ipynb"), "never-started")
+    with pytest.raises(LossDoctorError, match="no training loss"):
+        scan(notebook(set_up, {"output_type": "stream", "text": "a poem\n"}), "run.ipynb")
+
+
+def test_a_wide_table_from_pandas_keeps_its_names(scan):
+    rows = "".join(f"{n:<4}{100 * n + 100:>6}   {loss:.6f}   0.00025   \n" for n, loss in enumerate(GOOD))
+    assert scan("      global_step   loss   learning_rate  \\\n" + rows).loss.first == round(GOOD[0], 6)

@@ -9,6 +9,7 @@ from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import counted, number
 from loss_doctor.measure import LEAST_READINGS, pace
 from loss_doctor.measure.chance import class_count
+from loss_doctor.measure.curve import FAR_FROM_BEST
 from loss_doctor.measure.epochs import epoch_starts, is_in_first_epoch
 from loss_doctor.measure.evaluations import frozen_evaluation, other_metric_moved
 from loss_doctor.measure.learning import has_improved
@@ -104,6 +105,12 @@ def _parted_after_following(onset: OnsetContext) -> str | None:
         return None
     training = onset.measurements.training
     if training is None or training.ratio(training.level_until(onset.row), training.end) < _CLEAR_FALL:
+        return None
+    # What was learned by heart scores better than what was not.
+    if (
+        held_out is onset.measurements.evaluation
+        and 1 / _CLEAR_FALL < held_out.ratio(held_out.end, training.end) < _CLEAR_FALL
+    ):
         return None
     # A model that grows too sure of itself has a worse loss, and may yet be right more often.
     if (
@@ -214,7 +221,7 @@ def _never_moved(onset: OnsetContext) -> Sign | str | None:
         return None
     if onset.rule is FROZEN:
         return "Equal readings need equal outputs"
-    has_moved = abs(loss.height[0] - loss.quarters[-1].value) > SIGNIFICANT * loss.noise
+    has_moved = abs(loss.height[0] - loss.quarters[-1].value) > min(SIGNIFICANT * loss.noise, FAR_FROM_BEST)
     evaluation = onset.measurements.evaluation
     if has_moved or (evaluation and evaluation.final_repeats == 1):
         return None

@@ -98,8 +98,10 @@ def _came_unannounced(onset: OnsetContext) -> str | None:
     return "The loss had not shot up before it"
 
 
-def _in_evaluation_alone(onset: OnsetContext) -> bool:
-    return Tag.IN_EVALUATION in onset.tags and onset.measurements.training is not None
+def _finite_elsewhere(onset: OnsetContext) -> str | None:
+    if Tag.IN_EVALUATION in onset.tags and onset.measurements.training is not None:
+        return "The training loss is finite"
+    return "Other readings are finite" if Tag.ISOLATED in onset.tags else None
 
 
 # fmt: off
@@ -136,8 +138,9 @@ CANDIDATES = (
               "No sound reading came before it, so the inputs, the targets or the loaded weights may hold NaN.",
               "Compute the loss of one batch before any update. If it is NaN, check those with torch.isfinite; if "
               "not, lower the learning rate.", suspected=True),
-    Candidate("some-labels-masked", (NAN,), lambda onset: Tag.ISOLATED in onset.tags or _in_evaluation_alone(onset),
-              "Other readings are finite, so single batches may be at fault: one with no label to score gives 0/0.",
+    Candidate("some-labels-masked", (NAN,), _finite_elsewhere,
+              "Single batches may be at fault: one with no label to score gives 0/0, and one with a probability of 0 "
+              "an infinite loss.",
               "Save the batch whenever its loss is not finite, and look for empty targets or NaN in the inputs.",
               "Count the labels of each sample that are not -100, after truncation, and drop samples with none.",
               suspected=True),

@@ -49,6 +49,7 @@ class Tables:
 
     def learn_header(self, text: str) -> bool:
         """Remembers a line if it is a header, and returns whether it is."""
+        text = text.rstrip().removesuffix("\\")  # pandas' sign that the table goes on below
         is_marked = text.lstrip().startswith("#") or _is_tuple(text)
         if is_marked:
             text = text.strip("#() ").replace(", ", "\t")

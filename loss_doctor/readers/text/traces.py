@@ -70,6 +70,9 @@ def _with_tracebacks(events: Sequence[Event]) -> list[Event]:
         elif event.kind is EventKind.TRAINING_FRAME:
             if unfinished:
                 unfinished[-1].topics |= {Topic.IN_TRAINING}
+        elif event.kind is EventKind.ERROR and unfinished and _is_within(1, unfinished[-1].opening, event):
+            traceback = unfinished.pop()  # a notebook's, of an exception that is just called Error
+            parsed[traceback.index] = traceback.as_event(event._replace(kind=EventKind.EXCEPTION))
         elif event.kind in _CLOSE_A_TRACEBACK and unfinished:
             traceback = unfinished.pop()
             parsed[traceback.index] = traceback.as_event(event)
