@@ -93,7 +93,7 @@ def _how_far(curve: SeriesCurve) -> str:
             end = curve.quoted_since(1)
             is_lower = curve.ratio(first, end.value) > 1 + _LEVELLED_OFF
             return f"from {about(first)} to {end if is_lower else about(curve.late_median)}"
-    return f"to {about(curve.best)} at its best"
+    return f"to a typical level of {about(curve.best)}"
 
 
 def _what_is_left(run: Run) -> str:

@@ -18,6 +18,7 @@ from loss_doctor.model.run import Role, TrainingKind, Trait
 from loss_doctor.policy.base import Case
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.estimate import Certainty
+from loss_doctor.stats.robust import trailing
 
 _EXPLOSION = 100.0  # times any earlier loss; a moving objective drifts by less
 _ABOVE_UNTRAINED = 2.0  # times the first loss; no schedule and no ordinary batch takes a loss there
@@ -170,12 +171,22 @@ def may_be_no_training_curve(case: Case) -> bool:
 def has_come_back_from_as_high(case: Case) -> bool:
     """Whether a brief rise at the end is no higher than a spike that the loss got over."""
     curve = case.symptom.curve
-    if curve is None or curve.rise is None or curve.is_held_out or case.symptom.readings >= LEAST_READINGS:
+    if curve is None or curve.rise is None or curve.is_held_out or not curve.has_scale:
         return False
-    before = curve.values[: curve.rise.onset]
+    if Tag.EXPLODED in case.symptom.tags or curve.late_median > _BUMP * curve.early_median:
+        return False
+    high_for = trailing(curve.values * math.sqrt(_FAR_LOWER) > curve.rise.end)
+    if not 0 < high_for < LEAST_READINGS:
+        return False
+    before = curve.values[:-high_for]
     had_been_far_lower = np.minimum.accumulate(before) * _FAR_LOWER < curve.rise.end
     spikes = np.flatnonzero(had_been_far_lower & (before >= curve.rise.end))
     return bool(len(spikes)) and before[spikes[0] :].min() * _FAR_LOWER < curve.rise.end
+
+
+def ends_on_one_of_many_peaks(case: Case) -> bool:
+    """Whether a log was cut off on one tooth of a sawtooth, and so seems to have been up since an earlier one."""
+    return case.symptom.readings > len(case.symptom.curve or ()) / 2 and has_come_back_from_as_high(case)
 
 
 def is_brief_beside_a_sound_evaluation(case: Case) -> bool:

@@ -7,7 +7,7 @@ from loss_doctor.display.wording import step_label
 from loss_doctor.measure import Measurements
 from loss_doctor.model.ending import STRAY_READINGS, Error, JobOutcome, ending_of, is_cured
 from loss_doctor.model.failures import Failure, is_of_a_later_launch
-from loss_doctor.model.log import BARE_BAR, COUNTER, Event, EventKind, Topic
+from loss_doctor.model.log import BARE_BAR, COUNTER, DEAD_KERNEL, Event, EventKind, Topic
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Moment, Run, Series
 from loss_doctor.model.stops import Stop, stops_in
@@ -146,12 +146,15 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
         return Symptom(Size.NOTABLE, message, at, events=(culprit,), tags=frozenset(tags))
     if failure.includes(EventKind.FATAL, EventKind.LAUNCHER):
         tags.add(Tag.MAY_BE_RELAUNCHED)
+    # An exception ends a notebook's cell, and its kernel lives on.
+    is_of_a_cell = bool(run.events_of(EventKind.CELL)) and culprit.opening and not culprit.text.startswith(DEAD_KERNEL)
+    what = "A cell raised an error" if is_of_a_cell else f"{who} {_fate(culprit)}"
     how = f"{when}: {_error_text(culprit)}"
     if (sequel := failure.sequel) and _error_text(sequel) != _error_text(culprit):
         how = f"{how.rstrip('.')}, which led to {_error_text(sequel)}"
     return Symptom(
         Size.RUINOUS,
-        f"{who} {_fate(culprit)}{how}",
+        f"{what}{how}",
         at,
         lasting=True,
         details=(*details, *_lines_after(run, failure)),

@@ -6,6 +6,7 @@ from loss_doctor.display.wording import duration
 from loss_doctor.measure import Measurements
 from loss_doctor.model.ending import JobOutcome
 from loss_doctor.model.log import BARE_BAR, Event, EventKind
+from loss_doctor.model.run import Run
 from loss_doctor.model.stops import stops_in
 from loss_doctor.rules.base import Rule, Setting, Size, Symptom, Tag, Thresholds
 
@@ -28,12 +29,8 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
         return
     if run.has_stepped or run.events_of(*_ENDINGS):
         return
-    if (
-        (marks := run.events_of(EventKind.SETUP, EventKind.CELL))
-        and marks[-1].kind is EventKind.CELL
-        and not run.counter
-    ):
-        return  # a later cell ran, so the one that set up did not hang
+    if _a_later_cell_ran(run):
+        return
     last_words = run.last_words
     quoted = (
         (Event(EventKind.SETUP, last_words.text, 0, last_words.line, topics=last_words.topics),) if last_words else ()
@@ -54,6 +51,13 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
     )
     if measurements.ending.outcome is JobOutcome.NEVER_STARTED and is_a_trainer:
         yield Symptom(Size.RUINOUS, "Training was set up, but the log ends before its first step", events=quoted)
+
+
+def _a_later_cell_ran(run: Run) -> bool:
+    """Whether a notebook went on beyond its last set-up and its last bar, so that neither of them hung."""
+    marks = run.events_of(EventKind.SETUP, EventKind.CELL)
+    last_bar = run.counter.row[-1] if run.counter else -1
+    return bool(marks and marks[-1].kind is EventKind.CELL and marks[-1].row > last_bar)
 
 
 RULE = Rule(

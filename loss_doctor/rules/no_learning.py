@@ -2,7 +2,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loss_doctor.display.wording import about
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.evaluations import frozen_evaluation
 from loss_doctor.measure.gradients import all_zero
@@ -124,7 +123,7 @@ def _sinking(reward: SeriesCurve) -> Symptom | NoFinding:
     rise = reward.rise
     if rise is None or reward.lost_share(rise) < 1 / _SANK or reward.start - rise.end < _SANK * abs(reward.start):
         return NoFinding(f"{reward.name} did not sink far below its start")
-    sank = f"it sank from {about(reward.quoted_start)} to {about(rise.end)}"
+    sank = f"it sank from {reward.quoted(0)} to {reward.quoted_since(rise.onset)}"
     message = f"{reward.name} ended worse than it began: {sank}"
     at = reward.moment(0)
     certainty = rise.change.exceeds()

@@ -86,3 +86,20 @@ def test_scores_of_several_fits_are_no_curve(scan):
     levels = (80, 81, 79, 11, 10, 10)
     log = "".join(f"Epoch {epoch}, Accuracy: {level + epoch / 9:.2f}%\n" for level in levels for epoch in range(1, 6))
     assert "start over again and again" in scan(log).summary
+
+
+def test_a_sawtooth_that_is_cut_off_on_a_tooth_did_not_diverge():
+    tooth = np.concatenate((np.full(20, 1.0), np.geomspace(1, 0.06, 80)))
+    losses = np.tile(tooth, 136)[:-94] * np.random.default_rng(0).normal(1, 0.1, 13_506)
+    assert check(losses).verdict != "failed"
+
+
+def test_any_held_out_metric_that_improves_puts_memorising_in_doubt(scan):
+    turned = [4, 2, 1.2, 1, 1.1, 1.2, 1.4, 1.5, 1.7, 1.8, 1.9, 2]
+
+    def cause(**more):
+        log = lines(np.geomspace(3, 0.1, 12), val_loss=turned, val_acc=[0.3, 0.5, *[0.7] * 10], **more)
+        return finding(scan(log), "overfitting").causes[0]
+
+    assert not cause().suspected
+    assert cause(test_dice=np.linspace(0.3, 0.9, 12)).suspected

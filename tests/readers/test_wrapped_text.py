@@ -39,7 +39,7 @@ def test_a_notebooks_error_is_a_crash_unless_it_is_ctrl_c(scan):
     def ending_in(name):
         return scan(notebook([printed(lines(LOSSES)), {"output_type": "error", "ename": name, "evalue": "a\nb"}]))
 
-    assert finding(ending_in("ValueError"), "crash").message == "The job died after step 20: ValueError: a"
+    assert finding(ending_in("ValueError"), "crash").message == "A cell raised an error after step 20: ValueError: a"
     assert ending_in("KeyboardInterrupt").verdict == "healthy"
 
 

@@ -131,8 +131,15 @@ def _held_out_metric(onset: OnsetContext) -> SeriesCurve | None:
 
 
 def _metric_kept_improving(onset: OnsetContext) -> str | None:
-    if (metric := _held_out_metric(onset)) is None or metric is onset.symptom.curve:
+    """Evidence that any held-out metric ends better than it was at the onset. There may be one for each data set."""
+    if onset.symptom.curve is onset.measurements.metric:
         return None
+    held_out = (series for series in onset.run.others if series.role in METRICS and Trait.HELD_OUT in series.traits)
+    metrics = filter(None, (_held_out_metric(onset), *map(curve_of, held_out)))
+    return next(filter(None, (_gain_since_onset(metric, onset) for metric in metrics)), None)
+
+
+def _gain_since_onset(metric: SeriesCurve, onset: OnsetContext) -> str | None:
     then = metric.values[metric.index_at(onset.row)]
     end = metric.quoted_since(metric.index_at(onset.row))
     is_better = metric.share_correct(end.value) - metric.share_correct(then) >= _METRIC_GAIN
