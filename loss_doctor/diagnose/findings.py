@@ -199,7 +199,7 @@ def _explained(
         context.append(f"{masked(saved.good)} was saved only shortly before the onset, so the trouble may come back.")
     seconds = onset.seconds_after() if observation.symptom.lasting and traits.subject is not Subject.JOB else None
     if seconds and seconds >= _WORTH_MENTIONING_SECONDS:
-        context.append(f"The last reading came at least {duration(seconds)} after the onset.")
+        context.append(f"The last reading came about {duration(seconds)} after the onset.")
     return replace(
         finding,
         last_good_step=_int_if_whole(onset.last_good.step) if onset.last_good else None,

@@ -7,44 +7,18 @@ import numpy as np
 from loss_doctor.display.wording import about, counted
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.epochs import epoch_starts
+from loss_doctor.measure.periods import ALIKE, LEAST_CYCLES, MOST_READINGS, SHORTEST_CYCLE, period_of
 from loss_doctor.measure.series import SeriesCurve, Sign, curve_of
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Role, Trait
 from loss_doctor.stats.robust import median, quantile
 
-_MOST_READINGS = 8192  # the latest are searched, which bounds the cost
-_LEAST_CYCLES = 4  # fewer may be alike by chance
-_SHORTEST_CYCLE = 4  # readings
 _GROUP_STEPS = 50  # Transformers sorts the examples of this many updates together
-_ALIKE = 0.6  # the correlation of one cycle's moves with the next one's; that of noise is under 0.3
 _ALL_OR_NOTHING = 0.7  # the range of accuracy among batches that each hold few classes
 _TAIL = 0.1  # of the readings, left out at either end of their usual range
 # The top of the losses' usual range over its bottom, for swings that count as wide: smooth ones, and sharp ones.
 _WAVE, _ZIGZAG = 2.5, 8
-
-
-def period_of(values: Floats) -> int | None:
-    """Returns the number of readings after which the values repeat their pattern, or None.
-
-    It autocorrelates the ranks of their changes, which neither a trend nor a few large changes can sway.
-    """
-    moves = np.diff(values[-_MOST_READINGS:])
-    if len(moves) < 2 * _LEAST_CYCLES * _SHORTEST_CYCLE or np.count_nonzero(moves) < len(moves) / 2:
-        return None
-    ranks = np.empty(len(moves))
-    ranks[moves.argsort(kind="stable")] = np.arange(len(moves)) - (len(moves) - 1) / 2
-    lags = np.arange(len(ranks) // _LEAST_CYCLES + 1)
-    padded = 1 << (len(ranks) + len(lags)).bit_length()  # no lag wraps around, and a power of two is quickest
-    correlation = np.fft.irfft(np.abs(np.fft.rfft(ranks, padded)) ** 2)[lags] / (len(ranks) - lags)
-    correlation /= correlation[0]
-    # A smooth curve is like itself at every short lag, so a cycle counts only beyond a lag at which it is not.
-    eligible = (np.minimum.accumulate(correlation) < 0) & (lags >= _SHORTEST_CYCLE)
-    if not eligible.any() or correlation[eligible].max() < _ALIKE:
-        return None
-    # Multiples of the period correlate too, so the first lag that comes near the best is taken.
-    near_the_best = correlation >= (correlation[eligible].max() + _ALIKE) / 2
-    return int(lags[eligible & near_the_best][0])
 
 
 def loss_period(measurements: Measurements) -> int | None:
@@ -97,7 +71,7 @@ def sorted_batches(measurements: Measurements) -> Sign | None:
 def _wide_swings(measurements: Measurements) -> str | None:
     """Describes how far the training accuracy or the loss swings between batches, or returns None if not far."""
     loss = measurements.loss
-    if loss is None or len(loss) < _LEAST_CYCLES * _SHORTEST_CYCLE:
+    if loss is None or len(loss) < LEAST_CYCLES * SHORTEST_CYCLE:
         return None
     accuracies = measurements.run.with_role(Role.ACCURACY)
     in_training = (curve_of(series) for series in accuracies if Trait.HELD_OUT not in series.traits)
@@ -106,7 +80,7 @@ def _wide_swings(measurements: Measurements) -> str | None:
         return swings
     if measurements.evaluation is None:
         return None
-    values = loss.values[-_MOST_READINGS:]
+    values = loss.values[-MOST_READINGS:]
     # Neighbouring batches of sorted data are alike, which makes waves.
     low, high = _usual_range(values)
     if not (0 < _WAVE * low < high and _is_smooth(np.log(values[len(values) // 2 :].clip(low / _WAVE)))):
@@ -130,10 +104,10 @@ def _accuracy_swings(accuracy: SeriesCurve) -> str | None:
 
 def _usual_range(values: Floats) -> tuple[float, float]:
     """The lowest and the highest of the later half of the values, without their tails."""
-    late = values[len(values) // 2 :][-_MOST_READINGS:]
+    late = values[len(values) // 2 :][-MOST_READINGS:]
     return quantile(late, _TAIL), quantile(late, 1 - _TAIL)
 
 
 def _is_smooth(values: Floats) -> bool:
     """Whether neighbouring values are much closer than values a short cycle apart."""
-    return bool(np.diff(values).var() < np.var(values[_SHORTEST_CYCLE:] - values[:-_SHORTEST_CYCLE]) * _ALIKE)
+    return bool(np.diff(values).var() < np.var(values[SHORTEST_CYCLE:] - values[:-SHORTEST_CYCLE]) * ALIKE)

@@ -74,7 +74,7 @@ def lr_ran_out(run: Run, weights_stand_still: bool = False) -> Sign | None:
 def _may_be_rounded(lrs: Floats, before_the_zeros: Floats) -> bool:
     digit = resolution(lrs)
     last = before_the_zeros[-2:]
-    is_a_small_stair = last[0] == last[-1] and last[-1] <= _ROUNDS_TO_0 * digit
+    is_a_small_stair = last[0] <= last[-1] and last[-1] <= _ROUNDS_TO_0 * digit
     return bool(digit >= _COARSE * lrs.max() or is_a_small_stair)
 
 

@@ -192,6 +192,7 @@ class Fact(StrEnum):
     ENDS_UNANNOUNCED = "ends-unannounced"  # the trainer prints nothing after its last epoch
     ROUNDED_RATE = "rounded-rate"  # the learning rate is printed with too few decimals to tell a small one from 0
     SILENT_BAR = "silent-bar"  # off a terminal, the trainer's bar shows nothing until the end
+    SENT_TO_TRACKER = "sent-to-tracker"  # steps were logged there, whether or not the console shows them
     TRANSFORMERS = "transformers"
     MARKED_FAILED = "marked-failed"  # by its tracker, which may do so after Ctrl-C too
     TRAINER = auto()  # set-up that only training needs, such as an optimizer

@@ -10,6 +10,7 @@ from loss_doctor.measure import LEAST_READINGS, running_mean
 from loss_doctor.measure.curve import Curve
 from loss_doctor.measure.cycles import length_group_period
 from loss_doctor.measure.learning import has_improved
+from loss_doctor.measure.phases import cycle_of, rise_is_a_phase
 from loss_doctor.measure.schedule import is_warm_restart
 from loss_doctor.measure.series import SeriesCurve, curve_of
 from loss_doctor.measure.terms import terms_that_held
@@ -18,7 +19,6 @@ from loss_doctor.model.run import Role, TrainingKind, Trait
 from loss_doctor.policy.base import Case
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import trailing
 
 _EXPLOSION = 100.0  # times any earlier loss; a moving objective drifts by less
 _ABOVE_UNTRAINED = 2.0  # times the first loss; no schedule and no ordinary batch takes a loss there
@@ -173,20 +173,17 @@ def has_come_back_from_as_high(case: Case) -> bool:
     curve = case.symptom.curve
     if curve is None or curve.rise is None or curve.is_held_out or not curve.has_scale:
         return False
-    if Tag.EXPLODED in case.symptom.tags or curve.late_median > _BUMP * curve.early_median:
-        return False
-    high_for = trailing(curve.values * math.sqrt(_FAR_LOWER) > curve.rise.end)
-    if not 0 < high_for < LEAST_READINGS:
-        return False
-    before = curve.values[:-high_for]
-    had_been_far_lower = np.minimum.accumulate(before) * _FAR_LOWER < curve.rise.end
-    spikes = np.flatnonzero(had_been_far_lower & (before >= curve.rise.end))
-    return bool(len(spikes)) and before[spikes[0] :].min() * _FAR_LOWER < curve.rise.end
+    before, end = curve.values[: curve.rise.onset], curve.rise.end
+    spikes = np.flatnonzero((np.minimum.accumulate(before) * _FAR_LOWER < end) & (before >= end))
+    came_back = bool(len(spikes)) and before[spikes[0] :].min() * _FAR_LOWER < end
+    return came_back and case.symptom.readings < LEAST_READINGS and _stays_below_untrained(case)
 
 
-def ends_on_one_of_many_peaks(case: Case) -> bool:
-    """Whether a log was cut off on one tooth of a sawtooth, and so seems to have been up since an earlier one."""
-    return case.symptom.readings > len(case.symptom.curve or ()) / 2 and has_come_back_from_as_high(case)
+def comes_with_each_cycle(case: Case) -> bool:
+    curve = case.symptom.curve
+    if curve is None or curve is not case.measurements.training or not (period := cycle_of(case.run, curve)):
+        return False
+    return rise_is_a_phase(curve, period, curve.index_at(case.symptom.row))
 
 
 def is_brief_beside_a_sound_evaluation(case: Case) -> bool:

@@ -7,7 +7,7 @@ from loss_doctor.display.wording import step_label
 from loss_doctor.measure import Measurements
 from loss_doctor.model.ending import STRAY_READINGS, Error, JobOutcome, ending_of, is_cured
 from loss_doctor.model.failures import Failure, is_of_a_later_launch
-from loss_doctor.model.log import BARE_BAR, COUNTER, DEAD_KERNEL, Event, EventKind, Topic
+from loss_doctor.model.log import BARE_BAR, COUNTER, DEAD_KERNEL, Event, EventKind, Fact, Topic
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Moment, Run, Series
 from loss_doctor.model.stops import Stop, stops_in
@@ -116,7 +116,7 @@ def _when_phrase(run: Run, at: Moment | None, error: Event | None = None) -> str
         return ""
     if at:
         return f" some time after {at}" if error and error.row - at.row > _SOON_AFTER else f" after {at}"
-    if run.has_stepped:
+    if run.has_stepped or Fact.SENT_TO_TRACKER in run.facts:
         return ""
     return " before it logged a loss" if run.counter else _BEFORE_ANY_STEP
 

@@ -66,13 +66,13 @@ def _turned_up(held_out: SeriesCurve, rise: Rise, training: SeriesCurve | None) 
         return NoFinding(f"{held_out.name} ends as well as it ever did")
     moved = "fell" if held_out.higher_is_better else "rose"
     message = f"{held_out.name} was best at {at}, then {moved} from {held_out.quoted(best_index)} to {end}"
-    message += _meanwhile(training, at.row) if training else ""
+    message += _meanwhile(training, at.row, held_out) if training else ""
     return Symptom(Size.NOTABLE, message, at, held_out.name, certainty=rise.change.exceeds(), curve=held_out)
 
 
-def _meanwhile(training: SeriesCurve, row: int) -> str:
-    """A clause on how far the training loss fell after this row, or "" if it did not."""
-    then, end = training.quoted_until(row), training.quoted_since(training.index_at(row))
+def _meanwhile(training: SeriesCurve, row: int, held_out: SeriesCurve) -> str:
+    """A clause on how far the training loss fell from this row to the last evaluation, or "" if it did not."""
+    then, end = training.quoted_until(row), training.quoted_until(int(held_out.series.row[-1]))
     has_fallen = training.ratio(then.value, end.value) > 1 + training.noise / 2
     name = "the training loss" if Trait.TOTAL in training.series.traits else training.name
     return f" while {name} fell from {then} to {end}" if has_fallen else ""
@@ -104,7 +104,7 @@ def _never_followed(training: SeriesCurve, held_out: SeriesCurve) -> Symptom | N
     first, last = str(held_out.quoted(0)), held_out.quoted_since(1)
     moved = f"it stayed at {first}" if first == str(last) else f"it went from {first} to {last}"
     verb = "lagged far behind" if held_out.ratio(held_out.values[0], last.value) > 1 else "did not follow"
-    message = f"{held_out.name} {verb}: {moved}{_meanwhile(training, at.row)}"
+    message = f"{held_out.name} {verb}: {moved}{_meanwhile(training, at.row, held_out)}"
     return Symptom(Size.NOTABLE, message, at, held_out.name, curve=held_out)
 
 

@@ -88,10 +88,16 @@ def test_scores_of_several_fits_are_no_curve(scan):
     assert "start over again and again" in scan(log).summary
 
 
-def test_a_sawtooth_that_is_cut_off_on_a_tooth_did_not_diverge():
+def test_a_sawtooth_that_is_cut_off_on_a_tooth_did_not_diverge(scan):
+    def rules():
+        log = "".join(f"Epoch {n // 100}, Batch {n % 100}, Loss: {loss}\n" for n, loss in enumerate(losses))
+        return [found.rule for found in scan(log).findings]
+
     tooth = np.concatenate((np.full(20, 1.0), np.geomspace(1, 0.06, 80)))
-    losses = np.tile(tooth, 136)[:-94] * np.random.default_rng(0).normal(1, 0.1, 13_506)
-    assert check(losses).verdict != "failed"
+    losses = np.tile(tooth, 40)[:-94] * np.random.default_rng(0).normal(1, 0.05, 3906)
+    assert "divergence" not in rules()
+    losses[-6:] *= 20
+    assert "divergence" in rules()
 
 
 def test_any_held_out_metric_that_improves_puts_memorising_in_doubt(scan):

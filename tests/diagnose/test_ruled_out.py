@@ -249,3 +249,8 @@ def test_a_notebook_that_ran_on_did_not_hang_in_its_set_up(scan):
 def test_a_wide_table_from_pandas_keeps_its_names(scan):
     rows = "".join(f"{n:<4}{100 * n + 100:>6}   {loss:.6f}   0.00025   \n" for n, loss in enumerate(GOOD))
     assert scan("      global_step   loss   learning_rate  \\\n" + rows).loss.first == round(GOOD[0], 6)
+
+
+def test_steps_that_went_to_a_tracker_were_taken(scan):
+    log = "wandb: Run history:\nwandb: train/loss █▃▂▁\n" + traceback_of("KeyError: 1")
+    assert scan(log).summary == "The job died: KeyError: 1."

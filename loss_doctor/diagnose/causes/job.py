@@ -93,7 +93,7 @@ CANDIDATES = (
               "Read the last lines of each rank's log, and look for the one that differs.", suspected=True),
     Candidate("ranks-never-met", (CRASH,),
               lambda onset: not onset.has_stepped and _waited_for_a_peer(onset),
-              "A rank gave up waiting before training began, so another may be slow, dead or unreachable.",
+              "A rank gave up waiting before any step was logged, so another may be slow, dead or unreachable.",
               "Read the other ranks' logs. If rank 0 prepares data first, raise the process group's timeout; else "
               "check MASTER_ADDR and the port.", suspected=True),
     Candidate("peer-to-peer", (CRASH, NEVER_STARTED),

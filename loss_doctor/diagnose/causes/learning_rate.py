@@ -5,7 +5,7 @@ from __future__ import annotations
 from loss_doctor.diagnose.causes.base import RISES, STALLS, Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import number
-from loss_doctor.measure import LEAST_READINGS, evaluations, gradients, pace
+from loss_doctor.measure import evaluations, gradients, pace
 from loss_doctor.measure.overshoot import overshoot
 from loss_doctor.measure.schedule import lrs_around
 from loss_doctor.measure.series import Sign
@@ -64,7 +64,7 @@ def _broke_at_a_high_lr(onset: OnsetContext) -> str | None:
     if not _got_worse(onset) or not onset.setup.lr_is_high or (is_nan and not onset.loss_had_risen):
         return None
     if onset.lr_is_climbing:
-        return f"It began as the learning rate climbed towards {number(onset.setup.peak_lr or 0)}"
+        return f"It began once the learning rate had climbed; its peak is {number(onset.setup.peak_lr or 0)}"
     is_known = onset.setup.logs_lr or onset.setup.optimizer is not None
     if is_known and onset.setup.is_high(lr) and onset.is_in_first_quarter:
         return f"It came early, and the {_peak_phrase(onset)}"
@@ -95,7 +95,7 @@ def _may_be_too_high(onset: OnsetContext) -> str | bool | None:
     if onset.setup.lr_is_high:
         return f"The {_peak_phrase(onset)}"
     if onset.lr_is_climbing:
-        return "It began as the learning rate climbed"
+        return "It began with the learning rate at its highest so far"
     if onset.rule in (NAN, CRASH):
         return "The loss had been rising before it" if onset.loss_had_risen else None
     if onset.gradient_jump and onset.rule is not GRAD_NORM:
@@ -107,8 +107,7 @@ def _may_be_too_high(onset: OnsetContext) -> str | bool | None:
     if Tag.GRADUAL in onset.tags:
         if onset.measurements.training is None:
             return None
-        is_long = onset.symptom.curve is onset.measurements.training and onset.symptom.readings >= LEAST_READINGS
-        return "The loss rose over many steps" if is_long else True
+        return True
     if onset.is_early and onset.is_in_first_quarter:
         return "It came early in the log"
     return onset.rule not in (LEVEL_SHIFT, OVERFITTING)

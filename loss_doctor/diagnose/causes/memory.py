@@ -97,7 +97,7 @@ CANDIDATES = (
               "Lower the evaluation batch size, run it under no_grad(), and move predictions to the CPU as they come.",
               suspected=True),
     Candidate("gpu-memory-later", (CRASH,), lambda onset: onset.error_says(Topic.GPU_MEMORY) and _was_under_way(onset),
-              "Earlier steps did fit, so a larger batch may have come, or memory may grow from step to step.",
+              "Earlier work did fit, so a larger batch may have come, or memory may grow from step to step.",
               "Log torch.cuda.memory_allocated() at each step. If it is level, cap the size of the inputs; if it "
               "grows, look for tensors that are kept.", suspected=True),
     Candidate("gpu-memory", (CRASH,), lambda onset: onset.error_says(Topic.GPU_MEMORY) and not _was_under_way(onset),
