@@ -59,6 +59,9 @@ class Formats:
 
     def facts_in(self, text: str) -> dict[Fact, str]:
         """Returns the facts that a text states. A fact's value is the first group of its pattern that matched."""
+        # Some scripts print their own source, where a parameter's default is not what the run used.
+        if text.lstrip().startswith("def "):
+            return {}
         lowered = text.lower()
         found = ((marker.means, marker.search(text, lowered)) for marker in self.facts)
         return {fact: next(filter(None, match.groups()), "") for fact, match in found if match}

@@ -46,6 +46,9 @@ def steps_from_bar(bar: Column, rows: Ints, epoch: Floats | None, is_hf_trainer:
     Buffering makes readings land in bursts after a later bar, and a throttled bar lags. Both are undone by
     fitting the constant logging interval to the last reading of each burst.
     """
+    # Only Trainer's readings are known to belong to a bar that was over before the first of them.
+    if bar.row[-1] < rows[0] and len(rows) > 1 and not is_hf_trainer:
+        return None
     shown = bar.latest(rows)
     is_up_to_date = len(rows) > 1 and shown[0] > 0 and (shown == shown[0] * np.arange(1, len(rows) + 1)).all()
     steps = _redrawn_below(bar, rows) if is_hf_trainer and not is_up_to_date else None

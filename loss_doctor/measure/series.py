@@ -104,6 +104,12 @@ class SeriesCurve(Curve):
         """The level of the last readings up to a row of the log."""
         return self.quoted_before(self.series.count_before(row + 1))
 
+    def quoted_around(self, row: int) -> QuotedLevel:
+        """The level at a row of the log. Readings on both sides count, since those before it lag a falling curve."""
+        last = max(0, self.series.count_before(row + 1) - 1)
+        reach = min(self._quoted_width // 2, last, len(self) - 1 - last)
+        return self._level_of(self.values[last - reach : last + reach + 1])
+
     def quoted_since(self, index: int) -> QuotedLevel:
         """The level at the end, taken from no reading before this one."""
         values = self.values[max(min(index, len(self) - 1), len(self) - self._quoted_width) :]

@@ -72,7 +72,9 @@ def _divergence(curve: SeriesCurve, thresholds: Thresholds) -> Symptom | NoFindi
         curve=curve,
         readings=rise.length,
         lasting=True,
-        details=(f"It ends worse than its first reading, {number(curve.values[0])}.",) if is_worse else (),
+        details=(f"It ends worse than at {curve.moment(0)}, when it was {number(curve.values[0])}.",)
+        if is_worse
+        else (),
         level=rise.end,
         tags=frozenset(tags),
     )

@@ -72,7 +72,7 @@ def _turned_up(held_out: SeriesCurve, rise: Rise, training: SeriesCurve | None) 
 
 def _meanwhile(training: SeriesCurve, row: int, held_out: SeriesCurve) -> str:
     """A clause on how far the training loss fell from this row to the last evaluation, or "" if it did not."""
-    then, end = training.quoted_until(row), training.quoted_until(int(held_out.series.row[-1]))
+    then, end = training.quoted_around(row), training.quoted_until(int(held_out.series.row[-1]))
     has_fallen = training.ratio(then.value, end.value) > 1 + training.noise / 2
     name = "the training loss" if Trait.TOTAL in training.series.traits else training.name
     return f" while {name} fell from {then} to {end}" if has_fallen else ""

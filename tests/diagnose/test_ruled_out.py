@@ -7,6 +7,7 @@ import pytest
 from helpers import falling, finding, lines, steps, traceback_of
 
 from loss_doctor import LossDoctorError, check
+from loss_doctor.model.log import Fact
 
 GOOD = falling(100)
 
@@ -254,3 +255,28 @@ def test_a_wide_table_from_pandas_keeps_its_names(scan):
 def test_steps_that_went_to_a_tracker_were_taken(scan):
     log = "wandb: Run history:\nwandb: train/loss █▃▂▁\n" + traceback_of("KeyError: 1")
     assert scan(log).summary == "The job died: KeyError: 1."
+
+
+def test_a_bar_that_was_over_before_training_gives_no_steps(scan):
+    bar = "100%|██████████| 51282/51282 [00:00<00:00, 275683.01it/s]\n"
+    assert scan(bar + "".join(f"train_loss: {loss}\n" for loss in GOOD)).loss.last_step is None
+
+
+def test_the_first_value_of_a_printed_history_is_no_reading(scan):
+    histories = "".join(f"train loss: {falling(20, seed=seed).tolist()}\n" for seed in range(9))
+    with pytest.raises(LossDoctorError):
+        scan(histories)
+
+
+def test_a_default_in_printed_source_is_no_setting(scan):
+    source = "def __init__(self, params, lr=0.02):\nlearning_rate: 0.008\n"
+    assert scan(source + lines(GOOD))._run.facts[Fact.LEARNING_RATE] == "0.008"
+
+
+def test_a_rise_in_a_very_short_earlier_fit_only_warns(scan):
+    def fit(fold, held_out):
+        return "".join(f"fold {fold} epoch {n} loss {1 / n} val_loss {value}\n" for n, value in enumerate(held_out, 1))
+
+    sound = np.geomspace(1, 0.1, 30)
+    assert scan(fit(1, sound) + fit(2, [0.04, 7, 8, 9]) + fit(3, sound)).verdict == "warning"
+    assert scan(fit(1, sound) + fit(2, [0.04, 7, 8, 9, 9, 9]) + fit(3, sound)).verdict == "failed"

@@ -43,6 +43,7 @@ _PERCENT_WITH_ERROR = re.compile(r" ?± ?[\d.]+%")
 _WINDOW_CHARACTERS = 16
 _OPENS_A_WINDOW = re.compile(r"(?i)(?:reward|return|score|loss) ?\((?:last )?$")
 _CLOSES_A_WINDOW = re.compile(r"[ a-z]{0,12}\) ?[:=] ?[-+]?(?:\d*\.\d|nan)")
+_LONG_LIST = re.compile(r"\[(?:-?\d+\.[\de-]+, ){8,}+[\d.e-]*")  # a shorter one may be a loss and its terms
 _BOXED = re.compile(r"\s*\|[\w/ .-]{1,80}\| *\S{1,30} *\|\s*")  # as in "| loss | 0.5 |"
 _LOSS_AS_A_TITLE = re.compile(r"(?i)\bloss(?:es)?\b(?=[^.]{0,40}?\btrain(?:ing)?\W{1,3}\d)")
 _FREE_DIGITS = re.compile(r"(?<![^\W\d]|[@\d])[0-9]+")  # not those of a name such as f1 or acc@5
@@ -119,7 +120,10 @@ def _pairs(text: str, values: re.Pattern[str], vocabulary: Vocabulary) -> Iterat
     split = _labelled_split(text, vocabulary)
     awaited = ""  # a name whose number is yet to come, as in "Loss at step 5: 0.3" and "train/val loss: 0.3/0.4"
     name = ""
+    list_end = 0
     for match in values.finditer(text):
+        if match.end() <= list_end:
+            continue
         # The bracket of "Acc: 36% (18/50)" counts right answers, and not steps.
         if (
             match["total"]
@@ -134,6 +138,9 @@ def _pairs(text: str, values: re.Pattern[str], vocabulary: Vocabulary) -> Iterat
         if not label.explicit and not vocabulary.knows(name) and _is_part_of_a_name(match, name):
             continue
         if _is_a_window(match):
+            continue
+        if history := _long_list_at(match):
+            position = list_end = history.end()
             continue
         split = split_after(split, text[position : match.start()], vocabulary)
         loss_words, rest = loss_and_rest(label.words, vocabulary)
@@ -180,6 +187,11 @@ def _is_a_window(match: re.Match[str]) -> bool:
     return bool(
         opens and match["number"].isdigit() and not match["total"] and _CLOSES_A_WINDOW.match(match.string, match.end())
     )
+
+
+def _long_list_at(match: re.Match[str]) -> re.Match[str] | None:
+    """The list that this number opens, if it is a whole history. Its first value is no reading of the present."""
+    return _LONG_LIST.match(match.string, match.start() - 1) if match.start() else None
 
 
 def _is_count(match: re.Match[str]) -> bool:
