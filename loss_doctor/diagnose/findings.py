@@ -154,8 +154,10 @@ def _readings_to_quote(observation: Observation, run: Run) -> list[tuple[Series,
         # The log may go on with another fold or model.
         if symptom.curve and symptom.curve.name == series.name:
             last = series.count_before(int(symptom.curve.series.row[-1]))
-        elif observation.stage and (stage_loss := observation.stage.run.loss) and stage_loss.name == series.name:
-            last = series.count_before(int(stage_loss.row[-1]))
+        elif observation.stage:
+            stage = observation.stage.run
+            own = next((other for other in (stage.loss, *stage.others) if other and other.name == series.name), series)
+            last = series.count_before(int(own.row[-1]))
         indices = [onset, last] if observation.rule.traits.subject is Subject.TREND else [onset - 1, onset]
         if symptom.peak:
             indices.append(series.count_before(symptom.peak.row))

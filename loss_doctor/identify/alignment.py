@@ -11,7 +11,7 @@ from loss_doctor.identify import behaviour
 from loss_doctor.identify.survey import Survey
 from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.log import BARE_BAR, RECORD_STEP, Column
-from loss_doctor.model.run import Series, Trait
+from loss_doctor.model.run import Role, Series, Trait
 
 _LEAST_BLOCKS = 3  # to show a layout
 _EPOCH_DIGIT = 0.01  # older versions of Trainer round the epoch to this
@@ -33,7 +33,7 @@ def aligned_with_loss(survey: Survey, series: Series, loss: Series, step_column:
     if Trait.HELD_OUT in series.traits and step_column is not None and step_column.name == BARE_BAR:
         step = _steps_from_epochs(survey, series.row, loss, before)
     if step_column is None or step_column.name != RECORD_STEP:
-        return replace(series, step=step, progress=step)
+        return _without_other_launches(replace(series, step=step, progress=step), loss.step, before)
     # Each scalar has a row of its own here. One written just ahead of its step's loss belongs with that loss.
     after = np.minimum(before + 1, len(loss) - 1)
     ahead = (step == loss.step[after]) & (step != loss.step[before])
@@ -41,6 +41,15 @@ def aligned_with_loss(survey: Survey, series: Series, loss: Series, step_column:
     # Tags may count in different units: steps for training, epochs for validation.
     same_unit = step.max() > 0.5 * loss.step[before].max()
     return replace(series, row=row, step=step, progress=step if same_unit else loss.progress[before])
+
+
+def _without_other_launches(series: Series, loss_step: Floats, before: Ints) -> Series:
+    """Drops a later launch's evaluations of its untrained model, which would pass for the end of the training above."""
+    if series.role is not Role.EVAL_LOSS:
+        return series
+    is_back_at_the_start = (series.axis <= loss_step.min()) & (series.axis < loss_step[before]) & (before > 0)
+    # If most are, the evaluation's lines count something of their own.
+    return series.select(~is_back_at_the_start) if 0 < is_back_at_the_start.mean() < 0.5 else series
 
 
 def aligned_with_counter(survey: Survey, series: Series, counter: Column) -> Series:

@@ -26,6 +26,7 @@ _FALLS, _ALONE, _ONLY_LOSS, _ENDS_LOWER_OR_NAN = ENOUGH, 1.5, 0.5, 0.5
 # Where a trainer prints its loss. Together these outweigh a term that is logged ten times as often.
 _BESIDE_COUNTER, _BESIDE_LEARNING_RATE, _DIALECT = 0.3, 0.2, 0.6
 _ON_A_TRAINING_LINE = 0.1  # as much as that word in its own name
+_NAMED_IN_FULL = 0.02  # only breaks a tie with a line that shows the evaluation's last batch
 _CHOSEN = 100.0  # `--loss` outweighs all other evidence
 _PARTLY_ALIKE = 0.9  # the share of that for a name that only ends alike, so that an exact match wins
 # A guess needs this lead over the next, or the user must choose.
@@ -186,6 +187,8 @@ def _main_loss_clues(survey: Survey, candidate: Candidate) -> Iterator[Clue]:
         yield Clue(_ALL_ZERO_TERM, "is a term that is always 0")
     if candidate.says_training and not survey.vocabulary.means(candidate.label, Sense.TRAINING):
         yield Clue(_ON_A_TRAINING_LINE, "is on a line that says training")
+    if survey.vocabulary.is_evaluation(candidate.label):
+        yield Clue(_NAMED_IN_FULL, "is named in full, as an evaluation's summary is")
     if candidate.counters:
         yield Clue(_BESIDE_COUNTER, "stands beside a counter")
     if candidate.beside_learning_rate:

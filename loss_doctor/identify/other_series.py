@@ -189,7 +189,11 @@ def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> tu
     Also returns the traits that say so.
     """
     after = np.searchsorted(loss.row, column.row, side="right")
-    lasts = np.flatnonzero(np.append(after[1:] != after[:-1], True))
+    is_last = after[1:] != after[:-1]
+    # Evaluations may come more often than readings of the loss. After the last, a summary may repeat them.
+    if epochs := survey.longest_column(Sense.EPOCH):
+        is_last |= (np.diff(epochs.on(column.row)) > 0) & (after[1:] < len(loss))
+    lasts = np.flatnonzero(np.append(is_last, True))
     sizes = np.diff(lasts, prepend=-1)
     bar = survey.log.column(BAR)
     on_a_bar = bar is not None and np.isfinite(bar.on(column.row[-1:])[0])

@@ -8,6 +8,7 @@ from helpers import falling, finding, lines, steps, traceback_of
 
 from loss_doctor import LossDoctorError, check
 from loss_doctor.model.log import Fact
+from loss_doctor.model.run import Role
 
 GOOD = falling(100)
 
@@ -280,3 +281,20 @@ def test_a_rise_in_a_very_short_earlier_fit_only_warns(scan):
     sound = np.geomspace(1, 0.1, 30)
     assert scan(fit(1, sound) + fit(2, [0.04, 7, 8, 9]) + fit(3, sound)).verdict == "warning"
     assert scan(fit(1, sound) + fit(2, [0.04, 7, 8, 9, 9, 9]) + fit(3, sound)).verdict == "failed"
+
+
+def test_a_later_launchs_first_evaluation_does_not_end_the_training_above(scan):
+    def launch(seed):
+        rows = (f"{n},{loss},{1.1 * loss}\n" for n, loss in enumerate(np.geomspace(5 + seed, 0.2, 20)))
+        return "0,,60\n" + "".join(rows)
+
+    log = "epoch,train_loss,val_loss\n" + "".join(map(launch, range(4)))
+    assert scan(log, "history.csv").verdict == "healthy"
+
+
+def test_evaluations_between_two_readings_are_all_kept(scan):
+    def epoch(n):
+        reading = f"epoch {n} loss {GOOD[n]}\n" if n % 5 == 0 else ""
+        return f"{reading}epoch {n} val_loss {GOOD[n]}\n"
+
+    assert len(scan("".join(map(epoch, range(96))))._run.first(Role.EVAL_LOSS)) == 96
