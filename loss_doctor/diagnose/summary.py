@@ -63,14 +63,15 @@ def _progress(improved: Sequence[SeriesCurve], is_unfinished: bool, has_plateau:
     lead, *others = improved
     moved, moving = ("rose", "rising") if lead.higher_is_better else ("fell", "falling")
     is_at_its_best = len(lead) > _FEW_READINGS or lead.height.argmin() == len(lead) - 1
-    is_falling = lead.rise is None and lead.is_still_falling and _recent_fall(lead) > 0 and not has_plateau
+    may_be_falling = is_at_its_best and lead.rise is None and lead.is_still_falling and not has_plateau
+    recent_fall = _recent_fall(lead) if may_be_falling else 0
     late_fall = lead.late_fall.share
     is_level = lead.rise is None and -_LEVELLED_OFF < late_fall.value <= late_fall.high < _LEVELLED_OFF
     if lead.rise and lead.rise.change.exceeds() is Certainty.SURE and lead.rise.change.ratio - 1 > FAR_FROM_BEST:
         lately = f", though it had reached {about(lead.rise.best)} on the way"
-    elif is_at_its_best and is_falling and _recent_fall(lead) > _VISIBLE:
+    elif recent_fall > _VISIBLE:
         lately = f" and was still {moving}"
-    elif is_level and not (is_at_its_best and is_falling):
+    elif is_level and recent_fall <= 0:
         lately = " and had levelled off"
     else:
         lately = f", and was not clearly {moving} at the end" if is_unfinished else ""

@@ -40,9 +40,6 @@ def gradients_piling_up(measurements: Measurements) -> Sign | None:
     # A policy's gradients grow of themselves, as it begins to earn rewards.
     if norm is None or len(norm) < _LEAST_NORMS or norm.values[0] <= 0 or measurements.is_reinforcement:
         return None
-    # The mean of an epoch so far moves as smoothly.
-    if Fact.RUNNING_MEAN in measurements.run.facts or _leaps_at_each_epoch(norm.series):
-        return None
     values = norm.values[:SAMPLE_SIZE]
     moves = np.sign(np.diff(values))
     grew = quantile(values, 0.75) >= _PILED_UP * values[0] and moves[:_FIRST_MOVES].sum() > 0
@@ -50,6 +47,9 @@ def gradients_piling_up(measurements: Measurements) -> Sign | None:
     exploded = values[_FIRST_MOVES] > _FIRST_MOVES**2 * values[1]
     has_leapt = np.diff(values).max() > values.max() / 2
     if exploded or has_leapt or not grew or (moves[1:] * moves[:-1] > 0).mean() < _PERSISTENT:
+        return None
+    # The mean of an epoch so far moves as smoothly.
+    if Fact.RUNNING_MEAN in measurements.run.facts or _leaps_at_each_epoch(norm.series):
         return None
     text = f"{norm.name} climbed smoothly from {number(values[0])} to {number(values.max())}, as a running sum does"
     return Sign(norm.moment(0), norm.name, text)

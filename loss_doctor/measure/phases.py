@@ -31,7 +31,7 @@ def rise_is_a_phase(curve: SeriesCurve, period: int, onset: int) -> bool:
         return False
     rise, echo = (_rise(curve, slice(at - width, at), slice(at, at + width)) for at in (onset, onset - period))
     # The last readings, and the last whole cycle, each against its like from before the onset.
-    back = period * -(-(len(curve) - onset) // period)
+    back = period * math.ceil((len(curve) - onset) / period)
     spans = (width, min(period, len(curve) - back))
     lost = max(curve.ratio(curve.values[-span:].mean(), curve.values[-back - span : -back].mean()) for span in spans)
     return echo >= _MOST_OF_IT * rise > 0 and lost < math.exp((1 - _MOST_OF_IT) * rise)

@@ -59,6 +59,7 @@ def _divergence(curve: SeriesCurve, thresholds: Thresholds) -> Symptom | NoFindi
     has_lasted = rise.length >= min(_LEAST_READINGS, len(curve) // 2)
     certainty = rise.change.exceeds() if has_lasted else Certainty.POSSIBLE
     is_worse = rise.onset > 1 and min(rise.end, curve.values[-1]) > curve.values[0]
+    worse = f"It ends worse than at {curve.moment(0)}, when it was {number(curve.values[0])}."
     tags = {Tag.ABRUPT if rise.abrupt else Tag.GRADUAL}
     if growth > _EXPLOSION:
         tags.add(Tag.EXPLODED)
@@ -72,9 +73,7 @@ def _divergence(curve: SeriesCurve, thresholds: Thresholds) -> Symptom | NoFindi
         curve=curve,
         readings=rise.length,
         lasting=True,
-        details=(f"It ends worse than at {curve.moment(0)}, when it was {number(curve.values[0])}.",)
-        if is_worse
-        else (),
+        details=(worse,) if is_worse else (),
         level=rise.end,
         tags=frozenset(tags),
     )

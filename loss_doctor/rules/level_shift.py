@@ -8,6 +8,7 @@ from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.curve import FAR_FROM_BEST, Curve, Rise
 from loss_doctor.measure.peaks import setback
 from loss_doctor.measure.series import SeriesCurve
+from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Tag, Thresholds, main_loss
 from loss_doctor.stats.estimate import Certainty
@@ -55,7 +56,8 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
 def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | NoFinding:
     """Judges whether a rise is large enough, and lasts long enough, to report."""
     low = rise.before if rise.abrupt else rise.best
-    high = max(rise.end, median(sample(curve.values[rise.onset : rise.onset + rise.length])))
+    risen = curve.values[rise.onset : rise.onset + rise.length]
+    high = max(rise.end, median(sample(risen)))
     at = curve.moment(rise.onset)
     growth = curve.ratio(high, low) - 1
     certainty = rise.change.exceeds()
@@ -72,10 +74,9 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
                 Size.NOTABLE, message, at, curve.name, certainty=Certainty.POSSIBLE, curve=curve, readings=rise.length
             )
         return NoFinding(f"{curve.name} rose by {growth:.1%} from {at}, which is too little or too brief")
-    risen = curve.values[rise.onset :][: rise.length]
     has_stepped = curve.ratio(median(risen[:_AT_ONCE]), low) - 1 >= growth / 2
     is_a_step = rise.abrupt and has_stepped
-    if (levels := _levels_shown(curve, rise, growth, is_a_step)) is None:
+    if (levels := _levels_shown(curve, rise.onset, risen, growth, is_a_step)) is None:
         return NoFinding(f"the fit of {curve.name} rises from {at}, but the medians of its readings do not")
     before, after = levels
     if curve.quoted_since(rise.onset).value <= before and growth < curve.noise:
@@ -100,16 +101,17 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
     )
 
 
-def _levels_shown(curve: SeriesCurve, rise: Rise, growth: float, is_a_step: bool) -> tuple[float, float] | None:
+def _levels_shown(
+    curve: SeriesCurve, onset: int, risen: Floats, growth: float, is_a_step: bool
+) -> tuple[float, float] | None:
     """The medians before a rise and at its top, or None if they do not show it.
 
     The fit is of logarithms, so a few readings near 0 can pull it far below the level that a reader sees.
     """
-    risen = curve.values[rise.onset : rise.onset + rise.length]
     # Among noisy readings, a narrow window can hold a chance dip.
     for parts in _WINDOWS_IN_A_RUN if math.log1p(max(growth, 0)) > SIGNIFICANT * curve.noise else _WINDOWS_IN_A_RUN[1:]:
         width = min(max(_AT_ONCE, len(curve) // parts), len(risen))
-        before = median(sample(curve.values[max(0, rise.onset - width, rise.onset // 2) : rise.onset]))
+        before = median(sample(curve.values[max(0, onset - width, onset // 2) : onset]))
         after = median(sample(risen[:width] if is_a_step else risen[-width:]))
         error = curve.noise * math.sqrt(math.pi / width)  # of the difference of two medians
         if curve.ratio(after, before) > max((1 + growth) ** _SHOWN_SHARE, math.exp(_SHOWN_ERRORS * error)):

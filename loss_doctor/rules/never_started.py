@@ -27,9 +27,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
         yield Symptom(size, stop.message, details=stop.details, tags=frozenset({Tag.RECORDED}))
     if stops and stops[-1].is_final:
         return
-    if run.has_stepped or run.events_of(*_ENDINGS):
-        return
-    if _a_later_cell_ran(run):
+    if run.has_stepped or run.events_of(*_ENDINGS) or _a_later_cell_ran(run):
         return
     last_words = run.last_words
     quoted = (

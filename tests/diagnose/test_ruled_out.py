@@ -1,7 +1,5 @@
 """Nothing is said that another part of the log rules out."""
 
-import json
-
 import numpy as np
 import pytest
 from helpers import falling, finding, lines, steps, traceback_of
@@ -229,23 +227,6 @@ def test_an_epoch_that_is_named_as_it_closes_owns_the_readings_above(scan):
 
     loss = scan("".join(map(epoch, range(20))))._run.loss
     assert [str(loss.moment(end)) for end in (0, -1)] == ["epoch 1, step 20", "epoch 20, step 100"]
-
-
-def notebook(*outputs):
-    return json.dumps({"nbformat": 4, "cells": [{"cell_type": "code", "outputs": [output]} for output in outputs]})
-
-
-def test_an_exception_that_is_just_called_error_is_quoted(scan):
-    cells = notebook({"output_type": "error", "ename": "Error", "evalue": "call init first"})
-    summary = scan(cells, "run.ipynb").summary
-    assert summary == "A cell raised an error before it logged a step: Error: call init first."
-
-
-def test_a_notebook_that_ran_on_did_not_hang_in_its_set_up(scan):
-    set_up = {"output_type": "stream", "text": "trainable params: 9\n***** Running training *****\n"}
-    assert finding(scan(notebook(set_up), "run.ipynb"), "never-started")
-    with pytest.raises(LossDoctorError, match="no training loss"):
-        scan(notebook(set_up, {"output_type": "stream", "text": "a poem\n"}), "run.ipynb")
 
 
 def test_a_wide_table_from_pandas_keeps_its_names(scan):

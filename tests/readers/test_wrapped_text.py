@@ -5,6 +5,8 @@ import json
 import pytest
 from helpers import NAN, alarms, falling, finding, lines, steps, traceback_of, values
 
+from loss_doctor import LossDoctorError
+
 LOSSES = falling(20).round(4).tolist()
 
 
@@ -100,3 +102,16 @@ def test_a_notebook_that_opens_with_a_large_picture(scan):
     document = json.loads(notebook([printed(lines(LOSSES))]))
     document["cells"][0] = {"attachments": {"a.png": {"image/png": "A" * 100_000}}, **document["cells"][0]}
     assert values(scan(json.dumps(document, indent=1))) == LOSSES
+
+
+def test_an_exception_that_is_just_called_error_is_quoted(scan):
+    cells = notebook([{"output_type": "error", "ename": "Error", "evalue": "call init first"}])
+    summary = scan(cells, "run.ipynb").summary
+    assert summary == "A cell raised an error before it logged a step: Error: call init first."
+
+
+def test_a_notebook_that_ran_on_did_not_hang_in_its_set_up(scan):
+    set_up = [printed("trainable params: 9\n***** Running training *****\n")]
+    assert finding(scan(notebook(set_up), "run.ipynb"), "never-started")
+    with pytest.raises(LossDoctorError, match="no training loss"):
+        scan(notebook(set_up, [printed("a poem\n")]), "run.ipynb")
