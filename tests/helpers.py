@@ -68,6 +68,15 @@ def lines(losses, first=1, **series):
     )
 
 
+def notebook(*outputs):
+    cells = [{"cell_type": "code", "source": ["loss = 9.5\n"], "outputs": list(of_cell)} for of_cell in outputs]
+    return json.dumps({"cells": [{"cell_type": "markdown", "source": ["loss: 7.5"]}, *cells], "nbformat": 4}, indent=1)
+
+
+def printed(text):
+    return {"output_type": "stream", "name": "stdout", "text": text.splitlines(keepends=True)}
+
+
 def traceback_of(error):
     return f'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n    main()\n{error}\n'
 

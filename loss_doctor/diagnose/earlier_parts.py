@@ -18,7 +18,6 @@ from loss_doctor.rules.base import Rule, Skip
 from loss_doctor.settings import Settings
 
 _MOST_ROLLED_BACK_ATTEMPTS = 20  # the latest are judged, which bounds the cost
-_LEAST_TO_FAIL = 5  # readings of an earlier stage; in fewer, a cut that is one reading out makes a rise
 # An overtaken stretch is judged with this many readings of what led up to it.
 _LEAD_UP_READINGS = 20_000
 
@@ -30,7 +29,7 @@ def stages_of(run: Run) -> list[Measurements]:
     for stage, end in zip(run.stages, ends, strict=False):
         is_last = len(stages) == len(run.stages) - 1
         part = replace(run.part(stage.start, end), kind=stage.kind or run.kind, live=run.live if is_last else None)
-        stages.append(Measurements(part))
+        stages.append(Measurements(replace(part, is_earlier_stage=not is_last)))
     return stages
 
 
@@ -38,8 +37,6 @@ def trouble_in_earlier_stage(stage: Measurements, settings: Settings) -> list[Ob
     """The warnings and errors of a stage that is over, since any fold or model can fail the run."""
     rules = (rule for rule in RULES if not rule.spans_stages and not rule.only_notes)
     alarms = without_restatements([*rolled_back_trouble(stage.whole, settings), *_alarms(rules, stage, settings)])
-    if len(stage.run.loss or ()) < _LEAST_TO_FAIL:
-        alarms = [alarm._replace(severity="warning") if alarm.rule.traits.lasting_rise else alarm for alarm in alarms]
     where = f"(in an earlier part of the log: {_reading_range(stage)})"
     return [alarm.reworded(f"{alarm.symptom.message} {where}")._replace(rolled_back=True) for alarm in alarms]
 

@@ -30,6 +30,9 @@ def to_findings(
 ) -> list[Finding]:
     """Makes a finding of each observation. `roots` holds the index of the one that leads its incident, or None."""
     run = measurements.whole
+    led_to_error = {root for root, observation in zip(roots, observed, strict=True) if observation.severity == "error"}
+    # An incident is as grave as its worst finding, so a reason for a lower rating would belie it.
+    observed = [own._replace(why_no_higher="") if at in led_to_error else own for at, own in enumerate(observed)]
     findings = [_bare_finding(observation, root, run) for observation, root in zip(observed, roots, strict=True)]
     leaders = [index for index, root in enumerate(roots) if root is None and findings[index].severity != "info"]
     if not leaders:
@@ -110,6 +113,7 @@ def _bare_finding(observation: Observation, root: int | None, run: Run) -> Findi
     elif at:
         line = run.origin.line_of(at.row)
     quoted = [Quote(event.text, event.line) for event in symptom.events]
+    reason = [f"It is not rated higher, because {observation.why_no_higher}."] if observation.why_no_higher else []
     return Finding(
         observation.rule.name,
         observation.severity,
@@ -124,7 +128,7 @@ def _bare_finding(observation: Observation, root: int | None, run: Run) -> Findi
         recovered_step=_int_if_whole(end.step) if end else None,
         caused_by=root,
         evidence=tuple(map(_evidence, quoted)),
-        context=tuple(map(masked, symptom.details)),
+        context=tuple(map(masked, (*symptom.details, *reason))),
         size=symptom.magnitude,
         traits=observation.rule.traits,
     )
@@ -150,18 +154,18 @@ def _readings_to_quote(observation: Observation, run: Run) -> list[tuple[Series,
         onset = series.count_before(symptom.at.row)
         if onset >= len(series) or series.row[onset] != symptom.at.row:
             continue
-        last = len(series) - 1
+        first, last = 0, len(series) - 1
         # The log may go on with another fold or model.
         if symptom.curve and symptom.curve.name == series.name:
-            last = series.count_before(int(symptom.curve.series.row[-1]))
+            first, last = (series.count_before(int(row)) for row in symptom.curve.series.row[[0, -1]])
         elif observation.stage:
             stage = observation.stage.run
             own = next((other for other in (stage.loss, *stage.others) if other and other.name == series.name), series)
-            last = series.count_before(int(own.row[-1]))
+            first, last = (series.count_before(int(row)) for row in own.row[[0, -1]])
         indices = [onset, last] if observation.rule.traits.subject is Subject.TREND else [onset - 1, onset]
         if symptom.peak:
             indices.append(series.count_before(symptom.peak.row))
-        return [(series, index) for index in dict.fromkeys(indices) if 0 <= index < len(series)]
+        return [(series, index) for index in dict.fromkeys(indices) if min(first, onset) <= index < len(series)]
     return []
 
 

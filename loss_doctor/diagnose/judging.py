@@ -23,6 +23,7 @@ class Observation(NamedTuple):
     severity: Severity
     rolled_back: bool = False  # a restart or a later stage left it behind
     stage: Measurements | None = None  # the stage that it was found in, unless a restart overtook it
+    why_no_higher: str = ""  # the limit that lowered its severity, if one did
 
     def reworded(self, message: str) -> Observation:
         return self._replace(symptom=self.symptom._replace(message=message))
@@ -55,7 +56,8 @@ def judge(rule: Rule, measurements: Measurements, settings: Settings) -> Judgeme
         symptom = _as_ruled(result, ruling)
         if ruling.level in _SEVERITIES:
             severity = severity_of(rule, _SEVERITIES[ruling.level], settings)
-            judgement.observed.append(Observation(rule, symptom, severity, stage=measurements))
+            reason = ruling.reason if ruling.is_lowered and ruling.limit else ""
+            judgement.observed.append(Observation(rule, symptom, severity, stage=measurements, why_no_higher=reason))
         else:
             judgement.withheld.append((symptom, ruling))
     return judgement
@@ -72,8 +74,5 @@ def _as_a_doubt(symptom: Symptom, ruling: Ruling) -> Symptom:
 
 
 def _as_ruled(symptom: Symptom, ruling: Ruling) -> Symptom:
-    """The symptom with its hedged message and the reason, if the policy lowered it."""
-    if not ruling.is_lowered:
-        return symptom
-    reason = (f"It is not rated higher, because {ruling.reason}.",) if ruling.limit else ()
-    return symptom._replace(message=symptom.hedged_message or symptom.message, details=(*symptom.details, *reason))
+    """The symptom with its hedged message, if the policy lowered it."""
+    return symptom._replace(message=symptom.hedged_message or symptom.message) if ruling.is_lowered else symptom

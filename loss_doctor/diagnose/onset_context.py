@@ -240,7 +240,7 @@ class OnsetContext:
         if self.symptom.end or not self.traits.lasting_rise:
             return None
         if terms := terms_that_held(self.measurements, self.symptom.curve, self.row):
-            return f"None of {listed(term.name for term in terms)} rose with it"
+            return f"None of {listed(term.name for term in terms)} ends higher than it was before"
         return term_that_improved(self.measurements, self.symptom.curve, self.row)
 
     def classes_of(self, level: float | None) -> int | None:

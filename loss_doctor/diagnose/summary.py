@@ -89,11 +89,11 @@ def _how_far(curve: SeriesCurve) -> str:
     """Words such as "from 5 to 2": logged values where noise is small, or else levels that no lucky batch sways."""
     if curve.height[0] - curve.height[-1] > (0 if len(curve) < LEAST_READINGS else _CLEAR_OF_NOISE * curve.noise):
         return f"from {number(curve.values[0])} to {number(curve.values[-1])}"
-    for first in (curve.quoted_start, curve.early_median):
+    for first, when in ((curve.quoted_start, ""), (curve.early_median, " in its first quarter")):
         if curve.ratio(first, curve.late_median) > 1 + _LEVELLED_OFF:
             end = curve.quoted_since(1)
             is_lower = curve.ratio(first, end.value) > 1 + _LEVELLED_OFF
-            return f"from {about(first)} to {end if is_lower else about(curve.late_median)}"
+            return f"from {about(first)}{when} to {end if is_lower else about(curve.late_median)}"
     return f"to a typical level of {about(curve.best)}"
 
 

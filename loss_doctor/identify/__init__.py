@@ -18,7 +18,7 @@ from loss_doctor.identify.bars import training_bar
 from loss_doctor.identify.clock import find_clock, trailing_seconds
 from loss_doctor.identify.ending import with_ending
 from loss_doctor.identify.kind import find_kind
-from loss_doctor.identify.launches import with_true_launches
+from loss_doctor.identify.launches import with_true_launches, without_openings
 from loss_doctor.identify.length import find_length
 from loss_doctor.identify.losses import Losses, find_losses, is_held_out
 from loss_doctor.identify.mixtures import why_not_one_curve
@@ -64,6 +64,7 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
         run = _without_loss(survey, run, losses)
     run = replace(run, kind=find_kind(survey, run.loss), length=find_length(survey, run))
     run = replace(run, events=with_true_launches(survey, run))
+    run = replace(run, others=without_openings(survey, run))
     if run.loss is None and run.leading:
         survey.notices.append(no_loss_notice(run.leading, losses))
         run = replace(run, mixture=why_not_one_curve(survey, run.leading))
@@ -135,7 +136,7 @@ def _with_loss(
         loss = replace(loss, step=readings.position, epoch=attempts.epoch, progress=attempts.progress, unit=unit)
         has_epochs = survey.columns(Sense.EPOCH) or Fact.TOTAL_EPOCHS in run.facts or Fact.RUNNING_MEAN in run.facts
         # Our count of epochs begins again at a restart, and the job's own may not.
-        if not has_epochs or (attempts.epochs_are_counted and len(attempts.restarts)):
+        if not has_epochs or (attempts.epochs_are_counted and (len(attempts.restarts) or _miscounts(loss, readings))):
             loss = replace(loss, epoch_name=ROUND)
         run = replace(run, restarts=attempts.restarts, surviving=surviving(loss.axis, attempts.restarts))
     if Fact.EXACT_MEAN in run.facts and readings.logged is not None:
@@ -158,6 +159,11 @@ def _with_loss(
     )
     survey.notices += notices_about_loss(survey, losses, loss, readings, chosen_loss)
     return replace(run, stages=find_stages(survey, run, attempts.new_models if attempts else run.restarts))
+
+
+def _miscounts(loss: Series, readings: Readings) -> bool:
+    """Whether our count of epochs ends at another number than the log's own, which may count from 0."""
+    return loss.epoch is not None and readings.epoch is not None and abs(loss.epoch[-1] - readings.epoch[-1]) > 1
 
 
 def _without_loss(survey: Survey, run: Run, losses: Losses) -> Run:

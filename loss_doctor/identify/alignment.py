@@ -8,9 +8,10 @@ import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify import behaviour
-from loss_doctor.identify.survey import Survey
-from loss_doctor.model.arrays import Floats, Ints
-from loss_doctor.model.log import BARE_BAR, RECORD_STEP, Column
+from loss_doctor.identify.launches import left_out_notice
+from loss_doctor.identify.survey import MOSTLY, Survey
+from loss_doctor.model.arrays import Floats, Ints, Mask
+from loss_doctor.model.log import BAR, BARE_BAR, RECORD_STEP, Column, total_of
 from loss_doctor.model.run import Role, Series, Trait
 
 _LEAST_BLOCKS = 3  # to show a layout
@@ -23,6 +24,11 @@ def aligned_with_loss(survey: Survey, series: Series, loss: Series, step_column:
     if np.array_equal(series.row, loss.row):
         return replace(series, step=loss.step, epoch=loss.epoch, progress=loss.progress)
     before = loss.latest_at(series.row)
+    if loss.step is not None and _lags_by_an_epoch(survey, series, loss):
+        if series.role is Role.EVAL_LOSS:
+            survey.notices.append(f"Each {series.name} is on the bar of the epoch after its own, and was dated back.")
+        own_epoch = loss.step[before] - _is_under_way(survey, series.row)
+        return replace(series, step=own_epoch, progress=own_epoch)
     if loss.step is None or loss.progress is None:
         return replace(series, number=before)
     if loss.epoch is not None:
@@ -33,7 +39,7 @@ def aligned_with_loss(survey: Survey, series: Series, loss: Series, step_column:
     if Trait.HELD_OUT in series.traits and step_column is not None and step_column.name == BARE_BAR:
         step = _steps_from_epochs(survey, series.row, loss, before)
     if step_column is None or step_column.name != RECORD_STEP:
-        return _without_other_launches(replace(series, step=step, progress=step), loss.step, before)
+        return _without_other_launches(survey, replace(series, step=step, progress=step), loss.step, before)
     # Each scalar has a row of its own here. One written just ahead of its step's loss belongs with that loss.
     after = np.minimum(before + 1, len(loss) - 1)
     ahead = (step == loss.step[after]) & (step != loss.step[before])
@@ -43,13 +49,31 @@ def aligned_with_loss(survey: Survey, series: Series, loss: Series, step_column:
     return replace(series, row=row, step=step, progress=step if same_unit else loss.progress[before])
 
 
-def _without_other_launches(series: Series, loss_step: Floats, before: Ints) -> Series:
+def _lags_by_an_epoch(survey: Survey, series: Series, loss: Series) -> bool:
+    """Whether each epoch's bar is kept as it was before the evaluation. Lightning's then shows the one before."""
+    is_on_all_but_the_first = len(series) >= _LEAST_BLOCKS and np.array_equal(series.row, loss.row[1:])
+    if Trait.HELD_OUT not in series.traits or loss.unit != "epoch" or not is_on_all_but_the_first:
+        return False
+    return bool(_is_under_way(survey, series.row).mean() > MOSTLY)
+
+
+def _is_under_way(survey: Survey, rows: Ints) -> Mask:
+    """Marks the rows that hold a progress bar which is not yet full."""
+    bar, total = survey.log.column(BAR), survey.log.column(total_of(BAR))
+    return np.zeros(len(rows), np.bool_) if bar is None or total is None else bar.on(rows) < total.on(rows)
+
+
+def _without_other_launches(survey: Survey, series: Series, loss_step: Floats, before: Ints) -> Series:
     """Drops a later launch's evaluations of its untrained model, which would pass for the end of the training above."""
     if series.role is not Role.EVAL_LOSS:
         return series
-    is_back_at_the_start = (series.axis <= loss_step.min()) & (series.axis < loss_step[before]) & (before > 0)
-    # If most are, the evaluation's lines count something of their own.
-    return series.select(~is_back_at_the_start) if 0 < is_back_at_the_start.mean() < 0.5 else series
+    is_behind = series.axis < loss_step[before]
+    is_back_at_the_start = is_behind & (series.axis <= loss_step.min()) & (before > 0)
+    # If most are behind, the evaluation's lines count something of their own.
+    if not is_back_at_the_start.any() or is_behind.mean() >= 0.5:
+        return series
+    survey.notices.append(left_out_notice(series, is_back_at_the_start))
+    return series.select(~is_back_at_the_start)
 
 
 def aligned_with_counter(survey: Survey, series: Series, counter: Column) -> Series:
@@ -109,4 +133,5 @@ def _steps_from_epochs(survey: Survey, rows: Ints, loss: Series, before: Ints) -
     regular = counts * np.round(estimates[last_but_one] / counts[last_but_one])
     is_regular = np.abs(regular - estimates) <= _EPOCH_DIGIT * loss.step[-1] / last_epoch
     steps = np.where(is_regular, regular, estimates.round())
-    return np.where((steps >= earliest) & (steps < latest), steps, earliest)
+    comes_first = (rows < loss.row[0]) & (steps >= 0) & (steps < earliest)
+    return np.where(comes_first | ((steps >= earliest) & (steps < latest)), steps, earliest)

@@ -13,6 +13,7 @@ from loss_doctor.stats.robust import median, resolution
 _FOUR_DIGITS = 1e-3  # newer versions of Trainer round the epoch to this share of its value
 _SAMPLE = 1000  # readings; the logging interval shows long before that
 _MOST_WITHOUT_A_BAR = 0.4  # of the readings: if more come before the bar's first draw, it counts something else
+_MOST_STRAY_FALLS = 2  # of a bar's count, that torn lines may explain
 # These two bound the work on a long log.
 _MOST_FALLS = 1000
 _READINGS_CHECKED = 10_000
@@ -56,9 +57,11 @@ def steps_from_bar(bar: Column, rows: Ints, epoch: Floats | None, is_hf_trainer:
         if np.isnan(shown).mean() > _MOST_WITHOUT_A_BAR or (len(bar) > 1 and not varies(bar.value)):
             return shown if len(rows) == 1 and np.isfinite(shown).all() else None
         steps = _fitted(shown)
-    if steps is not None and epoch is not None and is_hf_trainer:
-        return _corrected_by_epoch(steps, epoch)
-    return steps
+    if steps is None or epoch is None or not is_hf_trainer:
+        return steps
+    # Trainer's own count runs on through its epochs. One that does not is an evaluation's.
+    starts_over = (np.diff(steps) < 0) & (np.diff(epoch) > 0)
+    return None if starts_over.sum() > _MOST_STRAY_FALLS else _corrected_by_epoch(steps, epoch)
 
 
 def _redrawn_below(bar: Column, rows: Ints) -> Floats | None:

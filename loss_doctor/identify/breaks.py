@@ -28,6 +28,9 @@ def find_breaks(step: Floats, epoch: Floats | None, total: Floats | None) -> Bre
     breaks = step[1:] < step[:-1]
     if epoch is not None:
         breaks |= epoch[1:] < epoch[:-1]
+        # A loop of one reading may end at the very step with which the next epoch begins.
+        is_alone = (step[1:-1] < step[:-2]) & (epoch[1:-1] == epoch[:-2])
+        breaks[1:] |= is_alone & (step[2:] == step[1:-1]) & (epoch[2:] == epoch[1:-1] + 1)
     falls = np.flatnonzero(breaks) + 1
     detours, returns = _find_detours(step, epoch, falls)
     breaks[returns - 1] = True

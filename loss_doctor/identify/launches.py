@@ -1,12 +1,16 @@
-"""Decides whether the log's first line, where it comes again, marks another launch."""
+"""Finds where another launch begins in a log, and keeps what it prints first apart from the training above."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from loss_doctor.display.wording import counted
 from loss_doctor.identify.survey import Survey, marks_before
-from loss_doctor.model.log import TROUBLE, Event, EventKind
-from loss_doctor.model.run import Run
+from loss_doctor.model.arrays import Mask
+from loss_doctor.model.log import AFTER_EVERY_ROW, NEW_STARTS, TROUBLE, Event, EventKind, Heading
+from loss_doctor.model.run import Role, Run, Series
+
+_PRINTED_BEFORE_TRAINING = (Role.EVAL_LOSS, Role.ACCURACY, Role.SCORE, Role.ERROR_RATE, Role.LEARNING_RATE)
 
 
 def with_true_launches(survey: Survey, run: Run) -> tuple[Event, ...]:
@@ -27,3 +31,35 @@ def _opens_each_launch(survey: Survey, run: Run) -> bool:
     if series.step is not None:
         starts_again[1:] |= np.diff(series.axis) <= 0
     return not (follows_the_line & ~starts_again)[1:].any()
+
+
+def without_openings(survey: Survey, run: Run) -> tuple[Series, ...]:
+    """Returns the other series, without what a later launch or fit printed before its first loss.
+
+    Its settings, and the score of its untrained model, would pass for the end of the training above.
+    """
+    if run.loss is None or not run.printed:
+        return run.others
+    rows = run.loss.row
+    starts = np.union1d(run.restarts, [stage.start for stage in run.stages[1:]]).astype(np.int64)
+    openings = [event.row for event in run.events_of(*NEW_STARTS)]
+    marks = np.sort(np.concatenate((openings, survey.heading_rows(Heading.FOLD), [AFTER_EVERY_ROW])))
+    opened = marks[np.searchsorted(marks, rows[starts - 1], side="right")]
+    is_marked = opened < rows[starts]
+    bounds = np.column_stack((opened, rows[starts]))[is_marked].ravel()
+    if not len(bounds):
+        return run.others
+    others = []
+    for series in run.others:
+        is_in_an_opening = np.searchsorted(bounds, series.row, side="right") % 2 == 1
+        if series.role not in _PRINTED_BEFORE_TRAINING or not is_in_an_opening.any():
+            others.append(series)
+        elif not is_in_an_opening.all():
+            others.append(series.select(~is_in_an_opening))
+            if series is run.first(Role.EVAL_LOSS):
+                survey.notices.append(left_out_notice(series, is_in_an_opening))
+    return tuple(others)
+
+
+def left_out_notice(series: Series, left_out: Mask) -> str:
+    return f"Left out {counted(int(left_out.sum()), 'value')} of {series.name} from before a later training began."

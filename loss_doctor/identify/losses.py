@@ -168,6 +168,8 @@ def _guess_clues(survey: Survey, candidate: Candidate, alone: bool) -> Iterator[
         yield Clue(-_ENDS_LOWER_OR_NAN, "moves as smoothly as a schedule")
     if survey.log.printed and not candidate.counters and not survey.is_near_the_end(int(candidate.column.row[-1])):
         yield Clue(_AGAINST, "has no step, and stops long before the log does")
+    if survey.log.printed and not candidate.counters and _opens_an_array(survey, candidate.column):
+        yield Clue(_AGAINST, "is a column of one printed array")
     logs_learning_rate = any(len(column) > 1 for column in survey.columns(Sense.RATE))
     trains = logs_learning_rate or len(survey.event_rows(EventKind.CHECKPOINT)) > 1
     if trains and candidate.counters and survey.vocabulary.weight(candidate.label, Sense.LOSS) >= FULL_WEIGHT:
@@ -175,6 +177,12 @@ def _guess_clues(survey: Survey, candidate: Candidate, alone: bool) -> Iterator[
     is_saved = survey.log.format.partition("-")[0] in ("tensorboard", "csv", "json")
     if alone and is_saved and not candidate.evaluation_reason:
         yield Clue(_ALONE, "was saved alone")
+
+
+def _opens_an_array(survey: Survey, column: Column) -> bool:
+    """Whether a column's first line opens a bracket and leaves it open, as NumPy does where it wraps an array."""
+    quotes = survey.log.origin.quote([int(column.row[0])]).values()
+    return any(quote.text.count("[") > quote.text.count("]") and "\x1b" not in quote.text for quote in quotes)
 
 
 def _main_loss_clues(survey: Survey, candidate: Candidate) -> Iterator[Clue]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify import behaviour
-from loss_doctor.identify.survey import MOSTLY, Survey
-from loss_doctor.model.log import Heading
+from loss_doctor.identify.survey import MOSTLY, Survey, marks_before
+from loss_doctor.model.log import EventKind, Heading
 from loss_doctor.model.run import Role, Series
 from loss_doctor.stats.robust import median
 
@@ -20,11 +20,13 @@ _LEAST_STARTS = 2  # one may be a resume
 # In one curve, neighbours differ least. In a rotation, values that lie one period apart differ far less than they do.
 _CLOSER_THAN_NEIGHBOURS = 0.4
 _ONE_IN_TWO = 0.4  # of the readings; the label changes within a step so often where two take turns
-_WORD = re.compile(r"[^\W\d_]{2,}")
+_WORD = re.compile(r"[^\W\d_]{2,}|/\d+")  # the size of a set, as in "9,000/10000", names it too
 
 
 def why_not_one_curve(survey: Survey, loss: Series) -> str:
     """Returns the reason as a sentence without its full stop, or "" where the readings pass for one curve."""
+    if _are_results_of_separate_cells(survey, loss):
+        return f"The values of {loss.name} come from one cell after another, so the notebook holds no curve"
     if not survey.log.printed or len(loss) < _LEAST_REPEATS:
         return ""
     if _are_results_of_separate_fits(survey, loss):
@@ -36,6 +38,13 @@ def why_not_one_curve(survey: Survey, loss: Series) -> str:
     if period := _period_of_rotation(survey, loss):
         return f"{period} kinds of line print {loss.name} in turn, at different levels, so its values are not one curve"
     return ""
+
+
+def _are_results_of_separate_cells(survey: Survey, loss: Series) -> bool:
+    """Whether most values are the only ones in their cell of a notebook, and no step or epoch orders them."""
+    if len(loss) < 2 or (loss.step is not None and behaviour.varies(loss.step)):
+        return False
+    return bool(marks_before(survey.event_rows(EventKind.CELL), loss.row)[1:].mean() >= 0.5)
 
 
 def _are_results_of_separate_fits(survey: Survey, loss: Series) -> bool:

@@ -15,9 +15,9 @@ from loss_doctor.identify.candidates import by_split
 from loss_doctor.identify.kind import trains_a_policy
 from loss_doctor.identify.losses import Losses, is_whole_loss
 from loss_doctor.identify.repeats import same_as_previous
-from loss_doctor.identify.survey import Survey
+from loss_doctor.identify.survey import Survey, marks_before
 from loss_doctor.identify.units import in_one_unit, limits_of
-from loss_doctor.model.log import BAR, Column, Fact, is_made_up
+from loss_doctor.model.log import BAR, NEW_STARTS, Column, Fact, is_made_up
 from loss_doctor.model.run import Role, Series, Trait
 from loss_doctor.stats.robust import median
 
@@ -193,6 +193,9 @@ def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> tu
     # Evaluations may come more often than readings of the loss. After the last, a summary may repeat them.
     if epochs := survey.longest_column(Sense.EPOCH):
         is_last |= (np.diff(epochs.on(column.row)) > 0) & (after[1:] < len(loss))
+    # One launch's last evaluation and the next one's first have no reading between them.
+    goes_back = loss.axis[after.clip(max=len(loss) - 1)] < loss.axis[(after - 1).clip(0)]
+    is_last |= (goes_back & marks_before(survey.event_rows(*NEW_STARTS), column.row))[1:]
     lasts = np.flatnonzero(np.append(is_last, True))
     sizes = np.diff(lasts, prepend=-1)
     bar = survey.log.column(BAR)

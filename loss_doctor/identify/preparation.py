@@ -11,7 +11,7 @@ from loss_doctor.display.wording import counted
 from loss_doctor.formats.dialects import Dialect
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.survey import Survey
-from loss_doctor.model.log import BAR, BARE_BAR, Column, Event, EventKind, Heading
+from loss_doctor.model.log import BAR, BARE_BAR, Column, Event, EventKind, Fact, Heading
 
 _LEAST_ROWS_TO_REVERSE = 4  # fewer may be in descending order by chance
 _SAMPLE = 1000  # readings, which are enough to show whether a counter is on the loss's lines
@@ -72,6 +72,10 @@ def _drop_script(survey: Survey) -> None:
     losses = survey.columns(Sense.LOSS)
     if len(code) < 2 or not losses:
         return
+    # The first learning rate in a script is as often some function's default.
+    facts = dict(survey.log.facts)
+    facts.pop(Fact.LEARNING_RATE, None)
+    survey.log = replace(survey.log, facts=facts)
     longest = max(losses, key=len)
     first_sure_reading = _MOST_EXAMPLES_IN_A_SCRIPT if len(longest) > 2 * _MOST_EXAMPLES_IN_A_SCRIPT else 0
     code = code[code < longest.row[first_sure_reading]]

@@ -17,6 +17,7 @@ _INTERLEAVED_FALLS = 0.07  # the share of readings at which the step falls: more
 _MOST_COPIES = 4 * _INTERLEAVING  # more readings than this at one step are a slow counter's, not ranks'
 # A bar that shows each value for this many steps is refreshed less often than it moves.
 _STALE_STEPS = 3
+_LEAST_REPRINTS = 4  # of a history; fewer may grow by chance
 _ROUNDED_TO = 1000  # as in "25K"
 
 
@@ -57,6 +58,8 @@ def distinct_readings(readings: Readings, is_redrawn: bool, apart: Mask) -> Mask
     same_position = same_as_previous(step, length) & same_as_previous(readings.epoch, length) & ~apart
     if length < 2:
         return ~same_position
+    if not is_redrawn and _is_a_growing_history(value, same_position):
+        return np.append(~same_position[1:], True)
     if step is None and is_redrawn and readings.epoch is not None:
         return ~(same_value & same_position)
     if step is None:
@@ -71,6 +74,17 @@ def distinct_readings(readings: Readings, is_redrawn: bool, apart: Mask) -> Mask
             alike = [same_as_previous(array, length, lag) for array in (step, readings.epoch, value)]
             keep &= ~np.logical_and.reduce(alike)
     return keep
+
+
+def _is_a_growing_history(value: Floats, same_position: Mask) -> bool:
+    """Whether each step or epoch prints all the values so far, and then its own."""
+    if same_position.mean() < 0.5:
+        return False
+    sizes = _group_sizes(same_position)
+    if len(sizes) < _LEAST_REPRINTS or not (np.diff(sizes[:-1]) == 1).all():
+        return False
+    firsts = value[~same_position]
+    return bool((firsts == firsts[0]).all() and varies(value))
 
 
 def _copies_without_steps(continues: Mask, same_value: Mask) -> Mask:

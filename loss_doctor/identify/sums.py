@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey
+from loss_doctor.model.arrays import Ints
 from loss_doctor.model.log import Fact
 from loss_doctor.stats.robust import median
 
@@ -32,7 +33,8 @@ def without_running_sum(survey: Survey, readings: Readings) -> Readings:
     if len(starts) * _SHORTEST_CLIMB > len(values) or (gains == 0).mean() > 1 - MOSTLY:
         return readings
     climbs = starts[lengths > 1]
-    is_regular = len(starts) == 1 or (lengths[:-1] == median(lengths[:-1].astype(float))).mean() > MOSTLY
+    # The fits in one log may each have epochs of another length.
+    is_regular = len(starts) <= 2 or max(_usual_share(lengths[:-1]), (np.diff(lengths[:-1]) == 0).mean()) > MOSTLY
     # The gains of a loss that explodes keep growing; those of a sum's first climb do not.
     first_gains = gains[: lengths[0] - 1][:_LEAST_READINGS]
     is_steady = median(first_gains[-3:]) < _ALIKE * median(first_gains[:3]) and lengths[0] >= _SHORTEST_CLIMB
@@ -48,6 +50,10 @@ def without_running_sum(survey: Survey, readings: Readings) -> Readings:
         terms[climbs] = gains[climbs]
     survey.notices.append(f"{readings.column.name} is a running sum, so what it gained at each reading was judged.")
     return replace(readings, column=replace(readings.column, value=terms), logged=values)
+
+
+def _usual_share(lengths: Ints) -> float:
+    return float((lengths == median(lengths.astype(float))).mean())
 
 
 def without_running_mean(survey: Survey, readings: Readings) -> Readings:

@@ -9,6 +9,7 @@ import numpy as np
 
 from loss_doctor.measure.chance import ChanceLevel, find_chance_level, second_softmax
 from loss_doctor.measure.collapse import collapse_of
+from loss_doctor.measure.phases import cycle_of
 from loss_doctor.measure.series import METRICS, SeriesCurve, Sign, curve_of
 from loss_doctor.measure.setup import Setup
 from loss_doctor.model.ending import Ending, ending_of
@@ -71,12 +72,15 @@ class Measurements:
         return curve_of(self.run.first(Role.EVAL_LOSS))
 
     @cached_property
-    def metric(self) -> SeriesCurve | None:
-        """An accuracy, or else a score or an error rate. A metric on held-out data is preferred."""
+    def metrics(self) -> list[SeriesCurve]:
+        """The accuracies, then the scores and the error rates. Those on held-out data come first."""
         logged = [series.finite() for role in METRICS for series in self.run.with_role(role)]
-        metrics = [series for series in logged if _is_valid_metric(series)]
-        metrics.sort(key=lambda series: Trait.HELD_OUT not in series.traits)
-        return SeriesCurve(metrics[0]) if metrics else None
+        curves = (SeriesCurve(series) for series in logged if _is_valid_metric(series))
+        return sorted(curves, key=lambda curve: not curve.is_held_out)
+
+    @property
+    def metric(self) -> SeriesCurve | None:
+        return next(iter(self.metrics), None)
 
     @cached_property
     def reward(self) -> SeriesCurve | None:
@@ -116,6 +120,11 @@ class Measurements:
         level_at_best = training.level_until(held_out.moment(held_out.best_index).row)
         is_sure = training.rise.change.exceeds() is Certainty.SURE
         return is_sure and training.ratio(training.end, level_at_best) > math.sqrt(rise.change.ratio)
+
+    @cached_property
+    def cycle(self) -> int | None:
+        """The readings in each epoch of the training loss, or in each repeat of a pattern."""
+        return cycle_of(self.run, self.training) if self.training else None
 
     @cached_property
     def softmax_twice(self) -> Sign | None:

@@ -37,6 +37,19 @@ def rise_is_a_phase(curve: SeriesCurve, period: int, onset: int) -> bool:
     return echo >= _MOST_OF_IT * rise > 0 and lost < math.exp((1 - _MOST_OF_IT) * rise)
 
 
+def peak_is_a_phase(curve: SeriesCurve, period: int, onset: int, top: int) -> bool:
+    """Whether the loss rises about as far at the same place in the cycle before or after, as it does in this one."""
+    width = min(SHORT_WINDOW, period // _PARTS_OF_A_CYCLE)
+    shifts = [shift for shift in (0, -period, period) if width <= onset + shift and top + shift < len(curve)]
+    if len(shifts) < 2 or shifts[0] or top - onset >= period:
+        return False
+    rise, *echoes = (
+        _rise(curve, slice(onset + shift - width, onset + shift), slice(top + shift, top + shift + 1))
+        for shift in shifts
+    )
+    return max(echoes) >= _MOST_OF_IT * rise > 0 and _last_cycles_are_alike(curve, period)
+
+
 def _last_cycles_are_alike(curve: SeriesCurve, period: int) -> bool:
     """Among noisy readings, a rise has an echo now and then by chance."""
     last, previous = curve.height[-period:], curve.height[-2 * period : -period]

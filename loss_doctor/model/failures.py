@@ -9,14 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from loss_doctor.model.arrays import Floats, Ints
-from loss_doctor.model.log import BARE_BAR, TROUBLE, Event, EventKind, Topic
+from loss_doctor.model.log import BARE_BAR, NEW_STARTS, TROUBLE, Event, EventKind, Topic
 from loss_doctor.model.run import Run
 from loss_doctor.model.stops import outside_stops
 
 _NEARBY_LINES = 5  # lines closer than this are taken for parts of one error report
 _SURE_SIGNS = (EventKind.STACK_FRAME, EventKind.FATAL, EventKind.LAUNCHER)
 _KINDS_WITH_A_REASON = (EventKind.EXCEPTION, EventKind.FATAL, EventKind.INTERRUPT, EventKind.ERROR)
-_NEW_STARTS = (EventKind.RESUME, EventKind.RELAUNCH, EventKind.SETUP, EventKind.LAUNCH)
 
 
 class Failure(NamedTuple):
@@ -61,7 +60,7 @@ def failures_in(run: Run) -> list[Failure]:
     groups: list[tuple[list[Event], int]] = []
     has_started_again = False
     for event in outside_stops(run):
-        has_started_again |= event.kind in _NEW_STARTS
+        has_started_again |= event.kind in NEW_STARTS
         steps_after = int(steps_left[np.searchsorted(rows, rows.dtype.type(event.row))])
         joins_last_group = bool(groups) and groups[-1][1] == steps_after and not has_started_again
         if not _is_an_error(run, event, joins_last_group, sure_signs):

@@ -96,6 +96,7 @@ TROUBLE = (
     EventKind.LAUNCHER,
     EventKind.INTERRUPT,
 )
+NEW_STARTS = (EventKind.RESUME, EventKind.RELAUNCH, EventKind.SETUP, EventKind.LAUNCH)
 AFTER_EVERY_ROW = (1 << 31) - 1  # the largest row number that an int32 holds
 
 

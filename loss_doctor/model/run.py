@@ -256,6 +256,7 @@ class Run:
     restarts: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     surviving: Mask | None = None
     stages: tuple[Stage, ...] = ()  # empty where the whole run is judged as one
+    is_earlier_stage: bool = False  # this is one stage of a run, and another follows
     counter: Series | None = None  # steps shown without a loss, as by a bare progress bar
     clock: Column | None = None  # seconds, on rows
     epochs: Column | None = None  # as the log counts them, on rows

@@ -10,7 +10,7 @@ from loss_doctor.measure import LEAST_READINGS, running_mean
 from loss_doctor.measure.curve import Curve
 from loss_doctor.measure.cycles import length_group_period
 from loss_doctor.measure.learning import has_improved
-from loss_doctor.measure.phases import cycle_of, rise_is_a_phase
+from loss_doctor.measure.phases import peak_is_a_phase, rise_is_a_phase
 from loss_doctor.measure.schedule import is_warm_restart
 from loss_doctor.measure.series import SeriesCurve, curve_of
 from loss_doctor.measure.terms import terms_that_held
@@ -19,6 +19,7 @@ from loss_doctor.model.run import Role, TrainingKind, Trait
 from loss_doctor.policy.base import Case
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.estimate import Certainty
+from loss_doctor.stats.robust import SHORT_WINDOW, rolling_median
 
 _EXPLOSION = 100.0  # times any earlier loss; a moving objective drifts by less
 _ABOVE_UNTRAINED = 2.0  # times the first loss; no schedule and no ordinary batch takes a loss there
@@ -161,11 +162,29 @@ def may_be_no_training_curve(case: Case) -> bool:
     series = case.run.leading
     if series is None or not case.run.printed or series.step is not None or series.role is Role.REWARD:
         return False
-    if Tag.EXPLODED in case.symptom.tags and not (case.run.guessed and len(series) < LEAST_READINGS):
+    if Tag.EXPLODED in case.symptom.tags:
         return False
     if case.run.loss is None:  # a score that is 0 throughout is bad in any order
         return case.symptom.curve is not None and case.symptom.curve.rise is not None
     return case.run.guessed or Trait.STAND_IN in series.traits
+
+
+def may_be_a_missing_result(case: Case) -> bool:
+    return case.symptom.end is not None and may_be_no_training_curve(case)
+
+
+def is_still_recovering(case: Case) -> bool:
+    """Whether an evaluation is well on its way back from a peak, as after a warm-up. Overfitting only gets worse."""
+    curve = case.symptom.curve
+    if curve is None or curve.late_fall.exceeds() < Certainty.LIKELY:
+        return False
+    best = int(curve.height.argmin())
+    top = float(rolling_median(curve.height[best:], SHORT_WINDOW).max())
+    return bool(curve.quarters[-1].value < (top + curve.height[best]) / 2)
+
+
+def is_a_brief_earlier_stage(case: Case) -> bool:
+    return case.run.is_earlier_stage and len(case.run.loss or ()) < _FIRST_READINGS
 
 
 def has_come_back_from_as_high(case: Case) -> bool:
@@ -181,9 +200,20 @@ def has_come_back_from_as_high(case: Case) -> bool:
 
 def comes_with_each_cycle(case: Case) -> bool:
     curve = case.symptom.curve
-    if curve is None or curve is not case.measurements.training or not (period := cycle_of(case.run, curve)):
+    if curve is None or curve is not case.measurements.training or not (period := case.measurements.cycle):
         return False
     return rise_is_a_phase(curve, period, curve.index_at(case.symptom.row))
+
+
+def peaks_with_each_cycle(case: Case) -> bool:
+    """Whether a hump is part of each epoch's pattern. A single reading that recurs points at a fault in one batch."""
+    curve, peak = case.symptom.curve, case.symptom.peak
+    if curve is None or peak is None or curve is not case.measurements.training or case.symptom.readings == 1:
+        return False
+    period = case.measurements.cycle
+    return period is not None and peak_is_a_phase(
+        curve, period, curve.index_at(case.symptom.row), curve.index_at(peak.row)
+    )
 
 
 def is_brief_beside_a_sound_evaluation(case: Case) -> bool:

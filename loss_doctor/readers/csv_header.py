@@ -88,6 +88,7 @@ def _confirmed(header: Header, below: list[str]) -> Header | None:
     # R and pandas write a row's number in a column with no name.
     if all(len(row) > len(names) and row[-1] and row[0].isdecimal() for row in fitting):
         names = ["", *names]
+    fitting = [row for row in fitting if not row[0].startswith("#")] or fitting  # the others are comments
     text_columns = {index for row in fitting for index, cell in enumerate(row) if cell and not _is_plain_number(cell)}
     return header._replace(names=names, text_columns=frozenset(text_columns))
 

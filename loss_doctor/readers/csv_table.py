@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,6 +28,8 @@ _CHUNK_BYTES = 4 * limits.MB
 # Below this, Python's own parser is done before polars has loaded.
 _BYTES_WORTH_POLARS = limits.MB
 _BYTES_SEARCHED_FOR_HEADER = limits.LINE_BYTES // 16
+# A comment with numbers in it. A header has none, and a spreadsheet's #N/A or #DIV/0! is a cell.
+_COMMENT = re.compile(rb"(?m)^#(?!N/A|[A-Z/0]+[!?])(?=[^\r\n]*[,;\t] ?-?\.?\d)[^\r\n]*")
 
 
 def _plain_numbers(data: bytes, header: Header) -> Floats | None:
@@ -120,6 +123,8 @@ class CsvReader(StreamReader):
             first = find_header(head, self.options.vocabulary) or first_line_as_header(data)
             self._header_lines = first.lines
             data = self._take_header(first, data)
+        if self._header and 0 not in self._header.text_columns and b"#" in data:
+            data = _COMMENT.sub(lambda comment: b" " * len(comment[0]), data)  # keeps the offsets of later rows
         while data and self._header:
             numbers = _plain_numbers(data, self._header) if self._offset + len(data) < _BYTES_WORTH_POLARS else None
             if numbers is not None and self._table.add_numbers(self._header.names, numbers):

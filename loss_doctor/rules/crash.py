@@ -43,6 +43,7 @@ _LONGEST_QUOTE = 200  # characters of an error that fit in a message
 _BEFORE_ANY_STEP = " before it logged a step"
 _LOG_PREFIX = re.compile(r"^(?:\[[^\]]{0,80}\]:? ?|\d{1,4}: |\([^)]{0,60}\) |[IWEF]\d{4} [^\]]{0,300}\] ){0,6}")
 _PROGRESS_BAR = re.compile(r"^.{0,200}\| *\d+/\d+ \[[^\]]{0,400}\]")  # that the error was written onto
+_WORD = re.compile(r"[^\W\d_]{3,}")
 _RANK = re.compile(r"(?i)\[rank ?(\d{1,5})\]")
 _EXCEPTION = re.compile(r"(?:\w{1,40}\.){0,9}_?[A-Z]\w{0,60}(?:Error|Exception)\b")
 
@@ -87,8 +88,8 @@ def _last_step_before(run: Run, event: Event) -> Moment | None:
         return None
     by_loss, by_counter = _last_reading_before(run.loss, event), _last_reading_before(run.counter, event)
     if run.loss is None and run.counter and by_counter:
-        is_a_heading = run.counter.name != BARE_BAR and len(run.counter) < _LEAST_TO_COUNT  # "Step 2: training"
-        if is_a_heading or not by_counter.step or event.row - by_counter.row > _MOST_LINES_SINCE:
+        is_out_of_date = event.row - by_counter.row > _MOST_LINES_SINCE
+        if is_out_of_date or not by_counter.step or _numbers_headings(run, run.counter):
             return None
     if run.loss and by_loss and by_counter:
         # A bar is drawn once more as the job ends, and its last draw of a step is the one that is kept.
@@ -100,6 +101,14 @@ def _last_step_before(run: Run, event: Event) -> Moment | None:
         if is_a_bar or (by_loss.epoch is None and by_counter.row > by_loss.row):
             return by_loss._replace(step=max(by_loss.step or 0.0, by_counter.step or 0.0))
     return by_loss or by_counter or (run.loss.moment(0) if run.loss else None)
+
+
+def _numbers_headings(run: Run, counter: Series) -> bool:
+    """Whether a counter may number the stages of a script, as in "Step 2: training". Those are few, or differ."""
+    if counter.name == BARE_BAR or len(counter) < _LEAST_TO_COUNT:
+        return counter.name != BARE_BAR
+    quotes = run.origin.quote(counter.row[-_LEAST_TO_COUNT:].tolist()).values() if run.printed else ()
+    return len({tuple(_WORD.findall(quote.text)) for quote in quotes}) == _LEAST_TO_COUNT
 
 
 def _last_reading_before(series: Series | None, event: Event, ahead: int = 0) -> Moment | None:
@@ -202,12 +211,21 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
         message = f"Another launch in this log {_fate(culprit)}{_BEFORE_ANY_STEP}: {_error_text(culprit)}"
         return Symptom(Size.NOTABLE, message, at, events=(culprit,), tags=frozenset({Tag.LATER_LAUNCH}))
     when = _when_phrase(run, at, culprit) if had_logged or loss is None else _BEFORE_ANY_STEP
-    if has_ended_since or is_cured(run, culprit.row):
-        size, since = Size.NOTABLE, " and was started again"
+    if not (has_ended_since or is_cured(run, culprit.row)):
+        size, what = Size.RUINOUS, f"The job {_fate(culprit)}{when}, and no later attempt got that far"
+    elif at and had_logged and _may_be_of_another_launch(run, at, culprit):
+        size, what = Size.NOTABLE, f"An error lies between {at} and the next start of training"
     else:
-        size, since = Size.RUINOUS, ", and no later attempt got that far"
-    message = f"The job {_fate(culprit)}{when}{since}: {_error_text(culprit)}"
+        size, what = Size.NOTABLE, f"The job {_fate(culprit)}{when} and was started again"
+    message = f"{what}: {_error_text(culprit)}"
     return Symptom(size, message, at, events=(culprit,), details=_rank(culprit))
+
+
+def _may_be_of_another_launch(run: Run, last_reading: Moment, error: Event) -> bool:
+    """Whether a job ended or began, or much else was printed, between the last reading and an exception."""
+    between = run.events_of(EventKind.FINISH, EventKind.CLOSED, EventKind.SETUP)
+    has_a_break = any(last_reading.row < event.row and (event.line or 0) < (error.line or 0) for event in between)
+    return error.kind is not EventKind.FATAL and (has_a_break or error.row - last_reading.row > _SOON_AFTER)
 
 
 def _outlived_error(run: Run, failure: Failure) -> Symptom:

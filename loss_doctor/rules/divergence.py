@@ -12,7 +12,7 @@ from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Tag, Thresholds, judged_losses
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import median, trailing
+from loss_doctor.stats.robust import SHORT_WINDOW, median, trailing
 
 _MANUAL = """
 The training or evaluation loss left its best level, lost much of what it had learned, and did not return. The end of
@@ -90,9 +90,17 @@ def _describe(curve: SeriesCurve, rise: Rise) -> str:
         how = f"blew up at {at}"
     elif curve.ratio(before.value, rise.best) - 1 > FAR_FROM_BEST and curve.best_index < rise.onset:
         how = f"was already above its best, and rose further from about {at}"
+    elif _has_a_clean_start(curve, rise.onset):
+        how = f"began to rise at {at}"
     else:
-        how = f"began to rise {'at' if rise.abrupt else 'near'} {at}"
+        how = f"rose from about {at} on"
     return f"{curve.label} {how}: it went from {before} to {peaked}{end}"
+
+
+def _has_a_clean_start(curve: SeriesCurve, onset: int) -> bool:
+    """Whether the readings were not rising up to the onset, and from it are above all of those just before."""
+    before = curve.height[max(0, onset - SHORT_WINDOW) : onset]
+    return bool(before[-1] <= before[0] and curve.height[onset : onset + SHORT_WINDOW].min() > before.max())
 
 
 def _far_above_its_baseline(curve: SeriesCurve) -> Symptom | None:

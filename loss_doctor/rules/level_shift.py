@@ -79,8 +79,8 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
     if (levels := _levels_shown(curve, rise.onset, risen, growth, is_a_step)) is None:
         return NoFinding(f"the fit of {curve.name} rises from {at}, but the medians of its readings do not")
     before, after = levels
-    if curve.quoted_since(rise.onset).value <= before and growth < curve.noise:
-        return NoFinding(f"{curve.name} rose from {at} by less than its noise, and ends where it had been")
+    if curve.quoted_since(rise.onset).value < (before + after) / 2 and growth < curve.noise:
+        return NoFinding(f"{curve.name} rose from {at} by less than its noise, and ends near where it had been")
     # A step that is smaller than the noise has no one reading at which it came.
     stepped = f"stepped up {'at' if growth > curve.noise else 'near'} {at}"
     how = stepped if is_a_step else f"climbed from about {at} on"

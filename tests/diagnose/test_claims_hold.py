@@ -1,7 +1,7 @@
 """A claim about a level holds for the readings around it, and not only for the one that is quoted."""
 
 import numpy as np
-from helpers import cli, falling, finding, lines, write
+from helpers import cli, falling, finding, lines, traceback_of, write
 
 from loss_doctor import check
 
@@ -109,3 +109,63 @@ def test_any_held_out_metric_that_improves_puts_memorising_in_doubt(scan):
 
     assert not cause().suspected
     assert cause(test_dice=np.linspace(0.3, 0.9, 12)).suspected
+
+
+def test_a_save_that_was_skipped_is_no_checkpoint(scan):
+    log = lines(falling(50)) + "Saving model to a.pt\n" + lines(falling(20) / 5, first=51)
+    log += "Not saving the best model checkpoint\n" + lines([0.2] * 3, first=71) + traceback_of("KeyError: 'x'")
+    assert finding(scan(log), "crash").checkpoint == "a.pt"
+
+
+def test_an_error_between_two_trainings_is_pinned_on_neither(scan):
+    log = lines(falling(30)) + "Training complete\n" + traceback_of("OSError: no network") + lines(falling(60))
+    assert finding(scan(log), "crash").message.startswith("An error lies between step 30 and the next start")
+
+
+def test_the_numbered_stages_of_a_script_are_no_steps(scan):
+    stages = ["Split the input", "Project queries", "Reshape heads", "Scale scores", "Transpose back"]
+    log = "".join(f"Step {n}: {stage}\n" for n, stage in enumerate(stages, 1)) + traceback_of("RuntimeError: shape")
+    assert "step 5" not in finding(scan(log), "crash").message
+
+
+def test_an_error_at_ipythons_prompt_is_no_death(scan):
+    log = lines(falling(50)) + "Out[8]: 3\n" + traceback_of("TypeError: softmax()") + "Out[10]: 4\n"
+    assert finding(scan(log), "crash").severity == "warning"
+
+
+def test_an_evaluation_on_its_way_back_from_a_hump_is_not_overfitting(scan):
+    held_out = [0.92, 1.2, 1.5, 1.7, 1.65, *np.linspace(1.6, 1.05, 27)]
+    assert scan(lines(np.linspace(1.3, 0.8, 32), val_loss=held_out)).status == "inconclusive"
+
+
+def test_a_hump_that_comes_with_each_epoch_is_only_noted(scan):
+    epoch = np.array([0.2] * 40 + [0.6, 1.0, 1.3, 0.9, 0.5] + [0.2] * 55) * (1 + 0.2 * np.sin(np.arange(100) / 3))
+    losses = np.concatenate([epoch * 0.9**n for n in range(3)]) * np.random.default_rng(0).normal(1, 0.01, 300)
+    log = "".join(f"Epoch {n // 100}, Batch {n % 100}, Loss: {loss:.5f}\n" for n, loss in enumerate(losses))
+    assert {found.severity for found in scan(log).findings if found.rule == "spike"} == {"info"}
+
+
+def test_an_incident_with_an_error_gives_no_reason_for_a_lower_rating(scan):
+    log = lines([*falling(100), *3 + falling(20) / 100], val_loss=[*falling(100), *falling(20) / 9])
+    assert "not rated higher" in " ".join(finding(scan(log), "divergence").context)
+    died = scan(log + traceback_of("KeyError: 1"))
+    assert finding(died, "crash").caused_by == 0
+    assert "not rated higher" not in " ".join(finding(died, "divergence").context)
+
+
+def test_a_fit_that_opens_with_nan_does_not_quote_the_fit_before(scan):
+    fits = (falling(20, seed=1), [np.nan] * 20, falling(20, seed=2), falling(20, seed=3))
+    found = finding(scan("".join(f"Fold {n}\n{lines(fit)}" for n, fit in enumerate(fits, 1))), "nan")
+    assert [quote.text for quote in found.evidence] == ["step 1 | loss nan"]
+
+
+def test_a_default_in_the_printed_script_is_not_the_learning_rate(scan):
+    script = "import torch\nimport os\nopt = Muon(params, lr=0.5)\nclass Net(nn.Module):\n"
+    found = finding(scan(script + lines([*falling(50), *np.geomspace(1, 1e4, 30)])), "divergence")
+    assert "0.5" not in " ".join(cause.explanation for cause in found.causes)
+
+
+def test_a_rise_out_of_noise_has_no_exact_beginning():
+    rng = np.random.default_rng(0)
+    losses = np.concatenate((np.geomspace(4, 1, 100), np.geomspace(1, 5, 200))) * rng.lognormal(0, 0.15, 300)
+    assert finding(check(losses), "divergence").message.startswith("Loss rose from about ")

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import NAN, alarms, falling, finding, lines, steps, values
+from helpers import NAN, alarms, falling, finding, lines, notebook, printed, steps, traceback_of, values
 
 from loss_doctor.model.results import run_of
 from loss_doctor.model.run import Role
@@ -81,3 +81,28 @@ def test_a_bar_that_a_narrow_terminal_cut_shifts_no_column(scan, bar):
 
 def test_a_loss_that_is_logged_more_often_than_it_is_computed_is_not_frozen(scan):
     assert "frozen" not in [found.rule for found in scan(lines(np.repeat(falling(12, noise=0.1), 40)[:-10])).findings]
+
+
+def test_sets_that_differ_only_in_size_take_turns(scan):
+    log = "".join(
+        f"Test set: Avg. loss: {loss:.4f}, Accuracy: 5/50000\nTest set: Avg. loss: {9 * loss:.4f}, Accuracy: 5/10000\n"
+        for loss in falling(40)
+    )
+    assert scan(log).summary.startswith("2 kinds of line print")
+
+
+def test_one_loss_in_each_cell_is_no_curve(scan):
+    cells = ([printed(f"loss: {loss}\n")] for loss in (0.21, 0.78, 10.9, 11.1, 1100.0, 10.99))
+    diagnosis = scan(notebook(*cells), "a.ipynb")
+    assert (diagnosis.status, alarms(diagnosis)) == ("inconclusive", [])
+
+
+def test_a_wrapped_array_is_no_loss(scan):
+    rows = "\n ".join(f"{loss:.6f} 0.{n * 37 % 100:02}1 0.{n * 61 % 100:02}2" for n, loss in enumerate(falling(30)))
+    assert scan(f"[{rows}]\n" + traceback_of("KeyError: 'id'")).loss is None
+
+
+def test_a_missing_result_among_others_is_no_nan_loss(scan):
+    results = [NAN, NAN, 9.5, 3.2, 7.7, 1.9, 8.4, 2.6]
+    diagnosis = scan("".join(f"rmse: {result}\n" for result in results))
+    assert (diagnosis.status, alarms(diagnosis)) == ("inconclusive", [])

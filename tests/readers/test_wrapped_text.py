@@ -3,20 +3,11 @@
 import json
 
 import pytest
-from helpers import NAN, alarms, falling, finding, lines, steps, traceback_of, values
+from helpers import NAN, alarms, falling, finding, lines, notebook, printed, steps, traceback_of, values
 
 from loss_doctor import LossDoctorError
 
 LOSSES = falling(20).round(4).tolist()
-
-
-def notebook(*outputs):
-    cells = [{"cell_type": "code", "source": ["loss = 9.5\n"], "outputs": list(of_cell)} for of_cell in outputs]
-    return json.dumps({"cells": [{"cell_type": "markdown", "source": ["loss: 7.5"]}, *cells], "nbformat": 4}, indent=1)
-
-
-def printed(text):
-    return {"output_type": "stream", "name": "stdout", "text": text.splitlines(keepends=True)}
 
 
 def test_a_notebooks_prints(scan):

@@ -134,9 +134,8 @@ def _metric_kept_improving(onset: OnsetContext) -> str | None:
     """Evidence that any held-out metric ends better than it was at the onset. There may be one for each data set."""
     if onset.symptom.curve is onset.measurements.metric:
         return None
-    held_out = (series for series in onset.run.others if series.role in METRICS and Trait.HELD_OUT in series.traits)
-    metrics = filter(None, (_held_out_metric(onset), *map(curve_of, held_out)))
-    return next(filter(None, (_gain_since_onset(metric, onset) for metric in metrics)), None)
+    held_out = (metric for metric in onset.measurements.metrics if metric.is_held_out)
+    return next(filter(None, (_gain_since_onset(metric, onset) for metric in held_out)), None)
 
 
 def _gain_since_onset(metric: SeriesCurve, onset: OnsetContext) -> str | None:

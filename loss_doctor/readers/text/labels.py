@@ -94,6 +94,12 @@ def loss_and_rest(words: list[str], vocabulary: Vocabulary) -> tuple[list[str], 
     return [], words
 
 
+def loss_and_counter(words: list[str], vocabulary: Vocabulary) -> tuple[list[str], list[str]]:
+    """Cuts "train loss step" before its counter. The first part is empty if the label does not end so."""
+    ends_so = len(words) > 1 and vocabulary.mentions_loss(words[-2]) and vocabulary.means(words[-1], *COUNTERS)
+    return (words[:-1], words[-1:]) if ends_so else ([], words)
+
+
 def split_after(split: str, text: str, vocabulary: Vocabulary) -> str:
     """Returns the last word such as "validation" in `text`, or else `split`, the word that held before it."""
     for word in (*_NAMED_SET.findall(text), *_FREE_WORD.findall(text)):

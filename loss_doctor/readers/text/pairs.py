@@ -11,7 +11,7 @@ from loss_doctor.formats.vocabulary import COUNTERS, MEASURES, Sense, Vocabulary
 from loss_doctor.model.log import COUNTED_EPOCHS, COUNTED_STEPS, COUNTER, LEADING_NUMBER, total_of
 from loss_doctor.readers.amounts import SIZE_UNIT
 from loss_doctor.readers.text.fields import Field, Span
-from loss_doctor.readers.text.labels import Label, label_in, loss_and_rest, name_in, split_after
+from loss_doctor.readers.text.labels import Label, label_in, loss_and_counter, loss_and_rest, name_in, split_after
 
 _LABEL_CHARACTERS = 120  # before a number, that are searched for its name
 _MOST_WORDS_PER_NUMBER = 3  # a line with more, and no name that we know, is prose
@@ -144,6 +144,8 @@ def _pairs(text: str, values: re.Pattern[str], vocabulary: Vocabulary) -> Iterat
             continue
         split = split_after(split, text[position : match.start()], vocabulary)
         loss_words, rest = loss_and_rest(label.words, vocabulary)
+        if whole and not label.explicit and _is_count(match) and not loss_words:
+            loss_words, rest = loss_and_counter(label.words, vocabulary)
         if whole and (loss_words or (vocabulary.mentions_loss(name) and not label.explicit and _is_count(match))):
             # The 5 of "Loss at step 5: 0.3" is a counter, and the loss comes next.
             awaited = name_in(loss_words, vocabulary) or name

@@ -1,0 +1,96 @@
+"""A reading gets the step or the epoch that the log gives it, and belongs to the training that printed it."""
+
+from helpers import falling, finding, lines, steps, values
+
+from loss_doctor.model.results import run_of
+from loss_doctor.model.run import Role
+
+TURNS_AT_THE_THIRD = [0.9, 0.6, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.1]
+
+
+def evaluation(diagnosis):
+    return run_of(diagnosis).first(Role.EVAL_LOSS)
+
+
+def test_a_bar_that_is_not_full_shows_the_evaluation_of_the_epoch_before(scan):
+    shown = ["", *(f", val_loss={value}" for value in TURNS_AT_THE_THIRD)]
+    log = "".join(
+        f"Epoch {n}:  99%|#########9| 92/93 [00:19<00:00, 4.6it/s, v_num=0, train_loss={2 / (n + 1):.3f}{held_out}]\n"
+        for n, held_out in enumerate(shown)
+    )
+    assert finding(scan(log), "overfitting").message.startswith("val_loss was best at epoch 2,")
+
+
+def test_one_validation_batch_is_not_the_first_of_the_next_epoch(scan):
+    losses = iter(falling(40))
+    log = "".join(
+        f"Epoch {epoch} / 9\n"
+        + "".join(f"Step: {step} Loss: {next(losses):.5f}\n" for step in range(1, 1000, 100))
+        + f"Step: 1 Loss: 0.4{epoch}\n"
+        for epoch in range(1, 5)
+    )
+    loss = run_of(scan(log)).loss
+    assert (len(loss), str(loss.moment(-1))) == (40, "epoch 4, step 901")
+
+
+def test_passes_of_a_counter_are_no_epochs_where_the_log_counts_others(scan):
+    log = "".join(f"epoch: 1 | batch: {n % 10 * 5 + 5} | loss: {loss:.5f}\n" for n, loss in enumerate(falling(80)))
+    assert str(run_of(scan(log)).loss.moment(-1)) == "round 8, step 50"
+
+
+def trainers_line(loss, epoch):
+    return f"{{'loss': {loss:.4f}, 'learning_rate': 1e-05, 'epoch': {epoch}}}\n"
+
+
+def test_a_bar_that_starts_over_is_not_the_trainers(scan):
+    log = "".join(
+        f" 70%|#######   | {50 + n * 7 % 20}/75 [00:04<00:01, 12.60it/s]\n" + trainers_line(loss, n + 1.0)
+        for n, loss in enumerate(falling(20))
+    )
+    assert str(run_of(scan(log)).loss.moment(-1)) == "epoch 20"
+
+
+def test_an_evaluation_before_the_first_loss_has_its_own_step(scan):
+    log = ""
+    for step in range(100, 2001, 100):
+        log += f" 10%|#         | {step}/2000 [00:04<00:01, 12.60it/s]\n"
+        log += trainers_line(1000 / step, step / 800) if step % 500 == 0 else ""
+        log += f"{{'eval_loss': {2 + 100 / step:.4f}, 'eval_runtime': 6.0, 'epoch': {step / 800}}}\n"
+    assert evaluation(scan(log)).step[:5].tolist() == [100, 200, 300, 400, 500]
+
+
+def test_what_a_later_launch_prints_first_is_not_the_end_of_the_one_above(scan):
+    def launch(seed):
+        rows = lines(falling(20, seed=seed), val_loss=falling(20, seed=seed + 5))
+        return f"Starting training\nstep 0 | val_loss 9.5\n{rows}"
+
+    diagnosis = scan(launch(1) + launch(2) + launch(3))
+    held_out = evaluation(diagnosis).value.tolist()
+    assert (len(held_out), held_out.count(9.5)) == (61, 1)
+    assert "Left out 2 values of val_loss from before a later training began." in diagnosis.notices
+
+
+def test_a_history_that_is_printed_again_each_epoch_counts_once(scan):
+    losses = [0.9, 0.7, 0.6, 0.55, 0.52, 0.5]
+    log = "".join(f"EPOCH {n}\n" + "".join(f"  'loss': {loss},\n" for loss in losses[: n + 1]) for n in range(6))
+    assert values(scan(log)) == losses
+
+
+def test_a_counter_between_a_loss_and_its_value(scan):
+    diagnosis = scan("".join(f"train loss step {200 * n}: {loss:.5f}\n" for n, loss in enumerate(falling(12))))
+    assert (diagnosis.loss.name, steps(diagnosis)[-1]) == ("train loss", 2200)
+
+
+def test_running_sums_of_fits_whose_epochs_differ_in_length(scan):
+    log = "".join(
+        f"Epoch {epoch} batch {batch} loss {batch * (2 - epoch / 10 + batch % 3 / 500):.4f}\n"
+        for length in (30, 20, 12)
+        for epoch in range(1, 13)
+        for batch in range(1, length + 1)
+    )
+    assert max(values(scan(log))) < 2.1
+
+
+def test_a_comment_in_a_table_is_no_row(scan):
+    table = "epoch,loss,val_loss\n1,0.9,1.0\n2,0.8,0.9\n#resnet,16,64\n3,0.7,0.8\n4,0.6,0.7\n5,0.5,0.6\n"
+    assert values(scan(table, "history.csv")) == [0.9, 0.8, 0.7, 0.6, 0.5]
