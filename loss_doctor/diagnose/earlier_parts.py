@@ -37,8 +37,7 @@ def trouble_in_earlier_stage(stage: Measurements, settings: Settings) -> list[Ob
     """The warnings and errors of a stage that is over, since any fold or model can fail the run."""
     rules = (rule for rule in RULES if not rule.spans_stages and not rule.only_notes)
     alarms = without_restatements([*rolled_back_trouble(stage.whole, settings), *_alarms(rules, stage, settings)])
-    where = f"(in an earlier part of the log: {_reading_range(stage)})"
-    return [alarm.reworded(f"{alarm.symptom.message} {where}")._replace(rolled_back=True) for alarm in alarms]
+    return [_of_an_earlier_part(alarm, stage.run if alarm.stage else stage.whole) for alarm in alarms]
 
 
 def rolled_back_trouble(run: Run, settings: Settings) -> Iterator[Observation]:
@@ -59,7 +58,9 @@ def rolled_back_trouble(run: Run, settings: Settings) -> Iterator[Observation]:
             if symptom.row < run.loss.row[first_overtaken]:
                 continue
             if severity == "error" and not is_cured(run, symptom.row):
-                yield Observation(rule, symptom, severity).reworded(f"{symptom.message}; no later attempt got past it")
+                yield Observation(rule, symptom, severity).reworded(
+                    f"{symptom.message}; the counter then went back, and never got past it"
+                )
             else:
                 message = f"{symptom.message} (before the counter went back)"
                 ended = symptom._replace(message=message, end=symptom.end or run.loss.moment(end))
@@ -74,8 +75,9 @@ def _alarms(rules: Iterable[Rule], measurements: Measurements, settings: Setting
             yield from (observation for observation in observed if observation.severity != "info")
 
 
-def _reading_range(stage: Measurements) -> str:
-    loss = stage.run.loss
+def _of_an_earlier_part(alarm: Observation, part: Run) -> Observation:
+    loss = part.loss
     assert loss is not None
     first, last = ((loss.moment(end).reading or 0) + 1 for end in (0, -1))
-    return f"readings {first:,}-{last:,}"
+    where = f"(in an earlier part of the log: readings {first:,}-{last:,})"
+    return alarm.reworded(f"{alarm.symptom.message} {where}")._replace(rolled_back=True)

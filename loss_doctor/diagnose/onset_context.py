@@ -275,7 +275,8 @@ class OnsetContext:
     def _last_loss(self) -> str:
         assert self.last_good is not None
         index = self.finite_loss.count_before(self.last_good.row)
-        value = float(self.finite_loss.value[index])
+        loss = self.finite_loss
+        value = float((loss.value if loss.logged is None else loss.logged)[index])
         note = f"The last {self.finite_loss.name} before it was {number(value)}, at {self.last_good}."
         is_untrained = index == 0 and self.symptom.lasting and not self.job_stopped
         if is_untrained and (classes := self.classes_of(value)):

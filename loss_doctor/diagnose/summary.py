@@ -80,9 +80,11 @@ def _progress(improved: Sequence[SeriesCurve], is_unfinished: bool, has_plateau:
 
 
 def _recent_fall(curve: SeriesCurve) -> float:
-    """How much better the second half of the last quarter is than the first. A curve can level off within it."""
+    """How much better the last eighth of a curve is than the best of the three before it."""
     eighth = max(1, len(curve) // 8)
-    return median(sample(curve.height[-2 * eighth : -eighth])) - median(sample(curve.height[-eighth:]))
+    ends = range(len(curve), max(0, len(curve) - 4 * eighth), -eighth)
+    last, *earlier = (median(sample(curve.height[max(0, end - eighth) : end])) for end in ends)
+    return min(earlier, default=last) - last
 
 
 def _how_far(curve: SeriesCurve) -> str:

@@ -18,7 +18,7 @@ from loss_doctor.identify.bars import training_bar
 from loss_doctor.identify.clock import find_clock, trailing_seconds
 from loss_doctor.identify.ending import with_ending
 from loss_doctor.identify.kind import find_kind
-from loss_doctor.identify.launches import with_true_launches, without_openings
+from loss_doctor.identify.launches import facts_of_every_launch, with_true_launches, without_openings
 from loss_doctor.identify.length import find_length
 from loss_doctor.identify.losses import Losses, find_losses, is_held_out
 from loss_doctor.identify.mixtures import why_not_one_curve
@@ -64,7 +64,7 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
         run = _without_loss(survey, run, losses)
     run = replace(run, kind=find_kind(survey, run.loss), length=find_length(survey, run))
     run = replace(run, events=with_true_launches(survey, run))
-    run = replace(run, others=without_openings(survey, run))
+    run = replace(run, others=without_openings(survey, run), facts=facts_of_every_launch(survey, run))
     if run.loss is None and run.leading:
         survey.notices.append(no_loss_notice(run.leading, losses))
         run = replace(run, mixture=why_not_one_curve(survey, run.leading))

@@ -46,7 +46,18 @@ def find_attempts(survey: Survey, readings: Readings) -> Attempts | None:
     if not known.all():
         progress = np.interp(np.arange(len(progress)), np.flatnonzero(known), progress[known])
     restarts = np.flatnonzero(progress[1:] < progress[:-1]) + 1 if len(loops) else loops.starts
+    restarts = np.union1d(restarts, _after_launches_of_one_reading(progress, restarts))
     return Attempts(progress, epoch, restarts, loops.starts[falls.meaning(Fall.NEW_MODEL)], not log_numbers_epochs)
+
+
+def _after_launches_of_one_reading(progress: Floats, restarts: Ints) -> Ints:
+    """Returns where the first step comes once more just after a restart, in a log whose other steps come once."""
+    if not len(restarts):
+        return restarts
+    repeats = np.flatnonzero(progress[1:] == progress[:-1]) + 1
+    is_first_step = progress[repeats] == progress.min()
+    is_habit = (repeats[:1] == 1).any() or (~is_first_step).sum() * _READINGS_BETWEEN_RESUMES > len(progress)
+    return repeats[:0] if is_habit else repeats[is_first_step]
 
 
 def _is_disorderly(falls: Falls) -> bool:

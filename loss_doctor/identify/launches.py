@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from loss_doctor.display.wording import counted
+from loss_doctor.formats.vocabulary import Sense
+from loss_doctor.identify.behaviour import varies
 from loss_doctor.identify.survey import Survey, marks_before
 from loss_doctor.model.arrays import Mask
-from loss_doctor.model.log import AFTER_EVERY_ROW, NEW_STARTS, TROUBLE, Event, EventKind, Heading
+from loss_doctor.model.log import AFTER_EVERY_ROW, NEW_STARTS, TROUBLE, Event, EventKind, Fact, Heading
 from loss_doctor.model.run import Role, Run, Series
 
 _PRINTED_BEFORE_TRAINING = (Role.EVAL_LOSS, Role.ACCURACY, Role.SCORE, Role.ERROR_RATE, Role.LEARNING_RATE)
@@ -63,3 +67,12 @@ def without_openings(survey: Survey, run: Run) -> tuple[Series, ...]:
 
 def left_out_notice(series: Series, left_out: Mask) -> str:
     return f"Left out {counted(int(left_out.sum()), 'value')} of {series.name} from before a later training began."
+
+
+def facts_of_every_launch(survey: Survey, run: Run) -> Mapping[Fact, str]:
+    """Returns the run's facts, without the first learning rate if the log holds several trainings and several rates."""
+    has_several = len(run.restarts) or run.stages or run.events_of(EventKind.LAUNCH)
+    facts = dict(run.facts)
+    if has_several and run.printed and any(varies(rate.value) for rate in survey.columns(Sense.RATE)):
+        facts.pop(Fact.LEARNING_RATE, None)
+    return facts

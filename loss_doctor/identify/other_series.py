@@ -17,6 +17,7 @@ from loss_doctor.identify.losses import Losses, is_whole_loss
 from loss_doctor.identify.repeats import same_as_previous
 from loss_doctor.identify.survey import Survey, marks_before
 from loss_doctor.identify.units import in_one_unit, limits_of
+from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.log import BAR, NEW_STARTS, Column, Fact, is_made_up
 from loss_doctor.model.run import Role, Series, Trait
 from loss_doctor.stats.robust import median
@@ -203,8 +204,19 @@ def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> tu
     has_many_values = median(sizes.astype(np.float64)) > _MOST_RESULTS_IN_A_ROW
     is_batches = has_many_values and not on_a_bar and Fact.RUNNING_MEAN not in survey.log.facts
     values = np.add.reduceat(column.value, lasts - sizes + 1) / sizes if is_batches else column.value[lasts]
+    if (means := _meters_means(survey, column.name, column.row[lasts])) is not None:
+        values, is_batches, has_many_values = means, False, True
     column = replace(column, row=column.row[lasts], value=values)
     lingers = same_as_previous(column.value, len(column)) & np.isfinite(column.value)
     traits = {Trait.OF_BATCHES: has_many_values or on_a_bar, Trait.WORKED_OUT: is_batches}
     kept = column.select(~lingers) if on_a_bar and lingers.mean() > 0.5 else column
     return kept, {trait for trait, holds in traits.items() if holds}
+
+
+def _meters_means(survey: Survey, name: str, rows: Ints) -> Floats | None:
+    """Returns the mean so far that stands beside a batch's value on each of these rows, or None if none does."""
+    # A series is named with its line's word for evaluation in front, and the meter is not.
+    for meter in filter(None, map(survey.meters.get, (name, name.partition(" ")[2]))):
+        if np.isin(rows, meter.row).all():
+            return meter.on(rows)
+    return None

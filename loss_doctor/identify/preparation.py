@@ -11,7 +11,7 @@ from loss_doctor.display.wording import counted
 from loss_doctor.formats.dialects import Dialect
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.survey import Survey
-from loss_doctor.model.log import BAR, BARE_BAR, Column, Event, EventKind, Fact, Heading
+from loss_doctor.model.log import BAR, BARE_BAR, MEAN_OF, Column, Event, EventKind, Fact, Heading
 
 _LEAST_ROWS_TO_REVERSE = 4  # fewer may be in descending order by chance
 _SAMPLE = 1000  # readings, which are enough to show whether a counter is on the loss's lines
@@ -19,12 +19,21 @@ _MOST_EXAMPLES_IN_A_SCRIPT = 4  # more losses than this before a line of code ar
 
 
 def prepare(survey: Survey, dialects: Sequence[Dialect]) -> None:
+    _set_meters_aside(survey)
     for dialect in dialects:
         _drop_placeholders(survey, dialect)
     _drop_summary(survey)
     _drop_script(survey)
     if _is_newest_first(survey):
         _reverse_rows(survey)
+
+
+def _set_meters_aside(survey: Survey) -> None:
+    """A meter's mean is no series of its own, though it is named like one."""
+    meters = [column for column in survey.log.columns if column.name.startswith(MEAN_OF)]
+    if meters:
+        survey.meters = {meter.name.removeprefix(MEAN_OF): meter for meter in meters}
+        survey.log = replace(survey.log, columns=tuple(column for column in survey.log.columns if column not in meters))
 
 
 def _drop_placeholders(survey: Survey, dialect: Dialect) -> None:

@@ -27,6 +27,7 @@ class Survey:
     vocabulary: Vocabulary
     choices: list[Choice] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    meters: dict[str, Column] = field(default_factory=dict)  # the mean so far that stands beside a column's values
     # The senses of each column, cached with the log that they were worked out for.
     _senses: tuple[Log | None, Sequence[tuple[frozenset[Sense], Column]]] = (None, ())
 

@@ -58,5 +58,6 @@ def frozen_evaluation(measurements: Measurements) -> Sign | None:
     if count < _LEAST_EVALUATIONS * readings_per_evaluation or share_of_run < _LEAST_SHARE_OF_RUN or may_linger:
         return None
     since = "" if count == len(evaluation) else f" from {at} on"
-    text = f"{evaluation.name} was exactly {number(evaluation.values[-1])} in all {counted(count, 'evaluation')}{since}"
+    was = "was exactly" if has_all_digits(evaluation) else "was logged as"
+    text = f"{evaluation.name} {was} {number(evaluation.values[-1])} in all {counted(count, 'evaluation')}{since}"
     return Sign(at, evaluation.name, text)

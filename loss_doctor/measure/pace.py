@@ -90,7 +90,7 @@ def stalled_at_once(measurements: Measurements) -> Sign | None:
     if not max(_LEAST_DROP, SIGNIFICANT * loss.noise) < drop < _LITTLE:
         return None
     text = (
-        f"Loss fell at once from {number(first)} and no further: {evaluation.name} stayed at {about(level)} "
+        f"Loss fell at once from {number(first)} and little further: {evaluation.name} stayed at {about(level)} "
         f"in all {counted(len(evaluation), 'evaluation')}"
     )
     return Sign(evaluation.moment(0), evaluation.name, text)

@@ -18,6 +18,7 @@ _LEAST_MOVES = 8  # to compare the earlier half of an epoch with the later
 _CALMER = 0.7
 # In standard errors, by the median move. It is wide because the luckiest of many readings is taken, and tails are long.
 _MARGIN = 6.0
+_SAME_LEVEL = 0.015  # in height; healthy epochs ripple by as much
 _LITTLE_LEFT = 0.5  # of the mean's excess, in the batches since
 
 
@@ -32,6 +33,18 @@ def is_young(mean: SeriesCurve, index: int) -> bool:
     """Whether this reading is the mean of so few batches that it is still noisy."""
     batches = _batches(mean)
     return bool(batches[index] <= max(_FEW_BATCHES, _YOUNG * batches.max()))
+
+
+def ends_like_an_earlier_epoch(mean: SeriesCurve, onset: int) -> bool:
+    """Whether the last mean is about as low as the best of any epoch that ended before the onset.
+
+    Only the means of whole epochs can be compared: that of a young one lies wherever its first batches put it.
+    """
+    ends = np.flatnonzero(np.diff(_batches(mean)[: onset + 1]) < 0)
+    if not len(ends):
+        return False
+    best = float(mean.height[ends].min())
+    return bool(mean.height[-1] - best < min(_SAME_LEVEL, _LITTLE_LEFT * (median(mean.height[onset:]) - best)))
 
 
 def is_one_bad_batch(mean: SeriesCurve, onset: int) -> bool:

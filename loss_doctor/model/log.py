@@ -26,6 +26,7 @@ RECORD_STEP = "(step)"  # a step that the file format itself stores
 CLOCK = "(clock)"
 ELAPSED = "(elapsed)"
 STREAM = "(stream) "  # followed by the prefix, such as a container's name, of the lines that the column marks
+MEAN_OF = "(mean of) "  # followed by the name of a meter that also shows its mean so far: "Acc 68.7 (75.4)"
 UNREAD_LINE = "(unread line)"  # 1 for each line that speaks of a loss, and from which none could be taken
 
 

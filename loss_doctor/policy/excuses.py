@@ -129,6 +129,11 @@ def is_within_batch_noise(case: Case) -> bool:
     return is_young or running_mean.is_within_batch_noise(curve, onset, onset + max(case.symptom.readings, 1))
 
 
+def epoch_ends_no_higher(case: Case) -> bool:
+    curve = _running_mean(case)
+    return curve is not None and running_mean.ends_like_an_earlier_epoch(curve, curve.index_at(case.symptom.row))
+
+
 def is_one_bad_batch_in_a_mean(case: Case) -> bool:
     curve = _running_mean(case)
     return curve is not None and running_mean.is_one_bad_batch(curve, curve.index_at(case.symptom.row))

@@ -80,6 +80,8 @@ LIMITS = (
           "the trainer reads its text in order, so a stretch of harder text looks the same"),
     Limit(_RISES, SILENT, excuses.is_within_batch_noise,
           "the loss is the mean of its epoch so far, and the noise of its first batches explains this"),
+    Limit((DIVERGENCE, LEVEL_SHIFT), SILENT, excuses.epoch_ends_no_higher,
+          "the loss is the mean of its epoch so far, and ends as low as the best whole epoch before"),
     Limit((DIVERGENCE,), WARNING, excuses.is_one_bad_batch_in_a_mean,
           "the loss is the mean of its epoch so far, and one bad batch may linger in it"),
     Limit((DIVERGENCE,), WARNING, excuses.evaluation_is_at_its_best,

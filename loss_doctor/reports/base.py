@@ -55,10 +55,9 @@ class Incident(NamedTuple):
             lines.append(f"{'Before it' if came_first else 'Also'} [{rule}]: {first.message.rstrip('.')}{more}.")
         if self.repeats and self.severity == "info":  # notes of one kind differ too little to be worth a line each
             return [*lines, f"The log has at least {len(self.repeats):,} more like it."]
-        if self.repeats and self.lead.size:
-            lines.append(f"This one stands out most from its surroundings. Of {len(self.repeats):,} more:")
-        elif self.repeats:
-            lines.append(f"{len(self.repeats):,} more:")
+        if self.repeats:
+            are_all_quoted = len(self.repeats) <= _MOST_REPEATS_QUOTED
+            lines.append(f"{len(self.repeats):,} more{':' if are_all_quoted else ', such as:'}")
         return lines + [f"{repeat.message}." for repeat in self.repeats[:_MOST_REPEATS_QUOTED]]
 
     def _is_worth_telling(self, symptom: Finding) -> bool:

@@ -183,10 +183,11 @@ def _shown_as_zero(run: Run, loss: Series) -> Iterator[Symptom]:
         if witness.role is Role.GRAD_NORM:
             at_first_nan = int(np.searchsorted(loss.row, witness.row[-nan_count], side="right")) - 1
             onset = max(onset - _MOST_LAG, min(onset, at_first_nan), 0)
-        at = loss.moment(onset)
+        at, first_zero = loss.moment(onset), loss.moment(len(loss) - zeros)
+        since = "" if str(first_zero) == str(at) else f" from {first_zero} on"
         yield Symptom(
             Size.RUINOUS,
-            f"Loss became NaN at {at}; the trainer prints it as 0, but {witness.name} is NaN",
+            f"Loss became NaN at {at}; the trainer prints it as 0{since}, but {witness.name} is NaN",
             at,
             loss.name,
             readings=len(loss) - onset,

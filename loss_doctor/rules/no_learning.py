@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.evaluations import frozen_evaluation
 from loss_doctor.measure.gradients import all_zero
-from loss_doctor.measure.learning import LEAST_FALL, assess_learning, has_improved
+from loss_doctor.measure.learning import LEAST_FALL, LEAST_GAIN, assess_learning, has_improved
 from loss_doctor.measure.pace import creeping_evaluation, stalled_at_once
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, TrainingKind
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Tag, Thresholds
 from loss_doctor.stats.estimate import Certainty
+from loss_doctor.stats.robust import SIGNIFICANT
 
 _MANUAL = """
 The model never got better. That is a claim, and needs evidence: the interval for the fall of the training or
@@ -93,10 +94,13 @@ def _hardly_moved(measurements: Measurements, curve: SeriesCurve) -> Symptom | N
 
 def _flat_symptom(measurements: Measurements, curve: SeriesCurve, flat: list[SeriesCurve]) -> Symptom:
     levels = curve.describe_quarters()
-    outcome = (
-        "hardly improved" if curve.ratio(curve.early_median, curve.late_median) > 1 else "ended no better than it began"
-    )
-    others = "".join(f"; {loss.name} is flat too" for loss in flat if loss is not curve)
+    if curve.ratio(curve.values[0], curve.late_median) > 1 + max(LEAST_GAIN, SIGNIFICANT * curve.noise):
+        outcome = "hardly improved after its first readings"
+    elif curve.ratio(curve.early_median, curve.late_median) > 1:
+        outcome = "hardly improved"
+    else:
+        outcome = "ended no better than it began"
+    others = "".join(f"; {loss.name} made no clear gain either" for loss in flat if loss is not curve)
     return Symptom(
         Size.RUINOUS,
         f"{curve.label} {outcome}: {levels}{others}",

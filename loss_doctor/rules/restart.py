@@ -23,7 +23,8 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
     for index in restarts[: 1 if are_many else None].tolist():
         before, at = loss.moment(index - 1), loss.moment(index)
         more = f", and at least {len(restarts):,} times in all" if are_many else ""
-        message = f"The counter went back from {_as_logged(before)} to {_as_logged(at)}{more}"
+        start, end = str(_as_logged(before)), str(_as_logged(at))
+        message = f"The counter {f'began again at {end}' if start == end else f'went back from {start} to {end}'}{more}"
         yield Symptom(Size.HARMLESS, message, at, loss.name)
 
 

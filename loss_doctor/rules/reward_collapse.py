@@ -31,7 +31,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         return
     at = reward.moment(collapse.onset)
     details = ["It had fallen before in this run, and had come at least halfway back."] if collapse.longest_dip else []
-    fell = f"it fell from {about(collapse.best)} to {reward.quoted_since(collapse.onset)}"
+    fell = f"it fell from its best level of {about(collapse.best)} to {reward.quoted_since(collapse.onset)}"
     yield Symptom(
         Size.RUINOUS,
         f"{reward.name} collapsed from about {at} on: {fell}",

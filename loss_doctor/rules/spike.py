@@ -23,6 +23,7 @@ _NEVER_SMALL = 5.0  # times the level before, though that was near zero
 _NOTHING = 1e-6  # of the opening loss: as little as single precision can tell from 0 beside it
 _ROUNDING = 1.5  # units of the last digit: 0.00024 and 0.00026 print as 0.0002 and 0.0003
 _EVALUATION_RATIO = 3.0  # times the level; a smaller jump of the evaluation alone is ordinary
+_OF_A_BUCKET = "That peak is from the chart's MAX column. The mean that is plotted is lower."
 _BACK = 0.1  # of the level before; a loss that is no further above it has recovered
 
 
@@ -82,6 +83,7 @@ def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
         readings=peak.length,
         magnitude=peak.ratio if curve.has_scale else None,
         peak=top,
+        details=() if peak.value == curve.values[peak.top] else (_OF_A_BUCKET,),
     )
 
 

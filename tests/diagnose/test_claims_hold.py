@@ -169,3 +169,20 @@ def test_a_rise_out_of_noise_has_no_exact_beginning():
     rng = np.random.default_rng(0)
     losses = np.concatenate((np.geomspace(4, 1, 100), np.geomspace(1, 5, 200))) * rng.lognormal(0, 0.15, 300)
     assert finding(check(losses), "divergence").message.startswith("Loss rose from about ")
+
+
+def test_a_loss_that_was_lower_a_while_ago_is_not_still_falling():
+    losses = [*np.geomspace(0.55, 0.1, 32), *[0.019] * 6, *np.linspace(0.028, 0.021, 12)]
+    assert "still falling" not in check(losses).summary
+
+
+def test_a_drop_to_chance_level_is_not_denied(scan):
+    losses = [2.9, *np.random.default_rng(0).normal(2.303, 0.002, 400)]
+    assert finding(scan(lines(losses, accuracy=[0.1] * 401)), "no-learning").message.startswith(
+        "Loss hardly improved after its first readings"
+    )
+
+
+def test_the_last_loss_before_a_crash_is_the_logged_one(scan):
+    log = "".join(f"Epoch {n // 20} batch {n % 20} loss {2 * (n % 20 + 1) + n % 3 / 9:.2f}\n" for n in range(100))
+    assert "before it was 40," in " ".join(finding(scan(log + traceback_of("KeyError: 1")), "crash").context)

@@ -1,5 +1,6 @@
 """A reading gets the step or the epoch that the log gives it, and belongs to the training that printed it."""
 
+import numpy as np
 from helpers import falling, finding, lines, steps, values
 
 from loss_doctor.model.results import run_of
@@ -94,3 +95,33 @@ def test_running_sums_of_fits_whose_epochs_differ_in_length(scan):
 def test_a_comment_in_a_table_is_no_row(scan):
     table = "epoch,loss,val_loss\n1,0.9,1.0\n2,0.8,0.9\n#resnet,16,64\n3,0.7,0.8\n4,0.6,0.7\n5,0.5,0.6\n"
     assert values(scan(table, "history.csv")) == [0.9, 0.8, 0.7, 0.6, 0.5]
+
+
+def test_an_evaluation_is_its_meters_mean_and_not_its_last_batch(scan):
+    log = "".join(
+        f"Epoch: [{epoch}] [{batch}/3] loss: {2 / epoch:.4f}\n"
+        if batch < 3
+        else f"Test: [78/79] loss: 9.0{epoch} ({3 / epoch:.4f}) acc1: 0.000 ({10 * epoch}.500)\n"
+        for epoch in range(1, 7)
+        for batch in range(4)
+    )
+    run = run_of(scan(log))
+    assert run.first(Role.EVAL_LOSS).value[:3].tolist() == [3, 1.5, 1]
+    assert run.first(Role.ACCURACY).value[-1] == 60.5
+    assert not any("mean" in series.name for series in run.others)
+
+
+def test_a_launch_of_one_reading_is_not_the_start_of_the_next(scan):
+    diagnosis = scan(lines(falling(30)) + lines([1.8]) + "Starting training\n" + lines(falling(40) + 3))
+    assert [found.message for found in diagnosis.findings if found.rule == "restart"] == [
+        "The counter went back from step 30 to step 1",
+        "The counter began again at step 1",
+    ]
+
+
+def test_the_first_launchs_learning_rate_is_not_the_lasts(scan):
+    def launch(rate, losses):
+        return f"Starting training\nlr: {rate}\n{lines(losses)}"
+
+    log = launch(0.5, falling(30)) + launch(0.001, [*falling(50), *np.geomspace(1, 1e4, 30)])
+    assert "0.5" not in " ".join(cause.explanation for cause in finding(scan(log), "divergence").causes)

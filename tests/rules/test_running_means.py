@@ -40,3 +40,18 @@ def test_one_bad_batch_lingers_in_the_last_epochs_mean(tmp_path, bad_batches, fa
     losses = batch_losses("gaussian", 0)
     losses[-30:][:bad_batches] = 400
     assert (scan_one(write(tmp_path, keras_bar(losses))).verdict == "failed") == failed
+
+
+def test_a_young_epoch_that_ends_like_the_last_is_no_step_up(scan):
+    def epoch(number, level, excess):
+        return (
+            "".join(
+                f"Epoch {number}/20\n" * (batch == 1)
+                + f"{batch}/100 [==============================] - 9s 820ms/step - loss: {level + excess * 0.99**batch:.4f}\n"
+                for batch in range(1, 100)
+            )
+            + f"100/100 [==============================] - 9s 820ms/step - loss: {level:.4f}\n"
+        )
+
+    log = "".join(epoch(n, 0.58 + 0.6**n, 0) for n in range(1, 16)) + epoch(16, 0.582, 0.06)
+    assert [found.rule for found in scan(log).findings if found.severity != "info"] == []

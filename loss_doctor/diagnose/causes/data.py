@@ -50,7 +50,8 @@ def _evaluation_gap(onset: OnsetContext, least_ratio: float) -> str | None:
     training_level = max(level.value, training.level_until(at.row))
     if lowest < max(least_ratio * training_level, _MUCH_OF_THE_START * training.values[0]):
         return None
-    return f"At {at} the training loss was already {level}, and {evaluation.name} never gets under {number(lowest)}"
+    stays = f"is {number(lowest)} or more from then on"
+    return f"At {at} the training loss was already {level}, and {evaluation.name} {stays}"
 
 
 def _gap_on_unseen_data(onset: OnsetContext) -> str | None:
@@ -85,7 +86,7 @@ def _may_be_other_data(onset: OnsetContext) -> str | None:
         return gap
     curve = onset.symptom.curve
     if is_overfitting and not _followed_at_first(onset) and curve is not None and curve.height.argmin() == 0:
-        return "The evaluation never improved on its first reading"
+        return f"{curve.name} never improved on its first reading"
     return None
 
 

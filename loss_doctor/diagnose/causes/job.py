@@ -113,7 +113,7 @@ CANDIDATES = (
               "Turn that option off. If it was off, `py-spy dump --pid PID` shows where the job waits.",
               suspected=True),
     Candidate("outside-pause", (HANG,), lambda onset: Tag.WENT_ON in onset.tags,
-              "The job went on by itself, so it may have been suspended or starved of data.",
+              "The steps go on afterwards, so the job may have been suspended, resumed or starved of data.",
               "Look at the scheduler's and the storage's records for that time.", suspected=True),
 )
 # fmt: on

@@ -52,8 +52,8 @@ def _lr_at_onset(onset: OnsetContext) -> float | None:
     return float(before[-1]) if len(before) and onset.setup.logs_lr else onset.setup.peak_lr
 
 
-def _peak_phrase(onset: OnsetContext) -> str:
-    verb = "reaches" if onset.setup.logs_lr else "is set to"
+def _peak_phrase(onset: OnsetContext, if_logged: str = "reaches") -> str:
+    verb = if_logged if onset.setup.logs_lr else "is set to"
     return f"learning rate {verb} {number(onset.setup.peak_lr or 0)}"
 
 
@@ -129,7 +129,7 @@ def _too_slow(onset: OnsetContext) -> str | None:
     sign = _slow_progress(onset)
     if sign is None or not onset.setup.lr_is_low:
         return None
-    lr = f"learning rate is at most {number(onset.setup.peak_lr or 0)}"
+    lr = _peak_phrase(onset, "is at most")
     return f"The {lr}" if sign == onset.symptom.sign else f"{sign.text}, and the {lr}"
 
 
@@ -141,7 +141,7 @@ def _may_be_too_slow(onset: OnsetContext) -> Sign | str | None:
     if onset.measurements.is_reinforcement and has_worsened:
         return None
     if onset.setup.lr_is_low:
-        return f"The learning rate is at most {number(onset.setup.peak_lr or 0)}"
+        return f"The {_peak_phrase(onset, 'is at most')}"
     return pace.creeping_evaluation(onset.measurements)
 
 

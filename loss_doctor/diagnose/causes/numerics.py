@@ -95,7 +95,7 @@ def _came_unannounced(onset: OnsetContext) -> str | None:
         or onset.gradient_jump
     ):
         return None
-    return "The loss had not shot up before it"
+    return "The last readings before it show no leap"
 
 
 def _finite_elsewhere(onset: OnsetContext) -> str | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from loss_doctor.formats.numbers import NUMBER
 from loss_doctor.formats.vocabulary import COUNTERS, MEASURES, Sense, Vocabulary
-from loss_doctor.model.log import COUNTED_EPOCHS, COUNTED_STEPS, COUNTER, LEADING_NUMBER, total_of
+from loss_doctor.model.log import COUNTED_EPOCHS, COUNTED_STEPS, COUNTER, LEADING_NUMBER, MEAN_OF, total_of
 from loss_doctor.readers.amounts import SIZE_UNIT
 from loss_doctor.readers.text.fields import Field, Span
 from loss_doctor.readers.text.labels import Label, label_in, loss_and_counter, loss_and_rest, name_in, split_after
@@ -37,6 +37,7 @@ _OUT_OF = re.compile(
     rf"(?:(?:/|of )\s?(?P<limit>\d+(?:\.\d+)?)\s?(?P<limit_unit>{SIZE_UNIT})?(?![\d.]*[/\d])"
     r"|\((?P<percent>\d+(?:\.\d+)?)%\))"
 )
+_METERS_MEAN = re.compile(r" \( {0,4}(-?\d+\.\d+(?:e[-+]?\d+)?)\)")  # after a batch's value, as in "68.7 (75.4)"
 _MIXED_DURATION = re.compile(r"([dDhms])\d{1,3}(?:ms|[hms])\b")  # the rest of "3s460ms"
 _PERCENT_WITH_ERROR = re.compile(r" ?± ?[\d.]+%")
 # These find the size of an averaging window, as in "mean reward (100): 4.5".
@@ -265,5 +266,11 @@ def _fields(pair: _Pair, may_have_decimal_commas: bool, vocabulary: Vocabulary) 
         yield Field.at(f"{pair.name} (%)", out_of.span("percent"))._replace(unit="%")
     elif out_of:
         yield Field.at(total_of(pair.name), out_of.span("limit"))._replace(unit=out_of["limit_unit"] or "")
+    elif (
+        pair.split
+        and vocabulary.means(pair.split, Sense.EVALUATION)
+        and (mean := _METERS_MEAN.match(match.string, end))
+    ):
+        yield Field.at(MEAN_OF + pair.name, mean.span(1))
     elif match["total"] and (is_counter or pair.is_whole):
         yield Field.at(total_of(pair.name), match.span("total"))
