@@ -172,7 +172,8 @@ def test_a_rise_out_of_noise_has_no_exact_beginning():
 
 
 def test_a_loss_that_was_lower_a_while_ago_is_not_still_falling():
-    losses = [*np.geomspace(0.55, 0.1, 32), *[0.019] * 6, *np.linspace(0.028, 0.021, 12)]
+    losses = [*np.geomspace(5, 1, 50), *[0.9] * 10, *[0.6] * 10, *[0.66] * 10]
+    losses = [*losses, *[0.63] * 10] * np.random.default_rng(0).normal(1, 0.03, 90)
     assert "still falling" not in check(losses).summary
 
 
