@@ -37,7 +37,11 @@ class _Save(NamedTuple):
         return PurePath(self.path).name
 
     def label(self, unit: str) -> str:
-        where = f"on line {self.event.line:,}" if self.event.line else f"at {unit} {step_label(self.step)}"
+        where = (
+            f"on line {self.event.line:,}"
+            if self.event.line
+            else f"{'after' if self.event.step is None else 'at'} {unit} {step_label(self.step)}"
+        )
         return self.path or f"the checkpoint saved {where}"
 
 
@@ -69,13 +73,22 @@ def checkpoints_around(onset: OnsetContext) -> Checkpoints:
 
 def _complete_saves(onset: OnsetContext, loss: Series) -> list[_Save]:
     """The saves, less any that the job died writing or could not load. Those that have since gone are marked."""
-    saves = _saves(onset.run, loss)
+    saves = [save for save in _saves(onset.run, loss) if not _was_abandoned(save, onset)]
     if onset.job_stopped and saves and _died_saving(onset, loss, saves[-1].event):
         saves = [save for save in saves if save.step < saves[-1].step]
     gone = {*_overwritten(saves), *_removed(saves, onset.run), *_missing_from_disk(saves)}
     if onset.job_stopped and (unreadable := _failed_to_load(onset, loss)):
         saves = [save for save in saves if not (save.name and re.search(rf"{re.escape(save.name)}(?!\w)", unreadable))]
     return [save._replace(is_gone=save in gone) for save in saves]
+
+
+def _was_abandoned(save: _Save, onset: OnsetContext) -> bool:
+    """Whether the job was started again between a save and the onset, from before that save's step."""
+    whole = onset.measurements.whole
+    if whole.loss is None or save.event.row < 0:
+        return False
+    rows, steps = whole.loss.row[whole.restarts], whole.loss.axis[whole.restarts]
+    return bool(((rows >= save.event.row) & (rows <= onset.row) & (steps < save.step)).any())
 
 
 def _newest(newest_first: list[_Save], loss: Series) -> Checkpoints:

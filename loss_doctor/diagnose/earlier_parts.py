@@ -18,6 +18,8 @@ from loss_doctor.rules.base import Rule, Skip
 from loss_doctor.settings import Settings
 
 _MOST_ROLLED_BACK_ATTEMPTS = 20  # the latest are judged, which bounds the cost
+_TRAINED = 0.8  # of the log's first loss; an untrained model begins higher
+_NEAR = 0.1  # of what was learned; a new model begins further from the last one's end
 # An overtaken stretch is judged with this many readings of what led up to it.
 _LEAD_UP_READINGS = 20_000
 
@@ -29,8 +31,17 @@ def stages_of(run: Run) -> list[Measurements]:
     for stage, end in zip(run.stages, ends, strict=False):
         is_last = len(stages) == len(run.stages) - 1
         part = replace(run.part(stage.start, end), kind=stage.kind or run.kind, live=run.live if is_last else None)
-        stages.append(Measurements(replace(part, is_earlier_stage=not is_last)))
+        stages.append(
+            Measurements(replace(part, is_earlier_stage=not is_last, begins_trained=_goes_on(run, stage.start)))
+        )
     return stages
+
+
+def _goes_on(run: Run, start: int) -> bool:
+    """Whether the loss begins a stage far nearer to where it just was than to where the log began."""
+    assert run.loss is not None
+    first, before, after = run.loss.value[[0, start - 1, start]]
+    return bool(start and after < _TRAINED * first and abs(after - before) < _NEAR * (first - after))
 
 
 def trouble_in_earlier_stage(stage: Measurements, settings: Settings) -> list[Observation]:

@@ -155,7 +155,9 @@ class OnsetContext:
     @property
     def _lrs_so_far(self) -> Floats:
         """The learning rates up to and including that of the onset's step."""
-        return lrs_around(self.run, self.row + _LR_ROWS_AHEAD)[0]
+        lr = self.run.first(Role.LEARNING_RATE)
+        is_on_its_row = lr is not None and lr.count_before(self.row + 1) > lr.count_before(self.row)
+        return lrs_around(self.run, self.row + (0 if is_on_its_row else _LR_ROWS_AHEAD))[0]
 
     @cached_property
     def lr_share_of_peak(self) -> float | None:
@@ -259,7 +261,9 @@ class OnsetContext:
         """Sentences on what came just before the onset."""
         if self.run.mixture:
             return []
-        notes = [self._last_loss()] if self.last_good and (self.job_stopped or self.rule is NAN) else []
+        # Where a NaN is hidden, the log shows later losses than the last sound one.
+        wants_last_loss = self.job_stopped or (self.rule is NAN and Tag.HIDDEN not in self.tags)
+        notes = [self._last_loss()] if self.last_good and wants_last_loss else []
         if self.job_stopped:
             return notes
         if with_gradients and self.gradient_jump and self.traits.subject is not Subject.GRADIENTS:

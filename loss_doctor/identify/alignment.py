@@ -32,6 +32,9 @@ def aligned_with_loss(survey: Survey, series: Series, loss: Series, step_column:
     if loss.step is None or loss.progress is None:
         return replace(series, number=before)
     if loss.epoch is not None:
+        closes_an_epoch = np.append(np.diff(loss.epoch) != 0, True)[before] & (series.row > loss.row[0])
+        if closes_an_epoch.all() and np.diff(before).all():
+            series = replace(series, traits=series.traits | {Trait.EACH_EPOCH})
         return replace(series, step=loss.step[before], epoch=loss.epoch[before], progress=loss.progress[before])
     step = _own_steps(survey, series.row, step_column, loss.step, before)
     if survey.log.printed and step_column is not None and _opens_each_block(survey, series.row, step_column, loss):

@@ -10,7 +10,7 @@ from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.survey import MOSTLY, Survey, marks_before
 from loss_doctor.model.log import EventKind, Heading
-from loss_doctor.model.run import Role, Series
+from loss_doctor.model.run import Role, Series, Trait
 from loss_doctor.stats.robust import median
 
 _MOST_IN_ROTATION = 8  # data sets, heads or protocols that are printed one after another
@@ -27,6 +27,8 @@ def why_not_one_curve(survey: Survey, loss: Series) -> str:
     """Returns the reason as a sentence without its full stop, or "" where the readings pass for one curve."""
     if _are_results_of_separate_cells(survey, loss):
         return f"The values of {loss.name} come from one cell after another, so the notebook holds no curve"
+    if label := _label_of_each_row(survey, loss):
+        return f"The rows are labelled by {label}, and none by a step or an epoch, so {loss.name} is no curve"
     if not survey.log.printed or len(loss) < _LEAST_REPEATS:
         return ""
     if _are_results_of_separate_fits(survey, loss):
@@ -45,6 +47,14 @@ def _are_results_of_separate_cells(survey: Survey, loss: Series) -> bool:
     if len(loss) < 2 or (loss.step is not None and behaviour.varies(loss.step)):
         return False
     return bool(marks_before(survey.event_rows(EventKind.CELL), loss.row)[1:].mean() >= 0.5)
+
+
+def _label_of_each_row(survey: Survey, loss: Series) -> str | None:
+    """Returns a column of words that tells the rows of a table of results apart, such as a task or a model."""
+    if Trait.TOTAL in loss.traits or survey.columns(Sense.STEP, Sense.EPOCH, Sense.RATE):
+        return None
+    labels = (name for name, (count, _) in survey.log.unreadable.items() if count > MOSTLY * len(loss))
+    return next((name for name in labels if not survey.vocabulary.means(name, Sense.TIME)), None)
 
 
 def _are_results_of_separate_fits(survey: Survey, loss: Series) -> bool:

@@ -164,7 +164,7 @@ class Measurements:
         loss, logged = self.run.loss, self.whole.loss
         if loss is None or logged is None:
             return False
-        if any(event.row <= loss.row[0] for event in self.run.events_of(EventKind.RESUME)):
+        if self.run.begins_trained or any(event.row <= loss.row[0] for event in self.run.events_of(EventKind.RESUME)):
             return True
         if loss.row[0] != logged.row[0]:
             return bool(abs(loss.value[0]) < _FRESH_START * abs(logged.value[0]))

@@ -60,6 +60,7 @@ class Trait(Enum):
     PER_TOKEN = auto()
     OF_BATCHES = auto()  # taken from the lines or the bar of an evaluation that was still under way
     WORKED_OUT = auto()  # each value is the mean of several lines, and so is on none
+    EACH_EPOCH = auto()  # logged once after each epoch, in a log whose steps count within epochs
     TIMING = auto()  # of the machine or of the progress made, and not of the model
 
 
@@ -87,8 +88,11 @@ class Moment(NamedTuple):
     reading: int | None = None
     unit: str = "step"
     epoch_name: str = "epoch"
+    is_whole_epoch: bool = False  # of an evaluation after each epoch, whose step is only that of the last loss
 
     def __str__(self) -> str:
+        if self.is_whole_epoch and self.epoch is not None:
+            return f"{self.epoch_name} {self.epoch:g}"
         if self.step is None:
             return "the start" if self.reading is None else f"reading {self.reading + 1:,}"
         label = f"{self.unit} {self.step:,.10g}" if self.step % 1 else f"{self.unit} {int(self.step):,}"
@@ -143,7 +147,9 @@ class Series:
         index = int(index) % len(self)
         step, epoch = (_finite_at(labels, index) for labels in (self.step, self.epoch))
         reading = index if self.number is None else int(self.number[index])
-        return Moment(int(self.row[index]), step, epoch, reading, self.unit, self.epoch_name)
+        return Moment(
+            int(self.row[index]), step, epoch, reading, self.unit, self.epoch_name, Trait.EACH_EPOCH in self.traits
+        )
 
     def count_before(self, row: int) -> int:
         """Returns how many readings lie before this row."""
@@ -256,6 +262,7 @@ class Run:
     restarts: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     surviving: Mask | None = None
     stages: tuple[Stage, ...] = ()  # empty where the whole run is judged as one
+    begins_trained: bool = False  # this is one stage of a run, and its loss goes on from where the last left off
     is_earlier_stage: bool = False  # this is one stage of a run, and another follows
     counter: Series | None = None  # steps shown without a loss, as by a bare progress bar
     clock: Column | None = None  # seconds, on rows

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -74,7 +75,10 @@ def draw(figure: Figure, screen: Screen, rows: int = ROWS) -> list[Text]:
     first, last = map(step_label, figure.span)
     caption = _caption(figure, scale, glyphs, {glyph for glyph, _ in marks.values()})
     room = max(0, columns - len(first) - len(last))
-    lines.append(Text(f"{indent}{first}{caption:^{room}}{last}", "dim"))
+    fits = len(caption) + 2 <= room  # with a space on either side
+    lines.append(Text(f"{indent}{first}{caption if fits else '':^{room}}{last}", "dim"))
+    if not fits:
+        lines += [Text(indent + part, "dim") for part in textwrap.wrap(caption, columns)]
     return [*lines, *(Text(indent) + line for line in _legend(figure, columns, screen))]
 
 

@@ -127,7 +127,8 @@ def _when_phrase(run: Run, at: Moment | None, error: Event | None = None) -> str
         return f" some time after {at}" if error and error.row - at.row > _SOON_AFTER else f" after {at}"
     if run.has_stepped or Fact.SENT_TO_TRACKER in run.facts:
         return ""
-    return " before it logged a loss" if run.counter else _BEFORE_ANY_STEP
+    # A notebook's bars are widgets, which its saved text may not show.
+    return " before it logged a loss" if run.counter or run.events_of(EventKind.CELL) else _BEFORE_ANY_STEP
 
 
 def _quoted_events(failure: Failure) -> tuple[Event, ...]:
@@ -151,7 +152,11 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
     if outcome is JobOutcome.INTERRUPTED:
         return Symptom(Size.HARMLESS, f"{who} was interrupted{when}", at, events=(culprit,))
     if outcome is JobOutcome.LATER_CELL_FAILED:
-        message = f"A cell after the training raised an error: {_error_text(culprit)}"
+        shows_training = run.leading is not None and (run.leading.step is not None or (run.loss and not run.guessed))
+        message = (
+            f"A {'cell after the training' if shows_training else 'later cell'} raised an error: {_error_text(culprit)}"
+        )
+        tags = tags if shows_training else set()
         return Symptom(Size.NOTABLE, message, at, events=(culprit,), tags=frozenset(tags))
     if failure.includes(EventKind.FATAL, EventKind.LAUNCHER):
         tags.add(Tag.MAY_BE_RELAUNCHED)
@@ -183,7 +188,7 @@ def _recorded_stop(run: Run, stop: Stop) -> Symptom:
 
 def _rank(culprit: Event) -> tuple[str, ...]:
     rank = _RANK.search(culprit.text)
-    return (f"The first line of this error is marked rank {rank[1]}.",) if rank else ()
+    return (f"The quoted error is from rank {rank[1]}.",) if rank else ()
 
 
 def _lines_after(run: Run, failure: Failure) -> tuple[str, ...]:

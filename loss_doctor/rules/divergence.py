@@ -82,7 +82,11 @@ def _divergence(curve: SeriesCurve, thresholds: Thresholds) -> Symptom | NoFindi
 def _describe(curve: SeriesCurve, rise: Rise) -> str:
     since = curve.values[rise.onset :]
     before, end = curve.quoted_rise(rise)
-    has_leapt = curve.ratio(min(float(since[:2].max()), end.value), before.value) > _MULTIPLIED
+    # The reading at the onset must show the leap, and those after it must not take it back.
+    landed = min(float(since[:2].max()), median(since[:SHORT_WINDOW]), end.value)
+    has_leapt = (
+        curve.ratio(landed, before.value) > _MULTIPLIED and curve.ratio(since[0], before.value) > 1 + FAR_FROM_BEST
+    )
     peak = float(since.max())
     peaked = f"a peak of {number(peak)}, and ended at " if curve.ratio(peak, end.value) > _WORTH_QUOTING else ""
     at = curve.moment(rise.onset)

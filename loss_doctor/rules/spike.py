@@ -62,10 +62,12 @@ def _peaks(curve: Curve, opening_index: int, thresholds: Thresholds) -> Iterator
 
 
 def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
-    at, top, end = curve.moment(peak.onset), curve.moment(peak.top), curve.moment(peak.end) if peak.end else None
     before = median(curve.values[max(0, peak.onset - SHORT_WINDOW) : peak.onset])
+    # A reading that stands out from the fit may still lie below the level that is quoted.
+    onset = peak.onset + int((curve.values[peak.onset : peak.top + 1] > before).argmax())
+    at, top, end = curve.moment(onset), curve.moment(peak.top), curve.moment(peak.end) if peak.end else None
     rose = f"spiked at {at}, from {change(before, peak.value)}"
-    if peak.top != peak.onset:
+    if peak.top != onset:
         rose = f"began to spike at {at}, rose from {change(before, peak.value)} by {top}"
     if peak.end is None:
         outcome = "had not come back by its last reading"

@@ -302,7 +302,7 @@ def test_a_crash_names_its_rank_and_no_bar(scan):
     crash = scan(lines(GOOD) + lines(GOOD[200:], first=201) + f"{bar}[Rank 3] {TIMEOUT}").findings[-1]
     assert crash.message.endswith(": Watchdog caught collective operation timeout")
     assert crash.context[:2] == (
-        "The first line of this error is marked rank 3.",
+        "The quoted error is from rank 3.",
         "The last loss before it was 1.01, at step 400.",
     )
 

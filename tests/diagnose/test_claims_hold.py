@@ -187,3 +187,32 @@ def test_a_drop_to_chance_level_is_not_denied(scan):
 def test_the_last_loss_before_a_crash_is_the_logged_one(scan):
     log = "".join(f"Epoch {n // 20} batch {n % 20} loss {2 * (n % 20 + 1) + n % 3 / 9:.2f}\n" for n in range(100))
     assert "before it was 40," in " ".join(finding(scan(log + traceback_of("KeyError: 1")), "crash").context)
+
+
+def test_a_checkpoint_of_an_abandoned_attempt_is_not_offered(scan):
+    first = lines(falling(80)) + "Saved checkpoint to old/checkpoint-80\n" + lines([1.0] * 5, first=81)
+    second = lines(falling(50)) + "Saved checkpoint to new/checkpoint-50\n" + lines(falling(40) / 5, first=51)
+    assert finding(scan(first + second + traceback_of("KeyError: 1")), "crash").checkpoint == "new/checkpoint-50"
+
+
+def test_the_learning_rate_at_a_nan_is_that_of_its_own_step(scan):
+    log = lines([2.0, *[np.nan] * 40], lr=[4e-7 * n for n in range(1, 42)])
+    assert "had only reached 8e-07" in " ".join(finding(scan(log), "nan").context)
+
+
+def test_one_high_reading_before_a_drift_is_no_blow_up():
+    losses = np.array([*np.geomspace(3, 0.9, 60), 5.7, *np.geomspace(0.9, 30, 300)])
+    assert (
+        "blew up" not in finding(check(losses * np.random.default_rng(1).lognormal(0, 0.3, 361)), "divergence").message
+    )
+
+
+def test_a_long_caption_does_not_run_into_the_axis_labels(tmp_path):
+    def attempt(epochs):
+        return "".join(
+            f"Epoch {n // 50 + 1} batch {n % 50 + 1}/50 loss {100 * 0.98**n:.5f}\n" for n in range(50 * epochs)
+        )
+
+    report = cli("scan", write(tmp_path, attempt(3) + attempt(8) + traceback_of("KeyError: 1"))).stdout
+    assert " step, counted across epochs, values on a log scale" in report
+    assert "restart" in report.partition("error[crash]")[0]

@@ -125,3 +125,22 @@ def test_the_first_launchs_learning_rate_is_not_the_lasts(scan):
 
     log = launch(0.5, falling(30)) + launch(0.001, [*falling(50), *np.geomspace(1, 1e4, 30)])
     assert "0.5" not in " ".join(cause.explanation for cause in finding(scan(log), "divergence").causes)
+
+
+def test_an_evaluation_after_each_epoch_is_named_by_its_epoch(scan):
+    log = "".join(
+        "".join(f"Epoch {epoch} batch {batch}/100 loss {2 / epoch + 1 / batch:.4f}\n" for batch in (30, 60, 90))
+        + f"val_loss {held_out}\n"
+        for epoch, held_out in enumerate(TURNS_AT_THE_THIRD, 1)
+    )
+    found = finding(scan(log), "overfitting")
+    assert found.message.startswith("val_loss was best at epoch 3, then")
+    assert (found.epoch, found.step) == (3, 90)
+
+
+def test_a_fit_that_goes_on_from_the_last_need_not_learn_much(scan):
+    losses = iter(
+        [*np.geomspace(3.5, 0.8, 60), *np.linspace(0.8, 0.79, 60)] * np.random.default_rng(0).normal(1, 0.002, 120)
+    )
+    log = "".join(f"Epoch {epoch}/20 loss: {next(losses):.4f}\n" for _ in range(6) for epoch in range(1, 21))
+    assert scan(log).verdict == "healthy"

@@ -106,3 +106,20 @@ def test_a_missing_result_among_others_is_no_nan_loss(scan):
     results = [NAN, NAN, 9.5, 3.2, 7.7, 1.9, 8.4, 2.6]
     diagnosis = scan("".join(f"rmse: {result}\n" for result in results))
     assert (diagnosis.status, alarms(diagnosis)) == ("inconclusive", [])
+
+
+def test_a_table_of_results_is_no_curve(scan):
+    rows = "".join(f"open drawer {chr(97 + n % 26)},{0.24 + n * 7 % 10 / 1000}\n" for n in range(300))
+    assert scan(f"task,action_l1_loss\n{rows}", "tasks.csv").summary.startswith("The rows are labelled by task")
+
+
+def test_a_return_in_a_traceback_is_no_reward(scan):
+    source = '  File "a.py", line 5, in forward\n    return 0.5 * input\n'
+    diagnosis = scan(lines(falling(30)) + f"Traceback (most recent call last):\n{source * 2}KeyError: 1\n")
+    assert run_of(diagnosis).first(Role.REWARD) is None
+
+
+def test_a_notebook_of_scores_is_not_said_to_have_trained(scan):
+    scores = [printed("".join(f"F1: {score}\n" for score in (0.5, 0.7, 0.6, 0.8)))]
+    found = finding(scan(notebook(scores, [{"ename": "KeyError", "evalue": "1"}]), "a.ipynb"), "crash")
+    assert (found.message, found.causes) == ("A later cell raised an error: KeyError: 1", ())

@@ -98,7 +98,7 @@ def test_a_notebook_that_opens_with_a_large_picture(scan):
 def test_an_exception_that_is_just_called_error_is_quoted(scan):
     cells = notebook([{"output_type": "error", "ename": "Error", "evalue": "call init first"}])
     summary = scan(cells, "run.ipynb").summary
-    assert summary == "A cell raised an error before it logged a step: Error: call init first."
+    assert summary == "A cell raised an error before it logged a loss: Error: call init first."
 
 
 def test_a_notebook_that_ran_on_did_not_hang_in_its_set_up(scan):

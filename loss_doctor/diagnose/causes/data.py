@@ -47,7 +47,10 @@ def _evaluation_gap(onset: OnsetContext, least_ratio: float) -> str | None:
     at = evaluation.moment(first)
     lowest = float(evaluation.values[first:].min())
     level = training.quoted_until(at.row)
-    training_level = max(level.value, training.level_until(at.row))
+    # One easy batch says little of the level.
+    lately = training.values[: training.series.count_before(at.row + 1)][-_LEAST_READINGS:]
+    is_by_batch = training.series.epoch is not None and level.is_logged
+    training_level = max(level.value, training.level_until(at.row), lately.mean() if is_by_batch else 0)
     if lowest < max(least_ratio * training_level, _MUCH_OF_THE_START * training.values[0]):
         return None
     stays = f"is {number(lowest)} or more from then on"
