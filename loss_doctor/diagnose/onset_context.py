@@ -15,6 +15,7 @@ from loss_doctor.measure.schedule import LR_JUMP, lrs_around, resume_rows
 from loss_doctor.measure.setup import Setup, is_lr_multiplier
 from loss_doctor.measure.terms import term_that_improved, terms_that_held
 from loss_doctor.model.arrays import Floats
+from loss_doctor.model.ending import STRAY_READINGS
 from loss_doctor.model.log import Event, Fact, Topic
 from loss_doctor.model.results import Subject
 from loss_doctor.model.run import Moment, Role, Series
@@ -263,6 +264,9 @@ class OnsetContext:
             return []
         # Where a NaN is hidden, the log shows later losses than the last sound one.
         wants_last_loss = self.job_stopped or (self.rule is NAN and Tag.HIDDEN not in self.tags)
+        # And a buffer may write the last readings below the error, though they came before it.
+        later = len(self.finite_loss) - self.finite_loss.count_before(self.row + 1)
+        wants_last_loss &= not (self.job_stopped and 0 < later <= STRAY_READINGS)
         notes = [self._last_loss()] if self.last_good and wants_last_loss else []
         if self.job_stopped:
             return notes

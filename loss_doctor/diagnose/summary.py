@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,7 +19,7 @@ from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import median, sample
 
 _LEVELLED_OFF = 0.02  # the most that a curve may have fallen from its third quarter to its last
-_VISIBLE = 0.001  # of its level; a curve that fell less in its last eighth looks flat
+_VISIBLE = 0.005  # of its level; a curve that fell less in its last eighth looks flat
 _CLEAR_OF_NOISE = 20  # times the scatter of single readings
 _FEW_READINGS = 30  # of which a reader weighs the last by itself
 _RECENT = 15  # readings that show the present pace
@@ -69,7 +70,7 @@ def _progress(improved: Sequence[SeriesCurve], is_unfinished: bool, has_plateau:
     is_level = lead.rise is None and -_LEVELLED_OFF < late_fall.value <= late_fall.high < _LEVELLED_OFF
     if lead.rise and lead.rise.change.exceeds() is Certainty.SURE and lead.rise.change.ratio - 1 > FAR_FROM_BEST:
         lately = f", though it had reached {about(lead.rise.best)} on the way"
-    elif recent_fall > _VISIBLE:
+    elif recent_fall > max(_VISIBLE, lead.noise / math.sqrt(max(1, len(lead) // 8))):
         lately = f" and was still {moving}"
     elif is_level and recent_fall <= 0:
         lately = " and had levelled off"

@@ -147,7 +147,7 @@ def _epochs(survey: Survey, rows: Ints) -> Floats | None:
         if (values := values_beside(column, rows)) is not None:
             survey.note("epoch", column.name, "is on the loss's own lines")
             return values
-    above = [(column, _announced_epochs(column, rows)) for column in columns if survey.log.printed]
+    above = [(column, _announced_epochs(survey, column, rows)) for column in columns if survey.log.printed]
     options = [
         (Option(column.name, (Clue(_moving_share(values), "is announced on a line of its own"),)), values)
         for column, values in above
@@ -156,12 +156,17 @@ def _epochs(survey: Survey, rows: Ints) -> Floats | None:
     return survey.choose("epoch", options)
 
 
-def _announced_epochs(column: Column, rows: Ints) -> Floats:
+def _announced_epochs(survey: Survey, column: Column, rows: Ints) -> Floats:
     """Returns each row's epoch, where a line names that as the epoch opens, or else as it closes."""
     firsts = np.flatnonzero(np.diff(column.value, prepend=np.nan) != 0)[:2]
     readings_before = np.searchsorted(rows, column.row[firsts])
     # An epoch's worth of readings before the first epoch is named must be its own.
-    closes = len(firsts) == 2 and column.value[0] <= 1 and readings_before[1] == 2 * readings_before[0] > 2
+    closes = len(firsts) == 2 and column.value[0] <= 1 and readings_before[0] > 1
+    # A launch that was cut short may add more, so a line that also sums up the epoch's loss is evidence too.
+    sums_up = any(np.isin(column.row, loss.row).all() for loss in survey.columns(Sense.LOSS))
+    closes = closes and (
+        readings_before[1] == 2 * readings_before[0] or (sums_up and 2 * readings_before[0] > readings_before[1])
+    )
     if not closes or not behaviour.is_whole(column.value):
         return _nearby(column, rows)
     return np.asarray(np.append(column.value, column.value[-1] + 1)[np.searchsorted(column.row, rows)])

@@ -26,7 +26,9 @@ def find_stages(survey: Survey, run: Run, new_models: Ints) -> tuple[Stage, ...]
     """Returns the stages of a run, or none where it is judged as one. `new_models` are known starts of fits."""
     loss = run.loss
     assert loss is not None
-    fits = np.union1d(new_models, _relabelled_fits(survey, run)).tolist()
+    fits = sorted(
+        {*new_models.tolist(), *_relabelled_fits(survey, run).tolist(), *_uncounted_fits(survey, run).tolist()}
+    )
     # Both are keyed by the index of the reading from which they hold.
     nouns = dict.fromkeys(_new_objectives(survey, run).tolist(), "stage") | dict.fromkeys(fits, "fold or model")
     kinds: dict[int, TrainingKind | None] = {0: None}
@@ -76,6 +78,17 @@ def _relabelled_fits(survey: Survey, run: Run) -> Ints:
     after_trouble = marks_before(survey.event_rows(EventKind.RESUME, EventKind.RELAUNCH, *TROUBLE), loss.row)
     indices = np.flatnonzero(relabelled & ~after_trouble)
     return indices[behaviour.starts_afresh(loss.value, indices)] if len(indices) else indices
+
+
+def _uncounted_fits(survey: Survey, run: Run) -> Ints:
+    """Returns where a job is set up again and its loss is back at its start, in a log with no counter to go back."""
+    loss = run.loss
+    assert loss is not None
+    set_up = _if_seldom(marks_before(survey.event_rows(EventKind.SETUP, EventKind.LAUNCH), loss.row))
+    indices = np.flatnonzero(set_up & (loss.step is None))
+    halfway = loss.value[0] / 2
+    is_back: Mask = (loss.value[indices - 1] < halfway) & (halfway < loss.value[indices])
+    return indices[is_back]
 
 
 def _new_objectives(survey: Survey, run: Run) -> Ints:

@@ -68,7 +68,7 @@ def lr_ran_out(run: Run, weights_stand_still: bool = False) -> Sign | None:
     if not weights_stand_still and _may_be_rounded(lr.value, lr.value[:-zeros]):
         return None
     at = lr.moment(len(lr) - zeros)
-    return Sign(at, lr.name, f"{lr.name} was 0 from {at} on, for the last {zeros / len(lr):.0%} of the run")
+    return Sign(at, lr.name, f"{lr.name} was 0 from {at} on, in the last {zeros:,} of its {len(lr):,} readings")
 
 
 def _may_be_rounded(lrs: Floats, before_the_zeros: Floats) -> bool:

@@ -104,7 +104,9 @@ def _in_series(series: Series, label: str, thresholds: Thresholds) -> Iterator[S
         again = "at its last reading too" if at_the_end and not lasting else f"finite again at {end}"
         message = f"{label} was {_nan_or_infinite(series, starts[0])} at {at}, and {again} ({count} in all)"
         if at.step is not None and (at.epoch, at.step) == (end.epoch, end.step):  # so nothing came back
-            message = f"One of several values of {series.name} after {at} is {_nan_or_infinite(series, starts[0])}"
+            message = (
+                f"{series.name} is {_nan_or_infinite(series, starts[0])} in {count}, the first among several at {at}"
+            )
         yield Symptom(Size.NOTABLE, message, at, series.name, end, tags=frozenset({Tag.ISOLATED}))
     if lasting:
         onset = int(starts[recovered])

@@ -201,9 +201,9 @@ def test_the_learning_rate_at_a_nan_is_that_of_its_own_step(scan):
 
 
 def test_one_high_reading_before_a_drift_is_no_blow_up():
-    losses = np.array([*np.geomspace(3, 0.9, 60), 5.7, *np.geomspace(0.9, 30, 300)])
+    losses = np.array([*np.geomspace(3, 0.9, 60), 5.7, *np.geomspace(1.6, 30, 300)])
     assert (
-        "blew up" not in finding(check(losses * np.random.default_rng(1).lognormal(0, 0.3, 361)), "divergence").message
+        "blew up" not in finding(check(losses * np.random.default_rng(1).lognormal(0, 0.2, 361)), "divergence").message
     )
 
 

@@ -144,3 +144,18 @@ def test_a_fit_that_goes_on_from_the_last_need_not_learn_much(scan):
     )
     log = "".join(f"Epoch {epoch}/20 loss: {next(losses):.4f}\n" for _ in range(6) for epoch in range(1, 21))
     assert scan(log).verdict == "healthy"
+
+
+def test_a_new_set_up_parts_trainings_that_count_nothing(scan):
+    fit = "***** Running training *****\n" + "".join(f"train loss: {loss:.4f}\n" for loss in (46, 3.1, 1.2, 0.6, 0.4))
+    diagnosis = scan("".join(fit.replace("46", f"4{n}") for n in range(6)))
+    assert (len(run_of(diagnosis).stages), diagnosis.verdict) == (6, "healthy")
+
+
+def test_epochs_that_are_named_as_they_close_after_a_launch_that_was_cut_short(scan):
+    def batches(count, level):
+        return "".join(f"batch {50 * n} training loss = {level + 1 / n:.4f}\n" for n in range(1, count + 1))
+
+    log = batches(4, 3) + "Starting training\n"
+    log += "".join(batches(10, 2 / n) + f"epoch {n} total loss = {2 / n + 0.3:.3f}\n" for n in range(1, 6))
+    assert str(run_of(scan(log + batches(5, 0.3))).loss.moment(-1)) == "epoch 6, step 250"
