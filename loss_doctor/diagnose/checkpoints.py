@@ -135,9 +135,9 @@ def _missing_from_disk(saves: list[_Save]) -> list[_Save]:
 def _died_saving(onset: OnsetContext, loss: Series, save: Event) -> bool:
     if Tag.AFTER_FINISHING in onset.tags or save.row <= loss.row[-1] or not onset.symptom.events:
         return False
-    return (
-        "saved" not in save.text.lower() and (onset.symptom.events[0].line or 0) - (save.line or 0) < _LINES_AFTER_SAVE
-    )
+    is_soon = (onset.symptom.events[0].line or 0) - (save.line or 0) < _LINES_AFTER_SAVE
+    is_about_a_file = onset.any_error_says(Topic.UNWRITABLE, Topic.DISK_FULL, Topic.MISSING_FILE)
+    return "saved" not in save.text.lower() and (is_soon or is_about_a_file)
 
 
 def _failed_to_load(onset: OnsetContext, loss: Series) -> str:

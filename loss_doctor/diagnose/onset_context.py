@@ -210,6 +210,12 @@ class OnsetContext:
             return lately, float(recent[high].max()), norm.moment(end - _RECENT + high[0])
         return None
 
+    @property
+    def gradient_name(self) -> str:
+        """The log's own name for the gradient norm, which may be its square, or that of one layer."""
+        norm = self.run.first(Role.GRAD_NORM)
+        return norm.name if norm else ""
+
     @cached_property
     def just_resumed(self) -> bool:
         whole = self.measurements.whole
@@ -272,7 +278,7 @@ class OnsetContext:
             return notes
         if with_gradients and self.gradient_jump and self.traits.subject is not Subject.GRADIENTS:
             usual, peak, at = self.gradient_jump
-            notes.append(f"From {at}, the gradient norm rose from {change(usual, peak)}.")
+            notes.append(f"From {at}, {self.gradient_name} rose from {change(usual, peak)}.")
         if self.lr_is_near_zero and self.readings_before and self.rule is NAN:
             share = self.lr_share_of_peak or 0
             lr = self._lrs_so_far[-1]

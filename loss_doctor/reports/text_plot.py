@@ -158,7 +158,8 @@ def _dots(trace: Trace, scale: Scale, width: int, height: int) -> Mask:
 
 def _legend(figure: Figure, room: int, screen: Screen) -> list[Text]:
     entries = figure.legend(len(_COLOURS))
-    if len(entries) == 1 and figure.y_name != "value" and not figure.lines[0].is_mean:
+    is_a_term = figure.y_name == "reward" and len(entries) == 1 and entries[0][1] != "reward"
+    if len(entries) == 1 and figure.y_name != "value" and not figure.lines[0].is_mean and not is_a_term:
         return []  # the caption names it
     labels = shortened([label for _, label in entries], room - len("** "))
     lines: list[Text] = []

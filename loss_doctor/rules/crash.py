@@ -143,6 +143,9 @@ def _quoted_events(failure: Failure) -> tuple[Event, ...]:
 def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
     culprit = failure.culprit
     at = _last_step_before(run, failure.events[0])
+    # A tracker writes a step's record only once the next begins, or as the run is closed.
+    if run.loss and not run.printed and 0 < failure.steps_after <= STRAY_READINGS:
+        at = run.loss.moment(-1)
     who, when, details = "The job", _when_phrase(run, at, culprit), _rank(culprit)
     tags = set() if outcome is JobOutcome.DIED else {Tag.AFTER_FINISHING}
     if is_of_a_later_launch(run, failure) and outcome is not JobOutcome.LATER_CELL_FAILED:

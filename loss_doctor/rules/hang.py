@@ -92,7 +92,8 @@ def _pauses(measurements: Measurements, loss: Series, gaps: Floats, thresholds: 
             continue
         at = loss.moment(index + 1)
         pace = f"{duration(usual)} or less" if usual == _FINEST_SECONDS else duration(usual)
-        message = f"No new step for {duration(seconds)} after {loss.moment(index)}, where {pace} is usual"
+        what = "step" if loss.axis[index + 1] - loss.axis[index] <= 1 else "reading"  # steps may come between readings
+        message = f"No new {what} for {duration(seconds)} after {loss.moment(index)}, where {pace} is usual"
         yield Symptom(Size.NOTABLE, message, at, loss.name, at, magnitude=seconds, tags=frozenset({Tag.WENT_ON}))
 
 

@@ -186,10 +186,12 @@ def _shown_as_zero(run: Run, loss: Series) -> Iterator[Symptom]:
             at_first_nan = int(np.searchsorted(loss.row, witness.row[-nan_count], side="right")) - 1
             onset = max(onset - _MOST_LAG, min(onset, at_first_nan), 0)
         at, first_zero = loss.moment(onset), loss.moment(len(loss) - zeros)
-        since = "" if str(first_zero) == str(at) else f" from {first_zero} on"
+        message = f"Loss became NaN at {at}; the trainer prints it as 0, but {witness.name} is NaN"
+        if first_zero != at:
+            message = f"{witness.name} became NaN at {at}, and from {first_zero} on the trainer prints a NaN loss as 0"
         yield Symptom(
             Size.RUINOUS,
-            f"Loss became NaN at {at}; the trainer prints it as 0{since}, but {witness.name} is NaN",
+            message,
             at,
             loss.name,
             readings=len(loss) - onset,

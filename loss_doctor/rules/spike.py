@@ -92,6 +92,8 @@ def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
 def _is_back(curve: SeriesCurve, end: int, length: int, before: float) -> bool:
     """Whether a reading is at the level before a peak, and is no lucky batch among higher ones."""
     following = median(sample(curve.values[end : end + max(length, SHORT_WINDOW)]))
+    if not following:  # a loss of 0 is another fault, and no recovery
+        return False
     return max(float(curve.values[end]), following) <= before + _BACK * abs(before)
 
 

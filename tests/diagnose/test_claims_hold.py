@@ -216,3 +216,19 @@ def test_a_long_caption_does_not_run_into_the_axis_labels(tmp_path):
     report = cli("scan", write(tmp_path, attempt(3) + attempt(8) + traceback_of("KeyError: 1"))).stdout
     assert " step, counted across epochs, values on a log scale" in report
     assert "restart" in report.partition("error[crash]")[0]
+
+
+def test_a_hidden_nan_is_dated_by_what_the_log_shows(scan):
+    log = lines([*falling(20), 0, 0, 0], grad_norm=[*[1.0] * 19, *[np.nan] * 4])
+    assert finding(scan(log), "nan").message.startswith("grad_norm became NaN at step 20, and from step 21 on")
+
+
+def test_a_save_that_could_not_open_its_file_is_no_checkpoint(scan):
+    log = lines(falling(50)) + "Saving checkpoint to out/a.pt\n" + "Gathering the weights\n" * 9
+    died = scan(log + traceback_of("FileNotFoundError: [Errno 2] No such file or directory: 'out/a.pt'"))
+    assert finding(died, "crash").checkpoint is None
+
+
+def test_a_norm_that_is_printed_only_when_it_is_nan_does_not_show_that_no_backward_pass_works(scan):
+    log = lines(falling(8)) + "grad norm is nan. Skipping.\n" * 30 + lines([1.0], first=9) + "grad norm is nan.\n" * 9
+    assert "backward-nan" not in [cause.name for found in scan(log).findings for cause in found.causes]

@@ -143,8 +143,9 @@ def _metric_kept_improving(onset: OnsetContext) -> str | None:
 
 
 def _gain_since_onset(metric: SeriesCurve, onset: OnsetContext) -> str | None:
-    then = metric.values[metric.index_at(onset.row)]
-    end = metric.quoted_since(metric.index_at(onset.row))
+    # The metric of an evaluation may be logged just before its loss, or just after.
+    nearest = int(np.abs(metric.series.row - onset.row).argmin())
+    then, end = metric.values[nearest], metric.quoted_since(nearest)
     is_better = metric.share_correct(end.value) - metric.share_correct(then) >= _METRIC_GAIN
     return f"{metric.name} was {number(then)} then, and is better at the end, {end}" if is_better else None
 

@@ -97,9 +97,9 @@ def _may_be_too_high(onset: OnsetContext) -> str | bool | None:
     if onset.lr_is_climbing:
         return "It began with the learning rate at its highest so far"
     if onset.rule in (NAN, CRASH):
-        return "The loss had been rising before it" if onset.loss_had_risen else None
+        return "The loss had been unusually large shortly before it" if onset.loss_had_risen else None
     if onset.gradient_jump and onset.rule is not GRAD_NORM:
-        return f"The gradient norm rose to {number(onset.gradient_jump[1])} with it"
+        return f"{onset.gradient_name} rose to {number(onset.gradient_jump[1])} with it"
     if onset.is_far_above_start:
         return "The loss went far above its first value"
     if onset.symptom.curve and onset.symptom.curve.is_held_out and onset.training_fell_since:

@@ -11,6 +11,7 @@ from loss_doctor.model.log import Fact, Topic
 from loss_doctor.model.run import Role
 from loss_doctor.rules import CRASH, DIVERGENCE, GRAD_NORM, LOSS_SCALE, NAN
 from loss_doctor.rules.base import Tag
+from loss_doctor.stats.robust import SHORT_WINDOW
 
 _NOT_FINITE = (NAN, LOSS_SCALE, GRAD_NORM, CRASH)
 _FIRST_STEPS = 3  # trouble within these comes from the first update
@@ -48,6 +49,9 @@ def _backward_fails(onset: OnsetContext) -> str | None:
     if norm is None or len(norm) < _LEAST_NORMS or not np.isnan(norm.value).all() or onset.setup.is_fp16:
         return None
     if not (len(values) and np.isfinite(values[0]) and values[0] != 0):
+        return None
+    # Some trainers print the norm only when it is NaN.
+    if onset.finite_loss.count_before(int(norm.row[0])) > 1:
         return None
     is_from_the_first_step = (norm.moment(0).step or 0) <= 1 or bool(np.isfinite(values).all() and values.all())
     if not is_from_the_first_step:
@@ -87,7 +91,7 @@ def _broke_late_with_flash_attention(onset: OnsetContext) -> bool:
     return {Fact.BF16, Fact.FLASH_ATTENTION} <= set(onset.facts) and onset.symptom.lasting and not onset.is_early
 
 
-def _came_unannounced(onset: OnsetContext) -> str | None:
+def _came_unannounced(onset: OnsetContext) -> str | bool | None:
     if (
         not _broke_for_good(onset)
         or onset.readings_before < _FIRST_STEPS
@@ -95,7 +99,8 @@ def _came_unannounced(onset: OnsetContext) -> str | None:
         or onset.gradient_jump
     ):
         return None
-    return "The last readings before it show no leap"
+    recent = onset.finite_loss.value[: onset.finite_loss.count_before(onset.row)][-SHORT_WINDOW:]
+    return "The last readings before it show no leap" if len(recent) and recent.argmax() < len(recent) - 1 else True
 
 
 def _finite_elsewhere(onset: OnsetContext) -> str | None:

@@ -92,7 +92,8 @@ CANDIDATES = (
               "A resume that does not restore the scheduler's state does that.",
               "See whether the job restarted at this step. If so, save and load the scheduler's and the optimizer's "
               "state with the weights.", suspected=True, whole_run=True),
-    Candidate("resumed-without-state", RISES, lambda onset: "It came with a resume" if onset.just_resumed else None,
+    Candidate("resumed-without-state", RISES,
+              lambda onset: "It came within a few readings of a resume" if onset.just_resumed else None,
               "That may not have restored the optimizer's state or the place in the data.",
               "Resume from a step that the first attempt got past, and compare the two losses.", suspected=True),
     Candidate("resumed-without-weights", RISES, _starts_to_learn_again,
