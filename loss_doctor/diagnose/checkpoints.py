@@ -133,7 +133,9 @@ def _missing_from_disk(saves: list[_Save]) -> list[_Save]:
 
 
 def _died_saving(onset: OnsetContext, loss: Series, save: Event) -> bool:
-    if Tag.AFTER_FINISHING in onset.tags or save.row <= loss.row[-1] or not onset.symptom.events:
+    if save.row <= loss.row[-1] or not onset.symptom.events:
+        return False
+    if Tag.AFTER_FINISHING in onset.tags and "save" not in onset.symptom.events[-1].text:
         return False
     is_soon = (onset.symptom.events[0].line or 0) - (save.line or 0) < _LINES_AFTER_SAVE
     is_about_a_file = onset.any_error_says(Topic.UNWRITABLE, Topic.DISK_FULL, Topic.MISSING_FILE)

@@ -104,6 +104,16 @@ class SeriesCurve(Curve):
         """The level of the last readings up to a row of the log."""
         return self.quoted_before(self.series.count_before(row + 1))
 
+    def row_beside(self, other: Series, index: int) -> int:
+        """The row by which this curve had reached a reading of another series. Its own for that step may follow it."""
+        row = int(other.row[index])
+        following = self.index_at(row)
+        is_alike = (
+            other.step is not None and self.series.step is not None and other.axis[index] == self.series.axis[following]
+        )
+        is_behind = following == 0 or self.series.axis[following - 1] != self.series.axis[following]
+        return max(row, int(self.series.row[following])) if is_alike and is_behind else row
+
     def quoted_around(self, row: int) -> QuotedLevel:
         """The level at a row of the log. Readings on both sides count, since those before it lag a falling curve."""
         last = max(0, self.series.count_before(row + 1) - 1)

@@ -53,8 +53,8 @@ class Heading(StrEnum):
 class EventKind(StrEnum):
     """What a marked line says.
 
-    Readers make one event of a whole trace, so CHAINED, CLEANUP, TRAINING_FRAME and WARNING are only ever seen on
-    single lines.
+    Readers make one event of a whole trace, so CHAINED, CLEANUP, WARNING and the kinds of frame that show where a
+    traceback is from are only ever seen on single lines.
     """
 
     TRACEBACK = auto()  # a traceback whose error was not found
@@ -64,6 +64,7 @@ class EventKind(StrEnum):
     HANDLED = auto()  # a trace that does not end the job, or the line that announces one
     CLEANUP = auto()  # a frame that shows its traceback to be from tidying up at exit
     TRAINING_FRAME = "training-frame"  # a frame that shows its traceback to be from a trainer's loop
+    EVALUATION_FRAME = "evaluation-frame"
     EXCEPTION = auto()
     ERROR = auto()  # only says "error", as programs also do before they go on
     FATAL = auto()  # a signal, an abort, the scheduler
@@ -127,6 +128,7 @@ class Topic(StrEnum):
     BUG = auto()  # in the job's own code, whatever else the message mentions
     CHAINED = auto()  # raised while the error before it was being handled
     IN_TRAINING = "in-training"  # its traceback passes through a trainer's loop
+    IN_EVALUATION = "in-evaluation"
     START_UP = "start-up"  # cannot strike a job that is already training
     SCRIPT = auto()  # a line of the shell script that starts the job
     CANCELLED = auto()  # by a person

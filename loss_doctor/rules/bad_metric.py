@@ -78,7 +78,11 @@ def _collapse(metric: SeriesCurve, is_at_chance: bool, thresholds: Thresholds) -
     rise = metric.rise
     if rise is None:
         return None
-    best, end = metric.share_correct(rise.best), metric.share_correct(rise.end)
+    best = metric.share_correct(rise.best)
+    end = metric.share_correct(rise.end)
+    # The last evaluation scores the final weights, which are sound if it is as good as any.
+    if metric.height.argmin() == len(metric) - 1:
+        return None
     if best < _WORTH_KEEPING:
         return None
     if end >= thresholds["kept-share"] * best and not (is_at_chance and best - end >= _WORTH_KEEPING):

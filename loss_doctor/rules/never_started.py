@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from loss_doctor.display.wording import duration
 from loss_doctor.measure import Measurements
 from loss_doctor.model.ending import JobOutcome
-from loss_doctor.model.log import BARE_BAR, Event, EventKind
+from loss_doctor.model.log import BARE_BAR, Event, EventKind, Fact
 from loss_doctor.model.run import Run
 from loss_doctor.model.stops import stops_in
 from loss_doctor.rules.base import Rule, Setting, Size, Symptom, Tag, Thresholds
@@ -27,7 +27,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
         yield Symptom(size, stop.message, details=stop.details, tags=frozenset({Tag.RECORDED}))
     if stops and stops[-1].is_final:
         return
-    if run.has_stepped or run.events_of(*_ENDINGS) or _a_later_cell_ran(run):
+    if run.has_stepped or Fact.SENT_TO_TRACKER in run.facts or run.events_of(*_ENDINGS) or _a_later_cell_ran(run):
         return
     last_words = run.last_words
     quoted = (

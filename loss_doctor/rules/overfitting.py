@@ -66,13 +66,14 @@ def _turned_up(held_out: SeriesCurve, rise: Rise, training: SeriesCurve | None) 
         return NoFinding(f"{held_out.name} ends as well as it ever did")
     moved = "fell" if held_out.higher_is_better else "rose"
     message = f"{held_out.name} was best at {at}, then {moved} from {held_out.quoted(best_index)} to {end}"
-    message += _meanwhile(training, at.row, held_out) if training else ""
+    message += _meanwhile(training, held_out, best_index) if training else ""
     return Symptom(Size.NOTABLE, message, at, held_out.name, certainty=rise.change.exceeds(), curve=held_out)
 
 
-def _meanwhile(training: SeriesCurve, row: int, held_out: SeriesCurve) -> str:
-    """A clause on how far the training loss fell from this row to the last evaluation, or "" if it did not."""
-    then, end = training.quoted_around(row), training.quoted_until(int(held_out.series.row[-1]))
+def _meanwhile(training: SeriesCurve, held_out: SeriesCurve, index: int) -> str:
+    """A clause on how far the training loss fell from this evaluation to the last, or "" if it did not."""
+    then = training.quoted_around(training.row_beside(held_out.series, index))
+    end = training.quoted_until(training.row_beside(held_out.series, -1))
     has_fallen = training.ratio(then.value, end.value) > 1 + training.noise / 2
     name = "the training loss" if Trait.TOTAL in training.series.traits else training.name
     return f" while {name} fell from {then} to {end}" if has_fallen else ""
@@ -82,7 +83,11 @@ def _is_level_with_training(training: SeriesCurve, held_out: SeriesCurve) -> boo
     """Whether the evaluation loss improved, and ends about as low as the training loss."""
     end = held_out.quoted_since(1).value
     has_fallen = held_out.rise is None and held_out.ratio(held_out.values[0], end) > _MOVED
-    return has_fallen and training.ratio(end, training.quoted_since(1).value) <= _CLEAR_FALL
+    return has_fallen and _ends_level(training, held_out)
+
+
+def _ends_level(training: SeriesCurve, held_out: SeriesCurve) -> bool:
+    return training.ratio(held_out.quoted_since(1).value, training.quoted_since(1).value) <= _CLEAR_FALL
 
 
 def _never_followed(training: SeriesCurve, held_out: SeriesCurve) -> Symptom | None:
@@ -103,8 +108,13 @@ def _never_followed(training: SeriesCurve, held_out: SeriesCurve) -> Symptom | N
         return None
     first, last = str(held_out.quoted(0)), held_out.quoted_since(1)
     moved = f"it stayed at {first}" if first == str(last) else f"it went from {first} to {last}"
+    # The mean of a first epoch is far above the level at which that epoch ends, so its fall shows no gap.
+    fell_later = since > 0 or training.ratio(training.values[1], training.late_median) > _CLEAR_FALL
+    if not fell_later and _ends_level(training, held_out):
+        message = f"{held_out.name} did not clearly improve: {moved}"
+        return Symptom(Size.NOTABLE, message, at, held_out.name, certainty=Certainty.POSSIBLE, curve=held_out)
     verb = "lagged far behind" if held_out.ratio(held_out.values[0], last.value) > 1 else "did not follow"
-    message = f"{held_out.name} {verb}: {moved}{_meanwhile(training, at.row, held_out)}"
+    message = f"{held_out.name} {verb}: {moved}{_meanwhile(training, held_out, 0)}"
     return Symptom(Size.NOTABLE, message, at, held_out.name, curve=held_out)
 
 

@@ -232,3 +232,20 @@ def test_a_save_that_could_not_open_its_file_is_no_checkpoint(scan):
 def test_a_norm_that_is_printed_only_when_it_is_nan_does_not_show_that_no_backward_pass_works(scan):
     log = lines(falling(8)) + "grad norm is nan. Skipping.\n" * 30 + lines([1.0], first=9) + "grad norm is nan.\n" * 9
     assert "backward-nan" not in [cause.name for found in scan(log).findings for cause in found.causes]
+
+
+def test_an_earlier_errors_frames_say_nothing_of_the_last(scan):
+    earlier = 'Traceback (most recent call last):\n  File "a.py", line 9, in evaluate\nKeyError: 1\n'
+    log = lines(falling(20)) + earlier + lines(falling(40)) + traceback_of("RuntimeError: CUDA out of memory.")
+    assert "evaluation-memory" not in [cause.name for found in scan(log).findings for cause in found.causes]
+
+
+def test_a_worker_that_outlives_its_job_is_no_death(scan):
+    frames = '  File "vec_env.py", line 124, in _worker\n    cmd, data = remote.recv()\n'
+    log = f"{lines(falling(50))}Traceback (most recent call last):\n{frames}EOFError\nSaved the final model\n"
+    assert scan(log).verdict == "healthy"
+
+
+def test_an_evaluation_as_low_as_the_training_loss_does_not_lag(scan):
+    found = scan(lines([181.9, *np.linspace(87.3, 87.06, 40)], val_loss=np.linspace(87.34, 87.14, 41)))
+    assert (found.status, found.summary[:32]) == ("inconclusive", "val_loss did not clearly improve")

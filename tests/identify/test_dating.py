@@ -159,3 +159,14 @@ def test_epochs_that_are_named_as_they_close_after_a_launch_that_was_cut_short(s
     log = batches(4, 3) + "Starting training\n"
     log += "".join(batches(10, 2 / n) + f"epoch {n} total loss = {2 / n + 0.3:.3f}\n" for n in range(1, 6))
     assert str(run_of(scan(log + batches(5, 0.3))).loss.moment(-1)) == "epoch 6, step 250"
+
+
+def test_start_epoch_is_a_counter_where_it_counts(scan):
+    log = "".join(f"Start epoch {n}:\nTrain Loss: {loss:.4f}\n" for n, loss in enumerate(falling(12), 1))
+    assert str(run_of(scan(log)).loss.moment(-1)) == "epoch 12"
+
+
+def test_the_training_loss_of_an_evaluations_step_may_stand_below_it(scan):
+    rows = "".join(f"{4 * n},{held_out},\n{4 * n},,{2 / n:.3f}\n" for n, held_out in enumerate(TURNS_AT_THE_THIRD, 1))
+    found = finding(scan(f"step,val_loss,train_loss\n{rows}", "metrics.csv"), "overfitting")
+    assert found.message.endswith("fell from 0.667 to 0.2")

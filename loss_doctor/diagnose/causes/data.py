@@ -46,7 +46,7 @@ def _evaluation_gap(onset: OnsetContext, least_ratio: float) -> str | None:
         return None
     at = evaluation.moment(first)
     lowest = float(evaluation.values[first:].min())
-    level = training.quoted_until(at.row)
+    level = training.quoted_until(training.row_beside(evaluation.series, first))
     # One easy batch says little of the level.
     lately = training.values[: training.series.count_before(at.row + 1)][-_LEAST_READINGS:]
     is_by_batch = training.series.epoch is not None and level.is_logged

@@ -68,6 +68,11 @@ def _filled_at_once(onset: OnsetContext) -> str | None:
     return f"Its own tensors took {gpu.allocated.text} of {gpu.capacity.text}, and it asked for {gpu.wanted.text} more"
 
 
+def _ran_out_evaluating(onset: OnsetContext) -> bool:
+    was_evaluating = onset.any_error_says(Topic.IN_EVALUATION) or Fact.DIED_EVALUATING in onset.facts
+    return was_evaluating and onset.error_says(Topic.GPU_MEMORY)
+
+
 # fmt: off
 CANDIDATES = (
     Candidate("gpu-shared", (CRASH,), _held_by_others,
@@ -92,7 +97,7 @@ CANDIDATES = (
               "Lower the batch size and accumulate gradients, or turn on gradient checkpointing.",
               "Lower the batch size or the sequence length, or turn on gradient checkpointing."),
     Candidate("evaluation-memory", (CRASH,),
-              lambda onset: onset.error_says(Topic.GPU_MEMORY) and Fact.DIED_EVALUATING in onset.facts,
+              _ran_out_evaluating,
               "A traceback passes through the evaluation, which may have larger batches or keep its predictions.",
               "Lower the evaluation batch size, run it under no_grad(), and move predictions to the CPU as they come.",
               suspected=True),

@@ -10,6 +10,7 @@ from loss_doctor.model.log import Event, EventKind, Quote, Topic
 _LINES_AFTER_AN_ANNOUNCEMENT = 4  # such as "Exception ignored in", within which its traceback begins
 _LINES_AFTER_A_WARNING = 2  # one more line may name the error, before the first frame
 _LONGEST_TRACEBACK = 500  # lines, with those of other ranks in between
+_TOPICS_OF_FRAMES = {EventKind.TRAINING_FRAME: Topic.IN_TRAINING, EventKind.EVALUATION_FRAME: Topic.IN_EVALUATION}
 _CLOSE_A_TRACEBACK = (EventKind.EXCEPTION, EventKind.INTERRUPT, EventKind.LAUNCHER)
 
 
@@ -67,9 +68,9 @@ def _with_tracebacks(events: Sequence[Event]) -> list[Event]:
                 traceback = unfinished[-1]
                 traceback.handled_by = traceback.handled_by or event
                 parsed[traceback.index] = traceback.as_event(traceback.opening)
-        elif event.kind is EventKind.TRAINING_FRAME:
+        elif event.kind in _TOPICS_OF_FRAMES:
             if unfinished:
-                unfinished[-1].topics |= {Topic.IN_TRAINING}
+                unfinished[-1].topics |= {_TOPICS_OF_FRAMES[event.kind]}
         elif event.kind is EventKind.ERROR and unfinished and _is_within(1, unfinished[-1].opening, event):
             traceback = unfinished.pop()  # a notebook's, of an exception that is just called Error
             parsed[traceback.index] = traceback.as_event(event._replace(kind=EventKind.EXCEPTION))
