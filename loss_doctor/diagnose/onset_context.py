@@ -90,7 +90,8 @@ class OnsetContext:
 
     @property
     def is_in_first_quarter(self) -> bool:
-        return self.run.loss is not None and 4 * self.readings_before <= len(self.run.loss)
+        series = self.symptom.curve.series if self.symptom.curve and self.symptom.curve.is_held_out else self.run.loss
+        return series is not None and 4 * series.count_before(self.row) <= len(series)
 
     @property
     def was_brief(self) -> bool:

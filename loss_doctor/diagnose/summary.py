@@ -12,6 +12,7 @@ from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.curve import FAR_FROM_BEST
 from loss_doctor.measure.learning import assess_learning
 from loss_doctor.measure.series import SeriesCurve
+from loss_doctor.model.log import EventKind
 from loss_doctor.model.results import Finding
 from loss_doctor.model.run import Run
 from loss_doctor.rules import INCOMPLETE, INCONCLUSIVE, PLATEAU, REWARD_COLLAPSE
@@ -22,7 +23,8 @@ _LEVELLED_OFF = 0.02  # the most that a curve may have fallen from its third qua
 _VISIBLE = 0.005  # of its level; a curve that fell less in its last eighth looks flat
 _CLEAR_OF_NOISE = 20  # times the scatter of single readings
 _FEW_READINGS = 30  # of which a reader weighs the last by itself
-_RECENT = 15  # readings that show the present pace
+_RECENT, _LATEST = 15, 5  # readings that show the present pace, and whether it holds
+_STEADY = 1.3  # times that pace; one that changes by more foretells nothing
 
 
 def summary_of(findings: Sequence[Finding], measurements: Measurements, is_a_later_part: bool) -> str:
@@ -63,7 +65,8 @@ def _progress(improved: Sequence[SeriesCurve], is_unfinished: bool, has_plateau:
     """Says how far the leading curve improved, whether it still does, and which others followed."""
     lead, *others = improved
     moved, moving = ("rose", "rising") if lead.higher_is_better else ("fell", "falling")
-    is_at_its_best = len(lead) > _FEW_READINGS or lead.height.argmin() == len(lead) - 1
+    ends_at_its_best = lead.height.argmin() == len(lead) - 1
+    is_at_its_best = len(lead) > _FEW_READINGS or ends_at_its_best
     may_be_falling = is_at_its_best and lead.rise is None and lead.is_still_falling and not has_plateau
     recent_fall = _recent_fall(lead) if may_be_falling else 0
     late_fall = lead.late_fall.share
@@ -75,7 +78,7 @@ def _progress(improved: Sequence[SeriesCurve], is_unfinished: bool, has_plateau:
     elif is_level and recent_fall <= 0:
         lately = " and had levelled off"
     else:
-        lately = f", and was not clearly {moving} at the end" if is_unfinished else ""
+        lately = f", and was not clearly {moving} at the end" if is_unfinished and not ends_at_its_best else ""
     followed = f"; {' and '.join(curve.name for curve in others)} improved too" if others else ""
     return f"{lead.label} {moved} {_how_far(lead)}{lately}{followed}"
 
@@ -105,7 +108,7 @@ def _what_is_left(run: Run) -> str:
     if (length := run.length) is None or length.reached >= length.total:
         return ""
     reached = f"; it is at {length.unit} {step_label(length.reached)} of {step_label(length.total)}"
-    seconds = _seconds_left(run)
+    seconds = None if run.ends_with(EventKind.INTERRUPT) else _seconds_left(run)
     return f"{reached}, with about {duration(seconds)} left at its recent pace" if seconds else reached
 
 
@@ -121,5 +124,6 @@ def _seconds_left(run: Run) -> float | None:
     moves = np.flatnonzero(np.diff(progress) > 0)[-_RECENT:] + 1
     if len(moves) < 2:
         return None
-    pace = median(np.diff(loss.time[moves]) / np.diff(progress[moves]))
-    return pace * (length.total - length.reached) if 0 < pace < np.inf else None
+    pace, latest = (np.ptp(loss.time[part]) / np.ptp(progress[part]) for part in (moves, moves[-_LATEST:]))
+    is_steady = (np.diff(loss.time[moves]) >= 0).all() and pace / _STEADY < latest < pace * _STEADY
+    return float(pace) * (length.total - length.reached) if is_steady else None

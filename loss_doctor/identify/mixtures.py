@@ -9,6 +9,7 @@ import numpy as np
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.survey import MOSTLY, Survey, marks_before
+from loss_doctor.model.arrays import Mask
 from loss_doctor.model.log import EventKind, Heading
 from loss_doctor.model.run import Role, Series, Trait
 from loss_doctor.stats.robust import median
@@ -27,6 +28,8 @@ def why_not_one_curve(survey: Survey, loss: Series) -> str:
     """Returns the reason as a sentence without its full stop, or "" where the readings pass for one curve."""
     if _are_results_of_separate_cells(survey, loss):
         return f"The values of {loss.name} come from one cell after another, so the notebook holds no curve"
+    if loss.role is Role.REWARD and loss.step is None and _cells_between(survey, loss).any():
+        return f"Several cells print {loss.name}, and nothing counts its steps, so it may not be one curve"
     if label := _label_of_each_row(survey, loss):
         return f"The rows are labelled by {label}, and none by a step or an epoch, so {loss.name} is no curve"
     if not survey.log.printed or len(loss) < _LEAST_REPEATS:
@@ -46,7 +49,11 @@ def _are_results_of_separate_cells(survey: Survey, loss: Series) -> bool:
     """Whether most values are the only ones in their cell of a notebook, and no step or epoch orders them."""
     if len(loss) < 2 or (loss.step is not None and behaviour.varies(loss.step)):
         return False
-    return bool(marks_before(survey.event_rows(EventKind.CELL), loss.row)[1:].mean() >= 0.5)
+    return bool(_cells_between(survey, loss).mean() >= 0.5)
+
+
+def _cells_between(survey: Survey, series: Series) -> Mask:
+    return marks_before(survey.event_rows(EventKind.CELL), series.row)[1:]
 
 
 def _label_of_each_row(survey: Survey, loss: Series) -> str | None:

@@ -178,6 +178,14 @@ def may_be_a_missing_result(case: Case) -> bool:
     return case.symptom.end is not None and may_be_no_training_curve(case)
 
 
+def is_unset_before_training(case: Case) -> bool:
+    """Whether the only NaN is the loss at step or epoch 0, where a script has no batch to average yet."""
+    loss, at = case.run.loss, case.symptom.at
+    if loss is None or at is None or case.symptom.series != loss.name or case.symptom.end is None:
+        return False
+    return at.step == 0 and at.row == loss.row[0] and bool(np.isfinite(loss.value[1:]).all())
+
+
 def is_still_recovering(case: Case) -> bool:
     """Whether an evaluation is well on its way back from a peak, as after a warm-up. Overfitting only gets worse."""
     curve = case.symptom.curve

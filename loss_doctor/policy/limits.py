@@ -48,6 +48,8 @@ LIMITS = (
           "the values are not called a training loss and have no step, so they may be separate results"),
     Limit((NAN,), DOUBT, excuses.may_be_a_missing_result,
           "the values are not called a training loss and have no step, and later ones are finite"),
+    Limit((NAN,), INFO, excuses.is_unset_before_training,
+          "only the value at step or epoch 0 is affected, and a script may have no loss by then"),
 
     # The kind of training.
     Limit(_CURVE_RULES, SILENT, excuses.is_lr_finder,

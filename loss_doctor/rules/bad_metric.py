@@ -92,7 +92,7 @@ def _collapse(metric: SeriesCurve, is_at_chance: bool, thresholds: Thresholds) -
     began, went = ("fall", "collapsed") if metric.higher_is_better else ("rise", "went")
     return Symptom(
         Size.RUINOUS,
-        f"{metric.name} began to {began} at {at}, and {went} from {before} to {after}",
+        f"{metric.name} began to {began} near {at}, and {went} from {before} to {after}",
         at,
         metric.name,
         certainty=min(rise.change.exceeds(), Certainty.SURE if rise.length >= _STAYS else Certainty.LIKELY),

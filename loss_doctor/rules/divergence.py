@@ -22,8 +22,9 @@ A loss that learned little, or ends above its start, must have risen by half. On
 diverges too if it multiplies again and undoes much of what was learned after the first steps. A loss that runs a
 million times its size below 0 has diverged as well.
 
-The last evaluation scores the final weights, so a tenfold leap in it counts though it is one reading. The first
-reading is the baseline if the loss keeps falling back to it, and is otherwise 30 times as high.
+The last evaluation scores the final weights, so a tenfold leap in it counts though it is one reading. That is a
+warning if it has often leapt so and come back. The first reading is the baseline if the loss keeps falling back to it,
+and is otherwise 30 times as high.
 """
 _LEAST_READINGS = 3  # away from the best level; fewer may be a spike
 _EXPLOSION = 100.0  # times the start: no hard batch does this
@@ -98,7 +99,7 @@ def _describe(curve: SeriesCurve, rise: Rise) -> str:
         how = f"began to rise at {at}"
     else:
         how = f"rose from about {at} on"
-    return f"{curve.label} {how}: it went from {before} to {peaked}{end}"
+    return f"{curve.label} {how}: it went from {before} to {peaked}{end}{'' if peaked else ' in the end'}"
 
 
 def _has_a_clean_start(curve: SeriesCurve, onset: int) -> bool:
@@ -153,8 +154,18 @@ def _leap_in_last_evaluations(curve: SeriesCurve) -> Symptom | None:
         return None
     at = curve.moment(len(curve) - count)
     message = f"{curve.label} blew up at {at}: it went from {about(usual)} to {number(late[-1])}"
-    tags = frozenset({Tag.ABRUPT})
-    return Symptom(Size.RUINOUS, message, at, curve.name, curve=curve, readings=count, lasting=True, tags=tags)
+    has_come_back_before = np.count_nonzero(late[:-count] > _LEAP * usual) >= _LEAST_READINGS
+    return Symptom(
+        Size.RUINOUS,
+        message,
+        at,
+        curve.name,
+        certainty=Certainty.LIKELY if has_come_back_before else Certainty.SURE,
+        curve=curve,
+        readings=count,
+        lasting=True,
+        tags=frozenset({Tag.ABRUPT}),
+    )
 
 
 def _runaway_below_zero(curve: SeriesCurve) -> Symptom | None:

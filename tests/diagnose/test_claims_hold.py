@@ -4,6 +4,8 @@ import numpy as np
 from helpers import cli, falling, finding, lines, traceback_of, write
 
 from loss_doctor import check
+from loss_doctor.model.results import run_of
+from loss_doctor.model.run import Role
 
 
 def test_a_lucky_batch_is_no_recovery():
@@ -249,3 +251,33 @@ def test_a_worker_that_outlives_its_job_is_no_death(scan):
 def test_an_evaluation_as_low_as_the_training_loss_does_not_lag(scan):
     found = scan(lines([181.9, *np.linspace(87.3, 87.06, 40)], val_loss=np.linspace(87.34, 87.14, 41)))
     assert (found.status, found.summary[:32]) == ("inconclusive", "val_loss did not clearly improve")
+
+
+def test_an_old_best_is_no_reading_of_the_metric(scan):
+    log = "".join(
+        f"epoch {n} loss {2 / n:.3f} val_accuracy 0.{60 + n}\nEpoch {n}: val_accuracy improved from 0.{59 + n} to 0.9\n"
+        for n in range(1, 12)
+    )
+    assert [series.name for series in run_of(scan(log)).with_role(Role.ACCURACY)] == ["val_accuracy"]
+
+
+def test_a_pace_that_has_just_changed_gives_no_time_left(scan):
+    def log(seconds):
+        times = np.cumsum(seconds).astype(int)
+        return "".join(
+            f"[18:{time // 60:02}:{time % 60:02}] step {n}/900 loss {loss:.4f}\n"
+            for n, (time, loss) in enumerate(zip(times, falling(60), strict=True), 1)
+        )
+
+    assert "left at its recent pace" in scan(log([10] * 60)).summary
+    assert "left at" not in scan(log([10] * 55 + [40] * 5)).summary
+
+
+def test_an_evaluation_that_often_leaps_and_comes_back_only_warns(scan):
+    held_out = [*np.geomspace(0.9, 0.03, 30), *[0.03, 0.031, 0.029, 0.028, 0.03, 0.6] * 10]
+    assert scan(lines(falling(90), val_loss=held_out)).verdict == "warning"
+
+
+def test_a_nan_at_step_0_alone_is_only_noted(scan):
+    assert finding(scan(lines([np.nan, *falling(50)], first=0)), "nan").severity == "info"
+    assert finding(scan(lines([np.nan, *falling(50)], first=1)), "nan").severity == "warning"

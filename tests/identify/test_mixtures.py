@@ -123,3 +123,11 @@ def test_a_notebook_of_scores_is_not_said_to_have_trained(scan):
     scores = [printed("".join(f"F1: {score}\n" for score in (0.5, 0.7, 0.6, 0.8)))]
     found = finding(scan(notebook(scores, [{"ename": "KeyError", "evalue": "1"}]), "a.ipynb"), "crash")
     assert (found.message, found.causes) == ("A later cell raised an error: KeyError: 1", ())
+
+
+def test_rewards_of_two_cells_are_no_collapse(scan):
+    cells = [np.linspace(-100, 90, 60), np.full(40, -100) + falling(40)]
+    diagnosis = scan(
+        notebook(*([printed("".join(f"Mean Reward: {n:.2f}\n" for n in cell))] for cell in cells)), "a.ipynb"
+    )
+    assert (diagnosis.status, alarms(diagnosis)) == ("inconclusive", [])

@@ -206,6 +206,9 @@ def _inputs_say_nothing(onset: OnsetContext) -> Sign | str | bool | None:
     loss, metric = onset.measurements.loss, onset.measurements.metric
     if loss and not loss.late_median:
         return None
+    training = onset.measurements.training
+    if training and training.has_scale and training.late_median < _MUCH_OF_THE_START * training.early_median:
+        return None  # it has learned far more than an average
     chance = onset.measurements.chance_level
     if metric and has_improved(metric) and not chance and onset.rule is not BAD_METRIC:
         return None
