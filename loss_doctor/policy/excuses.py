@@ -42,10 +42,6 @@ def is_lr_finder(case: Case) -> bool:
     return case.run.kind is TrainingKind.RATE_FINDER
 
 
-def is_a_mixture(case: Case) -> bool:
-    return bool(case.run.mixture)
-
-
 def has_moving_objective(case: Case) -> bool:
     return case.run.kind.is_nonstationary
 
@@ -162,30 +158,6 @@ def came_before_any_update(case: Case) -> bool:
     return bool((case.symptom.at.step or math.inf) < loss.step[0] <= _FIRST_UPDATE * (reward.moment(-1).step or 0))
 
 
-def may_be_no_training_curve(case: Case) -> bool:
-    """Whether neither a name nor a counter makes these printed numbers a loss over time. They may be final scores."""
-    series = case.run.leading
-    if series is None or not case.run.printed or series.step is not None or series.role is Role.REWARD:
-        return False
-    if Tag.EXPLODED in case.symptom.tags:
-        return False
-    if case.run.loss is None:  # a score that is 0 throughout is bad in any order
-        return case.symptom.curve is not None and case.symptom.curve.rise is not None
-    return case.run.guessed or Trait.STAND_IN in series.traits
-
-
-def may_be_a_missing_result(case: Case) -> bool:
-    return case.symptom.end is not None and may_be_no_training_curve(case)
-
-
-def is_unset_before_training(case: Case) -> bool:
-    """Whether the only NaN is the loss at step or epoch 0, where a script has no batch to average yet."""
-    loss, at = case.run.loss, case.symptom.at
-    if loss is None or at is None or case.symptom.series != loss.name or case.symptom.end is None:
-        return False
-    return at.step == 0 and at.row == loss.row[0] and bool(np.isfinite(loss.value[1:]).all())
-
-
 def is_still_recovering(case: Case) -> bool:
     """Whether an evaluation is well on its way back from a peak, as after a warm-up. Overfitting only gets worse."""
     curve = case.symptom.curve
@@ -194,10 +166,6 @@ def is_still_recovering(case: Case) -> bool:
     best = int(curve.height.argmin())
     top = float(rolling_median(curve.height[best:], SHORT_WINDOW).max())
     return bool(curve.quarters[-1].value < (top + curve.height[best]) / 2)
-
-
-def is_a_brief_earlier_stage(case: Case) -> bool:
-    return case.run.is_earlier_stage and len(case.run.loss or ()) < _FIRST_READINGS
 
 
 def has_come_back_from_as_high(case: Case) -> bool:
@@ -275,14 +243,6 @@ def may_be_a_lucky_start(case: Case) -> bool:
         return False
     luckiest = float(curve.values[len(curve) // 2 :].min())
     return curve.ratio(luckiest, rise.best) < math.sqrt(rise.change.ratio)
-
-
-def may_be_one_evaluation(case: Case) -> bool:
-    """Whether the readings may be the batches of one test run, of which none need improve on the last."""
-    curve = case.symptom.curve
-    if curve is None or not curve.is_held_out or case.measurements.training or Tag.COLLAPSED in case.symptom.tags:
-        return False
-    return curve.series.unit != "epoch" and curve.series.axis[-1] - curve.series.axis[0] < len(curve)
 
 
 def may_be_maximised(case: Case) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from loss_doctor.policy import excuses, patience
+from loss_doctor.policy import excuses, lookalikes, patience
 from loss_doctor.policy.base import Level, Limit
 from loss_doctor.rules import (
     BAD_METRIC,
@@ -42,13 +42,13 @@ _AFTER_A_RESTART = "the schedule had just restarted, and the loss stayed under t
 
 # fmt: off
 LIMITS = (
-    Limit([rule for rule in _CURVE_RULES if rule is not NAN], SILENT, excuses.is_a_mixture,
+    Limit([rule for rule in _CURVE_RULES if rule is not NAN], SILENT, lookalikes.is_a_mixture,
           "the values of the loss are not one curve"),
-    Limit([rule for rule in _CURVE_RULES if rule is not NAN], DOUBT, excuses.may_be_no_training_curve,
+    Limit([rule for rule in _CURVE_RULES if rule is not NAN], DOUBT, lookalikes.may_be_no_training_curve,
           "the values are not called a training loss and have no step, so they may be separate results"),
-    Limit((NAN,), DOUBT, excuses.may_be_a_missing_result,
+    Limit((NAN,), DOUBT, lookalikes.may_be_a_missing_result,
           "the values are not called a training loss and have no step, and later ones are finite"),
-    Limit((NAN,), INFO, excuses.is_unset_before_training,
+    Limit((NAN,), INFO, lookalikes.is_unset_before_training,
           "only the value at step or epoch 0 is affected, and a script may have no loss by then"),
 
     # The kind of training.
@@ -94,7 +94,7 @@ LIMITS = (
           "the loss rose at the same place an epoch or cycle earlier, and ends no worse than it was at like places"),
     Limit((SPIKE,), INFO, excuses.peaks_with_each_cycle,
           "the loss has a like hump at the same place in the epoch or cycle beside it"),
-    Limit((DIVERGENCE,), WARNING, excuses.is_a_brief_earlier_stage,
+    Limit((DIVERGENCE,), WARNING, lookalikes.is_a_brief_earlier_stage,
           "that part of the log has under five readings, so where it was cut decides much"),
     Limit((OVERFITTING,), DOUBT, excuses.is_still_recovering,
           "the evaluation has come over halfway back from its worst, and is still improving"),
@@ -110,7 +110,7 @@ LIMITS = (
           "`overfitting` reports that rise"),
     Limit((DIVERGENCE,), DOUBT, excuses.may_be_a_lucky_start,
           "only the first few readings were lower, and later ones come close to them"),
-    Limit((NO_LEARNING, BAD_METRIC, SPIKE, LEVEL_SHIFT), DOUBT, excuses.may_be_one_evaluation,
+    Limit((NO_LEARNING, BAD_METRIC, SPIKE, LEVEL_SHIFT), DOUBT, lookalikes.may_be_one_evaluation,
           "the log has no training loss, and its readings may be the batches of one evaluation"),
     Limit((DIVERGENCE,), SILENT, excuses.may_be_maximised,
           "a negative loss only ever rose, so it may be an objective that is maximised"),

@@ -1,0 +1,51 @@
+"""Signs that what a rule saw may be no reading of one training. Each is the condition of a row in `limits.py`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from loss_doctor.model.run import Role, Trait
+from loss_doctor.policy.base import Case
+from loss_doctor.rules.base import Tag
+
+_LEAST_IN_A_STAGE = 5  # readings; in fewer, a cut that is one reading out makes a rise
+
+
+def is_a_mixture(case: Case) -> bool:
+    return bool(case.run.mixture)
+
+
+def may_be_no_training_curve(case: Case) -> bool:
+    """Whether neither a name nor a counter makes these printed numbers a loss over time. They may be final scores."""
+    series = case.run.leading
+    if series is None or not case.run.printed or series.step is not None or series.role is Role.REWARD:
+        return False
+    if Tag.EXPLODED in case.symptom.tags:
+        return False
+    if case.run.loss is None:  # a score that is 0 throughout is bad in any order
+        return case.symptom.curve is not None and case.symptom.curve.rise is not None
+    return case.run.guessed or Trait.STAND_IN in series.traits
+
+
+def may_be_a_missing_result(case: Case) -> bool:
+    return case.symptom.end is not None and may_be_no_training_curve(case)
+
+
+def may_be_one_evaluation(case: Case) -> bool:
+    """Whether the readings may be the batches of one test run, of which none need improve on the last."""
+    curve = case.symptom.curve
+    if curve is None or not curve.is_held_out or case.measurements.training or Tag.COLLAPSED in case.symptom.tags:
+        return False
+    return curve.series.unit != "epoch" and curve.series.axis[-1] - curve.series.axis[0] < len(curve)
+
+
+def is_unset_before_training(case: Case) -> bool:
+    """Whether the only NaN is the loss at step or epoch 0, where a script has no batch to average yet."""
+    loss, at = case.run.loss, case.symptom.at
+    if loss is None or at is None or case.symptom.series != loss.name or case.symptom.end is None:
+        return False
+    return at.step == 0 and at.row == loss.row[0] and bool(np.isfinite(loss.value[1:]).all())
+
+
+def is_a_brief_earlier_stage(case: Case) -> bool:
+    return case.run.is_earlier_stage and len(case.run.loss or ()) < _LEAST_IN_A_STAGE
