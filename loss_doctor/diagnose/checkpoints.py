@@ -23,6 +23,7 @@ class Checkpoints(NamedTuple):
     good: str | None = None
     is_close: bool = False  # the good one was saved within the usual margin of the onset
     lost: str | None = None  # where no good one is left: the last that was deleted or overwritten
+    passed_over: str | None = None  # a later one than the good one, from within the usual margin of the onset
     unsafe: tuple[str, ...] = ()  # saved from the onset on
 
 
@@ -65,8 +66,10 @@ def checkpoints_around(onset: OnsetContext) -> Checkpoints:
     during = (save for save in saves if save.step >= step and not save.is_gone and _was_saved_during(save, onset))
     # The log and the disk may spell one path in two ways.
     unsafe = {save.name or save.label(loss.unit): save for save in sorted(during, key=lambda save: save.step)}
+    is_close = bool(chosen.good) and all(save.is_gone for save in safe)
     return chosen._replace(
-        is_close=bool(chosen.good) and all(save.is_gone for save in safe),
+        is_close=is_close,
+        passed_over=None if is_close else _newest(close, loss).good,
         unsafe=tuple(save.label(loss.unit) for save in unsafe.values()),
     )
 

@@ -203,6 +203,8 @@ def _explained(
     saved = checkpoints_around(onset) if needs_checkpoint and not observation.rolled_back else Checkpoints()
     if saved.good and saved.is_close:
         context.append(f"{masked(saved.good)} was saved only shortly before the onset, so the trouble may come back.")
+    if saved.passed_over:
+        context.append(f"Not offered, since it was saved only shortly before the onset: {masked(saved.passed_over)}.")
     seconds = onset.seconds_after() if observation.symptom.lasting and traits.subject is not Subject.JOB else None
     if seconds and seconds >= _WORTH_MENTIONING_SECONDS:
         context.append(f"The last reading came about {duration(seconds)} after the onset.")

@@ -90,7 +90,7 @@ def _texts(labels: pl.Series) -> list[str]:
     """Returns a column of labels as text. Whole numbers lose their ".0"."""
     if labels.dtype.is_float() and (labels % 1 == 0).all():
         labels = labels.cast(int, strict=False)
-    return labels.cast(str).fill_null("").to_list()
+    return labels.cast(str).str.strip_chars().fill_null("").to_list()
 
 
 def _chart_runs(log: Log) -> list[Log]:

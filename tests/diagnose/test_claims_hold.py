@@ -281,3 +281,13 @@ def test_an_evaluation_that_often_leaps_and_comes_back_only_warns(scan):
 def test_a_nan_at_step_0_alone_is_only_noted(scan):
     assert finding(scan(lines([np.nan, *falling(50)], first=0)), "nan").severity == "info"
     assert finding(scan(lines([np.nan, *falling(50)], first=1)), "nan").severity == "warning"
+
+
+def test_a_checkpoint_that_is_passed_over_is_named(scan):
+    log = "".join(
+        lines(falling(100) + 5 - n, first=100 * n + 1) + f"Saved checkpoint to out/checkpoint-{100 * n + 100}\n"
+        for n in range(4)
+    )
+    found = finding(scan(log + lines([3.0] * 5 + [np.nan] * 30, first=401)), "nan")
+    assert found.checkpoint == "out/checkpoint-300"
+    assert "Not offered, since it was saved only shortly before the onset: out/checkpoint-400." in found.context

@@ -170,3 +170,8 @@ def test_the_training_loss_of_an_evaluations_step_may_stand_below_it(scan):
     rows = "".join(f"{4 * n},{held_out},\n{4 * n},,{2 / n:.3f}\n" for n, held_out in enumerate(TURNS_AT_THE_THIRD, 1))
     found = finding(scan(f"step,val_loss,train_loss\n{rows}", "metrics.csv"), "overfitting")
     assert found.message.endswith("fell from 0.667 to 0.2")
+
+
+def test_a_space_before_a_series_name_is_no_part_of_it(scan):
+    rows = "".join(f"{n}, loss, {loss:.4f}\n" for n, loss in enumerate(falling(20)))
+    assert scan(f"step, series, value\n{rows}", "export.csv").loss.name == "loss"
