@@ -27,6 +27,7 @@ _MUCH_OF_THE_START = 0.25  # of the first loss: near 0, a wide gap is still a sm
 _CLEAR_FALL = 1.1  # times its final level, that the training loss had at the best evaluation
 _TRAINED_BEFORE = 5.0  # times the first training loss; an evaluation so much higher shows earlier training
 _LEAST_BEFORE_EVALUATION = 2  # readings of the training loss, to show where it began and where it got to
+_ORDERS_APART = 1.0  # of noise, on a log scale
 _METRIC_GAIN = 0.01  # of a metric's range; less is noise
 _SOON = 15  # readings within which the effect of a few odd batches fades
 _TOO_SOON_FOR_AN_UPDATE = 5  # steps; a bad update takes longer to undo
@@ -47,10 +48,10 @@ def _evaluation_gap(onset: OnsetContext, least_ratio: float) -> str | None:
     at = evaluation.moment(first)
     lowest = float(evaluation.values[first:].min())
     level = training.quoted_until(training.row_beside(evaluation.series, first))
-    # One easy batch says little of the level.
-    lately = training.values[: training.series.count_before(at.row + 1)][-_LEAST_READINGS:]
-    is_by_batch = training.series.epoch is not None and level.is_logged
-    training_level = max(level.value, training.level_until(at.row), lately.mean() if is_by_batch else 0)
+    training_level = max(level.value, training.level_until(at.row))
+    # An evaluation is a mean. Where batches differ by orders of magnitude, theirs lies far above their median.
+    if training.noise > _ORDERS_APART:
+        training_level = max(training_level, training.values[: training.index_at(at.row) + 1].mean())
     if lowest < max(least_ratio * training_level, _MUCH_OF_THE_START * training.values[0]):
         return None
     stays = f"is {number(lowest)} or more from then on"
