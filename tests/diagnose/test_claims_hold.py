@@ -295,10 +295,10 @@ def test_a_checkpoint_that_is_passed_over_is_named(scan):
 
 def test_a_few_easy_batches_show_no_gap_to_the_evaluation(scan):
     rng = np.random.default_rng(0)
-    batches = [0.004, 0.09, 0.03, 1e-4, 2e-5, 5e-4, 4e-6, 1e-4, 3e-5, 1e-5, *rng.lognormal(-10, 2, 190)]
+    batches = [2e-4, 1e-5, 0.5, 1e-4, 2e-5, 5e-4, 4e-6, 1e-4, 3e-5, 1e-5, *rng.lognormal(-10, 2, 190)]
     log = "".join(
         f"Epoch {n // 10 + 1} batch {n % 10 + 1} loss {loss:.3e}\n"
-        + f"val_loss {0.005 + n / 4000:.4f}\n" * (n % 10 == 9)
+        + f"val_loss {0.005 + n / 400:.4f}\n" * (n % 10 == 9)
         for n, loss in enumerate(batches)
     )
     causes = [cause.explanation for found in scan(log).findings for cause in found.causes]
