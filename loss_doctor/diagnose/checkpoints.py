@@ -76,7 +76,7 @@ def checkpoints_around(onset: OnsetContext) -> Checkpoints:
 
 def _complete_saves(onset: OnsetContext, loss: Series) -> list[_Save]:
     """The saves, less any that the job died writing or could not load. Those that have since gone are marked."""
-    saves = [save for save in _saves(onset.run, loss) if not _was_abandoned(save, onset)]
+    saves = _without_abandoned(_saves(onset.run, loss), onset)
     if onset.job_stopped and saves and _died_saving(onset, loss, saves[-1].event):
         saves = [save for save in saves if save.step < saves[-1].step]
     gone = {*_overwritten(saves), *_removed(saves, onset.run), *_missing_from_disk(saves)}
@@ -85,13 +85,14 @@ def _complete_saves(onset: OnsetContext, loss: Series) -> list[_Save]:
     return [save._replace(is_gone=save in gone) for save in saves]
 
 
-def _was_abandoned(save: _Save, onset: OnsetContext) -> bool:
-    """Whether the job was started again between a save and the onset, from before that save's step."""
+def _without_abandoned(saves: list[_Save], onset: OnsetContext) -> list[_Save]:
+    """Drops each logged save after which, and before the onset, the job was started again from an earlier step."""
     whole = onset.measurements.whole
-    if whole.loss is None or save.event.row < 0:
-        return False
-    rows, steps = whole.loss.row[whole.restarts], whole.loss.axis[whole.restarts]
-    return bool(((rows >= save.event.row) & (rows <= onset.row) & (steps < save.step)).any())
+    if whole.loss is None:
+        return saves
+    restarts = whole.restarts[whole.loss.row[whole.restarts] <= onset.row]
+    rows, steps = whole.loss.row[restarts], whole.loss.axis[restarts]
+    return [save for save in saves if save.event.row < 0 or not ((rows >= save.event.row) & (steps < save.step)).any()]
 
 
 def _newest(newest_first: list[_Save], loss: Series) -> Checkpoints:

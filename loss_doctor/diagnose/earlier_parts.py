@@ -10,7 +10,7 @@ import numpy as np
 
 from loss_doctor.diagnose.incidents import without_restatements
 from loss_doctor.diagnose.judging import Observation, judge
-from loss_doctor.measure import Measurements
+from loss_doctor.measure import FRESH_START, Measurements
 from loss_doctor.model.ending import is_cured
 from loss_doctor.model.run import Run
 from loss_doctor.rules import RULES
@@ -18,7 +18,6 @@ from loss_doctor.rules.base import Rule, Skip
 from loss_doctor.settings import Settings
 
 _MOST_ROLLED_BACK_ATTEMPTS = 20  # the latest are judged, which bounds the cost
-_TRAINED = 0.8  # of the log's first loss; an untrained model begins higher
 _NEAR = 0.1  # of what was learned; a new model begins further from the last one's end
 # An overtaken stretch is judged with this many readings of what led up to it.
 _LEAD_UP_READINGS = 20_000
@@ -41,7 +40,7 @@ def _goes_on(run: Run, start: int) -> bool:
     """Whether the loss begins a stage far nearer to where it just was than to where the log began."""
     assert run.loss is not None
     first, before, after = run.loss.value[[0, start - 1, start]]
-    return bool(start and after < _TRAINED * first and abs(after - before) < _NEAR * (first - after))
+    return bool(start and after < FRESH_START * first and abs(after - before) < _NEAR * (first - after))
 
 
 def trouble_in_earlier_stage(stage: Measurements, settings: Settings) -> list[Observation]:

@@ -158,15 +158,20 @@ def _epochs(survey: Survey, rows: Ints) -> Floats | None:
 
 def _announced_epochs(survey: Survey, column: Column, rows: Ints) -> Floats:
     """Returns each row's epoch, where a line names that as the epoch opens, or else as it closes."""
-    firsts = np.flatnonzero(np.diff(column.value, prepend=np.nan) != 0)[:2]
-    readings_before = np.searchsorted(rows, column.row[firsts])
-    # An epoch's worth of readings before the first epoch is named must be its own.
-    closes = len(firsts) == 2 and column.value[0] <= 1 and readings_before[0] > 1
-    # A launch that was cut short may add more, so a line that also sums up the epoch's loss is evidence too.
-    sums_up = any(np.isin(column.row, loss.row).all() for loss in survey.columns(Sense.LOSS))
-    closes = closes and (
-        readings_before[1] == 2 * readings_before[0] or (sums_up and 2 * readings_before[0] > readings_before[1])
-    )
-    if not closes or not behaviour.is_whole(column.value):
+    if not _closes_each_epoch(survey, column, rows):
         return _nearby(column, rows)
     return np.asarray(np.append(column.value, column.value[-1] + 1)[np.searchsorted(column.row, rows)])
+
+
+def _closes_each_epoch(survey: Survey, column: Column, rows: Ints) -> bool:
+    """An epoch's worth of readings before the first epoch is named must be its own."""
+    firsts = np.flatnonzero(np.diff(column.value, prepend=np.nan) != 0)[:2]
+    if len(firsts) < 2 or not column.value[0] <= 1 or not behaviour.is_whole(column.value):
+        return False
+    before_first, before_second = np.searchsorted(rows, column.row[firsts]).tolist()
+    if before_first <= 1 or before_second > 2 * before_first:
+        return False
+    if before_second == 2 * before_first:
+        return True
+    # A launch that was cut short may add more, so a line that also sums up the epoch's loss is evidence too.
+    return any(np.isin(column.row, loss.row).all() for loss in survey.columns(Sense.LOSS))

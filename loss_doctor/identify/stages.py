@@ -84,8 +84,9 @@ def _uncounted_fits(survey: Survey, run: Run) -> Ints:
     """Returns where a job is set up again and its loss is back at its start, in a log with no counter to go back."""
     loss = run.loss
     assert loss is not None
-    set_up = _if_seldom(marks_before(survey.event_rows(EventKind.SETUP, EventKind.LAUNCH), loss.row))
-    indices = np.flatnonzero(set_up & (loss.step is None))
+    if loss.step is not None:
+        return run.restarts[:0]
+    indices = np.flatnonzero(_if_seldom(marks_before(survey.event_rows(EventKind.SETUP, EventKind.LAUNCH), loss.row)))
     halfway = loss.value[0] / 2
     is_back: Mask = (loss.value[indices - 1] < halfway) & (halfway < loss.value[indices])
     return indices[is_back]

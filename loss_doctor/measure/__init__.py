@@ -24,7 +24,7 @@ _STEPS_PER_EPOCH = 20
 _STEPS_PER_READING = 4
 _RESUMED_EPOCH = 0.5  # a log that counts fractions of an epoch, and begins later than this, was resumed
 _RESUMED_INTERVALS = 5  # logging intervals; a fresh run prints its first reading sooner
-_FRESH_START = 0.8  # of the very first loss: an attempt that starts lower began from trained weights
+FRESH_START = 0.8  # of the very first loss: an attempt that starts lower began from trained weights
 _SAME_RATIO = math.log(1.5)  # noise and a moment's learning change a ratio of two readings by less
 _LEAST_INTERVAL = 5  # steps; dividing by fewer could be mistaken for noise
 _LEAST_CLIMB = 5  # readings; a loss that peaks sooner was wrecked, and not warming up
@@ -167,7 +167,7 @@ class Measurements:
         if self.run.begins_trained or any(event.row <= loss.row[0] for event in self.run.events_of(EventKind.RESUME)):
             return True
         if loss.row[0] != logged.row[0]:
-            return bool(abs(loss.value[0]) < _FRESH_START * abs(logged.value[0]))
+            return bool(abs(loss.value[0]) < FRESH_START * abs(logged.value[0]))
         if loss.epoch is not None and loss.epoch[0] > 1:
             return True
         if loss.step is None or len(loss) < 2:
