@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Sequence
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 import numpy as np
 
-from loss_doctor.model.failures import Failure, failures_in
-from loss_doctor.model.log import BARE_BAR, DEAD_KERNEL, Event, EventKind, Fact, Topic
+from loss_doctor.model.failures import Failure, failures_in, wording_of
+from loss_doctor.model.log import BARE_BAR, DEAD_KERNEL, NEW_STARTS, Event, EventKind, Fact, Topic
 from loss_doctor.model.run import Run
 
 STRAY_READINGS = 2  # how many readings other ranks, or a buffer, may still print after an error
 _STEPS_OF_A_TRIAL = 2  # a cell that tries the model on a batch or two has not trained it
 _HABIT = 2  # earlier errors that the job outlived; one may be another rank's or another launch's
 _LINES_THAT_GO_ON = 10  # after an error; its own message and a launcher's last words take fewer
-_WORDS_OF_AN_ERROR = 5  # room for a logger's prefix, the exception's name and the start of its message
-_WORD = re.compile(r"[^\W\d_]{2,}")
 _SCHEDULER_TOPICS = (Topic.CANCELLED, Topic.TIME_LIMIT)
 _SIGNS_OF_GOING_ON = (EventKind.RESUME, EventKind.RELAUNCH, EventKind.SETUP, EventKind.FINISH)
 
@@ -168,28 +165,30 @@ def _count_final_failures(run: Run, failures: Sequence[Failure], progress: Progr
         if not is_last or failure.events[-1] not in last_attempt or _is_caught(run, failure, failures):
             break
         count += 1
-        if failure.has_own_cause and _error_form(failure) is not Error.REMARK:
+        names_the_cause = failure.has_own_cause and _error_form(failure) is not Error.REMARK
+        if names_the_cause and not (count < len(failures) and _is_told_again(run, failures[-count - 1], failure)):
             break
     return count
+
+
+def _is_told_again(run: Run, first: Failure, again: Failure) -> bool:
+    """Whether two failures are one error from several ranks, between which a buffer let out a last reading."""
+    has_started_again = any(event.kind in NEW_STARTS for event in _events_after(run, first))
+    return wording_of(first.culprit) == wording_of(again.culprit) and not has_started_again
 
 
 def _is_caught(run: Run, failure: Failure, failures: Sequence[Failure]) -> bool:
     """Whether the job printed such an exception before and trained on, and this time too its output goes on."""
     if len(run.restarts) or _error_form(failure) is not Error.EXCEPTION:
         return False
-    wording = _wording(failure.culprit)
-    alike = [other for other in failures if other.steps_after and _wording(other.culprit) == wording]
+    wording = wording_of(failure.culprit)
+    alike = [other for other in failures if other.steps_after and wording_of(other.culprit) == wording]
     if any(event.kind is EventKind.FINISH for event in _events_after(run, failure)):
         return any(other.steps_after > STRAY_READINGS for other in alike)
     errors = [event for event in failure.events if event.kind is not EventKind.TRACEBACK] or [failure.culprit]
     lines_left = ((run.last_words and run.last_words.line) or 0) - (errors[-1].line or 0)
-    has_no_other = all(_wording(error) == wording for error in errors)
+    has_no_other = all(wording_of(error) == wording for error in errors)
     return len(alike) >= _HABIT and has_no_other and lines_left >= _LINES_THAT_GO_ON
-
-
-def _wording(error: Event) -> list[str]:
-    """The first words of an error. Later ones often quote the sample that it is about."""
-    return _WORD.findall(error.text)[:_WORDS_OF_AN_ERROR]
 
 
 def _is_in_its_grace_period(run: Run, failure: Failure, progress: Progress) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from loss_doctor.model.run import Run
 from loss_doctor.model.stops import outside_stops
 
 _NEARBY_LINES = 5  # lines closer than this are taken for parts of one error report
+_WORDS_OF_AN_ERROR = 5  # room for a logger's prefix, the exception's name and the start of its message
+_WORD = re.compile(r"[^\W\d_]{2,}")
 _SURE_SIGNS = (EventKind.STACK_FRAME, EventKind.FATAL, EventKind.LAUNCHER)
 _KINDS_WITH_A_REASON = (EventKind.EXCEPTION, EventKind.FATAL, EventKind.INTERRUPT, EventKind.ERROR)
 
@@ -44,6 +47,11 @@ class Failure(NamedTuple):
         """Whether the failure names a cause. If not, it may be the last of what an earlier error set off."""
         return self.culprit.kind in _KINDS_WITH_A_REASON and Topic.ECHO not in self.culprit.topics
 
+    @property
+    def is_fatal(self) -> bool:
+        """Whether the log says in so many words that a process ended. A program can outlive an exception."""
+        return self.culprit.kind is EventKind.FATAL or self.includes(EventKind.LAUNCHER)
+
     def says(self, *topics: Topic) -> bool:
         return any(not event.topics.isdisjoint(topics) for event in self.events)
 
@@ -70,6 +78,11 @@ def failures_in(run: Run) -> list[Failure]:
         groups[-1][0].append(event)
         has_started_again = False
     return [Failure(tuple(events), steps_after) for events, steps_after in groups]
+
+
+def wording_of(error: Event) -> list[str]:
+    """The first words of an error, which its repeats share. Its numbers and later words differ by rank or sample."""
+    return _WORD.findall(error.text)[:_WORDS_OF_AN_ERROR]
 
 
 def is_of_a_later_launch(run: Run, failure: Failure) -> bool:

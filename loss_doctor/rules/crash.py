@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from loss_doctor.display.wording import step_label
 from loss_doctor.measure import Measurements
 from loss_doctor.model.ending import STRAY_READINGS, Error, JobOutcome, ending_of, is_cured
-from loss_doctor.model.failures import Failure, is_of_a_later_launch
+from loss_doctor.model.failures import Failure, is_of_a_later_launch, wording_of
 from loss_doctor.model.log import BARE_BAR, COUNTER, DEAD_KERNEL, Event, EventKind, Fact, Topic
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Moment, Run, Series
@@ -165,7 +165,9 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
         tags.add(Tag.MAY_BE_RELAUNCHED)
     # An exception ends a notebook's cell, and its kernel lives on.
     is_of_a_cell = bool(run.events_of(EventKind.CELL)) and culprit.opening and not culprit.text.startswith(DEAD_KERNEL)
-    what = "A cell raised an error" if is_of_a_cell else f"{who} {_fate(culprit)}"
+    goes_on = _lines_after(run, failure)
+    fate = "reported an error" if goes_on and not failure.is_fatal else _fate(culprit)
+    what = "A cell raised an error" if is_of_a_cell else f"{who} {fate}"
     how = f"{when}: {_error_text(culprit)}"
     if (sequel := failure.sequel) and _error_text(sequel) != _error_text(culprit):
         how = f"{how.rstrip('.')}, which led to {_error_text(sequel)}"
@@ -174,7 +176,7 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
         f"{what}{how}",
         at,
         lasting=True,
-        details=(*details, *_lines_after(run, failure)),
+        details=(*details, *goes_on),
         events=_quoted_events(failure),
         tags=frozenset(tags),
         hedged_message=f"{who} reported an error{how}",
@@ -195,11 +197,12 @@ def _rank(culprit: Event) -> tuple[str, ...]:
 
 
 def _lines_after(run: Run, failure: Failure) -> tuple[str, ...]:
-    """A remark if much was printed after a failure, though no reading: it may be from a launch that we cannot read."""
-    last = failure.events[-1]
+    """A remark if the log goes on for long after the last word on this error, which then need not have ended it."""
+    wording = wording_of(failure.culprit)
+    last = [event for event in failure.events if failure.is_fatal or wording_of(event) == wording][-1]
     if last.line is None or last.file or run.last_words is None or (run.last_words.line or 0) < last.line + _LAST_WORDS:
         return ()
-    return (f"The log goes on to line {run.last_words.line:,}: see whether another launch follows.",)
+    return (f"The log goes on to line {run.last_words.line:,}: see whether another launch or trial follows.",)
 
 
 def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Symptom:
