@@ -46,6 +46,8 @@ LIMITS = (
           "the values of the loss are not one curve"),
     Limit([rule for rule in _CURVE_RULES if rule is not NAN], DOUBT, lookalikes.may_be_no_training_curve,
           "the values are not called a training loss and have no step, so they may be separate results"),
+    Limit((*_RISES, OVERFITTING, HANG), DOUBT, lookalikes.may_be_several_jobs,
+          "the counter keeps going back, so the readings may be those of several jobs"),
     Limit((NAN,), DOUBT, lookalikes.may_be_a_missing_result,
           "the values are not called a training loss and have no step, and later ones are finite"),
     Limit((NAN,), INFO, lookalikes.is_unset_before_training,

@@ -8,6 +8,7 @@ from loss_doctor.model.run import Role, Trait
 from loss_doctor.policy.base import Case
 from loss_doctor.rules.base import Tag
 
+_BEYOND_DOUBT = {Tag.EXPLODED, Tag.NEVER_WENT_ON}  # no mix of sound jobs gives these
 _LEAST_IN_A_STAGE = 5  # readings; in fewer, a cut that is one reading out makes a rise
 
 
@@ -25,6 +26,13 @@ def may_be_no_training_curve(case: Case) -> bool:
     if case.run.loss is None:  # a score that is 0 throughout is bad in any order
         return case.symptom.curve is not None and case.symptom.curve.rise is not None
     return case.run.guessed or Trait.STAND_IN in series.traits
+
+
+def may_be_several_jobs(case: Case) -> bool:
+    """Whether the counter does not order the readings. A move from one job's loss to another's looks like a rise."""
+    loss = case.run.loss
+    is_disorderly = loss is not None and loss.step is not None and loss.progress is None
+    return is_disorderly and case.symptom.tags.isdisjoint(_BEYOND_DOUBT)
 
 
 def may_be_a_missing_result(case: Case) -> bool:
