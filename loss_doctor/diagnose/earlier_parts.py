@@ -89,5 +89,6 @@ def _of_an_earlier_part(alarm: Observation, part: Run) -> Observation:
     loss = part.loss
     assert loss is not None
     first, last = ((loss.moment(end).reading or 0) + 1 for end in (0, -1))
-    where = f"(in an earlier part of the log: readings {first:,}-{last:,})"
-    return alarm.reworded(f"{alarm.symptom.message} {where}")._replace(rolled_back=True)
+    readings = f"readings {first:,}-{last:,}"
+    message = f"{alarm.symptom.message} (in an earlier part of the log: {readings})"
+    return alarm.reworded(message)._replace(rolled_back=True, part=readings)

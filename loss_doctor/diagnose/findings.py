@@ -131,7 +131,13 @@ def _bare_finding(observation: Observation, root: int | None, run: Run) -> Findi
         context=tuple(map(masked, (*symptom.details, *reason))),
         size=symptom.magnitude,
         traits=observation.rule.traits,
+        place=_place_of(observation),
     )
+
+
+def _place_of(observation: Observation) -> str:
+    peak, part = observation.symptom.peak, observation.part
+    return " ".join(filter(None, (peak and f"at {peak}", part and f"in {part}")))
 
 
 def _int_if_whole(value: float | None) -> float | None:

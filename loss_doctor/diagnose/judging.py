@@ -24,6 +24,7 @@ class Observation(NamedTuple):
     rolled_back: bool = False  # a restart or a later stage left it behind
     stage: Measurements | None = None  # the stage that it was found in, unless a restart overtook it
     why_no_higher: str = ""  # the limit that lowered its severity, if one did
+    part: str = ""  # the readings of the earlier stage that it was found in, in words
 
     def reworded(self, message: str) -> Observation:
         return self._replace(symptom=self.symptom._replace(message=message))

@@ -269,14 +269,9 @@ class OnsetContext:
         """Sentences on what came just before the onset."""
         if self.run.mixture:
             return []
-        # Where a NaN is hidden, the log shows later losses than the last sound one.
-        wants_last_loss = self.job_stopped or (self.rule is NAN and Tag.HIDDEN not in self.tags)
-        # And a buffer may write the last readings below the error, though they came before it.
-        later = len(self.finite_loss) - self.finite_loss.count_before(self.row + 1)
-        wants_last_loss &= not (self.job_stopped and 0 < later <= STRAY_READINGS)
-        notes = [self._last_loss()] if self.last_good and wants_last_loss else []
         if self.job_stopped:
-            return notes
+            return self._last_loss()
+        notes = self._untrained_loss() if self.rule is NAN and self.symptom.lasting else []
         if with_gradients and self.gradient_jump and self.traits.subject is not Subject.GRADIENTS:
             usual, peak, at = self.gradient_jump
             notes.append(f"From {at}, {self.gradient_name} rose from {change(usual, peak)}.")
@@ -287,16 +282,22 @@ class OnsetContext:
             notes.append(f"The learning rate had only reached {low}, so it is unlikely to be too high.")
         return notes
 
-    def _last_loss(self) -> str:
-        assert self.last_good is not None
-        index = self.finite_loss.count_before(self.last_good.row)
+    def _last_loss(self) -> list[str]:
         loss = self.finite_loss
-        value = float((loss.value if loss.logged is None else loss.logged)[index])
-        note = f"The last {self.finite_loss.name} before it was {number(value)}, at {self.last_good}."
-        is_untrained = index == 0 and self.symptom.lasting and not self.job_stopped
-        if is_untrained and (classes := self.classes_of(value)):
-            return f"{note} That is chance level for {classes:,} classes, as an untrained model's loss should be."
-        return note
+        # A buffer may write the last readings below the error, though they came before it.
+        if self.last_good is None or 0 < len(loss) - loss.count_before(self.row + 1) <= STRAY_READINGS:
+            return []
+        value = float((loss.value if loss.logged is None else loss.logged)[loss.count_before(self.last_good.row)])
+        return [f"The last {loss.name} before it was {number(value)}, at {self.last_good}."]
+
+    def _untrained_loss(self) -> list[str]:
+        """A sentence if the only sound loss is at chance level, which shows that the forward pass worked."""
+        if self.finite_loss.count_before(self.row) != 1:
+            return []
+        first = float(self.finite_loss.value[0])
+        if (classes := self.classes_of(first)) is None:
+            return []
+        return [f"The first loss, {number(first)}, is chance level for {classes:,} classes, as it should be."]
 
     def seconds_after(self) -> float | None:
         """How long the job ran on after the onset, if its times show that."""

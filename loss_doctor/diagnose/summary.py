@@ -42,7 +42,10 @@ def summary_of(findings: Sequence[Finding], measurements: Measurements, is_a_lat
     if improved and not doubt and not setbacks and not measurements.run.mixture:
         warned = {finding.series for finding in warnings}
         also = [curve for curve in improved[1:] if curve.name not in warned and not curve.rise]
-        text = _progress([improved[0], *also], is_unfinished, PLATEAU.name in by_rule)
+        lead_curve = improved[0]
+        # Beside a warning, the finding tells how the run went on. Only a run without one is given a present trend.
+        trend = "" if warnings else _trend(lead_curve, is_unfinished, PLATEAU.name in by_rule)
+        text = _progress(lead_curve, _lost_ground(lead_curve) or trend, also)
         if is_a_later_part:
             text = f"In the last part of the log: {text}"
         if warnings:
@@ -52,7 +55,7 @@ def summary_of(findings: Sequence[Finding], measurements: Measurements, is_a_lat
         text = lead.message
     else:
         text = "No rule found trouble, and nothing shows that the run learned"
-    if is_unfinished:
+    if is_unfinished and (measurements.whole.live or not warnings):  # `incomplete` says how far it got, too
         text += _what_is_left(measurements.whole)
     return _sentence(text)
 
@@ -61,26 +64,32 @@ def _sentence(text: str) -> str:
     return text if text.endswith((".", "!", "?")) else f"{text}."
 
 
-def _progress(improved: Sequence[SeriesCurve], is_unfinished: bool, has_plateau: bool) -> str:
-    """Says how far the leading curve improved, whether it still does, and which others followed."""
-    lead, *others = improved
-    moved, moving = ("rose", "rising") if lead.higher_is_better else ("fell", "falling")
-    ends_at_its_best = lead.height.argmin() == len(lead) - 1
-    is_at_its_best = len(lead) > _FEW_READINGS or ends_at_its_best
-    may_be_falling = is_at_its_best and lead.rise is None and lead.is_still_falling and not has_plateau
-    recent_fall = _recent_fall(lead) if may_be_falling else 0
-    late_fall = lead.late_fall.share
-    is_level = lead.rise is None and -_LEVELLED_OFF < late_fall.value <= late_fall.high < _LEVELLED_OFF
-    if lead.rise and lead.rise.change.exceeds() is Certainty.SURE and lead.rise.change.ratio - 1 > FAR_FROM_BEST:
-        lately = f", though it had reached {about(lead.rise.best)} on the way"
-    elif recent_fall > max(_VISIBLE, lead.noise / math.sqrt(max(1, len(lead) // 8))):
-        lately = f" and was still {moving}"
-    elif is_level and recent_fall <= 0:
-        lately = " and had levelled off"
-    else:
-        lately = f", and was not clearly {moving} at the end" if is_unfinished and not ends_at_its_best else ""
+def _progress(lead: SeriesCurve, lately: str, others: Sequence[SeriesCurve]) -> str:
+    """Says how far the leading curve improved, and which others followed."""
     followed = f"; {' and '.join(curve.name for curve in others)} improved too" if others else ""
-    return f"{lead.label} {moved} {_how_far(lead)}{lately}{followed}"
+    return f"{lead.label} {'rose' if lead.higher_is_better else 'fell'} {_how_far(lead)}{lately}{followed}"
+
+
+def _lost_ground(curve: SeriesCurve) -> str:
+    rise = curve.rise
+    if rise and rise.change.exceeds() is Certainty.SURE and rise.change.ratio - 1 > FAR_FROM_BEST:
+        return f", though it had reached {about(rise.best)} on the way"
+    return ""
+
+
+def _trend(curve: SeriesCurve, is_unfinished: bool, has_plateau: bool) -> str:
+    """A clause on whether a curve was still improving at its end, or "" where that is unclear."""
+    moving = "rising" if curve.higher_is_better else "falling"
+    ends_at_its_best = curve.height.argmin() == len(curve) - 1
+    is_at_its_best = len(curve) > _FEW_READINGS or ends_at_its_best
+    may_be_falling = is_at_its_best and curve.rise is None and curve.is_still_falling and not has_plateau
+    recent_fall = _recent_fall(curve) if may_be_falling else 0
+    if recent_fall > max(_VISIBLE, curve.noise / math.sqrt(max(1, len(curve) // 8))):
+        return f" and was still {moving}"
+    late_fall = curve.late_fall.share
+    if curve.rise is None and -_LEVELLED_OFF < late_fall.value <= late_fall.high < _LEVELLED_OFF and recent_fall <= 0:
+        return " and had levelled off"
+    return f", and was not clearly {moving} at the end" if is_unfinished and not ends_at_its_best else ""
 
 
 def _recent_fall(curve: SeriesCurve) -> float:

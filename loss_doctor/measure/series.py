@@ -21,6 +21,7 @@ _BEYOND_PERFECT = 0.1
 _OPENING = 0.02
 _FAR = math.log(1.5)  # in height; a last reading so far from its neighbours is quoted by itself
 _FEW_ENOUGH_TO_QUOTE = 40  # readings; of more, a level is the median of one part in this many
+_STILL_AT_A_LEVEL = 0.25  # of a fall; a reading that has come no further still passes for the level before it
 _LARGEST_ERROR_RATE = 5.0  # that is no percentage: a word error rate passes 1 when the model inserts words
 
 
@@ -139,6 +140,11 @@ class SeriesCurve(Curve):
         if self.ratio(end.value, before.value) > 1:
             return before, end
         return QuotedLevel(rise.best, is_logged=False), QuotedLevel(rise.end, is_logged=False)
+
+    def end_of_level(self, level: float, end: float, onset: int) -> int:
+        """The onset of a fall from a level, moved back past any readings before it that had already left that level."""
+        still_there = np.flatnonzero((self.values[:onset] - level) / (end - level) < _STILL_AT_A_LEVEL)
+        return int(still_there[-1]) + 1 if len(still_there) else onset
 
     def describe_quarters(self) -> str:
         return (

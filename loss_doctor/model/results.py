@@ -96,6 +96,8 @@ class Finding:
     unsafe_checkpoints: tuple[str, ...] = ()  # saved from the onset on
     lost_checkpoint: str | None = None  # where `checkpoint` is None: the good one that was deleted or overwritten
     traits: RuleTraits = field(default=RuleTraits(), repr=False, compare=False)
+    # For reports: words such as "at step 300", where those tell it from like findings. Otherwise "".
+    place: str = field(default="", repr=False, compare=False)
 
 
 @dataclass(frozen=True)

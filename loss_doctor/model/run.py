@@ -151,6 +151,15 @@ class Series:
             int(self.row[index]), step, epoch, reading, self.unit, self.epoch_name, Trait.EACH_EPOCH in self.traits
         )
 
+    def after(self, onset: int) -> str:
+        """Dates a gradual change by the reading before its onset. Noise hides just where it began, but not that."""
+        return f"after {self.moment(max(0, onset - 1))}"
+
+    def at_or_by(self, onset: int) -> str:
+        """Dates a sudden change. It may have come at any step since the reading before, if there were others."""
+        are_steps_between = self.step is not None and onset > 0 and self.axis[onset] - self.axis[onset - 1] > 1
+        return f"{'by' if are_steps_between else 'at'} {self.moment(onset)}"
+
     def count_before(self, row: int) -> int:
         """Returns how many readings lie before this row."""
         return int(self.row.searchsorted(self.row.dtype.type(row)))

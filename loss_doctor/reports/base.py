@@ -47,18 +47,31 @@ class Incident(NamedTuple):
         return [*self.lead.context, *self.related()]
 
     def related(self) -> list[str]:
-        """Returns a sentence for each rule among the symptoms, then the largest repeats."""
-        lines = []
-        for rule, (first, *rest) in _by_rule(filter(self._is_worth_telling, self.symptoms)).items():
-            more = f" (and {len(rest):,} more)" if rest else ""
-            came_first = first.traits.has_onset and (first.index or 0) < (self.lead.index or 0)
-            lines.append(f"{'Before it' if came_first else 'Also'} [{rule}]: {first.message.rstrip('.')}{more}.")
-        if self.repeats and self.severity == "info":  # notes of one kind differ too little to be worth a line each
-            return [*lines, f"The log has at least {len(self.repeats):,} more like it."]
-        if self.repeats:
-            are_all_quoted = len(self.repeats) <= _MOST_REPEATS_QUOTED
-            lines.append(f"{len(self.repeats):,} more{':' if are_all_quoted else ', such as:'}")
-        return lines + [f"{repeat.message}." for repeat in self.repeats[:_MOST_REPEATS_QUOTED]]
+        """Returns a line for each rule among the symptoms, then the repeats."""
+        symptoms = _by_rule(filter(self._is_worth_telling, self.symptoms))
+        return [*map(self._symptom_line, symptoms.values()), *self._repeat_lines()]
+
+    def _symptom_line(self, alike: list[Finding]) -> str:
+        first = alike[0]
+        came_first = first.traits.has_onset and (first.index or 0) < (self.lead.index or 0)
+        label = f"{'Before it' if came_first else 'Also'} [{first.rule}]"
+        if first.traits.brief and first.place:
+            return f"{label}: {first.series} peaked {_places(alike)}."
+        more = f" (and {len(alike) - 1:,} more)" if alike[1:] else ""
+        return f"{label}: {first.message.rstrip('.')}{more}."
+
+    def _repeat_lines(self) -> list[str]:
+        """Repeats that differ from the lead only in their place get no sentence of their own."""
+        if self.repeats and self.severity == "info":
+            return [f"The log has at least {len(self.repeats):,} more like it."]
+        alike: list[Finding] = []
+        others: list[Finding] = []
+        for repeat in self.repeats:
+            (alike if repeat.place and repeat.series == self.lead.series else others).append(repeat)
+        lines = [f"It also happened {_places(alike)}."] if alike else []
+        if others:
+            lines.append(f"{len(others):,} more{':' if len(others) <= _MOST_REPEATS_QUOTED else ', such as:'}")
+        return lines + [f"{repeat.message}." for repeat in others[:_MOST_REPEATS_QUOTED]]
 
     def _is_worth_telling(self, symptom: Finding) -> bool:
         """A symptom adds nothing if a cause has just quoted it, or if it is a peak of the very rise that leads."""
@@ -80,6 +93,14 @@ class Incident(NamedTuple):
         if lead.unsafe_checkpoints:
             sentences.append(f"Saved from the onset on, and so suspect: {listed(lead.unsafe_checkpoints)}.")
         return " ".join(sentences) or None
+
+
+def _places(findings: list[Finding]) -> str:
+    """Says where the first few of these findings are, in the order of the log, and counts the rest."""
+    named = sorted(findings[:_MOST_REPEATS_QUOTED], key=lambda finding: finding.index or 0)
+    rest = len(findings) - len(named)
+    places = [finding.place for finding in named] + ([f"in {counted(rest, 'more place')}"] if rest else [])
+    return " and ".join(filter(None, (", ".join(places[:-1]), places[-1])))
 
 
 def _by_rule(findings: Iterable[Finding]) -> dict[str, list[Finding]]:

@@ -87,13 +87,13 @@ def _collapse(metric: SeriesCurve, is_at_chance: bool, thresholds: Thresholds) -
         return None
     if end >= thresholds["kept-share"] * best and not (is_at_chance and best - end >= _WORTH_KEEPING):
         return None
-    at = metric.moment(rise.onset)
     before, after = metric.quoted_rise(rise)
-    began, went = ("fall", "collapsed") if metric.higher_is_better else ("rise", "went")
+    went = "collapsed" if metric.higher_is_better else "rose"
+    when = metric.series.after(metric.end_of_level(before.value, after.value, rise.onset))
     return Symptom(
         Size.RUINOUS,
-        f"{metric.name} began to {began} near {at}, and {went} from {before} to {after}",
-        at,
+        f"{metric.name} {went} {when}: it went from {before} to {after}",
+        metric.moment(rise.onset),
         metric.name,
         certainty=min(rise.change.exceeds(), Certainty.SURE if rise.length >= _STAYS else Certainty.LIKELY),
         curve=metric,

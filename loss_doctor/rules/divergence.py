@@ -90,22 +90,13 @@ def _describe(curve: SeriesCurve, rise: Rise) -> str:
     )
     peak = float(since.max())
     peaked = f"a peak of {number(peak)}, and ended at " if curve.ratio(peak, end.value) > _WORTH_QUOTING else ""
-    at = curve.moment(rise.onset)
     if has_leapt:
-        how = f"blew up at {at}"
-    elif curve.ratio(before.value, rise.best) - 1 > FAR_FROM_BEST and curve.best_index < rise.onset:
-        how = f"was already above its best, and rose further from about {at}"
-    elif _has_a_clean_start(curve, rise.onset):
-        how = f"began to rise at {at}"
+        how = f"blew up at {curve.moment(rise.onset)}"
     else:
-        how = f"rose from about {at} on"
+        is_above_its_best = curve.ratio(before.value, rise.best) - 1 > FAR_FROM_BEST and curve.best_index < rise.onset
+        rose = "was already above its best, and rose further" if is_above_its_best else "rose"
+        how = f"{rose} {curve.series.after(rise.onset)}"
     return f"{curve.label} {how}: it went from {before} to {peaked}{end}{'' if peaked else ' in the end'}"
-
-
-def _has_a_clean_start(curve: SeriesCurve, onset: int) -> bool:
-    """Whether the readings were not rising up to the onset, and from it are above all of those just before."""
-    before = curve.height[max(0, onset - SHORT_WINDOW) : onset]
-    return bool(before[-1] <= before[0] and curve.height[onset : onset + SHORT_WINDOW].min() > before.max())
 
 
 def _far_above_its_baseline(curve: SeriesCurve) -> Symptom | None:

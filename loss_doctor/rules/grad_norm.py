@@ -88,7 +88,7 @@ def _bursts(norm: SeriesCurve, least_ratio: float) -> Iterator[Symptom]:
             height = change(median(norm.values[:onset][-SHORT_WINDOW:]), float(norm.values[highest]))
             message = f"{norm.name} burst at {at}, from {height}"
             if highest != onset:
-                message = f"{norm.name} began to grow at {at}, and rose from {height} by {norm.moment(highest)}"
+                message = f"{norm.name} burst {norm.series.after(onset)}, from {height} at {norm.moment(highest)}"
             yield Symptom(Size.NOTABLE, message, at, norm.name, end, magnitude=ratio, tags=frozenset({Tag.BURST}))
 
 

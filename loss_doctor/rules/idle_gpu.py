@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.display.wording import counted
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import RuleTraits, Subject
@@ -30,7 +29,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
         which = "The busiest GPU" if len(gpus) > 1 else "The GPU"
         yield Symptom(
             Size.HARMLESS,
-            f"{which} was in use {shares.mean():.0%} of the time ({busiest.name}, {counted(len(shares), 'reading')})",
+            f"{which} was in use {shares.mean():.0%} of the time after start-up ({busiest.name})",
             series=busiest.name,
             details=("It may be waiting for data. Try more loader workers, larger batches, or fewer .item() calls.",),
         )

@@ -69,7 +69,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
     details = [f"The reward fell from {about(collapse.best)} to {about(collapse.end)}."] if collapse else []
     yield Symptom(
         Size.RUINOUS if collapse else Size.NOTABLE,
-        f"The policy ran away from {at} on: {kl.name} {moved} {about(end)}",
+        f"The policy ran away {kl.after(onset)}: {kl.name} {moved} {about(end)}",
         at,
         kl.name,
         certainty=collapse.certainty if collapse else Certainty.SURE,

@@ -116,10 +116,11 @@ def _in_series(series: Series, label: str, thresholds: Thresholds) -> Iterator[S
             if at_the_end == len(series) - onset
             else f"was so in {since.sum():,} of {len(since):,} readings from there"
         )
-        message = f"{label} became {what} at {at} and {outcome}"
+        became = f"{label} became {what} {series.at_or_by(onset)}"
+        message = f"{became} and {outcome}"
         if broken.all() and not at.reading:  # a later stage has readings before it
             message = f"{label} was {what} from the first reading, at {at}"
-        hedged = f"{label} became {what} at {at} and has not come back"
+        hedged = f"{became} and has not come back"
         # It has lasted only for as long as it is more than twice any earlier stretch.
         has_lasted = at_the_end if at_the_end >= 2 * longest_recovered else 0
         yield Symptom(Size.RUINOUS, message, at, series.name, readings=has_lasted, lasting=True, hedged_message=hedged)
@@ -186,7 +187,7 @@ def _shown_as_zero(run: Run, loss: Series) -> Iterator[Symptom]:
             at_first_nan = int(np.searchsorted(loss.row, witness.row[-nan_count], side="right")) - 1
             onset = max(onset - _MOST_LAG, min(onset, at_first_nan), 0)
         at, first_zero = loss.moment(onset), loss.moment(len(loss) - zeros)
-        message = f"Loss became NaN at {at}; the trainer prints it as 0, but {witness.name} is NaN"
+        message = f"Loss became NaN {loss.at_or_by(onset)}; the trainer prints it as 0, but {witness.name} is NaN"
         if first_zero != at:
             message = f"{witness.name} became NaN at {at}, and from {first_zero} on the trainer prints a NaN loss as 0"
         yield Symptom(

@@ -31,10 +31,11 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         return
     at = reward.moment(collapse.onset)
     details = ["It had fallen before in this run, and had come at least halfway back."] if collapse.longest_dip else []
-    fell = f"it fell from its best level of {about(collapse.best)} to {reward.quoted_since(collapse.onset)}"
+    end = reward.quoted_since(collapse.onset)
+    when = reward.series.after(reward.end_of_level(collapse.best, end.value, collapse.onset))
     yield Symptom(
         Size.RUINOUS,
-        f"{reward.name} collapsed from about {at} on: {fell}",
+        f"{reward.name} collapsed {when}: it fell from its best level of {about(collapse.best)} to {end}",
         at,
         reward.name,
         certainty=collapse.certainty,

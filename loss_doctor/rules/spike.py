@@ -68,7 +68,7 @@ def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
     at, top, end = curve.moment(onset), curve.moment(peak.top), curve.moment(peak.end) if peak.end else None
     rose = f"spiked at {at}, from {change(before, peak.value)}"
     if peak.top != onset:
-        rose = f"began to spike at {at}, rose from {change(before, peak.value)} by {top}"
+        rose = f"spiked {curve.series.after(onset)}, from {change(before, peak.value)} at {top}"
     if peak.end is None:
         outcome = "had not come back by its last reading"
     elif _is_back(curve, peak.end, peak.length, before):

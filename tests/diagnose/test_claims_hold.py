@@ -170,7 +170,7 @@ def test_a_default_in_the_printed_script_is_not_the_learning_rate(scan):
 def test_a_rise_out_of_noise_has_no_exact_beginning():
     rng = np.random.default_rng(0)
     losses = np.concatenate((np.geomspace(4, 1, 100), np.geomspace(1, 5, 200))) * rng.lognormal(0, 0.15, 300)
-    assert finding(check(losses), "divergence").message.startswith("Loss rose from about ")
+    assert finding(check(losses), "divergence").message.startswith("Loss rose after ")
 
 
 def test_a_loss_that_was_lower_a_while_ago_is_not_still_falling():
@@ -303,3 +303,59 @@ def test_a_few_easy_batches_show_no_gap_to_the_evaluation(scan):
     )
     causes = [cause.explanation for found in scan(log).findings for cause in found.causes]
     assert causes and "the training loss was already" not in " ".join(causes)
+
+
+def test_a_reward_collapsed_after_it_was_last_near_its_best(scan):
+    rewards = [7.0, 7.1] * 10 + [-100, -101] * 8 + [-360, -362] * 5
+    log = "".join(f"step {n} reward {reward}\n" for n, reward in enumerate(rewards, 1))
+    assert finding(scan(log), "reward-collapse").message.startswith("reward collapsed after step 20: ")
+
+
+def test_a_nan_between_sparse_readings_came_by_the_next(scan):
+    losses = [*falling(30), *[np.nan] * 20]
+    sparse = "".join(f"step {50 * n} loss {loss}\n" for n, loss in enumerate(losses, 1))
+    assert scan(sparse).summary.startswith("Loss became NaN by step 1,550 ")
+    assert scan(lines(losses)).summary.startswith("Loss became NaN at step 31 ")
+
+
+def test_two_jobs_that_write_one_file_are_no_spikes(scan):
+    rows = [f"step {n} loss {loss:.4f}\n" for n, loss in enumerate(falling(300), 1)]
+    for n in range(14):
+        rows.insert(100 + 14 * n, f"step {20 + 2 * n} loss {9 - n / 10}\nstep {21 + 2 * n} loss {8.95 - n / 10}\n")
+    found = scan("".join(rows))
+    assert found.status == "inconclusive"
+    assert "several jobs" in " ".join(finding(found, "inconclusive").context)
+
+
+def test_an_exception_far_from_the_end_is_not_called_a_death(scan):
+    log = lines(falling(50)) + traceback_of("KeyError: 1")
+    assert scan(log).summary.startswith("The job died after step 50: ")
+    assert scan(log + "Starting the next trial\n" * 300).summary.startswith("The job reported an error after step 50: ")
+
+
+def test_one_error_from_two_ranks_is_one_crash(scan):
+    first, second = (traceback_of(f"RuntimeError: Rank {rank} found NaN in its gradients") for rank in (2, 3))
+    found = scan(lines(falling(50)) + first + lines([1.0], first=51) + second)
+    assert [(crash.severity, "Rank 2" in crash.message) for crash in found.findings] == [("error", True)]
+
+
+def test_spikes_after_the_largest_are_only_placed(tmp_path):
+    losses = falling(600)
+    losses[[200, 300, 350, 400, 450, 500]] *= (9, 8, 20, 7, 6, 5)
+    report = " ".join(cli("scan", write(tmp_path, lines(losses))).stdout.split())
+    assert report.count("spiked") == 1
+    assert "It also happened at step 201, at step 301, at step 401 and in 2 more places." in report
+
+
+def test_like_trouble_in_other_folds_is_only_placed(tmp_path):
+    turned = [4, 2, 1.2, 1, 1.1, 1.2, 1.4, 1.5, 1.7, 1.8, 1.9, 2]
+    log = "".join(f"Fold {n}\n{lines(np.geomspace(3, 0.1, 12) + n / 99, val_loss=turned)}" for n in (1, 2, 3, 4))
+    report = " ".join(cli("scan", write(tmp_path, log)).stdout.split())
+    assert "It also happened in readings 13-24 and in readings 25-36." in report
+
+
+def test_a_run_with_a_warning_is_given_no_present_trend():
+    losses = np.geomspace(5, 1, 400) * np.random.default_rng(0).normal(1, 0.01, 400)
+    assert "still falling" in check(losses).summary
+    losses[200] *= 9
+    assert "still falling" not in check(losses).summary

@@ -30,7 +30,7 @@ def test_a_death_long_after_the_last_reading_is_not_dated_by_it(scan):
 
 def test_much_output_after_a_death_is_pointed_out(scan):
     crash = finding(scan(lines(GOOD) + "Segmentation fault\n" + "counting samples\n" * 300), "crash")
-    assert "The log goes on to line 401: see whether another launch follows." in crash.context
+    assert "The log goes on to line 401: see whether another launch or trial follows." in crash.context
 
 
 def test_the_stages_of_a_script_are_no_steps(scan):
@@ -95,7 +95,7 @@ def test_a_loss_of_one_digit_shows_no_freeze(value, is_frozen):
 
 def test_an_error_rate_that_gets_worse_rises():
     found = finding(check(GOOD, series={"eval_wer": np.append(np.linspace(0.9, 0.15, 70), np.ones(30))}), "bad-metric")
-    assert found.message.startswith("eval_wer began to rise")
+    assert found.message.startswith("eval_wer rose after")
 
 
 @pytest.mark.parametrize(("growth", "verdict"), [(1, "warning"), (30, "failed")])

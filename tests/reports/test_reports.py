@@ -80,7 +80,6 @@ def test_terminal_tells_the_story_in_order():
         "Worth test",
         "Try:",
         "checkpoint-300",
-        "The last loss",
     ]
     assert sorted(parts, key=text.index) == parts
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from loss_doctor.diagnose.causes.base import STALLS, Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
-from loss_doctor.display.wording import counted, number
+from loss_doctor.display.wording import number
 from loss_doctor.measure import LEAST_READINGS, pace
 from loss_doctor.measure.chance import class_count
 from loss_doctor.measure.curve import FAR_FROM_BEST
@@ -148,7 +148,7 @@ def _gain_since_onset(metric: SeriesCurve, onset: OnsetContext) -> str | None:
     nearest = int(np.abs(metric.series.row - onset.row).argmin())
     then, end = metric.values[nearest], metric.quoted_since(nearest)
     is_better = metric.share_correct(end.value) - metric.share_correct(then) >= _METRIC_GAIN
-    return f"{metric.name} was {number(then)} then, and is better at the end, {end}" if is_better else None
+    return f"{metric.name} went from {number(then)} at {metric.moment(nearest)} to {end}" if is_better else None
 
 
 def _may_be_memorising(onset: OnsetContext) -> bool:
@@ -189,11 +189,8 @@ def _one_odd_batch(onset: OnsetContext) -> str | None:
     return f"The loss had come down again by {end}, sooner than a bad update is undone" if is_soon else None
 
 
-def _faded_soon(onset: OnsetContext) -> str | None:
-    readings = onset.readings_to_recover
-    if not (readings and readings <= _SOON and _is_of_training(onset)) or onset.is_far_above_start:
-        return None
-    return f"It was over within {counted(readings, 'reading')}"
+def _faded_soon(onset: OnsetContext) -> bool:
+    return 0 < (onset.readings_to_recover or 0) <= _SOON and _is_of_training(onset) and not onset.is_far_above_start
 
 
 def _only_training_rose(onset: OnsetContext) -> str | None:
@@ -286,7 +283,7 @@ CANDIDATES = (
               "A short last batch or an unfinished accumulation can distort the logged loss there.",
               "Set drop_last, and see whether it goes.", suspected=True),
     Candidate("hard-batch", (SPIKE,), _faded_soon,
-              "A few unusual batches can do that.",
+              "A few unusual batches can make a brief spike.",
               "Run these steps again with another shuffle. If the spike moves, look at its batches; if it stays, lower "
               "the learning rate.", suspected=True),
     Candidate("step-in-data", (LEVEL_SHIFT, DIVERGENCE),

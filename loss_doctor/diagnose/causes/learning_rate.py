@@ -108,9 +108,7 @@ def _may_be_too_high(onset: OnsetContext) -> str | bool | None:
         if onset.measurements.training is None:
             return None
         return True
-    if onset.is_early and onset.is_in_first_quarter:
-        return "It came early in the log"
-    return onset.rule not in (LEVEL_SHIFT, OVERFITTING)
+    return (onset.is_early and onset.is_in_first_quarter) or onset.rule not in (LEVEL_SHIFT, OVERFITTING)
 
 
 def _may_have_stalled_it(onset: OnsetContext) -> str | None:

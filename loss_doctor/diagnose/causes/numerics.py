@@ -11,7 +11,6 @@ from loss_doctor.model.log import Fact, Topic
 from loss_doctor.model.run import Role
 from loss_doctor.rules import CRASH, DIVERGENCE, GRAD_NORM, LOSS_SCALE, NAN
 from loss_doctor.rules.base import Tag
-from loss_doctor.stats.robust import SHORT_WINDOW
 
 _NOT_FINITE = (NAN, LOSS_SCALE, GRAD_NORM, CRASH)
 _FIRST_STEPS = 3  # trouble within these comes from the first update
@@ -91,16 +90,9 @@ def _broke_late_with_flash_attention(onset: OnsetContext) -> bool:
     return {Fact.BF16, Fact.FLASH_ATTENTION} <= set(onset.facts) and onset.symptom.lasting and not onset.is_early
 
 
-def _came_unannounced(onset: OnsetContext) -> str | bool | None:
-    if (
-        not _broke_for_good(onset)
-        or onset.readings_before < _FIRST_STEPS
-        or onset.loss_had_risen
-        or onset.gradient_jump
-    ):
-        return None
-    recent = onset.finite_loss.value[: onset.finite_loss.count_before(onset.row)][-SHORT_WINDOW:]
-    return "The last readings before it show no leap" if len(recent) and recent.argmax() < len(recent) - 1 else True
+def _came_unannounced(onset: OnsetContext) -> bool:
+    was_announced = onset.loss_had_risen or onset.gradient_jump is not None
+    return _broke_for_good(onset) and onset.readings_before >= _FIRST_STEPS and not was_announced
 
 
 def _finite_elsewhere(onset: OnsetContext) -> str | None:
@@ -150,7 +142,7 @@ CANDIDATES = (
               "Count the labels of each sample that are not -100, after truncation, and drop samples with none.",
               suspected=True),
     Candidate("sudden-nan", (NAN, GRAD_NORM, CRASH), _came_unannounced,
-              "One bad batch, or a logarithm or a division at 0, can do that.",
+              "One bad batch, or a logarithm or a division at 0, can give a NaN at any step.",
               "Replay these steps in fp32, and look at the first batch whose loss is not finite.", suspected=True),
     Candidate("flash-attention-in-bf16", (DIVERGENCE, NAN), _broke_late_with_flash_attention,
               "The log names flash attention and bf16. Late blow-ups have been reported with those, though the link "
