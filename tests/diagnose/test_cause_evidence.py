@@ -1,0 +1,76 @@
+"""What a cause quotes as its evidence is in the log, and of this training."""
+
+import numpy as np
+from helpers import falling, finding, lines, traceback_of
+
+
+def test_a_steady_climb_announces_a_nan(scan):
+    found = scan(
+        lines([*np.linspace(80, 900, 30), *[np.nan] * 10]), ignore=["divergence", "level-shift", "no-learning"]
+    )
+    assert "sudden-nan" not in [cause.name for cause in finding(found, "nan").causes]
+
+
+def test_an_evaluation_that_is_always_nan_has_no_finite_readings(scan):
+    found = finding(scan(lines(falling(30), val_loss=[np.nan] * 30)), "nan")
+    assert found.causes[0].explanation.startswith("The training loss is finite")
+
+
+def test_the_mean_of_an_epoch_so_far_is_no_running_sum(scan):
+    def log(starts_over):
+        rows, norm = [], 0.3
+        for epoch in range(5):
+            norm *= 0.6 if starts_over and epoch else 1
+            for batch in range(30):
+                norm += 0.06
+                loss = 3 - (30 * epoch + batch) / 60
+                rows.append(f"epoch: {epoch + 1} - batch: {batch + 1} - loss: {loss:.5f} - gradnorm: {norm:.5f}\n")
+        return "".join(rows)
+
+    assert finding(scan(log(starts_over=False)), "grad-norm").causes[0].name == "gradients-not-zeroed"
+    assert scan(log(starts_over=True)).verdict == "healthy"
+
+
+def test_any_held_out_metric_that_improves_puts_memorising_in_doubt(scan):
+    turned = [4, 2, 1.2, 1, 1.1, 1.2, 1.4, 1.5, 1.7, 1.8, 1.9, 2]
+
+    def cause(**more):
+        log = lines(np.geomspace(3, 0.1, 12), val_loss=turned, val_acc=[0.3, 0.5, *[0.7] * 10], **more)
+        return finding(scan(log), "overfitting").causes[0]
+
+    assert not cause().suspected
+    assert cause(test_dice=np.linspace(0.3, 0.9, 12)).suspected
+
+
+def test_a_default_in_the_printed_script_is_not_the_learning_rate(scan):
+    script = "import torch\nimport os\nopt = Muon(params, lr=0.5)\nclass Net(nn.Module):\n"
+    found = finding(scan(script + lines([*falling(50), *np.geomspace(1, 1e4, 30)])), "divergence")
+    assert "0.5" not in " ".join(cause.explanation for cause in found.causes)
+
+
+def test_the_learning_rate_at_a_nan_is_that_of_its_own_step(scan):
+    log = lines([2.0, *[np.nan] * 40], lr=[4e-7 * n for n in range(1, 42)])
+    assert "had only reached 8e-07" in " ".join(finding(scan(log), "nan").context)
+
+
+def test_a_norm_that_is_printed_only_when_it_is_nan_does_not_show_that_no_backward_pass_works(scan):
+    log = lines(falling(8)) + "grad norm is nan. Skipping.\n" * 30 + lines([1.0], first=9) + "grad norm is nan.\n" * 9
+    assert "backward-nan" not in [cause.name for found in scan(log).findings for cause in found.causes]
+
+
+def test_an_earlier_errors_frames_say_nothing_of_the_last(scan):
+    earlier = 'Traceback (most recent call last):\n  File "a.py", line 9, in evaluate\nKeyError: 1\n'
+    log = lines(falling(20)) + earlier + lines(falling(40)) + traceback_of("RuntimeError: CUDA out of memory.")
+    assert "evaluation-memory" not in [cause.name for found in scan(log).findings for cause in found.causes]
+
+
+def test_a_few_easy_batches_show_no_gap_to_the_evaluation(scan):
+    rng = np.random.default_rng(0)
+    batches = [2e-4, 1e-5, 0.5, 1e-4, 2e-5, 5e-4, 4e-6, 1e-4, 3e-5, 1e-5, *rng.lognormal(-10, 2, 190)]
+    log = "".join(
+        f"Epoch {n // 10 + 1} batch {n % 10 + 1} loss {loss:.3e}\n"
+        + f"val_loss {0.005 + n / 400:.4f}\n" * (n % 10 == 9)
+        for n, loss in enumerate(batches)
+    )
+    causes = [cause.explanation for found in scan(log).findings for cause in found.causes]
+    assert causes and "the training loss was already" not in " ".join(causes)

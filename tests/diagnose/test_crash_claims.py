@@ -1,0 +1,42 @@
+"""An error is called a death, and dated, only as far as the log shows."""
+
+from helpers import falling, finding, lines, traceback_of
+
+
+def test_an_error_between_two_trainings_is_pinned_on_neither(scan):
+    log = lines(falling(30)) + "Training complete\n" + traceback_of("OSError: no network") + lines(falling(60))
+    assert finding(scan(log), "crash").message.startswith("An error lies between step 30 and the next start")
+
+
+def test_the_numbered_stages_of_a_script_are_no_steps(scan):
+    stages = ["Split the input", "Project queries", "Reshape heads", "Scale scores", "Transpose back"]
+    log = "".join(f"Step {n}: {stage}\n" for n, stage in enumerate(stages, 1)) + traceback_of("RuntimeError: shape")
+    assert "step 5" not in finding(scan(log), "crash").message
+
+
+def test_an_error_at_ipythons_prompt_is_no_death(scan):
+    log = lines(falling(50)) + "Out[8]: 3\n" + traceback_of("TypeError: softmax()") + "Out[10]: 4\n"
+    assert finding(scan(log), "crash").severity == "warning"
+
+
+def test_the_last_loss_before_a_crash_is_the_logged_one(scan):
+    log = "".join(f"Epoch {n // 20} batch {n % 20} loss {2 * (n % 20 + 1) + n % 3 / 9:.2f}\n" for n in range(100))
+    assert "before it was 40," in " ".join(finding(scan(log + traceback_of("KeyError: 1")), "crash").context)
+
+
+def test_a_worker_that_outlives_its_job_is_no_death(scan):
+    frames = '  File "vec_env.py", line 124, in _worker\n    cmd, data = remote.recv()\n'
+    log = f"{lines(falling(50))}Traceback (most recent call last):\n{frames}EOFError\nSaved the final model\n"
+    assert scan(log).verdict == "healthy"
+
+
+def test_an_exception_far_from_the_end_is_not_called_a_death(scan):
+    log = lines(falling(50)) + traceback_of("KeyError: 1")
+    assert scan(log).summary.startswith("The job died after step 50: ")
+    assert scan(log + "Starting the next trial\n" * 300).summary.startswith("The job reported an error after step 50: ")
+
+
+def test_one_error_from_two_ranks_is_one_crash(scan):
+    first, second = (traceback_of(f"RuntimeError: Rank {rank} found NaN in its gradients") for rank in (2, 3))
+    found = scan(lines(falling(50)) + first + lines([1.0], first=51) + second)
+    assert [(crash.severity, "Rank 2" in crash.message) for crash in found.findings] == [("error", True)]

@@ -1,0 +1,69 @@
+"""A reading belongs to the launch or fit that printed it."""
+
+import numpy as np
+from helpers import falling, finding, lines, values
+
+from loss_doctor.model.results import run_of
+from loss_doctor.model.run import Role
+
+TURNS_AT_THE_THIRD = [0.9, 0.6, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.1]
+
+
+def test_what_a_later_launch_prints_first_is_not_the_end_of_the_one_above(scan):
+    def launch(seed):
+        rows = lines(falling(20, seed=seed), val_loss=falling(20, seed=seed + 5))
+        return f"Starting training\nstep 0 | val_loss 9.5\n{rows}"
+
+    diagnosis = scan(launch(1) + launch(2) + launch(3))
+    held_out = run_of(diagnosis).first(Role.EVAL_LOSS).value.tolist()
+    assert (len(held_out), held_out.count(9.5)) == (61, 1)
+    assert "Left out 2 values of val_loss from before a later training began." in diagnosis.notices
+
+
+def test_running_sums_of_fits_whose_epochs_differ_in_length(scan):
+    log = "".join(
+        f"Epoch {epoch} batch {batch} loss {batch * (2 - epoch / 10 + batch % 3 / 500):.4f}\n"
+        for length in (30, 20, 12)
+        for epoch in range(1, 13)
+        for batch in range(1, length + 1)
+    )
+    assert max(values(scan(log))) < 2.1
+
+
+def test_a_launch_of_one_reading_is_not_the_start_of_the_next(scan):
+    diagnosis = scan(lines(falling(30)) + lines([1.8]) + "Starting training\n" + lines(falling(40) + 3))
+    assert [found.message for found in diagnosis.findings if found.rule == "restart"] == [
+        "The counter went back from step 30 to step 1",
+        "The counter began again at step 1",
+    ]
+
+
+def test_the_first_launchs_learning_rate_is_not_the_lasts(scan):
+    def launch(rate, losses):
+        return f"Starting training\nlr: {rate}\n{lines(losses)}"
+
+    log = launch(0.5, falling(30)) + launch(0.001, [*falling(50), *np.geomspace(1, 1e4, 30)])
+    assert "0.5" not in " ".join(cause.explanation for cause in finding(scan(log), "divergence").causes)
+
+
+def test_a_fit_that_goes_on_from_the_last_need_not_learn_much(scan):
+    losses = iter(
+        [*np.geomspace(3.5, 0.8, 60), *np.linspace(0.8, 0.79, 60)] * np.random.default_rng(0).normal(1, 0.002, 120)
+    )
+    log = "".join(f"Epoch {epoch}/20 loss: {next(losses):.4f}\n" for _ in range(6) for epoch in range(1, 21))
+    assert scan(log).verdict == "healthy"
+
+
+def test_a_new_set_up_parts_trainings_that_count_nothing(scan):
+    fit = "***** Running training *****\n" + "".join(f"train loss: {loss:.4f}\n" for loss in (46, 3.1, 1.2, 0.6, 0.4))
+    diagnosis = scan("".join(fit.replace("46", f"4{n}") for n in range(6)))
+    assert (len(run_of(diagnosis).stages), diagnosis.verdict) == (6, "healthy")
+
+
+def test_epochs_that_are_named_as_they_close_after_a_launch_that_was_cut_short(scan):
+    def batches(count, level):
+        return "".join(f"batch {50 * n} training loss = {level + 1 / n:.4f}\n" for n in range(1, count + 1))
+
+    log = batches(4, 3) + "Starting training\n"
+    log += "".join(batches(10, 2 / n) + f"epoch {n} total loss = {2 / n + 0.3:.3f}\n" for n in range(1, 6))
+    assert str(run_of(scan(log + batches(5, 0.3))).loss.moment(-1)) == "epoch 6, step 250"

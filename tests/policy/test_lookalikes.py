@@ -1,0 +1,68 @@
+"""What only looks like a broken training does not fail it."""
+
+import numpy as np
+from helpers import falling, finding, lines
+
+from loss_doctor import check
+
+
+def test_a_last_spike_like_one_that_passed_only_warns():
+    losses = np.geomspace(1, 1e-5, 80) * np.random.default_rng(0).normal(1, 0.1, 80)
+    losses[-4:] = 0.03
+    assert check(losses).verdict == "failed"
+    losses[58:60] = 0.04
+    assert check(losses).verdict == "warning"
+
+
+def test_scores_with_no_step_are_no_curve(scan):
+    scores = np.concatenate((np.full(10, 80), np.linspace(70, 0, 30)))
+    assert scan("".join(f"class car, ap = {score:.2f}%\n" for score in scores)).status == "inconclusive"
+
+
+def test_scores_of_several_fits_are_no_curve(scan):
+    levels = (80, 81, 79, 11, 10, 10)
+    log = "".join(f"Epoch {epoch}, Accuracy: {level + epoch / 9:.2f}%\n" for level in levels for epoch in range(1, 6))
+    assert "start over again and again" in scan(log).summary
+
+
+def test_a_sawtooth_that_is_cut_off_on_a_tooth_did_not_diverge(scan):
+    def rules():
+        log = "".join(f"Epoch {n // 100}, Batch {n % 100}, Loss: {loss}\n" for n, loss in enumerate(losses))
+        return [found.rule for found in scan(log).findings]
+
+    tooth = np.concatenate((np.full(20, 1.0), np.geomspace(1, 0.06, 80)))
+    losses = np.tile(tooth, 40)[:-94] * np.random.default_rng(0).normal(1, 0.05, 3906)
+    assert "divergence" not in rules()
+    losses[-6:] *= 20
+    assert "divergence" in rules()
+
+
+def test_an_evaluation_on_its_way_back_from_a_hump_is_not_overfitting(scan):
+    held_out = [0.92, 1.2, 1.5, 1.7, 1.65, *np.linspace(1.6, 1.05, 27)]
+    assert scan(lines(np.linspace(1.3, 0.8, 32), val_loss=held_out)).status == "inconclusive"
+
+
+def test_a_hump_that_comes_with_each_epoch_is_only_noted(scan):
+    epoch = np.array([0.2] * 40 + [0.6, 1.0, 1.3, 0.9, 0.5] + [0.2] * 55) * (1 + 0.2 * np.sin(np.arange(100) / 3))
+    losses = np.concatenate([epoch * 0.9**n for n in range(3)]) * np.random.default_rng(0).normal(1, 0.01, 300)
+    log = "".join(f"Epoch {n // 100}, Batch {n % 100}, Loss: {loss:.5f}\n" for n, loss in enumerate(losses))
+    assert {found.severity for found in scan(log).findings if found.rule == "spike"} == {"info"}
+
+
+def test_an_evaluation_that_often_leaps_and_comes_back_only_warns(scan):
+    held_out = [*np.geomspace(0.9, 0.03, 30), *[0.03, 0.031, 0.029, 0.028, 0.03, 0.6] * 10]
+    assert scan(lines(falling(90), val_loss=held_out)).verdict == "warning"
+
+
+def test_a_nan_at_step_0_alone_is_only_noted(scan):
+    assert finding(scan(lines([np.nan, *falling(50)], first=0)), "nan").severity == "info"
+    assert finding(scan(lines([np.nan, *falling(50)], first=1)), "nan").severity == "warning"
+
+
+def test_two_jobs_that_write_one_file_are_no_spikes(scan):
+    rows = [f"step {n} loss {loss:.4f}\n" for n, loss in enumerate(falling(300), 1)]
+    for n in range(14):
+        rows.insert(100 + 14 * n, f"step {20 + 2 * n} loss {9 - n / 10}\nstep {21 + 2 * n} loss {8.95 - n / 10}\n")
+    found = scan("".join(rows))
+    assert found.status == "inconclusive"
+    assert "several jobs" in " ".join(finding(found, "inconclusive").context)

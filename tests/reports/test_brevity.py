@@ -1,0 +1,38 @@
+"""A report says each thing once, and fits its screen."""
+
+import numpy as np
+from helpers import cli, falling, lines, traceback_of, write
+
+
+def test_restarts_take_one_note(tmp_path):
+    report = cli(
+        "scan", write(tmp_path, "".join(lines(falling(30, seed=n)) for n in (1, 2, 3)) + lines(falling(100)))
+    ).stdout
+    assert report.count("The counter went back") == 1
+    assert "The log has at least 2 more like it." in report
+
+
+def test_a_long_caption_does_not_run_into_the_axis_labels(tmp_path):
+    def attempt(epochs):
+        return "".join(
+            f"Epoch {n // 50 + 1} batch {n % 50 + 1}/50 loss {100 * 0.98**n:.5f}\n" for n in range(50 * epochs)
+        )
+
+    report = cli("scan", write(tmp_path, attempt(3) + attempt(8) + traceback_of("KeyError: 1"))).stdout
+    assert " step, counted across epochs, values on a log scale" in report
+    assert "restart" in report.partition("error[crash]")[0]
+
+
+def test_spikes_after_the_largest_are_only_placed(tmp_path):
+    losses = falling(600)
+    losses[[200, 300, 350, 400, 450, 500]] *= (9, 8, 20, 7, 6, 5)
+    report = " ".join(cli("scan", write(tmp_path, lines(losses))).stdout.split())
+    assert report.count("spiked") == 1
+    assert "It also happened at step 201, at step 301, at step 401 and in 2 more places." in report
+
+
+def test_like_trouble_in_other_folds_is_only_placed(tmp_path):
+    turned = [4, 2, 1.2, 1, 1.1, 1.2, 1.4, 1.5, 1.7, 1.8, 1.9, 2]
+    log = "".join(f"Fold {n}\n{lines(np.geomspace(3, 0.1, 12) + n / 99, val_loss=turned)}" for n in (1, 2, 3, 4))
+    report = " ".join(cli("scan", write(tmp_path, log)).stdout.split())
+    assert "It also happened in readings 13-24 and in readings 25-36." in report
