@@ -1,13 +1,14 @@
-"""Finds the results of evaluations that are printed just as training losses are, under a heading."""
+"""Finds the results of evaluations that are printed just as training losses are."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.repeats import same_as_previous
 from loss_doctor.identify.survey import Readings, Survey, marks_before
 from loss_doctor.model.arrays import Mask
-from loss_doctor.model.log import Heading
+from loss_doctor.model.log import EventKind, Heading
 
 
 def announced_evaluations(survey: Survey, readings: Readings) -> Mask:
@@ -25,3 +26,14 @@ def announced_evaluations(survey: Survey, readings: Readings) -> Mask:
         if announced.sum() > 1 and fits[announced].all():
             return announced
     return np.zeros(len(rows), np.bool_)
+
+
+def evaluations_in_later_cells(survey: Survey, readings: Readings) -> Mask:
+    """Marks the full bars in a notebook's cell that names no epoch. Keras's `evaluate` prints those after its `fit`."""
+    rows = readings.column.row
+    cells, epochs = survey.event_rows(EventKind.CELL), survey.longest_column(Sense.EPOCH)
+    if not len(cells) or epochs is None or readings.step is None or readings.total is None:
+        return np.zeros(len(rows), np.bool_)
+    cell_of, with_epochs = (np.searchsorted(cells, some, side="right") for some in (rows, epochs.row))
+    unfinished = cell_of[readings.step != readings.total]
+    return np.asarray(~np.isin(cell_of, with_epochs) & ~np.isin(cell_of, unfinished))

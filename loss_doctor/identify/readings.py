@@ -13,7 +13,7 @@ from loss_doctor.identify.candidates import Candidate
 from loss_doctor.identify.continuation import with_continuations
 from loss_doctor.identify.counters import with_counters
 from loss_doctor.identify.falls import Fall, Falls
-from loss_doctor.identify.headings import announced_evaluations
+from loss_doctor.identify.headings import announced_evaluations, evaluations_in_later_cells
 from loss_doctor.identify.loops import loops_of
 from loss_doctor.identify.losses import Losses
 from loss_doctor.identify.repeats import distinct_readings, same_as_previous, unrounded
@@ -50,7 +50,7 @@ def find_readings(
     if survey.log.printed:
         announced = announced_evaluations(survey, readings)
         readings, under_headings = _split_off_evaluations(survey, main, readings, announced, "each under a heading")
-        readings = _without_repeats(survey, main, unrounded(readings))
+        readings = _without_repeats(survey, main, unrounded(_without_final_scores(survey, readings)))
         readings, in_loops = _without_other_loops(survey, main, readings)
         set_aside += [(column, Role.EVAL_LOSS) for column in (under_headings, in_loops) if column is not None]
         readings = _with_steps_from_bar(survey, _without_full_bar(readings))
@@ -67,6 +67,16 @@ def _split_off_evaluations(
     column = readings.column.select(evaluations)
     survey.notices.append(f"Took {counted(len(column), 'value')} of {column.name}, {where}, for an evaluation's.")
     return readings.select(~evaluations), replace(column, name=f"eval {column.name}")
+
+
+def _without_final_scores(survey: Survey, readings: Readings) -> Readings:
+    """Each may be on another data set, so together they are no evaluation curve either."""
+    scores = evaluations_in_later_cells(survey, readings)
+    if not scores.any() or scores.all():
+        return readings
+    count = counted(int(scores.sum()), "value")
+    survey.notices.append(f"Left out {count} of {readings.column.name}, from cells that name no epoch.")
+    return readings.select(~scores)
 
 
 def _without_repeats(survey: Survey, main: Candidate, readings: Readings) -> Readings:

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from loss_doctor.identify.survey import MOSTLY, Readings, Survey
-from loss_doctor.model.arrays import Ints
-from loss_doctor.model.log import Fact
+from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
+from loss_doctor.model.arrays import Floats, Ints
+from loss_doctor.model.log import EventKind, Fact
 from loss_doctor.stats.robust import median
 
 _LEAST_READINGS = 10  # to tell a sum from a loss that rises
@@ -20,18 +20,29 @@ _BATCHES_THAT_DIGITS_ALLOW = 1000  # with five decimals, a batch's loss is then 
 
 
 def without_running_sum(survey: Survey, readings: Readings) -> Readings:
-    """Returns what a running sum gained at each reading, or the readings as they are if they are no such sum.
-
-    A sum is a sawtooth: it starts at about one reading's gain, never falls, and starts over with the epoch.
-    """
-    values = readings.column.value
-    if readings.logged is not None or len(values) < _LEAST_READINGS or not 0 < values[0] < values[1] < values[2]:
+    """Returns what a running sum gained at each reading, or the readings as they are if they are no such sum."""
+    if readings.logged is not None:
         return readings
+    column = readings.column
+    # Each cell of a notebook may have a loop of its own.
+    cells = np.split(column.value, np.flatnonzero(marks_before(survey.event_rows(EventKind.CELL), column.row)))
+    terms = [_terms_of_sum(values) for values in cells]
+    if all(found is None for found in terms):
+        return readings
+    judged = np.concatenate([values if found is None else found for values, found in zip(cells, terms, strict=True)])
+    survey.notices.append(f"{column.name} is a running sum, so what it gained at each reading was judged.")
+    return replace(readings, column=replace(column, value=judged), logged=column.value)
+
+
+def _terms_of_sum(values: Floats) -> Floats | None:
+    """A sum is a sawtooth: it starts at about one reading's gain, never falls, and starts over with the epoch."""
+    if len(values) < _LEAST_READINGS or not 0 < values[0] < values[1] < values[2]:
+        return None
     gains = np.diff(values)
     starts = np.append(0, np.flatnonzero(gains < 0) + 1)
     lengths = np.diff(starts, append=len(values))
     if len(starts) * _SHORTEST_CLIMB > len(values) or (gains == 0).mean() > 1 - MOSTLY:
-        return readings
+        return None
     climbs = starts[lengths > 1]
     # The fits in one log may each have epochs of another length.
     is_regular = len(starts) <= 2 or max(_usual_share(lengths[:-1]), (np.diff(lengths[:-1]) == 0).mean()) > MOSTLY
@@ -39,17 +50,16 @@ def without_running_sum(survey: Survey, readings: Readings) -> Readings:
     first_gains = gains[: lengths[0] - 1][:_LEAST_READINGS]
     is_steady = median(first_gains[-3:]) < _ALIKE * median(first_gains[:3]) and lengths[0] >= _SHORTEST_CLIMB
     if not (is_regular and is_steady):
-        return readings
+        return None
     start_to_gain = median(values[climbs] / gains[climbs])
     if not start_to_gain < _ALIKE:
-        return readings
+        return None
     terms = np.append(values[0], gains)
     terms[starts] = values[starts]
     # After the first batch of an epoch, the sum has fewer terms than a logging interval adds.
     if start_to_gain < 1 / _ALIKE:
         terms[climbs] = gains[climbs]
-    survey.notices.append(f"{readings.column.name} is a running sum, so what it gained at each reading was judged.")
-    return replace(readings, column=replace(readings.column, value=terms), logged=values)
+    return terms
 
 
 def _usual_share(lengths: Ints) -> float:

@@ -1,6 +1,7 @@
 """Only what the log measured is a reading, and each counts once."""
 
-from helpers import falling, values
+import numpy as np
+from helpers import falling, notebook, printed, values
 
 from loss_doctor.model.results import run_of
 from loss_doctor.model.run import Role
@@ -36,3 +37,22 @@ def test_an_evaluation_is_its_meters_mean_and_not_its_last_batch(scan):
 def test_a_space_before_a_series_name_is_no_part_of_it(scan):
     rows = "".join(f"{n}, loss, {loss:.4f}\n" for n, loss in enumerate(falling(20)))
     assert scan(f"step, series, value\n{rows}", "export.csv").loss.name == "loss"
+
+
+def test_keras_evaluations_in_a_later_cell_are_no_readings(scan):
+    def bar(batches, loss):
+        return f"{batches}/{batches} [==============================] - 37s 74ms/step - loss: {loss:.4f}\n"
+
+    fit = "".join(f"Epoch {n}/5\n{bar(484, 1 / n)}" for n in range(1, 6))
+    scores = "".join(bar(batches, 0.3 + batches / 999) for batches in (484, 92, 267, 21))
+    found = scan(notebook([printed(fit)], [printed(scores)], [printed(fit)]), "a.ipynb")
+    assert found.loss.points == 10
+    assert "Left out 4 values of loss, from cells that name no epoch." in found.notices
+
+
+def test_a_running_sum_in_one_cell_of_a_notebook(scan):
+    plain = "".join(f"Epoch: {n} | Loss: {2 / (n + 1):.4f}\n" for n in range(20))
+    sums = (np.cumsum(falling(30, seed=epoch)[::-1] / 9 + 1) / (epoch + 1) for epoch in range(6))
+    summed = "".join(f"Epoch: {epoch} | Loss: {value:.4f}\n" for epoch, values in enumerate(sums) for value in values)
+    found = scan(notebook([printed(plain)], [printed(summed)]), "a.ipynb")
+    assert "Loss is a running sum, so what it gained at each reading was judged." in found.notices
