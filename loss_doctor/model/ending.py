@@ -173,7 +173,7 @@ def _count_final_failures(run: Run, failures: Sequence[Failure], progress: Progr
 
 def _is_told_again(run: Run, first: Failure, again: Failure) -> bool:
     """Whether two failures are one error from several ranks, between which a buffer let out a last reading."""
-    has_started_again = any(event.kind in NEW_STARTS for event in _events_after(run, first))
+    has_started_again = any(event.kind in (*NEW_STARTS, EventKind.CELL) for event in _events_after(run, first))
     return wording_of(first.culprit) == wording_of(again.culprit) and not has_started_again
 
 

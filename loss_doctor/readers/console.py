@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from loss_doctor.model.hyperparameters import flat
-from loss_doctor.model.log import AFTER_EVERY_ROW, Log, Origin
+from loss_doctor.model.log import AFTER_EVERY_ROW, EventKind, Log, Origin
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.stream import first_frame
 from loss_doctor.readers.text.engine import TextEngine
@@ -62,6 +62,9 @@ class Console:
     def beside(self, log: Log) -> Log:
         """Returns a log of records with the console's events placed among its rows."""
         printed = self._engine.log(Origin(log.origin.file))
+        # A tracker records one launch. Its streams may be stored one after the other, and open with like lines.
+        events = tuple(event for event in printed.events if event.kind is not EventKind.LAUNCH)
+        printed = replace(printed, events=events)
         spans = np.searchsorted(self._first_lines, [event.line or 0 for event in printed.events], side="right") - 1
         rows = [self._rows_before[span] for span in spans]
         return with_console(log, _without_lines(printed), rows)

@@ -3,6 +3,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+import numpy as np
+
 from loss_doctor.display.wording import step_label
 from loss_doctor.measure import Measurements
 from loss_doctor.model.ending import STRAY_READINGS, Error, JobOutcome, ending_of, is_cured
@@ -37,6 +39,7 @@ _ENDED_BY_FAILURE = (
 _MOST_WEIGHED = 50  # of the errors before the last, of which the worst is reported
 _MOST_LINES_SINCE = 200  # with numbers on them; after more, a counter with no loss beside it is out of date
 _LEAST_TO_COUNT = 4  # values of a counter with no loss beside it; fewer may number the stages of a script
+_OFTEN_BACK = 0.3  # of its moves; "steps" that go back so often are the lengths of episodes
 _SOON_AFTER = 10  # lines with numbers on them; after more, the job may have got well beyond its last reading
 _LAST_WORDS = 200  # lines after an error, which hold what other ranks, the launcher and a tracker say of it
 _LONGEST_QUOTE = 200  # characters of an error that fit in a message
@@ -89,7 +92,8 @@ def _last_step_before(run: Run, event: Event) -> Moment | None:
     by_loss, by_counter = _last_reading_before(run.loss, event), _last_reading_before(run.counter, event)
     if run.loss is None and run.counter and by_counter:
         is_out_of_date = event.row - by_counter.row > _MOST_LINES_SINCE
-        if is_out_of_date or not by_counter.step or _numbers_headings(run, run.counter):
+        is_a_length = (np.diff(run.counter.value) < 0).mean() > _OFTEN_BACK if len(run.counter) > 1 else False
+        if is_out_of_date or is_a_length or not by_counter.step or _numbers_headings(run, run.counter):
             return None
     if run.loss and by_loss and by_counter:
         # A bar is drawn once more as the job ends, and its last draw of a step is the one that is kept.
@@ -123,6 +127,8 @@ def _when_phrase(run: Run, at: Moment | None, error: Event | None = None) -> str
         return "" if is_stale else f" with a progress bar at {step_label(at.step or 0)}"
     if run.loss is None and run.counter and run.counter.name == COUNTER:  # a bare "11/128", which may too
         return ""
+    if at and at.unit == "epoch":  # which may be logged while it is still under way
+        return f" in or after {at}"
     if at:
         return f" some time after {at}" if error and error.row - at.row > _SOON_AFTER else f" after {at}"
     if run.has_stepped or Fact.SENT_TO_TRACKER in run.facts:
@@ -143,9 +149,9 @@ def _quoted_events(failure: Failure) -> tuple[Event, ...]:
 def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
     culprit = failure.culprit
     at = _last_step_before(run, failure.events[0])
-    # A tracker writes a step's record only once the next begins, or as the run is closed.
-    if run.loss and not run.printed and 0 < failure.steps_after <= STRAY_READINGS:
-        at = run.loss.moment(-1)
+    # A buffer lets the last readings out after the error, and a tracker writes a step's record only as the next begins.
+    if (series := run.leading) and at and 0 < len(series) - series.count_before(culprit.row) <= STRAY_READINGS:
+        at = max(at, series.moment(-1), key=lambda moment: (moment.epoch or 0, moment.step or 0))
     who, when, details = "The job", _when_phrase(run, at, culprit), _rank(culprit)
     tags = set() if outcome is JobOutcome.DIED else {Tag.AFTER_FINISHING}
     if is_of_a_later_launch(run, failure) and outcome is not JobOutcome.LATER_CELL_FAILED:
@@ -234,8 +240,9 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
 
 def _may_be_of_another_launch(run: Run, last_reading: Moment, error: Event) -> bool:
     """Whether a job ended or began, or much else was printed, between the last reading and an exception."""
-    between = run.events_of(EventKind.FINISH, EventKind.CLOSED, EventKind.SETUP)
-    has_a_break = any(last_reading.row < event.row and (event.line or 0) < (error.line or 0) for event in between)
+    between = run.events_of(EventKind.FINISH, EventKind.CLOSED, EventKind.SETUP, EventKind.CELL)
+    before = run.events[: run.events.index(error)]
+    has_a_break = any(last_reading.row < event.row and event in before for event in between)
     return error.kind is not EventKind.FATAL and (has_a_break or error.row - last_reading.row > _SOON_AFTER)
 
 

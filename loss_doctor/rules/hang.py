@@ -160,7 +160,9 @@ def _never_went_on(measurements: Measurements, loss: Series, gaps: Floats, thres
     last_line = run.origin.line_of(int(loss.row[-1]))
     if run.trailing_seconds is None or run.trailing_seconds < _allowed_silence(gaps, thresholds) or last_words is None:
         return
-    ended = run.reached_last_step or run.ends_with(EventKind.FINISH, EventKind.INTERRUPT, EventKind.LAUNCH)
+    ended = run.reached_last_step or run.ends_with(
+        EventKind.FINISH, EventKind.INTERRUPT, EventKind.LAUNCH, EventKind.SETUP
+    )
     if ended or Topic.AT_WORK in last_words.topics or (last_words.line or 0) - (last_line or 0) < _LEAST_LATER_LINES:
         return
     at = loss.moment(-1)

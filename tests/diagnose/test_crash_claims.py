@@ -1,6 +1,7 @@
 """An error is called a death, and dated, only as far as the log shows."""
 
-from helpers import falling, finding, lines, traceback_of
+import numpy as np
+from helpers import falling, finding, lines, traceback_of, wandb_console, wandb_file, wandb_row
 
 
 def test_an_error_between_two_trainings_is_pinned_on_neither(scan):
@@ -40,3 +41,33 @@ def test_one_error_from_two_ranks_is_one_crash(scan):
     first, second = (traceback_of(f"RuntimeError: Rank {rank} found NaN in its gradients") for rank in (2, 3))
     found = scan(lines(falling(50)) + first + lines([1.0], first=51) + second)
     assert [(crash.severity, "Rank 2" in crash.message) for crash in found.findings] == [("error", True)]
+
+
+def test_a_reading_that_a_buffer_let_out_late_dates_the_death(scan):
+    log = lines(falling(50)) + traceback_of("KeyError: 1") + lines([1.0], first=51)
+    assert scan(log).summary.startswith("The job died after step 51: ")
+
+
+def test_an_epoch_that_is_logged_need_not_be_over(scan):
+    log = "".join(f"epoch {n} loss {2 / n:.3f}\n" for n in range(1, 20)) + traceback_of("KeyError: 1")
+    assert scan(log).summary.startswith("The job died in or after epoch 19: ")
+
+
+def test_the_length_of_an_episode_is_no_step_of_the_job(scan):
+    lengths = np.random.default_rng(0).integers(4, 99, 60)
+    log = "".join(f"Episode {n} | Steps: {steps} | Avg Reward: {n / 99:.3f}\n" for n, steps in enumerate(lengths))
+    assert scan(log + "Terminated\n").summary.startswith("The job died: ")
+
+
+def test_a_trackers_console_holds_one_launch(scan):
+    opening = "Loading the libraries of the simulator\n"
+    rows = [wandb_row({"_step": n, "loss": loss}) for n, loss in enumerate(falling(40))]
+    error = wandb_console(opening + traceback_of("KeyError: 1"), stream=0)
+    found = scan(wandb_file([wandb_console(opening), *rows, error]), "run-a.wandb")
+    assert found.summary.startswith("The job died after step 39")
+
+
+def test_launches_that_follow_the_last_step_are_no_hang(scan):
+    log = "".join(f"2024-01-05 10:{n:02}:00 step {n} loss {loss:.4f}\n" for n, loss in enumerate(falling(40), 1))
+    log += "".join(f"2024-01-05 {hour}:00:00 Start SimCLR training for 100 epochs.\n" for hour in (11, 12, 13))
+    assert scan(log).verdict == "healthy"
