@@ -9,13 +9,13 @@ import numpy as np
 
 from loss_doctor.display.wording import change, listed, number
 from loss_doctor.measure import LEAST_READINGS, Measurements, pace
+from loss_doctor.measure.curve import FAR_FROM_BEST
 from loss_doctor.measure.evaluations import frozen_evaluation
 from loss_doctor.measure.gradients import all_zero
 from loss_doctor.measure.schedule import LR_JUMP, lrs_around, resume_rows
 from loss_doctor.measure.setup import Setup, is_lr_multiplier
 from loss_doctor.measure.terms import term_that_improved, terms_that_held
 from loss_doctor.model.arrays import Floats
-from loss_doctor.model.ending import STRAY_READINGS
 from loss_doctor.model.log import Event, Fact, Topic
 from loss_doctor.model.results import Subject
 from loss_doctor.model.run import Moment, Role, Series
@@ -34,6 +34,7 @@ _LEAST_ZEROS = 3  # readings; beside a finding, so few show that a series is 0
 # A loss had risen if it reached this many times that quantile of the earlier readings.
 _RISEN, _HIGH_BUT_USUAL = 2.0, 0.9
 _FOLLOWED = 0.25  # of the training loss's rise, on a log scale; an evaluation that rose less held steady
+_STEADY = math.log(1 + FAR_FROM_BEST)  # and none that rose by more did, however far the training loss went
 _LOW_SHARE_OF_PEAK = 0.1  # a learning rate under this is still early in its warm-up
 _LOW_IN_A_WARM_UP, _LOW_LR = 1e-5, 1e-7  # learning rates too small to do harm: early in a warm-up, and at any time
 _LR_ROWS_AHEAD = 2  # the learning rate of a step may be logged on a row after its loss
@@ -239,7 +240,7 @@ class OnsetContext:
             return None
         rose = median(loss.height[onset:][: 2 * SHORT_WINDOW]) - median(loss.height[:onset][-2 * SHORT_WINDOW :])
         rose = max(rose, loss.quarters[-1].value - loss.floor.min())
-        if evaluation.height[split - 1 :].max() - evaluation.height[:split].min() > _FOLLOWED * rose:
+        if evaluation.height[split - 1 :].max() - evaluation.height[:split].min() > min(_FOLLOWED * rose, _STEADY):
             return None
         before, worst = number(evaluation.values[split - 1]), number(evaluation.values[split:].max())
         return f"{evaluation.name} did not rise with it: it was {before} before, and at most {worst} since"
@@ -284,8 +285,7 @@ class OnsetContext:
 
     def _last_loss(self) -> list[str]:
         loss = self.finite_loss
-        # A buffer may write the last readings below the error, though they came before it.
-        if self.last_good is None or 0 < len(loss) - loss.count_before(self.row + 1) <= STRAY_READINGS:
+        if self.last_good is None:
             return []
         value = float((loss.value if loss.logged is None else loss.logged)[loss.count_before(self.last_good.row)])
         return [f"The last {loss.name} before it was {number(value)}, at {self.last_good}."]
@@ -302,6 +302,8 @@ class OnsetContext:
     def seconds_after(self) -> float | None:
         """How long the job ran on after the onset, if its times show that."""
         loss = self.run.loss
+        if self.run.is_earlier_stage:  # whose last reading is not the job's
+            return None
         if loss is None or loss.time is None or self.readings_before >= len(loss) - 1:
             return None
         gaps = np.diff(loss.time[self.readings_before :])

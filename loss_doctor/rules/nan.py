@@ -52,7 +52,9 @@ def _among_other_series(loss: Series) -> Iterator[Symptom]:
 def _first_broken_term(run: Run, loss: Series, found: list[Symptom], thresholds: Thresholds) -> list[Symptom]:
     """Returns at most one symptom, of a term of the loss that broke before the total and not along with it."""
     known = {_step_of(symptom) for symptom in found}
-    earliest = min((symptom.row for symptom in found if symptom.lasting), default=np.inf)
+    # What follows the last loss of a stage may be the first line of the next.
+    end = loss.row[-1] + 1 if run.is_earlier_stage else np.inf
+    earliest = min((symptom.row for symptom in found if symptom.lasting), default=end)
     terms = [symptom for term in run.with_role(Role.LOSS) for symptom in _in_term(run, loss, term, thresholds)]
     earlier = [
         symptom

@@ -74,3 +74,18 @@ def test_a_few_easy_batches_show_no_gap_to_the_evaluation(scan):
     )
     causes = [cause.explanation for found in scan(log).findings for cause in found.causes]
     assert causes and "the training loss was already" not in " ".join(causes)
+
+
+def test_an_evaluation_that_doubled_did_not_hold_steady(scan):
+    losses = [*falling(40), *np.geomspace(50, 900, 20)]
+    found = scan(lines(losses, val_loss=[*falling(40), *np.linspace(1, 1.9, 20)]))
+    assert "did not rise" not in " ".join(cause.explanation for cause in finding(found, "divergence").causes)
+
+
+def test_a_later_round_that_opens_with_nan_had_sound_readings_before_it(scan):
+    def fit(losses):
+        return "".join(f"Epoch: {n}| KD Loss: {loss / 2}\nEpoch: {n}| Loss: {loss}\n" for n, loss in enumerate(losses))
+
+    found = scan("".join(fit(falling(8, seed=seed)) for seed in range(4)) + fit([np.nan] * 8))
+    (nan,) = (alarm for alarm in found.findings if alarm.rule == "nan")
+    assert "nan-from-the-start" not in [cause.name for cause in nan.causes]

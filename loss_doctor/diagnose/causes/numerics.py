@@ -95,6 +95,13 @@ def _came_unannounced(onset: OnsetContext) -> bool:
     return _broke_for_good(onset) and onset.readings_before >= _FIRST_STEPS and not was_announced
 
 
+def _had_no_sound_reading(onset: OnsetContext) -> bool:
+    """In the whole log, that is: a later stage may go on with the weights of the one before."""
+    logged = onset.measurements.whole.loss
+    is_first = logged is None or logged.moment(0).reading == 0
+    return onset.symptom.lasting and is_first and not (logged and logged.count_before(onset.row))
+
+
 def _finite_elsewhere(onset: OnsetContext) -> str | None:
     if Tag.IN_EVALUATION in onset.tags and onset.measurements.training is not None:
         return "The training loss is finite"
@@ -131,7 +138,7 @@ CANDIDATES = (
     Candidate("gtx-16", (NAN,), lambda onset: Fact.GTX_16 in onset.facts,
               "The log names a GTX 16xx card. Those give NaN under mixed precision in jobs that run well elsewhere.",
               "Turn mixed precision off, or use another GPU.", suspected=True),
-    Candidate("nan-from-the-start", (NAN,), lambda onset: onset.symptom.lasting and not onset.readings_before,
+    Candidate("nan-from-the-start", (NAN,), _had_no_sound_reading,
               "No sound reading came before it, so the inputs, the targets or the loaded weights may hold NaN.",
               "Compute the loss of one batch before any update. If it is NaN, check those with torch.isfinite; if "
               "not, lower the learning rate.", suspected=True),
