@@ -153,8 +153,9 @@ class Measurements:
             return 0
         counted = max(float(series.axis[-1] - series.axis[0]) + 1 for series in logged)
         evaluations = max((len(curve) for curve in self.progress_curves if curve.is_held_out), default=0)
-        # Nobody evaluates after every step, so such a count is one of epochs.
-        if logged[0].unit == "epoch" or evaluations >= counted - 1:
+        # Few evaluate after every step, so such a count is one of epochs, unless the log's own epoch stands still.
+        is_within_an_epoch = self.run.epochs is not None and not np.ptp(self.run.epochs.value)
+        if logged[0].unit == "epoch" or (evaluations >= counted - 1 and not is_within_an_epoch):
             return max(counted * _STEPS_PER_EPOCH, len(logged[0]))
         return counted * _STEPS_PER_READING if logged[0].step is None else counted
 

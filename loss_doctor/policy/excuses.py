@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from loss_doctor.measure import LEAST_READINGS, running_mean
-from loss_doctor.measure.curve import Curve
+from loss_doctor.measure.curve import FAR_FROM_BEST, Curve, Fall
 from loss_doctor.measure.cycles import length_group_period
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.phases import peak_is_a_phase, rise_is_a_phase
@@ -146,6 +146,16 @@ def evaluation_is_at_its_best(case: Case) -> bool:
     return bool(len(before) and evaluation.series.row[-1] > midway and evaluation.values[-1] <= before.min())
 
 
+def metric_improved_since(case: Case) -> bool:
+    """Whether a score went on improving while the loss rose, as when it is summed over batches that grow."""
+    curve = case.symptom.curve
+    if curve is None or curve.is_held_out:
+        return False
+    sound = (metric for metric in case.measurements.metrics if metric.rise is None)
+    falls = (metric.fall_from(metric.index_at(case.symptom.row), to_the_end=True) for metric in sound)
+    return any(fall.exceeds(_KEPT_FALLING) is Certainty.SURE for fall in falls)
+
+
 def rose_without_its_terms(case: Case) -> bool:
     return bool(terms_that_held(case.measurements, case.symptom.curve, case.symptom.row))
 
@@ -161,11 +171,14 @@ def came_before_any_update(case: Case) -> bool:
 def is_still_recovering(case: Case) -> bool:
     """Whether an evaluation is well on its way back from a peak, as after a warm-up. Overfitting only gets worse."""
     curve = case.symptom.curve
-    if curve is None or curve.late_fall.exceeds() < Certainty.LIKELY:
+    if curve is None:
+        return False
+    *middle, last = curve.quarters[1:]
+    if max(Fall(quarter.minus(last)).exceeds() for quarter in middle) < Certainty.LIKELY:
         return False
     best = int(curve.height.argmin())
-    top = float(rolling_median(curve.height[best:], SHORT_WINDOW).max())
-    return bool(curve.quarters[-1].value < (top + curve.height[best]) / 2)
+    hump = float(rolling_median(curve.height[best:], SHORT_WINDOW).max()) - curve.height[best]
+    return bool(hump > math.log1p(FAR_FROM_BEST) and last.value < curve.height[best] + hump / 2)
 
 
 def has_come_back_from_as_high(case: Case) -> bool:

@@ -84,7 +84,7 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
     # A step that is smaller than the noise has no one reading at which it came.
     when = f"at {at}" if is_a_step and growth > curve.noise else curve.series.after(rise.onset)
     how = f"{'stepped up' if is_a_step else 'climbed'} {when}"
-    share = f" (+{curve.ratio(after, before) - 1:.0%})" if curve.has_scale else ""
+    share = f" (+{curve.ratio(after, before) - 1:.0%})" if curve.has_scale and before else ""
     top = float(rolling_median(sample(risen), _AT_ONCE).max(initial=after))
     is_hump = not is_a_step and curve.ratio(top, after) > max(_HUMP, math.exp(SIGNIFICANT * curve.noise))
     by_way_of = f" by way of {about(top)}" if is_hump else ""

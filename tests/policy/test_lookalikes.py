@@ -66,3 +66,23 @@ def test_two_jobs_that_write_one_file_are_no_spikes(scan):
     found = scan("".join(rows))
     assert found.status == "inconclusive"
     assert "several jobs" in " ".join(finding(found, "inconclusive").context)
+
+
+def test_a_loss_that_grows_beside_a_rising_score_only_warns(scan):
+    losses = np.geomspace(25, 560, 40)
+    assert scan(lines(losses, ents_f=np.full(40, 0.6) + np.arange(40) % 2 / 99)).verdict == "failed"
+    assert scan(lines(losses, ents_f=np.linspace(0.6, 0.85, 40))).verdict == "warning"
+
+
+def test_a_first_loss_of_0_is_no_level_to_rise_from(scan):
+    assert scan(lines([0, *falling(30)], first=0)).summary.startswith(f"Loss fell from {falling(30)[0]:.4g} to ")
+
+
+def test_steps_that_are_each_evaluated_are_no_epochs_within_the_first(scan):
+    log = "".join(f"epoch 0 [{n}/21279] loss {8 - n / 1700:.5f} val_loss {8 + n % 3 / 999:.5f}\n" for n in range(17))
+    assert scan(log).status == "incomplete"
+
+
+def test_an_evaluation_that_has_levelled_off_after_a_hump_is_not_overfitting(scan):
+    held_out = [0.9, 1.5, 2.2, 2.7, *np.linspace(2.5, 1.15, 18), *[1.15, 1.17] * 14]
+    assert scan(lines(np.linspace(0.8, 0.3, 50), val_loss=held_out)).status == "inconclusive"
