@@ -92,13 +92,16 @@ def aligned_with_counter(survey: Survey, series: Series, counter: Column) -> Ser
 def _opens_each_block(survey: Survey, rows: Ints, counter: Column, loss: Series) -> bool:
     """Whether a series stands just above its step, in a block of one value a line, as Stable-Baselines prints."""
     lines = survey.log.origin.line
-    if lines is None or len(rows) != len(counter) or len(rows) < _LEAST_BLOCKS or np.isin(loss.row, counter.row).any():
+    if lines is None or len(rows) < _LEAST_BLOCKS or rows[-1] > counter.row[-1] or np.isin(loss.row, counter.row).any():
         return False
-    to_next = lines[counter.row] - lines[rows]
-    from_previous = lines[rows[1:]] - lines[counter.row[:-1]]
-    # The loss, too, must lie between one block's step and the next block's first value.
-    is_in_the_block = np.searchsorted(rows, loss.row) == np.searchsorted(counter.row, loss.row)
-    return bool((to_next > 0).all() and to_next.max() < from_previous.min() and is_in_the_block.all())
+    # Some blocks, such as an evaluation's, have a step and not this series.
+    below = np.searchsorted(counter.row, rows)
+    if not np.diff(below).all():
+        return False
+    to_next = lines[counter.row[below]] - lines[rows]
+    from_previous = lines[rows[1:]] - lines[counter.row[below[1:] - 1]]
+    has_a_loss_between = np.searchsorted(loss.row, rows) != np.searchsorted(loss.row, counter.row[below])
+    return bool((to_next > 0).all() and to_next.max() < np.median(from_previous) and not has_a_loss_between.any())
 
 
 def _own_steps(survey: Survey, rows: Ints, step_column: Column | None, loss_step: Floats, before: Ints) -> Floats:
@@ -107,14 +110,17 @@ def _own_steps(survey: Survey, rows: Ints, step_column: Column | None, loss_step
     if step_column is None or step_column.name == BARE_BAR:
         return earliest
     sense = Sense.EPOCH if survey.vocabulary.means(step_column.name, Sense.EPOCH) else Sense.STEP
-    steps = step_column.on(rows)
+    steps, latest = step_column.on(rows), loss_step[np.minimum(before + 1, len(loss_step) - 1)]
     if np.isnan(steps).any():
         # Evaluation lines may call the same counter by another name: "step" beside "iter".
         for counter in survey.columns(sense):
             stated = counter.on(rows)
-            fits = (stated >= earliest) & (stated <= loss_step[np.minimum(before + 1, len(loss_step) - 1)])
+            fits = (stated >= earliest) & (stated <= latest)
             steps = np.where(np.isnan(steps) & fits, stated, steps)
-    return np.where(np.isnan(steps), earliest, steps)
+    # A value below the heading of the next reading, such as "Epoch 10:", is of that one.
+    headed = step_column.latest(rows)
+    is_of_the_next = np.isnan(steps) & (earliest < headed) & (headed <= latest)
+    return np.where(is_of_the_next, headed, np.where(np.isnan(steps), earliest, steps))
 
 
 def _steps_from_epochs(survey: Survey, rows: Ints, loss: Series, before: Ints) -> Floats:

@@ -131,6 +131,7 @@ def _evenly_spaced(shown: Floats) -> Floats:
     for interval in dict.fromkeys(np.round([typical, overall]).clip(1)):
         offsets = np.round(shown[lasts] / interval) - lasts
         offset = np.sort(offsets)[(len(offsets) - 1) // 2]
-        if offset >= 0 and (np.abs(offsets - offset) <= 1).mean() > MOSTLY:
+        # One count alone can only confirm steps that begin at the start. The bar may have stopped being recorded.
+        if 0 <= offset <= (np.inf if len(lasts) > 1 else 1) and (np.abs(offsets - offset) <= 1).mean() > MOSTLY:
             return np.asarray(np.maximum((np.arange(len(shown)) + offset) * interval, 1))
     return shown

@@ -15,6 +15,7 @@ from loss_doctor.identify.candidates import by_split
 from loss_doctor.identify.kind import trains_a_policy
 from loss_doctor.identify.losses import Losses, is_whole_loss
 from loss_doctor.identify.repeats import same_as_previous
+from loss_doctor.identify.sums import as_gains_of_a_sum
 from loss_doctor.identify.survey import Survey, marks_before
 from loss_doctor.identify.units import in_one_unit, limits_of
 from loss_doctor.model.arrays import Floats, Ints
@@ -164,6 +165,9 @@ def _series_of(
         if role is Role.EVAL_LOSS or (role in _METRICS and Trait.HELD_OUT in traits and len(column)):
             column, how = _one_for_each_evaluation(survey, column, loss)
             traits |= how
+    # A loop that forgets to reset one sum may forget the other too.
+    if role is Role.EVAL_LOSS and loss is not None and loss.logged is not None:
+        column = as_gains_of_a_sum(survey, column)
     series = Series(column.name, role, column.value, column.row, value_unit=column.unit, traits=traits)
     if loss is None:
         return aligned_with_counter(survey, series, step_column) if step_column else series

@@ -8,7 +8,7 @@ import numpy as np
 
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints
-from loss_doctor.model.log import EventKind, Fact
+from loss_doctor.model.log import Column, EventKind, Fact
 from loss_doctor.stats.robust import median
 
 _LEAST_READINGS = 10  # to tell a sum from a loss that rises
@@ -23,15 +23,19 @@ def without_running_sum(survey: Survey, readings: Readings) -> Readings:
     """Returns what a running sum gained at each reading, or the readings as they are if they are no such sum."""
     if readings.logged is not None:
         return readings
-    column = readings.column
-    # Each cell of a notebook may have a loop of its own.
+    gains = as_gains_of_a_sum(survey, readings.column)
+    return readings if gains is readings.column else replace(readings, column=gains, logged=readings.column.value)
+
+
+def as_gains_of_a_sum(survey: Survey, column: Column) -> Column:
+    """Returns the column itself unless it is a running sum. Each cell of a notebook may have a loop of its own."""
     cells = np.split(column.value, np.flatnonzero(marks_before(survey.event_rows(EventKind.CELL), column.row)))
     terms = [_terms_of_sum(values) for values in cells]
     if all(found is None for found in terms):
-        return readings
-    judged = np.concatenate([values if found is None else found for values, found in zip(cells, terms, strict=True)])
+        return column
     survey.notices.append(f"{column.name} is a running sum, so what it gained at each reading was judged.")
-    return replace(readings, column=replace(column, value=judged), logged=column.value)
+    gains = (values if found is None else found for values, found in zip(cells, terms, strict=True))
+    return replace(column, value=np.concatenate(list(gains)))
 
 
 def _terms_of_sum(values: Floats) -> Floats | None:

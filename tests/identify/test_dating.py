@@ -84,3 +84,29 @@ def test_the_training_loss_of_an_evaluations_step_may_stand_below_it(scan):
     rows = "".join(f"{4 * n},{held_out},\n{4 * n},,{2 / n:.3f}\n" for n, held_out in enumerate(TURNS_AT_THE_THIRD, 1))
     found = finding(scan(f"step,val_loss,train_loss\n{rows}", "metrics.csv"), "overfitting")
     assert found.message.endswith("fell from 0.667 to 0.2")
+
+
+def test_an_evaluation_below_its_epochs_heading_and_above_its_loss(scan):
+    log = "".join(
+        f"Epoch {n}:\n" + f"Val loss: {3 / n:.4f}\n" * (n % 5 == 0) + f"Train loss: {2 / n:.4f}\n" for n in range(1, 31)
+    )
+    assert evaluation(scan(log)).step.tolist() == [5, 10, 15, 20, 25, 30]
+
+
+def test_a_reward_above_its_step_among_the_blocks_of_evaluations(scan):
+    def block(top, step, loss):
+        rows = [*top, "time/ |", "   fps | 110", f"   total_timesteps | {step}", "train/ |", f"   loss | {loss}"]
+        return "".join(f"| {row} |\n" for row in [*rows, "   n_updates | 10", "   value_loss | 17.6"]) + "-" * 30 + "\n"
+
+    log = "".join(
+        block(["eval/ |", "   mean_ep_length | 99"], 512 * n - 12, 20 / n) * (n % 4 == 0)
+        + block(["rollout/ |", f"   ep_rew_mean | {n}.5"], 512 * n, 21 / n)
+        for n in range(1, 31)
+    )
+    assert run_of(scan(log)).first(Role.REWARD).step[:5].tolist() == [512, 1024, 1536, 2048, 2560]
+
+
+def test_a_bar_that_was_recorded_once_gives_no_steps(scan):
+    bar = " 34%|###       | 141/420 [42:55<1:10:50, 15.23s/it]\n"
+    found = scan(bar + "".join(trainers_line(loss, n / 28) for n, loss in enumerate(falling(85), 1)))
+    assert run_of(found).loss.unit == "epoch"

@@ -1,7 +1,7 @@
 """Only what the log measured is a reading, and each counts once."""
 
 import numpy as np
-from helpers import falling, notebook, printed, values
+from helpers import falling, lines, notebook, printed, values
 
 from loss_doctor.model.results import run_of
 from loss_doctor.model.run import Role
@@ -56,3 +56,9 @@ def test_a_running_sum_in_one_cell_of_a_notebook(scan):
     summed = "".join(f"Epoch: {epoch} | Loss: {value:.4f}\n" for epoch, values in enumerate(sums) for value in values)
     found = scan(notebook([printed(plain)], [printed(summed)]), "a.ipynb")
     assert "Loss is a running sum, so what it gained at each reading was judged." in found.notices
+
+
+def test_an_evaluation_that_is_summed_up_as_the_loss_is(scan):
+    found = scan(lines(np.cumsum(np.geomspace(0.24, 0.07, 15)), val_loss=np.cumsum(np.geomspace(0.18, 0.08, 15))))
+    assert found.status == "healthy"
+    assert "val_loss is a running sum, so what it gained at each reading was judged." in found.notices
