@@ -58,13 +58,13 @@ class Formats:
         return None, None
 
     def facts_in(self, text: str) -> dict[Fact, str]:
-        """Returns the facts that a text states. A fact's value is the first group of its pattern that matched."""
+        """Returns the facts that a text states. A value is its pattern's first group that matched, less any commas."""
         # Some scripts print their own source, where a parameter's default is not what the run used.
         if text.lstrip().startswith("def "):
             return {}
         lowered = text.lower()
         found = ((marker.means, marker.search(text, lowered)) for marker in self.facts)
-        return {fact: next(filter(None, match.groups()), "") for fact, match in found if match}
+        return {fact: next(filter(None, match.groups()), "").replace(",", "") for fact, match in found if match}
 
     def topics_of(self, text: str) -> frozenset[Topic]:
         lowered = text.lower()
