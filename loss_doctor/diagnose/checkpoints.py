@@ -54,7 +54,9 @@ def checkpoints_around(onset: OnsetContext) -> Checkpoints:
     saves = _complete_saves(onset, loss)
     step = float(loss.axis[min(onset.readings_before, len(loss) - 1)])
     step = max(step, at.step or 0) if loss.epoch is None else step
-    newest_first = sorted(saves, key=lambda save: -save.step) if onset.readings_before else []
+    newest_first = (
+        sorted(saves, key=lambda save: (-save.step, -(save.event.line or 0))) if onset.readings_before else []
+    )
     if onset.job_stopped or onset.traits.checkpoint == "keep":
         return _newest([save for save in newest_first if 0 < save.step <= step], loss)
     # The loss of a step comes from the weights of the step before, so only a later good reading vouches for a save.

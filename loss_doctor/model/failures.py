@@ -38,9 +38,17 @@ class Failure(NamedTuple):
     @property
     def sequel(self) -> Event | None:
         """The last of the errors that were raised in handling the culprit. It is the one that nothing caught."""
+        return self._chain[-1] if self._chain and self._chain[-1].kind is EventKind.EXCEPTION else None
+
+    @property
+    def was_still_being_handled(self) -> bool:
+        """Whether Ctrl-C came while the culprit was being handled. The job might have got over that."""
+        return bool(self._chain) and self._chain[-1].kind is EventKind.INTERRUPT
+
+    @property
+    def _chain(self) -> list[Event]:
         later = self.events[self.events.index(self.culprit) + 1 :]
-        chain = list(takewhile(lambda event: Topic.CHAINED in event.topics, later))
-        return chain[-1] if chain and chain[-1].kind is EventKind.EXCEPTION else None
+        return list(takewhile(lambda event: Topic.CHAINED in event.topics, later))
 
     @property
     def has_own_cause(self) -> bool:

@@ -77,6 +77,8 @@ def _shown(output: dict[str, Any]) -> str:
         # VS Code names no exception when its kernel dies, and says why in the traceback's place.
         if not reason and not output["ename"]:
             reason = output.get("traceback")
+        if reason == "ignored" and isinstance(frames := output.get("traceback"), list) and frames:  # Colab's
+            reason = _text(frames[-1]).partition(": ")[2]
         first_line = _text(reason).partition("\n")[0]
         return f"Traceback (most recent call last):\n{output['ename'] or DEAD_KERNEL}: {first_line}"
     data = output["data"] if isinstance(output.get("data"), dict) else {}

@@ -24,8 +24,8 @@ refused command line. A line that only says "error" counts beside one of those, 
 stopped short.
 
 Ctrl-C, and a traceback that the job outlived, are only noted. A crash is a warning once a later attempt has got past
-it or run to its end. So is an error in a notebook's cell after the one that trained, unless it ends the kernel or
-another training.
+it or run to its end. So is an error that was still being handled when Ctrl-C came. And so is an error in a
+notebook's cell after the one that trained, unless it ends the kernel or another training.
 Launches often share a file. An error is a later launch's if the log's first line has come again since the last
 reading, or if only a job that is starting can have it, as with a refused command line.
 What a job prints as `lossdoctor run` stops it is no crash. The stop is reported if the log does not show its reason.
@@ -160,6 +160,9 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
         when = " after a training had finished"
     if outcome is JobOutcome.INTERRUPTED:
         return Symptom(Size.HARMLESS, f"{who} was interrupted{when}", at, events=(culprit,))
+    if failure.was_still_being_handled:
+        message = f"{who} was interrupted{when}, while it handled an error: {_error_text(culprit)}"
+        return Symptom(Size.NOTABLE, message, at, events=(culprit,))
     if outcome is JobOutcome.LATER_CELL_FAILED:
         shows_training = run.leading is not None and (run.leading.step is not None or (run.loss and not run.guessed))
         message = (

@@ -1,7 +1,7 @@
 """An error is called a death, and dated, only as far as the log shows."""
 
 import numpy as np
-from helpers import falling, finding, lines, traceback_of, wandb_console, wandb_file, wandb_row
+from helpers import falling, finding, lines, notebook, printed, traceback_of, wandb_console, wandb_file, wandb_row
 
 
 def test_an_error_between_two_trainings_is_pinned_on_neither(scan):
@@ -71,3 +71,16 @@ def test_launches_that_follow_the_last_step_are_no_hang(scan):
     log = "".join(f"2024-01-05 10:{n:02}:00 step {n} loss {loss:.4f}\n" for n, loss in enumerate(falling(40), 1))
     log += "".join(f"2024-01-05 {hour}:00:00 Start SimCLR training for 100 epochs.\n" for hour in (11, 12, 13))
     assert scan(log).verdict == "healthy"
+
+
+def test_an_error_that_was_being_handled_at_ctrl_c_only_warns(scan):
+    between = "\nDuring handling of the above exception, another exception occurred:\n\n"
+    found = scan(lines(falling(50)) + traceback_of("TypeError: x") + between + traceback_of("KeyboardInterrupt"))
+    assert found.verdict == "warning"
+    assert finding(found, "crash").message.startswith("The job was interrupted after step 50, while it handled")
+
+
+def test_colab_gives_an_errors_reason_only_in_its_traceback(scan):
+    frames = ["-----", "\x1b[0;31mNameError\x1b[0m: name 'torch' is not defined"]
+    error = {"output_type": "error", "ename": "NameError", "evalue": "ignored", "traceback": frames}
+    assert scan(notebook([printed(lines(falling(50))), error]), "a.ipynb").summary.endswith("'torch' is not defined.")

@@ -30,3 +30,9 @@ def test_a_checkpoint_that_is_passed_over_is_named(scan):
     found = finding(scan(log + lines([3.0] * 5 + [np.nan] * 30, first=401)), "nan")
     assert found.checkpoint == "out/checkpoint-300"
     assert "Not offered, since it was saved only shortly before the onset: out/checkpoint-400." in found.context
+
+
+def test_of_saves_with_no_reading_between_them_the_last_is_offered(scan):
+    epochs = "".join(f"epoch {n} loss {2 / n:.3f}\n" for n in range(1, 11))
+    saves = "".join(f"Saved checkpoint to out/checkpoint-{171 * n}\n" for n in (1, 2, 3)) + "Testing\n" * 9
+    assert finding(scan(epochs + saves + traceback_of("KeyError: 1")), "crash").checkpoint == "out/checkpoint-513"
