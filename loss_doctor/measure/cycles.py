@@ -68,14 +68,24 @@ def sorted_batches(measurements: Measurements) -> Sign | None:
     return sign._replace(text=f"{sign.text}, {swings}")
 
 
+def sorted_by_class(measurements: Measurements) -> Sign | None:
+    """Like `sorted_batches`, where the accuracy swings too. A loss alone can swing by the loop's own bookkeeping."""
+    accuracy = _training_accuracy(measurements)
+    return sorted_batches(measurements) if accuracy and _accuracy_swings(accuracy) else None
+
+
+def _training_accuracy(measurements: Measurements) -> SeriesCurve | None:
+    accuracies = measurements.run.with_role(Role.ACCURACY)
+    in_training = (curve_of(series) for series in accuracies if Trait.HELD_OUT not in series.traits)
+    return next(filter(None, in_training), None)
+
+
 def _wide_swings(measurements: Measurements) -> str | None:
     """Describes how far the training accuracy or the loss swings between batches, or returns None if not far."""
     loss = measurements.loss
     if loss is None or len(loss) < LEAST_CYCLES * SHORTEST_CYCLE:
         return None
-    accuracies = measurements.run.with_role(Role.ACCURACY)
-    in_training = (curve_of(series) for series in accuracies if Trait.HELD_OUT not in series.traits)
-    accuracy = next(filter(None, in_training), None)
+    accuracy = _training_accuracy(measurements)
     if accuracy and (swings := _accuracy_swings(accuracy)):
         return swings
     if measurements.evaluation is None:

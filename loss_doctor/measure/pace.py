@@ -68,7 +68,8 @@ def creeping_evaluation(measurements: Measurements) -> Sign | None:
     began_slowly = opening_fall <= expected_fall / _UNSLOWED + SIGNIFICANT * loss.noise * loss.late_median
     if not began_slowly or halfway - last < _UNSLOWED * (first - halfway):
         return None
-    text = f"{evaluation.name} only crept down, from {' to '.join(apart(first, last))}, in step with the learning rate"
+    pace = "in step with the learning rate" if np.ptp(lr.value) else "without levelling off"
+    text = f"{evaluation.name} only crept down, from {' to '.join(apart(first, last))}, {pace}"
     return Sign(evaluation.moment(0), evaluation.name, text)
 
 

@@ -92,9 +92,9 @@ class SeriesCurve(Curve):
 
     @property
     def quoted_start(self) -> float:
-        """The fitted start, within the range of the first readings: a line through a bend passes beyond them."""
+        """Of the first readings, the one nearest to the fitted start. That may lie far from all of them."""
         first = self.values[:SHORT_WINDOW]
-        return float(min(max(self.start, first.min()), first.max()))
+        return float(first[np.abs(first - self.start).argmin()])
 
     def quoted_before(self, index: int) -> QuotedLevel:
         """The level just before a reading."""
@@ -178,6 +178,7 @@ def curve_of(series: Series | None, least_readings: int = 1) -> SeriesCurve | No
         return None
     finite = series.finite()
     # Scripts log a loss of 0 before they have one. It is no level that the rest could have risen from.
-    if series.role is Role.LOSS and len(finite) > SHORT_WINDOW and finite.value[0] == 0 and finite.value[1:].all():
+    is_a_loss = series.role in (Role.LOSS, Role.EVAL_LOSS)
+    if is_a_loss and len(finite) > SHORT_WINDOW and finite.value[0] == 0 and finite.value[1:].all():
         finite = finite.select(np.arange(1, len(finite)))
     return SeriesCurve(finite) if len(finite) >= least_readings else None

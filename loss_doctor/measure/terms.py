@@ -18,8 +18,12 @@ def terms_that_held(measurements: Measurements, total: SeriesCurve | None, onset
     A total that rises without its terms is weighing them differently, as under a KL warm-up.
     """
     terms = _terms_of(measurements, total, Role.LOSS, Role.KL)
-    has_held = all(term.ratio(term.late_median, term.level_until(onset_row - 1)) < _RISEN for term in terms)
-    return terms if has_held and len(terms) >= _LEAST_TERMS else []
+    return terms if len(terms) >= _LEAST_TERMS and all(_has_held(term, onset_row) for term in terms) else []
+
+
+def _has_held(term: SeriesCurve, onset_row: int) -> bool:
+    """A term that is no longer logged shows nothing."""
+    return term.series.row[-1] >= onset_row and term.ratio(term.late_median, term.level_until(onset_row - 1)) < _RISEN
 
 
 def term_that_improved(measurements: Measurements, total: SeriesCurve | None, onset_row: int) -> str | None:

@@ -11,6 +11,7 @@ from loss_doctor.measure.series import Sign
 from loss_doctor.model.log import Fact
 
 _LARGEST_VOCABULARY = 262_144  # Gemma's
+_ABOVE_CHANCE = 1.05  # times chance level; random weights give a little more than an even guess does
 _RISEN = 1.1  # times its opening level: a loss that climbed there has another reason
 
 
@@ -24,7 +25,8 @@ def summed_over_batches(measurements: Measurements, facts: Mapping[Fact, str]) -
     if loss is None or not (Fact.LANGUAGE_MODEL in facts or Fact.VOCABULARY in facts):
         return None
     chance_level = math.log(max(int(facts.get(Fact.VOCABULARY) or _LARGEST_VOCABULARY), 2))
-    if not chance_level < loss.late_median < batches * chance_level or loss.late_median > _RISEN * loss.early_median:
+    could_be_a_sum = _ABOVE_CHANCE * chance_level < loss.late_median < batches * chance_level
+    if not could_be_a_sum or loss.late_median > _RISEN * loss.early_median:
         return None
     level = about(loss.late_median)
     text = f"The loss of {level} is above chance level for a token, and {batches:,} batches are accumulated"

@@ -296,6 +296,13 @@ def is_diffusion(case: Case) -> bool:
     return case.run.kind is TrainingKind.DIFFUSION and not _shows_no_updates(case)
 
 
+def another_evaluation_improved(case: Case) -> bool:
+    """Whether another term of the evaluation loss fell, as a detector's class loss does beside a flat box loss."""
+    others = case.run.with_role(Role.EVAL_LOSS)[1:]
+    terms = (curve_of(series, LEAST_READINGS) for series in others if Trait.TOTAL not in series.traits)
+    return Tag.NO_UPDATES not in case.symptom.tags and any(term and has_improved(term) for term in terms)
+
+
 def is_too_short_to_learn(case: Case) -> bool:
     has_few_readings = case.symptom.readings < case.thresholds["least-readings"]
     is_short = has_few_readings or case.measurements.steps < case.thresholds["least-steps"]

@@ -82,7 +82,8 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
     if curve.quoted_since(rise.onset).value < (before + after) / 2 and growth < curve.noise:
         return NoFinding(f"{curve.name} rose from {at} by less than its noise, and ends near where it had been")
     # A step that is smaller than the noise has no one reading at which it came.
-    when = f"at {at}" if is_a_step and growth > curve.noise else curve.series.after(rise.onset)
+    shows_at_once = is_a_step and growth > curve.noise and risen[0] > (before + after) / 2
+    when = f"at {at}" if shows_at_once else curve.series.after(rise.onset)
     how = f"{'stepped up' if is_a_step else 'climbed'} {when}"
     share = f" (+{curve.ratio(after, before) - 1:.0%})" if curve.has_scale and before else ""
     top = float(rolling_median(sample(risen), _AT_ONCE).max(initial=after))

@@ -113,6 +113,8 @@ def _in_series(series: Series, label: str, thresholds: Thresholds) -> Iterator[S
     if lasting:
         onset = int(starts[recovered])
         at, what = series.moment(onset), _nan_or_infinite(series, onset)
+        if what != "NaN" and np.isnan(series.value[onset:]).any():
+            what = "infinite, then NaN,"
         outcome = (
             "never came back"
             if at_the_end == len(series) - onset

@@ -35,7 +35,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     when = reward.series.after(reward.end_of_level(collapse.best, end.value, collapse.onset))
     yield Symptom(
         Size.RUINOUS,
-        f"{reward.name} collapsed {when}: it fell from its best level of {about(collapse.best)} to {end}",
+        f"{reward.name} collapsed {when}: it fell from {about(collapse.best)} to {end}",
         at,
         reward.name,
         certainty=collapse.certainty,

@@ -89,3 +89,19 @@ def test_a_later_round_that_opens_with_nan_had_sound_readings_before_it(scan):
     found = scan("".join(fit(falling(8, seed=seed)) for seed in range(4)) + fit([np.nan] * 8))
     (nan,) = (alarm for alarm in found.findings if alarm.rule == "nan")
     assert "nan-from-the-start" not in [cause.name for cause in nan.causes]
+
+
+def test_terms_that_are_no_longer_logged_did_not_hold(scan):
+    early = lines(falling(40), reg_loss=falling(40) / 3, cls_loss=falling(40) / 2)
+    causes = finding(scan(early + lines(np.geomspace(9, 90, 20), first=41)), "divergence").causes
+    assert "term-reweighted" not in [cause.name for cause in causes]
+
+
+def test_a_pattern_in_the_loss_alone_does_not_prove_sorted_data(scan):
+    log = "".join(
+        f"Epoch {n // 8} batch {n % 8} loss {900 / 2 ** (n % 8) * 0.999**n:.3f} acc 0.6{n % 5}\n"
+        + f"val_loss {9 / n**0.5:.3f}\n" * (n % 8 == 7)
+        for n in range(8, 400)
+    )
+    first = finding(scan(log), "data-order").causes[0]
+    assert (first.name, first.suspected) == ("data-not-shuffled", True)

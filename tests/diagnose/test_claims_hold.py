@@ -124,3 +124,12 @@ def test_a_run_with_a_warning_is_given_no_present_trend():
     assert "still falling" in check(losses).summary
     losses[200] *= 9
     assert "still falling" not in check(losses).summary
+
+
+def test_a_step_that_its_first_reading_does_not_show_came_after_the_one_before(scan):
+    losses = np.array([*np.geomspace(4, 2.1, 100), 2.2, *[2.5] * 60]) * np.random.default_rng(0).normal(1, 0.002, 161)
+    assert finding(scan(lines(losses)), "level-shift").message.startswith("Loss stepped up after step 100,")
+
+
+def test_one_infinite_loss_before_nans_is_not_all_that_is_said(scan):
+    assert scan(lines([*falling(30), np.inf, *[np.nan] * 20])).summary.startswith("Loss became infinite, then NaN, at ")

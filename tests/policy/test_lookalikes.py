@@ -86,3 +86,32 @@ def test_steps_that_are_each_evaluated_are_no_epochs_within_the_first(scan):
 def test_an_evaluation_that_has_levelled_off_after_a_hump_is_not_overfitting(scan):
     held_out = [0.9, 1.5, 2.2, 2.7, *np.linspace(2.5, 1.15, 18), *[1.15, 1.17] * 14]
     assert scan(lines(np.linspace(0.8, 0.3, 50), val_loss=held_out)).status == "inconclusive"
+
+
+def test_a_step_where_the_epochs_start_over_may_be_another_fit(scan):
+    def status(epochs):
+        losses = np.concatenate((falling(60, noise=0.005), np.full(60, 1.3) + np.arange(60) % 3 / 200))
+        rows = (f"{step},{epoch},{loss}\n" for step, (epoch, loss) in enumerate(zip(epochs, losses, strict=True)))
+        return scan("_step,epoch,loss\n" + "".join(rows), "history.csv").status
+
+    assert (status(range(120)), status([*range(60)] * 2)) == ("warning", "inconclusive")
+
+
+def test_a_flat_term_beside_one_that_learned_is_no_failure(scan):
+    def status(class_loss):
+        flat = 1.9 + np.arange(30) % 3 / 99
+        rows = (f"{n},{box},{box},{other}\n" for n, (box, other) in enumerate(zip(flat, class_loss, strict=True), 1))
+        return scan("epoch,train/box_loss,val/box_loss,val/cls_loss\n" + "".join(rows), "results.csv").status
+
+    assert (status(4 + np.arange(30) % 2 / 99), status(np.geomspace(4.4, 2, 30))) == ("failed", "inconclusive")
+
+
+def test_an_evaluation_of_0_after_nans_is_not_the_best(scan):
+    held_out = [np.nan, np.nan, 0, *np.linspace(3.2, 1.6, 27), *np.linspace(1.7, 2.6, 10)]
+    assert finding(scan(lines(falling(40), val_loss=held_out)), "overfitting").step == 30
+
+
+def test_a_loss_at_chance_level_is_no_sum_of_batches(scan):
+    header = "Vocab size: 32,768\ngradient_accumulation_steps: 8\n"
+    scans = (scan(header + lines(level + falling(60) / 999)) for level in (10.4, 40))
+    assert ["are accumulated" in repr(found.findings) for found in scans] == [False, True]
