@@ -8,7 +8,7 @@ import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify import behaviour
-from loss_doctor.identify.launches import left_out_notice
+from loss_doctor.identify.launches import without_untrained_evaluations
 from loss_doctor.identify.survey import MOSTLY, Survey
 from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.log import BAR, BARE_BAR, RECORD_STEP, Column, total_of
@@ -42,7 +42,7 @@ def aligned_with_loss(survey: Survey, series: Series, loss: Series, step_column:
     if Trait.HELD_OUT in series.traits and step_column is not None and step_column.name == BARE_BAR:
         step = _steps_from_epochs(survey, series.row, loss, before)
     if step_column is None or step_column.name != RECORD_STEP:
-        return _without_other_launches(survey, replace(series, step=step, progress=step), loss.step, before)
+        return without_untrained_evaluations(survey, replace(series, step=step, progress=step), loss.step, before)
     # Each scalar has a row of its own here. One written just ahead of its step's loss belongs with that loss.
     after = np.minimum(before + 1, len(loss) - 1)
     ahead = (step == loss.step[after]) & (step != loss.step[before])
@@ -64,19 +64,6 @@ def _is_under_way(survey: Survey, rows: Ints) -> Mask:
     """Marks the rows that hold a progress bar which is not yet full."""
     bar, total = survey.log.column(BAR), survey.log.column(total_of(BAR))
     return np.zeros(len(rows), np.bool_) if bar is None or total is None else bar.on(rows) < total.on(rows)
-
-
-def _without_other_launches(survey: Survey, series: Series, loss_step: Floats, before: Ints) -> Series:
-    """Drops a later launch's evaluations of its untrained model, which would pass for the end of the training above."""
-    if series.role is not Role.EVAL_LOSS:
-        return series
-    is_behind = series.axis < loss_step[before]
-    is_back_at_the_start = is_behind & (series.axis <= loss_step.min()) & (before > 0)
-    # If most are behind, the evaluation's lines count something of their own.
-    if not is_back_at_the_start.any() or is_behind.mean() >= 0.5:
-        return series
-    survey.notices.append(left_out_notice(series, is_back_at_the_start))
-    return series.select(~is_back_at_the_start)
 
 
 def aligned_with_counter(survey: Survey, series: Series, counter: Column) -> Series:

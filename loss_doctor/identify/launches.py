@@ -10,7 +10,7 @@ from loss_doctor.display.wording import counted
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.behaviour import varies
 from loss_doctor.identify.survey import Survey, marks_before
-from loss_doctor.model.arrays import Mask
+from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.log import AFTER_EVERY_ROW, NEW_STARTS, TROUBLE, Event, EventKind, Fact, Heading
 from loss_doctor.model.run import Role, Run, Series
 
@@ -61,11 +61,24 @@ def without_openings(survey: Survey, run: Run) -> tuple[Series, ...]:
         elif not is_in_an_opening.all():
             others.append(series.select(~is_in_an_opening))
             if series is run.first(Role.EVAL_LOSS):
-                survey.notices.append(left_out_notice(series, is_in_an_opening))
+                survey.notices.append(_left_out_notice(series, is_in_an_opening))
     return tuple(others)
 
 
-def left_out_notice(series: Series, left_out: Mask) -> str:
+def without_untrained_evaluations(survey: Survey, series: Series, loss_step: Floats, before: Ints) -> Series:
+    """Drops the evaluations whose own step shows them to be a later launch's first, where no line marks its opening."""
+    if series.role is not Role.EVAL_LOSS:
+        return series
+    is_behind = series.axis < loss_step[before]
+    is_back_at_the_start = is_behind & (series.axis <= loss_step.min()) & (before > 0)
+    # If most are behind, the evaluation's lines count something of their own.
+    if not is_back_at_the_start.any() or is_behind.mean() >= 0.5:
+        return series
+    survey.notices.append(_left_out_notice(series, is_back_at_the_start))
+    return series.select(~is_back_at_the_start)
+
+
+def _left_out_notice(series: Series, left_out: Mask) -> str:
     return f"Left out {counted(int(left_out.sum()), 'value')} of {series.name} from before a later training began."
 
 
