@@ -79,7 +79,9 @@ def aligned_with_counter(survey: Survey, series: Series, counter: Column) -> Ser
 def _opens_each_block(survey: Survey, rows: Ints, counter: Column, loss: Series) -> bool:
     """Whether a series stands just above its step, in a block of one value a line, as Stable-Baselines prints."""
     lines = survey.log.origin.line
-    if lines is None or len(rows) < _LEAST_BLOCKS or rows[-1] > counter.row[-1] or np.isin(loss.row, counter.row).any():
+    if lines is None or len(rows) < _LEAST_BLOCKS or np.isin(loss.row, counter.row).any():
+        return False
+    if rows[0] > counter.row[0] or rows[-1] > counter.row[-1]:  # it closes each block, just above the next one's step
         return False
     # Some blocks, such as an evaluation's, have a step and not this series.
     below = np.searchsorted(counter.row, rows)

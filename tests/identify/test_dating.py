@@ -110,3 +110,8 @@ def test_a_bar_that_was_recorded_once_gives_no_steps(scan):
     bar = " 34%|###       | 141/420 [42:55<1:10:50, 15.23s/it]\n"
     found = scan(bar + "".join(trainers_line(loss, n / 28) for n, loss in enumerate(falling(85), 1)))
     assert run_of(found).loss.unit == "epoch"
+
+
+def test_an_evaluation_just_above_the_next_heading_is_of_the_epoch_before(scan):
+    epochs = (f"Epoch {n}/24\n----------\n\ntrain Loss: {2 / n:.4f}\nval Loss: {3 / n:.4f}\n" for n in range(1, 9))
+    assert evaluation(scan("".join(epochs) + "Epoch 9/24\n")).step.tolist() == list(range(1, 9))
