@@ -33,9 +33,10 @@ def with_continuations(
         part = with_counters(scratch, other.column)
         if not (_counts_alike(readings, part) or _only_other_is_counted(main, readings, other)):
             continue
+        may_be_misspelt = survey.log.printed or other.label == main.label  # a logger's keys are exact
         if _takes_over(readings, part, other.label == main.label):
             used.append((other, part))
-        elif readings.position is not None and not _shares_a_position(readings, part):
+        elif may_be_misspelt and readings.position is not None and not _shares_a_position(readings, part):
             between.append((other, part))
     if between and _fills_gaps(readings, _joined(readings, [part for _, part in between])):
         used += between

@@ -21,6 +21,7 @@ _LEAST_STARTS = 2  # one may be a resume
 # In one curve, neighbours differ least. In a rotation, values that lie one period apart differ far less than they do.
 _CLOSER_THAN_NEIGHBOURS = 0.4
 _ONE_IN_TWO = 0.4  # of the readings; the label changes within a step so often where two take turns
+_NAME_OF_RUN, _LENGTH_OF_RUN = "Name", "Runtime"  # columns of the table of runs that wandb exports
 _WORD = re.compile(r"[^\W\d_]{2,}|/\d+")  # the size of a set, as in "9,000/10000", names it too
 
 
@@ -30,6 +31,8 @@ def why_not_one_curve(survey: Survey, loss: Series) -> str:
         return f"The values of {loss.name} come from one cell after another, so the notebook holds no curve"
     if loss.role is Role.REWARD and loss.step is None and _cells_between(survey, loss).any():
         return f"Several cells print {loss.name}, and nothing counts its steps, so it may not be one curve"
+    if _NAME_OF_RUN in survey.log.unreadable and survey.log.column(_LENGTH_OF_RUN):
+        return f"Each row is one run of a wandb project, so {loss.name} is no curve. Export a run's chart instead"
     if label := _label_of_each_row(survey, loss):
         return f"The rows are labelled by {label}, and none by a step or an epoch, so {loss.name} is no curve"
     if not survey.log.printed or len(loss) < _LEAST_REPEATS:

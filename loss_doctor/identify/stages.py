@@ -26,9 +26,8 @@ def find_stages(survey: Survey, run: Run, new_models: Ints) -> tuple[Stage, ...]
     """Returns the stages of a run, or none where it is judged as one. `new_models` are known starts of fits."""
     loss = run.loss
     assert loss is not None
-    fits = sorted(
-        {*new_models.tolist(), *_relabelled_fits(survey, run).tolist(), *_uncounted_fits(survey, run).tolist()}
-    )
+    found = (new_models, _relabelled_fits(survey, run), _uncounted_fits(survey, run), _fits_on_one_count(run))
+    fits = np.unique(np.concatenate(found)).tolist()
     # Both are keyed by the index of the reading from which they hold.
     nouns = dict.fromkeys(_new_objectives(survey, run).tolist(), "stage") | dict.fromkeys(fits, "fold or model")
     kinds: dict[int, TrainingKind | None] = {0: None}
@@ -81,15 +80,28 @@ def _relabelled_fits(survey: Survey, run: Run) -> Ints:
 
 
 def _uncounted_fits(survey: Survey, run: Run) -> Ints:
-    """Returns where a job is set up again and its loss is back at its start, in a log with no counter to go back."""
+    """Returns where a job is set up again and its loss is back at its start, before any counter has moved."""
     loss = run.loss
     assert loss is not None
+    is_set_up = marks_before(survey.event_rows(EventKind.SETUP, EventKind.LAUNCH), loss.row)
     if loss.step is not None:
-        return run.restarts[:0]
-    indices = np.flatnonzero(_if_seldom(marks_before(survey.event_rows(EventKind.SETUP, EventKind.LAUNCH), loss.row)))
+        is_set_up &= loss.axis == loss.axis[0]
+        is_set_up[run.restarts] = False
+    indices = np.flatnonzero(_if_seldom(is_set_up))
     halfway = loss.value[0] / 2
     is_back: Mask = (loss.value[indices - 1] < halfway) & (halfway < loss.value[indices])
     return indices[is_back]
+
+
+def _fits_on_one_count(run: Run) -> Ints:
+    """Returns where the epochs start over while the steps run on, as a tracker's do through several fits."""
+    loss = run.loss
+    assert loss is not None
+    if run.epochs is None or run.printed or loss.step is None or not behaviour.is_whole(run.epochs.value):
+        return run.restarts[:0]
+    epochs = run.epochs.latest(loss.row)
+    starts_over = (np.diff(epochs) < 0) & (epochs[1:] == np.fmin.reduce(epochs)) & (np.diff(loss.axis) > 0)
+    return np.flatnonzero(_if_seldom(np.append(False, starts_over)))
 
 
 def _new_objectives(survey: Survey, run: Run) -> Ints:
@@ -106,7 +118,7 @@ def _new_objectives(survey: Survey, run: Run) -> Ints:
     for term in run.with_role(Role.LOSS):
         first = int(np.argmax(term.value != 0))
         start = loss.count_before(int(term.row[first]))
-        if SHORTEST_STAGE <= start < len(loss) and len(term) - first >= len(loss) - start:
+        if SHORTEST_STAGE <= start <= len(loss) - SHORTEST_STAGE and len(term) - first >= len(loss) - start:
             marked[start] |= bool(np.isfinite(term.value[first]) and (term.value[first:] != 0).mean() > MOSTLY)
     indices = np.flatnonzero(_if_seldom(marked))
     return indices[behaviour.jumps_up(loss.value, indices)] if len(indices) else indices

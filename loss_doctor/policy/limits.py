@@ -48,8 +48,6 @@ LIMITS = (
           "the values are not called a training loss and have no step, so they may be separate results"),
     Limit((*_RISES, OVERFITTING, HANG), DOUBT, lookalikes.may_be_several_jobs,
           "the counter keeps going back, so the readings may be those of several jobs"),
-    Limit(_RISES, DOUBT, lookalikes.comes_as_epochs_start_over,
-          "the epochs start over just there, so another fit may have begun"),
     Limit((NAN,), DOUBT, lookalikes.may_be_a_missing_result,
           "the values are not called a training loss and have no step, and later ones are finite"),
     Limit((NAN,), INFO, lookalikes.is_unset_before_training,

@@ -35,16 +35,6 @@ def may_be_several_jobs(case: Case) -> bool:
     return is_disorderly and case.symptom.tags.isdisjoint(_BEYOND_DOUBT)
 
 
-def comes_as_epochs_start_over(case: Case) -> bool:
-    """Whether the log is back at its first epoch at the onset. A tracker's steps run on through several fits."""
-    curve, epochs = case.symptom.curve, case.run.epochs
-    if curve is None or epochs is None or Tag.EXPLODED in case.symptom.tags:
-        return False
-    onset = curve.index_at(case.symptom.row)
-    before, at = epochs.latest(curve.series.row[[max(0, onset - 1), onset]])
-    return bool(before > at == epochs.value.min())
-
-
 def may_be_a_missing_result(case: Case) -> bool:
     return case.symptom.end is not None and may_be_no_training_curve(case)
 

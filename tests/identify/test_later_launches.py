@@ -67,3 +67,25 @@ def test_epochs_that_are_named_as_they_close_after_a_launch_that_was_cut_short(s
     log = batches(4, 3) + "Starting training\n"
     log += "".join(batches(10, 2 / n) + f"epoch {n} total loss = {2 / n + 0.3:.3f}\n" for n in range(1, 6))
     assert str(run_of(scan(log + batches(5, 0.3))).loss.moment(-1)) == "epoch 6, step 250"
+
+
+def stage_starts(diagnosis):
+    return [stage.start for stage in run_of(diagnosis).stages]
+
+
+def test_fits_whose_epochs_start_over_while_the_steps_run_on(scan):
+    rows = (f"{step},{step % 40},{loss}\n" for step, loss in enumerate(falling(120)))
+    assert stage_starts(scan("_step,epoch,loss\n" + "".join(rows), "history.csv")) == [0, 40, 80]
+
+
+def test_a_launch_that_follows_one_cut_off_in_its_first_epoch(scan):
+    def launch(epochs, seed):
+        losses = np.array_split(falling(60 * epochs, seed=seed), epochs)
+        body = (f"Epoch {n}/25\n" + "".join(f"loss: {loss}\n" for loss in own) for n, own in enumerate(losses, 1))
+        return "== Training Started ==\n" + "".join(body)
+
+    assert stage_starts(scan(launch(1, 1) + launch(2, 2))) == [0, 60]
+
+
+def test_a_term_in_the_last_reading_alone_begins_no_stage(scan):
+    assert not stage_starts(scan(lines([*falling(49), 9], cls_loss=[0] * 49 + [0.5])))

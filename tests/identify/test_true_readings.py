@@ -62,3 +62,21 @@ def test_an_evaluation_that_is_summed_up_as_the_loss_is(scan):
     found = scan(lines(np.cumsum(np.geomspace(0.24, 0.07, 15)), val_loss=np.cumsum(np.geomspace(0.18, 0.08, 15))))
     assert found.status == "healthy"
     assert "val_loss is a running sum, so what it gained at each reading was judged." in found.notices
+
+
+def test_a_loggers_epoch_mean_does_not_fill_the_gaps_of_its_steps(scan):
+    keys = ("train_epoch_loss" if step % 30 == 29 else "train_loss" for step in range(120))
+    rows = (
+        f'{{"_step": {step}, "{key}": {loss}}}\n'
+        for step, (key, loss) in enumerate(zip(keys, falling(120), strict=True))
+    )
+    assert scan("".join(rows), "history.jsonl").loss.points == 116
+
+
+def test_an_announced_improvement_is_no_evaluation(scan):
+    best = [np.inf, *falling(20)]
+    log = "".join(
+        f"Epoch {n} Loss: {2 / n:.4f}\nValidation RMSE Decreased({best[n - 1]:.6f}--->{best[n]:.6f})\n"
+        for n in range(1, 21)
+    )
+    assert scan(log).verdict == "healthy"
