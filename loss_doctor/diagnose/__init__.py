@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from loss_doctor.diagnose.earlier_parts import rolled_back_trouble, stages_of, trouble_in_earlier_stage
+from loss_doctor.diagnose.earlier_parts import rolled_back_trouble, stages_of, trouble_in_earlier_stages
 from loss_doctor.diagnose.findings import FactsBeside, to_findings
 from loss_doctor.diagnose.incidents import find_roots, without_restatements
 from loss_doctor.diagnose.judging import Judgement, Observation, judge, severity_of
@@ -39,10 +39,7 @@ def diagnose(run: Run, settings: Settings, given_as: str, beside: FactsBeside = 
             refusals.append(refusal)
     observed = [_naming_its_part(observation, run) for judgement in judgements for observation in judgement.observed]
     observed = without_restatements([*observed, *rolled_back_trouble(last_stage.whole, settings)])
-    for stage in earlier_stages:
-        alarms = trouble_in_earlier_stage(stage, settings)
-        # A job that has gone on to its next fold or model is not stopped for the last.
-        observed += [alarm._replace(severity="warning") for alarm in alarms] if run.live else alarms
+    observed += trouble_in_earlier_stages(earlier_stages, settings, is_live=run.live is not None)
     observed = _with_doubt(observed, [doubt for judgement in judgements for doubt in judgement.doubts], settings)
     # A live run may yet become fit to judge, and a failed one has its verdict anyway.
     if refusals and not run.live and all(observation.severity != "error" for observation in observed):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -18,6 +18,7 @@ from loss_doctor.rules.base import Rule, Skip
 from loss_doctor.settings import Settings
 
 _MOST_ROLLED_BACK_ATTEMPTS = 20  # the latest are judged, which bounds the cost
+_BY_CHANCE = 0.01  # of the stages; among so many sound curves, such as federated clients', a few look broken
 _NEAR = 0.1  # of what was learned; a new model begins further from the last one's end
 # An overtaken stretch is judged with this many readings of what led up to it.
 _LEAD_UP_READINGS = 20_000
@@ -43,8 +44,24 @@ def _goes_on(run: Run, start: int) -> bool:
     return bool(start and after < FRESH_START * first and abs(after - before) < _NEAR * (first - after))
 
 
-def trouble_in_earlier_stage(stage: Measurements, settings: Settings) -> list[Observation]:
-    """The warnings and errors of a stage that is over, since any fold or model can fail the run."""
+def trouble_in_earlier_stages(stages: Sequence[Measurements], settings: Settings, is_live: bool) -> list[Observation]:
+    """The warnings and errors of the stages that are over, since any fold or model can fail the run."""
+    by_stage = [_trouble_in(stage, settings) for stage in stages]
+    alarms = [alarm for found in by_stage for alarm in found]
+    if is_live:  # a job that has gone on to its next fold or model is not stopped for the last
+        return [alarm._replace(severity="warning") for alarm in alarms]
+    failed = sum(any(alarm.severity == "error" for alarm in found) for found in by_stage)
+    if failed > _BY_CHANCE * len(stages):
+        return alarms
+    reason = f"it is so in only {failed:,} of the log's {len(stages) + 1:,} parts, as chance can have it"
+    may_be_chance = (alarm.severity == "error" and alarm.symptom.curve is not None for alarm in alarms)
+    return [
+        alarm._replace(severity="warning", why_no_higher=reason) if is_lowered else alarm
+        for alarm, is_lowered in zip(alarms, may_be_chance, strict=True)
+    ]
+
+
+def _trouble_in(stage: Measurements, settings: Settings) -> list[Observation]:
     rules = (rule for rule in RULES if not rule.spans_stages and not rule.only_notes)
     alarms = without_restatements([*rolled_back_trouble(stage.whole, settings), *_alarms(rules, stage, settings)])
     return [_of_an_earlier_part(alarm, stage.run if alarm.stage else stage.whole) for alarm in alarms]

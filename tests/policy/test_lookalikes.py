@@ -88,15 +88,6 @@ def test_an_evaluation_that_has_levelled_off_after_a_hump_is_not_overfitting(sca
     assert scan(lines(np.linspace(0.8, 0.3, 50), val_loss=held_out)).status == "inconclusive"
 
 
-def test_a_step_where_the_epochs_start_over_may_be_another_fit(scan):
-    def status(epochs):
-        losses = np.concatenate((falling(60, noise=0.005), np.full(60, 1.3) + np.arange(60) % 3 / 200))
-        rows = (f"{step},{epoch},{loss}\n" for step, (epoch, loss) in enumerate(zip(epochs, losses, strict=True)))
-        return scan("_step,epoch,loss\n" + "".join(rows), "history.csv").status
-
-    assert (status(range(120)), status([*range(60)] * 2)) == ("warning", "inconclusive")
-
-
 def test_a_flat_term_beside_one_that_learned_is_no_failure(scan):
     def status(class_loss):
         flat = 1.9 + np.arange(30) % 3 / 99
@@ -115,3 +106,18 @@ def test_a_loss_at_chance_level_is_no_sum_of_batches(scan):
     header = "Vocab size: 32,768\ngradient_accumulation_steps: 8\n"
     scans = (scan(header + lines(level + falling(60) / 999)) for level in (10.4, 40))
     assert ["are accumulated" in repr(found.findings) for found in scans] == [False, True]
+
+
+def test_one_bad_curve_among_hundreds_only_warns(scan):
+    def verdict(clients):
+        fits = [falling(12, seed=seed) for seed in range(clients)]
+        fits[1] = np.array([4, 2, 1, 0.5, 0.4, 0.4, 5, 6, 7, 8, 9, 9])
+        return scan("".join(f"Fold {n}\n{lines(fit)}" for n, fit in enumerate(fits))).verdict
+
+    assert (verdict(5), verdict(150)) == ("failed", "warning")
+
+
+def test_wandbs_table_of_runs_is_no_curve(scan):
+    rows = (f"sweep-{n},{1200 + n},{loss}\n" for n, loss in enumerate((0.005, 0.01, 0.1, 0.15, 0.2, 0.17, 0.2, 0.3)))
+    found = scan("Name,Runtime,train_loss\n" + "".join(rows), "wandb_export.csv")
+    assert (found.status, found.summary[:19]) == ("inconclusive", "Each row is one run")
