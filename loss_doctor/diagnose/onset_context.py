@@ -285,7 +285,7 @@ class OnsetContext:
 
     def _last_loss(self) -> list[str]:
         loss = self.finite_loss
-        if self.last_good is None:
+        if self.last_good is None or any(self.run.is_of_another_cell(error, self.row) for error in self.symptom.events):
             return []
         value = float((loss.value if loss.logged is None else loss.logged)[loss.count_before(self.last_good.row)])
         return [f"The last {loss.name} before it was {number(value)}, at {self.last_good}."]

@@ -54,7 +54,7 @@ def repeating_loss(measurements: Measurements) -> Sign | None:
     # One reading an epoch cannot show the order of the batches within it.
     if loss is None or period is None or loss.series.unit == "epoch":
         return None
-    return Sign(loss.moment(0), loss.name, f"Loss repeats one pattern every {counted(period, 'reading')}")
+    return Sign(loss.moment(0), loss.name, f"Loss repeats one pattern about every {counted(period, 'reading')}")
 
 
 def sorted_batches(measurements: Measurements) -> Sign | None:
@@ -98,7 +98,7 @@ def _wide_swings(measurements: Measurements) -> str | None:
         low, high = _usual_range(values[: len(values) // 2])
         if not (accuracy and 0 < _ZIGZAG * low < high):
             return None
-    return f"between {about(low)} and {about(high)}"
+    return f"mostly between {about(low)} and {about(high)}"
 
 
 def _accuracy_swings(accuracy: SeriesCurve) -> str | None:

@@ -32,4 +32,6 @@ def period_of(values: Floats) -> int | None:
         return None
     # Multiples of the period correlate too, so the first lag that comes near the best is taken.
     near_the_best = correlation >= (correlation[eligible].max() + ALIKE) / 2
-    return int(lags[eligible & near_the_best][0])
+    first = int(lags[eligible & near_the_best][0])
+    # Smooth cycles are alike at the lags around their period too.
+    return first + int(correlation[first : first + first // 2].argmax())

@@ -22,6 +22,7 @@ _DATE_OR_PACE = re.compile(r"[\W\d]*(?:[A-Za-z]{1,7}/(?:s|it)|s/[a-z]+)?")  # th
 _FILE_INSIDE = re.compile(r"(checkpoint-\d+)[/\\].*")
 _SAVED_BESIDE_A_MODEL = re.compile(
     r"(?i)^(?!.*model)(?:.*[-_.])?(?:samples?|previews?|images|optim|optimi[sz]er|scheduler|rng|scaler)(?:$|[-_.\d])"
+    r"|\.(?:json|csv|txt|log|png|jpg|pdf)$"
 )
 
 
@@ -48,7 +49,7 @@ def series_of(path: str | PurePath) -> str:
 
 
 def may_hold_weights(path: str) -> bool:
-    """False for samples and an optimizer's state, which are numbered by step too but cannot be resumed from."""
+    """False for samples, results and an optimizer's state, which are saved too but cannot be resumed from."""
     return not _SAVED_BESIDE_A_MODEL.search(PurePath(path).name)
 
 

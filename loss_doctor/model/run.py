@@ -320,6 +320,14 @@ class Run:
     def events_of(self, *kinds: EventKind) -> list[Event]:
         return [event for event in self.events if event.kind in kinds]
 
+    def is_of_another_cell(self, event: Event, row: int) -> bool:
+        """Whether an event and a row are in different cells of a notebook, which may have been run in any order."""
+        cells = self.events_of(EventKind.CELL)
+        if not cells or event not in self.events:
+            return False
+        above_the_event = sum(other.kind is EventKind.CELL for other in self.events[: self.events.index(event)])
+        return above_the_event != sum(cell.row <= row for cell in cells)
+
     def after_last_reading(self) -> list[Event]:
         """Returns the events that follow the last reading of the loss."""
         last_row = int(self.loss.row[-1]) if self.loss else -1

@@ -180,8 +180,6 @@ def _quotes(finding: Finding, width: int) -> Iterator[tuple[str, str]]:
     file = printable(PurePath(finding.file or "").name)
     for evidence in finding.evidence:
         source = f"{file}:" if 1 < len(file) <= _LONGEST_FILE_NAME else "line "
-        if file.endswith(".ipynb"):  # whose lines are counted in what its cells printed
-            source = "output line "
         location = f"{source}{evidence.line}  " if evidence.line else ""
         yield location, _excerpt(evidence, finding.series, _QUOTE_LINES * (width - _QUOTE_MARGIN))
 

@@ -122,9 +122,10 @@ def _last_reading_before(series: Series | None, event: Event, ahead: int = 0) ->
 
 def _when_phrase(run: Run, at: Moment | None, error: Event | None = None) -> str:
     """Words such as " after step 300". A job may train without logging, so they claim only what it logged."""
+    if at and error and run.is_of_another_cell(error, at.row):
+        return ""
     if at and run.loss is None and run.counter and run.counter.name == BARE_BAR:  # which may count anything
-        is_stale = error and any(at.row < cell.row <= error.row for cell in run.events_of(EventKind.CELL))
-        return "" if is_stale else f" with a progress bar at {step_label(at.step or 0)}"
+        return f" with a progress bar at {step_label(at.step or 0)}"
     if run.loss is None and run.counter and run.counter.name == COUNTER:  # a bare "11/128", which may too
         return ""
     if at and at.unit == "epoch":  # which may be logged while it is still under way
@@ -141,7 +142,7 @@ def _quoted_events(failure: Failure) -> tuple[Event, ...]:
     """The line on which a failure's traceback began, and the line that says why it failed."""
     culprit = failure.culprit
     opening = failure.events[0].opening
-    if opening is None or (culprit.line is not None and opening.line == culprit.line):
+    if opening is None or culprit.line is None or opening.line == culprit.line:
         return (culprit,)
     return Event(EventKind.TRACEBACK, opening.text, culprit.row, opening.line, file=failure.events[0].file), culprit
 
@@ -165,9 +166,7 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
         return Symptom(Size.NOTABLE, message, at, events=(culprit,))
     if outcome is JobOutcome.LATER_CELL_FAILED:
         shows_training = run.leading is not None and (run.leading.step is not None or (run.loss and not run.guessed))
-        message = (
-            f"A {'cell after the training' if shows_training else 'later cell'} raised an error: {_error_text(culprit)}"
-        )
+        message = f"A cell below the last reading raised an error: {_error_text(culprit)}"
         tags = tags if shows_training else set()
         return Symptom(Size.NOTABLE, message, at, events=(culprit,), tags=frozenset(tags))
     if failure.includes(EventKind.FATAL, EventKind.LAUNCHER):

@@ -33,9 +33,10 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     details = ["It had fallen before in this run, and had come at least halfway back."] if collapse.longest_dip else []
     end = reward.quoted_since(collapse.onset)
     when = reward.series.after(reward.end_of_level(collapse.best, end.value, collapse.onset))
+    verb = "collapsed" if collapse.best - end.value > abs(collapse.best) / 2 else "lost most of its gain"
     yield Symptom(
         Size.RUINOUS,
-        f"{reward.name} collapsed {when}: it fell from {about(collapse.best)} to {end}",
+        f"{reward.name} {verb} {when}: it fell from {about(collapse.best)} to {end}",
         at,
         reward.name,
         certainty=collapse.certainty,

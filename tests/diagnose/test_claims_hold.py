@@ -4,6 +4,7 @@ import numpy as np
 from helpers import falling, finding, lines, traceback_of
 
 from loss_doctor import check
+from loss_doctor.measure.periods import period_of
 from loss_doctor.model.results import run_of
 from loss_doctor.model.run import Role
 
@@ -133,3 +134,13 @@ def test_a_step_that_its_first_reading_does_not_show_came_after_the_one_before(s
 
 def test_one_infinite_loss_before_nans_is_not_all_that_is_said(scan):
     assert scan(lines([*falling(30), np.inf, *[np.nan] * 20])).summary.startswith("Loss became infinite, then NaN, at ")
+
+
+def test_a_reward_that_keeps_two_thirds_of_its_level_did_not_collapse(scan):
+    rewards = np.array([*np.linspace(1800, 2700, 60), *[2700] * 40, *[1850] * 50]) + np.arange(150) % 3
+    log = "".join(f"step {n} reward {reward}\n" for n, reward in enumerate(rewards, 1))
+    assert scan(log).summary.startswith("reward lost most of its gain after step 100: ")
+
+
+def test_the_period_of_a_smooth_pattern_is_where_it_is_most_alike():
+    assert period_of(np.tile(1.5 + np.sin(np.arange(501) / 501 * 2 * np.pi), 6)) in range(496, 507)

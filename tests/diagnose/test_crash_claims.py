@@ -84,3 +84,10 @@ def test_colab_gives_an_errors_reason_only_in_its_traceback(scan):
     frames = ["-----", "\x1b[0;31mNameError\x1b[0m: name 'torch' is not defined"]
     error = {"output_type": "error", "ename": "NameError", "evalue": "ignored", "traceback": frames}
     assert scan(notebook([printed(lines(falling(50))), error]), "a.ipynb").summary.endswith("'torch' is not defined.")
+
+
+def test_a_reading_in_another_cell_does_not_date_an_error(scan):
+    error = {"output_type": "error", "ename": "KeyError", "evalue": "1"}
+    found = finding(scan(notebook([error], [printed("loss: 309.5\n")]), "a.ipynb"), "crash")
+    assert (found.message, found.context) == ("A cell raised an error: KeyError: 1", ())
+    assert [quote.text for quote in found.evidence] == ["KeyError: 1"]

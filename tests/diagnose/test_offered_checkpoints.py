@@ -36,3 +36,8 @@ def test_of_saves_with_no_reading_between_them_the_last_is_offered(scan):
     epochs = "".join(f"epoch {n} loss {2 / n:.3f}\n" for n in range(1, 11))
     saves = "".join(f"Saved checkpoint to out/checkpoint-{171 * n}\n" for n in (1, 2, 3)) + "Testing\n" * 9
     assert finding(scan(epochs + saves + traceback_of("KeyError: 1")), "crash").checkpoint == "out/checkpoint-513"
+
+
+def test_saved_results_are_no_checkpoint(scan):
+    saves = "Saving checkpoint to out/model_final.pth\nSaving results to out/model/results.json\n" + "Testing\n" * 9
+    assert finding(scan(lines(falling(50)) + saves + traceback_of("KeyError: 1")), "crash").checkpoint.endswith(".pth")

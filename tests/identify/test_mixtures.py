@@ -122,7 +122,7 @@ def test_a_return_in_a_traceback_is_no_reward(scan):
 def test_a_notebook_of_scores_is_not_said_to_have_trained(scan):
     scores = [printed("".join(f"F1: {score}\n" for score in (0.5, 0.7, 0.6, 0.8)))]
     found = finding(scan(notebook(scores, [{"ename": "KeyError", "evalue": "1"}]), "a.ipynb"), "crash")
-    assert (found.message, found.causes) == ("A later cell raised an error: KeyError: 1", ())
+    assert (found.message, found.causes) == ("A cell below the last reading raised an error: KeyError: 1", ())
 
 
 def test_rewards_of_two_cells_are_no_collapse(scan):

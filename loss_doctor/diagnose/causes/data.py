@@ -43,7 +43,7 @@ def _evaluation_gap(onset: OnsetContext, least_ratio: float) -> str | None:
         return None
     # An evaluation before any training is the baseline.
     first = evaluation.series.count_before(int(training.series.row[0]))
-    if first == len(evaluation) or onset.symptom.curve is training:
+    if first == len(evaluation) or onset.symptom.curve is training or len(training) < _LEAST_BEFORE_EVALUATION:
         return None
     at = evaluation.moment(first)
     lowest = float(evaluation.values[first:].min())
