@@ -100,6 +100,8 @@ def _own_steps(survey: Survey, rows: Ints, step_column: Column | None, loss_step
         return earliest
     sense = Sense.EPOCH if survey.vocabulary.means(step_column.name, Sense.EPOCH) else Sense.STEP
     steps, latest = step_column.on(rows), loss_step[np.minimum(before + 1, len(loss_step) - 1)]
+    if len(rows) > 1 and not behaviour.varies(steps) and (steps < earliest).any():  # the size of the evaluation set
+        return earliest
     if np.isnan(steps).any():
         # Evaluation lines may call the same counter by another name: "step" beside "iter".
         for counter in survey.columns(sense):

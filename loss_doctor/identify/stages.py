@@ -7,9 +7,10 @@ import numpy as np
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.behaviour import SHORTEST_STAGE
+from loss_doctor.identify.fits import changes, further_fits, if_seldom
 from loss_doctor.identify.survey import MOSTLY, Survey, marks_before
-from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.model.log import TROUBLE, Column, EventKind, Heading
+from loss_doctor.model.arrays import Floats, Ints
+from loss_doctor.model.log import EventKind, Heading
 from loss_doctor.model.run import Role, Run, Series, Stage, TrainingKind
 
 # A finder multiplies the learning rate by a fixed factor, over several powers of ten. No warm-up does.
@@ -26,8 +27,7 @@ def find_stages(survey: Survey, run: Run, new_models: Ints) -> tuple[Stage, ...]
     """Returns the stages of a run, or none where it is judged as one. `new_models` are known starts of fits."""
     loss = run.loss
     assert loss is not None
-    found = (new_models, _relabelled_fits(survey, run), _uncounted_fits(survey, run), _fits_on_one_count(run))
-    fits = np.unique(np.concatenate(found)).tolist()
+    fits = np.union1d(new_models, further_fits(survey, run)).tolist()
     # Both are keyed by the index of the reading from which they hold.
     nouns = dict.fromkeys(_new_objectives(survey, run).tolist(), "stage") | dict.fromkeys(fits, "fold or model")
     kinds: dict[int, TrainingKind | None] = {0: None}
@@ -52,75 +52,23 @@ def find_stages(survey: Survey, run: Run, new_models: Ints) -> tuple[Stage, ...]
     return stages
 
 
-def _changes(columns: list[Column], rows: Ints) -> Mask:
-    """Marks the rows at which any of these columns has another value than at the row before."""
-    changed = np.zeros(len(rows), np.bool_)
-    for column in columns:
-        values = column.latest(rows)
-        changed[1:] |= np.abs(np.diff(values)) > 0
-    return changed
-
-
-def _if_seldom(marked: Mask) -> Mask:
-    """Returns the marks after the first reading, or none if they come too often to be the starts of stages."""
-    marked[0] = False
-    return np.asarray(marked & (marked.sum() * SHORTEST_STAGE <= len(marked)))
-
-
-def _relabelled_fits(survey: Survey, run: Run) -> Ints:
-    """Returns where the log names another fold or model and the loss starts afresh, though no counter goes back."""
-    loss = run.loss
-    assert loss is not None
-    labels = survey.fit_labels()
-    relabelled = _if_seldom(_changes(labels, loss.row))
-    relabelled[run.restarts] = False
-    after_trouble = marks_before(survey.event_rows(EventKind.RESUME, EventKind.RELAUNCH, *TROUBLE), loss.row)
-    indices = np.flatnonzero(relabelled & ~after_trouble)
-    return indices[behaviour.starts_afresh(loss.value, indices)] if len(indices) else indices
-
-
-def _uncounted_fits(survey: Survey, run: Run) -> Ints:
-    """Returns where a job is set up again and its loss is back at its start, before any counter has moved."""
-    loss = run.loss
-    assert loss is not None
-    is_set_up = marks_before(survey.event_rows(EventKind.SETUP, EventKind.LAUNCH), loss.row)
-    if loss.step is not None:
-        is_set_up &= loss.axis == loss.axis[0]
-        is_set_up[run.restarts] = False
-    indices = np.flatnonzero(_if_seldom(is_set_up))
-    halfway = loss.value[0] / 2
-    is_back: Mask = (loss.value[indices - 1] < halfway) & (halfway < loss.value[indices])
-    return indices[is_back]
-
-
-def _fits_on_one_count(run: Run) -> Ints:
-    """Returns where the epochs start over while the steps run on, as a tracker's do through several fits."""
-    loss = run.loss
-    assert loss is not None
-    if run.epochs is None or run.printed or loss.step is None or not behaviour.is_whole(run.epochs.value):
-        return run.restarts[:0]
-    epochs = run.epochs.latest(loss.row)
-    starts_over = (np.diff(epochs) < 0) & (epochs[1:] == np.fmin.reduce(epochs)) & (np.diff(loss.axis) > 0)
-    return np.flatnonzero(_if_seldom(np.append(False, starts_over)))
-
-
 def _new_objectives(survey: Survey, run: Run) -> Ints:
     """Returns where the loss steps up just as the log names a new stage, or as a new term joins in."""
     loss = run.loss
     assert loss is not None
-    marked = _changes(survey.columns(Sense.STAGE), loss.row)
+    marked = changes(survey.columns(Sense.STAGE), loss.row)
     marked |= marks_before(survey.heading_rows(Heading.STAGE), loss.row)
     # What follows a finished fit, or a notebook's cell, may be another model even if no counter goes back.
     after_an_end = marks_before(survey.event_rows(EventKind.FINISH, EventKind.CELL), loss.row)
     after_an_end[run.restarts] = False
-    ends = np.flatnonzero(_if_seldom(after_an_end))
+    ends = np.flatnonzero(if_seldom(after_an_end))
     marked[[end for end in ends.tolist() if not _schedule_goes_on(run, int(loss.row[end]))]] = True
     for term in run.with_role(Role.LOSS):
         first = int(np.argmax(term.value != 0))
         start = loss.count_before(int(term.row[first]))
         if SHORTEST_STAGE <= start <= len(loss) - SHORTEST_STAGE and len(term) - first >= len(loss) - start:
             marked[start] |= bool(np.isfinite(term.value[first]) and (term.value[first:] != 0).mean() > MOSTLY)
-    indices = np.flatnonzero(_if_seldom(marked))
+    indices = np.flatnonzero(if_seldom(marked))
     return indices[behaviour.jumps_up(loss.value, indices)] if len(indices) else indices
 
 

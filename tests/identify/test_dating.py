@@ -115,3 +115,11 @@ def test_a_bar_that_was_recorded_once_gives_no_steps(scan):
 def test_an_evaluation_just_above_the_next_heading_is_of_the_epoch_before(scan):
     epochs = (f"Epoch {n}/24\n----------\n\ntrain Loss: {2 / n:.4f}\nval Loss: {3 / n:.4f}\n" for n in range(1, 9))
     assert evaluation(scan("".join(epochs) + "Epoch 9/24\n")).step.tolist() == list(range(1, 9))
+
+
+def test_the_size_of_an_evaluation_set_is_no_step(scan):
+    log = "".join(
+        f"Iter(train) [{100 * n}] loss: {2 / n:.4f}\n" + f"Iter(val) [764] val_loss: {3 / n:.4f}\n" * (n % 10 == 0)
+        for n in range(1, 41)
+    )
+    assert evaluation(scan(log)).step.tolist() == [1000, 2000, 3000, 4000]

@@ -89,3 +89,12 @@ def test_a_launch_that_follows_one_cut_off_in_its_first_epoch(scan):
 
 def test_a_term_in_the_last_reading_alone_begins_no_stage(scan):
     assert not stage_starts(scan(lines([*falling(49), 9], cls_loss=[0] * 49 + [0.5])))
+
+
+def test_other_text_and_a_fresh_fall_part_trainings_in_any_language(scan):
+    def log(second):
+        first, then = ("".join(f"loss: {loss:.5f}\n" for loss in losses) for losses in (falling(90), second))
+        return first + "Modell wird gebaut\n" * 6 + then
+
+    assert stage_starts(scan(log(3 * falling(60)))) == [0, 90]
+    assert scan(log(np.linspace(9, 12, 60))).verdict == "failed"
