@@ -44,6 +44,7 @@ _SOON_AFTER = 10  # lines with numbers on them; after more, the job may have got
 _LAST_WORDS = 200  # lines after an error, which hold what other ranks, the launcher and a tracker say of it
 _LONGEST_QUOTE = 200  # characters of an error that fit in a message
 _BEFORE_ANY_STEP = " before it logged a step"
+_BEFORE_ANY_READING = " before it logged a reading"  # though a bar may show steps
 _LOG_PREFIX = re.compile(r"^(?:\[[^\]]{0,80}\]:? ?|\d{1,4}: |\([^)]{0,60}\) |[IWEF]\d{4} [^\]]{0,300}\] ){0,6}")
 _PROGRESS_BAR = re.compile(r"^.{0,200}\| *\d+/\d+ \[[^\]]{0,400}\]")  # that the error was written onto
 _WORD = re.compile(r"[^\W\d_]{3,}")
@@ -156,7 +157,7 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
     who, when, details = "The job", _when_phrase(run, at, culprit), _rank(culprit)
     tags = set() if outcome is JobOutcome.DIED else {Tag.AFTER_FINISHING}
     if is_of_a_later_launch(run, failure) and outcome is not JobOutcome.LATER_CELL_FAILED:
-        who, when, details, tags = "A later launch", _BEFORE_ANY_STEP, (), {Tag.LATER_LAUNCH}
+        who, when, details, tags = "A later launch", _BEFORE_ANY_READING, (), {Tag.LATER_LAUNCH}
     elif outcome is JobOutcome.DIED_AFTER_FINISHING:
         when = " after a training had finished"
     if outcome is JobOutcome.INTERRUPTED:
@@ -222,12 +223,14 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
     resumed = any(event.row >= culprit.row for event in run.events_of(EventKind.RESUME))
     relaunched = any(event.row >= culprit.row for event in run.events_of(EventKind.RELAUNCH))
     rewound = loss is not None and bool((loss.row[run.restarts] >= culprit.row).any())
+    if at and run.is_of_another_cell(culprit, at.row):
+        return _outlived_error(run, failure)
     if not (relaunched or (had_logged and (resumed or rewound))):
         if failure.steps_after:
             return _outlived_error(run, failure)
         return Symptom(Size.HARMLESS, f"An earlier error: {_error_text(culprit)}", at, events=(culprit,))
     if is_of_a_later_launch(run, failure):
-        message = f"Another launch in this log {_fate(culprit)}{_BEFORE_ANY_STEP}: {_error_text(culprit)}"
+        message = f"Another launch in this log {_fate(culprit)}{_BEFORE_ANY_READING}: {_error_text(culprit)}"
         return Symptom(Size.NOTABLE, message, at, events=(culprit,), tags=frozenset({Tag.LATER_LAUNCH}))
     when = _when_phrase(run, at, culprit) if had_logged or loss is None else _BEFORE_ANY_STEP
     if not (has_ended_since or is_cured(run, culprit.row)):
@@ -242,7 +245,7 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
 
 def _may_be_of_another_launch(run: Run, last_reading: Moment, error: Event) -> bool:
     """Whether a job ended or began, or much else was printed, between the last reading and an exception."""
-    between = run.events_of(EventKind.FINISH, EventKind.CLOSED, EventKind.SETUP, EventKind.CELL)
+    between = run.events_of(EventKind.FINISH, EventKind.CLOSED, EventKind.SETUP)
     before = run.events[: run.events.index(error)]
     has_a_break = any(last_reading.row < event.row and event in before for event in between)
     return error.kind is not EventKind.FATAL and (has_a_break or error.row - last_reading.row > _SOON_AFTER)

@@ -77,7 +77,8 @@ def _from_timing(measurements: Measurements, thresholds: Thresholds) -> Iterator
 def _pauses(measurements: Measurements, loss: Series, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
     """The long waits after which training went on. `gaps` holds the seconds from each reading to the next."""
     long = np.flatnonzero(gaps[1:] >= thresholds["least-seconds"]) + 1  # the first steps compile and fill caches
-    long = long[np.diff(long, prepend=-_SAME_STALL) >= _SAME_STALL]
+    stalls = np.split(long, np.flatnonzero(np.diff(long) >= _SAME_STALL) + 1)
+    long = np.array([stall[gaps[stall].argmax()] for stall in stalls if len(stall)], np.int64)
     for index in long[np.argsort(-gaps[long], kind="stable")][:_MOST_REPORTED].tolist():
         seconds = float(gaps[index])
         usual = _usual_wait(loss, gaps, index)

@@ -144,3 +144,12 @@ def test_a_reward_that_keeps_two_thirds_of_its_level_did_not_collapse(scan):
 
 def test_the_period_of_a_smooth_pattern_is_where_it_is_most_alike():
     assert period_of(np.tile(1.5 + np.sin(np.arange(501) / 501 * 2 * np.pi), 6)) in range(496, 507)
+
+
+def test_of_pauses_close_together_the_longest_is_told(scan):
+    seconds = np.full(80, 20)
+    seconds[[40, 41]] = 5 * 3600 + 99, 33 * 3600
+    rows = (
+        f"{n},{1.7e9 + time},{loss}\n" for n, (time, loss) in enumerate(zip(seconds.cumsum(), falling(80), strict=True))
+    )
+    assert " for 33 h " in finding(scan("_step,_timestamp,loss\n" + "".join(rows), "history.csv"), "hang").message

@@ -91,3 +91,9 @@ def test_a_reading_in_another_cell_does_not_date_an_error(scan):
     found = finding(scan(notebook([error], [printed("loss: 309.5\n")]), "a.ipynb"), "crash")
     assert (found.message, found.context) == ("A cell raised an error: KeyError: 1", ())
     assert [quote.text for quote in found.evidence] == ["KeyError: 1"]
+
+
+def test_an_error_in_a_cell_between_two_fits_ended_neither(scan):
+    error = {"output_type": "error", "ename": "NameError", "evalue": "name 'x' is not defined"}
+    found = scan(notebook([printed(lines(falling(90)))], [error], [printed(lines(falling(30)))]), "a.ipynb")
+    assert finding(found, "crash").severity == "info"
