@@ -100,6 +100,8 @@ def second_softmax(
     if loss.values.min() < ceiling - 1 - _SHARP_FLOOR or loss.values.max() > ceiling + _SHARP_FLOOR:
         return None
     paired = evaluation if evaluation and metric.is_held_out else loss
+    if paired is loss and metric.final_repeats == len(metric):  # nothing shows that the two measure one model
+        return None
     level = paired.late_median
     accuracy = metric.share_correct(metric.late_median)
     # A first loss gives the classes only if the model was untrained, and then it is ln(k) or much was learned since.

@@ -53,9 +53,11 @@ class Incident(NamedTuple):
 
     def _symptom_line(self, alike: list[Finding]) -> str:
         first = alike[0]
-        came_first = first.traits.has_onset and (first.index or 0) < (self.lead.index or 0)
+        are_placed = first.traits.brief and first.place
+        last_told = alike[-1] if are_placed else first
+        came_first = first.traits.has_onset and (last_told.index or 0) < (self.lead.index or 0)
         label = f"{'Before it' if came_first else 'Also'} [{first.rule}]"
-        if first.traits.brief and first.place:
+        if are_placed:
             return f"{label}: {first.series} peaked {_places(alike)}."
         more = f" (and {len(alike) - 1:,} more)" if alike[1:] else ""
         return f"{label}: {first.message.rstrip('.')}{more}."

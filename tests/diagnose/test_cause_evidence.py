@@ -105,3 +105,8 @@ def test_a_pattern_in_the_loss_alone_does_not_prove_sorted_data(scan):
     )
     first = finding(scan(log), "data-order").causes[0]
     assert (first.name, first.suspected) == ("data-not-shuffled", True)
+
+
+def test_an_accuracy_that_never_moves_shows_no_second_softmax(scan):
+    found = scan(lines(2.25 + 0.315 * 0.8 ** np.arange(60) + np.arange(60) % 2 / 999, accuracy=[0.4816] * 60))
+    assert "softmax" not in repr(found.findings)

@@ -3,6 +3,10 @@
 import numpy as np
 from helpers import cli, falling, lines, traceback_of, write
 
+from loss_doctor import Finding
+from loss_doctor.reports.base import Incident
+from loss_doctor.rules import SPIKE
+
 
 def test_restarts_take_one_note(tmp_path):
     report = cli(
@@ -36,3 +40,12 @@ def test_like_trouble_in_other_folds_is_only_placed(tmp_path):
     log = "".join(f"Fold {n}\n{lines(np.geomspace(3, 0.1, 12) + n / 99, val_loss=turned)}" for n in (1, 2, 3, 4))
     report = " ".join(cli("scan", write(tmp_path, log)).stdout.split())
     assert "It also happened in readings 13-24 and in readings 25-36." in report
+
+
+def test_symptoms_on_both_sides_of_the_lead_are_not_all_before_it():
+    def spike(index):
+        return Finding("spike", "warning", "", "loss", index, traits=SPIKE.traits, place=f"at step {index}")
+
+    lead = Finding("divergence", "error", "", "loss", 50)
+    assert Incident(lead, (spike(10),), ()).related() == ["Before it [spike]: loss peaked at step 10."]
+    assert Incident(lead, (spike(10), spike(90)), ()).related()[0].startswith("Also [spike]: ")
