@@ -21,6 +21,7 @@ _LEAST_MOVES = 30  # to compare the thirds of an epoch by
 _PLAIN_SHARE, _PLAIN_ERRORS = 0.1, 5.0
 _SMOOTH = 1e-3  # a formula's third differences are below this share of its moves, and a measurement's never are
 _READINGS_FOR_A_LEVEL = 5  # their median shrugs off two outliers
+_ANOTHER_MODEL = 3.0  # times the highest loss of one model, that another may have
 _JUMP_IN_NOISE = 4.0  # standard deviations, which noise alone seldom reaches
 # A mean's moves shrink as 1/n: to under a third from the first third of an epoch to the second, then to three fifths.
 _CALMER, _BOTH_WAYS = 0.5, 0.25
@@ -107,6 +108,11 @@ def jumps_up(values: Floats, indices: Ints, least: Floats | float = 0.0) -> Mask
     before, after = _levels_around(values, indices)
     jumps = after - before > np.maximum(_JUMP_IN_NOISE * noise(values[np.isfinite(values)]), least)
     return np.asarray(jumps | (~np.isfinite(before) & np.isfinite(after)))
+
+
+def is_within_reach(values: Floats, known: Floats) -> Mask:
+    """Marks the values that another sound model could have, to judge by the known ones. A blow-up goes far higher."""
+    return np.asarray(values <= _ANOTHER_MODEL * np.fmax.reduce(np.abs(known)))
 
 
 def starts_afresh(values: Floats, indices: Ints) -> Mask:

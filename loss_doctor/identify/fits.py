@@ -19,8 +19,12 @@ _MOST_LOOKED_INTO = 200  # openings, which bounds the cost
 
 def further_fits(survey: Survey, run: Run) -> Ints:
     """Returns the index of each such fit's first reading, in order."""
-    found = (finder(survey, run) for finder in (_relabelled_fits, _uncounted_fits, _fits_after_other_text))
-    return np.unique(np.concatenate((*found, _fits_on_one_count(run))))
+    assert run.loss is not None
+    values = run.loss.value
+    # Where the log does not say that a fit begins, a loss far above every earlier one is a blow-up.
+    hinted = np.union1d(_fits_after_other_text(survey, run), _fits_on_one_count(run))
+    hinted = hinted[[bool(behaviour.is_within_reach(values[start], values[:start])) for start in hinted]]
+    return np.unique(np.concatenate((_relabelled_fits(survey, run), _uncounted_fits(survey, run), hinted)))
 
 
 def changes(columns: list[Column], rows: Ints) -> Mask:
@@ -72,7 +76,9 @@ def _fits_on_one_count(run: Run) -> Ints:
         return run.restarts[:0]
     epochs = run.epochs.latest(loss.row)
     starts_over = (np.diff(epochs) < 0) & (epochs[1:] == np.fmin.reduce(epochs)) & (np.diff(loss.axis) > 0)
-    return np.flatnonzero(if_seldom(np.append(False, starts_over)))
+    indices = np.flatnonzero(if_seldom(np.append(False, starts_over)))
+    # Once, with a loss that goes on, is a resume.
+    return indices[behaviour.starts_afresh(loss.value, indices)] if len(indices) == 1 else indices
 
 
 def _fits_after_other_text(survey: Survey, run: Run) -> Ints:

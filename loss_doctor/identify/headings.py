@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
+from loss_doctor.identify.behaviour import is_within_reach
 from loss_doctor.identify.repeats import same_as_previous
 from loss_doctor.identify.survey import Readings, Survey, marks_before
 from loss_doctor.model.arrays import Mask
@@ -35,5 +36,10 @@ def evaluations_in_later_cells(survey: Survey, readings: Readings) -> Mask:
     if not len(cells) or epochs is None or readings.step is None or readings.total is None:
         return np.zeros(len(rows), np.bool_)
     cell_of, with_epochs = (np.searchsorted(cells, some, side="right") for some in (rows, epochs.row))
-    unfinished = cell_of[readings.step != readings.total]
-    return np.asarray(~np.isin(cell_of, with_epochs) & ~np.isin(cell_of, unfinished))
+    is_of_a_fit = np.isin(cell_of, with_epochs)
+    if not is_of_a_fit.any():
+        return is_of_a_fit
+    # A loop of short fits prints such bars too, and must not be left out if it broke.
+    values = readings.column.value
+    may_be_a_score = np.equal(readings.step, readings.total) & is_within_reach(values, values[is_of_a_fit])
+    return np.asarray(~is_of_a_fit & ~np.isin(cell_of, cell_of[~may_be_a_score]))

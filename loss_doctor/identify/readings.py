@@ -72,7 +72,7 @@ def _split_off_evaluations(
 def _without_final_scores(survey: Survey, readings: Readings) -> Readings:
     """Each may be on another data set, so together they are no evaluation curve either."""
     scores = evaluations_in_later_cells(survey, readings)
-    if not scores.any() or scores.all():
+    if not scores.any():
         return readings
     count = counted(int(scores.sum()), "value")
     survey.notices.append(f"Left out {count} of {readings.column.name}, from cells that name no epoch.")

@@ -22,7 +22,7 @@ _DATE_OR_PACE = re.compile(r"[\W\d]*(?:[A-Za-z]{1,7}/(?:s|it)|s/[a-z]+)?")  # th
 _FILE_INSIDE = re.compile(r"(checkpoint-\d+)[/\\].*")
 _SAVED_BESIDE_A_MODEL = re.compile(
     r"(?i)^(?!.*model)(?:.*[-_.])?(?:samples?|previews?|images|optim|optimi[sz]er|scheduler|rng|scaler)(?:$|[-_.\d])"
-    r"|\.(?:json|csv|txt|log|png|jpg|pdf)$"
+    r"|^(?!.*(?:model|checkpoint|ckpt|weights)).*\.(?:json|csv|txt|log|png|jpg|pdf)$"
 )
 
 

@@ -31,6 +31,7 @@ _FAR_ABOVE_START = 5.0  # times the first evaluation, for the same reason
 _FAR_ABOVE_BEST = 2.5  # times the best evaluation, if the training loss stood still
 _KEPT_FALLING = 1.1  # times its final level, that the training loss had at the best evaluation
 _STILL_FALLING = 0.02  # of the loss, from the third quarter of the run to the last
+_FEW_POINTS = 0.03  # of a metric; a sound run ends so near its best reading
 _BUMP = 1.5  # times the best level; a schedule or the order of batches explains no more
 _FAR_LOWER = 10.0  # times; noise does not take a loss so far down and up again
 _UNSEEN = 0.045  # of the run; before a first reading this late, a small model can converge
@@ -148,12 +149,17 @@ def evaluation_is_at_its_best(case: Case) -> bool:
 
 def metric_improved_since(case: Case) -> bool:
     """Whether a score went on improving while the loss rose, as when it is summed over batches that grow."""
-    curve = case.symptom.curve
-    if curve is None or curve.is_held_out:
+    curve, evaluation = case.symptom.curve, case.measurements.evaluation
+    if curve is None or curve.rise is None or curve.rise.change.ratio > _EXPLOSION or (evaluation and evaluation.rise):
         return False
-    sound = (metric for metric in case.measurements.metrics if metric.rise is None)
+    sound = filter(_ends_at_its_best, case.measurements.metrics)
     falls = (metric.fall_from(metric.index_at(case.symptom.row), to_the_end=True) for metric in sound)
-    return any(fall.exceeds(_KEPT_FALLING) is Certainty.SURE for fall in falls)
+    return not curve.is_held_out and any(fall.exceeds(_KEPT_FALLING) is Certainty.SURE for fall in falls)
+
+
+def _ends_at_its_best(metric: SeriesCurve) -> bool:
+    best, last = (metric.share_correct(value) for value in metric.values[[int(metric.height.argmin()), -1]])
+    return best - last <= _FEW_POINTS
 
 
 def rose_without_its_terms(case: Case) -> bool:
@@ -298,6 +304,8 @@ def is_diffusion(case: Case) -> bool:
 
 def another_evaluation_improved(case: Case) -> bool:
     """Whether another term of the evaluation loss fell, as a detector's class loss does beside a flat box loss."""
+    if case.run.loss is None or Trait.TOTAL in case.run.loss.traits:  # a total that is flat has the last word
+        return False
     others = case.run.with_role(Role.EVAL_LOSS)[1:]
     terms = (curve_of(series, LEAST_READINGS) for series in others if Trait.TOTAL not in series.traits)
     return Tag.NO_UPDATES not in case.symptom.tags and any(term and has_improved(term) for term in terms)

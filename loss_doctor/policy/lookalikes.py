@@ -7,8 +7,10 @@ import numpy as np
 from loss_doctor.model.run import Role, Trait
 from loss_doctor.policy.base import Case
 from loss_doctor.rules.base import Tag
+from loss_doctor.stats.robust import SIGNIFICANT, median
 
 _BEYOND_DOUBT = {Tag.EXPLODED, Tag.NEVER_WENT_ON}  # no mix of sound jobs gives these
+_LEAP = 0.2  # on a log scale; a few steps of one job move its loss by less
 _LEAST_IN_A_STAGE = 5  # readings; in fewer, a cut that is one reading out makes a rise
 
 
@@ -29,10 +31,13 @@ def may_be_no_training_curve(case: Case) -> bool:
 
 
 def may_be_several_jobs(case: Case) -> bool:
-    """Whether the counter does not order the readings. A move from one job's loss to another's looks like a rise."""
-    loss = case.run.loss
-    is_disorderly = loss is not None and loss.step is not None and loss.progress is None
-    return is_disorderly and case.symptom.tags.isdisjoint(_BEYOND_DOUBT)
+    """Whether the counter keeps going back, and the loss leaps with it. One job's ranks, out of order, agree."""
+    loss = case.measurements.loss
+    if loss is None or loss.series.step is None or loss.series.progress is not None:
+        return False
+    moves = np.abs(np.diff(loss.height))
+    leap = median(moves[np.diff(loss.series.step) < 0])
+    return leap > max(_LEAP, SIGNIFICANT * median(moves)) and case.symptom.tags.isdisjoint(_BEYOND_DOUBT)
 
 
 def may_be_a_missing_result(case: Case) -> bool:

@@ -161,9 +161,8 @@ def _never_went_on(measurements: Measurements, loss: Series, gaps: Floats, thres
     last_line = run.origin.line_of(int(loss.row[-1]))
     if run.trailing_seconds is None or run.trailing_seconds < _allowed_silence(gaps, thresholds) or last_words is None:
         return
-    ended = run.reached_last_step or run.ends_with(
-        EventKind.FINISH, EventKind.INTERRUPT, EventKind.LAUNCH, EventKind.SETUP
-    )
+    ended = run.reached_last_step or run.ends_with(EventKind.FINISH, EventKind.INTERRUPT, EventKind.LAUNCH)
+    ended |= any(event.line == last_words.line for event in run.events_of(EventKind.SETUP))  # a new job is starting
     if ended or Topic.AT_WORK in last_words.topics or (last_words.line or 0) - (last_line or 0) < _LEAST_LATER_LINES:
         return
     at = loss.moment(-1)

@@ -41,3 +41,8 @@ def test_of_saves_with_no_reading_between_them_the_last_is_offered(scan):
 def test_saved_results_are_no_checkpoint(scan):
     saves = "Saving checkpoint to out/model_final.pth\nSaving results to out/model/results.json\n" + "Testing\n" * 9
     assert finding(scan(lines(falling(50)) + saves + traceback_of("KeyError: 1")), "crash").checkpoint.endswith(".pth")
+
+
+def test_a_model_that_is_saved_as_json_is_a_checkpoint(scan):
+    log = lines(falling(50)) + "Saving model checkpoint to out/model_50.json\n" + lines(falling(9) / 5, first=51)
+    assert finding(scan(log + traceback_of("KeyError: 1")), "crash").checkpoint == "out/model_50.json"
