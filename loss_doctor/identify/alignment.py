@@ -99,19 +99,20 @@ def _own_steps(survey: Survey, rows: Ints, step_column: Column | None, loss_step
     if step_column is None or step_column.name == BARE_BAR:
         return earliest
     sense = Sense.EPOCH if survey.vocabulary.means(step_column.name, Sense.EPOCH) else Sense.STEP
-    steps, latest = step_column.on(rows), loss_step[np.minimum(before + 1, len(loss_step) - 1)]
+    steps = step_column.on(rows)
     if len(rows) > 1 and not behaviour.varies(steps) and (steps < earliest).any():  # the size of the evaluation set
         return earliest
-    if np.isnan(steps).any():
-        # Evaluation lines may call the same counter by another name: "step" beside "iter".
-        for counter in survey.columns(sense):
-            stated = counter.on(rows)
-            fits = (stated >= earliest) & (stated <= latest)
-            steps = np.where(np.isnan(steps) & fits, stated, steps)
+    if not np.isnan(steps).any():
+        return steps
+    latest = loss_step[np.minimum(before + 1, len(loss_step) - 1)]
+    # Evaluation lines may call the same counter by another name: "step" beside "iter".
+    for counter in survey.columns(sense):
+        stated = counter.on(rows)
+        steps = np.where(np.isnan(steps) & (stated >= earliest) & (stated <= latest), stated, steps)
     # A value below the heading of the next reading, such as "Epoch 10:", is of that one.
     headed = step_column.latest(rows)
-    is_of_the_next = np.isnan(steps) & (earliest < headed) & (headed <= latest)
-    return np.where(is_of_the_next, headed, np.where(np.isnan(steps), earliest, steps))
+    unstated = np.where((earliest < headed) & (headed <= latest), headed, earliest)
+    return np.where(np.isnan(steps), unstated, steps)
 
 
 def _steps_from_epochs(survey: Survey, rows: Ints, loss: Series, before: Ints) -> Floats:

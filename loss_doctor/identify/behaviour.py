@@ -110,9 +110,9 @@ def jumps_up(values: Floats, indices: Ints, least: Floats | float = 0.0) -> Mask
     return np.asarray(jumps | (~np.isfinite(before) & np.isfinite(after)))
 
 
-def is_within_reach(values: Floats, known: Floats) -> Mask:
-    """Marks the values that another sound model could have, to judge by the known ones. A blow-up goes far higher."""
-    return np.asarray(values <= _ANOTHER_MODEL * np.fmax.reduce(np.abs(known)))
+def is_within_reach(values: Floats, largest: Floats | float) -> Mask:
+    """Marks the values that another sound model could have, given the largest known. A blow-up goes far higher."""
+    return np.asarray(values <= _ANOTHER_MODEL * largest)
 
 
 def starts_afresh(values: Floats, indices: Ints) -> Mask:

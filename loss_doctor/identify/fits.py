@@ -23,7 +23,8 @@ def further_fits(survey: Survey, run: Run) -> Ints:
     values = run.loss.value
     # Where the log does not say that a fit begins, a loss far above every earlier one is a blow-up.
     hinted = np.union1d(_fits_after_other_text(survey, run), _fits_on_one_count(run))
-    hinted = hinted[[bool(behaviour.is_within_reach(values[start], values[:start])) for start in hinted]]
+    largest_so_far = np.fmax.accumulate(np.abs(values[: hinted.max(initial=0)]))
+    hinted = hinted[behaviour.is_within_reach(values[hinted], largest_so_far[hinted - 1])]
     return np.unique(np.concatenate((_relabelled_fits(survey, run), _uncounted_fits(survey, run), hinted)))
 
 

@@ -41,5 +41,6 @@ def evaluations_in_later_cells(survey: Survey, readings: Readings) -> Mask:
         return is_of_a_fit
     # A loop of short fits prints such bars too, and must not be left out if it broke.
     values = readings.column.value
-    may_be_a_score = np.equal(readings.step, readings.total) & is_within_reach(values, values[is_of_a_fit])
+    largest = np.fmax.reduce(np.abs(values[is_of_a_fit]))
+    may_be_a_score = np.equal(readings.step, readings.total) & is_within_reach(values, largest)
     return np.asarray(~is_of_a_fit & ~np.isin(cell_of, cell_of[~may_be_a_score]))

@@ -218,7 +218,7 @@ def _error_form(failure: Failure | None) -> Error:
 def _closing(run: Run, failure: Failure | None) -> Closing:
     events = run.after_last_reading()
     if failure is not None:
-        events_before = set(run.events[: run.events.index(failure.events[0])])
+        events_before = set(run.events_before(failure.events[0]))
         before = {event.kind for event in events if event in events_before}
         if EventKind.CELL in before and EventKind.SETUP not in before and _has_trained(run):
             return Closing.IN_AN_EARLIER_CELL

@@ -100,7 +100,7 @@ def is_of_a_later_launch(run: Run, failure: Failure) -> bool:
     count = series.count_before(first.row) if series and run.has_stepped else 0
     if series is None or not count:
         return False
-    before = run.events[: run.events.index(first)]
+    before = run.events_before(first)
     if any(event.kind is EventKind.LAUNCH and event.row > series.row[count - 1] for event in before):
         return True
     # An import can fail late, but not one that also stopped a launch before any training.

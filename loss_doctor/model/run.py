@@ -320,12 +320,16 @@ class Run:
     def events_of(self, *kinds: EventKind) -> list[Event]:
         return [event for event in self.events if event.kind in kinds]
 
+    def events_before(self, event: Event) -> tuple[Event, ...]:
+        """Returns the events that precede one of the run's own. Rows cannot tell that, since many share one."""
+        return self.events[: self.events.index(event)]
+
     def is_of_another_cell(self, event: Event, row: int) -> bool:
         """Whether an event and a row are in different cells of a notebook, which may have been run in any order."""
         cells = self.events_of(EventKind.CELL)
         if not cells or event not in self.events:
             return False
-        above_the_event = sum(other.kind is EventKind.CELL for other in self.events[: self.events.index(event)])
+        above_the_event = sum(other.kind is EventKind.CELL for other in self.events_before(event))
         return above_the_event != sum(cell.row <= row for cell in cells)
 
     def after_last_reading(self) -> list[Event]:

@@ -308,7 +308,7 @@ def another_evaluation_improved(case: Case) -> bool:
         return False
     others = case.run.with_role(Role.EVAL_LOSS)[1:]
     terms = (curve_of(series, LEAST_READINGS) for series in others if Trait.TOTAL not in series.traits)
-    return Tag.NO_UPDATES not in case.symptom.tags and any(term and has_improved(term) for term in terms)
+    return not _shows_no_updates(case) and any(term and has_improved(term) for term in terms)
 
 
 def is_too_short_to_learn(case: Case) -> bool:

@@ -207,8 +207,10 @@ def _rank(culprit: Event) -> tuple[str, ...]:
 
 def _lines_after(run: Run, failure: Failure) -> tuple[str, ...]:
     """A remark if the log goes on for long after the last word on this error, which then need not have ended it."""
-    wording = wording_of(failure.culprit)
-    last = [event for event in failure.events if failure.is_fatal or wording_of(event) == wording][-1]
+    last = failure.events[-1]
+    if not failure.is_fatal:
+        wording = wording_of(failure.culprit)
+        last = next(event for event in reversed(failure.events) if wording_of(event) == wording)
     if last.line is None or last.file or run.last_words is None or (run.last_words.line or 0) < last.line + _LAST_WORDS:
         return ()
     return (f"The log goes on to line {run.last_words.line:,}: see whether another launch or trial follows.",)
@@ -219,12 +221,12 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
     culprit = failure.culprit
     loss = run.loss
     at = _last_step_before(run, culprit)
+    if at and run.is_of_another_cell(culprit, at.row):
+        return _outlived_error(run, failure)
     had_logged = loss is not None and loss.row[0] < culprit.row
     resumed = any(event.row >= culprit.row for event in run.events_of(EventKind.RESUME))
     relaunched = any(event.row >= culprit.row for event in run.events_of(EventKind.RELAUNCH))
     rewound = loss is not None and bool((loss.row[run.restarts] >= culprit.row).any())
-    if at and run.is_of_another_cell(culprit, at.row):
-        return _outlived_error(run, failure)
     if not (relaunched or (had_logged and (resumed or rewound))):
         if failure.steps_after:
             return _outlived_error(run, failure)
@@ -245,9 +247,8 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
 
 def _may_be_of_another_launch(run: Run, last_reading: Moment, error: Event) -> bool:
     """Whether a job ended or began, or much else was printed, between the last reading and an exception."""
-    between = run.events_of(EventKind.FINISH, EventKind.CLOSED, EventKind.SETUP)
-    before = run.events[: run.events.index(error)]
-    has_a_break = any(last_reading.row < event.row and event in before for event in between)
+    breaks = (EventKind.FINISH, EventKind.CLOSED, EventKind.SETUP)
+    has_a_break = any(event.kind in breaks and last_reading.row < event.row for event in run.events_before(error))
     return error.kind is not EventKind.FATAL and (has_a_break or error.row - last_reading.row > _SOON_AFTER)
 
 

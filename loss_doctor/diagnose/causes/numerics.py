@@ -98,8 +98,8 @@ def _came_unannounced(onset: OnsetContext) -> bool:
 def _had_no_sound_reading(onset: OnsetContext) -> bool:
     """In the whole log, that is: a later stage may go on with the weights of the one before."""
     logged = onset.measurements.whole.loss
-    is_first = logged is None or logged.moment(0).reading == 0
-    return onset.symptom.lasting and is_first and not (logged and logged.count_before(onset.row))
+    is_the_first_reading = logged is None or (logged.moment(0).reading == 0 and not logged.count_before(onset.row))
+    return onset.symptom.lasting and is_the_first_reading
 
 
 def _finite_elsewhere(onset: OnsetContext) -> str | None:
