@@ -80,6 +80,7 @@ def test_terminal_tells_the_story_in_order():
         "Worth test",
         "Try:",
         "checkpoint-300",
+        "Not offered",
     ]
     assert sorted(parts, key=text.index) == parts
 
