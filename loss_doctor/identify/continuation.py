@@ -70,7 +70,7 @@ def _takes_over(ours: Readings, theirs: Readings, same_name: bool) -> bool:
     first, second = sorted((ours, theirs), key=lambda part: int(part.column.row[0]))
     if len(theirs) < _LEAST_FOR_A_SERIES or second.column.row[0] <= first.column.row[-1]:
         return False
-    if same_name or first.position is None or second.position is None:
+    if same_name or len(ours) < _LEAST_FOR_A_SERIES or first.position is None or second.position is None:
         return same_name
     stride = min(median(np.diff(part.position)) for part in (first, second) if part.position is not None)
     return bool(0 < second.position[0] - first.position[-1] <= 2 * stride)

@@ -10,8 +10,17 @@ from loss_doctor.formats.vocabulary import MEASURES, Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints
-from loss_doctor.model.log import BAR, BARE_BAR, LEADING_NUMBER, RECORD_STEP, Column, is_made_up, total_of
+from loss_doctor.model.log import (
+    BAR,
+    BARE_BAR,
+    LEADING_NUMBER,
+    RECORD_STEP,
+    Column,
+    is_made_up,
+    total_of,
+)
 from loss_doctor.model.run import Clue, Option
+from loss_doctor.stats.robust import median
 
 # A counter belongs to a series if it is beside this share of its readings.
 BESIDE = 0.6
@@ -148,12 +157,22 @@ def _epochs(survey: Survey, rows: Ints) -> Floats | None:
             survey.note("epoch", column.name, "is on the loss's own lines")
             return values
     above = [(column, _announced_epochs(survey, column, rows)) for column in columns if survey.log.printed]
+    above = [(column, values) for column, values in above if _numbers_epochs(column)]
     options = [
         (Option(column.name, (Clue(_moving_share(values), "is announced on a line of its own"),)), values)
         for column, values in above
         if np.isfinite(values).any()
     ]
     return survey.choose("epoch", options)
+
+
+def _numbers_epochs(column: Column) -> bool:
+    """Whether a column counts up, unlike "time for epoch: 31.5". "For 50 epochs" is a plan, unless it counts up too."""
+    moves = np.diff(column.value[:_SAMPLE])
+    rises = moves[moves > 0]
+    if "epochs" in column.name.lower():
+        return len(rises) > 1 and bool((rises == median(rises)).mean() > 0.5)
+    return behaviour.is_whole(column.value) or bool(np.sum(moves < 0) <= (1 - MOSTLY) * len(rises))
 
 
 def _announced_epochs(survey: Survey, column: Column, rows: Ints) -> Floats:
@@ -166,12 +185,12 @@ def _announced_epochs(survey: Survey, column: Column, rows: Ints) -> Floats:
 def _closes_each_epoch(survey: Survey, column: Column, rows: Ints) -> bool:
     """An epoch's worth of readings before the first epoch is named must be its own."""
     firsts = np.flatnonzero(np.diff(column.value, prepend=np.nan) != 0)[:2]
-    if len(firsts) < 2 or not column.value[0] <= 1 or not behaviour.is_whole(column.value):
+    if not column.value[0] <= 1 or not behaviour.is_whole(column.value):
         return False
-    before_first, before_second = np.searchsorted(rows, column.row[firsts]).tolist()
+    before_first, before_second = np.append(np.searchsorted(rows, column.row[firsts]), len(rows))[:2].tolist()
     if before_first <= 1 or before_second > 2 * before_first:
         return False
-    if before_second == 2 * before_first:
+    if before_second == 2 * before_first and len(firsts) > 1:
         return True
     # A launch that was cut short may add more, so a line that also sums up the epoch's loss is evidence too.
     return any(np.isin(column.row, loss.row).all() for loss in survey.columns(Sense.LOSS))

@@ -18,6 +18,7 @@ _MOST_WORDS_PER_NUMBER = 3  # a line with more, and no name that we know, is pro
 _SPLIT_CHARACTERS = 15  # after a key such as `split=`; room for a quoted "validation"
 _MULTIPLES = {"K": 1e3, "k": 1e3, "M": 1e6}
 _GROUPED = r"\d{1,3}(?:,\d{3})+(?:\.\d+)?(?!,?\d)"
+_ORDINAL = "第"  # before a number, it makes "3 epochs" the third epoch
 # The groups: `number`; `joined`, the rest of a time or a version; `total`, the N of n/N; and, without consuming them,
 # the `gap` and the `next` word after the number, and `then`, which matches if another number follows that word.
 _VALUE = (
@@ -106,6 +107,8 @@ def _find_pairs(text: str, vocabulary: Vocabulary, is_record: bool) -> list[Fiel
 
 
 def _is_clearly_named(pair: _Pair, vocabulary: Vocabulary) -> bool:
+    if pair.name == COUNTED_EPOCHS and pair.label.words[-1:] and pair.label.words[-1].endswith(_ORDINAL):
+        return True
     return pair.name not in (COUNTED_STEPS, COUNTED_EPOCHS) and (pair.label.explicit or vocabulary.knows(pair.name))
 
 
@@ -217,7 +220,8 @@ def _counter_named_after(match: re.Match[str], vocabulary: Vocabulary) -> str:
 def _from_what_follows(match: re.Match[str], name: str, vocabulary: Vocabulary) -> str:
     """Returns the name that the text after a number gives it, as in "12/500", "200 steps" and "0.53 loss"."""
     if match["total"] and match["number"].isdigit():
-        return COUNTER
+        is_of_epochs = not match["next"].isascii() and vocabulary.means(match["next"], Sense.EPOCH)  # "第 3/50 轮"
+        return COUNTED_EPOCHS if is_of_epochs else COUNTER
     if match["then"] and not vocabulary.means(match["next"], Sense.TRAINING):
         return name
     if match["number"].isdigit():
