@@ -15,6 +15,7 @@ from loss_doctor.formats.vocabulary import MEASURES, Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.attempts import find_attempts
 from loss_doctor.identify.bars import training_bar
+from loss_doctor.identify.cells import within_cells_that_train
 from loss_doctor.identify.clock import find_clock, trailing_seconds
 from loss_doctor.identify.ending import with_ending
 from loss_doctor.identify.kind import find_kind
@@ -24,6 +25,7 @@ from loss_doctor.identify.losses import Losses, find_losses, is_held_out
 from loss_doctor.identify.mixtures import why_not_one_curve
 from loss_doctor.identify.notices import no_loss_notice, notices_about_loss
 from loss_doctor.identify.other_series import find_other_series, traits_of
+from loss_doctor.identify.placeholders import is_rate_rounded_to_zero, without_false_evaluations
 from loss_doctor.identify.preparation import prepare
 from loss_doctor.identify.readings import all_lines_of, find_readings
 from loss_doctor.identify.stages import find_stages
@@ -64,7 +66,11 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
         run = _without_loss(survey, run, losses)
     run = replace(run, kind=find_kind(survey, run.loss), length=find_length(survey, run))
     run = replace(run, events=with_true_launches(survey, run))
+    run = replace(run, others=within_cells_that_train(survey, run))
     run = replace(run, others=without_openings(survey, run), facts=facts_of_every_launch(survey, run))
+    run = replace(run, others=without_false_evaluations(survey, run))
+    if is_rate_rounded_to_zero(run):
+        run = replace(run, facts={Fact.ROUNDED_RATE: "", **run.facts})
     if run.loss is None and run.leading:
         survey.notices.append(no_loss_notice(run.leading, losses))
         run = replace(run, mixture=why_not_one_curve(survey, run.leading))
@@ -134,7 +140,8 @@ def _with_loss(
     if attempts := find_attempts(survey, readings):
         unit = "epoch" if readings.step is None else "step"
         loss = replace(loss, step=readings.position, epoch=attempts.epoch, progress=attempts.progress, unit=unit)
-        has_epochs = survey.columns(Sense.EPOCH) or Fact.TOTAL_EPOCHS in run.facts or Fact.RUNNING_MEAN in run.facts
+        numbers_epochs = readings.epoch is not None or (survey.columns(Sense.EPOCH) and not run.printed)
+        has_epochs = numbers_epochs or Fact.TOTAL_EPOCHS in run.facts or Fact.RUNNING_MEAN in run.facts
         # Our count of epochs begins again at a restart, and the job's own may not.
         if not has_epochs or (attempts.epochs_are_counted and (len(attempts.restarts) or _miscounts(loss, readings))):
             loss = replace(loss, epoch_name=ROUND)

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from loss_doctor.formats.vocabulary import Sense
-from loss_doctor.identify.behaviour import is_within_reach
 from loss_doctor.identify.repeats import same_as_previous
 from loss_doctor.identify.survey import Readings, Survey, marks_before
 from loss_doctor.model.arrays import Mask
-from loss_doctor.model.log import EventKind, Heading
+from loss_doctor.model.log import Heading
 
 
 def announced_evaluations(survey: Survey, readings: Readings) -> Mask:
@@ -27,20 +25,3 @@ def announced_evaluations(survey: Survey, readings: Readings) -> Mask:
         if announced.sum() > 1 and fits[announced].all():
             return announced
     return np.zeros(len(rows), np.bool_)
-
-
-def evaluations_in_later_cells(survey: Survey, readings: Readings) -> Mask:
-    """Marks the full bars in a notebook's cell that names no epoch. Keras's `evaluate` prints those after its `fit`."""
-    rows = readings.column.row
-    cells, epochs = survey.event_rows(EventKind.CELL), survey.longest_column(Sense.EPOCH)
-    if not len(cells) or epochs is None or readings.step is None or readings.total is None:
-        return np.zeros(len(rows), np.bool_)
-    cell_of, with_epochs = (np.searchsorted(cells, some, side="right") for some in (rows, epochs.row))
-    is_of_a_fit = np.isin(cell_of, with_epochs)
-    if not is_of_a_fit.any():
-        return is_of_a_fit
-    # A loop of short fits prints such bars too, and must not be left out if it broke.
-    values = readings.column.value
-    largest = np.fmax.reduce(np.abs(values[is_of_a_fit]))
-    may_be_a_score = np.equal(readings.step, readings.total) & is_within_reach(values, largest)
-    return np.asarray(~is_of_a_fit & ~np.isin(cell_of, cell_of[~may_be_a_score]))

@@ -10,10 +10,11 @@ import numpy as np
 from loss_doctor.display.wording import counted
 from loss_doctor.identify.bars import steps_from_bar, training_bar
 from loss_doctor.identify.candidates import Candidate
+from loss_doctor.identify.cells import evaluations_in_later_cells
 from loss_doctor.identify.continuation import with_continuations
 from loss_doctor.identify.counters import with_counters
 from loss_doctor.identify.falls import Fall, Falls
-from loss_doctor.identify.headings import announced_evaluations, evaluations_in_later_cells
+from loss_doctor.identify.headings import announced_evaluations
 from loss_doctor.identify.loops import loops_of
 from loss_doctor.identify.losses import Losses
 from loss_doctor.identify.repeats import distinct_readings, same_as_previous, unrounded

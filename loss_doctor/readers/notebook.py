@@ -1,4 +1,7 @@
-"""Jupyter notebooks: what their cells printed, showed as tables and raised. The code is not read."""
+"""Jupyter notebooks: what their cells printed, showed as tables and raised. The code is not read.
+
+Nor are the values of cells, or data frames. Those show what the author looked at, and not what a training logged.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 from typing import Any
 
+from loss_doctor.formats.vocabulary import Sense, Vocabulary
 from loss_doctor.model.log import CELL_MARK, DEAD_KERNEL, Log
 from loss_doctor.readers.base import DocumentReader, ReadOptions
 from loss_doctor.readers.console import Console
@@ -17,6 +21,8 @@ from loss_doctor.readers.text.bars import find_bar
 
 _LONGEST_BAR = 1000  # characters at the end of an output that are searched for a progress bar
 _ONE_RECORD_A_LINE = re.compile(rb"\{[^\n]+\}\r?\n\{")
+_STYLE_OF_PANDAS = ".dataframe tbody"  # the tables of transformers and fastai borrow its class, but not this
+_GAPS_OF_PANDAS = {"...", "NaN"}  # for rows that it does not show, and for values that are missing
 
 
 class NotebookReader(DocumentReader):
@@ -45,12 +51,13 @@ class NotebookReader(DocumentReader):
         document, notices = load_json(self.files[0], self.options)
         console = Console(self.options)
         for cell in _objects(document, "cells"):
-            outputs = [(_text(output.get("name")), _shown(output)) for output in _objects(cell, "outputs")]
-            if any(text.strip() for _, text in outputs):
+            outputs = list(_objects(cell, "outputs"))
+            if outputs:
                 console.end_lines()
                 console.write("", f"{CELL_MARK}\n".encode())
-            for stream, text in outputs:
-                if not stream:  # a result, a table or an error
+            for output in outputs:
+                stream, text = _text(output.get("name")), _shown(output, self.options.vocabulary)
+                if not stream:  # a table or an error
                     text += "\n"
                 elif find_bar(text[-_LONGEST_BAR:].rpartition("\n")[2]):
                     # Jupyter keeps only a bar's last draw in each output, without the carriage return before it.
@@ -70,7 +77,7 @@ def _text(value: object) -> str:
     return "".join(map(str, value)) if isinstance(value, list) else str(value or "")
 
 
-def _shown(output: dict[str, Any]) -> str:
+def _shown(output: dict[str, Any], vocabulary: Vocabulary) -> str:
     """Returns a cell's output as a console would show it."""
     if "ename" in output:
         reason = output.get("evalue")
@@ -86,8 +93,18 @@ def _shown(output: dict[str, Any]) -> str:
     if "<table" in page:
         tables = _TableParser()
         tables.feed(page.replace("<![", "&lt;!["))  # the parser would raise on "<!["
+        if _STYLE_OF_PANDAS in page and not _is_a_whole_history(tables.rows, vocabulary):
+            return ""
         return "\n".join("\t".join(row) for row in tables.rows)
-    return _text(output.get("text") or data.get("text/plain"))
+    return "" if output.get("output_type") == "execute_result" else _text(output.get("text") or data.get("text/plain"))
+
+
+def _is_a_whole_history(rows: list[list[str]], vocabulary: Vocabulary) -> bool:
+    """Whether a data frame has a counter and a loss, and no gaps."""
+    header = next(filter(None, rows), [])
+    has_counter = any(vocabulary.means(name, Sense.STEP, Sense.EPOCH) for name in header)
+    has_loss = any(vocabulary.means(name, Sense.LOSS) for name in header)
+    return has_counter and has_loss and all(map(_GAPS_OF_PANDAS.isdisjoint, rows))
 
 
 class _TableParser(HTMLParser):

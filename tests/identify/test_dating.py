@@ -1,6 +1,6 @@
 """A reading gets the step or the epoch that the log gives it."""
 
-from helpers import falling, finding, steps
+from helpers import falling, finding, lines, steps
 
 from loss_doctor.model.results import run_of
 from loss_doctor.model.run import Role
@@ -123,3 +123,27 @@ def test_the_size_of_an_evaluation_set_is_no_step(scan):
         for n in range(1, 41)
     )
     assert evaluation(scan(log)).step.tolist() == [1000, 2000, 3000, 4000]
+
+
+def test_a_number_that_does_not_count_up_is_no_epoch(scan):
+    seconds = [38.5, 10474.3, 39.1, 10300.8, 38.2, 67.9]
+    loops = (
+        f"{lines(losses)}Elapsed time for epoch: {took}\n"
+        for losses, took in zip(falling(120).reshape(6, 20), seconds, strict=True)
+    )
+    assert str(run_of(scan("".join(loops))).loss.moment(-1)) == "round 6, step 20"
+
+
+def test_a_plan_is_no_epoch(scan):
+    log = lines(falling(40)) + "Novel iterations: 1400 (~50 epochs for 10-shot)\n" + lines(falling(20))
+    assert str(run_of(scan(log)).loss.moment(-1)) == "step 20"
+
+
+def test_a_chinese_ordinal_names_the_epoch(scan):
+    log = "".join(f"开始第 {n}/100 轮训练\ntrain_loss: {loss:.4f}\n" for n, loss in enumerate(falling(12), start=1))
+    assert str(run_of(scan(log)).loss.moment(-1)) == "epoch 12"
+
+
+def test_a_job_that_dies_after_its_first_epoch_was_summed_up_is_in_the_second(scan):
+    log = lines(falling(60)[:40]) + "Epoch 1: Train Loss = 2.5\n" + lines(falling(60)[40:])
+    assert str(run_of(scan(log)).loss.moment(-1)) == "epoch 2, step 20"

@@ -1,0 +1,49 @@
+"""Keeps apart what the cells of a notebook printed. They may have been run in any order, and on any model."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from loss_doctor.formats.vocabulary import Sense
+from loss_doctor.identify.behaviour import is_within_reach
+from loss_doctor.identify.survey import Readings, Survey
+from loss_doctor.model.arrays import Ints, Mask
+from loss_doctor.model.log import EventKind
+from loss_doctor.model.run import Role, Run, Series
+
+
+def within_cells_that_train(survey: Survey, run: Run) -> tuple[Series, ...]:
+    """Returns the other series, without their values from cells that print no reading of the loss."""
+    if run.loss is None or not run.events_of(EventKind.CELL):
+        return run.others
+    training_cells = np.unique(_cell_of(survey, run.loss.row))
+    others = []
+    for series in run.others:
+        # A loss under another name may be another training's, and a NaN in it must not pass.
+        is_kept = np.isin(_cell_of(survey, series.row), training_cells) | (series.role is Role.LOSS)
+        if is_kept.any():
+            others.append(series.select(is_kept))
+        if series.role is Role.EVAL_LOSS and not is_kept.all():
+            survey.notices.append(f"Left out any {series.name} from cells that do not print {run.loss.name}.")
+    return tuple(others)
+
+
+def evaluations_in_later_cells(survey: Survey, readings: Readings) -> Mask:
+    """Marks the full bars in a cell that names no epoch. Keras's `evaluate` prints those after its `fit`."""
+    rows = readings.column.row
+    epochs = survey.longest_column(Sense.EPOCH)
+    if epochs is None or readings.step is None or readings.total is None or not len(survey.event_rows(EventKind.CELL)):
+        return np.zeros(len(rows), np.bool_)
+    cell_of = _cell_of(survey, rows)
+    is_of_a_fit = np.isin(cell_of, _cell_of(survey, epochs.row))
+    if not is_of_a_fit.any():
+        return is_of_a_fit
+    # A loop of short fits prints such bars too, and must not be left out if it broke.
+    values = readings.column.value
+    largest = np.fmax.reduce(np.abs(values[is_of_a_fit]))
+    may_be_a_score = (readings.step >= readings.total) & is_within_reach(values, largest)
+    return np.asarray(~is_of_a_fit & ~np.isin(cell_of, cell_of[~may_be_a_score]))
+
+
+def _cell_of(survey: Survey, rows: Ints) -> Ints:
+    return np.searchsorted(survey.event_rows(EventKind.CELL), rows, side="right")

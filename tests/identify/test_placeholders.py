@@ -1,0 +1,44 @@
+"""Values that stand in a series, and measure nothing of the model that is trained."""
+
+import numpy as np
+import pytest
+from helpers import alarms, falling, finding, lines
+
+from loss_doctor.model.results import run_of
+from loss_doctor.model.run import Role
+
+
+def evaluations(diagnosis):
+    return run_of(diagnosis).first(Role.EVAL_LOSS).value.tolist()
+
+
+def test_zeros_before_the_first_evaluation(scan):
+    diagnosis = scan(lines(falling(8), val_loss=[0, 0, 0, 0, 1.4, 1.3, 1.2, 1.1]))
+    assert (evaluations(diagnosis), alarms(diagnosis)) == ([1.4, 1.3, 1.2, 1.1], [])
+    assert "Left out val_loss where it is 0 before its first measurement." in diagnosis.notices
+
+
+def test_a_teachers_score_is_no_baseline(scan):
+    diagnosis = scan("step 0 | val_loss 0.37\n" + lines(falling(40), val_loss=falling(40, seed=1)))
+    assert (len(evaluations(diagnosis)), alarms(diagnosis)) == (40, [])
+
+
+def test_the_score_of_weights_that_training_then_wrecks_is_a_baseline(scan):
+    wrecked = np.append(0.4, falling(39) + 3)
+    diagnosis = scan("step 0 | val_loss 0.37\n" + lines(wrecked, val_loss=[None, *wrecked[1:]]))
+    assert (evaluations(diagnosis)[0], diagnosis.verdict) == (0.37, "failed")
+
+
+def test_the_best_checkpoint_evaluated_again_is_not_how_training_ended(scan):
+    rows = [
+        (10 * n, loss, held_out) for n, (loss, held_out) in enumerate(zip(falling(6), [9, 6, 4, 5, 6, 7], strict=True))
+    ]
+    table = "step,loss,eval_loss\n" + "".join(f"{step},{loss},{held_out}\n" for step, loss, held_out in rows)
+    assert evaluations(scan(f"{table}50,,4\n", "history.csv")) == [9, 6, 4, 5, 6, 7]
+
+
+@pytest.mark.parametrize(("rate", "is_zero"), [("0.000000", False), ("0.0", True), ("0.00e+00", True)])
+def test_a_rate_with_fixed_decimals_may_only_be_small(scan, rate, is_zero):
+    flat = np.random.default_rng(0).normal(2, 0.02, 300)
+    diagnosis = scan("".join(f"step {n} loss {loss:.4f} lr {rate}\n" for n, loss in enumerate(flat)))
+    assert ("lr was 0" in finding(diagnosis, "no-learning").message) == is_zero
