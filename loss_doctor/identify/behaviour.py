@@ -22,6 +22,7 @@ _PLAIN_SHARE, _PLAIN_ERRORS = 0.1, 5.0
 _SMOOTH = 1e-3  # a formula's third differences are below this share of its moves, and a measurement's never are
 _READINGS_FOR_A_LEVEL = 5  # their median shrugs off two outliers
 _ANOTHER_MODEL = 3.0  # times the highest loss of one model, that another may have
+_MOST_LEAPS = 200  # that are looked into, which bounds the cost
 _JUMP_IN_NOISE = 4.0  # standard deviations, which noise alone seldom reaches
 # A mean's moves shrink as 1/n: to under a third from the first third of an epoch to the second, then to three fifths.
 _CALMER, _BOTH_WAYS = 0.5, 0.25
@@ -124,3 +125,24 @@ def starts_afresh(values: Floats, indices: Ints) -> Mask:
     first = median(values[: _level_window(indices)])
     halfway = np.abs(first - before) / 2
     return jumps_up(values, indices, halfway) | ((before > first) & jumps_up(-values, indices, halfway))
+
+
+def leaps_back_to_the_start(values: Floats, indices: Ints) -> Mask:
+    """Marks where one value leaps over halfway back to the first, on a log scale.
+
+    A model that learns within a reading or two has no first level for `starts_afresh` to see.
+    """
+    before = values[indices - 1]
+    return np.asarray((2 * before > 0) & (2 * before < values[0]) & (values[indices] ** 2 > before * values[0]))
+
+
+def learns_anew(values: Floats, indices: Ints) -> Mask:
+    """Marks where the values leap up beyond their noise, and then come down again as a new model's do."""
+    before, after = values[indices - 1], values[indices]
+    scatter = noise(np.log(values[np.isfinite(values) & (values > 0)]))
+    is_back = leaps_back_to_the_start(values, indices) & (np.log(after / before) > _JUMP_IN_NOISE * scatter)
+    leaps = np.flatnonzero(is_back | jumps_up(values, indices, np.abs(before) / 2))[:_MOST_LEAPS]
+    learns = np.zeros(len(indices), np.bool_)
+    for leap, fit in zip(leaps, np.split(values, indices[leaps])[1:], strict=True):
+        learns[leap] = falls_plainly(fit) or (is_back[leap] and 2 * median(fit) < fit[0])
+    return learns

@@ -1,6 +1,13 @@
-"""Finds where another fold or model begins although no counter goes back. `falls.py` judges those where one does."""
+"""Finds where another fold or model begins inside what passes for one curve.
+
+It takes two signs: a seam in the log, and a loss that starts afresh just there. `falls.py` has already judged the
+places where a counter goes back in good order.
+"""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,23 +16,28 @@ from loss_doctor.identify.behaviour import SHORTEST_STAGE
 from loss_doctor.identify.survey import Survey, marks_before
 from loss_doctor.model.arrays import Ints, Mask
 from loss_doctor.model.log import TROUBLE, Column, EventKind
-from loss_doctor.model.run import Run
+from loss_doctor.model.run import Run, Series
 from loss_doctor.stats.robust import quantile
 
 _USUAL_GAPS = 0.9  # the share of the gaps between readings that show how much a training prints as it goes
 _LINES_OF_AN_OPENING = 4  # more than usual, at the least; a save or a warning takes fewer
-_MOST_LOOKED_INTO = 200  # openings, which bounds the cost
+_AS_A_RULE = 0.6  # of the seams of one kind
+_MOST_KINDS_OF_LINE = 30  # of the log's opening, which bounds the cost
+
+
+class _Seam(NamedTuple):
+    """The readings that follow one kind of break in the log."""
+
+    marks: Mask
+    is_named: bool = False  # the log says that another fit begins, so even a far higher loss is no blow-up
+    may_be_routine: bool = False  # one training could have it too, so the loss must start afresh there as a rule
 
 
 def further_fits(survey: Survey, run: Run) -> Ints:
     """Returns the index of each such fit's first reading, in order."""
     assert run.loss is not None
-    values = run.loss.value
-    # Where the log does not say that a fit begins, a loss far above every earlier one is a blow-up.
-    hinted = np.union1d(_fits_after_other_text(survey, run), _fits_on_one_count(run))
-    largest_so_far = np.fmax.accumulate(np.abs(values[: hinted.max(initial=0)]))
-    hinted = hinted[behaviour.is_within_reach(values[hinted], largest_so_far[hinted - 1])]
-    return np.unique(np.concatenate((_relabelled_fits(survey, run), _uncounted_fits(survey, run), hinted)))
+    found = [_where_afresh(run.loss, seam) for seam in _seams(survey, run, run.loss)]
+    return np.unique(np.concatenate((*found, _fits_on_one_count(run, run.loss), _fits_in_other_cells(survey, run))))
 
 
 def changes(columns: list[Column], rows: Ints) -> Mask:
@@ -43,59 +55,96 @@ def if_seldom(marked: Mask) -> Mask:
     return np.asarray(marked & (marked.sum() * SHORTEST_STAGE <= len(marked)))
 
 
-def _relabelled_fits(survey: Survey, run: Run) -> Ints:
-    """Returns where the log names another fold or model and the loss starts afresh, though no counter goes back."""
-    loss = run.loss
-    assert loss is not None
-    labels = survey.fit_labels()
-    relabelled = if_seldom(changes(labels, loss.row))
-    relabelled[run.restarts] = False
-    after_trouble = marks_before(survey.event_rows(EventKind.RESUME, EventKind.RELAUNCH, *TROUBLE), loss.row)
-    indices = np.flatnonzero(relabelled & ~after_trouble)
-    return indices[behaviour.starts_afresh(loss.value, indices)] if len(indices) else indices
+def _where_afresh(loss: Series, seam: _Seam) -> Ints:
+    indices = np.flatnonzero(seam.marks)
+    if not len(indices):
+        return indices
+    values = loss.value
+    if seam.is_named:
+        return indices[behaviour.starts_afresh(values, indices) | behaviour.leaps_back_to_the_start(values, indices)]
+    is_within_reach = _is_within_reach(loss, indices)
+    is_afresh = behaviour.learns_anew(values, indices) & is_within_reach
+    # Where a kind of seam so often begins a fit, it does so too where that fit begins lower.
+    if is_afresh.mean() > _AS_A_RULE:
+        return indices[is_within_reach]
+    return indices[:0] if seam.may_be_routine else indices[is_afresh]
 
 
-def _uncounted_fits(survey: Survey, run: Run) -> Ints:
-    """Returns where a job is set up again and its loss is back at its start, before any counter has moved."""
-    loss = run.loss
-    assert loss is not None
-    is_set_up = marks_before(survey.event_rows(EventKind.SETUP, EventKind.LAUNCH), loss.row)
-    if loss.step is not None:
-        is_set_up &= loss.axis == loss.axis[0]
-        is_set_up[run.restarts] = False
-    indices = np.flatnonzero(if_seldom(is_set_up))
-    halfway = loss.value[0] / 2
-    is_back: Mask = (loss.value[indices - 1] < halfway) & (halfway < loss.value[indices])
-    return indices[is_back]
+def _is_within_reach(loss: Series, indices: Ints) -> Mask:
+    largest_so_far = np.fmax.accumulate(np.abs(loss.value[: indices.max(initial=0)]))
+    return behaviour.is_within_reach(loss.value[indices], largest_so_far[indices - 1])
 
 
-def _fits_on_one_count(run: Run) -> Ints:
+def _seams(survey: Survey, run: Run, loss: Series) -> Iterator[_Seam]:
+    def follows(*kinds: EventKind) -> Mask:
+        return marks_before(survey.event_rows(*kinds), loss.row)
+
+    # A loss that starts afresh after a resume or an error is that training's fault.
+    is_open = ~follows(EventKind.RESUME, EventKind.RELAUNCH, *TROUBLE)
+    is_open[run.restarts] = False
+    yield _Seam(if_seldom(changes(survey.fit_labels(), loss.row)) & is_open, is_named=True)
+    if not run.printed:
+        return
+    is_open &= ~_counts_straight_on(loss)
+    if not is_open[1:].any():
+        return
+    yield _Seam(if_seldom(follows(EventKind.SETUP, EventKind.LAUNCH)) & is_open, is_named=True)
+    yield from (_Seam(if_seldom(marks) & is_open, may_be_routine=True) for marks in _openings_again(survey, loss))
+    if loss.step is None:
+        yield _Seam(_follows_more_text(survey, loss) & is_open)
+
+
+def _counts_straight_on(loss: Series) -> Mask:
+    """Marks the readings that a counter ties to the one before: the step moves on, or the next epoch begins."""
+    if loss.step is None:
+        return np.zeros(len(loss), np.bool_)
+    moves = np.diff(loss.step)
+    goes_on = moves > 0
+    # The batches of one epoch share its number, but so do launches that each end within their first.
+    goes_on |= (moves == 0) & (loss.step[1:] != loss.step[0])
+    if loss.epoch is not None:
+        goes_on |= np.diff(loss.epoch) == 1
+    return np.append(False, goes_on)
+
+
+def _openings_again(survey: Survey, loss: Series) -> Iterator[Mask]:
+    """For each kind of line that comes before the first reading, marks the readings that follow it again.
+
+    This needs none of the words with which a job is set up, so it holds in any language.
+    """
+    kinds = survey.log.template_of
+    if kinds is None:
+        return
+    for kind in list(dict.fromkeys(kinds[: loss.row[0]].tolist()))[:_MOST_KINDS_OF_LINE]:
+        yield marks_before(np.flatnonzero(kinds == kind), loss.row)
+
+
+def _follows_more_text(survey: Survey, loss: Series) -> Mask:
+    """Marks the readings that come after far more lines than usual."""
+    if (lines := survey.log.origin.line) is None:
+        return np.zeros(len(loss), np.bool_)
+    gaps = np.diff(lines[loss.row]).astype(np.float64)
+    return np.append(False, gaps >= quantile(gaps, _USUAL_GAPS) + _LINES_OF_AN_OPENING)
+
+
+def _fits_on_one_count(run: Run, loss: Series) -> Ints:
     """Returns where the epochs start over while the steps run on, as a tracker's do through several fits."""
-    loss = run.loss
-    assert loss is not None
     if run.epochs is None or run.printed or loss.step is None or not behaviour.is_whole(run.epochs.value):
         return run.restarts[:0]
     epochs = run.epochs.latest(loss.row)
     starts_over = (np.diff(epochs) < 0) & (epochs[1:] == np.fmin.reduce(epochs)) & (np.diff(loss.axis) > 0)
     indices = np.flatnonzero(if_seldom(np.append(False, starts_over)))
-    # Once, with a loss that goes on, is a resume.
-    return indices[behaviour.starts_afresh(loss.value, indices)] if len(indices) == 1 else indices
+    if len(indices) == 1:  # once, with a loss that goes on, is a resume
+        indices = indices[behaviour.starts_afresh(loss.value, indices)]
+    return indices[_is_within_reach(loss, indices)]
 
 
-def _fits_after_other_text(survey: Survey, run: Run) -> Ints:
-    """Returns where an uncounted loss leaps after far more text than usual, and then falls as a new model's does.
-
-    This needs none of the words with which a job is set up, so it holds in any language.
-    """
-    loss, lines = run.loss, survey.log.origin.line
+def _fits_in_other_cells(survey: Survey, run: Run) -> Ints:
+    """Returns where a notebook's cell would pass for a resume of the one above, though it does not say that it is."""
+    loss = run.loss
     assert loss is not None
-    if loss.step is not None or lines is None or not run.printed or len(loss) < 2 * SHORTEST_STAGE:
+    if run.surviving is None or not run.surviving[0]:
         return run.restarts[:0]
-    gaps = np.diff(lines[loss.row]).astype(np.float64)
-    follows_text = np.append(False, gaps >= quantile(gaps, _USUAL_GAPS) + _LINES_OF_AN_OPENING)
-    after_trouble = marks_before(survey.event_rows(EventKind.RESUME, *TROUBLE), loss.row)
-    indices = np.flatnonzero(follows_text & ~after_trouble)[:_MOST_LOOKED_INTO]
-    if not len(indices):
-        return indices
-    leaps = indices[behaviour.jumps_up(loss.value, indices, np.abs(loss.value[indices - 1]) / 2)]
-    return leaps[[behaviour.falls_plainly(fit) for fit in np.split(loss.value, leaps)[1:]]]
+    is_unsaid = marks_before(survey.event_rows(EventKind.CELL), loss.row)
+    is_unsaid &= ~marks_before(survey.event_rows(EventKind.RESUME), loss.row)
+    return run.restarts[is_unsaid[run.restarts]]

@@ -7,10 +7,11 @@ import numpy as np
 from loss_doctor.model.run import Role, Trait
 from loss_doctor.policy.base import Case
 from loss_doctor.rules.base import Tag
-from loss_doctor.stats.robust import SIGNIFICANT, median
+from loss_doctor.stats.robust import SIGNIFICANT, median, quantile
 
 _BEYOND_DOUBT = {Tag.EXPLODED, Tag.NEVER_WENT_ON}  # no mix of sound jobs gives these
 _LEAP = 0.2  # on a log scale; a few steps of one job move its loss by less
+_SOME_FALLS = 0.9  # the quantile of the counter's falls that must leap; at the rest, one job may begin an epoch
 _LEAST_IN_A_STAGE = 5  # readings; in fewer, a cut that is one reading out makes a rise
 
 
@@ -35,9 +36,18 @@ def may_be_several_jobs(case: Case) -> bool:
     loss = case.measurements.loss
     if loss is None or loss.series.step is None or loss.series.progress is not None:
         return False
-    moves = np.abs(np.diff(loss.height))
-    leap = median(moves[np.diff(loss.series.step) < 0])
+    moves, goes_back = np.abs(np.diff(loss.height)), np.diff(loss.series.step) < 0
+    leap = quantile(moves[goes_back], _SOME_FALLS) if goes_back.any() else 0
     return leap > max(_LEAP, SIGNIFICANT * median(moves)) and case.symptom.tags.isdisjoint(_BEYOND_DOUBT)
+
+
+def may_be_one_more_training(case: Case) -> bool:
+    """Whether a loss leaps among several trainings that no counter tells apart. A start may have been missed."""
+    loss, curve = case.run.loss, case.symptom.curve
+    if loss is None or curve is None or loss.step is not None or not case.run.printed:
+        return False
+    is_one_of_several = case.run.is_earlier_stage or bool(loss.moment(0).reading)
+    return is_one_of_several and case.symptom.tags.isdisjoint({Tag.GRADUAL, *_BEYOND_DOUBT})
 
 
 def may_be_a_missing_result(case: Case) -> bool:

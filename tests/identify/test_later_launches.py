@@ -98,3 +98,27 @@ def test_other_text_and_a_fresh_fall_part_trainings_in_any_language(scan):
 
     assert stage_starts(scan(log(3 * falling(60)))) == [0, 90]
     assert scan(log(np.linspace(9, 12, 60))).verdict == "failed"
+
+
+def quick_fit(first):
+    return "".join(f"loss: {loss:.5f}\n" for loss in (first, *falling(30, seed=1) / 500))
+
+
+def test_a_line_of_the_opening_that_comes_again_parts_trainings(scan):
+    diagnosis = scan(
+        "".join(f"batch size: {size}\n{quick_fit(first)}" for size, first in enumerate((2, 1.5, 0.02, 1.8)))
+    )
+    assert (stage_starts(diagnosis), diagnosis.verdict) == ([0, 31, 62, 93], "healthy")
+
+
+def test_a_routine_line_parts_nothing_where_the_loss_spikes_once(scan):
+    losses = falling(200)
+    losses[120] = 5
+    log = "".join("queue size: 3\n" * (n % 10 == 0) + f"loss: {loss:.5f}\n" for n, loss in enumerate(losses))
+    assert (stage_starts(scan(log)), finding(scan(log), "spike").index) == ([], 120)
+
+
+def test_a_leap_among_uncounted_trainings_may_be_one_more(scan):
+    set_up = "***** Running training *****\n"
+    diagnosis = scan(set_up + quick_fit(2) + set_up + quick_fit(2) + quick_fit(1.5))
+    assert "one more may begin here" in " ".join(finding(diagnosis, "inconclusive").context)

@@ -1,0 +1,51 @@
+"""A notebook holds what a training printed, and much that its author only looked at."""
+
+import pytest
+from helpers import alarms, falling, lines, notebook, printed, values
+
+from loss_doctor import LossDoctorError
+from loss_doctor.model.results import run_of
+from loss_doctor.model.run import Role
+
+LOSSES = falling(20).round(4).tolist()
+OVERFITS = [0.9, 0.6, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.1]
+
+
+def data_frame(header, rows):
+    cells = [["", *header], *([n, *row] for n, row in enumerate(rows))]
+    table = "".join("<tr>" + "".join(f"<td>{cell}</td>" for cell in row) + "</tr>" for row in cells)
+    page = f"<style>.dataframe tbody tr th {{}}</style><table class='dataframe'>{table}</table>"
+    return {"output_type": "execute_result", "data": {"text/html": page, "text/plain": "a frame"}}
+
+
+def test_the_blanks_of_a_data_frame_are_no_losses(scan):
+    history = data_frame(["step", "loss", "train_loss"], [(n, 0.5, "NaN") for n in range(30)] + [(30, "NaN", 0.6)])
+    diagnosis = scan(notebook([printed(lines(LOSSES))], [history]))
+    assert (values(diagnosis), diagnosis.verdict) == (LOSSES, "healthy")
+
+
+def test_a_table_of_results_is_no_curve(scan):
+    with pytest.raises(LossDoctorError, match="no training loss"):
+        scan(notebook([data_frame(["batch_size", "loss"], [(2**n, 0.1 * 3**n) for n in range(12)])]))
+
+
+def test_a_whole_history_in_a_data_frame_is_read(scan):
+    assert values(scan(notebook([data_frame(["epoch", "loss"], enumerate(LOSSES))]))) == LOSSES
+
+
+def test_the_value_of_a_cell_is_no_reading(scan):
+    value = {"output_type": "execute_result", "data": {"text/plain": "step 21 | loss nan"}}
+    assert values(scan(notebook([printed(lines(LOSSES))], [value]))) == LOSSES
+
+
+def test_another_cells_evaluations_are_not_this_trainings(scan):
+    evaluations = "".join(f"val_loss {loss}\n" for loss in OVERFITS)
+    diagnosis = scan(notebook([printed(lines(LOSSES))], [printed(evaluations)]))
+    assert "Left out any val_loss from cells that do not print loss." in diagnosis.notices
+    assert run_of(diagnosis).first(Role.EVAL_LOSS) is None
+
+
+def test_a_cell_does_not_resume_the_one_above_unless_it_says_so(scan):
+    first, second = lines(falling(20) / 3), lines(falling(20) + 6, first=2)
+    assert alarms(scan(notebook([printed(first)], [printed(second)]))) == []
+    assert alarms(scan(notebook([printed(first)], [printed("Resuming from checkpoint a.pt\n" + second)])))
