@@ -18,8 +18,8 @@ _PATH = re.compile(
 )
 _REST_OF_A_PATH = re.compile(r"(?: \w[\w.-]{0,60}[/\\][^\s'\"(),\[\]]{0,200}){1,5}")  # after the space of "My Drive"
 _DATE_OR_PACE = re.compile(r"[\W\d]*(?:[A-Za-z]{1,7}/(?:s|it)|s/[a-z]+)?")  # these have slashes too
-# Trainer announces a folder, and then each file in it.
-_FILE_INSIDE = re.compile(r"(checkpoint-\d+)[/\\].*")
+# Trainer, DeepSpeed and verl announce each file in the folder that is a checkpoint.
+_FILE_INSIDE = re.compile(r"(checkpoint-\d+|global_step_?\d+)[/\\].*")
 _SAVED_BESIDE_A_MODEL = re.compile(
     r"(?i)^(?!.*model)(?:.*[-_.])?(?:samples?|previews?|images|optim|optimi[sz]er|scheduler|rng|scaler)(?:$|[-_.\d])"
     r"|^(?!.*(?:model|checkpoint|ckpt|weights)).*\.(?:json|csv|txt|log|png|jpg|pdf)$"

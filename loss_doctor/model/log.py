@@ -166,6 +166,7 @@ class Event(NamedTuple):
     topics: frozenset[Topic] = frozenset()
     file: str | None = None  # only if it is not the file of the run's loss
     opening: Quote | None = None  # the first line of the traceback that this one ends
+    lines_below: int = 0  # only where the log's lines have no numbers to give
     path: str | None = None  # of a checkpoint, where it need not be picked out of the text
 
 

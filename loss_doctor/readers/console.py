@@ -95,10 +95,11 @@ def with_console(log: Log, printed: Log, event_rows: Sequence[int]) -> Log:
 
 def _without_lines(log: Log) -> Log:
     """Removes the line numbers, since users have no file to open at those lines."""
+    end = (log.last_words.line if log.last_words else None) or 0
     return replace(
         log,
         origin=replace(log.origin, line=None),
-        events=tuple(event._replace(line=None) for event in log.events),
+        events=tuple(event._replace(line=None, lines_below=end - (event.line or end)) for event in log.events),
         last_words=log.last_words._replace(line=None) if log.last_words else None,
     )
 

@@ -42,6 +42,7 @@ _LEAST_TO_COUNT = 4  # values of a counter with no loss beside it; fewer may num
 _OFTEN_BACK = 0.3  # of its moves; "steps" that go back so often are the lengths of episodes
 _SOON_AFTER = 10  # lines with numbers on them; after more, the job may have got well beyond its last reading
 _LAST_WORDS = 200  # lines after an error, which hold what other ranks, the launcher and a tracker say of it
+_LAST_WORDS_IN_A_CONSOLE = 30  # a tracker's copy is of one process, and lacks its own closing lines
 _LONGEST_QUOTE = 200  # characters of an error that fit in a message
 _BEFORE_ANY_STEP = " before it logged a step"
 _BEFORE_ANY_READING = " before it logged a reading"  # though a bar may show steps
@@ -133,10 +134,10 @@ def _when_phrase(run: Run, at: Moment | None, error: Event | None = None) -> str
         return f" in or after {at}"
     if at:
         return f" some time after {at}" if error and error.row - at.row > _SOON_AFTER else f" after {at}"
-    if run.has_stepped or Fact.SENT_TO_TRACKER in run.facts:
-        return ""
     # A notebook's bars are widgets, which its saved text may not show.
-    return " before it logged a loss" if run.counter or run.events_of(EventKind.CELL) else _BEFORE_ANY_STEP
+    if run.has_stepped or Fact.SENT_TO_TRACKER in run.facts or run.events_of(EventKind.CELL):
+        return ""
+    return " before it logged a loss" if run.counter else _BEFORE_ANY_STEP
 
 
 def _quoted_events(failure: Failure) -> tuple[Event, ...]:
@@ -211,6 +212,8 @@ def _lines_after(run: Run, failure: Failure) -> tuple[str, ...]:
     if not failure.is_fatal:
         wording = wording_of(failure.culprit)
         last = next(event for event in reversed(failure.events) if wording_of(event) == wording)
+    if last.lines_below >= _LAST_WORDS_IN_A_CONSOLE and not run.events_of(EventKind.CELL):
+        return (f"Its output goes on for {last.lines_below:,} lines.",)
     if last.line is None or last.file or run.last_words is None or (run.last_words.line or 0) < last.line + _LAST_WORDS:
         return ()
     return (f"The log goes on to line {run.last_words.line:,}: see whether another launch or trial follows.",)
@@ -235,12 +238,13 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
         message = f"Another launch in this log {_fate(culprit)}{_BEFORE_ANY_READING}: {_error_text(culprit)}"
         return Symptom(Size.NOTABLE, message, at, events=(culprit,), tags=frozenset({Tag.LATER_LAUNCH}))
     when = _when_phrase(run, at, culprit) if had_logged or loss is None else _BEFORE_ANY_STEP
-    if not (has_ended_since or is_cured(run, culprit.row)):
-        size, what = Size.RUINOUS, f"The job {_fate(culprit)}{when}, and no later attempt got that far"
-    elif at and had_logged and _may_be_of_another_launch(run, at, culprit):
-        size, what = Size.NOTABLE, f"An error lies between {at} and the next start of training"
+    size = Size.NOTABLE if has_ended_since or is_cured(run, culprit.row) else Size.RUINOUS
+    if at and had_logged and _may_be_of_another_launch(run, at, culprit):
+        ending = ", which stops short of that" if size is Size.RUINOUS else ""
+        what = f"An error lies between {at} and the next start of training{ending}"
     else:
-        size, what = Size.NOTABLE, f"The job {_fate(culprit)}{when} and was started again"
+        ending = ", and no later attempt got that far" if size is Size.RUINOUS else " and was started again"
+        what = f"The job {_fate(culprit)}{when}{ending}"
     message = f"{what}: {_error_text(culprit)}"
     return Symptom(size, message, at, events=(culprit,), details=_rank(culprit))
 

@@ -3,7 +3,21 @@
 import json
 
 import pytest
-from helpers import NAN, alarms, falling, finding, lines, notebook, printed, steps, traceback_of, values
+from helpers import (
+    NAN,
+    alarms,
+    falling,
+    finding,
+    lines,
+    notebook,
+    printed,
+    steps,
+    traceback_of,
+    values,
+    wandb_console,
+    wandb_file,
+    wandb_row,
+)
 
 from loss_doctor import LossDoctorError
 
@@ -98,7 +112,7 @@ def test_a_notebook_that_opens_with_a_large_picture(scan):
 def test_an_exception_that_is_just_called_error_is_quoted(scan):
     cells = notebook([{"output_type": "error", "ename": "Error", "evalue": "call init first"}])
     summary = scan(cells, "run.ipynb").summary
-    assert summary == "A cell raised an error before it logged a loss: Error: call init first."
+    assert summary == "A cell raised an error: Error: call init first."
 
 
 def test_a_notebook_that_ran_on_did_not_hang_in_its_set_up(scan):
@@ -106,3 +120,10 @@ def test_a_notebook_that_ran_on_did_not_hang_in_its_set_up(scan):
     assert finding(scan(notebook(set_up), "run.ipynb"), "never-started")
     with pytest.raises(LossDoctorError, match="no training loss"):
         scan(notebook(set_up, [printed("a poem\n")]), "run.ipynb")
+
+
+@pytest.mark.parametrize(("lines_below", "words"), [(0, "The job died"), (50, "The job reported an error")])
+def test_a_trackers_console_that_goes_on_shows_no_death(scan, lines_below, words):
+    rows = [wandb_row({"_step": step, "loss": loss}) for step, loss in enumerate(LOSSES)]
+    console = wandb_console(traceback_of("NameError: name 'a' is not defined") + "<var>\n" * lines_below)
+    assert scan(wandb_file([*rows, console]), "run-a.wandb").summary.startswith(words)
