@@ -84,17 +84,18 @@ def rolled_back_trouble(run: Run, settings: Settings) -> Iterator[Observation]:
         earlier = np.flatnonzero(run.surviving[:start])[-_LEAD_UP_READINGS:]
         lead_up = earlier[run.loss.axis[earlier] < run.loss.axis[start]]
         attempt = replace(run.keeping_indices(np.concatenate((lead_up, np.arange(start, end)))), live=None)
-        for rule, symptom, severity, *_ in _alarms(rules, Measurements(attempt), settings):
+        measured = Measurements(attempt)
+        for rule, symptom, severity, *_ in _alarms(rules, measured, settings):
             if symptom.row < run.loss.row[first_overtaken]:
                 continue
             if severity == "error" and not is_cured(run, symptom.row):
-                yield Observation(rule, symptom, severity).reworded(
+                yield Observation(rule, symptom, severity, attempt=measured).reworded(
                     f"{symptom.message}; the counter then went back, and never got past it"
                 )
             else:
                 message = f"{symptom.message} (before the counter went back)"
                 ended = symptom._replace(message=message, end=symptom.end or run.loss.moment(end))
-                yield Observation(rule, ended, "warning", rolled_back=True)
+                yield Observation(rule, ended, "warning", rolled_back=True, attempt=measured)
 
 
 def _alarms(rules: Iterable[Rule], measurements: Measurements, settings: Settings) -> Iterator[Observation]:
@@ -108,7 +109,10 @@ def _alarms(rules: Iterable[Rule], measurements: Measurements, settings: Setting
 def _of_an_earlier_part(alarm: Observation, part: Run) -> Observation:
     loss = part.loss
     assert loss is not None
-    first, last = ((loss.moment(end).reading or 0) + 1 for end in (0, -1))
-    readings = f"readings {first:,}-{last:,}"
-    message = f"{alarm.symptom.message} (in an earlier part of the log: {readings})"
-    return alarm.reworded(message)._replace(rolled_back=True, part=readings)
+    first, last = (part.origin.line_of(int(row)) for row in loss.row[[0, -1]])
+    if first and last and first < last:
+        extent = f"lines {first:,}-{last:,}"
+    else:
+        extent = "readings {:,}-{:,}".format(*((loss.moment(end).reading or 0) + 1 for end in (0, -1)))
+    message = f"{alarm.symptom.message} (in an earlier part of the log: {extent})"
+    return alarm.reworded(message)._replace(rolled_back=True, part=extent)

@@ -45,7 +45,7 @@ def to_findings(
     for index, readings in to_quote.items():
         quoted = [quotes.get(int(series.row[at])) or _as_numbers(run, series, at) for series, at in readings]
         finding = replace(findings[index], evidence=(*map(_evidence, quoted), *findings[index].evidence))
-        seen_in = observed[index].stage
+        seen_in = observed[index].stage or observed[index].attempt
         is_outlived = finding.traits.subject is Subject.JOB and finding.severity != "error"
         if seen_in is None or is_outlived:  # it may lie among readings that a restart overtook
             seen_in = Measurements(run, run)

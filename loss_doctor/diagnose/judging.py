@@ -24,7 +24,8 @@ class Observation(NamedTuple):
     rolled_back: bool = False  # a restart or a later stage left it behind
     stage: Measurements | None = None  # the stage that it was found in, unless a restart overtook it
     why_no_higher: str = ""  # the limit that lowered its severity, if one did
-    part: str = ""  # the readings of the earlier stage that it was found in, in words
+    part: str = ""  # the extent of the earlier stage that it was found in, in words
+    attempt: Measurements | None = None  # the attempt that it was found in, if a restart overtook it
 
     def reworded(self, message: str) -> Observation:
         return self._replace(symptom=self.symptom._replace(message=message))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from loss_doctor.display.wording import about, duration, listed, number, step_label
+from loss_doctor.display.wording import about, apart, duration, listed, step_label
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.curve import FAR_FROM_BEST
 from loss_doctor.measure.learning import assess_learning
@@ -17,7 +17,7 @@ from loss_doctor.model.results import Finding
 from loss_doctor.model.run import Run
 from loss_doctor.rules import INCOMPLETE, INCONCLUSIVE, PLATEAU, REWARD_COLLAPSE
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import median, sample
+from loss_doctor.stats.robust import SIGNIFICANT, median, sample
 
 _LEVELLED_OFF = 0.02  # the most that a curve may have fallen from its third quarter to its last
 _VISIBLE = 0.005  # of its level; a curve that fell less in its last eighth looks flat
@@ -33,7 +33,7 @@ def summary_of(findings: Sequence[Finding], measurements: Measurements, is_a_lat
     leads = [finding for finding in findings if finding.caused_by is None]
     by_rule = {finding.rule: finding for finding in leads}
     warnings = [finding for finding in leads if finding.severity == "warning"]
-    improved = assess_learning(measurements).improved
+    improved = [curve for curve in assess_learning(measurements).improved if not warnings or _how_far(curve)]
     doubt = by_rule.get(INCONCLUSIVE.name)
     is_unfinished = measurements.whole.live is not None or INCOMPLETE.name in by_rule
     # How far a curve once got is no summary of it, if it has since lost ground.
@@ -67,7 +67,8 @@ def _sentence(text: str) -> str:
 def _progress(lead: SeriesCurve, lately: str, others: Sequence[SeriesCurve]) -> str:
     """Says how far the leading curve improved, and which others followed."""
     followed = f"; {' and '.join(curve.name for curve in others)} improved too" if others else ""
-    return f"{lead.label} {'rose' if lead.higher_is_better else 'fell'} {_how_far(lead)}{lately}{followed}"
+    how_far = _how_far(lead) or f"to {about(lead.best)} at its best"
+    return f"{lead.label} {'rose' if lead.higher_is_better else 'fell'} {how_far}{lately}{followed}"
 
 
 def _lost_ground(curve: SeriesCurve) -> str:
@@ -101,15 +102,17 @@ def _recent_fall(curve: SeriesCurve) -> float:
 
 
 def _how_far(curve: SeriesCurve) -> str:
-    """Words such as "from 5 to 2": logged values where noise is small, or else levels that no lucky batch sways."""
+    """Words such as "from 5 to 2", of values that a reader can find in the log, or "" if none show a fall."""
+    first, end = curve.quoted(0), curve.quoted_since(1)
     if curve.height[0] - curve.height[-1] > (0 if len(curve) < LEAST_READINGS else _CLEAR_OF_NOISE * curve.noise):
-        return f"from {number(curve.values[0])} to {number(curve.values[-1])}"
-    for first, when in ((curve.quoted_start, ""), (curve.early_median, " in its first quarter")):
-        if curve.ratio(first, curve.late_median) > 1 + _LEVELLED_OFF:
-            end = curve.quoted_since(1)
-            is_lower = curve.ratio(first, end.value) > 1 + _LEVELLED_OFF
-            return f"from {about(first)}{when} to {end if is_lower else about(curve.late_median)}"
-    return f"to a typical level of {about(curve.best)}"
+        return f"from {first} to {curve.quoted(-1)}"
+    # A single first batch may be a hard one, so the fall must dwarf the noise.
+    if curve.ratio(first.value, end.value) > max(1 + _LEVELLED_OFF, math.exp(SIGNIFICANT * curve.noise)):
+        return f"from {first} to {end}"
+    if curve.ratio(curve.early_median, curve.late_median) > 1:
+        early, late = apart(curve.early_median, curve.late_median)
+        return f"from about {early} in its first quarter to about {late} in its last"
+    return ""
 
 
 def _what_is_left(run: Run) -> str:

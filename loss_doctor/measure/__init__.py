@@ -115,10 +115,10 @@ class Measurements:
         """
         training = self.training
         rise = held_out.rise
-        if training is None or training.rise is None or rise is None:
+        if training is None or rise is None:
             return False
         level_at_best = training.level_until(held_out.moment(held_out.best_index).row)
-        is_sure = training.rise.change.exceeds() is Certainty.SURE
+        is_sure = training.rise is not None and training.rise.change.exceeds() >= rise.change.exceeds()
         return is_sure and training.ratio(training.end, level_at_best) > math.sqrt(rise.change.ratio)
 
     @cached_property

@@ -68,8 +68,8 @@ def creeping_evaluation(measurements: Measurements) -> Sign | None:
     began_slowly = opening_fall <= expected_fall / _UNSLOWED + SIGNIFICANT * loss.noise * loss.late_median
     if not began_slowly or halfway - last < _UNSLOWED * (first - halfway):
         return None
-    pace = "in step with the learning rate" if np.ptp(lr.value) else "without levelling off"
-    text = f"{evaluation.name} only crept down, from {' to '.join(apart(first, last))}, {pace}"
+    pace = ", in step with the learning rate" if np.ptp(lr.value) else ""
+    text = f"{evaluation.name} only crept down, from {' to '.join(apart(first, last))}{pace}"
     return Sign(evaluation.moment(0), evaluation.name, text)
 
 
@@ -135,7 +135,7 @@ def too_good_to_be_true(measurements: Measurements) -> Sign | None:
     if max(level, loss.late_median) >= threshold or evaluation.series.row[-1] < at.row:
         return None
     text = (
-        f"Loss fell from {number(first)} to {number(loss.values[onset])} by {at}, and {evaluation.name} ended at "
-        f"{number(evaluation.values[-1])}"
+        f"Loss fell from {number(first)} to {number(loss.values[onset])} by {at}, and {evaluation.name} was "
+        f"{evaluation.quoted(-1)} at {evaluation.moment(-1)}"
     )
     return Sign(at, loss.name, text)

@@ -90,12 +90,6 @@ class SeriesCurve(Curve):
         is_logged = len(values) == 1 and Trait.WORKED_OUT not in self.series.traits
         return QuotedLevel(median(sample(values)), is_logged)
 
-    @property
-    def quoted_start(self) -> float:
-        """Of the first readings, the one nearest to the fitted start. That may lie far from all of them."""
-        first = self.values[:SHORT_WINDOW]
-        return float(first[np.abs(first - self.start).argmin()])
-
     def quoted_before(self, index: int) -> QuotedLevel:
         """The level just before a reading."""
         width = max(min(self._quoted_width, index // 2), 1)
@@ -141,10 +135,14 @@ class SeriesCurve(Curve):
             return before, end
         return QuotedLevel(rise.best, is_logged=False), QuotedLevel(rise.end, is_logged=False)
 
-    def end_of_level(self, level: float, end: float, onset: int) -> int:
-        """The onset of a fall from a level, moved back past any readings before it that had already left that level."""
-        still_there = np.flatnonzero((self.values[:onset] - level) / (end - level) < _STILL_AT_A_LEVEL)
-        return int(still_there[-1]) + 1 if len(still_there) else onset
+    def describe_leaving(self, level: QuotedLevel, end: QuotedLevel, onset: int) -> str:
+        """Words such as "after step 9: it went from 0.8 to 0.1", dated by the last reading still near that level."""
+        change = end.value - level.value or math.inf
+        still_there = np.flatnonzero((self.values[:onset] - level.value) / change < _STILL_AT_A_LEVEL)
+        onset = int(still_there[-1]) + 1 if len(still_there) else onset
+        then = self.quoted_before(onset)
+        shows_the_change = (end.value - then.value) / change > 0.5
+        return f"{self.series.after(onset)}: it went from {then if shows_the_change else level} to {end}"
 
     def describe_quarters(self) -> str:
         return (

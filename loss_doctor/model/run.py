@@ -153,7 +153,9 @@ class Series:
 
     def after(self, onset: int) -> str:
         """Dates a gradual change by the reading before its onset. Noise hides just where it began, but not that."""
-        return f"after {self.moment(max(0, onset - 1))}"
+        before = str(self.moment(max(0, onset - 1)))
+        shares_its_label = onset > 0 and before == str(self.moment(onset))  # as the batches of one epoch do
+        return f"{'during' if shares_its_label else 'after'} {before}"
 
     def at_or_by(self, onset: int) -> str:
         """Dates a sudden change. It may have come at any step since the reading before, if there were others."""

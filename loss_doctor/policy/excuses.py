@@ -49,13 +49,13 @@ def has_moving_objective(case: Case) -> bool:
 
 def drifts_with_its_objective(case: Case) -> bool:
     curve = case.symptom.curve
-    if curve is None or curve.rise is None or not has_moving_objective(case):
+    if curve is None or Tag.NEGATIVE in case.symptom.tags or not has_moving_objective(case):
         return False
-    usual = float(np.abs(curve.values[: curve.rise.onset]).max())
-    if case.measurements.is_reinforcement:
-        # A critic starts by expecting nothing, so its first losses can be as small as you like.
+    usual = float(np.abs(curve.values[: curve.index_at(case.symptom.row)]).max(initial=0))
+    if case.run.kind is not TrainingKind.ANNEALED:
+        # A critic starts by expecting nothing, and a discriminator may win, so their losses can be near 0.
         usual = max(usual, 1)
-    return curve.rise.end < _EXPLOSION * usual
+    return curve.end < _EXPLOSION * usual
 
 
 def reward_improved(case: Case) -> bool:

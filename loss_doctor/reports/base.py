@@ -70,7 +70,7 @@ class Incident(NamedTuple):
         others: list[Finding] = []
         for repeat in self.repeats:
             (alike if repeat.place and repeat.series == self.lead.series else others).append(repeat)
-        lines = [f"It also happened {_places(alike)}."] if alike else []
+        lines = [f"It also {'peaked' if self.lead.traits.brief else 'happened'} {_places(alike)}."] if alike else []
         if others:
             lines.append(f"{len(others):,} more{':' if len(others) <= _MOST_REPEATS_QUOTED else ', such as:'}")
         return lines + [f"{repeat.message}." for repeat in others[:_MOST_REPEATS_QUOTED]]

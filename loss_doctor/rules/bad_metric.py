@@ -87,12 +87,10 @@ def _collapse(metric: SeriesCurve, is_at_chance: bool, thresholds: Thresholds) -
         return None
     if end >= thresholds["kept-share"] * best and not (is_at_chance and best - end >= _WORTH_KEEPING):
         return None
-    before, after = metric.quoted_rise(rise)
     went = "collapsed" if metric.higher_is_better else "rose"
-    when = metric.series.after(metric.end_of_level(before.value, after.value, rise.onset))
     return Symptom(
         Size.RUINOUS,
-        f"{metric.name} {went} {when}: it went from {before} to {after}",
+        f"{metric.name} {went} {metric.describe_leaving(*metric.quoted_rise(rise), rise.onset)}",
         metric.moment(rise.onset),
         metric.name,
         certainty=min(rise.change.exceeds(), Certainty.SURE if rise.length >= _STAYS else Certainty.LIKELY),

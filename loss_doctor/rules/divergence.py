@@ -34,6 +34,7 @@ _WORTH_QUOTING = 2.0  # times the final level, for a peak to be quoted
 _NEAR_BASELINE = 2.0  # times the first reading, either way, for a later one to be back at it
 _LEAP = 10.0  # times the usual late evaluation
 _MUCH_OF_ITS_START = 0.25  # near zero, an evaluation can leap and still be good
+_LATELY = 20  # readings before an onset
 _OFTEN = 0.1  # of the later readings must be back at the first, for that to be no fluke
 _LOOKED_BACK = 10.0  # times its first value: where a loss that ran away below 0 began to
 
@@ -88,6 +89,9 @@ def _describe(curve: SeriesCurve, rise: Rise) -> str:
     has_leapt = (
         curve.ratio(landed, before.value) > _MULTIPLIED and curve.ratio(since[0], before.value) > 1 + FAR_FROM_BEST
     )
+    # In a noisy loss, a reading no higher than others just before it dates nothing.
+    lately = curve.values[max(rise.onset // 2, rise.onset - _LATELY) : rise.onset]
+    has_leapt = has_leapt and since[:2].max() > lately.max()
     peak = float(since.max())
     peaked = f"a peak of {number(peak)}, and ended at " if curve.ratio(peak, end.value) > _WORTH_QUOTING else ""
     if has_leapt:
@@ -143,7 +147,7 @@ def _leap_in_last_evaluations(curve: SeriesCurve) -> Symptom | None:
     count = trailing(late > _LEAP * usual)
     if not count or usual <= 0 or late[-1] < _MUCH_OF_ITS_START * curve.values[0]:
         return None
-    at = curve.moment(len(curve) - count)
+    at = curve.moment(len(curve) - trailing(late > _MULTIPLIED * usual))
     message = f"{curve.label} blew up at {at}: it went from {about(usual)} to {number(late[-1])}"
     has_come_back_before = np.count_nonzero(late[:-count] > _LEAP * usual) >= _LEAST_READINGS
     return Symptom(

@@ -7,7 +7,7 @@ import numpy as np
 from loss_doctor.display.wording import duration
 from loss_doctor.measure import Measurements
 from loss_doctor.model.arrays import Floats
-from loss_doctor.model.log import EventKind, Quote, Topic
+from loss_doctor.model.log import ELAPSED, EventKind, Quote, Topic
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Role, Series
 from loss_doctor.model.stops import stops_in
@@ -88,6 +88,8 @@ def _pauses(measurements: Measurements, loss: Series, gaps: Floats, thresholds: 
             continue
         if _restarted_between(measurements, int(loss.row[index]), int(loss.row[index + 1])):
             continue
+        if _is_between_two_bars(measurements, loss, index):
+            continue
         recurs = bool(similar)
         if _may_have_been_busy(measurements, loss, index, recurs) and (recurs or seconds < _LONGEST_CHORE_SECONDS):
             continue
@@ -113,6 +115,13 @@ def _is_clock_change(loss: Series, index: int, extra_seconds: float) -> bool:
     at_night = loss.time is not None and loss.time[index] % (2 * _HALF_DAY) < _SMALL_HOURS
     shifts = (_HALF_DAY, _HOUR) if at_night else (_HALF_DAY,)
     return any(abs(extra_seconds - shift) < _CLOCK_SLACK for shift in shifts)
+
+
+def _is_between_two_bars(measurements: Measurements, loss: Series, index: int) -> bool:
+    """Whether two times are those that the bars of different epochs had taken. Their difference is no wait."""
+    clock = measurements.run.clock
+    is_elapsed = clock is not None and clock.name == ELAPSED
+    return is_elapsed and loss.epoch is not None and bool(loss.epoch[index] != loss.epoch[index + 1])
 
 
 def _restarted_between(measurements: Measurements, first_row: int, last_row: int) -> bool:

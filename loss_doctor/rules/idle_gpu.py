@@ -12,7 +12,7 @@ from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Threshold
 
 _MANUAL = """
 Logged GPU use stays low, so the job mostly waits for something else, such as its data. Of several GPUs the busiest
-is judged, since the job may have been given only some of them. The first tenth of the readings is left out.
+is judged, since the job may have been given only some of them. Use must be low with and without the first tenth.
 """
 _START_UP = 0.1  # of the readings, in which a job still loads and compiles
 
@@ -25,20 +25,20 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
         raise Skip(f"fewer than {LEAST_READINGS} readings of GPU use")
     busiest = max(gpus, key=lambda series: _shares(series).mean())
     shares = _shares(busiest)
-    if shares.mean() < thresholds["least-use"]:
+    if max(shares.mean(), shares[int(_START_UP * len(shares)) :].mean()) < thresholds["least-use"]:
         which = "The busiest GPU" if len(gpus) > 1 else "The GPU"
         yield Symptom(
             Size.HARMLESS,
-            f"{which} was in use {shares.mean():.0%} of the time after start-up ({busiest.name})",
+            f"{which} was in use {shares.mean():.0%} of the time ({busiest.name})",
             series=busiest.name,
             details=("It may be waiting for data. Try more loader workers, larger batches, or fewer .item() calls.",),
         )
 
 
 def _shares(series: Series) -> Floats:
-    """The readings after the start-up, as shares from 0 to 1."""
+    """The readings as shares from 0 to 1."""
     is_percent = series.value_unit == "%" or series.value.max() > 1
-    return np.asarray(series.value[int(_START_UP * len(series)) :].clip(0, 100) / (100 if is_percent else 1))
+    return np.asarray(series.value.clip(0, 100) / (100 if is_percent else 1))
 
 
 RULE = Rule(

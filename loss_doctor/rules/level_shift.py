@@ -34,7 +34,6 @@ _SHOWN_SHARE = 1 / 3  # of the fitted rise, on a log scale, that the medians aro
 _SHOWN_ERRORS = 1.5  # and standard errors; few, since the fit has already weighed all the readings
 _HUMP = 1.25  # times the level that a climb ends at; one that went higher on the way says so
 _PLAINLY_WORSE = 1.01  # times the start; less hardly shows in the digits that are quoted
-_NEARLY_ALL = 0.9  # of the later readings
 # The less sure a rise is, the larger it must be to be worth a word.
 _LEAST_IF_UNSURE = {Certainty.LIKELY: 0.15, Certainty.POSSIBLE: 0.25}
 
@@ -126,9 +125,7 @@ def _outcome(curve: SeriesCurve, rise: Rise, level_before: float, level_after: f
         return ", and ended worse than it began"
     if end.value < (level_before + level_after) / 2:
         return f", and ended at {end}"
-    is_higher = curve.values[rise.onset :] > level_before
-    stayed = is_higher[-1] and is_higher.mean() > _NEARLY_ALL
-    return ", and stayed higher" if stayed else ""
+    return ", and stayed higher" if (curve.values[rise.onset :] > level_before).all() else ""
 
 
 def _steps(curve: SeriesCurve) -> Iterator[Rise]:

@@ -2,10 +2,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loss_doctor.display.wording import about, number
+from loss_doctor.display.wording import number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.collapse import LEAST_REWARDS, LOST_SHARE, collapse_of
 from loss_doctor.measure.reward_terms import lost_reward_term
+from loss_doctor.measure.series import QuotedLevel
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Thresholds, required
 
@@ -31,12 +32,11 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         return
     at = reward.moment(collapse.onset)
     details = ["It had fallen before in this run, and had come at least halfway back."] if collapse.longest_dip else []
-    end = reward.quoted_since(collapse.onset)
-    when = reward.series.after(reward.end_of_level(collapse.best, end.value, collapse.onset))
-    verb = "collapsed" if collapse.best - end.value > abs(collapse.best) / 2 else "lost most of its gain"
+    best, end = QuotedLevel(collapse.best, is_logged=False), reward.quoted_since(collapse.onset)
+    verb = "collapsed" if best.value - end.value > abs(best.value) / 2 else "lost most of its gain"
     yield Symptom(
         Size.RUINOUS,
-        f"{reward.name} {verb} {when}: it fell from {about(collapse.best)} to {end}",
+        f"{reward.name} {verb} {reward.describe_leaving(best, end, collapse.onset)}",
         at,
         reward.name,
         certainty=collapse.certainty,

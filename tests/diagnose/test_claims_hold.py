@@ -1,6 +1,9 @@
 """A claim about a level holds for the readings around it, and not only for the one that is quoted."""
 
+import re
+
 import numpy as np
+import pytest
 from helpers import falling, finding, lines, traceback_of
 
 from loss_doctor import check
@@ -153,3 +156,35 @@ def test_of_pauses_close_together_the_longest_is_told(scan):
         f"{n},{1.7e9 + time},{loss}\n" for n, (time, loss) in enumerate(zip(seconds.cumsum(), falling(80), strict=True))
     )
     assert " for 33 h " in finding(scan("_step,_timestamp,loss\n" + "".join(rows), "history.csv"), "hang").message
+
+
+def test_a_rise_among_the_batches_of_one_epoch_came_during_it(scan):
+    losses = np.append(falling(50), np.linspace(1.1, 9, 50))
+    log = "".join(f"Epoch {n // 20}\n" * (n % 20 == 0) + f"loss: {loss:.4f}\n" for n, loss in enumerate(losses))
+    assert "rose during epoch 2" in finding(scan(log), "divergence").message
+
+
+def test_a_leap_at_the_end_is_dated_by_its_first_high_reading(scan):
+    evaluations = [*falling(30, noise=0.001) / 5 + 0.8, 9.9, 11.1]
+    assert "blew up at step 31" in finding(scan(lines(falling(32), val_loss=evaluations)), "divergence").message
+
+
+def test_a_collapse_is_quoted_from_the_level_at_its_onset(scan):
+    rewards = np.concatenate((np.linspace(950, 740, 50), np.linspace(700, 20, 30), np.full(20, 20)))
+    table = "step,reward\n" + "".join(f"{n},{reward}\n" for n, reward in enumerate(rewards))
+    message = finding(scan(table, "progress.csv"), "reward-collapse").message
+    step, level = re.search(r"after step (\d+): it went from about ([\d.]+)", message).groups()
+    assert float(level) == pytest.approx(rewards[int(step)], rel=0.05)
+
+
+def test_a_summary_begins_at_the_first_reading_or_says_where(scan):
+    losses = np.append([0.88, 0.8, 0.43, 0.9], falling(400, noise=0.4) / 10 + 0.25)
+    assert re.match(r"Loss fell from (0.88 |about [\d.]+ in its first quarter)", scan(lines(losses)).summary)
+
+
+def test_trouble_that_a_restart_overtook_is_explained_by_its_own_attempt(scan):
+    easy = np.append(5, falling(99) / 1e4)
+    spiky = np.where(np.arange(100) == 80, 6, easy)
+    diagnosis = scan(lines(spiky, val_loss=easy) + lines(easy, val_loss=np.append(5, np.full(99, 7e-5))))
+    assert finding(diagnosis, "spike").causes
+    assert "7e-05" not in " ".join(cause.explanation for cause in finding(diagnosis, "spike").causes)

@@ -1,5 +1,7 @@
 """Good runs that look bad unless the log's structure is understood, and bad runs that it must not hide."""
 
+import re
+
 import numpy as np
 import pytest
 from helpers import NAN, alarms, falling, finding, lines, steps, traceback_of, values
@@ -122,7 +124,8 @@ FITS = [falling(100), DEAD, falling(100, seed=2)]
 def test_any_fold_or_model_can_fail_the_run(scan, text):
     diagnosis = scan(text)
     assert alarms(diagnosis) == [("nan", "error", 160)]
-    assert "readings 101-200" in finding(diagnosis, "nan").message
+    first, last = map(int, re.search(r"lines (\d+)-(\d+)", finding(diagnosis, "nan").message).groups())
+    assert (finding(diagnosis, "nan").line - first, last - first) == (60, 99)
 
 
 @pytest.mark.parametrize("between", ["", "Starting training, seed 1\n", traceback_of("KeyboardInterrupt")])

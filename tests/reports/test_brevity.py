@@ -32,14 +32,14 @@ def test_spikes_after_the_largest_are_only_placed(tmp_path):
     losses[[200, 300, 350, 400, 450, 500]] *= (9, 8, 20, 7, 6, 5)
     report = " ".join(cli("scan", write(tmp_path, lines(losses))).stdout.split())
     assert report.count("spiked") == 1
-    assert "It also happened at step 201, at step 301, at step 401 and in 2 more places." in report
+    assert "It also peaked at step 201, at step 301, at step 401 and in 2 more places." in report
 
 
 def test_like_trouble_in_other_folds_is_only_placed(tmp_path):
     turned = [4, 2, 1.2, 1, 1.1, 1.2, 1.4, 1.5, 1.7, 1.8, 1.9, 2]
     log = "".join(f"Fold {n}\n{lines(np.geomspace(3, 0.1, 12) + n / 99, val_loss=turned)}" for n in (1, 2, 3, 4))
     report = " ".join(cli("scan", write(tmp_path, log)).stdout.split())
-    assert "It also happened in readings 13-24 and in readings 25-36." in report
+    assert "It also happened in lines 15-26 and in lines 28-39." in report
 
 
 def test_symptoms_on_both_sides_of_the_lead_are_not_all_before_it():

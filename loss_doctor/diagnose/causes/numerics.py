@@ -139,7 +139,7 @@ CANDIDATES = (
               "The log names a GTX 16xx card. Those give NaN under mixed precision in jobs that run well elsewhere.",
               "Turn mixed precision off, or use another GPU.", suspected=True),
     Candidate("nan-from-the-start", (NAN,), _had_no_sound_reading,
-              "No sound reading came before it, so the inputs, the targets or the loaded weights may hold NaN.",
+              "If the very first batch gave it, the inputs, the targets or the loaded weights may hold NaN.",
               "Compute the loss of one batch before any update. If it is NaN, check those with torch.isfinite; if "
               "not, lower the learning rate.", suspected=True),
     Candidate("some-labels-masked", (NAN,), _finite_elsewhere,
