@@ -41,7 +41,7 @@ def summary_of(findings: Sequence[Finding], measurements: Measurements, is_a_lat
     setbacks = [finding for finding in setbacks if improved and finding.series == improved[0].name]
     if improved and not doubt and not setbacks and not measurements.run.mixture:
         warned = {finding.series for finding in warnings}
-        also = [curve for curve in improved[1:] if curve.name not in warned and not curve.rise]
+        also = [curve for curve in improved[1:] if curve.name not in warned and _ends_better(curve)]
         lead_curve = improved[0]
         # Beside a warning, the finding tells how the run went on. Only a run without one is given a present trend.
         trend = "" if warnings else _trend(lead_curve, is_unfinished, PLATEAU.name in by_rule)
@@ -58,6 +58,11 @@ def summary_of(findings: Sequence[Finding], measurements: Measurements, is_a_lat
     if is_unfinished and (measurements.whole.live or not warnings):  # `incomplete` says how far it got, too
         text += _what_is_left(measurements.whole)
     return _sentence(text)
+
+
+def _ends_better(curve: SeriesCurve) -> bool:
+    """Whether a reader who compares the first value with the last also sees an improvement."""
+    return not curve.rise and bool(curve.height[-1] < curve.height[0])
 
 
 def _sentence(text: str) -> str:

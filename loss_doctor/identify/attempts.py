@@ -30,7 +30,7 @@ def find_attempts(survey: Survey, readings: Readings) -> Attempts | None:
     falls = Falls(loops, TRAINING_FALLS)
     if _is_disorderly(falls):
         survey.notices.append(
-            f"The counter goes back {len(loops):,} times with no sign of a restart, so the readings were taken in the "
+            f"The counter goes back {len(loops):,} times, too often to put in order, so the readings were taken in the "
             "order of the file."
         )
         return Attempts(None, None, loops.starts[:0], loops.starts[:0])

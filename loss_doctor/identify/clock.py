@@ -16,6 +16,7 @@ from loss_doctor.model.run import Option
 
 _MILLISECOND_STAMPS = 1e11  # as seconds, this would be the year 5000
 _SECONDS_A_DAY = 86_400
+_ONE_OCLOCK = 3600  # a 12-hour clock starts over there
 # A time of day that falls by more than a clock change has passed midnight.
 _MIDNIGHT_FALL = 4000
 _MOST_FALLS, _LEAST_RISES = 0.05, 0.2  # as shares of the readings; a duration does each half the time
@@ -49,7 +50,9 @@ def _seconds(survey: Survey, column: Column, rows: Ints) -> Floats | None:
         return None
     gaps = np.diff(values)
     if column.name == CLOCK and np.nanmax(values) < _SECONDS_A_DAY:
-        return np.asarray(values + _SECONDS_A_DAY * np.append(0, np.cumsum(gaps < -_MIDNIGHT_FALL)))
+        is_twelve_hour = np.nanmin(values) >= _ONE_OCLOCK and np.nanmax(values) < _SECONDS_A_DAY / 2 + _ONE_OCLOCK
+        turn = _SECONDS_A_DAY / 2 if is_twelve_hour else _SECONDS_A_DAY
+        return np.asarray(values + turn * np.append(0, np.cumsum(gaps < -_MIDNIGHT_FALL)))
     if is_known or ((gaps < 0).mean() < _MOST_FALLS and (gaps > 0).mean() > _LEAST_RISES):
         return values / 1000 if np.nanmin(values) > _MILLISECOND_STAMPS else values
     return None

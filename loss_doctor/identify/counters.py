@@ -41,7 +41,7 @@ def with_counters(survey: Survey, column: Column) -> Readings:
         return Readings(column, epoch=epoch)
     counter, steps = chosen
     totals = survey.log.column(total_of(counter.name))
-    total = None if totals is None else _nearby(totals, column.row)
+    total = None if totals is None else values_nearby(totals, column.row)
     if epoch is not None and total is not None:
         epoch = _from_the_first_batch(epoch, steps, total)
     return Readings(column, steps, epoch, total, counter)
@@ -117,7 +117,7 @@ def _on_a_line_nearby(survey: Survey, columns: list[Column], loss: Column) -> It
     is_doubled = len(loss) > 2 and np.array_equal(loss.value[:-1:2], loss.value[1::2], equal_nan=True)
     once = slice(None, None, 2 if is_doubled else 1)
     for column in (column for column in columns if survey.vocabulary.means(column.name, Sense.STEP)):
-        values = _nearby(column, loss.row)
+        values = values_nearby(column, loss.row)
         is_fresh = len(column) == len(loss) or marks_before(column.row, loss.row)[once].mean() > MOSTLY
         moves = _moving_share(values[once]) > (0 if column.name == BAR else MOSTLY)  # a bar is drawn more than once
         # "Time for 100 steps: 21.04" is named like a step, but is not whole.
@@ -125,7 +125,7 @@ def _on_a_line_nearby(survey: Survey, columns: list[Column], loss: Column) -> It
             yield column, values
 
 
-def _nearby(column: Column, rows: Ints) -> Floats:
+def values_nearby(column: Column, rows: Ints) -> Floats:
     """Returns a column's value on the line above each row, or on the line below if there is one below each."""
     follows = len(column) == len(rows) and (column.row > rows).all() and (column.row[:-1] < rows[1:]).all()
     return column.value if follows else column.latest(rows)
@@ -178,7 +178,7 @@ def _numbers_epochs(column: Column) -> bool:
 def _announced_epochs(survey: Survey, column: Column, rows: Ints) -> Floats:
     """Returns each row's epoch, where a line names that as the epoch opens, or else as it closes."""
     if not _closes_each_epoch(survey, column, rows):
-        return _nearby(column, rows)
+        return values_nearby(column, rows)
     return np.asarray(np.append(column.value, column.value[-1] + 1)[np.searchsorted(column.row, rows)])
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.behaviour import SHORTEST_STAGE
+from loss_doctor.identify.counters import values_nearby
 from loss_doctor.identify.survey import Survey, marks_before
 from loss_doctor.model.arrays import Ints, Mask
 from loss_doctor.model.log import TROUBLE, Column, EventKind
@@ -131,7 +132,7 @@ def _fits_on_one_count(run: Run, loss: Series) -> Ints:
     """Returns where the epochs start over while the steps run on, as a tracker's do through several fits."""
     if run.epochs is None or run.printed or loss.step is None or not behaviour.is_whole(run.epochs.value):
         return run.restarts[:0]
-    epochs = run.epochs.latest(loss.row)
+    epochs = values_nearby(run.epochs, loss.row)
     starts_over = (np.diff(epochs) < 0) & (epochs[1:] == np.fmin.reduce(epochs)) & (np.diff(loss.axis) > 0)
     indices = np.flatnonzero(if_seldom(np.append(False, starts_over)))
     if len(indices) == 1:  # once, with a loss that goes on, is a resume

@@ -23,6 +23,7 @@ _MISSED_READINGS = 5  # fewer may be the closing summary of a run
 # More unreadable cells than this, and the column is not what we take it for.
 _MOST_UNREADABLE_SHARE = 0.2
 _LONGEST_EXAMPLE = 80  # characters, so that a notice stays short
+_MOST_SUGGESTED = 4  # names, of which the likeliest come first
 _CHOOSE = "Choose with --loss NAME."
 
 
@@ -39,8 +40,8 @@ def notices_about_loss(
 
 def no_loss_notice(judged: Series, losses: Losses) -> str:
     """Says what was judged in place of a loss, and lists candidates: it may have a name that we do not know."""
-    others = listed(name for name in losses.likeliest if name != judged.name)
-    choose = f" If the log has one, name it with --loss NAME. It has {others}." if others else ""
+    others = ", ".join([name for name in losses.likeliest if name != judged.name][:_MOST_SUGGESTED])
+    choose = f" If the log has one, such as {others}, name it with --loss NAME." if others else ""
     return f"Found no training loss, so {judged.name} was judged in its place.{choose}"
 
 

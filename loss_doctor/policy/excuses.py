@@ -311,6 +311,12 @@ def another_evaluation_improved(case: Case) -> bool:
     return not _shows_no_updates(case) and any(term and has_improved(term) for term in terms)
 
 
+def gets_every_answer_right(case: Case) -> bool:
+    metric = case.measurements.metric
+    is_perfect = metric is not None and metric.is_held_out and metric.share_correct(metric.late_median) == 1
+    return is_perfect and not _shows_no_updates(case)
+
+
 def is_too_short_to_learn(case: Case) -> bool:
     has_few_readings = case.symptom.readings < case.thresholds["least-readings"]
     is_short = has_few_readings or case.measurements.steps < case.thresholds["least-steps"]

@@ -134,6 +134,8 @@ LIMITS = (
           "another term of the evaluation loss improved"),
     Limit((NO_LEARNING,), DOUBT, excuses.is_too_short_to_learn,
           "the run is shorter than `least-readings` or `least-steps`"),
+    Limit((NO_LEARNING,), WARNING, excuses.gets_every_answer_right,
+          "a held-out score is perfect, so the loss may be at its floor"),
     Limit((NO_LEARNING,), WARNING, excuses.may_have_learned_unseen,
           "the first reading came well into the run, so the model may have learned before it"),
     Limit((BAD_METRIC,), DOUBT, excuses.metric_may_yet_rise,

@@ -71,9 +71,9 @@ class Incident(NamedTuple):
         for repeat in self.repeats:
             (alike if repeat.place and repeat.series == self.lead.series else others).append(repeat)
         lines = [f"It also {'peaked' if self.lead.traits.brief else 'happened'} {_places(alike)}."] if alike else []
-        if others:
-            lines.append(f"{len(others):,} more{':' if len(others) <= _MOST_REPEATS_QUOTED else ', such as:'}")
-        return lines + [f"{repeat.message}." for repeat in others[:_MOST_REPEATS_QUOTED]]
+        lines += [f"Also: {repeat.message}." for repeat in others[:_MOST_REPEATS_QUOTED]]
+        untold = len(others) - _MOST_REPEATS_QUOTED
+        return [*lines, f"The log has at least {untold:,} more like it."] if untold > 0 else lines
 
     def _is_worth_telling(self, symptom: Finding) -> bool:
         """A symptom adds nothing if a cause has just quoted it, or if it is a peak of the very rise that leads."""

@@ -9,7 +9,7 @@ from loss_doctor.measure import Measurements
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import ELAPSED, EventKind, Quote, Topic
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role, Series
+from loss_doctor.model.run import Role, Series, Trait
 from loss_doctor.model.stops import stops_in
 from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Tag, Thresholds, required
 from loss_doctor.stats.estimate import Certainty
@@ -94,10 +94,15 @@ def _pauses(measurements: Measurements, loss: Series, gaps: Floats, thresholds: 
         if _may_have_been_busy(measurements, loss, index, recurs) and (recurs or seconds < _LONGEST_CHORE_SECONDS):
             continue
         at = loss.moment(index + 1)
-        pace = f"{duration(usual)} or less" if usual == _FINEST_SECONDS else duration(usual)
+        typical = max(_typical_gap(gaps, index), _FINEST_SECONDS)
+        pace = f"{duration(typical)} or less" if typical == _FINEST_SECONDS else duration(typical)
         what = "step" if loss.axis[index + 1] - loss.axis[index] <= 1 else "reading"  # steps may come between readings
         message = f"No new {what} for {duration(seconds)} after {loss.moment(index)}, where {pace} is usual"
         yield Symptom(Size.NOTABLE, message, at, loss.name, at, magnitude=seconds, tags=frozenset({Tag.WENT_ON}))
+
+
+def _typical_gap(gaps: Floats, index: int) -> float:
+    return median(gaps[max(0, index - _NEARBY) : index + _NEARBY])
 
 
 def _usual_wait(loss: Series, gaps: Floats, index: int) -> float:
@@ -105,7 +110,7 @@ def _usual_wait(loss: Series, gaps: Floats, index: int) -> float:
     first, last = max(0, index - _NEARBY), index + _NEARBY
     strides = np.diff(loss.axis[first : last + 1])
     stretch = max(1, strides[index - first] / (median(strides) or np.inf))
-    return max(median(gaps[first:last]) * float(stretch), _FINEST_SECONDS)
+    return max(_typical_gap(gaps, index) * float(stretch), _FINEST_SECONDS)
 
 
 def _is_clock_change(loss: Series, index: int, extra_seconds: float) -> bool:
@@ -142,7 +147,8 @@ def _restarted_between(measurements: Measurements, first_row: int, last_row: int
 
 def _may_have_been_busy(measurements: Measurements, loss: Series, index: int, recurs: bool) -> bool:
     """Whether the pause holds an evaluation, a save or a new epoch, unless others of its kind were all quick."""
-    chore_rows = [series.row for series in measurements.run.with_role(Role.EVAL_LOSS)]
+    others = measurements.run.others
+    chore_rows = [series.row for series in others if series.role is Role.EVAL_LOSS or Trait.HELD_OUT in series.traits]
     chore_rows.append(np.array([event.row for event in measurements.run.events_of(EventKind.CHECKPOINT)], np.int64))
     if loss.epoch is not None:
         chore_rows.append(loss.row[1:][loss.epoch[1:] != loss.epoch[:-1]])

@@ -108,6 +108,9 @@ def _never_followed(training: SeriesCurve, held_out: SeriesCurve) -> Symptom | N
         return None
     first, last = str(held_out.quoted(0)), held_out.quoted_since(1)
     moved = f"it stayed at {first}" if first == str(last) else f"it went from {first} to {last}"
+    if held_out.ratio(min(held_out.values[0], last.value), held_out.values.min()) > _CLEAR_FALL:
+        best = int(held_out.values.argmin())
+        moved += f" (by way of {held_out.quoted(best)} at {held_out.moment(best)})"
     # The mean of a first epoch is far above the level at which that epoch ends, so its fall shows no gap.
     fell_later = since > 0 or training.ratio(training.values[1], training.late_median) > _CLEAR_FALL
     if not fell_later and _ends_level(training, held_out):

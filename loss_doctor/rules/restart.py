@@ -24,7 +24,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
         before, at = loss.moment(index - 1), loss.moment(index)
         more = f", and at least {len(restarts):,} times in all" if are_many else ""
         start, end = str(_as_logged(before)), str(_as_logged(at))
-        message = f"The counter {f'began again at {end}' if start == end else f'went back from {start} to {end}'}{more}"
+        message = f"The readings {f'begin again at {end}' if start == end else f'go back from {start} to {end}'}{more}"
         yield Symptom(Size.HARMLESS, message, at, loss.name)
 
 

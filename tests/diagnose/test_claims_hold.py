@@ -188,3 +188,28 @@ def test_trouble_that_a_restart_overtook_is_explained_by_its_own_attempt(scan):
     diagnosis = scan(lines(spiky, val_loss=easy) + lines(easy, val_loss=np.append(5, np.full(99, 7e-5))))
     assert finding(diagnosis, "spike").causes
     assert "7e-05" not in " ".join(cause.explanation for cause in finding(diagnosis, "spike").causes)
+
+
+def test_a_twelve_hour_clock_makes_no_pause(scan):
+    minutes = 11 * 60 + 13 * np.arange(20)
+    stamps = (f"{(minute // 60 - 1) % 12 + 1:02}:{minute % 60:02}:01 - INFO: " for minute in minutes)
+    log = "".join(stamp + line for stamp, line in zip(stamps, lines(falling(20)).splitlines(True), strict=True))
+    assert np.diff(run_of(scan(log)).loss.time).tolist() == [780] * 19
+
+
+def test_a_flat_loss_beside_a_perfect_score_is_not_nothing_learned(scan):
+    flat = np.random.default_rng(0).normal(0.7437, 1e-4, 400)
+    every = [None if n % 100 < 99 else 1 for n in range(400)]
+    diagnosis = scan(lines(flat, val_loss=[one and 0.743668 for one in every], val_acc=every))
+    assert (diagnosis.verdict, "Nothing was learned" in diagnosis.summary) == ("warning", False)
+
+
+def test_an_evaluation_that_did_not_follow_says_how_low_it_had_been(scan):
+    held_out = dict(zip(range(9, 70, 10), [2, 2.6, 1.5, 2.7, 1.9, 2.8, 2.1], strict=True))
+    diagnosis = scan(lines(falling(70), val_loss=[held_out.get(n) for n in range(70)]))
+    assert "by way of 1.5 at step 30" in finding(diagnosis, "overfitting").message
+
+
+def test_a_score_that_ends_below_its_first_did_not_improve_too(scan):
+    scores = np.concatenate(([0.95], np.linspace(0.6, 0.94, 30), np.full(169, 0.94))) + np.resize([0.004, -0.004], 200)
+    assert "improved too" not in scan(lines(falling(200), val_acc=scores)).summary

@@ -33,8 +33,8 @@ def test_running_sums_of_fits_whose_epochs_differ_in_length(scan):
 def test_a_launch_of_one_reading_is_not_the_start_of_the_next(scan):
     diagnosis = scan(lines(falling(30)) + lines([1.8]) + "Starting training\n" + lines(falling(40) + 3))
     assert [found.message for found in diagnosis.findings if found.rule == "restart"] == [
-        "The counter went back from step 30 to step 1",
-        "The counter began again at step 1",
+        "The readings go back from step 30 to step 1",
+        "The readings begin again at step 1",
     ]
 
 
@@ -122,3 +122,8 @@ def test_a_leap_among_uncounted_trainings_may_be_one_more(scan):
     set_up = "***** Running training *****\n"
     diagnosis = scan(set_up + quick_fit(2) + set_up + quick_fit(2) + quick_fit(1.5))
     assert "one more may begin here" in " ".join(finding(diagnosis, "inconclusive").context)
+
+
+def test_a_fit_begins_at_its_first_loss_though_its_epoch_is_logged_after_that(scan):
+    rows = (f"{2 * step},,{loss}\n{2 * step + 1},{step % 40},\n" for step, loss in enumerate(falling(120)))
+    assert stage_starts(scan("_step,epoch,loss\n" + "".join(rows), "history.csv")) == [0, 40, 80]

@@ -42,3 +42,8 @@ def test_a_rate_with_fixed_decimals_may_only_be_small(scan, rate, is_zero):
     flat = np.random.default_rng(0).normal(2, 0.02, 300)
     diagnosis = scan("".join(f"step {n} loss {loss:.4f} lr {rate}\n" for n, loss in enumerate(flat)))
     assert ("lr was 0" in finding(diagnosis, "no-learning").message) == is_zero
+
+
+def test_a_score_that_is_called_a_teachers(scan):
+    log = "step 0 | val_loss 4.5\nteacher accuracy: 85.9\n" + lines(falling(40), val_loss=falling(40, seed=1))
+    assert len(evaluations(scan(log))) == 40

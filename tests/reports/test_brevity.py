@@ -12,7 +12,7 @@ def test_restarts_take_one_note(tmp_path):
     report = cli(
         "scan", write(tmp_path, "".join(lines(falling(30, seed=n)) for n in (1, 2, 3)) + lines(falling(100)))
     ).stdout
-    assert report.count("The counter went back") == 1
+    assert report.count("The readings go back") == 1
     assert "The log has at least 2 more like it." in report
 
 

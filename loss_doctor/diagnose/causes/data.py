@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from loss_doctor.diagnose.causes.base import STALLS, Candidate
@@ -23,6 +25,7 @@ from loss_doctor.stats.robust import SIGNIFICANT
 
 # Times the training loss. Dropout, a small evaluation set and a fall within the epoch make smaller gaps.
 _WIDE_GAP, _GAP = 2.0, 1.25
+_NEAR_CHANCE = 0.1  # nats
 _MUCH_OF_THE_START = 0.25  # of the first loss: near 0, a wide gap is still a small one
 _CLEAR_FALL = 1.1  # times its final level, that the training loss had at the best evaluation
 _TRAINED_BEFORE = 5.0  # times the first training loss; an evaluation so much higher shows earlier training
@@ -215,9 +218,13 @@ def _inputs_say_nothing(onset: OnsetContext) -> Sign | str | bool | None:
         if onset.facts.get(Fact.VOCABULARY) == str(chance.classes):
             return f"The run ends at {level}"
         # The count is worked out from the last losses, and is worth naming only if the first loss agrees.
-        is_confirmed = chance.classes == class_count(onset.run)
+        is_confirmed = chance.classes == class_count(onset.run) and loss and _ends_near_chance(loss, chance.classes)
         return f"The run ends near what would be {level}, if it has so many" if is_confirmed else True
     return pace.stalled_at_once(onset.measurements) or onset.rule is not FROZEN
+
+
+def _ends_near_chance(loss: SeriesCurve, classes: int) -> bool:
+    return abs(loss.quoted_since(1).value - math.log(classes)) < _NEAR_CHANCE
 
 
 def _never_moved(onset: OnsetContext) -> Sign | str | None:
