@@ -66,9 +66,10 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
         run = _without_loss(survey, run, losses)
     run = replace(run, kind=find_kind(survey, run.loss), length=find_length(survey, run))
     run = replace(run, events=with_true_launches(survey, run))
-    run = replace(run, others=within_cells_that_train(survey, run))
-    run = replace(run, others=without_openings(survey, run), facts=facts_of_every_launch(survey, run))
-    run = replace(run, others=without_false_evaluations(survey, run))
+    # What belongs to other cells and launches goes first, so that the ends of what is left are this training's.
+    for own_series in (within_cells_that_train, without_openings, without_false_evaluations):
+        run = replace(run, others=own_series(survey, run))
+    run = replace(run, facts=facts_of_every_launch(survey, run))
     if is_rate_rounded_to_zero(run):
         run = replace(run, facts={Fact.ROUNDED_RATE: "", **run.facts})
     if run.loss is None and run.leading:

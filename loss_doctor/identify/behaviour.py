@@ -133,7 +133,7 @@ def leaps_back_to_the_start(values: Floats, indices: Ints) -> Mask:
     A model that learns within a reading or two has no first level for `starts_afresh` to see.
     """
     before = values[indices - 1]
-    return np.asarray((2 * before > 0) & (2 * before < values[0]) & (values[indices] ** 2 > before * values[0]))
+    return np.asarray((before > 0) & (2 * before < values[0]) & (values[indices] ** 2 > before * values[0]))
 
 
 def learns_anew(values: Floats, indices: Ints) -> Mask:
@@ -143,6 +143,7 @@ def learns_anew(values: Floats, indices: Ints) -> Mask:
     is_back = leaps_back_to_the_start(values, indices) & (np.log(after / before) > _JUMP_IN_NOISE * scatter)
     leaps = np.flatnonzero(is_back | jumps_up(values, indices, np.abs(before) / 2))[:_MOST_LEAPS]
     learns = np.zeros(len(indices), np.bool_)
-    for leap, fit in zip(leaps, np.split(values, indices[leaps])[1:], strict=True):
+    for leap, start, end in zip(leaps, indices[leaps], [*indices[leaps][1:], len(values)], strict=False):
+        fit = values[start:end]
         learns[leap] = falls_plainly(fit) or (is_back[leap] and 2 * median(fit) < fit[0])
     return learns

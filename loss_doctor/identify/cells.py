@@ -19,8 +19,9 @@ def within_cells_that_train(survey: Survey, run: Run) -> tuple[Series, ...]:
     training_cells = np.unique(_cell_of(survey, run.loss.row))
     others = []
     for series in run.others:
-        # A loss under another name may be another training's, and a NaN in it must not pass.
+        # A loss under another name may be another training's, and no NaN loss must pass.
         is_kept = np.isin(_cell_of(survey, series.row), training_cells) | (series.role is Role.LOSS)
+        is_kept |= ~np.isfinite(series.value) & (series.role is Role.EVAL_LOSS)
         if is_kept.any():
             others.append(series.select(is_kept))
         if series.role is Role.EVAL_LOSS and not is_kept.all():

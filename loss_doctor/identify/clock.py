@@ -16,7 +16,8 @@ from loss_doctor.model.run import Option
 
 _MILLISECOND_STAMPS = 1e11  # as seconds, this would be the year 5000
 _SECONDS_A_DAY = 86_400
-_ONE_OCLOCK = 3600  # a 12-hour clock starts over there
+_HALF_A_DAY, _THIRTEEN_HOURS = 43_200, 46_800
+_SAME_PACE = 3.0  # times the longest other wait
 # A time of day that falls by more than a clock change has passed midnight.
 _MIDNIGHT_FALL = 4000
 _MOST_FALLS, _LEAST_RISES = 0.05, 0.2  # as shares of the readings; a duration does each half the time
@@ -50,9 +51,11 @@ def _seconds(survey: Survey, column: Column, rows: Ints) -> Floats | None:
         return None
     gaps = np.diff(values)
     if column.name == CLOCK and np.nanmax(values) < _SECONDS_A_DAY:
-        is_twelve_hour = np.nanmin(values) >= _ONE_OCLOCK and np.nanmax(values) < _SECONDS_A_DAY / 2 + _ONE_OCLOCK
-        turn = _SECONDS_A_DAY / 2 if is_twelve_hour else _SECONDS_A_DAY
-        return np.asarray(values + turn * np.append(0, np.cumsum(gaps < -_MIDNIGHT_FALL)))
+        turns_over = gaps < -_MIDNIGHT_FALL
+        # A 12-hour clock never shows 13:00, and keeps the log's pace if it turned over after half a day.
+        keeps_pace = (gaps[turns_over] + _HALF_A_DAY <= _SAME_PACE * np.nanmax(gaps)).all()
+        turn = _HALF_A_DAY if np.nanmax(values) < _THIRTEEN_HOURS and keeps_pace else _SECONDS_A_DAY
+        return np.asarray(values + turn * np.append(0, np.cumsum(turns_over)))
     if is_known or ((gaps < 0).mean() < _MOST_FALLS and (gaps > 0).mean() > _LEAST_RISES):
         return values / 1000 if np.nanmin(values) > _MILLISECOND_STAMPS else values
     return None

@@ -171,7 +171,7 @@ def _numbers_epochs(column: Column) -> bool:
     moves = np.diff(column.value[:_SAMPLE])
     rises = moves[moves > 0]
     if "epochs" in column.name.lower():
-        return len(rises) > 1 and bool((rises == median(rises)).mean() > 0.5)
+        return len(rises) >= (1 if column.value[0] <= 1 else 2) and bool((rises == median(rises)).mean() > 0.5)
     return behaviour.is_whole(column.value) or bool(np.sum(moves < 0) <= (1 - MOSTLY) * len(rises))
 
 

@@ -1,12 +1,13 @@
 """Finds where another fold or model begins inside what passes for one curve.
 
-It takes two signs: a seam in the log, and a loss that starts afresh just there. `falls.py` has already judged the
-places where a counter goes back in good order.
+As a rule it takes two signs: a seam in the log, and a loss that starts afresh just there. `falls.py` has already
+judged the places where a counter goes back in good order.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -23,15 +24,21 @@ from loss_doctor.stats.robust import quantile
 _USUAL_GAPS = 0.9  # the share of the gaps between readings that show how much a training prints as it goes
 _LINES_OF_AN_OPENING = 4  # more than usual, at the least; a save or a warning takes fewer
 _AS_A_RULE = 0.6  # of the seams of one kind
+_MOST_UNPRINTED = 2  # first readings, that one loop prints and another may not
 _MOST_KINDS_OF_LINE = 30  # of the log's opening, which bounds the cost
 
 
-class _Seam(NamedTuple):
-    """The readings that follow one kind of break in the log."""
+class _Sign(Enum):
+    """How much a seam says."""
 
-    marks: Mask
-    is_named: bool = False  # the log says that another fit begins, so even a far higher loss is no blow-up
-    may_be_routine: bool = False  # one training could have it too, so the loss must start afresh there as a rule
+    WORD = auto()  # the log says that another fit begins, so even a far higher loss is no blow-up
+    HINT = auto()
+    ROUTINE = auto()  # one training could have it too, so the loss must start afresh there as a rule
+
+
+class _Seam(NamedTuple):
+    marks: Mask  # the readings that follow one kind of break in the log
+    sign: _Sign
 
 
 def further_fits(survey: Survey, run: Run) -> Ints:
@@ -61,14 +68,14 @@ def _where_afresh(loss: Series, seam: _Seam) -> Ints:
     if not len(indices):
         return indices
     values = loss.value
-    if seam.is_named:
+    if seam.sign is _Sign.WORD:
         return indices[behaviour.starts_afresh(values, indices) | behaviour.leaps_back_to_the_start(values, indices)]
-    is_within_reach = _is_within_reach(loss, indices)
-    is_afresh = behaviour.learns_anew(values, indices) & is_within_reach
+    is_no_blow_up = _is_within_reach(loss, indices)
+    is_afresh = behaviour.learns_anew(values, indices) & is_no_blow_up
     # Where a kind of seam so often begins a fit, it does so too where that fit begins lower.
     if is_afresh.mean() > _AS_A_RULE:
-        return indices[is_within_reach]
-    return indices[:0] if seam.may_be_routine else indices[is_afresh]
+        return indices[is_no_blow_up]
+    return indices[:0] if seam.sign is _Sign.ROUTINE else indices[is_afresh]
 
 
 def _is_within_reach(loss: Series, indices: Ints) -> Mask:
@@ -80,19 +87,18 @@ def _seams(survey: Survey, run: Run, loss: Series) -> Iterator[_Seam]:
     def follows(*kinds: EventKind) -> Mask:
         return marks_before(survey.event_rows(*kinds), loss.row)
 
-    # A loss that starts afresh after a resume or an error is that training's fault.
-    is_open = ~follows(EventKind.RESUME, EventKind.RELAUNCH, *TROUBLE)
-    is_open[run.restarts] = False
-    yield _Seam(if_seldom(changes(survey.fit_labels(), loss.row)) & is_open, is_named=True)
-    if not run.printed:
+    is_unexplained = ~follows(EventKind.RESUME, EventKind.RELAUNCH)
+    is_unexplained[run.restarts] = False
+    # A loss that starts afresh after an error is that training's fault, unless another is set up.
+    is_open = is_unexplained & ~follows(*TROUBLE)
+    yield _Seam(if_seldom(changes(survey.fit_labels(), loss.row)) & is_open, _Sign.WORD)
+    if not run.printed or (is_counted := _counts_straight_on(loss))[1:].all():
         return
-    is_open &= ~_counts_straight_on(loss)
-    if not is_open[1:].any():
-        return
-    yield _Seam(if_seldom(follows(EventKind.SETUP, EventKind.LAUNCH)) & is_open, is_named=True)
-    yield from (_Seam(if_seldom(marks) & is_open, may_be_routine=True) for marks in _openings_again(survey, loss))
+    is_open &= ~is_counted
+    yield _Seam(if_seldom(follows(EventKind.SETUP, EventKind.LAUNCH)) & is_unexplained & ~is_counted, _Sign.WORD)
+    yield from (_Seam(if_seldom(marks) & is_open, _Sign.ROUTINE) for marks in _openings_again(survey, loss))
     if loss.step is None:
-        yield _Seam(_follows_more_text(survey, loss) & is_open)
+        yield _Seam(_follows_more_text(survey, loss) & is_open, _Sign.HINT)
 
 
 def _counts_straight_on(loss: Series) -> Mask:
@@ -141,10 +147,10 @@ def _fits_on_one_count(run: Run, loss: Series) -> Ints:
 
 
 def _fits_in_other_cells(survey: Survey, run: Run) -> Ints:
-    """Returns where a notebook's cell would pass for a resume of the one above, though it does not say that it is."""
+    """Returns where a notebook's cell starts just after the first step, and would pass for a resume from there."""
     loss = run.loss
     assert loss is not None
-    if run.surviving is None or not run.surviving[0]:
+    if run.surviving is None or not 0 < run.surviving[: run.restarts[-1]].sum() <= _MOST_UNPRINTED:
         return run.restarts[:0]
     is_unsaid = marks_before(survey.event_rows(EventKind.CELL), loss.row)
     is_unsaid &= ~marks_before(survey.event_rows(EventKind.RESUME), loss.row)

@@ -6,13 +6,13 @@ import re
 
 import numpy as np
 
+from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.survey import Survey
 from loss_doctor.model.arrays import Mask
 from loss_doctor.model.run import Role, Run, Series, Trait
 
-_ANOTHER_MODEL = 2.5  # times an evaluation; the same weights do not score so much worse on their first batch
 _SAME_WEIGHTS = 1e-4  # the share by which two evaluations of one checkpoint may differ
-_ROUNDED_ZERO = re.compile(r"(?<![\d.])0\.0{2,}(?![\deE])")  # an exact 0 is printed as 0, 0.0 or 0.00e+00
+_ROUNDED_ZERO = r"\W{1,4}0\.0{2,7}(?![\deE])"  # an exact 0 is printed as 0, 0.0 or 0.00e+00; 1e-8 is as good as 0
 
 
 def without_false_evaluations(survey: Survey, run: Run) -> tuple[Series, ...]:
@@ -23,7 +23,7 @@ def without_false_evaluations(survey: Survey, run: Run) -> tuple[Series, ...]:
     is_false = np.zeros(len(evaluation), np.bool_)
     for marks, which in (
         (_unset(evaluation), "where it is 0 before its first measurement"),
-        (_of_another_model(survey, evaluation, loss), "from before training, where it seems to be another model's"),
+        (_of_a_teacher(survey, evaluation, loss), "from before training, where it is the teacher's"),
         (
             _of_reloaded_weights(evaluation, loss),
             "at the very end, where it repeats itself as after a reload",
@@ -47,16 +47,11 @@ def _unset(evaluation: Series) -> Mask:
     return np.asarray((evaluation.value == 0) & (np.arange(len(evaluation)) < is_measured.argmax()))
 
 
-def _of_another_model(survey: Survey, evaluation: Series, loss: Series) -> Mask:
-    """Marks an evaluation before training that is called a teacher's, or is far better than the first batch."""
-    first, second = evaluation.value[:2]
-    comes_first = evaluation.row[0] < loss.row[0] <= evaluation.row[1]
-    has_not_trained = loss.step is not None and loss.unit == "step" and len(loss) > 1 and loss.step[0] <= 1
-    is_far_better = 0 < _ANOTHER_MODEL * first < min(second, loss.value[0])
-    teachers = (column.row[0] for column in survey.log.columns if "teacher" in column.name.lower() and len(column))
-    is_called_so = any(evaluation.row[0] <= row < loss.row[0] for row in teachers)
-    is_another = comes_first and (is_called_so or (has_not_trained and is_far_better))
-    return np.asarray((np.arange(len(evaluation)) == 0) & is_another)
+def _of_a_teacher(survey: Survey, evaluation: Series, loss: Series) -> Mask:
+    """Marks an evaluation before training that the log goes on to give as a teacher's, as in distillation."""
+    scores = (column for column in survey.columns(Sense.ACCURACY, Sense.SCORE) if "teacher" in column.name.lower())
+    is_called_so = any(evaluation.row[0] <= score.row[0] < loss.row[0] for score in scores)
+    return np.asarray((evaluation.row < loss.row[0]) & is_called_so)
 
 
 def _of_reloaded_weights(evaluation: Series, loss: Series) -> Mask:
@@ -73,4 +68,5 @@ def is_rate_rounded_to_zero(run: Run) -> bool:
     rate = run.first(Role.LEARNING_RATE)
     if rate is None or rate.value.any() or not run.printed:
         return False
-    return any(_ROUNDED_ZERO.search(quote.text) for quote in run.origin.quote([int(rate.row[0])]).values())
+    quotes = run.origin.quote([int(rate.row[0])]).values()
+    return any(re.search(re.escape(rate.name) + _ROUNDED_ZERO, quote.text) for quote in quotes)

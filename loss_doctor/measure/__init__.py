@@ -31,6 +31,7 @@ _LEAST_CLIMB = 5  # readings; a loss that peaks sooner was wrecked, and not warm
 # A metric that leaps past 1 by this factor, this many times, is two different numbers under one name.
 _LEAP_RATIO = 5
 _LEAST_LEAPS = 5
+_LOSS_AT_ONE_PERCENT = 4.0  # nats; beside such a loss, a score of "1.00" is a percentage
 
 
 class Measurements:
@@ -134,6 +135,14 @@ class Measurements:
     def chance_level(self) -> ChanceLevel | None:
         """The chance level at which the run ends, or None if it beats a guess or the log cannot tell."""
         return find_chance_level(self.run, self.training, self.evaluation, self.metric)
+
+    @property
+    def scores_perfectly(self) -> bool:
+        """Whether a held-out score ends at 100%, so that a loss which stands still may be at its floor."""
+        metric, loss = self.metric, self.loss
+        if metric is None or loss is None or not metric.is_held_out:
+            return False
+        return metric.share_correct(metric.late_median) == 1 and loss.late_median < _LOSS_AT_ONE_PERCENT
 
     @property
     def is_reinforcement(self) -> bool:

@@ -46,9 +46,8 @@ def frozen_evaluation(measurements: Measurements) -> Sign | None:
     evaluation, loss = measurements.evaluation, measurements.training
     if evaluation is None or loss is None or not _has_fine_digits(evaluation):
         return None
-    metric = measurements.metric
-    if metric and metric.is_held_out and metric.share_correct(metric.values[-1]) == 1:
-        return None  # a model that gets every answer right may have reached the floor of its loss
+    if measurements.scores_perfectly:
+        return None
     count = evaluation.final_repeats
     # Some logs repeat the last evaluation on every line, until the next.
     starts, ends = stretches(np.diff(evaluation.values[:-count]) == 0)

@@ -52,10 +52,11 @@ def drifts_with_its_objective(case: Case) -> bool:
     if curve is None or Tag.NEGATIVE in case.symptom.tags or not has_moving_objective(case):
         return False
     usual = float(np.abs(curve.values[: curve.index_at(case.symptom.row)]).max(initial=0))
-    if case.run.kind is not TrainingKind.ANNEALED:
-        # A critic starts by expecting nothing, and a discriminator may win, so their losses can be near 0.
+    if case.measurements.is_reinforcement:
+        # A critic starts by expecting nothing, so its first losses can be as small as you like.
         usual = max(usual, 1)
-    return curve.end < _EXPLOSION * usual
+    # A discriminator that is winning has a loss near 0, and one that guesses has under 1.
+    return curve.end < _EXPLOSION * usual or (case.run.kind is TrainingKind.ADVERSARIAL and curve.end < 1)
 
 
 def reward_improved(case: Case) -> bool:
@@ -312,9 +313,7 @@ def another_evaluation_improved(case: Case) -> bool:
 
 
 def gets_every_answer_right(case: Case) -> bool:
-    metric = case.measurements.metric
-    is_perfect = metric is not None and metric.is_held_out and metric.share_correct(metric.late_median) == 1
-    return is_perfect and not _shows_no_updates(case)
+    return case.measurements.scores_perfectly and not _shows_no_updates(case)
 
 
 def is_too_short_to_learn(case: Case) -> bool:

@@ -48,7 +48,7 @@ LIMITS = (
           "the values are not called a training loss and have no step, so they may be separate results"),
     Limit((*_RISES, OVERFITTING, BAD_METRIC, HANG), DOUBT, lookalikes.may_be_several_jobs,
           "the counter keeps going back and the loss leaps with it, so the readings may be those of several jobs"),
-    Limit(_RISES, DOUBT, lookalikes.may_be_one_more_training,
+    Limit((SPIKE,), DOUBT, lookalikes.may_be_one_more_training,
           "the log holds several trainings and no counter, so one more may begin here"),
     Limit((NAN,), DOUBT, lookalikes.may_be_a_missing_result,
           "the values are not called a training loss and have no step, and later ones are finite"),

@@ -12,6 +12,7 @@ from loss_doctor.stats.robust import SIGNIFICANT, median, quantile
 _BEYOND_DOUBT = {Tag.EXPLODED, Tag.NEVER_WENT_ON}  # no mix of sound jobs gives these
 _LEAP = 0.2  # on a log scale; a few steps of one job move its loss by less
 _SOME_FALLS = 0.9  # the quantile of the counter's falls that must leap; at the rest, one job may begin an epoch
+_ANOTHER_START = 3.0  # times one model's first loss, that another's may be
 _LEAST_IN_A_STAGE = 5  # readings; in fewer, a cut that is one reading out makes a rise
 
 
@@ -42,12 +43,13 @@ def may_be_several_jobs(case: Case) -> bool:
 
 
 def may_be_one_more_training(case: Case) -> bool:
-    """Whether a loss leaps among several trainings that no counter tells apart. A start may have been missed."""
-    loss, curve = case.run.loss, case.symptom.curve
-    if loss is None or curve is None or loss.step is not None or not case.run.printed:
+    """Whether a spike, among several trainings that no counter tells apart, goes no higher than another might start."""
+    loss, curve, peak = case.run.loss, case.symptom.curve, case.symptom.peak
+    if loss is None or curve is None or peak is None or loss.step is not None or not case.run.printed:
         return False
-    is_one_of_several = case.run.is_earlier_stage or bool(loss.moment(0).reading)
-    return is_one_of_several and case.symptom.tags.isdisjoint({Tag.GRADUAL, *_BEYOND_DOUBT})
+    is_a_later_stage = loss.moment(0).reading != 0
+    is_like_a_start = curve.ratio(curve.values[curve.index_at(peak.row)], curve.values[0]) < _ANOTHER_START
+    return (case.run.is_earlier_stage or is_a_later_stage) and is_like_a_start and case.symptom.end is not None
 
 
 def may_be_a_missing_result(case: Case) -> bool:

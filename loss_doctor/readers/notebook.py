@@ -1,6 +1,6 @@
 """Jupyter notebooks: what their cells printed, showed as tables and raised. The code is not read.
 
-Nor are the values of cells, or data frames. Those show what the author looked at, and not what a training logged.
+Nor are the values of cells, which show what the author looked at, unless they are a history or hold a NaN loss.
 """
 
 from __future__ import annotations
@@ -12,17 +12,19 @@ from html.parser import HTMLParser
 from pathlib import Path
 from typing import Any
 
-from loss_doctor.formats.vocabulary import Sense, Vocabulary
+from loss_doctor.formats.vocabulary import Vocabulary
 from loss_doctor.model.log import CELL_MARK, DEAD_KERNEL, Log
 from loss_doctor.readers.base import DocumentReader, ReadOptions
 from loss_doctor.readers.console import Console
 from loss_doctor.readers.json_text import load_json
+from loss_doctor.readers.shown_frame import history_in
 from loss_doctor.readers.text.bars import find_bar
 
 _LONGEST_BAR = 1000  # characters at the end of an output that are searched for a progress bar
 _ONE_RECORD_A_LINE = re.compile(rb"\{[^\n]+\}\r?\n\{")
 _STYLE_OF_PANDAS = ".dataframe tbody"  # the tables of transformers and fastai borrow its class, but not this
-_GAPS_OF_PANDAS = {"...", "NaN"}  # for rows that it does not show, and for values that are missing
+_BROKEN_LOSS = re.compile(r"(?i)loss['\"]? ?[:=] ?(?:nan|inf)\b")
+_UNREAD_FRAME = "Left out a data frame with a loss: it has no step or epoch, or is not shown whole. Save it as CSV."
 
 
 class NotebookReader(DocumentReader):
@@ -50,13 +52,14 @@ class NotebookReader(DocumentReader):
     def read(self) -> list[Log]:
         document, notices = load_json(self.files[0], self.options)
         console = Console(self.options)
+        remarks: set[str] = set()
         for cell in _objects(document, "cells"):
             outputs = list(_objects(cell, "outputs"))
             if outputs:
                 console.end_lines()
                 console.write("", f"{CELL_MARK}\n".encode())
             for output in outputs:
-                stream, text = _text(output.get("name")), _shown(output, self.options.vocabulary)
+                stream, text = _text(output.get("name")), _shown(output, self.options.vocabulary, remarks)
                 if not stream:  # a table or an error
                     text += "\n"
                 elif find_bar(text[-_LONGEST_BAR:].rpartition("\n")[2]):
@@ -64,7 +67,7 @@ class NotebookReader(DocumentReader):
                     text += "\r"
                 console.write(stream, text.encode(errors="replace"))
         log = console.alone(self.name, str(self.files[0]))
-        return [replace(log, notices=(*log.notices, *notices))]
+        return [replace(log, notices=(*log.notices, *notices, *remarks))]
 
 
 def _objects(holder: Any, key: str) -> Iterator[dict[str, Any]]:
@@ -77,8 +80,8 @@ def _text(value: object) -> str:
     return "".join(map(str, value)) if isinstance(value, list) else str(value or "")
 
 
-def _shown(output: dict[str, Any], vocabulary: Vocabulary) -> str:
-    """Returns a cell's output as a console would show it."""
+def _shown(output: dict[str, Any], vocabulary: Vocabulary, remarks: set[str]) -> str:
+    """Returns a cell's output as a console would show it, and adds to `remarks` if a loss is left out."""
     if "ename" in output:
         reason = output.get("evalue")
         # VS Code names no exception when its kernel dies, and says why in the traceback's place.
@@ -93,18 +96,13 @@ def _shown(output: dict[str, Any], vocabulary: Vocabulary) -> str:
     if "<table" in page:
         tables = _TableParser()
         tables.feed(page.replace("<![", "&lt;!["))  # the parser would raise on "<!["
-        if _STYLE_OF_PANDAS in page and not _is_a_whole_history(tables.rows, vocabulary):
-            return ""
-        return "\n".join("\t".join(row) for row in tables.rows)
-    return "" if output.get("output_type") == "execute_result" else _text(output.get("text") or data.get("text/plain"))
-
-
-def _is_a_whole_history(rows: list[list[str]], vocabulary: Vocabulary) -> bool:
-    """Whether a data frame has a counter and a loss, and no gaps."""
-    header = next(filter(None, rows), [])
-    has_counter = any(vocabulary.means(name, Sense.STEP, Sense.EPOCH) for name in header)
-    has_loss = any(vocabulary.means(name, Sense.LOSS) for name in header)
-    return has_counter and has_loss and all(map(_GAPS_OF_PANDAS.isdisjoint, rows))
+        if _STYLE_OF_PANDAS not in page:
+            return "\n".join("\t".join(row) for row in tables.rows)
+        if (history := history_in(tables.rows, vocabulary)) is None:
+            remarks.add(_UNREAD_FRAME)
+        return history or ""
+    text = _text(output.get("text") or data.get("text/plain"))
+    return text if output.get("output_type") != "execute_result" or _BROKEN_LOSS.search(text) else ""
 
 
 class _TableParser(HTMLParser):

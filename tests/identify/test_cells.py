@@ -1,7 +1,7 @@
 """A notebook holds what a training printed, and much that its author only looked at."""
 
 import pytest
-from helpers import alarms, falling, lines, notebook, printed, values
+from helpers import NAN, alarms, falling, lines, notebook, printed, values
 
 from loss_doctor import LossDoctorError
 from loss_doctor.model.results import run_of
@@ -19,8 +19,8 @@ def data_frame(header, rows):
 
 
 def test_the_blanks_of_a_data_frame_are_no_losses(scan):
-    history = data_frame(["step", "loss", "train_loss"], [(n, 0.5, "NaN") for n in range(30)] + [(30, "NaN", 0.6)])
-    diagnosis = scan(notebook([printed(lines(LOSSES))], [history]))
+    rows = [(n, loss, "NaN" if n % 5 else loss, "NaN") for n, loss in enumerate(LOSSES)] + [(20, "NaN", "NaN", 0.6)]
+    diagnosis = scan(notebook([data_frame(["step", "loss", "eval_loss", "train_loss"], rows)]))
     assert (values(diagnosis), diagnosis.verdict) == (LOSSES, "healthy")
 
 
@@ -34,7 +34,7 @@ def test_a_whole_history_in_a_data_frame_is_read(scan):
 
 
 def test_the_value_of_a_cell_is_no_reading(scan):
-    value = {"output_type": "execute_result", "data": {"text/plain": "step 21 | loss nan"}}
+    value = {"output_type": "execute_result", "data": {"text/plain": "step 21 | loss 9.5"}}
     assert values(scan(notebook([printed(lines(LOSSES))], [value]))) == LOSSES
 
 
@@ -49,3 +49,26 @@ def test_a_cell_does_not_resume_the_one_above_unless_it_says_so(scan):
     first, second = lines(falling(20) / 3), lines(falling(20) + 6, first=2)
     assert alarms(scan(notebook([printed(first)], [printed(second)]))) == []
     assert alarms(scan(notebook([printed(first)], [printed("Resuming from checkpoint a.pt\n" + second)])))
+
+
+def test_a_history_that_ends_in_nan_fails(scan):
+    history = data_frame(["epoch", "loss"], enumerate([*LOSSES, "NaN", "NaN"]))
+    assert alarms(scan(notebook([history]))) == [("nan", "error", 20)]
+
+
+def test_a_frame_that_is_left_out_is_mentioned(scan):
+    diagnosis = scan(notebook([printed(lines(LOSSES))], [data_frame(["loss"], [[0.5], ["..."], [0.4]])]))
+    assert any(notice.startswith("Left out a data frame") for notice in diagnosis.notices)
+
+
+@pytest.mark.parametrize(
+    "output",
+    [printed("val_loss: nan\n"), {"output_type": "execute_result", "data": {"text/plain": "{'eval_loss': nan}"}}],
+)
+def test_a_nan_evaluation_counts_in_any_cell(scan, output):
+    assert [rule for rule, *_ in alarms(scan(notebook([printed(lines(LOSSES))], [output])))] == ["nan"]
+
+
+def test_a_cell_that_goes_back_far_into_the_run_resumes_it(scan):
+    first, second = lines([*falling(100)[:55], NAN, NAN]), lines(falling(100)[50:], first=51)
+    assert scan(notebook([printed(first)], [printed(second)])).verdict == "warning"

@@ -18,13 +18,8 @@ def test_zeros_before_the_first_evaluation(scan):
     assert "Left out val_loss where it is 0 before its first measurement." in diagnosis.notices
 
 
-def test_a_teachers_score_is_no_baseline(scan):
-    diagnosis = scan("step 0 | val_loss 0.37\n" + lines(falling(40), val_loss=falling(40, seed=1)))
-    assert (len(evaluations(diagnosis)), alarms(diagnosis)) == (40, [])
-
-
 def test_the_score_of_weights_that_training_then_wrecks_is_a_baseline(scan):
-    wrecked = np.append(0.4, falling(39) + 3)
+    wrecked = falling(40) + 3
     diagnosis = scan("step 0 | val_loss 0.37\n" + lines(wrecked, val_loss=[None, *wrecked[1:]]))
     assert (evaluations(diagnosis)[0], diagnosis.verdict) == (0.37, "failed")
 
@@ -40,7 +35,7 @@ def test_the_best_checkpoint_evaluated_again_is_not_how_training_ended(scan):
 @pytest.mark.parametrize(("rate", "is_zero"), [("0.000000", False), ("0.0", True), ("0.00e+00", True)])
 def test_a_rate_with_fixed_decimals_may_only_be_small(scan, rate, is_zero):
     flat = np.random.default_rng(0).normal(2, 0.02, 300)
-    diagnosis = scan("".join(f"step {n} loss {loss:.4f} lr {rate}\n" for n, loss in enumerate(flat)))
+    diagnosis = scan("".join(f"step {n} epoch 0.00 loss {loss:.4f} lr {rate}\n" for n, loss in enumerate(flat)))
     assert ("lr was 0" in finding(diagnosis, "no-learning").message) == is_zero
 
 

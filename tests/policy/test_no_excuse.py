@@ -65,3 +65,14 @@ def test_one_explosion_among_hundreds_of_fits_fails(scan):
     fits = [falling(12, seed=seed) for seed in range(150)]
     fits[1] = np.array([4, 2, 1, 0.5, 0.4, 0.4, *np.geomspace(50, 4e9, 6)])
     assert scan("".join(f"Fold {n}\n{lines(fit)}" for n, fit in enumerate(fits))).verdict == "failed"
+
+
+def test_a_fold_that_blows_up_is_not_one_more_fold(scan):
+    folds = (falling(40), np.append(falling(40)[:25], 60 + falling(15)), falling(40, seed=1))
+    log = "".join(f"Fold {n}\n" + "".join(f"loss: {loss:.4f}\n" for loss in fold) for n, fold in enumerate(folds))
+    assert scan(log).verdict == "failed"
+
+
+def test_an_accuracy_of_one_percent_is_not_a_perfect_one(scan):
+    flat = np.random.default_rng(0).normal(4.605, 1e-3, (2, 300))
+    assert scan(lines(flat[0], val_loss=flat[1], val_acc=np.ones(300))).verdict == "failed"
