@@ -16,6 +16,7 @@ from loss_doctor.measure.schedule import LR_JUMP, lrs_around, resume_rows
 from loss_doctor.measure.setup import Setup, is_lr_multiplier
 from loss_doctor.measure.terms import term_that_improved, terms_that_held
 from loss_doctor.model.arrays import Floats
+from loss_doctor.model.ending import STRAY_READINGS
 from loss_doctor.model.log import Event, Fact, Topic
 from loss_doctor.model.results import Subject
 from loss_doctor.model.run import Moment, Role, Series
@@ -153,6 +154,9 @@ class OnsetContext:
             return None
         is_dated_at_a_good_reading = self.job_stopped and not self.symptom.end
         good = self.finite_loss.count_before(self.row + 1 if is_dated_at_a_good_reading else self.row)
+        # A buffer lets the last readings out after the error that ended the job.
+        if is_dated_at_a_good_reading and self.symptom.lasting and len(self.finite_loss) - good <= STRAY_READINGS:
+            good = len(self.finite_loss)
         return self.finite_loss.moment(good - 1) if good else None
 
     @property

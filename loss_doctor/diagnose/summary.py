@@ -112,9 +112,10 @@ def _how_far(curve: SeriesCurve) -> str:
     if curve.height[0] - curve.height[-1] > (0 if len(curve) < LEAST_READINGS else _CLEAR_OF_NOISE * curve.noise):
         return f"from {first} to {curve.quoted(-1)}"
     # A single first batch may be a hard one, so the fall must dwarf the noise.
-    if curve.ratio(first.value, end.value) > max(1 + _LEVELLED_OFF, math.exp(SIGNIFICANT * curve.noise)):
+    beyond_noise = max(1 + _LEVELLED_OFF, math.exp(SIGNIFICANT * curve.noise))
+    if curve.ratio(first.value, end.value) > beyond_noise:
         return f"from {first} to {end}"
-    if curve.ratio(curve.early_median, curve.late_median) > 1:
+    if curve.ratio(curve.early_median, curve.late_median) > 1 and curve.ratio(end.value, first.value) < beyond_noise:
         early, late = apart(curve.early_median, curve.late_median)
         return f"from about {early} in its first quarter to about {late} in its last"
     return ""

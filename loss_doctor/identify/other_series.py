@@ -18,8 +18,8 @@ from loss_doctor.identify.repeats import same_as_previous
 from loss_doctor.identify.sums import as_gains_of_a_sum
 from loss_doctor.identify.survey import Survey, marks_before
 from loss_doctor.identify.units import in_one_unit, limits_of
-from loss_doctor.model.arrays import Floats, Ints
-from loss_doctor.model.log import BAR, NEW_STARTS, Column, Fact, is_made_up
+from loss_doctor.model.arrays import Floats, Ints, Mask
+from loss_doctor.model.log import BAR, NEW_STARTS, Column, EventKind, Fact, is_made_up
 from loss_doctor.model.run import Role, Series, Trait
 from loss_doctor.stats.robust import median
 
@@ -193,6 +193,7 @@ def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> tu
 
     Also returns the traits that say so.
     """
+    column = column.select(~_is_a_final_test(survey, column, loss))
     after = np.searchsorted(loss.row, column.row, side="right")
     is_last = after[1:] != after[:-1]
     # Evaluations may come more often than readings of the loss. After the last, a summary may repeat them.
@@ -215,6 +216,20 @@ def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> tu
     traits = {Trait.OF_BATCHES: has_many_values or on_a_bar, Trait.WORKED_OUT: is_batches}
     kept = column.select(~lingers) if on_a_bar and lingers.mean() > 0.5 else column
     return kept, {trait for trait, holds in traits.items() if holds}
+
+
+def _is_a_final_test(survey: Survey, column: Column, loss: Series) -> Mask:
+    """Marks the values after a training has finished, if its last weights already have one.
+
+    Those are of other data, or of reloaded weights.
+    """
+    finishes = survey.event_rows(EventKind.FINISH)
+    readings_before = np.searchsorted(loss.row, column.row, side="right")
+    first_since_a_reading = np.searchsorted(readings_before, readings_before)
+    finishes_before = np.searchsorted(finishes, column.row, side="right")
+    last_of_a_fit = np.isin(readings_before, [*np.flatnonzero(np.diff(loss.axis) < 0) + 1, len(loss)])
+    has_finished_since = finishes_before > finishes_before[first_since_a_reading]
+    return np.asarray(has_finished_since & last_of_a_fit & np.isfinite(column.value))
 
 
 def _meters_means(survey: Survey, name: str, rows: Ints) -> Floats | None:

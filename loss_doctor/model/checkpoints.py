@@ -20,6 +20,7 @@ _REST_OF_A_PATH = re.compile(r"(?: \w[\w.-]{0,60}[/\\][^\s'\"(),\[\]]{0,200}){1,
 _DATE_OR_PACE = re.compile(r"[\W\d]*(?:[A-Za-z]{1,7}/(?:s|it)|s/[a-z]+)?")  # these have slashes too
 # Trainer, DeepSpeed and verl announce each file in the folder that is a checkpoint.
 _FILE_INSIDE = re.compile(r"(checkpoint-\d+|global_step_?\d+)[/\\].*")
+_TEMPORARY = re.compile(r"/tmp/tmp\w{8}/")  # a folder of Python's tempfile
 _SAVED_BESIDE_A_MODEL = re.compile(
     r"(?i)^(?!.*model)(?:.*[-_.])?(?:samples?|previews?|images|optim|optimi[sz]er|scheduler|rng|scaler)(?:$|[-_.\d])"
     r"|^(?!.*(?:model|checkpoint|ckpt|weights)).*\.(?:json|csv|txt|log|png|jpg|pdf)$"
@@ -49,8 +50,8 @@ def series_of(path: str | PurePath) -> str:
 
 
 def may_hold_weights(path: str) -> bool:
-    """False for samples, results and an optimizer's state, which are saved too but cannot be resumed from."""
-    return not _SAVED_BESIDE_A_MODEL.search(PurePath(path).name)
+    """False for samples, results, scratch files and an optimizer's state. Those cannot be resumed from."""
+    return not (_SAVED_BESIDE_A_MODEL.search(PurePath(path).name) or _TEMPORARY.match(path))
 
 
 def path_in(event: Event) -> str:

@@ -40,7 +40,7 @@ _MOST_WEIGHED = 50  # of the errors before the last, of which the worst is repor
 _MOST_LINES_SINCE = 200  # with numbers on them; after more, a counter with no loss beside it is out of date
 _LEAST_TO_COUNT = 4  # values of a counter with no loss beside it; fewer may number the stages of a script
 _OFTEN_BACK = 0.3  # of its moves; "steps" that go back so often are the lengths of episodes
-_SOON_AFTER = 10  # lines with numbers on them; after more, the job may have got well beyond its last reading
+_SOON_AFTER = 10  # lines with numbers on them; after more, the job may be far beyond its last reading, or be another
 _LAST_WORDS = 200  # lines after an error, which hold what other ranks, the launcher and a tracker say of it
 _LAST_WORDS_IN_A_CONSOLE = 30  # a tracker's copy is of one process, and lacks its own closing lines
 _LONGEST_QUOTE = 200  # characters of an error that fit in a message
@@ -124,7 +124,7 @@ def _last_reading_before(series: Series | None, event: Event, ahead: int = 0) ->
 
 def _when_phrase(run: Run, at: Moment | None, error: Event | None = None) -> str:
     """Words such as " after step 300". A job may train without logging, so they claim only what it logged."""
-    if at and error and run.is_of_another_cell(error, at.row):
+    if at and error and (run.is_of_another_cell(error, at.row) or error.row - at.row > _SOON_AFTER):
         return ""
     if at and run.loss is None and run.counter and run.counter.name == BARE_BAR:  # which may count anything
         return f" with a progress bar at {step_label(at.step or 0)}"
@@ -133,7 +133,7 @@ def _when_phrase(run: Run, at: Moment | None, error: Event | None = None) -> str
     if at and at.unit == "epoch":  # which may be logged while it is still under way
         return f" in or after {at}"
     if at:
-        return f" some time after {at}" if error and error.row - at.row > _SOON_AFTER else f" after {at}"
+        return f" after {at}"
     # A notebook's bars are widgets, which its saved text may not show.
     if run.has_stepped or Fact.SENT_TO_TRACKER in run.facts or run.events_of(EventKind.CELL):
         return ""

@@ -38,7 +38,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
         before, after = median(pace[: rise.onset]), median(pace[rise.onset :])
         if after > thresholds["least-ratio"] * before:
             at = loss.moment(edges[rise.onset])
-            longer = f"{times(after / before)} as long after {at} as before it"
+            longer = f"about {times(after / before)} as long after {at} as before it"
             message = f"The median {loss.unit} took {longer}: {duration(after)}"
             yield Symptom(Size.HARMLESS, message, at, loss.name)
 

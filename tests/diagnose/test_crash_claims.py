@@ -97,3 +97,13 @@ def test_an_error_in_a_cell_between_two_fits_ended_neither(scan):
     error = {"output_type": "error", "ename": "NameError", "evalue": "name 'x' is not defined"}
     found = scan(notebook([printed(lines(falling(90)))], [error], [printed(lines(falling(30)))]), "a.ipynb")
     assert finding(found, "crash").severity == "info"
+
+
+def test_the_last_loss_may_be_let_out_after_the_error(scan):
+    log = lines([3, 2.5, 2, 1.5]) + traceback_of("KeyError: 1") + lines([1.25], first=5)
+    assert "The last loss before it was 1.25, at step 5." in finding(scan(log), "crash").context
+
+
+def test_a_scratch_folder_is_no_checkpoint(scan):
+    log = lines(falling(50)) + "Saved processed files to /tmp/tmph0rfdikh/model.\n" + lines(falling(50), first=51)
+    assert finding(scan(log + traceback_of("KeyError: 1")), "crash").checkpoint is None

@@ -25,7 +25,7 @@ def test_closing_words_do_not_count_before_an_error_in_the_trainer(scan, file, w
 
 def test_a_death_long_after_the_last_reading_is_not_dated_by_it(scan):
     scores = "".join(f"sample {n} score: 0.{n}\n" for n in range(30))
-    assert scan(lines(GOOD) + scores + traceback_of("KeyError: 1")).summary.startswith("The job died some time after ")
+    assert scan(lines(GOOD) + scores + traceback_of("KeyError: 1")).summary.startswith("The job died: KeyError")
 
 
 def test_much_output_after_a_death_is_pointed_out(scan):

@@ -127,3 +127,15 @@ def test_a_leap_among_uncounted_trainings_may_be_one_more(scan):
 def test_a_fit_begins_at_its_first_loss_though_its_epoch_is_logged_after_that(scan):
     rows = (f"{2 * step},,{loss}\n{2 * step + 1},{step % 40},\n" for step, loss in enumerate(falling(120)))
     assert stage_starts(scan("_step,epoch,loss\n" + "".join(rows), "history.csv")) == [0, 40, 80]
+
+
+def test_a_launch_after_ctrl_c_is_another_training_though_nothing_counts(scan):
+    first, second = ("".join(f"loss: {loss:.4f}\n" for loss in losses) for losses in (falling(100), falling(900)[:130]))
+    set_up = "***** Running training *****\n"
+    assert scan(f"{set_up}{first}KeyboardInterrupt\n{set_up}{second}").verdict == "healthy"
+
+
+def test_a_test_after_training_is_not_its_last_evaluation(scan):
+    log = lines(falling(10)).replace("\n", "\neval_loss: {}\n").format(*TURNS_AT_THE_THIRD)
+    diagnosis = scan(f"{log}Training completed\neval_loss: 0.41\n")
+    assert run_of(diagnosis).first(Role.EVAL_LOSS).value.tolist() == TURNS_AT_THE_THIRD
