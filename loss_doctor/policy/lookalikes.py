@@ -49,7 +49,7 @@ def may_be_one_more_training(case: Case) -> bool:
         return False
     is_a_later_stage = loss.moment(0).reading != 0
     is_like_a_start = curve.ratio(curve.values[curve.index_at(peak.row)], curve.values[0]) < _ANOTHER_START
-    return (case.run.is_earlier_stage or is_a_later_stage) and is_like_a_start and case.symptom.end is not None
+    return (case.run.is_earlier_stage or is_a_later_stage) and is_like_a_start
 
 
 def may_be_a_missing_result(case: Case) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from loss_doctor.formats.vocabulary import Sense, Vocabulary
 
-_HIDDEN_ROWS = "..."
+_HIDDEN = "..."
 _NAN = "NaN"  # which pandas shows for a missing value too
 
 
@@ -16,7 +16,7 @@ def history_in(table: Sequence[Sequence[str]], vocabulary: Vocabulary) -> str | 
     if not any(vocabulary.means(name, Sense.LOSS) for name in header):
         return ""
     has_counter = any(vocabulary.means(name, Sense.STEP, Sense.EPOCH) for name in header)
-    if not has_counter or any(_HIDDEN_ROWS in row or len(row) != len(header) for row in rows):
+    if not has_counter or not all(_is_a_numbered_row(row, header) for row in rows):
         return None
     is_missing = [[cell == _NAN for cell in column] for column in zip(*rows, strict=True)]
     # Trainer's last row is a summary, with columns of its own and no loss.
@@ -25,6 +25,11 @@ def history_in(table: Sequence[Sequence[str]], vocabulary: Vocabulary) -> str | 
     # A broken loss stays NaN. A column that has values after a NaN was only not logged there.
     has_gaps = [column != sorted(column) for column in is_missing]
     return "\n".join(_as_line(header, row, has_gaps) for row in rows)
+
+
+def _is_a_numbered_row(row: Sequence[str], header: Sequence[str]) -> bool:
+    """False of the dots that stand for hidden cells, and of statistics such as "mean"."""
+    return len(row) == len(header) and row[0].isdigit() and _HIDDEN not in row
 
 
 def _as_line(header: Sequence[str], row: Sequence[str], has_gaps: Sequence[bool]) -> str:

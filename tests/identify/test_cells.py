@@ -72,3 +72,9 @@ def test_a_nan_evaluation_counts_in_any_cell(scan, output):
 def test_a_cell_that_goes_back_far_into_the_run_resumes_it(scan):
     first, second = lines([*falling(100)[:55], NAN, NAN]), lines(falling(100)[50:], first=51)
     assert scan(notebook([printed(first)], [printed(second)])).verdict == "warning"
+
+
+def test_statistics_of_a_history_are_no_history(scan):
+    described = data_frame(["step", "loss"], [(1854, 1854), (53, 2.2), (92, 30)])
+    described["data"]["text/html"] = described["data"]["text/html"].replace("<td>0</td>", "<td>count</td>")
+    assert values(scan(notebook([printed(lines(LOSSES))], [described]))) == LOSSES
