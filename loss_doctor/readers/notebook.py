@@ -88,7 +88,8 @@ def _shown(output: dict[str, Any], vocabulary: Vocabulary, remarks: set[str]) ->
         if not reason and not output["ename"]:
             reason = output.get("traceback")
         if reason == "ignored" and isinstance(frames := output.get("traceback"), list) and frames:  # Colab's
-            reason = _text(frames[-1]).partition(": ")[2]
+            named = (_text(frame) for frame in reversed(frames) if _text(output["ename"]) in _text(frame))
+            reason = next(named, "").partition(": ")[2]
         first_line = _text(reason).partition("\n")[0]
         return f"Traceback (most recent call last):\n{output['ename'] or DEAD_KERNEL}: {first_line}"
     data = output["data"] if isinstance(output.get("data"), dict) else {}

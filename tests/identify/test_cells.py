@@ -78,3 +78,16 @@ def test_statistics_of_a_history_are_no_history(scan):
     described = data_frame(["step", "loss"], [(1854, 1854), (53, 2.2), (92, 30)])
     described["data"]["text/html"] = described["data"]["text/html"].replace("<td>0</td>", "<td>count</td>")
     assert values(scan(notebook([printed(lines(LOSSES))], [described]))) == LOSSES
+
+
+def test_a_later_cells_counts_are_no_rows_of_the_trainers_table(scan):
+    rows = [("Step", "Training Loss"), *((10 * n, loss) for n, loss in enumerate(LOSSES, start=1))]
+    page = "<table>" + "".join(f"<tr><td>{step}</td><td>{loss}</td></tr>" for step, loss in rows)
+    table = {"output_type": "display_data", "data": {"text/html": page}}
+    assert values(scan(notebook([table], [printed("2    240\n1     21\n0      3\n")]))) == LOSSES
+
+
+def test_colabs_footer_is_not_the_error(scan):
+    frames = ["ModuleNotFoundError: No module named 'yolov5'", "", "---\nNOTE: If your import is failing, you can"]
+    error = {"output_type": "error", "ename": "ModuleNotFoundError", "evalue": "ignored", "traceback": frames}
+    assert scan(notebook([error])).summary.endswith("No module named 'yolov5'.")
