@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from loss_doctor.display.wording import change, listed, number
+from loss_doctor.display.wording import change, number
 from loss_doctor.measure import LEAST_READINGS, Measurements, pace
 from loss_doctor.measure.curve import FAR_FROM_BEST
 from loss_doctor.measure.evaluations import frozen_evaluation
@@ -255,7 +255,7 @@ class OnsetContext:
         if self.symptom.end or not self.traits.lasting_rise:
             return None
         if terms := terms_that_held(self.measurements, self.symptom.curve, self.row):
-            return f"None of {listed(term.name for term in terms)} ends higher than it was before"
+            return f"It rose far more than its terms, such as {terms[0].name} and {terms[1].name}"
         return term_that_improved(self.measurements, self.symptom.curve, self.row)
 
     def classes_of(self, level: float | None) -> int | None:

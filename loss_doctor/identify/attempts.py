@@ -10,6 +10,7 @@ from loss_doctor.identify.falls import TRAINING_FALLS, Fall, Falls
 from loss_doctor.identify.loops import loops_of
 from loss_doctor.identify.survey import Readings, Survey
 from loss_doctor.model.arrays import Floats, Ints, Mask
+from loss_doctor.stats.robust import median
 
 _READINGS_BETWEEN_RESUMES = 25  # at the least, on average
 _TOO_MANY_UNEXPLAINED = 5  # falls of the counter; fewer may be real resumes, however short the log
@@ -41,7 +42,7 @@ def find_attempts(survey: Survey, readings: Readings) -> Attempts | None:
         log_numbers_epochs = bool(new_epoch.sum() <= 2 * (new_epoch & loops.epoch_rises).sum())
         fell = loops.begins_with_a_fall
         epoch = readings.epoch if log_numbers_epochs else None
-        progress, epoch = _across_epochs(loops.step, epoch, loops.starts[fell], new_epoch[fell])
+        progress, epoch = _across_epochs(loops.step, epoch, readings.total, loops.starts[fell], new_epoch[fell])
     known = np.isfinite(progress)
     if not known.all():
         progress = np.interp(np.arange(len(progress)), np.flatnonzero(known), progress[known])
@@ -67,11 +68,16 @@ def _is_disorderly(falls: Falls) -> bool:
     return int(unexplained.sum()) >= max(_TOO_MANY_UNEXPLAINED, len(loops.step) / _READINGS_BETWEEN_RESUMES)
 
 
-def _across_epochs(step: Floats, epoch: Floats | None, falls: Ints, new_epoch: Mask) -> tuple[Floats, Floats]:
+def _across_epochs(
+    step: Floats, epoch: Floats | None, total: Floats | None, falls: Ints, new_epoch: Mask
+) -> tuple[Floats, Floats]:
     """Returns each reading's step counted across epochs, and its epoch. `new_epoch` says which `falls` begin one."""
     length = float(np.max(step[falls[new_epoch] - 1]))
     if np.nanmin(step) == 0:  # the steps count from 0
         length += 1
+    # The last steps of an epoch may not be logged.
+    if total is not None and length < (stated := median(total[falls[new_epoch] - 1])) <= 2 * length:
+        length = stated
     if epoch is None:
         # Count epochs, from 1 again after each restart.
         count = np.cumsum(new_epoch.astype(np.int64))

@@ -35,6 +35,8 @@ def why_not_one_curve(survey: Survey, loss: Series) -> str:
         return f"Each row is one run of a wandb project, so {loss.name} is no curve. Export a run's chart instead"
     if label := _label_of_each_row(survey, loss):
         return f"The rows are labelled by {label}, and none by a step or an epoch, so {loss.name} is no curve"
+    if length := _length_of_each_trial(survey, loss):
+        return f"{length} goes up and down from row to row, so each seems to be a trial, and {loss.name} no curve"
     if not survey.log.printed or len(loss) < _LEAST_REPEATS:
         return ""
     if _are_results_of_separate_fits(survey, loss):
@@ -65,6 +67,16 @@ def _label_of_each_row(survey: Survey, loss: Series) -> str | None:
         return None
     labels = (name for name, (count, _) in survey.log.unreadable.items() if count > MOSTLY * len(loss))
     return next((name for name in labels if not survey.vocabulary.means(name, Sense.TIME)), None)
+
+
+def _length_of_each_trial(survey: Survey, loss: Series) -> str | None:
+    """Returns the name of a table's only counter, if that is in no order and never goes on by a steady stride."""
+    epochs = survey.longest_column(Sense.EPOCH)
+    if survey.log.printed or epochs is None or loss.step is None or loss.unit != "epoch" or len(loss) < _LEAST_REPEATS:
+        return None
+    moves = np.diff(loss.step)
+    has_no_stride = np.unique(moves, return_counts=True)[1].max() < len(moves) / 2
+    return epochs.name if has_no_stride and (moves < 0).mean() > 1 - MOSTLY else None
 
 
 def _are_results_of_separate_fits(survey: Survey, loss: Series) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.series import SeriesCurve, curve_of
 from loss_doctor.model.run import Role, Trait
@@ -18,12 +20,16 @@ def terms_that_held(measurements: Measurements, total: SeriesCurve | None, onset
     A total that rises without its terms is weighing them differently, as under a KL warm-up.
     """
     terms = _terms_of(measurements, total, Role.LOSS, Role.KL)
-    return terms if len(terms) >= _LEAST_TERMS and all(_has_held(term, onset_row) for term in terms) else []
+    if total is None or len(terms) < _LEAST_TERMS:
+        return []
+    # A total that rose little can owe all of that to a term's drift.
+    least_rise = min(_RISEN, math.sqrt(max(_growth(total, onset_row), 1)))
+    are_logged = all(term.series.row[-1] >= onset_row for term in terms)  # one that is no longer shows nothing
+    return terms if are_logged and all(_growth(term, onset_row) < least_rise for term in terms) else []
 
 
-def _has_held(term: SeriesCurve, onset_row: int) -> bool:
-    """A term that is no longer logged shows nothing."""
-    return term.series.row[-1] >= onset_row and term.ratio(term.late_median, term.level_until(onset_row - 1)) < _RISEN
+def _growth(curve: SeriesCurve, onset_row: int) -> float:
+    return curve.ratio(curve.late_median, curve.level_until(onset_row - 1))
 
 
 def term_that_improved(measurements: Measurements, total: SeriesCurve | None, onset_row: int) -> str | None:

@@ -90,6 +90,10 @@ class Moment(NamedTuple):
     epoch_name: str = "epoch"
     is_whole_epoch: bool = False  # of an evaluation after each epoch, whose step is only that of the last loss
 
+    def as_logged(self) -> Moment:
+        """Without a round. Those are our own count, which begins again at each restart."""
+        return self._replace(epoch=None) if self.epoch_name == ROUND else self
+
     def __str__(self) -> str:
         if self.is_whole_epoch and self.epoch is not None:
             return f"{self.epoch_name} {self.epoch:g}"

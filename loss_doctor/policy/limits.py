@@ -105,7 +105,7 @@ LIMITS = (
     Limit((OVERFITTING,), DOUBT, excuses.is_still_recovering,
           "the evaluation has come over halfway back from its worst, and has improved in the second half of the run"),
     Limit((DIVERGENCE,), WARNING, excuses.rose_without_its_terms,
-          "none of the terms that are logged with the loss ends higher than it was before"),
+          "it rose far more than any of the terms that are logged with it"),
     Limit((LEVEL_SHIFT,), SILENT, excuses.is_brief_beside_a_sound_evaluation,
           "it has lasted for under ten readings, and the evaluation loss ends at its best"),
     Limit(_RISES, SILENT, excuses.is_a_tooth_of_length_groups,

@@ -187,7 +187,8 @@ def overview(diagnosis: Diagnosis) -> str:
     if loss.first_step is None or loss.last_step is None:
         return text
     if series.epoch is not None or len(run.restarts):
-        return f"{text}, the last at {series.moment(-1)}"
+        last = series.moment(-1)
+        return f"{text}, the last at {last.as_logged() if len(run.restarts) else last}"
     return f"{text}, {series.unit}s {step_label(loss.first_step)}-{step_label(loss.last_step)}"
 
 

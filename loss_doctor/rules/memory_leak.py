@@ -84,7 +84,9 @@ def _leak_in(measurements: Measurements, series: Series, least_growth: float) ->
         )
         if has_grown and steps[-1] > steps[middle] and _keeps_rising(levels):
             pace = float((levels[-1] - levels[middle]) / (steps[-1] - steps[middle]))
-            grown = series.select(np.arange(0 if skipped_share == _START_UP else start, len(series)))
+            # Memory may peak while a job starts up, so its growth counts from its lowest there.
+            first = int(series.value[: start + 1].argmin()) if skipped_share == _START_UP else start
+            grown = series.select(np.arange(first, len(series)))
             return Leak(grown, float(grown.value[0]), float(grown.value[-1]), pace, _limit(measurements, series))
     return None
 

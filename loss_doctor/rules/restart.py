@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from loss_doctor.measure import Measurements
 from loss_doctor.model.results import RuleTraits
-from loss_doctor.model.run import ROUND, Moment
 from loss_doctor.rules.base import Rule, Size, Skip, Symptom, Thresholds, required
 
 _MANUAL = """
@@ -23,14 +22,9 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
     for index in restarts[: 1 if are_many else None].tolist():
         before, at = loss.moment(index - 1), loss.moment(index)
         more = f", and at least {len(restarts):,} times in all" if are_many else ""
-        start, end = str(_as_logged(before)), str(_as_logged(at))
+        start, end = str(before.as_logged()), str(at.as_logged())
         message = f"The readings {f'begin again at {end}' if start == end else f'go back from {start} to {end}'}{more}"
         yield Symptom(Size.HARMLESS, message, at, loss.name)
-
-
-def _as_logged(moment: Moment) -> Moment:
-    """Rounds are our own count, which begins again at each restart."""
-    return moment._replace(epoch=None) if moment.epoch_name == ROUND else moment
 
 
 RULE = Rule(

@@ -213,3 +213,14 @@ def test_an_evaluation_that_did_not_follow_says_how_low_it_had_been(scan):
 def test_a_score_that_ends_below_its_first_did_not_improve_too(scan):
     scores = np.concatenate(([0.95], np.linspace(0.6, 0.94, 30), np.full(169, 0.94))) + np.resize([0.004, -0.004], 200)
     assert "improved too" not in scan(lines(falling(200), val_acc=scores)).summary
+
+
+def test_memory_grew_from_its_level_after_start_up(scan):
+    memory = np.append(13.3, np.linspace(0.4, 2, 99))
+    assert "grew from 0.4 " in finding(scan(lines(falling(100), gpu_mem=memory)), "memory-leak").message
+
+
+def test_terms_that_rose_as_far_as_their_total_did_not_hold(scan):
+    total = np.append(falling(300, noise=0.002), np.full(100, 1.06)) + np.resize([0, 0.002], 400)
+    found = finding(scan(lines(total, box_loss=total / 2, cls_loss=total / 2)), "level-shift")
+    assert not any("its terms" in cause.explanation or "box_loss" in cause.explanation for cause in found.causes)

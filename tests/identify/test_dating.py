@@ -147,3 +147,10 @@ def test_a_chinese_ordinal_names_the_epoch(scan):
 def test_a_job_that_dies_after_its_first_epoch_was_summed_up_is_in_the_second(scan):
     log = lines(falling(60)[:40]) + "Epoch 1: Train Loss = 2.5\n" + lines(falling(60)[40:])
     assert str(run_of(scan(log)).loss.moment(-1)) == "epoch 2, step 20"
+
+
+def test_steps_across_epochs_count_those_that_were_not_logged(scan):
+    places = [(epoch, step) for epoch in range(1, 5) for step in (0, 50, 100)]
+    rows = zip(places, falling(12), strict=True)
+    log = "".join(f"epoch {epoch} iter {step}/130 loss {loss:.4f}\n" for (epoch, step), loss in rows)
+    assert run_of(scan(log)).loss.axis[-1] == 3 * 130 + 100

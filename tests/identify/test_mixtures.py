@@ -131,3 +131,9 @@ def test_rewards_of_two_cells_are_no_collapse(scan):
         notebook(*([printed("".join(f"Mean Reward: {n:.2f}\n" for n in cell))] for cell in cells)), "a.ipynb"
     )
     assert (diagnosis.status, alarms(diagnosis)) == ("inconclusive", [])
+
+
+def test_a_table_of_trials_with_their_lengths_is_no_curve(scan):
+    lengths = [22, 11, 30, 18, 25, 9, 14, 27, 12, 19, 8, 16]
+    table = "".join(f"0.01,{0.05 * 1.2**n:.4f},{epochs}\n" for n, epochs in enumerate(lengths))
+    assert "each seems to be a trial" in scan(f"lr,val_loss,epochs\n{table}", "trials.csv").summary

@@ -198,7 +198,10 @@ def _faded_soon(onset: OnsetContext) -> bool:
 
 def _only_training_rose(onset: OnsetContext) -> str | None:
     is_clear = onset.symptom.certainty is Certainty.SURE and onset.symptom.readings >= LEAST_READINGS
-    return onset.steady_evaluation if is_clear and onset.symptom.curve and onset.symptom.curve.has_scale else None
+    curve = onset.symptom.curve
+    # Readings that share a step may be the mean of their epoch so far, which wanders.
+    is_stepped = curve is not None and bool(np.diff(curve.series.axis).all())
+    return onset.steady_evaluation if is_clear and is_stepped and curve and curve.has_scale else None
 
 
 def _inputs_say_nothing(onset: OnsetContext) -> Sign | str | bool | None:
@@ -244,7 +247,7 @@ def _never_moved(onset: OnsetContext) -> Sign | str | None:
     evaluation = onset.measurements.evaluation
     if has_moved or (evaluation and evaluation.final_repeats == 1):
         return None
-    return "The loss ends within noise of its first reading"
+    return "The level of the loss has hardly moved"
 
 
 # fmt: off
