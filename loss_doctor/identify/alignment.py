@@ -35,7 +35,7 @@ def aligned_with_loss(survey: Survey, series: Series, loss: Series, step_column:
         closes_an_epoch = np.append(np.diff(loss.epoch) != 0, True)[before] & (series.row > loss.row[0])
         if closes_an_epoch.all() and np.diff(before).all():
             series = replace(series, traits=series.traits | {Trait.EACH_EPOCH})
-        return replace(series, step=loss.step[before], epoch=loss.epoch[before], progress=loss.progress[before])
+        return _with_steps_in_epochs(series, loss, before, None if survey.log.printed else step_column)
     step = _own_steps(survey, series.row, step_column, loss.step, before)
     if survey.log.printed and step_column is not None and _opens_each_block(survey, series.row, step_column, loss):
         step = step_column.value[np.searchsorted(step_column.row, series.row)]
@@ -50,6 +50,19 @@ def aligned_with_loss(survey: Survey, series: Series, loss: Series, step_column:
     # Tags may count in different units: steps for training, epochs for validation.
     same_unit = step.max() > 0.5 * loss.step[before].max()
     return replace(series, row=row, step=step, progress=step if same_unit else loss.progress[before])
+
+
+def _with_steps_in_epochs(series: Series, loss: Series, before: Ints, step_column: Column | None) -> Series:
+    """A record that states a lower step than the loss before it belongs to the next epoch, ahead of its first loss."""
+    assert loss.step is not None and loss.epoch is not None and loss.progress is not None
+    stated = np.full(len(series), np.nan) if step_column is None else step_column.on(series.row)
+    after = np.minimum(before + 1, len(loss) - 1)
+    is_ahead = (stated < loss.step[before]) & (stated <= loss.step[after]) & (loss.epoch[after] > loss.epoch[before])
+    is_ahead &= Trait.EACH_EPOCH not in series.traits and Trait.HELD_OUT not in series.traits
+    nearest = np.where(is_ahead, after, before)
+    step = np.where(is_ahead, stated, loss.step[nearest])
+    progress = loss.progress[nearest] + np.where(is_ahead, step - loss.step[nearest], 0)
+    return replace(series, step=step, epoch=loss.epoch[nearest], progress=progress)
 
 
 def _lags_by_an_epoch(survey: Survey, series: Series, loss: Series) -> bool:

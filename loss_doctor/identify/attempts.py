@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from loss_doctor.identify.falls import TRAINING_FALLS, Fall, Falls
+from loss_doctor.identify.launches import follows_an_opening
 from loss_doctor.identify.loops import loops_of
-from loss_doctor.identify.survey import Readings, Survey
+from loss_doctor.identify.survey import MOSTLY, Readings, Survey
 from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.stats.robust import median
 
@@ -48,6 +49,8 @@ def find_attempts(survey: Survey, readings: Readings) -> Attempts | None:
         progress = np.interp(np.arange(len(progress)), np.flatnonzero(known), progress[known])
     restarts = np.flatnonzero(progress[1:] < progress[:-1]) + 1 if len(loops) else loops.starts
     restarts = np.union1d(restarts, _after_launches_of_one_reading(progress, restarts))
+    if (np.diff(progress) > 0).sum() > MOSTLY * (len(progress) - 1):  # each step comes once, as a rule
+        restarts = np.union1d(restarts, np.flatnonzero(follows_an_opening(survey, readings)))
     return Attempts(progress, epoch, restarts, loops.starts[falls.meaning(Fall.NEW_MODEL)], not log_numbers_epochs)
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.behaviour import SHORTEST_STAGE
 from loss_doctor.identify.counters import values_nearby
+from loss_doctor.identify.launches import LINES_OF_AN_OPENING
 from loss_doctor.identify.survey import Survey, marks_before
 from loss_doctor.model.arrays import Ints, Mask
 from loss_doctor.model.log import TROUBLE, Column, EventKind
@@ -22,7 +23,6 @@ from loss_doctor.model.run import Run, Series
 from loss_doctor.stats.robust import quantile
 
 _USUAL_GAPS = 0.9  # the share of the gaps between readings that show how much a training prints as it goes
-_LINES_OF_AN_OPENING = 4  # more than usual, at the least; a save or a warning takes fewer
 _AS_A_RULE = 0.6  # of the seams of one kind
 _MOST_UNPRINTED = 2  # first readings, that one loop prints and another may not
 _MOST_KINDS_OF_LINE = 30  # of the log's opening, which bounds the cost
@@ -131,7 +131,7 @@ def _follows_more_text(survey: Survey, loss: Series) -> Mask:
     if (lines := survey.log.origin.line) is None:
         return np.zeros(len(loss), np.bool_)
     gaps = np.diff(lines[loss.row]).astype(np.float64)
-    return np.append(False, gaps >= quantile(gaps, _USUAL_GAPS) + _LINES_OF_AN_OPENING)
+    return np.append(False, gaps >= quantile(gaps, _USUAL_GAPS) + LINES_OF_AN_OPENING)
 
 
 def _fits_on_one_count(run: Run, loss: Series) -> Ints:

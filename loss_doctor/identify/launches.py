@@ -9,11 +9,13 @@ import numpy as np
 from loss_doctor.display.wording import counted
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.behaviour import varies
-from loss_doctor.identify.survey import Survey, marks_before
+from loss_doctor.identify.survey import Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.log import AFTER_EVERY_ROW, NEW_STARTS, TROUBLE, Event, EventKind, Fact, Heading
 from loss_doctor.model.run import Role, Run, Series
+from loss_doctor.stats.robust import median
 
+LINES_OF_AN_OPENING = 4  # more than usual, at the least; a save or a warning takes fewer
 _PRINTED_BEFORE_TRAINING = (Role.EVAL_LOSS, Role.ACCURACY, Role.SCORE, Role.ERROR_RATE, Role.LEARNING_RATE)
 
 
@@ -35,6 +37,19 @@ def _opens_each_launch(survey: Survey, run: Run) -> bool:
     if series.step is not None:
         starts_again[1:] |= np.diff(series.axis) <= 0
     return not (follows_the_line & ~starts_again)[1:].any()
+
+
+def follows_an_opening(survey: Survey, readings: Readings) -> Mask:
+    """Marks the readings that are at the first step once more, after several other lines."""
+    lines, position = survey.log.origin.line, readings.position
+    if lines is None or position is None or not survey.log.printed:
+        return np.zeros(len(readings), np.bool_)
+    is_first = position == np.fmin.reduce(position)
+    if readings.epoch is not None:
+        is_first &= readings.epoch == np.fmin.reduce(readings.epoch)
+    gaps = np.diff(lines[readings.column.row])
+    usual = median(gaps.astype(np.float64)) if len(gaps) else 0
+    return np.append(False, is_first[:-1] & is_first[1:] & (gaps >= usual + LINES_OF_AN_OPENING))
 
 
 def without_openings(survey: Survey, run: Run) -> tuple[Series, ...]:

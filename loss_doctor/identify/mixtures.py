@@ -17,6 +17,7 @@ from loss_doctor.stats.robust import median
 _MOST_IN_ROTATION = 8  # data sets, heads or protocols that are printed one after another
 _SAMPLE = 1000  # readings; a rotation shows long before that
 _LEAST_REPEATS = 5  # of a rotation, or of a new fold for each value; fewer may be chance
+_LEAST_LABELS = 3  # columns of words; a history may have a time and a phase
 _LEAST_STARTS = 2  # one may be a resume
 # In one curve, neighbours differ least. In a rotation, values that lie one period apart differ far less than they do.
 _CLOSER_THAN_NEIGHBOURS = 0.4
@@ -35,8 +36,8 @@ def why_not_one_curve(survey: Survey, loss: Series) -> str:
         return f"Each row is one run of a wandb project, so {loss.name} is no curve. Export a run's chart instead"
     if label := _label_of_each_row(survey, loss):
         return f"The rows are labelled by {label}, and none by a step or an epoch, so {loss.name} is no curve"
-    if length := _length_of_each_trial(survey, loss):
-        return f"{length} goes up and down from row to row, so each seems to be a trial, and {loss.name} no curve"
+    if _lists_trials(survey, loss):
+        return f"No step or epoch counts up through the rows, so each seems to be a trial, and {loss.name} no curve"
     if not survey.log.printed or len(loss) < _LEAST_REPEATS:
         return ""
     if _are_results_of_separate_fits(survey, loss):
@@ -69,14 +70,20 @@ def _label_of_each_row(survey: Survey, loss: Series) -> str | None:
     return next((name for name in labels if not survey.vocabulary.means(name, Sense.TIME)), None)
 
 
-def _length_of_each_trial(survey: Survey, loss: Series) -> str | None:
-    """Returns the name of a table's only counter, if that is in no order and never goes on by a steady stride."""
-    epochs = survey.longest_column(Sense.EPOCH)
-    if survey.log.printed or epochs is None or loss.step is None or loss.unit != "epoch" or len(loss) < _LEAST_REPEATS:
-        return None
-    moves = np.diff(loss.step)
-    has_no_stride = np.unique(moves, return_counts=True)[1].max() < len(moves) / 2
-    return epochs.name if has_no_stride and (moves < 0).mean() > 1 - MOSTLY else None
+def _lists_trials(survey: Survey, loss: Series) -> bool:
+    """Whether a table's counters are settings or results: they go up and down with no stride, or stand still."""
+    counters = survey.columns(Sense.STEP, Sense.EPOCH)
+    if survey.log.printed or not counters or len(loss) < _LEAST_REPEATS:
+        return False
+    has_labels = len(survey.log.unreadable) >= _LEAST_LABELS
+    for counter in counters:
+        moves = np.diff(counter.value)
+        rises = moves[moves > 0]
+        has_a_stride = len(rises) and 2 * np.unique(rises, return_counts=True)[1].max() >= len(moves)
+        is_in_order = (moves < 0).sum() <= (1 - MOSTLY) * len(rises)
+        if has_a_stride or (is_in_order and (len(rises) or not has_labels)):
+            return False
+    return has_labels or loss.unit == "epoch"
 
 
 def _are_results_of_separate_fits(survey: Survey, loss: Series) -> bool:

@@ -120,7 +120,7 @@ def _early_end(survey: Survey, loss: Series, readings: Readings) -> Iterator[str
     # A counter that started over is counting something else, such as validation batches.
     if len(later) > 1 and later.min() >= loss.step[-1] and later[-1] > loss.step[-1] + _MISSED_READINGS * interval:
         yield (
-            f"{loss.name} stops at {loss.moment(-1)}, but the log goes on to {step_label(counter.value[-1])}. "
+            f"{loss.name} stops at {loss.moment(-1)}, but the log goes on to {step_label(counter.value[-1])} or more. "
             "If its writer leaves NaN empty or writes it as None, the loss was NaN from there."
         )
 

@@ -15,6 +15,7 @@ from loss_doctor.identify.continuation import with_continuations
 from loss_doctor.identify.counters import with_counters
 from loss_doctor.identify.falls import Fall, Falls
 from loss_doctor.identify.headings import announced_evaluations
+from loss_doctor.identify.launches import follows_an_opening
 from loss_doctor.identify.loops import loops_of
 from loss_doctor.identify.losses import Losses
 from loss_doctor.identify.repeats import distinct_readings, same_as_previous, unrounded
@@ -115,6 +116,7 @@ def _cannot_be_copies(survey: Survey, readings: Readings, is_redrawn: bool) -> M
     # Where copies are rare, one that comes after a screenful of other lines is a new attempt's first reading.
     lines = survey.log.origin.line
     if lines is not None and same_step.mean() < 1 - MOSTLY:
+        is_new |= follows_an_opening(survey, readings)
         is_new[1:] |= np.diff(lines[rows]) > _SCREENFUL
     # Ranks print a step together. Where its readings come minutes apart, the counter is a slow one, such as epochs.
     repeats = same_step[1:]

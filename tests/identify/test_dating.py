@@ -154,3 +154,10 @@ def test_steps_across_epochs_count_those_that_were_not_logged(scan):
     rows = zip(places, falling(12), strict=True)
     log = "".join(f"epoch {epoch} iter {step}/130 loss {loss:.4f}\n" for (epoch, step), loss in rows)
     assert run_of(scan(log)).loss.axis[-1] == 3 * 130 + 100
+
+
+def test_a_reward_ahead_of_its_rounds_first_loss_keeps_its_step(scan):
+    losses = iter(falling(30))
+    rows = (f"{2048 * n},{n + turn},{next(losses) if n > 1 else ''}\n" for turn in range(5) for n in range(1, 6))
+    reward = run_of(scan("total_timesteps,ep_rew_mean,loss\n" + "".join(rows), "progress.csv")).first(Role.REWARD)
+    assert reward.step[5::5].tolist() == [2048] * 4

@@ -139,3 +139,8 @@ def test_a_test_after_training_is_not_its_last_evaluation(scan):
     log = lines(falling(10)).replace("\n", "\neval_loss: {}\n").format(*TURNS_AT_THE_THIRD)
     diagnosis = scan(f"{log}Training completed\neval_loss: 0.41\n")
     assert run_of(diagnosis).first(Role.EVAL_LOSS).value.tolist() == TURNS_AT_THE_THIRD
+
+
+def test_a_launch_of_one_reading_at_the_top_of_the_log(scan):
+    diagnosis = scan(lines([9.5]) + "Preparing the data\n" * 8 + lines(falling(30)))
+    assert (len(values(diagnosis)), run_of(diagnosis).restarts.tolist()) == (31, [1])

@@ -137,3 +137,8 @@ def test_a_table_of_trials_with_their_lengths_is_no_curve(scan):
     lengths = [22, 11, 30, 18, 25, 9, 14, 27, 12, 19, 8, 16]
     table = "".join(f"0.01,{0.05 * 1.2**n:.4f},{epochs}\n" for n, epochs in enumerate(lengths))
     assert "each seems to be a trial" in scan(f"lr,val_loss,epochs\n{table}", "trials.csv").summary
+
+
+def test_a_grid_of_settings_at_one_epoch_is_no_curve(scan):
+    rows = (f"cora,node,{'sum' if n % 2 else 'max'},399,{0.1 + n % 6 + n / 9:.3f}\n" for n in range(60))
+    assert "each seems to be a trial" in scan("dataset,task,agg,epoch,loss\n" + "".join(rows), "train.csv").summary

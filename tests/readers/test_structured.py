@@ -134,7 +134,7 @@ def test_mlflow_database_is_read_and_not_touched(tmp_path):
 
 def test_a_loss_that_goes_empty_to_the_end_is_said(scan):
     rows = "".join(f"{n},{loss if n < 60 else ''}\n" for n, loss in enumerate(falling(100)))
-    assert scan("step,loss\n" + rows).notices[0].startswith("loss stops at step 59, but the log goes on to 99.")
+    assert scan("step,loss\n" + rows).notices[0].startswith("loss stops at step 59, but the log goes on to 99 or more.")
 
 
 def test_dvclive(tmp_path):
