@@ -41,7 +41,7 @@ class _Save(NamedTuple):
         where = (
             f"on line {self.event.line:,}"
             if self.event.line
-            else f"{'after' if self.event.step is None else 'at'} {unit} {step_label(self.step)}"
+            else f"{'near' if self.event.step is None else 'at'} {unit} {step_label(self.step)}"
         )
         return self.path or f"the checkpoint saved {where}"
 

@@ -145,7 +145,7 @@ def evaluation_is_at_its_best(case: Case) -> bool:
         return False
     midway = curve.moment(len(curve) - 1 - case.symptom.readings // 2).row
     before = evaluation.values[: evaluation.series.count_before(case.symptom.row + 1)]
-    return bool(len(before) and evaluation.series.row[-1] > midway and evaluation.values[-1] <= before.min())
+    return bool(before.any() and evaluation.series.row[-1] > midway and evaluation.values[-1] <= before.min())
 
 
 def metric_improved_since(case: Case) -> bool:

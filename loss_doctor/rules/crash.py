@@ -253,7 +253,10 @@ def _may_be_of_another_launch(run: Run, last_reading: Moment, error: Event) -> b
     """Whether a job ended or began, or much else was printed, between the last reading and an exception."""
     breaks = (EventKind.FINISH, EventKind.CLOSED, EventKind.SETUP)
     has_a_break = any(event.kind in breaks and last_reading.row < event.row for event in run.events_before(error))
-    return error.kind is not EventKind.FATAL and (has_a_break or error.row - last_reading.row > _SOON_AFTER)
+    began, last_line = (error.opening or error).line, run.origin.line_of(last_reading.row)
+    lines_between = began - last_line if began and last_line else 0
+    is_far = max(error.row - last_reading.row, lines_between) > _SOON_AFTER
+    return error.kind is not EventKind.FATAL and (has_a_break or is_far)
 
 
 def _outlived_error(run: Run, failure: Failure) -> Symptom:

@@ -123,9 +123,10 @@ def _outcome(curve: SeriesCurve, rise: Rise, level_before: float, level_after: f
     end = curve.quoted_since(rise.onset)
     if curve.ratio(min(curve.late_median, end.value), max(curve.start, curve.values[0])) > _PLAINLY_WORSE:
         return ", and ended worse than it began"
-    if end.value < (level_before + level_after) / 2:
+    halfway = (level_before + level_after) / 2
+    if end.value < halfway:
         return f", and ended at {end}"
-    return ", and stayed higher" if (curve.values[rise.onset :] > level_before).all() else ""
+    return ", and stayed higher" if (curve.values[rise.onset :] > halfway).all() else ""
 
 
 def _steps(curve: SeriesCurve) -> Iterator[Rise]:

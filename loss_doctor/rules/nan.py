@@ -193,7 +193,7 @@ def _shown_as_zero(run: Run, loss: Series) -> Iterator[Symptom]:
         at, first_zero = loss.moment(onset), loss.moment(len(loss) - zeros)
         message = f"Loss became NaN {loss.at_or_by(onset)}; the trainer prints it as 0, but {witness.name} is NaN"
         if first_zero != at:
-            message = f"{witness.name} became NaN at {at}, and from {first_zero} on the trainer prints a NaN loss as 0"
+            message = f"{witness.name} stayed NaN from {at} on. From {first_zero} the trainer prints a NaN loss as 0"
         yield Symptom(
             Size.RUINOUS,
             message,

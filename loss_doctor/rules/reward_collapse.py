@@ -31,7 +31,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         yield Symptom.from_sign(sign) if sign else NoFinding(levels)
         return
     at = reward.moment(collapse.onset)
-    details = ["It had fallen before in this run, and had come at least halfway back."] if collapse.longest_dip else []
+    details = ["At one point it came at least halfway back from such a fall."] if collapse.longest_dip else []
     best, end = QuotedLevel(collapse.best, is_logged=False), reward.quoted_since(collapse.onset)
     verb = "collapsed" if best.value - end.value > abs(best.value) / 2 else "lost most of its gain"
     yield Symptom(

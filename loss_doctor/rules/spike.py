@@ -73,6 +73,8 @@ def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
         outcome = "had not come back by its last reading"
     elif _is_back(curve, peak.end, peak.length, before):
         outcome = f"was back by {end}"
+    elif median(curve.values[peak.end : peak.end + SHORT_WINDOW]) > (curve.values[peak.end] + peak.value) / 2:
+        outcome = "came down later"  # that reading was only a low one among high ones
     else:
         outcome = f"was down to {number(float(curve.values[peak.end]))} by {end}"
     return Symptom(

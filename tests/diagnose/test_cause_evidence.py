@@ -110,3 +110,10 @@ def test_a_pattern_in_the_loss_alone_does_not_prove_sorted_data(scan):
 def test_an_accuracy_that_never_moves_shows_no_second_softmax(scan):
     found = scan(lines(2.25 + 0.315 * 0.8 ** np.arange(60) + np.arange(60) % 2 / 999, accuracy=[0.4816] * 60))
     assert "softmax" not in repr(found.findings)
+
+
+def test_a_gradual_rise_does_not_prove_that_the_data_changed(scan):
+    smooth = falling(400, noise=0.001)
+    losses = falling(400) * np.append(np.ones(250), np.linspace(1, 1.4, 150))
+    diagnosis = scan(lines(losses, val_loss=[None if n % 20 else smooth[n] for n in range(400)]))
+    assert all(cause.suspected for cause in finding(diagnosis, "level-shift").causes)

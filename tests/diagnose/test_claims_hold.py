@@ -82,7 +82,7 @@ def test_one_high_reading_before_a_drift_is_no_blow_up():
 
 def test_a_hidden_nan_is_dated_by_what_the_log_shows(scan):
     log = lines([*falling(20), 0, 0, 0], grad_norm=[*[1.0] * 19, *[np.nan] * 4])
-    assert finding(scan(log), "nan").message.startswith("grad_norm became NaN at step 20, and from step 21 on")
+    assert finding(scan(log), "nan").message.startswith("grad_norm stayed NaN from step 20 on. From step 21 the")
 
 
 def test_an_evaluation_as_low_as_the_training_loss_does_not_lag(scan):

@@ -107,3 +107,13 @@ def test_the_last_loss_may_be_let_out_after_the_error(scan):
 def test_a_scratch_folder_is_no_checkpoint(scan):
     log = lines(falling(50)) + "Saved processed files to /tmp/tmph0rfdikh/model.\n" + lines(falling(50), first=51)
     assert finding(scan(log + traceback_of("KeyError: 1")), "crash").checkpoint is None
+
+
+def test_a_sweep_that_was_stopped_by_hand_did_not_die(scan):
+    log = lines(falling(50)) + "wandb: Ctrl + C detected. Stopping sweep.\n"
+    assert finding(scan(log), "crash").message == "The job was interrupted after step 50"
+
+
+def test_an_error_far_below_a_training_need_not_be_its_death(scan):
+    log = lines(falling(30)) + "$ ls\n" * 20 + traceback_of("KeyError: 1") + lines(falling(30))
+    assert finding(scan(log), "crash").message.startswith("An error lies between step 30 and the next start")

@@ -76,3 +76,8 @@ def test_a_fold_that_blows_up_is_not_one_more_fold(scan):
 def test_an_accuracy_of_one_percent_is_not_a_perfect_one(scan):
     flat = np.random.default_rng(0).normal(4.605, 1e-3, (2, 300))
     assert scan(lines(flat[0], val_loss=flat[1], val_acc=np.ones(300))).verdict == "failed"
+
+
+def test_an_evaluation_that_is_always_zero_excuses_no_rise(scan):
+    losses = np.append(falling(200), np.linspace(1.1, 8, 100))
+    assert scan(lines(losses, val_loss=[None if n % 20 else 0 for n in range(300)])).verdict == "failed"

@@ -130,6 +130,9 @@ def _parted_after_following(onset: OnsetContext) -> str | None:
     first, best = held_out.height[[0, held_out.best_index]]
     if first - best < held_out.noise or _evaluation_gap(onset, _WIDE_GAP):
         return None
+    # The best reading may be one lucky dip in an evaluation that never turned.
+    if held_out.ratio(held_out.late_median, held_out.quoted_around(onset.row).value) <= 1:
+        return None
     return f"{held_out.name} improved at first, from {number(held_out.values[0])}, and only then turned"
 
 
@@ -201,7 +204,12 @@ def _only_training_rose(onset: OnsetContext) -> str | None:
     curve = onset.symptom.curve
     # Readings that share a step may be the mean of their epoch so far, which wanders.
     is_stepped = curve is not None and bool(np.diff(curve.series.axis).all())
-    return onset.steady_evaluation if is_clear and is_stepped and curve and curve.has_scale else None
+    if not (is_clear and is_stepped and curve and curve.has_scale and Tag.ABRUPT in onset.tags):
+        return None
+    # A change of the data shows at once, and far beyond the noise.
+    before, after = (curve.quoted_before(curve.index_at(onset.row) + ahead).value for ahead in (0, LEAST_READINGS))
+    is_plain = curve.ratio(after, before) > max(_CLEAR_FALL, math.exp(SIGNIFICANT * curve.noise))
+    return onset.steady_evaluation if is_plain else None
 
 
 def _inputs_say_nothing(onset: OnsetContext) -> Sign | str | bool | None:
