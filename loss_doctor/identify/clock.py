@@ -43,8 +43,8 @@ def _seconds(survey: Survey, column: Column, rows: Ints) -> Floats | None:
     if survey.log.printed and not is_known:
         return None
     is_printed_often = survey.log.printed and len(column) >= BESIDE * len(rows)
-    # Stamps that come in bursts, as with each save, do not time the readings between them.
-    if is_printed_often and column.name == CLOCK and marks_before(column.row, rows).mean() < BESIDE:
+    # Times that come in bursts, as with each save or each evaluation's bar, do not time the readings between them.
+    if is_printed_often and marks_before(column.row, rows).mean() < BESIDE:
         return None
     values = column.latest(rows) if is_printed_often else values_beside(column, rows)
     if values is None or not varies(values):

@@ -49,7 +49,8 @@ def follows_an_opening(survey: Survey, readings: Readings) -> Mask:
         is_first &= readings.epoch == np.fmin.reduce(readings.epoch)
     gaps = np.diff(lines[readings.column.row])
     usual = median(gaps.astype(np.float64)) if len(gaps) else 0
-    return np.append(False, is_first[:-1] & is_first[1:] & (gaps >= usual + LINES_OF_AN_OPENING))
+    comes_again, is_apart = is_first[:-1] & is_first[1:], gaps >= usual + LINES_OF_AN_OPENING
+    return np.append(False, comes_again & bool(is_apart[comes_again].all()))
 
 
 def without_openings(survey: Survey, run: Run) -> tuple[Series, ...]:

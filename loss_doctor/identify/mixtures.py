@@ -9,7 +9,7 @@ import numpy as np
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.survey import MOSTLY, Survey, marks_before
-from loss_doctor.model.arrays import Mask
+from loss_doctor.model.arrays import Floats, Mask
 from loss_doctor.model.log import EventKind, Heading
 from loss_doctor.model.run import Role, Series, Trait
 from loss_doctor.stats.robust import median
@@ -18,6 +18,7 @@ _MOST_IN_ROTATION = 8  # data sets, heads or protocols that are printed one afte
 _SAMPLE = 1000  # readings; a rotation shows long before that
 _LEAST_REPEATS = 5  # of a rotation, or of a new fold for each value; fewer may be chance
 _LEAST_LABELS = 3  # columns of words; a history may have a time and a phase
+_RISES_TO_A_FALL = 2  # a counter has more; values in no order have one
 _LEAST_STARTS = 2  # one may be a resume
 # In one curve, neighbours differ least. In a rotation, values that lie one period apart differ far less than they do.
 _CLOSER_THAN_NEIGHBOURS = 0.4
@@ -71,19 +72,20 @@ def _label_of_each_row(survey: Survey, loss: Series) -> str | None:
 
 
 def _lists_trials(survey: Survey, loss: Series) -> bool:
-    """Whether a table's counters are settings or results: they go up and down with no stride, or stand still."""
-    counters = survey.columns(Sense.STEP, Sense.EPOCH)
-    if survey.log.printed or not counters or len(loss) < _LEAST_REPEATS:
+    """Whether a table's counters are settings or results, such as how many epochs each trial was given."""
+    counters = [counter.value for counter in survey.columns(Sense.STEP, Sense.EPOCH)]
+    if survey.log.printed or not counters or len(loss) < _LEAST_REPEATS or any(map(_may_count, counters)):
         return False
-    has_labels = len(survey.log.unreadable) >= _LEAST_LABELS
-    for counter in counters:
-        moves = np.diff(counter.value)
-        rises = moves[moves > 0]
-        has_a_stride = len(rises) and 2 * np.unique(rises, return_counts=True)[1].max() >= len(moves)
-        is_in_order = (moves < 0).sum() <= (1 - MOSTLY) * len(rises)
-        if has_a_stride or (is_in_order and (len(rises) or not has_labels)):
-            return False
-    return has_labels or loss.unit == "epoch"
+    columns_of_words = len(survey.log.unreadable)
+    return columns_of_words >= _LEAST_LABELS or loss.unit == "epoch"
+
+
+def _may_count(values: Floats) -> bool:
+    """Whether values mostly rise, or rise on the whole, or are those of a run that never left its first epoch."""
+    moves = np.diff(values)
+    quarter = max(1, len(values) // 4)
+    rises_on_the_whole = median(values[-quarter:]) > values[:quarter].max()
+    return bool((moves > 0).sum() > _RISES_TO_A_FALL * (moves < 0).sum() or rises_on_the_whole or values.max() <= 1)
 
 
 def _are_results_of_separate_fits(survey: Survey, loss: Series) -> bool:

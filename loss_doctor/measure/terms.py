@@ -24,7 +24,7 @@ def terms_that_held(measurements: Measurements, total: SeriesCurve | None, onset
         return []
     # A total that rose little can owe all of that to a term's drift.
     least_rise = min(_RISEN, math.sqrt(max(_growth(total, onset_row), 1)))
-    are_logged = all(term.series.row[-1] >= onset_row for term in terms)  # one that is no longer shows nothing
+    are_logged = all(term.series.row[-1] >= onset_row for term in terms)  # a term that has ended shows nothing
     return terms if are_logged and all(_growth(term, onset_row) < least_rise for term in terms) else []
 
 

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense, Vocabulary
+from loss_doctor.model.arrays import Mask
 
 _HIDDEN = "..."
 _NAN = "NaN"  # which pandas shows for a missing value too
@@ -18,13 +22,13 @@ def history_in(table: Sequence[Sequence[str]], vocabulary: Vocabulary) -> str | 
     has_counter = any(vocabulary.means(name, Sense.STEP, Sense.EPOCH) for name in header)
     if not has_counter or not all(_is_a_numbered_row(row, header) for row in rows):
         return None
-    is_missing = [[cell == _NAN for cell in column] for column in zip(*rows, strict=True)]
-    # Trainer's last row is a summary, with columns of its own and no loss.
-    if len(rows) > 1 and any(all(column[:-1]) and not column[-1] for column in is_missing):
-        rows = rows[:-1]
-    # A broken loss stays NaN. A column that has values after a NaN was only not logged there.
-    has_gaps = [column != sorted(column) for column in is_missing]
-    return "\n".join(_as_line(header, row, has_gaps) for row in rows)
+    has_value = np.array(rows, np.str_).reshape(-1, len(header)) != _NAN
+    is_a_loss = np.array([vocabulary.means(name, Sense.LOSS) for name in header])
+    is_logged = has_value | _is_a_true_nan(has_value, is_a_loss)
+    return "\n".join(
+        ", ".join(f"{name}: {cell}" for name, cell in compress(zip(header, row, strict=True), logged) if name)
+        for row, logged in zip(rows, is_logged, strict=True)
+    )
 
 
 def _is_a_numbered_row(row: Sequence[str], header: Sequence[str]) -> bool:
@@ -32,8 +36,14 @@ def _is_a_numbered_row(row: Sequence[str], header: Sequence[str]) -> bool:
     return len(row) == len(header) and row[0].isdigit() and _HIDDEN not in row
 
 
-def _as_line(header: Sequence[str], row: Sequence[str], has_gaps: Sequence[bool]) -> str:
-    cells = zip(header, row, has_gaps, strict=True)
-    return ", ".join(
-        f"{name}: {cell}" for name, cell, may_be_blank in cells if name and not (may_be_blank and cell == _NAN)
-    )
+def _is_a_true_nan(has_value: Mask, is_a_loss: Mask) -> Mask:
+    """Marks the cells in which a NaN is a result, and not a blank.
+
+    It is in a row with no loss at all. It is too in a column that had a value in every row until then, unless that
+    row is of another kind, such as an evaluation's or a summary.
+    """
+    has_no_loss = ~has_value[:, is_a_loss].any(axis=1, keepdims=True)
+    has_gaps = (has_value[1:] & ~has_value[:-1]).any(axis=0)
+    is_in_every_row = has_value[:1].all(axis=0) & ~has_gaps
+    is_another_kind = has_value[:, is_a_loss & ~is_in_every_row].any(axis=1, keepdims=True)
+    return np.asarray((has_no_loss & is_a_loss) | (is_in_every_row & ~is_another_kind))

@@ -88,7 +88,7 @@ def _pauses(measurements: Measurements, loss: Series, gaps: Floats, thresholds: 
             continue
         if _restarted_between(measurements, int(loss.row[index]), int(loss.row[index + 1])):
             continue
-        if _is_between_two_bars(measurements, loss, gaps, index):
+        if _is_between_two_bars(measurements, loss, index):
             continue
         recurs = bool(similar)
         if _may_have_been_busy(measurements, loss, index, recurs) and (recurs or seconds < _LONGEST_CHORE_SECONDS):
@@ -122,13 +122,11 @@ def _is_clock_change(loss: Series, index: int, extra_seconds: float) -> bool:
     return any(abs(extra_seconds - shift) < _CLOCK_SLACK for shift in shifts)
 
 
-def _is_between_two_bars(measurements: Measurements, loss: Series, gaps: Floats, index: int) -> bool:
-    """Whether two times are those that different bars had taken. Their difference is no wait."""
+def _is_between_two_bars(measurements: Measurements, loss: Series, index: int) -> bool:
+    """Whether two times are those that the bars of different epochs had taken. Their difference is no wait."""
     clock = measurements.run.clock
     is_elapsed = clock is not None and clock.name == ELAPSED
-    is_next_epoch = loss.epoch is not None and bool(loss.epoch[index] != loss.epoch[index + 1])
-    stands_still = not gaps[max(0, index - _NEARBY) : index].any()  # so its bar does not time these readings
-    return is_elapsed and (is_next_epoch or stands_still)
+    return is_elapsed and loss.epoch is not None and bool(loss.epoch[index] != loss.epoch[index + 1])
 
 
 def _restarted_between(measurements: Measurements, first_row: int, last_row: int) -> bool:

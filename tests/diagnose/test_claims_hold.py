@@ -224,3 +224,13 @@ def test_terms_that_rose_as_far_as_their_total_did_not_hold(scan):
     total = np.append(falling(300, noise=0.002), np.full(100, 1.06)) + np.resize([0, 0.002], 400)
     found = finding(scan(lines(total, box_loss=total / 2, cls_loss=total / 2)), "level-shift")
     assert not any("its terms" in cause.explanation or "box_loss" in cause.explanation for cause in found.causes)
+
+
+def test_the_time_of_an_evaluations_bar_is_no_pause(scan):
+    def bar(minutes):
+        draws = range(0, 500, 10)
+        return "".join(f"\r {n // 5}%|#| {n}/500 [{n * minutes // 500:02}:00<01:00, 1.0it/s]" for n in draws) + "\n"
+
+    rows = [f"step {100 * n} | loss {loss:.4f}\n" for n, loss in enumerate(falling(40), start=1)]
+    log = "".join(rows[:3]) + bar(1) + "".join(rows[3:20]) + bar(41) + "".join(rows[20:])
+    assert scan(log).verdict == "healthy"

@@ -91,3 +91,15 @@ def test_colabs_footer_is_not_the_error(scan):
     frames = ["ModuleNotFoundError: No module named 'yolov5'", "", "---\nNOTE: If your import is failing, you can"]
     error = {"output_type": "error", "ename": "ModuleNotFoundError", "evalue": "ignored", "traceback": frames}
     assert scan(notebook([error])).summary.endswith("No module named 'yolov5'.")
+
+
+def test_a_frame_with_rows_of_two_kinds_keeps_its_nans(scan):
+    losses = [*LOSSES[:12], *["NaN"] * 4]
+    rows = [row for epoch, loss in enumerate(losses) for row in ((epoch, "NaN", loss), (epoch, loss, "NaN"))]
+    assert scan(notebook([data_frame(["epoch", "train_loss", "val_loss"], rows)])).verdict == "failed"
+
+
+def test_trainers_last_evaluation_and_summary_hold_no_nan_loss(scan):
+    rows = [(n, loss, "NaN", "NaN") for n, loss in enumerate(LOSSES)]
+    rows += [(19, "NaN", 1.1, "NaN"), (19, "NaN", "NaN", 1.9)]
+    assert values(scan(notebook([data_frame(["step", "loss", "eval_loss", "train_loss"], rows)]))) == LOSSES

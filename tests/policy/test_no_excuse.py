@@ -81,3 +81,13 @@ def test_an_accuracy_of_one_percent_is_not_a_perfect_one(scan):
 def test_an_evaluation_that_is_always_zero_excuses_no_rise(scan):
     losses = np.append(falling(200), np.linspace(1.1, 8, 100))
     assert scan(lines(losses, val_loss=[None if n % 20 else 0 for n in range(300)])).verdict == "failed"
+
+
+def test_one_epoch_in_a_labelled_table_is_no_list_of_trials(scan):
+    rows = (f"bert,sst,train,1,{loss}\n" for loss in np.append(falling(80), 30 + falling(40)))
+    assert scan("model,dataset,phase,epoch,loss\n" + "".join(rows), "a.csv").verdict == "failed"
+
+
+def test_rows_padded_with_spaces_under_a_header_with_tabs(scan):
+    rows = (f"{epoch:5d} {loss:10.4f}\n" for epoch, loss in enumerate(np.append(falling(12), 40 + falling(8))))
+    assert scan("Epoch\tTrain loss\n" + "".join(rows)).verdict == "failed"

@@ -202,9 +202,9 @@ def _faded_soon(onset: OnsetContext) -> bool:
 def _only_training_rose(onset: OnsetContext) -> str | None:
     is_clear = onset.symptom.certainty is Certainty.SURE and onset.symptom.readings >= LEAST_READINGS
     curve = onset.symptom.curve
-    # Readings that share a step may be the mean of their epoch so far, which wanders.
-    is_stepped = curve is not None and bool(np.diff(curve.series.axis).all())
-    if not (is_clear and is_stepped and curve and curve.has_scale and Tag.ABRUPT in onset.tags):
+    if curve is None or not (is_clear and curve.has_scale and Tag.ABRUPT in onset.tags):
+        return None
+    if not np.diff(curve.series.axis).all():  # readings that share a step may be a running mean, which wanders
         return None
     # A change of the data shows at once, and far beyond the noise.
     before, after = (curve.quoted_before(curve.index_at(onset.row) + ahead).value for ahead in (0, LEAST_READINGS))

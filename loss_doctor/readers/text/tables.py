@@ -45,7 +45,7 @@ class Tables:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._headers: dict[int, list[str]] = {}  # by their number of cells
-        self._of_tabs: set[tuple[str, ...]] = set()  # the headers that only tabs divide, as they do their rows
+        self._with_tabs: set[tuple[str, ...]] = set()  # the headers whose rows have had tabs, as a notebook's do
         self.revision = 0  # goes up whenever a header is added or replaced
 
     def learn_header(self, text: str) -> bool:
@@ -63,8 +63,6 @@ class Tables:
                 names = [_YOLO_TERMS.get(name, name) for name in names]
             if self._are_names(names, set_apart=is_marked or cell is not _CELLS[-1]):
                 found = True
-                if not is_marked and text.count("\t") == len(names) - 1 and "  " not in text:
-                    self._of_tabs.add(tuple(names))
                 if self._headers.get(len(names)) != names:
                     self._headers[len(names)] = names
                     self.revision += 1
@@ -108,9 +106,11 @@ class Tables:
         for cells in (*cuts, *unnumbered):
             values = [_CELL_VALUE.fullmatch(text, *match.span()) for match in cells]
             names = self._headers.get(len(cells)) or self._cut_header(values)
-            if names and tuple(names) in self._of_tabs and "\t" not in text:
-                continue
             if names and 2 * sum(map(bool, values)) >= len(cells):
+                if "\t" in text:
+                    self._with_tabs.add(tuple(names))
+                elif tuple(names) in self._with_tabs:
+                    continue
                 named = [(name, value) for name, value in zip(names, values, strict=True) if value]
                 totals = [Field.at(total_of(name), value.span(2)) for name, value in named if value[2]]
                 return [Field.at(name, value.span(1)) for name, value in named] + totals
