@@ -205,3 +205,9 @@ def test_reads_tables_under_a_header(scan, header, row):
 @pytest.mark.parametrize("template", [line for line in BY_EPOCH if "3.0" in line])
 def test_keeps_the_evaluation_loss_apart(scan, template):
     assert set(scan(filled(template))._run.first(Role.EVAL_LOSS).value) == {3.0}
+
+
+@pytest.mark.parametrize("word", ["00nan", "00inf", "-0inf"])
+def test_a_nan_that_is_padded_with_zeros(scan, word):
+    log = "".join(f"step {n} loss: {loss}\n" for n, loss in enumerate(["0.512", "0.401", "0.333", word, word, word]))
+    assert [(found.rule, found.index) for found in scan(log).findings if found.severity == "error"] == [("nan", 3)]
