@@ -40,7 +40,7 @@ def aligned_with_loss(survey: Survey, series: Series, loss: Series, step_column:
     if survey.log.printed and step_column is not None and _opens_each_block(survey, series.row, step_column, loss):
         step = step_column.value[np.searchsorted(step_column.row, series.row)]
     if Trait.HELD_OUT in series.traits and step_column is not None and step_column.name == BARE_BAR:
-        step = _steps_from_epochs(survey, series.row, loss, before)
+        step = _steps_from_epochs(survey, series.row, loss, before, step_column)
     if step_column is None or step_column.name != RECORD_STEP:
         return without_untrained_evaluations(survey, replace(series, step=step, progress=step), loss.step, before)
     # Each scalar has a row of its own here. One written just ahead of its step's loss belongs with that loss.
@@ -128,7 +128,7 @@ def _own_steps(survey: Survey, rows: Ints, step_column: Column | None, loss_step
     return np.where(np.isnan(steps), unstated, steps)
 
 
-def _steps_from_epochs(survey: Survey, rows: Ints, loss: Series, before: Ints) -> Floats:
+def _steps_from_epochs(survey: Survey, rows: Ints, loss: Series, before: Ints, bar: Column) -> Floats:
     """Returns steps for Trainer's evaluations, which may fall between two readings and name only a fractional epoch."""
     assert loss.step is not None
     earliest = loss.step[before]
@@ -145,7 +145,11 @@ def _steps_from_epochs(survey: Survey, rows: Ints, loss: Series, before: Ints) -
     counts = np.arange(1, len(rows) + 1)
     last_but_one = max(0, len(rows) - 2)
     regular = counts * np.round(estimates[last_but_one] / counts[last_but_one])
-    is_regular = np.abs(regular - estimates) <= _EPOCH_DIGIT * loss.step[-1] / last_epoch
-    steps = np.where(is_regular, regular, estimates.round())
+    slack = _EPOCH_DIGIT * loss.step[-1] / last_epoch
+    steps = np.where(np.abs(regular - estimates) <= slack, regular, estimates.round())
+    # The bar is exact where it stands still for the evaluation at an epoch's end.
+    shown = bar.latest(rows)
+    ends_an_epoch = (own_epoch % 1 == 0) & (shown % own_epoch == 0) & (np.abs(shown - estimates) <= slack)
+    steps = np.where(ends_an_epoch, shown, steps)
     comes_first = (rows < loss.row[0]) & (steps >= 0) & (steps < earliest)
     return np.where(comes_first | ((steps >= earliest) & (steps < latest)), steps, earliest)

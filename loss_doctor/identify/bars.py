@@ -13,6 +13,8 @@ from loss_doctor.stats.robust import median, resolution
 _FOUR_DIGITS = 1e-3  # newer versions of Trainer round the epoch to this share of its value
 _SAMPLE = 1000  # readings; the logging interval shows long before that
 _MOST_WITHOUT_A_BAR = 0.4  # of the readings: if more come before the bar's first draw, it counts something else
+_LAG = 1  # step, by which a bar may be behind the reading that is printed beside it
+_ROUND_NUMBERS = (1000, 500, 100, 50, 10, 5, 1)
 _MOST_STRAY_FALLS = 2  # of a bar's count, that torn lines may explain
 # These two bound the work on a long log.
 _MOST_FALLS = 1000
@@ -123,6 +125,8 @@ def _evenly_spaced(shown: Floats) -> Floats:
     lasts = np.flatnonzero(np.append(shown[1:] > shown[:-1], np.isfinite(shown[-1])))
     if not len(lasts):
         return shown
+    if 1 < len(lasts) <= len(shown) / 2 and (interval := _roundest_interval(shown[lasts], lasts + 1)):
+        return interval * np.arange(1.0, len(shown) + 1)
     if len(lasts) > 1:
         typical = np.median(np.diff(shown[lasts]) / np.diff(lasts))
         overall = (shown[lasts[-1]] - shown[lasts[0]]) / (lasts[-1] - lasts[0])
@@ -135,3 +139,13 @@ def _evenly_spaced(shown: Floats) -> Floats:
         if 0 <= offset <= (np.inf if len(lasts) > 1 else 1) and (np.abs(offsets - offset) <= 1).mean() > MOSTLY:
             return np.asarray(np.maximum((np.arange(len(shown)) + offset) * interval, 1))
     return shown
+
+
+def _roundest_interval(shown: Floats, readings: Ints) -> int | None:
+    """Returns the interval at which just so many readings are due by each count, or None if there is none.
+
+    A buffer is let out at any step between two readings, so several may fit. People choose round ones.
+    """
+    shortest, longest = (shown / (readings + 1)).max(), ((shown + _LAG) / readings).min()
+    rounded = (int(longest // unit * unit) for unit in _ROUND_NUMBERS)
+    return next((interval for interval in rounded if interval > shortest), None)

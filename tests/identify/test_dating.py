@@ -161,3 +161,28 @@ def test_a_reward_ahead_of_its_rounds_first_loss_keeps_its_step(scan):
     rows = (f"{2048 * n},{n + turn},{next(losses) if n > 1 else ''}\n" for turn in range(5) for n in range(1, 6))
     reward = run_of(scan("total_timesteps,ep_rew_mean,loss\n" + "".join(rows), "progress.csv")).first(Role.REWARD)
     assert reward.step[5::5].tolist() == [2048] * 4
+
+
+def test_trainers_readings_that_a_buffer_let_out_at_each_epochs_end(scan):
+    def bar(step):
+        return f"\r {step // 19}%|#| {step}/1875 [02:30<04:56, 4.22it/s]"
+
+    rows = [
+        f"{{'loss': {loss:.4f}, 'learning_rate': 1e-05, 'epoch': {0.16 * n:.2f}}}\n"
+        for n, loss in enumerate(falling(18), 1)
+    ]
+    log = "".join(
+        bar(625 * turn + 1) + bar(625 * turn + 625) + "".join(rows[6 * turn : 6 * turn + 6]) for turn in range(3)
+    )
+    assert steps(scan(log)) == list(range(100, 1801, 100))
+
+
+def test_trainers_evaluation_at_an_epochs_end_has_the_step_of_the_bar(scan):
+    log, losses = "", iter(falling(181))
+    for step in sorted({*range(50, 9054, 50), 3018, 6036, 9054}):
+        log += f"\r {step // 91}%|#| {step}/9054 [02:30<04:56, 4.22it/s]\n"
+        if step % 50:
+            log += f"{{'eval_loss': 1.5, 'eval_runtime': 9.5, 'epoch': {step / 3018:.1f}}}\n"
+        else:
+            log += f"{{'loss': {next(losses):.4f}, 'learning_rate': 1e-05, 'epoch': {step / 3018:.2f}}}\n"
+    assert evaluation(scan(log)).step.tolist() == [3018, 6036, 9054]
