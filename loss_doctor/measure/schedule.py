@@ -82,6 +82,9 @@ def resume_rows(whole: Run) -> list[int]:
     """The rows at which the job was resumed. A job that goes back to its first step is a new one, and no resume."""
     loss = whole.loss
     rewinds = loss.row[whole.restarts[loss.axis[whole.restarts] > loss.axis.min()]].tolist() if loss else []
+    # A notebook's next cell may count anything, so only its word makes a resume.
+    if whole.events_of(EventKind.CELL):
+        rewinds = []
     return [*rewinds, *(event.row for event in whole.events_of(EventKind.RESUME))]
 
 

@@ -178,6 +178,8 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
     goes_on = _lines_after(run, failure)
     fate = "reported an error" if goes_on and not failure.is_fatal else _fate(culprit)
     what = "A cell raised an error" if is_of_a_cell else f"{who} {fate}"
+    if is_of_a_cell and Tag.LATER_LAUNCH in tags:  # one cell may launch several
+        when = ""
     how = f"{when}: {_error_text(culprit)}"
     if (sequel := failure.sequel) and _error_text(sequel) != _error_text(culprit):
         how = f"{how.rstrip('.')}, which led to {_error_text(sequel)}"
@@ -242,6 +244,8 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
     if at and had_logged and _may_be_of_another_launch(run, at, culprit):
         ending = ", which stops short of that" if size is Size.RUINOUS else ""
         what = f"An error lies between {at} and the next start of training{ending}"
+    elif run.events_of(EventKind.CELL) and size is Size.NOTABLE:  # whose next cell may train another model
+        what = f"A cell raised an error{when}"
     else:
         ending = ", and no later attempt got that far" if size is Size.RUINOUS else " and was started again"
         what = f"The job {_fate(culprit)}{when}{ending}"

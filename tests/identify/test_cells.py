@@ -103,3 +103,10 @@ def test_trainers_last_evaluation_and_summary_hold_no_nan_loss(scan):
     rows = [(n, loss, "NaN", "NaN") for n, loss in enumerate(LOSSES)]
     rows += [(19, "NaN", 1.1, "NaN"), (19, "NaN", "NaN", 1.9)]
     assert values(scan(notebook([data_frame(["step", "loss", "eval_loss", "train_loss"], rows)]))) == LOSSES
+
+
+def test_a_cell_that_counts_from_further_back_is_not_blamed_on_a_resume(scan):
+    first, second = lines(falling(100)), lines(falling(100)[:60], first=51)
+    found = scan(notebook([printed(first)], [printed(second)])).findings
+    assert any(one.causes for one in found)
+    assert all(cause.suspected for one in found for cause in one.causes)
