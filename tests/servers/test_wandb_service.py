@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 import time
 
 import pytest
@@ -144,6 +145,17 @@ def test_a_server_that_is_silent(service, monkeypatch):
     monkeypatch.setenv("WANDB_HTTP_TIMEOUT", "1")
     result = cli("scan", "wandb://team/proj")
     assert (result.returncode, result.stderr.count("\n")) == (2, 1) and "did not answer" in result.stderr
+
+
+def test_a_helper_that_never_ends_is_not_waited_for(service, monkeypatch):
+    import wandb
+
+    released, teardown = threading.Event(), wandb.teardown
+    monkeypatch.setattr(wandb, "teardown", lambda: (teardown(), released.wait()))
+    monkeypatch.setattr("loss_doctor.sources.remote.wandb_service._TEARDOWN_SECONDS", 3)
+    service.runs["abc"] = StoredRun("a", history(falling(50)))
+    assert loss_doctor.scan("wandb://team/proj/abc")[0].verdict == "healthy"
+    released.set()
 
 
 @pytest.mark.parametrize("how", ["dies", "gives nothing"])

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, chdir, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ from loss_doctor.sources.remote.trackers import ListedRun, Tracker
 from loss_doctor.sources.remote.wandb_run import WandbRun
 
 _RUNS_A_PAGE = 50
+_TEARDOWN_SECONDS = 10  # nothing was logged, so there is nothing to upload
 # By itself the client retries for hours, unseen, until its caller's time is up.
 _ENVIRONMENT_DEFAULTS = {
     f"WANDB_X_{part}_RETRY_{limit}": value
@@ -85,7 +87,7 @@ class WandbService(Tracker):
         except ImportError as error:
             raise missing_client("--upgrade wandb", "wandb") from error
         if wandb_setup._singleton is None:  # else the session is the caller's own, and may hold a run
-            self._stack.callback(wandb.teardown)
+            self._stack.callback(_finish_or_abandon, wandb.teardown)
             # It reads the working folder's settings, with which a checkout could choose who gets the key.
             with chdir(self._folders["WANDB_DIR"]) if any(Path().glob("*wandb/settings")) else nullcontext():
                 _ = wandb_setup.singleton().settings
@@ -99,6 +101,13 @@ class WandbService(Tracker):
         if not authenticate_session(host=base_url, source="lossdoctor", prompt=False, update_session=False):
             raise AccessError(f"you are not logged in to W&B. {_HOW_TO_LOG_IN}")
         return wandb.Api({"entity": self._address.entity})
+
+
+def _finish_or_abandon(teardown: Callable[[], object]) -> None:
+    """The client waits for its helper process, which may wait on a silent server for ever. That helper ends with us."""
+    thread = threading.Thread(target=teardown, daemon=True)
+    thread.start()
+    thread.join(_TEARDOWN_SECONDS)
 
 
 def _failure(error: Exception) -> LossDoctorError:
