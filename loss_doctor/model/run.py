@@ -157,9 +157,11 @@ class Series:
 
     def after(self, onset: int) -> str:
         """Dates a gradual change by the reading before its onset. Noise hides just where it began, but not that."""
-        before = str(self.moment(max(0, onset - 1)))
-        shares_its_label = onset > 0 and before == str(self.moment(onset))  # as the batches of one epoch do
-        return f"{'during' if shares_its_label else 'after'} {before}"
+        before = self.moment(max(0, onset - 1))
+        if onset == 0 or str(before) != str(self.moment(onset)):
+            return f"after {before}"
+        # The batches of one epoch share its number, and so do neighbours whose fraction of an epoch is rounded.
+        return f"{'around' if (before.step or 0) % 1 else 'during'} {before}"
 
     def at_or_by(self, onset: int) -> str:
         """Dates a sudden change. It may have come at any step since the reading before, if there were others."""

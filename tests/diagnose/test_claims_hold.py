@@ -164,6 +164,12 @@ def test_a_rise_among_the_batches_of_one_epoch_came_during_it(scan):
     assert "rose during epoch 2" in finding(scan(log), "divergence").message
 
 
+def test_a_rise_within_a_rounded_epoch_came_around_it(scan):
+    losses = np.append(falling(50), np.linspace(1.1, 9, 50))
+    log = "".join(f"{{'loss': {loss:.4f}, 'epoch': {n // 20 / 10 + 0.1:.1f}}}\n" for n, loss in enumerate(losses))
+    assert "rose around epoch 0.3" in finding(scan(log), "divergence").message
+
+
 def test_a_leap_at_the_end_is_dated_by_its_first_high_reading(scan):
     evaluations = [*falling(30, noise=0.001) / 5 + 0.8, 9.9, 11.1]
     assert "blew up at step 31" in finding(scan(lines(falling(32), val_loss=evaluations)), "divergence").message
