@@ -14,13 +14,14 @@ from loss_doctor.model.run import Role, Run, Series
 
 def within_cells_that_train(survey: Survey, run: Run) -> tuple[Series, ...]:
     """Returns the other series, without their values from cells that print no reading of the loss."""
-    if run.loss is None or not run.events_of(EventKind.CELL):
+    cells = survey.event_rows(EventKind.CELL)
+    if run.loss is None or not len(cells):
         return run.others
-    training_cells = np.unique(_cell_of(survey, run.loss.row))
+    training_cells = np.unique(_cell_of(cells, run.loss.row))
     others = []
     for series in run.others:
         # A loss under another name may be another training's, and no NaN loss must pass.
-        is_kept = np.isin(_cell_of(survey, series.row), training_cells) | (series.role is Role.LOSS)
+        is_kept = np.isin(_cell_of(cells, series.row), training_cells) | (series.role is Role.LOSS)
         is_kept |= ~np.isfinite(series.value) & (series.role is Role.EVAL_LOSS)
         if is_kept.any():
             others.append(series.select(is_kept))
@@ -32,11 +33,11 @@ def within_cells_that_train(survey: Survey, run: Run) -> tuple[Series, ...]:
 def evaluations_in_later_cells(survey: Survey, readings: Readings) -> Mask:
     """Marks the full bars in a cell that names no epoch. Keras's `evaluate` prints those after its `fit`."""
     rows = readings.column.row
-    epochs = survey.longest_column(Sense.EPOCH)
-    if epochs is None or readings.step is None or readings.total is None or not len(survey.event_rows(EventKind.CELL)):
+    cells, epochs = survey.event_rows(EventKind.CELL), survey.longest_column(Sense.EPOCH)
+    if epochs is None or readings.step is None or readings.total is None or not len(cells):
         return np.zeros(len(rows), np.bool_)
-    cell_of = _cell_of(survey, rows)
-    is_of_a_fit = np.isin(cell_of, _cell_of(survey, epochs.row))
+    cell_of = _cell_of(cells, rows)
+    is_of_a_fit = np.isin(cell_of, _cell_of(cells, epochs.row))
     if not is_of_a_fit.any():
         return is_of_a_fit
     # A loop of short fits prints such bars too, and must not be left out if it broke.
@@ -46,5 +47,5 @@ def evaluations_in_later_cells(survey: Survey, readings: Readings) -> Mask:
     return np.asarray(~is_of_a_fit & ~np.isin(cell_of, cell_of[~may_be_a_score]))
 
 
-def _cell_of(survey: Survey, rows: Ints) -> Ints:
-    return np.searchsorted(survey.event_rows(EventKind.CELL), rows, side="right")
+def _cell_of(cells: Ints, rows: Ints) -> Ints:
+    return np.searchsorted(cells, rows, side="right")

@@ -10,15 +10,7 @@ from loss_doctor.formats.vocabulary import MEASURES, Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints
-from loss_doctor.model.log import (
-    BAR,
-    BARE_BAR,
-    LEADING_NUMBER,
-    RECORD_STEP,
-    Column,
-    is_made_up,
-    total_of,
-)
+from loss_doctor.model.log import BAR, BARE_BAR, LEADING_NUMBER, RECORD_STEP, Column, is_made_up, total_of
 from loss_doctor.model.run import Clue, Option
 from loss_doctor.stats.robust import median
 

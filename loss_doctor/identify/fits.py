@@ -92,8 +92,10 @@ def _seams(survey: Survey, run: Run, loss: Series) -> Iterator[_Seam]:
     # A loss that starts afresh after an error is that training's fault, unless another is set up.
     is_open = is_unexplained & ~follows(*TROUBLE)
     yield _Seam(if_seldom(changes(survey.fit_labels(), loss.row)) & is_open, _Sign.WORD)
+    if not run.printed:
+        return
     is_counted = _counts_straight_on(loss)
-    if not run.printed or is_counted[1:].all():
+    if is_counted[1:].all():
         return
     is_open &= ~is_counted
     yield _Seam(if_seldom(follows(EventKind.SETUP, EventKind.LAUNCH)) & is_unexplained & ~is_counted, _Sign.WORD)

@@ -103,8 +103,7 @@ def _with_summaries_first(others: list[Series]) -> tuple[Series, ...]:
 
 
 def _sums_up(summary: Series, batches: Series) -> bool:
-    is_held_out = summary.role is Role.EVAL_LOSS or Trait.HELD_OUT in summary.traits
-    if summary.role is not batches.role or Trait.OF_BATCHES in summary.traits or not is_held_out:
+    if summary.role is not batches.role or Trait.OF_BATCHES in summary.traits or not summary.is_held_out:
         return False
     if Trait.OF_BATCHES not in batches.traits:
         return summary.name == batches.name.removesuffix(_EACH_BATCH) + _WHOLE_EPOCH

@@ -9,7 +9,7 @@ import numpy as np
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.survey import Survey
 from loss_doctor.model.arrays import Mask
-from loss_doctor.model.run import Role, Run, Series, Trait
+from loss_doctor.model.run import Role, Run, Series
 
 _SAME_WEIGHTS = 1e-4  # the share by which two evaluations of one checkpoint may differ
 _ROUNDED_ZERO = r"\W{1,4}0\.0{2,7}(?![\deE])"  # an exact 0 is printed as 0, 0.0 or 0.00e+00; 1e-8 is as good as 0
@@ -24,21 +24,14 @@ def without_false_evaluations(survey: Survey, run: Run) -> tuple[Series, ...]:
     for marks, which in (
         (_unset(evaluation), "where it is 0 before its first measurement"),
         (_of_a_teacher(survey, evaluation, loss), "from before training, where it is the teacher's"),
-        (
-            _of_reloaded_weights(evaluation, loss),
-            "at the very end, where it repeats itself as after a reload",
-        ),
+        (_of_reloaded_weights(evaluation, loss), "at the very end, where it repeats itself as after a reload"),
     ):
         if marks.any():
             survey.notices.append(f"Left out {evaluation.name} {which}.")
             is_false |= marks
     rows = evaluation.row[is_false]
-    kept = (series.select(~np.isin(series.row, rows)) if _is_held_out(series) else series for series in run.others)
+    kept = (series.select(~np.isin(series.row, rows)) if series.is_held_out else series for series in run.others)
     return tuple(filter(len, kept)) if len(rows) else run.others
-
-
-def _is_held_out(series: Series) -> bool:
-    return series.role is Role.EVAL_LOSS or Trait.HELD_OUT in series.traits
 
 
 def _unset(evaluation: Series) -> Mask:

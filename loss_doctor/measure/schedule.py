@@ -81,11 +81,11 @@ def _may_be_rounded(lrs: Floats, before_the_zeros: Floats) -> bool:
 def resume_rows(whole: Run) -> list[int]:
     """The rows at which the job was resumed. A job that goes back to its first step is a new one, and no resume."""
     loss = whole.loss
-    rewinds = loss.row[whole.restarts[loss.axis[whole.restarts] > loss.axis.min()]].tolist() if loss else []
+    announced = [event.row for event in whole.events_of(EventKind.RESUME)]
     # A notebook's next cell may count anything, so only its word makes a resume.
-    if whole.events_of(EventKind.CELL):
-        rewinds = []
-    return [*rewinds, *(event.row for event in whole.events_of(EventKind.RESUME))]
+    if not loss or whole.events_of(EventKind.CELL):
+        return announced
+    return [*loss.row[whole.restarts[loss.axis[whole.restarts] > loss.axis.min()]].tolist(), *announced]
 
 
 def restarted_at_resume(run: Run, whole: Run) -> Sign | None:

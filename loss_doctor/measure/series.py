@@ -62,7 +62,7 @@ class SeriesCurve(Curve):
 
     @property
     def is_held_out(self) -> bool:
-        return self.series.role is Role.EVAL_LOSS or Trait.HELD_OUT in self.series.traits
+        return self.series.is_held_out
 
     @property
     def label(self) -> str:

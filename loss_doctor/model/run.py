@@ -129,6 +129,10 @@ class Series:
     def higher_is_better(self) -> bool:
         return self.role in (Role.ACCURACY, Role.SCORE, Role.REWARD)
 
+    @property
+    def is_held_out(self) -> bool:
+        return self.role is Role.EVAL_LOSS or Trait.HELD_OUT in self.traits
+
     def select(self, which: Mask | Ints) -> Series:
         if which.dtype == np.bool_ and which.all():
             return self

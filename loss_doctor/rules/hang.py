@@ -9,7 +9,7 @@ from loss_doctor.measure import Measurements
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import ELAPSED, EventKind, Quote, Topic
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role, Series, Trait
+from loss_doctor.model.run import Series
 from loss_doctor.model.stops import stops_in
 from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Tag, Thresholds, required
 from loss_doctor.stats.estimate import Certainty
@@ -147,8 +147,7 @@ def _restarted_between(measurements: Measurements, first_row: int, last_row: int
 
 def _may_have_been_busy(measurements: Measurements, loss: Series, index: int, recurs: bool) -> bool:
     """Whether the pause holds an evaluation, a save or a new epoch, unless others of its kind were all quick."""
-    others = measurements.run.others
-    chore_rows = [series.row for series in others if series.role is Role.EVAL_LOSS or Trait.HELD_OUT in series.traits]
+    chore_rows = [series.row for series in measurements.run.others if series.is_held_out]
     chore_rows.append(np.array([event.row for event in measurements.run.events_of(EventKind.CHECKPOINT)], np.int64))
     if loss.epoch is not None:
         chore_rows.append(loss.row[1:][loss.epoch[1:] != loss.epoch[:-1]])
