@@ -11,7 +11,8 @@ from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import step_label
 from loss_doctor.model.checkpoints import are_steps, may_hold_weights, path_in, safe_margin, series_of
 from loss_doctor.model.log import Event, EventKind, Topic
-from loss_doctor.model.run import Run, Series
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import Series
 from loss_doctor.rules.base import Tag
 
 _NAMED_STEP = re.compile(r"(?i)(?:checkpoint|ckpt|step|iter(?:ation)?)[-_ =:]{0,9}(\d{1,12})\b|@ (\d{1,12}) updates")

@@ -13,7 +13,8 @@ from loss_doctor.display.wording import duration, number
 from loss_doctor.measure import Measurements
 from loss_doctor.model.log import Fact, Quote
 from loss_doctor.model.results import Evidence, Finding, Subject
-from loss_doctor.model.run import Role, Run, Series
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import Role, Series
 from loss_doctor.rules.base import Tag
 
 # Of a flood of spikes, only the worst get their lines quoted and their causes weighed.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from loss_doctor.diagnose.judging import Observation
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Series
+from loss_doctor.model.series import Series
 from loss_doctor.policy.precedence import PART_OF, YIELDS_TO
 from loss_doctor.rules.base import Tag
 

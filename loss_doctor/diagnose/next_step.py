@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from loss_doctor.diagnose.onset_context import OnsetContext
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 from loss_doctor.rules import HANG, NEVER_STARTED, REGRESSION
 from loss_doctor.rules.base import Tag
 

@@ -19,7 +19,7 @@ from loss_doctor.model.arrays import Floats
 from loss_doctor.model.ending import STRAY_READINGS
 from loss_doctor.model.log import Event, Fact, Topic
 from loss_doctor.model.results import Subject
-from loss_doctor.model.run import Moment, Role, Series
+from loss_doctor.model.series import Moment, Role, Series
 from loss_doctor.rules import NAN
 from loss_doctor.rules.base import Rule, Symptom, Tag
 from loss_doctor.stats.estimate import Certainty

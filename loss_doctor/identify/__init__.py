@@ -32,7 +32,8 @@ from loss_doctor.identify.stages import find_stages
 from loss_doctor.identify.streams import Stream, labelled_streams, logs_that_disagree
 from loss_doctor.identify.survey import Readings, Survey
 from loss_doctor.model.log import BARE_BAR, RECORD_STEP, SIDE_BAR, Column, Fact, Log, Quote, is_made_up
-from loss_doctor.model.run import ROUND, Role, Run, Series, Trait, TroubleKind, TroubleSign, surviving
+from loss_doctor.model.run import Run, TroubleKind, TroubleSign, surviving
+from loss_doctor.model.series import ROUND, Role, Series, Trait
 
 # A log that ends in this many like records of fractions is training, in a form that we cannot read.
 _LIKE_RECORDS = 5

@@ -12,7 +12,7 @@ from loss_doctor.identify.launches import without_untrained_evaluations
 from loss_doctor.identify.survey import MOSTLY, Survey
 from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.log import BAR, BARE_BAR, RECORD_STEP, Column, total_of
-from loss_doctor.model.run import Role, Series, Trait
+from loss_doctor.model.series import Role, Series, Trait
 
 _LEAST_BLOCKS = 3  # to show a layout
 _EPOCH_DIGIT = 0.01  # older versions of Trainer round the epoch to this

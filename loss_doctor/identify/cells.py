@@ -9,7 +9,8 @@ from loss_doctor.identify.behaviour import is_within_reach
 from loss_doctor.identify.survey import Readings, Survey
 from loss_doctor.model.arrays import Ints, Mask
 from loss_doctor.model.log import EventKind
-from loss_doctor.model.run import Role, Run, Series
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import Role, Series
 
 
 def within_cells_that_train(survey: Survey, run: Run) -> tuple[Series, ...]:

@@ -19,7 +19,8 @@ from loss_doctor.identify.launches import LINES_OF_AN_OPENING
 from loss_doctor.identify.survey import Survey, marks_before
 from loss_doctor.model.arrays import Ints, Mask
 from loss_doctor.model.log import TROUBLE, Column, EventKind
-from loss_doctor.model.run import Run, Series
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import Series
 from loss_doctor.stats.robust import quantile
 
 _USUAL_GAPS = 0.9  # the share of the gaps between readings that show how much a training prints as it goes

@@ -10,7 +10,8 @@ from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.survey import Survey
 from loss_doctor.model.log import Fact
-from loss_doctor.model.run import Clue, Option, Series, TrainingKind
+from loss_doctor.model.run import Clue, Option, TrainingKind
+from loss_doctor.model.series import Series
 
 # Ordinary training is assumed, until another kind has two clues or one that is sure.
 _ASSUMED, _SURE = 1.5, 2.0

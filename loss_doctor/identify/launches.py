@@ -12,7 +12,8 @@ from loss_doctor.identify.behaviour import varies
 from loss_doctor.identify.survey import Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.log import AFTER_EVERY_ROW, NEW_STARTS, TROUBLE, Event, EventKind, Fact, Heading
-from loss_doctor.model.run import Role, Run, Series
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import Role, Series
 from loss_doctor.stats.robust import median
 
 LINES_OF_AN_OPENING = 4  # more than usual, at the least; a save or a warning takes fewer

@@ -11,7 +11,7 @@ from loss_doctor.identify import behaviour
 from loss_doctor.identify.survey import MOSTLY, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Mask
 from loss_doctor.model.log import EventKind, Heading
-from loss_doctor.model.run import Role, Series, Trait
+from loss_doctor.model.series import Role, Series, Trait
 from loss_doctor.stats.robust import median
 
 _MOST_IN_ROTATION = 8  # data sets, heads or protocols that are printed one after another

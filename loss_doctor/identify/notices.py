@@ -13,7 +13,7 @@ from loss_doctor.identify import behaviour
 from loss_doctor.identify.losses import Losses, is_whole_loss
 from loss_doctor.identify.survey import Readings, Survey
 from loss_doctor.model.log import BAR, BARE_BAR, RECORD_STEP, UNREAD_LINE, Column, is_made_up
-from loss_doctor.model.run import Series, Trait
+from loss_doctor.model.series import Series, Trait
 
 _NEARLY_AS_GOOD = 0.11  # less than any one word of a name is worth
 # An unused family of lines is worth a notice if it is this large, and this many times the readings.

@@ -20,7 +20,7 @@ from loss_doctor.identify.survey import Survey, marks_before
 from loss_doctor.identify.units import in_one_unit, limits_of
 from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.log import BAR, NEW_STARTS, Column, EventKind, Fact, is_made_up
-from loss_doctor.model.run import Role, Series, Trait
+from loss_doctor.model.series import Role, Series, Trait
 from loss_doctor.stats.robust import median
 
 # A name that suggests several of these is taken for the first.

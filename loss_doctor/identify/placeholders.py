@@ -9,7 +9,8 @@ import numpy as np
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.survey import Survey
 from loss_doctor.model.arrays import Mask
-from loss_doctor.model.run import Role, Run, Series
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import Role, Series
 
 _SAME_WEIGHTS = 1e-4  # the share by which two evaluations of one checkpoint may differ
 _ROUNDED_ZERO = r"\W{1,4}0\.0{2,7}(?![\deE])"  # an exact 0 is printed as 0, 0.0 or 0.00e+00; 1e-8 is as good as 0

@@ -24,7 +24,7 @@ from loss_doctor.identify.sums import with_full_windows, without_running_mean, w
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Mask
 from loss_doctor.model.log import BAR, CLOCK, Column, EventKind, Fact
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 from loss_doctor.stats.robust import median
 
 _SCREENFUL = 24  # lines

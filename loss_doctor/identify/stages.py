@@ -11,7 +11,8 @@ from loss_doctor.identify.fits import changes, further_fits, if_seldom
 from loss_doctor.identify.survey import MOSTLY, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.log import EventKind, Heading
-from loss_doctor.model.run import Role, Run, Series, Stage, TrainingKind
+from loss_doctor.model.run import Run, Stage, TrainingKind
+from loss_doctor.model.series import Role, Series
 
 # A finder multiplies the learning rate by a fixed factor, over several powers of ten. No warm-up does.
 _FINDER_READINGS = 15  # at the least

@@ -16,7 +16,8 @@ import numpy as np
 
 from loss_doctor.loop.recording import STEP
 from loss_doctor.model.results import Diagnosis, run_of
-from loss_doctor.model.run import Role, TrainingKind
+from loss_doctor.model.run import TrainingKind
+from loss_doctor.model.series import Role
 
 FEW_STEPS = 10  # the least patience of any rule
 _GROWTH = 0.05  # of the run between regular checks, and so the most that slow trouble is seen late

@@ -14,7 +14,8 @@ from loss_doctor.measure.series import METRICS, SeriesCurve, Sign, curve_of
 from loss_doctor.measure.setup import Setup
 from loss_doctor.model.ending import Ending, ending_of
 from loss_doctor.model.log import EventKind
-from loss_doctor.model.run import Role, Run, Series, TrainingKind, Trait
+from loss_doctor.model.run import Run, TrainingKind
+from loss_doctor.model.series import Role, Series, Trait
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import median, sample
 

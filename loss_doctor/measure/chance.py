@@ -10,7 +10,8 @@ import numpy as np
 from loss_doctor.display.wording import about
 from loss_doctor.measure.series import SeriesCurve, Sign, curve_of
 from loss_doctor.model.log import Fact
-from loss_doctor.model.run import Role, Run
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import Role
 
 _MOST_CLASSES = 1e6  # more than any vocabulary has
 _NEAR_CHANCE = 0.05  # nats; a loss this far under ln(k) is still that of a guess

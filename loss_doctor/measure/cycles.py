@@ -11,7 +11,7 @@ from loss_doctor.measure.periods import ALIKE, LEAST_CYCLES, MOST_READINGS, SHOR
 from loss_doctor.measure.series import SeriesCurve, Sign, curve_of
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import Fact
-from loss_doctor.model.run import Role, Trait
+from loss_doctor.model.series import Role, Trait
 from loss_doctor.stats.robust import median, quantile
 
 _GROUP_STEPS = 50  # Transformers sorts the examples of this many updates together

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from loss_doctor.model.arrays import Floats, Ints
-from loss_doctor.model.run import Run, Series
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import Series
 
 _ROUNDING = 1e-6  # a fractional epoch that is this far past a whole number is still that number
 

@@ -8,7 +8,7 @@ from loss_doctor.display.wording import counted, number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import SeriesCurve, Sign
-from loss_doctor.model.run import Trait
+from loss_doctor.model.series import Trait
 from loss_doctor.stats.robust import resolution, stretches
 
 _FINE_DIGITS = 2e-3  # of the value: any real update moves a digit this small

@@ -8,7 +8,8 @@ from loss_doctor.display.wording import about, counted, number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.series import Sign
 from loss_doctor.model.log import Fact
-from loss_doctor.model.run import Role, Run, Series
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import Role, Series
 from loss_doctor.stats.robust import SAMPLE_SIZE, SHORT_WINDOW, median, quantile, sample
 
 _LEAST_NORMS = 30  # readings, to tell a trend in the norm from its scatter

@@ -10,7 +10,7 @@ from loss_doctor.display.wording import about, apart, counted, number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.series import SeriesCurve, Sign
 from loss_doctor.model.log import Fact
-from loss_doctor.model.run import Role, Trait
+from loss_doctor.model.series import Role, Trait
 from loss_doctor.stats.robust import SHORT_WINDOW, SIGNIFICANT, median
 
 _LEAST_READINGS = 20  # of the training loss, to show the shape of its fall

@@ -6,7 +6,8 @@ import numpy as np
 
 from loss_doctor.display.wording import about, counted
 from loss_doctor.measure.series import SeriesCurve, Sign, curve_of
-from loss_doctor.model.run import Role, Run, Trait
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import Role, Trait
 from loss_doctor.stats.robust import median
 
 # Shares of pairs won. A model that cannot tell the two answers apart wins half.

@@ -6,7 +6,7 @@ from loss_doctor.display.wording import about
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.collapse import LEAST_REWARDS, collapse_of
 from loss_doctor.measure.series import Sign, curve_of
-from loss_doctor.model.run import Role, Trait
+from loss_doctor.model.series import Role, Trait
 from loss_doctor.stats.estimate import Certainty
 
 _NOTHING_LEFT = 0.15  # of the term's best level

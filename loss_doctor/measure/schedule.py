@@ -9,7 +9,8 @@ from loss_doctor.measure import LEAST_READINGS
 from loss_doctor.measure.series import Sign
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import EventKind
-from loss_doctor.model.run import Role, Run, Series
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import Role, Series
 from loss_doctor.stats.robust import resolution, stretches, trailing
 
 LR_JUMP = 2.0  # no schedule's smooth change multiplies the learning rate by this in a few readings

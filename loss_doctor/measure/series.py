@@ -11,7 +11,7 @@ import numpy as np
 from loss_doctor.display.wording import about, number
 from loss_doctor.measure.curve import Curve, Rise
 from loss_doctor.model.arrays import Floats
-from loss_doctor.model.run import Moment, Role, Series, Trait
+from loss_doctor.model.series import Moment, Role, Series, Trait
 from loss_doctor.stats.robust import SHORT_WINDOW, SIGNIFICANT, median, sample
 
 METRICS = (Role.ACCURACY, Role.SCORE, Role.ERROR_RATE)

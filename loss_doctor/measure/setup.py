@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from loss_doctor.model.log import Fact
-from loss_doctor.model.run import Role, Run, Series, TrainingKind, Trait
+from loss_doctor.model.run import Run, TrainingKind
+from loss_doctor.model.series import Role, Series, Trait
 
 # llama.cpp, nanochat and others log a factor on the learning rate in its place.
 _MULTIPLIER_NAME = re.compile(r"(?i)^(?:sched|lrm)$|mult|scale|ratio|coef")

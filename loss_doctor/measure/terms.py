@@ -6,7 +6,7 @@ import math
 
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.series import SeriesCurve, curve_of
-from loss_doctor.model.run import Role, Trait
+from loss_doctor.model.series import Role, Trait
 
 _LEAST_TERMS = 2  # beside one, the rise may be that of a term that is not logged
 _AS_OFTEN = 0.5  # of the total's readings; a series with fewer is a summary

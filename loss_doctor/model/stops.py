@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from loss_doctor.model.log import GUARD_MARK, Event, EventKind
-from loss_doctor.model.run import Moment, Run
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import Moment
 
 _REASON = re.compile(r"for \w+\[([a-z-]+)\]: (.*)")
 SILENCES = ("hang", "never-started")  # as the record spells these reasons; stored logs hold them

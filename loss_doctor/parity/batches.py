@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from loss_doctor.model.arrays import Floats
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 from loss_doctor.parity.shared import SharedSeries
 from loss_doctor.stats.robust import SHORT_WINDOW, median, noise
 

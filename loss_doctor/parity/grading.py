@@ -12,7 +12,8 @@ from loss_doctor.display.wording import about, counted, distance, listed, share,
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.model.diff import Grade, Shape
 from loss_doctor.model.log import EventKind
-from loss_doctor.model.run import Role, Run, TrainingKind
+from loss_doctor.model.run import Run, TrainingKind
+from loss_doctor.model.series import Role
 from loss_doctor.parity import batches, changes, rounding, shapes
 from loss_doctor.parity.rounding import Departure, Reason
 from loss_doctor.parity.seeds import SeedDistance, seed_distance

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loss_doctor.model.arrays import Floats
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 from loss_doctor.parity.shared import SharedSeries, computing_order
 from loss_doctor.stats.robust import median
 

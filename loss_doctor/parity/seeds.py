@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loss_doctor.model.arrays import Floats
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 from loss_doctor.parity.shared import SharedSeries
 from loss_doctor.stats.comparison import SEED_SPREAD_OF_A_GAIN, SEED_SPREAD_OF_A_LOSS
 from loss_doctor.stats.robust import LARGEST, median, noise, sample

@@ -9,7 +9,7 @@ import numpy as np
 from loss_doctor.display.wording import apart, counted, number, step_label
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.diff import Shape
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 from loss_doctor.parity.rounding import FLOAT32_GAP, Departure, Reason
 from loss_doctor.parity.shared import SharedSeries
 from loss_doctor.stats.robust import median

@@ -11,7 +11,8 @@ import numpy as np
 from loss_doctor.display.wording import listed, step_label
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.model.arrays import Floats, Mask
-from loss_doctor.model.run import Role, Run, Series, Trait
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import Role, Series, Trait
 from loss_doctor.stats.determinism import is_float32, printing_error
 from loss_doctor.stats.pairing import steps_of, unit_of
 from loss_doctor.stats.robust import LARGEST, median, sample

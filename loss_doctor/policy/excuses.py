@@ -15,7 +15,8 @@ from loss_doctor.measure.schedule import is_warm_restart
 from loss_doctor.measure.series import SeriesCurve, curve_of
 from loss_doctor.measure.terms import terms_that_held
 from loss_doctor.model.log import Fact
-from loss_doctor.model.run import Role, TrainingKind, Trait
+from loss_doctor.model.run import TrainingKind
+from loss_doctor.model.series import Role, Trait
 from loss_doctor.policy.base import Case
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.estimate import Certainty

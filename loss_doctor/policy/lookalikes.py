@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from loss_doctor.model.run import Role, Trait
+from loss_doctor.model.series import Role, Trait
 from loss_doctor.policy.base import Case
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.robust import SIGNIFICANT, median, quantile

@@ -19,7 +19,7 @@ from loss_doctor.model.results import (
     Skipped,
     run_of,
 )
-from loss_doctor.model.run import Moment
+from loss_doctor.model.series import Moment
 from loss_doctor.reports.timeline import leading_reward, series_at_fault
 
 _MOST_REPEATS_QUOTED = 3

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import counted, listed
 from loss_doctor.model.results import Explanation
-from loss_doctor.model.run import Choice, Option, Role, Run
+from loss_doctor.model.run import Choice, Option, Run
+from loss_doctor.model.series import Role
 
 
 def explain(runs: Sequence[tuple[Run, Explanation]]) -> str:

@@ -8,7 +8,8 @@ import numpy as np
 
 from loss_doctor.display.masking import masked
 from loss_doctor.model.arrays import Floats
-from loss_doctor.model.run import Run, Series
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import Series
 
 _HEADER = "run,series,index,step,time,value\n"
 _ROWS_PER_CHUNK = 200_000  # so that a long series is never in memory as text all at once

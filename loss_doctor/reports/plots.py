@@ -8,7 +8,7 @@ import numpy as np
 
 from loss_doctor.display.masking import masked
 from loss_doctor.model.results import Comparison, Diagnosis, Finding, Points, curves_of, numbered, run_of
-from loss_doctor.model.run import Role, Series
+from loss_doctor.model.series import Role, Series
 from loss_doctor.reports.baselines import is_exact
 from loss_doctor.reports.figure import Figure, Limit, Line
 from loss_doctor.reports.paths import shortened

@@ -9,7 +9,8 @@ import numpy as np
 from loss_doctor.display.masking import masked
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import Finding
-from loss_doctor.model.run import Role, Run, Series, TrainingKind
+from loss_doctor.model.run import Run, TrainingKind
+from loss_doctor.model.series import Role, Series
 from loss_doctor.reports.figure import Line
 
 _MOST_RESTARTS = 12  # more attempts, drawn over one another, would be a tangle

@@ -9,7 +9,8 @@ from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.log import Fact
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role, TrainingKind, Trait
+from loss_doctor.model.run import TrainingKind
+from loss_doctor.model.series import Role, Trait
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Tag, Thresholds, required
 from loss_doctor.stats.estimate import Certainty
 

@@ -8,7 +8,8 @@ from loss_doctor.display.wording import about, number
 from loss_doctor.measure import Measurements, pairs
 from loss_doctor.measure.curve import Curve
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role, Run, TrainingKind, Trait
+from loss_doctor.model.run import Run, TrainingKind
+from loss_doctor.model.series import Role, Trait
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Tag, Thresholds
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import best_split

@@ -12,7 +12,7 @@ from loss_doctor.measure.series import SeriesCurve, Sign
 from loss_doctor.model.diff import Diff
 from loss_doctor.model.log import Event
 from loss_doctor.model.results import Comparison, RuleTraits
-from loss_doctor.model.run import Moment
+from loss_doctor.model.series import Moment
 from loss_doctor.stats.estimate import Certainty
 
 T = TypeVar("T")

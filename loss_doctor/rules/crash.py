@@ -11,7 +11,8 @@ from loss_doctor.model.ending import STRAY_READINGS, Error, JobOutcome, ending_o
 from loss_doctor.model.failures import Failure, is_of_a_later_launch, wording_of
 from loss_doctor.model.log import BARE_BAR, COUNTER, DEAD_KERNEL, Event, EventKind, Fact, Topic
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Moment, Run, Series
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import Moment, Series
 from loss_doctor.model.stops import Stop, stops_in
 from loss_doctor.rules.base import Rule, Setting, Size, Symptom, Tag, Thresholds
 

@@ -9,7 +9,7 @@ from loss_doctor.measure import Measurements
 from loss_doctor.measure.collapse import LEAST_REWARDS, collapse_of
 from loss_doctor.measure.curve import Curve
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Thresholds, required
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import best_split, median

@@ -10,7 +10,7 @@ from loss_doctor.measure.gradients import gradients_piling_up
 from loss_doctor.measure.peaks import find_peaks
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role, Series
+from loss_doctor.model.series import Role, Series
 from loss_doctor.rules.base import Rule, Setting, Size, Symptom, Tag, Thresholds, required
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import SHORT_WINDOW, SIGNIFICANT, median, quantile, trailing

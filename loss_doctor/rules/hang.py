@@ -9,7 +9,7 @@ from loss_doctor.measure import Measurements
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import ELAPSED, EventKind, Quote, Topic
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Series
+from loss_doctor.model.series import Series
 from loss_doctor.model.stops import stops_in
 from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Tag, Thresholds, required
 from loss_doctor.stats.estimate import Certainty

@@ -7,7 +7,7 @@ import numpy as np
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role, Series
+from loss_doctor.model.series import Role, Series
 from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Thresholds, required
 
 _MANUAL = """

@@ -10,7 +10,8 @@ from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.measure.tokens import summed_over_batches
 from loss_doctor.model.log import Fact
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role, Run, Trait
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import Role, Trait
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Tag, Thresholds, main_loss
 from loss_doctor.stats.estimate import Certainty
 

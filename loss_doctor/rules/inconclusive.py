@@ -8,7 +8,8 @@ from loss_doctor.measure.learning import LEAST_GAIN, assess_learning
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.log import Fact
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role, TrainingKind, TroubleKind
+from loss_doctor.model.run import TrainingKind, TroubleKind
+from loss_doctor.model.series import Role
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Thresholds
 
 _MANUAL = """

@@ -10,7 +10,7 @@ from loss_doctor.measure.collapse import LEAST_REWARDS, collapse_of
 from loss_doctor.measure.curve import Curve
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role, Trait
+from loss_doctor.model.series import Role, Trait
 from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Thresholds, required
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import SHORT_WINDOW, median, rolling_median, trailing

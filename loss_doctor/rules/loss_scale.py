@@ -8,7 +8,7 @@ from loss_doctor.display.wording import counted, number
 from loss_doctor.measure import Measurements
 from loss_doctor.model.arrays import Ints
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role, Series
+from loss_doctor.model.series import Role, Series
 from loss_doctor.rules.base import Rule, Setting, Size, Symptom, Thresholds, required
 from loss_doctor.stats.robust import trailing
 

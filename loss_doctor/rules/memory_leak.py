@@ -11,7 +11,7 @@ from loss_doctor.measure import Measurements
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import total_of
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role, Series
+from loss_doctor.model.series import Role, Series
 from loss_doctor.rules.base import Rule, Setting, Size, Symptom, Thresholds, required
 from loss_doctor.stats.robust import SIGNIFICANT, median, noise, sample
 

@@ -8,7 +8,8 @@ from loss_doctor.display.wording import counted
 from loss_doctor.measure import Measurements
 from loss_doctor.model.log import EventKind, Fact
 from loss_doctor.model.results import RuleTraits
-from loss_doctor.model.run import Role, Run, Series, TrainingKind, Trait
+from loss_doctor.model.run import Run, TrainingKind
+from loss_doctor.model.series import Role, Series, Trait
 from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Tag, Thresholds
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import stretches, trailing

@@ -9,7 +9,8 @@ from loss_doctor.measure.learning import LEAST_FALL, LEAST_GAIN, assess_learning
 from loss_doctor.measure.pace import creeping_evaluation, stalled_at_once
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role, TrainingKind
+from loss_doctor.model.run import TrainingKind
+from loss_doctor.model.series import Role
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Tag, Thresholds
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import SIGNIFICANT

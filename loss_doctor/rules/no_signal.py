@@ -8,7 +8,7 @@ from loss_doctor.display.wording import counted
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Role, Series, Trait
+from loss_doctor.model.series import Role, Series, Trait
 from loss_doctor.rules.base import Rule, Setting, Size, Skip, Symptom, Thresholds
 from loss_doctor.stats.robust import best_split
 

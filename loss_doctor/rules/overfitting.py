@@ -7,7 +7,7 @@ from loss_doctor.measure import Measurements
 from loss_doctor.measure.curve import FAR_FROM_BEST, Rise
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.model.run import Trait
+from loss_doctor.model.series import Trait
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Thresholds
 from loss_doctor.stats.estimate import Certainty
 

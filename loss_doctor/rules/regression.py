@@ -9,7 +9,8 @@ from loss_doctor.errors import LossDoctorError
 from loss_doctor.measure import Measurements
 from loss_doctor.model.diff import Diff
 from loss_doctor.model.results import Comparison, RuleTraits, Subject
-from loss_doctor.model.run import Role, Run
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import Role
 from loss_doctor.rules.base import Notice, Result, Rule, Setting, Size, Skip, Symptom, Tag, Thresholds
 from loss_doctor.stats.comparison import Gap, opening_of
 from loss_doctor.stats.determinism import first_difference

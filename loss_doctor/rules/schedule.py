@@ -8,7 +8,8 @@ from loss_doctor.measure.overshoot import overshoot
 from loss_doctor.measure.schedule import lr_ran_out, restarted_at_resume, restarted_mid_decay
 from loss_doctor.measure.series import Sign
 from loss_doctor.model.results import RuleTraits
-from loss_doctor.model.run import Role, TrainingKind
+from loss_doctor.model.run import TrainingKind
+from loss_doctor.model.series import Role
 from loss_doctor.rules.base import Rule, Symptom, Tag, Thresholds, required
 
 _MANUAL = """

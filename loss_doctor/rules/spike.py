@@ -8,7 +8,7 @@ from loss_doctor.measure.curve import Curve
 from loss_doctor.measure.peaks import Peak, find_peaks
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Thresholds, main_loss
 from loss_doctor.stats.robust import SHORT_WINDOW, median, sample
 

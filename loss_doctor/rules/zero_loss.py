@@ -8,7 +8,7 @@ import numpy as np
 from loss_doctor.display.wording import about, counted, times
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.series import SeriesCurve
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Tag, Thresholds, main_loss
 from loss_doctor.stats.robust import SHORT_WINDOW, best_split, median, trailing
 

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from loss_doctor.display.wording import listed
 from loss_doctor.model.log import TROUBLE, Fact
-from loss_doctor.model.run import Run, Series
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import Series
 from loss_doctor.sources.base import Piece
 from loss_doctor.sources.joining import with_duplicate, with_side_log
 from loss_doctor.sources.layout import home_of, is_named, pattern_for

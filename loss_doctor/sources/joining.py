@@ -8,7 +8,8 @@ import numpy as np
 
 from loss_doctor.model.hyperparameters import flat
 from loss_doctor.model.log import AFTER_EVERY_ROW, TROUBLE, Event, EventKind
-from loss_doctor.model.run import Role, Run, Series
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import Role, Series
 from loss_doctor.sources.similarity import follows_closely
 
 _MOST_LINES_AFTER_A_DEATH = 60  # a stream that goes on for longer after an error has outlived it

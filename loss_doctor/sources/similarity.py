@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from loss_doctor.model.arrays import Ints
-from loss_doctor.model.run import Series
+from loss_doctor.model.series import Series
 from loss_doctor.stats.agreement import levels_agree
 from loss_doctor.stats.robust import resolution
 

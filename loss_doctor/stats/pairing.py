@@ -11,7 +11,8 @@ from loss_doctor.display.wording import step_label
 from loss_doctor.errors import LossDoctorError
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import Points
-from loss_doctor.model.run import Role, Run, Series, TrainingKind, Trait
+from loss_doctor.model.run import Run, TrainingKind
+from loss_doctor.model.series import Role, Series, Trait
 
 # A baseline that stops sooner than this share of the others' steps would keep the run's end from being compared.
 _LONG_ENOUGH = 0.8

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from loss_doctor.model.arrays import Floats
-from loss_doctor.model.run import Role, Series, Trait
+from loss_doctor.model.series import Role, Series, Trait
 from loss_doctor.stats.robust import LARGEST, MAD_TO_SIGMA, median
 
 # One lucky batch is no achievement, so a training series is a mean over this share of its readings.

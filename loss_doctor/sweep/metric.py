@@ -11,7 +11,8 @@ import numpy as np
 from loss_doctor.display.masking import masked
 from loss_doctor.display.wording import listed
 from loss_doctor.errors import LossDoctorError
-from loss_doctor.model.run import Role, Run, Series, TrainingKind, Trait
+from loss_doctor.model.run import Run, TrainingKind
+from loss_doctor.model.series import Role, Series, Trait
 from loss_doctor.sweep.curves import RankedCurve
 
 _HIGHER_IS_BETTER = (Role.REWARD, Role.ACCURACY, Role.SCORE)

@@ -8,7 +8,8 @@ import numpy as np
 
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import Diagnosis
-from loss_doctor.model.run import Role, Run, Trait
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import Role, Trait
 from loss_doctor.stats.robust import MAD_TO_SIGMA, SIGNIFICANT, median, quantile
 from loss_doctor.sweep.curves import RankedCurve
 

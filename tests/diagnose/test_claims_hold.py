@@ -9,7 +9,7 @@ from helpers import falling, finding, lines, traceback_of
 from loss_doctor import check
 from loss_doctor.measure.periods import period_of
 from loss_doctor.model.results import run_of
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 
 
 def test_a_lucky_batch_is_no_recovery():

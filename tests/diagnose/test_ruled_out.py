@@ -6,7 +6,7 @@ from helpers import falling, finding, lines, steps, traceback_of
 
 from loss_doctor import LossDoctorError, check
 from loss_doctor.model.log import Fact
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 
 GOOD = falling(100)
 

@@ -6,7 +6,7 @@ import pytest
 from helpers import ROOT, alarms, falling, lines, steps, values, write
 
 from loss_doctor import LossDoctorError
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 from loss_doctor.settings import load_settings
 
 LOSSES = falling(30).round(4).tolist()

@@ -5,7 +5,7 @@ from helpers import NAN, alarms, falling, lines, notebook, printed, values
 
 from loss_doctor import LossDoctorError
 from loss_doctor.model.results import run_of
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 
 LOSSES = falling(20).round(4).tolist()
 OVERFITS = [0.9, 0.6, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.1]

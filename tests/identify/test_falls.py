@@ -4,7 +4,7 @@ import pytest
 from helpers import NAN, SAMPLES, alarms, cli, falling, finding, lines, steps, traceback_of, values, write
 
 from loss_doctor.model.results import run_of
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 
 GOOD, OTHER = falling(300).round(4).tolist(), falling(300, seed=1).round(4).tolist()
 DEAD = [*GOOD[:200], *[NAN] * 100]

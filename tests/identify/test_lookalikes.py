@@ -7,7 +7,7 @@ import pytest
 from helpers import alarms, falling, lines, steps, values
 
 from loss_doctor.model.results import run_of
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 
 GOOD = falling(60).round(4).tolist()
 NUMBERED = list(enumerate(GOOD, start=1))

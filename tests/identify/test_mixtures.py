@@ -5,7 +5,7 @@ import pytest
 from helpers import NAN, alarms, falling, finding, lines, notebook, printed, steps, traceback_of, values
 
 from loss_doctor.model.results import run_of
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 
 
 def rotation(labels, broken_at=None):

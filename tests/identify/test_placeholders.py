@@ -5,7 +5,7 @@ import pytest
 from helpers import alarms, falling, finding, lines
 
 from loss_doctor.model.results import run_of
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 
 
 def evaluations(diagnosis):

@@ -2,7 +2,7 @@ import pytest
 from helpers import NAN, alarms, falling, lines, steps, values
 
 from loss_doctor.model.results import run_of
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 
 LOSSES = falling(30).round(4).tolist()
 

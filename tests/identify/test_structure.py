@@ -7,7 +7,8 @@ import pytest
 from helpers import NAN, alarms, falling, finding, lines, steps, traceback_of, values
 
 from loss_doctor.model.results import run_of
-from loss_doctor.model.run import Role, TrainingKind
+from loss_doctor.model.run import TrainingKind
+from loss_doctor.model.series import Role
 
 GOOD = falling(300).round(4)
 NOISE = np.random.default_rng(1).normal(0, 0.05, 900).round(4)

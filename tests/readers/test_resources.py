@@ -5,7 +5,7 @@ import json
 import pytest
 from helpers import falling, field, finding, values, wandb_file, wandb_row
 
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 
 LOSSES = falling(40).tolist()
 FORMATS = {

@@ -10,7 +10,7 @@ import pytest
 from helpers import NAN, alarms, falling, scan_one, steps, traceback_of, values, wandb_file, write
 
 import loss_doctor
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 from loss_doctor.readers import csv_table
 from loss_doctor.readers.base import ReadOptions
 

@@ -6,7 +6,7 @@ from helpers import NAN, SAMPLES, alarms, event_file, event_record, falling, sca
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.tensor_pb2 import TensorProto
 
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.tensorboard import TensorBoardReader
 

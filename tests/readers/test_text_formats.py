@@ -3,7 +3,7 @@
 import pytest
 from helpers import steps, values
 
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 
 LOSSES = [2.5, 2.125, 1.875, 1.5625, 1.4375, 1.25, 1.1875, 1.0625]
 STEPS = [10 * (n + 1) for n in range(len(LOSSES))]

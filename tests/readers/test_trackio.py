@@ -7,7 +7,7 @@ import pytest
 from helpers import alarms, falling, scan_one, steps
 
 import loss_doctor
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.trackio import TrackioReader
 

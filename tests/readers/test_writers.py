@@ -10,7 +10,7 @@ from helpers import NAN, alarms, falling, field, finding, lines, steps, tracebac
 
 import loss_doctor
 from loss_doctor import LossDoctorError
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 
 LOSSES = falling(40).round(4).tolist()
 CONSOLE = ("Starting training\n" + lines(LOSSES) + traceback_of("KeyError: 'ids'")).splitlines()

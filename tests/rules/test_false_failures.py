@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import alarms, falling, lines, scan_one, traceback_of, write
 
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 
 GOOD = lines(falling())
 

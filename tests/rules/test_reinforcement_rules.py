@@ -11,7 +11,8 @@ from loss_doctor.diagnose import diagnose
 from loss_doctor.measure.collapse import collapse_of
 from loss_doctor.measure.curve import Curve
 from loss_doctor.model.results import SEVERITIES
-from loss_doctor.model.run import Live, Role
+from loss_doctor.model.run import Live
+from loss_doctor.model.series import Role
 from loss_doctor.settings import Settings, load_settings
 from loss_doctor.stats.estimate import Certainty
 

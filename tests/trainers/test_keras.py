@@ -4,7 +4,7 @@ from importlib import import_module
 import pytest
 from helpers import NAN, alarms, falling, finding, values
 
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 
 
 @pytest.fixture

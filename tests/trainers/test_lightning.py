@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import NAN, alarms, finding, steps, values
 
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 
 
 @pytest.fixture

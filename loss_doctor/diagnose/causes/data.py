@@ -17,7 +17,8 @@ from loss_doctor.measure.evaluations import frozen_evaluation, other_metric_move
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import METRICS, SeriesCurve, Sign, curve_of
 from loss_doctor.model.log import Fact
-from loss_doctor.model.run import Role, TrainingKind, Trait
+from loss_doctor.model.run import TrainingKind
+from loss_doctor.model.series import Role, Trait
 from loss_doctor.rules import BAD_METRIC, DIVERGENCE, FROZEN, LEVEL_SHIFT, NO_LEARNING, OVERFITTING, SPIKE
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.estimate import Certainty

@@ -11,7 +11,7 @@ from loss_doctor.measure import cycles, evaluations, gradients, pace, schedule, 
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import Sign
 from loss_doctor.model.log import Fact
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 from loss_doctor.rules import DIVERGENCE, FROZEN, IMPLAUSIBLE_LOSS, LEVEL_SHIFT, NAN, NO_LEARNING, SCHEDULE, ZERO_LOSS
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.robust import median

@@ -8,7 +8,7 @@ from loss_doctor.diagnose.causes.base import Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import counted, number
 from loss_doctor.model.log import Fact, Topic
-from loss_doctor.model.run import Role
+from loss_doctor.model.series import Role
 from loss_doctor.rules import CRASH, DIVERGENCE, GRAD_NORM, LOSS_SCALE, NAN
 from loss_doctor.rules.base import Tag
 

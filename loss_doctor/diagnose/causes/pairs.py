@@ -5,7 +5,8 @@ from __future__ import annotations
 from loss_doctor.diagnose.causes.base import ANY_CURVE, STALLS, Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.measure import pairs
-from loss_doctor.model.run import Role, TrainingKind
+from loss_doctor.model.run import TrainingKind
+from loss_doctor.model.series import Role
 
 
 def _stays_at_ln_2(onset: OnsetContext) -> str | None:

@@ -8,7 +8,7 @@ from loss_doctor.diagnose.causes.base import Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import about
 from loss_doctor.measure.reward_terms import lost_reward_term
-from loss_doctor.model.run import Role, Series
+from loss_doctor.model.series import Role, Series
 from loss_doctor.rules import ENTROPY_COLLAPSE, KL_EXPLOSION, NO_SIGNAL, REWARD_COLLAPSE, ZERO_LOSS
 from loss_doctor.rules.base import Tag
 from loss_doctor.rules.no_signal import equal_groups

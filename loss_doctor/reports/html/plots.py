@@ -11,7 +11,7 @@ import numpy as np
 from loss_doctor.display.masking import masked
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import Diagnosis, Finding, Subject, run_of
-from loss_doctor.model.run import Role, Series
+from loss_doctor.model.series import Role, Series
 from loss_doctor.reports.base import alarms_of
 from loss_doctor.reports.figure import Figure, Line
 from loss_doctor.reports.html.points import thinned, trend
