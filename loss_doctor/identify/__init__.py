@@ -14,7 +14,7 @@ from loss_doctor.formats import Formats
 from loss_doctor.formats.vocabulary import MEASURES, Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.attempts import find_attempts
-from loss_doctor.identify.bars import training_bar
+from loss_doctor.identify.bars import training_bar, with_doubt_about_steps
 from loss_doctor.identify.cells import within_cells_that_train
 from loss_doctor.identify.clock import find_clock, trailing_seconds
 from loss_doctor.identify.ending import with_ending
@@ -154,10 +154,11 @@ def _with_loss(
         run = replace(run, facts={Fact.RUNNING_MEAN: "", **run.facts})
     epochs = survey.longest_column(Sense.EPOCH)
     step_column = epochs if loss.unit == "epoch" else readings.counter
+    others = find_other_series(survey, losses, set_aside, loss, step_column)
     run = replace(
         run,
-        loss=loss,
-        others=find_other_series(survey, losses, set_aside, loss, step_column),
+        loss=with_doubt_about_steps(loss, step_column),
+        others=tuple(with_doubt_about_steps(series, step_column) for series in others),
         counter=_as_series(readings.counter),
         clock=clock,
         epochs=epochs,

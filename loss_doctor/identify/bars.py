@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from loss_doctor.identify.behaviour import varies
 from loss_doctor.identify.survey import MOSTLY, Survey
 from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.log import BARE_BAR, Column, EventKind, total_of
+from loss_doctor.model.series import Series, Trait
 from loss_doctor.stats.robust import median, resolution
 
 _FOUR_DIGITS = 1e-3  # newer versions of Trainer round the epoch to this share of its value
@@ -61,9 +64,24 @@ def steps_from_bar(bar: Column, rows: Ints, epoch: Floats | None, is_hf_trainer:
         steps = _fitted(shown)
     if steps is None or epoch is None or not is_hf_trainer:
         return steps
-    # Trainer's own count runs on through its epochs. One that does not is an evaluation's.
-    starts_over = (np.diff(steps) < 0) & (np.diff(epoch) > 0)
-    return None if starts_over.sum() > _MOST_STRAY_FALLS else _corrected_by_epoch(steps, epoch)
+    return _corrected_by_epoch(steps, epoch) if _moves_with_the_epoch(steps, epoch) else None
+
+
+def _moves_with_the_epoch(steps: Floats, epoch: Floats) -> bool:
+    """Trainer's own count does. A bar that does not is an evaluation's, or another launch's."""
+    moves, epoch_moves = np.diff(steps), np.diff(epoch)
+    forward = moves[epoch_moves > 0]
+    stands_still = (forward == 0).sum() > max(_MOST_STRAY_FALLS, (1 - MOSTLY) * len(forward))
+    return bool((forward < 0).sum() <= _MOST_STRAY_FALLS and not stands_still and (moves[epoch_moves < 0] < 0).all())
+
+
+def with_doubt_about_steps(series: Series, bar: Column | None) -> Series:
+    """Marks steps from a bare bar as estimates, unless it shows each of them just above or below its reading."""
+    if bar is None or bar.name != BARE_BAR or series.step is None:
+        return series
+    below = np.searchsorted(bar.row, series.row, side="right").clip(max=len(bar) - 1)
+    is_shown = (series.step == bar.latest(series.row)) | (series.step == bar.value[below])
+    return series if is_shown.all() else replace(series, traits=series.traits | {Trait.ESTIMATED_STEPS})
 
 
 def _redrawn_below(bar: Column, rows: Ints) -> Floats | None:

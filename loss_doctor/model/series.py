@@ -56,6 +56,7 @@ class Trait(Enum):
     OF_BATCHES = auto()  # taken from the lines or the bar of an evaluation that was still under way
     WORKED_OUT = auto()  # each value is the mean of several lines, and so is on none
     EACH_EPOCH = auto()  # logged once after each epoch, in a log whose steps count within epochs
+    ESTIMATED_STEPS = auto()  # its steps were worked out, and the log does not show them beside its readings
     TIMING = auto()  # of the machine or of the progress made, and not of the model
 
 
@@ -69,6 +70,7 @@ class Moment(NamedTuple):
     unit: str = "step"
     epoch_name: str = "epoch"
     is_whole_epoch: bool = False  # of an evaluation after each epoch, whose step is only that of the last loss
+    is_estimate: bool = False  # the step was worked out
 
     def as_logged(self) -> Moment:
         """Without a round. Those are our own count, which begins again at each restart."""
@@ -80,6 +82,7 @@ class Moment(NamedTuple):
         if self.step is None:
             return "the start" if self.reading is None else f"reading {self.reading + 1:,}"
         label = f"{self.unit} {self.step:,.10g}" if self.step % 1 else f"{self.unit} {int(self.step):,}"
+        label = f"about {label}" if self.is_estimate else label
         return label if self.epoch is None else f"{self.epoch_name} {self.epoch:g}, {label}"
 
 
@@ -135,8 +138,9 @@ class Series:
         index = int(index) % len(self)
         step, epoch = (_finite_at(labels, index) for labels in (self.step, self.epoch))
         reading = index if self.number is None else int(self.number[index])
+        is_whole_epoch, is_estimate = Trait.EACH_EPOCH in self.traits, Trait.ESTIMATED_STEPS in self.traits
         return Moment(
-            int(self.row[index]), step, epoch, reading, self.unit, self.epoch_name, Trait.EACH_EPOCH in self.traits
+            int(self.row[index]), step, epoch, reading, self.unit, self.epoch_name, is_whole_epoch, is_estimate
         )
 
     def after(self, onset: int) -> str:

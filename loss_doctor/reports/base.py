@@ -19,7 +19,7 @@ from loss_doctor.model.results import (
     Skipped,
     run_of,
 )
-from loss_doctor.model.series import Moment
+from loss_doctor.model.series import Moment, Trait
 from loss_doctor.reports.timeline import leading_reward, series_at_fault
 
 _MOST_REPEATS_QUOTED = 3
@@ -189,7 +189,8 @@ def overview(diagnosis: Diagnosis) -> str:
     if series.epoch is not None or len(run.restarts):
         last = series.moment(-1)
         return f"{text}, the last at {last.as_logged() if len(run.restarts) else last}"
-    return f"{text}, {series.unit}s {step_label(loss.first_step)}-{step_label(loss.last_step)}"
+    roughly = "about " if Trait.ESTIMATED_STEPS in series.traits else ""
+    return f"{text}, {roughly}{series.unit}s {step_label(loss.first_step)}-{step_label(loss.last_step)}"
 
 
 def headline(diagnosis: Diagnosis) -> str:

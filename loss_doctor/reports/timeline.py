@@ -64,7 +64,7 @@ class Timeline:
     def name(self) -> str:
         if not self.has_steps:
             return "reading"
-        return self.main.unit if self.main.epoch is None else "step, counted across epochs"
+        return self.main.unit if self.main.epoch is None else "step, estimated across epochs"
 
     @cached_property
     def restarts(self) -> list[float]:

@@ -106,7 +106,8 @@ def _last_step_before(run: Run, event: Event) -> Moment | None:
         is_a_bar = run.counter is not None and run.counter.name == BARE_BAR
         # The last steps may have been logged with no loss. A counter that went back is counting something else.
         if is_a_bar or (by_loss.epoch is None and by_counter.row > by_loss.row):
-            return by_loss._replace(step=max(by_loss.step or 0.0, by_counter.step or 0.0))
+            is_further = (by_counter.step or 0) >= (by_loss.step or 0)
+            return by_loss._replace(step=by_counter.step or 0.0, is_estimate=False) if is_further else by_loss
     return by_loss or by_counter or (run.loss.moment(0) if run.loss else None)
 
 

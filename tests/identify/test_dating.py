@@ -186,3 +186,22 @@ def test_trainers_evaluation_at_an_epochs_end_has_the_step_of_the_bar(scan):
         else:
             log += f"{{'loss': {next(losses):.4f}, 'learning_rate': 1e-05, 'epoch': {step / 3018:.2f}}}\n"
     assert evaluation(scan(log)).step.tolist() == [3018, 6036, 9054]
+
+
+def bare_bar(step, total):
+    return f" 50%|#####     | {step}/{total} [00:04<00:01, 12.60it/s]\n"
+
+
+def test_a_step_that_the_log_does_not_show_is_given_as_an_estimate(scan):
+    readings = [trainers_line(loss, n / 4) for n, loss in enumerate(falling(20), 1)]
+    prompt = "".join(bare_bar(50 * n, 1000) + line for n, line in enumerate(readings, 1))
+    buffered = "".join(bare_bar(250 * n, 1000) + "".join(readings[5 * n - 5 : 5 * n]) for n in range(1, 5))
+    assert [str(run_of(scan(log)).loss.moment(1)) for log in (prompt, buffered)] == ["step 100", "about step 100"]
+
+
+def test_a_bar_that_stands_still_through_a_launch_gives_no_steps(scan):
+    def launch(total):
+        steps_and_losses = enumerate(falling(20), 1)
+        return "".join(bare_bar(total * n // 20, total) + trainers_line(loss, n / 4) for n, loss in steps_and_losses)
+
+    assert str(run_of(scan(launch(1000) * 2 + launch(800))).loss.moment(-1)) == "epoch 5"

@@ -23,7 +23,7 @@ def test_a_long_caption_does_not_run_into_the_axis_labels(tmp_path):
         )
 
     report = cli("scan", write(tmp_path, attempt(3) + attempt(8) + traceback_of("KeyError: 1"))).stdout
-    assert " step, counted across epochs, values on a log scale" in report
+    assert " step, estimated across epochs, values on a log scale" in report
     assert "restart" in report.partition("error[crash]")[0]
 
 
