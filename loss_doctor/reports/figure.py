@@ -54,6 +54,7 @@ class Figure(NamedTuple):
     restarts: Sequence[float] = ()  # the steps that the run went back to
     limit: Limit | None = None
     bounds: tuple[float, float] | None = None  # of the scale; a curve that passes them leaves the plot
+    needs_legend: bool = False  # even for one line, which would pass for the run's main series
 
     @property
     def span(self) -> tuple[float, float]:

@@ -71,7 +71,9 @@ def main_figure(diagnosis: Diagnosis, findings: Sequence[Finding], close_up: boo
     if series.role is Role.EVAL_LOSS and run.loss:  # it means little without the training loss
         lines += timeline.lines(run.loss)
     onsets = [onset for onset in map(timeline.onset, findings) if onset is not None]
-    figure = figure._replace(lines=lines, onsets=onsets)
+    is_a_term = figure.y_name == "reward" and series.name != "reward"
+    is_another_loss = figure.y_name == "loss" and series is not run.leading
+    figure = figure._replace(lines=lines, onsets=onsets, needs_legend=is_a_term or is_another_loss)
     if not (close_up and onsets):
         return figure
     x = np.unique(timeline.positions_of(series))

@@ -22,6 +22,7 @@ _BRAILLE_BLANK = 0x2800
 _BRAILLE_DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
 _COLOURS = ("cyan", "green", "magenta", "yellow", "blue", "red")
 _MARKS = "*o+#=~"  # for lines that no colour tells apart
+_LIGHT_MARKS = "*·+#=~"  # a noisy second curve, as a rule the training loss, must not drown the first
 _MUTED_MARK = "."
 _DOT_SPACING = 2  # of a muted line, which must read as another line without colour too
 
@@ -113,7 +114,7 @@ def _mark_and_style(colour: int | None, screen: Screen) -> tuple[str | None, str
     if colour is None:
         return None if screen.unicode else _MUTED_MARK, "dim"
     is_braille = screen.unicode and (screen.colour or colour == 0)
-    return None if is_braille else _MARKS[colour], _COLOURS[colour]
+    return None if is_braille else (_LIGHT_MARKS if screen.unicode else _MARKS)[colour], _COLOURS[colour]
 
 
 def _canvas(figure: Figure, traces: list[Trace], scale: Scale, size: tuple[int, int], screen: Screen) -> Iterator[Text]:
@@ -158,8 +159,7 @@ def _dots(trace: Trace, scale: Scale, width: int, height: int) -> Mask:
 
 def _legend(figure: Figure, room: int, screen: Screen) -> list[Text]:
     entries = figure.legend(len(_COLOURS))
-    is_a_term = figure.y_name == "reward" and len(entries) == 1 and entries[0][1] != "reward"
-    if len(entries) == 1 and figure.y_name != "value" and not figure.lines[0].is_mean and not is_a_term:
+    if len(entries) == 1 and figure.y_name != "value" and not figure.lines[0].is_mean and not figure.needs_legend:
         return []  # the caption names it
     labels = shortened([label for _, label in entries], room - len("** "))
     lines: list[Text] = []

@@ -49,3 +49,9 @@ def test_symptoms_on_both_sides_of_the_lead_are_not_all_before_it():
     lead = Finding("divergence", "error", "", "loss", 50)
     assert Incident(lead, (spike(10),), ()).related() == ["Before it [spike]: loss peaked at step 10."]
     assert Incident(lead, (spike(10), spike(90)), ()).related()[0].startswith("Also [spike]: ")
+
+
+def test_a_plot_of_another_loss_than_the_main_one_names_it(tmp_path):
+    term = [*falling(20), *[np.nan] * 20]
+    report = cli("scan", write(tmp_path, lines(falling(40), aux_loss=term))).stdout
+    assert "⠒⠒ aux_loss" in report

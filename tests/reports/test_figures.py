@@ -43,7 +43,7 @@ def test_markdown_keeps_labels_out_of_the_chart_and_invents_no_readings():
 def test_a_line_with_nothing_to_draw_leaves_the_others(odd):
     assert (draw(Figure([odd], "step"), Screen()), plot(Figure([odd], "step"))) == ([], "")
     figure = Figure([odd, level("other", 2)], "step")
-    assert "o" * 30 in "".join(row.plain for row in draw(figure, Screen()))
+    assert "·" * 30 in "".join(row.plain for row in draw(figure, Screen()))
     assert "line [2,2," in plot(figure)
     assert figures_data([figure], 50)["panels"][0]["lines"][1]["name"] == "other"
 
