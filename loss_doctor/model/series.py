@@ -76,6 +76,10 @@ class Moment(NamedTuple):
         """Without a round. Those are our own count, which begins again at each restart."""
         return self._replace(epoch=None) if self.epoch_name == ROUND else self
 
+    def since(self) -> str:
+        """Dates what the log says below this point. An epoch may be named while it is still under way."""
+        return f"{'in or after' if self.unit == 'epoch' or self.is_whole_epoch else 'after'} {self}"
+
     def __str__(self) -> str:
         if self.is_whole_epoch and self.epoch is not None:
             return f"{self.epoch_name} {self.epoch:g}"

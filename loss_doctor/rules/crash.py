@@ -132,10 +132,8 @@ def _when_phrase(run: Run, at: Moment | None, error: Event | None = None) -> str
         return f" with a progress bar at {step_label(at.step or 0)}"
     if run.loss is None and run.counter and run.counter.name == COUNTER:  # a bare "11/128", which may too
         return ""
-    if at and at.unit == "epoch":  # which may be logged while it is still under way
-        return f" in or after {at}"
     if at:
-        return f" after {at}"
+        return f" {at.since()}"
     # A notebook's bars are widgets, which its saved text may not show.
     if run.has_stepped or Fact.SENT_TO_TRACKER in run.facts or run.events_of(EventKind.CELL):
         return ""

@@ -160,7 +160,7 @@ def _announced_nan(run: Run, loss: Series, mentions: Series) -> Iterator[Symptom
     is_fatal = any(event.row > last.row for event in run.events_of(EventKind.FATAL))
     has_stopped = is_fatal or _is_the_last_word(run, mentions)
     if last.row > loss.row[-1] and has_stopped:
-        message = f"Loss became {_nan_or_infinite(mentions, -1)} after {last}"
+        message = f"Loss became {_nan_or_infinite(mentions, -1)} {last.since()}"
         yield Symptom(Size.RUINOUS, message, last, mentions.name, readings=len(mentions), lasting=True)
     elif at.row < loss.row[-1]:
         count = counted(len(mentions), "time")

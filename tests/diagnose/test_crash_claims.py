@@ -117,3 +117,22 @@ def test_a_sweep_that_was_stopped_by_hand_did_not_die(scan):
 def test_an_error_far_below_a_training_need_not_be_its_death(scan):
     log = lines(falling(30)) + "$ ls\n" * 20 + traceback_of("KeyError: 1") + lines(falling(30))
     assert finding(scan(log), "crash").message.startswith("An error lies between step 30 and the next start")
+
+
+def test_the_error_of_a_loaders_worker_is_quoted_and_not_its_wrapping(scan):
+    wrapped = traceback_of("KeyError: Caught KeyError in DataLoader worker process 0.")
+    log = lines(falling(30)) + wrapped + "Original " + traceback_of("KeyError: 'ann_info'")
+    assert finding(scan(log), "crash").message == "The job died after step 30: KeyError: 'ann_info'"
+
+
+def test_threads_that_were_still_running_are_not_why_a_job_died(scan):
+    log = lines(falling(30)) + "terminate called without an active exception\n"
+    assert finding(scan(log), "crash").severity == "error"
+    found = finding(scan(log + traceback_of("OSError: [Errno 28] No space left on device")), "crash")
+    assert found.message.endswith("No space left on device")
+
+
+def test_a_nan_that_is_announced_within_an_epoch_is_not_dated_after_it(scan):
+    log = "".join(f"Epoch: {n}\nTotal Loss: {loss:.4f}\n" for n, loss in enumerate(falling(8), 1))
+    found = finding(scan(log + "Epoch: 9\nLoss is NAN: Mini-Batch Index: 74\n"), "nan")
+    assert found.message.startswith("Loss became NaN in or after epoch")
