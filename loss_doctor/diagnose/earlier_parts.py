@@ -27,10 +27,12 @@ _LEAD_UP_READINGS = 20_000
 def stages_of(run: Run) -> list[Measurements]:
     """Each stage as a run of its own, or none if the run is all of a piece. Only the last can still be going."""
     ends = [*(stage.start for stage in run.stages[1:]), len(run.loss or ())]
+    longest = max((end - stage.start for stage, end in zip(run.stages, ends, strict=False)), default=1)
     stages: list[Measurements] = []
     for stage, end in zip(run.stages, ends, strict=False):
         is_last = len(stages) == len(run.stages) - 1
         part = replace(run.part(stage.start, end), kind=stage.kind or run.kind, live=run.live if is_last else None)
+        part = replace(part, share_of_longest_stage=(end - stage.start) / longest)
         stages.append(
             Measurements(replace(part, is_earlier_stage=not is_last, begins_trained=_goes_on(run, stage.start)))
         )

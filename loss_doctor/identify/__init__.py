@@ -19,7 +19,12 @@ from loss_doctor.identify.cells import within_cells_that_train
 from loss_doctor.identify.clock import find_clock, trailing_seconds
 from loss_doctor.identify.ending import with_ending
 from loss_doctor.identify.kind import find_kind
-from loss_doctor.identify.launches import facts_of_every_launch, with_true_launches, without_openings
+from loss_doctor.identify.launches import (
+    facts_of_every_launch,
+    with_true_launches,
+    without_openings,
+    without_routine_finishes,
+)
 from loss_doctor.identify.length import find_length
 from loss_doctor.identify.losses import Losses, find_losses, is_held_out
 from loss_doctor.identify.mixtures import why_not_one_curve
@@ -148,6 +153,8 @@ def _with_loss(
         if not has_epochs or (attempts.epochs_are_counted and (len(attempts.restarts) or _miscounts(loss, readings))):
             loss = replace(loss, epoch_name=ROUND)
         run = replace(run, restarts=attempts.restarts, surviving=surviving(loss.axis, attempts.restarts))
+        survey.log = replace(survey.log, events=without_routine_finishes(survey.log.events, loss))
+        run = replace(run, events=survey.log.events)
     if Fact.EXACT_MEAN in run.facts and readings.logged is not None:
         run = replace(run, facts={fact: value for fact, value in run.facts.items() if fact is not Fact.RUNNING_MEAN})
     elif readings.step is not None and loss.epoch is not None and behaviour.is_running_mean(loss.value, readings.step):

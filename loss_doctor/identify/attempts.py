@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.falls import TRAINING_FALLS, Fall, Falls
 from loss_doctor.identify.launches import follows_an_opening
 from loss_doctor.identify.loops import loops_of
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey
 from loss_doctor.model.arrays import Floats, Ints, Mask
+from loss_doctor.model.log import total_of
 from loss_doctor.stats.robust import median
 
 _READINGS_BETWEEN_RESUMES = 25  # at the least, on average
@@ -48,18 +50,28 @@ def find_attempts(survey: Survey, readings: Readings) -> Attempts | None:
     if not known.all():
         progress = np.interp(np.arange(len(progress)), np.flatnonzero(known), progress[known])
     restarts = np.flatnonzero(progress[1:] < progress[:-1]) + 1 if len(loops) else loops.starts
-    restarts = np.union1d(restarts, _after_launches_of_one_reading(progress, restarts))
     if (np.diff(progress) > 0).sum() > MOSTLY * (len(progress) - 1):  # each step comes once, as a rule
-        restarts = np.union1d(restarts, np.flatnonzero(follows_an_opening(survey, readings)))
+        is_launched = follows_an_opening(survey, readings) | _repeats_under_another_plan(survey, readings, progress)
+        restarts = np.union1d(restarts, np.flatnonzero(is_launched))
+    restarts = np.union1d(restarts, _after_launches_of_one_reading(progress, restarts))
     return Attempts(progress, epoch, restarts, loops.starts[falls.meaning(Fall.NEW_MODEL)], not log_numbers_epochs)
 
 
+def _repeats_under_another_plan(survey: Survey, readings: Readings, progress: Floats) -> Mask:
+    """Marks where an epoch comes again, and is now one of another number: "151/200", then "151/250"."""
+    epochs = survey.longest_column(Sense.EPOCH)
+    totals = survey.log.column(total_of(epochs.name)) if epochs and readings.step is None else None
+    if totals is None:
+        return np.zeros(len(readings), np.bool_)
+    return np.append(False, (np.diff(progress) == 0) & (np.abs(np.diff(totals.on(readings.column.row))) > 0))
+
+
 def _after_launches_of_one_reading(progress: Floats, restarts: Ints) -> Ints:
-    """Returns where the first step comes once more just after a restart, in a log whose other steps come once."""
+    """Returns where a launch's first step comes once more, in a log whose other steps come once."""
     if not len(restarts):
         return restarts
     repeats = np.flatnonzero(progress[1:] == progress[:-1]) + 1
-    is_first_step = progress[repeats] == progress.min()
+    is_first_step = (progress[repeats] == progress.min()) | np.isin(repeats, restarts) | np.isin(repeats - 1, restarts)
     is_habit = (repeats[:1] == 1).any() or (~is_first_step).sum() * _READINGS_BETWEEN_RESUMES > len(progress)
     return repeats[:0] if is_habit else repeats[is_first_step]
 

@@ -70,9 +70,9 @@ def steps_from_bar(bar: Column, rows: Ints, epoch: Floats | None, is_hf_trainer:
 def _moves_with_the_epoch(steps: Floats, epoch: Floats) -> bool:
     """Trainer's own count does. A bar that does not is an evaluation's, or another launch's."""
     moves, epoch_moves = np.diff(steps), np.diff(epoch)
-    forward = moves[epoch_moves > 0]
+    forward, back = moves[epoch_moves > 0], moves[epoch_moves < 0]
     stands_still = (forward == 0).sum() > max(_MOST_STRAY_FALLS, (1 - MOSTLY) * len(forward))
-    return bool((forward < 0).sum() <= _MOST_STRAY_FALLS and not stands_still and (moves[epoch_moves < 0] < 0).all())
+    return bool((forward < 0).sum() <= _MOST_STRAY_FALLS and not stands_still and (back < 0).all())
 
 
 def with_doubt_about_steps(series: Series, bar: Column | None) -> Series:

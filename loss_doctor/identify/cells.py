@@ -48,5 +48,11 @@ def evaluations_in_later_cells(survey: Survey, readings: Readings) -> Mask:
     return np.asarray(~is_of_a_fit & ~np.isin(cell_of, cell_of[~may_be_a_score]))
 
 
+def share_a_cell(survey: Survey, rows: Ints, others: Ints) -> bool:
+    """Whether any cell prints both. A log that is no notebook is all one cell."""
+    cells = survey.event_rows(EventKind.CELL)
+    return not len(cells) or bool(np.isin(_cell_of(cells, rows), _cell_of(cells, others)).any())
+
+
 def _cell_of(cells: Ints, rows: Ints) -> Ints:
     return np.searchsorted(cells, rows, side="right")

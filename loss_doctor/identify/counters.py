@@ -8,6 +8,7 @@ import numpy as np
 
 from loss_doctor.formats.vocabulary import MEASURES, Sense
 from loss_doctor.identify import behaviour
+from loss_doctor.identify.cells import share_a_cell
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.log import BAR, BARE_BAR, LEADING_NUMBER, RECORD_STEP, Column, is_made_up, total_of
@@ -149,7 +150,11 @@ def _epochs(survey: Survey, rows: Ints) -> Floats | None:
             survey.note("epoch", column.name, "is on the loss's own lines")
             return values
     above = [(column, _announced_epochs(survey, column, rows)) for column in columns if survey.log.printed]
-    above = [(column, values) for column, values in above if _numbers_epochs(column)]
+    above = [
+        (column, values)
+        for column, values in above
+        if _numbers_epochs(column) and share_a_cell(survey, column.row, rows)
+    ]
     options = [
         (Option(column.name, (Clue(_moving_share(values), "is announced on a line of its own"),)), values)
         for column, values in above

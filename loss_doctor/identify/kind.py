@@ -26,7 +26,7 @@ def find_kind(survey: Survey, loss: Series | None) -> TrainingKind:
         TrainingKind.SUPERVISED: [Clue(_ASSUMED, "is what most runs are")],
         TrainingKind.PREFERENCE: [Clue(_DECISIVE, f"logs {preferences[0]}")] if preferences else [],
         TrainingKind.REINFORCEMENT: list(_reinforcement_clues(survey, loss)),
-        TrainingKind.ADVERSARIAL: list(_gan_clues(survey)),
+        TrainingKind.ADVERSARIAL: list(_gan_clues(survey, loss)),
         TrainingKind.DIFFUSION: [Clue(_SURE, "names a diffusion model")] if is_diffusion else [],
     }
     options = [(Option(kind, tuple(found)), kind) for kind, found in clues.items() if found]
@@ -65,8 +65,11 @@ def _reinforcement_clues(survey: Survey, loss: Series | None) -> Iterator[Clue]:
         yield Clue(1, "its loss keeps changing sign")
 
 
-def _gan_clues(survey: Survey) -> Iterator[Clue]:
-    generators = _logged_names(survey, Sense.GENERATOR, losses_only=True)
-    discriminators = _logged_names(survey, Sense.DISCRIMINATOR, losses_only=True)
+def _gan_clues(survey: Survey, loss: Series | None) -> Iterator[Clue]:
+    # Where the main loss is named only for its network, so is its rival.
+    senses = survey.vocabulary.senses(loss.name) if loss else frozenset()
+    says_loss = Sense.LOSS in senses or senses.isdisjoint((Sense.GENERATOR, Sense.DISCRIMINATOR))
+    generators = _logged_names(survey, Sense.GENERATOR, losses_only=says_loss)
+    discriminators = _logged_names(survey, Sense.DISCRIMINATOR, losses_only=says_loss)
     rivals = [name for name in discriminators if name not in generators[:1]]
     yield from (Clue(1, f"logs {names[0]}") for names in (generators, rivals) if names)

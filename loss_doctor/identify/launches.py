@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from loss_doctor.display.wording import counted
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.behaviour import varies
-from loss_doctor.identify.survey import Readings, Survey, marks_before
+from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints, Mask
+from loss_doctor.model.failures import wording_of
 from loss_doctor.model.log import AFTER_EVERY_ROW, NEW_STARTS, TROUBLE, Event, EventKind, Fact, Heading
 from loss_doctor.model.run import Run
-from loss_doctor.model.series import Role, Series
+from loss_doctor.model.series import ROUND, Role, Series
 from loss_doctor.stats.robust import median
 
 LINES_OF_AN_OPENING = 4  # more than usual, at the least; a save or a warning takes fewer
+_LEAST_FOR_A_ROUTINE = 3  # times; a training may be finished and taken up again once or twice
 _PRINTED_BEFORE_TRAINING = (Role.EVAL_LOSS, Role.ACCURACY, Role.SCORE, Role.ERROR_RATE, Role.LEARNING_RATE)
 
 
@@ -38,6 +40,22 @@ def _opens_each_launch(survey: Survey, run: Run) -> bool:
     if series.step is not None:
         starts_again[1:] |= np.diff(series.axis) <= 0
     return not (follows_the_line & ~starts_again)[1:].any()
+
+
+def without_routine_finishes(events: Sequence[Event], loss: Series) -> tuple[Event, ...]:
+    """Drops closing words that come again and again while the count goes on, as a time so far does after each epoch."""
+    finishes = [event for event in events if event.kind is EventKind.FINISH]
+    following = np.unique([loss.count_before(event.row) for event in finishes]).astype(np.int64)
+    following = following[(following > 0) & (following < len(loss))]
+    if loss.progress is None or len(following) < _LEAST_FOR_A_ROUTINE:
+        return tuple(events)
+    set_ups = np.sort([event.row for event in events if event.kind in NEW_STARTS])
+    goes_on = (np.diff(loss.axis) > 0)[following - 1] & ~marks_before(set_ups, loss.row)[following]
+    goes_on &= loss.epoch_name != ROUND  # those are our own count, which runs on through one fit after another
+    routine = {tuple(wording_of(event)) for event in finishes if event.row <= loss.row[-1] and goes_on.mean() > MOSTLY}
+    return tuple(
+        event for event in events if event.kind is not EventKind.FINISH or tuple(wording_of(event)) not in routine
+    )
 
 
 def follows_an_opening(survey: Survey, readings: Readings) -> Mask:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -127,9 +127,13 @@ def _roles_by_name(survey: Survey, taken: set[str], loss: Series | None) -> Iter
     vocabulary = survey.vocabulary
     roles = {column.name: _role_of(survey, column) for column in survey.log.columns}
 
-    def merit(column: Column) -> tuple[float, int]:
+    def merit(column: Column) -> tuple[bool, float, int]:
         sense = _SENSES.get(roles[column.name])
-        return vocabulary.weight(column.name, sense) if sense else 0, len(column)
+        return (
+            not _is_a_remark(survey, column, roles),
+            vocabulary.weight(column.name, sense) if sense else 0,
+            len(column),
+        )
 
     measured = [column for column in survey.log.columns if roles[column.name] in _WITH_UNITS]
     columns = [column for column in survey.log.columns if roles[column.name] not in _WITH_UNITS]
@@ -148,6 +152,15 @@ def _roles_by_name(survey: Survey, taken: set[str], loss: Series | None) -> Iter
         if is_wanted and len(column):
             parts = by_split(survey, column) if role in _METRICS else [column]
             yield from ((part, role) for part in parts)
+
+
+def _is_a_remark(survey: Survey, metric: Column, roles: Mapping[str, Role]) -> bool:
+    """Whether a metric has one value, beside a longer one that varies. It may be a warning such as "accuracy is 0"."""
+    role = roles[metric.name]
+    if role not in _METRICS or not survey.log.printed or not len(metric) or behaviour.varies(metric.value):
+        return False
+    longer = (column for column in survey.log.columns if roles[column.name] is role and len(column) > len(metric))
+    return any(behaviour.varies(column.value) for column in longer)
 
 
 def _series_of(

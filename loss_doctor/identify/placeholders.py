@@ -13,6 +13,7 @@ from loss_doctor.model.run import Run
 from loss_doctor.model.series import Role, Series
 
 _SAME_WEIGHTS = 1e-4  # the share by which two evaluations of one checkpoint may differ
+_DIGITS_OF_CHANCE = 6  # values that agree in more did not come from other weights
 _ROUNDED_ZERO = r"\W{1,4}0\.0{2,7}(?![\deE])"  # an exact 0 is printed as 0, 0.0 or 0.00e+00; 1e-8 is as good as 0
 
 
@@ -49,9 +50,10 @@ def _of_a_teacher(survey: Survey, evaluation: Series, loss: Series) -> Mask:
 
 
 def _of_reloaded_weights(evaluation: Series, loss: Series) -> Mask:
-    """Marks a second evaluation at the end that equals an earlier one, as after `load_best_model_at_end`."""
+    """Marks an evaluation after training that equals an earlier one, as after `load_best_model_at_end`."""
     values = evaluation.value
-    is_again = evaluation.row[-2] >= loss.row[-1]
+    is_beyond_chance = values[-1] in values[:-1] and float(f"{values[-1]:.{_DIGITS_OF_CHANCE}g}") != values[-1]
+    is_again = evaluation.row[-1 if is_beyond_chance else -2] >= loss.row[-1]
     repeats = np.isclose(values[:-1], values[-1], rtol=_SAME_WEIGHTS)
     is_an_old_one = repeats.any() and not repeats[-1]
     return np.asarray((np.arange(len(values)) == len(values) - 1) & (is_again and is_an_old_one))

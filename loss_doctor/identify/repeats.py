@@ -18,6 +18,7 @@ _MOST_COPIES = 4 * _INTERLEAVING  # more readings than this at one step are a sl
 # A bar that shows each value for this many steps is refreshed less often than it moves.
 _STALE_STEPS = 3
 _LEAST_REPRINTS = 4  # of a history; fewer may grow by chance
+_DECIMALS_OF_AN_EPOCH = 2  # as Trainer prints it
 _ROUNDED_TO = 1000  # as in "25K"
 
 
@@ -56,6 +57,8 @@ def distinct_readings(readings: Readings, is_redrawn: bool, apart: Mask) -> Mask
     length = len(readings)
     same_value = same_as_previous(value, length)
     same_position = same_as_previous(step, length) & same_as_previous(readings.epoch, length) & ~apart
+    if length > 1 and readings.epoch is not None and np.isnan(readings.epoch[0]):  # the log begins within an epoch
+        same_position[1] |= same_value[1] & same_as_previous(step, length)[1]
     if length < 2:
         return ~same_position
     if not is_redrawn and _is_a_growing_history(value, same_position):
@@ -63,6 +66,8 @@ def distinct_readings(readings: Readings, is_redrawn: bool, apart: Mask) -> Mask
     if step is None and is_redrawn and readings.epoch is not None:
         return ~(same_value & same_position)
     if step is None:
+        if readings.epoch is not None:  # a second logger may give the epoch with more digits
+            same_position = same_as_previous(readings.epoch.round(_DECIMALS_OF_AN_EPOCH), length) & ~apart
         return ~_copies_without_steps(same_value & same_position, same_value)
     if is_redrawn:
         moves_first = readings.counter is not None and readings.counter.name == BAR

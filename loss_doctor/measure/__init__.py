@@ -212,5 +212,7 @@ def _is_valid_metric(metric: Series) -> bool:
     values = sample(metric.value)
     if not len(values) or values.min() < 0 or (metric.value.max() > 100 and metric.role is not Role.ERROR_RATE):
         return False
+    if metric.value_unit == "%":  # each value says what it is
+        return True
     leaps = values[1:] > np.maximum(1, _LEAP_RATIO * values[:-1])
     return int(np.count_nonzero(leaps)) < _LEAST_LEAPS

@@ -11,7 +11,7 @@ from loss_doctor.display.wording import about
 from loss_doctor.measure.series import SeriesCurve, Sign, curve_of
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Run
-from loss_doctor.model.series import Role
+from loss_doctor.model.series import Role, Trait
 
 _MOST_CLASSES = 1e6  # more than any vocabulary has
 _NEAR_CHANCE = 0.05  # nats; a loss this far under ln(k) is still that of a guess
@@ -45,7 +45,8 @@ def find_chance_level(
     if loss is None:
         return None
     if metric is None or metric.series.role is not Role.ACCURACY:
-        return _by_loss_alone(loss)
+        is_one_term = loss.series.traits.isdisjoint({Trait.TOTAL, Trait.CROSS_ENTROPY}) and run.with_role(Role.LOSS)
+        return None if is_one_term else _by_loss_alone(loss)
     return _by_accuracy(run, loss, metric)
 
 

@@ -313,6 +313,32 @@ def another_evaluation_improved(case: Case) -> bool:
     return not _shows_no_updates(case) and any(term and has_improved(term) for term in terms)
 
 
+def mean_of_each_epoch_improved(case: Case) -> bool:
+    """Whether a few single batches hide a fall that the means of all of them show. Lightning logs both."""
+    loss = case.run.loss
+    if loss is None or case.measurements.chance_level or _shows_no_updates(case):
+        return False
+    name = loss.name.removesuffix("_step") + "_epoch"
+    # The first epoch's mean holds the untrained model's losses.
+    later = (means.select(np.arange(1, len(means))) for means in case.run.with_role(Role.LOSS) if means.name == name)
+    curve = curve_of(next(later, None), _FIRST_READINGS)
+    return curve is not None and has_improved(curve)
+
+
+def score_overrules_the_loss(case: Case) -> bool:
+    """Whether the measure that the run is for says that the model did not get worse on other data."""
+    curve, metric = case.symptom.curve, case.measurements.metric
+    if curve is None or metric is None or metric is curve or not metric.is_held_out:
+        return False
+    if case.measurements.scores_perfectly:
+        return True
+    is_one_term = Trait.TOTAL not in curve.series.traits and len(case.run.with_role(Role.EVAL_LOSS)) > 1
+    if curve.ratio(curve.end, curve.best) > _FAR_ABOVE_BEST:
+        return False
+    gain = metric.fall_from(metric.index_at(case.symptom.row), to_the_end=True)
+    return is_one_term and _ends_at_its_best(metric) and gain.exceeds(_KEPT_FALLING) >= Certainty.LIKELY
+
+
 def gets_every_answer_right(case: Case) -> bool:
     return case.measurements.scores_perfectly and not _shows_no_updates(case)
 

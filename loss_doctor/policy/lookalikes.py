@@ -13,6 +13,7 @@ _BEYOND_DOUBT = {Tag.EXPLODED, Tag.NEVER_WENT_ON}  # no mix of sound jobs gives 
 _LEAP = 0.2  # on a log scale; a few steps of one job move its loss by less
 _SOME_FALLS = 0.9  # the quantile of the counter's falls that must leap; at the rest, one job may begin an epoch
 _ANOTHER_START = 3.0  # times one model's first loss, that another's may be
+_CUT_SHORT = 0.05  # of the longest part; a warm-up can take that long
 _LEAST_IN_A_STAGE = 5  # readings; in fewer, a cut that is one reading out makes a rise
 
 
@@ -74,3 +75,17 @@ def is_unset_before_training(case: Case) -> bool:
 
 def is_a_brief_earlier_stage(case: Case) -> bool:
     return case.run.is_earlier_stage and len(case.run.loss or ()) < _LEAST_IN_A_STAGE
+
+
+def is_an_abandoned_start(case: Case) -> bool:
+    """Whether an earlier part of the log is so much shorter than another that it had no time to learn."""
+    is_cut_short = case.run.is_earlier_stage and case.run.share_of_longest_stage < _CUT_SHORT
+    return is_cut_short and case.symptom.tags.isdisjoint({Tag.NO_UPDATES, Tag.COLLAPSED})
+
+
+def may_be_many_evaluations(case: Case) -> bool:
+    """Whether most values of an evaluation loss share their step with the one before, as those of a sweep do."""
+    curve = case.symptom.curve
+    if curve is None or curve.series.step is None or not curve.is_held_out or case.measurements.training:
+        return False
+    return bool((np.diff(curve.series.step) == 0).mean() > 0.5) and Tag.EXPLODED not in case.symptom.tags

@@ -117,3 +117,11 @@ def test_a_gradual_rise_does_not_prove_that_the_data_changed(scan):
     losses = falling(400) * np.append(np.ones(250), np.linspace(1, 1.4, 150))
     diagnosis = scan(lines(losses, val_loss=[None if n % 20 else smooth[n] for n in range(400)]))
     assert all(cause.suspected for cause in finding(diagnosis, "level-shift").causes)
+
+
+def test_no_cause_is_likely_from_the_shape_of_a_guessed_loss(scan):
+    losses = falling(400)
+    losses[200] *= 9
+    named, guessed = (scan(lines(losses).replace("loss", name)) for name in ("loss", "J:"))
+    assert [cause.suspected for cause in finding(named, "spike").causes] == [False]
+    assert all(cause.suspected for cause in finding(guessed, "spike").causes)

@@ -110,3 +110,8 @@ def test_a_cell_that_counts_from_further_back_is_not_blamed_on_a_resume(scan):
     found = scan(notebook([printed(first)], [printed(second)])).findings
     assert any(one.causes for one in found)
     assert all(cause.suspected for one in found for cause in one.causes)
+
+
+def test_an_epoch_from_another_cell_dates_no_reading(scan):
+    cells = [printed("Loaded checkpoint, epoch: 30\n")], [printed("Loss: 0.61\nLoss: 0.57\n")]
+    assert str(run_of(scan(notebook(*cells), "a.ipynb")).loss.moment(-1)) == "reading 2"

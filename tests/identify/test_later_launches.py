@@ -144,3 +144,26 @@ def test_a_test_after_training_is_not_its_last_evaluation(scan):
 def test_a_launch_of_one_reading_at_the_top_of_the_log(scan):
     diagnosis = scan(lines([9.5]) + "Preparing the data\n" * 8 + lines(falling(30)))
     assert (len(values(diagnosis)), run_of(diagnosis).restarts.tolist()) == (31, [1])
+
+
+def test_a_time_so_far_after_each_epoch_ends_no_training(scan):
+    firsts = [3, 0.95, 1.1, 0.57, 0.5, 0.45, 0.4, 0.4, 0.35, 0.3]
+    log = "".join(
+        "".join(
+            f"[epoch {epoch}][iter {1000 * n}/4844] loss: {first if n == 0 else 0.8 / epoch**0.4:.4f}\n"
+            for n in range(5)
+        )
+        + f"Epoch {epoch}: val_loss: {held_out}\ntotal training time: {5000 * epoch}.5\n"
+        for epoch, (first, held_out) in enumerate(zip(firsts, TURNS_AT_THE_THIRD, strict=True), 1)
+    )
+    run = run_of(scan(log))
+    assert not run.stages
+    assert not run.finished
+
+
+def test_an_epoch_that_comes_again_under_another_plan_is_another_launch(scan):
+    def launch(first, planned, losses):
+        return "".join(f"Epoch [{n}/{planned}] - Train Loss: {loss:.4f}\n" for n, loss in enumerate(losses, first))
+
+    log = launch(1, 200, falling(60)) + launch(60, 250, [4.5]) + launch(60, 250, falling(60))
+    assert run_of(scan(log)).restarts.tolist() == [60, 61]

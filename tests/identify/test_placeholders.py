@@ -42,3 +42,13 @@ def test_a_rate_with_fixed_decimals_may_only_be_small(scan, rate, is_zero):
 def test_a_score_that_is_called_a_teachers(scan):
     log = "step 0 | val_loss 4.5\nteacher accuracy: 85.9\n" + lines(falling(40), val_loss=falling(40, seed=1))
     assert len(evaluations(scan(log))) == 40
+
+
+@pytest.mark.parametrize(("again", "kept"), [(0.41234567, 4), (0.4123, 5)])
+def test_a_last_evaluation_that_equals_an_old_one_beyond_chance_is_of_reloaded_weights(scan, again, kept):
+    held_out = {10: 0.9, 20: again, 30: 0.7, 40: 0.8, 45: again}
+    log = "".join(
+        f"step {n} loss {loss:.4f}\n" + (f"val_loss {held_out[n]}\n" if n in held_out else "")
+        for n, loss in enumerate(falling(45), 1)
+    )
+    assert len(evaluations(scan(log))) == kept

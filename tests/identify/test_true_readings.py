@@ -3,6 +3,7 @@
 import numpy as np
 from helpers import falling, lines, notebook, printed, values
 
+from loss_doctor.measure import Measurements
 from loss_doctor.model.results import run_of
 from loss_doctor.model.series import Role
 
@@ -80,3 +81,57 @@ def test_an_announced_improvement_is_no_evaluation(scan):
         for n in range(1, 21)
     )
     assert scan(log).verdict == "healthy"
+
+
+def test_a_table_of_classes_is_not_read_under_the_header_of_the_epochs(scan):
+    header = "      Epoch    GPU_mem   box_loss   cls_loss   dfl_loss  Instances       Size\n"
+    losses = falling(10).round(4).tolist()
+    epochs = (f"{header}  {n}/10   4.13G   {loss}   0.2229   0.9751   1   640\n" for n, loss in enumerate(losses, 1))
+    classes = (
+        f"          {n}         10         10      0.948          1      0.995      0.671\n" for n in range(1, 9)
+    )
+    assert values(scan("".join((*epochs, *classes)))) == losses
+
+
+def test_a_counter_in_capitals_may_be_glued_to_its_number(scan):
+    log = "".join(f"EP{n}, avg_loss={loss:.4f}\n" for n, loss in enumerate(falling(12)))
+    assert str(run_of(scan(log)).loss.moment(-1)) == "epoch 11"
+
+
+def test_a_warning_that_quotes_an_accuracy_is_not_the_accuracy(scan):
+    accuracies = [0, 1.56, 0, 9.38, 0, 12.5, 0, 3.12, 0, 18.75, 0, 6.25, 0, 25]
+    log = "".join(
+        f"Step {n} - Loss: {loss:.4f} - Acc: {share:.2f}%\n" + "WARNING - Accuracy is EXACTLY 0.0!\n" * (not share)
+        for n, (loss, share) in enumerate(zip(falling(14), accuracies, strict=True), 1)
+    )
+    assert Measurements(run_of(scan(log))).metric.name == "Acc"
+
+
+def test_the_two_draws_of_a_bar_count_once_in_a_log_that_begins_within_an_epoch(scan):
+    def bars(loss):
+        full = "2125/2125 [==============================]"
+        return f"{full} - ETA: 0s - loss: {loss}\nEpoch done: saving\n{full} - 931s 414ms/step - loss: {loss}\n"
+
+    first, *later = falling(6).round(4).tolist()
+    log = bars(first).replace("Epoch done", "Epoch 1") + "".join(
+        f"Epoch {n}/6\n{bars(loss)}" for n, loss in enumerate(later, 2)
+    )
+    assert values(scan(log)) == [first, *later]
+
+
+def test_a_reading_that_trainer_and_a_logger_both_print_counts_once(scan):
+    losses = falling(20).round(4).tolist()
+    log = "".join(
+        f" 5%|#    | {25 * n}/2000 [04:33<70:55, 10.99s/it]\n"
+        + "".join(
+            f"{{'loss': {loss}, 'learning_rate': 1e-05, 'epoch': {epoch}}}\n"
+            for epoch in (n / 46.5, round(n / 46.5, 2))
+        )
+        for n, loss in enumerate(losses, 1)
+    )
+    assert (values(scan(log)), str(run_of(scan(log)).loss.moment(-1))) == (losses, "step 500")
+
+
+def test_columns_that_are_named_only_for_their_networks_show_a_gan(scan):
+    rows = "".join(f"{n},{0.7 + n % 3 / 10},{loss:.4f}\n" for n, loss in enumerate(falling(60)))
+    assert run_of(scan(f"step,discriminator,generator\n{rows}", "losses.csv")).kind == "adversarial"

@@ -25,8 +25,16 @@ WHOLE_RUN_CAUSES = frozenset(candidate.name for candidate in CANDIDATES if candi
 def causes_of(onset: OnsetContext) -> tuple[Cause, ...]:
     """Returns the first likely cause by itself, or else the first few that are worth testing."""
     worth_testing: dict[str, Cause] = {}
+    # A shape proves nothing about a curve that is only guessed to be the loss.
+    is_a_guess = (
+        onset.run.guessed and onset.symptom.curve is not None and onset.symptom.curve is onset.measurements.loss
+    )
     for candidate in CANDIDATES:
-        if onset.rule in candidate.rules and (evidence := candidate.evidence(onset)):
+        if (
+            onset.rule in candidate.rules
+            and (candidate.suspected or not is_a_guess)
+            and (evidence := candidate.evidence(onset))
+        ):
             cause = _to_cause(candidate, evidence, onset)
             if not cause.suspected:
                 return (cause,)

@@ -128,6 +128,10 @@ def _parted_after_following(onset: OnsetContext) -> str | None:
         or not (onset.setup.is_language_model or _held_out_metric(onset))
     ):
         return None
+    # One term of the loss may rise while the model gets no worse.
+    metric = _held_out_metric(onset)
+    if Trait.TOTAL not in held_out.series.traits and metric and not metric.rise:
+        return None
     first, best = held_out.height[[0, held_out.best_index]]
     if first - best < held_out.noise or _evaluation_gap(onset, _WIDE_GAP):
         return None

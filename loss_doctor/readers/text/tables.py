@@ -45,7 +45,7 @@ class Tables:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._headers: dict[int, list[str]] = {}  # by their number of cells
-        self._with_tabs: set[tuple[str, ...]] = set()  # the headers whose rows have had tabs, as a notebook's do
+        self._marks: dict[tuple[str, ...], set[str]] = {}  # that each header's rows have had
         self.revision = 0  # goes up whenever a header is added or replaced
 
     def learn_header(self, text: str) -> bool:
@@ -107,10 +107,11 @@ class Tables:
             values = [_CELL_VALUE.fullmatch(text, *match.span()) for match in cells]
             names = self._headers.get(len(cells)) or self._cut_header(values)
             if names and 2 * sum(map(bool, values)) >= len(cells):
-                if "\t" in text:
-                    self._with_tabs.add(tuple(names))
-                elif tuple(names) in self._with_tabs:
+                # Rows keep their form: tabs, as in a notebook, or n/N in front. Another table may be as wide.
+                marks = {mark for mark, part in (("\t", text), ("/", cells[0][0])) if mark in part}
+                if not marks >= self._marks.get(tuple(names), marks):
                     continue
+                self._marks[tuple(names)] = marks
                 named = [(name, value) for name, value in zip(names, values, strict=True) if value]
                 totals = [Field.at(total_of(name), value.span(2)) for name, value in named if value[2]]
                 return [Field.at(name, value.span(1)) for name, value in named] + totals

@@ -1,0 +1,70 @@
+"""One curve does not have the last word where the rest of the log speaks against it."""
+
+import numpy as np
+import pytest
+from helpers import falling, finding, lines
+
+NOISE = np.random.default_rng(0).normal(1, 0.003, 60)
+TURNS = np.append(np.linspace(1.6, 1.2, 15), np.linspace(1.2, 1.5, 45)) * NOISE
+
+
+def table(**columns):
+    rows = zip(range(1, 61), *columns.values(), strict=True)
+    return ",".join(["epoch", *columns]) + "\n" + "".join(",".join(f"{x:.5g}" for x in row) + "\n" for row in rows)
+
+
+def detector(score, box=TURNS):
+    losses = {"train/box_loss": falling(60), "train/cls_loss": falling(60, seed=1)}
+    return table(**losses, **{"metrics/mAP50(B)": score, "val/box_loss": box, "val/cls_loss": falling(60, seed=2)})
+
+
+def test_a_score_at_its_best_overrules_one_term_of_the_loss(scan):
+    found = scan(detector(np.linspace(0.1, 0.8, 60) * NOISE), "results.csv")
+    assert (found.status, finding(found, "overfitting").severity) == ("healthy", "info")
+
+
+@pytest.mark.parametrize(
+    ("score", "box"),
+    [
+        (np.append(np.linspace(0.1, 0.8, 30), np.linspace(0.8, 0.65, 30)), TURNS),
+        (np.linspace(0.1, 0.8, 60), np.append(TURNS[:15], np.linspace(1.2, 4, 45))),
+    ],
+)
+def test_but_not_if_it_lost_ground_or_the_term_multiplied(scan, score, box):
+    assert finding(scan(detector(score * NOISE, box), "results.csv"), "overfitting").severity == "warning"
+
+
+def test_one_term_that_turns_beside_a_steady_score_shows_no_likely_cause(scan):
+    score = np.append(np.linspace(0.1, 0.8, 10), np.full(50, 0.8)) * NOISE
+    assert all(cause.suspected for cause in finding(scan(detector(score), "results.csv"), "overfitting").causes)
+
+
+def test_a_box_loss_near_ln_10_is_not_at_chance_level(scan):
+    box = np.append(np.linspace(3, 2.3, 20), np.full(40, 2.3)) * NOISE
+    assert "val/box_loss" in scan(detector(np.linspace(0.1, 0.8, 60) * NOISE, box), "results.csv").summary
+
+
+@pytest.mark.parametrize(("last_mean", "status"), [(0.8, "inconclusive"), (1.0, "failed")])
+def test_the_means_of_epochs_may_show_a_fall_that_single_batches_hide(scan, last_mean, status):
+    log = table(train_loss_step=NOISE * 0.9).replace("epoch", "step").splitlines()
+    means = np.linspace(1, last_mean, 10) * NOISE[:10]
+    rows = [
+        f"{50 * n},{row.split(',')[1]},{means[n // 6 - 1] if n % 6 == 0 else ''}" for n, row in enumerate(log[1:], 1)
+    ]
+    assert scan("\n".join(["step,train_loss_step,train_loss_epoch", *rows]), "metrics.csv").status == status
+
+
+@pytest.mark.parametrize(("length", "verdict"), [(13, "healthy"), (200, "failed")])
+def test_a_flat_start_that_was_soon_abandoned_fails_no_log(scan, length, verdict):
+    def fit(fold, losses):
+        return f"Fold {fold}\n" + "".join(f"step {20 * n} loss {loss:.4f}\n" for n, loss in enumerate(losses))
+
+    flat = 5 * np.random.default_rng(0).normal(1, 0.003, length)
+    assert scan(fit(1, flat) + fit(2, falling(400)) + fit(3, falling(400, seed=1))).verdict == verdict
+
+
+def test_many_evaluations_at_each_step_are_no_curve(scan):
+    values = np.linspace(0.1, 0.5, 200) * np.random.default_rng(0).normal(1, 0.05, 200)
+    sweep = "".join(f"iter {n // 20}, noise: {n % 20}: Test Loss: {value:.4f}\n" for n, value in enumerate(values))
+    assert scan(sweep).status == "inconclusive"
+    assert scan(lines(values).replace("loss", "Test Loss")).status != "inconclusive"
