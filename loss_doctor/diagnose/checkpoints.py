@@ -58,6 +58,9 @@ def checkpoints_around(onset: OnsetContext) -> Checkpoints:
     newest_first = (
         sorted(saves, key=lambda save: (-save.step, -(save.event.line or 0))) if onset.readings_before else []
     )
+    if onset.traits.checkpoint == "keep" and not onset.run.printed and len(loss) > loss.axis[-1] - loss.axis[0]:
+        # A tracker's steps count its records. Which of two neighbours a line of the console belongs to is not known.
+        newest_first = [save for save in newest_first if save.event.step is not None or save.event.row < 0]
     if onset.job_stopped or onset.traits.checkpoint == "keep":
         return _newest([save for save in newest_first if 0 < save.step <= step], loss)
     # The loss of a step comes from the weights of the step before, so only a later good reading vouches for a save.

@@ -138,7 +138,8 @@ def _bare_finding(observation: Observation, root: int | None, run: Run) -> Findi
 
 def _place_of(observation: Observation) -> str:
     peak, part = observation.symptom.peak, observation.part
-    return " ".join(filter(None, (peak and f"at {peak}", part and f"in {part}")))
+    attempt = "(before the counter went back)" if peak and observation.attempt and not part else ""
+    return " ".join(filter(None, (peak and f"at {peak}", part and f"in {part}", attempt)))
 
 
 def _int_if_whole(value: float | None) -> float | None:

@@ -292,7 +292,9 @@ class OnsetContext:
         if self.last_good is None or any(self.run.is_of_another_cell(error, self.row) for error in self.symptom.events):
             return []
         value = float((loss.value if loss.logged is None else loss.logged)[loss.count_before(self.last_good.row)])
-        return [f"The last {loss.name} before it was {number(value)}, at {self.last_good}."]
+        is_below = any(self.last_good.row >= error.row for error in self.symptom.events)  # as a buffer lets it out
+        where = "in the log" if is_below else "before it"
+        return [f"The last {loss.name} {where} was {number(value)}, at {self.last_good}."]
 
     def _untrained_loss(self) -> list[str]:
         """A sentence if the only sound loss is at chance level, which shows that the forward pass worked."""

@@ -15,7 +15,7 @@ from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.log import EventKind
 from loss_doctor.model.results import Finding
 from loss_doctor.model.run import Run
-from loss_doctor.rules import INCOMPLETE, INCONCLUSIVE, PLATEAU, REWARD_COLLAPSE
+from loss_doctor.rules import DATA_ORDER, INCOMPLETE, INCONCLUSIVE, PLATEAU, REWARD_COLLAPSE
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import SIGNIFICANT, median, sample
 
@@ -37,7 +37,9 @@ def summary_of(findings: Sequence[Finding], measurements: Measurements, is_a_lat
     doubt = by_rule.get(INCONCLUSIVE.name)
     is_unfinished = measurements.whole.live is not None or INCOMPLETE.name in by_rule
     # How far a curve once got is no summary of it, if it has since lost ground.
-    setbacks = [finding for finding in warnings if finding.traits.lasting_rise or finding.rule == REWARD_COLLAPSE.name]
+    # Nor are two of its readings, if they lie at different places in a pattern.
+    rules = (REWARD_COLLAPSE.name, DATA_ORDER.name)
+    setbacks = [finding for finding in warnings if finding.traits.lasting_rise or finding.rule in rules]
     setbacks = [finding for finding in setbacks if improved and finding.series == improved[0].name]
     if improved and not doubt and not setbacks and not measurements.run.mixture:
         warned = {finding.series for finding in warnings}

@@ -38,7 +38,7 @@ from loss_doctor.identify.streams import Stream, labelled_streams, logs_that_dis
 from loss_doctor.identify.survey import Readings, Survey
 from loss_doctor.model.log import BARE_BAR, RECORD_STEP, SIDE_BAR, Column, Fact, Log, Quote, is_made_up
 from loss_doctor.model.run import Run, TroubleKind, TroubleSign, surviving
-from loss_doctor.model.series import ROUND, Role, Series, Trait
+from loss_doctor.model.series import ROUND, UNNAMED, Role, Series, Trait
 
 # A log that ends in this many like records of fractions is training, in a form that we cannot read.
 _LIKE_RECORDS = 5
@@ -151,7 +151,7 @@ def _with_loss(
         has_epochs = numbers_epochs or Fact.TOTAL_EPOCHS in run.facts or Fact.RUNNING_MEAN in run.facts
         # Our count of epochs begins again at a restart, and the job's own may not.
         if not has_epochs or (attempts.epochs_are_counted and (len(attempts.restarts) or _miscounts(loss, readings))):
-            loss = replace(loss, epoch_name=ROUND)
+            loss = replace(loss, epoch_name=UNNAMED if len(attempts.restarts) else ROUND)
         run = replace(run, restarts=attempts.restarts, surviving=surviving(loss.axis, attempts.restarts))
         survey.log = replace(survey.log, events=without_routine_finishes(survey.log.events, loss))
         run = replace(run, events=survey.log.events)
@@ -193,7 +193,8 @@ def _without_loss(survey: Survey, run: Run, losses: Losses) -> Run:
     # A notebook keeps only a bar's last draw, so any count above 0 shows that it moved.
     moved = counter is not None and bool(counter.value.max() > (0 if counter.name == BARE_BAR else counter.value.min()))
     measured = any(len(series) > 1 and series.role not in _SHOW_NO_STEP for series in others)
-    has_stepped = moved or measured or _ends_in_records(survey)
+    logs = filter(None, (survey.log, survey.log.console))
+    has_stepped = moved or measured or any(_ends_in_records(Survey(log, survey.vocabulary)) for log in logs)
     broken = [series for series in others if series.role is Role.OTHER and behaviour.blows_up(series.value)]
     trouble_signs = (TroubleSign(TroubleKind.BROKEN_SERIES, 1, Quote(broken[0].name)),) if broken else ()
     return replace(

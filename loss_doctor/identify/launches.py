@@ -14,7 +14,7 @@ from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.failures import wording_of
 from loss_doctor.model.log import AFTER_EVERY_ROW, NEW_STARTS, TROUBLE, Event, EventKind, Fact, Heading
 from loss_doctor.model.run import Run
-from loss_doctor.model.series import ROUND, Role, Series
+from loss_doctor.model.series import Role, Series
 from loss_doctor.stats.robust import median
 
 LINES_OF_AN_OPENING = 4  # more than usual, at the least; a save or a warning takes fewer
@@ -51,7 +51,7 @@ def without_routine_finishes(events: Sequence[Event], loss: Series) -> tuple[Eve
         return tuple(events)
     set_ups = np.sort([event.row for event in events if event.kind in NEW_STARTS])
     goes_on = (np.diff(loss.axis) > 0)[following - 1] & ~marks_before(set_ups, loss.row)[following]
-    goes_on &= loss.epoch_name != ROUND  # those are our own count, which runs on through one fit after another
+    goes_on &= loss.epoch is None or loss.epoch_name == "epoch"  # our own count runs on through one fit after another
     routine = {tuple(wording_of(event)) for event in finishes if event.row <= loss.row[-1] and goes_on.mean() > MOSTLY}
     return tuple(
         event for event in events if event.kind is not EventKind.FINISH or tuple(wording_of(event)) not in routine

@@ -65,7 +65,8 @@ def _cells_between(survey: Survey, series: Series) -> Mask:
 
 def _label_of_each_row(survey: Survey, loss: Series) -> str | None:
     """Returns a column of words that tells the rows of a table of results apart, such as a task or a model."""
-    if Trait.TOTAL in loss.traits or survey.columns(Sense.STEP, Sense.EPOCH, Sense.RATE):
+    history = survey.columns(Sense.STEP, Sense.EPOCH, Sense.RATE)
+    if Trait.TOTAL in loss.traits or any(len(column) > MOSTLY * len(loss) for column in history):
         return None
     labels = (name for name, (count, _) in survey.log.unreadable.items() if count > MOSTLY * len(loss))
     return next((name for name in labels if not survey.vocabulary.means(name, Sense.TIME)), None)

@@ -50,6 +50,7 @@ _SENSES = {role: sense for sense, role in _ROLES.items()}
 _TRAITS_OF_ANY = {Sense.EVALUATION: Trait.HELD_OUT, Sense.PER_TOKEN: Trait.PER_TOKEN, Sense.TIMING: Trait.TIMING}
 _NEVER_COUNT = (Role.GRAD_NORM, Role.LEARNING_RATE, Role.KL, Role.ENTROPY)
 _MOST_RESULTS_IN_A_ROW = 3  # so few are other evaluation sets, or a batch and its summary; more are batches
+_LEAST_REWARDS = 6  # to judge; a reward with fewer yields to any with more
 _EACH_BATCH, _WHOLE_EPOCH = "_step", "_epoch"  # Lightning's endings for a value that is logged both ways
 _WORD = re.compile(r"[^\W_]+")
 _METRICS = (Role.ACCURACY, Role.SCORE, Role.ERROR_RATE)
@@ -129,11 +130,9 @@ def _roles_by_name(survey: Survey, taken: set[str], loss: Series | None) -> Iter
 
     def merit(column: Column) -> tuple[bool, float, int]:
         sense = _SENSES.get(roles[column.name])
-        return (
-            not _is_a_remark(survey, column, roles),
-            vocabulary.weight(column.name, sense) if sense else 0,
-            len(column),
-        )
+        is_too_few = roles[column.name] is Role.REWARD and len(column) < _LEAST_REWARDS
+        is_a_curve = not (is_too_few or _is_a_remark(survey, column, roles))
+        return is_a_curve, vocabulary.weight(column.name, sense) if sense else 0, len(column)
 
     measured = [column for column in survey.log.columns if roles[column.name] in _WITH_UNITS]
     columns = [column for column in survey.log.columns if roles[column.name] not in _WITH_UNITS]
@@ -182,6 +181,8 @@ def _series_of(
         column = as_gains_of_a_sum(survey, column)
     series = Series(column.name, role, column.value, column.row, value_unit=column.unit, traits=traits)
     if loss is None:
+        if _meters_means(survey, column.name, column.row) is not None:
+            series = replace(series, traits=traits | {Trait.OF_BATCHES})
         return aligned_with_counter(survey, series, step_column) if step_column else series
     return aligned_with_loss(survey, series, loss, step_column) if len(series) else None
 

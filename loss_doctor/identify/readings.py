@@ -84,11 +84,12 @@ def _without_final_scores(survey: Survey, readings: Readings) -> Readings:
 def _without_repeats(survey: Survey, main: Candidate, readings: Readings) -> Readings:
     is_redrawn = main.counters == (BAR,) or (readings.counter is not None and readings.counter.name == BAR)
     distinct = distinct_readings(readings, is_redrawn, _cannot_be_copies(survey, readings, is_redrawn))
-    if not distinct.all():
-        survey.note("left out", counted(int(np.sum(~distinct)), "value"), "bars redraw them, or ranks repeat them")
-    differing = np.count_nonzero(~distinct & ~same_as_previous(readings.column.value, len(readings)))
-    if not is_redrawn and differing > np.count_nonzero(distinct):
-        survey.notices.append(f"Left out {differing:,} values that repeat a step, as other ranks' would.")
+    if distinct.all():
+        return readings
+    survey.note("left out", counted(int(np.sum(~distinct)), "value"), "bars redraw them, or ranks repeat them")
+    values = readings.column.value
+    if not is_redrawn and (differing := int(np.sum(np.isfinite(values) & ~np.isin(values, values[distinct])))):
+        survey.notices.append(f"Left out {counted(differing, 'value')} of a step that has another, as ranks give.")
     return readings.select(distinct)
 
 

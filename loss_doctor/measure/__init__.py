@@ -107,8 +107,12 @@ class Measurements:
         if self.is_reinforcement:
             return [curve for curve in (self.reward, self.metric) if curve]
         # An opponent that improves raises the loss of a model that improves.
-        losses = [] if self.run.kind is TrainingKind.ADVERSARIAL else self.losses
-        return [*losses, self.metric] if self.metric else losses
+        if self.run.kind is TrainingKind.ADVERSARIAL:  # whose accuracy in training is the discriminator's
+            scores = (
+                metric for metric in self.metrics if metric.is_held_out or metric.series.role is not Role.ACCURACY
+            )
+            return list(scores)[:1]
+        return [*self.losses, self.metric] if self.metric else self.losses
 
     def training_rose_with(self, held_out: SeriesCurve) -> bool:
         """Whether the training loss rose too, since the best evaluation and at least half as far on a log scale.

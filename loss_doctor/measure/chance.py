@@ -98,6 +98,8 @@ def second_softmax(
         return None
     if metric is None or metric.series.role is not Role.ACCURACY:
         return None
+    if Trait.PER_TOKEN in metric.series.traits and Fact.VOCABULARY not in run.facts:
+        return None  # a pretrained model's first loss says nothing of its vocabulary
     ceiling = math.log(math.e + classes - 1)
     if loss.values.min() < ceiling - 1 - _SHARP_FLOOR or loss.values.max() > ceiling + _SHARP_FLOOR:
         return None

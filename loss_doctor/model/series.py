@@ -12,6 +12,7 @@ import numpy as np
 from loss_doctor.model.arrays import Floats, Ints, Mask
 
 ROUND = "round"  # a pass of the step counter, where the log does not say which epoch it is
+UNNAMED = ""  # such a pass in a log with restarts, at each of which our count begins again
 
 
 class Role(StrEnum):
@@ -73,20 +74,22 @@ class Moment(NamedTuple):
     is_estimate: bool = False  # the step was worked out
 
     def as_logged(self) -> Moment:
-        """Without a round. Those are our own count, which begins again at each restart."""
-        return self._replace(epoch=None) if self.epoch_name == ROUND else self
+        """Without a round that has no number."""
+        return self._replace(epoch=None) if self.epoch_name == UNNAMED else self
 
     def since(self) -> str:
         """Dates what the log says below this point. An epoch may be named while it is still under way."""
         return f"{'in or after' if self.unit == 'epoch' or self.is_whole_epoch else 'after'} {self}"
 
     def __str__(self) -> str:
-        if self.is_whole_epoch and self.epoch is not None:
+        if self.is_whole_epoch and self.epoch is not None and self.epoch_name != UNNAMED:
             return f"{self.epoch_name} {self.epoch:g}"
         if self.step is None:
             return "the start" if self.reading is None else f"reading {self.reading + 1:,}"
         label = f"{self.unit} {self.step:,.10g}" if self.step % 1 else f"{self.unit} {int(self.step):,}"
         label = f"about {label}" if self.is_estimate else label
+        if self.epoch is not None and self.epoch_name == UNNAMED:
+            return f"{label} of a later {ROUND}" if self.epoch > 1 else label
         return label if self.epoch is None else f"{self.epoch_name} {self.epoch:g}, {label}"
 
 
@@ -105,7 +108,7 @@ class Series:
     logged: Floats | None = None  # the values as the log has them, where `value` had to be worked out
     number: Ints | None = None  # each reading's index before any selection
     unit: str = "step"
-    epoch_name: str = "epoch"  # or ROUND
+    epoch_name: str = "epoch"  # or ROUND, or UNNAMED
     value_unit: str = ""  # as the log spells it: "MB", "%"
     traits: frozenset[Trait] = frozenset()
 

@@ -44,7 +44,7 @@ _AFTER_A_RESTART = "the schedule had just restarted, and the loss stayed under t
 LIMITS = (
     Limit([rule for rule in _CURVE_RULES if rule is not NAN], SILENT, lookalikes.is_a_mixture,
           "the values of the loss are not one curve"),
-    Limit([rule for rule in _CURVE_RULES if rule is not NAN], DOUBT, lookalikes.may_be_no_training_curve,
+    Limit([*(rule for rule in _CURVE_RULES if rule is not NAN), HANG], DOUBT, lookalikes.may_be_no_training_curve,
           "the values are not called a training loss and have no step, so they may be separate results"),
     Limit((*_RISES, OVERFITTING, BAD_METRIC, HANG), DOUBT, lookalikes.may_be_several_jobs,
           "the counter keeps going back and the loss leaps with it, so the readings may be those of several jobs"),
@@ -118,6 +118,8 @@ LIMITS = (
           "only the first few readings were lower, and later ones come close to them"),
     Limit((NO_LEARNING, BAD_METRIC, SPIKE, LEVEL_SHIFT), DOUBT, lookalikes.may_be_one_evaluation,
           "the log has no training loss, and its readings may be the batches of one evaluation"),
+    Limit((DIVERGENCE, OVERFITTING), DOUBT, lookalikes.are_batches_of_an_evaluation,
+          "the log has no training loss, and its readings are single batches of an evaluation"),
     Limit((*_RISES, OVERFITTING), DOUBT, lookalikes.may_be_many_evaluations,
           "the log has no training loss, and has several evaluations at each step, which may be of several models"),
     Limit((DIVERGENCE,), SILENT, excuses.may_be_maximised,

@@ -89,3 +89,10 @@ def may_be_many_evaluations(case: Case) -> bool:
     if curve is None or curve.series.step is None or not curve.is_held_out or case.measurements.training:
         return False
     return bool((np.diff(curve.series.step) == 0).mean() > 0.5) and Tag.EXPLODED not in case.symptom.tags
+
+
+def are_batches_of_an_evaluation(case: Case) -> bool:
+    curve = case.symptom.curve
+    if curve is None or case.measurements.training or Tag.EXPLODED in case.symptom.tags:
+        return False
+    return curve.is_held_out and Trait.OF_BATCHES in curve.series.traits

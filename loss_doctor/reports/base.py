@@ -70,7 +70,9 @@ class Incident(NamedTuple):
         others: list[Finding] = []
         for repeat in self.repeats:
             (alike if repeat.place and repeat.series == self.lead.series else others).append(repeat)
-        lines = [f"It also {'peaked' if self.lead.traits.brief else 'happened'} {_places(alike)}."] if alike else []
+        # One rule can find different things, so only the rule is said to recur.
+        also = "It also peaked" if self.lead.traits.brief else f"Also [{self.lead.rule}]:"
+        lines = [f"{also} {_places(alike)}."] if alike else []
         lines += [f"Also: {repeat.message}." for repeat in others[:_MOST_REPEATS_QUOTED]]
         untold = len(others) - _MOST_REPEATS_QUOTED
         return [*lines, f"The log has at least {untold:,} more like it."] if untold > 0 else lines
@@ -187,8 +189,7 @@ def overview(diagnosis: Diagnosis) -> str:
     if loss.first_step is None or loss.last_step is None:
         return text
     if series.epoch is not None or len(run.restarts):
-        last = series.moment(-1)
-        return f"{text}, the last at {last.as_logged() if len(run.restarts) else last}"
+        return f"{text}, the last at {series.moment(-1).as_logged()}"
     roughly = "about " if Trait.ESTIMATED_STEPS in series.traits else ""
     return f"{text}, {roughly}{series.unit}s {step_label(loss.first_step)}-{step_label(loss.last_step)}"
 

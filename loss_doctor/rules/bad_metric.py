@@ -52,7 +52,9 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     elif is_at_chance or _scores_nothing(metric):
         yield _throughout(metric, Size.RUINOUS, f"{metric.name} ended at {last}{remark}, after {count}")
     elif (classes := class_count(measurements.run)) and _never_beat_a_guess(metric, classes):
-        message = f"{metric.name} stayed at {level} for {count}, which would be chance level for {classes:,} classes"
+        message = (
+            f"{metric.name} stayed at {level} for {count}, which would be near chance level for {classes:,} classes"
+        )
         yield _throughout(metric, Size.NOTABLE, message)
     elif _knows_only_frequencies(metric):
         message = f"{metric.name} ended at {last}, which is no more than always giving the commonest token can score"

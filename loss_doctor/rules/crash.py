@@ -162,6 +162,7 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
     elif outcome is JobOutcome.DIED_AFTER_FINISHING:
         when = " after a training had finished"
     if outcome is JobOutcome.INTERRUPTED:
+        who = "A cell" if run.events_of(EventKind.CELL) else who
         return Symptom(Size.HARMLESS, f"{who} was interrupted{when}", at, events=(culprit,))
     if failure.was_still_being_handled:
         message = f"{who} was interrupted{when}, while it handled an error: {_error_text(culprit)}"

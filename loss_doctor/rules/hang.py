@@ -6,7 +6,7 @@ import numpy as np
 
 from loss_doctor.display.wording import duration
 from loss_doctor.measure import Measurements
-from loss_doctor.model.arrays import Floats
+from loss_doctor.model.arrays import Floats, Mask
 from loss_doctor.model.log import ELAPSED, EventKind, Quote, Topic
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.series import Series
@@ -26,6 +26,7 @@ Silence is then only a warning where it proves nothing, as when the job is still
 _SIMILAR = 3.0  # waits within this factor of one another are of one kind
 _LEAST_READINGS = 5  # that show the run's pace
 _SAME_STALL = 5  # readings; long waits closer than this are one stall, and no habit of the job's
+_HABITUAL = 0.25  # of the waits; so many long ones are the pace of the job
 _FEW_CHORES = 5  # evaluations, saves or epochs; fewer do not show how long one takes
 _LONGEST_CHORE_SECONDS = 7200  # an evaluation or a save
 _HOUR, _HALF_DAY = 3600, 43_200
@@ -67,7 +68,7 @@ def _from_timing(measurements: Measurements, thresholds: Thresholds) -> Iterator
     # A reading may get the time of another bar, such as an evaluation's. So a wait counts from the latest time yet.
     since_latest = loss.time[1:] - np.fmax.accumulate(loss.time[:-1])
     gaps = np.nan_to_num(np.where(since_latest > 0, since_latest, np.diff(loss.time)), posinf=0).clip(0)
-    yield from _pauses(measurements, loss, gaps, thresholds)
+    yield from _pauses(measurements, loss, np.where(_is_between_two_bars(measurements, loss), np.nan, gaps), thresholds)
     if measurements.run.live:
         yield from _still_waiting(measurements, gaps, thresholds)
     else:
@@ -75,8 +76,10 @@ def _from_timing(measurements: Measurements, thresholds: Thresholds) -> Iterator
 
 
 def _pauses(measurements: Measurements, loss: Series, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
-    """The long waits after which training went on. `gaps` holds the seconds from each reading to the next."""
+    """The long waits after which training went on. `gaps` holds the seconds from each reading to the next, or NaN."""
     long = np.flatnonzero(gaps[1:] >= thresholds["least-seconds"]) + 1  # the first steps compile and fill caches
+    if len(long) > _HABITUAL * len(gaps):  # as where each epoch prints a few lines at once
+        long = long[gaps[long] > _SIMILAR * median(gaps[long])]
     stalls = np.split(long, np.flatnonzero(np.diff(long) >= _SAME_STALL) + 1)
     long = np.array([stall[gaps[stall].argmax()] for stall in stalls if len(stall)], np.int64)
     for index in long[np.argsort(-gaps[long], kind="stable")][:_MOST_REPORTED].tolist():
@@ -87,8 +90,6 @@ def _pauses(measurements: Measurements, loss: Series, gaps: Floats, thresholds: 
         if seconds < thresholds["times-usual"] * usual or is_a_habit or _is_clock_change(loss, index, seconds - usual):
             continue
         if _restarted_between(measurements, int(loss.row[index]), int(loss.row[index + 1])):
-            continue
-        if _is_between_two_bars(measurements, loss, index):
             continue
         recurs = bool(similar)
         if _may_have_been_busy(measurements, loss, index, recurs) and (recurs or seconds < _LONGEST_CHORE_SECONDS):
@@ -102,7 +103,8 @@ def _pauses(measurements: Measurements, loss: Series, gaps: Floats, thresholds: 
 
 
 def _typical_gap(gaps: Floats, index: int) -> float:
-    return median(gaps[max(0, index - _NEARBY) : index + _NEARBY])
+    nearby = gaps[max(0, index - _NEARBY) : index + _NEARBY]
+    return median(nearby[np.isfinite(nearby)])
 
 
 def _usual_wait(loss: Series, gaps: Floats, index: int) -> float:
@@ -122,11 +124,12 @@ def _is_clock_change(loss: Series, index: int, extra_seconds: float) -> bool:
     return any(abs(extra_seconds - shift) < _CLOCK_SLACK for shift in shifts)
 
 
-def _is_between_two_bars(measurements: Measurements, loss: Series, index: int) -> bool:
-    """Whether two times are those that the bars of different epochs had taken. Their difference is no wait."""
+def _is_between_two_bars(measurements: Measurements, loss: Series) -> Mask:
+    """Marks the gaps between times that the bars of different epochs had taken. Those are no waits."""
     clock = measurements.run.clock
-    is_elapsed = clock is not None and clock.name == ELAPSED
-    return is_elapsed and loss.epoch is not None and bool(loss.epoch[index] != loss.epoch[index + 1])
+    if clock is None or clock.name != ELAPSED or loss.epoch is None:
+        return np.zeros(len(loss) - 1, np.bool_)
+    return np.asarray(np.diff(loss.epoch) != 0)
 
 
 def _restarted_between(measurements: Measurements, first_row: int, last_row: int) -> bool:

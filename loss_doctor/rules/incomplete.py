@@ -31,11 +31,11 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
     is_unfinished = was_interrupted or measurements.ending.outcome is JobOutcome.STOPPED_SHORT
     if not is_unfinished or length.furthest >= thresholds["least-share"] * length.total:
         return
-    stop = f"The log stops at {length.unit} {step_label(length.reached)} of {step_label(length.total)}"
+    stop = f"The readings stop at {length.unit} {step_label(length.reached)} of {step_label(length.total)}"
     unknown = "The job may still be running or have been killed without a word, or the log may be cut off."
     yield Symptom(
         Size.HARMLESS,
-        f"{stop}, {'where it was interrupted' if was_interrupted else 'with no ending'}",
+        f"{stop}, {'where the job was interrupted' if was_interrupted else 'and no ending was found'}",
         objective.moment(-1),
         events=(Event(EventKind.SETUP, last_words.text, 0, last_words.line),) if last_words else (),
         details=() if was_interrupted else (unknown,),

@@ -3,6 +3,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from loss_doctor.display.wording import about
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.curve import FAR_FROM_BEST, Curve, Rise
@@ -66,6 +68,8 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
     lasts = len(curve) - rise.onset >= max(_LEAST_LENGTH, thresholds["least-share-of-run"] * len(curve))
     matters = curve.lost_share(rise, since=curve.opening_index) >= _LEAST_SHARE_OF_PROGRESS
     doubled = growth > max(1, thresholds["least-rise"]) and rise.abrupt
+    if len(curve) - rise.onset < _LEAST_LENGTH:  # so few show no level, where the loss has often been as high
+        doubled = doubled and int(np.sum(curve.values[len(curve) // 2 : rise.onset] >= high)) < _LEAST_LENGTH
     if not (doubled or (growth >= least_growth and lasts and matters)):
         if matters and certainty is Certainty.SURE and rise.change.ratio - 1 >= FAR_FROM_BEST:
             message = f"{curve.label} ended at {about(curve.end)}, well above its best level of {about(rise.best)}"
@@ -126,7 +130,8 @@ def _outcome(curve: SeriesCurve, rise: Rise, level_before: float, level_after: f
     halfway = (level_before + level_after) / 2
     if end.value < halfway:
         return f", and ended at {end}"
-    return ", and stayed higher" if (curve.values[rise.onset :] > halfway).all() else ""
+    has_stayed = len(curve) - rise.onset >= _LEAST_LENGTH and (curve.values[rise.onset :] > halfway).all()
+    return ", and stayed higher" if has_stayed else ""
 
 
 def _steps(curve: SeriesCurve) -> Iterator[Rise]:

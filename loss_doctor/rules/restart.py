@@ -20,9 +20,9 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
         raise Skip("no steps in the log")
     are_many = len(restarts) > _MOST_REPORTED
     for index in restarts[: 1 if are_many else None].tolist():
-        before, at = loss.moment(index - 1), loss.moment(index)
+        at = loss.moment(index)
         more = f", and at least {len(restarts):,} times in all" if are_many else ""
-        start, end = str(before.as_logged()), str(at.as_logged())
+        start, end = str(loss.moment(index - 1).as_logged()), str(at.as_logged())
         message = f"The readings {f'begin again at {end}' if start == end else f'go back from {start} to {end}'}{more}"
         yield Symptom(Size.HARMLESS, message, at, loss.name)
 

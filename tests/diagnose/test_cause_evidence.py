@@ -119,9 +119,9 @@ def test_a_gradual_rise_does_not_prove_that_the_data_changed(scan):
     assert all(cause.suspected for cause in finding(diagnosis, "level-shift").causes)
 
 
-def test_no_cause_is_likely_from_the_shape_of_a_guessed_loss(scan):
-    losses = falling(400)
-    losses[200] *= 9
-    named, guessed = (scan(lines(losses).replace("loss", name)) for name in ("loss", "J:"))
-    assert [cause.suspected for cause in finding(named, "spike").causes] == [False]
-    assert all(cause.suspected for cause in finding(guessed, "spike").causes)
+def test_a_first_loss_gives_no_number_of_classes_for_a_language_model(scan):
+    losses = 1.68 + 0.4 * np.exp(-np.arange(50) / 3)
+    accuracy = 2.274 - losses
+    for name, is_named in (("accuracy", True), ("mean_token_accuracy", False)):
+        found = scan(lines(losses, **{name: accuracy}))
+        assert any(cause.name == "softmax-twice" for one in found.findings for cause in one.causes) == is_named

@@ -120,8 +120,6 @@ LIKELY = {
     "eval-data-mismatch": (lines(GOOD, val_loss=every(80, RISES), epoch=EPOCHS / 2), lines(GOOD, val_loss=every(80, RISES), epoch=EPOCHS)),
     "updates-skipped": (lines(FLAT, skipped=10 * np.arange(400)), lines(FLAT, skipped=np.arange(400) // 30)),
     "memorising": (LM + lines(GOOD, val_loss=every(20, TURNS), epoch=EPOCHS), LM + lines(GOOD, val_loss=every(20, TURNS), epoch=ONE_EPOCH)),
-    "data-changed": (lines(scaled(300, 1.3), val_loss=every(20, SMOOTH)), lines(scaled(300, 1.3), val_loss=every(20, scaled(300, 1.3, losses=SMOOTH)))),
-    "hard-batch": (lines(scaled(300, 5, 301)), lines(scaled(300, 5, 301)).replace(" | loss", "00 | loss")),
 }  # fmt: skip
 # The same, for those that are only worth testing.
 WORTH_TESTING = {
@@ -170,6 +168,7 @@ WORTH_TESTING = {
     "epoch-edge": (lines(scaled(280, 5, 281), epoch=EPOCHS), lines(scaled(300, 5, 301), epoch=EPOCHS)),
     "hard-batch": (lines(scaled(300, 3, 308)), lines(scaled(300, 3, 330))),
     "term-reweighted": (lines(scaled(300, 3), mse_loss=GOOD, id_loss=GOOD), lines(scaled(300, 3), mse_loss=scaled(300, 3))),
+    "data-changed": (lines(scaled(300, 1.3), val_loss=every(20, SMOOTH)), lines(scaled(300, 1.3), val_loss=every(20, scaled(300, 1.3, losses=SMOOTH)))),
     "step-in-data": (SHIFTED, CREEP),
     "labels-wrong": (lines(FLAT), lines(FLAT, lr=[0] * 400)),
     "weights-not-updated": (lines([2.7123] * 40), lines(OVERSHOT)),
@@ -315,3 +314,16 @@ def test_advice_names_what_is_current(scan):
 
 def test_a_curve_that_only_creeps_is_not_said_to_be_still_falling(scan):
     assert "had levelled off" in scan(lines(1 + 3 * np.exp(-np.arange(400) / 30))).summary
+
+
+def test_a_spike_of_one_step_leads_with_its_batch_and_no_more_than_that(scan):
+    (first, *_) = finding(scan(lines(scaled(300, 5, 301))), "spike").causes
+    assert (first.name, first.suspected) == ("hard-batch", True)
+    assert "sooner than a bad update is undone" in first.explanation
+
+
+def test_no_cause_is_likely_from_the_shape_of_a_guessed_loss(scan):
+    named = LIKELY["rate-jumped"][0]
+    guessed = scan(named.replace("loss", "J:"))
+    assert guessed.verdict != "healthy"
+    assert all(cause.suspected for cause in causes(guessed).values())

@@ -101,7 +101,7 @@ def test_an_error_in_a_cell_between_two_fits_ended_neither(scan):
 
 def test_the_last_loss_may_be_let_out_after_the_error(scan):
     log = lines([3, 2.5, 2, 1.5]) + traceback_of("KeyError: 1") + lines([1.25], first=5)
-    assert "The last loss before it was 1.25, at step 5." in finding(scan(log), "crash").context
+    assert "The last loss in the log was 1.25, at step 5." in finding(scan(log), "crash").context
 
 
 def test_a_scratch_folder_is_no_checkpoint(scan):
@@ -136,3 +136,9 @@ def test_a_nan_that_is_announced_within_an_epoch_is_not_dated_after_it(scan):
     log = "".join(f"Epoch: {n}\nTotal Loss: {loss:.4f}\n" for n, loss in enumerate(falling(8), 1))
     found = finding(scan(log + "Epoch: 9\nLoss is NAN: Mini-Batch Index: 74\n"), "nan")
     assert found.message.startswith("Loss became NaN in or after epoch")
+
+
+def test_in_a_notebook_it_is_a_cell_that_was_interrupted(scan):
+    stop = {"output_type": "error", "ename": "KeyboardInterrupt", "evalue": "", "traceback": []}
+    found = finding(scan(notebook([printed(lines(falling(30)))], [stop]), "a.ipynb"), "crash")
+    assert found.message.startswith("A cell was interrupted")

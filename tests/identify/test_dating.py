@@ -205,3 +205,11 @@ def test_a_bar_that_stands_still_through_a_launch_gives_no_steps(scan):
         return "".join(bare_bar(total * n // 20, total) + trainers_line(loss, n / 4) for n, loss in steps_and_losses)
 
     assert str(run_of(scan(launch(1000) * 2 + launch(800))).loss.moment(-1)) == "epoch 5"
+
+
+def test_rounds_go_unnumbered_where_a_restart_begins_their_count_again(scan):
+    def attempt(rounds):
+        return "".join(f"batch {n % 10 + 1}/10 loss {loss:.4f}\n" for n, loss in enumerate(falling(10 * rounds)))
+
+    assert str(run_of(scan(attempt(4))).loss.moment(-1)) == "round 4, step 10"
+    assert str(run_of(scan(attempt(4) + attempt(6))).loss.moment(-1)) == "step 10 of a later round"

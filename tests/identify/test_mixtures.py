@@ -142,3 +142,9 @@ def test_a_table_of_trials_with_their_lengths_is_no_curve(scan):
 def test_a_grid_of_settings_at_one_epoch_is_no_curve(scan):
     rows = (f"cora,node,{'sum' if n % 2 else 'max'},399,{0.1 + n % 6 + n / 9:.3f}\n" for n in range(60))
     assert "each seems to be a trial" in scan("dataset,task,agg,epoch,loss\n" + "".join(rows), "train.csv").summary
+
+
+def test_a_column_of_epochs_that_is_mostly_blank_does_not_make_methods_a_curve(scan):
+    scores = [0.45, 0.41, 0.44, 0.4, 0.38, 0.37, 0.35, 0.33, 0.31, 0.3, 0.29, 0.43, 0.45, 0.47]
+    rows = "".join(f"method {chr(97 + n)},{score},{'3' * (n > 11)}\n" for n, score in enumerate(scores))
+    assert scan(f"method,mse,epochs\n{rows}", "results.csv").status == "inconclusive"

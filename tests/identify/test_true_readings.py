@@ -135,3 +135,30 @@ def test_a_reading_that_trainer_and_a_logger_both_print_counts_once(scan):
 def test_columns_that_are_named_only_for_their_networks_show_a_gan(scan):
     rows = "".join(f"{n},{0.7 + n % 3 / 10},{loss:.4f}\n" for n, loss in enumerate(falling(60)))
     assert run_of(scan(f"step,discriminator,generator\n{rows}", "losses.csv")).kind == "adversarial"
+
+
+def test_caffes_weighted_outputs_are_not_the_loss(scan):
+    losses = falling(30).round(4).tolist()
+    log = "".join(
+        f"solver.cpp:242] Iteration {20 * n}, loss = {loss}\n"
+        + "".join(
+            f"solver.cpp:258]   Train net output #{k}: side{k}_loss = 0.{n} (* 1 = 0.{n} loss)\n" for k in range(6)
+        )
+        for n, loss in enumerate(losses)
+    )
+    assert values(scan(log)) == losses
+
+
+def test_a_value_that_is_left_out_and_is_no_copy_is_told(scan):
+    once = lines(falling(40))
+    assert not scan(once.splitlines(keepends=True)[0] + once).notices
+    assert scan("step 1 | loss 4.2\n" + once).notices == (
+        "Left out 1 value of a step that has another, as ranks give.",
+    )
+
+
+def test_a_reward_with_too_few_readings_yields_to_one_with_more(scan):
+    rewards = "".join(
+        f"step {n} ep_rew_mean {n}.5\n" + f"Evaluation win rate: 0.{n}\n" * (n % 5 == 0) for n in range(1, 14)
+    )
+    assert run_of(scan(rewards)).first(Role.REWARD).name == "ep_rew_mean"

@@ -68,3 +68,21 @@ def test_many_evaluations_at_each_step_are_no_curve(scan):
     sweep = "".join(f"iter {n // 20}, noise: {n % 20}: Test Loss: {value:.4f}\n" for n, value in enumerate(values))
     assert scan(sweep).status == "inconclusive"
     assert scan(lines(values).replace("loss", "Test Loss")).status != "inconclusive"
+
+
+def test_the_batches_of_a_test_do_not_diverge(scan):
+    batches = np.linspace(0.17, 0.9, 18) * NOISE[:18]
+    log = "".join(f"Test:  [{380 + 10 * n}/2115]  loss: {loss:.4f} (0.61{n:02})\n" for n, loss in enumerate(batches))
+    assert scan(log).verdict == "healthy"
+
+
+def test_a_last_reading_like_many_before_it_is_no_new_level(scan):
+    losses = np.append(falling(300), [2.6, 2.6])
+    assert "level-shift" in [found.rule for found in scan(lines(losses)).findings]
+    losses[[170, 210, 250]] = 2.8
+    assert "level-shift" not in [found.rule for found in scan(lines(losses)).findings]
+
+
+def test_a_discriminators_accuracy_does_not_show_that_a_gan_learns(scan):
+    log = lines(falling(60), d_loss=0.7 * NOISE, acc=np.linspace(0.5, 0.7, 60)).replace("| loss", "| g_loss")
+    assert scan(log).status == "inconclusive"

@@ -39,7 +39,7 @@ def test_like_trouble_in_other_folds_is_only_placed(tmp_path):
     turned = [4, 2, 1.2, 1, 1.1, 1.2, 1.4, 1.5, 1.7, 1.8, 1.9, 2]
     log = "".join(f"Fold {n}\n{lines(np.geomspace(3, 0.1, 12) + n / 99, val_loss=turned)}" for n in (1, 2, 3, 4))
     report = " ".join(cli("scan", write(tmp_path, log)).stdout.split())
-    assert "It also happened in lines 15-26 and in lines 28-39." in report
+    assert "Also [overfitting]: in lines 15-26 and in lines 28-39." in report
 
 
 def test_symptoms_on_both_sides_of_the_lead_are_not_all_before_it():

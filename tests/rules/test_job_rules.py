@@ -1,5 +1,6 @@
 import datetime
 
+import numpy as np
 import pytest
 from helpers import alarms, falling, finding, lines, traceback_of
 
@@ -142,3 +143,22 @@ def test_a_bare_error_is_a_death_as_the_last_word_of_a_job_that_stopped_short(sc
 
 def test_times_that_turn_from_seconds_into_dates_are_no_hang(scan):
     assert "hang" not in {found.rule for found in scan(timed(waits(50, long=1_700_000_000))).findings}
+
+
+def test_a_wait_that_comes_with_every_other_reading_is_no_pause(scan):
+    seconds = np.cumsum([2240, 81] * 10)
+    log = "".join(
+        f"2025-09-25 {time // 3600:02}:{time // 60 % 60:02}:{time % 60:02} step {n} loss {loss:.4f}\n"
+        for n, (time, loss) in enumerate(zip(seconds, falling(20), strict=True))
+    )
+    assert not alarms(scan(log))
+
+
+def test_the_time_of_a_whole_bar_is_no_pause(scan):
+    def bar(epoch, step, loss):
+        return f"Epoch {epoch}: 50%|#    | {step}/5000 [{step // 250:02}:00<01:00, 4.2it/s, loss={loss:.4f}]\n"
+
+    draws = (
+        bar(n, 4, loss + 0.1) * (n in (2, 4, 5, 7, 8, 9)) + bar(n, 5000, loss) for n, loss in enumerate(falling(20), 1)
+    )
+    assert "hang" not in [found.rule for found in scan("".join(draws)).findings]

@@ -15,10 +15,10 @@ from loss_doctor.model.results import Cause
 _MOST_WORTH_TESTING = 2  # a longer list of guesses helps nobody
 
 # The more particular causes come first.
+_MODULES = (reinforcement, memory, job, pairs, loop, resume, numerics, learning_rate, data)
 CANDIDATES: tuple[Candidate, ...] = tuple(
-    candidate for module in (reinforcement, memory, job, pairs, loop, resume, numerics, learning_rate, data)
-    for candidate in module.CANDIDATES
-)  # fmt: skip
+    sorted((candidate for module in _MODULES for candidate in module.CANDIDATES), key=lambda one: not one.leads)
+)
 WHOLE_RUN_CAUSES = frozenset(candidate.name for candidate in CANDIDATES if candidate.whole_run)
 
 

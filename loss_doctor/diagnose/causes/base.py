@@ -36,4 +36,5 @@ class Candidate(NamedTuple):
     advice: str  # of a suspected cause, the test that settles it
     for_language_models: str = ""  # advice in its place, where that differs
     suspected: bool = False  # the evidence would also fit another cause
+    leads: bool = False  # among the suspected, as its evidence is the most particular
     whole_run: bool = False  # explains every finding that it leads, so those are one incident

@@ -217,6 +217,11 @@ def _only_training_rose(onset: OnsetContext) -> str | None:
     return onset.steady_evaluation if is_plain else None
 
 
+def _may_be_a_step_in_the_data(onset: OnsetContext) -> bool:
+    is_a_step = Tag.ABRUPT in onset.tags and _is_of_training(onset) and not onset.is_far_above_start
+    return is_a_step and not _only_training_rose(onset)  # which says the same, with evidence
+
+
 def _inputs_say_nothing(onset: OnsetContext) -> Sign | str | bool | None:
     if onset.weights_stand_still or onset.run.kind is not TrainingKind.SUPERVISED or Tag.COLLAPSED in onset.tags:
         return None
@@ -274,13 +279,15 @@ CANDIDATES = (
     Candidate("memorising", (OVERFITTING,), _parted_after_following,
               "The model is fitting its training set at the cost of other data.",
               "Use the weights from the best evaluation; stop earlier, add data or regularise."),
-    Candidate("data-changed", (LEVEL_SHIFT, DIVERGENCE), _only_training_rose,
-              "What the training loss measures has changed: the data, its augmentation or the weight of a term.",
-              "Look at what the data loader serves from this step, and at anything that is scheduled there."),
-    Candidate("hard-batch", (SPIKE,), _one_odd_batch,
-              "The data of that step was unusual.",
-              "Look at its batches for corrupt or mislabelled samples."),
 
+    # Reloaded weights and an unstable model leave the same traces as these two, so neither is ever likely.
+    Candidate("data-changed", (LEVEL_SHIFT, DIVERGENCE), _only_training_rose,
+              "What the training loss measures may have changed: the data, its augmentation or the weight of a term.",
+              "Look at what the data loader serves from this step, and at anything that is scheduled there.",
+              suspected=True, leads=True),
+    Candidate("hard-batch", (SPIKE,), _one_odd_batch,
+              "The data of that step may be unusual.",
+              "Look at its batches for corrupt or mislabelled samples.", suspected=True, leads=True),
     Candidate("term-reweighted", (LEVEL_SHIFT, DIVERGENCE), lambda onset: onset.steady_terms,
               "The weight of a term may be growing on a schedule, or one term may be rising by itself.",
               "Plot each term and its weight. If a weight is warming up, judge the run by the terms.", suspected=True),
@@ -310,7 +317,7 @@ CANDIDATES = (
               "Run these steps again with another shuffle. If the spike moves, look at its batches; if it stays, lower "
               "the learning rate.", suspected=True),
     Candidate("step-in-data", (LEVEL_SHIFT, DIVERGENCE),
-              lambda onset: Tag.ABRUPT in onset.tags and _is_of_training(onset) and not onset.is_far_above_start,
+              _may_be_a_step_in_the_data,
               "A change of the data, of its augmentation or of the loss's terms can raise a loss.",
               "Evaluate on fixed data just before and after this step. If that holds steady, the model is sound.",
               suspected=True),
