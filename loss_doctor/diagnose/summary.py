@@ -74,8 +74,11 @@ def _sentence(text: str) -> str:
 def _progress(lead: SeriesCurve, lately: str, others: Sequence[SeriesCurve]) -> str:
     """Says how far the leading curve improved, and which others followed."""
     followed = f"; {' and '.join(curve.name for curve in others)} improved too" if others else ""
-    how_far = _how_far(lead) or f"to {about(lead.best)} at its best"
-    return f"{lead.label} {'rose' if lead.higher_is_better else 'fell'} {how_far}{lately}{followed}"
+    how_far = _how_far(lead)
+    told = (
+        f"{how_far}{lately}" if how_far else f"to {about(lead.best)} at its best, and ended at {lead.quoted_since(1)}"
+    )
+    return f"{lead.label} {'rose' if lead.higher_is_better else 'fell'} {told}{followed}"
 
 
 def _lost_ground(curve: SeriesCurve) -> str:

@@ -22,6 +22,7 @@ def announced_evaluations(survey: Survey, readings: Readings) -> Mask:
     further = marks_before(headings, rows) & (np.arange(len(rows)) > 0)
     is_last = np.append(~same_position[1:], True)
     for announced, fits in ((np.isin(rows - 1, headings), same_position), (further, same_position & is_last)):
-        if announced.sum() > 1 and fits[announced].all():
+        is_redrawn = same_as_previous(readings.column.value, len(rows))[announced].all()  # the training's own bar
+        if announced.sum() > 1 and fits[announced].all() and not is_redrawn:
             return announced
     return np.zeros(len(rows), np.bool_)

@@ -89,7 +89,7 @@ def _without_repeats(survey: Survey, main: Candidate, readings: Readings) -> Rea
     survey.note("left out", counted(int(np.sum(~distinct)), "value"), "bars redraw them, or ranks repeat them")
     values = readings.column.value
     if not is_redrawn and (differing := int(np.sum(np.isfinite(values) & ~np.isin(values, values[distinct])))):
-        survey.notices.append(f"Left out {counted(differing, 'value')} of a step that has another, as ranks give.")
+        survey.notices.append(f"Left out {counted(differing, 'value')} at a step that has another.")
     return readings.select(distinct)
 
 

@@ -65,7 +65,7 @@ LIMITS = (
     Limit((DIVERGENCE, ENTROPY_COLLAPSE), SILENT, excuses.reward_improved,
           "the reward improved, and kept its gain"),
     Limit((DIVERGENCE,), WARNING, patience.critic_may_lead_its_reward,
-          "an RL loss grew less than a millionfold, and no final reward shows what that cost"),
+          "an RL loss grew less than a millionfold, and no final reward was found to show what that cost"),
     Limit((REWARD_COLLAPSE,), WARNING, excuses.held_out_reward_improved,
           "a held-out reward has improved since, so the model is still learning"),
     Limit((REWARD_COLLAPSE,), DOUBT, excuses.came_before_any_update,

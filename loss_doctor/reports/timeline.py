@@ -64,7 +64,12 @@ class Timeline:
     def name(self) -> str:
         if not self.has_steps:
             return "reading"
-        return self.main.unit if self.main.epoch is None else "step, estimated across epochs"
+        if self.main.epoch is not None:
+            return "step, estimated across epochs"
+        counts_its_own_way = self.main.step is not None and not np.array_equal(self.main.step, self.positions)
+        return (
+            f"the loss's {self.main.unit}" if counts_its_own_way and self.main is not self.run.loss else self.main.unit
+        )
 
     @cached_property
     def restarts(self) -> list[float]:

@@ -2,13 +2,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loss_doctor.display.wording import number
+from loss_doctor.display.wording import about, number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.collapse import LEAST_REWARDS, LOST_SHARE, collapse_of
 from loss_doctor.measure.reward_terms import lost_reward_term
-from loss_doctor.measure.series import QuotedLevel
+from loss_doctor.measure.series import QuotedLevel, SeriesCurve
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Thresholds, required
+from loss_doctor.stats.estimate import Certainty
 
 _MANUAL = """
 The reward, return or win rate rose, lost most of that, and stayed down. One that began high, as a pretrained
@@ -17,8 +18,10 @@ model's does, must lose most of its whole value.
 Policies often dip and come back. So it is only a warning if the fall is in the last tenth of the run, or if the run
 has come back from a dip a third as long.
 
-It is also a warning if one term of the reward fell to nothing while the total rose.
+It is also a warning if one term of the reward fell to nothing while the total rose. A run that keeps under half of
+its gain, and has not collapsed, is `inconclusive`.
 """
+_SETBACK = 0.5  # of what the reward had won; a run that ends without so much is not near its best
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
@@ -28,7 +31,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     if (collapse := collapse_of(reward, thresholds["lost-share"])) is None:
         levels = f"{reward.name} ends at {number(reward.end)}, and its best level was {number(reward.best)}"
         sign = lost_reward_term(measurements)
-        yield Symptom.from_sign(sign) if sign else NoFinding(levels)
+        yield Symptom.from_sign(sign) if sign else _setback(reward) or NoFinding(levels)
         return
     at = reward.moment(collapse.onset)
     details = ["At one point it came at least halfway back from such a fall."] if collapse.longest_dip else []
@@ -45,6 +48,16 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         lasting=True,
         details=tuple(details),
     )
+
+
+def _setback(reward: SeriesCurve) -> Symptom | None:
+    """Finds a lasting fall that is short of a collapse, and too large for the run to be called healthy."""
+    setback = collapse_of(reward, _SETBACK)
+    if setback is None or setback.certainty is not Certainty.SURE:
+        return None
+    end = reward.quoted_since(setback.onset)
+    message = f"{reward.name} ended at {end}, well below its best level of {about(setback.best)}"
+    return Symptom(Size.NOTABLE, message, reward.moment(setback.onset), reward.name, certainty=Certainty.POSSIBLE)
 
 
 RULE = Rule(

@@ -39,7 +39,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
         if after > thresholds["least-ratio"] * before:
             at = loss.moment(edges[rise.onset])
             longer = f"about {times(after / before)} as long after {at} as before it"
-            message = f"The median {loss.unit} took {longer}: {duration(after)}"
+            message = f"A typical {loss.unit} took {longer}: {duration(after)}, with its share of any work in between"
             yield Symptom(Size.HARMLESS, message, at, loss.name)
 
 

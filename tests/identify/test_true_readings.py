@@ -152,9 +152,7 @@ def test_caffes_weighted_outputs_are_not_the_loss(scan):
 def test_a_value_that_is_left_out_and_is_no_copy_is_told(scan):
     once = lines(falling(40))
     assert not scan(once.splitlines(keepends=True)[0] + once).notices
-    assert scan("step 1 | loss 4.2\n" + once).notices == (
-        "Left out 1 value of a step that has another, as ranks give.",
-    )
+    assert scan("step 1 | loss 4.2\n" + once).notices == ("Left out 1 value at a step that has another.",)
 
 
 def test_a_reward_with_too_few_readings_yields_to_one_with_more(scan):
@@ -162,3 +160,14 @@ def test_a_reward_with_too_few_readings_yields_to_one_with_more(scan):
         f"step {n} ep_rew_mean {n}.5\n" + f"Evaluation win rate: 0.{n}\n" * (n % 5 == 0) for n in range(1, 14)
     )
     assert run_of(scan(rewards)).first(Role.REWARD).name == "ep_rew_mean"
+
+
+def test_the_training_bar_below_a_heading_is_no_evaluation(scan):
+    def bar(step, loss):
+        return f"Epoch 1/5:  40%|###  | {step}/3620 [08:01<11:02,  3.30it/s, loss:{loss:.5f}]\n"
+
+    draws = (
+        bar(5 * n, loss) + f"Evaluation on dev\n{bar(5 * n, loss)}" * (n % 10 == 0)
+        for n, loss in enumerate(falling(60), 1)
+    )
+    assert run_of(scan("".join(draws))).first(Role.EVAL_LOSS) is None

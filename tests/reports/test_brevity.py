@@ -1,7 +1,7 @@
 """A report says each thing once, and fits its screen."""
 
 import numpy as np
-from helpers import cli, falling, lines, traceback_of, write
+from helpers import cli, event_file, falling, lines, traceback_of, write
 
 from loss_doctor import Finding
 from loss_doctor.reports.base import Incident
@@ -55,3 +55,13 @@ def test_a_plot_of_another_loss_than_the_main_one_names_it(tmp_path):
     term = [*falling(20), *[np.nan] * 20]
     report = cli("scan", write(tmp_path, lines(falling(40), aux_loss=term))).stdout
     assert "⠒⠒ aux_loss" in report
+
+
+def test_an_axis_says_whose_steps_it_has(tmp_path):
+    scalars = []
+    for step, loss in enumerate(falling(200)):
+        scalars += [("loss/value", step, loss), ("loss/policy", step, -loss)]
+        scalars += [("reward/train", step // 20, float(step))] * (step % 20 == 19)
+    assert (
+        "reward by the loss's step" in cli("scan", write(tmp_path, event_file(scalars), "events.out.tfevents.1")).stdout
+    )

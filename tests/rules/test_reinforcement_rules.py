@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import NAN, SAMPLES, falling, finding, scan_one, write
+from helpers import NAN, SAMPLES, falling, finding, lines, scan_one, write
 
 from loss_doctor.diagnose import diagnose
 from loss_doctor.measure.collapse import collapse_of
@@ -246,3 +246,11 @@ def test_the_grpo_sample_is_one_incident_led_by_its_kl():
     diagnosis = scan_one(SAMPLES / "grpo_collapse.log")
     assert [found.rule for found in diagnosis.findings if found.caused_by is None] == ["kl-explosion"]
     assert causes(diagnosis, "kl-explosion") == ["rate-too-high"]
+
+
+def test_a_run_that_keeps_under_half_of_its_gain_is_not_healthy(scan):
+    def run(end):
+        reward = np.concatenate((np.linspace(0.1, 0.8, 60), np.full(40, 0.8), np.full(100, end)))
+        return scan(lines(falling(200), ep_rew_mean=reward + np.random.default_rng(0).normal(0, 0.02, 200)))
+
+    assert [run(end).status for end in (0.6, 0.38, 0.15)] == ["healthy", "inconclusive", "failed"]
