@@ -14,7 +14,7 @@ from loss_doctor.measure import FRESH_START, Measurements
 from loss_doctor.model.ending import is_cured
 from loss_doctor.model.run import Run
 from loss_doctor.rules import RULES
-from loss_doctor.rules.base import Rule, Skip, Tag
+from loss_doctor.rules.base import Rule, Skip
 from loss_doctor.settings import Settings
 
 _MOST_ROLLED_BACK_ATTEMPTS = 20  # the latest are judged, which bounds the cost
@@ -49,21 +49,13 @@ def _goes_on(run: Run, start: int) -> bool:
 def trouble_in_earlier_stages(stages: Sequence[Measurements], settings: Settings, is_live: bool) -> list[Observation]:
     """The warnings and errors of the stages that are over, since any fold or model can fail the run."""
     by_stage = [_trouble_in(stage, settings) for stage in stages]
+    failed = [index for index, found in enumerate(by_stage) if any(alarm.severity == "error" for alarm in found)]
+    if len(failed) <= _BY_CHANCE * (len(stages) + 1):
+        for index in failed:  # the policy rules on them again, knowing that
+            by_stage[index] = _trouble_in(Measurements(replace(stages[index].whole, is_a_rare_failure=True)), settings)
     alarms = [alarm for found in by_stage for alarm in found]
-    if is_live:  # a job that has gone on to its next fold or model is not stopped for the last
-        return [alarm._replace(severity="warning") for alarm in alarms]
-    failed = sum(any(alarm.severity == "error" for alarm in found) for found in by_stage)
-    if failed > _BY_CHANCE * (len(stages) + 1):
-        return alarms
-    reason = f"it is so in only {failed:,} of the log's {len(stages) + 1:,} parts, as chance can have it"
-    return [
-        alarm._replace(severity="warning", why_no_higher=reason) if _may_be_chance(alarm) else alarm for alarm in alarms
-    ]
-
-
-def _may_be_chance(alarm: Observation) -> bool:
-    """Noise can give a curve a bad shape, but not a NaN or an explosion."""
-    return alarm.severity == "error" and alarm.symptom.curve is not None and Tag.EXPLODED not in alarm.symptom.tags
+    # A job that has gone on to its next fold or model is not stopped for the last.
+    return [alarm._replace(severity="warning") for alarm in alarms] if is_live else alarms
 
 
 def _trouble_in(stage: Measurements, settings: Settings) -> list[Observation]:

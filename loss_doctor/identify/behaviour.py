@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from loss_doctor.model.arrays import Floats, Ints, Mask
+from loss_doctor.model.series import ANOTHER_MODEL
 from loss_doctor.stats.robust import median, noise, row_medians
 
 SHORTEST_STAGE = 4  # readings; a marker that comes more often only labels each line
@@ -21,7 +22,6 @@ _LEAST_MOVES = 30  # to compare the thirds of an epoch by
 _PLAIN_SHARE, _PLAIN_ERRORS = 0.1, 5.0
 _SMOOTH = 1e-3  # a formula's third differences are below this share of its moves, and a measurement's never are
 _READINGS_FOR_A_LEVEL = 5  # their median shrugs off two outliers
-_ANOTHER_MODEL = 3.0  # times the highest loss of one model, that another may have
 _MOST_LEAPS = 200  # that are looked into, which bounds the cost
 _JUMP_IN_NOISE = 4.0  # standard deviations, which noise alone seldom reaches
 # A mean's moves shrink as 1/n: to under a third from the first third of an epoch to the second, then to three fifths.
@@ -113,7 +113,7 @@ def jumps_up(values: Floats, indices: Ints, least: Floats | float = 0.0) -> Mask
 
 def is_within_reach(values: Floats, largest: Floats | float) -> Mask:
     """Marks the values that another sound model could have, given the largest known. A blow-up goes far higher."""
-    return np.asarray(values <= _ANOTHER_MODEL * largest)
+    return np.asarray(values <= ANOTHER_MODEL * largest)
 
 
 def starts_afresh(values: Floats, indices: Ints) -> Mask:

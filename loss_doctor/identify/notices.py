@@ -32,6 +32,8 @@ def notices_about_loss(
 ) -> Iterator[str]:
     if not chosen:
         yield from _unclear_choice(survey, losses, loss)
+    if loss.finite().opens_with_a_placeholder:
+        yield f"The first {loss.name} is 0, as scripts log before they have one, and was not judged."
     yield from _unused_readings(survey, losses, loss)
     yield from _unexplained_lines(survey, loss)
     yield from _early_end(survey, loss, readings)

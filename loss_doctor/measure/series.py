@@ -175,8 +175,6 @@ def curve_of(series: Series | None, least_readings: int = 1) -> SeriesCurve | No
     if series is None:
         return None
     finite = series.finite()
-    # Scripts log a loss of 0 before they have one. It is no level that the rest could have risen from.
-    is_a_loss = series.role in (Role.LOSS, Role.EVAL_LOSS)
-    if is_a_loss and len(finite) > SHORT_WINDOW and finite.value[0] == 0 and finite.value[1:].all():
+    if finite.opens_with_a_placeholder:  # which is no level that the rest could have risen from
         finite = finite.select(np.arange(1, len(finite)))
     return SeriesCurve(finite) if len(finite) >= least_readings else None

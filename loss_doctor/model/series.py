@@ -11,6 +11,8 @@ import numpy as np
 
 from loss_doctor.model.arrays import Floats, Ints, Mask
 
+ANOTHER_MODEL = 3.0  # times the highest loss of one model, that another may have
+_TOO_FEW_TO_TELL = 5  # readings, among which a first 0 may be as true as the rest
 ROUND = "round"  # a pass of the step counter, where the log does not say which epoch it is
 UNNAMED = ""  # such a pass in a log with restarts, at each of which our count begins again
 
@@ -122,6 +124,12 @@ class Series:
     @property
     def is_held_out(self) -> bool:
         return self.role is Role.EVAL_LOSS or Trait.HELD_OUT in self.traits
+
+    @property
+    def opens_with_a_placeholder(self) -> bool:
+        """Whether a loss is 0 at first and never again. Scripts log that before they have one."""
+        is_a_loss = self.role in (Role.LOSS, Role.EVAL_LOSS)
+        return bool(is_a_loss and len(self) > _TOO_FEW_TO_TELL and self.value[0] == 0 and self.value[1:].all())
 
     def select(self, which: Mask | Ints) -> Series:
         if which.dtype == np.bool_ and which.all():

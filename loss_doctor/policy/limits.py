@@ -102,6 +102,8 @@ LIMITS = (
           "the loss has a like hump at the same place in the epoch or cycle beside it"),
     Limit((DIVERGENCE,), WARNING, lookalikes.is_a_brief_earlier_stage,
           "that part of the log has under five readings, so where it was cut decides much"),
+    Limit(_CURVE_RULES, WARNING, lookalikes.may_be_chance_among_many,
+          "at most one in a hundred of the log's parts fails, as chance can have it"),
     Limit((OVERFITTING,), DOUBT, excuses.is_still_recovering,
           "the evaluation has come over halfway back from its worst, and has improved in the second half of the run"),
     Limit((DIVERGENCE,), WARNING, excuses.rose_without_its_terms,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from loss_doctor.model.series import Role, Trait
+from loss_doctor.model.series import ANOTHER_MODEL, Role, Trait
 from loss_doctor.policy.base import Case
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.robust import SIGNIFICANT, median, quantile
@@ -12,7 +12,6 @@ from loss_doctor.stats.robust import SIGNIFICANT, median, quantile
 _BEYOND_DOUBT = {Tag.EXPLODED, Tag.NEVER_WENT_ON}  # no mix of sound jobs gives these
 _LEAP = 0.2  # on a log scale; a few steps of one job move its loss by less
 _SOME_FALLS = 0.9  # the quantile of the counter's falls that must leap; at the rest, one job may begin an epoch
-_ANOTHER_START = 3.0  # times one model's first loss, that another's may be
 _CUT_SHORT = 0.05  # of the longest part; a warm-up can take that long
 _LEAST_IN_A_STAGE = 5  # readings; in fewer, a cut that is one reading out makes a rise
 
@@ -49,7 +48,7 @@ def may_be_one_more_training(case: Case) -> bool:
     if loss is None or curve is None or peak is None or loss.step is not None or not case.run.printed:
         return False
     is_a_later_stage = loss.moment(0).reading != 0
-    is_like_a_start = curve.ratio(curve.values[curve.index_at(peak.row)], curve.values[0]) < _ANOTHER_START
+    is_like_a_start = curve.ratio(curve.values[curve.index_at(peak.row)], curve.values[0]) < ANOTHER_MODEL
     return (case.run.is_earlier_stage or is_a_later_stage) and is_like_a_start
 
 
@@ -96,3 +95,8 @@ def are_batches_of_an_evaluation(case: Case) -> bool:
     if curve is None or case.measurements.training or Tag.EXPLODED in case.symptom.tags:
         return False
     return curve.is_held_out and Trait.OF_BATCHES in curve.series.traits
+
+
+def may_be_chance_among_many(case: Case) -> bool:
+    """Noise can give one of many sound curves a bad shape, but not a NaN or an explosion."""
+    return case.run.is_a_rare_failure and case.symptom.curve is not None and Tag.EXPLODED not in case.symptom.tags

@@ -52,3 +52,9 @@ def test_a_last_evaluation_that_equals_an_old_one_beyond_chance_is_of_reloaded_w
         for n, loss in enumerate(falling(45), 1)
     )
     assert len(evaluations(scan(log))) == kept
+
+
+def test_a_first_loss_of_0_is_left_unjudged_with_a_note(scan):
+    found = scan(lines([0, *falling(60)]))
+    assert (alarms(found), len(found.notices)) == ([], 1)
+    assert found.notices[0].startswith("The first loss is 0")
