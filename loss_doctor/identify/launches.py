@@ -14,7 +14,7 @@ from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.failures import wording_of
 from loss_doctor.model.log import AFTER_EVERY_ROW, NEW_STARTS, TROUBLE, Event, EventKind, Fact, Heading
 from loss_doctor.model.run import Run
-from loss_doctor.model.series import Role, Series
+from loss_doctor.model.series import ROUND, UNNAMED, Role, Series
 from loss_doctor.stats.robust import median
 
 LINES_OF_AN_OPENING = 4  # more than usual, at the least; a save or a warning takes fewer
@@ -43,19 +43,24 @@ def _opens_each_launch(survey: Survey, run: Run) -> bool:
 
 
 def without_routine_finishes(events: Sequence[Event], loss: Series) -> tuple[Event, ...]:
-    """Drops closing words that come again and again while the count goes on, as a time so far does after each epoch."""
+    """Drops closing words that come again and again while the count goes on, as a time so far does after each epoch.
+
+    After the last reading they may mean what they say, unless an error follows.
+    """
     finishes = [event for event in events if event.kind is EventKind.FINISH]
     following = np.unique([loss.count_before(event.row) for event in finishes]).astype(np.int64)
     following = following[(following > 0) & (following < len(loss))]
-    if loss.progress is None or len(following) < _LEAST_FOR_A_ROUTINE:
+    is_our_count = loss.epoch_name in (ROUND, UNNAMED)  # which runs on through one fit after another
+    if loss.progress is None or is_our_count or len(following) < _LEAST_FOR_A_ROUTINE:
         return tuple(events)
     set_ups = np.sort([event.row for event in events if event.kind in NEW_STARTS])
     goes_on = (np.diff(loss.axis) > 0)[following - 1] & ~marks_before(set_ups, loss.row)[following]
-    goes_on &= loss.epoch is None or loss.epoch_name == "epoch"  # our own count runs on through one fit after another
-    routine = {tuple(wording_of(event)) for event in finishes if event.row <= loss.row[-1] and goes_on.mean() > MOSTLY}
-    return tuple(
-        event for event in events if event.kind is not EventKind.FINISH or tuple(wording_of(event)) not in routine
-    )
+    if goes_on.mean() <= MOSTLY:
+        return tuple(events)
+    routine = {tuple(wording_of(event)) for event in finishes if event.row <= loss.row[-1]}
+    last_row = max([loss.row[-1], *(event.row for event in events if event.kind in TROUBLE)])
+    dropped = {event for event in finishes if event.row <= last_row and tuple(wording_of(event)) in routine}
+    return tuple(event for event in events if event not in dropped)
 
 
 def follows_an_opening(survey: Survey, readings: Readings) -> Mask:

@@ -52,7 +52,8 @@ def _of_a_teacher(survey: Survey, evaluation: Series, loss: Series) -> Mask:
 def _of_reloaded_weights(evaluation: Series, loss: Series) -> Mask:
     """Marks an evaluation after training that equals an earlier one, as after `load_best_model_at_end`."""
     values = evaluation.value
-    is_beyond_chance = values[-1] in values[:-1] and float(f"{values[-1]:.{_DIGITS_OF_CHANCE}g}") != values[-1]
+    # The first may be at chance level, to which a model that collapses returns exactly.
+    is_beyond_chance = values[-1] in values[1:-1] and float(f"{values[-1]:.{_DIGITS_OF_CHANCE}g}") != values[-1]
     is_again = evaluation.row[-1 if is_beyond_chance else -2] >= loss.row[-1]
     repeats = np.isclose(values[:-1], values[-1], rtol=_SAME_WEIGHTS)
     is_an_old_one = repeats.any() and not repeats[-1]

@@ -1,7 +1,7 @@
 """A reading belongs to the launch or fit that printed it."""
 
 import numpy as np
-from helpers import falling, finding, lines, values
+from helpers import falling, finding, lines, traceback_of, values
 
 from loss_doctor.model.results import run_of
 from loss_doctor.model.series import Role
@@ -158,7 +158,8 @@ def test_a_time_so_far_after_each_epoch_ends_no_training(scan):
     )
     run = run_of(scan(log))
     assert not run.stages
-    assert not run.finished
+    assert run.finished
+    assert not run_of(scan(log + traceback_of("KeyError: 'ids'"))).finished
 
 
 def test_an_epoch_that_comes_again_under_another_plan_is_another_launch(scan):

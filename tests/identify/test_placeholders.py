@@ -58,3 +58,12 @@ def test_a_first_loss_of_0_is_left_unjudged_with_a_note(scan):
     found = scan(lines([0, *falling(60)]))
     assert (alarms(found), len(found.notices)) == ([], 1)
     assert found.notices[0].startswith("The first loss is 0")
+
+
+def test_a_last_evaluation_that_is_back_at_the_first_is_kept(scan):
+    held_out = {1: 2.30258512, 20: 0.9, 30: 0.7, 45: 2.30258512}
+    log = "".join(
+        f"step {n} loss {loss:.4f}\n" + (f"val_loss {held_out[n]}\n" if n in held_out else "")
+        for n, loss in enumerate(falling(45), 1)
+    )
+    assert len(evaluations(scan(log))) == 4

@@ -171,3 +171,15 @@ def test_the_training_bar_below_a_heading_is_no_evaluation(scan):
         for n, loss in enumerate(falling(60), 1)
     )
     assert run_of(scan("".join(draws))).first(Role.EVAL_LOSS) is None
+
+
+def test_rows_that_stop_giving_the_total_are_still_read(scan):
+    losses = falling(20).round(4).tolist()
+    rows = [f"{n}{'/10' * (n <= 10)}    {loss}    0.5\n" for n, loss in enumerate(losses, 1)]
+    header = "epoch    loss    acc\n"
+    assert values(scan("".join((header, *rows[:10], header, *rows[10:])))) == losses
+
+
+def test_the_rank_of_an_expert_is_no_epoch(scan):
+    log = "".join(f"[TP0 EP0] epoch {n} loss {loss:.4f}\n" for n, loss in enumerate(falling(12), 1))
+    assert str(run_of(scan(log)).loss.moment(-1)) == "epoch 12"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from loss_doctor.formats.numbers import NUMBER
 from loss_doctor.formats.vocabulary import Sense, Vocabulary
@@ -39,13 +40,28 @@ def _without_tuple(text: str) -> str:
     return text.translate(_TUPLE_MARKS) if _is_tuple(text) else text
 
 
+def _has_a_suffix(value: re.Match[str] | None) -> bool:
+    return value is not None and bool(value.string[value.end(1) : value.end()].strip(": \t"))
+
+
+class _Form(NamedTuple):
+    """How a row is written. That tells it from the rows of another table that is as wide."""
+
+    has_tabs: bool  # as a notebook's rows do
+    with_suffix: frozenset[int]  # the cells that have a total or a unit, as in "3/10" and "4.1G"
+
+    def fits(self, later: _Form) -> bool:
+        """One cell may be written in another way, but not two."""
+        return later.has_tabs >= self.has_tabs and len(self.with_suffix - later.with_suffix) <= 1
+
+
 class Tables:
     """Remembers the headers seen so far, and names the cells of rows by them."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._headers: dict[int, list[str]] = {}  # by their number of cells
-        self._marks: dict[tuple[str, ...], set[str]] = {}  # that each header's rows have had
+        self._forms: dict[tuple[str, ...], _Form] = {}  # of each header's last row
         self.revision = 0  # goes up whenever a header is added or replaced
 
     def learn_header(self, text: str) -> bool:
@@ -107,11 +123,10 @@ class Tables:
             values = [_CELL_VALUE.fullmatch(text, *match.span()) for match in cells]
             names = self._headers.get(len(cells)) or self._cut_header(values)
             if names and 2 * sum(map(bool, values)) >= len(cells):
-                # Rows keep their form: tabs, as in a notebook, or n/N in front. Another table may be as wide.
-                marks = {mark for mark, part in (("\t", text), ("/", cells[0][0])) if mark in part}
-                if not marks >= self._marks.get(tuple(names), marks):
+                form = _Form("\t" in text, frozenset(n for n, value in enumerate(values) if _has_a_suffix(value)))
+                if not self._forms.get(tuple(names), form).fits(form):
                     continue
-                self._marks[tuple(names)] = marks
+                self._forms[tuple(names)] = form
                 named = [(name, value) for name, value in zip(names, values, strict=True) if value]
                 totals = [Field.at(total_of(name), value.span(2)) for name, value in named if value[2]]
                 return [Field.at(name, value.span(1)) for name, value in named] + totals
