@@ -12,11 +12,13 @@ from loss_doctor.diagnose.incidents import without_restatements
 from loss_doctor.diagnose.judging import Observation, judge
 from loss_doctor.measure import FRESH_START, Measurements
 from loss_doctor.model.ending import is_cured
+from loss_doctor.model.log import EventKind
 from loss_doctor.model.run import Run
 from loss_doctor.rules import RULES
 from loss_doctor.rules.base import Rule, Skip
 from loss_doctor.settings import Settings
 
+_CUT_SHORT = 0.05  # of the longest stage; a warm-up can take that long
 _MOST_ROLLED_BACK_ATTEMPTS = 20  # the latest are judged, which bounds the cost
 _BY_CHANCE = 0.01  # of the stages; among so many sound curves, such as federated clients', a few look broken
 _NEAR = 0.1  # of what was learned; a new model begins further from the last one's end
@@ -32,11 +34,18 @@ def stages_of(run: Run) -> list[Measurements]:
     for stage, end in zip(run.stages, ends, strict=False):
         is_last = len(stages) == len(run.stages) - 1
         part = replace(run.part(stage.start, end), kind=stage.kind or run.kind, live=run.live if is_last else None)
-        part = replace(part, share_of_longest_stage=(end - stage.start) / longest)
+        if not is_last and end - stage.start < _CUT_SHORT * longest:
+            part = replace(part, is_cut_short=not _finishes_before(run, end))
         stages.append(
             Measurements(replace(part, is_earlier_stage=not is_last, begins_trained=_goes_on(run, stage.start)))
         )
     return stages
+
+
+def _finishes_before(run: Run, index: int) -> bool:
+    """Whether closing words stand between a reading and the one before it."""
+    loss = run.loss
+    return loss is not None and any(loss.count_before(event.row) == index for event in run.events_of(EventKind.FINISH))
 
 
 def _goes_on(run: Run, start: int) -> bool:

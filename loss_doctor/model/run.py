@@ -126,7 +126,7 @@ class Run:
     stages: tuple[Stage, ...] = ()  # empty where the whole run is judged as one
     begins_trained: bool = False  # this is one stage of a run, and its loss goes on from where the last left off
     is_earlier_stage: bool = False  # this is one stage of a run, and another follows
-    share_of_longest_stage: float = 1.0  # in readings, where this is one stage of a run
+    is_cut_short: bool = False  # this is an earlier stage, far shorter than another, with no closing words
     is_a_rare_failure: bool = False  # this is one of a hundred stages or more, of which hardly any other fails
     counter: Series | None = None  # steps shown without a loss, as by a bare progress bar
     clock: Column | None = None  # seconds, on rows

@@ -168,6 +168,10 @@ def rose_without_its_terms(case: Case) -> bool:
     return bool(terms_that_held(case.measurements, case.symptom.curve, case.symptom.row))
 
 
+def is_only_a_setback(case: Case) -> bool:
+    return Tag.SETBACK in case.symptom.tags
+
+
 def came_before_any_update(case: Case) -> bool:
     """Whether a reward fell well before the first loss. The first episodes to end are the shortest, and no sample."""
     reward, loss = case.symptom.curve, case.run.loss
@@ -322,21 +326,25 @@ def mean_of_each_epoch_improved(case: Case) -> bool:
     # The first epoch's mean holds the untrained model's losses.
     later = (means.select(np.arange(1, len(means))) for means in case.run.with_role(Role.LOSS) if means.name == name)
     curve = curve_of(next(later, None), _FIRST_READINGS)
-    return curve is not None and has_improved(curve)
+    return curve is not None and curve.fall.exceeds(_KEPT_FALLING) >= Certainty.LIKELY
 
 
-def score_overrules_the_loss(case: Case) -> bool:
-    """Whether the measure that the run is for says that the model did not get worse on other data."""
+def held_out_score_is_perfect(case: Case) -> bool:
+    metric = case.measurements.metric
+    return metric is not None and metric.is_held_out and case.measurements.scores_perfectly
+
+
+def score_overrules_one_term(case: Case) -> bool:
+    """Whether the measure that the run is for went on improving, while one term of the evaluation loss turned."""
     curve, metric = case.symptom.curve, case.measurements.metric
     if curve is None or metric is None or metric is curve or not metric.is_held_out:
         return False
-    if case.measurements.scores_perfectly:
-        return True
-    is_one_term = Trait.TOTAL not in curve.series.traits and len(case.run.with_role(Role.EVAL_LOSS)) > 1
-    if curve.ratio(curve.end, curve.best) > _FAR_ABOVE_BEST:
+    others = [curve_of(series) for series in case.run.with_role(Role.EVAL_LOSS) if series.name != curve.name]
+    is_alone = Trait.TOTAL not in curve.series.traits and others and not any(term and term.rise for term in others)
+    if not is_alone or curve.ratio(curve.end, curve.best) > _FAR_ABOVE_BEST:
         return False
     gain = metric.fall_from(metric.index_at(case.symptom.row), to_the_end=True)
-    return is_one_term and _ends_at_its_best(metric) and gain.exceeds(_KEPT_FALLING) >= Certainty.LIKELY
+    return _ends_at_its_best(metric) and gain.exceeds(_KEPT_FALLING) >= Certainty.LIKELY
 
 
 def gets_every_answer_right(case: Case) -> bool:

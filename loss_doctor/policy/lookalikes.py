@@ -12,7 +12,7 @@ from loss_doctor.stats.robust import SIGNIFICANT, median, quantile
 _BEYOND_DOUBT = {Tag.EXPLODED, Tag.NEVER_WENT_ON}  # no mix of sound jobs gives these
 _LEAP = 0.2  # on a log scale; a few steps of one job move its loss by less
 _SOME_FALLS = 0.9  # the quantile of the counter's falls that must leap; at the rest, one job may begin an epoch
-_CUT_SHORT = 0.05  # of the longest part; a warm-up can take that long
+_AT_ONE_STEP = 10  # evaluations; a run may have several sets to evaluate on, but seldom so many
 _LEAST_IN_A_STAGE = 5  # readings; in fewer, a cut that is one reading out makes a rise
 
 
@@ -25,7 +25,7 @@ def may_be_no_training_curve(case: Case) -> bool:
     series = case.run.leading
     if series is None or not case.run.printed or series.step is not None or series.role is Role.REWARD:
         return False
-    if Tag.EXPLODED in case.symptom.tags:
+    if not case.symptom.tags.isdisjoint(_BEYOND_DOUBT):
         return False
     if case.run.loss is None:  # a score that is 0 throughout is bad in any order
         return case.symptom.curve is not None and case.symptom.curve.rise is not None
@@ -77,17 +77,16 @@ def is_a_brief_earlier_stage(case: Case) -> bool:
 
 
 def is_an_abandoned_start(case: Case) -> bool:
-    """Whether an earlier part of the log is so much shorter than another that it had no time to learn."""
-    is_cut_short = case.run.is_earlier_stage and case.run.share_of_longest_stage < _CUT_SHORT
-    return is_cut_short and case.symptom.tags.isdisjoint({Tag.NO_UPDATES, Tag.COLLAPSED})
+    return case.run.is_cut_short and case.symptom.tags.isdisjoint({Tag.NO_UPDATES, Tag.COLLAPSED})
 
 
 def may_be_many_evaluations(case: Case) -> bool:
-    """Whether most values of an evaluation loss share their step with the one before, as those of a sweep do."""
+    """Whether an evaluation loss has many values at each step, as that of a sweep does."""
     curve = case.symptom.curve
     if curve is None or curve.series.step is None or not curve.is_held_out or case.measurements.training:
         return False
-    return bool((np.diff(curve.series.step) == 0).mean() > 0.5) and Tag.EXPLODED not in case.symptom.tags
+    steps = 1 + np.count_nonzero(np.diff(curve.series.step))
+    return bool(len(curve) >= _AT_ONE_STEP * steps) and Tag.EXPLODED not in case.symptom.tags
 
 
 def are_batches_of_an_evaluation(case: Case) -> bool:

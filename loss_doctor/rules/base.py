@@ -33,6 +33,7 @@ class Tag(Enum):
     GRADUAL = auto()
     EXPLODED = auto()  # it is a hundred times its start or more
     COLLAPSED = auto()  # a loss fell to nothing, or a metric lost most of its best
+    SETBACK = auto()  # a reward lost much of its gain, but too little for a collapse
     ISOLATED = auto()  # a NaN that went away
     IN_EVALUATION = auto()
     HIDDEN = auto()  # a NaN that the trainer prints as 0

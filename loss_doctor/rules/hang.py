@@ -78,7 +78,8 @@ def _from_timing(measurements: Measurements, thresholds: Thresholds) -> Iterator
 def _pauses(measurements: Measurements, loss: Series, gaps: Floats, thresholds: Thresholds) -> Iterator[Symptom]:
     """The long waits after which training went on. `gaps` holds the seconds from each reading to the next, or NaN."""
     long = np.flatnonzero(gaps[1:] >= thresholds["least-seconds"]) + 1  # the first steps compile and fill caches
-    if len(long) > _HABITUAL * len(gaps):  # as where each epoch prints a few lines at once
+    apart = np.count_nonzero(np.diff(long) > 1)  # long waits in a row are one stall
+    if apart > _HABITUAL * len(gaps):  # as where each epoch prints a few lines at once
         long = long[gaps[long] > _SIMILAR * median(gaps[long])]
     stalls = np.split(long, np.flatnonzero(np.diff(long) >= _SAME_STALL) + 1)
     long = np.array([stall[gaps[stall].argmax()] for stall in stalls if len(stall)], np.int64)

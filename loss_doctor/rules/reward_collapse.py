@@ -8,7 +8,7 @@ from loss_doctor.measure.collapse import LEAST_REWARDS, LOST_SHARE, collapse_of
 from loss_doctor.measure.reward_terms import lost_reward_term
 from loss_doctor.measure.series import QuotedLevel, SeriesCurve
 from loss_doctor.model.results import RuleTraits, Subject
-from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Thresholds, required
+from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Tag, Thresholds, required
 from loss_doctor.stats.estimate import Certainty
 
 _MANUAL = """
@@ -57,7 +57,7 @@ def _setback(reward: SeriesCurve) -> Symptom | None:
         return None
     end = reward.quoted_since(setback.onset)
     message = f"{reward.name} ended at {end}, well below its best level of {about(setback.best)}"
-    return Symptom(Size.NOTABLE, message, reward.moment(setback.onset), reward.name, certainty=Certainty.POSSIBLE)
+    return Symptom(Size.NOTABLE, message, reward.moment(setback.onset), reward.name, tags=frozenset({Tag.SETBACK}))
 
 
 RULE = Rule(

@@ -44,7 +44,7 @@ def test_a_box_loss_near_ln_10_is_not_at_chance_level(scan):
     assert "val/box_loss" in scan(detector(np.linspace(0.1, 0.8, 60) * NOISE, box), "results.csv").summary
 
 
-@pytest.mark.parametrize(("last_mean", "status"), [(0.8, "inconclusive"), (1.0, "failed")])
+@pytest.mark.parametrize(("last_mean", "status"), [(0.7, "inconclusive"), (0.96, "failed"), (1.0, "failed")])
 def test_the_means_of_epochs_may_show_a_fall_that_single_batches_hide(scan, last_mean, status):
     log = table(train_loss_step=NOISE * 0.9).replace("epoch", "step").splitlines()
     means = np.linspace(1, last_mean, 10) * NOISE[:10]
@@ -54,13 +54,15 @@ def test_the_means_of_epochs_may_show_a_fall_that_single_batches_hide(scan, last
     assert scan("\n".join(["step,train_loss_step,train_loss_epoch", *rows]), "metrics.csv").status == status
 
 
-@pytest.mark.parametrize(("length", "verdict"), [(13, "healthy"), (200, "failed")])
-def test_a_flat_start_that_was_soon_abandoned_fails_no_log(scan, length, verdict):
+@pytest.mark.parametrize(
+    ("length", "ending", "verdict"), [(13, "", "warning"), (13, "Training finished\n", "failed"), (200, "", "failed")]
+)
+def test_a_flat_start_that_was_soon_abandoned_fails_no_log(scan, length, ending, verdict):
     def fit(fold, losses):
         return f"Fold {fold}\n" + "".join(f"step {20 * n} loss {loss:.4f}\n" for n, loss in enumerate(losses))
 
     flat = 5 * np.random.default_rng(0).normal(1, 0.003, length)
-    assert scan(fit(1, flat) + fit(2, falling(400)) + fit(3, falling(400, seed=1))).verdict == verdict
+    assert scan(fit(1, flat) + ending + fit(2, falling(400)) + fit(3, falling(400, seed=1))).verdict == verdict
 
 
 def test_many_evaluations_at_each_step_are_no_curve(scan):
@@ -86,3 +88,14 @@ def test_a_last_reading_like_many_before_it_is_no_new_level(scan):
 def test_a_discriminators_accuracy_does_not_show_that_a_gan_learns(scan):
     log = lines(falling(60), d_loss=0.7 * NOISE, acc=np.linspace(0.5, 0.7, 60)).replace("| loss", "| g_loss")
     assert scan(log).status == "inconclusive"
+
+
+def test_three_evaluation_sets_are_no_sweep(scan):
+    values = np.repeat(np.append(np.linspace(1, 0.5, 10), np.linspace(0.5, 4, 20)), 3) * np.tile([1, 1.02, 1.04], 30)
+    assert scan("".join(f"epoch {n // 3} val_loss {value:.4f}\n" for n, value in enumerate(values))).status == "failed"
+
+
+def test_a_score_does_not_overrule_two_terms(scan):
+    losses = {"train/box_loss": falling(60), "val/box_loss": TURNS, "val/cls_loss": TURNS * 2}
+    log = table(**losses, **{"metrics/mAP50(B)": np.linspace(0.1, 0.8, 60) * NOISE})
+    assert finding(scan(log, "results.csv"), "overfitting").severity == "warning"

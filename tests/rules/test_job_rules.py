@@ -162,3 +162,19 @@ def test_the_time_of_a_whole_bar_is_no_pause(scan):
         bar(n, 4, loss + 0.1) * (n in (2, 4, 5, 7, 8, 9)) + bar(n, 5000, loss) for n, loss in enumerate(falling(20), 1)
     )
     assert "hang" not in [found.rule for found in scan("".join(draws)).findings]
+
+
+def stamped(seconds, text):
+    return f"2025-09-25 {seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02} {text}\n"
+
+
+def test_a_stall_that_lasts_for_many_readings_is_no_habit(scan):
+    seconds = np.cumsum([10] * 24 + [2400] * 12)
+    log = "".join(stamped(time, f"step {n} loss {falling(36)[n]:.4f}") for n, time in enumerate(seconds))
+    assert finding(scan(log), "hang").severity == "warning"
+
+
+def test_a_job_that_never_went_on_has_hung_whatever_its_loss_is_called(scan):
+    readings = "".join(stamped(10 * n, f"mse {loss:.4f}") for n, loss in enumerate(falling(40)))
+    waiting = "".join(stamped(3600 * hour, "still waiting for rank 3") for hour in range(1, 12))
+    assert finding(scan(readings + waiting), "hang").severity == "error"

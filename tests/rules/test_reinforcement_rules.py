@@ -254,3 +254,4 @@ def test_a_run_that_keeps_under_half_of_its_gain_is_not_healthy(scan):
         return scan(lines(falling(200), ep_rew_mean=reward + np.random.default_rng(0).normal(0, 0.02, 200)))
 
     assert [run(end).status for end in (0.6, 0.38, 0.15)] == ["healthy", "inconclusive", "failed"]
+    assert "noise" not in str(run(0.38).findings)
