@@ -162,8 +162,8 @@ def _evenly_spaced(shown: Floats) -> Floats:
 def _roundest_interval(shown: Floats, readings: Ints) -> int | None:
     """Returns the interval at which just so many readings are due by each count, or None if there is none.
 
-    A buffer is let out at any step between two readings, so several may fit. People choose round ones.
+    A buffer is let out at any step between two readings, or by the next, so several may fit. People choose round ones.
     """
     shortest, longest = (shown / (readings + 1)).max(), ((shown + _LAG) / readings).min()
     rounded = (int(longest // unit * unit) for unit in _ROUND_NUMBERS)
-    return next((interval for interval in rounded if interval > shortest), None)
+    return next((interval for interval in rounded if interval >= shortest), None)

@@ -91,6 +91,9 @@ def _n_of_total(survey: Survey, run: Run, counter: Column, unit: str) -> Length 
     if totals is None:
         return None
     stated = counter.select(np.isfinite(totals.on(counter.row)))
+    if run.loss and len(shown := stated.value[stated.row <= run.loss.row[-1]]):
+        # A count that goes back after the last reading is of a test, or of a launch that logged none.
+        stated = stated.select((stated.row <= run.loss.row[-1]) | (stated.value >= shown[-1]))
     if not len(stated):
         return None
     is_sound = _keeps_up(stated, run) if len(stated) > 1 else not _is_torn(stated, counter, run)

@@ -215,11 +215,11 @@ def _clear_guess(ranked: list[ScoredCandidate]) -> list[ScoredCandidate]:
 
 
 def is_held_out(survey: Survey, losses: Losses) -> bool:
-    """Whether the main loss is an evaluation's, by its name or by a heading right above each of its lines."""
+    """Whether the main loss is an evaluation's, by its name, its values or a heading right above each of its lines."""
     main = losses.main
     if main is None or main.says_training:
         return False
-    if is_evaluation(survey, main):
+    if is_evaluation(survey, main) or _is_from_keras_validation(survey, main.column):
         return True
     headings = survey.heading_rows(Heading.EVALUATION)
     rows = main.column.row
@@ -227,6 +227,11 @@ def is_held_out(survey: Survey, losses: Losses) -> bool:
     if lines is None or losses.evaluation or len(headings) < len(rows) or not np.isin(rows - 1, headings).all():
         return False
     return bool((lines[rows] - lines[rows - 1] <= 1).all())
+
+
+def _is_from_keras_validation(survey: Survey, loss: Column) -> bool:
+    """Keras's events of validation call their loss `epoch_loss`, as those of training do, and repeat it by step."""
+    return any(np.array_equal(loss.value, copy.value) for copy in survey.columns_named("evaluation_loss_vs_iterations"))
 
 
 def is_whole_loss(survey: Survey, name: str) -> bool:

@@ -14,6 +14,7 @@ from loss_doctor.identify.alignment import aligned_with_counter, aligned_with_lo
 from loss_doctor.identify.candidates import by_split
 from loss_doctor.identify.kind import trains_a_policy
 from loss_doctor.identify.losses import Losses, is_whole_loss
+from loss_doctor.identify.placeholders import without_a_recap
 from loss_doctor.identify.repeats import same_as_previous
 from loss_doctor.identify.sums import as_gains_of_a_sum
 from loss_doctor.identify.survey import Survey, marks_before
@@ -170,10 +171,13 @@ def _series_of(
     traits |= {trait for sense, trait in _TRAITS_OF_ANY.items() if survey.vocabulary.means(column.name, sense)}
     if role is Role.KL and survey.vocabulary.weight(column.name, Sense.KL) < FULL_WEIGHT:
         traits |= {Trait.STAND_IN}
+    is_an_evaluation = role is Role.EVAL_LOSS or (role in _METRICS and Trait.HELD_OUT in traits)
+    if is_an_evaluation and survey.log.printed:
+        column = without_a_recap(survey, column, loss)
     if loss is not None and survey.log.printed:
         if role not in _NEVER_SETTINGS:
             column = _without_settings(survey, column, role, loss)
-        if role is Role.EVAL_LOSS or (role in _METRICS and Trait.HELD_OUT in traits and len(column)):
+        if is_an_evaluation and len(column):
             column, how = _one_for_each_evaluation(survey, column, loss)
             traits |= how
     # A loop that forgets to reset one sum may forget the other too.

@@ -7,10 +7,13 @@ import re
 import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
+from loss_doctor.identify.behaviour import varies
 from loss_doctor.identify.survey import Survey
 from loss_doctor.model.arrays import Mask
+from loss_doctor.model.log import Column
 from loss_doctor.model.run import Run
 from loss_doctor.model.series import Role, Series
+from loss_doctor.stats.robust import resolution
 
 _SAME_WEIGHTS = 1e-4  # the share by which two evaluations of one checkpoint may differ
 _DIGITS_OF_CHANCE = 6  # values that agree in more did not come from other weights
@@ -58,6 +61,20 @@ def _of_reloaded_weights(evaluation: Series, loss: Series) -> Mask:
     repeats = np.isclose(values[:-1], values[-1], rtol=_SAME_WEIGHTS)
     is_an_old_one = repeats.any() and not repeats[-1]
     return np.asarray((np.arange(len(values)) == len(values) - 1) & (is_again and is_an_old_one))
+
+
+def without_a_recap(survey: Survey, column: Column, loss: Series | None) -> Column:
+    """Drops a last evaluation that only repeats an earlier one, after training and in other words: "Final best"."""
+    kinds_of_line = survey.log.template_of
+    earlier = column.value[:-1]
+    if kinds_of_line is None or len(earlier) < 2 or not varies(earlier) or (loss and column.row[-1] <= loss.row[-1]):
+        return column
+    repeats = np.abs(earlier - column.value[-1]) <= resolution(earlier) / 2
+    if kinds_of_line[column.row[-1]] in kinds_of_line[column.row[:-1]] or not repeats.any():
+        return column
+    if not repeats[-1]:
+        survey.notices.append(f"Left out the last {column.name}, which repeats an earlier one.")
+    return column.select(np.arange(len(column)) < len(earlier))
 
 
 def is_rate_rounded_to_zero(run: Run) -> bool:

@@ -132,6 +132,9 @@ def _last_draws(same_position: Mask, same_value: Mask, step: Floats, moves_first
     unchanged = np.add.reduceat(~same_value, lasts - sizes + 1) == 0
     drawn_twice = moves_first and np.median(sizes[~unchanged]) > 1
     shows_the_old_loss = unchanged & ((step[lasts] == 0) | (drawn_twice & (sizes == 1)))
+    # One that shows a new loss at 0 counts from 0, so its last move brings none.
+    if drawn_twice and (~unchanged & (step[lasts] == 0)).any():
+        shows_the_old_loss |= unchanged & np.append(np.diff(step[lasts]) < 0, True)
     lasts = lasts[~shows_the_old_loss]
     stale = np.append(False, np.diff(np.cumsum(~same_value)[lasts]) == 0)
     held_for = _group_sizes(stale)

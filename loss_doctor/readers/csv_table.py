@@ -48,6 +48,16 @@ def _plain_numbers(data: bytes, header: Header) -> Floats | None:
         return None
 
 
+def _first_wide_row(data: bytes, rows: int, header: Header) -> int | None:
+    """Returns the offset of the first row with a value beyond the header's last column, or None."""
+    separator = header.separator.encode()
+    if data.count(separator) == rows * (len(header.names) - 1) or b'"' in data:
+        return None
+    mark = re.escape(separator)
+    wide = re.search(rb"(?m)^(?:[^%b\n]*+%b){%d}[ %b]*+\S" % (mark, mark, len(header.names), mark), data)
+    return wide.start() if wide else None
+
+
 def _is_cut_off(row: bytes, header: Header) -> bool:
     """Whether a row of one line lacks cells, or ends inside quotes."""
     if b"\n" in row:
@@ -77,6 +87,7 @@ class CsvReader(StreamReader):
         self._line, self._offset = 1, 0
         self._lines, self._offsets = GrowingArray(np.int32), GrowingArray(np.int64)
         self._rows_are_lines = True  # false once a quoted cell has held a line break
+        self._has_wide_rows = False
         self._notices: list[str] = []
 
     @staticmethod
@@ -143,6 +154,10 @@ class CsvReader(StreamReader):
     def _take_rows(self, frame: pl.DataFrame | None, data: bytes) -> None:
         assert frame is not None and self._header is not None
         self._table.add(frame, decimal_comma=self._header.separator == ";")
+        if (offset := _first_wide_row(data, len(frame), self._header)) is not None and not self._has_wide_rows:
+            self._has_wide_rows = True
+            line = self._line + data.count(b"\n", 0, offset)
+            self._notices.append(f"Line {line:,} has more cells than the header: its values may be under wrong names.")
         self._advance(data, len(frame))
 
     def _advance(self, data: bytes, rows: int) -> None:

@@ -213,3 +213,16 @@ def test_rounds_go_unnumbered_where_a_restart_begins_their_count_again(scan):
 
     assert str(run_of(scan(attempt(4))).loss.moment(-1)) == "round 4, step 10"
     assert str(run_of(scan(attempt(4) + attempt(6))).loss.moment(-1)) == "step 10 of a later round"
+
+
+def test_a_buffer_may_be_let_out_by_a_reading_that_stays_in_it(scan):
+    readings = [trainers_line(loss, round(n / 125, 2)) for n, loss in enumerate(falling(375), 1)]
+    bursts = {(0, 77): 780, (77, 154): 1550, (154, 232): 2320, (232, 310): 3110, (310, 375): 3750}
+    log = "".join(bare_bar(step, 3750) + "".join(readings[first:last]) for (first, last), step in bursts.items())
+    assert run_of(scan(log)).loss.step[[0, -1]].tolist() == [10, 3750]
+
+
+def test_the_epoch_of_a_later_test_is_not_where_training_stopped(scan):
+    log = "".join(f"Epoch [{n}/120] Loss: {loss:.4f}\n" for n, loss in enumerate(falling(91), 1))
+    found = scan(log + "Testing: Epoch [0/120], Accuracy: 93.3\n")
+    assert "epoch 91 of 120" in finding(found, "incomplete").message

@@ -67,3 +67,14 @@ def test_a_last_evaluation_that_is_back_at_the_first_is_kept(scan):
         for n, loss in enumerate(falling(45), 1)
     )
     assert len(evaluations(scan(log))) == 4
+
+
+@pytest.mark.parametrize(("final", "kept"), [(0.6012, 4), (0.9512, 5)])
+def test_a_closing_line_that_repeats_the_best_evaluation_is_no_new_one(scan, final, kept):
+    held_out = {10: 0.91, 20: 0.6, 30: 0.73, 40: 0.82}
+    log = "".join(
+        f"step {n} loss {loss:.4f}\n" + (f"val_loss {held_out[n]} val_acc 0.5\n" if n in held_out else "")
+        for n, loss in enumerate(falling(45), 1)
+    )
+    found = scan(f"{log}val_loss: {final}\n")
+    assert (len(evaluations(found)), len(found.notices)) == (kept, 5 - kept)

@@ -1,7 +1,7 @@
 """Only what the log measured is a reading, and each counts once."""
 
 import numpy as np
-from helpers import falling, lines, notebook, printed, values
+from helpers import event_file, falling, lines, notebook, printed, traceback_of, values
 
 from loss_doctor.measure import Measurements
 from loss_doctor.model.results import run_of
@@ -183,3 +183,32 @@ def test_rows_that_stop_giving_the_total_are_still_read(scan):
 def test_the_rank_of_an_expert_is_no_epoch(scan):
     log = "".join(f"[TP0 EP0] epoch {n} loss {loss:.4f}\n" for n, loss in enumerate(falling(12), 1))
     assert str(run_of(scan(log)).loss.moment(-1)) == "epoch 12"
+
+
+def test_a_bar_that_shows_each_loss_before_it_moves_has_one_reading_for_each_batch(scan):
+    def draw(index, moved, loss):
+        return f"Epoch {index // 20 + 1}/3: 5%|#  | {index % 20 + moved}/20 [00:07<08:39,  6.50s/it, loss={loss}]\r"
+
+    losses = falling(60).round(4).tolist()
+    log = "".join(draw(n, 0, loss) + draw(n, 1, loss) * (1 + (n % 20 == 19)) for n, loss in enumerate(losses))
+    assert values(scan(log)) == losses
+
+
+def test_a_source_file_that_is_named_for_the_loss_is_no_loss(scan):
+    profile = "".join(f"   1   0.000   0.000   0.000   0.000 loss.py:{n}(L1Loss)\n" for n in range(30))
+    assert scan(profile + traceback_of("KeyError: 'key'")).loss is None
+
+
+def test_a_row_that_is_wider_than_the_header_is_told(scan):
+    def notices(tail):
+        rows = (f"{n},{loss:.4f}{tail * (n > 30)}\n" for n, loss in enumerate(falling(60), 1))
+        return scan("step,loss\n" + "".join(rows), "log.csv").notices
+
+    assert notices(",0.5") == ("Line 32 has more cells than the header: its values may be under wrong names.",)
+    assert notices(",") == ()
+
+
+def test_keras_events_of_validation_hold_no_training_loss(scan):
+    tags = ("epoch_loss", "evaluation_loss_vs_iterations")
+    scalars = [(tag, n, float(loss)) for n, loss in enumerate(falling(20)) for tag in tags]
+    assert run_of(scan(event_file(scalars), "events.out.tfevents.1.v2")).loss.is_held_out
