@@ -14,12 +14,13 @@ _FEWEST_STEPS_APART = 10  # nobody saves more often than this
 # Trouble starts before it shows: PaLM's team went back about this many steps. Early on, a share of the run will do.
 _SAFE_STEPS, _SAFE_SHARE = 100, 0.25
 _PATH = re.compile(
-    r"[^\s'\"(),\[\]]{0,200}(?:[/\\]|checkpoint-|\.(?:pt|ckpt|gguf|safetensors|npz|h5|keras))[^\s'\"(),\[\]]{0,200}"
+    r"[^\s'`\"(),\[\]]{0,200}(?:[/\\]|checkpoint-|\.(?:pt|ckpt|gguf|safetensors|npz|h5|keras))[^\s'`\"(),\[\]]{0,200}"
 )
 _REST_OF_A_PATH = re.compile(r"(?: \w[\w.-]{0,60}[/\\][^\s'\"(),\[\]]{0,200}){1,5}")  # after the space of "My Drive"
 _DATE_OR_PACE = re.compile(r"[\W\d]*(?:[A-Za-z]{1,7}/(?:s|it)|s/[a-z]+)?")  # these have slashes too
 # Trainer, DeepSpeed and verl announce each file in the folder that is a checkpoint.
 _FILE_INSIDE = re.compile(r"(checkpoint-\d+|global_step_?\d+)[/\\].*")
+_UNTIL_RENAMED = re.compile(r"\.orbax-checkpoint-tmp.*")
 _TEMPORARY = re.compile(r"/tmp/tmp\w{8}/")  # a folder of Python's tempfile
 _SAVED_BESIDE_A_MODEL = re.compile(
     r"(?i)^(?!.*model)(?:.*[-_.])?(?:samples?|previews?|images|optim|optimi[sz]er|scheduler|rng|scaler)(?:$|[-_.\d])"
@@ -63,4 +64,5 @@ def path_in(event: Event) -> str:
         return ""
     rest = None if PurePath(found[0]).suffix else _REST_OF_A_PATH.match(event.text, found.end())
     is_more = rest is not None and not _DATE_OR_PACE.fullmatch(rest[0].strip())
-    return _FILE_INSIDE.sub(r"\1", (found[0] + (rest[0] if rest and is_more else "")).rstrip("."))
+    path = _FILE_INSIDE.sub(r"\1", (found[0] + (rest[0] if rest and is_more else "")).rstrip("."))
+    return _UNTIL_RENAMED.sub("", path)

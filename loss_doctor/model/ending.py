@@ -178,13 +178,14 @@ def _is_told_again(run: Run, first: Failure, again: Failure) -> bool:
 
 
 def _is_caught(run: Run, failure: Failure, failures: Sequence[Failure]) -> bool:
-    """Whether the job printed such an exception before and trained on, and this time too its output goes on."""
+    """Whether the job's output goes on, and it has trained on after this exception or after one like it."""
     if len(run.restarts) or _error_form(failure) is not Error.EXCEPTION:
         return False
     wording = wording_of(failure.culprit)
     alike = [other for other in failures if other.steps_after and wording_of(other.culprit) == wording]
     if any(event.kind is EventKind.FINISH for event in _events_after(run, failure)):
-        return any(other.steps_after > STRAY_READINGS for other in alike)
+        needed = 0 if failure.was_caught else STRAY_READINGS
+        return any(other.steps_after > needed for other in alike)
     errors = [event for event in failure.events if event.kind is not EventKind.TRACEBACK] or [failure.culprit]
     lines_left = ((run.last_words and run.last_words.line) or 0) - (errors[-1].line or 0)
     has_no_other = all(wording_of(error) == wording for error in errors)

@@ -60,6 +60,12 @@ class Failure(NamedTuple):
         """Whether the log says in so many words that a process ended. A program can outlive an exception."""
         return self.culprit.kind is EventKind.FATAL or self.includes(EventKind.LAUNCHER)
 
+    @property
+    def was_caught(self) -> bool:
+        """Whether a function caught the exception and printed its traceback. It may then have gone on, or quit."""
+        is_traced = self.culprit.kind is EventKind.EXCEPTION and self.culprit.opening is not None
+        return is_traced and not self.is_fatal and not self.says(Topic.UNCAUGHT)
+
     def says(self, *topics: Topic) -> bool:
         return any(not event.topics.isdisjoint(topics) for event in self.events)
 

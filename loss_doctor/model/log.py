@@ -62,9 +62,10 @@ class EventKind(StrEnum):
     WARNING = auto()
     STACK_FRAME = "stack-frame"  # of any language but Python
     HANDLED = auto()  # a trace that does not end the job, or the line that announces one
-    CLEANUP = auto()  # a frame that shows its traceback to be from tidying up at exit
+    CLEANUP = auto()  # a frame that shows its traceback to be from tidying up at exit, or from a shell's chores
     TRAINING_FRAME = "training-frame"  # a frame that shows its traceback to be from a trainer's loop
     EVALUATION_FRAME = "evaluation-frame"
+    TOP_FRAME = "top-frame"  # of a whole program or process
     EXCEPTION = auto()
     ERROR = auto()  # only says "error", as programs also do before they go on
     FATAL = auto()  # a signal, an abort, the scheduler
@@ -127,6 +128,7 @@ class Topic(StrEnum):
     SIGNAL = auto()
     BUG = auto()  # in the job's own code, whatever else the message mentions
     CHAINED = auto()  # raised while the error before it was being handled
+    UNCAUGHT = auto()  # its traceback reaches the top level. One that a function caught begins at that function
     IN_TRAINING = "in-training"  # its traceback passes through a trainer's loop
     IN_EVALUATION = "in-evaluation"
     START_UP = "start-up"  # cannot strike a job that is already training

@@ -65,7 +65,7 @@ class Incident(NamedTuple):
     def _repeat_lines(self) -> list[str]:
         """Repeats that differ from the lead only in their place get no sentence of their own."""
         if self.repeats and self.severity == "info":
-            return [f"The log has at least {len(self.repeats):,} more like it."]
+            return [_more_of_its_kind(self.lead, len(self.repeats))]
         alike: list[Finding] = []
         others: list[Finding] = []
         for repeat in self.repeats:
@@ -75,7 +75,7 @@ class Incident(NamedTuple):
         lines = [f"{also} {_places(alike)}."] if alike else []
         lines += [f"Also: {repeat.message}." for repeat in others[:_MOST_REPEATS_QUOTED]]
         untold = len(others) - _MOST_REPEATS_QUOTED
-        return [*lines, f"The log has at least {untold:,} more like it."] if untold > 0 else lines
+        return [*lines, _more_of_its_kind(self.lead, untold)] if untold > 0 else lines
 
     def _is_worth_telling(self, symptom: Finding) -> bool:
         """A symptom adds nothing if a cause has just quoted it, or if it is a peak of the very rise that leads."""
@@ -97,6 +97,10 @@ class Incident(NamedTuple):
         if lead.unsafe_checkpoints:
             sentences.append(f"Saved from the onset on, and so suspect: {listed(lead.unsafe_checkpoints)}.")
         return " ".join(sentences) or None
+
+
+def _more_of_its_kind(lead: Finding, count: int) -> str:
+    return f"Also [{lead.rule}]: {counted(count, 'more finding')}, which --format json lists."
 
 
 def _places(findings: list[Finding]) -> str:

@@ -12,7 +12,7 @@ from loss_doctor.model.failures import Failure, is_of_a_later_launch, wording_of
 from loss_doctor.model.log import BARE_BAR, COUNTER, DEAD_KERNEL, Event, EventKind, Fact, Topic
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Run
-from loss_doctor.model.series import Moment, Series
+from loss_doctor.model.series import Moment, Role, Series
 from loss_doctor.model.stops import Stop, stops_in
 from loss_doctor.rules.base import Rule, Setting, Size, Symptom, Tag, Thresholds
 
@@ -24,6 +24,7 @@ A death is known by its form: a stack trace in any language, the last word of a 
 refused command line. A line that only says "error" counts beside one of those, or as the last word of a job that
 stopped short.
 
+A traceback that begins inside a function was caught there, so where the log goes on the job is not said to have died.
 Ctrl-C, and a traceback that the job outlived, are only noted. A crash is a warning once a later attempt has got past
 it or run to its end. So is an error that was still being handled when Ctrl-C came. And so is an error in a
 notebook's cell after the one that trained, unless it ends the kernel or another training.
@@ -83,7 +84,11 @@ def _error_text(event: Event) -> str:
     return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE].rpartition(' ')[0]} ..."
 
 
-def _fate(culprit: Event) -> str:
+def _fate(failure: Failure, goes_on: bool = True) -> str:
+    """What became of the job. `goes_on` is whether the log does, well beyond this error."""
+    culprit = failure.culprit
+    if goes_on and failure.was_caught:
+        return "reported an error"
     if Topic.TIME_LIMIT in culprit.topics:
         return "ran out of time"
     return "was cancelled" if Topic.CANCELLED in culprit.topics else "died"
@@ -137,6 +142,8 @@ def _when_phrase(run: Run, at: Moment | None, error: Event | None = None) -> str
     # A notebook's bars are widgets, which its saved text may not show.
     if run.has_stepped or Fact.SENT_TO_TRACKER in run.facts or run.events_of(EventKind.CELL):
         return ""
+    if run.first(Role.EVAL_LOSS):
+        return ""
     return " before it logged a loss" if run.counter else _BEFORE_ANY_STEP
 
 
@@ -177,7 +184,11 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
     # An exception ends a notebook's cell, and its kernel lives on.
     is_of_a_cell = bool(run.events_of(EventKind.CELL)) and culprit.opening and not culprit.text.startswith(DEAD_KERNEL)
     goes_on = _lines_after(run, failure)
-    fate = "reported an error" if goes_on and not failure.is_fatal else _fate(culprit)
+    fate = (
+        "reported an error"
+        if goes_on and not failure.is_fatal
+        else _fate(failure, _lines_left(run, failure) > _SOON_AFTER)
+    )
     what = "A cell raised an error" if is_of_a_cell else f"{who} {fate}"
     if is_of_a_cell and Tag.LATER_LAUNCH in tags:  # one cell may launch several
         when = ""
@@ -189,7 +200,7 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
         f"{what}{how}",
         at,
         lasting=True,
-        details=(*details, *goes_on),
+        details=(*details, *goes_on, *_another_error(failure)),
         events=_quoted_events(failure),
         tags=frozenset(tags),
         hedged_message=f"{who} reported an error{how}",
@@ -207,6 +218,20 @@ def _recorded_stop(run: Run, stop: Stop) -> Symptom:
 def _rank(culprit: Event) -> tuple[str, ...]:
     rank = _RANK.search(culprit.text)
     return (f"The quoted error is from rank {rank[1]}.",) if rank else ()
+
+
+def _lines_left(run: Run, failure: Failure) -> int:
+    last = failure.events[-1]
+    return (run.last_words.line or 0) - last.line if run.last_words and last.line else last.lines_below
+
+
+def _another_error(failure: Failure) -> tuple[str, ...]:
+    """A remark if another process failed later in another way. Any launch that logs no step leaves only that."""
+    last = failure.events[-1]
+    is_its_own = Topic.UNCAUGHT in last.topics and last.topics.isdisjoint({Topic.CHAINED, Topic.ECHO})
+    if last.kind is not EventKind.EXCEPTION or not is_its_own or wording_of(last) == wording_of(failure.culprit):
+        return ()
+    return (f"The last error in the log is another: {_error_text(last)}",)
 
 
 def _lines_after(run: Run, failure: Failure) -> tuple[str, ...]:
@@ -238,7 +263,7 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
             return _outlived_error(run, failure)
         return Symptom(Size.HARMLESS, f"An earlier error: {_error_text(culprit)}", at, events=(culprit,))
     if is_of_a_later_launch(run, failure):
-        message = f"Another launch in this log {_fate(culprit)}{_BEFORE_ANY_READING}: {_error_text(culprit)}"
+        message = f"Another launch in this log {_fate(failure)}{_BEFORE_ANY_READING}: {_error_text(culprit)}"
         return Symptom(Size.NOTABLE, message, at, events=(culprit,), tags=frozenset({Tag.LATER_LAUNCH}))
     when = _when_phrase(run, at, culprit) if had_logged or loss is None else _BEFORE_ANY_STEP
     size = Size.NOTABLE if has_ended_since or is_cured(run, culprit.row) else Size.RUINOUS
@@ -249,7 +274,7 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
         what = f"A cell raised an error{when}"
     else:
         ending = ", and no later attempt got that far" if size is Size.RUINOUS else " and was started again"
-        what = f"The job {_fate(culprit)}{when}{ending}"
+        what = f"The job {_fate(failure)}{when}{ending}"
     message = f"{what}: {_error_text(culprit)}"
     return Symptom(size, message, at, events=(culprit,), details=_rank(culprit))
 

@@ -142,3 +142,42 @@ def test_in_a_notebook_it_is_a_cell_that_was_interrupted(scan):
     stop = {"output_type": "error", "ename": "KeyboardInterrupt", "evalue": "", "traceback": []}
     found = finding(scan(notebook([printed(lines(falling(30)))], [stop]), "a.ipynb"), "crash")
     assert found.message.startswith("A cell was interrupted")
+
+
+def caught(error, file="train.py"):
+    return traceback_of(error).replace("<module>", "plot").replace("train.py", file)
+
+
+def test_a_job_is_not_said_to_have_died_of_an_error_that_it_caught_and_went_on_from(scan):
+    def message(trace, lines_after):
+        return finding(scan(lines(falling(30)) + trace + "Drawing a figure\n" * lines_after), "crash").message
+
+    assert message(caught("TypeError: no"), 20) == "The job reported an error after step 30: TypeError: no"
+    assert message(caught("TypeError: no"), 0) == "The job died after step 30: TypeError: no"
+    assert message(traceback_of("TypeError: no"), 20) == "The job died after step 30: TypeError: no"
+
+
+def test_a_caught_error_is_outlived_if_a_reading_and_closing_words_follow(scan):
+    def status(trace, rest):
+        return scan(lines(falling(30)) + trace + rest + "Training completed\n").status
+
+    reading = lines([1.0], first=31)
+    assert status(caught("TypeError: no"), reading) == "healthy"
+    assert status(caught("TypeError: no"), "") == status(traceback_of("TypeError: no"), reading) == "failed"
+
+
+def test_errors_that_ipython_and_jax_get_over_end_no_job(scan):
+    completion = caught("KeyError: 'src'", "/lib/IPython/core/completerlib.py")
+    plugin = "ERROR: Jax plugin configuration error: Exception when calling it\n" + caught("RuntimeError: no device")
+    assert [scan(lines(falling(30)) + trace).status for trace in (completion, plugin)] == ["healthy", "healthy"]
+
+
+def test_a_last_error_that_differs_from_the_first_is_told_too(scan):
+    found = finding(scan(traceback_of("RuntimeError: no device") + traceback_of("KeyError: 'key'")), "crash")
+    assert found.message.endswith("RuntimeError: no device")
+    assert "The last error in the log is another: KeyError: 'key'" in found.context
+
+
+def test_a_job_that_logged_an_evaluation_has_logged_a_loss(scan):
+    log = "4838/20000 val_loss: 2.3423\n" + traceback_of("KeyError: 'key'")
+    assert finding(scan(log), "crash").message == "The job died: KeyError: 'key'"

@@ -46,3 +46,11 @@ def test_saved_results_are_no_checkpoint(scan):
 def test_a_model_that_is_saved_as_json_is_a_checkpoint(scan):
     log = lines(falling(50)) + "Saving model checkpoint to out/model_50.json\n" + lines(falling(9) / 5, first=51)
     assert finding(scan(log + traceback_of("KeyError: 1")), "crash").checkpoint == "out/model_50.json"
+
+
+def test_an_orbax_checkpoint_is_offered_by_the_name_that_it_ends_up_with(scan):
+    saved = "Finished saving checkpoint to `/out/best/2.orbax-checkpoint-tmp-1757529547/state`.\n"
+    assert (
+        finding(scan(lines(falling(50)) + saved + lines([1.0], first=51) + "Terminated\n"), "crash").checkpoint
+        == "/out/best/2"
+    )

@@ -13,7 +13,7 @@ def test_restarts_take_one_note(tmp_path):
         "scan", write(tmp_path, "".join(lines(falling(30, seed=n)) for n in (1, 2, 3)) + lines(falling(100)))
     ).stdout
     assert report.count("The readings go back") == 1
-    assert "The log has at least 2 more like it." in report
+    assert "Also [restart]: 2 more findings" in report
 
 
 def test_a_long_caption_does_not_run_into_the_axis_labels(tmp_path):

@@ -10,7 +10,11 @@ from loss_doctor.model.log import Event, EventKind, Quote, Topic
 _LINES_AFTER_AN_ANNOUNCEMENT = 4  # such as "Exception ignored in", within which its traceback begins
 _LINES_AFTER_A_WARNING = 2  # one more line may name the error, before the first frame
 _LONGEST_TRACEBACK = 500  # lines, with those of other ranks in between
-_TOPICS_OF_FRAMES = {EventKind.TRAINING_FRAME: Topic.IN_TRAINING, EventKind.EVALUATION_FRAME: Topic.IN_EVALUATION}
+_TOPICS_OF_FRAMES = {
+    EventKind.TRAINING_FRAME: Topic.IN_TRAINING,
+    EventKind.EVALUATION_FRAME: Topic.IN_EVALUATION,
+    EventKind.TOP_FRAME: Topic.UNCAUGHT,
+}
 _CLOSE_A_TRACEBACK = (EventKind.EXCEPTION, EventKind.INTERRUPT, EventKind.LAUNCHER)
 
 
