@@ -27,6 +27,7 @@ from loss_doctor.stats.robust import (
 )
 from loss_doctor.stats.segmentation import Segmentation
 
+ROUNDING = 1.5  # units of the last digit: 0.00024 and 0.00026 print as 0.0002 and 0.0003
 FAR_FROM_BEST = 0.25  # a run that may end so far above its best is not shown to be healthy
 BEYOND_ANY_VALUE = 1e6  # times its start: a squared error, once values are a thousand times off
 _READ_ONE_BY_ONE = 100  # readings

@@ -74,7 +74,7 @@ def creeping_evaluation(measurements: Measurements) -> Sign | None:
 
 
 def stalled_at_once(measurements: Measurements) -> Sign | None:
-    """Returns a sign if the loss fell a little in its first steps, and the evaluation never moved after that.
+    """Returns a sign if the loss fell only a little, and the evaluation never moved after the first steps.
 
     A model learns that much, how common each label is, even from inputs that say nothing.
     """
@@ -91,8 +91,8 @@ def stalled_at_once(measurements: Measurements) -> Sign | None:
     if not max(_LEAST_DROP, SIGNIFICANT * loss.noise) < drop < _LITTLE:
         return None
     text = (
-        f"Loss fell at once from {number(first)} and little further: {evaluation.name} stayed at {about(level)} "
-        f"in all {counted(len(evaluation), 'evaluation')}"
+        f"Loss fell only a little, from {number(first)} to {loss.quoted_since(1)}, and {evaluation.name} stayed at "
+        f"{about(level)} in all {counted(len(evaluation), 'evaluation')}"
     )
     return Sign(evaluation.moment(0), evaluation.name, text)
 

@@ -133,7 +133,8 @@ def _peak_around(curve: Curve, index: int, free_from: int, base: float, lift: fl
     reach = _FIRST_REACH
     while end is None and reach < 2 * len(height):  # looking ever further, so that a short peak costs little
         ahead = height[index : index + reach] - base
-        is_back = ahead <= np.maximum(2 * noise, np.minimum(_FOOT * np.maximum.accumulate(ahead), lift))
+        highest = np.maximum.accumulate(ahead)
+        is_back = (ahead <= np.maximum(2 * noise, np.minimum(_FOOT * highest, lift))) & (ahead < highest)
         end = index + 1 + int(is_back[1:].argmax()) if is_back[1:].any() else None
         reach *= 2
     top = index + int(height[index:end].argmax())

@@ -9,7 +9,7 @@ import numpy as np
 from loss_doctor.measure import LEAST_READINGS, running_mean
 from loss_doctor.measure.curve import FAR_FROM_BEST, Curve, Fall
 from loss_doctor.measure.cycles import length_group_period
-from loss_doctor.measure.learning import has_improved
+from loss_doctor.measure.learning import assess_learning, has_improved
 from loss_doctor.measure.phases import peak_is_a_phase, rise_is_a_phase
 from loss_doctor.measure.schedule import is_warm_restart
 from loss_doctor.measure.series import SeriesCurve, curve_of
@@ -33,6 +33,7 @@ _FAR_ABOVE_BEST = 2.5  # times the best evaluation, if the training loss stood s
 _KEPT_FALLING = 1.1  # times its final level, that the training loss had at the best evaluation
 _STILL_FALLING = 0.02  # of the loss, from the third quarter of the run to the last
 _FEW_POINTS = 0.03  # of a metric; a sound run ends so near its best reading
+_SELDOM = 0.1  # of the episodes
 _BUMP = 1.5  # times the best level; a schedule or the order of batches explains no more
 _FAR_LOWER = 10.0  # times; noise does not take a loss so far down and up again
 _UNSEEN = 0.045  # of the run; before a first reading this late, a small model can converge
@@ -159,6 +160,16 @@ def metric_improved_since(case: Case) -> bool:
     return not curve.is_held_out and any(fall.exceeds(_KEPT_FALLING) is Certainty.SURE for fall in falls)
 
 
+def held_out_score_is_at_its_best(case: Case) -> bool:
+    """Whether a score on the same data belies a brief rise of the evaluation loss. A few answers can make that."""
+    curve, metric = case.symptom.curve, case.measurements.metric
+    if curve is None or metric is None or not (curve.is_held_out and metric.is_held_out):
+        return False
+    is_brief = case.symptom.readings < LEAST_READINGS and Tag.EXPLODED not in case.symptom.tags
+    is_as_recent = metric.series.row[-1] >= curve.series.row[-1]
+    return bool(is_brief and is_as_recent and _ends_at_its_best(metric) and has_improved(metric))
+
+
 def _ends_at_its_best(metric: SeriesCurve) -> bool:
     best, last = (metric.share_correct(value) for value in metric.values[[int(metric.height.argmin()), -1]])
     return best - last <= _FEW_POINTS
@@ -166,6 +177,12 @@ def _ends_at_its_best(metric: SeriesCurve) -> bool:
 
 def rose_without_its_terms(case: Case) -> bool:
     return bool(terms_that_held(case.measurements, case.symptom.curve, case.symptom.row))
+
+
+def seldom_succeeded(case: Case) -> bool:
+    """Whether a rate of wins or successes was always so low that a few lucky episodes make its best level."""
+    reward = case.symptom.curve
+    return reward is not None and reward.name.lower().endswith("rate") and 0 <= reward.values.max() < _SELDOM
 
 
 def is_only_a_setback(case: Case) -> bool:
@@ -327,6 +344,12 @@ def mean_of_each_epoch_improved(case: Case) -> bool:
     later = (means.select(np.arange(1, len(means))) for means in case.run.with_role(Role.LOSS) if means.name == name)
     curve = curve_of(next(later, None), _FIRST_READINGS)
     return curve is not None and curve.fall.exceeds(_KEPT_FALLING) >= Certainty.LIKELY
+
+
+def nothing_was_learned(case: Case) -> bool:
+    """Whether the training loss is flat too, which `no-learning` tells. A model that fits nothing does not overfit."""
+    improved, flat = assess_learning(case.measurements)
+    return not improved and case.measurements.training in flat
 
 
 def held_out_score_is_perfect(case: Case) -> bool:

@@ -66,9 +66,10 @@ def _from_timing(measurements: Measurements, thresholds: Thresholds) -> Iterator
         yield from _still_waiting(measurements, np.zeros(0), thresholds)
         return
     # A reading may get the time of another bar, such as an evaluation's. So a wait counts from the latest time yet.
-    since_latest = loss.time[1:] - np.fmax.accumulate(loss.time[:-1])
+    between_bars = _is_between_two_bars(measurements, loss)  # each epoch's own clock then begins at 0
+    since_latest = loss.time[1:] - (loss.time[:-1] if between_bars.any() else np.fmax.accumulate(loss.time[:-1]))
     gaps = np.nan_to_num(np.where(since_latest > 0, since_latest, np.diff(loss.time)), posinf=0).clip(0)
-    yield from _pauses(measurements, loss, np.where(_is_between_two_bars(measurements, loss), np.nan, gaps), thresholds)
+    yield from _pauses(measurements, loss, np.where(between_bars, np.nan, gaps), thresholds)
     if measurements.run.live:
         yield from _still_waiting(measurements, gaps, thresholds)
     else:

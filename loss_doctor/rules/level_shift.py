@@ -7,7 +7,7 @@ import numpy as np
 
 from loss_doctor.display.wording import about
 from loss_doctor.measure import LEAST_READINGS, Measurements
-from loss_doctor.measure.curve import FAR_FROM_BEST, Curve, Rise
+from loss_doctor.measure.curve import FAR_FROM_BEST, ROUNDING, Curve, Rise
 from loss_doctor.measure.peaks import setback
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.arrays import Floats
@@ -82,6 +82,8 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
     if (levels := _levels_shown(curve, rise.onset, risen, growth, is_a_step)) is None:
         return NoFinding(f"the fit of {curve.name} rises from {at}, but the medians of its readings do not")
     before, after = levels
+    if after - before <= ROUNDING * curve.resolution:
+        return NoFinding(f"{curve.name} rose from {at} by no more than its last digit")
     if curve.quoted_since(rise.onset).value < (before + after) / 2 and growth < curve.noise:
         return NoFinding(f"{curve.name} rose from {at} by less than its noise, and ends near where it had been")
     # A step that is smaller than the noise has no one reading at which it came.

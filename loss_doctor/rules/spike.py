@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from loss_doctor.display.wording import change, number
 from loss_doctor.measure import LEAST_READINGS, Measurements
-from loss_doctor.measure.curve import Curve
+from loss_doctor.measure.curve import ROUNDING, Curve
 from loss_doctor.measure.peaks import Peak, find_peaks
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits
@@ -21,7 +21,6 @@ An evaluation loss is judged too where the training loss shows no spike. It must
 """
 _NEVER_SMALL = 5.0  # times the level before, though that was near zero
 _NOTHING = 1e-6  # of the opening loss: as little as single precision can tell from 0 beside it
-_ROUNDING = 1.5  # units of the last digit: 0.00024 and 0.00026 print as 0.0002 and 0.0003
 _EVALUATION_RATIO = 3.0  # times the level; a smaller jump of the evaluation alone is ordinary
 _OF_A_BUCKET = "That peak is from the chart's MAX column. The mean that is plotted is lower."
 _BACK = 0.1  # of the level before; a loss that is no further above it has recovered
@@ -57,7 +56,7 @@ def _peaks(curve: Curve, opening_index: int, thresholds: Thresholds) -> Iterator
         is_large = share_of_start >= thresholds["least-share-of-start"] or peak.ratio >= _NEVER_SMALL
         is_large = is_large and curve.ratio(peak.value, opening_level) > _NOTHING
         is_a_hard_batch = peak.length == 1 and peak.ratio < thresholds["least-ratio-alone"]
-        if is_large and not is_a_hard_batch and peak.value - peak.base > _ROUNDING * curve.resolution:
+        if is_large and not is_a_hard_batch and peak.value - peak.base > ROUNDING * curve.resolution:
             yield peak
 
 

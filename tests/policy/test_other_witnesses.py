@@ -99,3 +99,28 @@ def test_a_score_does_not_overrule_two_terms(scan):
     losses = {"train/box_loss": falling(60), "val/box_loss": TURNS, "val/cls_loss": TURNS * 2}
     log = table(**losses, **{"metrics/mAP50(B)": np.linspace(0.1, 0.8, 60) * NOISE})
     assert finding(scan(log, "results.csv"), "overfitting").severity == "warning"
+
+
+@pytest.mark.parametrize(("last_accuracy", "status"), [(0.87, "warning"), (0.3, "failed")])
+def test_one_high_evaluation_fails_no_run_whose_accuracy_is_at_its_best(scan, last_accuracy, status):
+    held_out = np.append(np.linspace(0.6, 0.13, 9), 2.5)
+    accuracy = np.append(np.linspace(0.6, 0.85, 9), last_accuracy)
+    assert scan(lines(falling(10), val_loss=held_out, val_acc=accuracy)).status == status
+
+
+@pytest.mark.parametrize(("best", "status"), [(0.04, "warning"), (0.8, "failed")])
+def test_a_few_lucky_episodes_are_no_level_to_collapse_from(scan, best, status):
+    rate = best * np.concatenate((np.linspace(0, 1, 15), np.ones(20), np.full(25, 0.05))) * NOISE
+    assert scan(lines(NOISE, ep_rew_mean=-5 * NOISE, success_rate=rate)).status == status
+
+
+def test_a_model_that_fits_nothing_does_not_overfit(scan):
+    held_out = np.append(np.full(15, 1.9), np.linspace(1.9, 2.4, 45)) * NOISE
+    rules = {found.rule for found in scan(table(loss=1.9 * NOISE, val_loss=held_out), "log.csv").findings}
+    assert "no-learning" in rules
+    assert "overfitting" not in rules
+
+
+def test_a_rise_of_one_printed_digit_is_no_new_level(scan):
+    losses = np.concatenate((np.linspace(0.06, 0.008, 100), np.full(600, 0.008), np.full(40, 0.009)))
+    assert scan(lines(losses.round(3))).status == "healthy"

@@ -178,3 +178,13 @@ def test_a_job_that_never_went_on_has_hung_whatever_its_loss_is_called(scan):
     readings = "".join(stamped(10 * n, f"mse {loss:.4f}") for n, loss in enumerate(falling(40)))
     waiting = "".join(stamped(3600 * hour, "still waiting for rank 3") for hour in range(1, 12))
     assert finding(scan(readings + waiting), "hang").severity == "error"
+
+
+def test_a_pause_on_a_bar_is_timed_by_the_clock_of_its_own_epoch(scan):
+    def bar(index, loss):
+        minutes = index % 20 + 43 * (index >= 25)
+        clock = f"{minutes // 60}:{minutes % 60:02}:00"
+        return f"Epoch {index // 20 + 1}: 5%|#  | {index % 20 + 1}/20 [{clock}<01:00, 60s/it, loss={loss:.4f}]\n"
+
+    log = "".join(bar(index, loss) for index, loss in enumerate(falling(40)))
+    assert "for 44 min" in finding(scan(log), "hang").message
