@@ -30,7 +30,7 @@ def aligned_with_loss(survey: Survey, series: Series, loss: Series, step_column:
         own_epoch = loss.step[before] - _is_under_way(survey, series.row)
         return replace(series, step=own_epoch, progress=own_epoch)
     if loss.step is None or loss.progress is None:
-        return replace(series, number=before)
+        return _by_its_own_epochs(survey, replace(series, number=before))
     if loss.epoch is not None:
         closes_an_epoch = np.append(np.diff(loss.epoch) != 0, True)[before] & (series.row > loss.row[0])
         if closes_an_epoch.all() and np.diff(before).all():
@@ -50,6 +50,13 @@ def aligned_with_loss(survey: Survey, series: Series, loss: Series, step_column:
     # Tags may count in different units: steps for training, epochs for validation.
     same_unit = step.max() > 0.5 * loss.step[before].max()
     return replace(series, row=row, step=step, progress=step if same_unit else loss.progress[before])
+
+
+def _by_its_own_epochs(survey: Survey, series: Series) -> Series:
+    """Dates a series beside a loss with no steps by the epochs on its own lines, if it has them."""
+    stated = (counter.on(series.row) for counter in survey.columns(Sense.EPOCH))
+    epochs = next((values for values in stated if np.isfinite(values).all() and behaviour.varies(values)), None)
+    return series if epochs is None else replace(series, step=epochs, unit="epoch")
 
 
 def _with_steps_in_epochs(series: Series, loss: Series, before: Ints, step_column: Column | None) -> Series:

@@ -12,6 +12,8 @@ from loss_doctor.identify.survey import MOSTLY, Survey, marks_before
 from loss_doctor.model.arrays import Ints
 from loss_doctor.model.log import BAR, BARE_BAR, Column, Heading, Template
 
+UNDER_A_HEADING = "comes under a heading about evaluation"
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -108,7 +110,7 @@ def _with_headings(survey: Survey, found: list[Candidate]) -> Iterator[Candidate
             continue
         is_named = survey.vocabulary.is_evaluation(candidate.name)
         column = candidate.column if is_named else replace(candidate.column, name=f"eval {candidate.name}")
-        yield replace(candidate, column=column, evaluation_reason="comes under a heading about evaluation")
+        yield replace(candidate, column=column, evaluation_reason=UNDER_A_HEADING)
 
 
 def _follows_headings(survey: Survey, candidate: Candidate, headings: Ints, losses: list[Candidate]) -> bool:

@@ -91,9 +91,11 @@ def _n_of_total(survey: Survey, run: Run, counter: Column, unit: str) -> Length 
     if totals is None:
         return None
     stated = counter.select(np.isfinite(totals.on(counter.row)))
-    if run.loss and len(shown := stated.value[stated.row <= run.loss.row[-1]]):
+    if run.loss:
         # A count that goes back after the last reading is of a test, or of a launch that logged none.
-        stated = stated.select((stated.row <= run.loss.row[-1]) | (stated.value >= shown[-1]))
+        last_row = run.loss.row[-1]
+        shown = np.concatenate(([0], counter.value[counter.row <= last_row], stated.value[stated.row <= last_row]))
+        stated = stated.select((stated.row <= last_row) | (stated.value >= shown[-1]))
     if not len(stated):
         return None
     is_sound = _keeps_up(stated, run) if len(stated) > 1 else not _is_torn(stated, counter, run)

@@ -11,8 +11,9 @@ import numpy as np
 from loss_doctor.display.wording import counted
 from loss_doctor.formats.vocabulary import COUNTERS, FULL_WEIGHT, MEASURES, Sense
 from loss_doctor.identify import behaviour
-from loss_doctor.identify.candidates import Candidate, candidates_in, is_evaluation
+from loss_doctor.identify.candidates import UNDER_A_HEADING, Candidate, candidates_in, is_evaluation
 from loss_doctor.identify.survey import Survey
+from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import BAR, Column, EventKind, Heading, is_made_up
 from loss_doctor.model.run import Choice, Clue, Option
 
@@ -27,11 +28,13 @@ _FALLS, _ALONE, _ONLY_LOSS, _ENDS_LOWER_OR_NAN = ENOUGH, 1.5, 0.5, 0.5
 _BESIDE_COUNTER, _BESIDE_LEARNING_RATE, _DIALECT = 0.3, 0.2, 0.6
 _ON_A_TRAINING_LINE = 0.1  # as much as that word in its own name
 _NAMED_IN_FULL = 0.02  # only breaks a tie with a line that shows the evaluation's last batch
+_ONLY_BY_A_HEADING = -1.0  # the training bar is drawn again below an evaluation, so a name is the surer sign
 _CHOSEN = 100.0  # `--loss` outweighs all other evidence
 _PARTLY_ALIKE = 0.9  # the share of that for a name that only ends alike, so that an exact match wins
 # A guess needs this lead over the next, or the user must choose.
 _CLEAR_LEAD = 0.5
 _LEAST_TO_GUESS = 3  # values; fewer show no behaviour
+_FEW_SETTINGS = 3  # values; a loss with one decimal soon has more
 _MOST_SHOWN = 8  # rejected candidates that `export --explain` lists
 
 
@@ -143,9 +146,22 @@ def _behaviour_clues(survey: Survey, candidate: Candidate) -> Iterator[Clue]:
     values = candidate.column.value
     if behaviour.acts_as_counter(values):
         yield Clue(_AGAINST, "is whole and rising, as a counter is")
-    is_term = not is_whole_loss(survey, candidate.label) and not survey.vocabulary.is_evaluation(candidate.name)
-    if survey.log.printed and is_term and not candidate.counters and (values == values[0]).all():
-        yield Clue(_AGAINST, "never changes and has no step, as a setting")
+    is_a_result = survey.vocabulary.is_evaluation(candidate.name) and not _is_only_under_a_heading(survey, candidate)
+    is_term = not is_whole_loss(survey, candidate.label) and not is_a_result
+    if survey.log.printed and is_term and not candidate.counters and _may_be_set_by_hand(values):
+        yield Clue(_AGAINST, "hardly changes and has no step, as a setting")
+
+
+def _is_only_under_a_heading(survey: Survey, candidate: Candidate) -> bool:
+    return candidate.evaluation_reason == UNDER_A_HEADING and not survey.vocabulary.is_evaluation(candidate.label)
+
+
+def _may_be_set_by_hand(values: Floats) -> bool:
+    """Whether these are one value, or a few round ones, as each launch may give a term another weight."""
+    is_round = (values == values.round(1)).all()
+    return bool(
+        (values == values[0]).all() or (is_round and len(np.unique(values)) <= min(_FEW_SETTINGS, len(values) - 1))
+    )
 
 
 def _is_measurement(survey: Survey, candidate: Candidate) -> bool:
@@ -197,6 +213,8 @@ def _main_loss_clues(survey: Survey, candidate: Candidate) -> Iterator[Clue]:
         yield Clue(_ON_A_TRAINING_LINE, "is on a line that says training")
     if survey.vocabulary.is_evaluation(candidate.label):
         yield Clue(_NAMED_IN_FULL, "is named in full, as an evaluation's summary is")
+    if _is_only_under_a_heading(survey, candidate):
+        yield Clue(_ONLY_BY_A_HEADING, "is taken for an evaluation's only by a heading")
     if candidate.counters:
         yield Clue(_BESIDE_COUNTER, "stands beside a counter")
     if candidate.beside_learning_rate:

@@ -131,10 +131,12 @@ def _last_draws(same_position: Mask, same_value: Mask, step: Floats, moves_first
     sizes = _group_sizes(same_position)
     unchanged = np.add.reduceat(~same_value, lasts - sizes + 1) == 0
     drawn_twice = moves_first and np.median(sizes[~unchanged]) > 1
-    shows_the_old_loss = unchanged & ((step[lasts] == 0) | (drawn_twice & (sizes == 1)))
-    # One that shows a new loss at 0 counts from 0, so its last move brings none.
-    if drawn_twice and (~unchanged & (step[lasts] == 0)).any():
-        shows_the_old_loss |= unchanged & np.append(np.diff(step[lasts]) < 0, True)
+    # A bar that shows a new loss at 0 counts from 0, so its last move brings none. Any other's first draw brings none.
+    is_first, is_last = step[lasts] == 0, np.append(np.diff(step[lasts]) < 0, True)
+    counts_from_0 = moves_first and is_first.any() and unchanged[is_first].mean() < 0.5
+    shows_the_old_loss = unchanged & (
+        (is_last if counts_from_0 else is_first) | (drawn_twice & (sizes == 1) & ~is_first)
+    )
     lasts = lasts[~shows_the_old_loss]
     stale = np.append(False, np.diff(np.cumsum(~same_value)[lasts]) == 0)
     held_for = _group_sizes(stale)

@@ -226,3 +226,9 @@ def test_the_epoch_of_a_later_test_is_not_where_training_stopped(scan):
     log = "".join(f"Epoch [{n}/120] Loss: {loss:.4f}\n" for n, loss in enumerate(falling(91), 1))
     found = scan(log + "Testing: Epoch [0/120], Accuracy: 93.3\n")
     assert "epoch 91 of 120" in finding(found, "incomplete").message
+
+
+def test_evaluations_beside_a_loss_with_no_steps_go_by_their_own_epochs(scan):
+    fit = "".join(f"Epoch {n}/8, Val Loss={loss:.4f}\n" for n, loss in enumerate(falling(8), 1))
+    log = "".join(f"{fit}train loss: {loss}\n" for loss in (0.9123, 0.7123, 0.5123, 0.4123))
+    assert str(run_of(scan(log)).first(Role.EVAL_LOSS).moment(2)).startswith("epoch")

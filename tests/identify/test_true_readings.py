@@ -212,3 +212,19 @@ def test_keras_events_of_validation_hold_no_training_loss(scan):
     tags = ("epoch_loss", "evaluation_loss_vs_iterations")
     scalars = [(tag, n, float(loss)) for n, loss in enumerate(falling(20)) for tag in tags]
     assert run_of(scan(event_file(scalars), "events.out.tfevents.1.v2")).loss.is_held_out
+
+
+def test_a_bar_that_is_drawn_again_below_an_evaluation_yields_to_a_named_loss(scan):
+    def epoch(number, loss):
+        bar = f" 5%|#  | {number}/40 [00:07<08:39,  6.50s/it, epoch={number}, loss={loss:.1f}, lr=0.1]\n"
+        return f"Epoch {number} train/loss: {loss:.4f} lr 0.1\nEvaluating...\nval/loss: {loss + 1:.4f}\n{bar}{bar}"
+
+    log = "".join(epoch(number, loss) for number, loss in enumerate(falling(40), 1))
+    assert run_of(scan(log)).first(Role.EVAL_LOSS).name == "val/loss"
+
+
+def test_the_weight_of_a_term_is_no_loss_though_each_launch_has_another(scan):
+    def launch(weight):
+        return f"Evaluating ...\nweight_dict: {{'loss_ce': {weight}}}\n" + lines(falling(30))
+
+    assert run_of(scan(launch(2.0) + launch(5.0) + launch(2.0) + launch(2.0))).first(Role.EVAL_LOSS) is None
