@@ -14,6 +14,7 @@ from loss_doctor.model.run import Run
 from loss_doctor.model.series import Role, Trait
 
 _MOST_CLASSES = 1e6  # more than any vocabulary has
+_STILL_UNTRAINED = 3.0  # times the accuracy of a guess; beside a higher one, a loss is not ln(k)
 _NEAR_CHANCE = 0.05  # nats; a loss this far under ln(k) is still that of a guess
 _LEAST_ACCURACY_GAIN = 0.05  # that shows that a model has learned since its first reading
 # Uneven classes and luck lift a guess's accuracy by up to this share of 1/k, within these limits.
@@ -111,6 +112,8 @@ def second_softmax(
     # A first loss gives the classes only if the model was untrained, and then it is ln(k) or much was learned since.
     is_exact = abs(loss.values[0] - math.log(classes)) <= 2 * _SHARP_FLOOR
     began_untrained = is_exact or accuracy > _first_accuracy(run) + _LEAST_ACCURACY_GAIN
+    if Fact.VOCABULARY not in run.facts and _opening_accuracy(run) > _STILL_UNTRAINED / classes:
+        return None
     fits_formula = -_SLACK_BELOW <= level + accuracy - ceiling <= _SLACK_ABOVE
     if not (began_untrained and fits_formula and level >= _fano_bound(accuracy, classes) + _NEAR_CHANCE):
         return None
@@ -125,6 +128,14 @@ def _first_accuracy(run: Run) -> float:
     """The lowest first reading of any accuracy, since the first evaluation may come when all has been learned."""
     accuracies = filter(None, map(curve_of, run.with_role(Role.ACCURACY)))
     return min(accuracy.share_correct(accuracy.values[0]) for accuracy in accuracies)
+
+
+def _opening_accuracy(run: Run) -> float:
+    """The lowest accuracy that was logged along with the first loss, or 0 if none was."""
+    loss = run.loss
+    accuracies = filter(None, map(curve_of, run.with_role(Role.ACCURACY)))
+    beside = (accuracy for accuracy in accuracies if loss and accuracy.series.row[0] == loss.row[0])
+    return min((accuracy.share_correct(accuracy.values[0]) for accuracy in beside), default=0)
 
 
 def _fano_bound(accuracy: float, classes: int) -> float:

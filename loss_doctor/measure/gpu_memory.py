@@ -16,7 +16,7 @@ _WORDINGS = {
     "capacity": rf"total capaci?ty of {_SIZE}|{_SIZE} total capacity",
     "free": rf"{_SIZE} (?:is )?free",
     "allocated": rf"{_SIZE} (?:is allocated by PyTorch|already allocated)",
-    "unused": rf"{_SIZE} is reserved by PyTorch but unallocated",
+    "unused": rf"{_SIZE} is reserved by PyTorch but unallocated|{_SIZE} cached\)",
     "reserved": rf"{_SIZE} reserved in total",
 }
 

@@ -118,9 +118,12 @@ class SeriesCurve(Curve):
     def quoted_since(self, index: int) -> QuotedLevel:
         """The level at the end, taken from no reading before this one."""
         values = self.values[max(min(index, len(self) - 1), len(self) - self._quoted_width) :]
-        # A median would belie a last reading that lies far from it.
-        if abs(self.height[-1] - median(self.height[-len(values) :])) > max(_FAR, SIGNIFICANT * self.noise):
+        # A median would belie last readings that lie far from it.
+        level = median(self.height[-len(values) :])
+        if abs(self.height[-1] - level) > max(_FAR, SIGNIFICANT * self.noise):
             return self.quoted(-1)
+        if abs(median(self.height[-len(values) :][-SHORT_WINDOW:]) - level) > max(_FAR, 2 * self.noise):
+            return self._level_of(values[-SHORT_WINDOW:])
         return self._level_of(values)
 
     def quoted_rise(self, rise: Rise) -> tuple[QuotedLevel, QuotedLevel]:

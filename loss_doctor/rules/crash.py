@@ -229,7 +229,8 @@ def _another_error(failure: Failure) -> tuple[str, ...]:
     """A remark if another process failed later in another way. Any launch that logs no step leaves only that."""
     last = failure.events[-1]
     is_its_own = Topic.UNCAUGHT in last.topics and last.topics.isdisjoint({Topic.CHAINED, Topic.ECHO})
-    if last.kind is not EventKind.EXCEPTION or not is_its_own or wording_of(last) == wording_of(failure.culprit):
+    is_alike = _WORD.findall(_error_text(last)) == _WORD.findall(_error_text(failure.culprit))
+    if last.kind is not EventKind.EXCEPTION or not is_its_own or is_alike:
         return ()
     return (f"The last error in the log is another: {_error_text(last)}",)
 
@@ -273,7 +274,8 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
     elif run.events_of(EventKind.CELL) and size is Size.NOTABLE:  # whose next cell may train another model
         what = f"A cell raised an error{when}"
     else:
-        ending = ", and no later attempt got that far" if size is Size.RUINOUS else " and was started again"
+        went_on = " and was started again" if resumed or relaunched else ", and more training follows"
+        ending = ", and no later attempt got that far" if size is Size.RUINOUS else went_on
         what = f"The job {_fate(failure)}{when}{ending}"
     message = f"{what}: {_error_text(culprit)}"
     return Symptom(size, message, at, events=(culprit,), details=_rank(culprit))

@@ -125,3 +125,13 @@ def test_a_first_loss_gives_no_number_of_classes_for_a_language_model(scan):
     for name, is_named in (("accuracy", True), ("mean_token_accuracy", False)):
         found = scan(lines(losses, **{name: accuracy}))
         assert any(cause.name == "softmax-twice" for one in found.findings for cause in one.causes) == is_named
+
+
+def test_the_first_loss_of_a_trained_model_gives_no_number_of_classes(scan):
+    def causes(first_accuracy):
+        losses = 1.35 + 0.38 * np.exp(-np.arange(60) / 8)
+        accuracy = 0.725 - (0.725 - first_accuracy) * np.exp(-np.arange(60) / 8)
+        return [cause.name for found in scan(lines(losses, acc=accuracy)).findings for cause in found.causes]
+
+    assert "softmax-twice" in causes(0.2)
+    assert "softmax-twice" not in causes(0.57)

@@ -181,3 +181,36 @@ def test_a_last_error_that_differs_from_the_first_is_told_too(scan):
 def test_a_job_that_logged_an_evaluation_has_logged_a_loss(scan):
     log = "4838/20000 val_loss: 2.3423\n" + traceback_of("KeyError: 'key'")
     assert finding(scan(log), "crash").message == "The job died: KeyError: 'key'"
+
+
+def test_an_error_that_a_rank_repeats_is_not_another(scan):
+    error = traceback_of("PermissionError: [Errno 13] Permission denied: '/disk'")
+    repeated = "".join(f"[rank0]: {line}\n" for line in error.splitlines())
+    assert "another" not in str(finding(scan(error + repeated), "crash").context)
+
+
+def test_a_job_is_said_to_be_started_again_only_if_the_log_says_so(scan):
+    def message(between):
+        log = lines(falling(30)) + traceback_of("KeyError: 'key'") + between + lines(falling(60))
+        return finding(scan(log), "crash").message
+
+    assert message("").startswith("The job died after step 30, and more training follows")
+    assert message("Resuming from checkpoint out/a.pt\n").startswith("The job died after step 30 and was started again")
+
+
+def test_a_nan_is_not_passed_over_for_the_last_loss(scan):
+    found = scan(lines([2.5, np.nan, np.nan]) + "Terminated\n" + lines(falling(60)))
+    assert "The last finite loss before it was 2.5, at step 1." in finding(found, "crash").context
+
+
+def test_a_score_that_opens_a_log_does_not_mark_a_launch(scan):
+    log = "Average Accuracy: 0.7264\nEpoch 0 Train Loss: 2.8775\nAverage Accuracy: 0.6825\n"
+    assert finding(scan(log + traceback_of("KeyError: 'key'")), "crash").message.startswith("The job died")
+
+
+def test_an_old_pytorch_shows_too_that_others_hold_the_gpu(scan):
+    error = (
+        "RuntimeError: CUDA out of memory. Tried to allocate 1.50 MiB "
+        "(GPU 0; 15.75 GiB total capacity; 1.24 GiB already allocated; 7.81 MiB free; 9.12 MiB cached)"
+    )
+    assert finding(scan(traceback_of(error)), "crash").causes[0].name == "gpu-shared"

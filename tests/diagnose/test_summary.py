@@ -64,3 +64,8 @@ def test_every_report_shows_it(tmp_path, losses, status, kind):
     (run,) = json.loads(cli("scan", log, "--format", "json").stdout)["runs"]
     assert run["status"] == status
     assert run["summary"][:30] in cli("scan", log, "--format", kind).stdout
+
+
+def test_the_level_at_the_end_is_that_of_the_last_readings(scan):
+    losses = np.concatenate((falling(1400, noise=0.2), np.full(9, 0.4), [0.7]))
+    assert "to about 0.4" in scan(lines(losses)).summary

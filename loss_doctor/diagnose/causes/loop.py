@@ -143,7 +143,7 @@ CANDIDATES = (
               "Shuffle it each epoch. If the pattern stays, look at how the loop sums up the loss that it logs.",
               suspected=True, whole_run=True),
     Candidate("label-leak", ANY_CURVE, lambda onset: pace.too_good_to_be_true(onset.measurements),
-              "So quick a fall means an easy task, or that the answer is visible in the input.",
+              "The task may be easy, or the answer visible in the input.",
               "Check that the target is not among the features, and score the model on fresh data.",
               "Check the label shift and the causal mask, and read what the model generates.",
               suspected=True, whole_run=True),

@@ -29,7 +29,7 @@ class FirstLine:
         wording = _NOT_LETTERS.sub("", text[:_SEARCHED_CHARACTERS])[:_MOST_LETTERS]
         if not self._wording and self._tried < _MOST_TRIED:
             self._tried += 1
-            if any(self._vocabulary.means(field.name, Sense.LOSS) for field in fields):
+            if any(self._vocabulary.means(field.name, Sense.LOSS, Sense.ACCURACY) for field in fields):
                 self._tried = _MOST_TRIED
             elif len(wording) >= _LEAST_LETTERS and not text[:1].isspace() and not self._may_recur(fields):
                 self._wording = wording
