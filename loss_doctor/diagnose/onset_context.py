@@ -294,8 +294,10 @@ class OnsetContext:
         value = float((loss.value if loss.logged is None else loss.logged)[loss.count_before(self.last_good.row)])
         is_below = any(self.last_good.row >= error.row for error in self.symptom.events)  # as a buffer lets it out
         where = "in the log" if is_below else "before it"
-        has_other = self.run.loss is not None and len(loss) < len(self.run.loss)
-        return [f"The last {'finite ' * has_other}{loss.name} {where} was {number(value)}, at {self.last_good}."]
+        logged = self.run.loss or loss
+        since = logged.value[logged.count_before(self.last_good.row + 1) : logged.count_before(self.row + 1)]
+        name = loss.name if np.isfinite(since).all() else f"finite {loss.name}"
+        return [f"The last {name} {where} was {number(value)}, at {self.last_good}."]
 
     def _untrained_loss(self) -> list[str]:
         """A sentence if the only sound loss is at chance level, which shows that the forward pass worked."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from loss_doctor.identify.behaviour import varies
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.failures import wording_of
-from loss_doctor.model.log import AFTER_EVERY_ROW, NEW_STARTS, TROUBLE, Event, EventKind, Fact, Heading
+from loss_doctor.model.log import AFTER_EVERY_ROW, NEW_STARTS, TROUBLE, Event, EventKind, Fact, Heading, total_of
 from loss_doctor.model.run import Run
 from loss_doctor.model.series import ROUND, UNNAMED, Role, Series
 from loss_doctor.stats.robust import median
@@ -42,11 +42,12 @@ def _opens_each_launch(survey: Survey, run: Run) -> bool:
     return not (follows_the_line & ~starts_again)[1:].any()
 
 
-def without_routine_finishes(events: Sequence[Event], loss: Series) -> tuple[Event, ...]:
+def without_routine_finishes(survey: Survey, loss: Series) -> tuple[Event, ...]:
     """Drops closing words that come again and again while the count goes on, as a time so far does after each epoch.
 
-    After the last reading they may mean what they say, unless an error follows.
+    After the last reading they may mean what they say, unless an error follows or epochs are left.
     """
+    events = survey.log.events
     finishes = [event for event in events if event.kind is EventKind.FINISH]
     following = np.unique([loss.count_before(event.row) for event in finishes]).astype(np.int64)
     following = following[(following > 0) & (following < len(loss))]
@@ -59,8 +60,16 @@ def without_routine_finishes(events: Sequence[Event], loss: Series) -> tuple[Eve
         return tuple(events)
     routine = {tuple(wording_of(event)) for event in finishes if event.row <= loss.row[-1]}
     last_row = max([loss.row[-1], *(event.row for event in events if event.kind in TROUBLE)])
+    last_row = AFTER_EVERY_ROW if _has_epochs_left(survey) else last_row
     dropped = {event for event in finishes if event.row <= last_row and tuple(wording_of(event)) in routine}
     return tuple(event for event in events if event not in dropped)
+
+
+def _has_epochs_left(survey: Survey) -> bool:
+    """Whether the last n/N falls short, even for epochs that count from 0."""
+    epochs = survey.longest_column(Sense.EPOCH)
+    totals = survey.log.column(total_of(epochs.name)) if epochs else None
+    return bool(epochs and totals and epochs.value[-1] + 1 < totals.value[-1])
 
 
 def follows_an_opening(survey: Survey, readings: Readings) -> Mask:

@@ -13,7 +13,6 @@ from loss_doctor.formats.vocabulary import COUNTERS, FULL_WEIGHT, MEASURES, Sens
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.candidates import UNDER_A_HEADING, Candidate, candidates_in, is_evaluation
 from loss_doctor.identify.survey import Survey
-from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import BAR, Column, EventKind, Heading, is_made_up
 from loss_doctor.model.run import Choice, Clue, Option
 
@@ -148,7 +147,7 @@ def _behaviour_clues(survey: Survey, candidate: Candidate) -> Iterator[Clue]:
         yield Clue(_AGAINST, "is whole and rising, as a counter is")
     is_a_result = survey.vocabulary.is_evaluation(candidate.name) and not _is_only_under_a_heading(survey, candidate)
     is_term = not is_whole_loss(survey, candidate.label) and not is_a_result
-    if survey.log.printed and is_term and not candidate.counters and _may_be_set_by_hand(values):
+    if survey.log.printed and is_term and not candidate.counters and _may_be_set_by_hand(survey, candidate):
         yield Clue(_AGAINST, "hardly changes and has no step, as a setting")
 
 
@@ -156,12 +155,12 @@ def _is_only_under_a_heading(survey: Survey, candidate: Candidate) -> bool:
     return candidate.evaluation_reason == UNDER_A_HEADING and not survey.vocabulary.is_evaluation(candidate.label)
 
 
-def _may_be_set_by_hand(values: Floats) -> bool:
-    """Whether these are one value, or a few round ones, as each launch may give a term another weight."""
-    is_round = (values == values.round(1)).all()
-    return bool(
-        (values == values[0]).all() or (is_round and len(np.unique(values)) <= min(_FEW_SETTINGS, len(values) - 1))
-    )
+def _may_be_set_by_hand(survey: Survey, candidate: Candidate) -> bool:
+    """Whether a term has one value. Where only a heading speaks for it, each launch may set another round one."""
+    values = candidate.column.value
+    if _is_only_under_a_heading(survey, candidate) and (values == values.round(1)).all():
+        return len(np.unique(values)) <= _FEW_SETTINGS
+    return bool((values == values[0]).all())
 
 
 def _is_measurement(survey: Survey, candidate: Candidate) -> bool:

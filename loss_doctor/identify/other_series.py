@@ -173,7 +173,7 @@ def _series_of(
         traits |= {Trait.STAND_IN}
     is_an_evaluation = role is Role.EVAL_LOSS or (role in _METRICS and Trait.HELD_OUT in traits)
     if is_an_evaluation and survey.log.printed:
-        column = without_a_recap(survey, column, loss)
+        column = without_a_recap(survey, column, role, loss)
     if loss is not None and survey.log.printed:
         if role not in _NEVER_SETTINGS:
             column = _without_settings(survey, column, role, loss)

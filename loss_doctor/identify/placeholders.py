@@ -56,21 +56,23 @@ def _of_reloaded_weights(evaluation: Series, loss: Series) -> Mask:
     """Marks an evaluation after training that equals an earlier one, as after `load_best_model_at_end`."""
     values = evaluation.value
     # The first may be at chance level, to which a model that collapses returns exactly.
-    is_beyond_chance = values[-1] in values[1:-1] and float(f"{values[-1]:.{_DIGITS_OF_CHANCE}g}") != values[-1]
+    is_worth_reloading = values[-1] in values[1:-1] or values[-1] == values[0] == values.min()
+    is_beyond_chance = is_worth_reloading and float(f"{values[-1]:.{_DIGITS_OF_CHANCE}g}") != values[-1]
     is_again = evaluation.row[-1 if is_beyond_chance else -2] >= loss.row[-1]
     repeats = np.isclose(values[:-1], values[-1], rtol=_SAME_WEIGHTS)
     is_an_old_one = repeats.any() and not repeats[-1]
     return np.asarray((np.arange(len(values)) == len(values) - 1) & (is_again and is_an_old_one))
 
 
-def without_a_recap(survey: Survey, column: Column, loss: Series | None) -> Column:
-    """Drops a last evaluation that only repeats an earlier one, after training and in other words: "Final best"."""
+def without_a_recap(survey: Survey, column: Column, role: Role, loss: Series | None) -> Column:
+    """Drops a last evaluation that only repeats the best or the latest, after training and in other words."""
     kinds_of_line = survey.log.template_of
     earlier = column.value[:-1]
     if kinds_of_line is None or len(earlier) < 2 or not varies(earlier) or (loss and column.row[-1] <= loss.row[-1]):
         return column
     repeats = np.abs(earlier - column.value[-1]) <= resolution(earlier) / 2
-    if kinds_of_line[column.row[-1]] in kinds_of_line[column.row[:-1]] or not repeats.any():
+    best = earlier.argmax() if role in (Role.ACCURACY, Role.SCORE) else earlier.argmin()
+    if kinds_of_line[column.row[-1]] in kinds_of_line[column.row[:-1]] or not (repeats[best] or repeats[-1]):
         return column
     if not repeats[-1]:
         survey.notices.append(f"Left out the last {column.name}, which repeats an earlier one.")

@@ -111,9 +111,8 @@ def second_softmax(
     accuracy = metric.share_correct(metric.late_median)
     # A first loss gives the classes only if the model was untrained, and then it is ln(k) or much was learned since.
     is_exact = abs(loss.values[0] - math.log(classes)) <= 2 * _SHARP_FLOOR
-    began_untrained = is_exact or accuracy > _first_accuracy(run) + _LEAST_ACCURACY_GAIN
-    if Fact.VOCABULARY not in run.facts and _opening_accuracy(run) > _STILL_UNTRAINED / classes:
-        return None
+    is_plausible = Fact.VOCABULARY in run.facts or _opening_accuracy(run) <= _STILL_UNTRAINED / classes
+    began_untrained = is_exact or (is_plausible and accuracy > _first_accuracy(run) + _LEAST_ACCURACY_GAIN)
     fits_formula = -_SLACK_BELOW <= level + accuracy - ceiling <= _SLACK_ABOVE
     if not (began_untrained and fits_formula and level >= _fano_bound(accuracy, classes) + _NEAR_CHANCE):
         return None
@@ -131,10 +130,14 @@ def _first_accuracy(run: Run) -> float:
 
 
 def _opening_accuracy(run: Run) -> float:
-    """The lowest accuracy that was logged along with the first loss, or 0 if none was."""
+    """The lowest accuracy that was logged along with the first loss and on the same data, or 0 if none was."""
     loss = run.loss
     accuracies = filter(None, map(curve_of, run.with_role(Role.ACCURACY)))
-    beside = (accuracy for accuracy in accuracies if loss and accuracy.series.row[0] == loss.row[0])
+    beside = (
+        accuracy
+        for accuracy in accuracies
+        if loss and accuracy.series.row[0] == loss.row[0] and accuracy.is_held_out == loss.is_held_out
+    )
     return min((accuracy.share_correct(accuracy.values[0]) for accuracy in beside), default=0)
 
 

@@ -183,8 +183,10 @@ def _is_caught(run: Run, failure: Failure, failures: Sequence[Failure]) -> bool:
         return False
     wording = wording_of(failure.culprit)
     alike = [other for other in failures if other.steps_after and wording_of(other.culprit) == wording]
-    if any(event.kind is EventKind.FINISH for event in _events_after(run, failure)):
-        needed = 0 if failure.was_caught else STRAY_READINGS
+    if finishes := [event for event in _events_after(run, failure) if event.kind is EventKind.FINISH]:
+        # A `finally` prints its closing words at once, and a buffer lets out a last reading with them.
+        worked_on = (finishes[0].line or 0) - (failure.events[-1].line or 0) >= _LINES_THAT_GO_ON
+        needed = 0 if failure.may_have_been_caught and worked_on else STRAY_READINGS
         return any(other.steps_after > needed for other in alike)
     errors = [event for event in failure.events if event.kind is not EventKind.TRACEBACK] or [failure.culprit]
     lines_left = ((run.last_words and run.last_words.line) or 0) - (errors[-1].line or 0)

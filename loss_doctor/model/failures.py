@@ -61,8 +61,8 @@ class Failure(NamedTuple):
         return self.culprit.kind is EventKind.FATAL or self.includes(EventKind.LAUNCHER)
 
     @property
-    def was_caught(self) -> bool:
-        """Whether a function caught the exception and printed its traceback. It may then have gone on, or quit."""
+    def may_have_been_caught(self) -> bool:
+        """Whether the traceback stops short of the top level. What printed it may then have gone on, or quit."""
         is_traced = self.culprit.kind is EventKind.EXCEPTION and self.culprit.opening is not None
         return is_traced and not self.is_fatal and not self.says(Topic.UNCAUGHT)
 

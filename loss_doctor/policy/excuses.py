@@ -33,7 +33,7 @@ _FAR_ABOVE_BEST = 2.5  # times the best evaluation, if the training loss stood s
 _KEPT_FALLING = 1.1  # times its final level, that the training loss had at the best evaluation
 _STILL_FALLING = 0.02  # of the loss, from the third quarter of the run to the last
 _FEW_POINTS = 0.03  # of a metric; a sound run ends so near its best reading
-_SELDOM = 0.1  # of the episodes
+_LAST_EVALUATIONS = 2  # that a few unlucky answers can spoil; a loss that stays up for more has risen
 _BUMP = 1.5  # times the best level; a schedule or the order of batches explains no more
 _FAR_LOWER = 10.0  # times; noise does not take a loss so far down and up again
 _UNSEEN = 0.045  # of the run; before a first reading this late, a small model can converge
@@ -165,7 +165,7 @@ def held_out_score_is_at_its_best(case: Case) -> bool:
     curve, metric = case.symptom.curve, case.measurements.metric
     if curve is None or metric is None or not (curve.is_held_out and metric.is_held_out):
         return False
-    is_brief = case.symptom.readings < LEAST_READINGS and Tag.EXPLODED not in case.symptom.tags
+    is_brief = case.symptom.readings <= _LAST_EVALUATIONS and Tag.EXPLODED not in case.symptom.tags
     is_as_recent = metric.series.row[-1] >= curve.series.row[-1]
     return bool(is_brief and is_as_recent and _ends_at_its_best(metric) and has_improved(metric))
 
@@ -177,12 +177,6 @@ def _ends_at_its_best(metric: SeriesCurve) -> bool:
 
 def rose_without_its_terms(case: Case) -> bool:
     return bool(terms_that_held(case.measurements, case.symptom.curve, case.symptom.row))
-
-
-def seldom_succeeded(case: Case) -> bool:
-    """Whether a rate of wins or successes was always so low that a few lucky episodes make its best level."""
-    reward = case.symptom.curve
-    return reward is not None and reward.name.lower().endswith("rate") and 0 <= reward.values.max() < _SELDOM
 
 
 def is_only_a_setback(case: Case) -> bool:
@@ -349,7 +343,7 @@ def mean_of_each_epoch_improved(case: Case) -> bool:
 def nothing_was_learned(case: Case) -> bool:
     """Whether the training loss is flat too, which `no-learning` tells. A model that fits nothing does not overfit."""
     improved, flat = assess_learning(case.measurements)
-    return not improved and case.measurements.training in flat
+    return not improved and case.measurements.training in flat and not case.measurements.is_resumed
 
 
 def held_out_score_is_perfect(case: Case) -> bool:

@@ -12,7 +12,7 @@ from loss_doctor.stats.robust import SIGNIFICANT, median, quantile
 _BEYOND_DOUBT = {Tag.EXPLODED, Tag.NEVER_WENT_ON}  # no mix of sound jobs gives these
 _LEAP = 0.2  # on a log scale; a few steps of one job move its loss by less
 _SOME_FALLS = 0.9  # the quantile of the counter's falls that must leap; at the rest, one job may begin an epoch
-_AT_ONE_STEP = 10  # evaluations; a run may have several sets to evaluate on, but seldom so many
+_AT_ONE_STEP = 5  # evaluations; a run may have several sets to evaluate on, but seldom so many
 _LEAST_IN_A_STAGE = 5  # readings; in fewer, a cut that is one reading out makes a rise
 
 

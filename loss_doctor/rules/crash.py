@@ -84,10 +84,9 @@ def _error_text(event: Event) -> str:
     return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE].rpartition(' ')[0]} ..."
 
 
-def _fate(failure: Failure, goes_on: bool = True) -> str:
-    """What became of the job. `goes_on` is whether the log does, well beyond this error."""
+def _fate(run: Run, failure: Failure) -> str:
     culprit = failure.culprit
-    if goes_on and failure.was_caught:
+    if failure.may_have_been_caught and _lines_left(run, failure) > _SOON_AFTER:
         return "reported an error"
     if Topic.TIME_LIMIT in culprit.topics:
         return "ran out of time"
@@ -169,7 +168,10 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
     elif outcome is JobOutcome.DIED_AFTER_FINISHING:
         when = " after a training had finished"
     if outcome is JobOutcome.INTERRUPTED:
-        who = "A cell" if run.events_of(EventKind.CELL) else who
+        if run.events_of(EventKind.CELL):
+            who = "A cell"
+        elif not when and run.events_of(EventKind.LAUNCH):  # it is far from any reading, so it may be any of them
+            who = "One launch in this log"
         return Symptom(Size.HARMLESS, f"{who} was interrupted{when}", at, events=(culprit,))
     if failure.was_still_being_handled:
         message = f"{who} was interrupted{when}, while it handled an error: {_error_text(culprit)}"
@@ -184,11 +186,7 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
     # An exception ends a notebook's cell, and its kernel lives on.
     is_of_a_cell = bool(run.events_of(EventKind.CELL)) and culprit.opening and not culprit.text.startswith(DEAD_KERNEL)
     goes_on = _lines_after(run, failure)
-    fate = (
-        "reported an error"
-        if goes_on and not failure.is_fatal
-        else _fate(failure, _lines_left(run, failure) > _SOON_AFTER)
-    )
+    fate = "reported an error" if goes_on and not failure.is_fatal else _fate(run, failure)
     what = "A cell raised an error" if is_of_a_cell else f"{who} {fate}"
     if is_of_a_cell and Tag.LATER_LAUNCH in tags:  # one cell may launch several
         when = ""
@@ -264,7 +262,7 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
             return _outlived_error(run, failure)
         return Symptom(Size.HARMLESS, f"An earlier error: {_error_text(culprit)}", at, events=(culprit,))
     if is_of_a_later_launch(run, failure):
-        message = f"Another launch in this log {_fate(failure)}{_BEFORE_ANY_READING}: {_error_text(culprit)}"
+        message = f"Another launch in this log {_fate(run, failure)}{_BEFORE_ANY_READING}: {_error_text(culprit)}"
         return Symptom(Size.NOTABLE, message, at, events=(culprit,), tags=frozenset({Tag.LATER_LAUNCH}))
     when = _when_phrase(run, at, culprit) if had_logged or loss is None else _BEFORE_ANY_STEP
     size = Size.NOTABLE if has_ended_since or is_cured(run, culprit.row) else Size.RUINOUS
@@ -276,7 +274,7 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
     else:
         went_on = " and was started again" if resumed or relaunched else ", and more training follows"
         ending = ", and no later attempt got that far" if size is Size.RUINOUS else went_on
-        what = f"The job {_fate(failure)}{when}{ending}"
+        what = f"The job {_fate(run, failure)}{when}{ending}"
     message = f"{what}: {_error_text(culprit)}"
     return Symptom(size, message, at, events=(culprit,), details=_rank(culprit))
 

@@ -5,7 +5,7 @@ import re
 import curves
 import numpy as np
 import pytest
-from helpers import SAMPLES, lines, scan_one, traceback_of, write
+from helpers import SAMPLES, falling, lines, scan_one, traceback_of, write
 from trainings import MISTAKES, train
 
 from loss_doctor import check, scan
@@ -193,3 +193,10 @@ def test_a_reward_that_sank_gets_no_advice_to_raise_the_learning_rate(tmp_path):
     found = scan_one(write(tmp_path, lines(np.zeros(250) + reward / 99, reward=reward, lr=[1e-6] * 250))).findings
     assert "no-learning" in [finding.rule for finding in found]
     assert "rate-too-low" not in [cause.name for finding in found for cause in finding.causes]
+
+
+def test_a_drift_before_a_leap_is_not_the_start_of_a_spike(scan):
+    losses = np.concatenate(
+        (0.05 * falling(300, noise=0.002), np.linspace(0.052, 0.08, 100), [1.8, 0.9], np.full(200, 0.05))
+    )
+    assert "spiked at step 401" in scan(lines(losses)).findings[0].message

@@ -161,7 +161,8 @@ def test_a_caught_error_is_outlived_if_a_reading_and_closing_words_follow(scan):
     def status(trace, rest):
         return scan(lines(falling(30)) + trace + rest + "Training completed\n").status
 
-    reading = lines([1.0], first=31)
+    reading = "Drawing a figure\n" * 20 + lines([1.0], first=31)
+    assert status(caught("TypeError: no"), lines([1.0], first=31)) == "failed"
     assert status(caught("TypeError: no"), reading) == "healthy"
     assert status(caught("TypeError: no"), "") == status(traceback_of("TypeError: no"), reading) == "failed"
 
@@ -170,6 +171,8 @@ def test_errors_that_ipython_and_jax_get_over_end_no_job(scan):
     completion = caught("KeyError: 'src'", "/lib/IPython/core/completerlib.py")
     plugin = "ERROR: Jax plugin configuration error: Exception when calling it\n" + caught("RuntimeError: no device")
     assert [scan(lines(falling(30)) + trace).status for trace in (completion, plugin)] == ["healthy", "healthy"]
+    missing = "Jax plugin configuration error: Plugin module does not exist\n" + traceback_of("KeyError: 'key'")
+    assert scan(lines(falling(30)) + missing).status == "failed"
 
 
 def test_a_last_error_that_differs_from_the_first_is_told_too(scan):
@@ -214,3 +217,10 @@ def test_an_old_pytorch_shows_too_that_others_hold_the_gpu(scan):
         "(GPU 0; 15.75 GiB total capacity; 1.24 GiB already allocated; 7.81 MiB free; 9.12 MiB cached)"
     )
     assert finding(scan(traceback_of(error)), "crash").causes[0].name == "gpu-shared"
+
+
+def test_an_interrupt_far_from_any_reading_is_given_to_no_launch_in_particular(scan):
+    opening = "Arguments of this experiment:\n"
+    scores = "".join(f"sample {n} score_a: 0.{n}\n" for n in range(30))
+    log = opening + lines(falling(30)) + opening + lines(falling(30)) + scores + traceback_of("KeyboardInterrupt")
+    assert finding(scan(log), "crash").message == "One launch in this log was interrupted"

@@ -1,5 +1,7 @@
 """A reading belongs to the launch or fit that printed it."""
 
+import re
+
 import numpy as np
 from helpers import falling, finding, lines, traceback_of, values
 
@@ -159,6 +161,7 @@ def test_a_time_so_far_after_each_epoch_ends_no_training(scan):
     run = run_of(scan(log))
     assert not run.stages
     assert run.finished
+    assert not run_of(scan(re.sub(r"(?i)epoch \d+", r"\g<0>/30", log))).finished
     assert not run_of(scan(log + traceback_of("KeyError: 'ids'"))).finished
 
 

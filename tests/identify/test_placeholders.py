@@ -69,7 +69,7 @@ def test_a_last_evaluation_that_is_back_at_the_first_is_kept(scan):
     assert len(evaluations(scan(log))) == 4
 
 
-@pytest.mark.parametrize(("final", "kept"), [(0.6012, 4), (0.9512, 5)])
+@pytest.mark.parametrize(("final", "kept"), [(0.6012, 4), (0.9512, 5), (0.9101, 5)])
 def test_a_closing_line_that_repeats_the_best_evaluation_is_no_new_one(scan, final, kept):
     held_out = {10: 0.91, 20: 0.6, 30: 0.73, 40: 0.82}
     log = "".join(
@@ -78,3 +78,12 @@ def test_a_closing_line_that_repeats_the_best_evaluation_is_no_new_one(scan, fin
     )
     found = scan(f"{log}val_loss: {final}\n")
     assert (len(evaluations(found)), len(found.notices)) == (kept, 5 - kept)
+
+
+def test_the_first_evaluation_may_be_the_one_that_is_reloaded(scan):
+    held_out = {10: 0.41234567, 20: 0.6, 30: 0.7, 40: 0.8, 45: 0.41234567}
+    log = "".join(
+        f"step {n} loss {loss:.4f}\n" + (f"val_loss {held_out[n]}\n" if n in held_out else "")
+        for n, loss in enumerate(falling(45), 1)
+    )
+    assert len(evaluations(scan(log))) == 4

@@ -228,3 +228,9 @@ def test_the_weight_of_a_term_is_no_loss_though_each_launch_has_another(scan):
         return f"Evaluating ...\nweight_dict: {{'loss_ce': {weight}}}\n" + lines(falling(30))
 
     assert run_of(scan(launch(2.0) + launch(5.0) + launch(2.0) + launch(2.0))).first(Role.EVAL_LOSS) is None
+
+
+def test_rows_whose_percentages_turn_to_nan_are_still_read(scan):
+    rows = [f"{n}    {loss:.4f}    83.0%    81.0%\n" for n, loss in enumerate(falling(11), 1)]
+    broken = [f"{n}    nan    nan    nan\n" for n in range(12, 21)]
+    assert scan("".join(("epoch    loss    acc    val_acc\n", *rows, *broken))).status == "failed"

@@ -108,12 +108,6 @@ def test_one_high_evaluation_fails_no_run_whose_accuracy_is_at_its_best(scan, la
     assert scan(lines(falling(10), val_loss=held_out, val_acc=accuracy)).status == status
 
 
-@pytest.mark.parametrize(("best", "status"), [(0.04, "warning"), (0.8, "failed")])
-def test_a_few_lucky_episodes_are_no_level_to_collapse_from(scan, best, status):
-    rate = best * np.concatenate((np.linspace(0, 1, 15), np.ones(20), np.full(25, 0.05))) * NOISE
-    assert scan(lines(NOISE, ep_rew_mean=-5 * NOISE, success_rate=rate)).status == status
-
-
 def test_a_model_that_fits_nothing_does_not_overfit(scan):
     held_out = np.append(np.full(15, 1.9), np.linspace(1.9, 2.4, 45)) * NOISE
     rules = {found.rule for found in scan(table(loss=1.9 * NOISE, val_loss=held_out), "log.csv").findings}

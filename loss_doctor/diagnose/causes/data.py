@@ -263,7 +263,7 @@ def _never_moved(onset: OnsetContext) -> Sign | str | None:
         return "Equal readings need equal outputs"
     has_moved = abs(loss.height[0] - loss.quarters[-1].value) > min(SIGNIFICANT * loss.noise, FAR_FROM_BEST)
     evaluation = onset.measurements.evaluation
-    if has_moved or (evaluation and evaluation.final_repeats == 1):
+    if has_moved or loss.rise or (evaluation and evaluation.final_repeats == 1):
         return None
     return "The level of the loss has hardly moved"
 

@@ -10,6 +10,7 @@ from loss_doctor.display.masking import ESCAPES
 Span = tuple[int, int]
 
 # Hashes, UUIDs, URLs and places in source code. polars reads this pattern too, so it has no look-around.
+# The name of a file such as loss.py goes with its place, so that it is not taken for a loss.
 # A hash that begins with many digits needs two letters, since one may begin an exponent.
 IDENTIFIER = (
     r"(?:\b|_)(?:(?:[0-9]+[a-f]|[a-f]+[0-9])[0-9a-f-]{6,}|[0-9]{7,}[a-f][0-9]*[a-f][0-9a-f]*)\b"

@@ -25,7 +25,7 @@ _VALUE = (
     # A number stands alone, or is glued to a counter's name as in "epoch3".
     r"(?:(?<![\w.])(?<![A-Za-z][-@])|(?<=[^\x00-\x7f])|(?<=\.\.)|(?<=[Ee]poch)|(?<=[Bb]atch)|(?<=[Ss]tep)|(?<=[Ii]ter)"
     r"|(?<=rank)|(?<=\b[Ee]p)|(?<=EPOCH)|(?<=STEP)|(?<=ITER)|(?<=\bit)|(?<=[Ll]oss)(?=\d+\.\d)"
-    r"|(?<=\bEP)(?<!P\d EP)"  # after another rank, as in "[TP0 EP0]", it is that of expert parallelism
+    r"|(?<=\bEP)(?<![TDP]P\d EP)"  # after another rank, as in "[TP0 EP0]", it is that of expert parallelism
     r"|(?<=[Ee]poch[-_])|(?<=[Ss]tep[-_])|(?<=[Ll]oss-)(?=\d+\.\d))"
     r"(?P<number>{})(?P<joined>(?::\d\d(?![\d.]\d)|\.\d+)+)?"
     r"(?:[\s\0]{{0,12}}(?:/|of )[\s\0]{{0,12}}(?P<total>\d[\d,]*\d|\d)(?![\d.]\d|/))?"

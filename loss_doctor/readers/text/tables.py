@@ -51,8 +51,9 @@ class _Form(NamedTuple):
     with_suffix: frozenset[int]  # the cells that have a total or a unit, as in "3/10" and "4.1G"
 
     def fits(self, later: _Form) -> bool:
-        """One cell may be written in another way, but not two."""
-        return later.has_tabs >= self.has_tabs and len(self.with_suffix - later.with_suffix) <= 1
+        """False if the tabs are gone, or both the total in front and a unit. Rows do change in lesser ways."""
+        bare = self.with_suffix - later.with_suffix
+        return (later.has_tabs or not self.has_tabs) and not (0 in bare and len(bare) > 1)
 
 
 class Tables:
