@@ -20,6 +20,7 @@ _BEYOND_PERFECT = 0.1
 # Progress is counted from this share of the run on: the first reading of an untrained model can be anything.
 _OPENING = 0.02
 _FAR = math.log(1.5)  # in height; a last reading so far from its neighbours is quoted by itself
+_LAG = 0.2  # of the last reading; a level that is further from it misleads
 _FEW_ENOUGH_TO_QUOTE = 40  # readings; of more, a level is the median of one part in this many
 _STILL_AT_A_LEVEL = 0.25  # of a fall; a reading that has come no further still passes for the level before it
 _LARGEST_ERROR_RATE = 5.0  # that is no percentage: a word error rate passes 1 when the model inserts words
@@ -124,6 +125,10 @@ class SeriesCurve(Curve):
             return self.quoted(-1)
         if abs(median(self.height[-len(values) :][-SHORT_WINDOW:]) - level) > max(_FAR, 2 * self.noise):
             return self._level_of(values[-SHORT_WINDOW:])
+        # It lags a curve that is still on the move.
+        is_beyond_noise = abs(self.height[-1] - level) > SIGNIFICANT * self.noise
+        if is_beyond_noise and abs(values[-1] - median(sample(values))) > _LAG * abs(values[-1]):
+            return self.quoted(-1)
         return self._level_of(values)
 
     def quoted_rise(self, rise: Rise) -> tuple[QuotedLevel, QuotedLevel]:

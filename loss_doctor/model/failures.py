@@ -64,7 +64,7 @@ class Failure(NamedTuple):
     def may_have_been_caught(self) -> bool:
         """Whether the traceback stops short of the top level. What printed it may then have gone on, or quit."""
         is_traced = self.culprit.kind is EventKind.EXCEPTION and self.culprit.opening is not None
-        return is_traced and not self.is_fatal and not self.says(Topic.UNCAUGHT)
+        return is_traced and not self.says(Topic.UNCAUGHT)
 
     def says(self, *topics: Topic) -> bool:
         return any(not event.topics.isdisjoint(topics) for event in self.events)

@@ -219,8 +219,10 @@ def _rank(culprit: Event) -> tuple[str, ...]:
 
 
 def _lines_left(run: Run, failure: Failure) -> int:
-    last = failure.events[-1]
-    return (run.last_words.line or 0) - last.line if run.last_words and last.line else last.lines_below
+    """The lines from a failure's last traceback to the next word of a death, or else to the end of the log."""
+    index = max(index for index, event in enumerate(failure.events) if event.opening)
+    last, end = failure.events[index], next(iter(failure.events[index + 1 :]), run.last_words)
+    return (end.line or 0) - last.line if end and last.line else last.lines_below
 
 
 def _another_error(failure: Failure) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from loss_doctor.display.wording import about, number, times
-from loss_doctor.measure import Measurements
+from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.curve import BEYOND_ANY_VALUE, FAR_FROM_BEST, Rise
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits
@@ -56,6 +56,7 @@ def _divergence(curve: SeriesCurve, thresholds: Thresholds) -> Symptom | NoFindi
         return NoFinding(f"{curve.name} ends within noise of its best level")
     if not _has_lost_much(curve, rise, thresholds):
         return NoFinding(f"{curve.name} ends at {times(rise.change.ratio)} its best level, which loses too little")
+    rise = _since_it_was_last_back(curve, rise)
     at = curve.moment(rise.onset)
     growth = curve.ratio(rise.end, curve.start)
     has_lasted = rise.length >= min(_LEAST_READINGS, len(curve) // 2)
@@ -79,6 +80,15 @@ def _divergence(curve: SeriesCurve, thresholds: Thresholds) -> Symptom | NoFindi
         level=rise.end,
         tags=frozenset(tags),
     )
+
+
+def _since_it_was_last_back(curve: SeriesCurve, rise: Rise) -> Rise:
+    """Moves an explosion past any reading that is back at the best level. A fit of so few readings can miss that."""
+    back = np.flatnonzero(curve.values[rise.onset : -1] <= rise.best + FAR_FROM_BEST * abs(rise.best))
+    if len(curve) >= LEAST_READINGS or not len(back) or curve.ratio(rise.end, rise.best) < _EXPLOSION:
+        return rise
+    skipped = int(back[-1]) + 1
+    return rise._replace(onset=rise.onset + skipped, length=max(1, rise.length - skipped))
 
 
 def _describe(curve: SeriesCurve, rise: Rise) -> str:

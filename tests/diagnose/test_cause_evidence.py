@@ -135,3 +135,12 @@ def test_the_first_loss_of_a_trained_model_gives_no_number_of_classes(scan):
 
     assert "softmax-twice" in causes(0.2)
     assert "softmax-twice" not in causes(0.57)
+
+
+def test_a_loss_that_falls_shows_that_some_backward_passes_work(scan):
+    def causes(losses):
+        found = scan(lines(losses, grad_norm=np.full(60, np.nan)))
+        return [cause.name for one in found.findings for cause in one.causes]
+
+    assert "backward-nan" in causes(np.random.default_rng(0).normal(2.3, 0.01, 60))
+    assert "backward-nan" not in causes(falling(60))

@@ -200,3 +200,12 @@ def test_a_drift_before_a_leap_is_not_the_start_of_a_spike(scan):
         (0.05 * falling(300, noise=0.002), np.linspace(0.052, 0.08, 100), [1.8, 0.9], np.full(200, 0.05))
     )
     assert "spiked at step 401" in scan(lines(losses)).findings[0].message
+
+
+def test_a_blow_up_is_not_dated_by_a_bump_that_passed(scan):
+    assert scan(lines([6.5, 4.6, 12.9, 5.1, 9.6e9])).summary.startswith("Loss blew up at step 5")
+
+
+def test_a_reward_that_is_still_sinking_is_quoted_at_its_end(scan):
+    reward = np.concatenate((np.linspace(21, 200, 700), np.linspace(200, 54, 60)))
+    assert "to 54" in scan(lines(falling(760), ep_rew_mean=reward)).summary

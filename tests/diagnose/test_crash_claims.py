@@ -224,3 +224,8 @@ def test_an_interrupt_far_from_any_reading_is_given_to_no_launch_in_particular(s
     scores = "".join(f"sample {n} score_a: 0.{n}\n" for n in range(30))
     log = opening + lines(falling(30)) + opening + lines(falling(30)) + scores + traceback_of("KeyboardInterrupt")
     assert finding(scan(log), "crash").message == "One launch in this log was interrupted"
+
+
+def test_a_caught_error_is_not_what_a_job_died_of_much_later(scan):
+    log = caught("EOFError: no close frame") + "connection open\n" * 20 + "[rank: 0] Received SIGTERM: 15\n"
+    assert finding(scan(log), "crash").message.startswith("The job reported an error")

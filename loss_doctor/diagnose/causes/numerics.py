@@ -7,6 +7,7 @@ import numpy as np
 from loss_doctor.diagnose.causes.base import Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import counted, number
+from loss_doctor.measure.learning import has_improved
 from loss_doctor.model.log import Fact, Topic
 from loss_doctor.model.series import Role
 from loss_doctor.rules import CRASH, DIVERGENCE, GRAD_NORM, LOSS_SCALE, NAN
@@ -48,6 +49,8 @@ def _backward_fails(onset: OnsetContext) -> str | None:
     if norm is None or len(norm) < _LEAST_NORMS or not np.isnan(norm.value).all() or onset.setup.is_fp16:
         return None
     if not (len(values) and np.isfinite(values[0]) and values[0] != 0):
+        return None
+    if (loss := onset.measurements.training) and has_improved(loss):  # so some gradients were finite
         return None
     # Some trainers print the norm only when it is NaN.
     if onset.finite_loss.count_before(int(norm.row[0])) > 1:
