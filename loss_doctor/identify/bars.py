@@ -39,7 +39,7 @@ def training_bar(survey: Survey, rows: Ints | None) -> Column | None:
         return None
     if varies(shown):
         distinct, counts = np.unique(shown[np.isfinite(shown)], return_counts=True)
-        total = distinct[counts.argmax()]
+        total = distinct[counts == counts.max()].max()  # an evaluation is the shorter, as a rule
     else:
         total = np.nanmax(shown)
     has_that_total = totals.on(bar.row) == total

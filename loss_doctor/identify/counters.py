@@ -20,6 +20,8 @@ BESIDE = 0.6
 # The weights of two clues against a counter. Each outweighs any name, and the first outweighs the second.
 _FALLS_UNEXPLAINED, _LAGS = -8.0, -4.0
 _SAMPLE = 1000  # readings; the habits of a counter show long before that
+_LEAST_IN_STEP = 3  # readings, to show that a counter on other lines moves with them
+_LINES_OF_A_RECORD = 10  # that prints one value a line
 _LEAST_EPISODES = 10  # to tell ups and downs from a restart
 
 
@@ -114,8 +116,18 @@ def _on_a_line_nearby(survey: Survey, columns: list[Column], loss: Column) -> It
         is_fresh = len(column) == len(loss) or marks_before(column.row, loss.row)[once].mean() > MOSTLY
         moves = _moving_share(values[once]) > (0 if column.name == BAR else MOSTLY)  # a bar is drawn more than once
         # "Time for 100 steps: 21.04" is named like a step, but is not whole.
+        if _is_only_mentioned(survey, column, loss):
+            continue
         if is_fresh and moves and np.isfinite(values).mean() > MOSTLY and behaviour.is_whole(column.value):
             yield column, values
+
+
+def _is_only_mentioned(survey: Survey, counter: Column, loss: Column) -> bool:
+    """Whether a counter is far from a loss that has too few readings to show that the two go together."""
+    lines = survey.log.origin.line
+    if lines is None or len(loss) >= _LEAST_IN_STEP or counter.name == BAR:
+        return False
+    return bool(np.abs(lines[counter.row] - lines[loss.row[-1]]).min() > _LINES_OF_A_RECORD)
 
 
 def values_nearby(column: Column, rows: Ints) -> Floats:

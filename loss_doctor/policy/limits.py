@@ -83,7 +83,7 @@ LIMITS = (
     Limit(_RISES, SILENT, excuses.is_the_bump_of_a_warm_restart,
           "the schedule had just restarted, and the loss came back or ends under one and a half times its best"),
     Limit((SPIKE,), INFO, excuses.is_an_early_transient,
-          "it came with the first readings of a training, and its peak passed"),
+          "it came early in the log, or in that part of it, and its peak passed"),
     Limit((SPIKE,), INFO, excuses.may_be_harder_text,
           "the trainer reads its text in order, so a stretch of harder text looks the same"),
     Limit(_RISES, SILENT, excuses.is_within_batch_noise,

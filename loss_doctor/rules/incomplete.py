@@ -32,7 +32,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
     if not is_unfinished or length.furthest >= thresholds["least-share"] * length.total:
         return
     stop = f"The readings stop at {length.unit} {step_label(length.reached)} of {step_label(length.total)}"
-    unknown = "The job may still be running or have been killed without a word, or the log may be cut off."
+    unknown = "The job may still be running, may have stopped early or been killed, or the log may be cut off."
     yield Symptom(
         Size.HARMLESS,
         f"{stop}, {'where the job was interrupted' if was_interrupted else 'and no ending was found'}",

@@ -232,3 +232,18 @@ def test_evaluations_beside_a_loss_with_no_steps_go_by_their_own_epochs(scan):
     fit = "".join(f"Epoch {n}/8, Val Loss={loss:.4f}\n" for n, loss in enumerate(falling(8), 1))
     log = "".join(f"{fit}train loss: {loss}\n" for loss in (0.9123, 0.7123, 0.5123, 0.4123))
     assert str(run_of(scan(log)).first(Role.EVAL_LOSS).moment(2)).startswith("epoch")
+
+
+def test_a_step_that_is_mentioned_far_above_dates_no_lone_reading(scan):
+    def moment(lines_between):
+        return str(
+            run_of(scan("Drawing step 7\n" + "Plotting\n" * lines_between + "Train Loss: 0.8693\n")).loss.moment(0)
+        )
+
+    assert [moment(0), moment(30)] == ["step 7", "reading 1"]
+
+
+def test_the_longer_of_two_bars_that_are_seen_as_often_counts_the_steps(scan):
+    log = bare_bar(99, 2170) + bare_bar(21, 28) + trainers_line(0.606, 0.46)
+    log += bare_bar(200, 2170) + trainers_line(0.1209, 0.92)
+    assert steps(scan(log))[-1] == 200
