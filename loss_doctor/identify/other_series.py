@@ -16,7 +16,7 @@ from loss_doctor.identify.kind import trains_a_policy
 from loss_doctor.identify.losses import Losses, is_whole_loss
 from loss_doctor.identify.placeholders import without_a_recap
 from loss_doctor.identify.repeats import same_as_previous
-from loss_doctor.identify.sums import as_gains_of_a_sum, means_of_single_batches
+from loss_doctor.identify.sums import as_gains_of_a_sum
 from loss_doctor.identify.survey import Survey, marks_before
 from loss_doctor.identify.units import in_one_unit, limits_of
 from loss_doctor.model.arrays import Floats, Ints, Mask
@@ -226,8 +226,6 @@ def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> tu
     has_many_values = median(sizes.astype(np.float64)) > _MOST_RESULTS_IN_A_ROW
     is_batches = has_many_values and not on_a_bar and Fact.RUNNING_MEAN not in survey.log.facts
     values = np.add.reduceat(column.value, lasts - sizes + 1) / sizes if is_batches else column.value[lasts]
-    if on_a_bar and (means := means_of_single_batches(column.value, lasts)) is not None:
-        values, is_batches = means, True
     if (means := _meters_means(survey, column.name, column.row[lasts])) is not None:
         values, is_batches, has_many_values = means, False, True
     column = replace(column, row=column.row[lasts], value=values)

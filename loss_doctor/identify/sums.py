@@ -16,8 +16,6 @@ _SHORTEST_CLIMB = 8  # readings from one reset of a sum to the next; a noisy los
 _SHORTEST_WINDOW = 8  # batches; a reading this many times too low is no luck
 # One term of a sum is within this factor of the next, on the whole. A loss that climbs starts far above its gains.
 _ALIKE = 2.0
-_LEAST_BATCHES, _LEAST_EVALUATIONS = 6, 3  # to compare the halves of an evaluation by
-_UNSHRUNK = 0.75  # of the first half's moves, in the second; those of a mean so far shrink to under a half
 _BATCHES_THAT_DIGITS_ALLOW = 1000  # with five decimals, a batch's loss is then right to 0.01
 
 
@@ -114,16 +112,3 @@ def with_full_windows(survey: Survey, readings: Readings) -> Readings:
     ceiling = np.concatenate(([np.inf], values[2:], values[-2:-1]))
     whole = np.where(step <= 1, np.fmin(values * window, np.maximum(ceiling, values)), values)
     return replace(readings, column=replace(readings.column, value=whole), logged=values)
-
-
-def means_of_single_batches(draws: Floats, lasts: Ints) -> Floats | None:
-    """Returns each evaluation's mean if its bar shows single batches, and None if that may be their mean so far.
-
-    `lasts` has the index of each evaluation's last draw. A mean so far moves less and less.
-    """
-    shown = [part[np.append(True, np.diff(part) != 0)] for part in np.split(draws, lasts[:-1] + 1)]
-    moves = [np.abs(np.diff(part)) for part in shown if len(part) >= _LEAST_BATCHES]
-    if len(moves) <= max(_LEAST_EVALUATIONS, len(shown) / 2) or not np.isfinite(draws).all():
-        return None
-    shrinkage = median(np.array([part[len(part) // 2 :].mean() / part[: len(part) // 2].mean() for part in moves]))
-    return np.array([part.mean() for part in shown]) if shrinkage > _UNSHRUNK else None

@@ -1,7 +1,6 @@
 """Only what the log measured is a reading, and each counts once."""
 
 import numpy as np
-import pytest
 from helpers import event_file, falling, lines, notebook, printed, traceback_of, values
 
 from loss_doctor.measure import Measurements
@@ -235,19 +234,3 @@ def test_rows_whose_percentages_turn_to_nan_are_still_read(scan):
     rows = [f"{n}    {loss:.4f}    83.0%    81.0%\n" for n, loss in enumerate(falling(11), 1)]
     broken = [f"{n}    nan    nan    nan\n" for n in range(12, 21)]
     assert scan("".join(("epoch    loss    acc    val_acc\n", *rows, *broken))).status == "failed"
-
-
-@pytest.mark.parametrize("shows_the_mean_so_far", [False, True])
-def test_an_evaluation_on_a_bar_is_the_mean_of_its_batches(scan, shows_the_mean_so_far):
-    batches = np.random.default_rng(0).uniform(0.1, 0.9, (12, 8))
-    shown = batches.cumsum(axis=1) / np.arange(1, 9) if shows_the_mean_so_far else batches
-
-    def bar(title, step, loss):
-        return f"{title}: 5%|#  | {step}/8 [00:07<08:39,  6.50s/it, loss={loss:.4f}]\n"
-
-    log = "".join(
-        "".join(bar(f"Epoch {epoch}", n, loss) for n, loss in enumerate(losses, 1))
-        + "".join(bar("Test", n, loss) for n, loss in enumerate(shown[epoch], 1))
-        for epoch, losses in enumerate(falling(96).reshape(12, 8))
-    )
-    assert run_of(scan(log)).first(Role.EVAL_LOSS).value == pytest.approx(batches.mean(axis=1), abs=1e-3)
