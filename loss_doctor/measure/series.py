@@ -127,7 +127,7 @@ class SeriesCurve(Curve):
             return self._level_of(values[-SHORT_WINDOW:])
         # It lags a curve that is still on the move.
         is_beyond_noise = abs(self.height[-1] - level) > SIGNIFICANT * self.noise
-        if is_beyond_noise and abs(values[-1] - median(sample(values))) > _LAG * abs(values[-1]):
+        if is_beyond_noise and (np.abs(values[-2:] - median(sample(values))) > _LAG * abs(values[-1])).all():
             return self.quoted(-1)
         return self._level_of(values)
 

@@ -86,7 +86,7 @@ def _error_text(event: Event) -> str:
 
 def _fate(run: Run, failure: Failure) -> str:
     culprit = failure.culprit
-    if failure.may_have_been_caught and _lines_left(run, failure) > _SOON_AFTER:
+    if failure.may_have_been_caught and not failure.says(Topic.EXIT_STATUS) and _lines_left(run, failure) > _SOON_AFTER:
         return "reported an error"
     if Topic.TIME_LIMIT in culprit.topics:
         return "ran out of time"

@@ -88,6 +88,8 @@ def _since_it_was_last_back(curve: SeriesCurve, rise: Rise) -> Rise:
     if len(curve) >= LEAST_READINGS or not len(back) or curve.ratio(rise.end, rise.best) < _EXPLOSION:
         return rise
     skipped = int(back[-1]) + 1
+    if curve.ratio(float(curve.values[rise.onset : rise.onset + skipped].max()), rise.best) > _LEAP:
+        return rise  # that was no mere bump
     return rise._replace(onset=rise.onset + skipped, length=max(1, rise.length - skipped))
 
 

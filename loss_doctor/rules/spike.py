@@ -23,7 +23,7 @@ _NEVER_SMALL = 5.0  # times the level before, though that was near zero
 _NOTHING = 1e-6  # of the opening loss: as little as single precision can tell from 0 beside it
 _EVALUATION_RATIO = 3.0  # times the level; a smaller jump of the evaluation alone is ordinary
 _OF_A_BUCKET = "That peak is from the chart's MAX column. The mean that is plotted is lower."
-_DRIFT = 0.05  # of a peak's height
+_DRIFT = 0.05  # of a peak's height; a rise before it is also no drift if it doubles the loss
 _BACK = 0.1  # of the level before; a loss that is no further above it has recovered
 
 
@@ -66,9 +66,8 @@ def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
     # A reading that stands out from the fit may still lie below the level that is quoted.
     onset = peak.onset + int((curve.values[peak.onset : peak.top + 1] > before).argmax())
     # Nor is a drift before a sudden leap the start of it.
-    if peak.top - onset > SHORT_WINDOW and curve.values[onset : peak.top].max() - before < _DRIFT * (
-        peak.value - before
-    ):
+    drift = curve.values[onset : peak.top].max(initial=before) - before
+    if peak.top - onset > SHORT_WINDOW and drift < min(abs(before), _DRIFT * (peak.value - before)):
         onset = peak.top
     at, top, end = curve.moment(onset), curve.moment(peak.top), curve.moment(peak.end) if peak.end else None
     rose = f"spiked at {at}, from {change(before, peak.value)}"

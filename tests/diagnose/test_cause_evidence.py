@@ -143,4 +143,5 @@ def test_a_loss_that_falls_shows_that_some_backward_passes_work(scan):
         return [cause.name for one in found.findings for cause in one.causes]
 
     assert "backward-nan" in causes(np.random.default_rng(0).normal(2.3, 0.01, 60))
+    assert "backward-nan" in causes([2.3] + [0] * 59)
     assert "backward-nan" not in causes(falling(60))

@@ -204,8 +204,14 @@ def test_a_drift_before_a_leap_is_not_the_start_of_a_spike(scan):
 
 def test_a_blow_up_is_not_dated_by_a_bump_that_passed(scan):
     assert scan(lines([6.5, 4.6, 12.9, 5.1, 9.6e9])).summary.startswith("Loss blew up at step 5")
+    assert scan(lines([1, 0.5, 0.4, 90, 0.4, 80, 70])).summary.startswith("Loss blew up at step 4")
 
 
 def test_a_reward_that_is_still_sinking_is_quoted_at_its_end(scan):
     reward = np.concatenate((np.linspace(21, 200, 700), np.linspace(200, 54, 60)))
     assert "to 54" in scan(lines(falling(760), ep_rew_mean=reward)).summary
+
+
+def test_a_plateau_far_up_is_the_start_of_a_spike(scan):
+    losses = np.concatenate((2 * falling(300, noise=0.002), np.full(40, 9), [250], np.full(300, 2)))
+    assert any("spiked after step 300" in found.message for found in scan(lines(losses)).findings)

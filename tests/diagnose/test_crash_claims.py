@@ -229,3 +229,5 @@ def test_an_interrupt_far_from_any_reading_is_given_to_no_launch_in_particular(s
 def test_a_caught_error_is_not_what_a_job_died_of_much_later(scan):
     log = caught("EOFError: no close frame") + "connection open\n" * 20 + "[rank: 0] Received SIGTERM: 15\n"
     assert finding(scan(log), "crash").message.startswith("The job reported an error")
+    exited = log.replace("[rank: 0] Received SIGTERM: 15", "srun: error: gpu1: task 0: Exited with exit code 1")
+    assert finding(scan(exited), "crash").message.startswith("The job died")

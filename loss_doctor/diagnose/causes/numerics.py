@@ -50,7 +50,8 @@ def _backward_fails(onset: OnsetContext) -> str | None:
         return None
     if not (len(values) and np.isfinite(values[0]) and values[0] != 0):
         return None
-    if (loss := onset.measurements.training) and has_improved(loss):  # so some gradients were finite
+    # A loss that learns had finite gradients. One that drops to 0 is a hidden NaN.
+    if (loss := onset.measurements.training) and loss.values.all() and has_improved(loss):
         return None
     # Some trainers print the norm only when it is NaN.
     if onset.finite_loss.count_before(int(norm.row[0])) > 1:
