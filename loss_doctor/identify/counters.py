@@ -112,12 +112,12 @@ def _on_a_line_nearby(survey: Survey, columns: list[Column], loss: Column) -> It
     is_doubled = len(loss) > 2 and np.array_equal(loss.value[:-1:2], loss.value[1::2], equal_nan=True)
     once = slice(None, None, 2 if is_doubled else 1)
     for column in (column for column in columns if survey.vocabulary.means(column.name, Sense.STEP)):
+        if _is_only_mentioned(survey, column, loss):
+            continue
         values = values_nearby(column, loss.row)
         is_fresh = len(column) == len(loss) or marks_before(column.row, loss.row)[once].mean() > MOSTLY
         moves = _moving_share(values[once]) > (0 if column.name == BAR else MOSTLY)  # a bar is drawn more than once
         # "Time for 100 steps: 21.04" is named like a step, but is not whole.
-        if _is_only_mentioned(survey, column, loss):
-            continue
         if is_fresh and moves and np.isfinite(values).mean() > MOSTLY and behaviour.is_whole(column.value):
             yield column, values
 

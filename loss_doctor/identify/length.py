@@ -94,8 +94,9 @@ def _n_of_total(survey: Survey, run: Run, counter: Column, unit: str) -> Length 
     if run.loss:
         # A count that goes back after the last reading is of a test, or of a launch that logged none.
         last_row = run.loss.row[-1]
-        shown = np.concatenate(([0], counter.value[counter.row <= last_row], stated.value[stated.row <= last_row]))
-        stated = stated.select((stated.row <= last_row) | (stated.value >= shown[-1]))
+        so_far = (column.value[column.row <= last_row] for column in (stated, counter))
+        reached = next((values[-1] for values in so_far if len(values)), 0)
+        stated = stated.select((stated.row <= last_row) | (stated.value >= reached))
     if not len(stated):
         return None
     is_sound = _keeps_up(stated, run) if len(stated) > 1 else not _is_torn(stated, counter, run)

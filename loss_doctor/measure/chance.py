@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from loss_doctor.display.wording import about
 from loss_doctor.measure.series import SeriesCurve, Sign, curve_of
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Run
-from loss_doctor.model.series import Role, Trait
+from loss_doctor.model.series import Role, Series, Trait
 
 _MOST_CLASSES = 1e6  # more than any vocabulary has
 _STILL_UNTRAINED = 3.0  # times the accuracy of a guess; beside a higher one, a loss is not ln(k)
@@ -111,8 +112,9 @@ def second_softmax(
     accuracy = metric.share_correct(metric.late_median)
     # A first loss gives the classes only if the model was untrained, and then it is ln(k) or much was learned since.
     is_exact = abs(loss.values[0] - math.log(classes)) <= 2 * _SHARP_FLOOR
-    is_plausible = Fact.VOCABULARY in run.facts or _opening_accuracy(run) <= _STILL_UNTRAINED / classes
-    began_untrained = is_exact or (is_plausible and accuracy > _first_accuracy(run) + _LEAST_ACCURACY_GAIN)
+    accuracies = list(filter(None, map(curve_of, run.with_role(Role.ACCURACY))))
+    is_plausible = Fact.VOCABULARY in run.facts or _opening_accuracy(accuracies, run.loss) <= _STILL_UNTRAINED / classes
+    began_untrained = is_exact or (is_plausible and accuracy > _first_accuracy(accuracies) + _LEAST_ACCURACY_GAIN)
     fits_formula = -_SLACK_BELOW <= level + accuracy - ceiling <= _SLACK_ABOVE
     if not (began_untrained and fits_formula and level >= _fano_bound(accuracy, classes) + _NEAR_CHANCE):
         return None
@@ -123,22 +125,19 @@ def second_softmax(
     return Sign(loss.moment(0), loss.name, text)
 
 
-def _first_accuracy(run: Run) -> float:
+def _first_accuracy(accuracies: Sequence[SeriesCurve]) -> float:
     """The lowest first reading of any accuracy, since the first evaluation may come when all has been learned."""
-    accuracies = filter(None, map(curve_of, run.with_role(Role.ACCURACY)))
     return min(accuracy.share_correct(accuracy.values[0]) for accuracy in accuracies)
 
 
-def _opening_accuracy(run: Run) -> float:
+def _opening_accuracy(accuracies: Sequence[SeriesCurve], loss: Series | None) -> float:
     """The lowest accuracy that was logged along with the first loss and on the same data, or 0 if none was."""
-    loss = run.loss
-    accuracies = filter(None, map(curve_of, run.with_role(Role.ACCURACY)))
-    beside = (
+    beside = [
         accuracy
         for accuracy in accuracies
         if loss and accuracy.series.row[0] == loss.row[0] and accuracy.is_held_out == loss.is_held_out
-    )
-    return min((accuracy.share_correct(accuracy.values[0]) for accuracy in beside), default=0)
+    ]
+    return _first_accuracy(beside) if beside else 0
 
 
 def _fano_bound(accuracy: float, classes: int) -> float:

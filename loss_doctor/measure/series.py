@@ -119,17 +119,17 @@ class SeriesCurve(Curve):
     def quoted_since(self, index: int) -> QuotedLevel:
         """The level at the end, taken from no reading before this one."""
         values = self.values[max(min(index, len(self) - 1), len(self) - self._quoted_width) :]
+        heights, whole = self.height[-len(values) :], self._level_of(values)
+        middle = median(heights)
+        departure = abs(heights[-1] - middle)
         # A median would belie last readings that lie far from it.
-        level = median(self.height[-len(values) :])
-        if abs(self.height[-1] - level) > max(_FAR, SIGNIFICANT * self.noise):
+        if departure > max(_FAR, SIGNIFICANT * self.noise):
             return self.quoted(-1)
-        if abs(median(self.height[-len(values) :][-SHORT_WINDOW:]) - level) > max(_FAR, 2 * self.noise):
+        if abs(median(heights[-SHORT_WINDOW:]) - middle) > max(_FAR, 2 * self.noise):
             return self._level_of(values[-SHORT_WINDOW:])
         # It lags a curve that is still on the move.
-        is_beyond_noise = abs(self.height[-1] - level) > SIGNIFICANT * self.noise
-        if is_beyond_noise and (np.abs(values[-2:] - median(sample(values))) > _LAG * abs(values[-1])).all():
-            return self.quoted(-1)
-        return self._level_of(values)
+        lags = (np.abs(values[-2:] - whole.value) > _LAG * abs(values[-1])).all()
+        return self.quoted(-1) if lags and departure > SIGNIFICANT * self.noise else whole
 
     def quoted_rise(self, rise: Rise) -> tuple[QuotedLevel, QuotedLevel]:
         """The levels before a rise and at the end. Where noise hides the rise, wider medians or the fit stand in."""

@@ -347,8 +347,7 @@ def nothing_was_learned(case: Case) -> bool:
 
 
 def held_out_score_is_perfect(case: Case) -> bool:
-    metric = case.measurements.metric
-    return metric is not None and metric.is_held_out and case.measurements.scores_perfectly
+    return case.measurements.scores_perfectly
 
 
 def score_overrules_one_term(case: Case) -> bool:

@@ -154,7 +154,7 @@ class CsvReader(StreamReader):
     def _take_rows(self, frame: pl.DataFrame | None, data: bytes) -> None:
         assert frame is not None and self._header is not None
         self._table.add(frame, decimal_comma=self._header.separator == ";")
-        if (offset := _first_wide_row(data, len(frame), self._header)) is not None and not self._has_wide_rows:
+        if not self._has_wide_rows and (offset := _first_wide_row(data, len(frame), self._header)) is not None:
             self._has_wide_rows = True
             line = self._line + data.count(b"\n", 0, offset)
             self._notices.append(f"Line {line:,} has more cells than the header: its values may be under wrong names.")

@@ -139,9 +139,8 @@ def _when_phrase(run: Run, at: Moment | None, error: Event | None = None) -> str
     if at:
         return f" {at.since()}"
     # A notebook's bars are widgets, which its saved text may not show.
-    if run.has_stepped or Fact.SENT_TO_TRACKER in run.facts or run.events_of(EventKind.CELL):
-        return ""
-    if run.first(Role.EVAL_LOSS) or run.first(Role.REWARD):
+    may_have_stepped = Fact.SENT_TO_TRACKER in run.facts or run.events_of(EventKind.CELL)
+    if run.has_stepped or may_have_stepped or run.first(Role.EVAL_LOSS) or run.first(Role.REWARD):
         return ""
     return " before it logged a loss" if run.counter else _BEFORE_ANY_STEP
 

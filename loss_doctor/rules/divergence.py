@@ -84,8 +84,10 @@ def _divergence(curve: SeriesCurve, thresholds: Thresholds) -> Symptom | NoFindi
 
 def _since_it_was_last_back(curve: SeriesCurve, rise: Rise) -> Rise:
     """Moves an explosion past any reading that is back at the best level. A fit of so few readings can miss that."""
+    if len(curve) >= LEAST_READINGS or curve.ratio(rise.end, rise.best) < _EXPLOSION:
+        return rise
     back = np.flatnonzero(curve.values[rise.onset : -1] <= rise.best + FAR_FROM_BEST * abs(rise.best))
-    if len(curve) >= LEAST_READINGS or not len(back) or curve.ratio(rise.end, rise.best) < _EXPLOSION:
+    if not len(back):
         return rise
     skipped = int(back[-1]) + 1
     if curve.ratio(float(curve.values[rise.onset : rise.onset + skipped].max()), rise.best) > _LEAP:

@@ -44,13 +44,17 @@ def test_a_score_that_is_called_a_teachers(scan):
     assert len(evaluations(scan(log))) == 40
 
 
+def with_evaluations(held_out, beside=""):
+    return "".join(
+        f"step {n} loss {loss:.4f}\n" + (f"val_loss {held_out[n]}{beside}\n" if n in held_out else "")
+        for n, loss in enumerate(falling(45), 1)
+    )
+
+
 @pytest.mark.parametrize(("again", "kept"), [(0.41234567, 4), (0.4123, 5)])
 def test_a_last_evaluation_that_equals_an_old_one_beyond_chance_is_of_reloaded_weights(scan, again, kept):
     held_out = {10: 0.9, 20: again, 30: 0.7, 40: 0.8, 45: again}
-    log = "".join(
-        f"step {n} loss {loss:.4f}\n" + (f"val_loss {held_out[n]}\n" if n in held_out else "")
-        for n, loss in enumerate(falling(45), 1)
-    )
+    log = with_evaluations(held_out)
     assert len(evaluations(scan(log))) == kept
 
 
@@ -62,28 +66,19 @@ def test_a_first_loss_of_0_is_left_unjudged_with_a_note(scan):
 
 def test_a_last_evaluation_that_is_back_at_the_first_is_kept(scan):
     held_out = {1: 2.30258512, 20: 0.9, 30: 0.7, 45: 2.30258512}
-    log = "".join(
-        f"step {n} loss {loss:.4f}\n" + (f"val_loss {held_out[n]}\n" if n in held_out else "")
-        for n, loss in enumerate(falling(45), 1)
-    )
+    log = with_evaluations(held_out)
     assert len(evaluations(scan(log))) == 4
 
 
 @pytest.mark.parametrize(("final", "kept"), [(0.6012, 4), (0.9512, 5), (0.9101, 5)])
 def test_a_closing_line_that_repeats_the_best_evaluation_is_no_new_one(scan, final, kept):
     held_out = {10: 0.91, 20: 0.6, 30: 0.73, 40: 0.82}
-    log = "".join(
-        f"step {n} loss {loss:.4f}\n" + (f"val_loss {held_out[n]} val_acc 0.5\n" if n in held_out else "")
-        for n, loss in enumerate(falling(45), 1)
-    )
+    log = with_evaluations(held_out, " val_acc 0.5")
     found = scan(f"{log}val_loss: {final}\n")
     assert (len(evaluations(found)), len(found.notices)) == (kept, 5 - kept)
 
 
 def test_the_first_evaluation_may_be_the_one_that_is_reloaded(scan):
     held_out = {10: 0.41234567, 20: 0.6, 30: 0.7, 40: 0.8, 45: 0.41234567}
-    log = "".join(
-        f"step {n} loss {loss:.4f}\n" + (f"val_loss {held_out[n]}\n" if n in held_out else "")
-        for n, loss in enumerate(falling(45), 1)
-    )
+    log = with_evaluations(held_out)
     assert len(evaluations(scan(log))) == 4

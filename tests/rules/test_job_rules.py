@@ -145,10 +145,14 @@ def test_times_that_turn_from_seconds_into_dates_are_no_hang(scan):
     assert "hang" not in {found.rule for found in scan(timed(waits(50, long=1_700_000_000))).findings}
 
 
+def stamped(seconds, text):
+    return f"2025-09-25 {seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02} {text}\n"
+
+
 def test_a_wait_that_comes_with_every_other_reading_is_no_pause(scan):
     seconds = np.cumsum([2240, 81] * 10)
     log = "".join(
-        f"2025-09-25 {time // 3600:02}:{time // 60 % 60:02}:{time % 60:02} step {n} loss {loss:.4f}\n"
+        stamped(time, f"step {n} loss {loss:.4f}")
         for n, (time, loss) in enumerate(zip(seconds, falling(20), strict=True))
     )
     assert not alarms(scan(log))
@@ -162,10 +166,6 @@ def test_the_time_of_a_whole_bar_is_no_pause(scan):
         bar(n, 4, loss + 0.1) * (n in (2, 4, 5, 7, 8, 9)) + bar(n, 5000, loss) for n, loss in enumerate(falling(20), 1)
     )
     assert "hang" not in [found.rule for found in scan("".join(draws)).findings]
-
-
-def stamped(seconds, text):
-    return f"2025-09-25 {seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02} {text}\n"
 
 
 def test_a_stall_that_lasts_for_many_readings_is_no_habit(scan):
