@@ -6,7 +6,11 @@ from typing import NamedTuple
 
 from loss_doctor.measure import Measurements
 from loss_doctor.model.run import Run
-from loss_doctor.rules.base import Rule, Symptom, Thresholds
+from loss_doctor.rules.base import Rule, Symptom, Tag, Thresholds
+
+EXPLOSION = 100.0  # times any earlier loss; a moving objective drifts by less
+ABOVE_UNTRAINED = 2.0  # times the first loss; no schedule and no ordinary batch takes a loss there
+FIRST_READINGS = 5  # too few to be a level that the run had reached
 
 
 class Level(IntEnum):
@@ -29,6 +33,10 @@ class Case(NamedTuple):
     @property
     def run(self) -> Run:
         return self.measurements.run
+
+    @property
+    def shows_no_updates(self) -> bool:
+        return Tag.NO_UPDATES in self.symptom.tags
 
 
 class Limit(NamedTuple):

@@ -1,4 +1,4 @@
-"""Harmless reasons for what a rule saw. Each is the condition of a row in `limits.py`, which puts it in words."""
+"""Harmless reasons for a curve's own shape. Each is the condition of a row in `limits.py`, which puts it in words."""
 
 from __future__ import annotations
 
@@ -7,33 +7,23 @@ import math
 import numpy as np
 
 from loss_doctor.measure import LEAST_READINGS, running_mean
-from loss_doctor.measure.curve import FAR_FROM_BEST, Curve, Fall
+from loss_doctor.measure.curve import FAR_FROM_BEST, Fall
 from loss_doctor.measure.cycles import length_group_period
-from loss_doctor.measure.learning import assess_learning, has_improved
+from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.phases import peak_is_a_phase, rise_is_a_phase
 from loss_doctor.measure.schedule import is_warm_restart
-from loss_doctor.measure.series import SeriesCurve, curve_of
-from loss_doctor.measure.terms import terms_that_held
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import TrainingKind
-from loss_doctor.model.series import Role, Trait
-from loss_doctor.policy.base import Case
+from loss_doctor.model.series import Role
+from loss_doctor.policy.base import ABOVE_UNTRAINED, EXPLOSION, FIRST_READINGS, Case
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import SHORT_WINDOW, rolling_median
 
-_EXPLOSION = 100.0  # times any earlier loss; a moving objective drifts by less
-_ABOVE_UNTRAINED = 2.0  # times the first loss; no schedule and no ordinary batch takes a loss there
 _HARDER_TEXT = 2.0  # times the loss: about the gap between boilerplate and prose
 _TRANSIENT_BEGINS, _TRANSIENT_ENDS = 0.01, 0.1  # of the run; a spike within these comes from the first updates
-_FIRST_READINGS = 5  # too few to be a level that the run had reached
-_BEYOND_OVERFITTING = 10.0  # times the best evaluation: growing sure of wrong answers costs less
-_FAR_ABOVE_START = 5.0  # times the first evaluation, for the same reason
-_FAR_ABOVE_BEST = 2.5  # times the best evaluation, if the training loss stood still
-_KEPT_FALLING = 1.1  # times its final level, that the training loss had at the best evaluation
 _STILL_FALLING = 0.02  # of the loss, from the third quarter of the run to the last
-_FEW_POINTS = 0.03  # of a metric; a sound run ends so near its best reading
-_LAST_EVALUATIONS = 2  # that a few unlucky answers can spoil; a loss that stays up for more has risen
 _BUMP = 1.5  # times the best level; a schedule or the order of batches explains no more
 _FAR_LOWER = 10.0  # times; noise does not take a loss so far down and up again
 _UNSEEN = 0.045  # of the run; before a first reading this late, a small model can converge
@@ -58,18 +48,7 @@ def drifts_with_its_objective(case: Case) -> bool:
         # A critic starts by expecting nothing, so its first losses can be as small as you like.
         usual = max(usual, 1)
     # A discriminator that is winning has a loss near 0, and one that guesses has under 1.
-    return curve.end < _EXPLOSION * usual or (case.run.kind is TrainingKind.ADVERSARIAL and curve.end < 1)
-
-
-def reward_improved(case: Case) -> bool:
-    return case.measurements.reward_improved
-
-
-def held_out_reward_improved(case: Case) -> bool:
-    held_out = case.measurements.held_out_reward
-    if held_out is None:
-        return False
-    return held_out.fall_from(held_out.index_at(case.symptom.row), to_the_end=True).exceeds() >= Certainty.LIKELY
+    return curve.end < EXPLOSION * usual or (case.run.kind is TrainingKind.ADVERSARIAL and curve.end < 1)
 
 
 def _stays_below_untrained(case: Case) -> bool:
@@ -78,7 +57,7 @@ def _stays_below_untrained(case: Case) -> bool:
     if curve is None:
         return False
     onset = curve.index_at(symptom.row)
-    return curve.ratio(float(curve.values[onset : onset + symptom.readings + 1].max()), curve.start) < _ABOVE_UNTRAINED
+    return curve.ratio(float(curve.values[onset : onset + symptom.readings + 1].max()), curve.start) < ABOVE_UNTRAINED
 
 
 def follows_a_warm_restart(case: Case) -> bool:
@@ -101,7 +80,7 @@ def is_an_early_transient(case: Case) -> bool:
     steps = curve.series.axis - curve.series.axis[0]
     onset = curve.index_at(case.symptom.row)
     recovery = curve.index_at(end.row)
-    began_early = onset < _FIRST_READINGS or steps[onset] <= min(_TRANSIENT_BEGINS * steps[-1], _SHORT_RUN)
+    began_early = onset < FIRST_READINGS or steps[onset] <= min(_TRANSIENT_BEGINS * steps[-1], _SHORT_RUN)
     # A first reading alone is no level to come back to.
     return bool(onset == 1 or (began_early and steps[recovery] <= _TRANSIENT_ENDS * steps[-1]))
 
@@ -137,46 +116,6 @@ def epoch_ends_no_higher(case: Case) -> bool:
 def is_one_bad_batch_in_a_mean(case: Case) -> bool:
     curve = _running_mean(case)
     return curve is not None and running_mean.is_one_bad_batch(curve, curve.index_at(case.symptom.row))
-
-
-def evaluation_is_at_its_best(case: Case) -> bool:
-    """Whether the evaluation ends at its best despite the rise, so that the model is sound."""
-    curve = case.symptom.curve
-    evaluation = case.measurements.evaluation
-    if curve is None or evaluation is None or curve is evaluation or Tag.EXPLODED in case.symptom.tags:
-        return False
-    midway = curve.moment(len(curve) - 1 - case.symptom.readings // 2).row
-    before = evaluation.values[: evaluation.series.count_before(case.symptom.row + 1)]
-    return bool(before.any() and evaluation.series.row[-1] > midway and evaluation.values[-1] <= before.min())
-
-
-def metric_improved_since(case: Case) -> bool:
-    """Whether a score went on improving while the loss rose, as when it is summed over batches that grow."""
-    curve, evaluation = case.symptom.curve, case.measurements.evaluation
-    if curve is None or curve.rise is None or curve.rise.change.ratio > _EXPLOSION or (evaluation and evaluation.rise):
-        return False
-    sound = filter(_ends_at_its_best, case.measurements.metrics)
-    falls = (metric.fall_from(metric.index_at(case.symptom.row), to_the_end=True) for metric in sound)
-    return not curve.is_held_out and any(fall.exceeds(_KEPT_FALLING) is Certainty.SURE for fall in falls)
-
-
-def held_out_score_is_at_its_best(case: Case) -> bool:
-    """Whether a score on the same data belies a brief rise of the evaluation loss. A few answers can make that."""
-    curve, metric = case.symptom.curve, case.measurements.metric
-    if curve is None or metric is None or not (curve.is_held_out and metric.is_held_out):
-        return False
-    is_brief = case.symptom.readings <= _LAST_EVALUATIONS and Tag.EXPLODED not in case.symptom.tags
-    is_as_recent = metric.series.row[-1] >= curve.series.row[-1]
-    return bool(is_brief and is_as_recent and _ends_at_its_best(metric) and has_improved(metric))
-
-
-def _ends_at_its_best(metric: SeriesCurve) -> bool:
-    best, last = (metric.share_correct(value) for value in metric.values[[int(metric.height.argmin()), -1]])
-    return best - last <= _FEW_POINTS
-
-
-def rose_without_its_terms(case: Case) -> bool:
-    return bool(terms_that_held(case.measurements, case.symptom.curve, case.symptom.row))
 
 
 def is_only_a_setback(case: Case) -> bool:
@@ -233,10 +172,6 @@ def peaks_with_each_cycle(case: Case) -> bool:
     )
 
 
-def is_brief_beside_a_sound_evaluation(case: Case) -> bool:
-    return case.symptom.readings < LEAST_READINGS and evaluation_is_at_its_best(case)
-
-
 def is_a_tooth_of_length_groups(case: Case) -> bool:
     """Whether the rise is one tooth of the sawtooth: over within a period, and not much higher than the others."""
     curve = case.symptom.curve
@@ -252,30 +187,10 @@ def is_a_tooth_of_length_groups(case: Case) -> bool:
     return case.symptom.readings <= period and top <= _BUMP * float(others.max())
 
 
-def may_be_overfitting(case: Case) -> bool:
-    """Whether an evaluation loss rose no further than it does when a model grows sure of its training data."""
-    curve = case.symptom.curve
-    training = case.measurements.training
-    if curve is None or curve.rise is None or not curve.is_held_out:
-        return False
-    ratio = max(curve.rise.change.ratio, curve.ratio(curve.values[-1], curve.best))
-    growth = curve.ratio(curve.end, curve.start)
-    if training is None or growth > _FAR_ABOVE_START:
-        return growth < _ABOVE_UNTRAINED
-    since = training.index_at(curve.moment(curve.best_index).row)
-    kept_falling = training.fall_from(since, to_the_end=True).exceeds(_KEPT_FALLING) >= Certainty.LIKELY
-    return ratio < (_BEYOND_OVERFITTING if kept_falling else _FAR_ABOVE_BEST)
-
-
-def is_overfitting(case: Case) -> bool:
-    """Whether the `overfitting` rule reports this rise."""
-    return case.measurements.training is not None and may_be_overfitting(case) and len(case.symptom.curve or ()) > 2
-
-
 def may_be_a_lucky_start(case: Case) -> bool:
     """Whether the rise is only from a few easy first batches, which shows in later ones that are nearly as easy."""
     curve = case.symptom.curve
-    if curve is None or (rise := curve.rise) is None or rise.onset >= _FIRST_READINGS or len(curve) < LEAST_READINGS:
+    if curve is None or (rise := curve.rise) is None or rise.onset >= FIRST_READINGS or len(curve) < LEAST_READINGS:
         return False
     luckiest = float(curve.values[len(curve) // 2 :].min())
     return curve.ratio(luckiest, rise.best) < math.sqrt(rise.change.ratio)
@@ -287,24 +202,8 @@ def may_be_maximised(case: Case) -> bool:
     return curve is not None and curve.end < 0 and not has_improved(curve) and case.symptom.readings > len(curve) / 2
 
 
-def training_loss_fell_since(case: Case) -> bool:
-    loss = case.measurements.training
-    since = loss.values[loss.index_at(case.symptom.row) :] if loss else np.zeros(0)
-    if Tag.NON_FINITE not in case.symptom.tags or len(since) < LEAST_READINGS or not since.all():
-        return False
-    return Curve(since).fall.exceeds() >= Certainty.LIKELY
-
-
-def is_only_in_evaluation(case: Case) -> bool:
-    return Tag.IN_EVALUATION in case.symptom.tags and case.measurements.training is not None
-
-
 def is_resumed(case: Case) -> bool:
     return case.measurements.is_resumed and Tag.COLLAPSED not in case.symptom.tags
-
-
-def _shows_no_updates(case: Case) -> bool:
-    return Tag.NO_UPDATES in case.symptom.tags
 
 
 def waits_for_its_learning_rate(case: Case) -> bool:
@@ -316,67 +215,19 @@ def waits_for_its_learning_rate(case: Case) -> bool:
 
 
 def is_diffusion(case: Case) -> bool:
-    return case.run.kind is TrainingKind.DIFFUSION and not _shows_no_updates(case)
-
-
-def another_evaluation_improved(case: Case) -> bool:
-    """Whether another term of the evaluation loss fell, as a detector's class loss does beside a flat box loss."""
-    if case.run.loss is None or Trait.TOTAL in case.run.loss.traits:  # a total that is flat has the last word
-        return False
-    others = case.run.with_role(Role.EVAL_LOSS)[1:]
-    terms = (curve_of(series, LEAST_READINGS) for series in others if Trait.TOTAL not in series.traits)
-    return not _shows_no_updates(case) and any(term and has_improved(term) for term in terms)
-
-
-def mean_of_each_epoch_improved(case: Case) -> bool:
-    """Whether a few single batches hide a fall that the means of all of them show. Lightning logs both."""
-    loss = case.run.loss
-    if loss is None or case.measurements.chance_level or _shows_no_updates(case):
-        return False
-    name = loss.name.removesuffix("_step") + "_epoch"
-    # The first epoch's mean holds the untrained model's losses.
-    later = (means.select(np.arange(1, len(means))) for means in case.run.with_role(Role.LOSS) if means.name == name)
-    curve = curve_of(next(later, None), _FIRST_READINGS)
-    return curve is not None and curve.fall.exceeds(_KEPT_FALLING) >= Certainty.LIKELY
-
-
-def nothing_was_learned(case: Case) -> bool:
-    """Whether the training loss is flat too, which `no-learning` tells. A model that fits nothing does not overfit."""
-    improved, flat = assess_learning(case.measurements)
-    return not improved and case.measurements.training in flat and not case.measurements.is_resumed
-
-
-def held_out_score_is_perfect(case: Case) -> bool:
-    return case.measurements.scores_perfectly
-
-
-def score_overrules_one_term(case: Case) -> bool:
-    """Whether the measure that the run is for went on improving, while one term of the evaluation loss turned."""
-    curve, metric = case.symptom.curve, case.measurements.metric
-    if curve is None or metric is None or metric is curve or not metric.is_held_out:
-        return False
-    others = [curve_of(series) for series in case.run.with_role(Role.EVAL_LOSS) if series.name != curve.name]
-    is_alone = Trait.TOTAL not in curve.series.traits and others and not any(term and term.rise for term in others)
-    if not is_alone or curve.ratio(curve.end, curve.best) > _FAR_ABOVE_BEST:
-        return False
-    gain = metric.fall_from(metric.index_at(case.symptom.row), to_the_end=True)
-    return _ends_at_its_best(metric) and gain.exceeds(_KEPT_FALLING) >= Certainty.LIKELY
-
-
-def gets_every_answer_right(case: Case) -> bool:
-    return case.measurements.scores_perfectly and not _shows_no_updates(case)
+    return case.run.kind is TrainingKind.DIFFUSION and not case.shows_no_updates
 
 
 def is_too_short_to_learn(case: Case) -> bool:
     has_few_readings = case.symptom.readings < case.thresholds["least-readings"]
     is_short = has_few_readings or case.measurements.steps < case.thresholds["least-steps"]
-    return is_short and not _shows_no_updates(case)
+    return is_short and not case.shows_no_updates
 
 
 def may_have_learned_unseen(case: Case) -> bool:
     """Whether the model may have converged before its first reading. Only chance level shows that it did not."""
     curve = case.symptom.curve
-    if curve is None or curve.series.unit != "step" or case.measurements.chance_level or _shows_no_updates(case):
+    if curve is None or curve.series.unit != "step" or case.measurements.chance_level or case.shows_no_updates:
         return False
     first, last = curve.series.axis[[0, -1]]
     return bool(first > max(LEAST_READINGS, _UNSEEN * last))
@@ -391,27 +242,3 @@ def metric_may_yet_rise(case: Case) -> bool:
         loss is not None and loss.late_fall.share.low > _STILL_FALLING and case.measurements.chance_level is None
     )
     return is_falling or case.measurements.steps < _SHORT_RUN
-
-
-def metric_may_be_unset(case: Case) -> bool:
-    """Whether a score of 0 may be a placeholder, which some trainers print where they computed none."""
-    metric = case.symptom.curve
-    return metric is not None and not metric.values.any() and any(map(has_improved, case.measurements.losses))
-
-
-def other_terms_are_alive(case: Case) -> bool:
-    """Whether a loss that was always 0 stands beside others that are not, as a term for a later stage does."""
-    is_zero_throughout = case.symptom.readings == len(case.symptom.curve or ())
-    return is_zero_throughout and any(term.finite().value.any() for term in case.run.with_role(Role.LOSS))
-
-
-def zero_may_be_rounded(case: Case) -> bool:
-    """Whether a printed 0.0000 stands beside a perfect training accuracy, and an evaluation loss that still changes."""
-    evaluation = case.measurements.evaluation
-    on_training_data = (series for series in case.run.with_role(Role.ACCURACY) if Trait.HELD_OUT not in series.traits)
-    accuracy = curve_of(next(on_training_data, None))
-    norm = case.measurements.grad_norm
-    has_no_gradient = norm is not None and norm.late_median == 0
-    if not case.run.printed or has_no_gradient or evaluation is None or accuracy is None:
-        return False
-    return accuracy.share_correct(accuracy.late_median) == 1 and evaluation.final_repeats == 1 < len(evaluation)
