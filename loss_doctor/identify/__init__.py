@@ -36,7 +36,7 @@ from loss_doctor.identify.readings import all_lines_of, find_readings
 from loss_doctor.identify.stages import find_stages
 from loss_doctor.identify.streams import Stream, labelled_streams, logs_that_disagree
 from loss_doctor.identify.survey import Readings, Survey
-from loss_doctor.model.log import BARE_BAR, RECORD_STEP, SIDE_BAR, Column, Fact, Log, Quote, is_made_up
+from loss_doctor.model.log import BAR, BARE_BAR, COUNTER, RECORD_STEP, SIDE_BAR, Column, Fact, Log, Quote, is_made_up
 from loss_doctor.model.run import Run, TroubleKind, TroubleSign, surviving
 from loss_doctor.model.series import ROUND, UNNAMED, Role, Series, Trait
 
@@ -135,6 +135,8 @@ def _with_loss(
     readings, set_aside = find_readings(survey, losses.main, lines, streams)
     column = readings.column
     clock = find_clock(survey, column.row)
+    is_sifted = survey.log.printed and len(column) + sum(len(other) for other, _ in set_aside) < len(lines)
+    traits = {Trait.HELD_OUT: is_held_out(survey, losses), Trait.SIFTED: is_sifted}
     loss = Series(
         column.name,
         Role.LOSS,
@@ -142,10 +144,10 @@ def _with_loss(
         column.row,
         time=clock.value if clock else None,
         logged=readings.logged,
-        traits=traits_of(survey, column.name) | ({Trait.HELD_OUT} if is_held_out(survey, losses) else set()),
+        traits=traits_of(survey, column.name) | {trait for trait, holds in traits.items() if holds},
     )
     if attempts := find_attempts(survey, readings):
-        unit = "epoch" if readings.step is None else "step"
+        unit = "epoch" if readings.step is None or _counts_epochs(readings) else "step"
         loss = replace(loss, step=readings.position, epoch=attempts.epoch, progress=attempts.progress, unit=unit)
         numbers_epochs = readings.epoch is not None or (survey.columns(Sense.EPOCH) and not run.printed)
         has_epochs = numbers_epochs or Fact.TOTAL_EPOCHS in run.facts or Fact.RUNNING_MEAN in run.facts
@@ -176,6 +178,13 @@ def _with_loss(
     )
     survey.notices += notices_about_loss(survey, losses, loss, readings, chosen_loss)
     return replace(run, stages=find_stages(survey, run, attempts.new_models if attempts else run.restarts))
+
+
+def _counts_epochs(readings: Readings) -> bool:
+    """Whether a bar or a bare "4/128" only repeats the number of the epoch."""
+    if readings.counter is None or readings.step is None or readings.epoch is None or len(readings) < _LIKE_RECORDS:
+        return False
+    return readings.counter.name in (BAR, COUNTER) and np.array_equal(readings.step, readings.epoch)
 
 
 def _miscounts(loss: Series, readings: Readings) -> bool:

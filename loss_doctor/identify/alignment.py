@@ -98,8 +98,7 @@ def aligned_with_counter(survey: Survey, series: Series, counter: Column) -> Ser
 
 def _opens_each_block(survey: Survey, rows: Ints, counter: Column, loss: Series) -> bool:
     """Whether a series stands just above its step, in a block of one value a line, as Stable-Baselines prints."""
-    lines = survey.log.origin.line
-    if lines is None or len(rows) < _LEAST_BLOCKS or np.isin(loss.row, counter.row).any():
+    if len(rows) < _LEAST_BLOCKS or np.isin(loss.row, counter.row).any():
         return False
     if rows[0] > counter.row[0] or rows[-1] > counter.row[-1]:  # it closes each block, just above the next one's step
         return False
@@ -107,6 +106,9 @@ def _opens_each_block(survey: Survey, rows: Ints, counter: Column, loss: Series)
     below = np.searchsorted(counter.row, rows)
     if not np.diff(below).all():
         return False
+    lines = survey.log.origin.line
+    if lines is None:  # a notebook's, where each value of a block still has a row
+        lines = np.arange(counter.row[-1] + 1)
     to_next = lines[counter.row[below]] - lines[rows]
     from_previous = lines[rows[1:]] - lines[counter.row[below[1:] - 1]]
     has_a_loss_between = np.searchsorted(loss.row, rows) != np.searchsorted(loss.row, counter.row[below])

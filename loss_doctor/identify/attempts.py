@@ -58,9 +58,9 @@ def find_attempts(survey: Survey, readings: Readings) -> Attempts | None:
 
 
 def _repeats_under_another_plan(survey: Survey, readings: Readings, progress: Floats) -> Mask:
-    """Marks where an epoch comes again, and is now one of another number: "151/200", then "151/250"."""
-    epochs = survey.longest_column(Sense.EPOCH)
-    totals = survey.log.column(total_of(epochs.name)) if epochs and readings.step is None else None
+    """Marks where an epoch or step comes again, and is now one of another number: "151/200", then "151/250"."""
+    counter = survey.longest_column(Sense.EPOCH) if readings.step is None else readings.counter
+    totals = survey.log.column(total_of(counter.name)) if counter else None
     if totals is None:
         return np.zeros(len(readings), np.bool_)
     return np.append(False, (np.diff(progress) == 0) & (np.abs(np.diff(totals.on(readings.column.row))) > 0))

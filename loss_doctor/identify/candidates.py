@@ -52,7 +52,20 @@ def by_split(survey: Survey, metric: Column) -> list[Column]:
     parts = list(_by_kind_of_line(survey, metric, by_counters=False))
     if all(part.evaluation_reason and part.borrows_its_split for part in parts):
         return [metric]
-    return [part.column for part in parts]
+    return [column for part in parts for column in _by_counters(survey, part.column)]
+
+
+def _by_counters(survey: Survey, metric: Column) -> list[Column]:
+    """Parts the values on lines with a counter from those without, as an evaluation's or a closing score are."""
+    log = survey.log
+    if log.template_of is None or not log.printed:
+        return [metric]
+    kinds_of_line = log.template_of[metric.row]
+    counted = [kind for kind in np.unique(kinds_of_line).tolist() if _counters_on(survey, log.templates[kind])]
+    is_counted = np.isin(kinds_of_line, counted)
+    if is_counted.all() or not is_counted.any():
+        return [metric]
+    return sorted((metric.select(is_counted), metric.select(~is_counted)), key=len, reverse=True)
 
 
 def _by_its_own_name(candidate: Candidate) -> Candidate:

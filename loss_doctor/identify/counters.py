@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import permutations
 
 import numpy as np
 
@@ -30,6 +31,9 @@ def with_counters(survey: Survey, column: Column) -> Readings:
     epoch = _epochs(survey, column.row)
     found = _possible_steps(survey, column, has_epochs=epoch is not None)
     found = [(counter, steps) for counter, steps in found if not _is_a_length(counter, steps, epoch)]
+    if epoch is None and (outer := _outer_count(found)):
+        survey.note("epoch", outer[0].name, "goes up by one wherever the steps start over")
+        found, epoch = [pair for pair in found if pair is not outer], outer[1]
     fastest = max(_moving_share(steps) for _, steps in found) if len(found) > 1 else 0
     options = [(_as_option(survey, counter, steps, epoch, fastest), (counter, steps)) for counter, steps in found]
     if (chosen := survey.choose("step", options)) is None:
@@ -66,6 +70,16 @@ def _is_a_length(counter: Column, steps: Floats, epoch: Floats | None) -> bool:
     rises = moves[moves > 0]
     has_no_stride = len(np.unique(rises)) > len(rises) / 2
     return has_no_stride and bool((steps[-len(steps) // 4 :] < np.nanmax(steps[: len(steps) // 4])).mean() > 0.5)
+
+
+def _outer_count(counters: list[tuple[Column, Floats]]) -> tuple[Column, Floats] | None:
+    """Returns a counter that goes up by one where another starts over, and so counts epochs under a step's name."""
+    for (_, steps), outer in permutations(counters, 2):
+        falls, moves = np.diff(steps) < 0, np.diff(outer[1])
+        starts_over = _LEAST_EPISODES <= falls.sum() < len(falls)
+        if starts_over and (moves[falls] == 1).mean() > MOSTLY and (moves[~falls] == 0).mean() > 0.5:
+            return outer
+    return None
 
 
 def _from_the_first_batch(epoch: Floats, steps: Floats, total: Floats) -> Floats:
@@ -138,7 +152,8 @@ def values_nearby(column: Column, rows: Ints) -> Floats:
 
 
 def _moving_share(values: Floats) -> float:
-    return float((values[1:] != values[:-1]).mean()) if len(values) > 1 else 1.0
+    """The share of the values that differ from the one before. A counter does not move where it is still unknown."""
+    return float((np.abs(np.diff(values)) > 0).mean()) if len(values) > 1 else 1.0
 
 
 def _as_option(survey: Survey, column: Column, values: Floats, epoch: Floats | None, fastest: float) -> Option:

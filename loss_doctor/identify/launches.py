@@ -12,7 +12,17 @@ from loss_doctor.identify.behaviour import varies
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.failures import wording_of
-from loss_doctor.model.log import AFTER_EVERY_ROW, NEW_STARTS, TROUBLE, Event, EventKind, Fact, Heading, total_of
+from loss_doctor.model.log import (
+    AFTER_EVERY_ROW,
+    NEW_STARTS,
+    TROUBLE,
+    Column,
+    Event,
+    EventKind,
+    Fact,
+    Heading,
+    total_of,
+)
 from loss_doctor.model.run import Run
 from loss_doctor.model.series import ROUND, UNNAMED, Role, Series
 from loss_doctor.stats.robust import median
@@ -127,7 +137,25 @@ def without_untrained_evaluations(survey: Survey, series: Series, loss_step: Flo
     return series.select(~is_back_at_the_start)
 
 
-def _left_out_notice(series: Series, left_out: Mask) -> str:
+def without_unmarked_openings(survey: Survey, evaluation: Column, loss: Series) -> Column:
+    """Drops the scores of untrained models, where no line or counter shows that another training has begun.
+
+    Such a score follows the last of one training, and is back at the one with which the log opened.
+    """
+    values = evaluation.value
+    after = np.searchsorted(loss.row, evaluation.row, side="right")
+    if after[0] > 1:
+        return evaluation
+    goes_back = loss.axis[after.clip(max=len(loss) - 1)] < loss.axis[(after - 1).clip(0)]
+    is_a_second = np.append(False, np.diff(after) == 0)
+    is_back = np.append(False, 2 * np.abs(values[1:] - values[0]) < np.abs(np.diff(values)))
+    is_untrained = goes_back & is_a_second & is_back & ~marks_before(survey.event_rows(*NEW_STARTS), evaluation.row)
+    if is_untrained.any() and survey.vocabulary.means(evaluation.name, Sense.LOSS):
+        survey.notices.append(_left_out_notice(evaluation, is_untrained))
+    return evaluation.select(~is_untrained)
+
+
+def _left_out_notice(series: Series | Column, left_out: Mask) -> str:
     return f"Left out {counted(int(left_out.sum()), 'value')} of {series.name} from before a later training began."
 
 

@@ -97,10 +97,20 @@ def _n_of_total(survey: Survey, run: Run, counter: Column, unit: str) -> Length 
         so_far = (column.value[column.row <= last_row] for column in (stated, counter))
         reached = next((values[-1] for values in so_far if len(values)), 0)
         stated = stated.select((stated.row <= last_row) | (stated.value >= reached))
-    if not len(stated):
+    if not len(stated) or _is_of_another_training(stated, run, unit):
         return None
     is_sound = _keeps_up(stated, run) if len(stated) > 1 else not _is_torn(stated, counter, run)
     return _length(stated, float(totals.on(stated.row[-1:])[0]), unit) if is_sound else None
+
+
+def _is_of_another_training(stated: Column, run: Run, unit: str) -> bool:
+    """Whether a count fell silent before the last restart, or its epoch is behind that of the last reading."""
+    if (loss := run.loss) is None:
+        return False
+    if len(run.restarts) and stated.row[-1] <= loss.row[run.restarts[-1] - 1]:
+        return True
+    names_epochs = unit == "epoch" and loss.epoch is not None and loss.epoch_name == unit
+    return bool(names_epochs and stated.row[0] > loss.row[-1] and stated.value[-1] + 1 < (loss.moment(-1).epoch or 0))
 
 
 def _is_torn(only: Column, counter: Column, run: Run) -> bool:

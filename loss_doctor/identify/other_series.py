@@ -13,14 +13,15 @@ from loss_doctor.identify import behaviour
 from loss_doctor.identify.alignment import aligned_with_counter, aligned_with_loss
 from loss_doctor.identify.candidates import by_split
 from loss_doctor.identify.kind import trains_a_policy
+from loss_doctor.identify.launches import without_unmarked_openings
 from loss_doctor.identify.losses import Losses, is_whole_loss
-from loss_doctor.identify.placeholders import without_a_recap
+from loss_doctor.identify.placeholders import is_a_zero_in_passing, without_a_recap
 from loss_doctor.identify.repeats import same_as_previous
 from loss_doctor.identify.sums import as_gains_of_a_sum
 from loss_doctor.identify.survey import Survey, marks_before
 from loss_doctor.identify.units import in_one_unit, limits_of
 from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.model.log import BAR, NEW_STARTS, Column, EventKind, Fact, is_made_up
+from loss_doctor.model.log import BAR, NEW_STARTS, Column, EventKind, Fact, is_made_up, total_of
 from loss_doctor.model.series import Role, Series, Trait
 from loss_doctor.stats.robust import median
 
@@ -52,6 +53,7 @@ _TRAITS_OF_ANY = {Sense.EVALUATION: Trait.HELD_OUT, Sense.PER_TOKEN: Trait.PER_T
 _NEVER_COUNT = (Role.GRAD_NORM, Role.LEARNING_RATE, Role.KL, Role.ENTROPY)
 _MOST_RESULTS_IN_A_ROW = 3  # so few are other evaluation sets, or a batch and its summary; more are batches
 _LEAST_REWARDS = 6  # to judge; a reward with fewer yields to any with more
+_LEAST_FOR_A_TRAINING = 5  # readings; fewer may be a first try, after which only a metric is logged
 _EACH_BATCH, _WHOLE_EPOCH = "_step", "_epoch"  # Lightning's endings for a value that is logged both ways
 _WORD = re.compile(r"[^\W_]+")
 _METRICS = (Role.ACCURACY, Role.SCORE, Role.ERROR_RATE)
@@ -128,6 +130,11 @@ def _roles_by_name(survey: Survey, taken: set[str], loss: Series | None) -> Iter
     """Yields the columns that are not `taken` as losses, each with its role. The best name for a role comes first."""
     vocabulary = survey.vocabulary
     roles = {column.name: _role_of(survey, column) for column in survey.log.columns}
+    roles |= {
+        column.name: Role.OTHER
+        for column in survey.log.columns
+        if roles[column.name] in _METRICS and is_a_zero_in_passing(survey, column)
+    }
 
     def merit(column: Column) -> tuple[bool, float, int]:
         sense = _SENSES.get(roles[column.name])
@@ -177,6 +184,8 @@ def _series_of(
     if loss is not None and survey.log.printed:
         if role not in _NEVER_SETTINGS:
             column = _without_settings(survey, column, role, loss)
+        if role in _METRICS and not is_an_evaluation and _are_closing_scores(column, loss):
+            role = Role.OTHER
         if is_an_evaluation and len(column):
             column, how = _one_for_each_evaluation(survey, column, loss)
             traits |= how
@@ -189,6 +198,11 @@ def _series_of(
             series = replace(series, traits=traits | {Trait.OF_BATCHES})
         return aligned_with_counter(survey, series, step_column) if step_column else series
     return aligned_with_loss(survey, series, loss, step_column) if len(series) else None
+
+
+def _are_closing_scores(metric: Column, loss: Series) -> bool:
+    """Whether several values all come after training, and so are of several sets or models and not of its progress."""
+    return len(metric) > 1 and len(loss) >= _LEAST_FOR_A_TRAINING and bool(metric.row[0] > loss.row[-1])
 
 
 def _without_settings(survey: Survey, column: Column, role: Role, loss: Series) -> Column:
@@ -211,6 +225,7 @@ def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> tu
     Also returns the traits that say so.
     """
     column = column.select(~_is_a_final_test(survey, column, loss))
+    column = without_unmarked_openings(survey, column, loss)
     after = np.searchsorted(loss.row, column.row, side="right")
     is_last = after[1:] != after[:-1]
     # Evaluations may come more often than readings of the loss. After the last, a summary may repeat them.
@@ -226,13 +241,29 @@ def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> tu
     has_many_values = median(sizes.astype(np.float64)) > _MOST_RESULTS_IN_A_ROW
     is_batches = has_many_values and not on_a_bar and Fact.RUNNING_MEAN not in survey.log.facts
     values = np.add.reduceat(column.value, lasts - sizes + 1) / sizes if is_batches else column.value[lasts]
+    has_many_values |= len(lasts) < len(column) and _stop_at_one_batch(survey, column.row[lasts])
+    is_last_shown = has_many_values and not is_batches and Fact.RUNNING_MEAN not in survey.log.facts
+    is_last_shown = is_last_shown and int(np.count_nonzero(np.diff(column.value))) > 2 * len(lasts)
     if (means := _meters_means(survey, column.name, column.row[lasts])) is not None:
-        values, is_batches, has_many_values = means, False, True
+        values, is_batches, has_many_values, is_last_shown = means, False, True, False
     column = replace(column, row=column.row[lasts], value=values)
     lingers = same_as_previous(column.value, len(column)) & np.isfinite(column.value)
-    traits = {Trait.OF_BATCHES: has_many_values or on_a_bar, Trait.WORKED_OUT: is_batches}
+    traits = {
+        Trait.OF_BATCHES: has_many_values or on_a_bar,
+        Trait.WORKED_OUT: is_batches,
+        Trait.LAST_SHOWN: is_last_shown,
+    }
     kept = column.select(~lingers) if on_a_bar and lingers.mean() > 0.5 else column
     return kept, {trait for trait, holds in traits.items() if holds}
+
+
+def _stop_at_one_batch(survey: Survey, rows: Ints) -> bool:
+    """Whether these rows all have the same n/N short of its end, as the last line that each evaluation prints has."""
+    for counter in survey.columns(Sense.STEP) if len(rows) > 2 else ():
+        batches, totals = counter.on(rows), survey.log.column(total_of(counter.name))
+        if totals and not behaviour.varies(batches) and (batches < totals.on(rows)).all():
+            return True
+    return False
 
 
 def _is_a_final_test(survey: Survey, column: Column, loss: Series) -> Mask:

@@ -30,8 +30,9 @@ def without_false_evaluations(survey: Survey, run: Run) -> tuple[Series, ...]:
         (_unset(evaluation), "where it is 0 before its first measurement"),
         (_of_a_teacher(survey, evaluation, loss), "from before training, where it is the teacher's"),
         (_of_reloaded_weights(evaluation, loss), "at the very end, where it repeats itself as after a reload"),
+        (_of_a_final_test(run, evaluation, loss), "where it comes again at the last step, as for a test set"),
     ):
-        if marks.any():
+        if (marks & ~is_false).any():
             survey.notices.append(f"Left out {evaluation.name} {which}.")
             is_false |= marks
     rows = evaluation.row[is_false]
@@ -64,6 +65,14 @@ def _of_reloaded_weights(evaluation: Series, loss: Series) -> Mask:
     return np.asarray((np.arange(len(values)) == len(values) - 1) & (is_again and is_an_old_one))
 
 
+def _of_a_final_test(run: Run, evaluation: Series, loss: Series) -> Mask:
+    """Marks a tracker's further evaluations of the last step, where each step before had one."""
+    is_again = np.append(False, np.diff(evaluation.axis) == 0) & (np.append(0, evaluation.row[:-1]) >= loss.row[-1])
+    is_one_for_each = len(evaluation) - is_again.sum() > 1 and np.diff(evaluation.axis[~is_again]).all()
+    differs = np.isfinite(evaluation.value) & (evaluation.value != evaluation.value[~is_again][-1])
+    return np.asarray(is_again & differs & (is_one_for_each and evaluation.step is not None and not run.printed))
+
+
 def without_a_recap(survey: Survey, column: Column, role: Role, loss: Series | None) -> Column:
     """Drops a last evaluation that only repeats the best or the latest, after training and in other words."""
     kinds_of_line = survey.log.template_of
@@ -77,6 +86,19 @@ def without_a_recap(survey: Survey, column: Column, role: Role, loss: Series | N
     if not repeats[-1]:
         survey.notices.append(f"Left out the last {column.name}, which repeats an earlier one.")
     return column.select(np.arange(len(column)) < len(earlier))
+
+
+def is_a_zero_in_passing(survey: Survey, metric: Column) -> bool:
+    """Whether a metric is only ever 0, on a line that does not set it out as a result: "so BLEU evaluates to 0"."""
+    log = survey.log
+    if not log.printed or log.template_of is None or not len(metric) or metric.value.any():
+        return False
+    row = int(metric.row[0])
+    others = (name for name in log.templates[log.template_of[row]].names if name != metric.name)
+    if any(map(survey.vocabulary.knows, others)):
+        return False
+    named_in_passing = re.escape(metric.name) + r"(?: \w+)? 0"
+    return any(re.search(named_in_passing, quote.text) for quote in log.origin.quote([row]).values())
 
 
 def is_rate_rounded_to_zero(run: Run) -> bool:

@@ -57,9 +57,11 @@ class Trait(Enum):
     HELD_OUT = auto()  # measured on data that is not trained on
     PER_TOKEN = auto()
     OF_BATCHES = auto()  # taken from the lines or the bar of an evaluation that was still under way
+    LAST_SHOWN = auto()  # each value is the last of many in its evaluation: a running mean, or else one batch's
     WORKED_OUT = auto()  # each value is the mean of several lines, and so is on none
     EACH_EPOCH = auto()  # logged once after each epoch, in a log whose steps count within epochs
     ESTIMATED_STEPS = auto()  # its steps were worked out, and the log does not show them beside its readings
+    SIFTED = auto()  # redraws and repeats were left out, which cannot always be told from new readings
     TIMING = auto()  # of the machine or of the progress made, and not of the model
 
 
@@ -158,13 +160,13 @@ class Series:
             int(self.row[index]), step, epoch, reading, self.unit, self.epoch_name, is_whole_epoch, is_estimate
         )
 
-    def after(self, onset: int) -> str:
+    def after(self, onset: int, is_rough: bool = False) -> str:
         """Dates a gradual change by the reading before its onset. Noise hides just where it began, but not that."""
         before = self.moment(max(0, onset - 1))
         if onset == 0 or str(before) != str(self.moment(onset)):
-            return f"after {before}"
+            return f"after about {before._replace(is_estimate=False)}" if is_rough else f"after {before}"
         # The batches of one epoch share its number, and so do neighbours whose fraction of an epoch is rounded.
-        return f"{'around' if (before.step or 0) % 1 else 'during'} {before}"
+        return f"{'around' if (before.step or 0) % 1 else 'starting in'} {before}"
 
     def at_or_by(self, onset: int) -> str:
         """Dates a sudden change. It may have come at any step since the reading before, if there were others."""

@@ -5,6 +5,7 @@ Python interprets each distinct shape of frame once. numpy then extracts the num
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from collections.abc import Callable
 from functools import cache
@@ -45,6 +46,7 @@ _UNKNOWN = -1
 _HEARTBEAT_LINES = 6  # a heartbeat's wording comes twice within this many last lines
 _NUMERALS = b"0123456789., "
 _WITH_TOPICS = (*TROUBLE, EventKind.HANDLED, EventKind.FINISH)
+_MESSAGE_BELOW = re.compile(rb"\r?\n[ \t]*(?!Traceback|During|The above)([A-Z][a-z]+ [^\r\n]{8,})")
 _STACK_FRAME = EVENT_KINDS.index(EventKind.STACK_FRAME)
 _CRASHES = (EventKind.TRACEBACK, EventKind.EXCEPTION, EventKind.FATAL)
 
@@ -217,7 +219,7 @@ class TextEngine:
                 at = frames[marked[chosen]]
                 columns = (written.starts[at], written.ends[at], rows[marked[chosen]], lines[at])
                 target.extend(
-                    (self._offset + start, row, line, written.data[start : min(end, start + _EVENT_BYTES)])
+                    (self._offset + start, row, line, _event_bytes(written.data, start, end, kind))
                     for start, end, row, line in zip(*(column.tolist() for column in columns), strict=True)
                 )
 
@@ -278,3 +280,11 @@ class TextEngine:
 
 def _wording(line: bytes) -> bytes:
     return line.translate(None, _NUMERALS).strip()
+
+
+def _event_bytes(data: bytes, start: int, end: int, kind: int) -> bytes:
+    """Returns an event's line. An exception whose message begins on the next line gets that too."""
+    text = data[start : min(end, start + _EVENT_BYTES)]
+    is_bare = EVENT_KINDS[kind] is EventKind.EXCEPTION and text.rstrip().endswith(b"Error:")
+    message = _MESSAGE_BELOW.match(data, end, end + _EVENT_BYTES) if is_bare else None
+    return text.rstrip() + b" " + message[1] if message else text

@@ -14,7 +14,7 @@ Span = tuple[int, int]
 # A hash that begins with many digits needs two letters, since one may begin an exponent.
 IDENTIFIER = (
     r"(?:\b|_)(?:(?:[0-9]+[a-f]|[a-f]+[0-9])[0-9a-f-]{6,}|[0-9]{7,}[a-f][0-9]*[a-f][0-9a-f]*)\b"
-    r"|://[!-~]+|(?:\bloss(?:es)?)?\.(?:py|cc|cpp|cu|h):[0-9]+"
+    r"|://[!-~]+|(?:\bloss(?:es)?)?\.(?:py|cc|cpp|cu|h)[:(][0-9]+"
 )
 # A colour code whose escape byte was spelled out or lost, by syslog, a pager or a paste. "[5m 30s]" is a time.
 _BARE_COLOUR = (

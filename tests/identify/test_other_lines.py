@@ -1,0 +1,134 @@
+"""Values that share a name, and were printed by other code, are not joined into one curve."""
+
+import numpy as np
+from helpers import falling, finding, lines, notebook, printed, traceback_of
+
+from loss_doctor.model.results import run_of
+from loss_doctor.model.series import Role
+
+
+def epochs(count, batches, heading, after=lambda epoch: ""):
+    losses = iter(falling(count * batches))
+    return "".join(
+        heading.format(epoch)
+        + "".join(f"batch {batch}/{batches} loss {next(losses):.4f}\n" for batch in range(1, batches + 1))
+        + after(epoch)
+        for epoch in range(1, count + 1)
+    )
+
+
+def test_epochs_are_taken_from_the_line_that_names_each_of_them(scan):
+    log = epochs(
+        30, 40, "Training Epoch {}\n", lambda epoch: f"++> Evaluate at epoch {epoch} ...\n" * 2 * (epoch % 10 == 0)
+    )
+    assert next(choice for choice in run_of(scan(log)).choices if choice.question == "epoch").chosen.name == "Epoch"
+
+
+def test_a_counter_that_rises_where_the_steps_start_over_counts_epochs(scan):
+    log = "".join(
+        f"iteration:{n // 9 + 1} step:{(n % 9 + 1) * 100 - n // 9}/950, loss: {loss:.4f}\n"
+        for n, loss in enumerate(falling(180))
+    )
+    assert run_of(scan(log)).loss.epoch[-1] == 20
+
+
+def test_a_bare_count_that_repeats_the_epoch_is_no_step(scan):
+    log = "".join(f"** Epoch {n} ({n}/40) **\nloss: {loss:.4f}\n" for n, loss in enumerate(falling(40), 1))
+    assert run_of(scan(log)).loss.unit == "epoch"
+
+
+def test_an_evaluation_under_the_training_metrics_name_is_not_its_best(scan):
+    log = lines(falling(30), acc=np.linspace(0, 0.06, 30)).splitlines(keepends=True)
+    log.insert(20, "cur metric, acc: 0.158\n")
+    assert run_of(scan("".join(log))).first(Role.ACCURACY).value.max() == 0.06
+
+
+def test_scores_of_several_sets_after_training_are_no_curve(scan):
+    scores = "".join(f"Accuracy of route: {score}\n" for score in (52.1, 53.5, 53.0, 52.7, 17.1, 16.9, 16.2, 16.8))
+    assert scan(lines(falling(30)) + scores).status == "healthy"
+
+
+def test_a_cell_that_tests_under_noise_is_no_divergence(scan):
+    def cell(losses):
+        return [printed("".join(f"{{'loss': {loss:.5f}}}\n" for loss in losses))]
+
+    trained, tested = np.geomspace(0.05, 0.026, 15), np.geomspace(0.026, 0.64, 11)
+    assert scan(notebook(cell(trained), cell(tested)), "run.ipynb").status == "inconclusive"
+    assert scan(notebook(cell([*trained, *tested])), "one.ipynb").status == "failed"
+
+
+def test_the_loss_that_a_save_quotes_is_not_the_curve(scan):
+    def fit(seed):
+        log = "".join(
+            f"Epoch: {n}/11, Training MSE Loss:{loss:.5f}\n" for n, loss in enumerate(falling(11, seed=seed), 1)
+        )
+        return f"{log}Saving the best model at epoch={9 + seed}, with training loss=1.0{seed}\n"
+
+    assert scan(fit(1) + fit(2)).loss.name == "Training MSE Loss"
+
+
+def test_the_next_trainers_first_evaluation_is_no_spike_of_this_one(scan):
+    def fit(seed):
+        held_out = np.geomspace(2, 0.4, 30)
+        return "Test loss: 2.31\n" + "".join(
+            f"Epoch {n} Train loss: {loss:.4f}\nTest loss: {held_out[n]:.4f}\n"
+            for n, loss in enumerate(falling(30, seed=seed))
+        )
+
+    evaluation = run_of(scan(fit(1) + fit(2))).first(Role.EVAL_LOSS)
+    assert evaluation.value[30] == 0.4
+
+
+def test_a_test_pass_that_counts_from_0_is_not_how_far_training_got(scan):
+    log = epochs(12, 10, "Training epoch: {}\n") + "Testing: Epoch [0/12], Loss: 1.1\n"
+    assert scan(log).status == "healthy"
+
+
+def test_a_debuggers_prompt_holds_no_reading(scan):
+    prompts = "".join(f"> /work/losses/dist_kd.py({line})forward()\n" for line in (23, 24, 25, 27, 60, 61, 62, 63, 63))
+    assert scan(prompts + traceback_of("IndexError: out of range")).loss is None
+
+
+def test_a_zero_that_a_message_mentions_is_no_score(scan):
+    def log(remark):
+        return "".join(f"{line}\n{remark}\n" for line in lines(falling(300, noise=0.2)).splitlines())
+
+    assert run_of(scan(log("so the BLEU score evaluates to 0, whatever else"))).first(Role.SCORE) is None
+    assert run_of(scan(log("BLEU: 0.0"))).first(Role.SCORE)
+
+
+def test_an_error_of_a_later_job_gets_no_loss_or_checkpoint_of_this_one(scan):
+    log = lines(falling(50)) + "Saved checkpoint to first/last.pt\nTraining completed.\n"
+    log += "".join(f"summary: recall {n / 300:.4f}\n" for n in range(300))
+    crash = finding(scan(log + traceback_of("KeyError: 1") + "Training completed.\n"), "crash")
+    assert (crash.checkpoint, crash.context) == (None, ())
+
+
+def test_an_evaluations_mean_is_preferred_to_its_tenth_batch(scan):
+    def evaluation(epoch):
+        batches = "".join(f"[Eval][Epoch {epoch}][Iter: {n}/16] loss: {1 + (epoch * n) % 7 / 9:.4f}\n" for n in (0, 10))
+        return f"{batches}[Eval][Epoch {epoch}][Avg] loss: {2 / epoch:.4f}\n"
+
+    assert run_of(scan(epochs(10, 20, "Epoch {}\n", evaluation))).first(Role.EVAL_LOSS).value[-1] == 0.2
+
+
+def test_a_first_step_under_another_total_is_another_launch(scan):
+    log = "".join(f"Epoch 1 step {n}/56 loss {loss:.4f}\n" for n, loss in enumerate(2 + falling(56)))
+    assert run_of(scan(f"Epoch 1 step 0/2480 loss 2.25\n{log}")).restarts.tolist() == [1]
+
+
+def test_a_trackers_second_evaluation_of_the_last_step_is_a_test(scan):
+    rows = [f"{100 * n},{loss},\n{100 * n},,{2 / n}\n" for n, loss in enumerate(falling(10), 1)]
+    found = scan(f"step,loss,eval_loss\n{''.join(rows)}1000,,0.9\n", "history.csv")
+    assert run_of(found).first(Role.EVAL_LOSS).value[-1] == 0.2
+    assert "as for a test set" in found.notices[0]
+
+
+def test_a_step_that_every_launch_resumes_from_was_not_taken(scan):
+    log = ("Resume step: 26970\nlr: 0.5 acc: 0.25\n" + traceback_of("ModuleNotFoundError: No module named 'x'")) * 5
+    assert "26,970" not in scan(log).summary
+
+
+def test_an_errors_message_may_begin_on_the_next_line(scan):
+    log = lines(falling(30)) + traceback_of("RuntimeError: \n      Some tensors share memory.")
+    assert scan(log).summary.endswith("RuntimeError: Some tensors share memory.")
