@@ -133,6 +133,7 @@ def _bare_finding(observation: Observation, root: int | None, run: Run) -> Findi
         size=symptom.magnitude,
         traits=observation.rule.traits,
         place=_place_of(observation),
+        is_left_behind=observation.rolled_back,
     )
 
 
@@ -214,7 +215,9 @@ def _explained(
     if saved.passed_over:
         context.append(f"Not offered, since it was saved only shortly before the onset: {masked(saved.passed_over)}.")
     seconds = onset.seconds_after() if observation.symptom.lasting and traits.subject is not Subject.JOB else None
-    if seconds and seconds >= _WORTH_MENTIONING_SECONDS:
+    seconds = None if observation.attempt else seconds  # whose last reading is not the job's
+    has_a_sure_onset = observation.symptom.curve is None or Tag.ABRUPT in observation.symptom.tags
+    if seconds and seconds >= _WORTH_MENTIONING_SECONDS and has_a_sure_onset:
         context.append(f"The last reading came about {duration(seconds)} after the onset.")
     return replace(
         finding,

@@ -116,7 +116,11 @@ def second_softmax(
     is_plausible = Fact.VOCABULARY in run.facts or _opening_accuracy(accuracies, run.loss) <= _STILL_UNTRAINED / classes
     began_untrained = is_exact or (is_plausible and accuracy > _first_accuracy(accuracies) + _LEAST_ACCURACY_GAIN)
     fits_formula = -_SLACK_BELOW <= level + accuracy - ceiling <= _SLACK_ABOVE
-    if not (began_untrained and fits_formula and level >= _fano_bound(accuracy, classes) + _NEAR_CHANCE):
+    # Near chance level, any model that is a little too sure of itself fits the formula.
+    has_learned = accuracy > 1 / classes + _LEAST_ACCURACY_GAIN
+    if not (
+        began_untrained and has_learned and fits_formula and level >= _fano_bound(accuracy, classes) + _NEAR_CHANCE
+    ):
         return None
     text = (
         f"{paired.name} settled at {about(level)}, too high beside {metric.name} of {about(metric.late_median)}, "

@@ -23,6 +23,7 @@ _FAR = math.log(1.5)  # in height; a last reading so far from its neighbours is 
 _LAG = 0.2  # of the last reading; a level that is further from it misleads
 _FEW_ENOUGH_TO_QUOTE = 40  # readings; of more, a level is the median of one part in this many
 _STILL_AT_A_LEVEL = 0.25  # of a fall; a reading that has come no further still passes for the level before it
+_CLEAR_MOVE = 4.0  # times the noise and the move before it; no reader dates a change by a smaller one
 _LARGEST_ERROR_RATE = 5.0  # that is no percentage: a word error rate passes 1 when the model inserts words
 
 
@@ -143,14 +144,28 @@ class SeriesCurve(Curve):
             return before, end
         return QuotedLevel(rise.best, is_logged=False), QuotedLevel(rise.end, is_logged=False)
 
-    def describe_leaving(self, level: QuotedLevel, end: QuotedLevel, onset: int) -> str:
-        """Words such as "after step 9: it went from 0.8 to 0.1", dated by the last reading still near that level."""
+    def after(self, onset: int) -> str:
+        """Dates a change by the reading before it: "after step 9", or "after about step 9" unless it came at once."""
+        moves = np.abs(np.diff(self.height[max(0, onset - 2) : onset + 1]))
+        stands_out = len(moves) > 0 and moves[-1] > _CLEAR_MOVE * moves[:-1].max(initial=self.noise)
+        return self.series.after(onset, is_rough=onset > 1 and not stands_out)
+
+    def departure(self, level: QuotedLevel, end: QuotedLevel, onset: int) -> tuple[int, QuotedLevel]:
+        """The reading after the last that was still near a level, and the level to quote there.
+
+        A fit may date a change later, by when the readings have long been on their way.
+        """
         change = end.value - level.value or math.inf
         still_there = np.flatnonzero((self.values[:onset] - level.value) / change < _STILL_AT_A_LEVEL)
         onset = int(still_there[-1]) + 1 if len(still_there) else onset
         then = self.quoted_before(onset)
         shows_the_change = (end.value - then.value) / change > 0.5
-        return f"{self.series.after(onset)}: it went from {then if shows_the_change else level} to {end}"
+        return onset, then if shows_the_change else level
+
+    def describe_leaving(self, level: QuotedLevel, end: QuotedLevel, onset: int) -> str:
+        """Words such as "after step 9: it went from 0.8 to 0.1"."""
+        onset, then = self.departure(level, end, onset)
+        return f"{self.after(onset)}: it went from {then} to {end}"
 
     def describe_quarters(self) -> str:
         return (

@@ -66,6 +66,7 @@ class RuleTraits:
     recurs: bool = False  # another finding elsewhere in the run is another incident
     brief: bool = False  # best plotted close up
     has_onset: bool = True
+    of_the_log: bool = False  # says which readings there are, which bears on every other finding
     reassures: bool = False  # is left out beside an alarm about a curve
     checkpoint: Literal["resume", "keep"] | None = "resume"  # what a checkpoint from before the onset is good for
 
@@ -98,6 +99,8 @@ class Finding:
     traits: RuleTraits = field(default=RuleTraits(), repr=False, compare=False)
     # For reports: words such as "at step 300", where those tell it from like findings. Otherwise "".
     place: str = field(default="", repr=False, compare=False)
+    # For reports: it is in an earlier fold, model or attempt, which the run has gone on from.
+    is_left_behind: bool = field(default=False, repr=False, compare=False)
 
 
 @dataclass(frozen=True)

@@ -19,15 +19,18 @@ from loss_doctor.model.series import Role
 from loss_doctor.policy.base import ABOVE_UNTRAINED, EXPLOSION, FIRST_READINGS, Case
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import SHORT_WINDOW, rolling_median
+from loss_doctor.stats.robust import SHORT_WINDOW, median, rolling_median
 
 _HARDER_TEXT = 2.0  # times the loss: about the gap between boilerplate and prose
 _TRANSIENT_BEGINS, _TRANSIENT_ENDS = 0.01, 0.1  # of the run; a spike within these comes from the first updates
 _STILL_FALLING = 0.02  # of the loss, from the third quarter of the run to the last
 _BUMP = 1.5  # times the best level; a schedule or the order of batches explains no more
+_LATELY, _OFTEN_AS_HIGH = 20, 0.3  # readings before a rise, and the share of them beside which it is nothing new
+_LEAST_SWINGS = 3  # fewer may be the first signs of a blow-up
 _FAR_LOWER = 10.0  # times; noise does not take a loss so far down and up again
 _UNSEEN = 0.045  # of the run; before a first reading this late, a small model can converge
 _FIRST_UPDATE = 0.1  # of the run; a loss that is first logged later says nothing of when updates began
+_MANY_EPOCHS = 30  # a sound run's score has left 0 long before
 _SHORT_RUN = 200  # steps; a warm-up can be that long
 
 
@@ -154,6 +157,21 @@ def has_come_back_from_as_high(case: Case) -> bool:
     return came_back and case.symptom.readings < LEAST_READINGS and _stays_below_untrained(case)
 
 
+def was_often_as_high(case: Case) -> bool:
+    """Whether the readings before a rise keep swinging to the level that it ends at, and those after it back."""
+    curve = case.symptom.curve
+    if curve is None or curve.rise is None or Tag.EXPLODED in case.symptom.tags:
+        return False
+    onset = curve.rise.onset
+    lately = curve.values[max(onset // 2, onset - _LATELY) : onset]
+    if len(lately) < LEAST_READINGS:
+        return False
+    is_as_high = lately >= max(curve.rise.end, median(curve.values[onset:][-_LATELY:]))
+    # A curve that was still falling is as high too, but only at first.
+    swings_up = np.count_nonzero(is_as_high[1:] & ~is_as_high[:-1])
+    return bool(is_as_high.mean() >= _OFTEN_AS_HIGH and swings_up >= _LEAST_SWINGS)
+
+
 def comes_with_each_cycle(case: Case) -> bool:
     curve = case.symptom.curve
     if curve is None or curve is not case.measurements.training or not (period := case.measurements.cycle):
@@ -231,6 +249,12 @@ def may_have_learned_unseen(case: Case) -> bool:
         return False
     first, last = curve.series.axis[[0, -1]]
     return bool(first > max(LEAST_READINGS, _UNSEEN * last))
+
+
+def metric_has_had_few_epochs(case: Case) -> bool:
+    curve = case.symptom.curve
+    is_long = curve is not None and curve.series.unit == "epoch" and len(curve) >= _MANY_EPOCHS
+    return not is_long and metric_may_yet_rise(case)
 
 
 def metric_may_yet_rise(case: Case) -> bool:

@@ -18,6 +18,7 @@ _BEYOND_OVERFITTING = 10.0  # times the best evaluation: growing sure of wrong a
 _FAR_ABOVE_START = 5.0  # times the first evaluation, for the same reason
 _FAR_ABOVE_BEST = 2.5  # times the best evaluation, if the training loss stood still
 _KEPT_FALLING = 1.1  # times its final level, that the training loss had at the best evaluation
+_GOOD_SCORE = 0.7  # no constant answer gets an F1, a Dice or an mAP so high, unless most labels are alike
 _FEW_POINTS = 0.03  # of a metric; a sound run ends so near its best reading
 _LAST_EVALUATIONS = 2  # that a few unlucky answers can spoil; a loss that stays up for more has risen
 
@@ -116,6 +117,15 @@ def another_evaluation_improved(case: Case) -> bool:
     others = case.run.with_role(Role.EVAL_LOSS)[1:]
     terms = (curve_of(series, LEAST_READINGS) for series in others if Trait.TOTAL not in series.traits)
     return not case.shows_no_updates and any(term and has_improved(term) for term in terms)
+
+
+def one_term_is_flat_beside_a_good_score(case: Case) -> bool:
+    """Whether a model scores well, as a pretrained detector does whose box loss has little left to lose."""
+    loss, metric = case.run.loss, case.measurements.metric
+    if loss is None or metric is None or case.shows_no_updates or Trait.TOTAL in loss.traits:
+        return False
+    is_a_term = bool(case.run.with_role(Role.LOSS))
+    return is_a_term and metric.series.role is Role.SCORE and metric.share_correct(metric.late_median) >= _GOOD_SCORE
 
 
 def mean_of_each_epoch_improved(case: Case) -> bool:

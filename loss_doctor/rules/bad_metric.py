@@ -38,7 +38,8 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         raise Skip("`bad-preference` judges the token accuracy of preference training")
     if len(metric) < thresholds["least-evaluations"]:
         raise Skip(f"too few readings of {metric.name}")
-    level, last = about(metric.late_median), number(metric.values[-1])
+    unit = "%" if metric.series.value_unit == "%" else ""
+    level, last = about(metric.late_median) + unit, number(metric.values[-1]) + unit
     count = counted(len(metric), "reading")
     is_at_chance = measurements.chance_level is not None and measurements.chance_level.by_accuracy
     remark = ""

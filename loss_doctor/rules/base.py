@@ -49,6 +49,7 @@ class Tag(Enum):
     NEVER_WENT_ON = auto()
     AFTER_FINISHING = auto()
     LATER_LAUNCH = auto()  # the readings before it are another launch's
+    OF_ANOTHER_JOB = auto()  # the error is so far from the last reading that it may be a later job's
     MAY_BE_RELAUNCHED = auto()  # a launcher or scheduler reported the death
     RECORDED = auto()  # `lossdoctor run` stopped the job, and wrote that into its log
     STANDS_IN = auto()  # a recorded stop, in place of a failure that the log itself may not show

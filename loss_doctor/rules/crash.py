@@ -86,7 +86,8 @@ def _error_text(event: Event) -> str:
 
 def _fate(run: Run, failure: Failure) -> str:
     culprit = failure.culprit
-    if failure.may_have_been_caught and not failure.says(Topic.EXIT_STATUS) and _lines_left(run, failure) > _SOON_AFTER:
+    may_go_on = failure.may_have_been_caught and not failure.says(Topic.EXIT_STATUS)
+    if may_go_on and (_lines_left(run, failure) > _SOON_AFTER or (failure.steps_after and not failure.is_fatal)):
         return "reported an error"
     if Topic.TIME_LIMIT in culprit.topics:
         return "ran out of time"
@@ -117,7 +118,7 @@ def _last_step_before(run: Run, event: Event) -> Moment | None:
 
 def _numbers_headings(run: Run, counter: Series) -> bool:
     """Whether a counter may number the stages of a script, as in "Step 2: training". Those are few, or differ."""
-    if counter.name == BARE_BAR or len(counter) < _LEAST_TO_COUNT:
+    if counter.name == BARE_BAR or len(np.unique(counter.value[-_MOST_LINES_SINCE:])) < _LEAST_TO_COUNT:
         return counter.name != BARE_BAR
     quotes = run.origin.quote(counter.row[-_LEAST_TO_COUNT:].tolist()).values() if run.printed else ()
     return len({tuple(_WORD.findall(quote.text)) for quote in quotes}) == _LEAST_TO_COUNT
@@ -166,6 +167,8 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
         who, when, details, tags = "A later launch", _BEFORE_ANY_READING, (), {Tag.LATER_LAUNCH}
     elif outcome is JobOutcome.DIED_AFTER_FINISHING:
         when = " after a training had finished"
+    elif at and _follows_other_jobs(run, at, failure.events[0]):
+        tags.add(Tag.OF_ANOTHER_JOB)
     if outcome is JobOutcome.INTERRUPTED:
         if run.events_of(EventKind.CELL):
             who = "A cell"
@@ -202,6 +205,16 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
         tags=frozenset(tags),
         hedged_message=f"{who} reported an error{how}",
     )
+
+
+def _follows_other_jobs(run: Run, last_reading: Moment, error: Event) -> bool:
+    """Whether a job ended or began, and very much was printed, between the last reading and an error."""
+    return error.row - last_reading.row > _MOST_LINES_SINCE and _has_a_break(run, last_reading, error)
+
+
+def _has_a_break(run: Run, last_reading: Moment, error: Event) -> bool:
+    breaks = (EventKind.FINISH, EventKind.CLOSED, EventKind.SETUP)
+    return any(event.kind in breaks and last_reading.row < event.row for event in run.events_before(error))
 
 
 def _recorded_stop(run: Run, stop: Stop) -> Symptom:
@@ -282,12 +295,10 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
 
 def _may_be_of_another_launch(run: Run, last_reading: Moment, error: Event) -> bool:
     """Whether a job ended or began, or much else was printed, between the last reading and an exception."""
-    breaks = (EventKind.FINISH, EventKind.CLOSED, EventKind.SETUP)
-    has_a_break = any(event.kind in breaks and last_reading.row < event.row for event in run.events_before(error))
     began, last_line = (error.opening or error).line, run.origin.line_of(last_reading.row)
     lines_between = began - last_line if began and last_line else 0
     is_far = max(error.row - last_reading.row, lines_between) > _SOON_AFTER
-    return error.kind is not EventKind.FATAL and (has_a_break or is_far)
+    return error.kind is not EventKind.FATAL and (is_far or _has_a_break(run, last_reading, error))
 
 
 def _outlived_error(run: Run, failure: Failure) -> Symptom:

@@ -113,7 +113,7 @@ def _describe(curve: SeriesCurve, rise: Rise) -> str:
     else:
         is_above_its_best = curve.ratio(before.value, rise.best) - 1 > FAR_FROM_BEST and curve.best_index < rise.onset
         rose = "was already above its best, and rose further" if is_above_its_best else "rose"
-        how = f"{rose} {curve.series.after(rise.onset)}"
+        how = f"{rose} {curve.after(rise.onset)}"
     return f"{curve.label} {how}: it went from {before} to {peaked}{end}{'' if peaked else ' in the end'}"
 
 

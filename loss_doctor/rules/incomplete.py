@@ -31,7 +31,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
     is_unfinished = was_interrupted or measurements.ending.outcome is JobOutcome.STOPPED_SHORT
     if not is_unfinished or length.furthest >= thresholds["least-share"] * length.total:
         return
-    stop = f"The readings stop at {length.unit} {step_label(length.reached)} of {step_label(length.total)}"
+    stop = f"The count stops at {length.unit} {step_label(length.reached)} of {step_label(length.total)}"
     unknown = "The job may still be running, may have stopped early or been killed, or the log may be cut off."
     yield Symptom(
         Size.HARMLESS,
@@ -50,5 +50,5 @@ RULE = Rule(
     {"least-share": Setting(0.9, "Share of its length that a run must reach. The last lines are often not flushed.")},
     spans_stages=True,
     only_notes=True,
-    traits=RuleTraits(Subject.TREND, stands_alone=True, has_onset=False, checkpoint=None),
+    traits=RuleTraits(Subject.TREND, stands_alone=True, has_onset=False, of_the_log=True, checkpoint=None),
 )

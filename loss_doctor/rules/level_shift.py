@@ -9,7 +9,7 @@ from loss_doctor.display.wording import about
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.curve import FAR_FROM_BEST, ROUNDING, Curve, Rise
 from loss_doctor.measure.peaks import setback
-from loss_doctor.measure.series import SeriesCurve
+from loss_doctor.measure.series import QuotedLevel, SeriesCurve
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Tag, Thresholds, main_loss
@@ -87,8 +87,15 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
     if curve.quoted_since(rise.onset).value < (before + after) / 2 and growth < curve.noise:
         return NoFinding(f"{curve.name} rose from {at} by less than its noise, and ends near where it had been")
     # A step that is smaller than the noise has no one reading at which it came.
-    shows_at_once = is_a_step and growth > curve.noise and risen[0] > (before + after) / 2
-    when = f"at {at}" if shows_at_once else curve.series.after(rise.onset)
+    shows_at_once = is_a_step and growth > curve.noise and _crosses_at(curve, rise.onset, (before + after) / 2)
+    onset, then = curve.departure(QuotedLevel(before, is_logged=False), QuotedLevel(after, is_logged=False), rise.onset)
+    if is_a_step:
+        onset, after = rise.onset, _landing(curve, risen, before, after)
+    elif rise.onset - onset < _AT_ONCE:
+        onset = rise.onset
+    else:
+        before = then.value
+    when = f"at {at}" if shows_at_once else curve.after(onset)
     how = f"{'stepped up' if is_a_step else 'climbed'} {when}"
     share = f" (+{curve.ratio(after, before) - 1:.0%})" if curve.has_scale and before else ""
     top = float(rolling_median(sample(risen), _AT_ONCE).max(initial=after))
@@ -123,6 +130,23 @@ def _levels_shown(
         if curve.ratio(after, before) > max((1 + growth) ** _SHOWN_SHARE, math.exp(_SHOWN_ERRORS * error)):
             return before, after
     return None
+
+
+def _crosses_at(curve: SeriesCurve, onset: int, halfway: float) -> bool:
+    return bool(curve.values[max(onset // 2, onset - _AT_ONCE) : onset].max() < halfway < curve.values[onset])
+
+
+def _landing(curve: SeriesCurve, risen: Floats, before: float, after: float) -> float:
+    """The level that a step went to: `after`, unless the readings just after it are clearly at another."""
+    widest = min(len(curve) // _WINDOWS_IN_A_RUN[0], len(risen))
+    width = _AT_ONCE
+    while width <= widest:
+        allowed = (after - before) / 2 + SIGNIFICANT * curve.noise * abs(after) / math.sqrt(width)
+        level = median(sample(risen[:width]))
+        if level > before and abs(level - after) > allowed:
+            return level
+        width *= _AT_ONCE
+    return after
 
 
 def _outcome(curve: SeriesCurve, rise: Rise, level_before: float, level_after: float) -> str:

@@ -18,6 +18,7 @@ on, the training loss fell clearly, and the evaluation loss shared next to none 
 
 Perplexity stands in where no evaluation loss is logged, or else a held-out metric that loses 8 points.
 """
+_OF_ONE_BATCH = "This goes by the last value that each evaluation shows. If that is one batch's, its mean may differ."
 _LEAST_EVALUATIONS = 3  # to fall and to turn
 _LOST_POINTS = 0.08  # of a metric; good runs often give back a point or two
 _CLEAR_FALL = 1.1  # times its final level, that the training loss had at the first evaluation
@@ -67,7 +68,10 @@ def _turned_up(held_out: SeriesCurve, rise: Rise, training: SeriesCurve | None) 
     moved = "fell" if held_out.higher_is_better else "rose"
     message = f"{held_out.name} was best at {at}, then {moved} from {held_out.quoted(best_index)} to {end}"
     message += _meanwhile(training, held_out, best_index) if training else ""
-    return Symptom(Size.NOTABLE, message, at, held_out.name, certainty=rise.change.exceeds(), curve=held_out)
+    details = (_OF_ONE_BATCH,) if Trait.LAST_SHOWN in held_out.series.traits else ()
+    return Symptom(
+        Size.NOTABLE, message, at, held_out.name, certainty=rise.change.exceeds(), curve=held_out, details=details
+    )
 
 
 def _meanwhile(training: SeriesCurve, held_out: SeriesCurve, index: int) -> str:

@@ -33,6 +33,6 @@ RULE = Rule(
     _MANUAL,
     _check,
     only_notes=True,
-    traits=RuleTraits(stands_alone=True, recurs=True),
+    traits=RuleTraits(stands_alone=True, recurs=True, of_the_log=True),
     spans_stages=True,
 )

@@ -2,6 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from loss_doctor.display.wording import change, number
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.curve import ROUNDING, Curve
@@ -10,7 +12,7 @@ from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.series import Role
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Thresholds, main_loss
-from loss_doctor.stats.robust import SHORT_WINDOW, median, sample
+from loss_doctor.stats.robust import SHORT_WINDOW, median, sample, trailing
 
 _MANUAL = """
 The loss rose and came back, in one reading or in a long hump. A rise is measured from the level around it,
@@ -25,6 +27,9 @@ _EVALUATION_RATIO = 3.0  # times the level; a smaller jump of the evaluation alo
 _OF_A_BUCKET = "That peak is from the chart's MAX column. The mean that is plotted is lower."
 _DRIFT = 0.05  # of a peak's height; a rise before it is also no drift if it doubles the loss
 _BACK = 0.1  # of the level before; a loss that is no further above it has recovered
+_MOST_TRIED = 20  # low readings, as the first that is back; this bounds the cost
+_LONGEST_BURST = 40  # readings before a peak, of which most must show the level that the burst rose from
+_FOOT_OF_A_BURST = 0.25  # of the peak's height; a lower reading is noise
 
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
@@ -62,7 +67,7 @@ def _peaks(curve: Curve, opening_index: int, thresholds: Thresholds) -> Iterator
 
 
 def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
-    before = median(curve.values[max(0, peak.onset - SHORT_WINDOW) : peak.onset])
+    before = _level_before(curve, peak.onset)
     # A reading that stands out from the fit may still lie below the level that is quoted.
     onset = peak.onset + int((curve.values[peak.onset : peak.top + 1] > before).argmax())
     # Nor is a drift before a sudden leap the start of it.
@@ -71,19 +76,14 @@ def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
         onset = peak.top
     at, top, end = curve.moment(onset), curve.moment(peak.top), curve.moment(peak.end) if peak.end else None
     rose = f"spiked at {at}, from {change(before, peak.value)}"
-    if peak.top != onset:
-        rose = f"spiked {curve.series.after(onset)}, from {change(before, peak.value)} at {top}"
-    if peak.end is None:
-        outcome = "had not come back by its last reading"
-    elif _is_back(curve, peak.end, peak.length, before):
-        outcome = f"was back by {end}"
-    elif median(curve.values[peak.end : peak.end + SHORT_WINDOW]) > (curve.values[peak.end] + peak.value) / 2:
-        outcome = "came down later"  # that reading was only a low one among high ones
-    else:
-        outcome = f"was down to {number(float(curve.values[peak.end]))} by {end}"
+    if (start := _start_of_its_burst(curve, peak)) is not None:
+        before = _level_before(curve, start)
+        rose = f"spiked {curve.after(start)}, from {change(before, peak.value)} at {top}"
+    elif peak.top != onset:
+        rose = f"spiked {curve.after(onset)}, from {change(before, peak.value)} at {top}"
     return Symptom(
         Size.NOTABLE,
-        f"{curve.label} {rose}, and {outcome}",
+        f"{curve.label} {rose}, and {_outcome(curve, peak, before)}",
         at,
         curve.name,
         end,
@@ -93,6 +93,37 @@ def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
         peak=top,
         details=() if peak.value == curve.values[peak.top] else (_OF_A_BUCKET,),
     )
+
+
+def _level_before(curve: SeriesCurve, index: int) -> float:
+    return median(curve.values[max(0, index - SHORT_WINDOW) : index])
+
+
+def _start_of_its_burst(curve: SeriesCurve, peak: Peak) -> int | None:
+    """Where the loss left its level, if a peak is not the first of a burst. One low reading parts two peaks."""
+    first = max(peak.onset // 2, peak.onset - _LONGEST_BURST)
+    lately = curve.values[first : peak.onset]
+    if len(lately) <= 2 * SHORT_WINDOW:
+        return None
+    level = median(lately)
+    is_high = lately > level + _FOOT_OF_A_BURST * (peak.value - level)
+    if is_high[-SHORT_WINDOW:].mean() < 0.5:
+        return None
+    is_calm = ~is_high[1:] & ~is_high[:-1]
+    return peak.onset - trailing(~is_calm)
+
+
+def _outcome(curve: SeriesCurve, peak: Peak, before: float) -> str:
+    if peak.end is None:
+        return "had not come back by its last reading"
+    # The fit's floor may lie below the level that is quoted, so a reader sees the loss back sooner.
+    low = peak.top + 1 + np.flatnonzero(curve.values[peak.top + 1 : peak.end + 1] <= before + _BACK * abs(before))
+    for index in (*low[:_MOST_TRIED].tolist(), peak.end):
+        if _is_back(curve, index, peak.length, before):
+            return f"was back by {curve.moment(index)}"
+    if median(curve.values[peak.end : peak.end + SHORT_WINDOW]) > (curve.values[peak.end] + peak.value) / 2:
+        return "came down later"  # that reading was only a low one among high ones
+    return f"was down to {number(float(curve.values[peak.end]))} by {curve.moment(peak.end)}"
 
 
 def _is_back(curve: SeriesCurve, end: int, length: int, before: float) -> bool:

@@ -46,6 +46,8 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     elif measurements.is_reinforcement and norm and norm.late_median > 0 and np.mean(loss.values == 0) > 0.5:
         message = "A loss of 0 is normal here: the advantages in each group cancel out, and gradients still flow"
         yield Symptom(Size.HARMLESS, message, loss.moment(0), loss.name)
+    elif measurements.reward_improved:
+        yield NoFinding("the reward improved, and a critic's loss vanishes whenever the returns are as it expects")
     else:
         yield _collapse(loss, thresholds) or NoFinding(f"{loss.name} neither dropped to 0 nor collapsed at once")
 
@@ -77,7 +79,8 @@ def _collapse(loss: SeriesCurve, thresholds: Thresholds) -> Symptom | None:
         if onset > LEAST_READINGS and count >= thresholds["least-readings"] and before > thresholds["fold"] * after:
             at = loss.moment(onset)
             fold = f" ({times(before / after)})" if after else ""
-            message = f"{loss.label} collapsed at {at}, from {about(before)} to {about(after)}{fold}, and stayed low"
+            outcome = "stayed low" if loss.height[onset:].max() < floor[above] else "ended low"
+            message = f"{loss.label} collapsed at {at}, from {about(before)} to {about(after)}{fold}, and {outcome}"
             tags = frozenset({Tag.COLLAPSED})
             return Symptom(Size.RUINOUS, message, at, loss.name, curve=loss, readings=count, lasting=True, tags=tags)
     return None

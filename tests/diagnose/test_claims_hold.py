@@ -158,10 +158,10 @@ def test_of_pauses_close_together_the_longest_is_told(scan):
     assert " for 33 h " in finding(scan("_step,_timestamp,loss\n" + "".join(rows), "history.csv"), "hang").message
 
 
-def test_a_rise_among_the_batches_of_one_epoch_came_during_it(scan):
+def test_a_rise_among_the_batches_of_one_epoch_starts_in_it(scan):
     losses = np.append(falling(50), np.linspace(1.1, 9, 50))
     log = "".join(f"Epoch {n // 20}\n" * (n % 20 == 0) + f"loss: {loss:.4f}\n" for n, loss in enumerate(losses))
-    assert "rose during epoch 2" in finding(scan(log), "divergence").message
+    assert "rose starting in epoch 2" in finding(scan(log), "divergence").message
 
 
 def test_a_rise_within_a_rounded_epoch_came_around_it(scan):
@@ -179,7 +179,7 @@ def test_a_collapse_is_quoted_from_the_level_at_its_onset(scan):
     rewards = np.concatenate((np.linspace(950, 740, 50), np.linspace(700, 20, 30), np.full(20, 20)))
     table = "step,reward\n" + "".join(f"{n},{reward}\n" for n, reward in enumerate(rewards))
     message = finding(scan(table, "progress.csv"), "reward-collapse").message
-    step, level = re.search(r"after step (\d+): it went from about ([\d.]+)", message).groups()
+    step, level = re.search(r"after about step (\d+): it went from about ([\d.]+)", message).groups()
     assert float(level) == pytest.approx(rewards[int(step)], rel=0.05)
 
 

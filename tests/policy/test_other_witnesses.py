@@ -118,3 +118,18 @@ def test_a_model_that_fits_nothing_does_not_overfit(scan):
 def test_a_rise_of_one_printed_digit_is_no_new_level(scan):
     losses = np.concatenate((np.linspace(0.06, 0.008, 100), np.full(600, 0.008), np.full(40, 0.009)))
     assert scan(lines(losses.round(3))).status == "healthy"
+
+
+@pytest.mark.parametrize(("score", "status"), [(0.9, "warning"), (0.3, "failed")])
+def test_a_flat_term_beside_a_high_score_only_warns(scan, score, status):
+    noise = np.random.default_rng(0).normal(1, 0.01, (3, 300))
+    rows = "".join(f"{n},{a:.4f},{b:.4f},{score * c:.4f}\n" for n, (a, b, c) in enumerate(noise.T, 1))
+    assert scan(f"epoch,train/box_loss,train/cls_loss,metrics/mAP50\n{rows}", "results.csv").status == status
+
+
+def test_a_term_that_leaves_0_has_not_diverged(scan):
+    box = np.append(np.zeros(100), np.random.default_rng(0).normal(3.7, 0.1, 200))
+    rows = "".join(f"{n},{a:.4f},{b:.4f}\n" for n, (a, b) in enumerate(zip(box, falling(300), strict=True), 1))
+    found = scan(f"epoch,train/box_loss,train/cls_loss\n{rows}", "results.csv")
+    assert found.loss.name == "train/box_loss"
+    assert "divergence" not in [finding.rule for finding in found.findings]

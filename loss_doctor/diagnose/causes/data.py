@@ -94,7 +94,7 @@ def _may_be_other_data(onset: OnsetContext) -> str | None:
         return gap
     curve = onset.symptom.curve
     if is_overfitting and not _followed_at_first(onset) and curve is not None and curve.height.argmin() == 0:
-        return f"{curve.name} never improved on its first reading"
+        return f"{curve.name} never improved on its reading at {curve.moment(0)}"
     return None
 
 

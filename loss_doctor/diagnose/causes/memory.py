@@ -79,7 +79,7 @@ CANDIDATES = (
               "Something else holds much of that GPU: another process, or another library in this one.",
               "Look at `nvidia-smi`. Free that GPU, or pick another with CUDA_VISIBLE_DEVICES."),
     Candidate("memory-leak", (MEMORY_LEAK, CRASH), _leak,
-              "Something is kept from step to step, such as a tensor with its graph, a list of outputs or a cache.",
+              "Something keeps piling up, such as a tensor with its graph, a list of outputs or a cache.",
               "Store loss.item() or tensor.detach().cpu(), not tensors, and bound any cache or buffer."),
     Candidate("memory-leak", (MEMORY_LEAK,), lambda onset: onset.measurements.is_reinforcement,
               "Something may be kept from step to step, though a buffer or a cache that is filling looks the same.",
@@ -102,7 +102,7 @@ CANDIDATES = (
               "Lower the evaluation batch size, run it under no_grad(), and move predictions to the CPU as they come.",
               suspected=True),
     Candidate("gpu-memory-later", (CRASH,), lambda onset: onset.error_says(Topic.GPU_MEMORY) and _was_under_way(onset),
-              "Earlier work did fit, so a larger batch may have come, or memory may grow from step to step.",
+              "If earlier batches did fit, a larger batch may have come, or memory may grow from step to step.",
               "Log torch.cuda.memory_allocated() at each step. If it is level, cap the size of the inputs; if it "
               "grows, look for tensors that are kept.", suspected=True),
     Candidate("gpu-memory", (CRASH,), lambda onset: onset.error_says(Topic.GPU_MEMORY) and not _was_under_way(onset),

@@ -1,0 +1,78 @@
+"""The levels and steps with which a rise is told are those that a reader sees in the log."""
+
+import re
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from helpers import falling, finding, lines
+
+from loss_doctor import check
+from loss_doctor.measure.peaks import Peak
+from loss_doctor.measure.series import QuotedLevel, SeriesCurve
+from loss_doctor.model.series import Role, Series
+from loss_doctor.policy.excuses import was_often_as_high
+from loss_doctor.rules import spike
+
+
+def noisy(losses, noise=0.005):
+    return np.asarray(losses, float) * np.random.default_rng(0).normal(1, noise, len(losses))
+
+
+def test_a_climb_that_a_fit_dates_late_is_dated_by_where_it_left_its_level():
+    losses = np.array([1.0] * 10 + [1.05, 1.2, 1.3, 1.4, 1.5, 1.4, 1.4])
+    curve = SeriesCurve(Series("loss", Role.LOSS, losses, np.arange(len(losses))))
+    onset, level = curve.departure(QuotedLevel(1.0, False), QuotedLevel(1.4, False), onset=14)
+    assert (onset, level.value) == (11, 1.05)
+
+
+def test_a_step_that_overshoots_is_told_with_the_level_that_it_reached():
+    losses = [*np.geomspace(9, 1, 1500), *np.geomspace(2.6, 1.3, 20), *[1.3] * 980]
+    assert re.search(r"stepped up at .* to about 2\.[45]", finding(check(noisy(losses)), "level-shift").message)
+
+
+def test_a_spike_is_back_with_the_first_reading_at_its_quoted_level():
+    curve = SeriesCurve(Series("loss", Role.LOSS, np.array([1, 1, 3, 1.05, 0.9, 0.8, 0.7, 0.7]), np.arange(8)))
+    peak = Peak(onset=2, top=2, end=6, length=4, before=0.7, base=0.7, value=3, ratio=4.3)
+    assert spike._outcome(curve, peak, before=1) == "was back by reading 4"
+
+
+def test_a_peak_within_a_burst_rose_from_the_level_before_the_burst():
+    losses = noisy([*np.geomspace(6, 2, 100), *[2] * 300])
+    losses[300:308] = 4.2, 4.0, 4.1, 3.5, 1.9, 4.4, 5.6, 4.0
+    last = [found for found in check(losses).findings if found.rule == "spike"][-1]
+    assert re.search(r"after reading 300, from about (1\.99|2\.0)", last.message)
+
+
+@pytest.mark.parametrize(
+    ("before", "expected"), [([1.3, 7] * 10, True), ([1.3] * 20, False), (np.linspace(9, 1.3, 20), False)]
+)
+def test_a_rise_to_where_the_loss_keeps_swinging_is_nothing_new(before, expected):
+    curve = SimpleNamespace(values=np.array([*[9] * 30, *before, *[4] * 6]), rise=SimpleNamespace(onset=50, end=4))
+    assert was_often_as_high(SimpleNamespace(symptom=SimpleNamespace(curve=curve, tags=()))) is expected
+
+
+def test_a_gradient_jump_is_measured_from_the_readings_just_before_it(scan):
+    losses, norms = falling(60), np.array([*[6.0] * 36, *[2.0] * 4, 200, *[2.0] * 19])
+    losses[40] *= 9
+    told = " ".join(line for found in scan(lines(losses, grad_norm=norms)).findings for line in found.context)
+    assert "rose from about 2 to 200" in told
+
+
+def test_a_score_in_percent_keeps_its_sign(scan):
+    log = "".join(f"epoch {n} loss {loss:.4f} mAP 0.3{n % 5}%\n" for n, loss in enumerate(falling(300), 1))
+    assert "mAP ended at 0.3%" in finding(scan(log), "bad-metric").message
+
+
+def test_only_a_change_that_comes_at_once_is_dated_exactly(scan):
+    def message(*rise):
+        return finding(scan(lines(noisy([*falling(100, noise=0), *rise, *[1] * 50]))), "spike").message
+
+    assert "after step 100," in message(3, 5, 4)
+    assert "after about step" in message(*np.cumprod(1 + np.arange(1, 25) / 200))
+
+
+def test_a_critics_loss_may_vanish_while_the_reward_improves(scan):
+    critic = noisy([*[50] * 40, *[1e-6] * 160], 0.1)
+    rows = "".join(f"{n},{loss},{min(20 + 8 * n, 500)}\n" for n, loss in enumerate(critic))
+    assert scan(f"step,train/value_loss,rollout/ep_rew_mean\n{rows}", "progress.csv").status == "healthy"
