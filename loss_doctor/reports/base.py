@@ -23,6 +23,7 @@ from loss_doctor.model.series import Moment, Trait
 from loss_doctor.reports.timeline import leading_reward, series_at_fault
 
 _MOST_REPEATS_QUOTED = 3
+_EASY_TO_COUNT = 20  # readings, among which a redraw or a repeat seldom passes for one more
 STATUSES_WORST_FIRST = ("failed", "warning", *DOUBTS, "healthy")
 
 
@@ -49,7 +50,9 @@ class Incident(NamedTuple):
     def related(self) -> list[str]:
         """Returns a line for each rule among the symptoms, then the repeats."""
         symptoms = _by_rule(filter(self._is_worth_telling, self.symptoms))
-        return [*map(self._symptom_line, symptoms.values()), *self._repeat_lines()]
+        peaks = symptoms.pop(self.lead.rule, []) if self.lead.traits.brief else []
+        repeats = sorted((*self.repeats, *peaks), key=lambda finding: -(finding.size or 0))
+        return [*map(self._symptom_line, symptoms.values()), *self._repeat_lines(repeats)]
 
     def _symptom_line(self, alike: list[Finding]) -> str:
         first = alike[0]
@@ -62,13 +65,13 @@ class Incident(NamedTuple):
         more = f" (and {len(alike) - 1:,} more)" if alike[1:] else ""
         return f"{label}: {first.message.rstrip('.')}{more}."
 
-    def _repeat_lines(self) -> list[str]:
+    def _repeat_lines(self, repeats: list[Finding]) -> list[str]:
         """Repeats that differ from the lead only in their place get no sentence of their own."""
-        if self.repeats and self.severity == "info":
-            return [_more_of_its_kind(self.lead, len(self.repeats))]
+        if repeats and self.severity == "info":
+            return [_more_of_its_kind(self.lead, len(repeats))]
         alike: list[Finding] = []
         others: list[Finding] = []
-        for repeat in self.repeats:
+        for repeat in repeats:
             (alike if repeat.place and repeat.series == self.lead.series else others).append(repeat)
         # One rule can find different things, so only the rule is said to recur.
         also = "It also peaked" if self.lead.traits.brief else f"Also [{self.lead.rule}]:"
@@ -189,7 +192,8 @@ def overview(diagnosis: Diagnosis) -> str:
         return f"{diagnosis.format}, {readings} of {masked(run.leading.name)}, no training loss found"
     if loss is None or series is None:
         return f"{diagnosis.format}, no training loss found"
-    text = f"{diagnosis.format}, {counted(loss.points, 'reading')} of {loss.name}"
+    is_rough = Trait.SIFTED in series.traits and loss.points > _EASY_TO_COUNT
+    text = f"{diagnosis.format}, {'about ' if is_rough else ''}{counted(loss.points, 'reading')} of {loss.name}"
     if loss.first_step is None or loss.last_step is None:
         return text
     if series.epoch is not None or len(run.restarts):

@@ -9,8 +9,8 @@ from pathlib import PurePath
 from rich.cells import cell_len
 
 from loss_doctor.display.masking import printable
-from loss_doctor.display.wording import counted, number
-from loss_doctor.model.results import Diagnosis, Evidence, Finding, Outcome
+from loss_doctor.display.wording import counted, listed, number
+from loss_doctor.model.results import Diagnosis, Evidence, Finding, Outcome, Subject
 from loss_doctor.reports import Screen
 from loss_doctor.reports.base import (
     Incident,
@@ -134,9 +134,13 @@ def _details(page: Page, diagnosis: Diagnosis, alone: bool = False) -> None:
     _plots(page, diagnosis)
     if alone:
         _comparisons(page, [diagnosis], with_names=False)
-    for incident in incidents_of(diagnosis):
+    told, named = _told_and_named(incidents_of(diagnosis))
+    for incident in told:
         page.line()
         _incident(page, incident)
+    if named:
+        page.line()
+        page.paragraph(f"Also found: {listed(map(_label, named))} (see --format markdown).")
     footnotes = [f"note: {notice}" for notice in diagnosis.notices]
     if skipped := not_checked(diagnosis):
         footnotes.append(skipped)
@@ -144,6 +148,26 @@ def _details(page: Page, diagnosis: Diagnosis, alone: bool = False) -> None:
         page.line()
     for footnote in footnotes:
         page.paragraph((footnote, "dim"))
+
+
+def _told_and_named(incidents: list[Incident]) -> tuple[list[Incident], list[Incident]]:
+    """Parts the incidents to tell in full from those that would only push the worst one off the screen.
+
+    Beside an alarm, those are the notes on a curve's shape, and the trouble that the run has gone on from.
+    """
+    if not incidents or incidents[0].severity == "info":
+        return incidents, []
+    told = incidents[:1]
+    named: list[Incident] = []
+    for incident in incidents[1:]:
+        traits = incident.lead.traits
+        is_an_aside = incident.severity == "info" and traits.subject is not Subject.JOB and not traits.of_the_log
+        (named if is_an_aside or incident.lead.is_left_behind else told).append(incident)
+    return told, named
+
+
+def _label(incident: Incident) -> str:
+    return f"{incident.severity}[{incident.lead.rule}]"
 
 
 def _plots(page: Page, diagnosis: Diagnosis) -> None:
@@ -159,7 +183,7 @@ def _plots(page: Page, diagnosis: Diagnosis) -> None:
 def _incident(page: Page, incident: Incident) -> None:
     lead = incident.lead
     is_alarm = incident.severity != "info"
-    label = (f"{incident.severity}[{lead.rule}]", f"bold {COLOURS[incident.severity]}")
+    label = (_label(incident), f"bold {COLOURS[incident.severity]}")
     page.paragraph(label, "  ", (lead.message, "bold" if is_alarm else ""))
     if is_alarm:
         for location, text in _quotes(lead, page.screen.width):

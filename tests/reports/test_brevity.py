@@ -65,3 +65,24 @@ def test_an_axis_says_whose_steps_it_has(tmp_path):
     assert (
         "reward by the loss's step" in cli("scan", write(tmp_path, event_file(scalars), "events.out.tfevents.1")).stdout
     )
+
+
+def test_trouble_that_the_run_has_left_behind_is_only_named_beside_worse(tmp_path):
+    first = falling(200, seed=1)
+    first[100] *= 9
+    log = f"Fold 1\n{lines(first)}Fold 2\n{lines(falling(200, seed=2))}"
+    assert "spiked at step 101" in cli("scan", write(tmp_path, log)).stdout
+    died = write(tmp_path, log + traceback_of("KeyError: 1"))
+    report = cli("scan", died).stdout
+    assert "Also found: warning[spike] (see --format markdown)." in report
+    assert "spiked" not in report
+    assert "spiked at step 101" in cli("scan", died, "--format", "markdown").stdout
+
+
+def test_the_readings_of_a_bar_are_counted_roughly(tmp_path):
+    draws = (
+        f"{n}%|#| {n}/100 [00:{n // 2:02}<00:10, 2.0it/s, loss={loss:.3f}]\r" for n, loss in enumerate(falling(100), 1)
+    )
+    assert (
+        "about 100 readings of loss" in cli("scan", write(tmp_path, "".join(draw * 2 for draw in draws) + "\n")).stdout
+    )
