@@ -21,6 +21,7 @@ from loss_doctor.stats.robust import SIGNIFICANT, median, sample
 
 _LEVELLED_OFF = 0.02  # the most that a curve may have fallen from its third quarter to its last
 _VISIBLE = 0.005  # of its level; a curve that fell less in its last eighth looks flat
+_BEYOND_CHANCE = 2.0  # standard errors of an eighth's level; a flat curve often falls by one
 _CLEAR_OF_NOISE = 20  # times the scatter of single readings
 _FEW_READINGS = 30  # of which a reader weighs the last by itself
 _RECENT, _LATEST = 15, 5  # readings that show the present pace, and whether it holds
@@ -95,7 +96,7 @@ def _trend(curve: SeriesCurve, is_unfinished: bool, has_plateau: bool) -> str:
     is_at_its_best = len(curve) > _FEW_READINGS or ends_at_its_best
     may_be_falling = is_at_its_best and curve.rise is None and curve.is_still_falling and not has_plateau
     recent_fall = _recent_fall(curve) if may_be_falling else 0
-    if recent_fall > max(_VISIBLE, curve.noise / math.sqrt(max(1, len(curve) // 8))):
+    if recent_fall > max(_VISIBLE, _BEYOND_CHANCE * curve.noise / math.sqrt(max(1, len(curve) // 8))):
         return f" and was still {moving}"
     late_fall = curve.late_fall.share
     if curve.rise is None and -_LEVELLED_OFF < late_fall.value <= late_fall.high < _LEVELLED_OFF and recent_fall <= 0:

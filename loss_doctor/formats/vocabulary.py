@@ -18,8 +18,8 @@ Words = frozenset[str]
 FULL_WEIGHT = 4.0
 _MOST_CACHED_NAMES = 1 << 16
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-# "loss" at either end of a word, as in "logloss" and "lossval", but not in "colossal", "glossary" or "lossless".
-_GLUED_LOSS = re.compile(r"\bloss(?:es)?(?!less|y)|loss(?:es)?\b")
+# "loss" inside a word, as in "logloss", but not in "colossal", "blossom", "lossless", "lossy", "glossary" or "glossa".
+_GLUED_LOSS = re.compile(r"(?<!\bco)(?<!\bb)loss(?:es)?(?!less|y|ar|(?<=gloss)a\b)")
 
 
 class Sense(StrEnum):

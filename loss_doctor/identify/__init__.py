@@ -149,6 +149,7 @@ def _with_loss(
     if attempts := find_attempts(survey, readings):
         unit = "epoch" if readings.step is None or _counts_epochs(readings) else "step"
         loss = replace(loss, step=readings.position, epoch=attempts.epoch, progress=attempts.progress, unit=unit)
+        loss = replace(loss, epoch_name=readings.epoch_name)
         numbers_epochs = readings.epoch is not None or (survey.columns(Sense.EPOCH) and not run.printed)
         has_epochs = numbers_epochs or Fact.TOTAL_EPOCHS in run.facts or Fact.RUNNING_MEAN in run.facts
         # Our count of epochs begins again at a restart, and the job's own may not.

@@ -52,20 +52,22 @@ def by_split(survey: Survey, metric: Column) -> list[Column]:
     parts = list(_by_kind_of_line(survey, metric, by_counters=False))
     if all(part.evaluation_reason and part.borrows_its_split for part in parts):
         return [metric]
-    return [column for part in parts for column in _by_counters(survey, part.column)]
+    return [column for part in parts for column in _apart_from_training(survey, part.column)]
 
 
-def _by_counters(survey: Survey, metric: Column) -> list[Column]:
-    """Parts the values on lines with a counter from those without, as an evaluation's or a closing score are."""
-    log = survey.log
-    if log.template_of is None or not log.printed:
+def _apart_from_training(survey: Survey, metric: Column) -> list[Column]:
+    """Parts a metric that training prints beside its loss and step from the few values of that name on other lines."""
+    log, vocabulary = survey.log, survey.vocabulary
+    if log.template_of is None or not log.printed or vocabulary.is_evaluation(metric.name):
         return [metric]
+
+    def is_of_a_step(template: Template) -> bool:
+        return bool(_counters_on(survey, template)) and any(map(vocabulary.mentions_loss, template.names))
+
     kinds_of_line = log.template_of[metric.row]
-    counted = [kind for kind in np.unique(kinds_of_line).tolist() if _counters_on(survey, log.templates[kind])]
-    is_counted = np.isin(kinds_of_line, counted)
-    if is_counted.all() or not is_counted.any():
-        return [metric]
-    return sorted((metric.select(is_counted), metric.select(~is_counted)), key=len, reverse=True)
+    of_steps = [kind for kind in np.unique(kinds_of_line).tolist() if is_of_a_step(log.templates[kind])]
+    is_beside = np.isin(kinds_of_line, of_steps)
+    return [metric.select(is_beside), metric.select(~is_beside)] if MOSTLY < is_beside.mean() < 1 else [metric]
 
 
 def _by_its_own_name(candidate: Candidate) -> Candidate:

@@ -23,6 +23,7 @@ _FALLS_UNEXPLAINED, _LAGS = -8.0, -4.0
 _SAMPLE = 1000  # readings; the habits of a counter show long before that
 _LEAST_IN_STEP = 3  # readings, to show that a counter on other lines moves with them
 _LINES_OF_A_RECORD = 10  # that prints one value a line
+_LEAST_ROUNDS = 10  # of an outer count; fewer may number the launches or the folds
 _LEAST_EPISODES = 10  # to tell ups and downs from a restart
 
 
@@ -31,7 +32,9 @@ def with_counters(survey: Survey, column: Column) -> Readings:
     epoch = _epochs(survey, column.row)
     found = _possible_steps(survey, column, has_epochs=epoch is not None)
     found = [(counter, steps) for counter, steps in found if not _is_a_length(counter, steps, epoch)]
+    epoch_name = "epoch"
     if epoch is None and (outer := _outer_count(found)):
+        epoch_name = epoch_name if is_made_up(outer[0].name) else outer[0].name
         survey.note("epoch", outer[0].name, "goes up by one wherever the steps start over")
         found, epoch = [pair for pair in found if pair is not outer], outer[1]
     fastest = max(_moving_share(steps) for _, steps in found) if len(found) > 1 else 0
@@ -43,7 +46,7 @@ def with_counters(survey: Survey, column: Column) -> Readings:
     total = None if totals is None else values_nearby(totals, column.row)
     if epoch is not None and total is not None:
         epoch = _from_the_first_batch(epoch, steps, total)
-    return Readings(column, steps, epoch, total, counter)
+    return Readings(column, steps, epoch, total, counter, epoch_name=epoch_name)
 
 
 def _possible_steps(survey: Survey, loss: Column, has_epochs: bool) -> list[tuple[Column, Floats]]:
@@ -76,7 +79,7 @@ def _outer_count(counters: list[tuple[Column, Floats]]) -> tuple[Column, Floats]
     """Returns a counter that goes up by one where another starts over, and so counts epochs under a step's name."""
     for (_, steps), outer in permutations(counters, 2):
         falls, moves = np.diff(steps) < 0, np.diff(outer[1])
-        starts_over = _LEAST_EPISODES <= falls.sum() < len(falls)
+        starts_over = _LEAST_ROUNDS <= falls.sum() < len(falls)
         if starts_over and (moves[falls] == 1).mean() > MOSTLY and (moves[~falls] == 0).mean() > 0.5:
             return outer
     return None

@@ -146,13 +146,19 @@ def without_unmarked_openings(survey: Survey, evaluation: Column, loss: Series) 
     after = np.searchsorted(loss.row, evaluation.row, side="right")
     if after[0] > 1:
         return evaluation
-    goes_back = loss.axis[after.clip(max=len(loss) - 1)] < loss.axis[(after - 1).clip(0)]
+    goes_back = lie_at_a_restart(evaluation.row, loss)
     is_a_second = np.append(False, np.diff(after) == 0)
     is_back = np.append(False, 2 * np.abs(values[1:] - values[0]) < np.abs(np.diff(values)))
     is_untrained = goes_back & is_a_second & is_back & ~marks_before(survey.event_rows(*NEW_STARTS), evaluation.row)
     if is_untrained.any() and survey.vocabulary.means(evaluation.name, Sense.LOSS):
         survey.notices.append(_left_out_notice(evaluation, is_untrained))
     return evaluation.select(~is_untrained)
+
+
+def lie_at_a_restart(rows: Ints, loss: Series) -> Mask:
+    """Marks the rows between two readings of which the second is at an earlier step."""
+    after = np.searchsorted(loss.row, rows, side="right")
+    return np.asarray(loss.axis[after.clip(max=len(loss) - 1)] < loss.axis[(after - 1).clip(0)])
 
 
 def _left_out_notice(series: Series | Column, left_out: Mask) -> str:

@@ -13,9 +13,9 @@ from loss_doctor.identify import behaviour
 from loss_doctor.identify.alignment import aligned_with_counter, aligned_with_loss
 from loss_doctor.identify.candidates import by_split
 from loss_doctor.identify.kind import trains_a_policy
-from loss_doctor.identify.launches import without_unmarked_openings
+from loss_doctor.identify.launches import lie_at_a_restart, without_unmarked_openings
 from loss_doctor.identify.losses import Losses, is_whole_loss
-from loss_doctor.identify.placeholders import is_a_zero_in_passing, without_a_recap
+from loss_doctor.identify.placeholders import without_a_recap
 from loss_doctor.identify.repeats import same_as_previous
 from loss_doctor.identify.sums import as_gains_of_a_sum
 from loss_doctor.identify.survey import Survey, marks_before
@@ -53,7 +53,7 @@ _TRAITS_OF_ANY = {Sense.EVALUATION: Trait.HELD_OUT, Sense.PER_TOKEN: Trait.PER_T
 _NEVER_COUNT = (Role.GRAD_NORM, Role.LEARNING_RATE, Role.KL, Role.ENTROPY)
 _MOST_RESULTS_IN_A_ROW = 3  # so few are other evaluation sets, or a batch and its summary; more are batches
 _LEAST_REWARDS = 6  # to judge; a reward with fewer yields to any with more
-_LEAST_FOR_A_TRAINING = 5  # readings; fewer may be a first try, after which only a metric is logged
+_LEAST_FOR_A_CURVE = 5  # readings; fewer of a loss may be a first try, and fewer of a metric are not judged anyway
 _EACH_BATCH, _WHOLE_EPOCH = "_step", "_epoch"  # Lightning's endings for a value that is logged both ways
 _WORD = re.compile(r"[^\W_]+")
 _METRICS = (Role.ACCURACY, Role.SCORE, Role.ERROR_RATE)
@@ -130,11 +130,6 @@ def _roles_by_name(survey: Survey, taken: set[str], loss: Series | None) -> Iter
     """Yields the columns that are not `taken` as losses, each with its role. The best name for a role comes first."""
     vocabulary = survey.vocabulary
     roles = {column.name: _role_of(survey, column) for column in survey.log.columns}
-    roles |= {
-        column.name: Role.OTHER
-        for column in survey.log.columns
-        if roles[column.name] in _METRICS and is_a_zero_in_passing(survey, column)
-    }
 
     def merit(column: Column) -> tuple[bool, float, int]:
         sense = _SENSES.get(roles[column.name])
@@ -184,7 +179,8 @@ def _series_of(
     if loss is not None and survey.log.printed:
         if role not in _NEVER_SETTINGS:
             column = _without_settings(survey, column, role, loss)
-        if role in _METRICS and not is_an_evaluation and _are_closing_scores(column, loss):
+        if role in _METRICS and not is_an_evaluation and _are_closing_scores(survey, column, loss):
+            survey.notices.append(f"Did not judge {column.name}, whose values all come after training, with no step.")
             role = Role.OTHER
         if is_an_evaluation and len(column):
             column, how = _one_for_each_evaluation(survey, column, loss)
@@ -200,9 +196,11 @@ def _series_of(
     return aligned_with_loss(survey, series, loss, step_column) if len(series) else None
 
 
-def _are_closing_scores(metric: Column, loss: Series) -> bool:
-    """Whether several values all come after training, and so are of several sets or models and not of its progress."""
-    return len(metric) > 1 and len(loss) >= _LEAST_FOR_A_TRAINING and bool(metric.row[0] > loss.row[-1])
+def _are_closing_scores(survey: Survey, metric: Column, loss: Series) -> bool:
+    """Whether many values all come after training, and so are of several sets or models and not of its progress."""
+    if min(len(metric), len(loss)) < _LEAST_FOR_A_CURVE or metric.row[0] <= loss.row[-1] or not metric.value.any():
+        return False
+    return not any(behaviour.varies(counter.on(metric.row)) for counter in survey.columns(Sense.STEP, Sense.EPOCH))
 
 
 def _without_settings(survey: Survey, column: Column, role: Role, loss: Series) -> Column:
@@ -232,7 +230,7 @@ def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> tu
     if epochs := survey.longest_column(Sense.EPOCH):
         is_last |= (np.diff(epochs.on(column.row)) > 0) & (after[1:] < len(loss))
     # One launch's last evaluation and the next one's first have no reading between them.
-    goes_back = loss.axis[after.clip(max=len(loss) - 1)] < loss.axis[(after - 1).clip(0)]
+    goes_back = lie_at_a_restart(column.row, loss)
     is_last |= (goes_back & marks_before(survey.event_rows(*NEW_STARTS), column.row))[1:]
     lasts = np.flatnonzero(np.append(is_last, True))
     sizes = np.diff(lasts, prepend=-1)

@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
-from loss_doctor.identify.behaviour import varies
+from loss_doctor.identify.behaviour import is_within_reach, varies
 from loss_doctor.identify.survey import Survey
 from loss_doctor.model.arrays import Mask
 from loss_doctor.model.log import Column
@@ -17,6 +17,7 @@ from loss_doctor.stats.robust import resolution
 
 _SAME_WEIGHTS = 1e-4  # the share by which two evaluations of one checkpoint may differ
 _DIGITS_OF_CHANCE = 6  # values that agree in more did not come from other weights
+_MOST_TESTS = 2  # after training: of the validation set once more, and of a test set
 _ROUNDED_ZERO = r"\W{1,4}0\.0{2,7}(?![\deE])"  # an exact 0 is printed as 0, 0.0 or 0.00e+00; 1e-8 is as good as 0
 
 
@@ -66,11 +67,17 @@ def _of_reloaded_weights(evaluation: Series, loss: Series) -> Mask:
 
 
 def _of_a_final_test(run: Run, evaluation: Series, loss: Series) -> Mask:
-    """Marks a tracker's further evaluations of the last step, where each step before had one."""
-    is_again = np.append(False, np.diff(evaluation.axis) == 0) & (np.append(0, evaluation.row[:-1]) >= loss.row[-1])
-    is_one_for_each = len(evaluation) - is_again.sum() > 1 and np.diff(evaluation.axis[~is_again]).all()
-    differs = np.isfinite(evaluation.value) & (evaluation.value != evaluation.value[~is_again][-1])
-    return np.asarray(is_again & differs & (is_one_for_each and evaluation.step is not None and not run.printed))
+    """Marks a tracker's further evaluations of the last step, if each step before had one and these did not blow up."""
+    first = int(np.argmax(evaluation.axis == evaluation.axis[-1]))
+    own, further = np.split(evaluation.value, [first + 1])
+    is_one_for_each = (
+        first > 0 and np.diff(evaluation.axis[: first + 1]).all() and evaluation.row[first] >= loss.row[-1]
+    )
+    is_a_test = 0 < len(further) <= _MOST_TESTS and is_within_reach(further, np.fmax.reduce(own)).all()
+    is_stated = evaluation.step is not None and not run.printed
+    return np.append(
+        np.zeros(len(own), np.bool_), (further != own[-1]) & bool(is_one_for_each and is_a_test and is_stated)
+    )
 
 
 def without_a_recap(survey: Survey, column: Column, role: Role, loss: Series | None) -> Column:
@@ -86,19 +93,6 @@ def without_a_recap(survey: Survey, column: Column, role: Role, loss: Series | N
     if not repeats[-1]:
         survey.notices.append(f"Left out the last {column.name}, which repeats an earlier one.")
     return column.select(np.arange(len(column)) < len(earlier))
-
-
-def is_a_zero_in_passing(survey: Survey, metric: Column) -> bool:
-    """Whether a metric is only ever 0, on a line that does not set it out as a result: "so BLEU evaluates to 0"."""
-    log = survey.log
-    if not log.printed or log.template_of is None or not len(metric) or metric.value.any():
-        return False
-    row = int(metric.row[0])
-    others = (name for name in log.templates[log.template_of[row]].names if name != metric.name)
-    if any(map(survey.vocabulary.knows, others)):
-        return False
-    named_in_passing = re.escape(metric.name) + r"(?: \w+)? 0"
-    return any(re.search(named_in_passing, quote.text) for quote in log.origin.quote([row]).values())
 
 
 def is_rate_rounded_to_zero(run: Run) -> bool:

@@ -118,7 +118,8 @@ def _cannot_be_copies(survey: Survey, readings: Readings, is_redrawn: bool) -> M
     same_step = same_as_previous(readings.step, len(rows))
     # Where copies are rare, one that comes after a screenful of other lines is a new attempt's first reading.
     lines = survey.log.origin.line
-    if lines is not None and same_step.mean() < 1 - MOSTLY:
+    # Ranks repeat every step, and launches that are soon given up only the first.
+    if lines is not None and (same_step & (readings.step > np.fmin.reduce(readings.step))).mean() < 1 - MOSTLY:
         is_new |= follows_an_opening(survey, readings)
         is_new[1:] |= np.diff(lines[rows]) > _SCREENFUL
     # Ranks print a step together. Where its readings come minutes apart, the counter is a slow one, such as epochs.

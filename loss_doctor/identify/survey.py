@@ -82,6 +82,7 @@ class Readings:
     total: Floats | None = None  # the N of the step's n/N
     counter: Column | None = None  # the column that the steps came from
     logged: Floats | None = None  # the values as the log has them, where other values are judged
+    epoch_name: str = "epoch"  # or the log's own word for its outer count
 
     def __len__(self) -> int:
         return len(self.column)

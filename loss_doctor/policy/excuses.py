@@ -169,7 +169,8 @@ def was_often_as_high(case: Case) -> bool:
     is_as_high = lately >= max(curve.rise.end, median(curve.values[onset:][-_LATELY:]))
     # A curve that was still falling is as high too, but only at first.
     swings_up = np.count_nonzero(is_as_high[1:] & ~is_as_high[:-1])
-    return bool(is_as_high.mean() >= _OFTEN_AS_HIGH and swings_up >= _LEAST_SWINGS)
+    still_swings = curve.values[onset:][-_LATELY:].min() <= median(lately[~is_as_high])
+    return bool(is_as_high.mean() >= _OFTEN_AS_HIGH and swings_up >= _LEAST_SWINGS and still_swings)
 
 
 def comes_with_each_cycle(case: Case) -> bool:

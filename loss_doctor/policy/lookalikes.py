@@ -6,7 +6,7 @@ import numpy as np
 
 from loss_doctor.model.log import EventKind
 from loss_doctor.model.series import ANOTHER_MODEL, Role, Trait
-from loss_doctor.policy.base import EXPLOSION, Case
+from loss_doctor.policy.base import Case
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.robust import SIGNIFICANT, median, quantile
 
@@ -33,13 +33,14 @@ def may_be_no_training_curve(case: Case) -> bool:
     return case.run.guessed or Trait.STAND_IN in series.traits
 
 
-def spans_cells_with_no_counter(case: Case) -> bool:
-    """Whether no counter ties together the values of a notebook's cells, one of which may only test the model."""
+def is_of_a_short_later_cell(case: Case) -> bool:
+    """Whether a rise begins with a short cell that no counter ties to the one before. That may only test the model."""
     curve = case.symptom.curve
     if curve is None or curve.series.step is not None or Tag.EXPLODED in case.symptom.tags:
         return False
-    first, last = curve.series.row[0], (case.symptom.peak.row if case.symptom.peak else curve.series.row[-1])
-    return any(first < cell.row <= last for cell in case.run.events_of(EventKind.CELL))
+    onset = curve.index_at(case.symptom.row)
+    starts = (curve.series.count_before(cell.row) for cell in case.run.events_of(EventKind.CELL))
+    return any(abs(start - onset) <= 1 and 0 < len(curve) - start < start for start in starts)
 
 
 def may_be_several_jobs(case: Case) -> bool:
@@ -80,15 +81,6 @@ def is_unset_before_training(case: Case) -> bool:
     if loss is None or at is None or case.symptom.series != loss.name or case.symptom.end is None:
         return False
     return at.step == 0 and at.row == loss.row[0] and bool(np.isfinite(loss.value[1:]).all())
-
-
-def rose_from_an_unset_term(case: Case) -> bool:
-    """Whether one term of a loss was exactly 0 until it rose, as a detector's box loss is before any box matches."""
-    curve = case.symptom.curve
-    if curve is None or curve.rise is None or Trait.TOTAL in curve.series.traits or not case.run.with_role(Role.LOSS):
-        return False
-    before, since = np.split(curve.values, [curve.rise.onset])
-    return before[0] == 0 == median(before) and since.max() <= EXPLOSION * median(since[: len(since) // 2 + 1])
 
 
 def is_a_brief_earlier_stage(case: Case) -> bool:

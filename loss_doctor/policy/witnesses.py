@@ -27,6 +27,15 @@ def reward_improved(case: Case) -> bool:
     return case.measurements.reward_improved
 
 
+def reward_improved_since_a_collapse(case: Case) -> bool:
+    """A critic's loss vanishes whenever the returns are just what it expects."""
+    reward = case.measurements.reward
+    if reward is None or not case.measurements.is_reinforcement or Tag.COLLAPSED not in case.symptom.tags:
+        return False
+    since = reward.fall_from(reward.index_at(case.symptom.row), to_the_end=True)
+    return case.measurements.reward_improved and since.exceeds(_KEPT_FALLING) is Certainty.SURE
+
+
 def held_out_reward_improved(case: Case) -> bool:
     held_out = case.measurements.held_out_reward
     if held_out is None:
@@ -124,8 +133,9 @@ def one_term_is_flat_beside_a_good_score(case: Case) -> bool:
     loss, metric = case.run.loss, case.measurements.metric
     if loss is None or metric is None or case.shows_no_updates or Trait.TOTAL in loss.traits:
         return False
-    is_a_term = bool(case.run.with_role(Role.LOSS))
-    return is_a_term and metric.series.role is Role.SCORE and metric.share_correct(metric.late_median) >= _GOOD_SCORE
+    is_a_live_score = metric.series.role is Role.SCORE and metric.final_repeats < len(metric) // 2
+    is_good = is_a_live_score and metric.share_correct(metric.late_median) >= _GOOD_SCORE
+    return is_good and bool(case.run.with_role(Role.LOSS))
 
 
 def mean_of_each_epoch_improved(case: Case) -> bool:

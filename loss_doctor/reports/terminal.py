@@ -153,7 +153,7 @@ def _details(page: Page, diagnosis: Diagnosis, alone: bool = False) -> None:
 def _told_and_named(incidents: list[Incident]) -> tuple[list[Incident], list[Incident]]:
     """Parts the incidents to tell in full from those that would only push the worst one off the screen.
 
-    Beside an alarm, those are the notes on a curve's shape, and the trouble that the run has gone on from.
+    Beside an alarm, those are the notes on a curve's shape, and the warnings that the run has gone on from.
     """
     if not incidents or incidents[0].severity == "info":
         return incidents, []
@@ -162,7 +162,8 @@ def _told_and_named(incidents: list[Incident]) -> tuple[list[Incident], list[Inc
     for incident in incidents[1:]:
         traits = incident.lead.traits
         is_an_aside = incident.severity == "info" and traits.subject is not Subject.JOB and not traits.of_the_log
-        (named if is_an_aside or incident.lead.is_left_behind else told).append(incident)
+        is_past = incident.severity == "warning" and incident.lead.is_left_behind
+        (named if is_an_aside or is_past else told).append(incident)
     return told, named
 
 

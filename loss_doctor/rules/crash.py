@@ -118,7 +118,7 @@ def _last_step_before(run: Run, event: Event) -> Moment | None:
 
 def _numbers_headings(run: Run, counter: Series) -> bool:
     """Whether a counter may number the stages of a script, as in "Step 2: training". Those are few, or differ."""
-    if counter.name == BARE_BAR or len(np.unique(counter.value[-_MOST_LINES_SINCE:])) < _LEAST_TO_COUNT:
+    if counter.name == BARE_BAR or len(np.unique(counter.value)) < _LEAST_TO_COUNT:
         return counter.name != BARE_BAR
     quotes = run.origin.quote(counter.row[-_LEAST_TO_COUNT:].tolist()).values() if run.printed else ()
     return len({tuple(_WORD.findall(quote.text)) for quote in quotes}) == _LEAST_TO_COUNT

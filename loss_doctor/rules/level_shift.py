@@ -139,7 +139,7 @@ def _crosses_at(curve: SeriesCurve, onset: int, halfway: float) -> bool:
 def _landing(curve: SeriesCurve, risen: Floats, before: float, after: float) -> float:
     """The level that a step went to: `after`, unless the readings just after it are clearly at another."""
     widest = min(len(curve) // _WINDOWS_IN_A_RUN[0], len(risen))
-    width = _AT_ONCE
+    width = LEAST_READINGS  # fewer may be a spike on top of the step
     while width <= widest:
         allowed = (after - before) / 2 + SIGNIFICANT * curve.noise * abs(after) / math.sqrt(width)
         level = median(sample(risen[:width]))

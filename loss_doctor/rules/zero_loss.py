@@ -46,8 +46,6 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     elif measurements.is_reinforcement and norm and norm.late_median > 0 and np.mean(loss.values == 0) > 0.5:
         message = "A loss of 0 is normal here: the advantages in each group cancel out, and gradients still flow"
         yield Symptom(Size.HARMLESS, message, loss.moment(0), loss.name)
-    elif measurements.reward_improved:
-        yield NoFinding("the reward improved, and a critic's loss vanishes whenever the returns are as it expects")
     else:
         yield _collapse(loss, thresholds) or NoFinding(f"{loss.name} neither dropped to 0 nor collapsed at once")
 

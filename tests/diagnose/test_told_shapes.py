@@ -28,7 +28,7 @@ def test_a_climb_that_a_fit_dates_late_is_dated_by_where_it_left_its_level():
 
 def test_a_step_that_overshoots_is_told_with_the_level_that_it_reached():
     losses = [*np.geomspace(9, 1, 1500), *np.geomspace(2.6, 1.3, 20), *[1.3] * 980]
-    assert re.search(r"stepped up at .* to about 2\.[45]", finding(check(noisy(losses)), "level-shift").message)
+    assert re.search(r"stepped up at .* to about 2\.[12]", finding(check(noisy(losses)), "level-shift").message)
 
 
 def test_a_spike_is_back_with_the_first_reading_at_its_quoted_level():
@@ -45,10 +45,16 @@ def test_a_peak_within_a_burst_rose_from_the_level_before_the_burst():
 
 
 @pytest.mark.parametrize(
-    ("before", "expected"), [([1.3, 7] * 10, True), ([1.3] * 20, False), (np.linspace(9, 1.3, 20), False)]
+    ("before", "after", "expected"),
+    [
+        ([1.3, 7] * 10, [4, 4, 1.2, 4, 4, 4], True),
+        ([1.3, 7] * 10, [4] * 6, False),
+        ([1.3] * 20, [4, 4, 1.2, 4, 4, 4], False),
+        (np.linspace(9, 1.3, 20), [4, 4, 1.2, 4, 4, 4], False),
+    ],
 )
-def test_a_rise_to_where_the_loss_keeps_swinging_is_nothing_new(before, expected):
-    curve = SimpleNamespace(values=np.array([*[9] * 30, *before, *[4] * 6]), rise=SimpleNamespace(onset=50, end=4))
+def test_a_rise_to_where_the_loss_keeps_swinging_is_nothing_new(before, after, expected):
+    curve = SimpleNamespace(values=np.array([*[9] * 30, *before, *after]), rise=SimpleNamespace(onset=50, end=4))
     assert was_often_as_high(SimpleNamespace(symptom=SimpleNamespace(curve=curve, tags=()))) is expected
 
 

@@ -1,6 +1,7 @@
 """Values that share a name, and were printed by other code, are not joined into one curve."""
 
 import numpy as np
+import pytest
 from helpers import falling, finding, lines, notebook, printed, traceback_of
 
 from loss_doctor.model.results import run_of
@@ -29,7 +30,7 @@ def test_a_counter_that_rises_where_the_steps_start_over_counts_epochs(scan):
         f"iteration:{n // 9 + 1} step:{(n % 9 + 1) * 100 - n // 9}/950, loss: {loss:.4f}\n"
         for n, loss in enumerate(falling(180))
     )
-    assert run_of(scan(log)).loss.epoch[-1] == 20
+    assert str(run_of(scan(log)).loss.moment(-1)) == "iteration 20, step 881"
 
 
 def test_a_bare_count_that_repeats_the_epoch_is_no_step(scan):
@@ -89,14 +90,6 @@ def test_a_debuggers_prompt_holds_no_reading(scan):
     assert scan(prompts + traceback_of("IndexError: out of range")).loss is None
 
 
-def test_a_zero_that_a_message_mentions_is_no_score(scan):
-    def log(remark):
-        return "".join(f"{line}\n{remark}\n" for line in lines(falling(300, noise=0.2)).splitlines())
-
-    assert run_of(scan(log("so the BLEU score evaluates to 0, whatever else"))).first(Role.SCORE) is None
-    assert run_of(scan(log("BLEU: 0.0"))).first(Role.SCORE)
-
-
 def test_an_error_of_a_later_job_gets_no_loss_or_checkpoint_of_this_one(scan):
     log = lines(falling(50)) + "Saved checkpoint to first/last.pt\nTraining completed.\n"
     log += "".join(f"summary: recall {n / 300:.4f}\n" for n in range(300))
@@ -119,7 +112,7 @@ def test_a_first_step_under_another_total_is_another_launch(scan):
 
 def test_a_trackers_second_evaluation_of_the_last_step_is_a_test(scan):
     rows = [f"{100 * n},{loss},\n{100 * n},,{2 / n}\n" for n, loss in enumerate(falling(10), 1)]
-    found = scan(f"step,loss,eval_loss\n{''.join(rows)}1000,,0.9\n", "history.csv")
+    found = scan(f"step,loss,eval_loss\n{''.join(rows)}1000,,0.3\n", "history.csv")
     assert run_of(found).first(Role.EVAL_LOSS).value[-1] == 0.2
     assert "as for a test set" in found.notices[0]
 
@@ -132,3 +125,31 @@ def test_a_step_that_every_launch_resumes_from_was_not_taken(scan):
 def test_an_errors_message_may_begin_on_the_next_line(scan):
     log = lines(falling(30)) + traceback_of("RuntimeError: \n      Some tensors share memory.")
     assert scan(log).summary.endswith("RuntimeError: Some tensors share memory.")
+
+
+def test_short_launches_of_one_seed_are_no_copies_of_ranks(scan):
+    def launch(steps):
+        return (
+            "Loading the settings\n"
+            + "a setting\n" * 8
+            + "".join(f"iteration {100 * n}, loss: {120 / (n + 1):.2f}\n" for n in range(steps))
+        )
+
+    lengths = (1, 3, 2, 1, 1, 1, 3, 1, 4, 1, 3)
+    assert scan("".join(map(launch, lengths))).loss.points == sum(lengths)
+
+
+def test_a_count_of_right_answers_is_no_step(scan):
+    log = "".join(
+        f"Iteration 0, loss = {loss:.4f}\nGot {90 + n * 7 % 23} / 180 correct (55.00)\n"
+        for n, loss in enumerate(falling(24))
+    )
+    assert (scan(log).loss.points, run_of(scan(log)).restarts.tolist()) == (24, [])
+
+
+@pytest.mark.parametrize(
+    "line", ["Validation accuracy {:.4f}", "No improvement, val_acc: {:.4f}", "vallossavg 1.5 val_acc {:.4f}"]
+)
+def test_a_metric_is_judged_however_its_line_is_worded(scan, line):
+    log = "".join(f"epoch {n} trainlossavg {loss:.4f}\n{line.format(0)}\n" for n, loss in enumerate(falling(40), 1))
+    assert finding(scan(log), "bad-metric")

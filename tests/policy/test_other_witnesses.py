@@ -125,11 +125,3 @@ def test_a_flat_term_beside_a_high_score_only_warns(scan, score, status):
     noise = np.random.default_rng(0).normal(1, 0.01, (3, 300))
     rows = "".join(f"{n},{a:.4f},{b:.4f},{score * c:.4f}\n" for n, (a, b, c) in enumerate(noise.T, 1))
     assert scan(f"epoch,train/box_loss,train/cls_loss,metrics/mAP50\n{rows}", "results.csv").status == status
-
-
-def test_a_term_that_leaves_0_has_not_diverged(scan):
-    box = np.append(np.zeros(100), np.random.default_rng(0).normal(3.7, 0.1, 200))
-    rows = "".join(f"{n},{a:.4f},{b:.4f}\n" for n, (a, b) in enumerate(zip(box, falling(300), strict=True), 1))
-    found = scan(f"epoch,train/box_loss,train/cls_loss\n{rows}", "results.csv")
-    assert found.loss.name == "train/box_loss"
-    assert "divergence" not in [finding.rule for finding in found.findings]

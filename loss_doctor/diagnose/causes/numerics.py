@@ -51,7 +51,7 @@ def _backward_fails(onset: OnsetContext) -> str | None:
     if not (len(values) and np.isfinite(values[0]) and values[0] != 0):
         return None
     # A loss that learns had finite gradients. One that drops to 0 is a hidden NaN.
-    if (loss := onset.measurements.training) and loss.values.all() and has_improved(loss):
+    if (loss := onset.measurements.training) and loss.late_median != 0 and has_improved(loss):
         return None
     # Some trainers print the norm only when it is NaN.
     if onset.finite_loss.count_before(int(norm.row[0])) > 1:

@@ -46,7 +46,7 @@ _UNKNOWN = -1
 _HEARTBEAT_LINES = 6  # a heartbeat's wording comes twice within this many last lines
 _NUMERALS = b"0123456789., "
 _WITH_TOPICS = (*TROUBLE, EventKind.HANDLED, EventKind.FINISH)
-_MESSAGE_BELOW = re.compile(rb"\r?\n[ \t]*(?!Traceback|During|The above)([A-Z][a-z]+ [^\r\n]{8,})")
+_MESSAGE_BELOW = re.compile(rb"\r?\n[ \t]{4,}([A-Z][a-z]+ [^\r\n]{8,})")
 _STACK_FRAME = EVENT_KINDS.index(EventKind.STACK_FRAME)
 _CRASHES = (EventKind.TRACEBACK, EventKind.EXCEPTION, EventKind.FATAL)
 
@@ -283,7 +283,7 @@ def _wording(line: bytes) -> bytes:
 
 
 def _event_bytes(data: bytes, start: int, end: int, kind: int) -> bytes:
-    """Returns an event's line. An exception whose message begins on the next line gets that too."""
+    """Returns an event's line. An exception whose message is indented below it gets that too."""
     text = data[start : min(end, start + _EVENT_BYTES)]
     is_bare = EVENT_KINDS[kind] is EventKind.EXCEPTION and text.rstrip().endswith(b"Error:")
     message = _MESSAGE_BELOW.match(data, end, end + _EVENT_BYTES) if is_bare else None
