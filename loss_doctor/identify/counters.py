@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import permutations
 
 import numpy as np
 
@@ -32,16 +31,15 @@ def with_counters(survey: Survey, column: Column) -> Readings:
     epoch = _epochs(survey, column.row)
     found = _possible_steps(survey, column, has_epochs=epoch is not None)
     found = [(counter, steps) for counter, steps in found if not _is_a_length(counter, steps, epoch)]
-    epoch_name = "epoch"
-    if epoch is None and (outer := _outer_count(found)):
-        epoch_name = epoch_name if is_made_up(outer[0].name) else outer[0].name
-        survey.note("epoch", outer[0].name, "goes up by one wherever the steps start over")
-        found, epoch = [pair for pair in found if pair is not outer], outer[1]
     fastest = max(_moving_share(steps) for _, steps in found) if len(found) > 1 else 0
     options = [(_as_option(survey, counter, steps, epoch, fastest), (counter, steps)) for counter, steps in found]
     if (chosen := survey.choose("step", options)) is None:
         return Readings(column, epoch=epoch)
     counter, steps = chosen
+    epoch_name = "epoch"
+    if epoch is None and (outer := _outer_count(steps, found)):
+        epoch_name, epoch = outer[0].name, outer[1]
+        survey.note("epoch", epoch_name, "goes up by one wherever the steps start over")
     totals = survey.log.column(total_of(counter.name))
     total = None if totals is None else values_nearby(totals, column.row)
     if epoch is not None and total is not None:
@@ -75,13 +73,13 @@ def _is_a_length(counter: Column, steps: Floats, epoch: Floats | None) -> bool:
     return has_no_stride and bool((steps[-len(steps) // 4 :] < np.nanmax(steps[: len(steps) // 4])).mean() > 0.5)
 
 
-def _outer_count(counters: list[tuple[Column, Floats]]) -> tuple[Column, Floats] | None:
-    """Returns a counter that goes up by one where another starts over, and so counts epochs under a step's name."""
-    for (_, steps), outer in permutations(counters, 2):
-        falls, moves = np.diff(steps) < 0, np.diff(outer[1])
-        starts_over = _LEAST_ROUNDS <= falls.sum() < len(falls)
-        if starts_over and (moves[falls] == 1).mean() > MOSTLY and (moves[~falls] == 0).mean() > 0.5:
-            return outer
+def _outer_count(steps: Floats, counters: list[tuple[Column, Floats]]) -> tuple[Column, Floats] | None:
+    """Returns a counter that goes up by one where the steps start over, and so counts epochs under another name."""
+    falls = np.diff(steps) < 0
+    for column, values in counters if _LEAST_ROUNDS <= falls.sum() < len(falls) else ():
+        moves = np.diff(values)
+        if not is_made_up(column.name) and (moves[falls] == 1).mean() > MOSTLY and (moves[~falls] == 0).mean() > 0.5:
+            return column, values
     return None
 
 

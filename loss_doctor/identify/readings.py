@@ -113,8 +113,9 @@ def _cannot_be_copies(survey: Survey, readings: Readings, is_redrawn: bool) -> M
     is_new = marks_before(survey.event_rows(EventKind.SETUP, EventKind.RESUME, EventKind.RELAUNCH), rows)
     if is_redrawn or readings.step is None:
         return is_new
-    if readings.total is not None:
-        is_new[1:] |= np.abs(np.diff(readings.total)) > 0
+    if readings.total is not None and len(rows) > 1:
+        has_another_total = np.abs(np.diff(readings.total)) > 0
+        is_new[1:] |= has_another_total & (has_another_total.mean() < 1 - MOSTLY)  # ranks' uneven shards take turns
     same_step = same_as_previous(readings.step, len(rows))
     # Where copies are rare, one that comes after a screenful of other lines is a new attempt's first reading.
     lines = survey.log.origin.line

@@ -74,8 +74,7 @@ def distinct_readings(readings: Readings, is_redrawn: bool, apart: Mask) -> Mask
         return _last_draws(same_position, same_value, step, moves_first)
     keep = _one_for_each_step(value, step, same_position, same_value)
     is_one_loop = readings.total is None or not varies(readings.total)
-    goes_back_a_little = (step[1:] < step[:-1]) & (step[1:] > np.fmin.reduce(step))  # to the first is a new launch
-    if is_one_loop and goes_back_a_little.mean() > _INTERLEAVED_FALLS and same_value.mean() < MOSTLY:
+    if is_one_loop and (step[1:] < step[:-1]).mean() > _INTERLEAVED_FALLS and same_value.mean() < MOSTLY:
         for lag in range(2, min(_INTERLEAVING, length)):
             alike = [same_as_previous(array, length, lag) for array in (step, readings.epoch, value)]
             keep &= ~np.logical_and.reduce(alike)

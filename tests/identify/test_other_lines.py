@@ -28,9 +28,11 @@ def test_epochs_are_taken_from_the_line_that_names_each_of_them(scan):
 def test_a_counter_that_rises_where_the_steps_start_over_counts_epochs(scan):
     log = "".join(
         f"iteration:{n // 9 + 1} step:{(n % 9 + 1) * 100 - n // 9}/950, loss: {loss:.4f}\n"
-        for n, loss in enumerate(falling(180))
+        for seed in range(3)
+        for n, loss in enumerate(falling(180, seed=seed))
     )
-    assert str(run_of(scan(log)).loss.moment(-1)) == "iteration 20, step 881"
+    run = run_of(scan(log))
+    assert (str(run.loss.moment(179)), len(run.restarts)) == ("iteration 20, step 881", 2)
 
 
 def test_a_bare_count_that_repeats_the_epoch_is_no_step(scan):
@@ -135,7 +137,7 @@ def test_short_launches_of_one_seed_are_no_copies_of_ranks(scan):
             + "".join(f"iteration {100 * n}, loss: {120 / (n + 1):.2f}\n" for n in range(steps))
         )
 
-    lengths = (1, 3, 2, 1, 1, 1, 3, 1, 4, 1, 3)
+    lengths = (1, 1, 1, 1, 1, 1, 12)
     assert scan("".join(map(launch, lengths))).loss.points == sum(lengths)
 
 
@@ -153,3 +155,14 @@ def test_a_count_of_right_answers_is_no_step(scan):
 def test_a_metric_is_judged_however_its_line_is_worded(scan, line):
     log = "".join(f"epoch {n} trainlossavg {loss:.4f}\n{line.format(0)}\n" for n, loss in enumerate(falling(40), 1))
     assert finding(scan(log), "bad-metric")
+
+
+def test_buffered_ranks_that_go_back_to_the_first_step_are_copies(scan):
+    assert (
+        scan("".join(f"step {10 * n} loss {loss:.4f}\n" for n, loss in enumerate(falling(8), 1)) * 4).loss.points == 8
+    )
+
+
+def test_accumulated_batches_leave_the_steps_their_length(scan):
+    log = "".join(f"step {n // 4 + 1}/200 batch {n % 4 + 1}/4 loss {loss:.4f}\n" for n, loss in enumerate(falling(320)))
+    assert scan(log).status == "incomplete"
