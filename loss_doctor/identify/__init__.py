@@ -36,7 +36,20 @@ from loss_doctor.identify.readings import all_lines_of, find_readings
 from loss_doctor.identify.stages import find_stages
 from loss_doctor.identify.streams import Stream, labelled_streams, logs_that_disagree
 from loss_doctor.identify.survey import Readings, Survey
-from loss_doctor.model.log import BAR, BARE_BAR, COUNTER, RECORD_STEP, SIDE_BAR, Column, Fact, Log, Quote, is_made_up
+from loss_doctor.model.log import (
+    BAR,
+    BARE_BAR,
+    COUNTER,
+    RECORD_STEP,
+    SIDE_BAR,
+    Column,
+    EventKind,
+    Fact,
+    Log,
+    Quote,
+    is_made_up,
+    total_of,
+)
 from loss_doctor.model.run import Run, TroubleKind, TroubleSign, surviving
 from loss_doctor.model.series import ROUND, UNNAMED, Role, Series, Trait
 
@@ -202,6 +215,7 @@ def _without_loss(survey: Survey, run: Run, losses: Losses) -> Run:
     others = find_other_series(survey, losses, [], None, named or survey.longest_column(Sense.EPOCH))
     # A notebook keeps only a bar's last draw, so any count above 0 shows that it moved.
     moved = counter is not None and bool(counter.value.max() > (0 if counter.name == BARE_BAR else counter.value.min()))
+    moved |= any(_is_of_a_training(survey, bar) for bar in survey.columns_named(BAR))
     measured = any(len(series) > 1 and series.role not in _SHOW_NO_STEP for series in others)
     logs = filter(None, (survey.log, survey.log.console))
     has_stepped = moved or measured or any(_ends_in_records(Survey(log, survey.vocabulary)) for log in logs)
@@ -218,6 +232,15 @@ def _counts_training(survey: Survey, counter: Column) -> bool:
         return True
     measures = survey.columns(*(sense for sense in MEASURES if sense is not Sense.TIME), Sense.EPOCH)
     return any(np.isfinite(column.on(counter.row)).any() for column in measures)
+
+
+def _is_of_a_training(survey: Survey, bar: Column) -> bool:
+    """Whether the log stops within a bar that shows several measurements, whatever it calls them."""
+    total = survey.log.column(total_of(BAR))
+    if not total or not 0 < bar.value[-1] < total.value[-1] or (survey.event_rows(EventKind.SETUP) > bar.row[-1]).any():
+        return False
+    shown = (column.on(bar.row[-1:])[0] for column in survey.log.columns if not is_made_up(column.name))
+    return sum(value % 1 > 0 for value in shown) > 1
 
 
 def _ends_in_records(survey: Survey) -> bool:

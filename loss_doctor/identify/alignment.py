@@ -42,7 +42,7 @@ def aligned_with_loss(survey: Survey, series: Series, loss: Series, step_column:
     if Trait.HELD_OUT in series.traits and step_column is not None and step_column.name == BARE_BAR:
         step = _steps_from_epochs(survey, series.row, loss, before, step_column)
     if step_column is None or step_column.name != RECORD_STEP:
-        return without_untrained_evaluations(survey, replace(series, step=step, progress=step), loss.step, before)
+        return without_untrained_evaluations(survey, replace(series, step=step, progress=step), loss, before)
     # Each scalar has a row of its own here. One written just ahead of its step's loss belongs with that loss.
     after = np.minimum(before + 1, len(loss) - 1)
     ahead = (step == loss.step[after]) & (step != loss.step[before])

@@ -10,9 +10,9 @@ from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.falls import TRAINING_FALLS, Fall, Falls
 from loss_doctor.identify.launches import follows_an_opening
 from loss_doctor.identify.loops import loops_of
-from loss_doctor.identify.survey import MOSTLY, Readings, Survey
+from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.model.log import total_of
+from loss_doctor.model.log import EventKind, total_of
 from loss_doctor.stats.robust import median
 
 _READINGS_BETWEEN_RESUMES = 25  # at the least, on average
@@ -53,6 +53,8 @@ def find_attempts(survey: Survey, readings: Readings) -> Attempts | None:
     if (np.diff(progress) > 0).sum() > MOSTLY * (len(progress) - 1):  # each step comes once, as a rule
         is_launched = follows_an_opening(survey, readings) | _repeats_under_another_plan(survey, readings, progress)
         restarts = np.union1d(restarts, np.flatnonzero(is_launched))
+    elif (progress == progress[0]).all():  # launches of one reading each
+        restarts = np.flatnonzero(marks_before(survey.event_rows(EventKind.LAUNCH), readings.column.row)[1:]) + 1
     restarts = np.union1d(restarts, _after_launches_of_one_reading(progress, restarts))
     return Attempts(progress, epoch, restarts, loops.starts[falls.meaning(Fall.NEW_MODEL)], not log_numbers_epochs)
 

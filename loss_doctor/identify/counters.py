@@ -141,8 +141,10 @@ def _is_only_mentioned(survey: Survey, counter: Column, loss: Column) -> bool:
     """Whether a counter is far from a loss that has too few readings to show that the two go together."""
     lines = survey.log.origin.line
     comes_with_each = len(counter) == len(loss) > 1
-    if lines is None or len(loss) >= _LEAST_IN_STEP or comes_with_each or counter.name == BAR:
+    if len(loss) >= _LEAST_IN_STEP or comes_with_each or counter.name == BAR:
         return False
+    if lines is None:
+        return survey.log.printed and not share_a_cell(survey, counter.row, loss.row)
     return bool(np.abs(lines[counter.row] - lines[loss.row[-1]]).min() > _LINES_OF_A_RECORD)
 
 

@@ -10,7 +10,7 @@ from loss_doctor.display.wording import counted
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.behaviour import varies
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
-from loss_doctor.model.arrays import Floats, Ints, Mask
+from loss_doctor.model.arrays import Ints, Mask
 from loss_doctor.model.failures import wording_of
 from loss_doctor.model.log import (
     AFTER_EVERY_ROW,
@@ -124,12 +124,14 @@ def without_openings(survey: Survey, run: Run) -> tuple[Series, ...]:
     return tuple(others)
 
 
-def without_untrained_evaluations(survey: Survey, series: Series, loss_step: Floats, before: Ints) -> Series:
-    """Drops the evaluations whose own step shows them to be a later launch's first, where no line marks its opening."""
+def without_untrained_evaluations(survey: Survey, series: Series, loss: Series, before: Ints) -> Series:
+    """Drops the evaluations of an untrained model, known by their own step, that no training from the start follows."""
     if series.role is not Role.EVAL_LOSS:
         return series
-    is_behind = series.axis < loss_step[before]
-    is_back_at_the_start = is_behind & (series.axis <= loss_step.min()) & (before > 0)
+    is_behind = series.axis < loss.axis[before]
+    is_back_at_the_start = is_behind & (series.axis <= loss.axis.min()) & (before > 0)
+    next_step = loss.axis[np.minimum(before + 1, len(loss) - 1)]
+    is_back_at_the_start &= ~(lie_at_a_restart(series.row, loss) & (next_step <= loss.axis[0]))
     # If most are behind, the evaluation's lines count something of their own.
     if not is_back_at_the_start.any() or is_behind.mean() >= 0.5:
         return series
@@ -150,6 +152,9 @@ def without_unmarked_openings(survey: Survey, evaluation: Column, loss: Series) 
     is_a_second = np.append(False, np.diff(after) == 0)
     is_back = np.append(False, 2 * np.abs(values[1:] - values[0]) < np.abs(np.diff(values)))
     is_untrained = goes_back & is_a_second & is_back & ~marks_before(survey.event_rows(*NEW_STARTS), evaluation.row)
+    # One that states its place in the loss's own unit goes with the next training, and need not be dropped.
+    for counter in survey.columns(Sense.EPOCH if loss.unit == "epoch" else Sense.STEP) if loss.epoch is None else ():
+        is_untrained &= np.isnan(counter.on(evaluation.row))
     if is_untrained.any() and survey.vocabulary.means(evaluation.name, Sense.LOSS):
         survey.notices.append(_left_out_notice(evaluation, is_untrained))
     return evaluation.select(~is_untrained)

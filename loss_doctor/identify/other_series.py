@@ -208,6 +208,8 @@ def _without_settings(survey: Survey, column: Column, role: Role, loss: Series) 
     if column.row[0] >= loss.row[0]:
         return column
     keep = column.row >= loss.row[0]
+    if role is Role.LEARNING_RATE and lie_at_a_restart(column.row[keep], loss).all():  # each launch's own setting
+        return column.select(slice(0))
     if role is Role.REWARD and survey.log.template_of is not None:  # a policy acts before its first update
         kinds_of_line = survey.log.template_of[column.row]
         keep |= np.isin(kinds_of_line, kinds_of_line[keep])
@@ -228,7 +230,8 @@ def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> tu
     is_last = after[1:] != after[:-1]
     # Evaluations may come more often than readings of the loss. After the last, a summary may repeat them.
     if epochs := survey.longest_column(Sense.EPOCH):
-        is_last |= (np.diff(epochs.on(column.row)) > 0) & (after[1:] < len(loss))
+        moves = np.diff(epochs.on(column.row))
+        is_last |= ((moves > 0) | ((moves < 0) & lie_at_a_restart(column.row[1:], loss))) & (after[1:] < len(loss))
     # One launch's last evaluation and the next one's first have no reading between them.
     goes_back = lie_at_a_restart(column.row, loss)
     is_last |= (goes_back & marks_before(survey.event_rows(*NEW_STARTS), column.row))[1:]

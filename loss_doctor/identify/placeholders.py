@@ -62,7 +62,8 @@ def _of_reloaded_weights(evaluation: Series, loss: Series) -> Mask:
     is_beyond_chance = is_worth_reloading and float(f"{values[-1]:.{_DIGITS_OF_CHANCE}g}") != values[-1]
     is_again = evaluation.row[-1 if is_beyond_chance else -2] >= loss.row[-1]
     repeats = np.isclose(values[:-1], values[-1], rtol=_SAME_WEIGHTS)
-    is_an_old_one = repeats.any() and not repeats[-1]
+    are_batches = len(values) - evaluation.count_before(int(loss.row[-1])) > 2 * _MOST_TESTS
+    is_an_old_one = repeats.any() and not repeats[-1] and not are_batches
     return np.asarray((np.arange(len(values)) == len(values) - 1) & (is_again and is_an_old_one))
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.model.log import AFTER_EVERY_ROW, Column, Event, EventKind, Fact, Origin, Quote
+from loss_doctor.model.log import Column, Event, EventKind, Fact, Origin, Quote
 from loss_doctor.model.series import Role, Series
 
 # A rank that waits for another spins at full speed, so being busy cannot excuse a job for ever.
@@ -217,23 +217,49 @@ class Run:
         if self.loss is None:
             return self
         loss = self.loss
-        after = int(readings[-1]) + 1
-        last_row = int(loss.row[after]) if after < len(loss) else AFTER_EVERY_ROW
+        first, after = int(readings[0]), int(readings[-1]) + 1
         others = tuple(
-            series.select(np.arange(series.count_before(int(loss.row[readings[0]])), series.count_before(last_row)))
+            series.select(np.arange(_first_with(series, loss, first), _first_with(series, loss, after)))
             for series in self.others
         )
-        kept = np.zeros(after - int(readings[0]), np.bool_)
-        kept[readings - readings[0]] = True
-        return replace(self, loss=loss.select(np.arange(readings[0], after)), others=others).keeping(kept)
+        kept = np.zeros(after - first, np.bool_)
+        kept[readings - first] = True
+        restarts = self.restarts[(self.restarts > first) & (self.restarts < after)] - first
+        return replace(self, loss=loss.select(np.arange(first, after)), others=others, restarts=restarts).keeping(kept)
 
     def keeping(self, readings: Mask | None) -> Run:
         """Returns the run with only these readings of the loss, and what was logged along with them."""
         loss = self.loss
         if readings is None or loss is None:
             return self
-        others = tuple(series.select(readings[loss.latest_at(series.row)]) for series in self.others)
+        others = tuple(series.select(readings[self._owners(series, loss)]) for series in self.others)
         return replace(self, loss=loss.select(readings), others=others, surviving=None, restarts=self.restarts[:0])
+
+    def _owners(self, series: Series, loss: Series) -> Ints:
+        """Returns the index of the reading of the loss that each of a series' readings was logged along with."""
+        owners = loss.latest_at(series.row)
+        for restart in self.restarts.tolist() if series.is_held_out else ():
+            owners[_first_with(series, loss, restart) : series.count_before(int(loss.row[restart]))] = restart
+        return owners
+
+
+def _first_with(series: Series, loss: Series, index: int) -> int:
+    """Returns where a series' readings begin that go with those of the loss from this index on.
+
+    A training may be evaluated before it logs a loss. Those evaluations are behind the last step of the one before.
+    """
+    if not 0 < index < len(loss):
+        return len(series) if index else 0
+    first, earliest = (series.count_before(int(row)) for row in (loss.row[index], loss.row[index - 1] + 1))
+    if not series.is_held_out or not earliest:
+        return first
+    while (
+        first > earliest
+        and series.axis[first - 1] <= loss.axis[index]
+        and series.axis[first - 1] < series.axis[earliest - 1]
+    ):
+        first -= 1
+    return first
 
 
 def surviving(progress: Floats, restarts: Ints) -> Mask | None:

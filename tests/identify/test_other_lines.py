@@ -1,5 +1,7 @@
 """Values that share a name, and were printed by other code, are not joined into one curve."""
 
+import re
+
 import numpy as np
 import pytest
 from helpers import falling, finding, lines, notebook, printed, traceback_of
@@ -166,3 +168,44 @@ def test_buffered_ranks_that_go_back_to_the_first_step_are_copies(scan):
 def test_accumulated_batches_leave_the_steps_their_length(scan):
     log = "".join(f"step {n // 4 + 1}/200 batch {n % 4 + 1}/4 loss {loss:.4f}\n" for n, loss in enumerate(falling(320)))
     assert scan(log).status == "incomplete"
+
+
+def test_each_training_keeps_the_evaluations_before_its_first_loss_and_after_its_last(scan):
+    def fit(held_out):
+        evaluations = [(epoch, f"'eval_loss': {loss}") for epoch, loss in enumerate(held_out, 1)]
+        losses = [(1.25 * n, f"'loss': {(2.4 - held_out[0]) / n**2:.4f}") for n in range(1, 5)]
+        return "".join(f"{{{text}, 'epoch': {epoch}}}\n" for epoch, text in sorted(losses + evaluations))
+
+    log = (
+        fit([1.1, 1.2, 1.5, 1.9, 2.2, 2.3]) + fit([1.0, 1.3, 1.6, 2.0, 2.4, 2.5]) + fit([0.9, 1.4, 1.7, 2.1, 2.6, 2.7])
+    )
+    told = [re.findall(r"\d\.?\d*", found.message)[:3] for found in scan(log).findings if found.rule == "overfitting"]
+    assert told == [["1", "1.1", "2.3"], ["1", "1", "2.5"], ["1", "0.9", "2.7"]]
+
+
+def test_launches_of_one_epoch_each_are_no_curve(scan):
+    log = "".join(
+        f"Using the device cuda\nEpoch 1/1, Train Loss: {loss}, Val Loss: {held_out}\n"
+        for loss, held_out in ((1.57, 0.1), (1.98, 0.74))
+    )
+    assert scan(log).status == "inconclusive"
+
+
+def test_a_bar_of_unnamed_terms_shows_that_steps_were_logged(scan):
+    bar = "d: 0.0278; g: 8.2140; r1: 0.0010:   0% 100/800000 [03:55<522:51:04,  2.35s/it]\n"
+    assert "before it logged" not in scan(bar + traceback_of("KeyError: 1")).summary
+
+
+def test_the_first_launchs_learning_rate_is_not_the_seconds(scan):
+    first, second = lines(falling(100)), lines(np.random.default_rng(0).normal(0.6935, 0.0005, 100))
+    assert run_of(scan(f"lr: 0.001\n{first}lr: 0.01\n{second}")).first(Role.LEARNING_RATE) is None
+
+
+@pytest.mark.parametrize("resumed_at", [1, 150])
+def test_an_untrained_evaluation_is_no_spike_of_any_launch(scan, resumed_at):
+    def launch(first, last):
+        losses = falling(300, seed=last)[first - 1 : last]
+        held_out = [loss if n % 10 == 9 else None for n, loss in enumerate(losses)]
+        return "step 0 | val_loss 5.5\n" + lines(losses, first, val_loss=held_out)
+
+    assert scan(launch(1, 200) + launch(resumed_at, 300)).verdict == "healthy"
