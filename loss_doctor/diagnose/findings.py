@@ -214,8 +214,9 @@ def _explained(
         context.append(f"{masked(saved.good)} was saved only shortly before the onset, so the trouble may come back.")
     if saved.passed_over:
         context.append(f"Not offered, since it was saved only shortly before the onset: {masked(saved.passed_over)}.")
-    seconds = onset.seconds_after() if observation.symptom.lasting and traits.subject is not Subject.JOB else None
-    seconds = None if observation.attempt else seconds  # whose last reading is not the job's
+    # The last reading of an overtaken attempt is not the job's.
+    ran_on = observation.symptom.lasting and traits.subject is not Subject.JOB and not observation.attempt
+    seconds = onset.seconds_after() if ran_on else None
     has_a_sure_onset = observation.symptom.curve is None or Tag.ABRUPT in observation.symptom.tags
     if seconds and seconds >= _WORTH_MENTIONING_SECONDS and has_a_sure_onset:
         context.append(f"The last reading came about {duration(seconds)} after the onset.")

@@ -57,7 +57,7 @@ class OnsetContext:
         self.setup = setup or measurements.setup
         self.facts = self.setup.facts
         self.job_stopped = rule.traits.subject is Subject.JOB
-        self.is_of_a_later_launch = not self.tags.isdisjoint({Tag.LATER_LAUNCH, Tag.OF_ANOTHER_JOB})
+        self.is_of_a_later_launch = Tag.LATER_LAUNCH in self.tags
         loss = None if self.is_of_a_later_launch else self.run.loss
         self.readings_before = loss.count_before(self.row) if loss else 0
         self.has_stepped = self.run.has_stepped and not self.is_of_a_later_launch
@@ -215,7 +215,7 @@ class OnsetContext:
         if len(high) and lately > 0:
             first = end - _RECENT + int(high[0])
             just_before = norm.value[first - _RECENT : first] if first >= _RECENT else earlier
-            level = median(just_before[np.isfinite(just_before)]) or lately
+            level = median(just_before[np.isfinite(just_before)])
             return level if level > 0 else lately, float(recent[high].max()), norm.moment(first)
         return None
 
@@ -316,10 +316,10 @@ class OnsetContext:
         loss = self.run.loss
         if self.run.is_earlier_stage:  # whose last reading is not the job's
             return None
-        if loss is not None and loss.count_before(self.row + 1) == self.readings_before and self.run.printed:
-            return None  # the onset lies between two readings, and only those are timed
         if loss is None or loss.time is None or self.readings_before >= len(loss) - 1:
             return None
+        if self.run.printed and loss.count_before(self.row + 1) == self.readings_before:
+            return None  # the onset lies between two readings, and only those are timed
         gaps = np.diff(loss.time[self.readings_before :])
         # Times that go back are those of several bars, or of several launches.
         if (gaps < 0).any():

@@ -55,6 +55,7 @@ from loss_doctor.model.series import ROUND, UNNAMED, Role, Series, Trait
 
 # A log that ends in this many like records of fractions is training, in a form that we cannot read.
 _LIKE_RECORDS = 5
+_LEAST_IN_STEP = 5  # readings; over fewer, a step may equal the epoch by chance
 # These change before training starts too, so their readings do not show that a step was taken.
 _SHOW_NO_STEP = (Role.LEARNING_RATE, Role.MEMORY, Role.GPU_USE, Role.OTHER)
 
@@ -196,7 +197,7 @@ def _with_loss(
 
 def _counts_epochs(readings: Readings) -> bool:
     """Whether a bar or a bare "4/128" only repeats the number of the epoch."""
-    if readings.counter is None or readings.step is None or readings.epoch is None or len(readings) < _LIKE_RECORDS:
+    if readings.counter is None or readings.step is None or readings.epoch is None or len(readings) < _LEAST_IN_STEP:
         return False
     return readings.counter.name in (BAR, COUNTER) and np.array_equal(readings.step, readings.epoch)
 

@@ -228,12 +228,12 @@ def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> tu
     column = without_unmarked_openings(survey, column, loss)
     after = np.searchsorted(loss.row, column.row, side="right")
     is_last = after[1:] != after[:-1]
+    goes_back = lie_at_a_restart(column.row, loss)
     # Evaluations may come more often than readings of the loss. After the last, a summary may repeat them.
     if epochs := survey.longest_column(Sense.EPOCH):
         moves = np.diff(epochs.on(column.row))
-        is_last |= ((moves > 0) | ((moves < 0) & lie_at_a_restart(column.row[1:], loss))) & (after[1:] < len(loss))
+        is_last |= ((moves > 0) | ((moves < 0) & goes_back[1:])) & (after[1:] < len(loss))
     # One launch's last evaluation and the next one's first have no reading between them.
-    goes_back = lie_at_a_restart(column.row, loss)
     is_last |= (goes_back & marks_before(survey.event_rows(*NEW_STARTS), column.row))[1:]
     lasts = np.flatnonzero(np.append(is_last, True))
     sizes = np.diff(lasts, prepend=-1)

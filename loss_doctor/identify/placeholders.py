@@ -69,16 +69,16 @@ def _of_reloaded_weights(evaluation: Series, loss: Series) -> Mask:
 
 def _of_a_final_test(run: Run, evaluation: Series, loss: Series) -> Mask:
     """Marks a tracker's further evaluations of the last step, if each step before had one and these did not blow up."""
+    is_a_test = np.zeros(len(evaluation), np.bool_)
+    if run.printed or evaluation.step is None:
+        return is_a_test
     first = int(np.argmax(evaluation.axis == evaluation.axis[-1]))
     own, further = np.split(evaluation.value, [first + 1])
-    is_one_for_each = (
-        first > 0 and np.diff(evaluation.axis[: first + 1]).all() and evaluation.row[first] >= loss.row[-1]
-    )
-    is_a_test = 0 < len(further) <= _MOST_TESTS and is_within_reach(further, np.fmax.reduce(own)).all()
-    is_stated = evaluation.step is not None and not run.printed
-    return np.append(
-        np.zeros(len(own), np.bool_), (further != own[-1]) & bool(is_one_for_each and is_a_test and is_stated)
-    )
+    if not first or not 0 < len(further) <= _MOST_TESTS or evaluation.row[first] < loss.row[-1]:
+        return is_a_test
+    if np.diff(evaluation.axis[: first + 1]).all() and is_within_reach(further, np.fmax.reduce(own)).all():
+        is_a_test[first + 1 :] = further != own[-1]
+    return is_a_test
 
 
 def without_a_recap(survey: Survey, column: Column, role: Role, loss: Series | None) -> Column:

@@ -195,6 +195,10 @@ class Curve:
         """The median of the last quarter, which is steadier than `end`."""
         return median(sample(self.values[-self.quarter_length :]))
 
+    def lead_up(self, index: int, most: int) -> Floats:
+        """The readings just before one. None is from the first half of the way there, when the curve was far higher."""
+        return self.values[max(index // 2, index - most) : index]
+
     def level_at(self, index: int) -> float:
         """The fitted level at a reading, in the series' own units."""
         return self.value_of(self.fit.level[self.fit.bin_of(min(index, len(self) - 1))])

@@ -206,11 +206,14 @@ class Run:
     def part(self, start: int, end: int) -> Run:
         """Returns the readings from `start` up to `end` as a run of their own, with the restarts among them."""
         part = self.keeping_indices(np.arange(start, end))
-        restarts = self.restarts[(self.restarts > start) & (self.restarts < end)] - start
+        restarts = self._restarts_within(start, end)
         assert part.loss is not None
         first_row = int(self.loss.row[start - 1]) if self.loss and start else -1
         events = tuple(event for event in self.events if event.row > first_row or event.row < 0)
         return replace(part, restarts=restarts, surviving=surviving(part.loss.axis, restarts), stages=(), events=events)
+
+    def _restarts_within(self, start: int, end: int) -> Ints:
+        return self.restarts[(self.restarts > start) & (self.restarts < end)] - start
 
     def keeping_indices(self, readings: Ints) -> Run:
         """Like `keeping`, at a cost that follows the stretch kept and not the whole run."""
@@ -224,7 +227,7 @@ class Run:
         )
         kept = np.zeros(after - first, np.bool_)
         kept[readings - first] = True
-        restarts = self.restarts[(self.restarts > first) & (self.restarts < after)] - first
+        restarts = self._restarts_within(first, after)
         return replace(self, loss=loss.select(np.arange(first, after)), others=others, restarts=restarts).keeping(kept)
 
     def keeping(self, readings: Mask | None) -> Run:

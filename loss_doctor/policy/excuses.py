@@ -163,13 +163,14 @@ def was_often_as_high(case: Case) -> bool:
     if curve is None or curve.rise is None or Tag.EXPLODED in case.symptom.tags:
         return False
     onset = curve.rise.onset
-    lately = curve.values[max(onset // 2, onset - _LATELY) : onset]
+    lately = curve.lead_up(onset, _LATELY)
     if len(lately) < LEAST_READINGS:
         return False
-    is_as_high = lately >= max(curve.rise.end, median(curve.values[onset:][-_LATELY:]))
+    latest = curve.values[onset:][-_LATELY:]
+    is_as_high = lately >= max(curve.rise.end, median(latest))
     # A curve that was still falling is as high too, but only at first.
     swings_up = np.count_nonzero(is_as_high[1:] & ~is_as_high[:-1])
-    still_swings = curve.values[onset:][-_LATELY:].min() <= median(lately[~is_as_high])
+    still_swings = latest.min() <= median(lately[~is_as_high])
     return bool(is_as_high.mean() >= _OFTEN_AS_HIGH and swings_up >= _LEAST_SWINGS and still_swings)
 
 

@@ -48,8 +48,7 @@ class Tag(Enum):
     WENT_ON = auto()  # after a pause
     NEVER_WENT_ON = auto()
     AFTER_FINISHING = auto()
-    LATER_LAUNCH = auto()  # the readings before it are another launch's
-    OF_ANOTHER_JOB = auto()  # the error is so far from the last reading that it may be a later job's
+    LATER_LAUNCH = auto()  # the readings before it are another launch's, or so far off that they may be
     MAY_BE_RELAUNCHED = auto()  # a launcher or scheduler reported the death
     RECORDED = auto()  # `lossdoctor run` stopped the job, and wrote that into its log
     STANDS_IN = auto()  # a recorded stop, in place of a failure that the log itself may not show

@@ -168,7 +168,7 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
     elif outcome is JobOutcome.DIED_AFTER_FINISHING:
         when = " after a training had finished"
     elif at and _follows_other_jobs(run, at, failure.events[0]):
-        tags.add(Tag.OF_ANOTHER_JOB)
+        tags.add(Tag.LATER_LAUNCH)
     if outcome is JobOutcome.INTERRUPTED:
         if run.events_of(EventKind.CELL):
             who = "A cell"

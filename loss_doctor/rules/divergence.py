@@ -104,7 +104,7 @@ def _describe(curve: SeriesCurve, rise: Rise) -> str:
         curve.ratio(landed, before.value) > _MULTIPLIED and curve.ratio(since[0], before.value) > 1 + FAR_FROM_BEST
     )
     # In a noisy loss, a reading no higher than others just before it dates nothing.
-    lately = curve.values[max(rise.onset // 2, rise.onset - _LATELY) : rise.onset]
+    lately = curve.lead_up(rise.onset, _LATELY)
     has_leapt = has_leapt and since[:2].max() > lately.max()
     peak = float(since.max())
     peaked = f"a peak of {number(peak)}, and ended at " if curve.ratio(peak, end.value) > _WORTH_QUOTING else ""

@@ -88,13 +88,10 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
         return NoFinding(f"{curve.name} rose from {at} by less than its noise, and ends near where it had been")
     # A step that is smaller than the noise has no one reading at which it came.
     shows_at_once = is_a_step and growth > curve.noise and _crosses_at(curve, rise.onset, (before + after) / 2)
-    onset, then = curve.departure(QuotedLevel(before, is_logged=False), QuotedLevel(after, is_logged=False), rise.onset)
     if is_a_step:
         onset, after = rise.onset, _landing(curve, risen, before, after)
-    elif rise.onset - onset < _AT_ONCE:
-        onset = rise.onset
     else:
-        before = then.value
+        onset, before = _foot_of_a_climb(curve, rise.onset, before, after)
     when = f"at {at}" if shows_at_once else curve.after(onset)
     how = f"{'stepped up' if is_a_step else 'climbed'} {when}"
     share = f" (+{curve.ratio(after, before) - 1:.0%})" if curve.has_scale and before else ""
@@ -124,7 +121,7 @@ def _levels_shown(
     # Among noisy readings, a narrow window can hold a chance dip.
     for parts in _WINDOWS_IN_A_RUN if math.log1p(max(growth, 0)) > SIGNIFICANT * curve.noise else _WINDOWS_IN_A_RUN[1:]:
         width = min(max(_AT_ONCE, len(curve) // parts), len(risen))
-        before = median(sample(curve.values[max(0, onset - width, onset // 2) : onset]))
+        before = median(sample(curve.lead_up(onset, width)))
         after = median(sample(risen[:width] if is_a_step else risen[-width:]))
         error = curve.noise * math.sqrt(math.pi / width)  # of the difference of two medians
         if curve.ratio(after, before) > max((1 + growth) ** _SHOWN_SHARE, math.exp(_SHOWN_ERRORS * error)):
@@ -133,7 +130,13 @@ def _levels_shown(
 
 
 def _crosses_at(curve: SeriesCurve, onset: int, halfway: float) -> bool:
-    return bool(curve.values[max(onset // 2, onset - _AT_ONCE) : onset].max() < halfway < curve.values[onset])
+    return bool(curve.lead_up(onset, _AT_ONCE).max() < halfway < curve.values[onset])
+
+
+def _foot_of_a_climb(curve: SeriesCurve, onset: int, before: float, after: float) -> tuple[int, float]:
+    """Where a climb began and from what level: as fitted, unless the readings had left that level well before."""
+    departure, then = curve.departure(QuotedLevel(before, is_logged=False), QuotedLevel(after, is_logged=False), onset)
+    return (onset, before) if onset - departure < _AT_ONCE else (departure, then.value)
 
 
 def _landing(curve: SeriesCurve, risen: Floats, before: float, after: float) -> float:

@@ -75,11 +75,10 @@ def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
     if peak.top - onset > SHORT_WINDOW and drift < min(abs(before), _DRIFT * (peak.value - before)):
         onset = peak.top
     at, top, end = curve.moment(onset), curve.moment(peak.top), curve.moment(peak.end) if peak.end else None
-    rose = f"spiked at {at}, from {change(before, peak.value)}"
     if (start := _start_of_its_burst(curve, peak)) is not None:
-        before = _level_before(curve, start)
-        rose = f"spiked {curve.after(start)}, from {change(before, peak.value)} at {top}"
-    elif peak.top != onset:
+        onset, before = start, _level_before(curve, start)
+    rose = f"spiked at {at}, from {change(before, peak.value)}"
+    if peak.top != onset or start is not None:
         rose = f"spiked {curve.after(onset)}, from {change(before, peak.value)} at {top}"
     return Symptom(
         Size.NOTABLE,
@@ -101,8 +100,7 @@ def _level_before(curve: SeriesCurve, index: int) -> float:
 
 def _start_of_its_burst(curve: SeriesCurve, peak: Peak) -> int | None:
     """Where the loss left its level, if a peak is not the first of a burst. One low reading parts two peaks."""
-    first = max(peak.onset // 2, peak.onset - _LONGEST_BURST)
-    lately = curve.values[first : peak.onset]
+    lately = curve.lead_up(peak.onset, _LONGEST_BURST)
     if len(lately) <= 2 * SHORT_WINDOW:
         return None
     level = median(lately)

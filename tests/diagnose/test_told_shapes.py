@@ -8,6 +8,7 @@ import pytest
 from helpers import falling, finding, lines
 
 from loss_doctor import check
+from loss_doctor.measure.curve import Curve
 from loss_doctor.measure.peaks import Peak
 from loss_doctor.measure.series import QuotedLevel, SeriesCurve
 from loss_doctor.model.series import Role, Series
@@ -54,7 +55,8 @@ def test_a_peak_within_a_burst_rose_from_the_level_before_the_burst():
     ],
 )
 def test_a_rise_to_where_the_loss_keeps_swinging_is_nothing_new(before, after, expected):
-    curve = SimpleNamespace(values=np.array([*[9] * 30, *before, *after]), rise=SimpleNamespace(onset=50, end=4))
+    curve = Curve(np.array([*[9] * 30, *before, *after]))
+    curve.rise = SimpleNamespace(onset=50, end=4)
     assert was_often_as_high(SimpleNamespace(symptom=SimpleNamespace(curve=curve, tags=()))) is expected
 
 
