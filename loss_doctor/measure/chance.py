@@ -88,6 +88,12 @@ def class_count(run: Run) -> int | None:
     return round(math.exp(first)) if math.log(1.5) < first < math.log(_MOST_CLASSES) else None
 
 
+def begins_at_chance(run: Run, loss: SeriesCurve | None) -> bool:
+    """Whether the first loss is ln(k) to two decimals. That shows k. A second softmax makes a first guess even."""
+    classes = class_count(run)
+    return bool(classes and loss and abs(loss.values[0] - math.log(classes)) <= 2 * _SHARP_FLOOR)
+
+
 def second_softmax(
     run: Run, loss: SeriesCurve | None, evaluation: SeriesCurve | None, metric: SeriesCurve | None
 ) -> Sign | None:
@@ -111,10 +117,10 @@ def second_softmax(
     level = paired.late_median
     accuracy = metric.share_correct(metric.late_median)
     # A first loss gives the classes only if the model was untrained, and then it is ln(k) or much was learned since.
-    is_exact = abs(loss.values[0] - math.log(classes)) <= 2 * _SHARP_FLOOR
     accuracies = list(filter(None, map(curve_of, run.with_role(Role.ACCURACY))))
     is_plausible = Fact.VOCABULARY in run.facts or _opening_accuracy(accuracies, run.loss) <= _STILL_UNTRAINED / classes
-    began_untrained = is_exact or (is_plausible and accuracy > _first_accuracy(accuracies) + _LEAST_ACCURACY_GAIN)
+    has_gained = accuracy > _first_accuracy(accuracies) + _LEAST_ACCURACY_GAIN
+    began_untrained = begins_at_chance(run, loss) or (is_plausible and has_gained)
     fits_formula = -_SLACK_BELOW <= level + accuracy - ceiling <= _SLACK_ABOVE
     # Near chance level, any model that is a little too sure of itself fits the formula.
     has_learned = accuracy > 1 / classes + _LEAST_ACCURACY_GAIN
@@ -123,8 +129,8 @@ def second_softmax(
     ):
         return None
     text = (
-        f"{paired.name} settled at {about(level)}, too high beside {metric.name} of {about(metric.late_median)}, "
-        f"and just what a second softmax over {classes:,} classes gives"
+        f"{paired.name} settled at {about(level)}, beside {metric.name} of {about(metric.late_median)}, "
+        f"which is just what a second softmax would give with {classes:,} classes"
     )
     return Sign(loss.moment(0), loss.name, text)
 

@@ -120,6 +120,11 @@ class Curve:
         lowest, highest = self._range
         return min(max(self._sign * (float(np.exp(height)) + self._origin), lowest), highest)
 
+    def height_of(self, value: float) -> float:
+        """The inverse of `value_of`. A perfect value gets the height of the best reading."""
+        distance = self._sign * value - self._origin
+        return math.log(distance) if distance > 0 else float(self.height.min())
+
     @cached_property
     def _range(self) -> tuple[float, float]:
         return float(self.values.min()), float(self.values.max())

@@ -98,7 +98,7 @@ def _wide_swings(measurements: Measurements) -> str | None:
         low, high = _usual_range(values[: len(values) // 2])
         if not (accuracy and 0 < _ZIGZAG * low < high):
             return None
-    return f"with swings between {about(low)} and {about(high)}"
+    return f"with most readings between {about(low)} and {about(high)}"
 
 
 def _accuracy_swings(accuracy: SeriesCurve) -> str | None:

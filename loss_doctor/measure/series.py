@@ -22,8 +22,8 @@ _OPENING = 0.02
 _FAR = math.log(1.5)  # in height; a last reading so far from its neighbours is quoted by itself
 _LAG = 0.2  # of the last reading; a level that is further from it misleads
 _FEW_ENOUGH_TO_QUOTE = 40  # readings; of more, a level is the median of one part in this many
-_STILL_AT_A_LEVEL = 0.25  # of a fall; a reading that has come no further still passes for the level before it
-_CLEAR_MOVE = 4.0  # times the noise and the move before it; no reader dates a change by a smaller one
+_STILL_AT_A_LEVEL = 0.1  # of a change in height; a reading that has come no further still shows the level before it
+_LUCKY = 0.5  # of that change, the other way; to quote such a reading would overstate it
 _LARGEST_ERROR_RATE = 5.0  # that is no percentage: a word error rate passes 1 when the model inserts words
 
 
@@ -144,32 +144,21 @@ class SeriesCurve(Curve):
             return before, end
         return QuotedLevel(rise.best, is_logged=False), QuotedLevel(rise.end, is_logged=False)
 
-    def after(self, onset: int) -> str:
-        """Dates a change by the reading before it: "after step 9", or "after about step 9" unless it came at once."""
-        moves = np.abs(np.diff(self.height[max(0, onset - 2) : onset + 1]))
-        stands_out = len(moves) > 0 and moves[-1] > _CLEAR_MOVE * moves[:-1].max(initial=self.noise)
-        return self.series.after(onset, is_rough=onset > 1 and not stands_out)
+    def last_at(self, level: float, end: float, onset: int) -> int:
+        """The last reading before an onset that still shows the level from which the curve went to `end`."""
+        start = self.height_of(level)
+        come = (self.height[: max(onset, 1)] - start) / (self.height_of(end) - start or math.inf)
+        still_there = np.flatnonzero((come > -_LUCKY) & (come < _STILL_AT_A_LEVEL))
+        return int(still_there[-1] if len(still_there) else np.abs(come).argmin())
 
-    def departure(self, level: QuotedLevel, end: QuotedLevel, onset: int) -> tuple[int, QuotedLevel]:
-        """The reading after the last that was still near a level, and the level to quote there.
-
-        A fit may date a change later, by when the readings have long been on their way.
-        """
-        change = end.value - level.value or math.inf
-        still_there = np.flatnonzero((self.values[:onset] - level.value) / change < _STILL_AT_A_LEVEL)
-        onset = int(still_there[-1]) + 1 if len(still_there) else onset
-        then = self.quoted_before(onset)
-        shows_the_change = (end.value - then.value) / change > 0.5
-        return onset, then if shows_the_change else level
-
-    def describe_leaving(self, level: QuotedLevel, end: QuotedLevel, onset: int) -> str:
-        """Words such as "after step 9: it went from 0.8 to 0.1"."""
-        onset, then = self.departure(level, end, onset)
-        return f"{self.after(onset)}: it went from {then} to {end}"
+    def describe_leaving(self, level: float, end: float, onset: int) -> str:
+        """Words such as "from 0.8 at step 9". A log seldom shows just where a change began, but it shows that."""
+        index = self.last_at(level, end, onset)
+        return f"from {self.quoted(index)} at {self.moment(index)}"
 
     def describe_quarters(self) -> str:
         return (
-            f"{about(self.early_median)} in the first quarter of its {len(self):,} readings, "
+            f"{about(self.early_median)} in the first quarter of its {self.series.count_of()}, "
             f"and {about(self.late_median)} in the last"
         )
 

@@ -13,6 +13,7 @@ from loss_doctor.model.arrays import Floats, Ints, Mask
 
 ANOTHER_MODEL = 3.0  # times the highest loss of one model, that another may have
 _TOO_FEW_TO_TELL = 5  # readings, among which a first 0 may be as true as the rest
+_EASY_TO_COUNT = 20  # readings, among which a redraw or a repeat seldom passes for one more
 ROUND = "round"  # a pass of the step counter, where the log does not say which epoch it is
 UNNAMED = ""  # such a pass in a log with restarts, at each of which our count begins again
 
@@ -160,13 +161,11 @@ class Series:
             int(self.row[index]), step, epoch, reading, self.unit, self.epoch_name, is_whole_epoch, is_estimate
         )
 
-    def after(self, onset: int, is_rough: bool = False) -> str:
-        """Dates a gradual change by the reading before its onset. Noise hides just where it began, but not that."""
-        before = self.moment(max(0, onset - 1))
-        if onset == 0 or str(before) != str(self.moment(onset)):
-            return f"after about {before._replace(is_estimate=False)}" if is_rough else f"after {before}"
-        # The batches of one epoch share its number, and so do neighbours whose fraction of an epoch is rounded.
-        return f"{'around' if (before.step or 0) % 1 else 'starting in'} {before}"
+    def count_of(self, readings: int | None = None) -> str:
+        """Words such as "30 readings", for so many of them or for all. Among redraws and repeats, that is rough."""
+        readings = len(self) if readings is None else readings
+        is_rough = Trait.SIFTED in self.traits and readings > _EASY_TO_COUNT
+        return f"{'about ' if is_rough else ''}{readings:,} reading{'' if readings == 1 else 's'}"
 
     def at_or_by(self, onset: int) -> str:
         """Dates a sudden change. It may have come at any step since the reading before, if there were others."""

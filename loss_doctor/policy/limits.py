@@ -165,7 +165,7 @@ LIMITS = (
     Limit((NO_LEARNING,), WARNING, witnesses.gets_every_answer_right,
           "a held-out score is perfect, so the loss may be at its floor"),
     Limit((NO_LEARNING,), WARNING, excuses.may_have_learned_unseen,
-          "the first reading came well into the run, so the model may have learned before it"),
+          "many steps came before the first reading, so the model may have learned in those"),
     Limit((BAD_METRIC,), DOUBT, excuses.metric_has_had_few_epochs,
           "the run is short or its loss is still falling, so the metric may yet rise"),
     Limit((BAD_METRIC,), WARNING, excuses.metric_may_yet_rise,

@@ -23,7 +23,6 @@ from loss_doctor.model.series import Moment, Trait
 from loss_doctor.reports.timeline import leading_reward, series_at_fault
 
 _MOST_REPEATS_QUOTED = 3
-_EASY_TO_COUNT = 20  # readings, among which a redraw or a repeat seldom passes for one more
 STATUSES_WORST_FIRST = ("failed", "warning", *DOUBTS, "healthy")
 
 
@@ -110,8 +109,9 @@ def _places(findings: list[Finding]) -> str:
     """Says where the first few of these findings are, in the order of the log, and counts the rest."""
     named = sorted(findings[:_MOST_REPEATS_QUOTED], key=lambda finding: finding.index or 0)
     rest = len(findings) - len(named)
-    places = [finding.place for finding in named] + ([f"in {counted(rest, 'more place')}"] if rest else [])
-    return " and ".join(filter(None, (", ".join(places[:-1]), places[-1])))
+    places = [finding.place for finding in named]
+    more = f"; --format json lists {counted(rest, 'more finding')}" if rest else ""
+    return " and ".join(filter(None, (", ".join(places[:-1]), places[-1]))) + more
 
 
 def _by_rule(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
@@ -192,8 +192,7 @@ def overview(diagnosis: Diagnosis) -> str:
         return f"{diagnosis.format}, {readings} of {masked(run.leading.name)}, no training loss found"
     if loss is None or series is None:
         return f"{diagnosis.format}, no training loss found"
-    is_rough = Trait.SIFTED in series.traits and loss.points > _EASY_TO_COUNT
-    text = f"{diagnosis.format}, {'about ' if is_rough else ''}{counted(loss.points, 'reading')} of {loss.name}"
+    text = f"{diagnosis.format}, {series.count_of()} of {loss.name}"
     if loss.first_step is None or loss.last_step is None:
         return text
     if series.epoch is not None or len(run.restarts):

@@ -92,9 +92,10 @@ def _collapse(metric: SeriesCurve, is_at_chance: bool, thresholds: Thresholds) -
     if end >= thresholds["kept-share"] * best and not (is_at_chance and best - end >= _WORTH_KEEPING):
         return None
     went = "collapsed" if metric.higher_is_better else "rose"
+    before, last = metric.quoted_rise(rise)
     return Symptom(
         Size.RUINOUS,
-        f"{metric.name} {went} {metric.describe_leaving(*metric.quoted_rise(rise), rise.onset)}",
+        f"{metric.name} {went} {metric.describe_leaving(before.value, last.value, rise.onset)} to {last} in the end",
         metric.moment(rise.onset),
         metric.name,
         certainty=min(rise.change.exceeds(), Certainty.SURE if rise.length >= _STAYS else Certainty.LIKELY),

@@ -9,10 +9,10 @@ from loss_doctor.display.wording import step_label
 from loss_doctor.measure import Measurements
 from loss_doctor.model.ending import STRAY_READINGS, Error, JobOutcome, ending_of, is_cured
 from loss_doctor.model.failures import Failure, is_of_a_later_launch, wording_of
-from loss_doctor.model.log import BARE_BAR, COUNTER, DEAD_KERNEL, Event, EventKind, Fact, Topic
+from loss_doctor.model.log import BARE_BAR, COUNTER, DEAD_KERNEL, Event, EventKind, Topic
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Run
-from loss_doctor.model.series import Moment, Role, Series
+from loss_doctor.model.series import Moment, Series
 from loss_doctor.model.stops import Stop, stops_in
 from loss_doctor.rules.base import Rule, Setting, Size, Symptom, Tag, Thresholds
 
@@ -46,8 +46,6 @@ _SOON_AFTER = 10  # lines with numbers on them; after more, the job may be far b
 _LAST_WORDS = 200  # lines after an error, which hold what other ranks, the launcher and a tracker say of it
 _LAST_WORDS_IN_A_CONSOLE = 30  # a tracker's copy is of one process, and lacks its own closing lines
 _LONGEST_QUOTE = 200  # characters of an error that fit in a message
-_BEFORE_ANY_STEP = " before it logged a step"
-_BEFORE_ANY_READING = " before it logged a reading"  # though a bar may show steps
 _LOG_PREFIX = re.compile(r"^(?:\[[^\]]{0,80}\]:? ?|\d{1,4}: |\([^)]{0,60}\) |[IWEF]\d{4} [^\]]{0,300}\] ){0,6}")
 _PROGRESS_BAR = re.compile(r"^.{0,200}\| *\d+/\d+ \[[^\]]{0,400}\]")  # that the error was written onto
 _WORD = re.compile(r"[^\W\d_]{3,}")
@@ -130,20 +128,14 @@ def _last_reading_before(series: Series | None, event: Event, ahead: int = 0) ->
 
 
 def _when_phrase(run: Run, at: Moment | None, error: Event | None = None) -> str:
-    """Words such as " after step 300". A job may train without logging, so they claim only what it logged."""
+    """Words such as " after step 300", or none. That no step was found does not show that none was taken."""
     if at and error and (run.is_of_another_cell(error, at.row) or error.row - at.row > _SOON_AFTER):
         return ""
     if at and run.loss is None and run.counter and run.counter.name == BARE_BAR:  # which may count anything
         return f" with a progress bar at {step_label(at.step or 0)}"
     if run.loss is None and run.counter and run.counter.name == COUNTER:  # a bare "11/128", which may too
         return ""
-    if at:
-        return f" {at.since()}"
-    # A notebook's bars are widgets, which its saved text may not show.
-    may_have_stepped = Fact.SENT_TO_TRACKER in run.facts or run.events_of(EventKind.CELL)
-    if run.has_stepped or may_have_stepped or run.first(Role.EVAL_LOSS) or run.first(Role.REWARD):
-        return ""
-    return " before it logged a loss" if run.counter else _BEFORE_ANY_STEP
+    return f" {at.since()}" if at else ""
 
 
 def _quoted_events(failure: Failure) -> tuple[Event, ...]:
@@ -164,7 +156,7 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
     who, when, details = "The job", _when_phrase(run, at, culprit), _rank(culprit)
     tags = set() if outcome is JobOutcome.DIED else {Tag.AFTER_FINISHING}
     if is_of_a_later_launch(run, failure) and outcome is not JobOutcome.LATER_CELL_FAILED:
-        who, when, details, tags = "A later launch", _BEFORE_ANY_READING, (), {Tag.LATER_LAUNCH}
+        who, when, details, tags = "A later launch", "", (), {Tag.LATER_LAUNCH}
     elif outcome is JobOutcome.DIED_AFTER_FINISHING:
         when = " after a training had finished"
     elif at and _follows_other_jobs(run, at, failure.events[0]):
@@ -276,9 +268,9 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
             return _outlived_error(run, failure)
         return Symptom(Size.HARMLESS, f"An earlier error: {_error_text(culprit)}", at, events=(culprit,))
     if is_of_a_later_launch(run, failure):
-        message = f"Another launch in this log {_fate(run, failure)}{_BEFORE_ANY_READING}: {_error_text(culprit)}"
+        message = f"Another launch in this log {_fate(run, failure)}: {_error_text(culprit)}"
         return Symptom(Size.NOTABLE, message, at, events=(culprit,), tags=frozenset({Tag.LATER_LAUNCH}))
-    when = _when_phrase(run, at, culprit) if had_logged or loss is None else _BEFORE_ANY_STEP
+    when = _when_phrase(run, at, culprit) if had_logged or loss is None else ""
     size = Size.NOTABLE if has_ended_since or is_cured(run, culprit.row) else Size.RUINOUS
     if at and had_logged and _may_be_of_another_launch(run, at, culprit):
         ending = ", which stops short of that" if size is Size.RUINOUS else ""

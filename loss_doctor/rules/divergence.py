@@ -108,13 +108,10 @@ def _describe(curve: SeriesCurve, rise: Rise) -> str:
     has_leapt = has_leapt and since[:2].max() > lately.max()
     peak = float(since.max())
     peaked = f"a peak of {number(peak)}, and ended at " if curve.ratio(peak, end.value) > _WORTH_QUOTING else ""
-    if has_leapt:
-        how = f"blew up at {curve.moment(rise.onset)}"
-    else:
-        is_above_its_best = curve.ratio(before.value, rise.best) - 1 > FAR_FROM_BEST and curve.best_index < rise.onset
-        rose = "was already above its best, and rose further" if is_above_its_best else "rose"
-        how = f"{rose} {curve.after(rise.onset)}"
-    return f"{curve.label} {how}: it went from {before} to {peaked}{end}{'' if peaked else ' in the end'}"
+    how = f"blew up at {curve.moment(rise.onset)}: it went from {before}"
+    if not has_leapt:
+        how = f"rose {curve.describe_leaving(before.value, end.value, rise.onset)}"
+    return f"{curve.label} {how} to {peaked}{end}{'' if peaked else ' in the end'}"
 
 
 def _far_above_its_baseline(curve: SeriesCurve) -> Symptom | None:

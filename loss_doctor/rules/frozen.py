@@ -32,7 +32,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     has_stopped = loss.final_repeats >= thresholds["least-readings"] and _is_seen(loss) and not _has_paused_before(loss)
     if has_stopped and (_stopped_abruptly(loss) or loss.values[0] - value < LEAST_FALL * abs(value)):
         at = loss.moment(len(loss) - loss.final_repeats)
-        count = counted(loss.final_repeats, "reading")
+        count = loss.series.count_of(loss.final_repeats)
         yield Symptom(
             Size.RUINOUS,
             f"{loss.label} stopped changing at {at}: it was {number(value)} for {count}",

@@ -86,9 +86,7 @@ def _bursts(norm: SeriesCurve, least_ratio: float) -> Iterator[Symptom]:
             at, end = norm.moment(onset), norm.moment(stop) if stop else None
             highest = onset + int(norm.values[onset:stop].argmax())
             height = change(median(norm.values[:onset][-SHORT_WINDOW:]), float(norm.values[highest]))
-            message = f"{norm.name} burst at {at}, from {height}"
-            if highest != onset:
-                message = f"{norm.name} burst {norm.series.after(onset)}, from {height} at {norm.moment(highest)}"
+            message = f"{norm.name} burst from {height} at {norm.moment(highest)}"
             yield Symptom(Size.NOTABLE, message, at, norm.name, end, magnitude=ratio, tags=frozenset({Tag.BURST}))
 
 

@@ -8,6 +8,7 @@ from loss_doctor.display.wording import about
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.collapse import LEAST_REWARDS, collapse_of
 from loss_doctor.measure.curve import Curve
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.series import Role, Trait
@@ -65,11 +66,12 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
         return
     at = kl.moment(onset)
     before = median(kl.value[:onset][-SHORT_WINDOW:])
-    moved = f"rose from {about(before)} to" if before < end else "is lately"
+    leaving = SeriesCurve(kl).describe_leaving(before, end, onset)
+    moved = f"rose {leaving} to" if before < end else "is lately"
     details = [f"The reward fell from {about(collapse.best)} to {about(collapse.end)}."] if collapse else []
     yield Symptom(
         Size.RUINOUS if collapse else Size.NOTABLE,
-        f"The policy ran away {kl.after(onset)}: {kl.name} {moved} {about(end)}",
+        f"The policy ran away: {kl.name} {moved} {about(end)}",
         at,
         kl.name,
         certainty=collapse.certainty if collapse else Certainty.SURE,

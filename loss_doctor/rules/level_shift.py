@@ -9,7 +9,7 @@ from loss_doctor.display.wording import about
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.curve import FAR_FROM_BEST, ROUNDING, Curve, Rise
 from loss_doctor.measure.peaks import setback
-from loss_doctor.measure.series import QuotedLevel, SeriesCurve
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Tag, Thresholds, main_loss
@@ -89,11 +89,11 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
     # A step that is smaller than the noise has no one reading at which it came.
     shows_at_once = is_a_step and growth > curve.noise and _crosses_at(curve, rise.onset, (before + after) / 2)
     if is_a_step:
-        onset, after = rise.onset, _landing(curve, risen, before, after)
+        after = _landing(curve, risen, before, after)
+        how = f"stepped up {'at' if shows_at_once else 'around'} {at}, from {about(before)}"
     else:
-        onset, before = _foot_of_a_climb(curve, rise.onset, before, after)
-    when = f"at {at}" if shows_at_once else curve.after(onset)
-    how = f"{'stepped up' if is_a_step else 'climbed'} {when}"
+        foot, before = _foot_of_a_climb(curve, rise.onset, before, after)
+        how = f"climbed from {about(before)} near {curve.moment(foot)}"
     share = f" (+{curve.ratio(after, before) - 1:.0%})" if curve.has_scale and before else ""
     top = float(rolling_median(sample(risen), _AT_ONCE).max(initial=after))
     is_hump = not is_a_step and curve.ratio(top, after) > max(_HUMP, math.exp(SIGNIFICANT * curve.noise))
@@ -101,7 +101,7 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
     outcome = _outcome(curve, rise, before, after)
     return Symptom(
         Size.NOTABLE,
-        f"{curve.label} {how}, from {about(before)} to {about(after)}{share}{by_way_of}{outcome}",
+        f"{curve.label} {how} to {about(after)}{share}{by_way_of}{outcome}",
         at,
         curve.name,
         certainty=certainty,
@@ -134,9 +134,10 @@ def _crosses_at(curve: SeriesCurve, onset: int, halfway: float) -> bool:
 
 
 def _foot_of_a_climb(curve: SeriesCurve, onset: int, before: float, after: float) -> tuple[int, float]:
-    """Where a climb began and from what level: as fitted, unless the readings had left that level well before."""
-    departure, then = curve.departure(QuotedLevel(before, is_logged=False), QuotedLevel(after, is_logged=False), onset)
-    return (onset, before) if onset - departure < _AT_ONCE else (departure, then.value)
+    """The last reading at the level before a climb, and that level. A fit may date it when the readings have left."""
+    foot = curve.last_at(before, after, onset)
+    level = curve.quoted_before(foot + 1).value
+    return foot, level if onset - foot > _AT_ONCE and level < (before + after) / 2 else before
 
 
 def _landing(curve: SeriesCurve, risen: Floats, before: float, after: float) -> float:

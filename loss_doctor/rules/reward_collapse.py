@@ -6,7 +6,7 @@ from loss_doctor.display.wording import about, number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.collapse import LEAST_REWARDS, LOST_SHARE, collapse_of
 from loss_doctor.measure.reward_terms import lost_reward_term
-from loss_doctor.measure.series import QuotedLevel, SeriesCurve
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Tag, Thresholds, required
 from loss_doctor.stats.estimate import Certainty
@@ -35,11 +35,11 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         return
     at = reward.moment(collapse.onset)
     details = ["At one point it came at least halfway back from such a fall."] if collapse.longest_dip else []
-    best, end = QuotedLevel(collapse.best, is_logged=False), reward.quoted_since(collapse.onset)
-    verb = "collapsed" if best.value - end.value > abs(best.value) / 2 else "lost most of its gain"
+    best, end = collapse.best, reward.quoted_since(collapse.onset)
+    verb = "collapsed" if best - end.value > abs(best) / 2 else "lost most of its gain, falling"
     yield Symptom(
         Size.RUINOUS,
-        f"{reward.name} {verb} {reward.describe_leaving(best, end, collapse.onset)}",
+        f"{reward.name} {verb} {reward.describe_leaving(best, end.value, collapse.onset)} to {end} in the end",
         at,
         reward.name,
         certainty=collapse.certainty,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.display.wording import change, number
+from loss_doctor.display.wording import number, times
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.curve import ROUNDING, Curve
 from loss_doctor.measure.peaks import Peak, find_peaks
@@ -73,13 +73,14 @@ def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
     # Nor is a drift before a sudden leap the start of it.
     drift = curve.values[onset : peak.top].max(initial=before) - before
     if peak.top - onset > SHORT_WINDOW and drift < min(abs(before), _DRIFT * (peak.value - before)):
-        onset = peak.top
+        onset, before = peak.top, _level_before(curve, peak.top)
     at, top, end = curve.moment(onset), curve.moment(peak.top), curve.moment(peak.end) if peak.end else None
     if (start := _start_of_its_burst(curve, peak)) is not None:
         onset, before = start, _level_before(curve, start)
-    rose = f"spiked at {at}, from {change(before, peak.value)}"
-    if peak.top != onset or start is not None:
-        rose = f"spiked {curve.after(onset)}, from {change(before, peak.value)} at {top}"
+    foot = curve.last_at(before, peak.value, onset)
+    since = "" if foot + 1 == peak.top or str(curve.moment(foot)) == str(top) else f" at {curve.moment(foot)}"
+    ratio = f" ({times(peak.value / curve.values[foot])})" if curve.values[foot] > 0 else ""
+    rose = f"spiked from {curve.quoted(foot)}{since} to {number(peak.value)}{ratio} at {top}"
     return Symptom(
         Size.NOTABLE,
         f"{curve.label} {rose}, and {_outcome(curve, peak, before)}",
@@ -118,10 +119,10 @@ def _outcome(curve: SeriesCurve, peak: Peak, before: float) -> str:
     low = peak.top + 1 + np.flatnonzero(curve.values[peak.top + 1 : peak.end + 1] <= before + _BACK * abs(before))
     for index in (*low[:_MOST_TRIED].tolist(), peak.end):
         if _is_back(curve, index, peak.length, before):
-            return f"was back by {curve.moment(index)}"
+            return f"was down to {curve.quoted(index)} by {curve.moment(index)}"
     if median(curve.values[peak.end : peak.end + SHORT_WINDOW]) > (curve.values[peak.end] + peak.value) / 2:
         return "came down later"  # that reading was only a low one among high ones
-    return f"was down to {number(float(curve.values[peak.end]))} by {curve.moment(peak.end)}"
+    return f"was down to {curve.quoted(peak.end)} by {curve.moment(peak.end)}"
 
 
 def _is_back(curve: SeriesCurve, end: int, length: int, before: float) -> bool:

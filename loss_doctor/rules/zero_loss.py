@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.display.wording import about, counted, times
+from loss_doctor.display.wording import about, times
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.series import Role
@@ -32,7 +32,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     onset = len(loss) - zeros
     if zeros >= min(thresholds["least-readings"], len(loss)) and _is_fault(measurements, loss, onset):
         at = loss.moment(onset)
-        since = f"from {at} on, for {counted(zeros, 'reading')}"
+        since = f"from {at} on, for {loss.series.count_of(zeros)}"
         yield Symptom(
             Size.RUINOUS,
             f"{loss.label} was exactly 0 {since}",

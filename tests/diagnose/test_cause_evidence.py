@@ -1,6 +1,7 @@
 """What a cause quotes as its evidence is in the log, and of this training."""
 
 import numpy as np
+import pytest
 from helpers import falling, finding, lines, traceback_of
 
 
@@ -145,3 +146,10 @@ def test_a_loss_that_falls_shows_that_some_backward_passes_work(scan):
     assert "backward-nan" in causes(np.random.default_rng(0).normal(2.3, 0.01, 60))
     assert "backward-nan" in causes([2.3] + [0] * 59)
     assert "backward-nan" not in causes(falling(60))
+
+
+@pytest.mark.parametrize(("first_accuracy", "is_likely"), [(0.62, True), (0.72, False)])
+def test_a_second_softmax_is_likely_only_where_the_first_loss_shows_the_classes(scan, first_accuracy, is_likely):
+    accuracy = 0.97 - (0.97 - first_accuracy) * 0.8 ** np.arange(60)
+    (cause, *_) = finding(scan(lines(np.log(np.e + 1) - accuracy, accuracy=accuracy)), "implausible-loss").causes
+    assert (cause.name, cause.suspected) == ("softmax-twice", not is_likely)

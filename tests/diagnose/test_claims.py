@@ -199,7 +199,7 @@ def test_a_drift_before_a_leap_is_not_the_start_of_a_spike(scan):
     losses = np.concatenate(
         (0.05 * falling(300, noise=0.002), np.linspace(0.052, 0.08, 100), [1.8, 0.9], np.full(200, 0.05))
     )
-    assert "spiked at step 401" in scan(lines(losses)).findings[0].message
+    assert "spiked from 0.08 to 1.8 (22x) at step 401" in scan(lines(losses)).findings[0].message
 
 
 def test_a_blow_up_is_not_dated_by_a_bump_that_passed(scan):
@@ -214,4 +214,4 @@ def test_a_reward_that_is_still_sinking_is_quoted_at_its_end(scan):
 
 def test_a_plateau_far_up_is_the_start_of_a_spike(scan):
     losses = np.concatenate((2 * falling(300, noise=0.002), np.full(40, 9), [250], np.full(300, 2)))
-    assert any("spiked after step 300" in found.message for found in scan(lines(losses)).findings)
+    assert any("at step 300 to 250" in found.message for found in scan(lines(losses)).findings)

@@ -57,7 +57,10 @@ def test_a_fit_that_opens_with_nan_does_not_quote_the_fit_before(scan):
 def test_a_rise_out_of_noise_has_no_exact_beginning():
     rng = np.random.default_rng(0)
     losses = np.concatenate((np.geomspace(4, 1, 100), np.geomspace(1, 5, 200))) * rng.lognormal(0, 0.15, 300)
-    assert finding(check(losses), "divergence").message.startswith("Loss rose after ")
+    message = finding(check(losses), "divergence").message
+    level, reading = re.match(r"Loss rose from (\S+) at reading (\d+) to ", message).groups()
+    assert float(level) == pytest.approx(losses[int(reading) - 1], rel=1e-3)
+    assert float(level) < 1.3
 
 
 def test_a_loss_that_was_lower_a_while_ago_is_not_still_falling():
@@ -113,7 +116,7 @@ def test_a_pace_that_has_just_changed_gives_no_time_left(scan):
 def test_a_reward_collapsed_after_it_was_last_near_its_best(scan):
     rewards = [7.0, 7.1] * 10 + [-100, -101] * 8 + [-360, -362] * 5
     log = "".join(f"step {n} reward {reward}\n" for n, reward in enumerate(rewards, 1))
-    assert finding(scan(log), "reward-collapse").message.startswith("reward collapsed after step 20: ")
+    assert finding(scan(log), "reward-collapse").message.startswith("reward collapsed from 7.1 at step 20 to ")
 
 
 def test_a_nan_between_sparse_readings_came_by_the_next(scan):
@@ -130,9 +133,9 @@ def test_a_run_with_a_warning_is_given_no_present_trend():
     assert "still falling" not in check(losses).summary
 
 
-def test_a_step_that_its_first_reading_does_not_show_came_after_the_one_before(scan):
+def test_a_step_that_its_first_reading_does_not_show_is_not_dated_exactly(scan):
     losses = np.array([*np.geomspace(4, 2.1, 100), 2.2, *[2.5] * 60]) * np.random.default_rng(0).normal(1, 0.002, 161)
-    assert finding(scan(lines(losses)), "level-shift").message.startswith("Loss stepped up after step 100,")
+    assert finding(scan(lines(losses)), "level-shift").message.startswith("Loss stepped up around step 101,")
 
 
 def test_one_infinite_loss_before_nans_is_not_all_that_is_said(scan):
@@ -142,7 +145,7 @@ def test_one_infinite_loss_before_nans_is_not_all_that_is_said(scan):
 def test_a_reward_that_keeps_two_thirds_of_its_level_did_not_collapse(scan):
     rewards = np.array([*np.linspace(1800, 2700, 60), *[2700] * 40, *[1850] * 50]) + np.arange(150) % 3
     log = "".join(f"step {n} reward {reward}\n" for n, reward in enumerate(rewards, 1))
-    assert scan(log).summary.startswith("reward lost most of its gain after step 100: ")
+    assert scan(log).summary.startswith("reward lost most of its gain, falling from 2700 at step 100 to ")
 
 
 def test_the_period_of_a_smooth_pattern_is_where_it_is_most_alike():
@@ -158,16 +161,16 @@ def test_of_pauses_close_together_the_longest_is_told(scan):
     assert " for 33 h " in finding(scan("_step,_timestamp,loss\n" + "".join(rows), "history.csv"), "hang").message
 
 
-def test_a_rise_among_the_batches_of_one_epoch_starts_in_it(scan):
+def test_a_rise_among_the_batches_of_one_epoch_is_dated_by_it(scan):
     losses = np.append(falling(50), np.linspace(1.1, 9, 50))
     log = "".join(f"Epoch {n // 20}\n" * (n % 20 == 0) + f"loss: {loss:.4f}\n" for n, loss in enumerate(losses))
-    assert "rose starting in epoch 2" in finding(scan(log), "divergence").message
+    assert "rose from 1.028 at epoch 2 to" in finding(scan(log), "divergence").message
 
 
-def test_a_rise_within_a_rounded_epoch_came_around_it(scan):
+def test_a_rise_within_a_rounded_epoch_is_dated_by_it(scan):
     losses = np.append(falling(50), np.linspace(1.1, 9, 50))
     log = "".join(f"{{'loss': {loss:.4f}, 'epoch': {n // 20 / 10 + 0.1:.1f}}}\n" for n, loss in enumerate(losses))
-    assert "rose around epoch 0.3" in finding(scan(log), "divergence").message
+    assert "rose from 1.028 at epoch 0.3 to" in finding(scan(log), "divergence").message
 
 
 def test_a_leap_at_the_end_is_dated_by_its_first_high_reading(scan):
@@ -179,8 +182,9 @@ def test_a_collapse_is_quoted_from_the_level_at_its_onset(scan):
     rewards = np.concatenate((np.linspace(950, 740, 50), np.linspace(700, 20, 30), np.full(20, 20)))
     table = "step,reward\n" + "".join(f"{n},{reward}\n" for n, reward in enumerate(rewards))
     message = finding(scan(table, "progress.csv"), "reward-collapse").message
-    step, level = re.search(r"after about step (\d+): it went from about ([\d.]+)", message).groups()
-    assert float(level) == pytest.approx(rewards[int(step)], rel=0.05)
+    level, step = re.search(r"collapsed from ([\d.]+) at step (\d+)", message).groups()
+    assert float(level) == pytest.approx(rewards[int(step)], rel=1e-3)
+    assert int(step) < 55
 
 
 def test_a_summary_begins_at_the_first_reading_or_says_where(scan):

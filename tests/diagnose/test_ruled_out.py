@@ -95,7 +95,7 @@ def test_a_loss_of_one_digit_shows_no_freeze(value, is_frozen):
 
 def test_an_error_rate_that_gets_worse_rises():
     found = finding(check(GOOD, series={"eval_wer": np.append(np.linspace(0.9, 0.15, 70), np.ones(30))}), "bad-metric")
-    assert found.message.startswith("eval_wer rose after")
+    assert found.message.startswith("eval_wer rose from 0.15 at reading 70 to")
 
 
 @pytest.mark.parametrize(("growth", "verdict"), [(1, "warning"), (30, "failed")])
@@ -215,9 +215,9 @@ def test_a_rise_in_the_rounding_of_zero_is_no_spike():
     assert check(losses).verdict == "healthy"
 
 
-def test_a_bar_that_ran_belies_that_no_step_was_taken(scan):
+def test_a_job_whose_steps_were_not_found_is_not_said_to_have_taken_none(scan):
     bars = "100%|██████████| 457/457 [03:00<00:00,  2.5it/s]\n  0%|          | 0/137 [00:00<?, ?it/s]\n"
-    assert scan(bars + traceback_of("KeyError: 1")).summary.startswith("The job died before it logged a loss")
+    assert scan(bars + traceback_of("KeyError: 1")).summary == "The job died: KeyError: 1."
 
 
 def test_an_epoch_that_is_named_as_it_closes_owns_the_readings_above(scan):

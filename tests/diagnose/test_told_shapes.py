@@ -10,7 +10,7 @@ from helpers import falling, finding, lines
 from loss_doctor import check
 from loss_doctor.measure.curve import Curve
 from loss_doctor.measure.peaks import Peak
-from loss_doctor.measure.series import QuotedLevel, SeriesCurve
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.series import Role, Series
 from loss_doctor.policy.excuses import was_often_as_high
 from loss_doctor.rules import spike
@@ -23,8 +23,13 @@ def noisy(losses, noise=0.005):
 def test_a_climb_that_a_fit_dates_late_is_dated_by_where_it_left_its_level():
     losses = np.array([1.0] * 10 + [1.05, 1.2, 1.3, 1.4, 1.5, 1.4, 1.4])
     curve = SeriesCurve(Series("loss", Role.LOSS, losses, np.arange(len(losses))))
-    onset, level = curve.departure(QuotedLevel(1.0, False), QuotedLevel(1.4, False), onset=14)
-    assert (onset, level.value) == (11, 1.05)
+    assert curve.describe_leaving(1.0, 1.4, onset=14) == "from 1 at reading 10"
+
+
+def test_a_lucky_reading_is_not_quoted_as_the_level_before_a_rise():
+    losses = np.array([1.0] * 10 + [0.01] + [3.0] * 5)
+    curve = SeriesCurve(Series("loss", Role.LOSS, losses, np.arange(len(losses))))
+    assert curve.describe_leaving(1.0, 3.0, onset=11) == "from 1 at reading 10"
 
 
 def test_a_step_that_overshoots_is_told_with_the_level_that_it_reached():
@@ -35,14 +40,14 @@ def test_a_step_that_overshoots_is_told_with_the_level_that_it_reached():
 def test_a_spike_is_back_with_the_first_reading_at_its_quoted_level():
     curve = SeriesCurve(Series("loss", Role.LOSS, np.array([1, 1, 3, 1.05, 0.9, 0.8, 0.7, 0.7]), np.arange(8)))
     peak = Peak(onset=2, top=2, end=6, length=4, before=0.7, base=0.7, value=3, ratio=4.3)
-    assert spike._outcome(curve, peak, before=1) == "was back by reading 4"
+    assert spike._outcome(curve, peak, before=1) == "was down to 1.05 by reading 4"
 
 
 def test_a_peak_within_a_burst_rose_from_the_level_before_the_burst():
     losses = noisy([*np.geomspace(6, 2, 100), *[2] * 300])
     losses[300:308] = 4.2, 4.0, 4.1, 3.5, 1.9, 4.4, 5.6, 4.0
     last = [found for found in check(losses).findings if found.rule == "spike"][-1]
-    assert re.search(r"after reading 300, from about (1\.99|2\.0)", last.message)
+    assert re.search(r"from (1\.99|2\.0)\d* at reading 300 to 5.6", last.message)
 
 
 @pytest.mark.parametrize(
@@ -72,12 +77,14 @@ def test_a_score_in_percent_keeps_its_sign(scan):
     assert "mAP ended at 0.3%" in finding(scan(log), "bad-metric").message
 
 
-def test_only_a_change_that_comes_at_once_is_dated_exactly(scan):
+def test_a_spike_is_told_by_readings_that_the_log_holds(scan):
     def message(*rise):
         return finding(scan(lines(noisy([*falling(100, noise=0), *rise, *[1] * 50]))), "spike").message
 
-    assert "after step 100," in message(3, 5, 4)
-    assert "after about step" in message(*np.cumprod(1 + np.arange(1, 25) / 200))
+    assert re.fullmatch(
+        r"Loss spiked from \S+ to \S+ \(\S+\) at step 101, and was down to \S+ by step 104", message(5, 4, 3)
+    )
+    assert re.match(r"Loss spiked from \S+ at step 100 to \S+ \(\S+\) at step 102,", message(3, 5, 4))
 
 
 def test_a_critics_loss_may_vanish_while_the_reward_improves(scan):

@@ -193,7 +193,7 @@ def test_launches_of_one_epoch_each_are_no_curve(scan):
 
 def test_a_bar_of_unnamed_terms_shows_that_steps_were_logged(scan):
     bar = "d: 0.0278; g: 8.2140; r1: 0.0010:   0% 100/800000 [03:55<522:51:04,  2.35s/it]\n"
-    assert "before it logged" not in scan(bar + traceback_of("KeyError: 1")).summary
+    assert scan(bar + traceback_of("KeyError: 1"))._run.has_stepped
 
 
 def test_the_first_launchs_learning_rate_is_not_the_seconds(scan):

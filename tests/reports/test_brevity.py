@@ -32,7 +32,7 @@ def test_spikes_after_the_largest_are_only_placed(tmp_path):
     losses[[200, 300, 350, 400, 450, 500]] *= (9, 8, 20, 7, 6, 5)
     report = " ".join(cli("scan", write(tmp_path, lines(losses))).stdout.split())
     assert report.count("spiked") == 1
-    assert "It also peaked at step 201, at step 301, at step 401 and in 2 more places." in report
+    assert "It also peaked at step 201, at step 301 and at step 401; --format json lists 2 more findings." in report
 
 
 def test_like_trouble_in_other_folds_is_only_placed(tmp_path):
@@ -71,12 +71,12 @@ def test_trouble_that_the_run_has_left_behind_is_only_named_beside_worse(tmp_pat
     first = falling(200, seed=1)
     first[100] *= 9
     log = f"Fold 1\n{lines(first)}Fold 2\n{lines(falling(200, seed=2))}"
-    assert "spiked at step 101" in cli("scan", write(tmp_path, log)).stdout
+    assert "Loss spiked from" in cli("scan", write(tmp_path, log)).stdout
     died = write(tmp_path, log + traceback_of("KeyError: 1"))
     report = cli("scan", died).stdout
     assert "Also found: warning[spike] (see --format markdown)." in report
     assert "spiked" not in report
-    assert "spiked at step 101" in cli("scan", died, "--format", "markdown").stdout
+    assert "Loss spiked from" in cli("scan", died, "--format", "markdown").stdout
 
 
 def test_the_readings_of_a_bar_are_counted_roughly(tmp_path):

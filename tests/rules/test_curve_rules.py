@@ -130,7 +130,7 @@ def test_a_spike_says_when_it_recovered():
 
 def test_a_spike_does_not_claim_to_be_back_when_the_level_rose_with_it():
     spike = finding(check(changed(300, 304, 9, changed(300, None, 5))), "spike")
-    before, after = re.search(r"from about (\S+) to .* was down to (\S+)", spike.message).groups()
+    before, after = re.search(r"from (\S+) .* was down to (\S+)", spike.message).groups()
     assert (float(before), float(after)) == pytest.approx((1, 5), rel=0.05)
 
 

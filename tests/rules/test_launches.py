@@ -20,7 +20,7 @@ NO_TORCH = traceback_of("ModuleNotFoundError: No module named 'torch'")
 def test_an_error_of_a_later_launch_is_not_the_trainings(scan, log):
     diagnosis = scan(log)
     (crash,) = (found for found in diagnosis.findings if found.severity == "error")
-    assert crash.message.startswith("A later launch died before it logged a reading: ")
+    assert crash.message.startswith("A later launch died: ")
     assert (crash.context, crash.last_good_step) == ((), None)
     assert "gpu-memory-later" not in [cause.name for cause in crash.causes]
 
@@ -42,7 +42,7 @@ def test_a_launch_that_finds_its_port_taken_ends_no_training(scan):
     taken = traceback_of("RuntimeError: The server socket has failed to listen on any local network address.")
     diagnosis = scan(GOOD + taken + lines(falling(20, seed=1)))
     assert diagnosis.verdict == "warning"
-    assert finding(diagnosis, "crash").message.startswith("Another launch in this log died before it logged a reading")
+    assert finding(diagnosis, "crash").message.startswith("Another launch in this log died: ")
 
 
 def test_the_last_of_several_failed_launches_is_reported(scan):

@@ -20,7 +20,7 @@ def test_training_goes_on_for_the_schedulers_grace_period(tmp_path, between, sev
 
 
 def test_a_time_limit_claims_no_more_than_the_log_shows(tmp_path):
-    assert "before it logged a step" in finding(scan_one(write(tmp_path, CANCELLED)), "crash").message
+    assert finding(scan_one(write(tmp_path, CANCELLED)), "crash").message.startswith("The job ran out of time: ")
 
 
 @pytest.mark.parametrize(("reached", "found"), [(0, [("crash", "error")]), (200, [("crash", "error")]), (400, [])])

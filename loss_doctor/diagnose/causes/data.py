@@ -50,15 +50,16 @@ def _evaluation_gap(onset: OnsetContext, least_ratio: float) -> str | None:
     if first == len(evaluation) or onset.symptom.curve is training or len(training) < _LEAST_BEFORE_EVALUATION:
         return None
     at = evaluation.moment(first)
-    lowest = float(evaluation.values[first:].min())
+    best = first + int(evaluation.values[first:].argmin())
     level = training.quoted_until(training.row_beside(evaluation.series, first))
     training_level = max(level.value, training.level_until(at.row))
     # An evaluation is a mean. Where batches differ by orders of magnitude, theirs lies far above their median.
     if training.noise > _ORDERS_APART:
         training_level = max(training_level, training.values[: training.index_at(at.row) + 1].mean())
-    if lowest < max(least_ratio * training_level, _MUCH_OF_THE_START * training.values[0]):
+    if evaluation.values[best] < max(least_ratio * training_level, _MUCH_OF_THE_START * training.values[0]):
         return None
-    stays = f"is {number(lowest)} or more from then on"
+    later = "" if best == first else f" at {evaluation.moment(best)}"
+    stays = f"was still {evaluation.quoted(best)}{later}"
     return f"At {at} the training loss was already {level}, and {evaluation.name} {stays}"
 
 

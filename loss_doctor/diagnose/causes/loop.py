@@ -8,6 +8,7 @@ from loss_doctor.diagnose.causes.base import ANY_CURVE, STALLS, Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import about, number
 from loss_doctor.measure import cycles, evaluations, gradients, pace, schedule, tokens
+from loss_doctor.measure.chance import begins_at_chance
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import Sign
 from loss_doctor.model.log import Fact
@@ -101,6 +102,12 @@ def _may_hide_nan(onset: OnsetContext) -> bool:
     return _is_plain_zero(onset) and Fact.TRANSFORMERS in onset.facts and onset.run.first(Role.GRAD_NORM) is None
 
 
+def _softmax_twice_over_known_classes(onset: OnsetContext) -> Sign | None:
+    """Some number of classes fits many a sound run, so the log must show the number."""
+    is_known = Fact.VOCABULARY in onset.facts or begins_at_chance(onset.run, onset.measurements.loss)
+    return onset.measurements.softmax_twice if is_known else None
+
+
 # fmt: off
 CANDIDATES = (
     Candidate("labels-masked", (ZERO_LOSS, NAN), _nothing_to_score,
@@ -121,9 +128,13 @@ CANDIDATES = (
     Candidate("zero-gradient", STALLS, _cut_gradient,
               "No gradient reaches the weights.",
               "Look for detach(), no_grad(), frozen parameters or dead units on the way to the loss.", whole_run=True),
-    Candidate("softmax-twice", ANY_CURVE, lambda onset: onset.measurements.softmax_twice,
+    Candidate("softmax-twice", ANY_CURVE, _softmax_twice_over_known_classes,
               "The model ends in a softmax, and the loss applies another.",
               "Remove the model's last softmax, and give the loss the raw logits.", whole_run=True),
+    Candidate("softmax-twice", ANY_CURVE, lambda onset: onset.measurements.softmax_twice,
+              "If there are so many, the model may end in a softmax, and the loss apply another.",
+              "See whether the model's outputs sum to 1. If so, give the loss the raw logits.",
+              suspected=True, leads=True, whole_run=True),
     Candidate("weights-not-updated", ANY_CURVE, _not_updated,
               "The weights that are evaluated do not change.",
               "Check that optimizer.step() runs, and that the optimizer was given this model's parameters and not a "
