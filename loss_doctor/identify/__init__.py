@@ -85,7 +85,7 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
     else:
         run = _without_loss(survey, run, losses)
     run = replace(run, kind=find_kind(survey, run.loss), length=find_length(survey, run))
-    run = replace(run, events=with_true_launches(survey, run))
+    run = replace(run, events=with_true_launches(survey, run.leading or run.counter))
     # What belongs to other cells and launches goes first, so that the ends of what is left are this training's.
     for own_series in (within_cells_that_train, without_openings, without_false_evaluations):
         run = replace(run, others=own_series(survey, run))

@@ -8,7 +8,7 @@ import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.falls import TRAINING_FALLS, Fall, Falls
-from loss_doctor.identify.launches import follows_an_opening
+from loss_doctor.identify.launches import follows_a_launch, follows_an_opening, is_a_first_step
 from loss_doctor.identify.loops import loops_of
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints, Mask
@@ -52,11 +52,18 @@ def find_attempts(survey: Survey, readings: Readings) -> Attempts | None:
     restarts = np.flatnonzero(progress[1:] < progress[:-1]) + 1 if len(loops) else loops.starts
     if (np.diff(progress) > 0).sum() > MOSTLY * (len(progress) - 1):  # each step comes once, as a rule
         is_launched = follows_an_opening(survey, readings) | _repeats_under_another_plan(survey, readings, progress)
+        is_launched |= _starts_over_at_a_launch(survey, readings, progress)
         restarts = np.union1d(restarts, np.flatnonzero(is_launched))
     elif (progress == progress[0]).all():  # launches of one reading each
         restarts = np.flatnonzero(marks_before(survey.event_rows(EventKind.LAUNCH), readings.column.row)[1:]) + 1
     restarts = np.union1d(restarts, _after_launches_of_one_reading(progress, restarts))
     return Attempts(progress, epoch, restarts, loops.starts[falls.meaning(Fall.NEW_MODEL)], not log_numbers_epochs)
+
+
+def _starts_over_at_a_launch(survey: Survey, readings: Readings, progress: Floats) -> Mask:
+    """Marks where a launch begins at the first step, though no counter falls: the one before had got no further."""
+    is_at_the_start = np.append(False, progress[1:] == progress[:-1]) & (progress == progress.min())
+    return np.asarray(follows_a_launch(survey, readings.column.row) & (is_at_the_start | is_a_first_step(progress)))
 
 
 def _repeats_under_another_plan(survey: Survey, readings: Readings, progress: Floats) -> Mask:

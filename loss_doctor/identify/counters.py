@@ -59,10 +59,12 @@ def _possible_steps(survey: Survey, loss: Column, has_epochs: bool) -> list[tupl
 
 
 def _is_a_length(counter: Column, steps: Floats, epoch: Floats | None) -> bool:
-    """Whether this is how many steps each epoch or episode took: it goes up and down, by another amount each time."""
+    """Whether this is the length of each epoch or episode: it goes up and down, or stands still as the epochs pass."""
     if len(steps) < _LEAST_EPISODES or counter.name in (BAR, RECORD_STEP):
         return False
     moves = np.diff(steps[:_SAMPLE])
+    if epoch is not None and _moving_share(steps) < 1 - MOSTLY and _moving_share(epoch) > MOSTLY:
+        return True
     if (moves < 0).mean() <= 1 - MOSTLY:
         return False
     if epoch is not None:

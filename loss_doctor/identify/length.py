@@ -27,7 +27,8 @@ def find_length(survey: Survey, run: Run) -> Length | None:
     # A count that goes back after the last reading is from a torn line, or from another loop.
     if loss and loss.step is not None and column.value[-1] < loss.step[-1] and column.row[0] <= loss.row[-1]:
         column = column.select(column.row <= loss.row[-1])
-    steps = _n_of_total(survey, run, column, "step") or _length(column, _stated_steps(survey, column), "step")
+    unit = loss.unit if loss else "step"  # a bar or a bare "4/128" may count the epochs
+    steps = _n_of_total(survey, run, column, unit) or _length(column, _stated_steps(survey, column), "step")
     # The lines that state the total may come less often than those with a loss.
     if steps and loss and loss.step is not None and steps.reached < loss.step[-1] <= steps.furthest:
         steps = steps._replace(reached=float(loss.step[-1]))

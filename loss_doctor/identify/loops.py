@@ -9,6 +9,7 @@ import numpy as np
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.breaks import STRIDE_SAMPLE, find_breaks, steps_in_order
+from loss_doctor.identify.launches import follows_a_launch
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.log import AFTER_EVERY_ROW, CLOCK, TROUBLE, EventKind, Heading
@@ -309,6 +310,12 @@ class Loops:
     @cached_property
     def follows_the_opening(self) -> Mask:
         return self._follows(EventKind.LAUNCH)
+
+    @cached_property
+    def follows_a_rare_launch(self) -> Mask:
+        """A process has begun since. One that begins with most loops is a worker, unless the loss starts afresh too."""
+        follows = follows_a_launch(self._survey, self._readings.column.row)[self.starts]
+        return np.asarray(follows & (self.starts_afresh | (follows.mean() <= 0.5)))
 
     @cached_property
     def follows_a_resume(self) -> Mask:

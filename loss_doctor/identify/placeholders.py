@@ -28,13 +28,13 @@ def without_false_evaluations(survey: Survey, run: Run) -> tuple[Series, ...]:
         return run.others
     is_false = np.zeros(len(evaluation), np.bool_)
     for marks, which in (
-        (_unset(evaluation), "where it is 0 before its first measurement"),
-        (_of_a_teacher(survey, evaluation, loss), "from before training, where it is the teacher's"),
-        (_of_reloaded_weights(evaluation, loss), "at the very end, where it repeats itself as after a reload"),
-        (_of_a_final_test(run, evaluation, loss), "where it comes again at the last step, as for a test set"),
+        (_unset(evaluation), "is 0 before its first measurement"),
+        (_of_a_teacher(survey, evaluation, loss), "is the teacher's, from before training"),
+        (_of_reloaded_weights(evaluation, loss), "repeats itself at the very end, as after a reload"),
+        (_of_a_final_test(run, evaluation, loss), "comes again at the last step, as for a test set"),
     ):
         if (marks & ~is_false).any():
-            survey.notices.append(f"Left out {evaluation.name} {which}.")
+            survey.notices.append(f"Left out any evaluation in which {evaluation.name} {which}.")
             is_false |= marks
     rows = evaluation.row[is_false]
     kept = (series.select(~np.isin(series.row, rows)) if series.is_held_out else series for series in run.others)

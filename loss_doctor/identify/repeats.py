@@ -137,6 +137,8 @@ def _last_draws(same_position: Mask, same_value: Mask, step: Floats, moves_first
     shows_the_old_loss = unchanged & (
         (is_last if counts_from_0 else is_first) | (drawn_twice & (sizes == 1) & ~is_first)
     )
+    if len(lasts) > 1 and step[lasts[-1]] > step[lasts[-2]] + 1:  # too far on for that, so it is the same loss again
+        shows_the_old_loss[-1] = False
     lasts = lasts[~shows_the_old_loss]
     stale = np.append(False, np.diff(np.cumsum(~same_value)[lasts]) == 0)
     held_for = _group_sizes(stale)

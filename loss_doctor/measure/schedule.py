@@ -9,7 +9,7 @@ from loss_doctor.measure import LEAST_READINGS
 from loss_doctor.measure.series import Sign
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.log import EventKind
-from loss_doctor.model.run import Run
+from loss_doctor.model.run import Run, are_resumes
 from loss_doctor.model.series import Role, Series
 from loss_doctor.stats.robust import resolution, stretches, trailing
 
@@ -86,7 +86,7 @@ def resume_rows(whole: Run) -> list[int]:
     # A notebook's next cell may count anything, so only its word makes a resume.
     if not loss or whole.events_of(EventKind.CELL):
         return announced
-    return [*loss.row[whole.restarts[loss.axis[whole.restarts] > loss.axis.min()]].tolist(), *announced]
+    return [*loss.row[whole.restarts[are_resumes(loss.axis, whole.restarts)]].tolist(), *announced]
 
 
 def restarted_at_resume(run: Run, whole: Run) -> Sign | None:

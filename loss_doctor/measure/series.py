@@ -158,7 +158,7 @@ class SeriesCurve(Curve):
 
     def describe_quarters(self) -> str:
         return (
-            f"{about(self.early_median)} in the first quarter of its {self.series.count_of()}, "
+            f"{about(self.early_median)} in the first quarter of {self.series.count_of()}, "
             f"and {about(self.late_median)} in the last"
         )
 

@@ -15,6 +15,7 @@ from loss_doctor.model.series import Role, Series
 
 # A rank that waits for another spins at full speed, so being busy cannot excuse a job for ever.
 _MOST_TIMEOUTS_EXCUSED = 3
+_TOO_EARLY_TO_RESUME = 0.1  # of the way that the run had come; a job that goes back so far might as well start anew
 _LEAST_FOR_A_CURVE = 3  # readings; fewer are the results of a test, and show no training
 
 
@@ -265,13 +266,22 @@ def _first_with(series: Series, loss: Series, index: int) -> int:
     return first
 
 
+def are_resumes(progress: Floats, restarts: Ints) -> Mask:
+    """Marks the restarts that go on from a checkpoint. The others begin another curve.
+
+    Launches log at different intervals and count from 0 or from 1, so a new one need not begin at the very first step.
+    """
+    starts, first = progress[restarts], np.fmin.reduce(progress)
+    interval = progress[np.minimum(restarts + 1, len(progress) - 1)] - starts
+    reached = np.fmax.accumulate(progress)[restarts - 1]
+    return np.asarray((starts > interval) & (starts - first > _TOO_EARLY_TO_RESUME * (reached - first)))
+
+
 def surviving(progress: Floats, restarts: Ints) -> Mask | None:
     """Marks the readings that no later attempt overtook by beginning at or before their step. None if no restarts."""
     if not len(restarts):
         return None
-    starts = progress[restarts]
-    stride = progress[np.minimum(restarts + 1, len(progress) - 1)] - starts
-    starts = np.where((stride > 1) & (starts <= stride), -np.inf, starts)  # within its first interval: from scratch
+    starts = np.where(are_resumes(progress, restarts), progress[restarts], -np.inf)
     lowest_later_start = np.append(np.fmin.accumulate(starts[::-1])[::-1], np.inf)
     limit = np.repeat(lowest_later_start, np.diff(restarts, prepend=0, append=len(progress)))
     return np.asarray(~(progress >= limit))

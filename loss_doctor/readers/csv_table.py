@@ -30,6 +30,7 @@ _BYTES_WORTH_POLARS = limits.MB
 _BYTES_SEARCHED_FOR_HEADER = limits.LINE_BYTES // 16
 # A comment with numbers in it. A header has none, and a spreadsheet's #N/A or #DIV/0! is a cell.
 _COMMENT = re.compile(rb"(?m)^#(?!N/A|[A-Z/0]+[!?])(?=[^\r\n]*[,;\t] ?-?\.?\d)[^\r\n]*")
+_NOT_FINITE = re.compile(rb"(?i)nan|inf")
 
 
 def _plain_numbers(data: bytes, header: Header) -> Floats | None:
@@ -63,6 +64,15 @@ def _is_cut_off(row: bytes, header: Header) -> bool:
     if b"\n" in row:
         return False
     return len(cells_of(decode(row), header.separator)) < len(header.names) or row.count(b'"') % 2 == 1
+
+
+def _without_a_narrow_last_row(data: bytes, end: int) -> int:
+    """Returns where the whole rows end, less a last one that alone lacks cells, as a closing summary does."""
+    *earlier, last = data[:end].removesuffix(b"\n").rsplit(b"\n", 2)
+    if len(earlier) < 2 or not 0 < last.count(b",") < (commas := earlier[1].count(b",")) or _NOT_FINITE.search(last):
+        return end
+    start = end - len(last) - 1
+    return start if data.count(b",", 0, start) == commas * data.count(b"\n", 0, start) else end
 
 
 def _made_unique(names: list[str]) -> list[str]:
@@ -113,6 +123,7 @@ class CsvReader(StreamReader):
                 end = data.rfind(b"\n", 0, end - 1) + 1
             if len(data) - end > limits.LINE_BYTES:
                 raise LimitError(f"line {self._line:,}", f"{limits.LINE_BYTES // limits.MB} MB")
+            end = _without_a_narrow_last_row(data, end)
             self._pending = data[end:]
             self._take(data[:end])
         if final and self._pending.strip():
@@ -120,13 +131,15 @@ class CsvReader(StreamReader):
         return grew
 
     def _take_last_line(self) -> None:
-        """Reads a last row that has no line end, unless it is cut off."""
+        """Reads a last row that has no line end or was held back, unless it lacks cells."""
         last = self._pending
         self._pending = b""
         if self._header and _is_cut_off(last, self._header):
             self._notices.append(f"Line {self._line:,} is cut off and was left out.")
+        elif self._header and _is_cut_off(last.rstrip(), self._header):
+            self._notices.append(f"Line {self._line:,} has fewer cells than those above it, and was left out.")
         else:
-            self._take(last + b"\n")
+            self._take(last.removesuffix(b"\n") + b"\n")
 
     def _take(self, data: bytes) -> None:
         if self._header is None and data:

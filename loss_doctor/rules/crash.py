@@ -28,7 +28,7 @@ A traceback that begins inside a function was caught there, so where the log goe
 Ctrl-C, and a traceback that the job outlived, are only noted. A crash is a warning once a later attempt has got past
 it or run to its end. So is an error that was still being handled when Ctrl-C came. And so is an error in a
 notebook's cell after the one that trained, unless it ends the kernel or another training.
-Launches often share a file. An error is a later launch's if the log's first line has come again since the last
+Launches often share a file. An error is a later launch's if the log's opening lines have come again since the last
 reading, or if only a job that is starting can have it, as with a refused command line.
 What a job prints as `lossdoctor run` stops it is no crash. The stop is reported if the log does not show its reason.
 """
@@ -240,8 +240,11 @@ def _another_error(failure: Failure) -> tuple[str, ...]:
 
 
 def _lines_after(run: Run, failure: Failure) -> tuple[str, ...]:
-    """A remark if the log goes on for long after the last word on this error, which then need not have ended it."""
+    """A remark if the log opens again or goes on for long after this error, which then need not have ended it."""
     last = failure.events[-1]
+    later = run.events[run.events.index(last) :]
+    if opening := next((event.line for event in later if event.kind is EventKind.LAUNCH), None):
+        return (f"The log's opening comes again at line {opening:,}, so another launch may follow.",)
     if not failure.is_fatal:
         wording = wording_of(failure.culprit)
         last = next(event for event in reversed(failure.events) if wording_of(event) == wording)

@@ -23,7 +23,8 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
         at = loss.moment(index)
         more = f", and at least {len(restarts):,} times in all" if are_many else ""
         start, end = str(loss.moment(index - 1).as_logged()), str(at.as_logged())
-        message = f"The readings {f'begin again at {end}' if start == end else f'go back from {start} to {end}'}{more}"
+        goes_back = start != end and loss.axis[index] < loss.axis[index - 1]
+        message = f"The readings {f'go back from {start} to {end}' if goes_back else f'begin again at {end}'}{more}"
         yield Symptom(Size.HARMLESS, message, at, loss.name)
 
 

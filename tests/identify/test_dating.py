@@ -247,3 +247,14 @@ def test_the_longer_of_two_bars_that_are_seen_as_often_counts_the_steps(scan):
     log = bare_bar(99, 2170) + bare_bar(21, 28) + trainers_line(0.606, 0.46)
     log += bare_bar(200, 2170) + trainers_line(0.1209, 0.92)
     assert steps(scan(log))[-1] == 200
+
+
+def test_a_count_that_repeats_the_epoch_is_a_length_in_epochs(scan):
+    log = "".join(f"**** Epoch {n} ({n}/32) ****\nmean loss: {loss:.4f}\n" for n, loss in enumerate(falling(15), 1))
+    assert "at epoch 15 of 32" in finding(scan(log), "incomplete").message
+
+
+def test_a_fast_bar_that_stands_still_ends_at_its_last_draw(scan):
+    draws = [(step, max(1.0, 3 - step / 500)) for step in range(50, 2000, 50) for _ in range(2)] + [(2000, 1.0)]
+    log = "".join(f"\r{step // 20}%|##| {step}/2000 [00:03<00:00, 792.01it/s, loss={loss}]" for step, loss in draws)
+    assert scan(log + "\n").loss.last_step == 2000

@@ -15,7 +15,7 @@ def evaluations(diagnosis):
 def test_zeros_before_the_first_evaluation(scan):
     diagnosis = scan(lines(falling(8), val_loss=[0, 0, 0, 0, 1.4, 1.3, 1.2, 1.1]))
     assert (evaluations(diagnosis), alarms(diagnosis)) == ([1.4, 1.3, 1.2, 1.1], [])
-    assert "Left out val_loss where it is 0 before its first measurement." in diagnosis.notices
+    assert "Left out any evaluation in which val_loss is 0 before its first measurement." in diagnosis.notices
 
 
 def test_the_score_of_weights_that_training_then_wrecks_is_a_baseline(scan):

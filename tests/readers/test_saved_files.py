@@ -114,3 +114,16 @@ def test_short_texts_are_passed_over_and_short_logs_are_not(tmp_path):
         write(tmp_path, text, name)
     found = Discovery(tmp_path, ReadOptions()).groups()
     assert [group.place.name for group in found] == ["c.txt", "d.txt"]
+
+
+@pytest.mark.parametrize(("last_row", "readings"), [("30,0.9", 30), ("30,nan", 31), ("30,0.9,,", 31)])
+def test_a_last_row_that_alone_lacks_cells_is_left_out(scan, last_row, readings):
+    rows = "".join(f"{n},{1 / (n + 1):.4f},0.5,0.1\n" for n in range(30))
+    diagnosis = scan(f"epoch,loss,precision,lr\n{rows}{last_row}\n", "results.csv")
+    assert diagnosis.loss.points == readings
+    assert any("Line 32 has fewer cells" in notice for notice in diagnosis.notices) == (readings == 30)
+
+
+def test_rows_that_often_lack_their_last_cells_are_all_read(scan):
+    rows = "".join(f"{n},{1 / (n + 1):.4f}{',0.5' * (n % 2)}\n" for n in range(31))
+    assert scan(f"epoch,loss,val_loss\n{rows}", "results.csv").loss.points == 31

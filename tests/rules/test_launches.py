@@ -64,3 +64,65 @@ def test_an_error_that_the_job_keeps_outliving_is_no_death(scan, later_lines, ve
     rows = GOOD.splitlines(True)
     log = "".join([*rows[:10], error("one"), *rows[10:20], error("two"), *rows[20:], error("three")])
     assert scan(log + "sampling a batch\n" * later_lines).verdict == verdict
+
+
+REST_OF_AN_OPENING = "Reading the corpus from disk\nBuilding the vocabulary\nMoving the model to the device\n"
+
+
+def test_a_launch_is_known_though_its_first_line_differs(scan):
+    log = f"This is the wide variant\n{REST_OF_AN_OPENING}{GOOD}Now for the deeper one\n{REST_OF_AN_OPENING}{NO_MEMORY}"
+    assert scan(log).summary.startswith("A later launch died: ")
+
+
+def test_an_evaluation_that_repeats_one_opening_line_is_no_launch(scan):
+    count = "Num examples in the data set = 300\n"
+    assert scan(f"***** Running training *****\n{count}{GOOD}{count}{NO_MEMORY}").summary.startswith("The job died")
+
+
+def test_two_warnings_from_one_folder_are_not_one_line(scan):
+    folder = "/home/someone/miniconda/envs/training/lib/python/site-packages"
+    log = f"{folder}/optim.py:5: FutureWarning: deprecated\n{GOOD}{folder}/io.py:9: UserWarning: slow\n{NO_MEMORY}"
+    assert scan(log).summary.startswith("The job died after step 40")
+
+
+def test_one_silent_resume_does_not_hide_the_other_launches(scan):
+    log = OPENING + GOOD + OPENING + lines(falling(80)[40:], first=41) + OPENING + NO_MEMORY
+    assert scan(log).summary.startswith("A later launch died: ")
+
+
+def test_an_error_says_that_another_launch_follows_it(scan):
+    crash = finding(scan(OPENING + NO_TORCH + OPENING + "All is well\n"), "crash")
+    assert crash.context == ("The log's opening comes again at line 6, so another launch may follow.",)
+
+
+def test_a_new_launch_that_logs_less_often_is_no_resume(scan):
+    def launch(epochs):
+        losses = falling(len(epochs))
+        return "".join(
+            f"{{'loss': {loss:.4f}, 'epoch': {epoch}}}\n" for loss, epoch in zip(losses, epochs, strict=True)
+        )
+
+    diagnosis = scan(launch([n / 32 for n in range(1, 321)]) + launch([n / 4 for n in range(1, 41)]))
+    assert diagnosis.verdict == "healthy"
+    assert diagnosis.summary.startswith("In the last part of the log")
+
+
+def test_a_launch_after_a_death_in_the_first_epoch_starts_over(scan):
+    def epochs(count):
+        return "".join(f"Epoch {n} loss {loss:.4f}\n" for n, loss in enumerate(falling(12)[:count]))
+
+    death = 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\nKeyError: 1\n'
+    crash = finding(scan(epochs(1).replace("loss ", "loss 1") + death + epochs(12)), "crash")
+    assert (crash.severity, crash.message) == (
+        "warning",
+        "The job died in or after epoch 0, and more training follows: KeyError: 1",
+    )
+
+
+def test_the_steps_of_each_epoch_are_no_counter_though_launches_differ_in_them(scan):
+    def launch(steps):
+        return "".join(
+            f"Epoch: {n}, Steps: {steps} | Train Loss: {loss:.4f}\n" for n, loss in enumerate(falling(30), 1)
+        )
+
+    assert scan(launch(5) + launch(63)).loss.last_step == 30
