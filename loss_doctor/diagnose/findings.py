@@ -219,7 +219,7 @@ def _explained(
     seconds = onset.seconds_after() if ran_on else None
     has_a_sure_onset = observation.symptom.curve is None or Tag.ABRUPT in observation.symptom.tags
     if seconds and seconds >= _WORTH_MENTIONING_SECONDS and has_a_sure_onset:
-        context.append(f"The last reading came about {duration(seconds)} after the onset.")
+        context.append(f"From {onset.first_loss_since} to its last loss, the job ran for about {duration(seconds)}.")
     return replace(
         finding,
         last_good_step=_int_if_whole(onset.last_good.step) if onset.last_good else None,

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from loss_doctor.display.wording import change, number
+from loss_doctor.display.wording import number
 from loss_doctor.measure import LEAST_READINGS, Measurements, pace
 from loss_doctor.measure.curve import FAR_FROM_BEST
 from loss_doctor.measure.evaluations import frozen_evaluation
@@ -201,8 +201,8 @@ class OnsetContext:
         return len(before) > 2 and bool(before[-1] >= before.max() and before[-1] > before[len(before) // 2])
 
     @cached_property
-    def gradient_jump(self) -> tuple[float, float, Moment] | None:
-        """The usual gradient norm, its peak and where it rose, if it jumped just before the onset."""
+    def gradient_jump(self) -> tuple[int, int] | None:
+        """The gradient norm's last usual reading and its highest, if it jumped just before the onset."""
         norm = self.run.first(Role.GRAD_NORM)
         end = norm.count_before(self.row + 1) if norm else 0
         if norm is None or end <= _RECENT + 2:
@@ -214,10 +214,16 @@ class OnsetContext:
         high = np.flatnonzero(np.isfinite(recent) & (recent > _GRADIENT_JUMP * max(lately, median(earlier))))
         if len(high) and lately > 0:
             first = end - _RECENT + int(high[0])
-            just_before = norm.value[first - _RECENT : first] if first >= _RECENT else earlier
-            level = median(just_before[np.isfinite(just_before)])
-            return level if level > 0 else lately, float(recent[high].max()), norm.moment(first)
+            usual = np.flatnonzero(np.isfinite(norm.value[:first]) & (norm.value[:first] > 0))[-1]
+            return int(usual), end - _RECENT + int(high[recent[high].argmax()])
         return None
+
+    def describe_gradient_jump(self) -> str | None:
+        norm = self.run.first(Role.GRAD_NORM)
+        if norm is None or self.gradient_jump is None:
+            return None
+        usual, peak = (f"{number(norm.value[index])} at {norm.moment(index)}" for index in self.gradient_jump)
+        return f"{norm.name} rose from {usual} to {peak}"
 
     @property
     def gradient_name(self) -> str:
@@ -281,8 +287,7 @@ class OnsetContext:
             return self._last_loss()
         notes = self._untrained_loss() if self.rule is NAN and self.symptom.lasting else []
         if with_gradients and self.gradient_jump and self.traits.subject is not Subject.GRADIENTS:
-            usual, peak, at = self.gradient_jump
-            notes.append(f"From {at}, {self.gradient_name} rose from {change(usual, peak)}.")
+            notes.append(f"{self.describe_gradient_jump()}.")
         if self.lr_is_near_zero and self.readings_before and self.rule is NAN:
             share = self.lr_share_of_peak or 0
             lr = self._lrs_so_far[-1]
@@ -310,6 +315,10 @@ class OnsetContext:
         if (classes := self.classes_of(first)) is None:
             return []
         return [f"The first loss, {number(first)}, is chance level for {classes:,} classes, as it should be."]
+
+    @property
+    def first_loss_since(self) -> Moment | None:
+        return self.run.loss.moment(self.readings_before) if self.run.loss else None
 
     def seconds_after(self) -> float | None:
         """How long the job ran on after the onset, if its times show that."""

@@ -33,10 +33,7 @@ def find_attempts(survey: Survey, readings: Readings) -> Attempts | None:
         return None
     falls = Falls(loops, TRAINING_FALLS)
     if _is_disorderly(falls):
-        survey.notices.append(
-            f"The counter goes back {len(loops):,} times, too often to put in order, so the readings were taken in the "
-            "order of the file."
-        )
+        survey.notices.append("The counter goes back too often to put in order, so the file's order was kept.")
         return Attempts(None, None, loops.starts[:0], loops.starts[:0])
     falls.explain(survey, *TRAINING_FALLS)
     progress, epoch, log_numbers_epochs = loops.step, None, False

@@ -8,7 +8,7 @@ from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.behaviour import is_within_reach
 from loss_doctor.identify.survey import Readings, Survey
 from loss_doctor.model.arrays import Ints, Mask
-from loss_doctor.model.log import EventKind
+from loss_doctor.model.log import EventKind, is_made_up
 from loss_doctor.model.run import Run
 from loss_doctor.model.series import Role, Series
 
@@ -26,7 +26,7 @@ def within_cells_that_train(survey: Survey, run: Run) -> tuple[Series, ...]:
         is_kept |= ~np.isfinite(series.value) & (series.role is Role.EVAL_LOSS)
         if is_kept.any():
             others.append(series.select(is_kept))
-        if series.role is Role.EVAL_LOSS and not is_kept.all():
+        if series.role is Role.EVAL_LOSS and not is_kept.all() and not is_made_up(series.name):
             survey.notices.append(f"Left out any {series.name} from cells that do not print {run.loss.name}.")
     return tuple(others)
 

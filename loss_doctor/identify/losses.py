@@ -147,7 +147,9 @@ def _behaviour_clues(survey: Survey, candidate: Candidate) -> Iterator[Clue]:
     if behaviour.acts_as_counter(values):
         yield Clue(_AGAINST, "is whole and rising, as a counter is")
     is_a_result = survey.vocabulary.is_evaluation(candidate.name) and not _is_only_under_a_heading(survey, candidate)
-    is_term = not is_whole_loss(survey, candidate.label) and not is_a_result
+    is_a_stand_in = survey.vocabulary.weight(candidate.label, Sense.LOSS) < FULL_WEIGHT
+    is_round_stand_in = is_a_stand_in and behaviour.is_whole(values)  # as t-SNE's `perplexity` is
+    is_term = (is_round_stand_in or not is_whole_loss(survey, candidate.label)) and not is_a_result
     if survey.log.printed and is_term and not candidate.counters and _may_be_set_by_hand(survey, candidate):
         yield Clue(_AGAINST, "hardly changes and has no step, as a setting")
 

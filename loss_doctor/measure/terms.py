@@ -37,7 +37,8 @@ def term_that_improved(measurements: Measurements, total: SeriesCurve | None, on
     for term in _terms_of(measurements, total, Role.LOSS):
         then, end = term.quoted_until(onset_row), term.quoted_since(term.index_at(onset_row))
         if term.has_scale and term.rise is None and then.value > _IMPROVED * end.value > 0:
-            return f"{term.name} fell meanwhile, from {then} to {end}"
+            since = term.series.count_before(onset_row + 1)
+            return f"{term.name} fell {term.describe_leaving(then.value, end.value, since)} to {end}"
     return None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from loss_doctor.measure import LEAST_READINGS
 from loss_doctor.model.log import EventKind
 from loss_doctor.model.series import ANOTHER_MODEL, Role, Trait
 from loss_doctor.policy.base import Case
@@ -14,6 +15,7 @@ _BEYOND_DOUBT = {Tag.EXPLODED, Tag.NEVER_WENT_ON}  # no mix of sound jobs gives 
 _LEAP = 0.2  # on a log scale; a few steps of one job move its loss by less
 _SOME_FALLS = 0.9  # the quantile of the counter's falls that must leap; at the rest, one job may begin an epoch
 _AT_ONE_STEP = 5  # evaluations; a run may have several sets to evaluate on, but seldom so many
+_LEAST_REPETITIONS = 3  # one leap back to the start may be a resume that lost its weights
 _LEAST_IN_A_STAGE = 5  # readings; in fewer, a cut that is one reading out makes a rise
 
 
@@ -110,3 +112,17 @@ def are_batches_of_an_evaluation(case: Case) -> bool:
 def may_be_chance_among_many(case: Case) -> bool:
     """Noise can give one of many sound curves a bad shape, but not a NaN or an explosion."""
     return case.run.is_a_rare_failure and case.symptom.curve is not None and Tag.EXPLODED not in case.symptom.tags
+
+
+def may_be_repetitions(case: Case) -> bool:
+    """Whether the loss keeps leaping back to its first value at even intervals, as folds on one count do."""
+    curve = case.measurements.training
+    if curve is None or curve.series.epoch is not None or case.run.epochs is not None:
+        return False
+    if not case.symptom.tags.isdisjoint(_BEYOND_DOUBT) or len(curve) < _LEAST_REPETITIONS * LEAST_READINGS:
+        return False
+    is_a_start = (np.abs(curve.height[1:] - curve.height[0]) < _LEAP) & (np.diff(curve.height) > 2 * _LEAP)
+    starts = np.flatnonzero(is_a_start) + 1
+    if len(starts) < _LEAST_REPETITIONS - 1 or starts[0] < LEAST_READINGS:
+        return False
+    return bool(np.array_equal(starts, np.arange(starts[0], len(curve), starts[0])))

@@ -165,9 +165,8 @@ def score_overrules_one_term(case: Case) -> bool:
     curve, metric = case.symptom.curve, case.measurements.metric
     if curve is None or metric is None or metric is curve or not metric.is_held_out:
         return False
-    others = [curve_of(series) for series in case.run.with_role(Role.EVAL_LOSS) if series.name != curve.name]
-    is_alone = Trait.TOTAL not in curve.series.traits and others and not any(term and term.rise for term in others)
-    if not is_alone or curve.ratio(curve.end, curve.best) > _FAR_ABOVE_BEST:
+    is_one_term = Trait.TOTAL not in curve.series.traits and len(case.run.with_role(Role.EVAL_LOSS)) > 1
+    if not is_one_term or curve.ratio(curve.end, curve.best) > _FAR_ABOVE_BEST:
         return False
     gain = metric.fall_from(metric.index_at(case.symptom.row), to_the_end=True)
     return _ends_at_its_best(metric) and gain.exceeds(_KEPT_FALLING) >= Certainty.LIKELY

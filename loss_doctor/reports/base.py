@@ -195,7 +195,11 @@ def overview(diagnosis: Diagnosis) -> str:
     text = f"{diagnosis.format}, {series.count_of()} of {loss.name}"
     if loss.first_step is None or loss.last_step is None:
         return text
-    if series.epoch is not None or len(run.restarts):
+    # Where the counter goes back, its last value is that of one part, and says little of what was read.
+    first_line, last_line = (run.origin.line_of(int(row)) for row in series.row[[0, -1]])
+    if (len(run.restarts) or series.progress is None) and first_line and last_line and first_line < last_line:
+        return f"{text}, on lines {first_line:,}-{last_line:,}"
+    if series.epoch is not None or len(run.restarts) or series.progress is None:
         return f"{text}, the last at {series.moment(-1).as_logged()}"
     roughly = "about " if Trait.ESTIMATED_STEPS in series.traits else ""
     return f"{text}, {roughly}{series.unit}s {step_label(loss.first_step)}-{step_label(loss.last_step)}"

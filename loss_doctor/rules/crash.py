@@ -232,7 +232,7 @@ def _lines_left(run: Run, failure: Failure) -> int:
 def _another_error(failure: Failure) -> tuple[str, ...]:
     """A remark if another process failed later in another way. Any launch that logs no step leaves only that."""
     last = failure.events[-1]
-    is_its_own = Topic.UNCAUGHT in last.topics and last.topics.isdisjoint({Topic.CHAINED, Topic.ECHO})
+    is_its_own = last.opening is not None and last.topics.isdisjoint({Topic.CHAINED, Topic.ECHO})
     is_alike = _WORD.findall(_error_text(last)) == _WORD.findall(_error_text(failure.culprit))
     if last.kind is not EventKind.EXCEPTION or not is_its_own or is_alike:
         return ()

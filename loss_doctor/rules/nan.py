@@ -78,7 +78,9 @@ def _in_evaluation(run: Run) -> Iterator[Symptom]:
         if broken.any():
             first = int(broken.argmax())
             at, what = series.moment(first), _nan_or_infinite(series, first)
-            message = f"{series.name} was {what} at {at} ({broken.sum():,} of {len(series):,} evaluations)"
+            are_alike = len(np.unique(np.isnan(series.value[broken]))) == 1
+            count_of = f"{'' if are_alike else 'not finite in '}{broken.sum():,} of {len(series):,}"
+            message = f"{series.name} was {what} at {at} ({count_of} evaluations)"
             count = trailing(broken)
             size = Size.RUINOUS if count >= min(_LEAST_TO_LAST, len(series)) else Size.NOTABLE
             yield Symptom(size, message, at, series.name, readings=count, tags=frozenset({Tag.IN_EVALUATION}))

@@ -77,10 +77,7 @@ def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
     at, top, end = curve.moment(onset), curve.moment(peak.top), curve.moment(peak.end) if peak.end else None
     if (start := _start_of_its_burst(curve, peak)) is not None:
         onset, before = start, _level_before(curve, start)
-    foot = curve.last_at(before, peak.value, onset)
-    since = "" if foot + 1 == peak.top or str(curve.moment(foot)) == str(top) else f" at {curve.moment(foot)}"
-    ratio = f" ({times(peak.value / curve.values[foot])})" if curve.values[foot] > 0 else ""
-    rose = f"spiked from {curve.quoted(foot)}{since} to {number(peak.value)}{ratio} at {top}"
+    rose = _describe_rise(curve, peak, onset, before)
     return Symptom(
         Size.NOTABLE,
         f"{curve.label} {rose}, and {_outcome(curve, peak, before)}",
@@ -93,6 +90,18 @@ def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
         peak=top,
         details=() if peak.value == curve.values[peak.top] else (_OF_A_BUCKET,),
     )
+
+
+def _describe_rise(curve: SeriesCurve, peak: Peak, onset: int, before: float) -> str:
+    """From the last reading at the old level to the highest since, which may be an earlier peak of the same burst."""
+    top, height = peak.top, peak.value
+    if curve.values[onset:top].max(initial=height) > height:
+        top = onset + int(curve.values[onset:top].argmax())
+        height = float(curve.values[top])
+    foot = curve.last_at(before, height, onset)
+    since = "" if foot + 1 == top or str(curve.moment(foot)) == str(curve.moment(top)) else f" at {curve.moment(foot)}"
+    ratio = f" ({times(height / curve.values[foot])})" if curve.values[foot] > 0 else ""
+    return f"spiked from {curve.quoted(foot)}{since} to {number(height)}{ratio} at {curve.moment(top)}"
 
 
 def _level_before(curve: SeriesCurve, index: int) -> float:

@@ -153,3 +153,13 @@ def test_a_second_softmax_is_likely_only_where_the_first_loss_shows_the_classes(
     accuracy = 0.97 - (0.97 - first_accuracy) * 0.8 ** np.arange(60)
     (cause, *_) = finding(scan(lines(np.log(np.e + 1) - accuracy, accuracy=accuracy)), "implausible-loss").causes
     assert (cause.name, cause.suspected) == ("softmax-twice", not is_likely)
+
+
+@pytest.mark.parametrize(("best_score", "is_likely"), [(0.8, True), (0.02, False)])
+def test_a_model_that_never_scored_did_not_likely_overfit(scan, best_score, is_likely):
+    turns = np.append(np.linspace(3, 2, 20), np.linspace(2, 2.8, 40))
+    score = best_score * (3.2 - turns) / 1.2
+    found = finding(scan(lines(np.geomspace(3, 0.3, 60), val_loss=turns, val_f1=score)), "overfitting")
+    assert [cause.explanation.split(". ")[0] for cause in found.causes if not cause.suspected] == [
+        "val_loss had improved from 3 to 2 before it turned"
+    ] * is_likely

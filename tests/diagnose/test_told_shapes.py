@@ -69,7 +69,7 @@ def test_a_gradient_jump_is_measured_from_the_readings_just_before_it(scan):
     losses, norms = falling(60), np.array([*[6.0] * 36, *[2.0] * 4, 200, *[2.0] * 19])
     losses[40] *= 9
     told = " ".join(line for found in scan(lines(losses, grad_norm=norms)).findings for line in found.context)
-    assert "rose from about 2 to 200" in told
+    assert "rose from 2 at step 40 to 200 at step 41" in told
 
 
 def test_a_score_in_percent_keeps_its_sign(scan):
@@ -91,3 +91,15 @@ def test_a_critics_loss_may_vanish_while_the_reward_improves(scan):
     critic = noisy([*[50] * 40, *[1e-6] * 160], 0.1)
     rows = "".join(f"{n},{loss},{min(20 + 8 * n, 500)}\n" for n, loss in enumerate(critic))
     assert scan(f"step,train/value_loss,rollout/ep_rew_mean\n{rows}", "progress.csv").status == "healthy"
+
+
+def test_a_burst_is_told_by_its_highest_reading():
+    curve = SeriesCurve(Series("loss", Role.LOSS, np.array([1, 1, 1, 6, 3, 5.0, 1, 1]), np.arange(8)))
+    peak = Peak(onset=5, top=5, end=6, length=1, before=1, base=1, value=5, ratio=5)
+    assert spike._describe_rise(curve, peak, onset=3, before=1) == "spiked from 1 to 6 (6.0x) at reading 4"
+
+
+def test_infinite_evaluations_are_not_counted_as_nan(scan):
+    evaluations = [np.nan, np.inf, np.inf, *falling(47, seed=1)]
+    message = finding(scan(lines(falling(50), val_loss=evaluations)), "nan").message
+    assert message == "val_loss was NaN at step 1 (not finite in 3 of 50 evaluations)"

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import alarms, falling, lines, steps, values
+from helpers import alarms, falling, lines, steps, traceback_of, values
 
 from loss_doctor.model.results import run_of
 from loss_doctor.model.series import Role
@@ -125,3 +125,19 @@ def test_a_shorter_loop_whose_counter_follows_each_line(scan):
 def test_records_that_two_handlers_print_keep_their_steps(scan):
     diagnosis = scan("".join(f"Step {n}00 per-step time 0.2s\n" * 2 + f"{{'loss': {x}}}\n" * 2 for n, x in NUMBERED))
     assert (values(diagnosis), steps(diagnosis)[-1]) == (GOOD, 6000)
+
+
+@pytest.mark.parametrize(("lengths", "status"), [((100, 100, 100, 100), "inconclusive"), ((300, 100), "warning")])
+def test_repetitions_on_one_count_of_steps_are_no_spikes(scan, lengths, status):
+    losses = np.concatenate([falling(length, seed=length + n) for n, length in enumerate(lengths)])
+    assert scan(lines(losses)).status == status
+
+
+def test_a_setting_called_perplexity_is_no_reading(scan):
+    assert scan("{'perplexity': 50, 'seed': 1}\n" + traceback_of("KeyError: 1")).loss is None
+
+
+def test_the_batches_of_a_last_evaluation_are_no_missing_losses(scan):
+    rows = [f"{n},{loss:.4f}," for n, loss in enumerate(falling(60))] + [f"{n},,1.{n}" for n in range(60, 90)]
+    notices = scan("step,train_loss,val_loss\n" + "\n".join(rows) + "\n", "metrics.csv").notices
+    assert not any("stops at" in notice for notice in notices)

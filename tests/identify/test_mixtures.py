@@ -44,7 +44,7 @@ def test_a_counter_that_overlaps_every_epoch_is_no_string_of_restarts(scan):
     rows = (f"{n // 10 * 8 + n % 10},{loss:.5f}\n" for n, loss in enumerate(falling(200)))
     diagnosis = scan("step,loss\n" + "".join(rows), "run.csv")
     assert (diagnosis.status, diagnosis.findings, diagnosis.loss.points) == ("healthy", (), 200)
-    assert any("goes back 19 times" in notice for notice in diagnosis.notices)
+    assert any("goes back too often" in notice for notice in diagnosis.notices)
 
 
 def test_an_accuracy_on_validation_lines_is_a_series_of_its_own(scan):

@@ -95,10 +95,11 @@ def test_three_evaluation_sets_are_no_sweep(scan):
     assert scan("".join(f"epoch {n // 3} val_loss {value:.4f}\n" for n, value in enumerate(values))).status == "failed"
 
 
-def test_a_score_does_not_overrule_two_terms(scan):
+@pytest.mark.parametrize(("last_score", "severity"), [(0.8, "info"), (0.05, "warning")])
+def test_only_a_score_that_improved_overrules_the_terms(scan, last_score, severity):
     losses = {"train/box_loss": falling(60), "val/box_loss": TURNS, "val/cls_loss": TURNS * 2}
-    log = table(**losses, **{"metrics/mAP50(B)": np.linspace(0.1, 0.8, 60) * NOISE})
-    assert finding(scan(log, "results.csv"), "overfitting").severity == "warning"
+    log = table(**losses, **{"metrics/mAP50(B)": np.linspace(0.07, last_score, 60) * NOISE})
+    assert finding(scan(log, "results.csv"), "overfitting").severity == severity
 
 
 @pytest.mark.parametrize(("last_accuracy", "status"), [(0.87, "warning"), (0.3, "failed")])

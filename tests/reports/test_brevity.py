@@ -86,3 +86,8 @@ def test_the_readings_of_a_bar_are_counted_roughly(tmp_path):
     assert (
         "about 100 readings of loss" in cli("scan", write(tmp_path, "".join(draw * 2 for draw in draws) + "\n")).stdout
     )
+
+
+def test_a_log_of_several_launches_is_summed_up_by_its_lines(tmp_path):
+    report = cli("scan", write(tmp_path, lines(falling(60)) + lines(falling(50, seed=1)))).stdout
+    assert "110 readings of loss, on lines 1-110" in " ".join(report.split())

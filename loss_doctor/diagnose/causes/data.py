@@ -25,6 +25,7 @@ from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import SIGNIFICANT
 
 # Times the training loss. Dropout, a small evaluation set and a fall within the epoch make smaller gaps.
+_NOTHING_TO_LOSE = 0.05  # of a score's range; a model that never did better had fitted nothing
 _WIDE_GAP, _GAP = 2.0, 1.25
 _NEAR_CHANCE = 0.1  # nats
 _MUCH_OF_THE_START = 0.25  # of the first loss: near 0, a wide gap is still a small one
@@ -131,7 +132,10 @@ def _parted_after_following(onset: OnsetContext) -> str | None:
         return None
     # One term of the loss may rise while the model gets no worse.
     metric = _held_out_metric(onset)
-    if Trait.TOTAL not in held_out.series.traits and metric and not metric.rise:
+    got_worse = metric is not None and metric.rise is not None and metric.rise.change.exceeds() >= Certainty.LIKELY
+    if Trait.TOTAL not in held_out.series.traits and metric and not got_worse:
+        return None
+    if metric and metric is not held_out and metric.share_correct(metric.best) < _NOTHING_TO_LOSE:
         return None
     first, best = held_out.height[[0, held_out.best_index]]
     if first - best < held_out.noise or _evaluation_gap(onset, _WIDE_GAP):
@@ -139,7 +143,8 @@ def _parted_after_following(onset: OnsetContext) -> str | None:
     # The best reading may be one lucky dip in an evaluation that never turned.
     if held_out.ratio(held_out.late_median, held_out.quoted_around(onset.row).value) <= 1:
         return None
-    return f"{held_out.name} improved at first, from {number(held_out.values[0])}, and only then turned"
+    gain = f"from {held_out.quoted(0)} to {held_out.quoted(held_out.best_index)}"
+    return f"{held_out.name} had improved {gain} before it turned"
 
 
 def _held_out_metric(onset: OnsetContext) -> SeriesCurve | None:

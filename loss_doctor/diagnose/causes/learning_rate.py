@@ -99,7 +99,7 @@ def _may_be_too_high(onset: OnsetContext) -> str | bool | None:
     if onset.rule in (NAN, CRASH):
         return "The loss had been unusually large shortly before it" if onset.loss_had_risen else None
     if onset.gradient_jump and onset.rule is not GRAD_NORM:
-        return f"{onset.gradient_name} had leapt to {number(onset.gradient_jump[1])} by then"
+        return f"{onset.gradient_name} had leapt by then"
     if onset.is_far_above_start:
         return "The loss went far above its first value"
     if onset.symptom.curve and onset.symptom.curve.is_held_out and onset.training_fell_since:

@@ -21,7 +21,7 @@ _MOST_TRIED = 20  # kinds of line; a later one does not open the log
 _MOST_OF_A_STEP = 10  # numbers on a line; one with more lists settings
 _MOST_LAUNCHES = 2000  # a line that comes more often is part of the training loop
 _SLACK = 20  # lines that one launch may print among its opening ones, and another not
-_NOT_WORDING = re.compile(r"(?<!\S)\S*[/\\]|[\W\d_]")  # a folder is the same for all of a library's warnings
+_NOT_WORDING = re.compile(r"^(?:[A-Z]:)?[/\\]\S*[/\\]|[\W\d_]")  # a folder is the same for all of a library's warnings
 
 
 class Recurrence(NamedTuple):
