@@ -85,7 +85,7 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
     else:
         run = _without_loss(survey, run, losses)
     run = replace(run, kind=find_kind(survey, run.loss), length=find_length(survey, run))
-    run = replace(run, events=with_true_launches(survey, run.leading or run.counter))
+    run = replace(run, events=with_true_launches(survey, run))
     # What belongs to other cells and launches goes first, so that the ends of what is left are this training's.
     for own_series in (within_cells_that_train, without_openings, without_false_evaluations):
         run = replace(run, others=own_series(survey, run))
@@ -169,7 +169,7 @@ def _with_loss(
         # Our count of epochs begins again at a restart, and the job's own may not.
         if not has_epochs or (attempts.epochs_are_counted and (len(attempts.restarts) or _miscounts(loss, readings))):
             loss = replace(loss, epoch_name=UNNAMED if len(attempts.restarts) else ROUND)
-        run = replace(run, restarts=attempts.restarts, surviving=surviving(loss.axis, attempts.restarts))
+        run = replace(run, restarts=attempts.restarts, surviving=surviving(loss, attempts.restarts, run.events))
         survey.log = replace(survey.log, events=without_routine_finishes(survey, loss))
         run = replace(run, events=survey.log.events)
     if Fact.EXACT_MEAN in run.facts and readings.logged is not None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.falls import TRAINING_FALLS, Fall, Falls
-from loss_doctor.identify.launches import follows_a_launch, follows_an_opening, is_a_first_step
+from loss_doctor.identify.launches import follows_a_launch, follows_an_opening
 from loss_doctor.identify.loops import loops_of
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints, Mask
@@ -60,7 +60,7 @@ def find_attempts(survey: Survey, readings: Readings) -> Attempts | None:
 def _starts_over_at_a_launch(survey: Survey, readings: Readings, progress: Floats) -> Mask:
     """Marks where a launch begins at the first step, though no counter falls: the one before had got no further."""
     is_at_the_start = np.append(False, progress[1:] == progress[:-1]) & (progress == progress.min())
-    return np.asarray(follows_a_launch(survey, readings.column.row) & (is_at_the_start | is_a_first_step(progress)))
+    return np.asarray(follows_a_launch(survey, readings.column.row) & is_at_the_start)
 
 
 def _repeats_under_another_plan(survey: Survey, readings: Readings, progress: Floats) -> Mask:

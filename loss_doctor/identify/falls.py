@@ -62,7 +62,7 @@ _INDICATORS = (
     _Indicator("the log's opening lines come again", lambda loops: loops.follows_the_opening,
                {_EVALUATION: -6, _QUOTATION: -6}),
     _Indicator("it is the first of another process, which does not say that it resumes",
-               lambda loops: loops.follows_a_rare_launch & ~loops.follows_a_resume & ~loops.epoch_rises,
+               lambda loops: loops.is_of_a_new_process & ~loops.follows_a_resume & ~loops.epoch_rises,
                {_EPOCH: -4, _QUOTATION: -4}),
     _Indicator("a named fit is set up after a whole one",
                lambda loops: loops.follows_set_up & loops.is_relabelled & loops.follows_a_whole_fit, {_NEW_MODEL: 3}),

@@ -10,7 +10,7 @@ from loss_doctor.display.wording import counted
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.behaviour import varies
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
-from loss_doctor.model.arrays import Floats, Ints, Mask
+from loss_doctor.model.arrays import Ints, Mask
 from loss_doctor.model.failures import wording_of
 from loss_doctor.model.log import (
     AFTER_EVERY_ROW,
@@ -33,41 +33,28 @@ _LEAST_FOR_A_ROUTINE = 3  # times; a training may be finished and taken up again
 _PRINTED_BEFORE_TRAINING = (Role.EVAL_LOSS, Role.ACCURACY, Role.SCORE, Role.ERROR_RATE, Role.LEARNING_RATE)
 
 
-def with_true_launches(survey: Survey, series: Series | None) -> tuple[Event, ...]:
-    """Returns the log's events, without the launches through which one training goes straight on.
+def with_true_launches(survey: Survey, run: Run) -> tuple[Event, ...]:
+    """Returns the run's events, without the launches if that line also comes while one training goes on."""
+    if not run.events_of(EventKind.LAUNCH) or _opens_each_launch(survey, run):
+        return run.events
+    return tuple(event for event in run.events if event.kind is not EventKind.LAUNCH)
 
-    Workers that start with each epoch print a program's opening too, and so may each evaluation. Where that is the
-    rule, no launch is left.
-    """
-    events, launches = survey.log.events, survey.event_rows(EventKind.LAUNCH)
-    if series is None or not len(launches):
-        return events
-    follows_one = marks_before(launches, series.row)
-    follows_one[0] = False
+
+def _opens_each_launch(survey: Survey, run: Run) -> bool:
+    """Workers that start with each epoch print a program's first line too, and so may each evaluation."""
+    series = run.leading or run.counter
+    if series is None:
+        return True
+    follows_the_line = marks_before(survey.event_rows(EventKind.LAUNCH), series.row)
     endings = survey.event_rows(*TROUBLE, EventKind.RESUME, EventKind.RELAUNCH, EventKind.FINISH)
-    goes_on = follows_one & ~marks_before(endings, series.row) & ~_starts_again(series)
-    is_routine = goes_on.sum() > follows_one.sum() / 2 and (goes_on.sum() > 1 or series.step is None)
-    goes_on = np.append(goes_on, False) | is_routine
-    return tuple(
-        event for event in events if event.kind is not EventKind.LAUNCH or not goes_on[series.count_before(event.row)]
-    )
-
-
-def _starts_again(series: Series) -> Mask:
-    if series.step is None:
-        return np.zeros(len(series), np.bool_)
-    return np.asarray(np.append(False, np.diff(series.axis) <= 0) | is_a_first_step(series.axis))
-
-
-def is_a_first_step(progress: Floats) -> Mask:
-    """Marks the steps that lie within a steady logging interval of 0, and yet come after others."""
-    intervals = np.diff(progress, append=np.nan)
-    is_steady = intervals == np.append(intervals[1:], np.nan)
-    return np.asarray(is_steady & (progress <= intervals) & np.append(False, progress[:-1] > 0))
+    starts_again = marks_before(endings, series.row)
+    if series.step is not None:
+        starts_again[1:] |= np.diff(series.axis) <= 0
+    return not (follows_the_line & ~starts_again)[1:].any()
 
 
 def follows_a_launch(survey: Survey, rows: Ints) -> Mask:
-    """Marks the rows since which a process has begun: the opening came again, or an exception ended the last one."""
+    """Marks the rows since which a process has begun: the first line came again, or an exception ended the last one."""
     deaths = (event.row for event in survey.log.events if event.kind in TROUBLE and Topic.UNCAUGHT in event.topics)
     return marks_before(np.sort([*survey.event_rows(EventKind.LAUNCH), *deaths]), rows)
 

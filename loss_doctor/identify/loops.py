@@ -312,10 +312,10 @@ class Loops:
         return self._follows(EventKind.LAUNCH)
 
     @cached_property
-    def follows_a_rare_launch(self) -> Mask:
-        """A process has begun since. One that begins with most loops is a worker, unless the loss starts afresh too."""
+    def is_of_a_new_process(self) -> Mask:
+        """A process has begun since. It may be only a worker, unless the loss starts afresh too."""
         follows = follows_a_launch(self._survey, self._readings.column.row)[self.starts]
-        return np.asarray(follows & (self.starts_afresh | (follows.mean() <= 0.5)))
+        return np.asarray(follows & self.starts_afresh)
 
     @cached_property
     def follows_a_resume(self) -> Mask:

@@ -118,9 +118,10 @@ def _early_end(survey: Survey, loss: Series, readings: Readings) -> Iterator[str
     is_later = counter.row > loss.row[-1]
     for skipped in survey.columns(Sense.SKIPPED):  # a skipped step has no loss, and says why
         is_later &= ~(skipped.on(counter.row) > 0)
-    # Weights that give a NaN loss give no finite evaluation, whose batches a tracker counts as steps too.
+    # A tracker counts the batches of an evaluation as steps too.
     for other in survey.columns(Sense.LOSS):
-        is_later &= ~(np.isfinite(other.on(counter.row)) & survey.vocabulary.is_evaluation(other.name))
+        if survey.vocabulary.is_evaluation(other.name) and not np.isin(other.row, loss.row).any():
+            is_later &= ~np.isfinite(other.on(counter.row))
     later = counter.value[is_later]
     # A counter that started over is counting something else, such as validation batches.
     if len(later) > 1 and later.min() >= loss.step[-1] and later[-1] > loss.step[-1] + _MISSED_READINGS * interval:

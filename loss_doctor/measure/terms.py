@@ -24,11 +24,15 @@ def terms_that_held(measurements: Measurements, total: SeriesCurve | None, onset
         return []
     # A total that rose little can owe all of that to a term's drift.
     least_rise = min(_RISEN, math.sqrt(max(_growth(total, onset_row), 1)))
-    are_logged = all(term.series.row[-1] >= onset_row for term in terms)  # a term that has ended shows nothing
+    # A term that has ended shows nothing, and nor does one that has only just begun.
+    are_logged = all(term.series.row[0] < onset_row <= term.series.row[-1] for term in terms)
     return terms if are_logged and all(_growth(term, onset_row) < least_rise for term in terms) else []
 
 
 def _growth(curve: SeriesCurve, onset_row: int) -> float:
+    before = curve.values[: curve.series.count_before(onset_row)]
+    if len(before) and before[-1] == 0 < curve.late_median:  # a fit, or a ratio without a scale, would hide that
+        return math.inf
     return curve.ratio(curve.late_median, curve.level_until(onset_row - 1))
 
 

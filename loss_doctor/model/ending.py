@@ -164,21 +164,11 @@ def _count_final_failures(run: Run, failures: Sequence[Failure], progress: Progr
         is_last = failure.steps_after <= allowed_steps or _is_in_its_grace_period(run, failure, progress)
         if not is_last or failure.events[-1] not in last_attempt or _is_caught(run, failure, failures):
             break
-        if count and _is_before_a_launch(run, failure, failures[-count]):
-            break
         count += 1
         names_the_cause = failure.has_own_cause and _error_form(failure) is not Error.REMARK
         if names_the_cause and not (count < len(failures) and _is_told_again(run, failures[-count - 1], failure)):
             break
     return count
-
-
-def _is_before_a_launch(run: Run, first: Failure, second: Failure) -> bool:
-    """Whether the log opens again between two failures, so that the second is no echo of the first."""
-    between = run.events[run.events.index(first.events[-1]) : run.events.index(second.events[0])]
-    return second.includes(EventKind.TRACEBACK, EventKind.EXCEPTION) and any(
-        event.kind is EventKind.LAUNCH for event in between
-    )
 
 
 def _is_told_again(run: Run, first: Failure, again: Failure) -> bool:

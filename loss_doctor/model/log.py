@@ -75,7 +75,7 @@ class EventKind(StrEnum):
     CHECKPOINT_REMOVED = "checkpoint-removed"
     RESUME = auto()
     SETUP = auto()
-    LAUNCH = auto()  # the log's opening lines come again, as when another launch is appended to the file
+    LAUNCH = auto()  # the log's first line comes again, as when another launch is appended to the file
     FINISH = auto()
     CELL = auto()  # the output of a notebook's next cell begins
     CLOSED = auto()  # a tracker closed the run, which it does after a crash too

@@ -119,10 +119,15 @@ def may_be_repetitions(case: Case) -> bool:
     curve = case.measurements.training
     if curve is None or curve.series.epoch is not None or case.run.epochs is not None:
         return False
+    if case.symptom.curve is None or case.run.events_of(EventKind.RESUME, EventKind.RELAUNCH):
+        return False
     if not case.symptom.tags.isdisjoint(_BEYOND_DOUBT) or len(curve) < _LEAST_REPETITIONS * LEAST_READINGS:
         return False
     is_a_start = (np.abs(curve.height[1:] - curve.height[0]) < _LEAP) & (np.diff(curve.height) > 2 * _LEAP)
     starts = np.flatnonzero(is_a_start) + 1
     if len(starts) < _LEAST_REPETITIONS - 1 or starts[0] < LEAST_READINGS:
         return False
-    return bool(np.array_equal(starts, np.arange(starts[0], len(curve), starts[0])))
+    at_fault = case.symptom.curve
+    of_the_first = at_fault.height[: max(1, at_fault.index_at(int(curve.series.row[starts[0]])))]
+    ends_as_the_first_went = at_fault.height[-1] < of_the_first.max() + _LEAP
+    return bool(ends_as_the_first_went and np.array_equal(starts, np.arange(starts[0], len(curve), starts[0])))

@@ -83,6 +83,14 @@ def _ends_at_its_best(metric: SeriesCurve) -> bool:
     return best - last <= _FEW_POINTS
 
 
+def a_term_joined_in(case: Case) -> bool:
+    """Whether a term that was 0 until a rise is not after it. A penalty on the change of the weights begins so."""
+    if case.symptom.curve is not case.measurements.training or Tag.EXPLODED in case.symptom.tags:
+        return False
+    parts = (np.split(term.value, [term.count_before(case.symptom.row)]) for term in case.run.with_role(Role.LOSS))
+    return any(len(before) and not before.any() and len(after) and after[0] > 0 for before, after in parts)
+
+
 def rose_without_its_terms(case: Case) -> bool:
     return bool(terms_that_held(case.measurements, case.symptom.curve, case.symptom.row))
 
@@ -161,7 +169,7 @@ def held_out_score_is_perfect(case: Case) -> bool:
 
 
 def score_overrules_one_term(case: Case) -> bool:
-    """Whether the measure that the run is for went on improving, while one term of the evaluation loss turned."""
+    """Whether the measure that the run is for went on improving, while a term of the evaluation loss turned."""
     curve, metric = case.symptom.curve, case.measurements.metric
     if curve is None or metric is None or metric is curve or not metric.is_held_out:
         return False

@@ -30,6 +30,7 @@ _BYTES_WORTH_POLARS = limits.MB
 _BYTES_SEARCHED_FOR_HEADER = limits.LINE_BYTES // 16
 # A comment with numbers in it. A header has none, and a spreadsheet's #N/A or #DIV/0! is a cell.
 _COMMENT = re.compile(rb"(?m)^#(?!N/A|[A-Z/0]+[!?])(?=[^\r\n]*[,;\t] ?-?\.?\d)[^\r\n]*")
+_LEAST_IN_A_SUMMARY = 6  # values; a row with fewer is the start of an ordinary one, from a job that died
 _NOT_FINITE = re.compile(rb"(?i)nan|inf")
 
 
@@ -67,9 +68,11 @@ def _is_cut_off(row: bytes, header: Header) -> bool:
 
 
 def _without_a_narrow_last_row(data: bytes, end: int) -> int:
-    """Returns where the whole rows end, less a last one that alone lacks cells, as a closing summary does."""
+    """Returns where the whole rows end, less a last one that is a summary: narrower than the rest, but not short."""
     *earlier, last = data[:end].removesuffix(b"\n").rsplit(b"\n", 2)
-    if len(earlier) < 2 or not 0 < last.count(b",") < (commas := earlier[1].count(b",")) or _NOT_FINITE.search(last):
+    if len(earlier) < 2 or _NOT_FINITE.search(last):
+        return end
+    if not _LEAST_IN_A_SUMMARY <= last.count(b",") < (commas := earlier[1].count(b",")):
         return end
     start = end - len(last) - 1
     return start if data.count(b",", 0, start) == commas * data.count(b"\n", 0, start) else end

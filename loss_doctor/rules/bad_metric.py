@@ -29,6 +29,7 @@ _WORTH_KEEPING = 0.1  # a lower best is too near chance level to have collapsed
 _COMMONEST_TOKEN = 0.1  # of a text, that its commonest token can make up
 _NEAR_CHANCE = 2.0  # times 1/k
 _STAYS = 3  # readings, for which a metric must be down before its collapse is sure
+_BACK = 0.95  # of the best level; a collapse keeps under half
 _NEARLY_PERFECT = 0.9  # a small evaluation set gives such a score again and again
 
 
@@ -84,8 +85,8 @@ def _collapse(metric: SeriesCurve, is_at_chance: bool, thresholds: Thresholds) -
         return None
     best = metric.share_correct(rise.best)
     end = metric.share_correct(rise.end)
-    # The last evaluation scores the final weights, which are sound if it is as good as any.
-    if metric.height.argmin() == len(metric) - 1:
+    # The last evaluation scores the final weights, which are sound if it is about as good as the best.
+    if metric.height.argmin() == len(metric) - 1 or metric.share_correct(metric.values[-1]) >= _BACK * best:
         return None
     if best < _WORTH_KEEPING:
         return None

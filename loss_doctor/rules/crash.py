@@ -9,7 +9,7 @@ from loss_doctor.display.wording import step_label
 from loss_doctor.measure import Measurements
 from loss_doctor.model.ending import STRAY_READINGS, Error, JobOutcome, ending_of, is_cured
 from loss_doctor.model.failures import Failure, is_of_a_later_launch, wording_of
-from loss_doctor.model.log import BARE_BAR, COUNTER, DEAD_KERNEL, Event, EventKind, Topic
+from loss_doctor.model.log import BAR, BARE_BAR, COUNTER, DEAD_KERNEL, Event, EventKind, Topic
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Run
 from loss_doctor.model.series import Moment, Series
@@ -28,7 +28,7 @@ A traceback that begins inside a function was caught there, so where the log goe
 Ctrl-C, and a traceback that the job outlived, are only noted. A crash is a warning once a later attempt has got past
 it or run to its end. So is an error that was still being handled when Ctrl-C came. And so is an error in a
 notebook's cell after the one that trained, unless it ends the kernel or another training.
-Launches often share a file. An error is a later launch's if the log's opening lines have come again since the last
+Launches often share a file. An error is a later launch's if the log's first line has come again since the last
 reading, or if only a job that is starting can have it, as with a refused command line.
 What a job prints as `lossdoctor run` stops it is no crash. The stop is reported if the log does not show its reason.
 """
@@ -46,6 +46,7 @@ _SOON_AFTER = 10  # lines with numbers on them; after more, the job may be far b
 _LAST_WORDS = 200  # lines after an error, which hold what other ranks, the launcher and a tracker say of it
 _LAST_WORDS_IN_A_CONSOLE = 30  # a tracker's copy is of one process, and lacks its own closing lines
 _LONGEST_QUOTE = 200  # characters of an error that fit in a message
+_MAY_BE_A_LATER_LAUNCH = "It seems to be the error of a later launch than the last reading."
 _LOG_PREFIX = re.compile(r"^(?:\[[^\]]{0,80}\]:? ?|\d{1,4}: |\([^)]{0,60}\) |[IWEF]\d{4} [^\]]{0,300}\] ){0,6}")
 _PROGRESS_BAR = re.compile(r"^.{0,200}\| *\d+/\d+ \[[^\]]{0,400}\]")  # that the error was written onto
 _WORD = re.compile(r"[^\W\d_]{3,}")
@@ -131,11 +132,16 @@ def _when_phrase(run: Run, at: Moment | None, error: Event | None = None) -> str
     """Words such as " after step 300", or none. That no step was found does not show that none was taken."""
     if at and error and (run.is_of_another_cell(error, at.row) or error.row - at.row > _SOON_AFTER):
         return ""
-    if at and run.loss is None and run.counter and run.counter.name == BARE_BAR:  # which may count anything
+    if at and run.loss is None and run.counter and _may_count_anything(run, run.counter):
         return f" with a progress bar at {step_label(at.step or 0)}"
     if run.loss is None and run.counter and run.counter.name == COUNTER:  # a bare "11/128", which may too
         return ""
     return f" {at.since()}" if at else ""
+
+
+def _may_count_anything(run: Run, counter: Series) -> bool:
+    """Whether a counter is a bar's that shows no curve, as that of a download does."""
+    return counter.name == BARE_BAR or (counter.name == BAR and run.leading is None)
 
 
 def _quoted_events(failure: Failure) -> tuple[Event, ...]:
@@ -156,7 +162,7 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
     who, when, details = "The job", _when_phrase(run, at, culprit), _rank(culprit)
     tags = set() if outcome is JobOutcome.DIED else {Tag.AFTER_FINISHING}
     if is_of_a_later_launch(run, failure) and outcome is not JobOutcome.LATER_CELL_FAILED:
-        who, when, details, tags = "A later launch", "", (), {Tag.LATER_LAUNCH}
+        when, details, tags = "", (_MAY_BE_A_LATER_LAUNCH,), {Tag.LATER_LAUNCH}
     elif outcome is JobOutcome.DIED_AFTER_FINISHING:
         when = " after a training had finished"
     elif at and _follows_other_jobs(run, at, failure.events[0]):
@@ -244,7 +250,7 @@ def _lines_after(run: Run, failure: Failure) -> tuple[str, ...]:
     last = failure.events[-1]
     later = run.events[run.events.index(last) :]
     if opening := next((event.line for event in later if event.kind is EventKind.LAUNCH), None):
-        return (f"The log's opening comes again at line {opening:,}, so another launch may follow.",)
+        return (f"One of the log's first lines comes again at line {opening:,}, so another launch may follow.",)
     if not failure.is_fatal:
         wording = wording_of(failure.culprit)
         last = next(event for event in reversed(failure.events) if wording_of(event) == wording)
@@ -271,7 +277,7 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
             return _outlived_error(run, failure)
         return Symptom(Size.HARMLESS, f"An earlier error: {_error_text(culprit)}", at, events=(culprit,))
     if is_of_a_later_launch(run, failure):
-        message = f"Another launch in this log {_fate(run, failure)}: {_error_text(culprit)}"
+        message = f"What seems to be another launch {_fate(run, failure)}: {_error_text(culprit)}"
         return Symptom(Size.NOTABLE, message, at, events=(culprit,), tags=frozenset({Tag.LATER_LAUNCH}))
     when = _when_phrase(run, at, culprit) if had_logged or loss is None else ""
     size = Size.NOTABLE if has_ended_since or is_cured(run, culprit.row) else Size.RUINOUS

@@ -50,7 +50,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     ran_away = kl is not None and kl.value[-1] > _FAR_KL
     yield Symptom(
         Size.RUINOUS if collapse else Size.NOTABLE,
-        f"The policy stopped exploring: {levels}, and had mostly lost half or more from {at} on",
+        f"The policy stopped exploring: {levels}; from {at} on, most readings are over halfway there",
         at,
         entropy.name,
         certainty=collapse.certainty if collapse else Certainty.SURE,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.display.wording import about
+from loss_doctor.display.wording import about, times
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.curve import FAR_FROM_BEST, ROUNDING, Curve, Rise
 from loss_doctor.measure.peaks import setback
@@ -94,7 +94,8 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
     else:
         foot, before = _foot_of_a_climb(curve, rise.onset, before, after)
         how = f"climbed from {about(before)} near {curve.moment(foot)}"
-    share = f" (+{curve.ratio(after, before) - 1:.0%})" if curve.has_scale and before else ""
+    ratio = curve.ratio(after, before)
+    share = f" ({times(ratio) if ratio >= 2 else f'+{ratio - 1:.0%}'})" if curve.has_scale and before else ""
     top = float(rolling_median(sample(risen), _AT_ONCE).max(initial=after))
     is_hump = not is_a_step and curve.ratio(top, after) > max(_HUMP, math.exp(SIGNIFICANT * curve.noise))
     by_way_of = f" by way of {about(top)}" if is_hump else ""

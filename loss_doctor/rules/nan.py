@@ -71,6 +71,11 @@ def _step_of(symptom: Symptom) -> object:
     return (at.epoch, at.step) if at and at.step is not None else symptom.row
 
 
+def _are_alike(series: Series) -> bool:
+    """Whether the values that are not finite are all NaN, or all infinite."""
+    return not (np.isnan(series.value).any() and np.isinf(series.value).any())
+
+
 def _in_evaluation(run: Run) -> Iterator[Symptom]:
     for series in run.with_role(Role.EVAL_LOSS):
         # An untrained model's perplexity can overflow.
@@ -78,8 +83,7 @@ def _in_evaluation(run: Run) -> Iterator[Symptom]:
         if broken.any():
             first = int(broken.argmax())
             at, what = series.moment(first), _nan_or_infinite(series, first)
-            are_alike = len(np.unique(np.isnan(series.value[broken]))) == 1
-            count_of = f"{'' if are_alike else 'not finite in '}{broken.sum():,} of {len(series):,}"
+            count_of = f"{'' if _are_alike(series) else 'not finite in '}{broken.sum():,} of {len(series):,}"
             message = f"{series.name} was {what} at {at} ({count_of} evaluations)"
             count = trailing(broken)
             size = Size.RUINOUS if count >= min(_LEAST_TO_LAST, len(series)) else Size.NOTABLE
@@ -107,7 +111,8 @@ def _in_series(series: Series, label: str, thresholds: Thresholds) -> Iterator[S
         count = counted(int((ends - starts)[:recovered].sum()), "reading")
         end = series.moment(ends[0])
         again = "at its last reading too" if at_the_end and not lasting else f"finite again at {end}"
-        message = f"{label} was {_nan_or_infinite(series, starts[0])} at {at}, and {again} ({count} in all)"
+        in_all = f"{count} in all{'' if _are_alike(series) else ', NaN or infinite'}"
+        message = f"{label} was {_nan_or_infinite(series, starts[0])} at {at}, and {again} ({in_all})"
         if at.step is not None and (at.epoch, at.step) == (end.epoch, end.step):  # so nothing came back
             message = (
                 f"{series.name} is {_nan_or_infinite(series, starts[0])} in {count}, the first among several at {at}"

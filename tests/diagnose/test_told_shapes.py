@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import falling, finding, lines
+from helpers import falling, finding, lines, traceback_of
 
 from loss_doctor import check
 from loss_doctor.measure.curve import Curve
@@ -103,3 +103,27 @@ def test_infinite_evaluations_are_not_counted_as_nan(scan):
     evaluations = [np.nan, np.inf, np.inf, *falling(47, seed=1)]
     message = finding(scan(lines(falling(50), val_loss=evaluations)), "nan").message
     assert message == "val_loss was NaN at step 1 (not finite in 3 of 50 evaluations)"
+
+
+def test_a_score_whose_last_reading_is_back_did_not_collapse():
+    scores = np.array([*np.linspace(0.1, 0.8, 20), 0.82, *[0.8] * 40, *[0.2] * 20, 0.81])
+    found = check(falling(len(scores)), series={"val_f1": scores}).findings
+    assert not any("collapsed" in one.message for one in found)
+
+
+def test_infinite_readings_are_not_counted_as_nan(scan):
+    losses = falling(100)
+    losses[[10, 40, 70]] = np.nan, np.inf, np.inf
+    assert finding(scan(lines(losses)), "nan").message.endswith("(3 readings in all, NaN or infinite)")
+
+
+def test_the_bytes_of_a_download_are_no_steps(scan):
+    bars = "".join(f"{n * 16384}/163840 [{'=' * n}>...] - ETA: {10 - n}s\n" for n in range(1, 10))
+    assert "with a progress bar at 147,456" in scan(bars + traceback_of("MemoryError")).summary
+
+
+def test_a_term_that_leaves_zero_has_risen(scan):
+    fit, penalty = falling(10) + 9, np.array([0, *[470.0] * 9])
+    found = scan(lines(fit + penalty / 10, reconstruct_loss=fit, regul_loss=penalty)).findings
+    assert [(one.rule, one.severity) for one in found if one.rule == "divergence"] == [("divergence", "warning")]
+    assert "more than" not in repr(found)

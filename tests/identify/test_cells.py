@@ -46,7 +46,7 @@ def test_another_cells_evaluations_are_not_this_trainings(scan):
 
 
 def test_a_cell_does_not_resume_the_one_above_unless_it_says_so(scan):
-    first, second = lines(falling(20) / 3), lines(falling(20) + 6, first=3)
+    first, second = lines(falling(20) / 3), lines(falling(20) + 6, first=2)
     assert alarms(scan(notebook([printed(first)], [printed(second)]))) == []
     assert alarms(scan(notebook([printed(first)], [printed("Resuming from checkpoint a.pt\n" + second)])))
 

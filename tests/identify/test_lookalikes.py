@@ -141,3 +141,8 @@ def test_the_batches_of_a_last_evaluation_are_no_missing_losses(scan):
     rows = [f"{n},{loss:.4f}," for n, loss in enumerate(falling(60))] + [f"{n},,1.{n}" for n in range(60, 90)]
     notices = scan("step,train_loss,val_loss\n" + "\n".join(rows) + "\n", "metrics.csv").notices
     assert not any("stops at" in notice for notice in notices)
+
+
+def test_weights_that_are_lost_at_every_resume_are_no_repetitions(scan):
+    parts = (lines(falling(100, seed=n), first=100 * n + 1) for n in range(4))
+    assert scan("Resuming from checkpoint last.pt\n".join(parts)).status == "warning"

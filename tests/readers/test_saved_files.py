@@ -116,10 +116,10 @@ def test_short_texts_are_passed_over_and_short_logs_are_not(tmp_path):
     assert [group.place.name for group in found] == ["c.txt", "d.txt"]
 
 
-@pytest.mark.parametrize(("last_row", "readings"), [("30,0.9", 30), ("30,nan", 31), ("30,0.9,,", 31)])
-def test_a_last_row_that_alone_lacks_cells_is_left_out(scan, last_row, readings):
-    rows = "".join(f"{n},{1 / (n + 1):.4f},0.5,0.1\n" for n in range(30))
-    diagnosis = scan(f"epoch,loss,precision,lr\n{rows}{last_row}\n", "results.csv")
+@pytest.mark.parametrize(("last_row", "readings"), [("30" + ",0.9" * 6, 30), ("30" + ",nan" * 6, 31), ("30,0.9", 31)])
+def test_a_closing_summary_with_fewer_cells_is_left_out(scan, last_row, readings):
+    rows = "".join(f"{n},{1 / (n + 1):.4f},0.5,0.1,1,2,3,4,5\n" for n in range(30))
+    diagnosis = scan(f"epoch,loss,precision,lr,a,b,c,d,e\n{rows}{last_row}\n", "results.csv")
     assert diagnosis.loss.points == readings
     assert any("Line 32 has fewer cells" in notice for notice in diagnosis.notices) == (readings == 30)
 

@@ -1,5 +1,6 @@
 """Several launches that share one file."""
 
+import numpy as np
 import pytest
 from helpers import falling, finding, lines, traceback_of
 
@@ -20,8 +21,9 @@ NO_TORCH = traceback_of("ModuleNotFoundError: No module named 'torch'")
 def test_an_error_of_a_later_launch_is_not_the_trainings(scan, log):
     diagnosis = scan(log)
     (crash,) = (found for found in diagnosis.findings if found.severity == "error")
-    assert crash.message.startswith("A later launch died: ")
-    assert (crash.context, crash.last_good_step) == ((), None)
+    assert crash.message.startswith("The job died: ")
+    assert crash.context == ("It seems to be the error of a later launch than the last reading.",)
+    assert crash.last_good_step is None
     assert "gpu-memory-later" not in [cause.name for cause in crash.causes]
 
 
@@ -42,7 +44,7 @@ def test_a_launch_that_finds_its_port_taken_ends_no_training(scan):
     taken = traceback_of("RuntimeError: The server socket has failed to listen on any local network address.")
     diagnosis = scan(GOOD + taken + lines(falling(20, seed=1)))
     assert diagnosis.verdict == "warning"
-    assert finding(diagnosis, "crash").message.startswith("Another launch in this log died: ")
+    assert finding(diagnosis, "crash").message.startswith("What seems to be another launch died: ")
 
 
 def test_the_last_of_several_failed_launches_is_reported(scan):
@@ -66,33 +68,28 @@ def test_an_error_that_the_job_keeps_outliving_is_no_death(scan, later_lines, ve
     assert scan(log + "sampling a batch\n" * later_lines).verdict == verdict
 
 
-REST_OF_AN_OPENING = "Reading the corpus from disk\nBuilding the vocabulary\nMoving the model to the device\n"
-
-
-def test_a_launch_is_known_though_its_first_line_differs(scan):
-    log = f"This is the wide variant\n{REST_OF_AN_OPENING}{GOOD}Now for the deeper one\n{REST_OF_AN_OPENING}{NO_MEMORY}"
-    assert scan(log).summary.startswith("A later launch died: ")
-
-
-def test_an_evaluation_that_repeats_one_opening_line_is_no_launch(scan):
-    count = "Num examples in the data set = 300\n"
-    assert scan(f"***** Running training *****\n{count}{GOOD}{count}{NO_MEMORY}").summary.startswith("The job died")
-
-
 def test_two_warnings_from_one_folder_are_not_one_line(scan):
     folder = "/home/someone/miniconda/envs/training/lib/python/site-packages"
     log = f"{folder}/optim.py:5: FutureWarning: deprecated\n{GOOD}{folder}/io.py:9: UserWarning: slow\n{NO_MEMORY}"
     assert scan(log).summary.startswith("The job died after step 40")
 
 
-def test_one_silent_resume_does_not_hide_the_other_launches(scan):
-    log = OPENING + GOOD + OPENING + lines(falling(80)[40:], first=41) + OPENING + NO_MEMORY
-    assert scan(log).summary.startswith("A later launch died: ")
+def test_set_up_that_comes_again_for_an_evaluation_is_no_launch(scan):
+    line = "Loading dataset from disk\n"
+    assert scan(line + GOOD + line + NO_MEMORY).summary.startswith("The job died after step 40")
+
+
+@pytest.mark.parametrize("before", ["", lines(falling(5000, seed=2))])
+@pytest.mark.parametrize(("saved", "reached"), [(300, 320), (300, 3500)])
+def test_a_resume_that_the_log_announces_is_one_however_early(scan, before, saved, reached):
+    first = lines(np.append(falling(200), falling(reached - 200, seed=1) / 50 + 1))
+    lost = "Resuming from checkpoint a.pt\n" + lines(4 + falling(4000, seed=3) / 50, first=saved)
+    assert finding(scan(before + first + lost), "divergence").causes[0].name == "resumed-without-weights"
 
 
 def test_an_error_says_that_another_launch_follows_it(scan):
     crash = finding(scan(OPENING + NO_TORCH + OPENING + "All is well\n"), "crash")
-    assert crash.context == ("The log's opening comes again at line 6, so another launch may follow.",)
+    assert crash.context == ("One of the log's first lines comes again at line 6, so another launch may follow.",)
 
 
 def test_a_new_launch_that_logs_less_often_is_no_resume(scan):

@@ -27,7 +27,6 @@ from loss_doctor.readers.text.digits import FRAME_ENDS, Chunk, Frames
 from loss_doctor.readers.text.fields import visible
 from loss_doctor.readers.text.interpreter import Interpreter
 from loss_doctor.readers.text.layouts import BLANK, EVENT_KINDS, Layouts
-from loss_doctor.readers.text.opening import NOT_OF_THE_OPENING, Recurrence
 from loss_doctor.readers.text.stamps import stamp_seconds, with_dates
 from loss_doctor.readers.text.torn_bar import may_hold_a_bar, with_bars_rejoined
 from loss_doctor.readers.text.traces import with_traces_parsed
@@ -49,7 +48,6 @@ _NUMERALS = b"0123456789., "
 _WITH_TOPICS = (*TROUBLE, EventKind.HANDLED, EventKind.FINISH)
 _MESSAGE_BELOW = re.compile(rb"\r?\n[ \t]{4,}([A-Z][a-z]+ [^\r\n]{8,})")
 _STACK_FRAME = EVENT_KINDS.index(EventKind.STACK_FRAME)
-_LAUNCH = EVENT_KINDS.index(EventKind.LAUNCH)
 _CRASHES = (EventKind.TRACEBACK, EventKind.EXCEPTION, EventKind.FATAL)
 
 _RawEvent = tuple[int, int, int, bytes]  # offset, row, line, frame
@@ -199,7 +197,6 @@ class TextEngine:
         records[:-1][is_bare[:-1] & redrawn] = 0
         first_rows = np.cumsum(records) - records
         self._store_events(written, frames, table["event"][ids], self.store.rows + first_rows + records, lines)
-        self._store_opening(written, frames, table["opening"][ids], self.store.rows + first_rows, lines)
         self._last_frame = (written.frame(frames[-1])[:_EVENT_BYTES], int(lines[frames[-1]]))
         if len(stamped := frames[table["stamped"][ids]]):
             self._last_stamped = written.frame(stamped[-1])[:_EVENT_BYTES]
@@ -226,19 +223,11 @@ class TextEngine:
                     for start, end, row, line in zip(*(column.tolist() for column in columns), strict=True)
                 )
 
-    def _store_opening(self, written: Frames, frames: Ints, wordings: Ints, rows: Ints, lines: Ints) -> None:
-        opening = self.interpreter.opening
-        routine = [wording for wording in np.unique(wordings).tolist() if opening.is_routine(wording)]
-        for index in np.flatnonzero(~np.isin(wordings, [NOT_OF_THE_OPENING, *routine])).tolist():
-            frame = frames[index]
-            place = self._offset + int(written.starts[frame]), int(rows[index]), int(lines[frame])
-            opening.add(Recurrence(int(wordings[index]), *place, written.frame(frame)[:_EVENT_BYTES]))
-
     def _parsed_events(self) -> tuple[Event, ...]:
-        raw = [(*event, kind) for kind, ends in self._events.items() for end in ends for event in end]
-        raw += [(*launch[1:], _LAUNCH) for launch in self.interpreter.opening.later_launches()]
-        events = (self._event(visible(decode(frame)), row, line, kind) for _, row, line, frame, kind in sorted(raw))
-        return with_traces_parsed(list(events))
+        raw = sorted((*event, kind) for kind, ends in self._events.items() for end in ends for event in end)
+        events = [self._event(visible(decode(frame)), row, line, kind) for _, row, line, frame, kind in raw]
+        first_line = next((event for event in events if event.kind is EventKind.LAUNCH), None)
+        return with_traces_parsed([event for event in events if event is not first_line])
 
     def _event(self, text: str, row: int, line: int, kind: int) -> Event:
         topics = self._options.formats.topics_of(text) if EVENT_KINDS[kind] in _WITH_TOPICS else frozenset()

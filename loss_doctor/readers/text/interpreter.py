@@ -25,8 +25,8 @@ from loss_doctor.model.log import (
 from loss_doctor.readers.base import ReadOptions
 from loss_doctor.readers.text.bars import Bar, find_bar
 from loss_doctor.readers.text.fields import IDENTIFIER, Field, Span, blank, hide_escapes
+from loss_doctor.readers.text.first_line import FirstLine
 from loss_doctor.readers.text.labels import split_after
-from loss_doctor.readers.text.opening import NOT_OF_THE_OPENING, Opening
 from loss_doctor.readers.text.pairs import find_pairs
 from loss_doctor.readers.text.prose import OPENING_CHARACTERS, is_prose
 from loss_doctor.readers.text.stamps import find_stamp, stamp_fields
@@ -47,7 +47,6 @@ _STREAM_PREFIX = re.compile(
     r"|[A-Za-z][\w.-]{0,60}[-_]\d{1,3}(?= +\|)|\[pod/\S{1,200}\])(?: +\|)?"
 )
 _LOSS_THEN_FRACTION = re.compile(r"(?i)loss\b.{0,60}?\d\.\d")
-_OF_AN_OPENING = (None, EventKind.SETUP, EventKind.WARNING)
 _PYTHON_FRAME = re.compile(r'\s*File ".{1,400}", line \d')
 
 # The dialects that match a frame, by their index in `Formats.dialects`.
@@ -63,7 +62,6 @@ class Meaning(NamedTuple):
     deciding: tuple[Span, ...] = ()  # digits that the meaning depends on
     tabular: bool = False  # it would mean something else under another header
     dialect: bool = False  # it is a known trainer's own line
-    opening: int = NOT_OF_THE_OPENING  # which of the log's first lines it is worded like
 
 
 def compile_pattern(pattern: str, vocabulary: Vocabulary) -> re.Pattern[str]:
@@ -85,7 +83,7 @@ class Interpreter:
         self.dialects: dict[int, None] = {}  # an ordered set, as `notices` is
         self.facts: dict[Fact, str] = {}
         self.notices: dict[str, None] = {}
-        self.opening = Opening(self._vocabulary)
+        self._first_line = FirstLine(self._vocabulary)
 
     def interpret(self, frame: str) -> Meaning:
         is_sentence = not self._pattern and is_prose(frame)
@@ -103,7 +101,7 @@ class Interpreter:
         skips = [dialects[index] for index in matches if dialects[index].skip]
         if skips:
             records = [[Field(dialect.implies)] for dialect in skips if dialect.implies]
-            return Meaning(records, opening=self.opening.wording_of(text, ()))
+            return Meaning(records, EventKind.LAUNCH if self._first_line.matches(text, ()) else None)
         # Without escapes the offsets shift, and they are needed only for an exit code.
         event, code_span = self._formats.event_kind(text if "code" in lowered else text.replace("\0", ""))
         stamp = find_stamp(text)
@@ -123,15 +121,13 @@ class Interpreter:
             fields, tabular = self._fields(plain, matches, is_event=event is not None)
             if any(not is_made_up(field.name) for field in fields):
                 fields += stream
-        opening = NOT_OF_THE_OPENING
-        if event in _OF_AN_OPENING:
-            words = text[: stamp.start()] + text[stamp.end() :].lstrip() if stamp else text
-            opening = self.opening.wording_of(words, () if event is EventKind.SETUP else fields)
+        if event is None and self._first_line.matches(text, fields):
+            event = EventKind.LAUNCH
         if stamp and fields:
             fields = stamp_fields(stamp) + fields
         deciding = tuple(filter(None, (code_span, *(field.name_span for field in fields))))
         is_dialect = any(dialects[index].format for index in matches)
-        return Meaning(self._records(fields), event, stamp is not None, deciding, tabular, is_dialect, opening)
+        return Meaning(self._records(fields), event, stamp is not None, deciding, tabular, is_dialect)
 
     def _without_stream_prefix(self, text: str) -> tuple[str, list[Field]]:
         """Returns the text with any prefix that names its writer blanked out, and a field for that writer."""

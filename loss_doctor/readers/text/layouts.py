@@ -18,7 +18,6 @@ from loss_doctor.readers.store import LEFT_OUT, ColumnStore, GrowingArray
 from loss_doctor.readers.text import digits
 from loss_doctor.readers.text.fields import Field, non_finite_value
 from loss_doctor.readers.text.interpreter import LONGEST_FRAME, Meaning
-from loss_doctor.readers.text.opening import NOT_OF_THE_OPENING
 
 EVENT_KINDS = tuple(EventKind)
 BLANK = 0  # the layout of a frame with nothing on it
@@ -46,7 +45,6 @@ class _Layout(NamedTuple):
     stamped: bool = False
     bare_bar: bool = False  # a progress bar that shows no other numbers
     glued_bar: bool = False  # such a bar, and then another writer's fields
-    opening: int = NOT_OF_THE_OPENING
     blank: bool = False
 
 
@@ -80,7 +78,6 @@ class Layouts:
         self.table = _ColumnTable(
             first_term=np.int64, terms=np.int64, first_record=np.int64, records=np.int64, first_deciding=np.int64,
             deciding=np.int64, event=np.int8, stamped=np.bool_, bare_bar=np.bool_, glued_bar=np.bool_,
-            opening=np.int8,
         )  # fmt: skip
         self._terms = _ColumnTable(
             column=np.int16, record=np.int64, run=np.int64, form=np.int8, weight=np.float64, adds=np.bool_
@@ -113,9 +110,7 @@ class Layouts:
         event = EVENT_KINDS.index(meaning.event) if meaning.event else -1
         is_bare = bool(names) and names <= _BARE_BAR_COLUMNS
         is_glued = BARE_BAR in names and not is_bare
-        layout = _Layout(
-            tuple(terms), templates, tuple(deciding), event, meaning.stamped, is_bare, is_glued, meaning.opening
-        )
+        layout = _Layout(tuple(terms), templates, tuple(deciding), event, meaning.stamped, is_bare, is_glued)
         return self._ids[layout] if layout in self._ids else self._register(layout)
 
     def _template(self, record: list[Field], dialect: bool) -> int:
@@ -151,7 +146,7 @@ class Layouts:
             raise LimitError("its number of line shapes", f"{limits.LINE_SHAPES:,}")
         self.table.append(
             self._terms.length, len(layout.terms), self._records.length, len(layout.templates), self._deciding.length,
-            len(layout.deciding_runs), layout.event, layout.stamped, layout.bare_bar, layout.glued_bar, layout.opening,
+            len(layout.deciding_runs), layout.event, layout.stamped, layout.bare_bar, layout.glued_bar,
         )  # fmt: skip
         for previous, term in zip((None, *layout.terms), layout.terms, strict=False):
             adds = previous is not None and previous.column == term.column and previous.record == term.record
