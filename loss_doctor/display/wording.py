@@ -53,12 +53,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def change(level: float, reading: float) -> str:
-    """Returns text such as "about 2 to 9 (4.5x)"."""
-    ratio = f" ({times(reading / level)})" if level > 0 else ""
-    return f"{about(level)} to {number(reading)}{ratio}"
-
-
 def distance(value: float, reference: float) -> str:
     """Returns how far a value is from a reference: as a share of it, or as a difference if their signs differ."""
     if not (min(value, reference) > 0 or max(value, reference) < 0):

@@ -60,7 +60,7 @@ def find_peaks(curve: Curve, least_ratio: float, least_sigmas: float) -> Iterato
         peak = _peak_around(curve, index, free_from, floor[bin_index], lift[bin_index])
         # The readings just before a sudden fall lie above the floor too, but nothing rose.
         risen = height[peak.top] - median(height[max(0, peak.onset - SHORT_WINDOW) : peak.onset])
-        if risen > lift[bin_index] / 2:
+        if risen > lift[bin_index] / 2 and height[peak.top] >= height[max(0, peak.top - 1)]:
             yield peak
         free_from = peak.onset + peak.length
 

@@ -19,7 +19,7 @@ from loss_doctor.model.results import (
     Skipped,
     run_of,
 )
-from loss_doctor.model.series import Moment, Trait
+from loss_doctor.model.series import ROUND, Moment, Trait
 from loss_doctor.reports.timeline import leading_reward, series_at_fault
 
 _MOST_REPEATS_QUOTED = 3
@@ -73,7 +73,7 @@ class Incident(NamedTuple):
         for repeat in repeats:
             (alike if repeat.place and repeat.series == self.lead.series else others).append(repeat)
         # One rule can find different things, so only the rule is said to recur.
-        also = "It also peaked" if self.lead.traits.brief else f"Also [{self.lead.rule}]:"
+        also = f"{self.lead.series} also peaked" if self.lead.traits.brief else f"Also [{self.lead.rule}]:"
         lines = [f"{also} {_places(alike)}."] if alike else []
         lines += [f"Also: {repeat.message}." for repeat in others[:_MOST_REPEATS_QUOTED]]
         untold = len(others) - _MOST_REPEATS_QUOTED
@@ -97,7 +97,13 @@ class Incident(NamedTuple):
         elif lead.lost_checkpoint:
             sentences.append(f"{lead.lost_checkpoint} was saved in time, but later deleted or overwritten.")
         if lead.unsafe_checkpoints:
-            sentences.append(f"Saved from the onset on, and so suspect: {listed(lead.unsafe_checkpoints)}.")
+            named, later = (
+                lead.unsafe_checkpoints[:_MOST_REPEATS_QUOTED],
+                lead.unsafe_checkpoints[_MOST_REPEATS_QUOTED:],
+            )
+            sentences.append(
+                f"Saved from the onset on, and so suspect: {listed(named)}{' and later ones' * bool(later)}."
+            )
         return " ".join(sentences) or None
 
 
@@ -195,9 +201,12 @@ def overview(diagnosis: Diagnosis) -> str:
     text = f"{diagnosis.format}, {series.count_of()} of {loss.name}"
     if loss.first_step is None or loss.last_step is None:
         return text
-    # Where the counter goes back, its last value is that of one part, and says little of what was read.
+    # Where the counter goes back with no epoch to say why, its last value says little of what was read.
     first_line, last_line = (run.origin.line_of(int(row)) for row in series.row[[0, -1]])
-    if (len(run.restarts) or series.progress is None) and first_line and last_line and first_line < last_line:
+    goes_back = (
+        len(run.restarts) or series.progress is None or (series.epoch is not None and series.epoch_name == ROUND)
+    )
+    if goes_back and first_line and last_line and first_line < last_line:
         return f"{text}, on lines {first_line:,}-{last_line:,}"
     if series.epoch is not None or len(run.restarts) or series.progress is None:
         return f"{text}, the last at {series.moment(-1).as_logged()}"

@@ -43,6 +43,7 @@ _MOST_LINES_SINCE = 200  # with numbers on them; after more, a counter with no l
 _LEAST_TO_COUNT = 4  # values of a counter with no loss beside it; fewer may number the stages of a script
 _OFTEN_BACK = 0.3  # of its moves; "steps" that go back so often are the lengths of episodes
 _SOON_AFTER = 10  # lines with numbers on them; after more, the job may be far beyond its last reading, or be another
+_HABIT = 3  # tracebacks with other work between them; ranks that die print theirs together
 _LAST_WORDS = 200  # lines after an error, which hold what other ranks, the launcher and a tracker say of it
 _LAST_WORDS_IN_A_CONSOLE = 30  # a tracker's copy is of one process, and lacks its own closing lines
 _LONGEST_QUOTE = 200  # characters of an error that fit in a message
@@ -86,7 +87,9 @@ def _error_text(event: Event) -> str:
 def _fate(run: Run, failure: Failure) -> str:
     culprit = failure.culprit
     may_go_on = failure.may_have_been_caught and not failure.says(Topic.EXIT_STATUS)
-    if may_go_on and (_lines_left(run, failure) > _SOON_AFTER or (failure.steps_after and not failure.is_fatal)):
+    is_a_habit = len({event.row for event in failure.events if event.opening}) >= _HABIT
+    has_gone_on = (failure.steps_after or is_a_habit) and not failure.is_fatal
+    if may_go_on and (has_gone_on or _lines_left(run, failure) > _SOON_AFTER):
         return "reported an error"
     if Topic.TIME_LIMIT in culprit.topics:
         return "ran out of time"
@@ -242,7 +245,7 @@ def _another_error(failure: Failure) -> tuple[str, ...]:
     is_alike = _WORD.findall(_error_text(last)) == _WORD.findall(_error_text(failure.culprit))
     if last.kind is not EventKind.EXCEPTION or not is_its_own or is_alike:
         return ()
-    return (f"The last error in the log is another: {_error_text(last)}",)
+    return (f"Another error follows: {_error_text(last)}",)
 
 
 def _lines_after(run: Run, failure: Failure) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.display.wording import change, counted
+from loss_doctor.display.wording import counted
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.gradients import gradients_piling_up
 from loss_doctor.measure.peaks import find_peaks
@@ -85,8 +85,8 @@ def _bursts(norm: SeriesCurve, least_ratio: float) -> Iterator[Symptom]:
         if ratio >= least_ratio:
             at, end = norm.moment(onset), norm.moment(stop) if stop else None
             highest = onset + int(norm.values[onset:stop].argmax())
-            height = change(median(norm.values[:onset][-SHORT_WINDOW:]), float(norm.values[highest]))
-            message = f"{norm.name} burst from {height} at {norm.moment(highest)}"
+            leaving = norm.describe_leaving(median(norm.values[:onset][-SHORT_WINDOW:]), norm.values[highest], onset)
+            message = f"{norm.name} burst {leaving} to {norm.quoted(highest)} at {norm.moment(highest)}"
             yield Symptom(Size.NOTABLE, message, at, norm.name, end, magnitude=ratio, tags=frozenset({Tag.BURST}))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.display.wording import about, times
+from loss_doctor.display.wording import about, number, times
 from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.curve import FAR_FROM_BEST, ROUNDING, Curve, Rise
 from loss_doctor.measure.peaks import setback
@@ -79,30 +79,26 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
         return NoFinding(f"{curve.name} rose by {growth:.1%} from {at}, which is too little or too brief")
     has_stepped = curve.ratio(median(risen[:_AT_ONCE]), low) - 1 >= growth / 2
     is_a_step = rise.abrupt and has_stepped
-    if (levels := _levels_shown(curve, rise.onset, risen, growth, is_a_step)) is None:
+    if (windows := _windows_that_show_it(curve, rise.onset, risen, growth, is_a_step)) is None:
         return NoFinding(f"the fit of {curve.name} rises from {at}, but the medians of its readings do not")
-    before, after = levels
+    before, after = (median(sample(window)) for window in windows)
     if after - before <= ROUNDING * curve.resolution:
         return NoFinding(f"{curve.name} rose from {at} by no more than its last digit")
     if curve.quoted_since(rise.onset).value < (before + after) / 2 and growth < curve.noise:
         return NoFinding(f"{curve.name} rose from {at} by less than its noise, and ends near where it had been")
     # A step that is smaller than the noise has no one reading at which it came.
     shows_at_once = is_a_step and growth > curve.noise and _crosses_at(curve, rise.onset, (before + after) / 2)
-    if is_a_step:
-        after = _landing(curve, risen, before, after)
-        how = f"stepped up {'at' if shows_at_once else 'around'} {at}, from {about(before)}"
-    else:
-        foot, before = _foot_of_a_climb(curve, rise.onset, before, after)
-        how = f"climbed from {about(before)} near {curve.moment(foot)}"
+    how = f"stepped up {'at' if shows_at_once else 'around'} {at}," if is_a_step else "climbed"
+    levels = _describe_levels(curve, rise.onset, rise.onset + len(risen) - 1, windows, is_a_step)
     ratio = curve.ratio(after, before)
     share = f" ({times(ratio) if ratio >= 2 else f'+{ratio - 1:.0%}'})" if curve.has_scale and before else ""
     top = float(rolling_median(sample(risen), _AT_ONCE).max(initial=after))
     is_hump = not is_a_step and curve.ratio(top, after) > max(_HUMP, math.exp(SIGNIFICANT * curve.noise))
-    by_way_of = f" by way of {about(top)}" if is_hump else ""
+    by_way_of = f", by way of {about(top)}" if is_hump else ""
     outcome = _outcome(curve, rise, before, after)
     return Symptom(
         Size.NOTABLE,
-        f"{curve.label} {how} to {about(after)}{share}{by_way_of}{outcome}",
+        f"{curve.label} {how} {levels}{share}{by_way_of}{outcome}",
         at,
         curve.name,
         certainty=certainty,
@@ -112,46 +108,41 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
     )
 
 
-def _levels_shown(
+def _describe_levels(curve: SeriesCurve, onset: int, last: int, windows: tuple[Floats, Floats], is_a_step: bool) -> str:
+    """Gives each level with the readings that it is the median of. A reader who takes others finds another."""
+
+    def level(window: Floats, where: str, of_one: str) -> str:
+        if len(window) == 1:
+            return f"{number(window[0])}{of_one}"
+        return f"{about(median(sample(window)))} over the {len(window):,} readings {where}"
+
+    if is_a_step:
+        return f"from {level(windows[0], 'before', '')} to {level(windows[1], 'from there', '')}"
+    ends = curve.moment(onset - 1), curve.moment(last)
+    earlier, later = (level(window, f"up to {end}", f" at {end}") for window, end in zip(windows, ends, strict=True))
+    return f"from {earlier} to {later}"
+
+
+def _windows_that_show_it(
     curve: SeriesCurve, onset: int, risen: Floats, growth: float, is_a_step: bool
-) -> tuple[float, float] | None:
-    """The medians before a rise and at its top, or None if they do not show it.
+) -> tuple[Floats, Floats] | None:
+    """The readings before a rise and at its top, or None if their medians do not show it.
 
     The fit is of logarithms, so a few readings near 0 can pull it far below the level that a reader sees.
     """
     # Among noisy readings, a narrow window can hold a chance dip.
     for parts in _WINDOWS_IN_A_RUN if math.log1p(max(growth, 0)) > SIGNIFICANT * curve.noise else _WINDOWS_IN_A_RUN[1:]:
         width = min(max(_AT_ONCE, len(curve) // parts), len(risen))
-        before = median(sample(curve.lead_up(onset, width)))
-        after = median(sample(risen[:width] if is_a_step else risen[-width:]))
+        windows = curve.lead_up(onset, width), risen[:width] if is_a_step else risen[-width:]
+        before, after = (median(sample(window)) for window in windows)
         error = curve.noise * math.sqrt(math.pi / width)  # of the difference of two medians
         if curve.ratio(after, before) > max((1 + growth) ** _SHOWN_SHARE, math.exp(_SHOWN_ERRORS * error)):
-            return before, after
+            return windows
     return None
 
 
 def _crosses_at(curve: SeriesCurve, onset: int, halfway: float) -> bool:
     return bool(curve.lead_up(onset, _AT_ONCE).max() < halfway < curve.values[onset])
-
-
-def _foot_of_a_climb(curve: SeriesCurve, onset: int, before: float, after: float) -> tuple[int, float]:
-    """The last reading at the level before a climb, and that level. A fit may date it when the readings have left."""
-    foot = curve.last_at(before, after, onset)
-    level = curve.quoted_before(foot + 1).value
-    return foot, level if onset - foot > _AT_ONCE and level < (before + after) / 2 else before
-
-
-def _landing(curve: SeriesCurve, risen: Floats, before: float, after: float) -> float:
-    """The level that a step went to: `after`, unless the readings just after it are clearly at another."""
-    widest = min(len(curve) // _WINDOWS_IN_A_RUN[0], len(risen))
-    width = LEAST_READINGS  # fewer may be a spike on top of the step
-    while width <= widest:
-        allowed = (after - before) / 2 + SIGNIFICANT * curve.noise * abs(after) / math.sqrt(width)
-        level = median(sample(risen[:width]))
-        if level > before and abs(level - after) > allowed:
-            return level
-        width *= _AT_ONCE
-    return after
 
 
 def _outcome(curve: SeriesCurve, rise: Rise, level_before: float, level_after: float) -> str:

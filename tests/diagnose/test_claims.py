@@ -55,7 +55,11 @@ def problems(sentence, all_series):
             levels.append(value)
         if not holds:
             yield f"{match[0]} in: {sentence}"
-    pair = rf"from (?:a best of )?(?:about )?({NUMBER}) to (?:about |a peak of )?({NUMBER})"
+    for value, step in re.findall(rf"(?:from|to) ({NUMBER})(?: \(\S+\))? (?:at|by) step ({NUMBER})", text):
+        there = np.concatenate([one.value[one.step == value_of(step)] for one in all_series if one.step is not None])
+        if not np.isclose(there, value_of(value), rtol=ROUNDING, atol=0).any():
+            yield f"{value} at step {step} in: {sentence}"
+    pair = rf"from (?:a best of )?(?:about )?({NUMBER})(?: (?:at|over) (?:(?! to )[^;:])*(?:(?<= up) to (?:(?! to )[^;:])*)?)? to (?:about |a peak of )?({NUMBER})"
     for verb, first, second in re.findall(rf"\b({UP}|{DOWN})\b(?:(?!{UP}|{DOWN}).)*?{pair}", sentence):
         rise = value_of(second) - value_of(first)
         if not (rise > 0 if re.fullmatch(UP, verb) else rise < 0):
@@ -81,7 +85,10 @@ def false_claims(diagnosis):
     [
         "Loss spiked at step 9",
         "Loss rose from 4 to 2",
+        "Loss rose from 4 at step 1 to 2 in the end",
+        "Loss climbed from about 3.5 over the 2 readings up to step 2 to 2 at step 3",
         "Loss fell from about 2.5 to about 3.5",
+        "Loss fell from 4 at step 2 to 2",
         "Loss ended at 2.5",
         "Loss ended at about 7",
         "Loss spiked, from about 2 to 4 (3.0x)",

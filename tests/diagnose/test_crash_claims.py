@@ -178,7 +178,7 @@ def test_errors_that_ipython_and_jax_get_over_end_no_job(scan):
 def test_a_last_error_that_differs_from_the_first_is_told_too(scan):
     found = finding(scan(traceback_of("RuntimeError: no device") + traceback_of("KeyError: 'key'")), "crash")
     assert found.message.endswith("RuntimeError: no device")
-    assert "The last error in the log is another: KeyError: 'key'" in found.context
+    assert "Another error follows: KeyError: 'key'" in found.context
 
 
 def test_a_job_that_logged_an_evaluation_has_logged_a_loss(scan):
@@ -231,3 +231,8 @@ def test_a_caught_error_is_not_what_a_job_died_of_much_later(scan):
     assert finding(scan(log), "crash").message.startswith("The job reported an error")
     exited = log.replace("[rank: 0] Received SIGTERM: 15", "srun: error: gpu1: task 0: Exited with exit code 1")
     assert finding(scan(exited), "crash").message.startswith("The job died")
+
+
+def test_an_error_that_keeps_coming_between_other_work_is_not_said_to_have_killed_the_job(scan):
+    checks = "".join(f"compared {n} samples, score: 0.{n}\n" + caught("TypeError: no") for n in range(1, 5))
+    assert scan(lines(falling(30)) + checks).summary.startswith("The job reported an error")

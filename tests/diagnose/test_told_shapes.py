@@ -32,9 +32,12 @@ def test_a_lucky_reading_is_not_quoted_as_the_level_before_a_rise():
     assert curve.describe_leaving(1.0, 3.0, onset=11) == "from 1 at reading 10"
 
 
-def test_a_step_that_overshoots_is_told_with_the_level_that_it_reached():
-    losses = [*np.geomspace(9, 1, 1500), *np.geomspace(2.6, 1.3, 20), *[1.3] * 980]
-    assert re.search(r"stepped up at .* to about 2\.[12]", finding(check(noisy(losses)), "level-shift").message)
+def test_the_levels_of_a_step_are_the_medians_of_the_readings_that_it_names():
+    losses = noisy([*np.geomspace(9, 1, 1500), *np.geomspace(2.6, 1.3, 20), *[1.3] * 980])
+    found = finding(check(losses), "level-shift")
+    (before, earlier), (after, later) = re.findall(r"about (\S+) over the (\d+) readings", found.message)
+    assert float(before) == pytest.approx(np.median(losses[: found.index][-int(earlier) :]), rel=1e-3)
+    assert float(after) == pytest.approx(np.median(losses[found.index :][: int(later)]), rel=1e-3)
 
 
 def test_a_spike_is_back_with_the_first_reading_at_its_quoted_level():

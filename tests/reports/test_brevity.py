@@ -32,7 +32,7 @@ def test_spikes_after_the_largest_are_only_placed(tmp_path):
     losses[[200, 300, 350, 400, 450, 500]] *= (9, 8, 20, 7, 6, 5)
     report = " ".join(cli("scan", write(tmp_path, lines(losses))).stdout.split())
     assert report.count("spiked") == 1
-    assert "It also peaked at step 201, at step 301 and at step 401; --format json lists 2 more findings." in report
+    assert "loss also peaked at step 201, at step 301 and at step 401; --format json lists 2 more findings." in report
 
 
 def test_like_trouble_in_other_folds_is_only_placed(tmp_path):

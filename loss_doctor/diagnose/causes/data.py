@@ -61,7 +61,7 @@ def _evaluation_gap(onset: OnsetContext, least_ratio: float) -> str | None:
         return None
     later = "" if best == first else f" at {evaluation.moment(best)}"
     stays = f"was still {evaluation.quoted(best)}{later}"
-    return f"At {at} the training loss was already {level}, and {evaluation.name} {stays}"
+    return f"By {at} the training loss was already {level}, and {evaluation.name} {stays}"
 
 
 def _gap_on_unseen_data(onset: OnsetContext) -> str | None:
@@ -69,6 +69,10 @@ def _gap_on_unseen_data(onset: OnsetContext) -> str | None:
     evaluation = onset.measurements.evaluation
     shown = _evaluation_gap(onset, _WIDE_GAP)
     if not (shown and evaluation) or onset.measurements.is_resumed or pace.too_good_to_be_true(onset.measurements):
+        return None
+    # A training loss that never fell may be as bad as the evaluation, and only scaled differently.
+    training = onset.measurements.training
+    if training is None or training.ratio(training.start, training.best) < _CLEAR_FALL:
         return None
     # An evaluation is a mean, so a few outliers can make it. The training loss would then have them too.
     first_row = int(evaluation.series.row[0])
