@@ -169,7 +169,7 @@ def _with_loss(
         # Our count of epochs begins again at a restart, and the job's own may not.
         if not has_epochs or (attempts.epochs_are_counted and (len(attempts.restarts) or _miscounts(loss, readings))):
             loss = replace(loss, epoch_name=UNNAMED if len(attempts.restarts) else ROUND)
-        run = replace(run, restarts=attempts.restarts, surviving=surviving(loss, attempts.restarts, run.events))
+        run = replace(run, restarts=attempts.restarts, surviving=surviving(loss.axis, attempts.restarts))
         survey.log = replace(survey.log, events=without_routine_finishes(survey, loss))
         run = replace(run, events=survey.log.events)
     if Fact.EXACT_MEAN in run.facts and readings.logged is not None:

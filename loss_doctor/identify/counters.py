@@ -63,7 +63,8 @@ def _is_a_length(counter: Column, steps: Floats, epoch: Floats | None) -> bool:
     if len(steps) < _LEAST_EPISODES or counter.name in (BAR, RECORD_STEP):
         return False
     moves = np.diff(steps[:_SAMPLE])
-    if epoch is not None and _moving_share(steps) < 1 - MOSTLY and _moving_share(epoch) > MOSTLY:
+    has_one_reading_each = epoch is not None and behaviour.is_whole(epoch) and _moving_share(epoch) > MOSTLY
+    if has_one_reading_each and _moving_share(steps) < 1 - MOSTLY:
         return True
     if (moves < 0).mean() <= 1 - MOSTLY:
         return False

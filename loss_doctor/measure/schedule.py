@@ -86,7 +86,7 @@ def resume_rows(whole: Run) -> list[int]:
     # A notebook's next cell may count anything, so only its word makes a resume.
     if not loss or whole.events_of(EventKind.CELL):
         return announced
-    return [*loss.row[whole.restarts[are_resumes(loss, whole.restarts, whole.events)]].tolist(), *announced]
+    return [*loss.row[whole.restarts[are_resumes(loss.axis, whole.restarts)]].tolist(), *announced]
 
 
 def restarted_at_resume(run: Run, whole: Run) -> Sign | None:

@@ -23,7 +23,7 @@ _FAR = math.log(1.5)  # in height; a last reading so far from its neighbours is 
 _LAG = 0.2  # of the last reading; a level that is further from it misleads
 _FEW_ENOUGH_TO_QUOTE = 40  # readings; of more, a level is the median of one part in this many
 _STILL_AT_A_LEVEL = 0.1  # of a change in height; a reading that has come no further still shows the level before it
-_LUCKY = 1.0  # times that change, the other way; to quote such a reading would overstate it
+_LUCKY = 0.75  # of that change, the other way; to quote such a reading would overstate it
 _LARGEST_ERROR_RATE = 5.0  # that is no percentage: a word error rate passes 1 when the model inserts words
 
 

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 import numpy as np
 
-from loss_doctor.model.arrays import Ints, Mask
+from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.log import Column, Event, EventKind, Fact, Origin, Quote
 from loss_doctor.model.series import Role, Series
 
 # A rank that waits for another spins at full speed, so being busy cannot excuse a job for ever.
 _MOST_TIMEOUTS_EXCUSED = 3
-_TOO_EARLY_TO_RESUME = 0.1  # of the way that the run had come; few checkpoints that are resumed from are so early
 _LEAST_FOR_A_CURVE = 3  # readings; fewer are the results of a test, and show no training
 
 
@@ -211,8 +210,7 @@ class Run:
         assert part.loss is not None
         first_row = int(self.loss.row[start - 1]) if self.loss and start else -1
         events = tuple(event for event in self.events if event.row > first_row or event.row < 0)
-        kept = surviving(part.loss, restarts, events)
-        return replace(part, restarts=restarts, surviving=kept, stages=(), events=events)
+        return replace(part, restarts=restarts, surviving=surviving(part.loss.axis, restarts), stages=(), events=events)
 
     def _restarts_within(self, start: int, end: int) -> Ints:
         return self.restarts[(self.restarts > start) & (self.restarts < end)] - start
@@ -267,29 +265,19 @@ def _first_with(series: Series, loss: Series, index: int) -> int:
     return first
 
 
-def are_resumes(loss: Series, restarts: Ints, events: Sequence[Event]) -> Mask:
-    """Marks the restarts that go on from a checkpoint. The others begin another curve.
-
-    Launches log at different intervals and count from 0 or from 1, so a new one need not begin at the very first step.
-    One that goes back nearly so far must say that it resumes, or show it by its loss.
-    """
-    progress, values = loss.axis, loss.value
-    starts, first = progress[restarts], np.fmin.reduce(progress)
-    interval = progress[np.minimum(restarts + 1, len(loss) - 1)] - starts
-    is_at_the_start = (starts <= first) | ((interval != 1) & (starts <= interval))
-    is_deep = starts - first > _TOO_EARLY_TO_RESUME * (progress[restarts - 1] - first)
-    is_said = np.isin(restarts, [loss.count_before(event.row) for event in events if event.kind is EventKind.RESUME])
-    then = values[np.fmax.accumulate(progress).searchsorted(starts)]
-    picks_up = np.abs(values[restarts] - then) < np.abs(values[restarts] - values[0])
-    return np.asarray(~is_at_the_start & (is_deep | is_said | picks_up))
+def are_resumes(progress: Floats, restarts: Ints) -> Mask:
+    """Marks the restarts that go on from a checkpoint. One within its own first logging interval is from scratch."""
+    starts = progress[restarts]
+    interval = progress[np.minimum(restarts + 1, len(progress) - 1)] - starts
+    # Counted one by one from 0, a start at 1 comes after a whole step or epoch.
+    return np.asarray((starts > np.fmin.reduce(progress)) & ((interval == 1) | (starts > interval)))
 
 
-def surviving(loss: Series, restarts: Ints, events: Sequence[Event]) -> Mask | None:
+def surviving(progress: Floats, restarts: Ints) -> Mask | None:
     """Marks the readings that no later attempt overtook by beginning at or before their step. None if no restarts."""
     if not len(restarts):
         return None
-    progress = loss.axis
-    starts = np.where(are_resumes(loss, restarts, events), progress[restarts], -np.inf)
+    starts = np.where(are_resumes(progress, restarts), progress[restarts], -np.inf)
     lowest_later_start = np.append(np.fmin.accumulate(starts[::-1])[::-1], np.inf)
     limit = np.repeat(lowest_later_start, np.diff(restarts, prepend=0, append=len(progress)))
     return np.asarray(~(progress >= limit))

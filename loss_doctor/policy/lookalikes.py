@@ -117,15 +117,17 @@ def may_be_chance_among_many(case: Case) -> bool:
 def may_be_repetitions(case: Case) -> bool:
     """Whether the loss keeps leaping back to its first value at even intervals, as folds on one count do."""
     curve = case.measurements.training
-    if curve is None or curve.series.epoch is not None or case.run.epochs is not None:
+    if curve is None or curve.series.epoch is not None or case.run.epochs is not None or case.run.length:
         return False
-    if case.symptom.curve is None or case.run.events_of(EventKind.RESUME, EventKind.RELAUNCH):
+    if case.symptom.curve is None or case.run.events_of(EventKind.RESUME, EventKind.RELAUNCH, EventKind.LAUNCH):
         return False
     if not case.symptom.tags.isdisjoint(_BEYOND_DOUBT) or len(curve) < _LEAST_REPETITIONS * LEAST_READINGS:
         return False
     is_a_start = (np.abs(curve.height[1:] - curve.height[0]) < _LEAP) & (np.diff(curve.height) > 2 * _LEAP)
     starts = np.flatnonzero(is_a_start) + 1
     if len(starts) < _LEAST_REPETITIONS - 1 or starts[0] < LEAST_READINGS:
+        return False
+    if curve.height[-1] > curve.height[0] - _LEAP:  # the last did not learn
         return False
     at_fault = case.symptom.curve
     of_the_first = at_fault.height[: max(1, at_fault.index_at(int(curve.series.row[starts[0]])))]

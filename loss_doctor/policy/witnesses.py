@@ -84,11 +84,13 @@ def _ends_at_its_best(metric: SeriesCurve) -> bool:
 
 
 def a_term_joined_in(case: Case) -> bool:
-    """Whether a term that was 0 until a rise is not after it. A penalty on the change of the weights begins so."""
-    if case.symptom.curve is not case.measurements.training or Tag.EXPLODED in case.symptom.tags:
+    """Whether a term that was 0 until a rise is at once large enough to be all of it, as a new penalty can be."""
+    curve, row = case.symptom.curve, case.symptom.row
+    if curve is None or curve is not case.measurements.training or Tag.EXPLODED in case.symptom.tags:
         return False
-    parts = (np.split(term.value, [term.count_before(case.symptom.row)]) for term in case.run.with_role(Role.LOSS))
-    return any(len(before) and not before.any() and len(after) and after[0] > 0 for before, after in parts)
+    risen = curve.end - curve.quoted_until(row - 1).value
+    parts = (np.split(term.value, [term.count_before(row)]) for term in case.run.with_role(Role.LOSS))
+    return any(len(before) and not before.any() and len(after) and after[0] >= risen for before, after in parts)
 
 
 def rose_without_its_terms(case: Case) -> bool:

@@ -31,7 +31,7 @@ _BYTES_SEARCHED_FOR_HEADER = limits.LINE_BYTES // 16
 # A comment with numbers in it. A header has none, and a spreadsheet's #N/A or #DIV/0! is a cell.
 _COMMENT = re.compile(rb"(?m)^#(?!N/A|[A-Z/0]+[!?])(?=[^\r\n]*[,;\t] ?-?\.?\d)[^\r\n]*")
 _LEAST_IN_A_SUMMARY = 6  # values; a row with fewer is the start of an ordinary one, from a job that died
-_NOT_FINITE = re.compile(rb"(?i)nan|inf")
+_ROOM_FOR_THE_BEST = 2.0  # times the last row's largest value, for a summary that scores the best weights
 
 
 def _plain_numbers(data: bytes, header: Header) -> Floats | None:
@@ -68,14 +68,21 @@ def _is_cut_off(row: bytes, header: Header) -> bool:
 
 
 def _without_a_narrow_last_row(data: bytes, end: int) -> int:
-    """Returns where the whole rows end, less a last one that is a summary: narrower than the rest, but not short."""
-    *earlier, last = data[:end].removesuffix(b"\n").rsplit(b"\n", 2)
-    if len(earlier) < 2 or _NOT_FINITE.search(last):
-        return end
-    if not _LEAST_IN_A_SUMMARY <= last.count(b",") < (commas := earlier[1].count(b",")):
+    """Returns where the whole rows end, less a last one that is a summary under other names, as YOLOv5 writes one.
+
+    Such a row alone is narrower, though not short, and holds nothing larger than the row above does.
+    """
+    *earlier, last = data.removesuffix(b"\n").rsplit(b"\n", 2)
+    if end < len(data) or len(earlier) < 2 or not _LEAST_IN_A_SUMMARY <= last.count(b",") < earlier[1].count(b","):
         return end
     start = end - len(last) - 1
-    return start if data.count(b",", 0, start) == commas * data.count(b"\n", 0, start) else end
+    if data.count(b",", 0, start) != earlier[1].count(b",") * data.count(b"\n", 0, start):
+        return end
+    try:
+        own, above = ([float(cell) for cell in row.split(b",")[1:]] for row in (last, earlier[1]))
+    except ValueError:
+        return end
+    return start if all(value <= _ROOM_FOR_THE_BEST * max(above) for value in own) else end
 
 
 def _made_unique(names: list[str]) -> list[str]:

@@ -85,8 +85,8 @@ def _collapse(metric: SeriesCurve, is_at_chance: bool, thresholds: Thresholds) -
         return None
     best = metric.share_correct(rise.best)
     end = metric.share_correct(rise.end)
-    # The last evaluation scores the final weights, which are sound if it is about as good as the best.
-    if metric.height.argmin() == len(metric) - 1 or metric.share_correct(metric.values[-1]) >= _BACK * best:
+    # The last evaluation scores the final weights, which are sound if it is as good as any.
+    if metric.height.argmin() == len(metric) - 1:
         return None
     if best < _WORTH_KEEPING:
         return None
@@ -94,9 +94,12 @@ def _collapse(metric: SeriesCurve, is_at_chance: bool, thresholds: Thresholds) -
         return None
     went = "collapsed" if metric.higher_is_better else "rose"
     before, last = metric.quoted_rise(rise)
+    # A good last reading may be of reloaded weights, or a lucky one.
+    is_back = metric.share_correct(metric.values[-1]) >= _BACK * best
+    ending = f", though its very last reading is {metric.quoted(-1)}" if is_back else " in the end"
     return Symptom(
         Size.RUINOUS,
-        f"{metric.name} {went} {metric.describe_leaving(before.value, last.value, rise.onset)} to {last} in the end",
+        f"{metric.name} {went} {metric.describe_leaving(before.value, last.value, rise.onset)} to {last}{ending}",
         metric.moment(rise.onset),
         metric.name,
         certainty=min(rise.change.exceeds(), Certainty.SURE if rise.length >= _STAYS else Certainty.LIKELY),

@@ -174,7 +174,7 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
         if run.events_of(EventKind.CELL):
             who = "A cell"
         elif not when and run.events_of(EventKind.LAUNCH):  # it is far from any reading, so it may be any of them
-            who = "One launch in this log"
+            who = "A launch in this log"
         return Symptom(Size.HARMLESS, f"{who} was interrupted{when}", at, events=(culprit,))
     if failure.was_still_being_handled:
         message = f"{who} was interrupted{when}, while it handled an error: {_error_text(culprit)}"

@@ -10,6 +10,7 @@ from loss_doctor.measure import LEAST_READINGS, Measurements
 from loss_doctor.measure.curve import BEYOND_ANY_VALUE, FAR_FROM_BEST, Rise
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits
+from loss_doctor.model.series import Role
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Tag, Thresholds, judged_losses
 from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import SHORT_WINDOW, median, trailing
@@ -41,7 +42,7 @@ _LOOKED_BACK = 10.0  # times its first value: where a loss that ran away below 0
 
 def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Result]:
     for curve in judged_losses(measurements, _LEAST_READINGS + 1):
-        result = _runaway_below_zero(curve) or _divergence(curve, thresholds)
+        result = _runaway_below_zero(curve) or _divergence(curve, thresholds, _ends_in_nan(measurements, curve))
         if isinstance(result, NoFinding):
             result = _far_above_its_baseline(curve) or result
         if curve.is_held_out and not (isinstance(result, Symptom) and result.certainty is Certainty.SURE):
@@ -51,7 +52,12 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
             return  # the evaluation would only say it again
 
 
-def _divergence(curve: SeriesCurve, thresholds: Thresholds) -> Symptom | NoFinding:
+def _ends_in_nan(measurements: Measurements, curve: SeriesCurve) -> bool:
+    logged = measurements.run.loss if curve is measurements.loss else measurements.run.first(Role.EVAL_LOSS)
+    return logged is not None and not math.isfinite(logged.value[-1])
+
+
+def _divergence(curve: SeriesCurve, thresholds: Thresholds, ends_in_nan: bool) -> Symptom | NoFinding:
     if (rise := curve.rise) is None:
         return NoFinding(f"{curve.name} ends within noise of its best level")
     if not _has_lost_much(curve, rise, thresholds):
@@ -69,7 +75,7 @@ def _divergence(curve: SeriesCurve, thresholds: Thresholds) -> Symptom | NoFindi
         certainty = Certainty.SURE
     return Symptom(
         Size.RUINOUS,
-        _describe(curve, rise),
+        _describe(curve, rise, ends_in_nan),
         at,
         curve.name,
         certainty=certainty,
@@ -95,7 +101,7 @@ def _since_it_was_last_back(curve: SeriesCurve, rise: Rise) -> Rise:
     return rise._replace(onset=rise.onset + skipped, length=max(1, rise.length - skipped))
 
 
-def _describe(curve: SeriesCurve, rise: Rise) -> str:
+def _describe(curve: SeriesCurve, rise: Rise, ends_in_nan: bool) -> str:
     since = curve.values[rise.onset :]
     before, end = curve.quoted_rise(rise)
     # The reading at the onset must show the leap, and those after it must not take it back.
@@ -107,11 +113,13 @@ def _describe(curve: SeriesCurve, rise: Rise) -> str:
     lately = curve.lead_up(rise.onset, _LATELY)
     has_leapt = has_leapt and since[:2].max() > lately.max()
     peak = float(since.max())
-    peaked = f"a peak of {number(peak)}, and ended at " if curve.ratio(peak, end.value) > _WORTH_QUOTING else ""
+    reached = f"{end} {'while it was finite' if ends_in_nan else 'in the end'}"
+    if curve.ratio(peak, end.value) > _WORTH_QUOTING:
+        reached = f"a peak of {number(peak)}{'' if ends_in_nan else f', and ended at {end}'}"
     how = f"blew up at {curve.moment(rise.onset)}: it went from {before}"
     if not has_leapt:
         how = f"rose {curve.describe_leaving(before.value, end.value, rise.onset)}"
-    return f"{curve.label} {how} to {peaked}{end}{'' if peaked else ' in the end'}"
+    return f"{curve.label} {how} to {reached}"
 
 
 def _far_above_its_baseline(curve: SeriesCurve) -> Symptom | None:

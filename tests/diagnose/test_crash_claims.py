@@ -223,7 +223,7 @@ def test_an_interrupt_far_from_any_reading_is_given_to_no_launch_in_particular(s
     opening = "Arguments of this experiment:\n"
     scores = "".join(f"sample {n} score_a: 0.{n}\n" for n in range(30))
     log = opening + lines(falling(30)) + opening + lines(falling(30)) + scores + traceback_of("KeyboardInterrupt")
-    assert finding(scan(log), "crash").message == "One launch in this log was interrupted"
+    assert finding(scan(log), "crash").message == "A launch in this log was interrupted"
 
 
 def test_a_caught_error_is_not_what_a_job_died_of_much_later(scan):

@@ -108,10 +108,10 @@ def test_infinite_evaluations_are_not_counted_as_nan(scan):
     assert message == "val_loss was NaN at step 1 (not finite in 3 of 50 evaluations)"
 
 
-def test_a_score_whose_last_reading_is_back_did_not_collapse():
+def test_a_collapse_says_if_the_last_reading_is_back():
     scores = np.array([*np.linspace(0.1, 0.8, 20), 0.82, *[0.8] * 40, *[0.2] * 20, 0.81])
     found = check(falling(len(scores)), series={"val_f1": scores}).findings
-    assert not any("collapsed" in one.message for one in found)
+    assert any(one.message.endswith("to about 0.2, though its very last reading is 0.81") for one in found)
 
 
 def test_infinite_readings_are_not_counted_as_nan(scan):
@@ -130,3 +130,13 @@ def test_a_term_that_leaves_zero_has_risen(scan):
     found = scan(lines(fit + penalty / 10, reconstruct_loss=fit, regul_loss=penalty)).findings
     assert [(one.rule, one.severity) for one in found if one.rule == "divergence"] == [("divergence", "warning")]
     assert "more than" not in repr(found)
+
+
+def test_a_small_term_that_leaves_zero_excuses_no_rise(scan):
+    fit, penalty = np.linspace(0.7, 6.7, 40), np.arange(40) / 1000
+    assert scan(lines(fit + penalty, ce_loss=fit, kl_loss=penalty)).status == "failed"
+
+
+def test_a_rise_before_nan_is_not_how_the_loss_ended(scan):
+    losses = np.concatenate((falling(100), np.geomspace(2, 90, 30), np.full(20, np.nan)))
+    assert finding(scan(lines(losses)), "divergence").message.endswith(" while it was finite")

@@ -146,3 +146,15 @@ def test_the_batches_of_a_last_evaluation_are_no_missing_losses(scan):
 def test_weights_that_are_lost_at_every_resume_are_no_repetitions(scan):
     parts = (lines(falling(100, seed=n), first=100 * n + 1) for n in range(4))
     assert scan("Resuming from checkpoint last.pt\n".join(parts)).status == "warning"
+
+
+def test_a_last_repetition_that_stays_up_is_a_blow_up(scan):
+    losses = np.concatenate((falling(100), falling(100, seed=1), falling(100)[0] + falling(100, seed=2) / 1000))
+    assert scan(lines(losses)).status == "failed"
+
+
+def test_the_steps_of_accumulated_batches_are_steps(scan):
+    log = "".join(
+        f"epoch {n / 400:.3f} | step {n // 8 + 1}/500 | loss {loss:.4f}\n" for n, loss in enumerate(falling(1200))
+    )
+    assert scan(log).status == "incomplete"

@@ -116,7 +116,10 @@ def test_short_texts_are_passed_over_and_short_logs_are_not(tmp_path):
     assert [group.place.name for group in found] == ["c.txt", "d.txt"]
 
 
-@pytest.mark.parametrize(("last_row", "readings"), [("30" + ",0.9" * 6, 30), ("30" + ",nan" * 6, 31), ("30,0.9", 31)])
+@pytest.mark.parametrize(
+    ("last_row", "readings"),
+    [("30" + ",0.9" * 6, 30), ("30" + ",nan" * 6, 31), ("30" + ",8e7" * 6, 31), ("30,0.9", 31)],
+)
 def test_a_closing_summary_with_fewer_cells_is_left_out(scan, last_row, readings):
     rows = "".join(f"{n},{1 / (n + 1):.4f},0.5,0.1,1,2,3,4,5\n" for n in range(30))
     diagnosis = scan(f"epoch,loss,precision,lr,a,b,c,d,e\n{rows}{last_row}\n", "results.csv")
@@ -127,3 +130,9 @@ def test_a_closing_summary_with_fewer_cells_is_left_out(scan, last_row, readings
 def test_rows_that_often_lack_their_last_cells_are_all_read(scan):
     rows = "".join(f"{n},{1 / (n + 1):.4f}{',0.5' * (n % 2)}\n" for n in range(31))
     assert scan(f"epoch,loss,val_loss\n{rows}", "results.csv").loss.points == 31
+
+
+def test_a_line_that_is_cut_off_below_a_narrow_row_is_left_out(scan):
+    rows = "".join(f"{n},0.3,1,2,3,4,5,6,7\n" for n in range(30))
+    diagnosis = scan(f"epoch,loss,a,b,c,d,e,f,g\n{rows}30,0.3,1,2,3,4,5\n31,3", "results.csv")
+    assert (diagnosis.loss.points, diagnosis.loss.last) == (31, 0.3)
