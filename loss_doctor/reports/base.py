@@ -73,7 +73,8 @@ class Incident(NamedTuple):
         for repeat in repeats:
             (alike if repeat.place and repeat.series == self.lead.series else others).append(repeat)
         # One rule can find different things, so only the rule is said to recur.
-        also = f"{self.lead.series} also peaked" if self.lead.traits.brief else f"Also [{self.lead.rule}]:"
+        lead = self.lead
+        also = f"{masked(lead.series or 'It')} also peaked" if lead.traits.brief else f"Also [{lead.rule}]:"
         lines = [f"{also} {_places(alike)}."] if alike else []
         lines += [f"Also: {repeat.message}." for repeat in others[:_MOST_REPEATS_QUOTED]]
         untold = len(others) - _MOST_REPEATS_QUOTED
@@ -97,13 +98,9 @@ class Incident(NamedTuple):
         elif lead.lost_checkpoint:
             sentences.append(f"{lead.lost_checkpoint} was saved in time, but later deleted or overwritten.")
         if lead.unsafe_checkpoints:
-            named, later = (
-                lead.unsafe_checkpoints[:_MOST_REPEATS_QUOTED],
-                lead.unsafe_checkpoints[_MOST_REPEATS_QUOTED:],
-            )
-            sentences.append(
-                f"Saved from the onset on, and so suspect: {listed(named)}{' and later ones' * bool(later)}."
-            )
+            named = listed(lead.unsafe_checkpoints[:_MOST_REPEATS_QUOTED])
+            more = " and later ones" if lead.unsafe_checkpoints[_MOST_REPEATS_QUOTED:] else ""
+            sentences.append(f"Saved from the onset on, and so suspect: {named}{more}.")
         return " ".join(sentences) or None
 
 
@@ -203,9 +200,8 @@ def overview(diagnosis: Diagnosis) -> str:
         return text
     # Where the counter goes back with no epoch to say why, its last value says little of what was read.
     first_line, last_line = (run.origin.line_of(int(row)) for row in series.row[[0, -1]])
-    goes_back = (
-        len(run.restarts) or series.progress is None or (series.epoch is not None and series.epoch_name == ROUND)
-    )
+    has_rounds = series.epoch is not None and series.epoch_name == ROUND
+    goes_back = len(run.restarts) or series.progress is None or has_rounds
     if goes_back and first_line and last_line and first_line < last_line:
         return f"{text}, on lines {first_line:,}-{last_line:,}"
     if series.epoch is not None or len(run.restarts) or series.progress is None:
