@@ -87,9 +87,11 @@ def _error_text(event: Event) -> str:
 def _fate(run: Run, failure: Failure) -> str:
     culprit = failure.culprit
     may_go_on = failure.may_have_been_caught and not failure.says(Topic.EXIT_STATUS)
+    has_stepped_since = failure.steps_after and not failure.is_fatal
+    has_gone_on = may_go_on and (has_stepped_since or _lines_left(run, failure) > _SOON_AFTER)
+    # An error that keeps coming is caught, or ends only a process that the job starts.
     is_a_habit = len({event.row for event in failure.events if event.opening}) >= _HABIT
-    has_gone_on = (failure.steps_after or is_a_habit) and not failure.is_fatal
-    if may_go_on and (has_gone_on or _lines_left(run, failure) > _SOON_AFTER):
+    if has_gone_on or (is_a_habit and not failure.is_fatal):
         return "reported an error"
     if Topic.TIME_LIMIT in culprit.topics:
         return "ran out of time"

@@ -163,3 +163,10 @@ def test_a_model_that_never_scored_did_not_likely_overfit(scan, best_score, is_l
     assert [cause.explanation.split(". ")[0] for cause in found.causes if not cause.suspected] == [
         "val_loss had improved from 3 to 2 before it turned"
     ] * is_likely
+
+
+def test_a_cause_quotes_the_same_best_evaluation_as_its_finding(scan):
+    turns = np.concatenate((np.linspace(3, 2, 20), np.linspace(2.02, 2.3, 20), [1.98], np.linspace(2.3, 2.9, 39)))
+    found = finding(scan(lines(np.geomspace(3, 0.3, 80), val_loss=turns, val_f1=(3.2 - turns) / 1.5)), "overfitting")
+    assert "rose from 1.98 " in found.message
+    assert "from 3 to 1.98 before" in found.causes[0].explanation

@@ -236,3 +236,8 @@ def test_a_caught_error_is_not_what_a_job_died_of_much_later(scan):
 def test_an_error_that_keeps_coming_between_other_work_is_not_said_to_have_killed_the_job(scan):
     checks = "".join(f"compared {n} samples, score: 0.{n}\n" + caught("TypeError: no") for n in range(1, 5))
     assert scan(lines(falling(30)) + checks).summary.startswith("The job reported an error")
+
+
+def test_an_error_of_each_process_that_a_job_starts_is_not_said_to_have_killed_it(scan):
+    trials = "".join(f"Starting trial {n}, momentum: 0.{n}\n" + traceback_of("KeyError: 1") for n in range(1, 5))
+    assert scan(lines(falling(30)) + trials).summary.startswith("The job reported an error")

@@ -258,3 +258,13 @@ def test_a_fast_bar_that_stands_still_ends_at_its_last_draw(scan):
     draws = [(step, max(1.0, 3 - step / 500)) for step in range(50, 2000, 50) for _ in range(2)] + [(2000, 1.0)]
     log = "".join(f"\r{step // 20}%|##| {step}/2000 [00:03<00:00, 792.01it/s, loss={loss}]" for step, loss in draws)
     assert scan(log + "\n").loss.last_step == 2000
+
+
+def test_the_epoch_of_a_batch_is_read_from_its_own_line(scan):
+    log = "".join(f"batch {n % 30 + 1} of epoch {n // 30 + 1}, loss {loss:.4f}\n" for n, loss in enumerate(falling(45)))
+    assert str(run_of(scan(log)).loss.moment(-1)) == "epoch 2, step 15"
+
+
+def test_the_settings_in_a_path_are_no_readings(scan):
+    saves = "".join(f"Log dir: /data/runs/exp/batch.256_lr.0.001_start_epoch.{n}999/log\n" for n in range(12))
+    assert not run_of(scan(lines(falling(30)) + saves)).others

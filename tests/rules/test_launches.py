@@ -123,3 +123,10 @@ def test_the_steps_of_each_epoch_are_no_counter_though_launches_differ_in_them(s
         )
 
     assert scan(launch(5) + launch(63)).loss.last_step == 30
+
+
+@pytest.mark.parametrize(("words", "is_likely"), [("Resuming from checkpoint a.pt\n", True), ("", False)])
+def test_lost_weights_are_likely_only_at_a_resume_that_the_log_announces(scan, words, is_likely):
+    log = lines(falling(400)) + words + lines(4.8 + falling(300, seed=3) / 50, first=300)
+    cause = finding(scan(log), "divergence").causes[0]
+    assert (cause.name, cause.suspected) == ("resumed-without-weights", not is_likely)

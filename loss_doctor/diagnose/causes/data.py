@@ -147,7 +147,7 @@ def _parted_after_following(onset: OnsetContext) -> str | None:
     # The best reading may be one lucky dip in an evaluation that never turned.
     if held_out.ratio(held_out.late_median, held_out.quoted_around(onset.row).value) <= 1:
         return None
-    gain = f"from {held_out.quoted(0)} to {held_out.quoted(held_out.best_index)}"
+    gain = f"from {held_out.quoted(0)} to {held_out.quoted(held_out.index_at(onset.row))}"
     return f"{held_out.name} had improved {gain} before it turned"
 
 

@@ -9,6 +9,7 @@ from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import about, number
 from loss_doctor.measure import schedule
 from loss_doctor.measure.series import Sign
+from loss_doctor.model.log import EventKind
 from loss_doctor.rules import OVERFITTING, SCHEDULE
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.robust import SHORT_WINDOW, median
@@ -40,7 +41,17 @@ def _fell_back(onset: OnsetContext, least_share: float) -> str | None:
 
 def _lost_weights(onset: OnsetContext) -> str | None:
     how = _fell_back(onset, _FORGOTTEN) if onset.just_resumed else None
-    return f"At the resume the loss {how}" if how else None
+    return f"At the resume the loss {how}" if how and _is_announced(onset) else None
+
+
+def _is_announced(onset: OnsetContext) -> bool:
+    """Whether the log says that it resumes. A counter that goes back may be another launch's, or misread."""
+    return bool(onset.measurements.whole.events_of(EventKind.RESUME, EventKind.RELAUNCH))
+
+
+def _fell_back_with_the_counter(onset: OnsetContext) -> str | None:
+    how = _fell_back(onset, _FORGOTTEN) if onset.just_resumed else None
+    return f"Where the counter goes back, the loss {how}" if how else None
 
 
 def _starts_to_learn_again(onset: OnsetContext) -> str | None:
@@ -83,6 +94,9 @@ CANDIDATES = (
     Candidate("resumed-without-weights", RISES, _lost_weights,
               "The resume did not load the trained weights.",
               "Check the load's report of missing keys, and evaluate once before the first step."),
+    Candidate("resumed-without-weights", RISES, _fell_back_with_the_counter,
+              "A resume that does not load the trained weights does that, and so does a new launch.",
+              "If the job was resumed here, check the load's report of missing keys.", suspected=True, leads=True),
     Candidate("resumed-without-state", (*RISES, SCHEDULE, OVERFITTING), _schedule_began_again,
               "The resume did not restore the scheduler's state, or changed its length.",
               "Save and load the scheduler's and the optimizer's state with the weights, and keep the total number of "
