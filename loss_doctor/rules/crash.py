@@ -43,7 +43,8 @@ _MOST_LINES_SINCE = 200  # with numbers on them; after more, a counter with no l
 _LEAST_TO_COUNT = 4  # values of a counter with no loss beside it; fewer may number the stages of a script
 _OFTEN_BACK = 0.3  # of its moves; "steps" that go back so often are the lengths of episodes
 _SOON_AFTER = 10  # lines with numbers on them; after more, the job may be far beyond its last reading, or be another
-_HABIT = 3  # tracebacks with other work between them; ranks that die print theirs together
+_HABIT = 3  # caught errors with other work between them
+_MANY_TRIALS = 20  # uncaught ones; fewer may be those of ranks or retries, and the job's end
 _LAST_WORDS = 200  # lines after an error, which hold what other ranks, the launcher and a tracker say of it
 _LAST_WORDS_IN_A_CONSOLE = 30  # a tracker's copy is of one process, and lacks its own closing lines
 _LONGEST_QUOTE = 200  # characters of an error that fit in a message
@@ -90,7 +91,8 @@ def _fate(run: Run, failure: Failure) -> str:
     has_stepped_since = failure.steps_after and not failure.is_fatal
     has_gone_on = may_go_on and (has_stepped_since or _lines_left(run, failure) > _SOON_AFTER)
     # An error that keeps coming is caught, or ends only a process that the job starts.
-    is_a_habit = len({event.row for event in failure.events if event.opening}) >= _HABIT
+    times = len({event.row for event in failure.events if event.opening})
+    is_a_habit = times >= (_HABIT if may_go_on else _MANY_TRIALS)
     if has_gone_on or (is_a_habit and not failure.is_fatal):
         return "reported an error"
     if Topic.TIME_LIMIT in culprit.topics:

@@ -239,5 +239,5 @@ def test_an_error_that_keeps_coming_between_other_work_is_not_said_to_have_kille
 
 
 def test_an_error_of_each_process_that_a_job_starts_is_not_said_to_have_killed_it(scan):
-    trials = "".join(f"Starting trial {n}, momentum: 0.{n}\n" + traceback_of("KeyError: 1") for n in range(1, 5))
+    trials = "".join(f"Starting trial {n}, momentum: 0.{n}\n" + traceback_of("KeyError: 1") for n in range(1, 25))
     assert scan(lines(falling(30)) + trials).summary.startswith("The job reported an error")

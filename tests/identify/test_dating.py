@@ -265,6 +265,6 @@ def test_the_epoch_of_a_batch_is_read_from_its_own_line(scan):
     assert str(run_of(scan(log)).loss.moment(-1)) == "epoch 2, step 15"
 
 
-def test_the_settings_in_a_path_are_no_readings(scan):
-    saves = "".join(f"Log dir: /data/runs/exp/batch.256_lr.0.001_start_epoch.{n}999/log\n" for n in range(12))
-    assert not run_of(scan(lines(falling(30)) + saves)).others
+def test_the_number_of_epochs_is_no_epoch(scan):
+    log = "".join(f"No. of epochs: 60 | Epoch {n} | loss {loss:.4f}\n" for n, loss in enumerate(falling(45), 1))
+    assert scan(log).loss.last_step == 45

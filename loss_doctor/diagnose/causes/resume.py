@@ -107,8 +107,8 @@ CANDIDATES = (
               "See whether the job restarted at this step. If so, save and load the scheduler's and the optimizer's "
               "state with the weights.", suspected=True, whole_run=True),
     Candidate("resumed-without-state", RISES,
-              lambda onset: "It came within a few readings of a resume" if onset.just_resumed else None,
-              "That may not have restored the optimizer's state or the place in the data.",
+              lambda onset: "It came within a few readings of a restart" if onset.just_resumed else None,
+              "A resume may not have restored the optimizer's state or the place in the data.",
               "Resume from a step that the first attempt got past, and compare the two losses.", suspected=True),
     Candidate("resumed-without-weights", RISES, _starts_to_learn_again,
               "A job that is started again without its weights does that.",

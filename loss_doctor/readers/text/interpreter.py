@@ -40,8 +40,7 @@ _LONGEST_TITLE = 300  # characters before a bar that may say what it counts
 _LONGEST_SPLIT_TITLE = 40  # and those that may say that it is an evaluation
 # A loss that comes this often in one frame is several lines run together.
 _LOSSES_OF_LINES_RUN_TOGETHER = 3
-# A path is often made of the settings of its run, as in /runs/a/lr.0.001_epoch.7/log, which are no readings.
-_IDENTIFIER = re.compile(rf"(?<![^\s'\"=])/(?:[^\s/'\":]{{1,200}}/){{3,}}+[^\s'\":,]{{0,200}}+(?![:=])|{IDENTIFIER}")
+_IDENTIFIER = re.compile(IDENTIFIER)
 # What Ray, Docker Compose and kubectl put before each line, to say who wrote it.
 _STREAM_PREFIX = re.compile(
     r"\0*(?P<name>\(\w[\w.<>]{0,60} pid=\d+[^()]{0,40}\)"

@@ -73,7 +73,7 @@ def name_in(words: list[str], vocabulary: Vocabulary) -> str:
     last = words[-1].lstrip("-.+/~@") or words[-1]
     if vocabulary.means(last, *COUNTERS):
         qualified = len(words) > 1 and words[-2].lower() in vocabulary.lists["@before-a-counter"]
-        is_its_own = words[:-1] == ["of"]  # "batch 3 of epoch 2", unlike "number of epochs"
+        is_its_own = words[:-1] == ["of"] and not last.endswith("s")  # "batch 3 of epoch 2", unlike "# of epochs"
         return f"{words[-2]} {last}" if qualified and not is_its_own else last
     kept = [last]
     for word in reversed(words[-_MOST_WORDS:-1]):
