@@ -201,8 +201,8 @@ class OnsetContext:
         return len(before) > 2 and bool(before[-1] >= before.max() and before[-1] > before[len(before) // 2])
 
     @cached_property
-    def gradient_jump(self) -> tuple[int, int] | None:
-        """The gradient norm's last usual reading and its highest, if it jumped just before the onset."""
+    def gradient_jump(self) -> str | None:
+        """A sentence on the gradient norm's last usual reading and its highest, if it jumped just before the onset."""
         norm = self.run.first(Role.GRAD_NORM)
         end = norm.count_before(self.row + 1) if norm else 0
         if norm is None or end <= _RECENT + 2:
@@ -215,15 +215,10 @@ class OnsetContext:
         if len(high) and lately > 0:
             first = end - _RECENT + int(high[0])
             usual = np.flatnonzero(np.isfinite(norm.value[:first]) & (norm.value[:first] > 0))[-1]
-            return int(usual), end - _RECENT + int(high[recent[high].argmax()])
+            highest = end - _RECENT + high[recent[high].argmax()]
+            low, peak = (f"{number(norm.value[index])} at {norm.moment(index)}" for index in (usual, highest))
+            return f"{norm.name} rose from {low} to {peak}"
         return None
-
-    def describe_gradient_jump(self) -> str | None:
-        norm = self.run.first(Role.GRAD_NORM)
-        if norm is None or self.gradient_jump is None:
-            return None
-        usual, peak = (f"{number(norm.value[index])} at {norm.moment(index)}" for index in self.gradient_jump)
-        return f"{norm.name} rose from {usual} to {peak}"
 
     @property
     def gradient_name(self) -> str:
@@ -287,7 +282,7 @@ class OnsetContext:
             return self._last_loss()
         notes = self._untrained_loss() if self.rule is NAN and self.symptom.lasting else []
         if with_gradients and self.gradient_jump and self.traits.subject is not Subject.GRADIENTS:
-            notes.append(f"{self.describe_gradient_jump()}.")
+            notes.append(f"{self.gradient_jump}.")
         if self.lr_is_near_zero and self.readings_before and self.rule is NAN:
             share = self.lr_share_of_peak or 0
             lr = self._lrs_so_far[-1]

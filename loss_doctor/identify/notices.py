@@ -116,6 +116,8 @@ def _early_end(survey: Survey, loss: Series, readings: Readings) -> Iterator[str
         return
     interval = np.abs(np.diff(loss.step[-_RECENT:])).max()
     is_later = counter.row > loss.row[-1]
+    if not is_later.any():
+        return
     for skipped in survey.columns(Sense.SKIPPED):  # a skipped step has no loss, and says why
         is_later &= ~(skipped.on(counter.row) > 0)
     # A tracker counts the batches of an evaluation as steps too.

@@ -10,6 +10,7 @@ import numpy as np
 from loss_doctor.measure.chance import ChanceLevel, find_chance_level, second_softmax
 from loss_doctor.measure.collapse import collapse_of
 from loss_doctor.measure.phases import cycle_of
+from loss_doctor.measure.repetitions import second_repetition
 from loss_doctor.measure.series import METRICS, SeriesCurve, Sign, curve_of
 from loss_doctor.measure.setup import Setup
 from loss_doctor.model.ending import Ending, ending_of
@@ -131,6 +132,11 @@ class Measurements:
     def cycle(self) -> int | None:
         """The readings in each epoch of the training loss, or in each repeat of a pattern."""
         return cycle_of(self.run, self.training) if self.training else None
+
+    @cached_property
+    def second_repetition(self) -> int | None:
+        """The row at which a second training begins, where several of one length seem to share the count of steps."""
+        return second_repetition(self.run, self.training, LEAST_READINGS) if self.training else None
 
     @cached_property
     def softmax_twice(self) -> Sign | None:

@@ -24,6 +24,7 @@ _LAG = 0.2  # of the last reading; a level that is further from it misleads
 _FEW_ENOUGH_TO_QUOTE = 40  # readings; of more, a level is the median of one part in this many
 _STILL_AT_A_LEVEL = 0.1  # of a change in height; a reading that has come no further still shows the level before it
 _LUCKY = 0.75  # of that change, the other way; to quote such a reading would overstate it
+_NEARBY = 1000  # readings that are searched first, which only saves time
 _LARGEST_ERROR_RATE = 5.0  # that is no percentage: a word error rate passes 1 when the model inserts words
 
 
@@ -147,9 +148,12 @@ class SeriesCurve(Curve):
     def last_at(self, level: float, end: float, onset: int) -> int:
         """The last reading before an onset that still shows the level from which the curve went to `end`."""
         start = self.height_of(level)
-        come = (self.height[: max(onset, 1)] - start) / (self.height_of(end) - start or math.inf)
-        still_there = np.flatnonzero((come > -_LUCKY) & (come < _STILL_AT_A_LEVEL))
-        return int(still_there[-1] if len(still_there) else np.abs(come).argmin())
+        change, stop = self.height_of(end) - start or math.inf, max(onset, 1)
+        for first in (max(0, stop - _NEARBY), 0):  # a long curve may have thousands of spikes, each with its level near
+            come = (self.height[first:stop] - start) / change
+            if len(still_there := np.flatnonzero((come > -_LUCKY) & (come < _STILL_AT_A_LEVEL))):
+                return first + int(still_there[-1])
+        return int(np.abs(come).argmin())
 
     def describe_leaving(self, level: float, end: float, onset: int) -> str:
         """Words such as "from 0.8 at step 9". A log seldom shows just where a change began, but it shows that."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from loss_doctor.measure import LEAST_READINGS
+from loss_doctor.measure.repetitions import LEAP
 from loss_doctor.model.log import EventKind
 from loss_doctor.model.series import ANOTHER_MODEL, Role, Trait
 from loss_doctor.policy.base import Case
@@ -12,10 +12,8 @@ from loss_doctor.rules.base import Tag
 from loss_doctor.stats.robust import SIGNIFICANT, median, quantile
 
 _BEYOND_DOUBT = {Tag.EXPLODED, Tag.NEVER_WENT_ON}  # no mix of sound jobs gives these
-_LEAP = 0.2  # on a log scale; a few steps of one job move its loss by less
 _SOME_FALLS = 0.9  # the quantile of the counter's falls that must leap; at the rest, one job may begin an epoch
 _AT_ONE_STEP = 5  # evaluations; a run may have several sets to evaluate on, but seldom so many
-_LEAST_REPETITIONS = 3  # one leap back to the start may be a resume that lost its weights
 _LEAST_IN_A_STAGE = 5  # readings; in fewer, a cut that is one reading out makes a rise
 
 
@@ -52,7 +50,7 @@ def may_be_several_jobs(case: Case) -> bool:
         return False
     moves, goes_back = np.abs(np.diff(loss.height)), np.diff(loss.series.step) < 0
     leap = quantile(moves[goes_back], _SOME_FALLS) if goes_back.any() else 0
-    return leap > max(_LEAP, SIGNIFICANT * median(moves)) and case.symptom.tags.isdisjoint(_BEYOND_DOUBT)
+    return leap > max(LEAP, SIGNIFICANT * median(moves)) and case.symptom.tags.isdisjoint(_BEYOND_DOUBT)
 
 
 def may_be_one_more_training(case: Case) -> bool:
@@ -115,21 +113,9 @@ def may_be_chance_among_many(case: Case) -> bool:
 
 
 def may_be_repetitions(case: Case) -> bool:
-    """Whether the loss keeps leaping back to its first value at even intervals, as folds on one count do."""
-    curve = case.measurements.training
-    if curve is None or curve.series.epoch is not None or case.run.epochs is not None or case.run.length:
+    """Whether one training seems to follow another, and the curve at fault ends no higher than it was in the first."""
+    curve, row = case.symptom.curve, case.measurements.second_repetition
+    if curve is None or row is None or not case.symptom.tags.isdisjoint(_BEYOND_DOUBT):
         return False
-    if case.symptom.curve is None or case.run.events_of(EventKind.RESUME, EventKind.RELAUNCH, EventKind.LAUNCH):
-        return False
-    if not case.symptom.tags.isdisjoint(_BEYOND_DOUBT) or len(curve) < _LEAST_REPETITIONS * LEAST_READINGS:
-        return False
-    is_a_start = (np.abs(curve.height[1:] - curve.height[0]) < _LEAP) & (np.diff(curve.height) > 2 * _LEAP)
-    starts = np.flatnonzero(is_a_start) + 1
-    if len(starts) < _LEAST_REPETITIONS - 1 or starts[0] < LEAST_READINGS:
-        return False
-    if curve.height[-1] > curve.height[0] - _LEAP:  # the last did not learn
-        return False
-    at_fault = case.symptom.curve
-    of_the_first = at_fault.height[: max(1, at_fault.index_at(int(curve.series.row[starts[0]])))]
-    ends_as_the_first_went = at_fault.height[-1] < of_the_first.max() + _LEAP
-    return bool(ends_as_the_first_went and np.array_equal(starts, np.arange(starts[0], len(curve), starts[0])))
+    of_the_first = curve.height[: max(1, curve.index_at(row))]
+    return bool(curve.height[-1] < of_the_first.max() + LEAP)

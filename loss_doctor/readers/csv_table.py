@@ -72,14 +72,15 @@ def _without_a_narrow_last_row(data: bytes, end: int) -> int:
 
     Such a row alone is narrower, though not short, and holds nothing larger than the row above does.
     """
-    *earlier, last = data.removesuffix(b"\n").rsplit(b"\n", 2)
-    if end < len(data) or len(earlier) < 2 or not _LEAST_IN_A_SUMMARY <= last.count(b",") < earlier[1].count(b","):
+    start = data.rfind(b"\n", 0, max(0, end - 1)) + 1
+    previous_start = data.rfind(b"\n", 0, max(0, start - 1)) + 1
+    previous, last = data[previous_start:start], data[start:end]
+    if end < len(data) or not previous_start or not _LEAST_IN_A_SUMMARY <= last.count(b",") < previous.count(b","):
         return end
-    start = end - len(last) - 1
-    if data.count(b",", 0, start) != earlier[1].count(b",") * data.count(b"\n", 0, start):
+    if data.count(b",", 0, start) != previous.count(b",") * data.count(b"\n", 0, start):
         return end
     try:
-        own, above = ([float(cell) for cell in row.split(b",")[1:]] for row in (last, earlier[1]))
+        own, above = ([float(cell) for cell in row.split(b",")[1:]] for row in (last, previous))
     except ValueError:
         return end
     return start if all(value <= _ROOM_FOR_THE_BEST * max(above) for value in own) else end

@@ -35,6 +35,7 @@ _WINDOWS_IN_A_RUN = (40, 10)  # the narrow window is true to a falling curve, an
 _SHOWN_SHARE = 1 / 3  # of the fitted rise, on a log scale, that the medians around it must show
 _SHOWN_ERRORS = 1.5  # and standard errors; few, since the fit has already weighed all the readings
 _HUMP = 1.25  # times the level that a climb ends at; one that went higher on the way says so
+_TOLD_AS_A_RATIO = 2.0  # a rise of hundreds of percent is hard to read
 _PLAINLY_WORSE = 1.01  # times the start; less hardly shows in the digits that are quoted
 # The less sure a rise is, the larger it must be to be worth a word.
 _LEAST_IF_UNSURE = {Certainty.LIKELY: 0.15, Certainty.POSSIBLE: 0.25}
@@ -91,7 +92,9 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
     how = f"stepped up {'at' if shows_at_once else 'around'} {at}," if is_a_step else "climbed"
     levels = _describe_levels(curve, rise.onset, rise.onset + len(risen) - 1, windows, is_a_step)
     ratio = curve.ratio(after, before)
-    share = f" ({times(ratio) if ratio >= 2 else f'+{ratio - 1:.0%}'})" if curve.has_scale and before else ""
+    share = (
+        f" ({times(ratio) if ratio >= _TOLD_AS_A_RATIO else f'+{ratio - 1:.0%}'})" if curve.has_scale and before else ""
+    )
     top = float(rolling_median(sample(risen), _AT_ONCE).max(initial=after))
     is_hump = not is_a_step and curve.ratio(top, after) > max(_HUMP, math.exp(SIGNIFICANT * curve.noise))
     by_way_of = f", by way of {about(top)}" if is_hump else ""

@@ -25,8 +25,8 @@ from loss_doctor.stats.estimate import Certainty
 from loss_doctor.stats.robust import SIGNIFICANT
 
 # Times the training loss. Dropout, a small evaluation set and a fall within the epoch make smaller gaps.
-_NOTHING_TO_LOSE = 0.05  # of a score's range; a model that never did better had fitted nothing
 _WIDE_GAP, _GAP = 2.0, 1.25
+_NOTHING_TO_LOSE = 0.05  # of a score's range; a model that never did better had fitted nothing
 _NEAR_CHANCE = 0.1  # nats
 _MUCH_OF_THE_START = 0.25  # of the first loss: near 0, a wide gap is still a small one
 _CLEAR_FALL = 1.1  # times its final level, that the training loss had at the best evaluation

@@ -39,19 +39,15 @@ def _fell_back(onset: OnsetContext, least_share: float) -> str | None:
     return f"went from {about(before)} to {number(after)}, and the run had begun at {number(values[0])}"
 
 
+def _forgot_at_a_restart(onset: OnsetContext, opening: str) -> str | None:
+    how = _fell_back(onset, _FORGOTTEN) if onset.just_resumed else None
+    return f"{opening} the loss {how}" if how else None
+
+
 def _lost_weights(onset: OnsetContext) -> str | None:
-    how = _fell_back(onset, _FORGOTTEN) if onset.just_resumed else None
-    return f"At the resume the loss {how}" if how and _is_announced(onset) else None
-
-
-def _is_announced(onset: OnsetContext) -> bool:
-    """Whether the log says that it resumes. A counter that goes back may be another launch's, or misread."""
-    return bool(onset.measurements.whole.events_of(EventKind.RESUME, EventKind.RELAUNCH))
-
-
-def _fell_back_with_the_counter(onset: OnsetContext) -> str | None:
-    how = _fell_back(onset, _FORGOTTEN) if onset.just_resumed else None
-    return f"Where the counter goes back, the loss {how}" if how else None
+    """Needs the log's word that it resumes. A counter that goes back may be another launch's, or misread."""
+    is_announced = onset.measurements.whole.events_of(EventKind.RESUME, EventKind.RELAUNCH)
+    return _forgot_at_a_restart(onset, "At the resume") if is_announced else None
 
 
 def _starts_to_learn_again(onset: OnsetContext) -> str | None:
@@ -94,7 +90,8 @@ CANDIDATES = (
     Candidate("resumed-without-weights", RISES, _lost_weights,
               "The resume did not load the trained weights.",
               "Check the load's report of missing keys, and evaluate once before the first step."),
-    Candidate("resumed-without-weights", RISES, _fell_back_with_the_counter,
+    Candidate("resumed-without-weights", RISES,
+              lambda onset: _forgot_at_a_restart(onset, "Where the counter goes back,"),
               "A resume that does not load the trained weights does that, and so does a new launch.",
               "If the job was resumed here, check the load's report of missing keys.", suspected=True, leads=True),
     Candidate("resumed-without-state", (*RISES, SCHEDULE, OVERFITTING), _schedule_began_again,
