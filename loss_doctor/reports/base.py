@@ -23,6 +23,7 @@ from loss_doctor.model.series import ROUND, Moment, Trait
 from loss_doctor.reports.timeline import leading_reward, series_at_fault
 
 _MOST_REPEATS_QUOTED = 3
+_MOST_CHECKPOINTS_NAMED = 3  # of more, the first and the last say which are meant
 STATUSES_WORST_FIRST = ("failed", "warning", *DOUBTS, "healthy")
 
 
@@ -97,10 +98,9 @@ class Incident(NamedTuple):
             sentences.append(f"{resume} from {lead.checkpoint}.")
         elif lead.lost_checkpoint:
             sentences.append(f"{lead.lost_checkpoint} was saved in time, but later deleted or overwritten.")
-        if lead.unsafe_checkpoints:
-            named = listed(lead.unsafe_checkpoints[:_MOST_REPEATS_QUOTED])
-            more = " and later ones" if lead.unsafe_checkpoints[_MOST_REPEATS_QUOTED:] else ""
-            sentences.append(f"Saved from the onset on, and so suspect: {named}{more}.")
+        if unsafe := lead.unsafe_checkpoints:
+            named = listed(unsafe) if len(unsafe) <= _MOST_CHECKPOINTS_NAMED else f"{unsafe[0]} to {unsafe[-1]}"
+            sentences.append(f"Saved from the onset on, and so suspect: {named}.")
         return " ".join(sentences) or None
 
 

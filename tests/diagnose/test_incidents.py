@@ -106,3 +106,12 @@ def test_time_spent_after_the_onset(scan):
 )
 def test_a_checkpoint_is_named_by_its_folder_whatever_else_is_on_the_line(line):
     assert path_in(Event(EventKind.CHECKPOINT, line, 0)) == "out/checkpoint-100"
+
+
+def test_many_suspect_checkpoints_are_named_by_the_first_and_the_last(scan):
+    losses = np.where(np.arange(800) < 250, falling(800), np.nan)
+    log = "".join(
+        lines(losses[step : step + 100], first=step + 1) + f"Saving model checkpoint to out/checkpoint-{step + 100}\n"
+        for step in range(0, 800, 100)
+    )
+    assert incidents_of(scan(log))[0].checkpoint_advice().endswith("out/checkpoint-300 to out/checkpoint-800.")
