@@ -20,6 +20,8 @@ BAR = "\r 42%|████▏     | {step}/9999999 [10:00<20:00,  2.01it/s]"
 TRAINER = (
     BAR * 2 + "\r     \r" + BAR + "{{'loss': {loss:.4f}, 'grad_norm': {norm}, 'learning_rate': {rate}, 'epoch': 0.5}}\n"
 )
+CSV = "{step},{loss},{norm},{rate}\n"
+READINGS_A_SPIKE = 1000
 REGEX_LOOP = """
 import re, sys
 search = re.compile({!r}).search
@@ -43,6 +45,7 @@ JOBS = {
     "llama": (2_000_000, REGEX_LOOP.format(r"iter=\s*(\d+).*? loss=(\S+)")),
     "trainer": (1_000_000, REGEX_LOOP.format(r"'loss': ([^,]+), 'grad_norm': ([^,]+)")),
     "csv": (1_000_000, "import sys, polars; polars.read_csv(sys.argv[1])"),
+    "spiky": (1_000_000, "import sys, polars; polars.read_csv(sys.argv[1])"),
     "jsonl": (1_000_000, READ_NDJSON),
     "busy": (500_000, REGEX_LOOP.format(r"step=(\d+) loss=(\S+)")),
     "wide": (5000, READ_NDJSON),
@@ -71,6 +74,8 @@ def generate(name, path, count):
 
     step, rng = np.arange(1, count + 1), np.random.default_rng(0)
     columns = step, 2 + 8 * step**-0.4 + rng.normal(0, 0.03, count), rng.lognormal(0, 0.2, count), 1e-4 / step**0.5
+    if name == "spiky":  # work that is done over the whole curve for each finding shows only here
+        columns[1][rng.choice(count, count // READINGS_A_SPIKE, replace=False)] *= 20
     rows = zip(*(column.tolist() for column in columns), strict=True)
     if name == "tensorboard":
         tags = ("loss", "grad_norm", "lr", "tokens", "memory")
@@ -89,9 +94,9 @@ def generate(name, path, count):
             file.writelines((busy_lines if name == "busy" else wide_lines)(rows, rng))
     else:
         jsonl = '{{"step": {step}, "loss": {loss}, "grad_norm": {norm}, "lr": {rate}}}\n'
-        template = {"trainer": TRAINER, "csv": "{step},{loss},{norm},{rate}\n", "jsonl": jsonl}.get(name, LLAMA)
+        template = {"trainer": TRAINER, "csv": CSV, "spiky": CSV, "jsonl": jsonl}.get(name, LLAMA)
         with path.open("w", encoding="utf-8", newline="") as file:
-            file.write("step,loss,grad_norm,lr\n" * (name == "csv"))
+            file.write("step,loss,grad_norm,lr\n" * (template == CSV))
             file.writelines(
                 template.format(step=step, loss=loss, norm=norm, rate=rate) for step, loss, norm, rate in rows
             )
@@ -118,7 +123,7 @@ def compare(name, path, scale):
     generate_apart(name, path, count * scale)
     seconds, peak, output = min(timed([*COMMAND, "scan", str(path), "--format", "json"]) for _ in range(3))
     (run,) = json.loads(output)["runs"]
-    assert (run["verdict"], run["loss"]["points"]) == ("healthy", count * scale)
+    assert (run["verdict"], run["loss"]["points"]) == ("warning" if name == "spiky" else "healthy", count * scale)
     base = min(timed([sys.executable, "-c", baseline, str(path)]) for _ in range(3))[0] if scale == 1 else float("nan")
     print(
         f"{name}: {path.stat().st_size / 1e6:.0f} MB in {seconds:.2f} s, {seconds / base:.2f} of the baseline, peak {peak} MB"
