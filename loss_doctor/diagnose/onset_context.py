@@ -228,11 +228,13 @@ class OnsetContext:
 
     @cached_property
     def just_resumed(self) -> bool:
-        whole = self.measurements.whole
-        if whole.loss is None:
+        return self.comes_soon_after(resume_rows(self.measurements.whole))
+
+    def comes_soon_after(self, rows: list[int]) -> bool:
+        loss = self.measurements.whole.loss
+        if loss is None:
             return False
-        resumes = np.array([whole.loss.count_before(row) for row in resume_rows(whole)])
-        since = whole.loss.count_before(self.row) - resumes
+        since = loss.count_before(self.row) - np.array([loss.count_before(row) for row in rows])
         return bool(((since >= 0) & (since <= _RECENT)).any())
 
     @cached_property

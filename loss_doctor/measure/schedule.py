@@ -79,8 +79,13 @@ def _may_be_rounded(lrs: Floats, before_the_zeros: Floats) -> bool:
     return bool(digit >= _COARSE * lrs.max() or is_a_small_stair)
 
 
+def announced_resume_rows(whole: Run) -> list[int]:
+    """The rows at which the log says that the job was resumed. A counter that goes back may be another launch's."""
+    return [event.row for event in whole.events_of(EventKind.RESUME, EventKind.RELAUNCH)]
+
+
 def resume_rows(whole: Run) -> list[int]:
-    """The rows at which the job was resumed. A job that goes back to its first step is a new one, and no resume."""
+    """The rows at which the job seems resumed. A job that goes back to its first step is a new one, and no resume."""
     loss = whole.loss
     announced = [event.row for event in whole.events_of(EventKind.RESUME)]
     # A notebook's next cell may count anything, so only its word makes a resume.
@@ -89,18 +94,20 @@ def resume_rows(whole: Run) -> list[int]:
     return [*loss.row[whole.restarts[are_resumes(loss.axis, whole.restarts)]].tolist(), *announced]
 
 
-def restarted_at_resume(run: Run, whole: Run) -> Sign | None:
+def restarted_at_resume(run: Run, whole: Run, only_announced: bool = False) -> Sign | None:
     """Returns a sign if the schedule went back to its beginning at a resume."""
     if (lr := _schedule_of(run)) is None:
         return None
-    for resume in (lr.count_before(row) for row in resume_rows(whole)):
+    announced = [lr.count_before(row) for row in announced_resume_rows(whole)]
+    for resume in announced if only_announced else (lr.count_before(row) for row in resume_rows(whole)):
         before, after = lr.value[:resume], lr.value[resume:]
         if not len(after) or len(before) < _LEAST_DECAY or resume - before.argmax() <= _LEAST_DECAY:
             continue
         peak, last, again = float(before.max()), float(before[-1]), float(after.max())
         if _DECAYED * last < peak and again >= _NEAR_THE_PEAK * peak:
             jump = f"{lr.name} went from {number(last)} back to {number(again)}"
-            return Sign(lr.moment(resume), lr.name, f"At the resume, after {lr.moment(resume - 1)}, {jump}")
+            where = "At the resume" if resume in announced else "Where the counter goes back"
+            return Sign(lr.moment(resume), lr.name, f"{where}, after {lr.moment(resume - 1)}, {jump}")
     return None
 
 

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from helpers import falling, finding, lines, traceback_of
 
+from loss_doctor.model.series import Role
+
 
 def test_a_steady_climb_announces_a_nan(scan):
     found = scan(
@@ -170,3 +172,28 @@ def test_a_cause_quotes_the_same_best_evaluation_as_its_finding(scan):
     found = finding(scan(lines(np.geomspace(3, 0.3, 80), val_loss=turns, val_f1=(3.2 - turns) / 1.5)), "overfitting")
     assert "rose from 1.98 " in found.message
     assert "from 3 to 1.98 before" in found.causes[0].explanation
+
+
+def causes_of(diagnosis):
+    return {(cause.name, cause.suspected) for found in diagnosis.findings for cause in found.causes}
+
+
+@pytest.mark.parametrize("is_announced_there", [True, False])
+def test_lost_weights_are_likely_only_at_the_resume_that_is_announced(scan, is_announced_there):
+    word, losses = "Resuming from checkpoint\n", falling()
+    early, late = ("", word) if is_announced_there else (word, "")
+    log = lines(losses[:100]) + early + lines(losses[100:300], first=101) + late + lines(4.7 * losses[290:], first=291)
+    assert ("resumed-without-weights", not is_announced_there) in causes_of(scan(log))
+
+
+@pytest.mark.parametrize("word", ["Resuming from checkpoint\n", ""])
+def test_a_lost_schedule_is_likely_only_at_a_resume_that_is_announced(scan, word):
+    losses, decay = falling(), np.linspace(1e-3, 1e-5, 400)
+    diagnosis = scan(lines(losses[:300], lr=decay) + word + lines(losses[280:], first=281, lr=decay))
+    assert finding(diagnosis, "schedule").message.startswith("At the resume" if word else "Where the counter goes back")
+    assert causes_of(diagnosis) == {("resumed-without-state", not word)}
+
+
+def test_the_settings_in_a_path_are_no_learning_rate(scan):
+    saves = "".join(f"Log dir: /runs/batch.256_lr.0.001_patience.5000_start_epoch.{n}999/log\n" for n in range(30))
+    assert scan(lines(falling(30)) + saves)._run.first(Role.LEARNING_RATE) is None

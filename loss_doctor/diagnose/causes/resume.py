@@ -9,7 +9,6 @@ from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import about, number
 from loss_doctor.measure import schedule
 from loss_doctor.measure.series import Sign
-from loss_doctor.model.log import EventKind
 from loss_doctor.rules import OVERFITTING, SCHEDULE
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.robust import SHORT_WINDOW, median
@@ -45,8 +44,7 @@ def _forgot_at_a_restart(onset: OnsetContext, opening: str) -> str | None:
 
 
 def _lost_weights(onset: OnsetContext) -> str | None:
-    """Needs the log's word that it resumes. A counter that goes back may be another launch's, or misread."""
-    is_announced = onset.measurements.whole.events_of(EventKind.RESUME, EventKind.RELAUNCH)
+    is_announced = onset.comes_soon_after(schedule.announced_resume_rows(onset.measurements.whole))
     return _forgot_at_a_restart(onset, "At the resume") if is_announced else None
 
 
@@ -72,8 +70,12 @@ def _clock_ran_on(onset: OnsetContext) -> bool:
     return bool(0 < last <= _SAME_PACE * median(np.array(usual)) < _QUICKEST_RESTART_SECONDS)
 
 
-def _schedule_began_again(onset: OnsetContext) -> Sign | None:
-    return _if_at_the_onset(onset, schedule.restarted_at_resume(onset.run, onset.measurements.whole))
+def _schedule_began_again(onset: OnsetContext, only_announced: bool = False) -> Sign | None:
+    return _if_at_the_onset(onset, schedule.restarted_at_resume(onset.run, onset.measurements.whole, only_announced))
+
+
+def _schedule_may_have_begun_again(onset: OnsetContext) -> Sign | None:
+    return _schedule_began_again(onset) or _if_at_the_onset(onset, schedule.restarted_mid_decay(onset.run))
 
 
 def _if_at_the_onset(onset: OnsetContext, sign: Sign | None) -> Sign | None:
@@ -94,12 +96,12 @@ CANDIDATES = (
               lambda onset: _forgot_at_a_restart(onset, "Where the counter goes back,"),
               "A resume that does not load the trained weights does that, and so does a new launch.",
               "If the job was resumed here, check the load's report of missing keys.", suspected=True, leads=True),
-    Candidate("resumed-without-state", (*RISES, SCHEDULE, OVERFITTING), _schedule_began_again,
+    Candidate("resumed-without-state", (*RISES, SCHEDULE, OVERFITTING),
+              lambda onset: _schedule_began_again(onset, only_announced=True),
               "The resume did not restore the scheduler's state, or changed its length.",
               "Save and load the scheduler's and the optimizer's state with the weights, and keep the total number of "
               "steps unchanged.", whole_run=True),
-    Candidate("resumed-without-state", (*RISES, SCHEDULE, OVERFITTING),
-              lambda onset: _if_at_the_onset(onset, schedule.restarted_mid_decay(onset.run)),
+    Candidate("resumed-without-state", (*RISES, SCHEDULE, OVERFITTING), _schedule_may_have_begun_again,
               "A resume that does not restore the scheduler's state does that.",
               "See whether the job restarted at this step. If so, save and load the scheduler's and the optimizer's "
               "state with the weights.", suspected=True, whole_run=True),
