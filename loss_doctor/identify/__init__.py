@@ -129,7 +129,7 @@ def _survey_records_or_console(log: Log, formats: Formats, chosen_loss: str | No
     if log.console is not None and (losses.main is None or losses.guessed):
         console, console_losses = _surveyed(replace(log.console, notices=log.notices), formats, chosen_loss)
         if console_losses.main is not None and (losses.main is None or not console_losses.guessed):
-            console.notices.append("No loss was found in the records, so it was read from the console output.")
+            console.notices.append("No training loss was found in the records, so it was read from the console output.")
             return console, console_losses
     return survey, losses
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loss_doctor.formats.vocabulary import MEASURES, Sense
+from loss_doctor.formats.vocabulary import COUNTERS, MEASURES, Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.cells import share_a_cell
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
@@ -52,9 +52,12 @@ def _possible_steps(survey: Survey, loss: Column, has_epochs: bool) -> list[tupl
     named = [*survey.columns(Sense.STEP), *survey.columns_named(LEADING_NUMBER)]
     named = [column for column in named if not column.unit]  # "Step: 27ms" is how long a step took
     found = list(_on_the_line(survey, named, loss.row)) or list(_on_a_line_nearby(survey, named, loss))
-    if found or has_epochs or survey.log.column(BARE_BAR) is not None:
+    if found or survey.log.column(BARE_BAR) is not None:
         return found
     unnamed = [column for column in survey.log.columns if column.name != loss.name and _may_count(survey, column)]
+    if has_epochs:  # which order the readings already, so more evidence is asked for
+        others = (column for column in unnamed if not survey.vocabulary.means(column.name, *COUNTERS))
+        unnamed = [column for column in others if _counts_to_a_total(survey, column)]
     return list(_on_the_line(survey, unnamed, loss.row))
 
 
@@ -69,7 +72,8 @@ def _is_a_length(counter: Column, steps: Floats, epoch: Floats | None) -> bool:
     if (moves < 0).mean() <= 1 - MOSTLY:
         return False
     if epoch is not None:
-        return bool((np.diff(epoch) > 0).all())
+        passes = np.diff(epoch[:_SAMPLE])  # where another training begins, a true step goes back with the epoch
+        return bool(passes.all() and ((moves < 0) & (passes > 0)).mean() > 1 - MOSTLY)
     # Ranks and jobs that take turns go back too, but each of them keeps rising.
     rises = moves[moves > 0]
     has_no_stride = len(np.unique(rises)) > len(rises) / 2
@@ -112,6 +116,13 @@ def _may_count(survey: Survey, column: Column) -> bool:
     is_other = is_made_up(column.name) or bool(column.unit)
     is_measure = survey.vocabulary.means(column.name, *(sense for sense in MEASURES if sense is not Sense.LOSS))
     return not is_other and not is_measure and behaviour.acts_as_counter(column.value)
+
+
+def _counts_to_a_total(survey: Survey, column: Column) -> bool:
+    """Whether a number goes up evenly towards a stated total, as "i=5/530" does and "correct: 95/100" does not."""
+    moves = np.diff(column.value[:_SAMPLE])
+    is_even = (moves == median(moves)).mean() > MOSTLY
+    return bool(is_even) and survey.log.column(total_of(column.name)) is not None
 
 
 def _on_the_line(survey: Survey, columns: list[Column], rows: Ints) -> Iterator[tuple[Column, Floats]]:

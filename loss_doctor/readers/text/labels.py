@@ -9,12 +9,13 @@ from loss_doctor.formats.vocabulary import COUNTERS, MEASURES, Sense, Vocabulary
 from loss_doctor.readers.text.fields import Span
 
 _MOST_WORDS = 3  # in a name, as in "avg train loss"
+_HOW_MANY = ("number", "num", "no", "nb", "total", "out")
 _SEPARATORS = " \t\0:：='\"([#*>→"
 _WRAPPER = re.compile(r"""(?:(?:tf\.)?[Tt]ensor|(?:np|numpy)\.float\d+|(?:Device)?[Aa]rray|Variable)\([\[\s]*$""")
 _NEXT_IN_A_TUPLE = re.compile(r"""(['"]),\s*['"]?$""")  # ('loss', 0.5) and ('loss:', '0.5')
 # A remark in brackets at the end of a label, as in "Loss (train)".
-_REMARK = re.compile(r"\s?[(\[]([A-Za-z][\w /-]{0,30}|\d{1,6}(?: [a-z]{1,11})?)[)\]](?= a[tf]|$)")
-_PHRASE_END = re.compile(r"=[^\s=]+ |[|,;:=\[\]{}()<>'\"\t*，：│┃!#]| - |  |(?<![Aa]vg)\. |\.\.|--")
+_REMARK = re.compile(r"\s?[(\[]([A-Za-z][\w /-]{0,30}|\d{1,6}(?: [a-z]{1,11}|-[a-z][\w -]{1,16})?)[)\]](?= a[tf]|$)")
+_PHRASE_END = re.compile(r"=[^\s=]+ |[|,;:=\[\]{}()<>'\"\t*，：│┃!#]| - |  |(?<![Aa]vg)\. |\.\.|--+")
 # "task1 loss", "l2 loss" and "S2S loss" are names. In "E12 loss" the digits count something.
 _QUALIFIER = re.compile(r"[^\W\d]+(?:[-_/][^\W\d]+)*\.?|(?:[A-Za-z_-]{3,}|[Ll])\d{1,2}|[A-Za-z]+\d[A-Za-z]+")
 _TERM_OF_A_LOSS = re.compile(r"(?i)(?:^|  )([a-z]{3,10}[-_]loss), (\w{1,30})$")  # "training-loss, overall"
@@ -70,10 +71,14 @@ def name_in(words: list[str], vocabulary: Vocabulary) -> str:
         words = words[:-1]
     if not words or not any(map(str.isalnum, words[-1])):
         return ""
+    if len(words) > 2 and words[-2].lower() == "per" and vocabulary.mentions_loss(words[-3]):
+        return " ".join([name_in(words[:-2], vocabulary), *words[-2:]])  # "loss per epoch" counts no epochs
     last = words[-1].lstrip("-.+/~@") or words[-1]
     if vocabulary.means(last, *COUNTERS):
         qualified = len(words) > 1 and words[-2].lower() in vocabulary.lists["@before-a-counter"]
-        is_its_own = words[:-1] == ["of"] and not last.endswith("s")  # "batch 3 of epoch 2", unlike "# of epochs"
+        # "End of epoch 2" and "batch 3 of epoch 2" name one, unlike "# of epochs" and "number of epoch".
+        is_a_plan = last.endswith("s") or any(word.lower() in _HOW_MANY for word in words[-3:-2])
+        is_its_own = words[-2:-1] == ["of"] and not is_a_plan
         return f"{words[-2]} {last}" if qualified and not is_its_own else last
     kept = [last]
     for word in reversed(words[-_MOST_WORDS:-1]):

@@ -17,17 +17,18 @@ _LABEL_CHARACTERS = 120  # before a number, that are searched for its name
 _MOST_WORDS_PER_NUMBER = 3  # a line with more, and no name that we know, is prose
 _SPLIT_CHARACTERS = 15  # after a key such as `split=`; room for a quoted "validation"
 _MULTIPLES = {"K": 1e3, "k": 1e3, "M": 1e6}
+_NTH = re.compile(r"-?(?:st|nd|rd|th) ([A-Za-z]{2,12})\b")  # after a number, as in "3rd epoch"
 _GROUPED = r"\d{1,3}(?:,\d{3})+(?:\.\d+)?(?!,?\d)"
 _ORDINAL = "第"  # before a number, it makes "3 epochs" the third epoch
-# The groups: `number`; `joined`, the rest of a time or a version; `total`, the N of n/N; and, without consuming them,
-# the `gap` and the `next` word after the number, and `then`, which matches if another number follows that word.
+# The groups: `number`; `joined`, the rest of a time, a version or a formula; `total`, the N of n/N; and, without
+# consuming them, the `gap` and the `next` word after the number, and `then`, which matches if a number follows that.
 _VALUE = (
     # A number stands alone, or is glued to a counter's name as in "epoch3".
     r"(?:(?<![\w.])(?<![A-Za-z][-@])|(?<=[^\x00-\x7f])|(?<=\.\.)|(?<=[Ee]poch)|(?<=[Bb]atch)|(?<=[Ss]tep)|(?<=[Ii]ter)"
     r"|(?<=rank)|(?<=\b[Ee]p)|(?<=EPOCH)|(?<=STEP)|(?<=ITER)|(?<=\bit)|(?<=[Ll]oss)(?=\d+\.\d)"
     r"|(?<=\bEP)(?<![TDP]P\d EP)"  # after another rank, as in "[TP0 EP0]", it is that of expert parallelism
-    r"|(?<=[Ee]poch[-_])|(?<=[Ss]tep[-_])|(?<=[Ll]oss-)(?=\d+\.\d))"
-    r"(?P<number>{})(?P<joined>(?::\d\d(?![\d.]\d)|\.\d+)+)?"
+    r"|(?<=[Ee]poch[-_])|(?<=[Ss]tep[-_])|(?<=\b[Bb]atch_)|(?<=[Ll]oss-)(?=\d+\.\d))"
+    r"(?P<number>{})(?P<joined>(?::\d\d(?![\d.]\d)|\.\d+)+|\*(?=[A-Za-z]))?"
     r"(?:[\s\0]{{0,12}}(?:/|of )[\s\0]{{0,12}}(?P<total>\d[\d,]*\d|\d)(?![\d.]\d|/))?"
     r"(?=(?P<gap>\s?)(?P<next>%|[步轮]|[A-Za-z]{{0,20}}+(?!\w)|)"
     r"(?P<then>[A-Za-z -]{{0,20}}?(?:[:=]|\bis\b)\s*[-+\dn]|\s+[-+]?\d)?)"
@@ -44,9 +45,11 @@ _METERS_MEAN = re.compile(r" \( {0,4}(-?\d+\.\d+(?:e[-+]?\d+)?)\)")  # after a b
 _MIXED_DURATION = re.compile(r"([dDhms])\d{1,3}(?:ms|[hms])\b")  # the rest of "3s460ms"
 _PERCENT_WITH_ERROR = re.compile(r" ?± ?[\d.]+%")
 # These find the size of an averaging window, as in "mean reward (100): 4.5".
-_WINDOW_CHARACTERS = 16
-_OPENS_A_WINDOW = re.compile(r"(?i)(?:reward|return|score|loss) ?\((?:last )?$")
-_CLOSES_A_WINDOW = re.compile(r"[ a-z]{0,12}\) ?[:=] ?[-+]?(?:\d*\.\d|nan)")
+_WINDOW_CHARACTERS = 24
+_OPENS_A_WINDOW = re.compile(r"(?i)(?:reward|return|score|loss|acc|accuracy) ?\((?:last |\d+-[a-z]+ )?$")
+_CLOSES_A_WINDOW = re.compile(r"(?:[ a-z]{0,12}|-[a-z][\w -]{1,16})\) ?[:=] ?[-+]?(?:\d*\.\d|nan)")
+_OPENS_A_COUNTER = re.compile(r"[(\[](?P<name>[A-Za-z]{2,12})[ :=#]{0,3}$")
+_CLOSES_A_COUNTER = re.compile(r"[)\]] ?[:=] *[-+]?(?:\d*\.\d|\de-|nan|inf)")
 _LONG_LIST = re.compile(r"\[(?:-?\d+\.[\de-]+, ){8,}+[\d.e-]*")  # a shorter one may be a loss and its terms
 _BOXED = re.compile(r"\s*\|[\w/ .-]{1,80}\| *\S{1,30} *\|\s*")  # as in "| loss | 0.5 |"
 _LOSS_AS_A_TITLE = re.compile(r"(?i)\bloss(?:es)?\b(?=[^.]{0,40}?\btrain(?:ing)?\W{1,3}\d)")
@@ -145,6 +148,11 @@ def _pairs(text: str, values: re.Pattern[str], vocabulary: Vocabulary) -> Iterat
             continue
         if _is_a_window(match):
             continue
+        if whole and (loss_name := _loss_before_its_counter(match, position, vocabulary)):
+            awaited, position = loss_name, match.end()
+            split = split_after(split, loss_name, vocabulary)
+            yield _Pair(name, match, label, split)
+            continue
         if history := _long_list_at(match):
             position = list_end = history.end()
             continue
@@ -167,7 +175,7 @@ def _pairs(text: str, values: re.Pattern[str], vocabulary: Vocabulary) -> Iterat
             name = _from_what_follows(match, name, vocabulary)
         is_suffix = not match["gap"] and not (match["then"] or "").startswith((":", "="))
         position = match.end("next") if is_suffix or _unit(match, vocabulary) else match.end()
-        if not match["joined"]:  # a time of day, a duration or a version
+        if not match["joined"]:  # a time of day, a duration, a version, or the weight in "loss: 1*L1"
             yield _Pair(name, match, label, split)
 
 
@@ -190,11 +198,25 @@ def _is_part_of_a_name(match: re.Match[str], name: str) -> bool:
 
 
 def _is_a_window(match: re.Match[str]) -> bool:
-    """Whether a number is the size of a window, as in "mean reward (100): 4.5" and "loss (last 50 steps) = 0.3"."""
+    """Whether a number says how a value was measured, as in "loss (last 50 steps) = 0.3" and "acc (5-shot): 0.7"."""
     opens = _OPENS_A_WINDOW.search(match.string, max(0, match.start() - _WINDOW_CHARACTERS), match.start())
     return bool(
         opens and match["number"].isdigit() and not match["total"] and _CLOSES_A_WINDOW.match(match.string, match.end())
     )
+
+
+def _loss_before_its_counter(match: re.Match[str], start: int, vocabulary: Vocabulary) -> str:
+    """Returns the name of a loss whose counter stands between it and its value, as in "Loss (epoch 5): 0.3", or ""."""
+    text = match.string
+    if not _CLOSES_A_COUNTER.match(text, match.end()):
+        return ""
+    bracket = _OPENS_A_COUNTER.search(text, max(start, match.start() - _WINDOW_CHARACTERS), match.start())
+    if bracket is None or not vocabulary.means(bracket["name"], Sense.STEP, Sense.EPOCH):
+        return ""
+    name = name_in(
+        label_in(text, max(start, bracket.start() - _LABEL_CHARACTERS), bracket.start(), vocabulary).words, vocabulary
+    )
+    return name if vocabulary.mentions_loss(name) else ""
 
 
 def _long_list_at(match: re.Match[str]) -> re.Match[str] | None:
@@ -226,6 +248,8 @@ def _from_what_follows(match: re.Match[str], name: str, vocabulary: Vocabulary) 
     if match["total"] and match["number"].isdigit():
         is_of_epochs = not match["next"].isascii() and vocabulary.means(match["next"], Sense.EPOCH)  # "第 3/50 轮"
         return COUNTED_EPOCHS if is_of_epochs else COUNTER
+    if (ordinal := _NTH.match(match.string, match.end())) and vocabulary.means(ordinal[1], Sense.STEP, Sense.EPOCH):
+        return ordinal[1]
     if match["then"] and not vocabulary.means(match["next"], Sense.TRAINING):
         return name
     if match["number"].isdigit():
