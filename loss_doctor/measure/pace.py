@@ -8,6 +8,7 @@ import numpy as np
 
 from loss_doctor.display.wording import about, apart, counted, number
 from loss_doctor.measure import Measurements
+from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import SeriesCurve, Sign
 from loss_doctor.model.log import Fact
 from loss_doctor.model.series import Role, Trait
@@ -108,6 +109,14 @@ def _is_flawless(measurements: Measurements, loss: SeriesCurve) -> bool:
     return is_early and metric.share_correct(float(metric.values.min())) >= _FLAWLESS
 
 
+def _is_no_better_than_at_first(measurements: Measurements, evaluation: SeriesCurve, first_loss: float) -> bool:
+    """The first loss may be the mean of an epoch that learned much, so a held-out score has the last word."""
+    metric = measurements.metric
+    if metric and metric.is_held_out and (has_improved(metric) or measurements.scores_high):
+        return False
+    return bool((1 - _LITTLE) * first_loss < evaluation.values.min() < _CONFIDENTLY_WRONG * first_loss)
+
+
 def too_good_to_be_true(measurements: Measurements) -> Sign | None:
     """Returns a sign if the loss fell too far or too fast, as when the answer leaks into the input.
 
@@ -123,7 +132,7 @@ def too_good_to_be_true(measurements: Measurements) -> Sign | None:
         threshold, level = _TOO_GOOD_FOR_TEXT * untrained, loss.late_median
     elif _is_flawless(measurements, loss):
         threshold, level = _TOO_GOOD_BESIDE_A_GUESS * first, loss.late_median
-    elif (1 - _LITTLE) * first < evaluation.values.min() < _CONFIDENTLY_WRONG * first:
+    elif _is_no_better_than_at_first(measurements, evaluation, first):
         # An answer that is in the training inputs alone leaves the evaluation no better than a guess.
         threshold = _TOO_GOOD_BESIDE_A_GUESS * first
     else:

@@ -20,6 +20,7 @@ _REST_OF_A_PATH = re.compile(r"(?: \w[\w.-]{0,60}[/\\][^\s'\"(),\[\]]{0,200}){1,
 _DATE_OR_PACE = re.compile(r"[\W\d]*(?:[A-Za-z]{1,7}/(?:s|it)|s/[a-z]+)?")  # these have slashes too
 # Trainer, DeepSpeed and verl announce each file in the folder that is a checkpoint.
 _FILE_INSIDE = re.compile(r"(checkpoint-\d+|global_step_?\d+)[/\\].*")
+_NUMBERING = re.compile(r"[-_\d]+")
 _UNTIL_RENAMED = re.compile(r"\.orbax-checkpoint-tmp.*")
 _TEMPORARY = re.compile(r"/tmp/tmp\w{8}/")  # a folder of Python's tempfile
 _SAVED_BESIDE_A_MODEL = re.compile(
@@ -59,10 +60,17 @@ def path_in(event: Event) -> str:
     """Returns the path of the checkpoint that an event saved or removed, or "" if the log does not give it."""
     if event.path or event.row < 0:
         return event.path or event.text
-    found = next((path for path in _PATH.finditer(event.text) if not _DATE_OR_PACE.fullmatch(path[0])), None)
-    if found is None:
+    paths = [path for path in _PATH.finditer(event.text) if not _DATE_OR_PACE.fullmatch(path[0])]
+    if not paths:
         return ""
+    # Of two names for one save, as in "to last.pt and 0100_last.pt", only the numbered one outlives the next save.
+    found = next((path for path in paths if _is_a_numbered_copy(path[0], paths[0][0])), paths[0])
     rest = None if PurePath(found[0]).suffix else _REST_OF_A_PATH.match(event.text, found.end())
     is_more = rest is not None and not _DATE_OR_PACE.fullmatch(rest[0].strip())
     path = _FILE_INSIDE.sub(r"\1", (found[0] + (rest[0] if rest and is_more else "")).rstrip("."))
     return _UNTIL_RENAMED.sub("", path)
+
+
+def _is_a_numbered_copy(path: str, plain: str) -> bool:
+    path = path.rstrip(".")
+    return len(path) > len(plain) and _NUMBERING.sub("", path) == _NUMBERING.sub("", plain)

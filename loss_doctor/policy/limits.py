@@ -158,6 +158,8 @@ LIMITS = (
           "the training loss did not improve either"),
     Limit((OVERFITTING,), INFO, witnesses.held_out_score_is_perfect,
           "a held-out score is perfect"),
+    Limit((OVERFITTING,), INFO, witnesses.evaluation_had_little_to_gain,
+          "the evaluation loss never turned up, and a held-out score ends at 97% or more"),
     Limit((OVERFITTING,), INFO, witnesses.score_overrules_one_term,
           "the evaluation loss has several terms, and a held-out score has since improved to near its best"),
     Limit((NO_LEARNING,), DOUBT, witnesses.another_evaluation_improved,

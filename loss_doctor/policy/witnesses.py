@@ -170,6 +170,12 @@ def held_out_score_is_perfect(case: Case) -> bool:
     return case.measurements.scores_perfectly
 
 
+def evaluation_had_little_to_gain(case: Case) -> bool:
+    """Whether an evaluation loss that never turned up may be at its floor, as it is under label smoothing."""
+    curve = case.symptom.curve
+    return curve is not None and curve.rise is None and case.measurements.scores_high
+
+
 def score_overrules_one_term(case: Case) -> bool:
     """Whether the measure that the run is for went on improving, while a term of the evaluation loss turned."""
     curve, metric = case.symptom.curve, case.measurements.metric

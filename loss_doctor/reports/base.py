@@ -61,7 +61,7 @@ class Incident(NamedTuple):
         came_first = first.traits.has_onset and (last_told.index or 0) < (self.lead.index or 0)
         label = f"{'Before it' if came_first else 'Also'} [{first.rule}]"
         if are_placed:
-            return f"{label}: {first.series} peaked {_places(alike)}."
+            return f"{label}: {first.series} was high {_places(alike)}."
         more = f" (and {len(alike) - 1:,} more)" if alike[1:] else ""
         return f"{label}: {first.message.rstrip('.')}{more}."
 
@@ -75,7 +75,7 @@ class Incident(NamedTuple):
             (alike if repeat.place and repeat.series == self.lead.series else others).append(repeat)
         # One rule can find different things, so only the rule is said to recur.
         lead = self.lead
-        also = f"{masked(lead.series or 'It')} also peaked" if lead.traits.brief else f"Also [{lead.rule}]:"
+        also = f"{masked(lead.series or 'It')} was also high" if lead.traits.brief else f"Also [{lead.rule}]:"
         lines = [f"{also} {_places(alike)}."] if alike else []
         lines += [f"Also: {repeat.message}." for repeat in others[:_MOST_REPEATS_QUOTED]]
         untold = len(others) - _MOST_REPEATS_QUOTED

@@ -48,7 +48,8 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     # Among thousands of classes, a score of next to nothing can still be many times that of a guess.
     if is_at_chance and chance and metric.share_correct(metric.late_median) * chance.classes <= _NEAR_CHANCE:
         # Unless the log states the number of classes, chance level is only inferred from the loss.
-        remark = ", near chance level" if Fact.VOCABULARY in measurements.run.facts else ", which may be chance level"
+        is_stated = Fact.VOCABULARY in measurements.run.facts
+        remark = ", near chance level" + ("" if is_stated else f" if there are {chance.classes:,} classes")
     if collapse := _collapse(metric, is_at_chance, thresholds):
         yield collapse._replace(message=collapse.message + remark)
     elif is_at_chance or _scores_nothing(metric):

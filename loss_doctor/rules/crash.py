@@ -24,7 +24,7 @@ A death is known by its form: a stack trace in any language, the last word of a 
 refused command line. A line that only says "error" counts beside one of those, or as the last word of a job that
 stopped short.
 
-A traceback that begins inside a function was caught there, so where the log goes on the job is not said to have died.
+A traceback that begins inside a function was caught there, so the job is said to have died only on other evidence.
 Ctrl-C, and a traceback that the job outlived, are only noted. A crash is a warning once a later attempt has got past
 it or run to its end. So is an error that was still being handled when Ctrl-C came. And so is an error in a
 notebook's cell after the one that trained, unless it ends the kernel or another training.
@@ -43,8 +43,7 @@ _MOST_LINES_SINCE = 200  # with numbers on them; after more, a counter with no l
 _LEAST_TO_COUNT = 4  # values of a counter with no loss beside it; fewer may number the stages of a script
 _OFTEN_BACK = 0.3  # of its moves; "steps" that go back so often are the lengths of episodes
 _SOON_AFTER = 10  # lines with numbers on them; after more, the job may be far beyond its last reading, or be another
-_HABIT = 3  # caught errors with other work between them
-_MANY_TRIALS = 20  # uncaught ones; fewer may be those of ranks or retries, and the job's end
+_MANY_TRIALS = 20  # errors with other work between them; fewer may be those of ranks or retries, and the job's end
 _LAST_WORDS = 200  # lines after an error, which hold what other ranks, the launcher and a tracker say of it
 _LAST_WORDS_IN_A_CONSOLE = 30  # a tracker's copy is of one process, and lacks its own closing lines
 _LONGEST_QUOTE = 200  # characters of an error that fit in a message
@@ -85,15 +84,12 @@ def _error_text(event: Event) -> str:
     return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE].rpartition(' ')[0]} ..."
 
 
-def _fate(run: Run, failure: Failure) -> str:
+def _fate(failure: Failure) -> str:
     culprit = failure.culprit
     may_go_on = failure.may_have_been_caught and not failure.says(Topic.EXIT_STATUS)
-    has_stepped_since = failure.steps_after and not failure.is_fatal
-    has_gone_on = may_go_on and (has_stepped_since or _lines_left(run, failure) > _SOON_AFTER)
-    # An error that keeps coming is caught, or ends only a process that the job starts.
-    times = len({event.row for event in failure.events if event.opening})
-    is_a_habit = times >= (_HABIT if may_go_on else _MANY_TRIALS)
-    if has_gone_on or (is_a_habit and not failure.is_fatal):
+    # An error that keeps coming ends only a process that the job starts.
+    is_a_habit = len({event.row for event in failure.events if event.opening}) >= _MANY_TRIALS
+    if may_go_on or (is_a_habit and not failure.is_fatal):
         return "reported an error"
     if Topic.TIME_LIMIT in culprit.topics:
         return "ran out of time"
@@ -138,6 +134,8 @@ def _last_reading_before(series: Series | None, event: Event, ahead: int = 0) ->
 def _when_phrase(run: Run, at: Moment | None, error: Event | None = None) -> str:
     """Words such as " after step 300", or none. That no step was found does not show that none was taken."""
     if at and error and (run.is_of_another_cell(error, at.row) or error.row - at.row > _SOON_AFTER):
+        return ""
+    if error and Topic.MISSING_MODULE in error.topics:  # most imports come first, so another launch may have begun
         return ""
     if at and run.loss is None and run.counter and _may_count_anything(run, run.counter):
         return f" with a progress bar at {step_label(at.step or 0)}"
@@ -193,7 +191,7 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
     # An exception ends a notebook's cell, and its kernel lives on.
     is_of_a_cell = bool(run.events_of(EventKind.CELL)) and culprit.opening and not culprit.text.startswith(DEAD_KERNEL)
     goes_on = _lines_after(run, failure)
-    fate = "reported an error" if goes_on and not failure.is_fatal else _fate(run, failure)
+    fate = "reported an error" if goes_on and not failure.is_fatal else _fate(failure)
     what = "A cell raised an error" if is_of_a_cell else f"{who} {fate}"
     if is_of_a_cell and Tag.LATER_LAUNCH in tags:  # one cell may launch several
         when = ""
@@ -233,13 +231,6 @@ def _recorded_stop(run: Run, stop: Stop) -> Symptom:
 def _rank(culprit: Event) -> tuple[str, ...]:
     rank = _RANK.search(culprit.text)
     return (f"The quoted error is from rank {rank[1]}.",) if rank else ()
-
-
-def _lines_left(run: Run, failure: Failure) -> int:
-    """The lines from a failure's last traceback to the next word of a death, or else to the end of the log."""
-    index = max(index for index, event in enumerate(failure.events) if event.opening)
-    last, end = failure.events[index], next(iter(failure.events[index + 1 :]), run.last_words)
-    return (end.line or 0) - last.line if end and last.line else last.lines_below
 
 
 def _another_error(failure: Failure) -> tuple[str, ...]:
@@ -284,7 +275,7 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
             return _outlived_error(run, failure)
         return Symptom(Size.HARMLESS, f"An earlier error: {_error_text(culprit)}", at, events=(culprit,))
     if is_of_a_later_launch(run, failure):
-        message = f"What seems to be another launch {_fate(run, failure)}: {_error_text(culprit)}"
+        message = f"What seems to be another launch {_fate(failure)}: {_error_text(culprit)}"
         return Symptom(Size.NOTABLE, message, at, events=(culprit,), tags=frozenset({Tag.LATER_LAUNCH}))
     when = _when_phrase(run, at, culprit) if had_logged or loss is None else ""
     size = Size.NOTABLE if has_ended_since or is_cured(run, culprit.row) else Size.RUINOUS
@@ -296,7 +287,7 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
     else:
         went_on = " and was started again" if resumed or relaunched else ", and more training follows"
         ending = ", and no later attempt got that far" if size is Size.RUINOUS else went_on
-        what = f"The job {_fate(run, failure)}{when}{ending}"
+        what = f"The job {_fate(failure)}{when}{ending}"
     message = f"{what}: {_error_text(culprit)}"
     return Symptom(size, message, at, events=(culprit,), details=_rank(culprit))
 

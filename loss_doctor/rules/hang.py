@@ -100,7 +100,7 @@ def _pauses(measurements: Measurements, loss: Series, gaps: Floats, thresholds: 
         typical = max(_typical_gap(gaps, index), _FINEST_SECONDS)
         pace = f"{duration(typical)} or less" if typical == _FINEST_SECONDS else f"about {duration(typical)}"
         what = "step" if loss.axis[index + 1] - loss.axis[index] <= 1 else "reading"  # steps may come between readings
-        message = f"No new {what} for {duration(seconds)} after {loss.moment(index)}, against {pace} around then"
+        message = f"No new {what} for {duration(seconds)} after {loss.moment(index)}, where the usual wait is {pace}"
         yield Symptom(Size.NOTABLE, message, at, loss.name, at, magnitude=seconds, tags=frozenset({Tag.WENT_ON}))
 
 

@@ -31,6 +31,9 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
     is_unfinished = was_interrupted or measurements.ending.outcome is JobOutcome.STOPPED_SHORT
     if not is_unfinished or length.furthest >= thresholds["least-share"] * length.total:
         return
+    failure = measurements.ending.failure
+    if was_interrupted and failure and run.is_of_another_cell(failure.culprit, int(objective.row[-1])):
+        was_interrupted = False
     stop = f"The count stops at {length.unit} {step_label(length.reached)} of {step_label(length.total)}"
     unknown = "The job may still be running, may have stopped early or been killed, or the log may be cut off."
     yield Symptom(

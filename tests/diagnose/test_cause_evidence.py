@@ -197,3 +197,24 @@ def test_a_lost_schedule_is_likely_only_at_a_resume_that_is_announced(scan, word
 def test_the_settings_in_a_path_are_no_learning_rate(scan):
     saves = "".join(f"Log dir: /runs/batch.256_lr.0.001_patience.5000_start_epoch.{n}999/log\n" for n in range(30))
     assert scan(lines(falling(30)) + saves)._run.first(Role.LEARNING_RATE) is None
+
+
+@pytest.mark.parametrize(("late_accuracy", "is_suspected"), [(0.925, True), (0.91, False)])
+def test_memorising_is_not_likely_beside_a_score_that_went_on_to_improve(scan, late_accuracy, is_suspected):
+    turns = np.append(np.linspace(1.6, 0.6, 15), np.linspace(0.61, 1.0, 25))
+    accuracy = np.append(np.linspace(0.5, 0.92, 15), np.linspace(0.92, late_accuracy, 25))
+    log = lines(np.geomspace(1.5, 0.02, 40), val_loss=turns, val_acc=accuracy).replace("step", "epoch")
+    assert causes_of(scan(log)) == {("memorising", is_suspected)}
+
+
+@pytest.mark.parametrize("is_trainer", [True, False])
+def test_trainer_is_only_suspected_of_keeping_its_gradients(scan, is_trainer):
+    closing = ", 'learning_rate': 1e-05}" if is_trainer else "}"
+    log = "".join(f"{{'loss': {loss}, 'grad_norm': {(n + 1) ** 0.9}{closing}\n" for n, loss in enumerate(falling(60)))
+    assert causes_of(scan(log)) == {("gradients-not-zeroed", is_trainer)}
+
+
+def test_one_reading_near_0_does_not_move_the_onset_of_a_runaway(scan):
+    losses = np.append(falling(20), -np.geomspace(100, 1e9, 60))
+    losses[50] = -0.05
+    assert "was -100 at step 21, and reached -1e+09" in finding(scan(lines(losses)), "divergence").message

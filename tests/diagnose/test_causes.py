@@ -283,7 +283,7 @@ def test_an_exception_that_the_job_keeps_catching_did_not_kill_it(scan):
 def test_the_frames_of_a_traceback_are_no_steps(scan):
     frames = "".join(f'  File "/Python/3.9/module.py", line {n}, in apply\n' for n in range(1, 9))
     text = f"Traceback (most recent call last):\n{frames}AssertionError: no CUDA\n"
-    assert scan(text).summary == "The job died: AssertionError: no CUDA."
+    assert scan(text).summary == "The job reported an error: AssertionError: no CUDA."
 
 
 def test_a_column_that_counts_is_no_gradient_norm(scan):

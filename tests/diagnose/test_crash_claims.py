@@ -153,7 +153,8 @@ def test_a_job_is_not_said_to_have_died_of_an_error_that_it_caught_and_went_on_f
         return finding(scan(lines(falling(30)) + trace + "Drawing a figure\n" * lines_after), "crash").message
 
     assert message(caught("TypeError: no"), 20) == "The job reported an error after step 30: TypeError: no"
-    assert message(caught("TypeError: no"), 0) == "The job died after step 30: TypeError: no"
+    assert message(caught("TypeError: no"), 0) == "The job reported an error after step 30: TypeError: no"
+    assert message(caught("TypeError: no") + "Exited with exit code 1\n", 0).startswith("The job died after step 30")
     assert message(traceback_of("TypeError: no"), 20) == "The job died after step 30: TypeError: no"
 
 
@@ -241,3 +242,15 @@ def test_an_error_that_keeps_coming_between_other_work_is_not_said_to_have_kille
 def test_an_error_of_each_process_that_a_job_starts_is_not_said_to_have_killed_it(scan):
     trials = "".join(f"Starting trial {n}, momentum: 0.{n}\n" + traceback_of("KeyError: 1") for n in range(1, 25))
     assert scan(lines(falling(30)) + trials).summary.startswith("The job reported an error")
+
+
+def test_a_failed_import_is_not_dated_by_the_training_above_it(scan):
+    found = finding(scan(lines(falling(30)) + traceback_of("ModuleNotFoundError: No module named 'torch'")), "crash")
+    assert found.message.startswith("The job died: ModuleNotFoundError")
+
+
+def test_the_interrupt_of_a_later_cell_did_not_stop_the_count(scan):
+    stop = {"output_type": "error", "ename": "KeyboardInterrupt", "evalue": "", "traceback": []}
+    log = "".join(f"Epoch {n}/50 loss: {loss:.4f}\n" for n, loss in enumerate(falling(25), 1))
+    found = finding(scan(notebook([printed(log)], [stop]), "a.ipynb"), "incomplete")
+    assert found.message.endswith("and no ending was found")

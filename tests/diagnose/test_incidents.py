@@ -115,3 +115,14 @@ def test_many_suspect_checkpoints_are_named_by_the_first_and_the_last(scan):
         for step in range(0, 800, 100)
     )
     assert incidents_of(scan(log))[0].checkpoint_advice().endswith("out/checkpoint-300 to out/checkpoint-800.")
+
+
+@pytest.mark.parametrize(
+    ("paths", "kept"),
+    [
+        ("a/adapters.safetensors and a/0000100_adapters.safetensors.", "a/0000100_adapters.safetensors"),
+        ("a/model.pt and a/optimizer_100.pt", "a/model.pt"),
+    ],
+)
+def test_of_two_names_for_a_save_the_numbered_one_lasts(paths, kept):
+    assert path_in(Event(EventKind.CHECKPOINT, f"Iter 100: Saved adapter weights to {paths}", 0)) == kept

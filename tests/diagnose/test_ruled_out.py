@@ -20,7 +20,7 @@ def cause_names(diagnosis):
 )
 def test_closing_words_do_not_count_before_an_error_in_the_trainer(scan, file, when):
     error = f'Traceback (most recent call last):\n  File "{file}", line 9, in learn\n    go()\nKeyError: 1\n'
-    assert scan(lines(GOOD) + "Training finished!\n" + error).summary.startswith(f"The job died {when}: ")
+    assert scan(lines(GOOD) + "Training finished!\n" + error).summary.startswith(f"The job reported an error {when}: ")
 
 
 def test_a_death_long_after_the_last_reading_is_not_dated_by_it(scan):

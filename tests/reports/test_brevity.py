@@ -32,7 +32,7 @@ def test_spikes_after_the_largest_are_only_placed(tmp_path):
     losses[[200, 300, 350, 400, 450, 500]] *= (9, 8, 20, 7, 6, 5)
     report = " ".join(cli("scan", write(tmp_path, lines(losses))).stdout.split())
     assert report.count("spiked") == 1
-    assert "loss also peaked at step 201, at step 301 and at step 401; --format json lists 2 more findings." in report
+    assert "loss was also high at step 201, at step 301 and at step 401; --format json lists 2 more findings." in report
 
 
 def test_like_trouble_in_other_folds_is_only_placed(tmp_path):
@@ -47,7 +47,7 @@ def test_symptoms_on_both_sides_of_the_lead_are_not_all_before_it():
         return Finding("spike", "warning", "", "loss", index, traits=SPIKE.traits, place=f"at step {index}")
 
     lead = Finding("divergence", "error", "", "loss", 50)
-    assert Incident(lead, (spike(10),), ()).related() == ["Before it [spike]: loss peaked at step 10."]
+    assert Incident(lead, (spike(10),), ()).related() == ["Before it [spike]: loss was high at step 10."]
     assert Incident(lead, (spike(10), spike(90)), ()).related()[0].startswith("Also [spike]: ")
 
 

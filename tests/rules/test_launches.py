@@ -37,7 +37,9 @@ def test_an_error_of_a_later_launch_is_not_the_trainings(scan, log):
     ],
 )
 def test_a_line_that_one_job_repeats_is_no_launch(scan, log):
-    assert scan(log).summary.startswith("The job died after step 40: ")
+    diagnosis = scan(log)
+    assert diagnosis.summary.startswith("The job died")
+    assert finding(diagnosis, "crash").context[0].endswith("at step 40.")
 
 
 def test_a_launch_that_finds_its_port_taken_ends_no_training(scan):

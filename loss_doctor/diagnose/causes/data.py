@@ -130,7 +130,7 @@ def _parted_after_following(onset: OnsetContext) -> str | None:
     # A model that grows too sure of itself has a worse loss, and may yet be right more often.
     if (
         onset.run.guessed
-        or _metric_kept_improving(onset)
+        or _metric_kept_improving(onset, least_gain=0)
         or not (onset.setup.is_language_model or _held_out_metric(onset))
     ):
         return None
@@ -156,19 +156,19 @@ def _held_out_metric(onset: OnsetContext) -> SeriesCurve | None:
     return metric if metric and metric.is_held_out else None
 
 
-def _metric_kept_improving(onset: OnsetContext) -> str | None:
+def _metric_kept_improving(onset: OnsetContext, least_gain: float = _METRIC_GAIN) -> str | None:
     """Evidence that any held-out metric ends better than it was at the onset. There may be one for each data set."""
     if onset.symptom.curve is onset.measurements.metric:
         return None
     held_out = (metric for metric in onset.measurements.metrics if metric.is_held_out)
-    return next(filter(None, (_gain_since_onset(metric, onset) for metric in held_out)), None)
+    return next(filter(None, (_gain_since_onset(metric, onset, least_gain) for metric in held_out)), None)
 
 
-def _gain_since_onset(metric: SeriesCurve, onset: OnsetContext) -> str | None:
+def _gain_since_onset(metric: SeriesCurve, onset: OnsetContext, least_gain: float) -> str | None:
     # The metric of an evaluation may be logged just before its loss, or just after.
     nearest = int(np.abs(metric.series.row - onset.row).argmin())
     then, end = metric.values[nearest], metric.quoted_since(nearest)
-    is_better = metric.share_correct(end.value) - metric.share_correct(then) >= _METRIC_GAIN
+    is_better = metric.share_correct(end.value) - metric.share_correct(then) > least_gain
     return f"{metric.name} went from {number(then)} at {metric.moment(nearest)} to {end}" if is_better else None
 
 
