@@ -42,7 +42,8 @@ def summary_of(findings: Sequence[Finding], measurements: Measurements, is_a_lat
     rules = (REWARD_COLLAPSE.name, DATA_ORDER.name)
     setbacks = [finding for finding in warnings if finding.traits.lasting_rise or finding.rule in rules]
     setbacks = [finding for finding in setbacks if improved and finding.series == improved[0].name]
-    if improved and not doubt and not setbacks and not measurements.run.mixture:
+    # In a log of several parts, the progress of one says little beside a warning that may be of another.
+    if improved and not (doubt or setbacks or measurements.run.mixture or (is_a_later_part and warnings)):
         warned = {finding.series for finding in warnings}
         also = [curve for curve in improved[1:] if curve.name not in warned and _ends_better(curve)]
         lead_curve = improved[0]
@@ -52,8 +53,7 @@ def summary_of(findings: Sequence[Finding], measurements: Measurements, is_a_lat
         if is_a_later_part:
             text = f"In the last part of the log: {text}"
         if warnings:
-            but = ". The log as a whole has" if is_a_later_part else ", but with"
-            text += f"{but} a warning of {listed(finding.rule for finding in warnings)}"
+            text += f", but with a warning of {listed(finding.rule for finding in warnings)}"
     elif lead := next(iter(setbacks or warnings), doubt):
         text = lead.message
     else:

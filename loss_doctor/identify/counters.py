@@ -11,7 +11,7 @@ from loss_doctor.identify import behaviour
 from loss_doctor.identify.cells import share_a_cell
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints
-from loss_doctor.model.log import BAR, BARE_BAR, LEADING_NUMBER, RECORD_STEP, Column, is_made_up, total_of
+from loss_doctor.model.log import BAR, BARE_BAR, COUNTER, LEADING_NUMBER, RECORD_STEP, Column, is_made_up, total_of
 from loss_doctor.model.run import Clue, Option
 from loss_doctor.stats.robust import median
 
@@ -23,14 +23,18 @@ _SAMPLE = 1000  # readings; the habits of a counter show long before that
 _LEAST_IN_STEP = 3  # readings, to show that a counter on other lines moves with them
 _LINES_OF_A_RECORD = 10  # that prints one value a line
 _LEAST_ROUNDS = 10  # of an outer count; fewer may number the launches or the folds
+_GOES_UP_BY_ONE = "goes up by one wherever the steps start over"
 _LEAST_EPISODES = 10  # to tell ups and downs from a restart
 
 
 def with_counters(survey: Survey, column: Column) -> Readings:
     """Returns a column's values as readings, with the step and the epoch of each where the log has them."""
     epoch = _epochs(survey, column.row)
-    found = _possible_steps(survey, column, has_epochs=epoch is not None)
+    found = _possible_steps(survey, column, epoch)
     found = [(counter, steps) for counter, steps in found if not _is_a_length(counter, steps, epoch)]
+    if epoch is None and (epoch := _unnamed_epochs(found)) is not None:
+        found = [(counter, steps) for counter, steps in found if counter.name != COUNTER]
+        survey.note("epoch", COUNTER, _GOES_UP_BY_ONE)
     fastest = max(_moving_share(steps) for _, steps in found) if len(found) > 1 else 0
     options = [(_as_option(survey, counter, steps, epoch, fastest), (counter, steps)) for counter, steps in found]
     if (chosen := survey.choose("step", options)) is None:
@@ -39,7 +43,7 @@ def with_counters(survey: Survey, column: Column) -> Readings:
     epoch_name = "epoch"
     if epoch is None and (outer := _outer_count(steps, found)):
         epoch_name, epoch = outer[0].name, outer[1]
-        survey.note("epoch", epoch_name, "goes up by one wherever the steps start over")
+        survey.note("epoch", epoch_name, _GOES_UP_BY_ONE)
     totals = survey.log.column(total_of(counter.name))
     total = None if totals is None else values_nearby(totals, column.row)
     if epoch is not None and total is not None:
@@ -47,7 +51,7 @@ def with_counters(survey: Survey, column: Column) -> Readings:
     return Readings(column, steps, epoch, total, counter, epoch_name=epoch_name)
 
 
-def _possible_steps(survey: Survey, loss: Column, has_epochs: bool) -> list[tuple[Column, Floats]]:
+def _possible_steps(survey: Survey, loss: Column, epoch: Floats | None) -> list[tuple[Column, Floats]]:
     """Returns each column that may count the loss's steps, with its value at each reading."""
     named = [*survey.columns(Sense.STEP), *survey.columns_named(LEADING_NUMBER)]
     named = [column for column in named if not column.unit]  # "Step: 27ms" is how long a step took
@@ -55,9 +59,9 @@ def _possible_steps(survey: Survey, loss: Column, has_epochs: bool) -> list[tupl
     if found or survey.log.column(BARE_BAR) is not None:
         return found
     unnamed = [column for column in survey.log.columns if column.name != loss.name and _may_count(survey, column)]
-    if has_epochs:  # which order the readings already, so more evidence is asked for
+    if epoch is not None:  # which order the readings already, so more evidence is asked for
         others = (column for column in unnamed if not survey.vocabulary.means(column.name, *COUNTERS))
-        unnamed = [column for column in others if _counts_to_a_total(survey, column)]
+        unnamed = [column for column in others if _counts_batches(survey, column, epoch, loss.row)]
     return list(_on_the_line(survey, unnamed, loss.row))
 
 
@@ -82,12 +86,21 @@ def _is_a_length(counter: Column, steps: Floats, epoch: Floats | None) -> bool:
 
 def _outer_count(steps: Floats, counters: list[tuple[Column, Floats]]) -> tuple[Column, Floats] | None:
     """Returns a counter that goes up by one where the steps start over, and so counts epochs under another name."""
-    falls = np.diff(steps) < 0
-    for column, values in counters if _LEAST_ROUNDS <= falls.sum() < len(falls) else ():
-        moves = np.diff(values)
-        if not is_made_up(column.name) and (moves[falls] == 1).mean() > MOSTLY and (moves[~falls] == 0).mean() > 0.5:
-            return column, values
-    return None
+    named = ((column, values) for column, values in counters if not is_made_up(column.name))
+    return next(((column, values) for column, values in named if _counts_passes(values, steps, _LEAST_ROUNDS)), None)
+
+
+def _unnamed_epochs(counters: list[tuple[Column, Floats]]) -> Floats | None:
+    """Returns the n of a bare n/N that counts the passes of another counter, as in "[3/30] Iter: [100/500]"."""
+    bare = next((values for column, values in counters if column.name == COUNTER), None)
+    return bare if bare is not None and any(_counts_passes(bare, steps, 1) for _, steps in counters) else None
+
+
+def _counts_passes(outer: Floats, steps: Floats, least_passes: int) -> bool:
+    falls, moves = np.diff(steps) < 0, np.diff(outer)
+    if not least_passes <= falls.sum() < len(falls):
+        return False
+    return bool((moves[falls] == 1).mean() > MOSTLY and (moves[~falls] == 0).mean() > 0.5)
 
 
 def _from_the_first_batch(epoch: Floats, steps: Floats, total: Floats) -> Floats:
@@ -118,11 +131,12 @@ def _may_count(survey: Survey, column: Column) -> bool:
     return not is_other and not is_measure and behaviour.acts_as_counter(column.value)
 
 
-def _counts_to_a_total(survey: Survey, column: Column) -> bool:
-    """Whether a number goes up evenly towards a stated total, as "i=5/530" does and "correct: 95/100" does not."""
-    moves = np.diff(column.value[:_SAMPLE])
-    is_even = (moves == median(moves)).mean() > MOSTLY
-    return bool(is_even) and survey.log.column(total_of(column.name)) is not None
+def _counts_batches(survey: Survey, column: Column, epoch: Floats, rows: Ints) -> bool:
+    """Whether a number goes up evenly towards a stated total, as "i=5/530" does, and outlasts no epoch."""
+    if survey.log.column(total_of(column.name)) is None:
+        return False
+    moves, begins_an_epoch = np.diff(column.latest(rows)), np.diff(epoch) > 0
+    return bool((moves == median(moves)).mean() > MOSTLY and (moves[begins_an_epoch] < 0).all())
 
 
 def _on_the_line(survey: Survey, columns: list[Column], rows: Ints) -> Iterator[tuple[Column, Floats]]:

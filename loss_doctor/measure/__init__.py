@@ -33,7 +33,6 @@ _LEAST_CLIMB = 5  # readings; a loss that peaks sooner was wrecked, and not warm
 # A metric that leaps past 1 by this factor, this many times, is two different numbers under one name.
 _LEAP_RATIO = 5
 _LEAST_LEAPS = 5
-_HIGH_SCORE = 0.97  # of a score's range; wrong labels alone cost many data sets the rest
 _LOSS_AT_ONE_PERCENT = 4.0  # nats; beside such a loss, a score of "1.00" is a percentage
 
 
@@ -155,12 +154,6 @@ class Measurements:
         if metric is None or loss is None or not metric.is_held_out:
             return False
         return metric.share_correct(metric.late_median) == 1 and loss.late_median < _LOSS_AT_ONE_PERCENT
-
-    @property
-    def scores_high(self) -> bool:
-        """Whether a held-out score ends with little left to gain."""
-        metric = self.metric
-        return metric is not None and metric.is_held_out and metric.share_correct(metric.late_median) >= _HIGH_SCORE
 
     @property
     def is_reinforcement(self) -> bool:

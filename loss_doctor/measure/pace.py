@@ -8,7 +8,6 @@ import numpy as np
 
 from loss_doctor.display.wording import about, apart, counted, number
 from loss_doctor.measure import Measurements
-from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import SeriesCurve, Sign
 from loss_doctor.model.log import Fact
 from loss_doctor.model.series import Role, Trait
@@ -26,6 +25,7 @@ _LEAST_DROP = 0.05  # of the first loss; a run that fell by less never learned a
 _EARLY = 0.2  # of the run
 # Shares of the first loss that no honest task reaches early, and the same beside an evaluation that did not improve.
 _TOO_GOOD, _TOO_GOOD_BESIDE_A_GUESS = 1e-3, 0.02
+_BEYOND_A_GUESS = 0.75  # a held-out score; a guess between two even classes gets half
 _FLAWLESS = 0.999  # an accuracy that real held-out data does not allow
 _FIRST_UPDATES = 5  # readings; an evaluation before them is of the untrained model
 _UNFAMILIAR_TEXT = 3.0  # nats a token; a pretrained model starts lower on answers that follow a fixed form
@@ -112,7 +112,7 @@ def _is_flawless(measurements: Measurements, loss: SeriesCurve) -> bool:
 def _is_no_better_than_at_first(measurements: Measurements, evaluation: SeriesCurve, first_loss: float) -> bool:
     """The first loss may be the mean of an epoch that learned much, so a held-out score has the last word."""
     metric = measurements.metric
-    if metric and metric.is_held_out and (has_improved(metric) or measurements.scores_high):
+    if metric and metric.is_held_out and metric.share_correct(metric.late_median) > _BEYOND_A_GUESS:
         return False
     return bool((1 - _LITTLE) * first_loss < evaluation.values.min() < _CONFIDENTLY_WRONG * first_loss)
 

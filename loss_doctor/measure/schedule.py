@@ -87,26 +87,33 @@ def announced_resume_rows(whole: Run) -> list[int]:
 def resume_rows(whole: Run) -> list[int]:
     """The rows at which the job seems resumed. A job that goes back to its first step is a new one, and no resume."""
     loss = whole.loss
-    announced = [event.row for event in whole.events_of(EventKind.RESUME)]
+    announced = announced_resume_rows(whole)
     # A notebook's next cell may count anything, so only its word makes a resume.
     if not loss or whole.events_of(EventKind.CELL):
         return announced
     return [*loss.row[whole.restarts[are_resumes(loss.axis, whole.restarts)]].tolist(), *announced]
 
 
-def restarted_at_resume(run: Run, whole: Run, only_announced: bool = False) -> Sign | None:
-    """Returns a sign if the schedule went back to its beginning at a resume."""
+def restarted_at_resume(run: Run, whole: Run) -> Sign | None:
+    """Returns a sign if the schedule went back to its beginning at what seems a resume."""
+    sign = restarted_at_announced_resume(run, whole)
+    return sign or _restarted_at(run, resume_rows(whole), "Where the counter goes back")
+
+
+def restarted_at_announced_resume(run: Run, whole: Run) -> Sign | None:
+    return _restarted_at(run, announced_resume_rows(whole), "At the resume")
+
+
+def _restarted_at(run: Run, rows: list[int], where: str) -> Sign | None:
     if (lr := _schedule_of(run)) is None:
         return None
-    announced = [lr.count_before(row) for row in announced_resume_rows(whole)]
-    for resume in announced if only_announced else (lr.count_before(row) for row in resume_rows(whole)):
+    for resume in map(lr.count_before, rows):
         before, after = lr.value[:resume], lr.value[resume:]
         if not len(after) or len(before) < _LEAST_DECAY or resume - before.argmax() <= _LEAST_DECAY:
             continue
         peak, last, again = float(before.max()), float(before[-1]), float(after.max())
         if _DECAYED * last < peak and again >= _NEAR_THE_PEAK * peak:
             jump = f"{lr.name} went from {number(last)} back to {number(again)}"
-            where = "At the resume" if resume in announced else "Where the counter goes back"
             return Sign(lr.moment(resume), lr.name, f"{where}, after {lr.moment(resume - 1)}, {jump}")
     return None
 

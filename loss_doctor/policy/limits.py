@@ -159,7 +159,7 @@ LIMITS = (
     Limit((OVERFITTING,), INFO, witnesses.held_out_score_is_perfect,
           "a held-out score is perfect"),
     Limit((OVERFITTING,), INFO, witnesses.evaluation_had_little_to_gain,
-          "the evaluation loss never turned up, and a held-out score ends at 97% or more"),
+          "the evaluation loss never turned up, and every held-out score has halved its error, to 3% or less"),
     Limit((OVERFITTING,), INFO, witnesses.score_overrules_one_term,
           "the evaluation loss has several terms, and a held-out score has since improved to near its best"),
     Limit((NO_LEARNING,), DOUBT, witnesses.another_evaluation_improved,

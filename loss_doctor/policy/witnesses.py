@@ -173,7 +173,14 @@ def held_out_score_is_perfect(case: Case) -> bool:
 def evaluation_had_little_to_gain(case: Case) -> bool:
     """Whether an evaluation loss that never turned up may be at its floor, as it is under label smoothing."""
     curve = case.symptom.curve
-    return curve is not None and curve.rise is None and case.measurements.scores_high
+    scores = [metric for metric in case.measurements.metrics if metric.is_held_out]
+    return curve is not None and curve.rise is None and bool(scores) and all(map(_was_brought_near_perfect, scores))
+
+
+def _was_brought_near_perfect(score: SeriesCurve) -> bool:
+    """A high score that never moved may only be the share of the commonest class."""
+    first_error, last_error = (1 - score.share_correct(value) for value in (score.values[0], score.late_median))
+    return last_error <= min(_FEW_POINTS, first_error / 2)
 
 
 def score_overrules_one_term(case: Case) -> bool:

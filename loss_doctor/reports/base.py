@@ -99,7 +99,8 @@ class Incident(NamedTuple):
         elif lead.lost_checkpoint:
             sentences.append(f"{lead.lost_checkpoint} was saved in time, but later deleted or overwritten.")
         if unsafe := lead.unsafe_checkpoints:
-            named = listed(unsafe) if len(unsafe) <= _MOST_CHECKPOINTS_NAMED else f"{unsafe[0]} to {unsafe[-1]}"
+            are_few = len(unsafe) <= _MOST_CHECKPOINTS_NAMED
+            named = listed(unsafe) if are_few else f"{unsafe[0]}, {unsafe[-1]} and all that were saved between"
             sentences.append(f"Saved from the onset on, and so suspect: {named}.")
         return " ".join(sentences) or None
 

@@ -189,15 +189,15 @@ def _runaway_below_zero(curve: SeriesCurve) -> Symptom | None:
     scale = max(abs(first), 1)
     if lowest > -BEYOND_ANY_VALUE * scale:
         return None
-    count = trailing(np.abs(curve.values) > _LOOKED_BACK * scale)
-    if count < _LEAST_READINGS:
+    is_far = np.abs(curve.values) > _LOOKED_BACK * scale
+    if trailing(is_far) < _LEAST_READINGS:
         return None
     # One reading near 0 is no recovery, so long as the loss stays below it.
-    below = curve.values[len(curve) - max(count, trailing(curve.values < 0)) :]
-    count = len(below) - int((np.abs(below) > _LOOKED_BACK * scale).argmax())
-    at = curve.moment(len(curve) - count)
+    since = len(curve) - trailing(is_far | (curve.values < 0))
+    onset = since + int(is_far[since:].argmax())
+    at, count = curve.moment(onset), len(curve) - onset
     tags = frozenset({Tag.GRADUAL, Tag.NEGATIVE, Tag.EXPLODED})
-    way = f"it began at {number(first)}, was {curve.quoted(-count)} at {at}, and reached {number(lowest)}"
+    way = f"it began at {number(first)}, was {curve.quoted(onset)} at {at}, and reached {number(lowest)}"
     message = f"{curve.label} ran away below 0: {way}"
     return Symptom(Size.RUINOUS, message, at, curve.name, curve=curve, readings=count, lasting=True, tags=tags)
 

@@ -114,7 +114,11 @@ def test_many_suspect_checkpoints_are_named_by_the_first_and_the_last(scan):
         lines(losses[step : step + 100], first=step + 1) + f"Saving model checkpoint to out/checkpoint-{step + 100}\n"
         for step in range(0, 800, 100)
     )
-    assert incidents_of(scan(log))[0].checkpoint_advice().endswith("out/checkpoint-300 to out/checkpoint-800.")
+    assert (
+        incidents_of(scan(log))[0]
+        .checkpoint_advice()
+        .endswith("-300, out/checkpoint-800 and all that were saved between.")
+    )
 
 
 @pytest.mark.parametrize(

@@ -128,8 +128,10 @@ def test_a_flat_term_beside_a_high_score_only_warns(scan, score, status):
     assert scan(f"epoch,train/box_loss,train/cls_loss,metrics/mAP50\n{rows}", "results.csv").status == status
 
 
-@pytest.mark.parametrize(("accuracy", "verdict"), [(0.99, "healthy"), (0.6, "warning")])
+@pytest.mark.parametrize(
+    ("accuracy", "verdict"), [((0.95, 0.99), "healthy"), ((0.59, 0.6), "warning"), ((0.975, 0.976), "warning")]
+)
 def test_an_evaluation_loss_may_be_at_its_floor_beside_a_high_score(scan, accuracy, verdict):
     training = 0.7 * np.exp(-np.arange(60) / 2) + 0.002 * NOISE
-    log = table(train_loss=training, val_loss=np.linspace(0.62, 0.6, 60), val_acc=accuracy * np.linspace(0.99, 1, 60))
+    log = table(train_loss=training, val_loss=np.linspace(0.62, 0.6, 60), val_acc=np.linspace(*accuracy, 60))
     assert scan(log, "results.csv").verdict == verdict

@@ -28,7 +28,6 @@ def log_of(template):
         ("INFO:root:[{n}/1000]: train_loss: {loss}", "step"),
         ("-----Round number: {n}-----\nAveraged Train Loss: {loss}", "epoch"),
         ("Recent Stats | t_env: {n} | Episode: 9\ngrad_norm: 2.3449\tloss: {loss}", "step"),
-        ("[epoch_1, batch_{n}] loss: {loss}", "step"),
         ("epoch=0 i={n}/530 total_loss={loss}", "step"),
     ],
 )
@@ -54,3 +53,16 @@ def test_the_best_error_so_far_is_no_evaluation(scan):
 def test_the_right_answers_of_each_epoch_are_no_steps_in_a_log_of_several_trainings(scan):
     epochs = (f"Epoch {n}\nResult: ({40 + 7 * n % 11}/100)\nTrain Loss: {LOSSES[4 * n]}\n" for n in range(1, 10))
     assert run_of(scan("".join(epochs) * 2)).loss.unit == "epoch"
+
+
+@pytest.mark.parametrize("prefix", ["", "INFO:root:"])
+def test_a_bare_count_before_the_batches_is_the_epoch(scan, prefix):
+    log = "".join(f"{prefix}[{n // 5 + 1}/8] Iter: [{n % 5 + 1}00/500] loss: {loss}\n" for n, loss in enumerate(LOSSES))
+    diagnosis = scan(log)
+    assert (values(diagnosis), str(run_of(diagnosis).loss.moment(-1))) == (LOSSES, "epoch 8, step 500")
+
+
+@pytest.mark.parametrize("other", ["buffer={n}000/100000", "time of epoch: 4{n}.3"])
+def test_other_numbers_do_not_displace_the_epoch(scan, other):
+    diagnosis = scan(log_of("Epoch {n}/40 loss {loss}*best " + other))
+    assert (values(diagnosis), steps(diagnosis), diagnosis.status) == (LOSSES, COUNTS, "healthy")

@@ -70,12 +70,13 @@ def _clock_ran_on(onset: OnsetContext) -> bool:
     return bool(0 < last <= _SAME_PACE * median(np.array(usual)) < _QUICKEST_RESTART_SECONDS)
 
 
-def _schedule_began_again(onset: OnsetContext, only_announced: bool = False) -> Sign | None:
-    return _if_at_the_onset(onset, schedule.restarted_at_resume(onset.run, onset.measurements.whole, only_announced))
+def _schedule_began_again(onset: OnsetContext) -> Sign | None:
+    return _if_at_the_onset(onset, schedule.restarted_at_announced_resume(onset.run, onset.measurements.whole))
 
 
 def _schedule_may_have_begun_again(onset: OnsetContext) -> Sign | None:
-    return _schedule_began_again(onset) or _if_at_the_onset(onset, schedule.restarted_mid_decay(onset.run))
+    signs = schedule.restarted_at_resume(onset.run, onset.measurements.whole), schedule.restarted_mid_decay(onset.run)
+    return _if_at_the_onset(onset, signs[0]) or _if_at_the_onset(onset, signs[1])
 
 
 def _if_at_the_onset(onset: OnsetContext, sign: Sign | None) -> Sign | None:
@@ -96,8 +97,7 @@ CANDIDATES = (
               lambda onset: _forgot_at_a_restart(onset, "Where the counter goes back,"),
               "A resume that does not load the trained weights does that, and so does a new launch.",
               "If the job was resumed here, check the load's report of missing keys.", suspected=True, leads=True),
-    Candidate("resumed-without-state", (*RISES, SCHEDULE, OVERFITTING),
-              lambda onset: _schedule_began_again(onset, only_announced=True),
+    Candidate("resumed-without-state", (*RISES, SCHEDULE, OVERFITTING), _schedule_began_again,
               "The resume did not restore the scheduler's state, or changed its length.",
               "Save and load the scheduler's and the optimizer's state with the weights, and keep the total number of "
               "steps unchanged.", whole_run=True),

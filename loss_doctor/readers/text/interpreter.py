@@ -40,8 +40,7 @@ _LONGEST_TITLE = 300  # characters before a bar that may say what it counts
 _LONGEST_SPLIT_TITLE = 40  # and those that may say that it is an evaluation
 # A loss that comes this often in one frame is several lines run together.
 _LOSSES_OF_LINES_RUN_TOGETHER = 3
-# What Python's logging puts before a message by default, as in "INFO:root:", is no name of the number after it.
-_NO_LABEL = re.compile(rf"\b(?:DEBUG|INFO|WARNING):[\w.]{{1,60}}:(?=\s?\[\s*\d+/)|{IDENTIFIER}")
+_IDENTIFIER = re.compile(IDENTIFIER)
 # What Ray, Docker Compose and kubectl put before each line, to say who wrote it.
 _STREAM_PREFIX = re.compile(
     r"\0*(?P<name>\(\w[\w.<>]{0,60} pid=\d+[^()]{0,40}\)"
@@ -117,7 +116,7 @@ class Interpreter:
             fields = self._heading(text)
         else:
             plain = blank(text, *stamp.span()) if stamp else text
-            plain = _NO_LABEL.sub(lambda found: "\t" * len(found[0]), plain)
+            plain = _IDENTIFIER.sub(lambda found: "\t" * len(found[0]), plain)
             plain, stream = self._without_stream_prefix(plain)
             fields, tabular = self._fields(plain, matches, is_event=event is not None)
             if any(not is_made_up(field.name) for field in fields):

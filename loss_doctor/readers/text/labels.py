@@ -9,7 +9,7 @@ from loss_doctor.formats.vocabulary import COUNTERS, MEASURES, Sense, Vocabulary
 from loss_doctor.readers.text.fields import Span
 
 _MOST_WORDS = 3  # in a name, as in "avg train loss"
-_HOW_MANY = ("number", "num", "no", "nb", "total", "out")
+_BEFORE_ONE = ("of", "end of", "start of", "beginning of")
 _SEPARATORS = " \t\0:：='\"([#*>→"
 _WRAPPER = re.compile(r"""(?:(?:tf\.)?[Tt]ensor|(?:np|numpy)\.float\d+|(?:Device)?[Aa]rray|Variable)\([\[\s]*$""")
 _NEXT_IN_A_TUPLE = re.compile(r"""(['"]),\s*['"]?$""")  # ('loss', 0.5) and ('loss:', '0.5')
@@ -76,9 +76,8 @@ def name_in(words: list[str], vocabulary: Vocabulary) -> str:
     last = words[-1].lstrip("-.+/~@") or words[-1]
     if vocabulary.means(last, *COUNTERS):
         qualified = len(words) > 1 and words[-2].lower() in vocabulary.lists["@before-a-counter"]
-        # "End of epoch 2" and "batch 3 of epoch 2" name one, unlike "# of epochs" and "number of epoch".
-        is_a_plan = last.endswith("s") or any(word.lower() in _HOW_MANY for word in words[-3:-2])
-        is_its_own = words[-2:-1] == ["of"] and not is_a_plan
+        # "End of epoch 2" and "batch 3 of epoch 2" name one, unlike "# of epochs" and "time of epoch".
+        is_its_own = " ".join(words[-3:-1]).lower() in _BEFORE_ONE and not last.endswith("s")
         return f"{words[-2]} {last}" if qualified and not is_its_own else last
     kept = [last]
     for word in reversed(words[-_MOST_WORDS:-1]):

@@ -18,17 +18,18 @@ _MOST_WORDS_PER_NUMBER = 3  # a line with more, and no name that we know, is pro
 _SPLIT_CHARACTERS = 15  # after a key such as `split=`; room for a quoted "validation"
 _MULTIPLES = {"K": 1e3, "k": 1e3, "M": 1e6}
 _NTH = re.compile(r"-?(?:st|nd|rd|th) ([A-Za-z]{2,12})\b")  # after a number, as in "3rd epoch"
+_WEIGHS_A_TERM = re.compile(r"\d\*[A-Za-z]|[\d.]+\*[A-Za-z]\w*\+")  # as in "loss: 1*L1" and "loss: 0.5*L1+0.1*VGG"
 _GROUPED = r"\d{1,3}(?:,\d{3})+(?:\.\d+)?(?!,?\d)"
 _ORDINAL = "第"  # before a number, it makes "3 epochs" the third epoch
-# The groups: `number`; `joined`, the rest of a time, a version or a formula; `total`, the N of n/N; and, without
-# consuming them, the `gap` and the `next` word after the number, and `then`, which matches if a number follows that.
+# The groups: `number`; `joined`, the rest of a time or a version; `total`, the N of n/N; and, without consuming them,
+# the `gap` and the `next` word after the number, and `then`, which matches if a number follows that.
 _VALUE = (
     # A number stands alone, or is glued to a counter's name as in "epoch3".
     r"(?:(?<![\w.])(?<![A-Za-z][-@])|(?<=[^\x00-\x7f])|(?<=\.\.)|(?<=[Ee]poch)|(?<=[Bb]atch)|(?<=[Ss]tep)|(?<=[Ii]ter)"
     r"|(?<=rank)|(?<=\b[Ee]p)|(?<=EPOCH)|(?<=STEP)|(?<=ITER)|(?<=\bit)|(?<=[Ll]oss)(?=\d+\.\d)"
     r"|(?<=\bEP)(?<![TDP]P\d EP)"  # after another rank, as in "[TP0 EP0]", it is that of expert parallelism
-    r"|(?<=[Ee]poch[-_])|(?<=[Ss]tep[-_])|(?<=\b[Bb]atch_)|(?<=[Ll]oss-)(?=\d+\.\d))"
-    r"(?P<number>{})(?P<joined>(?::\d\d(?![\d.]\d)|\.\d+)+|\*(?=[A-Za-z]))?"
+    r"|(?<=[Ee]poch[-_])|(?<=[Ss]tep[-_])|(?<=[Ll]oss-)(?=\d+\.\d))"
+    r"(?P<number>{})(?P<joined>(?::\d\d(?![\d.]\d)|\.\d+)+)?"
     r"(?:[\s\0]{{0,12}}(?:/|of )[\s\0]{{0,12}}(?P<total>\d[\d,]*\d|\d)(?![\d.]\d|/))?"
     r"(?=(?P<gap>\s?)(?P<next>%|[步轮]|[A-Za-z]{{0,20}}+(?!\w)|)"
     r"(?P<then>[A-Za-z -]{{0,20}}?(?:[:=]|\bis\b)\s*[-+\dn]|\s+[-+]?\d)?)"
@@ -175,7 +176,8 @@ def _pairs(text: str, values: re.Pattern[str], vocabulary: Vocabulary) -> Iterat
             name = _from_what_follows(match, name, vocabulary)
         is_suffix = not match["gap"] and not (match["then"] or "").startswith((":", "="))
         position = match.end("next") if is_suffix or _unit(match, vocabulary) else match.end()
-        if not match["joined"]:  # a time of day, a duration, a version, or the weight in "loss: 1*L1"
+        is_a_weight = vocabulary.mentions_loss(name) and _WEIGHS_A_TERM.match(text, match.start())
+        if not match["joined"] and not is_a_weight:  # the first is a time of day, a duration or a version
             yield _Pair(name, match, label, split)
 
 
@@ -230,8 +232,9 @@ def _is_count(match: re.Match[str]) -> bool:
 
 
 def _may_title_a_count(name: str, vocabulary: Vocabulary) -> bool:
-    """Whether n/N after this name counts steps, as in "Train: 12/500" and not in "Correct: 9/10"."""
-    return name.lower() in vocabulary.lists["@training"] | vocabulary.lists["@evaluation"] | {"progress"}
+    """Whether n/N after this name counts steps, as in "Train: 12/500" and "INFO:root:[2/9]", not "Correct: 9/10"."""
+    lists = vocabulary.lists
+    return name.lower() in lists["@training"] | lists["@evaluation"] | {"progress", "root", "__main__"}
 
 
 def _counter_named_after(match: re.Match[str], vocabulary: Vocabulary) -> str:
