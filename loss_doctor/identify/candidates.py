@@ -9,7 +9,7 @@ import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.survey import MOSTLY, Survey, marks_before
-from loss_doctor.model.arrays import Ints
+from loss_doctor.model.arrays import Ints, Mask
 from loss_doctor.model.log import BAR, BARE_BAR, Column, Heading, Template
 
 UNDER_A_HEADING = "comes under a heading about evaluation"
@@ -106,6 +106,16 @@ def _by_kind_of_line(survey: Survey, column: Column, by_counters: bool = True) -
             dialect=usual.dialect,
             borrows_its_split=any(split in name.split() for name in usual.names if name != column.name),
         )
+
+
+def says_training(survey: Survey, column: Column) -> Mask:
+    """Marks the values that their own name or line gives to training."""
+    log, vocabulary = survey.log, survey.vocabulary
+    if log.template_of is None or vocabulary.means(column.name, Sense.TRAINING):
+        return np.full(len(column), vocabulary.means(column.name, Sense.TRAINING))
+    kinds_of_line = log.template_of[column.row]
+    splits = {kind: log.templates[kind].split_of(column.name) for kind in np.unique(kinds_of_line).tolist()}
+    return np.isin(kinds_of_line, [kind for kind, split in splits.items() if vocabulary.means(split, Sense.TRAINING)])
 
 
 def _counters_on(survey: Survey, template: Template) -> tuple[str, ...]:

@@ -9,6 +9,8 @@ from loss_doctor.identify.survey import Readings, Survey, marks_before
 from loss_doctor.model.arrays import Mask
 from loss_doctor.model.log import Heading
 
+_LEAST_BEFORE_A_TEST = 4  # readings, to show that a step has only one
+
 
 def announced_evaluations(survey: Survey, readings: Readings) -> Mask:
     """Marks single readings just below a line such as "Evaluating ...", each at a step that already has a reading."""
@@ -23,6 +25,7 @@ def announced_evaluations(survey: Survey, readings: Readings) -> Mask:
     is_last = np.append(~same_position[1:], True)
     for announced, fits in ((np.isin(rows - 1, headings), same_position), (further, same_position & is_last)):
         is_redrawn = same_as_previous(readings.column.value, len(rows))[announced].all()  # the training's own bar
-        if announced.sum() > 1 and fits[announced].all() and not is_redrawn:
+        is_a_closing_test = announced[-1] and len(rows) > _LEAST_BEFORE_A_TEST and not same_position[1:-1].any()
+        if (announced.sum() > 1 or is_a_closing_test) and fits[announced].all() and not is_redrawn:
             return announced
     return np.zeros(len(rows), np.bool_)

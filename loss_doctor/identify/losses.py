@@ -28,7 +28,7 @@ _BESIDE_COUNTER, _BESIDE_LEARNING_RATE, _DIALECT = 0.3, 0.2, 0.6
 _ON_A_TRAINING_LINE = 0.1  # as much as that word in its own name
 _NAMED_IN_FULL = 0.02  # only breaks a tie with a line that shows the evaluation's last batch
 _ONLY_BY_A_HEADING = -1.0  # the training bar is drawn again below an evaluation, so a name is the surer sign
-_ON_A_SAVE, _FEW_RECAPS = -1.0, 10  # such lines look back at the best epoch; with more of them, each epoch has one
+_ON_A_SAVE, _FEW_RECAPS = -1.0, 10  # such lines quote the best evaluation; more that also rise are each epoch's
 _CHOSEN = 100.0  # `--loss` outweighs all other evidence
 _PARTLY_ALIKE = 0.9  # the share of that for a name that only ends alike, so that an exact match wins
 # A guess needs this lead over the next, or the user must choose.
@@ -217,8 +217,9 @@ def _main_loss_clues(survey: Survey, candidate: Candidate) -> Iterator[Clue]:
         yield Clue(_NAMED_IN_FULL, "is named in full, as an evaluation's summary is")
     if _is_only_under_a_heading(survey, candidate):
         yield Clue(_ONLY_BY_A_HEADING, "is taken for an evaluation's only by a heading")
-    if len(column) < _FEW_RECAPS and np.isin(column.row + 1, survey.event_rows(EventKind.CHECKPOINT)).all():
-        yield Clue(_ON_A_SAVE, "is only quoted by a few lines that save a checkpoint")
+    is_on_saves = np.isin(column.row + 1, survey.event_rows(EventKind.CHECKPOINT)).all()
+    if is_on_saves and (len(column) < _FEW_RECAPS or (np.diff(column.value) <= 0).all()):
+        yield Clue(_ON_A_SAVE, "is only quoted by lines that save the best checkpoint")
     if candidate.counters:
         yield Clue(_BESIDE_COUNTER, "stands beside a counter")
     if candidate.beside_learning_rate:

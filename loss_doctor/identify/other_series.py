@@ -11,11 +11,11 @@ import numpy as np
 from loss_doctor.formats.vocabulary import COUNTERS, FULL_WEIGHT, Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.alignment import aligned_with_counter, aligned_with_loss
-from loss_doctor.identify.candidates import by_split
 from loss_doctor.identify.kind import trains_a_policy
 from loss_doctor.identify.launches import lie_at_a_restart, without_unmarked_openings
 from loss_doctor.identify.losses import Losses, is_whole_loss
-from loss_doctor.identify.placeholders import without_a_recap
+from loss_doctor.identify.metrics import parts_of, rows_of_evaluations
+from loss_doctor.identify.placeholders import without_a_closing_test, without_a_recap
 from loss_doctor.identify.repeats import same_as_previous
 from loss_doctor.identify.sums import as_gains_of_a_sum
 from loss_doctor.identify.survey import Survey, marks_before
@@ -91,7 +91,8 @@ def find_other_series(
         monitored = {column.name for column, role in found if role is Role.LOSS and _is_kl_or_entropy(survey, column)}
         found = [(column, role) for column, role in found if column.name not in monitored]
         taken -= monitored
-    others = (*found, *set_aside, *_roles_by_name(survey, taken, loss))
+    evaluated = rows_of_evaluations(survey, losses, set_aside)
+    others = (*found, *set_aside, *_roles_by_name(survey, taken, loss, evaluated))
     built = (_series_of(survey, column, role, loss, step_column) for column, role in others)
     return _with_summaries_first([series for series in built if series is not None])
 
@@ -126,7 +127,9 @@ def _role_of(survey: Survey, column: Column) -> Role:
     return Role.OTHER if role in _NEVER_COUNT and behaviour.acts_as_counter(column.value) else role
 
 
-def _roles_by_name(survey: Survey, taken: set[str], loss: Series | None) -> Iterator[tuple[Column, Role]]:
+def _roles_by_name(
+    survey: Survey, taken: set[str], loss: Series | None, evaluated: Ints
+) -> Iterator[tuple[Column, Role]]:
     """Yields the columns that are not `taken` as losses, each with its role. The best name for a role comes first."""
     vocabulary = survey.vocabulary
     roles = {column.name: _role_of(survey, column) for column in survey.log.columns}
@@ -152,7 +155,7 @@ def _roles_by_name(survey: Survey, taken: set[str], loss: Series | None) -> Iter
         else:
             is_wanted = name not in taken
         if is_wanted and len(column):
-            parts = by_split(survey, column) if role in _METRICS else [column]
+            parts = parts_of(survey, column, evaluated) if role in _METRICS else [column]
             yield from ((part, role) for part in parts)
 
 
@@ -226,6 +229,7 @@ def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> tu
     """
     column = column.select(~_is_a_final_test(survey, column, loss))
     column = without_unmarked_openings(survey, column, loss)
+    column = without_a_closing_test(survey, column, loss)
     after = np.searchsorted(loss.row, column.row, side="right")
     is_last = after[1:] != after[:-1]
     goes_back = lie_at_a_restart(column.row, loss)

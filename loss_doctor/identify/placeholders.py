@@ -18,6 +18,7 @@ from loss_doctor.stats.robust import resolution
 _SAME_WEIGHTS = 1e-4  # the share by which two evaluations of one checkpoint may differ
 _DIGITS_OF_CHANCE = 6  # values that agree in more did not come from other weights
 _MOST_TESTS = 2  # after training: of the validation set once more, and of a test set
+_LEAST_FOR_A_HABIT = 4  # evaluations, to show how many values each prints
 _ROUNDED_ZERO = r"\W{1,4}0\.0{2,7}(?![\deE])"  # an exact 0 is printed as 0, 0.0 or 0.00e+00; 1e-8 is as good as 0
 
 
@@ -79,6 +80,22 @@ def _of_a_final_test(run: Run, evaluation: Series, loss: Series) -> Mask:
     if np.diff(evaluation.axis[: first + 1]).all() and is_within_reach(further, np.fmax.reduce(own)).all():
         is_a_test[first + 1 :] = further != own[-1]
     return is_a_test
+
+
+def without_a_closing_test(survey: Survey, column: Column, loss: Series) -> Column:
+    """Drops what follows the last printed evaluation, where each before it had one value and no counter has moved."""
+    _, sizes = np.unique(np.searchsorted(loss.row, column.row, side="right"), return_counts=True)
+    if len(sizes) < _LEAST_FOR_A_HABIT or (sizes[:-1] > 1).any() or not 1 < sizes[-1] <= 1 + _MOST_TESTS:
+        return column
+    own = len(sizes)
+    counters = survey.columns(Sense.STEP, Sense.EPOCH)
+    has_gone_on = any((np.diff(counter.latest(column.row[own - 1 :])) > 0).any() for counter in counters)
+    has_blown_up = not is_within_reach(column.value[own:], np.fmax.reduce(column.value[:own])).all()
+    if column.row[-1] < loss.row[-1] or has_gone_on or has_blown_up:
+        return column
+    if (column.value[own:] != column.value[own - 1]).any():
+        survey.notices.append(f"Left out the last {column.name}, which comes again after training, as for a test set.")
+    return column.select(np.arange(len(column)) < own)
 
 
 def without_a_recap(survey: Survey, column: Column, role: Role, loss: Series | None) -> Column:

@@ -9,7 +9,7 @@ import numpy as np
 
 from loss_doctor.display.wording import counted
 from loss_doctor.identify.bars import steps_from_bar, training_bar
-from loss_doctor.identify.candidates import Candidate
+from loss_doctor.identify.candidates import Candidate, says_training
 from loss_doctor.identify.cells import evaluations_in_later_cells
 from loss_doctor.identify.continuation import with_continuations
 from loss_doctor.identify.counters import with_counters
@@ -51,7 +51,7 @@ def find_readings(
     # A logger's record is never a quotation, and its own name says whether it is an evaluation's.
     if survey.log.printed:
         announced = announced_evaluations(survey, readings)
-        readings, under_headings = _split_off_evaluations(survey, main, readings, announced, "each under a heading")
+        readings, under_headings = _split_off_evaluations(survey, main, readings, announced, "under a heading")
         readings = _without_repeats(survey, main, unrounded(_without_final_scores(survey, readings)))
         readings, in_loops = _without_other_loops(survey, main, readings)
         set_aside += [(column, Role.EVAL_LOSS) for column in (under_headings, in_loops) if column is not None]
@@ -64,7 +64,9 @@ def _split_off_evaluations(
     survey: Survey, main: Candidate, readings: Readings, evaluations: Mask, where: str
 ) -> tuple[Readings, Column | None]:
     """Returns the readings without the marked ones, and those as an evaluation loss. `where` is for the notice."""
-    if not evaluations.any() or evaluations.all() or main.says_training:
+    if main.says_training:
+        evaluations = evaluations & ~says_training(survey, readings.column)
+    if not evaluations.any() or evaluations.all():
         return readings, None
     column = readings.column.select(evaluations)
     survey.notices.append(f"Took {counted(len(column), 'value')} of {column.name}, {where}, for an evaluation's.")

@@ -76,10 +76,10 @@ class Measurements:
 
     @cached_property
     def metrics(self) -> list[SeriesCurve]:
-        """The accuracies, then the scores and the error rates. Those on held-out data come first."""
+        """The accuracies, then the scores and the error rates. Those on held-out data lead, but for a single test."""
         logged = [series.finite() for role in METRICS for series in self.run.with_role(role)]
         curves = (SeriesCurve(series) for series in logged if _is_valid_metric(series))
-        return sorted(curves, key=lambda curve: not curve.is_held_out)
+        return sorted(curves, key=lambda curve: (len(curve) == 1, not curve.is_held_out))
 
     @property
     def metric(self) -> SeriesCurve | None:

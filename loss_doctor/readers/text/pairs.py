@@ -246,7 +246,7 @@ def _counter_named_after(match: re.Match[str], vocabulary: Vocabulary) -> str:
 
 def _from_what_follows(match: re.Match[str], name: str, vocabulary: Vocabulary) -> str:
     """Returns the name that the text after a number gives it, as in "12/500", "200 steps" and "0.53 loss"."""
-    if match["total"] and match["next"].lower() == "correct":  # "Got 96 / 180 correct" counts no steps
+    if match["total"] and (match["next"].lower() == "correct" or name == "Got"):  # "Got 96/180 correct" counts no steps
         return ""
     if match["total"] and match["number"].isdigit():
         is_of_epochs = not match["next"].isascii() and vocabulary.means(match["next"], Sense.EPOCH)  # "第 3/50 轮"
