@@ -11,7 +11,18 @@ from loss_doctor.identify import behaviour
 from loss_doctor.identify.cells import share_a_cell
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints
-from loss_doctor.model.log import BAR, BARE_BAR, COUNTER, LEADING_NUMBER, RECORD_STEP, Column, is_made_up, total_of
+from loss_doctor.model.log import (
+    AFTER_EVERY_ROW,
+    BAR,
+    BARE_BAR,
+    COUNTER,
+    LEADING_NUMBER,
+    RECORD_STEP,
+    Column,
+    EventKind,
+    is_made_up,
+    total_of,
+)
 from loss_doctor.model.run import Clue, Option
 from loss_doctor.stats.robust import median
 
@@ -23,6 +34,7 @@ _SAMPLE = 1000  # readings; the habits of a counter show long before that
 _LEAST_IN_STEP = 3  # readings, to show that a counter on other lines moves with them
 _LINES_OF_A_RECORD = 10  # that prints one value a line
 _LEAST_ROUNDS = 10  # of an outer count; fewer may number the launches or the folds
+_LAUNCHES = (EventKind.LAUNCH, EventKind.RESUME, EventKind.RELAUNCH)
 _GOES_UP_BY_ONE = "goes up by one wherever the steps start over"
 _LEAST_EPISODES = 10  # to tell ups and downs from a restart
 
@@ -32,9 +44,12 @@ def with_counters(survey: Survey, column: Column) -> Readings:
     epoch = _epochs(survey, column.row)
     found = _possible_steps(survey, column, epoch)
     found = [(counter, steps) for counter, steps in found if not _is_a_length(counter, steps, epoch)]
-    if epoch is None and (epoch := _unnamed_epochs(found)) is not None:
+    if epoch is None and (passes := _unnamed_passes(found)) is not None:
         found = [(counter, steps) for counter, steps in found if counter.name != COUNTER]
-        survey.note("epoch", COUNTER, _GOES_UP_BY_ONE)
+        counts_folds = behaviour.starts_afresh(column.value, np.flatnonzero(np.diff(passes) > 0) + 1).mean() > 0.5
+        if not counts_folds:
+            epoch = passes
+            survey.note("epoch", COUNTER, _GOES_UP_BY_ONE)
     fastest = max(_moving_share(steps) for _, steps in found) if len(found) > 1 else 0
     options = [(_as_option(survey, counter, steps, epoch, fastest), (counter, steps)) for counter, steps in found]
     if (chosen := survey.choose("step", options)) is None:
@@ -90,7 +105,7 @@ def _outer_count(steps: Floats, counters: list[tuple[Column, Floats]]) -> tuple[
     return next(((column, values) for column, values in named if _counts_passes(values, steps, _LEAST_ROUNDS)), None)
 
 
-def _unnamed_epochs(counters: list[tuple[Column, Floats]]) -> Floats | None:
+def _unnamed_passes(counters: list[tuple[Column, Floats]]) -> Floats | None:
     """Returns the n of a bare n/N that counts the passes of another counter, as in "[3/30] Iter: [100/500]"."""
     bare = next((values for column, values in counters if column.name == COUNTER), None)
     return bare if bare is not None and any(_counts_passes(bare, steps, 1) for _, steps in counters) else None
@@ -235,7 +250,13 @@ def _announced_epochs(survey: Survey, column: Column, rows: Ints) -> Floats:
     """Returns each row's epoch, where a line names that as the epoch opens, or else as it closes."""
     if not _closes_each_epoch(survey, column, rows):
         return values_nearby(column, rows)
-    return np.asarray(np.append(column.value, column.value[-1] + 1)[np.searchsorted(column.row, rows)])
+    closing = np.searchsorted(column.row, rows)
+    # An epoch that the log's end or a new launch cuts off is never named.
+    starts = survey.event_rows(*_LAUNCHES)
+    closing_rows = np.append(column.row, AFTER_EVERY_ROW)[closing]
+    is_cut_off = np.searchsorted(starts, closing_rows, side="right") > np.searchsorted(starts, rows, side="right")
+    following = np.append(column.value[0], column.value + 1)[closing]
+    return np.where(is_cut_off, following, np.append(column.value, column.value[-1] + 1)[closing])
 
 
 def _closes_each_epoch(survey: Survey, column: Column, rows: Ints) -> bool:
@@ -244,7 +265,8 @@ def _closes_each_epoch(survey: Survey, column: Column, rows: Ints) -> bool:
     if not column.value[0] <= 1 or not behaviour.is_whole(column.value):
         return False
     before_first, before_second = np.append(np.searchsorted(rows, column.row[firsts]), len(rows))[:2].tolist()
-    if before_first <= 1 or before_second > 2 * before_first:
+    is_relaunched = marks_before(survey.event_rows(*_LAUNCHES), column.row[firsts])[1:].any()
+    if before_first <= 1 or (before_second > 2 * before_first and not is_relaunched):
         return False
     if before_second == 2 * before_first and len(firsts) > 1:
         return True

@@ -52,6 +52,8 @@ _INDICATORS = (
     _Indicator("it does not keep to the epoch before it", lambda loops: loops.has_other_epochs, {_EVALUATION: -6}),
     _Indicator("the log's epoch does not rise", lambda loops: loops.epoch_does_not_rise, {_EPOCH: -6}),
     _Indicator("the loop before it ran to its end", lambda loops: loops.completes_a_cycle, {_EPOCH: 3}),
+    _Indicator("each reading has an evaluation, so may be an epoch's",
+               lambda loops: loops.evaluates_at_each_reading, {_EPOCH: -2}),
     _Indicator("the loss is back near its first level", lambda loops: loops.starts_afresh & ~loops.epoch_rises,
                {_EPOCH: -3, _RETRY: 0.5, _NEW_MODEL: 0.5, _QUOTATION: -1}),
     _Indicator("the log names another fold, model or stage", lambda loops: loops.is_relabelled, {_NEW_MODEL: 4}),

@@ -23,9 +23,10 @@ def announced_evaluations(survey: Survey, readings: Readings) -> Mask:
     # A reading further below a heading, as after the evaluation's bar, must also be the last at its step.
     further = marks_before(headings, rows) & (np.arange(len(rows)) > 0)
     is_last = np.append(~same_position[1:], True)
+    has_one_at_each_step = len(rows) > _LEAST_BEFORE_A_TEST and not same_position[1:-1].any()
     for announced, fits in ((np.isin(rows - 1, headings), same_position), (further, same_position & is_last)):
         is_redrawn = same_as_previous(readings.column.value, len(rows))[announced].all()  # the training's own bar
-        is_a_closing_test = announced[-1] and len(rows) > _LEAST_BEFORE_A_TEST and not same_position[1:-1].any()
-        if (announced.sum() > 1 or is_a_closing_test) and fits[announced].all() and not is_redrawn:
+        is_no_accident = announced.sum() > 1 or (announced[-1] and has_one_at_each_step)
+        if is_no_accident and fits[announced].all() and not is_redrawn:
             return announced
     return np.zeros(len(rows), np.bool_)

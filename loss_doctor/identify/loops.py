@@ -152,7 +152,7 @@ class Loops:
     def is_one_of_many_fits(self) -> Mask:
         """The loop begins one of three or more fits, and a long, sound one is not the last: nobody retries that."""
         afresh = self.from_scratch & self.begins_with_a_fall & ~self.epoch_rises
-        afresh &= self.starts_afresh | ~self.completes_a_cycle | self.counts_epochs
+        afresh &= self.starts_afresh | ~self.completes_a_cycle | self.counts_epochs | self._starts_over_higher
         if afresh.sum() < _LEAST_CYCLES - 1:
             return self._all(False)
         starts = np.append(0, self.starts[afresh])
@@ -294,6 +294,16 @@ class Loops:
         return np.asarray(between & (between.sum() >= len(closing)))
 
     @cached_property
+    def evaluates_at_each_reading(self) -> Mask:
+        """Nothing names an epoch, and an evaluation loss comes with every reading, as it does with every epoch."""
+        survey, rows = self._survey, self._readings.column.row
+        losses = survey.columns(Sense.LOSS) if self._epoch is None and survey.log.printed else ()
+        others = (loss for loss in losses if len(loss) == len(rows) and loss.name != self._readings.column.name)
+        evaluations = (loss for loss in others if survey.vocabulary.is_evaluation(loss.name))
+        # A batch's line may show the last evaluation again.
+        return self._all(any(np.count_nonzero(np.diff(loss.value)) > MOSTLY * len(rows) for loss in evaluations))
+
+    @cached_property
     def is_relabelled(self) -> Mask:
         """The log names another fold, model or stage."""
         rows = self._readings.column.row
@@ -342,6 +352,14 @@ class Loops:
 
     def _all(self, value: bool) -> Mask:
         return np.full(len(self), value)
+
+    @cached_property
+    def _starts_over_higher(self) -> Mask:
+        """The log's epoch falls and the loss leaps, if not to the first model's level. A resume's loss goes on."""
+        if (epoch := self._epoch) is None:
+            return self._all(False)
+        leaps = behaviour.jumps_up(self._values, self.starts, np.abs(self._values[self.starts - 1]) / 2)
+        return np.asarray((epoch[self.starts] < epoch[self.starts - 1]) & leaps)
 
     @cached_property
     def _last_steps(self) -> Floats:

@@ -12,7 +12,7 @@ from loss_doctor.display.wording import counted
 from loss_doctor.formats.vocabulary import COUNTERS, FULL_WEIGHT, MEASURES, Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.candidates import UNDER_A_HEADING, Candidate, candidates_in, is_evaluation
-from loss_doctor.identify.survey import Survey
+from loss_doctor.identify.survey import MOSTLY, Survey
 from loss_doctor.model.log import BAR, Column, EventKind, Heading, is_made_up
 from loss_doctor.model.run import Choice, Clue, Option
 
@@ -28,7 +28,11 @@ _BESIDE_COUNTER, _BESIDE_LEARNING_RATE, _DIALECT = 0.3, 0.2, 0.6
 _ON_A_TRAINING_LINE = 0.1  # as much as that word in its own name
 _NAMED_IN_FULL = 0.02  # only breaks a tie with a line that shows the evaluation's last batch
 _ONLY_BY_A_HEADING = -1.0  # the training bar is drawn again below an evaluation, so a name is the surer sign
-_ON_A_SAVE, _FEW_RECAPS = -1.0, 10  # such lines quote the best evaluation; more that also rise are each epoch's
+_ON_A_SAVE, _FEW_RECAPS = (
+    -1.0,
+    10,
+)  # such lines quote the best evaluation, unless many have values of their own
+_ROUNDED = 1e-3  # the share by which two prints of one value may differ
 _CHOSEN = 100.0  # `--loss` outweighs all other evidence
 _PARTLY_ALIKE = 0.9  # the share of that for a name that only ends alike, so that an exact match wins
 # A guess needs this lead over the next, or the user must choose.
@@ -217,8 +221,9 @@ def _main_loss_clues(survey: Survey, candidate: Candidate) -> Iterator[Clue]:
         yield Clue(_NAMED_IN_FULL, "is named in full, as an evaluation's summary is")
     if _is_only_under_a_heading(survey, candidate):
         yield Clue(_ONLY_BY_A_HEADING, "is taken for an evaluation's only by a heading")
-    is_on_saves = np.isin(column.row + 1, survey.event_rows(EventKind.CHECKPOINT)).all()
-    if is_on_saves and (len(column) < _FEW_RECAPS or (np.diff(column.value) <= 0).all()):
+    saves = survey.event_rows(EventKind.CHECKPOINT)
+    is_on_saves = len(column) <= len(saves) and np.isin(column.row + 1, saves).all()
+    if is_on_saves and (len(column) < _FEW_RECAPS or _quotes_an_evaluation(survey, column)):
         yield Clue(_ON_A_SAVE, "is only quoted by lines that save the best checkpoint")
     if candidate.counters:
         yield Clue(_BESIDE_COUNTER, "stands beside a counter")
@@ -226,6 +231,12 @@ def _main_loss_clues(survey: Survey, candidate: Candidate) -> Iterator[Clue]:
         yield Clue(_BESIDE_LEARNING_RATE, "stands beside the rate or the gradient norm")
     if candidate.dialect:
         yield Clue(_DIALECT, "is on a known trainer's own line")
+
+
+def _quotes_an_evaluation(survey: Survey, column: Column) -> bool:
+    """Whether the values are those of another loss just above them, of which only the best are quoted."""
+    others = (loss for loss in survey.columns(Sense.LOSS) if loss.name != column.name and len(loss) >= len(column))
+    return any(np.isclose(loss.latest(column.row - 1), column.value, rtol=_ROUNDED).mean() > MOSTLY for loss in others)
 
 
 def _clear_guess(ranked: list[ScoredCandidate]) -> list[ScoredCandidate]:

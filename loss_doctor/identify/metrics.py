@@ -8,29 +8,28 @@ from dataclasses import replace
 import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
+from loss_doctor.identify.behaviour import varies
 from loss_doctor.identify.candidates import by_split
 from loss_doctor.identify.losses import Losses
 from loss_doctor.identify.survey import Survey
-from loss_doctor.model.arrays import Ints
+from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.log import Column, total_of
 from loss_doctor.model.series import Role
 
+_FULL_MARKS = 100  # percent
+
 
 def rows_of_evaluations(survey: Survey, losses: Losses, set_aside: Sequence[tuple[Column, Role]]) -> Ints:
-    """The printed lines that hold an evaluation loss, and no training loss."""
-    nothing = np.zeros(0, np.int64)
-    if not survey.log.printed or losses.main is None:
-        return nothing
-    training = (losses.main, *(scored.candidate for scored in losses.training))
-    named = np.concatenate((nothing, *(scored.candidate.column.row for scored in losses.evaluation)))
-    for candidate in training:
-        named = named[~np.isin(named, candidate.column.row)]
-    return np.concatenate((named, *(column.row for column, role in set_aside if role is Role.EVAL_LOSS)))
+    """The printed lines that are an evaluation's as a whole. One with a `val_loss` may hold the training's accuracy."""
+    found = (scored.candidate for scored in losses.evaluation)
+    columns = [loss.column for loss in found if not survey.vocabulary.is_evaluation(loss.label)]
+    columns += [column for column, role in set_aside if role is Role.EVAL_LOSS]
+    return np.concatenate((np.zeros(0, np.int64), *(column.row for column in columns if survey.log.printed)))
 
 
 def parts_of(survey: Survey, metric: Column, evaluated: Ints) -> list[Column]:
     """Cuts a metric by the data that it was measured on. `evaluated` are the rows of evaluations."""
-    if any(metric.name == total_of(column.name) for column in survey.log.columns):
+    if metric.name.endswith(total_of("")):
         return []
     parts = by_split(survey, _as_a_share(survey, metric))
     return [column for part in parts for column in _apart_from_evaluations(survey, part, evaluated) if len(column)]
@@ -39,9 +38,14 @@ def parts_of(survey: Survey, metric: Column, evaluated: Ints) -> list[Column]:
 def _as_a_share(survey: Survey, metric: Column) -> Column:
     """Returns percentages where the right answers are counted, as in "Accuracy: 9834/10000"."""
     totals = survey.log.column(total_of(metric.name))
-    if totals is None or len(totals) != len(metric) or not (totals.value > 0).all():
+    if totals is None or len(totals) != len(metric) or not _are_sizes(totals.value):
         return metric
-    return replace(metric, value=100 * metric.value / totals.value, unit="%")
+    return replace(metric, value=_FULL_MARKS * metric.value / totals.value, unit="%")
+
+
+def _are_sizes(totals: Floats) -> bool:
+    """Whether these count examples, and are not the second of two scores, as in "top-1/top-5: 76/93"."""
+    return bool(totals.min() > 0 and (totals.max() > _FULL_MARKS or not varies(totals)))
 
 
 def _apart_from_evaluations(survey: Survey, metric: Column, evaluated: Ints) -> list[Column]:

@@ -15,7 +15,7 @@ from loss_doctor.identify.kind import trains_a_policy
 from loss_doctor.identify.launches import lie_at_a_restart, without_unmarked_openings
 from loss_doctor.identify.losses import Losses, is_whole_loss
 from loss_doctor.identify.metrics import parts_of, rows_of_evaluations
-from loss_doctor.identify.placeholders import without_a_closing_test, without_a_recap
+from loss_doctor.identify.placeholders import without_a_recap, without_closing_tests
 from loss_doctor.identify.repeats import same_as_previous
 from loss_doctor.identify.sums import as_gains_of_a_sum
 from loss_doctor.identify.survey import Survey, marks_before
@@ -186,7 +186,7 @@ def _series_of(
             survey.notices.append(f"Did not judge {column.name}, whose values all come after training, with no step.")
             role = Role.OTHER
         if is_an_evaluation and len(column):
-            column, how = _one_for_each_evaluation(survey, column, loss)
+            column, how = _one_for_each_evaluation(survey, column, role, loss)
             traits |= how
     # A loop that forgets to reset one sum may forget the other too.
     if role is Role.EVAL_LOSS and loss is not None and loss.logged is not None:
@@ -222,14 +222,14 @@ def _without_settings(survey: Survey, column: Column, role: Role, loss: Series) 
     return column.select(keep)
 
 
-def _one_for_each_evaluation(survey: Survey, column: Column, loss: Series) -> tuple[Column, set[Trait]]:
+def _one_for_each_evaluation(survey: Survey, column: Column, role: Role, loss: Series) -> tuple[Column, set[Trait]]:
     """Keeps one value of an evaluation that shows batch by batch, as a running mean, or on the training bar after.
 
     Also returns the traits that say so.
     """
     column = column.select(~_is_a_final_test(survey, column, loss))
     column = without_unmarked_openings(survey, column, loss)
-    column = without_a_closing_test(survey, column, loss)
+    column = without_closing_tests(survey, column, role, loss)
     after = np.searchsorted(loss.row, column.row, side="right")
     is_last = after[1:] != after[:-1]
     goes_back = lie_at_a_restart(column.row, loss)

@@ -8,9 +8,9 @@ import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.behaviour import is_within_reach, varies
-from loss_doctor.identify.survey import Survey
+from loss_doctor.identify.survey import Survey, marks_before
 from loss_doctor.model.arrays import Mask
-from loss_doctor.model.log import Column
+from loss_doctor.model.log import NEW_STARTS, Column
 from loss_doctor.model.run import Run
 from loss_doctor.model.series import Role, Series
 from loss_doctor.stats.robust import resolution
@@ -19,6 +19,7 @@ _SAME_WEIGHTS = 1e-4  # the share by which two evaluations of one checkpoint may
 _DIGITS_OF_CHANCE = 6  # values that agree in more did not come from other weights
 _MOST_TESTS = 2  # after training: of the validation set once more, and of a test set
 _LEAST_FOR_A_HABIT = 4  # evaluations, to show how many values each prints
+_HARDER_DATA = 2.0  # times worse than the last evaluation, that a test set can be
 _ROUNDED_ZERO = r"\W{1,4}0\.0{2,7}(?![\deE])"  # an exact 0 is printed as 0, 0.0 or 0.00e+00; 1e-8 is as good as 0
 
 
@@ -82,20 +83,25 @@ def _of_a_final_test(run: Run, evaluation: Series, loss: Series) -> Mask:
     return is_a_test
 
 
-def without_a_closing_test(survey: Survey, column: Column, loss: Series) -> Column:
-    """Drops what follows the last printed evaluation, where each before it had one value and no counter has moved."""
-    _, sizes = np.unique(np.searchsorted(loss.row, column.row, side="right"), return_counts=True)
-    if len(sizes) < _LEAST_FOR_A_HABIT or (sizes[:-1] > 1).any() or not 1 < sizes[-1] <= 1 + _MOST_TESTS:
+def without_closing_tests(survey: Survey, column: Column, role: Role, loss: Series) -> Column:
+    """Drops what follows a training's last evaluation, where all others have one value and no counter has moved."""
+    readings_before = np.searchsorted(loss.row, column.row, side="right")
+    is_further = np.append(False, np.diff(readings_before) == 0)
+    if not is_further.any() or (~is_further).sum() < _LEAST_FOR_A_HABIT:
         return column
-    own = len(sizes)
-    counters = survey.columns(Sense.STEP, Sense.EPOCH)
-    has_gone_on = any((np.diff(counter.latest(column.row[own - 1 :])) > 0).any() for counter in counters)
-    has_blown_up = not is_within_reach(column.value[own:], np.fmax.reduce(column.value[:own])).all()
-    if column.row[-1] < loss.row[-1] or has_gone_on or has_blown_up:
+    ends_a_training = np.isin(readings_before, [*np.flatnonzero(np.diff(loss.axis) < 0) + 1, len(loss)])
+    if (is_further & ~ends_a_training).any() or np.bincount(readings_before).max() > 1 + _MOST_TESTS:
         return column
-    if (column.value[own:] != column.value[own - 1]).any():
-        survey.notices.append(f"Left out the last {column.name}, which comes again after training, as for a test set.")
-    return column.select(np.arange(len(column)) < own)
+    # One that is far worse may be of weights that a merge or a reload broke.
+    own = column.value[~is_further][np.cumsum(~is_further) - 1]
+    times_worse = own / column.value if role in (Role.ACCURACY, Role.SCORE) else column.value / own
+    is_a_test = is_further & (times_worse <= _HARDER_DATA)
+    is_a_test &= ~marks_before(survey.event_rows(*NEW_STARTS), column.row)
+    for counter in survey.columns(Sense.STEP, Sense.EPOCH):
+        is_a_test[1:] &= ~(np.abs(np.diff(counter.on(column.row))) > 0)
+    if (is_a_test[1:] & (np.diff(column.value) != 0)).any():
+        survey.notices.append(f"Left out any {column.name} that comes again after training, as for a test set.")
+    return column.select(~is_a_test)
 
 
 def without_a_recap(survey: Survey, column: Column, role: Role, loss: Series | None) -> Column:

@@ -9,12 +9,13 @@ import numpy as np
 from loss_doctor.identify.behaviour import varies
 from loss_doctor.identify.survey import MOSTLY, Readings
 from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.model.log import BAR
+from loss_doctor.model.log import BAR, COUNTER
 
 # How far apart the copies of a line can land when ranks interleave.
 _INTERLEAVING = 16
 _INTERLEAVED_FALLS = 0.07  # the share of readings at which the step falls: more than any run restarts
 _MOST_COPIES = 4 * _INTERLEAVING  # more readings than this at one step are a slow counter's, not ranks'
+_MOST_COPIES_OF_A_BARE_COUNT = 8  # the GPUs of one machine; a bare "[4/30]" as often counts epochs
 # A bar that shows each value for this many steps is refreshed less often than it moves.
 _STALE_STEPS = 3
 _LEAST_REPRINTS = 4  # of a history; fewer may grow by chance
@@ -72,7 +73,9 @@ def distinct_readings(readings: Readings, is_redrawn: bool, apart: Mask) -> Mask
     if is_redrawn:
         moves_first = readings.counter is not None and readings.counter.name == BAR
         return _last_draws(same_position, same_value, step, moves_first)
-    keep = _one_for_each_step(value, step, same_position, same_value)
+    is_bare = readings.counter is not None and readings.counter.name == COUNTER
+    most_copies = _MOST_COPIES_OF_A_BARE_COUNT if is_bare else _MOST_COPIES
+    keep = _one_for_each_step(value, step, same_position, same_value, most_copies)
     is_one_loop = readings.total is None or not varies(readings.total)
     if is_one_loop and (step[1:] < step[:-1]).mean() > _INTERLEAVED_FALLS and same_value.mean() < MOSTLY:
         for lag in range(2, min(_INTERLEAVING, length)):
@@ -107,12 +110,12 @@ def _index_in_group(continues: Mask) -> Ints:
     return indices - np.maximum.accumulate(np.where(continues, 0, indices))
 
 
-def _one_for_each_step(value: Floats, step: Floats, same_position: Mask, same_value: Mask) -> Mask:
+def _one_for_each_step(value: Floats, step: Floats, same_position: Mask, same_value: Mask, most_copies: int) -> Mask:
     """Marks the one reading to keep at each step that several ranks print."""
     if not same_position.any():
         return ~same_position
     sizes = _group_sizes(same_position)
-    is_slow = np.median(sizes) > _MOST_COPIES or not (step % _ROUNDED_TO).any()
+    is_slow = np.median(sizes) > most_copies or not (step % _ROUNDED_TO).any()
     if len(sizes) < 3 or is_slow:  # a counter that is slow or rounded tells no copies
         return ~(same_position & same_value)
     # Keep the first rank with a loss that is not 0, unless another has gone NaN.

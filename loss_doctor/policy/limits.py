@@ -154,6 +154,8 @@ LIMITS = (
           "that part of the log has no ending and is under a twentieth as long as another, as if stopped too soon"),
     Limit((NO_LEARNING,), DOUBT, witnesses.mean_of_each_epoch_improved,
           "the log also has the mean loss of each epoch, and that improved"),
+    Limit((OVERFITTING,), SILENT, witnesses.turned_with_a_nan,
+          "the evaluation turned only once the training loss was NaN"),
     Limit((OVERFITTING,), DOUBT, witnesses.nothing_was_learned,
           "the training loss did not improve either"),
     Limit((OVERFITTING,), INFO, witnesses.held_out_score_is_perfect,

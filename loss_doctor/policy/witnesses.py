@@ -13,6 +13,7 @@ from loss_doctor.model.series import Role, Trait
 from loss_doctor.policy.base import ABOVE_UNTRAINED, EXPLOSION, FIRST_READINGS, Case
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.estimate import Certainty
+from loss_doctor.stats.robust import trailing
 
 _BEYOND_OVERFITTING = 10.0  # times the best evaluation: growing sure of wrong answers costs less
 _FAR_ABOVE_START = 5.0  # times the first evaluation, for the same reason
@@ -168,6 +169,14 @@ def nothing_was_learned(case: Case) -> bool:
 
 def held_out_score_is_perfect(case: Case) -> bool:
     return case.measurements.scores_perfectly
+
+
+def turned_with_a_nan(case: Case) -> bool:
+    """Whether the training loss was lost for good by the first evaluation after the best."""
+    curve, loss = case.symptom.curve, case.run.loss
+    if curve is None or loss is None or not (lost := trailing(~np.isfinite(loss.value))):
+        return False
+    return bool(loss.row[-lost] <= curve.series.row[curve.index_at(case.symptom.row + 1)])
 
 
 def evaluation_had_little_to_gain(case: Case) -> bool:

@@ -49,7 +49,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     if is_at_chance and chance and metric.share_correct(metric.late_median) * chance.classes <= _NEAR_CHANCE:
         # Unless the log states the number of classes, chance level is only inferred from the loss.
         is_stated = Fact.VOCABULARY in measurements.run.facts
-        remark = ", near chance level" + ("" if is_stated else f" if there are {chance.classes:,} classes")
+        remark = ", near chance level" + ("" if is_stated else f" if there are about {chance.classes:,} classes")
     if collapse := _collapse(metric, is_at_chance, thresholds):
         yield collapse._replace(message=collapse.message + remark)
     elif is_at_chance or _scores_nothing(metric):

@@ -51,3 +51,22 @@ def test_counted_answers_are_a_share(scan):
 def test_counted_answers_are_no_steps(scan):
     log = "".join(f"loss={loss}\nGot {50 + n}00/10000 with acc {50 + n}.00\n" for n, loss in enumerate(TRAINING))
     assert run_of(scan(log)).loss.step is None
+
+
+def test_an_accuracy_beside_a_named_evaluation_is_still_the_trainings(scan):
+    log = log_of("batch 1 loss {loss}\nEpoch {n} - accuracy: 0.9 - val_loss: {val} - val_accuracy: {acc}")
+    assert [scores for is_held_out, scores in series(scan(log), Role.ACCURACY) if is_held_out] == [SCORES]
+
+
+def test_a_closing_evaluation_that_is_far_worse_is_judged(scan):
+    log = log_of("Epoch {n} loss {loss}\nval loss {val} val acc {acc}") + "Merging\nval loss 4.9026 val acc 0.100\n"
+    assert series(scan(log), Role.ACCURACY)[0][1][-1] == 0.1
+
+
+def test_a_loss_of_its_own_on_each_save_is_the_training_loss(scan):
+    assert values(scan(log_of("batch 1 kl_loss {acc}\nEpoch {n} train loss {loss}, saved checkpoint"))) == TRAINING
+
+
+def test_an_accuracy_over_an_epoch_is_no_epoch(scan):
+    log = log_of("Start of epoch {n}\nTraining loss: {loss}\nTraining acc over epoch: {acc}")
+    assert str(run_of(scan(log)).loss.moment(-1)) == "epoch 12"

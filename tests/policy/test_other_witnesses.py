@@ -135,3 +135,9 @@ def test_an_evaluation_loss_may_be_at_its_floor_beside_a_high_score(scan, accura
     training = 0.7 * np.exp(-np.arange(60) / 2) + 0.002 * NOISE
     log = table(train_loss=training, val_loss=np.linspace(0.62, 0.6, 60), val_acc=np.linspace(*accuracy, 60))
     assert scan(log, "results.csv").verdict == verdict
+
+
+def test_a_score_that_falls_with_a_nan_is_no_overfitting(scan):
+    is_lost = np.arange(30) >= 27
+    log = lines(np.where(is_lost, np.nan, falling(30)), test_acc=np.where(is_lost, 0.1, np.linspace(0.6, 0.9, 30)))
+    assert "overfitting" not in [found.rule for found in scan(log).findings]

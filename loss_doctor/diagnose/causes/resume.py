@@ -75,8 +75,8 @@ def _schedule_began_again(onset: OnsetContext) -> Sign | None:
 
 
 def _schedule_may_have_begun_again(onset: OnsetContext) -> Sign | None:
-    signs = schedule.restarted_at_resume(onset.run, onset.measurements.whole), schedule.restarted_mid_decay(onset.run)
-    return _if_at_the_onset(onset, signs[0]) or _if_at_the_onset(onset, signs[1])
+    at_a_resume = _if_at_the_onset(onset, schedule.restarted_at_resume(onset.run, onset.measurements.whole))
+    return at_a_resume or _if_at_the_onset(onset, schedule.restarted_mid_decay(onset.run))
 
 
 def _if_at_the_onset(onset: OnsetContext, sign: Sign | None) -> Sign | None:

@@ -92,9 +92,11 @@ def name_in(words: list[str], vocabulary: Vocabulary) -> str:
 
 
 def loss_and_rest(words: list[str], vocabulary: Vocabulary) -> tuple[list[str], list[str]]:
-    """Cuts "average loss at step" before its preposition. The first part is empty if there is no such sentence."""
+    """Cuts "average loss at step" or "acc over epoch" before its preposition. Otherwise the first part is empty."""
     for index, word in enumerate(words[1:], start=1):
-        if word.lower() in vocabulary.lists["@prepositions"] and vocabulary.mentions_loss(words[index - 1]):
+        before = words[index - 1]
+        is_a_dated_score = vocabulary.means(before, Sense.ACCURACY) and vocabulary.means(words[-1], Sense.EPOCH)
+        if word.lower() in vocabulary.lists["@prepositions"] and (vocabulary.mentions_loss(before) or is_a_dated_score):
             return words[:index], words[index + 1 :]
     return [], words
 

@@ -252,7 +252,7 @@ def _from_what_follows(match: re.Match[str], name: str, vocabulary: Vocabulary) 
         is_of_epochs = not match["next"].isascii() and vocabulary.means(match["next"], Sense.EPOCH)  # "第 3/50 轮"
         return COUNTED_EPOCHS if is_of_epochs else COUNTER
     if (ordinal := _NTH.match(match.string, match.end())) and vocabulary.means(ordinal[1], Sense.STEP, Sense.EPOCH):
-        return ordinal[1]
+        return COUNTED_EPOCHS if vocabulary.means(ordinal[1], Sense.EPOCH) else COUNTED_STEPS
     if match["then"] and not vocabulary.means(match["next"], Sense.TRAINING):
         return name
     if match["number"].isdigit():
