@@ -229,6 +229,11 @@ class Loops:
         return behaviour.starts_afresh(self._values, self.starts)
 
     @cached_property
+    def leaps(self) -> Mask:
+        """The loss goes up by half or more."""
+        return behaviour.jumps_up(self._values, self.starts, np.abs(self._values[self.starts - 1]) / 2)
+
+    @cached_property
     def opens_broken(self) -> Mask:
         return np.asarray(~np.isfinite(self._values[self.starts]))
 
@@ -358,8 +363,7 @@ class Loops:
         """The log's epoch falls and the loss leaps, if not to the first model's level. A resume's loss goes on."""
         if (epoch := self._epoch) is None:
             return self._all(False)
-        leaps = behaviour.jumps_up(self._values, self.starts, np.abs(self._values[self.starts - 1]) / 2)
-        return np.asarray((epoch[self.starts] < epoch[self.starts - 1]) & leaps)
+        return np.asarray((epoch[self.starts] < epoch[self.starts - 1]) & self.leaps)
 
     @cached_property
     def _last_steps(self) -> Floats:

@@ -197,7 +197,7 @@ def _runaway_below_zero(curve: SeriesCurve) -> Symptom | None:
     onset = since + int(is_far[since:].argmax())
     at, count = curve.moment(onset), len(curve) - onset
     tags = frozenset({Tag.GRADUAL, Tag.NEGATIVE, Tag.EXPLODED})
-    way = f"it began at {number(first)}, was {curve.quoted(onset)} at {at}, and reached {number(lowest)}"
+    way = f"it was {number(first)} at {curve.moment(0)} and {curve.quoted(onset)} at {at}, and reached {number(lowest)}"
     message = f"{curve.label} ran away below 0: {way}"
     return Symptom(Size.RUINOUS, message, at, curve.name, curve=curve, readings=count, lasting=True, tags=tags)
 

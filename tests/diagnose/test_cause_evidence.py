@@ -217,4 +217,4 @@ def test_trainer_is_only_suspected_of_keeping_its_gradients(scan, is_trainer):
 def test_one_reading_near_0_does_not_move_the_onset_of_a_runaway(scan):
     losses = np.append(falling(20), -np.geomspace(100, 1e9, 60))
     losses[50] = -0.05
-    assert "was -100 at step 21, and reached -1e+09" in finding(scan(lines(losses)), "divergence").message
+    assert "and -100 at step 21, and reached -1e+09" in finding(scan(lines(losses)), "divergence").message

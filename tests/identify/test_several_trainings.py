@@ -52,3 +52,9 @@ def test_an_epoch_that_a_new_launch_cuts_off_has_its_own_number(scan):
     diagnosis = scan(launch(7, seed=1) + launch(60, seed=2))
     assert finding(diagnosis, "restart").message.endswith("from epoch 2, step 200 to epoch 1, step 100")
     assert len(run_of(diagnosis).restarts) == 1
+
+
+def test_batches_that_each_have_an_evaluation_go_on_from_epoch_to_epoch(scan):
+    losses = enumerate(falling(60))
+    log = "".join(f"Batch {n % 5 + 1}00/500 train_loss: {x:.4f} val_loss: {x + 0.1:.4f}\n" for n, x in losses)
+    assert not len(run_of(scan(log)).restarts)

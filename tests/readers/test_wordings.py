@@ -23,6 +23,8 @@ def log_of(template):
         ("Train Step: {n}\t Avg Train Loss Per Batch: {loss}", "step"),
         ("Epoch {n}: loss per token {loss}", "epoch"),
         ("epoch {n} loss this epoch: {loss}", "epoch"),
+        ("Train loss per epoch [{n}/40]: {loss}", "epoch"),
+        ("Epoch {n}\nTraining loss per 100 training steps: {loss}", "epoch"),
         ("End of epoch {n}, loss {loss}", "epoch"),
         ("{n}th epoch, loss: {loss}", "epoch"),
         ("INFO:root:[{n}/1000]: train_loss: {loss}", "step"),
@@ -66,3 +68,13 @@ def test_a_bare_count_before_the_batches_is_the_epoch(scan, prefix):
 def test_other_numbers_do_not_displace_the_epoch(scan, other):
     diagnosis = scan(log_of("Epoch {n}/40 loss {loss}*best " + other))
     assert (values(diagnosis), steps(diagnosis), diagnosis.status) == (LOSSES, COUNTS, "healthy")
+
+
+@pytest.mark.parametrize("record", ["Best val_acc: 0.99", "best val_acc at epoch 1: 0.99"])
+def test_the_best_score_so_far_is_not_the_latest(scan, record):
+    diagnosis = scan(log_of("Epoch {n} loss {loss} val_acc 0.5{n:02}\n" + record))
+    assert run_of(diagnosis).first(Role.ACCURACY).value.max() == 0.54
+
+
+def test_a_tensor_may_end_in_its_point(scan):
+    assert values(scan(log_of("tensor({loss}, device='cuda:0')") + "tensor(0., device='cuda:0')\n")) == [*LOSSES, 0]

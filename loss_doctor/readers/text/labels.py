@@ -9,6 +9,7 @@ from loss_doctor.formats.vocabulary import COUNTERS, MEASURES, Sense, Vocabulary
 from loss_doctor.readers.text.fields import Span
 
 _MOST_WORDS = 3  # in a name, as in "avg train loss"
+_RECORDS = ("best", "max", "min", "highest", "lowest")  # "best val_acc" is not the latest
 _BEFORE_ONE = ("of", "end of", "start of", "beginning of")
 _SEPARATORS = " \t\0:：='\"([#*>→"
 _WRAPPER = re.compile(r"""(?:(?:tf\.)?[Tt]ensor|(?:np|numpy)\.float\d+|(?:Device)?[Aa]rray|Variable)\([\[\s]*$""")
@@ -88,15 +89,19 @@ def name_in(words: list[str], vocabulary: Vocabulary) -> str:
     # A word with "_" or "/" in it is a whole name by itself. So is one that comes two words after a loss.
     is_compound = ("_" in last or "/" in last) and (vocabulary.knows(last) or not vocabulary.knows(name))
     is_far_from_loss = len(kept) == _MOST_WORDS and [*map(vocabulary.mentions_loss, kept)] == [True, False, False]
+    if is_compound and len(kept) > 1 and kept[-2].lower() in _RECORDS:
+        return " ".join(kept[-2:])
     return last if is_compound or is_far_from_loss else name
 
 
-def loss_and_rest(words: list[str], vocabulary: Vocabulary) -> tuple[list[str], list[str]]:
+def loss_and_rest(words: list[str], vocabulary: Vocabulary, may_count: bool) -> tuple[list[str], list[str]]:
     """Cuts "average loss at step" or "acc over epoch" before its preposition. Otherwise the first part is empty."""
+    # "Loss per epoch" is a name, unless the number after it counts, as in "loss per 100 steps: 0.3".
+    prepositions = vocabulary.lists["@prepositions"] | ({"per"} if may_count else set())
     for index, word in enumerate(words[1:], start=1):
         before = words[index - 1]
         is_a_dated_score = vocabulary.means(before, Sense.ACCURACY) and vocabulary.means(words[-1], Sense.EPOCH)
-        if word.lower() in vocabulary.lists["@prepositions"] and (vocabulary.mentions_loss(before) or is_a_dated_score):
+        if word.lower() in prepositions and (vocabulary.mentions_loss(before) or is_a_dated_score):
             return words[:index], words[index + 1 :]
     return [], words
 

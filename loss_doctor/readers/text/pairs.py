@@ -158,7 +158,7 @@ def _pairs(text: str, values: re.Pattern[str], vocabulary: Vocabulary) -> Iterat
             position = list_end = history.end()
             continue
         split = split_after(split, text[position : match.start()], vocabulary)
-        loss_words, rest = loss_and_rest(label.words, vocabulary)
+        loss_words, rest = loss_and_rest(label.words, vocabulary, may_count=whole and not label.explicit)
         if whole and not label.explicit and _is_count(match) and not loss_words:
             loss_words, rest = loss_and_counter(label.words, vocabulary)
         if whole and (loss_words or (vocabulary.mentions_loss(name) and not label.explicit and _is_count(match))):
