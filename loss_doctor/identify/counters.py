@@ -74,7 +74,7 @@ def _possible_steps(survey: Survey, loss: Column, epoch: Floats | None) -> list[
     if found or survey.log.column(BARE_BAR) is not None:
         return found
     unnamed = [column for column in survey.log.columns if column.name != loss.name and _may_count(survey, column)]
-    if epoch is not None:  # which order the readings already, so more evidence is asked for
+    if epoch is not None:  # the epochs order the readings already, so an unnamed step needs more evidence
         others = (column for column in unnamed if not survey.vocabulary.means(column.name, *COUNTERS))
         unnamed = [column for column in others if _counts_batches(survey, column, epoch, loss.row)]
     return list(_on_the_line(survey, unnamed, loss.row))

@@ -215,9 +215,8 @@ def _loss_before_its_counter(match: re.Match[str], start: int, vocabulary: Vocab
     bracket = _OPENS_A_COUNTER.search(text, max(start, match.start() - _WINDOW_CHARACTERS), match.start())
     if bracket is None or not vocabulary.means(bracket["name"], Sense.STEP, Sense.EPOCH):
         return ""
-    name = name_in(
-        label_in(text, max(start, bracket.start() - _LABEL_CHARACTERS), bracket.start(), vocabulary).words, vocabulary
-    )
+    label = label_in(text, max(start, bracket.start() - _LABEL_CHARACTERS), bracket.start(), vocabulary)
+    name = name_in(label.words, vocabulary)
     return name if vocabulary.mentions_loss(name) else ""
 
 
