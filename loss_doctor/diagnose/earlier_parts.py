@@ -70,7 +70,14 @@ def trouble_in_earlier_stages(stages: Sequence[Measurements], settings: Settings
 def _trouble_in(stage: Measurements, settings: Settings) -> list[Observation]:
     rules = (rule for rule in RULES if not rule.spans_stages and not rule.only_notes)
     alarms = without_restatements([*rolled_back_trouble(stage.whole, settings), *_alarms(rules, stage, settings)])
-    return [_of_an_earlier_part(alarm, stage.run if alarm.stage else stage.whole) for alarm in alarms]
+    return [_of_an_earlier_part(alarm, _part_with(alarm, stage)) for alarm in alarms]
+
+
+def _part_with(alarm: Observation, stage: Measurements) -> Run:
+    """The readings that an alarm was raised on. One stage may hold many attempts."""
+    if alarm.attempt:
+        return alarm.attempt.whole
+    return stage.run if alarm.stage else stage.whole
 
 
 def rolled_back_trouble(run: Run, settings: Settings) -> Iterator[Observation]:

@@ -11,7 +11,7 @@ from loss_doctor.identify import behaviour
 from loss_doctor.identify.launches import without_untrained_evaluations
 from loss_doctor.identify.survey import MOSTLY, Survey
 from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.model.log import BAR, BARE_BAR, RECORD_STEP, Column, total_of
+from loss_doctor.model.log import BAR, BARE_BAR, RECORD_STEP, Column, Fact, total_of
 from loss_doctor.model.series import Role, Series, Trait
 
 _LEAST_BLOCKS = 3  # to show a layout
@@ -145,7 +145,8 @@ def _steps_from_epochs(survey: Survey, rows: Ints, loss: Series, before: Ints, b
     if epochs is None:
         return earliest
     last_epoch = float(epochs.on(loss.row[-1:])[0])
-    if not last_epoch > 0 or behaviour.is_whole(epochs.value):
+    # Trainer's epoch is exact even where it is whole. Another script's names the epoch that is under way.
+    if not last_epoch > 0 or (behaviour.is_whole(epochs.value) and Fact.TRANSFORMERS not in survey.log.facts):
         return earliest
     own_epoch = epochs.on(rows)
     latest = np.append(loss.step[1:], np.inf)[before]

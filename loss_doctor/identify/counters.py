@@ -69,7 +69,7 @@ def with_counters(survey: Survey, column: Column) -> Readings:
 def _possible_steps(survey: Survey, loss: Column, epoch: Floats | None) -> list[tuple[Column, Floats]]:
     """Returns each column that may count the loss's steps, with its value at each reading."""
     named = [*survey.columns(Sense.STEP), *survey.columns_named(LEADING_NUMBER)]
-    named = [column for column in named if not column.unit]  # "Step: 27ms" is how long a step took
+    named = [column for column in named if not is_a_duration(column)]
     found = list(_on_the_line(survey, named, loss.row)) or list(_on_a_line_nearby(survey, named, loss))
     if found or survey.log.column(BARE_BAR) is not None:
         return found
@@ -78,6 +78,13 @@ def _possible_steps(survey: Survey, loss: Column, epoch: Floats | None) -> list[
         others = (column for column in unnamed if not survey.vocabulary.means(column.name, *COUNTERS))
         unnamed = [column for column in others if _counts_batches(survey, column, epoch, loss.row)]
     return list(_on_the_line(survey, unnamed, loss.row))
+
+
+def is_a_duration(step: Column) -> bool:
+    """Whether a column that is named like a step is how long one took, as in "Step: 27ms" and "Batch 0.342"."""
+    sample = step.value[:_SAMPLE]
+    goes_up_and_down = (np.diff(sample) < 0).sum() > (1 - MOSTLY) * len(sample)
+    return bool(step.unit or (goes_up_and_down and not behaviour.is_whole(sample)))
 
 
 def _is_a_length(counter: Column, steps: Floats, epoch: Floats | None) -> bool:

@@ -268,3 +268,19 @@ def test_the_epoch_of_a_batch_is_read_from_its_own_line(scan):
 def test_the_number_of_epochs_is_no_epoch(scan):
     log = "".join(f"No. of epochs: 60 | Epoch {n} | loss {loss:.4f}\n" for n, loss in enumerate(falling(45), 1))
     assert scan(log).loss.last_step == 45
+
+
+def test_trainers_evaluations_between_readings_are_dated_by_their_whole_epochs(scan):
+    log = "  0%|          | 0/2500 [00:00<?, ?it/s]\n"
+    for epoch in range(1, 11):
+        if epoch % 2 == 0:
+            log += f" 20%|██        | {250 * epoch}/2500 [00:10<00:40, 9.00it/s]\n" + trainers_line(
+                1 / epoch, epoch + 0.0
+            )
+        log += f"{{'eval_loss': {0.3 + epoch / 10}, 'epoch': {epoch}.0}}\n"
+    assert run_of(scan(log)).first(Role.EVAL_LOSS).step.tolist() == list(range(250, 2501, 250))
+
+
+def test_the_seconds_of_a_batch_are_no_step(scan):
+    log = "".join(f"Test: [{n}/40] Batch 0.3{7 * n % 10}2 Loss 0.{n:02}1 Accuracy 0.5{n}\n" for n in range(1, 41))
+    assert run_of(scan(log)).first(Role.ACCURACY).step.tolist() == list(range(1, 41))

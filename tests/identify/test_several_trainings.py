@@ -58,3 +58,12 @@ def test_batches_that_each_have_an_evaluation_go_on_from_epoch_to_epoch(scan):
     losses = enumerate(falling(60))
     log = "".join(f"Batch {n % 5 + 1}00/500 train_loss: {x:.4f} val_loss: {x + 0.1:.4f}\n" for n, x in losses)
     assert not len(run_of(scan(log)).restarts)
+
+
+def test_trouble_in_an_attempt_of_an_earlier_fold_is_placed_by_that_attempt(scan):
+    def launch(losses):
+        return "Starting training...\n" + "".join(f"Epoch {n} loss {x:.4f}\n" for n, x in enumerate(losses, 1))
+
+    attempts = launch([*SOUND[:6], *[np.nan] * 3]) + launch(SOUND)
+    diagnosis = scan(f"Fold 1\n{attempts}Training finished\nFold 2\n{launch(SOUND * 1.01)}")
+    assert finding(diagnosis, "nan").message.endswith("lines 3-11)")
