@@ -12,7 +12,7 @@ from loss_doctor.measure import LEAST_READINGS, Measurements, pace
 from loss_doctor.measure.curve import FAR_FROM_BEST
 from loss_doctor.measure.evaluations import frozen_evaluation
 from loss_doctor.measure.gradients import all_zero
-from loss_doctor.measure.schedule import LR_JUMP, lrs_around, resume_rows
+from loss_doctor.measure.schedule import LR_JUMP, announced_resume_rows, inferred_resume_rows, lrs_around
 from loss_doctor.measure.setup import Setup, is_lr_multiplier
 from loss_doctor.measure.terms import term_that_improved, terms_that_held
 from loss_doctor.model.arrays import Floats
@@ -228,9 +228,13 @@ class OnsetContext:
 
     @cached_property
     def just_resumed(self) -> bool:
-        return self.comes_soon_after(resume_rows(self.measurements.whole))
+        return self.follows_an_announced_resume or self._comes_soon_after(inferred_resume_rows(self.measurements.whole))
 
-    def comes_soon_after(self, rows: list[int]) -> bool:
+    @cached_property
+    def follows_an_announced_resume(self) -> bool:
+        return self._comes_soon_after(announced_resume_rows(self.measurements.whole))
+
+    def _comes_soon_after(self, rows: list[int]) -> bool:
         loss = self.measurements.whole.loss
         if loss is None:
             return False

@@ -111,6 +111,10 @@ def jumps_up(values: Floats, indices: Ints, least: Floats | float = 0.0) -> Mask
     return np.asarray(jumps | (~np.isfinite(before) & np.isfinite(after)))
 
 
+def jumps_by_half(values: Floats, indices: Ints) -> Mask:
+    return jumps_up(values, indices, np.abs(values[indices - 1]) / 2)
+
+
 def is_within_reach(values: Floats, largest: Floats | float) -> Mask:
     """Marks the values that another sound model could have, given the largest known. A blow-up goes far higher."""
     return np.asarray(values <= ANOTHER_MODEL * largest)
@@ -141,7 +145,7 @@ def learns_anew(values: Floats, indices: Ints) -> Mask:
     before, after = values[indices - 1], values[indices]
     scatter = noise(np.log(values[np.isfinite(values) & (values > 0)]))
     is_back = leaps_back_to_the_start(values, indices) & (np.log(after / before) > _JUMP_IN_NOISE * scatter)
-    leaps = np.flatnonzero(is_back | jumps_up(values, indices, np.abs(before) / 2))[:_MOST_LEAPS]
+    leaps = np.flatnonzero(is_back | jumps_by_half(values, indices))[:_MOST_LEAPS]
     learns = np.zeros(len(indices), np.bool_)
     for leap, start, end in zip(leaps, indices[leaps], [*indices[leaps][1:], len(values)], strict=False):
         fit = values[start:end]

@@ -16,10 +16,10 @@ from loss_doctor.model.log import (
     BAR,
     BARE_BAR,
     COUNTER,
+    LAUNCHES,
     LEADING_NUMBER,
     RECORD_STEP,
     Column,
-    EventKind,
     is_made_up,
     total_of,
 )
@@ -34,7 +34,6 @@ _SAMPLE = 1000  # readings; the habits of a counter show long before that
 _LEAST_IN_STEP = 3  # readings, to show that a counter on other lines moves with them
 _LINES_OF_A_RECORD = 10  # that prints one value a line
 _LEAST_ROUNDS = 10  # of an outer count; fewer may number the launches or the folds
-_LAUNCHES = (EventKind.LAUNCH, EventKind.RESUME, EventKind.RELAUNCH)
 _GOES_UP_BY_ONE = "goes up by one wherever the steps start over"
 _LEAST_EPISODES = 10  # to tell ups and downs from a restart
 
@@ -73,11 +72,10 @@ def _possible_steps(survey: Survey, loss: Column, epoch: Floats | None) -> list[
     found = list(_on_the_line(survey, named, loss.row)) or list(_on_a_line_nearby(survey, named, loss))
     if found or survey.log.column(BARE_BAR) is not None:
         return found
-    unnamed = [column for column in survey.log.columns if column.name != loss.name and _may_count(survey, column)]
+    others = [column for column in survey.log.columns if column.name != loss.name]
     if epoch is not None:  # the epochs order the readings already, so an unnamed step needs more evidence
-        others = (column for column in unnamed if not survey.vocabulary.means(column.name, *COUNTERS))
-        unnamed = [column for column in others if _counts_batches(survey, column, epoch, loss.row)]
-    return list(_on_the_line(survey, unnamed, loss.row))
+        others = [column for column in others if _counts_batches(survey, column, epoch, loss.row)]
+    return list(_on_the_line(survey, [column for column in others if _may_count(survey, column)], loss.row))
 
 
 def is_a_duration(step: Column) -> bool:
@@ -119,9 +117,10 @@ def _unnamed_passes(counters: list[tuple[Column, Floats]]) -> Floats | None:
 
 
 def _counts_passes(outer: Floats, steps: Floats, least_passes: int) -> bool:
-    falls, moves = np.diff(steps) < 0, np.diff(outer)
+    falls = steps[1:] < steps[:-1]
     if not least_passes <= falls.sum() < len(falls):
         return False
+    moves = np.diff(outer)
     return bool((moves[falls] == 1).mean() > MOSTLY and (moves[~falls] == 0).mean() > 0.5)
 
 
@@ -155,7 +154,8 @@ def _may_count(survey: Survey, column: Column) -> bool:
 
 def _counts_batches(survey: Survey, column: Column, epoch: Floats, rows: Ints) -> bool:
     """Whether a number goes up evenly towards a stated total, as "i=5/530" does, and outlasts no epoch."""
-    if survey.log.column(total_of(column.name)) is None:
+    has_a_total = survey.log.column(total_of(column.name)) is not None
+    if len(rows) < 2 or not has_a_total or survey.vocabulary.means(column.name, *COUNTERS):
         return False
     moves, begins_an_epoch = np.diff(column.latest(rows)), np.diff(epoch) > 0
     return bool((moves == median(moves)).mean() > MOSTLY and (moves[begins_an_epoch] < 0).all())
@@ -259,7 +259,7 @@ def _announced_epochs(survey: Survey, column: Column, rows: Ints) -> Floats:
         return values_nearby(column, rows)
     closing = np.searchsorted(column.row, rows)
     # An epoch that the log's end or a new launch cuts off is never named.
-    starts = survey.event_rows(*_LAUNCHES)
+    starts = survey.event_rows(*LAUNCHES)
     closing_rows = np.append(column.row, AFTER_EVERY_ROW)[closing]
     is_cut_off = np.searchsorted(starts, closing_rows, side="right") > np.searchsorted(starts, rows, side="right")
     following = np.append(column.value[0], column.value + 1)[closing]
@@ -272,7 +272,7 @@ def _closes_each_epoch(survey: Survey, column: Column, rows: Ints) -> bool:
     if not column.value[0] <= 1 or not behaviour.is_whole(column.value):
         return False
     before_first, before_second = np.append(np.searchsorted(rows, column.row[firsts]), len(rows))[:2].tolist()
-    is_relaunched = marks_before(survey.event_rows(*_LAUNCHES), column.row[firsts])[1:].any()
+    is_relaunched = marks_before(survey.event_rows(*LAUNCHES), column.row[firsts])[1:].any()
     if before_first <= 1 or (before_second > 2 * before_first and not is_relaunched):
         return False
     if before_second == 2 * before_first and len(firsts) > 1:

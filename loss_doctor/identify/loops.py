@@ -231,7 +231,7 @@ class Loops:
     @cached_property
     def leaps(self) -> Mask:
         """The loss goes up by half or more."""
-        return behaviour.jumps_up(self._values, self.starts, np.abs(self._values[self.starts - 1]) / 2)
+        return behaviour.jumps_by_half(self._values, self.starts)
 
     @cached_property
     def opens_broken(self) -> Mask:

@@ -28,10 +28,8 @@ _BESIDE_COUNTER, _BESIDE_LEARNING_RATE, _DIALECT = 0.3, 0.2, 0.6
 _ON_A_TRAINING_LINE = 0.1  # as much as that word in its own name
 _NAMED_IN_FULL = 0.02  # only breaks a tie with a line that shows the evaluation's last batch
 _ONLY_BY_A_HEADING = -1.0  # the training bar is drawn again below an evaluation, so a name is the surer sign
-_ON_A_SAVE, _FEW_RECAPS = (
-    -1.0,
-    10,
-)  # such lines quote the best evaluation, unless many have values of their own
+_ON_A_SAVE = -1.0  # such lines quote the best evaluation
+_FEW_RECAPS = 10  # of them; more may each give their epoch's own loss
 _ROUNDED = 1e-3  # the share by which two prints of one value may differ
 _CHOSEN = 100.0  # `--loss` outweighs all other evidence
 _PARTLY_ALIKE = 0.9  # the share of that for a name that only ends alike, so that an exact match wins

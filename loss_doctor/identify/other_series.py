@@ -15,13 +15,13 @@ from loss_doctor.identify.kind import trains_a_policy
 from loss_doctor.identify.launches import lie_at_a_restart, without_unmarked_openings
 from loss_doctor.identify.losses import Losses, is_whole_loss
 from loss_doctor.identify.metrics import parts_of, rows_of_evaluations
-from loss_doctor.identify.placeholders import without_a_recap, without_closing_tests
+from loss_doctor.identify.placeholders import without_a_recap, without_closing_tests, without_tests_after_a_finish
 from loss_doctor.identify.repeats import same_as_previous
 from loss_doctor.identify.sums import as_gains_of_a_sum
 from loss_doctor.identify.survey import Survey, marks_before
 from loss_doctor.identify.units import in_one_unit, limits_of
-from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.model.log import BAR, NEW_STARTS, Column, EventKind, Fact, is_made_up, total_of
+from loss_doctor.model.arrays import Floats, Ints
+from loss_doctor.model.log import BAR, NEW_STARTS, Column, Fact, is_made_up, total_of
 from loss_doctor.model.series import Role, Series, Trait
 from loss_doctor.stats.robust import median
 
@@ -227,7 +227,7 @@ def _one_for_each_evaluation(survey: Survey, column: Column, role: Role, loss: S
 
     Also returns the traits that say so.
     """
-    column = column.select(~_is_a_final_test(survey, column, loss))
+    column = without_tests_after_a_finish(survey, column, loss)
     column = without_unmarked_openings(survey, column, loss)
     column = without_closing_tests(survey, column, role, loss)
     after = np.searchsorted(loss.row, column.row, side="right")
@@ -269,20 +269,6 @@ def _stop_at_one_batch(survey: Survey, rows: Ints) -> bool:
         if totals and not behaviour.varies(batches) and (batches < totals.on(rows)).all():
             return True
     return False
-
-
-def _is_a_final_test(survey: Survey, column: Column, loss: Series) -> Mask:
-    """Marks the values after a training has finished, if its last weights already have one.
-
-    Those are of other data, or of reloaded weights.
-    """
-    finishes = survey.event_rows(EventKind.FINISH)
-    readings_before = np.searchsorted(loss.row, column.row, side="right")
-    first_since_a_reading = np.searchsorted(readings_before, readings_before)
-    finishes_before = np.searchsorted(finishes, column.row, side="right")
-    last_of_a_fit = np.isin(readings_before, [*np.flatnonzero(np.diff(loss.axis) < 0) + 1, len(loss)])
-    has_finished_since = finishes_before > finishes_before[first_since_a_reading]
-    return np.asarray(has_finished_since & last_of_a_fit & np.isfinite(column.value))
 
 
 def _meters_means(survey: Survey, name: str, rows: Ints) -> Floats | None:

@@ -9,8 +9,8 @@ import numpy as np
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.behaviour import is_within_reach, varies
 from loss_doctor.identify.survey import Survey, marks_before
-from loss_doctor.model.arrays import Mask
-from loss_doctor.model.log import NEW_STARTS, Column
+from loss_doctor.model.arrays import Ints, Mask
+from loss_doctor.model.log import NEW_STARTS, Column, EventKind
 from loss_doctor.model.run import Run
 from loss_doctor.model.series import Role, Series
 from loss_doctor.stats.robust import resolution
@@ -83,13 +83,31 @@ def _of_a_final_test(run: Run, evaluation: Series, loss: Series) -> Mask:
     return is_a_test
 
 
+def _ends_a_training(loss: Series, readings_before: Ints) -> Mask:
+    """Marks the counts of readings after which the loss's counter goes back, or the loss ends."""
+    return np.isin(readings_before, [*np.flatnonzero(np.diff(loss.axis) < 0) + 1, len(loss)])
+
+
+def without_tests_after_a_finish(survey: Survey, column: Column, loss: Series) -> Column:
+    """Drops the values after a training has finished, if its last weights already have one.
+
+    Those are of other data, or of reloaded weights.
+    """
+    finishes = survey.event_rows(EventKind.FINISH)
+    readings_before = np.searchsorted(loss.row, column.row, side="right")
+    first_since_a_reading = np.searchsorted(readings_before, readings_before)
+    finishes_before = np.searchsorted(finishes, column.row, side="right")
+    has_finished_since = finishes_before > finishes_before[first_since_a_reading]
+    return column.select(~(has_finished_since & _ends_a_training(loss, readings_before) & np.isfinite(column.value)))
+
+
 def without_closing_tests(survey: Survey, column: Column, role: Role, loss: Series) -> Column:
     """Drops what follows a training's last evaluation, where all others have one value and no counter has moved."""
     readings_before = np.searchsorted(loss.row, column.row, side="right")
     is_further = np.append(False, np.diff(readings_before) == 0)
     if not is_further.any() or (~is_further).sum() < _LEAST_FOR_A_HABIT:
         return column
-    ends_a_training = np.isin(readings_before, [*np.flatnonzero(np.diff(loss.axis) < 0) + 1, len(loss)])
+    ends_a_training = _ends_a_training(loss, readings_before)
     if (is_further & ~ends_a_training).any() or np.bincount(readings_before).max() > 1 + _MOST_TESTS:
         return column
     # One that is far worse may be of weights that a merge or a reload broke.

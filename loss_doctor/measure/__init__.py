@@ -82,6 +82,10 @@ class Measurements:
         return sorted(curves, key=lambda curve: (len(curve) == 1, not curve.is_held_out))
 
     @property
+    def held_out_metrics(self) -> list[SeriesCurve]:
+        return [metric for metric in self.metrics if metric.is_held_out]
+
+    @property
     def metric(self) -> SeriesCurve | None:
         return next(iter(self.metrics), None)
 

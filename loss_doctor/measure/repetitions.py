@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from loss_doctor.measure.series import SeriesCurve
-from loss_doctor.model.log import EventKind
+from loss_doctor.model.log import LAUNCHES
 from loss_doctor.model.run import Run
 
 LEAP = 0.2  # on a log scale; a few steps of one job move its loss by less
@@ -16,7 +16,7 @@ def second_repetition(run: Run, loss: SeriesCurve, least_readings: int) -> int |
     """Returns the row at which the loss first leaps back to its first value, if it keeps doing so at even intervals."""
     if loss.series.epoch is not None or run.epochs is not None or run.length:
         return None
-    if run.events_of(EventKind.RESUME, EventKind.RELAUNCH, EventKind.LAUNCH):
+    if run.events_of(*LAUNCHES):
         return None
     height = loss.height
     if len(loss) < _LEAST_REPETITIONS * least_readings or height[-1] > height[0] - LEAP:  # the last must have learned

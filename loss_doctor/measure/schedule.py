@@ -84,20 +84,19 @@ def announced_resume_rows(whole: Run) -> list[int]:
     return [event.row for event in whole.events_of(EventKind.RESUME, EventKind.RELAUNCH)]
 
 
-def resume_rows(whole: Run) -> list[int]:
-    """The rows at which the job seems resumed. A job that goes back to its first step is a new one, and no resume."""
+def inferred_resume_rows(whole: Run) -> list[int]:
+    """The rows at which the counter goes back into the run. A job that goes back to its first step is a new one."""
     loss = whole.loss
-    announced = announced_resume_rows(whole)
     # A notebook's next cell may count anything, so only its word makes a resume.
     if not loss or whole.events_of(EventKind.CELL):
-        return announced
-    return [*loss.row[whole.restarts[are_resumes(loss.axis, whole.restarts)]].tolist(), *announced]
+        return []
+    return list(loss.row[whole.restarts[are_resumes(loss.axis, whole.restarts)]].tolist())
 
 
 def restarted_at_resume(run: Run, whole: Run) -> Sign | None:
     """Returns a sign if the schedule went back to its beginning at what seems a resume."""
     sign = restarted_at_announced_resume(run, whole)
-    return sign or _restarted_at(run, resume_rows(whole), "Where the counter goes back")
+    return sign or _restarted_at(run, inferred_resume_rows(whole), "Where the counter goes back")
 
 
 def restarted_at_announced_resume(run: Run, whole: Run) -> Sign | None:

@@ -99,7 +99,8 @@ TROUBLE = (
     EventKind.LAUNCHER,
     EventKind.INTERRUPT,
 )
-NEW_STARTS = (EventKind.RESUME, EventKind.RELAUNCH, EventKind.SETUP, EventKind.LAUNCH)
+LAUNCHES = (EventKind.RESUME, EventKind.RELAUNCH, EventKind.LAUNCH)
+NEW_STARTS = (*LAUNCHES, EventKind.SETUP)
 AFTER_EVERY_ROW = (1 << 31) - 1  # the largest row number that an int32 holds
 
 

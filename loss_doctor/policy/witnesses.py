@@ -182,7 +182,7 @@ def turned_with_a_nan(case: Case) -> bool:
 def evaluation_had_little_to_gain(case: Case) -> bool:
     """Whether an evaluation loss that never turned up may be at its floor, as it is under label smoothing."""
     curve = case.symptom.curve
-    scores = [metric for metric in case.measurements.metrics if metric.is_held_out]
+    scores = case.measurements.held_out_metrics
     return curve is not None and curve.rise is None and bool(scores) and all(map(_was_brought_near_perfect, scores))
 
 

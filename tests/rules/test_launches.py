@@ -38,7 +38,7 @@ def test_an_error_of_a_later_launch_is_not_the_trainings(scan, log):
 )
 def test_a_line_that_one_job_repeats_is_no_launch(scan, log):
     diagnosis = scan(log)
-    assert diagnosis.summary.startswith("The job died")
+    assert diagnosis.summary.startswith("The job died: " if NO_TORCH in log else "The job died after step 40: ")
     assert finding(diagnosis, "crash").context[0].endswith("at step 40.")
 
 

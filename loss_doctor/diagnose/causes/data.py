@@ -160,7 +160,7 @@ def _metric_kept_improving(onset: OnsetContext, least_gain: float = _METRIC_GAIN
     """Evidence that any held-out metric ends better than it was at the onset. There may be one for each data set."""
     if onset.symptom.curve is onset.measurements.metric:
         return None
-    held_out = (metric for metric in onset.measurements.metrics if metric.is_held_out)
+    held_out = onset.measurements.held_out_metrics
     return next(filter(None, (_gain_since_onset(metric, onset, least_gain) for metric in held_out)), None)
 
 

@@ -44,8 +44,7 @@ def _forgot_at_a_restart(onset: OnsetContext, opening: str) -> str | None:
 
 
 def _lost_weights(onset: OnsetContext) -> str | None:
-    is_announced = onset.comes_soon_after(schedule.announced_resume_rows(onset.measurements.whole))
-    return _forgot_at_a_restart(onset, "At the resume") if is_announced else None
+    return _forgot_at_a_restart(onset, "At the resume") if onset.follows_an_announced_resume else None
 
 
 def _starts_to_learn_again(onset: OnsetContext) -> str | None:
