@@ -84,8 +84,9 @@ def _after_launches_of_one_reading(progress: Floats, restarts: Ints) -> Ints:
 
 def _is_disorderly(falls: Falls) -> bool:
     """Whether the counter falls more often than any job is resumed, as with a wrong step or two writers of one file."""
-    loops = falls.loops
-    unexplained = falls.meaning(Fall.RESUME) & ~(loops.follows_set_up | loops.follows_a_resume | loops.follows_a_death)
+    loops, around = falls.loops, falls.loops.around
+    is_explained = around.follows_set_up | around.follows_a_resume | around.follows_a_death
+    unexplained = falls.meaning(Fall.RESUME) & ~is_explained
     return int(unexplained.sum()) >= max(_TOO_MANY_UNEXPLAINED, len(loops.step) / _READINGS_BETWEEN_RESUMES)
 
 

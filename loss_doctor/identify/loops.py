@@ -1,4 +1,4 @@
-"""States the facts about each loop of readings that `breaks.py` found. `falls.py` weighs them."""
+"""States what the counters and values show of each loop that `breaks.py` found. `falls.py` weighs that."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ import numpy as np
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.breaks import STRIDE_SAMPLE, find_breaks, steps_in_order
-from loss_doctor.identify.launches import follows_a_launch
-from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
+from loss_doctor.identify.surroundings import Surroundings
+from loss_doctor.identify.survey import MOSTLY, Readings, Survey
 from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.model.log import AFTER_EVERY_ROW, CLOCK, TROUBLE, EventKind, Heading
+from loss_doctor.model.log import CLOCK
 from loss_doctor.stats.robust import median, stretches
 
 _LEAST_CYCLES = 3  # two alike are as likely a second try
@@ -20,7 +20,6 @@ _NEAR_THE_END = 0.75  # of a loop's stated length: its last line may come a logg
 _SAME_LENGTH = 0.05  # the share by which loops of one length may differ
 _MOST_LOOPS = 0.75  # the share of loops that must be of one length for that to be their cycle
 _NEARLY_AS_LONG = 0.9  # a last batch that is dropped, or a resumed epoch, is still the training loop
-_HEADING_ROWS = 2  # set-up speaks of evaluation too, but much comes between that and a loop
 _MOST_LOOKED_INTO = 50  # loops, for the facts that cost a pass over their values
 _MOST_SETS = 4  # that are evaluated one after another
 _RARE = 0.02  # of the readings: more single steps back are lines out of order
@@ -59,6 +58,7 @@ class Loops:
         self.starts, self._falls, self._detours = find_breaks(step, self._epoch, readings.total)
         self.ends: Ints = np.append(self.starts, len(step))[1:]
         self.begins_with_a_fall: Mask = np.isin(self.starts, self._falls)
+        self.around = Surroundings(survey, readings, self.starts, self.ends)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -146,7 +146,7 @@ class Loops:
         total = self._readings.total
         is_at_total = False if total is None else self._last_steps[:-1] >= total[self.starts - 1]
         last = self._last_of_fit
-        return np.asarray(is_at_total | self._follows(EventKind.FINISH) | (last[:-1] == last[1:]))
+        return np.asarray(is_at_total | self.around.follows_a_finish | (last[:-1] == last[1:]))
 
     @cached_property
     def is_one_of_many_fits(self) -> Mask:
@@ -229,6 +229,11 @@ class Loops:
         return behaviour.starts_afresh(self._values, self.starts)
 
     @cached_property
+    def is_of_a_new_process(self) -> Mask:
+        """A process has begun since. It may be only a worker, unless the loss starts afresh too."""
+        return np.asarray(self.around.follows_a_launch & self.starts_afresh)
+
+    @cached_property
     def leaps(self) -> Mask:
         """The loss goes up by half or more."""
         return behaviour.jumps_by_half(self._values, self.starts)
@@ -273,88 +278,6 @@ class Loops:
         seconds = clock.on(rows[self.ends - 1]) - clock.on(rows[self.starts])
         return np.asarray(seconds >= _SLOWER_THAN_PRINTING * (self.ends - self.starts))
 
-    # What the log says between the loop and the one before.
-
-    @cached_property
-    def is_headed_as_evaluation(self) -> Mask:
-        headings = self._survey.heading_rows(Heading.EVALUATION)
-        rows = self._readings.column.row[self.starts]
-        headed = np.searchsorted(headings, rows, side="right") > np.searchsorted(headings, rows - _HEADING_ROWS)
-        return np.asarray(headed)
-
-    @cached_property
-    def lies_between_summaries(self) -> Mask:
-        """The loop comes after a line such as "Training loss", and is closed by one such as "Validation loss"."""
-        main = self._readings.column
-        rows = main.row
-        vocabulary = self._survey.vocabulary
-        losses = [loss for loss in self._survey.columns(Sense.LOSS) if loss.name != main.name and len(loss) > 1]
-        closing = next((loss.row for loss in losses if vocabulary.is_evaluation(loss.name)), None)
-        opening = next((loss.row for loss in losses if vocabulary.means(loss.name, Sense.TRAINING)), None)
-        if closing is None or opening is None or not 0 <= len(opening) - len(closing) <= 1:
-            return self._all(False)
-        if np.isin(rows, closing).any() or (opening[: len(closing)] >= closing).any():
-            return self._all(False)
-        between = np.searchsorted(opening, rows[self.starts]) > np.searchsorted(closing, rows[self.starts])
-        return np.asarray(between & (between.sum() >= len(closing)))
-
-    @cached_property
-    def evaluates_at_each_reading(self) -> Mask:
-        """Nothing names an epoch, and an evaluation loss comes with every reading, as it does with every epoch."""
-        survey, rows = self._survey, self._readings.column.row
-        losses = survey.columns(Sense.LOSS) if self._epoch is None and survey.log.printed else ()
-        others = (loss for loss in losses if len(loss) == len(rows) and loss.name != self._readings.column.name)
-        evaluations = (loss for loss in others if survey.vocabulary.is_evaluation(loss.name))
-        # A batch's line may show the last evaluation again.
-        return self._all(any(np.count_nonzero(np.diff(loss.value)) > MOSTLY * len(rows) for loss in evaluations))
-
-    @cached_property
-    def is_relabelled(self) -> Mask:
-        """The log names another fold, model or stage."""
-        rows = self._readings.column.row
-        labels = self._survey.fit_labels()
-        changed = self._all(False)
-        for label in labels:
-            changed |= np.abs(label.latest(rows[self.starts]) - label.latest(rows[self.starts - 1])) > 0
-        return np.asarray(changed & (changed.sum() * behaviour.SHORTEST_STAGE <= len(rows)))
-
-    @cached_property
-    def follows_set_up(self) -> Mask:
-        return self._follows(EventKind.SETUP)
-
-    @cached_property
-    def follows_the_opening(self) -> Mask:
-        return self._follows(EventKind.LAUNCH)
-
-    @cached_property
-    def is_of_a_new_process(self) -> Mask:
-        """A process has begun since. It may be only a worker, unless the loss starts afresh too."""
-        follows = follows_a_launch(self._survey, self._readings.column.row)[self.starts]
-        return np.asarray(follows & self.starts_afresh)
-
-    @cached_property
-    def follows_a_resume(self) -> Mask:
-        return self._follows(EventKind.RESUME)
-
-    @cached_property
-    def follows_a_death(self) -> Mask:
-        return self._follows(EventKind.RELAUNCH, *TROUBLE)
-
-    @cached_property
-    def ends_in_an_error(self) -> Mask:
-        """An error comes right after the loop, and within its own cell if the log is a notebook."""
-        error_comes_first = self._row_of_next(*TROUBLE) < self._row_of_next(EventKind.CELL)
-        return np.asarray(error_comes_first & np.append(self.follows_a_death[1:], True))
-
-    def _row_of_next(self, *kinds: EventKind) -> Ints:
-        """Returns the row of the first such event after each loop, or `AFTER_EVERY_ROW`."""
-        rows = np.append(self._survey.event_rows(*kinds), AFTER_EVERY_ROW)
-        last_rows = self._readings.column.row[self.ends - 1]
-        return np.asarray(rows[np.searchsorted(rows, last_rows, side="right").clip(max=len(rows) - 1)])
-
-    def _follows(self, *kinds: EventKind) -> Mask:
-        return np.asarray(marks_before(self._survey.event_rows(*kinds), self._readings.column.row)[self.starts])
-
     def _all(self, value: bool) -> Mask:
         return np.full(len(self), value)
 
@@ -397,7 +320,7 @@ class Loops:
         The training loop is the first one or, where lengths are stated, the kind with the most readings.
         """
         lengths = self._lengths
-        headed = np.append(False, self.is_headed_as_evaluation)
+        headed = np.append(False, self.around.is_headed_as_evaluation)
         if self._readings.total is None:
             differs = np.abs(lengths / lengths[0] - 1) > 1 - _NEARLY_AS_LONG
             # Where loops of the usual length follow such a heading too, the last is only unfinished.
