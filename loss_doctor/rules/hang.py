@@ -37,6 +37,7 @@ _FINEST_SECONDS = 1.0  # of most time stamps
 _MOST_REPORTED = 20  # pauses, the longest first
 _LONGEST_QUOTE = 200  # characters
 _LEAST_LATER_LINES = 2  # after the last reading; a single one may be a sign-off
+_OFTEN_SHORTER = 0.2  # of the epochs; the time on one bar over all epochs falls only at a restart
 _LONGEST_PAUSE = 365 * 86_400  # no job waits so long: its times went from seconds since the start to dates
 
 
@@ -69,6 +70,8 @@ def _from_timing(measurements: Measurements, thresholds: Thresholds) -> Iterator
     between_bars = _is_between_two_bars(measurements, loss)  # each epoch's own clock then begins at 0
     since_latest = loss.time[1:] - (loss.time[:-1] if between_bars.any() else np.fmax.accumulate(loss.time[:-1]))
     gaps = np.nan_to_num(np.where(since_latest > 0, since_latest, np.diff(loss.time)), posinf=0).clip(0)
+    if _has_a_bar_for_each_reading(measurements, loss):
+        gaps = np.nan_to_num(loss.time[1:])
     yield from _pauses(measurements, loss, np.where(between_bars, np.nan, gaps), thresholds)
     if measurements.run.live:
         yield from _still_waiting(measurements, gaps, thresholds)
@@ -132,6 +135,14 @@ def _is_between_two_bars(measurements: Measurements, loss: Series) -> Mask:
     if clock is None or clock.name != ELAPSED or loss.epoch is None:
         return np.zeros(len(loss) - 1, np.bool_)
     return np.asarray(np.diff(loss.epoch) != 0)
+
+
+def _has_a_bar_for_each_reading(measurements: Measurements, loss: Series) -> bool:
+    """Whether each time is how long its own epoch took. That is the wait itself, and it falls as often as it rises."""
+    clock = measurements.run.clock
+    if clock is None or clock.name != ELAPSED or loss.unit != "epoch" or loss.time is None:
+        return False
+    return bool((np.diff(loss.time) < 0).mean() > _OFTEN_SHORTER)
 
 
 def _restarted_between(measurements: Measurements, first_row: int, last_row: int) -> bool:

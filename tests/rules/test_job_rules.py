@@ -188,3 +188,13 @@ def test_a_pause_on_a_bar_is_timed_by_the_clock_of_its_own_epoch(scan):
 
     log = "".join(bar(index, loss) for index, loss in enumerate(falling(40)))
     assert "for 44 min" in finding(scan(log), "hang").message
+
+
+def test_the_time_on_each_epochs_own_bar_is_the_wait(scan):
+    times = [f"{11 + epoch % 3}:00" for epoch in range(30)]
+    times[15] = "8:00:00"
+    log = "".join(
+        f"Epoch {epoch}: 100%|##########| 83/83 [{time}<00:00,  0.12it/s, train_loss={loss:.3f}]\n"
+        for epoch, (time, loss) in enumerate(zip(times, falling(30), strict=True))
+    )
+    assert finding(scan(log), "hang").message.endswith("8 h after epoch 14, where the usual wait is about 12 min")
