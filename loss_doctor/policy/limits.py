@@ -46,6 +46,8 @@ LIMITS = (
           "the values of the loss are not one curve"),
     Limit([*(rule for rule in _CURVE_RULES if rule is not NAN), HANG], DOUBT, lookalikes.may_be_no_training_curve,
           "the values are not called a training loss and have no step, so they may be separate results"),
+    Limit((*_RISES, NO_LEARNING, FROZEN), DOUBT, lookalikes.may_be_a_list_of_results,
+          "the few values have no step and never fall far below the first, so they may be separate results"),
     Limit((*_RISES, OVERFITTING, BAD_METRIC, HANG), DOUBT, lookalikes.may_be_several_jobs,
           "the counter keeps going back and the loss leaps with it, so the readings may be those of several jobs"),
     Limit((*_RISES, OVERFITTING), DOUBT, lookalikes.may_be_repetitions,

@@ -14,6 +14,7 @@ from loss_doctor.stats.robust import SIGNIFICANT, median, quantile
 _BEYOND_DOUBT = {Tag.EXPLODED, Tag.NEVER_WENT_ON}  # no mix of sound jobs gives these
 _SOME_FALLS = 0.9  # the quantile of the counter's falls that must leap; at the rest, one job may begin an epoch
 _AT_ONE_STEP = 5  # evaluations; a run may have several sets to evaluate on, but seldom so many
+_LONGER_THAN_A_LIST = 20  # values; a comparison seldom has so many models
 _LEAST_IN_A_STAGE = 5  # readings; in fewer, a cut that is one reading out makes a rise
 
 
@@ -31,6 +32,17 @@ def may_be_no_training_curve(case: Case) -> bool:
     if case.run.loss is None:  # a score that is 0 throughout is bad in any order
         return case.symptom.curve is not None and case.symptom.curve.rise is not None
     return case.run.guessed or Trait.STAND_IN in series.traits
+
+
+def may_be_a_list_of_results(case: Case) -> bool:
+    """Whether a few printed values have no counter and never improve. Notes that compare models look so too."""
+    curve = case.symptom.curve
+    if curve is None or not case.run.printed or curve.series.step is not None:
+        return False
+    if len(case.run.loss or curve) >= _LONGER_THAN_A_LIST or Tag.EXPLODED in case.symptom.tags:
+        return False
+    rises_steadily = len(curve) >= _LEAST_IN_A_STAGE and (np.diff(curve.height) > 0).all()
+    return not rises_steadily and curve.height.min() > curve.height[0] - LEAP
 
 
 def is_of_a_short_later_cell(case: Case) -> bool:

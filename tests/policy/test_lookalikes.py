@@ -121,3 +121,10 @@ def test_wandbs_table_of_runs_is_no_curve(scan):
     rows = (f"sweep-{n},{1200 + n},{loss}\n" for n, loss in enumerate((0.005, 0.01, 0.1, 0.15, 0.2, 0.17, 0.2, 0.3)))
     found = scan("Name,Runtime,train_loss\n" + "".join(rows), "wandb_export.csv")
     assert (found.status, found.summary[:19]) == ("inconclusive", "Each row is one run")
+
+
+def test_a_few_losses_with_no_counter_that_never_fall_may_be_the_results_of_several_models(scan):
+    results = (0.145, 0.140, 0.151, 0.255, 0.149, 0.31, 0.28, 0.33, 0.29, 0.344, 0.35)
+    assert scan("".join(f"Mean loss: {loss}\n" for loss in results)).status == "inconclusive"
+    assert scan("".join(f"Epoch {n}, loss: {loss}\n" for n, loss in enumerate(results))).verdict != "healthy"
+    assert scan("".join(f"Mean loss: {loss}\n" for loss in sorted(results))).verdict != "healthy"
