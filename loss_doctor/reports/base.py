@@ -113,7 +113,7 @@ def _places(findings: list[Finding]) -> str:
     """Says where the first few of these findings are, in the order of the log, and counts the rest."""
     named = sorted(findings[:_MOST_REPEATS_QUOTED], key=lambda finding: finding.index or 0)
     rest = len(findings) - len(named)
-    places = [finding.place for finding in named]
+    places = list(dict.fromkeys(finding.place for finding in named))  # one epoch may hold several
     more = f"; --format json lists {counted(rest, 'more finding')}" if rest else ""
     return " and ".join(filter(None, (", ".join(places[:-1]), places[-1]))) + more
 
