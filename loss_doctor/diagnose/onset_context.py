@@ -9,6 +9,7 @@ import numpy as np
 
 from loss_doctor.display.wording import number
 from loss_doctor.measure import LEAST_READINGS, Measurements, pace
+from loss_doctor.measure.chance import stated_classes
 from loss_doctor.measure.curve import FAR_FROM_BEST
 from loss_doctor.measure.evaluations import frozen_evaluation
 from loss_doctor.measure.gradients import all_zero
@@ -17,7 +18,7 @@ from loss_doctor.measure.setup import Setup, is_lr_multiplier
 from loss_doctor.measure.terms import term_that_improved, terms_that_held
 from loss_doctor.model.arrays import Floats
 from loss_doctor.model.ending import STRAY_READINGS
-from loss_doctor.model.log import Event, Fact, Topic
+from loss_doctor.model.log import Event, Topic
 from loss_doctor.model.results import Subject
 from loss_doctor.model.series import Moment, Role, Series
 from loss_doctor.rules import NAN
@@ -272,11 +273,11 @@ class OnsetContext:
         """The k for which a model that guesses has this loss, ln(k)."""
         if level is None:
             return None
-        vocabulary = self.facts.get(Fact.VOCABULARY)
-        known = (int(vocabulary),) if vocabulary else ()
+        stated = stated_classes(self.facts)
+        known = (stated,) if stated else ()
         for classes in known or _COMMON_CLASS_COUNTS:
             allowed = _NEAR_KNOWN_CHANCE if classes in known else _NEAR_CHANCE
-            if classes > 1 and abs(math.log(classes) - level) <= allowed:
+            if abs(math.log(classes) - level) <= allowed:
                 return classes
         return None
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -66,7 +66,9 @@ def _by_accuracy(run: Run, loss: SeriesCurve, metric: SeriesCurve) -> ChanceLeve
     level = loss.late_median
     accuracy = metric.share_correct(metric.late_median)
     classes_by_level = round(math.exp(min(level, math.log(_MOST_CLASSES))))
-    for classes in (classes_by_level, class_count(run) or 0):
+    # A stated count may be a default that the script never used. A first loss of ln(k) shows that.
+    may_differ = Fact.CLASSES not in run.facts or _is_even_guess(loss.values[0], classes_by_level)
+    for classes in (classes_by_level if may_differ else 0, class_count(run) or 0):
         if classes < 2 or level < math.log(classes) - _NEAR_CHANCE or not is_a_guess(accuracy, classes):
             continue
         # An untrained model guesses too. One that climbed to 1/k from far below has more than k classes.
@@ -80,10 +82,16 @@ def is_a_guess(accuracy: float, classes: int) -> bool:
     return abs(accuracy - 1 / classes) <= min(max(_LUCKY_SHARE / classes, _LEAST_LUCK), _MOST_LUCK)
 
 
+def stated_classes(facts: Mapping[Fact, str]) -> int | None:
+    """The number of classes that the log states. A text classifier states its vocabulary too."""
+    stated = int(facts.get(Fact.CLASSES) or facts.get(Fact.VOCABULARY) or 0)
+    return stated if stated > 1 else None
+
+
 def class_count(run: Run) -> int | None:
     """The number of classes that the log states, or else the k of the ln(k) at which the loss starts."""
-    if stated := run.facts.get(Fact.VOCABULARY):
-        return int(stated) if int(stated) > 1 else None
+    if stated := stated_classes(run.facts):
+        return stated
     first = float(run.loss.value[0]) if run.loss else math.nan
     return round(math.exp(first)) if math.log(1.5) < first < math.log(_MOST_CLASSES) else None
 
@@ -91,7 +99,11 @@ def class_count(run: Run) -> int | None:
 def begins_at_chance(run: Run, loss: SeriesCurve | None) -> bool:
     """Whether the first loss is ln(k) to two decimals. That shows k. A second softmax makes a first guess even."""
     classes = class_count(run)
-    return bool(classes and loss and abs(loss.values[0] - math.log(classes)) <= 2 * _SHARP_FLOOR)
+    return bool(classes and loss and _is_even_guess(loss.values[0], classes))
+
+
+def _is_even_guess(loss: float, classes: int) -> bool:
+    return classes > 1 and abs(loss - math.log(classes)) <= 2 * _SHARP_FLOOR
 
 
 def second_softmax(

@@ -181,6 +181,7 @@ class Fact(StrEnum):
     T5 = "t5"
     FLASH_ATTENTION = "flash-attention"
     VOCABULARY = "vocabulary"
+    CLASSES = auto()  # that a classifier chooses among
     LANGUAGE_MODEL = "language-model"
     LEARNING_RATE = "learning-rate"  # as set, which is the peak of most schedules
     OPTIMIZER = auto()

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 from loss_doctor.display.wording import about, counted, number
 from loss_doctor.measure import Measurements
-from loss_doctor.measure.chance import class_count, is_a_guess
+from loss_doctor.measure.chance import class_count, is_a_guess, stated_classes
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import SeriesCurve
-from loss_doctor.model.log import Fact
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import TrainingKind
 from loss_doctor.model.series import Role, Trait
@@ -48,7 +47,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     # Among thousands of classes, a score of next to nothing can still be many times that of a guess.
     if is_at_chance and chance and metric.share_correct(metric.late_median) * chance.classes <= _NEAR_CHANCE:
         # Unless the log states the number of classes, chance level is only inferred from the loss.
-        is_stated = Fact.VOCABULARY in measurements.run.facts
+        is_stated = chance.classes == stated_classes(measurements.run.facts)
         remark = ", near chance level" + ("" if is_stated else f" if there are about {chance.classes:,} classes")
     if collapse := _collapse(metric, is_at_chance, thresholds):
         yield collapse._replace(message=collapse.message + remark)

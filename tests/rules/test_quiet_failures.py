@@ -106,3 +106,16 @@ def test_a_date_is_not_the_path_of_a_checkpoint(scan):
     text = lines(GOOD[:50]) + "[05/01 10:00:00 checkpoint]: Saving checkpoint to out/model_49.pth\n"
     text += lines([*GOOD[50:100], *[np.nan] * 20], first=51)
     assert finding(scan(text), "nan").checkpoint == "out/model_49.pth"
+
+
+def test_chance_level_goes_by_the_stated_number_of_classes(scan):
+    def told(header, first, level, accuracy):
+        losses = np.append(first, np.random.default_rng(0).normal(level, 0.004, 399))
+        found = scan(header + lines(losses, acc=np.random.default_rng(1).normal(accuracy, 0.002, 400))).findings
+        return next((each.message for each in found if each.rule == "bad-metric"), "")
+
+    assert "near chance level, after" in told("num_classes=4\n", 1.6, 1.39, 0.25)
+    assert "if there are about 4 classes" in told("", 1.6, 1.39, 0.25)
+    assert "chance level" not in told("num_classes=10\n", 2.3, 1.39, 0.25)
+    # A default that the script never used.
+    assert "if there are about 4 classes" in told("num_classes=1000\n", np.log(4), 1.39, 0.25)

@@ -10,13 +10,12 @@ from loss_doctor.diagnose.causes.base import STALLS, Candidate
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import number
 from loss_doctor.measure import LEAST_READINGS, pace
-from loss_doctor.measure.chance import class_count
+from loss_doctor.measure.chance import class_count, stated_classes
 from loss_doctor.measure.curve import FAR_FROM_BEST
 from loss_doctor.measure.epochs import epoch_starts, is_in_first_epoch
 from loss_doctor.measure.evaluations import frozen_evaluation, other_metric_moved
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import METRICS, SeriesCurve, Sign, curve_of
-from loss_doctor.model.log import Fact
 from loss_doctor.model.run import TrainingKind
 from loss_doctor.model.series import Role, Trait
 from loss_doctor.rules import BAD_METRIC, DIVERGENCE, FROZEN, LEVEL_SHIFT, NO_LEARNING, OVERFITTING, SPIKE
@@ -246,7 +245,7 @@ def _inputs_say_nothing(onset: OnsetContext) -> Sign | str | bool | None:
         return None
     if chance:
         level = f"chance level for {chance.classes:,} classes"
-        if onset.facts.get(Fact.VOCABULARY) == str(chance.classes):
+        if stated_classes(onset.facts) == chance.classes:
             return f"The run ends at {level}"
         # The count is worked out from the last losses, and is worth naming only if the first loss agrees.
         is_confirmed = chance.classes == class_count(onset.run) and loss and _ends_near_chance(loss, chance.classes)
