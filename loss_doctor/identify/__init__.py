@@ -17,7 +17,7 @@ from loss_doctor.identify.attempts import find_attempts
 from loss_doctor.identify.bars import training_bar, with_doubt_about_steps
 from loss_doctor.identify.cells import within_cells_that_train
 from loss_doctor.identify.clock import find_clock, trailing_seconds
-from loss_doctor.identify.counters import is_a_duration
+from loss_doctor.identify.counters import is_a_duration, is_a_length
 from loss_doctor.identify.ending import with_ending
 from loss_doctor.identify.kind import find_kind
 from loss_doctor.identify.launches import (
@@ -210,6 +210,7 @@ def _miscounts(loss: Series, readings: Readings) -> bool:
 
 def _without_loss(survey: Survey, run: Run, losses: Losses) -> Run:
     steps = [step for step in survey.columns(Sense.STEP) if not is_a_duration(step) and _counts_training(survey, step)]
+    steps = [step for step in steps if is_made_up(step.name) or not is_a_length(step, step.value, None)]
     named = max(steps, key=lambda step: (len(step), survey.vocabulary.weight(step.name, Sense.STEP)), default=None)
     counter = named
     if not named or not behaviour.varies(named.value):

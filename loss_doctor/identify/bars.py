@@ -56,6 +56,8 @@ def steps_from_bar(bar: Column, rows: Ints, epoch: Floats | None, is_hf_trainer:
     if bar.row[-1] < rows[0] and len(rows) > 1 and not is_hf_trainer:
         return None
     shown = bar.latest(rows)
+    if len(rows) > 1 and not is_hf_trainer and not varies(shown):
+        return None
     is_up_to_date = len(rows) > 1 and shown[0] > 0 and (shown == shown[0] * np.arange(1, len(rows) + 1)).all()
     steps = _redrawn_below(bar, rows) if is_hf_trainer and not is_up_to_date else None
     if steps is None:
@@ -143,7 +145,7 @@ def _evenly_spaced(shown: Floats) -> Floats:
     lasts = np.flatnonzero(np.append(shown[1:] > shown[:-1], np.isfinite(shown[-1])))
     if not len(lasts):
         return shown
-    if 1 < len(lasts) <= len(shown) / 2 and (interval := _roundest_interval(shown[lasts], lasts + 1)):
+    if len(lasts) <= len(shown) / 2 and (interval := _roundest_interval(shown[lasts], lasts + 1)):
         return interval * np.arange(1.0, len(shown) + 1)
     if len(lasts) > 1:
         typical = np.median(np.diff(shown[lasts]) / np.diff(lasts))

@@ -13,6 +13,7 @@ from loss_doctor.stats.robust import median, noise, row_medians
 SHORTEST_STAGE = 4  # readings; a marker that comes more often only labels each line
 _SAMPLE = 1000  # values; a column's habits show long before that
 _NEARLY_ALWAYS = 0.97  # the share of a counter's moves that go up; it may start over now and then
+_MOSTLY_FALLS = 0.8  # of a counter's moves; ranks out of order, or epochs of two readings, give half
 _LEAST_TO_COUNT, _LEAST_TO_FALL = 4, 8  # values; fewer may rise, or fall, by chance
 _BEYOND_ANY_MEASUREMENT = 1e30
 _BLOCKS = 12  # whose medians give the outline of a curve
@@ -151,3 +152,8 @@ def learns_anew(values: Floats, indices: Ints) -> Mask:
         fit = values[start:end]
         learns[leap] = falls_plainly(fit) or (is_back[leap] and 2 * median(fit) < fit[0])
     return learns
+
+
+def counts_down(steps: Floats) -> bool:
+    """Whether nearly every move of a counter is a fall, as where the newest line comes first."""
+    return len(steps) > SHORTEST_STAGE and bool((np.diff(steps) < 0).mean() > _MOSTLY_FALLS)

@@ -42,7 +42,7 @@ def with_counters(survey: Survey, column: Column) -> Readings:
     """Returns a column's values as readings, with the step and the epoch of each where the log has them."""
     epoch = _epochs(survey, column.row)
     found = _possible_steps(survey, column, epoch)
-    found = [(counter, steps) for counter, steps in found if not _is_a_length(counter, steps, epoch)]
+    found = [(counter, steps) for counter, steps in found if not is_a_length(counter, steps, epoch)]
     if epoch is None and (passes := _unnamed_passes(found)) is not None:
         found = [(counter, steps) for counter, steps in found if counter.name != COUNTER]
         counts_folds = behaviour.starts_afresh(column.value, np.flatnonzero(np.diff(passes) > 0) + 1).mean() > 0.5
@@ -85,7 +85,7 @@ def is_a_duration(step: Column) -> bool:
     return bool(step.unit or (goes_up_and_down and not behaviour.is_whole(sample)))
 
 
-def _is_a_length(counter: Column, steps: Floats, epoch: Floats | None) -> bool:
+def is_a_length(counter: Column, steps: Floats, epoch: Floats | None) -> bool:
     """Whether this is the length of each epoch or episode: it goes up and down, or stands still as the epochs pass."""
     if len(steps) < _LEAST_EPISODES or counter.name in (BAR, RECORD_STEP):
         return False
@@ -93,11 +93,11 @@ def _is_a_length(counter: Column, steps: Floats, epoch: Floats | None) -> bool:
     has_one_reading_each = epoch is not None and behaviour.is_whole(epoch) and _moving_share(epoch) > MOSTLY
     if has_one_reading_each and _moving_share(steps) < 1 - MOSTLY:
         return True
-    if (moves < 0).mean() <= 1 - MOSTLY:
+    # With an epoch for each reading, a true step goes back only with the epoch. Early stopping's count goes back alone.
+    if epoch is not None and (passes := np.diff(epoch[:_SAMPLE])).all():
+        return int(np.sum((moves < 0) & (passes > 0))) >= _LEAST_IN_STEP
+    if epoch is not None or (moves < 0).mean() <= 1 - MOSTLY:
         return False
-    if epoch is not None:
-        passes = np.diff(epoch[:_SAMPLE])  # where another training begins, a true step goes back with the epoch
-        return bool(passes.all() and ((moves < 0) & (passes > 0)).mean() > 1 - MOSTLY)
     # Ranks and jobs that take turns go back too, but each of them keeps rising.
     rises = moves[moves > 0]
     has_no_stride = len(np.unique(rises)) > len(rises) / 2

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
+from loss_doctor.identify.behaviour import counts_down
 from loss_doctor.identify.survey import MOSTLY, Survey
 from loss_doctor.model.log import BAR, Column, Fact, total_of
 from loss_doctor.model.run import Length, Run
@@ -16,11 +17,13 @@ _TOTALS = ("total_steps", "max_steps")  # that trainers repeat in each record
 def find_length(survey: Survey, run: Run) -> Length | None:
     """Returns the length in steps or in epochs, whichever count the whole run, or None if the log states neither."""
     counter, loss = run.counter, run.loss
+    if loss and loss.step is not None and counts_down(loss.step):
+        return None
     with_totals = [column for column in survey.columns(Sense.EPOCH) if survey.log.column(total_of(column.name))]
     epoch = max(with_totals, key=len, default=None)
     epochs = _n_of_total(survey, run, epoch, "epoch") if epoch else _stated_epochs(run)
     if epochs is not None:
-        epochs = _within_its_last_epoch(survey, run, epochs, epoch)
+        epochs = _with_the_epoch_begun(run, _within_its_last_epoch(survey, run, epochs, epoch))
     if counter is None or (loss and loss.epoch is not None):
         return epochs
     column = Column(counter.name, counter.row, counter.value)
@@ -49,6 +52,13 @@ def _stated_epochs(run: Run) -> Length | None:
     if epoch is not None and np.nanmin(epoch) == 0:  # the epochs count from 0
         reached += 1
     return Length(reached, total, "epoch", reached, reached == total) if reached <= total else None
+
+
+def _with_the_epoch_begun(run: Run, epochs: Length) -> Length:
+    """The line that states the total may close each epoch, while the readings already name the next."""
+    loss = run.loss
+    begun = loss.moment(-1).epoch if loss and loss.epoch_name == "epoch" else None
+    return epochs._replace(reached=begun) if begun and begun == epochs.reached + 1 <= epochs.total else epochs
 
 
 def _within_its_last_epoch(survey: Survey, run: Run, epochs: Length, counter: Column | None) -> Length:

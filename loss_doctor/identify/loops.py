@@ -12,7 +12,7 @@ from loss_doctor.identify.breaks import STRIDE_SAMPLE, find_breaks, steps_in_ord
 from loss_doctor.identify.surroundings import Surroundings
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey
 from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.model.log import CLOCK
+from loss_doctor.model.log import CLOCK, Fact
 from loss_doctor.stats.robust import median, stretches
 
 _LEAST_CYCLES = 3  # two alike are as likely a second try
@@ -211,9 +211,8 @@ class Loops:
         is_within = (epoch[self.starts] == before) & (epoch[self.ends - 1] == before)
         then_goes_on = self.is_last | ~(epoch[self.ends % len(epoch)] <= before) | is_full[self.starts - 1]
         # Keras's `evaluate` prints one full bar, as its `fit` does for each epoch.
-        is_one_more_bar = (
-            is_full[self.starts] & is_full[self.starts - 1] & (total[self.starts] != total[self.starts - 1])
-        )
+        is_whole_bar = is_full[self.ends - 1 if Fact.UNLABELLED_TESTS in self._survey.log.facts else self.starts]
+        is_one_more_bar = is_whole_bar & is_full[self.starts - 1] & (total[self.starts] != total[self.starts - 1])
         return np.asarray(is_within & ((self.has_another_length & then_goes_on) | is_one_more_bar))
 
     def first_is_like(self, others: Mask) -> bool:

@@ -41,6 +41,8 @@ def why_not_one_curve(survey: Survey, loss: Series) -> str:
         return f"No step or epoch counts up through the rows, so each seems to be a trial, and {loss.name} no curve"
     if not survey.log.printed or len(loss) < _LEAST_REPEATS:
         return ""
+    if loss.step is not None and behaviour.counts_down(loss.step):
+        return f"The {loss.unit}s beside {loss.name} count down, so the lines may not be in the order of training"
     if _are_results_of_separate_fits(survey, loss):
         return f"Each value of {loss.name} is from another fold or model, so the log holds no curve"
     if loss.role not in (Role.LOSS, Role.REWARD) and _counts_epochs_again_and_again(loss):
@@ -86,7 +88,9 @@ def _may_count(values: Floats) -> bool:
     moves = np.diff(values)
     quarter = max(1, len(values) // 4)
     rises_on_the_whole = median(values[-quarter:]) > values[:quarter].max()
-    return bool((moves > 0).sum() > _RISES_TO_A_FALL * (moves < 0).sum() or rises_on_the_whole or values.max() <= 1)
+    falls = np.count_nonzero(moves < 0)
+    mostly_rises = np.count_nonzero(moves > 0) > _RISES_TO_A_FALL * (falls + bool(falls))  # the last pass has no fall
+    return bool(mostly_rises or rises_on_the_whole or values.max() <= 1)
 
 
 def _are_results_of_separate_fits(survey: Survey, loss: Series) -> bool:

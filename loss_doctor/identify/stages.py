@@ -112,7 +112,8 @@ def _annealed_weight(survey: Survey, loss: Series) -> tuple[str, int] | None:
         if 2 * len(column) < len(loss) and len(column) < _LEAST_FOR_A_SCHEDULE:
             continue
         moves = np.diff(column.value)
-        rises = np.flatnonzero(moves > 0)
+        # Weights that are listed at once are those of several classes or terms.
+        rises = np.flatnonzero((moves > 0) & marks_before(loss.row, column.row)[1:])
         falls = np.count_nonzero(moves < 0)
         grows = 0 <= _ANNEALING_GROWTH * column.value.min() < column.value.max()
         is_term = survey.vocabulary.means(column.name, Sense.LOSS)

@@ -199,6 +199,7 @@ class Fact(StrEnum):
     EXACT_MEAN = "exact-mean"  # that mean is unweighted, and has enough digits to work out each batch's loss
     UNSHUFFLED = auto()  # the trainer always reads its data in order
     ENDS_UNANNOUNCED = "ends-unannounced"  # the trainer prints nothing after its last epoch
+    UNLABELLED_TESTS = "unlabelled-tests"  # the trainer's bar for an evaluation looks just like that of an epoch
     ROUNDED_RATE = "rounded-rate"  # the learning rate is printed with too few decimals to tell a small one from 0
     SILENT_BAR = "silent-bar"  # off a terminal, the trainer's bar shows nothing until the end
     SENT_TO_TRACKER = "sent-to-tracker"  # steps were logged there, whether or not the console shows them

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from loss_doctor.measure.repetitions import LEAP
-from loss_doctor.model.log import EventKind
+from loss_doctor.model.log import EventKind, Fact
 from loss_doctor.model.series import ANOTHER_MODEL, Role, Trait
 from loss_doctor.policy.base import Case
 from loss_doctor.rules.base import Tag
@@ -81,8 +81,12 @@ def may_be_a_missing_result(case: Case) -> bool:
 
 def may_be_one_evaluation(case: Case) -> bool:
     """Whether the readings may be the batches of one test run, of which none need improve on the last."""
-    curve = case.symptom.curve
-    if curve is None or not curve.is_held_out or case.measurements.training or Tag.COLLAPSED in case.symptom.tags:
+    curve, run = case.symptom.curve, case.run
+    if curve is None or Tag.COLLAPSED in case.symptom.tags:
+        return False
+    if Fact.UNLABELLED_TESTS in run.facts and run.epochs is None and curve.series.epoch is None:
+        return run.reached_last_step and curve.series.axis[0] <= 1  # one whole bar, under no epoch
+    if not curve.is_held_out or case.measurements.training:
         return False
     return curve.series.unit != "epoch" and curve.series.axis[-1] - curve.series.axis[0] < len(curve)
 

@@ -1,0 +1,72 @@
+"""Numbers that only look like the step of a training."""
+
+import numpy as np
+from helpers import falling, finding
+
+
+def keras_bar(losses):
+    total = len(losses)
+    return "".join(
+        f"{n}/{total} [=====>....] - ETA: 1s - loss: {loss:.4f} - accuracy: 0.5\n" for n, loss in enumerate(losses, 1)
+    )
+
+
+def test_the_count_of_early_stopping_is_no_step(scan):
+    waits = [0, 1, 2, 3, 0, 1, 2, 3, 4, 5] * 4
+    log = "".join(
+        f"Epoch {epoch}\nloss {loss:.4f} Counter {wait}/10\n"
+        for epoch, (loss, wait) in enumerate(zip(falling(40), waits, strict=True), 1)
+    )
+    assert str(scan(log)._run.loss.moment(-1)) == "epoch 40"
+
+
+def test_the_length_of_an_episode_is_no_step_where_there_is_no_loss(scan):
+    lengths = np.random.default_rng(0).integers(400, 1000, 60)
+    log = "".join(f"episode steps: {length}, episode reward: {n + 0.5}\n" for n, length in enumerate(lengths))
+    assert str(scan(log)._run.leading.moment(-1)) == "reading 60"
+
+
+def test_steps_that_count_down_give_no_curve_and_no_length(scan):
+    log = "".join(f"batch {400 - 4 * n}/400 loss: {loss:.4f}\n" for n, loss in enumerate(falling(90)[::-1]))
+    diagnosis = scan("Saved checkpoint to out/final.pt\n" + log)  # with other output, the lines are not turned over
+    assert diagnosis.status == "inconclusive"
+    assert "count down" in finding(diagnosis, "inconclusive").message
+
+
+def test_a_grid_over_the_number_of_epochs_is_no_history(scan):
+    losses = np.random.default_rng(0).uniform(0.1, 2, 18)
+    rows = "".join(f"{0.1 ** (n // 3):g},{10 + 5 * (n % 3)},{loss:.4f}\n" for n, loss in enumerate(losses))
+    assert "each seems to be a trial" in scan("lr,epoch,loss\n" + rows, "grid.csv").summary
+
+
+def test_a_keras_test_may_have_more_batches_than_an_epoch(scan):
+    epochs = np.split(falling(40), 10)
+    log = "".join(f"Epoch {n}/10\n{keras_bar(losses)}" for n, losses in enumerate(epochs, 1))
+    diagnosis = scan(log + keras_bar(np.linspace(2.1, 2.2, 32)))
+    assert (diagnosis.status, len(diagnosis._run.loss)) == ("healthy", 40)
+
+
+def test_one_keras_bar_under_no_epoch_may_be_a_test(scan):
+    bar = keras_bar(np.random.default_rng(0).normal(1.25, 0.001, 300))
+    assert scan(bar).status == "inconclusive"
+    assert scan("Epoch 1/1\n" + bar).status == "failed"
+
+
+def test_the_weights_of_classes_are_no_schedule(scan):
+    weights = "".join(f"Weight for class {n}: {0.5 + n / 5}\n" for n in range(10))
+    log = "".join(f"Epoch {n} loss: {loss:.4f}\n" for n, loss in enumerate(falling(15), 1))
+    assert not any("grows until" in notice for notice in scan(weights + log).notices)
+
+
+def test_the_count_stops_at_the_epoch_that_the_last_reading_names(scan):
+    log = ""
+    for epoch, losses in enumerate(np.split(falling(30), 6), 1):
+        log += "".join(f"[{epoch}/30][{100 * n}/500] loss: {loss:.4f}\n" for n, loss in enumerate(losses))
+        log += f"Epoch {epoch}/30 - val_loss: {losses[-1]:.4f}\n" if epoch < 6 else ""
+    assert "at epoch 6 of 30" in finding(scan(log), "incomplete").message
+
+
+def test_trainers_readings_after_one_draw_of_the_bar_come_at_a_round_interval(scan):
+    log = " 20%|##        | 27/135 [00:30<02:00,  1.0it/s]\n"
+    log += "".join(f"{{'loss': {2 - e}, 'learning_rate': 1e-05, 'epoch': {e}}}\n" for e in (0.37, 0.74))
+    assert scan(log)._run.loss.step.tolist() == [10, 20]
