@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import step_label
+from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.checkpoints import are_steps, may_hold_weights, path_in, safe_margin, series_of
 from loss_doctor.model.log import Event, EventKind, Topic
 from loss_doctor.model.run import Run
@@ -55,6 +56,9 @@ def checkpoints_around(onset: OnsetContext) -> Checkpoints:
     saves = _complete_saves(onset, loss)
     step = float(loss.axis[min(onset.readings_before, len(loss) - 1)])
     step = max(step, at.step or 0) if loss.epoch is None else step
+    if onset.traits.checkpoint == "keep" and (held_out := onset.symptom.curve):
+        # An evaluation that never followed is dated at its first reading, which need not be its best.
+        step = max(step, _step_of_best(held_out, loss))
     newest_first = (
         sorted(saves, key=lambda save: (-save.step, -(save.event.line or 0))) if onset.readings_before else []
     )
@@ -78,6 +82,12 @@ def checkpoints_around(onset: OnsetContext) -> Checkpoints:
         passed_over=None if is_close else _newest(close, loss).good,
         unsafe=tuple(save.label(loss.unit) for save in unsafe.values()),
     )
+
+
+def _step_of_best(held_out: SeriesCurve, loss: Series) -> float:
+    best = held_out.moment(int(held_out.height.argmin()))
+    logged = float(loss.axis[min(loss.count_before(best.row), len(loss) - 1)])
+    return best.step if loss.epoch is None and best.step is not None else logged
 
 
 def _complete_saves(onset: OnsetContext, loss: Series) -> list[_Save]:

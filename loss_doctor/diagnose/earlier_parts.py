@@ -14,6 +14,7 @@ from loss_doctor.measure import FRESH_START, Measurements
 from loss_doctor.model.ending import is_cured
 from loss_doctor.model.log import EventKind
 from loss_doctor.model.run import Run
+from loss_doctor.model.series import Trait
 from loss_doctor.rules import RULES
 from loss_doctor.rules.base import Rule, Skip
 from loss_doctor.settings import Settings
@@ -124,5 +125,6 @@ def _of_an_earlier_part(alarm: Observation, part: Run) -> Observation:
         extent = f"lines {first:,}-{last:,}"
     else:
         extent = "readings {:,}-{:,}".format(*((loss.moment(end).reading or 0) + 1 for end in (0, -1)))
+        extent = f"roughly {extent}" if Trait.SIFTED in loss.traits else extent
     message = f"{alarm.symptom.message} (in an earlier part of the log: {extent})"
     return alarm.reworded(message)._replace(rolled_back=True, part=extent)

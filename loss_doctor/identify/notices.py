@@ -75,7 +75,7 @@ def _unused_readings(survey: Survey, losses: Losses, loss: Series) -> Iterator[s
         # Each reading may have a few lines of terms after it.
         values_per_reading = max(1, (len(rows) - later) / len(loss))
         if later >= _MISSED_READINGS * values_per_reading and not is_a_list:
-            yield f"Not judged as the loss: {later:,} values of {other.description}, after the last reading."
+            yield f"Not judged as the loss: at least {later:,} values of {other.description}, after the last reading."
             return
         if len(rows) >= max(_LARGE_FAMILY, _TIMES_THE_READINGS * len(loss)) and other.counters != (BAR,):
             yield f"Not judged as the loss: {len(rows):,} values of {other.description}."

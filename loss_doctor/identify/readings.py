@@ -88,10 +88,11 @@ def _without_repeats(survey: Survey, main: Candidate, readings: Readings) -> Rea
     distinct = distinct_readings(readings, is_redrawn, _cannot_be_copies(survey, readings, is_redrawn))
     if distinct.all():
         return readings
-    survey.note("left out", counted(int(np.sum(~distinct)), "value"), "bars redraw them, or ranks repeat them")
+    left_out = counted(int(np.sum(~distinct)), "value")
+    survey.note("left out", left_out, "bars redraw them, or ranks repeat them")
     values = readings.column.value
-    if not is_redrawn and (differing := int(np.sum(np.isfinite(values) & ~np.isin(values, values[distinct])))):
-        survey.notices.append(f"Left out {counted(differing, 'value')} at a step that has another.")
+    if not is_redrawn and (np.isfinite(values) & ~np.isin(values, values[distinct])).any():
+        survey.notices.append(f"Left out {left_out} at a step that has another.")
     return readings.select(distinct)
 
 

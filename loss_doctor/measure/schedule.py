@@ -56,6 +56,15 @@ def is_warm_restart(run: Run, row: int) -> bool:
     return bool(LR_JUMP * trough < now <= _SAME_LR * earlier[:-reach].max())
 
 
+def rose_again_after(run: Run, row: int) -> bool:
+    """Whether the schedule leapt back up after this row. A warm-up climbs by small steps, and to new heights."""
+    lr = _schedule_of(run)
+    if lr is None:
+        return False
+    is_a_restart = (lr.value[1:] > LR_JUMP * lr.value[:-1]) & (lr.value[:-1] < np.maximum.accumulate(lr.value)[:-1])
+    return bool((is_a_restart & (lr.row[1:] > row)).any())
+
+
 def lr_ran_out(run: Run, weights_stand_still: bool = False) -> Sign | None:
     """Returns a sign if the learning rate reached 0 long before the run ended.
 

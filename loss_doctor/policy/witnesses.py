@@ -19,6 +19,7 @@ _BEYOND_OVERFITTING = 10.0  # times the best evaluation: growing sure of wrong a
 _FAR_ABOVE_START = 5.0  # times the first evaluation, for the same reason
 _FAR_ABOVE_BEST = 2.5  # times the best evaluation, if the training loss stood still
 _KEPT_FALLING = 1.1  # times its final level, that the training loss had at the best evaluation
+_DRIFT = 1.25  # times its best, that one term may reach as the model trades it for another
 _GOOD_SCORE = 0.7  # no constant answer gets an F1, a Dice or an mAP so high, unless most labels are alike
 _FEW_POINTS = 0.03  # of a metric; a sound run ends so near its best reading
 _LAST_EVALUATIONS = 2  # that a few unlucky answers can spoil; a loss that stays up for more has risen
@@ -201,7 +202,8 @@ def score_overrules_one_term(case: Case) -> bool:
     if not is_one_term or curve.ratio(curve.end, curve.best) > _FAR_ABOVE_BEST:
         return False
     gain = metric.fall_from(metric.index_at(case.symptom.row), to_the_end=True)
-    return _ends_at_its_best(metric) and gain.exceeds(_KEPT_FALLING) >= Certainty.LIKELY
+    is_a_drift = curve.ratio(curve.end, curve.best) < _DRIFT and has_improved(metric)
+    return _ends_at_its_best(metric) and (is_a_drift or gain.exceeds(_KEPT_FALLING) >= Certainty.LIKELY)
 
 
 def gets_every_answer_right(case: Case) -> bool:

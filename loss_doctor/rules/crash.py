@@ -188,6 +188,8 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
         return Symptom(Size.NOTABLE, message, at, events=(culprit,), tags=frozenset(tags))
     if failure.includes(EventKind.FATAL, EventKind.LAUNCHER):
         tags.add(Tag.MAY_BE_RELAUNCHED)
+    if not when and _another_error(failure):  # launches that log no step cannot be told apart
+        who = "A process"
     # An exception ends a notebook's cell, and its kernel lives on.
     is_of_a_cell = bool(run.events_of(EventKind.CELL)) and culprit.opening and not culprit.text.startswith(DEAD_KERNEL)
     goes_on = _lines_after(run, failure)
@@ -281,7 +283,7 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
     size = Size.NOTABLE if has_ended_since or is_cured(run, culprit.row) else Size.RUINOUS
     if at and had_logged and _may_be_of_another_launch(run, at, culprit):
         ending = ", which stops short of that" if size is Size.RUINOUS else ""
-        what = f"An error lies between {at} and the next start of training{ending}"
+        what = f"An error lies between {at} and the first reading of a later attempt{ending}"
     elif run.events_of(EventKind.CELL) and size is Size.NOTABLE:  # whose next cell may train another model
         what = f"A cell raised an error{when}"
     else:

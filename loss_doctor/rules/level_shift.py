@@ -34,6 +34,7 @@ _LEAST_SHARE_OF_PROGRESS = 0.01
 _WINDOWS_IN_A_RUN = (40, 10)  # the narrow window is true to a falling curve, and the wide one to a noisy curve
 _SHOWN_SHARE = 1 / 3  # of the fitted rise, on a log scale, that the medians around it must show
 _SHOWN_ERRORS = 1.5  # and standard errors; few, since the fit has already weighed all the readings
+_UNLIKE = 1.5  # the ratio of two readings whose median is like neither
 _HUMP = 1.25  # times the level that a climb ends at; one that went higher on the way says so
 _TOLD_AS_A_RATIO = 2.0  # a rise of hundreds of percent is hard to read
 _PLAINLY_WORSE = 1.01  # times the start; less hardly shows in the digits that are quoted
@@ -92,9 +93,8 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
     how = f"stepped up {'at' if shows_at_once else 'around'} {at}," if is_a_step else "climbed"
     levels = _describe_levels(curve, rise.onset, rise.onset + len(risen) - 1, windows, is_a_step)
     ratio = curve.ratio(after, before)
-    share = (
-        f" ({times(ratio) if ratio >= _TOLD_AS_A_RATIO else f'+{ratio - 1:.0%}'})" if curve.has_scale and before else ""
-    )
+    has_a_ratio = curve.has_scale and before and not any(_has_no_level(curve, window) for window in windows)
+    share = f" ({times(ratio) if ratio >= _TOLD_AS_A_RATIO else f'+{ratio - 1:.0%}'})" if has_a_ratio else ""
     top = float(rolling_median(sample(risen), _AT_ONCE).max(initial=after))
     is_hump = not is_a_step and curve.ratio(top, after) > max(_HUMP, math.exp(SIGNIFICANT * curve.noise))
     by_way_of = f", by way of {about(top)}" if is_hump else ""
@@ -117,6 +117,8 @@ def _describe_levels(curve: SeriesCurve, onset: int, last: int, windows: tuple[F
     def level(window: Floats, where: str, of_one: str) -> str:
         if len(window) == 1:
             return f"{number(window[0])}{of_one}"
+        if _has_no_level(curve, window):
+            return f"{number(window[0])} and {number(window[1])} in the 2 readings {where}"
         return f"{about(median(sample(window)))} over the {len(window):,} readings {where}"
 
     if is_a_step:
@@ -124,6 +126,10 @@ def _describe_levels(curve: SeriesCurve, onset: int, last: int, windows: tuple[F
     ends = curve.moment(onset - 1), curve.moment(last)
     earlier, later = (level(window, f"up to {end}", f" at {end}") for window, end in zip(windows, ends, strict=True))
     return f"from {earlier} to {later}"
+
+
+def _has_no_level(curve: SeriesCurve, window: Floats) -> bool:
+    return len(window) == 2 and curve.ratio(window.max(), window.min()) > _UNLIKE
 
 
 def _windows_that_show_it(

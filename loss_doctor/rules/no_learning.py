@@ -99,6 +99,8 @@ def _flat_symptom(measurements: Measurements, curve: SeriesCurve, flat: list[Ser
         outcome = "hardly improved after its first readings"
     elif curve.ratio(curve.early_median, curve.late_median) > 1:
         outcome = "hardly improved"
+    elif curve.height[-1] < curve.height[0]:
+        outcome = "made no clear gain"
     else:
         outcome = "ended no better than it began"
     others = "".join(f"; {loss.name} made no clear gain either" for loss in flat if loss is not curve)

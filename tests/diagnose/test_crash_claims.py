@@ -6,7 +6,7 @@ from helpers import falling, finding, lines, notebook, printed, traceback_of, wa
 
 def test_an_error_between_two_trainings_is_pinned_on_neither(scan):
     log = lines(falling(30)) + "Training complete\n" + traceback_of("OSError: no network") + lines(falling(60))
-    assert finding(scan(log), "crash").message.startswith("An error lies between step 30 and the next start")
+    assert finding(scan(log), "crash").message.startswith("An error lies between step 30 and the first reading")
 
 
 def test_the_numbered_stages_of_a_script_are_no_steps(scan):
@@ -116,7 +116,7 @@ def test_a_sweep_that_was_stopped_by_hand_did_not_die(scan):
 
 def test_an_error_far_below_a_training_need_not_be_its_death(scan):
     log = lines(falling(30)) + "$ ls\n" * 20 + traceback_of("KeyError: 1") + lines(falling(30))
-    assert finding(scan(log), "crash").message.startswith("An error lies between step 30 and the next start")
+    assert finding(scan(log), "crash").message.startswith("An error lies between step 30 and the first reading")
 
 
 def test_the_error_of_a_loaders_worker_is_quoted_and_not_its_wrapping(scan):

@@ -15,6 +15,7 @@ from loss_doctor.measure.curve import FAR_FROM_BEST
 from loss_doctor.measure.epochs import epoch_starts, is_in_first_epoch
 from loss_doctor.measure.evaluations import frozen_evaluation, other_metric_moved
 from loss_doctor.measure.learning import has_improved
+from loss_doctor.measure.schedule import rose_again_after
 from loss_doctor.measure.series import METRICS, SeriesCurve, Sign, curve_of
 from loss_doctor.model.run import TrainingKind
 from loss_doctor.model.series import Role, Trait
@@ -146,7 +147,10 @@ def _parted_after_following(onset: OnsetContext) -> str | None:
     # The best reading may be one lucky dip in an evaluation that never turned.
     if held_out.ratio(held_out.late_median, held_out.quoted_around(onset.row).value) <= 1:
         return None
-    gain = f"from {held_out.quoted(0)} to {held_out.quoted(held_out.index_at(onset.row))}"
+    turn = max(held_out.index_at(onset.row), held_out.best_index)
+    if rose_again_after(onset.run, int(held_out.series.row[turn])):  # that shakes the evaluation too
+        return None
+    gain = f"from {held_out.quoted(0)} to {held_out.quoted(turn)}"
     return f"{held_out.name} had improved {gain} before it turned"
 
 
