@@ -100,7 +100,7 @@ def _unexplained_lines(survey: Survey, loss: Series) -> Iterator[str]:
         most = max(map(len, larger))
         names = listed(column.name for column in larger)
         few = f"{loss.name} has only {counted(len(loss), 'reading')}"
-        yield f"{few}, and up to {most:,} lines hold other numbers ({names}). If one is the loss, name it with --loss."
+        yield f"{few}, and other series have up to {most:,} ({names}). If one is the loss, name it with --loss."
 
 
 def _may_be_a_loss(survey: Survey, column: Column, loss: Series) -> bool:

@@ -39,8 +39,12 @@ def without_false_evaluations(survey: Survey, run: Run) -> tuple[Series, ...]:
             survey.notices.append(f"Left out any evaluation in which {evaluation.name} {which}.")
             is_false |= marks
     rows = evaluation.row[is_false]
-    kept = (series.select(~np.isin(series.row, rows)) if series.is_held_out else series for series in run.others)
+    kept = (_without_finite_values_on(series, rows) if series.is_held_out else series for series in run.others)
     return tuple(filter(len, kept)) if len(rows) else run.others
+
+
+def _without_finite_values_on(series: Series, rows: Ints) -> Series:
+    return series.select(~(np.isin(series.row, rows) & np.isfinite(series.value)))
 
 
 def _unset(evaluation: Series) -> Mask:

@@ -50,7 +50,8 @@ def find_readings(
     set_aside = [(column, Role.LOSS) for column in other_ranks]
     # A logger's record is never a quotation, and its own name says whether it is an evaluation's.
     if survey.log.printed:
-        announced = announced_evaluations(survey, readings)
+        # Trainer names its evaluation loss, so a heading says nothing of the next line.
+        announced = announced_evaluations(survey, readings) & (not (main.dialect and main.beside_learning_rate))
         readings, under_headings = _split_off_evaluations(survey, main, readings, announced, "under a heading")
         readings = _without_repeats(survey, main, unrounded(_without_final_scores(survey, readings)))
         readings, in_loops = _without_other_loops(survey, main, readings)

@@ -31,6 +31,8 @@ _DATA_WORK_TITLE = re.compile(
     r"|preprocessing|reading|writing|saving|converting|formatting|applying|truncating|indexing|encoding|compiling"
     r"|building|preparing|creating|computing|calculating|copying|capturing)\b"
 )
+_EPOCH_UNIT = re.compile(r"(?i)epochs?/s|s/epoch")
+_EPOCHS_TITLE = re.compile(r"(?i)\bepochs: *$")  # a bar called "Epoch" may count the batches of one
 
 
 class Bar(NamedTuple):
@@ -40,6 +42,9 @@ class Bar(NamedTuple):
 
     def is_data_work(self, title: str) -> bool:
         return bool(_DATA_WORK_UNIT.search(self.match[0]) or _DATA_WORK_TITLE.search(title.strip()))
+
+    def counts_epochs(self, title: str) -> bool:
+        return bool(_EPOCH_UNIT.search(self.match[0]) or _EPOCHS_TITLE.search(title))
 
     @property
     def has_counted_nothing(self) -> bool:

@@ -15,6 +15,7 @@ _MOST_TRIED = 10  # kinds of line; a later one does not open the log
 _MOST_OF_A_STEP = 10  # numbers on a line; one with more lists settings
 # Anything but letters, and the folder with which all of a library's warnings begin.
 _NOT_WORDING = re.compile(r"^(?:[A-Z]:)?[/\\]\S*[/\\]|[\W\d_]+")
+_IN_A_TRACE = re.compile(r"^\s|\bline \d+, in ")  # a terminal may have wrapped the frame
 
 
 class FirstLine:
@@ -32,7 +33,7 @@ class FirstLine:
             self._tried += 1
             if any(self._vocabulary.means(field.name, Sense.LOSS, Sense.ACCURACY) for field in fields):
                 self._tried = _MOST_TRIED
-            elif len(wording) >= _LEAST_LETTERS and not text[:1].isspace() and not self._may_recur(fields):
+            elif len(wording) >= _LEAST_LETTERS and not _IN_A_TRACE.search(text) and not self._may_recur(fields):
                 self._wording = wording
         return bool(wording) and wording == self._wording
 

@@ -13,6 +13,7 @@ from loss_doctor.formats.vocabulary import COUNTERS, Sense, Vocabulary
 from loss_doctor.model.log import (
     BAR,
     BARE_BAR,
+    COUNTED_EPOCHS,
     GUARD_NOTES,
     SIDE_BAR,
     STREAM,
@@ -214,6 +215,8 @@ class Interpreter:
                 self.notices["Some lines hold several draws of a progress bar, of which the first was read."] = None
             # Of what follows such a bar, only a report of an overflow is kept.
             others = [field for field in others if vocabulary.means(field.name, Sense.SKIPPED, Sense.LOSS_SCALE)]
+        if bar.counts_epochs(title) and not any(vocabulary.means(field.name, *COUNTERS) for field in own):
+            own = [*own, Field.at(COUNTED_EPOCHS, bar.match.span("count"))]
         return [*bar.fields(BAR), *own, *others]
 
     def _records(self, fields: list[Field]) -> list[list[Field]]:
