@@ -73,7 +73,8 @@ def checkpoints_around(onset: OnsetContext) -> Checkpoints:
     safe = [save for save in newest_first if 0 < save.step <= limit]
     close = [save for save in newest_first if limit < save.step < last_good]
     chosen = _newest([*safe, *close], loss)
-    during = (save for save in saves if save.step >= step and not save.is_gone and _was_saved_during(save, onset))
+    during = (save for save in saves if save.step >= step and _was_saved_during(save, onset))
+    during = (save for save in during if not (save.is_gone and save.path))  # with no path, none is known to be gone
     # The log and the disk may spell one path in two ways.
     unsafe = {save.name or save.label(loss.unit): save for save in sorted(during, key=lambda save: save.step)}
     is_close = bool(chosen.good) and all(save.is_gone for save in safe)
@@ -137,7 +138,13 @@ def _saves(run: Run, loss: Series) -> list[_Save]:
 
 def _overwritten(saves: list[_Save]) -> list[_Save]:
     last_steps = {save.path: save.step for save in sorted(saves, key=lambda save: save.step)}
-    return [save for save in saves if last_steps[save.path] > save.step and not _NAMED_STEP.search(save.event.text)]
+    return [save for save in saves if last_steps[save.path] > save.step and not _is_numbered(save)]
+
+
+def _is_numbered(save: _Save) -> bool:
+    """Whether each save gets a file of its own. A folder may be named once, with the step beside it."""
+    is_a_file = bool(PurePath(save.path).suffix)
+    return bool(_NAMED_STEP.search(save.path if is_a_file else save.event.text))
 
 
 def _removed(saves: list[_Save], run: Run) -> list[_Save]:

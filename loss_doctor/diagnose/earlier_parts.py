@@ -120,7 +120,10 @@ def _alarms(rules: Iterable[Rule], measurements: Measurements, settings: Setting
 def _of_an_earlier_part(alarm: Observation, part: Run) -> Observation:
     loss = part.loss
     assert loss is not None
-    first, last = (part.origin.line_of(int(row)) for row in loss.row[[0, -1]])
+    # An evaluation may come before the part's first loss, or after its last.
+    curve = alarm.symptom.curve
+    rows = [*loss.row[[0, -1]], *(curve.series.row[[0, -1]] if curve and curve.is_held_out else ())]
+    first, last = (part.origin.line_of(int(row)) for row in (min(rows), max(rows)))
     if first and last and first < last:
         extent = f"lines {first:,}-{last:,}"
     else:

@@ -54,6 +54,8 @@ def repeating_loss(measurements: Measurements) -> Sign | None:
     # One reading an epoch cannot show the order of the batches within it.
     if loss is None or period is None or loss.series.unit == "epoch":
         return None
+    if loss.rise and loss.rise.change.ratio > _WAVE:  # the shape of such a rise can pass for a period
+        return None
     return Sign(loss.moment(0), loss.name, f"Loss repeats one pattern about every {counted(period, 'reading')}")
 
 

@@ -181,7 +181,7 @@ LIMITS = (
     Limit((BAD_METRIC,), WARNING, excuses.metric_may_yet_rise,
           "the metric may yet rise, even after 30 epochs or more"),
     Limit((BAD_METRIC,), WARNING, witnesses.metric_may_be_unset,
-          "the metric is always exactly 0 beside a loss that learned, so it may be a placeholder"),
+          "the metric is always exactly 0 beside a loss that fell, so it may be a placeholder"),
 
     # A run that is still going.
     Limit((NAN, DIVERGENCE, FROZEN, GRAD_NORM, NO_SIGNAL), WARNING, patience.is_recent,

@@ -42,17 +42,14 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     level, last = about(metric.late_median) + unit, number(metric.values[-1]) + unit
     count = counted(len(metric), "reading")
     is_at_chance = measurements.chance_level is not None and measurements.chance_level.by_accuracy
-    remark = ""
-    chance = measurements.chance_level
-    # Among thousands of classes, a score of next to nothing can still be many times that of a guess.
-    if is_at_chance and chance and metric.share_correct(metric.late_median) * chance.classes <= _NEAR_CHANCE:
-        # Unless the log states the number of classes, chance level is only inferred from the loss.
-        is_stated = chance.classes == stated_classes(measurements.run.facts)
-        remark = ", near chance level" + ("" if is_stated else f" if there are about {chance.classes:,} classes")
+    remark = _remark_on_chance(measurements, metric) if is_at_chance else ""
     if collapse := _collapse(metric, is_at_chance, thresholds):
         yield collapse._replace(message=collapse.message + remark)
     elif is_at_chance or _scores_nothing(metric):
-        yield _throughout(metric, Size.RUINOUS, f"{metric.name} ended at {last}{remark}, after {count}")
+        message = f"{metric.name} ended at {last}{remark}, after {count}"
+        if metric.share_correct(metric.values[-1]) > metric.share_correct(metric.late_median) + _WORTH_KEEPING:
+            message = f"{metric.name} was {level} in the last quarter of its {count}, and ended at {last}"
+        yield _throughout(metric, Size.RUINOUS, message)
     elif (classes := class_count(measurements.run)) and _never_beat_a_guess(metric, classes):
         message = (
             f"{metric.name} stayed at {level} for {count}, which would be near chance level for {classes:,} classes"
@@ -66,6 +63,18 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         yield _throughout(metric, Size.NOTABLE, message)
     else:
         yield NoFinding(f"{metric.name} ends at {level}, above chance level, and its best was {number(metric.best)}")
+
+
+def _remark_on_chance(measurements: Measurements, metric: SeriesCurve) -> str:
+    """Words that follow the last reading, if that is near chance level too."""
+    chance = measurements.chance_level
+    # Among thousands of classes, a score of next to nothing can still be many times that of a guess.
+    highest = max(map(metric.share_correct, (metric.late_median, metric.values[-1])))
+    if chance is None or highest * chance.classes > _NEAR_CHANCE or highest > 1 / chance.classes + _WORTH_KEEPING:
+        return ""
+    # Unless the log states the number of classes, chance level is only inferred from the loss.
+    is_stated = chance.classes == stated_classes(measurements.run.facts)
+    return ", near chance level" + ("" if is_stated else f" if there are about {chance.classes:,} classes")
 
 
 def _scores_nothing(metric: SeriesCurve) -> bool:

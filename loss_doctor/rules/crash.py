@@ -79,7 +79,7 @@ def _error_text(event: Event) -> str:
     text = _LOG_PREFIX.sub("", _PROGRESS_BAR.sub("", event.text) or event.text).strip()
     if event.kind in (EventKind.EXCEPTION, EventKind.HANDLED) and (match := _EXCEPTION.search(text)):
         text = text[match.start() :]
-    elif status := re.search(r"exits with return code = -?\d+|[Ss]ignal \d+ \(SIG\w+\)", text):
+    elif status := re.search(r"exits with return code = -?\d+|[Ss]ignal \d+ \(SIG\w+\)|(?<=\d)Killed$", text):
         text = status[0]
     return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE].rpartition(' ')[0]} ..."
 
@@ -138,7 +138,7 @@ def _when_phrase(run: Run, at: Moment | None, error: Event | None = None) -> str
     if error and Topic.MISSING_MODULE in error.topics:  # most imports come first, so another launch may have begun
         return ""
     if at and run.loss is None and run.counter and _may_count_anything(run, run.counter):
-        return f" with a progress bar at {step_label(at.step or 0)}"
+        return f" after a progress bar had reached {step_label(at.step or 0)}"
     if run.loss is None and run.counter and run.counter.name == COUNTER:  # a bare "11/128", which may too
         return ""
     return f" {at.since()}" if at else ""
@@ -249,7 +249,8 @@ def _lines_after(run: Run, failure: Failure) -> tuple[str, ...]:
     """A remark if the log opens again or goes on for long after this error, which then need not have ended it."""
     last = failure.events[-1]
     later = run.events[run.events.index(last) :]
-    if opening := next((event.line for event in later if event.kind is EventKind.LAUNCH), None):
+    opening = next((event.line for event in later if event.kind is EventKind.LAUNCH), None)
+    if opening and run.last_words and opening != run.last_words.line:  # the last may be only the shell's prompt
         return (f"One of the log's first lines comes again at line {opening:,}, so another launch may follow.",)
     if not failure.is_fatal:
         wording = wording_of(failure.culprit)

@@ -83,8 +83,8 @@ def _in_evaluation(run: Run) -> Iterator[Symptom]:
         if broken.any():
             first = int(broken.argmax())
             at, what = series.moment(first), _nan_or_infinite(series, first)
-            count_of = f"{'' if _are_alike(series) else 'not finite in '}{broken.sum():,} of {len(series):,}"
-            message = f"{series.name} was {what} at {at} ({count_of} evaluations)"
+            in_all = f"{'' if _are_alike(series) else 'not finite '}in {counted(int(broken.sum()), 'evaluation')}"
+            message = f"{series.name} was {what} at {at} ({in_all}{'' if broken[-1] else ', but finite in the last'})"
             count = trailing(broken)
             size = Size.RUINOUS if count >= min(_LEAST_TO_LAST, len(series)) else Size.NOTABLE
             yield Symptom(size, message, at, series.name, readings=count, tags=frozenset({Tag.IN_EVALUATION}))

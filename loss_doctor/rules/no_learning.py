@@ -95,13 +95,11 @@ def _hardly_moved(measurements: Measurements, curve: SeriesCurve) -> Symptom | N
 
 def _flat_symptom(measurements: Measurements, curve: SeriesCurve, flat: list[SeriesCurve]) -> Symptom:
     levels = curve.describe_quarters()
+    gain = curve.ratio(curve.early_median, curve.late_median) - 1
+    outcome = "hardly improved" if 0 < gain < LEAST_GAIN else "made no clear gain"
     if curve.ratio(curve.values[0], curve.late_median) > 1 + max(LEAST_GAIN, SIGNIFICANT * curve.noise):
-        outcome = "hardly improved after its first readings"
-    elif curve.ratio(curve.early_median, curve.late_median) > 1:
-        outcome = "hardly improved"
-    elif curve.height[-1] < curve.height[0]:
-        outcome = "made no clear gain"
-    else:
+        outcome += " after its first readings"
+    elif gain <= 0 and curve.height[-1] >= curve.height[0]:
         outcome = "ended no better than it began"
     others = "".join(f"; {loss.name} made no clear gain either" for loss in flat if loss is not curve)
     return Symptom(
@@ -130,8 +128,10 @@ def _sinking(reward: SeriesCurve) -> Symptom | NoFinding:
     rise = reward.rise
     if rise is None or reward.lost_share(rise) < 1 / _SANK or reward.start - rise.end < _SANK * abs(reward.start):
         return NoFinding(f"{reward.name} did not sink far below its start")
-    sank = f"it sank from {reward.quoted(0)} to {reward.quoted_since(rise.onset)}"
-    message = f"{reward.name} ended worse than it began: {sank}"
+    first, last = reward.quoted(0), reward.quoted_since(rise.onset)
+    if last.value >= first.value:
+        return NoFinding(f"the fit of {reward.name} sinks, but its readings end no lower than they began")
+    message = f"{reward.name} ended worse than it began: it sank from {first} to {last}"
     at = reward.moment(0)
     certainty = rise.change.exceeds()
     return Symptom(Size.NOTABLE, message, at, reward.name, certainty=certainty, curve=reward, readings=len(reward))

@@ -66,7 +66,8 @@ def _turned_up(held_out: SeriesCurve, rise: Rise, training: SeriesCurve | None) 
     if min(held_out.ratio(level, best) for level in (end.value, held_out.values[-1])) <= 1:
         return NoFinding(f"{held_out.name} ends as well as it ever did")
     moved = "fell" if held_out.higher_is_better else "rose"
-    message = f"{held_out.name} was best at {at}, then {moved} from {held_out.quoted(best_index)} to {end}"
+    was_best = "was best" if held_out.height.argmin() == best_index else "was last at its best"
+    message = f"{held_out.name} {was_best} at {at}, then {moved} from {held_out.quoted(best_index)} to {end}"
     message += _meanwhile(training, held_out, best_index) if training else ""
     details = (_OF_ONE_BATCH,) if Trait.LAST_SHOWN in held_out.series.traits else ()
     return Symptom(

@@ -29,7 +29,7 @@ def test_a_step_that_was_mostly_undone_says_where_it_ended():
 def test_of_equal_evaluations_the_last_is_the_best(scan):
     held_out = [0.9, 0.7, 0.5, 0.5, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0]
     log = "".join(f"epoch {n} loss {2 / n:.3f} val_loss {value}\n" for n, value in enumerate(held_out, 1))
-    assert finding(scan(log), "overfitting").message.startswith("val_loss was best at epoch 5,")
+    assert finding(scan(log), "overfitting").message.startswith("val_loss was last at its best at epoch 5,")
 
 
 def test_an_evaluation_is_judged_by_its_epochs_and_not_by_its_batches(scan):

@@ -105,7 +105,7 @@ def test_a_burst_is_told_by_its_highest_reading():
 def test_infinite_evaluations_are_not_counted_as_nan(scan):
     evaluations = [np.nan, np.inf, np.inf, *falling(47, seed=1)]
     message = finding(scan(lines(falling(50), val_loss=evaluations)), "nan").message
-    assert message == "val_loss was NaN at step 1 (not finite in 3 of 50 evaluations)"
+    assert message == "val_loss was NaN at step 1 (not finite in 3 evaluations, but finite in the last)"
 
 
 def test_a_collapse_says_if_the_last_reading_is_back():
@@ -122,7 +122,7 @@ def test_infinite_readings_are_not_counted_as_nan(scan):
 
 def test_the_bytes_of_a_download_are_no_steps(scan):
     bars = "".join(f"{n * 16384}/163840 [{'=' * n}>...] - ETA: {10 - n}s\n" for n in range(1, 10))
-    assert "with a progress bar at 147,456" in scan(bars + traceback_of("MemoryError")).summary
+    assert "after a progress bar had reached 147,456" in scan(bars + traceback_of("MemoryError")).summary
 
 
 def test_a_term_that_leaves_zero_has_risen(scan):

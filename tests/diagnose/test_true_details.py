@@ -57,3 +57,62 @@ def test_one_term_that_drifts_up_beside_a_score_at_its_best_is_only_noted(scan):
     learned = np.linspace(0.1, 0.9, 40)
     assert severity(np.append(learned, np.full(20, 0.9))) == "info"
     assert severity(np.append(learned, np.linspace(0.9, 0.8, 20))) == "warning"
+
+
+def test_the_lines_of_an_earlier_part_take_in_its_last_evaluation(scan):
+    def training(evaluations):
+        pairs = enumerate(zip(np.linspace(2, 0.2, 30), evaluations, strict=True), 1)
+        return "".join(f"Epoch {n} train loss {loss:.3f}\nval loss {held_out:.3f}\n" for n, (loss, held_out) in pairs)
+
+    turned = np.append(np.linspace(2, 1, 10), np.linspace(1.05, 2, 20))
+    log = f"Fold 1\n{training(turned)}Fold 2\n{training(np.linspace(2, 0.3, 30))}"
+    assert finding(scan(log), "overfitting").message.endswith("lines 2-61)")
+
+
+def test_a_bar_that_says_it_counts_epochs_does(scan):
+    log = "".join(
+        f" 10%|#         | {n}/300 [03:23<16:52:55, 203.26s/epoch, loss={loss:.3f}]\n"
+        for n, loss in enumerate(falling(30), 1)
+    )
+    assert "stops at epoch 30 of 300" in finding(scan(log), "incomplete").message
+
+
+def test_the_shells_word_of_a_kill_may_be_written_onto_a_reading(scan):
+    assert finding(scan(lines(falling(30)).rstrip() + "Killed\n"), "crash").message.endswith(": Killed")
+
+
+def test_a_nan_beside_a_placeholder_of_0_is_still_the_first(scan):
+    box, classes = (0, *falling(29)), (np.nan, np.inf, *falling(28))
+    rows = "".join(f"{n},{loss},{box[n]},{classes[n]}\n" for n, loss in enumerate(falling(30)))
+    diagnosis = scan("epoch,train/box_loss,val/box_loss,val/cls_loss\n" + rows, "results.csv")
+    assert "was NaN at epoch 0 (not finite in 2 evaluations" in finding(diagnosis, "nan").message
+
+
+def test_a_last_accuracy_far_above_chance_level_is_not_called_near_it(scan):
+    accuracy = np.append(np.random.default_rng(0).normal(0.1, 0.002, 399), 0.46)
+    message = finding(
+        scan(lines(np.random.default_rng(1).normal(2.303, 0.003, 400), acc=accuracy)), "bad-metric"
+    ).message
+    assert message.endswith("in the last quarter of its 400 readings, and ended at 0.46")
+
+
+def test_a_file_that_each_save_overwrites_is_not_offered_for_the_step_on_its_line(scan):
+    log = ""
+    for n, evaluation in enumerate((1.0, 0.8, 1.0, 1.2, 1.4, 1.6)):
+        log += lines(np.linspace(1 - 0.15 * n, 0.85 - 0.15 * n, 50), first=50 * n + 1)
+        log += f"val_loss {evaluation}\nAt global step {50 * n + 50}, saving model to out/best.ckpt\n"
+    found = finding(scan(log), "overfitting")
+    assert (found.checkpoint, found.lost_checkpoint) == (None, "out/best.ckpt")
+
+
+def test_one_head_that_stands_still_does_not_vouch_for_a_model_whose_other_head_blew_up(scan):
+    losses = np.append(falling(200), np.full(60, 40.0) + np.arange(60) % 3)
+    rows = "".join(f"{n},{loss},{5 - n / 1000},{loss}\n" for n, loss in enumerate(losses))
+    assert scan("step,loss,val/aux_loss,val/head_loss\n" + rows, "run.csv").verdict == "failed"
+
+
+def test_two_different_terms_show_no_gap_between_training_and_evaluation(scan):
+    columns = zip(np.linspace(0.9, 0.3, 40), np.append(np.linspace(3, 2.5, 10), np.linspace(2.6, 5, 30)), strict=True)
+    rows = "".join(f"{epoch},{box},{classes}\n" for epoch, (box, classes) in enumerate(columns))
+    causes = finding(scan("epoch,train/box_loss,val/cls_loss\n" + rows, "results.csv"), "overfitting").causes
+    assert not any("was still" in cause.explanation for cause in causes)

@@ -46,6 +46,8 @@ def _evaluation_gap(onset: OnsetContext, least_ratio: float) -> str | None:
     training, evaluation = onset.measurements.training, onset.measurements.evaluation
     if not (training and evaluation and training.has_scale) or Trait.PERPLEXITY in evaluation.series.traits:
         return None
+    if not _measure_the_same(training, evaluation):
+        return None
     # An evaluation before any training is the baseline.
     first = evaluation.series.count_before(int(training.series.row[0]))
     if first == len(evaluation) or onset.symptom.curve is training or len(training) < _LEAST_BEFORE_EVALUATION:
@@ -62,6 +64,13 @@ def _evaluation_gap(onset: OnsetContext, least_ratio: float) -> str | None:
     later = "" if best == first else f" at {evaluation.moment(best)}"
     stays = f"was still {evaluation.quoted(best)}{later}"
     return f"By {at} the training loss was already {level}, and {evaluation.name} {stays}"
+
+
+def _measure_the_same(training: SeriesCurve, evaluation: SeriesCurve) -> bool:
+    """False of two different terms, such as `train/box_loss` and `val/cls_loss`."""
+    if any(Trait.TOTAL in curve.series.traits or "/" not in curve.name for curve in (training, evaluation)):
+        return True
+    return training.name.rpartition("/")[2] == evaluation.name.rpartition("/")[2]
 
 
 def _gap_on_unseen_data(onset: OnsetContext) -> str | None:
@@ -169,7 +178,12 @@ def _metric_kept_improving(onset: OnsetContext, least_gain: float = _METRIC_GAIN
 
 def _gain_since_onset(metric: SeriesCurve, onset: OnsetContext, least_gain: float) -> str | None:
     # The metric of an evaluation may be logged just before its loss, or just after.
-    nearest = int(np.abs(metric.series.row - onset.row).argmin())
+    following, at = metric.index_at(onset.row), onset.symptom.at
+    neighbours = [metric.moment(index) for index in (max(0, following - 1), following)]
+    distances = [
+        (at is None or (own.epoch, own.step) != (at.epoch, at.step), abs(own.row - onset.row)) for own in neighbours
+    ]
+    nearest = max(0, following - (distances[0] <= distances[1]))
     then, end = metric.values[nearest], metric.quoted_since(nearest)
     is_better = metric.share_correct(end.value) - metric.share_correct(then) > least_gain
     return f"{metric.name} went from {number(then)} at {metric.moment(nearest)} to {end}" if is_better else None
@@ -250,10 +264,10 @@ def _inputs_say_nothing(onset: OnsetContext) -> Sign | str | bool | None:
     if chance:
         level = f"chance level for {chance.classes:,} classes"
         if stated_classes(onset.facts) == chance.classes:
-            return f"The run ends at {level}"
+            return f"This training ends at {level}"
         # The count is worked out from the last losses, and is worth naming only if the first loss agrees.
         is_confirmed = chance.classes == class_count(onset.run) and loss and _ends_near_chance(loss, chance.classes)
-        return f"The run ends near what would be {level}, if it has so many" if is_confirmed else True
+        return f"This training ends near what would be {level}, if it has so many" if is_confirmed else True
     return pace.stalled_at_once(onset.measurements) or onset.rule is not FROZEN
 
 
