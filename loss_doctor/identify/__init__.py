@@ -31,12 +31,16 @@ from loss_doctor.identify.losses import Losses, find_losses, is_held_out
 from loss_doctor.identify.mixtures import why_not_one_curve
 from loss_doctor.identify.notices import no_loss_notice, notices_about_loss
 from loss_doctor.identify.other_series import find_other_series, traits_of
-from loss_doctor.identify.placeholders import is_rate_rounded_to_zero, without_false_evaluations
+from loss_doctor.identify.placeholders import (
+    is_rate_rounded_to_zero,
+    may_be_unused_class_count,
+    without_false_evaluations,
+)
 from loss_doctor.identify.preparation import prepare
 from loss_doctor.identify.readings import all_lines_of, find_readings
 from loss_doctor.identify.stages import find_stages
 from loss_doctor.identify.streams import Stream, labelled_streams, logs_that_disagree
-from loss_doctor.identify.survey import Readings, Survey
+from loss_doctor.identify.survey import MOSTLY, Readings, Survey
 from loss_doctor.model.log import (
     BAR,
     BARE_BAR,
@@ -93,6 +97,8 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
     run = replace(run, facts=facts_of_every_launch(survey, run))
     if is_rate_rounded_to_zero(run):
         run = replace(run, facts={Fact.ROUNDED_RATE: "", **run.facts})
+    if may_be_unused_class_count(run):
+        run = replace(run, facts={fact: value for fact, value in run.facts.items() if fact is not Fact.CLASSES})
     if run.loss is None and run.leading:
         survey.notices.append(no_loss_notice(run.leading, losses))
         run = replace(run, mixture=why_not_one_curve(survey, run.leading))
@@ -161,8 +167,11 @@ def _with_loss(
         logged=readings.logged,
         traits=traits_of(survey, column.name) | {trait for trait, holds in traits.items() if holds},
     )
+    unit = "epoch" if readings.step is None or _counts_epochs(readings) else "step"
+    if unit == "epoch" and readings.step is not None and readings.epoch is not None:
+        # The epoch is the log's own number, unless it is a setting's that stands above the first reading.
+        readings = replace(readings, step=np.fmin(readings.step, readings.epoch))
     if attempts := find_attempts(survey, readings):
-        unit = "epoch" if readings.step is None or _counts_epochs(readings) else "step"
         loss = replace(loss, step=readings.position, epoch=attempts.epoch, progress=attempts.progress, unit=unit)
         loss = replace(loss, epoch_name=readings.epoch_name)
         numbers_epochs = readings.epoch is not None or (survey.columns(Sense.EPOCH) and not run.printed)
@@ -197,10 +206,11 @@ def _with_loss(
 
 
 def _counts_epochs(readings: Readings) -> bool:
-    """Whether a bar or a bare "4/128" only repeats the number of the epoch."""
+    """Whether a bar or a bare "4/128" keeps pace with the epoch. One may count from 0 and the other from 1."""
     if readings.counter is None or readings.step is None or readings.epoch is None or len(readings) < _LEAST_IN_STEP:
         return False
-    return readings.counter.name in (BAR, COUNTER) and np.array_equal(readings.step, readings.epoch)
+    keeps_pace = np.isin(readings.step - readings.epoch, (0, 1)).mean() > MOSTLY
+    return readings.counter.name in (BAR, COUNTER) and bool(keeps_pace) and behaviour.varies(readings.epoch)
 
 
 def _miscounts(loss: Series, readings: Readings) -> bool:

@@ -133,7 +133,7 @@ def _own_steps(survey: Survey, rows: Ints, step_column: Column | None, loss_step
         steps = np.where(np.isnan(steps) & (stated >= earliest) & (stated <= latest), stated, steps)
     # A value below the heading of the next reading, such as "Epoch 10:", is of that one.
     headed = step_column.latest(rows)
-    unstated = np.where((earliest < headed) & (headed <= latest), headed, earliest)
+    unstated = np.where((earliest < headed) & ((headed <= latest) | (before == len(loss_step) - 1)), headed, earliest)
     return np.where(np.isnan(steps), unstated, steps)
 
 

@@ -85,6 +85,8 @@ _INDICATORS = (
                lambda loops: loops.is_a_detour & loops.from_the_first_step & ~loops.is_one_reading, {_EVALUATION: 6}),
     _Indicator("its loss falls, as in training", lambda loops: loops.learns & ~loops.interrupts_its_epoch,
                {_EVALUATION: -3}),
+    _Indicator("the learning rate changes in it", lambda loops: loops.around.follows_a_schedule,
+               {_EVALUATION: _RULES_OUT}),
     _Indicator("it is one line, from which nothing goes on", lambda loops: loops.is_a_lone_line, {_QUOTATION: 2.5}),
     _Indicator("its values have been logged before", lambda loops: loops.repeats_earlier_readings, {_QUOTATION: 4}),
     _Indicator("but a model that does not change gives those on every pass",

@@ -21,6 +21,7 @@ _SAME_LENGTH = 0.05  # the share by which loops of one length may differ
 _MOST_LOOPS = 0.75  # the share of loops that must be of one length for that to be their cycle
 _NEARLY_AS_LONG = 0.9  # a last batch that is dropped, or a resumed epoch, is still the training loop
 _MOST_LOOKED_INTO = 50  # loops, for the facts that cost a pass over their values
+_SETTLED = 0.2  # the share by which a test's mean still moves after a quarter of its batches
 _MOST_SETS = 4  # that are evaluated one after another
 _RARE = 0.02  # of the readings: more single steps back are lines out of order
 _SLOWER_THAN_PRINTING = 1.0  # seconds a line
@@ -211,7 +212,12 @@ class Loops:
         is_within = (epoch[self.starts] == before) & (epoch[self.ends - 1] == before)
         then_goes_on = self.is_last | ~(epoch[self.ends % len(epoch)] <= before) | is_full[self.starts - 1]
         # Keras's `evaluate` prints one full bar, as its `fit` does for each epoch.
-        is_whole_bar = is_full[self.ends - 1 if Fact.UNLABELLED_TESTS in self._survey.log.facts else self.starts]
+        is_whole_bar = is_full[self.starts]
+        if Fact.UNLABELLED_TESTS in self._survey.log.facts:
+            # The mean of a test soon settles. A fit of one epoch may have no heading either.
+            early, last = self._values[(3 * self.starts + self.ends) // 4], self._values[self.ends - 1]
+            is_a_test = (np.abs(last - early) < _SETTLED * early) & ~self.around.follows_an_epochs_heading
+            is_whole_bar = is_whole_bar | (is_full[self.ends - 1] & is_a_test)
         is_one_more_bar = is_whole_bar & is_full[self.starts - 1] & (total[self.starts] != total[self.starts - 1])
         return np.asarray(is_within & ((self.has_another_length & then_goes_on) | is_one_more_bar))
 

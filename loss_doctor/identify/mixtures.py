@@ -19,6 +19,7 @@ _SAMPLE = 1000  # readings; a rotation shows long before that
 _LEAST_REPEATS = 5  # of a rotation, or of a new fold for each value; fewer may be chance
 _LEAST_LABELS = 3  # columns of words; a history may have a time and a phase
 _RISES_TO_A_FALL = 2  # a counter has more; values in no order have one
+_LEAST_SWEPT = 2  # columns; one may be a cycling learning rate
 _LEAST_STARTS = 2  # one may be a resume
 # In one curve, neighbours differ least. In a rotation, values that lie one period apart differ far less than they do.
 _CLOSER_THAN_NEIGHBOURS = 0.4
@@ -37,7 +38,7 @@ def why_not_one_curve(survey: Survey, loss: Series) -> str:
         return f"Each row is one run of a wandb project, so {loss.name} is no curve. Export a run's chart instead"
     if label := _label_of_each_row(survey, loss):
         return f"The rows are labelled by {label}, and none by a step or an epoch, so {loss.name} is no curve"
-    if _lists_trials(survey, loss):
+    if _lists_trials(survey, loss) or _is_a_grid(survey, loss):
         return f"No step or epoch counts up through the rows, so each seems to be a trial, and {loss.name} no curve"
     if not survey.log.printed or len(loss) < _LEAST_REPEATS:
         return ""
@@ -45,8 +46,8 @@ def why_not_one_curve(survey: Survey, loss: Series) -> str:
         return f"The {loss.unit}s beside {loss.name} count down, so the lines may not be in the order of training"
     if _are_results_of_separate_fits(survey, loss):
         return f"Each value of {loss.name} is from another fold or model, so the log holds no curve"
-    if loss.role not in (Role.LOSS, Role.REWARD) and _counts_epochs_again_and_again(loss):
-        return f"The epochs of {loss.name} start over again and again, so its values are not one curve"
+    if loss.role not in (Role.LOSS, Role.REWARD) and _starts_over_again_and_again(loss):
+        return f"The {loss.unit}s of {loss.name} start over again and again, so its values are not one curve"
     if label := _label_that_takes_turns(survey, loss):
         return f"{loss.name} is printed for one {label} after another, in turn, so its values are not one curve"
     if period := _period_of_rotation(survey, loss):
@@ -83,6 +84,25 @@ def _lists_trials(survey: Survey, loss: Series) -> bool:
     return columns_of_words >= _LEAST_LABELS or loss.unit == "epoch"
 
 
+def _is_a_grid(survey: Survey, loss: Series) -> bool:
+    """Whether a table with no counter has columns that each hold a value for equally many rows, as nested loops do."""
+    if survey.log.printed or loss.step is not None or len(loss) < _LEAST_REPEATS:
+        return False
+    settings = (column.value for column in survey.log.columns if len(column) == len(loss))
+    return sum(map(_is_swept, settings)) >= _LEAST_SWEPT
+
+
+def _is_swept(values: Floats) -> bool:
+    """Whether a few values come in turn, again and again, each for equally many rows."""
+    starts = np.flatnonzero(np.diff(values, prepend=np.nan) != 0)
+    distinct = len(np.unique(values))
+    return (
+        2 <= distinct <= len(starts) / 2
+        and not behaviour.varies(np.diff(starts).astype(np.float64))
+        and (np.array_equal(values[starts][distinct:], values[starts][:-distinct]))
+    )
+
+
 def _may_count(values: Floats) -> bool:
     """Whether values mostly rise, or rise on the whole, or are those of a run that never left its first epoch."""
     moves = np.diff(values)
@@ -101,9 +121,14 @@ def _are_results_of_separate_fits(survey: Survey, loss: Series) -> bool:
     return any((np.abs(np.diff(fold.latest(loss.row))) > 0).mean() > MOSTLY for fold in folds)
 
 
-def _counts_epochs_again_and_again(score: Series) -> bool:
+def _starts_over_again_and_again(score: Series) -> bool:
     """Only a loss is cut into its fits, so a score that stands in for one would be judged across them."""
-    return score.step is not None and score.unit == "epoch" and (np.diff(score.step) < 0).sum() >= _LEAST_STARTS
+    if score.step is None:
+        return False
+    starts = np.diff(score.step) < 0
+    if score.unit != "epoch":  # a training's steps start over with each epoch, and go back less far at a resume
+        starts &= (score.step[1:] <= 1) & score.is_held_out
+    return bool(starts.sum() >= _LEAST_STARTS)
 
 
 def _label_that_takes_turns(survey: Survey, loss: Series) -> str | None:

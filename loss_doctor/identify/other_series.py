@@ -55,6 +55,7 @@ _MOST_RESULTS_IN_A_ROW = 3  # so few are other evaluation sets, or a batch and i
 _LEAST_REWARDS = 6  # to judge; a reward with fewer yields to any with more
 _LEAST_FOR_A_CURVE = 5  # readings; fewer of a loss may be a first try, and fewer of a metric are not judged anyway
 _EACH_BATCH, _WHOLE_EPOCH = "_step", "_epoch"  # Lightning's endings for a value that is logged both ways
+_SAMPLED_BY_THE_CLOCK = "system/"  # by a tracker, between the steps
 _WORD = re.compile(r"[^\W_]+")
 _METRICS = (Role.ACCURACY, Role.SCORE, Role.ERROR_RATE)
 _WITH_UNITS = (Role.MEMORY, Role.GPU_USE)
@@ -174,6 +175,8 @@ def _series_of(
     """Returns a column as a series with traits and steps, or None if it holds no readings."""
     traits = traits_of(survey, column.name) if role in (Role.LOSS, Role.EVAL_LOSS) else frozenset()
     traits |= {trait for sense, trait in _TRAITS_OF_ANY.items() if survey.vocabulary.means(column.name, sense)}
+    if role in _WITH_UNITS and column.name.startswith(_SAMPLED_BY_THE_CLOCK):
+        traits |= {Trait.ESTIMATED_STEPS}
     if role is Role.KL and survey.vocabulary.weight(column.name, Sense.KL) < FULL_WEIGHT:
         traits |= {Trait.STAND_IN}
     is_an_evaluation = role is Role.EVAL_LOSS or (role in _METRICS and Trait.HELD_OUT in traits)

@@ -10,7 +10,7 @@ from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.behaviour import is_within_reach, varies
 from loss_doctor.identify.survey import Survey, marks_before
 from loss_doctor.model.arrays import Ints, Mask
-from loss_doctor.model.log import NEW_STARTS, Column, EventKind
+from loss_doctor.model.log import NEW_STARTS, Column, EventKind, Fact
 from loss_doctor.model.run import Run
 from loss_doctor.model.series import Role, Series
 from loss_doctor.stats.robust import resolution
@@ -20,6 +20,7 @@ _DIGITS_OF_CHANCE = 6  # values that agree in more did not come from other weigh
 _MOST_TESTS = 2  # after training: of the validation set once more, and of a test set
 _LEAST_FOR_A_HABIT = 4  # evaluations, to show how many values each prints
 _HARDER_DATA = 2.0  # times worse than the last evaluation, that a test set can be
+_NEAR_A_GUESS = 0.25  # nats from ln(k), that an untrained classifier's loss lies
 _ROUNDED_ZERO = r"\W{1,4}0\.0{2,7}(?![\deE])"  # an exact 0 is printed as 0, 0.0 or 0.00e+00; 1e-8 is as good as 0
 
 
@@ -139,6 +140,14 @@ def without_a_recap(survey: Survey, column: Column, role: Role, loss: Series | N
     if not repeats[-1]:
         survey.notices.append(f"Left out the last {column.name}, which repeats an earlier one.")
     return column.select(np.arange(len(column)) < len(earlier))
+
+
+def may_be_unused_class_count(run: Run) -> bool:
+    """Whether no loss at either end is near the ln(k) of a stated number of classes. That may be an unused default."""
+    if run.loss is None or Fact.CLASSES not in run.facts:
+        return False
+    ends = run.loss.value[[0, -1]]
+    return not (np.abs(ends - np.log(int(run.facts[Fact.CLASSES]))) < _NEAR_A_GUESS).any()
 
 
 def is_rate_rounded_to_zero(run: Run) -> bool:

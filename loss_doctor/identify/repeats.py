@@ -14,6 +14,7 @@ from loss_doctor.model.log import BAR, COUNTER
 # How far apart the copies of a line can land when ranks interleave.
 _INTERLEAVING = 16
 _INTERLEAVED_FALLS = 0.07  # the share of readings at which the step falls: more than any run restarts
+_KEPT_AMONG_RANKS = 0.7  # of the lines, at most; trials with one seed share only their first reading
 _MOST_COPIES = 4 * _INTERLEAVING  # more readings than this at one step are a slow counter's, not ranks'
 _MOST_COPIES_OF_A_BARE_COUNT = 8  # the GPUs of one machine; a bare "[4/30]" as often counts epochs
 # A bar that shows each value for this many steps is refreshed less often than it moves.
@@ -78,9 +79,12 @@ def distinct_readings(readings: Readings, is_redrawn: bool, apart: Mask) -> Mask
     keep = _one_for_each_step(value, step, same_position, same_value, most_copies)
     is_one_loop = readings.total is None or not varies(readings.total)
     if is_one_loop and (step[1:] < step[:-1]).mean() > _INTERLEAVED_FALLS and same_value.mean() < MOSTLY:
+        sifted = keep.copy()
         for lag in range(2, min(_INTERLEAVING, length)):
             alike = [same_as_previous(array, length, lag) for array in (step, readings.epoch, value)]
-            keep &= ~np.logical_and.reduce(alike)
+            sifted &= ~np.logical_and.reduce(alike)
+        if sifted.mean() < _KEPT_AMONG_RANKS:
+            return sifted
     return keep
 
 

@@ -68,6 +68,20 @@ class Surroundings:
         return np.asarray(changed & (changed.sum() * behaviour.SHORTEST_STAGE <= len(rows)))
 
     @cached_property
+    def follows_a_schedule(self) -> Mask:
+        """The learning rate changes from one of the loop's own lines to the next."""
+        rate = self._survey.longest_column(Sense.RATE)
+        if rate is None:
+            return self._all(False)
+        changes = np.append(0, np.cumsum(np.abs(np.diff(rate.on(self._loss.row))) > 0))
+        return np.asarray(changes[self._ends - 1] > changes[self._starts])
+
+    @cached_property
+    def follows_an_epochs_heading(self) -> Mask:
+        epochs = self._survey.longest_column(Sense.EPOCH)
+        return marks_before(epochs.row, self._loss.row)[self._starts] if epochs else self._all(False)
+
+    @cached_property
     def follows_set_up(self) -> Mask:
         return self._follows(EventKind.SETUP)
 

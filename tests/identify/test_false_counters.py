@@ -70,3 +70,33 @@ def test_trainers_readings_after_one_draw_of_the_bar_come_at_a_round_interval(sc
     log = " 20%|##        | 27/135 [00:30<02:00,  1.0it/s]\n"
     log += "".join(f"{{'loss': {2 - e}, 'learning_rate': 1e-05, 'epoch': {e}}}\n" for e in (0.37, 0.74))
     assert scan(log)._run.loss.step.tolist() == [10, 20]
+
+
+def test_a_keras_bar_under_its_own_heading_is_no_test(scan):
+    fits = [falling(20 + n) * (1 + n) for n in range(6)]
+    assert len(scan("".join(f"Epoch 1/1\n{keras_bar(losses)}" for losses in fits))._run.loss) > len(fits[0])
+
+
+def test_a_grid_with_no_counter_is_no_history(scan):
+    losses = iter(np.random.default_rng(0).uniform(0.1, 2, 36))
+    grid = ((rate, size, trial) for rate in (0.1, 0.01, 0.3) for size in (64, 32, 16) for trial in (4, 2, 3, 1))
+    rows = "".join(f"{rate},{size},{trial},{next(losses):.4f}\n" for rate, size, trial in grid)
+    assert "each seems to be a trial" in scan("lr,width,depth,loss\n" + rows, "grid.csv").summary
+
+
+def test_trials_with_one_seed_keep_their_equal_first_readings(scan):
+    trials = (np.append(4.15, np.linspace(2.8, 2.4, 4) + trial / 100) for trial in range(12))
+    log = "".join(f"Step {50 * n} | loss: {loss:.4f}\n" for losses in trials for n, loss in enumerate(losses))
+    assert len(scan(log)._run.loss) == 60
+
+
+def test_a_count_from_1_beside_epochs_from_0_counts_those_epochs(scan):
+    log = "".join(f"Epoch {n} ({n + 1}/30) loss: {loss:.4f}\n" for n, loss in enumerate(falling(30)))
+    assert str(scan(log)._run.loss.moment(-1)) == "epoch 29"
+
+
+def test_a_loop_with_a_schedule_is_no_evaluation(scan):
+    def loop(steps):
+        return "".join(f"step {n}/{steps} lr {n / 1e4:g} loss {loss:.4f}\n" for n, loss in enumerate(falling(steps), 1))
+
+    assert len(scan((loop(100) + loop(20)) * 4)._run.loss) == 480

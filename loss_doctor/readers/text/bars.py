@@ -32,7 +32,7 @@ _DATA_WORK_TITLE = re.compile(
     r"|building|preparing|creating|computing|calculating|copying|capturing)\b"
 )
 _EPOCH_UNIT = re.compile(r"(?i)epochs?/s|s/epoch")
-_EPOCHS_TITLE = re.compile(r"(?i)\bepochs: *$")  # a bar called "Epoch" may count the batches of one
+_EPOCHS_TITLE = re.compile(r"(?i)(?<!\d )\bepochs: *$")  # a bar called "Epoch" or "3 epochs" may count batches
 
 
 class Bar(NamedTuple):
