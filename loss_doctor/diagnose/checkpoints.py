@@ -66,7 +66,10 @@ def checkpoints_around(onset: OnsetContext) -> Checkpoints:
         # A tracker's steps count its records. Which of two neighbours a line of the console belongs to is not known.
         newest_first = [save for save in newest_first if save.event.step is not None or save.event.row < 0]
     if onset.job_stopped or onset.traits.checkpoint == "keep":
-        return _newest([save for save in newest_first if 0 < save.step <= step], loss)
+        # What was saved above an error was saved in time, whatever the number in its name counts.
+        error_row = onset.symptom.events[0].row if onset.job_stopped and onset.symptom.events else -1
+        in_time = (save for save in newest_first if save.step <= step or 0 <= save.event.row <= error_row)
+        return _newest([save for save in in_time if save.step > 0], loss)
     # The loss of a step comes from the weights of the step before, so only a later good reading vouches for a save.
     last_good = float(loss.axis[max(0, onset.readings_before - 1)])
     limit = step - safe_margin(step, loss.unit)
@@ -143,7 +146,7 @@ def _overwritten(saves: list[_Save]) -> list[_Save]:
 
 def _is_numbered(save: _Save) -> bool:
     """Whether each save gets a file of its own. A folder may be named once, with the step beside it."""
-    is_a_file = bool(PurePath(save.path).suffix)
+    is_a_file = PurePath(save.path).suffix[1:].isalpha() or save.path.endswith(".h5")  # "qwen2.5-7b" is a folder
     return bool(_NAMED_STEP.search(save.path if is_a_file else save.event.text))
 
 

@@ -14,7 +14,7 @@ from loss_doctor.model.log import Fact
 from loss_doctor.model.run import Run
 from loss_doctor.model.series import Role, Series, Trait
 
-_MOST_CLASSES = 1e6  # more than any vocabulary has
+MOST_CLASSES = 1e6  # more than any vocabulary has
 _STILL_UNTRAINED = 3.0  # times the accuracy of a guess; beside a higher one, a loss is not ln(k)
 _NEAR_CHANCE = 0.05  # nats; a loss this far under ln(k) is still that of a guess
 _LEAST_ACCURACY_GAIN = 0.05  # that shows that a model has learned since its first reading
@@ -65,10 +65,12 @@ def _by_loss_alone(loss: SeriesCurve) -> ChanceLevel | None:
 def _by_accuracy(run: Run, loss: SeriesCurve, metric: SeriesCurve) -> ChanceLevel | None:
     level = loss.late_median
     accuracy = metric.share_correct(metric.late_median)
-    classes_by_level = round(math.exp(min(level, math.log(_MOST_CLASSES))))
-    # A stated count may be a default that the script never used. A first loss of ln(k) shows that.
-    may_differ = Fact.CLASSES not in run.facts or _is_even_guess(loss.values[0], classes_by_level)
-    for classes in (classes_by_level if may_differ else 0, class_count(run) or 0):
+    classes_by_level = round(math.exp(min(level, math.log(MOST_CLASSES))))
+    counts = [classes_by_level, class_count(run) or 0]
+    if stated := stated_classes(run.facts):
+        # A head may have far more outputs than the data has classes. A few less only show a little learning.
+        counts = [stated, classes_by_level] if 2 * classes_by_level <= stated else [stated]
+    for classes in counts:
         if classes < 2 or level < math.log(classes) - _NEAR_CHANCE or not is_a_guess(accuracy, classes):
             continue
         # An untrained model guesses too. One that climbed to 1/k from far below has more than k classes.
@@ -93,17 +95,13 @@ def class_count(run: Run) -> int | None:
     if stated := stated_classes(run.facts):
         return stated
     first = float(run.loss.value[0]) if run.loss else math.nan
-    return round(math.exp(first)) if math.log(1.5) < first < math.log(_MOST_CLASSES) else None
+    return round(math.exp(first)) if math.log(1.5) < first < math.log(MOST_CLASSES) else None
 
 
 def begins_at_chance(run: Run, loss: SeriesCurve | None) -> bool:
     """Whether the first loss is ln(k) to two decimals. That shows k. A second softmax makes a first guess even."""
     classes = class_count(run)
-    return bool(classes and loss and _is_even_guess(loss.values[0], classes))
-
-
-def _is_even_guess(loss: float, classes: int) -> bool:
-    return classes > 1 and abs(loss - math.log(classes)) <= 2 * _SHARP_FLOOR
+    return bool(classes and loss and abs(loss.values[0] - math.log(classes)) <= 2 * _SHARP_FLOOR)
 
 
 def second_softmax(

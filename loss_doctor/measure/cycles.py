@@ -16,6 +16,7 @@ from loss_doctor.stats.robust import median, quantile
 
 _GROUP_STEPS = 50  # Transformers sorts the examples of this many updates together
 _ALL_OR_NOTHING = 0.7  # the range of accuracy among batches that each hold few classes
+_BLOW_UP = 10  # times its best level; the shape of such a rise can pass for a period
 _TAIL = 0.1  # of the readings, left out at either end of their usual range
 # The top of the losses' usual range over its bottom, for swings that count as wide: smooth ones, and sharp ones.
 _WAVE, _ZIGZAG = 2.5, 8
@@ -54,7 +55,7 @@ def repeating_loss(measurements: Measurements) -> Sign | None:
     # One reading an epoch cannot show the order of the batches within it.
     if loss is None or period is None or loss.series.unit == "epoch":
         return None
-    if loss.rise and loss.rise.change.ratio > _WAVE:  # the shape of such a rise can pass for a period
+    if loss.rise and loss.rise.change.ratio > _BLOW_UP:
         return None
     return Sign(loss.moment(0), loss.name, f"Loss repeats one pattern about every {counted(period, 'reading')}")
 

@@ -121,6 +121,8 @@ def _is_an_error(run: Run, event: Event, follows_an_error: bool, sure_signs: Seq
     lines_left = None if words is None or words.line is None or event.line is None else words.line - event.line
     if event.kind is EventKind.HANDLED:  # `run` may add one line, with the job's ending
         return Topic.THREAD in event.topics and lines_left is not None and lines_left <= 1
+    if event.kind is EventKind.TRACEBACK and run.events_of(EventKind.CELL):  # one that a cell raises names its error
+        return False
     if event.kind is EventKind.ERROR:
         return (words is not None and words.text == event.text) or any(_is_near(event, sign) for sign in sure_signs)
     if event.kind is EventKind.EXCEPTION and event.opening is None:

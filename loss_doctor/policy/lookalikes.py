@@ -6,7 +6,7 @@ import numpy as np
 
 from loss_doctor.measure.repetitions import LEAP
 from loss_doctor.model.log import EventKind, Fact
-from loss_doctor.model.series import ANOTHER_MODEL, Role, Trait
+from loss_doctor.model.series import ANOTHER_MODEL, ROUND, UNNAMED, Role, Trait
 from loss_doctor.policy.base import Case
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.robust import SIGNIFICANT, median, quantile
@@ -14,6 +14,8 @@ from loss_doctor.stats.robust import SIGNIFICANT, median, quantile
 _BEYOND_DOUBT = {Tag.EXPLODED, Tag.NEVER_WENT_ON}  # no mix of sound jobs gives these
 _SOME_FALLS = 0.9  # the quantile of the counter's falls that must leap; at the rest, one job may begin an epoch
 _AT_ONE_STEP = 5  # evaluations; a run may have several sets to evaluate on, but seldom so many
+_OF_NO_KNOWN_TRAINER = ("text", "notebook")  # formats
+_LINES_OF_A_PASS = 2  # a loop too plain to print its epoch prints little else; a result needs a title
 _LONGER_THAN_A_LIST = 20  # values; a comparison seldom has so many models
 _LEAST_IN_A_STAGE = 5  # readings; in fewer, a cut that is one reading out makes a rise
 
@@ -35,14 +37,15 @@ def may_be_no_training_curve(case: Case) -> bool:
 
 
 def may_be_a_list_of_results(case: Case) -> bool:
-    """Whether a few printed values have no counter and never improve. Notes that compare models look so too."""
+    """Whether a few values on scattered lines have no counter and never improve, as in notes that compare models."""
     curve = case.symptom.curve
-    if curve is None or not case.run.printed or curve.series.step is not None:
+    if curve is None or case.run.format not in _OF_NO_KNOWN_TRAINER or curve.series.step is not None:
         return False
     if len(case.run.loss or curve) >= _LONGER_THAN_A_LIST or Tag.EXPLODED in case.symptom.tags:
         return False
-    rises_steadily = len(curve) >= _LEAST_IN_A_STAGE and (np.diff(curve.height) > 0).all()
-    return not rises_steadily and curve.height.min() > curve.height[0] - LEAP
+    gaps = np.diff([case.run.origin.line_of(int(row)) or row for row in curve.series.row])
+    is_from_a_loop = len(curve) >= _LEAST_IN_A_STAGE and np.median(gaps) <= _LINES_OF_A_PASS
+    return not is_from_a_loop and curve.height.min() > curve.height[0] - LEAP
 
 
 def is_of_a_short_later_cell(case: Case) -> bool:
@@ -75,6 +78,15 @@ def may_be_one_more_training(case: Case) -> bool:
     return (case.run.is_earlier_stage or is_a_later_stage) and is_like_a_start
 
 
+def opens_a_round(case: Case) -> bool:
+    """Whether a rise begins just where the steps start over, and no epoch says that the same model goes on."""
+    curve = case.symptom.curve
+    if curve is None or curve.series.epoch is None or curve.series.epoch_name not in (ROUND, UNNAMED):
+        return False
+    onset = curve.index_at(case.symptom.row)
+    return onset > 0 and bool(curve.series.epoch[onset] != curve.series.epoch[onset - 1])
+
+
 def may_be_a_missing_result(case: Case) -> bool:
     return case.symptom.end is not None and may_be_no_training_curve(case)
 
@@ -85,7 +97,8 @@ def may_be_one_evaluation(case: Case) -> bool:
     if curve is None or Tag.COLLAPSED in case.symptom.tags:
         return False
     if Fact.UNLABELLED_TESTS in run.facts and run.epochs is None and curve.series.epoch is None:
-        return run.reached_last_step and curve.series.axis[0] <= 1  # one whole bar, under no epoch
+        is_one_whole_bar = run.reached_last_step and curve.series.axis[0] <= 1
+        return is_one_whole_bar and not run.with_role(Role.EVAL_LOSS)  # only a fit has a validation
     if not curve.is_held_out or case.measurements.training:
         return False
     return curve.series.unit != "epoch" and curve.series.axis[-1] - curve.series.axis[0] < len(curve)

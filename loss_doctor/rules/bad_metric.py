@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from loss_doctor.display.wording import about, counted, number
 from loss_doctor.measure import Measurements
-from loss_doctor.measure.chance import class_count, is_a_guess, stated_classes
+from loss_doctor.measure.chance import MOST_CLASSES, class_count, is_a_guess, stated_classes
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits, Subject
@@ -70,7 +70,9 @@ def _remark_on_chance(measurements: Measurements, metric: SeriesCurve) -> str:
     chance = measurements.chance_level
     # Among thousands of classes, a score of next to nothing can still be many times that of a guess.
     highest = max(map(metric.share_correct, (metric.late_median, metric.values[-1])))
-    if chance is None or highest * chance.classes > _NEAR_CHANCE or highest > 1 / chance.classes + _WORTH_KEEPING:
+    if chance is None or chance.classes >= MOST_CLASSES:
+        return ""
+    if highest * chance.classes > _NEAR_CHANCE or highest > 1 / chance.classes + _WORTH_KEEPING:
         return ""
     # Unless the log states the number of classes, chance level is only inferred from the loss.
     is_stated = chance.classes == stated_classes(measurements.run.facts)

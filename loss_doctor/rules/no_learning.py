@@ -132,6 +132,8 @@ def _sinking(reward: SeriesCurve) -> Symptom | NoFinding:
     if last.value >= first.value:
         return NoFinding(f"the fit of {reward.name} sinks, but its readings end no lower than they began")
     message = f"{reward.name} ended worse than it began: it sank from {first} to {last}"
+    if reward.values[-1] >= first.value:
+        message = f"{reward.name} sank from {first} to {last}, though its very last reading is {reward.quoted(-1)}"
     at = reward.moment(0)
     certainty = rise.change.exceeds()
     return Symptom(Size.NOTABLE, message, at, reward.name, certainty=certainty, curve=reward, readings=len(reward))

@@ -1,7 +1,7 @@
 """The numbers and names in a finding's smaller sentences are the log's too."""
 
 import numpy as np
-from helpers import falling, finding, lines, traceback_of
+from helpers import falling, finding, lines, notebook, printed, traceback_of
 
 from loss_doctor import check
 
@@ -116,3 +116,19 @@ def test_two_different_terms_show_no_gap_between_training_and_evaluation(scan):
     rows = "".join(f"{epoch},{box},{classes}\n" for epoch, (box, classes) in enumerate(columns))
     causes = finding(scan("epoch,train/box_loss,val/cls_loss\n" + rows, "results.csv"), "overfitting").causes
     assert not any("was still" in cause.explanation for cause in causes)
+
+
+def test_the_last_checkpoint_above_a_crash_is_offered_whatever_its_number(scan):
+    log = lines(falling(30)) + "Saved checkpoint to out/ckpt_31.pt\n" + "validating\n" * 9 + traceback_of("KeyError: 1")
+    assert finding(scan(log), "crash").checkpoint == "out/ckpt_31.pt"
+
+
+def test_a_traceback_with_no_error_in_a_notebook_was_not_raised(scan):
+    torn = 'Traceback (most recent call last):\n  File "dataloader.py", line 1, in __del__\n'
+    assert scan(notebook([printed(lines(falling(30)) + torn)]), "run.ipynb").verdict == "healthy"
+
+
+def test_a_reward_whose_last_reading_is_high_did_not_end_worse(scan):
+    rewards = np.append(np.linspace(3, -1, 199) + np.random.default_rng(0).normal(0, 1, 199).clip(-2, 0.1), 3.2)
+    found = scan("".join(f"episode {n} reward {reward:.3f}\n" for n, reward in enumerate(rewards))).findings
+    assert not any("ended worse" in each.message for each in found)

@@ -125,6 +125,19 @@ def test_wandbs_table_of_runs_is_no_curve(scan):
 
 def test_a_few_losses_with_no_counter_that_never_fall_may_be_the_results_of_several_models(scan):
     results = (0.145, 0.140, 0.151, 0.255, 0.149, 0.31, 0.28, 0.33, 0.29, 0.344, 0.35)
-    assert scan("".join(f"Mean loss: {loss}\n" for loss in results)).status == "inconclusive"
-    assert scan("".join(f"Epoch {n}, loss: {loss}\n" for n, loss in enumerate(results))).verdict != "healthy"
-    assert scan("".join(f"Mean loss: {loss}\n" for loss in sorted(results))).verdict != "healthy"
+    notes = "".join(f"Another model\n----\nMean loss: {loss}\n" for loss in results)
+    assert scan(notes).status == "inconclusive"
+    assert scan("".join(f"Mean loss: {loss}\n" for loss in results)).verdict != "healthy"
+
+
+def test_a_peak_at_the_first_step_of_a_round_may_be_another_fit(scan):
+    levels = np.full(30, 1.0)
+    levels[20] = 4
+    log = "".join(f"iter {n} loss {level * (1 - n / 100):.4f}\n" for level in levels for n in range(5))
+    assert scan(log).verdict == "healthy"
+
+
+def test_a_test_score_whose_steps_start_over_is_of_several_tests(scan):
+    levels = (0.99, 0.98, 0.99, 0.02)
+    log = "".join(f"Test: [{n}/20] Accuracy {level - n % 3 / 200:.3f}\n" for level in levels for n in range(1, 21))
+    assert "start over again and again" in scan(log).summary

@@ -116,6 +116,6 @@ def test_chance_level_goes_by_the_stated_number_of_classes(scan):
 
     assert "near chance level, after" in told("num_classes=4\n", 1.6, 1.39, 0.25)
     assert "if there are about 4 classes" in told("", 1.6, 1.39, 0.25)
-    assert "chance level" not in told("num_classes=10\n", 2.3, 1.39, 0.25)
+    assert "chance level" not in told("num_classes=6\n", 1.8, 1.39, 0.25)
     # A default that the script never used.
-    assert "if there are about 4 classes" in told("num_classes=1000\n", np.log(4), 1.39, 0.25)
+    assert "if there are about 4 classes" in told("num_classes=1000\n", 1.6, 1.39, 0.25)
