@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from loss_doctor.diagnose.onset_context import OnsetContext
 from loss_doctor.display.wording import step_label
-from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.checkpoints import are_steps, may_hold_weights, path_in, safe_margin, series_of
 from loss_doctor.model.log import Event, EventKind, Topic
 from loss_doctor.model.run import Run
-from loss_doctor.model.series import Series
+from loss_doctor.model.series import Moment, Series
 from loss_doctor.rules.base import Tag
 
 _NAMED_STEP = re.compile(r"(?i)(?:checkpoint|ckpt|step|iter(?:ation)?)[-_ =:]{0,9}(\d{1,12})\b|@ (\d{1,12}) updates")
@@ -54,11 +53,11 @@ def checkpoints_around(onset: OnsetContext) -> Checkpoints:
     if at is None or loss is None:
         return Checkpoints()
     saves = _complete_saves(onset, loss)
-    step = float(loss.axis[min(onset.readings_before, len(loss) - 1)])
-    step = max(step, at.step or 0) if loss.epoch is None else step
+    step = _step_at(at, loss, onset.readings_before)
     if onset.traits.checkpoint == "keep" and (held_out := onset.symptom.curve):
         # An evaluation that never followed is dated at its first reading, which need not be its best.
-        step = max(step, _step_of_best(held_out, loss))
+        best = held_out.moment(int(held_out.height.argmin()))
+        step = max(step, _step_at(best, loss, loss.count_before(best.row + 1) - 1))
     newest_first = (
         sorted(saves, key=lambda save: (-save.step, -(save.event.line or 0))) if onset.readings_before else []
     )
@@ -68,7 +67,7 @@ def checkpoints_around(onset: OnsetContext) -> Checkpoints:
     if onset.job_stopped or onset.traits.checkpoint == "keep":
         # What was saved above an error was saved in time, whatever the number in its name counts.
         error_row = onset.symptom.events[0].row if onset.job_stopped and onset.symptom.events else -1
-        in_time = (save for save in newest_first if save.step <= step or 0 <= save.event.row <= error_row)
+        in_time = (save for save in newest_first if save.step <= step or loss.row[0] < save.event.row <= error_row)
         return _newest([save for save in in_time if save.step > 0], loss)
     # The loss of a step comes from the weights of the step before, so only a later good reading vouches for a save.
     last_good = float(loss.axis[max(0, onset.readings_before - 1)])
@@ -88,10 +87,10 @@ def checkpoints_around(onset: OnsetContext) -> Checkpoints:
     )
 
 
-def _step_of_best(held_out: SeriesCurve, loss: Series) -> float:
-    best = held_out.moment(int(held_out.height.argmin()))
-    logged = float(loss.axis[min(loss.count_before(best.row), len(loss) - 1)])
-    return best.step if loss.epoch is None and best.step is not None else logged
+def _step_at(at: Moment, loss: Series, index: int) -> float:
+    """The step of the loss's reading at `index`, or the moment's own if that is later and counts the whole run."""
+    step = float(loss.axis[min(max(index, 0), len(loss) - 1)])
+    return max(step, at.step or 0) if loss.epoch is None else step
 
 
 def _complete_saves(onset: OnsetContext, loss: Series) -> list[_Save]:

@@ -46,7 +46,7 @@ def why_not_one_curve(survey: Survey, loss: Series) -> str:
         return f"The {loss.unit}s beside {loss.name} count down, so the lines may not be in the order of training"
     if _are_results_of_separate_fits(survey, loss):
         return f"Each value of {loss.name} is from another fold or model, so the log holds no curve"
-    if loss.role not in (Role.LOSS, Role.REWARD) and _starts_over_again_and_again(loss):
+    if loss.role not in (Role.LOSS, Role.REWARD) and _starts_over_again_and_again(survey, loss):
         return f"The {loss.unit}s of {loss.name} start over again and again, so its values are not one curve"
     if label := _label_that_takes_turns(survey, loss):
         return f"{loss.name} is printed for one {label} after another, in turn, so its values are not one curve"
@@ -89,18 +89,18 @@ def _is_a_grid(survey: Survey, loss: Series) -> bool:
     if survey.log.printed or loss.step is not None or len(loss) < _LEAST_REPEATS:
         return False
     settings = (column.value for column in survey.log.columns if len(column) == len(loss))
-    return sum(map(_is_swept, settings)) >= _LEAST_SWEPT
+    # Schedules change together, and nested loops each at their own pace.
+    return len(set(filter(None, map(_rows_at_each_value, settings)))) >= _LEAST_SWEPT
 
 
-def _is_swept(values: Floats) -> bool:
-    """Whether a few values come in turn, again and again, each for equally many rows."""
+def _rows_at_each_value(values: Floats) -> int:
+    """Returns for how many rows each value holds, if a few come in turn again and again, or else 0."""
     starts = np.flatnonzero(np.diff(values, prepend=np.nan) != 0)
-    distinct = len(np.unique(values))
-    return (
-        2 <= distinct <= len(starts) / 2
-        and not behaviour.varies(np.diff(starts).astype(np.float64))
-        and (np.array_equal(values[starts][distinct:], values[starts][:-distinct]))
-    )
+    turns, distinct = values[starts], len(np.unique(values))
+    if not 2 <= distinct <= len(turns) / 2 or not np.array_equal(turns[distinct:], turns[:-distinct]):
+        return 0
+    sizes = np.diff(starts)
+    return int(sizes[0]) if (sizes == sizes[0]).all() else 0
 
 
 def _may_count(values: Floats) -> bool:
@@ -108,8 +108,9 @@ def _may_count(values: Floats) -> bool:
     moves = np.diff(values)
     quarter = max(1, len(values) // 4)
     rises_on_the_whole = median(values[-quarter:]) > values[:quarter].max()
-    falls = np.count_nonzero(moves < 0)
-    mostly_rises = np.count_nonzero(moves > 0) > _RISES_TO_A_FALL * (falls + bool(falls))  # the last pass has no fall
+    rises, falls = moves[moves > 0], np.count_nonzero(moves < 0)
+    # The last pass has no fall, which counts against values such as 10, 15, 20 that never show a first epoch.
+    mostly_rises = len(rises) > _RISES_TO_A_FALL * (falls + bool(falls and values.min() > 1))
     return bool(mostly_rises or rises_on_the_whole or values.max() <= 1)
 
 
@@ -121,13 +122,15 @@ def _are_results_of_separate_fits(survey: Survey, loss: Series) -> bool:
     return any((np.abs(np.diff(fold.latest(loss.row))) > 0).mean() > MOSTLY for fold in folds)
 
 
-def _starts_over_again_and_again(score: Series) -> bool:
+def _starts_over_again_and_again(survey: Survey, score: Series) -> bool:
     """Only a loss is cut into its fits, so a score that stands in for one would be judged across them."""
     if score.step is None:
         return False
     starts = np.diff(score.step) < 0
     if score.unit != "epoch":  # a training's steps start over with each epoch, and go back less far at a resume
         starts &= (score.step[1:] <= 1) & score.is_held_out
+        for epochs in survey.columns(Sense.EPOCH):
+            starts &= ~(np.diff(epochs.latest(score.row)) > 0)
     return bool(starts.sum() >= _LEAST_STARTS)
 
 

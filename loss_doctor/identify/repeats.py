@@ -14,7 +14,7 @@ from loss_doctor.model.log import BAR, COUNTER
 # How far apart the copies of a line can land when ranks interleave.
 _INTERLEAVING = 16
 _INTERLEAVED_FALLS = 0.07  # the share of readings at which the step falls: more than any run restarts
-_KEPT_AMONG_RANKS = 0.7  # of the lines, at most; trials with one seed share only their first reading
+_KEPT_AMONG_RANKS = 0.7  # of the lines, at most; trials with one seed share only their first readings
 _MOST_COPIES = 4 * _INTERLEAVING  # more readings than this at one step are a slow counter's, not ranks'
 _MOST_COPIES_OF_A_BARE_COUNT = 8  # the GPUs of one machine; a bare "[4/30]" as often counts epochs
 # A bar that shows each value for this many steps is refreshed less often than it moves.

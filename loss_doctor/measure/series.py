@@ -80,6 +80,16 @@ class SeriesCurve(Curve):
         """The index of the first reading on or after a row of the log, or else of the last reading."""
         return min(self.series.count_before(row), len(self) - 1)
 
+    def index_beside(self, at: Moment) -> int:
+        """The index of the reading just above or below a moment: the one at its step, or else the nearer."""
+
+        def distance(index: int) -> tuple[bool, int]:
+            own = self.moment(index)
+            return (own.epoch, own.step) != (at.epoch, at.step), abs(own.row - at.row)
+
+        below = self.index_at(at.row)
+        return min(max(0, below - 1), below, key=distance)
+
     @property
     def _quoted_width(self) -> int:
         """How many readings a quoted level is the median of. Where readings are few, each counts by itself."""

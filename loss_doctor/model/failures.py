@@ -121,7 +121,7 @@ def _is_an_error(run: Run, event: Event, follows_an_error: bool, sure_signs: Seq
     lines_left = None if words is None or words.line is None or event.line is None else words.line - event.line
     if event.kind is EventKind.HANDLED:  # `run` may add one line, with the job's ending
         return Topic.THREAD in event.topics and lines_left is not None and lines_left <= 1
-    if event.kind is EventKind.TRACEBACK and run.events_of(EventKind.CELL):  # one that a cell raises names its error
+    if event.kind is EventKind.TRACEBACK and _is_followed_in_its_cell(run, event):  # so it was only printed
         return False
     if event.kind is EventKind.ERROR:
         return (words is not None and words.text == event.text) or any(_is_near(event, sign) for sign in sure_signs)
@@ -134,6 +134,15 @@ def _is_an_error(run: Run, event: Event, follows_an_error: bool, sure_signs: Seq
             or any(_is_near(event, sign) for sign in sure_signs)
         )
     return event.kind in TROUBLE
+
+
+def _is_followed_in_its_cell(run: Run, event: Event) -> bool:
+    """Whether the cell of a notebook that holds an event goes on to another reading."""
+    if run.loss is None or not run.events_of(EventKind.CELL) or event.row > run.loss.row[-1]:
+        return False
+    following = run.loss.row[run.loss.count_before(event.row)]
+    later = run.events[run.events.index(event) + 1 :]
+    return not any(other.kind is EventKind.CELL and other.row <= following for other in later)
 
 
 def _is_near(event: Event, other: Event) -> bool:

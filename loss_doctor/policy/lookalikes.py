@@ -79,12 +79,14 @@ def may_be_one_more_training(case: Case) -> bool:
 
 
 def opens_a_round(case: Case) -> bool:
-    """Whether a rise begins just where the steps start over, and no epoch says that the same model goes on."""
+    """Whether a rise begins just where the steps start over with no epoch, and the loss usually leaps there."""
     curve = case.symptom.curve
     if curve is None or curve.series.epoch is None or curve.series.epoch_name not in (ROUND, UNNAMED):
         return False
+    starts = np.flatnonzero(np.diff(curve.series.epoch)) + 1
     onset = curve.index_at(case.symptom.row)
-    return onset > 0 and bool(curve.series.epoch[onset] != curve.series.epoch[onset - 1])
+    leaps = np.abs(np.diff(curve.height))[starts[starts != onset] - 1]
+    return onset in starts and len(leaps) > 0 and median(leaps) > max(LEAP, SIGNIFICANT * curve.noise)
 
 
 def may_be_a_missing_result(case: Case) -> bool:

@@ -52,9 +52,10 @@ def evaluation_is_at_its_best(case: Case) -> bool:
     if curve is None or evaluation is None or curve is evaluation or Tag.EXPLODED in case.symptom.tags:
         return False
     midway = curve.moment(len(curve) - 1 - case.symptom.readings // 2).row
-    others = filter(None, map(curve_of, case.run.with_role(Role.EVAL_LOSS)))
-    if any(other.ratio(other.values[-1], other.values[0]) > _FAR_ABOVE_START for other in others):
-        return False  # one head or term may stand still while the model breaks
+    # One head or term may stand still while the model breaks.
+    for other in filter(None, map(curve_of, case.run.with_role(Role.EVAL_LOSS))):
+        if other.ratio(other.values[-1], other.level_until(case.symptom.row - 1)) > _FAR_ABOVE_START:
+            return False
     before = evaluation.values[: evaluation.series.count_before(case.symptom.row + 1)]
     return bool(before.any() and evaluation.series.row[-1] > midway and evaluation.values[-1] <= before.min())
 

@@ -51,9 +51,8 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
             message = f"{metric.name} was {level} in the last quarter of its {count}, and ended at {last}"
         yield _throughout(metric, Size.RUINOUS, message)
     elif (classes := class_count(measurements.run)) and _never_beat_a_guess(metric, classes):
-        message = (
-            f"{metric.name} stayed at {level} for {count}, which would be near chance level for {classes:,} classes"
-        )
+        guess = f"which would be near chance level for {classes:,} classes"
+        message = f"{metric.name} was {metric.describe_quarters()}, {guess}"
         yield _throughout(metric, Size.NOTABLE, message)
     elif _knows_only_frequencies(metric):
         message = f"{metric.name} ended at {last}, which is no more than always giving the commonest token can score"

@@ -74,7 +74,8 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
         doubled = doubled and int(np.sum(curve.values[len(curve) // 2 : rise.onset] >= high)) < _LEAST_LENGTH
     if not (doubled or (growth >= least_growth and lasts and matters)):
         if matters and certainty is Certainty.SURE and rise.change.ratio - 1 >= FAR_FROM_BEST:
-            message = f"{curve.label} ended at {about(curve.end)}, well above its best level of {about(rise.best)}"
+            end = curve.quoted_since(rise.onset)
+            message = f"{curve.label} ended at {end}, well above its best level of {about(rise.best)}"
             return Symptom(
                 Size.NOTABLE, message, at, curve.name, certainty=Certainty.POSSIBLE, curve=curve, readings=rise.length
             )

@@ -71,9 +71,10 @@ def _step_of(symptom: Symptom) -> object:
     return (at.epoch, at.step) if at and at.step is not None else symptom.row
 
 
-def _are_alike(series: Series) -> bool:
-    """Whether the values that are not finite are all NaN, or all infinite."""
-    return not (np.isnan(series.value).any() and np.isinf(series.value).any())
+def _in_all(series: Series, count: str) -> str:
+    """Words for the count of the values that are not finite, which need not all be like the first."""
+    are_mixed = np.isnan(series.value).any() and np.isinf(series.value).any()
+    return f"{count} in all{', NaN or infinite' if are_mixed else ''}"
 
 
 def _in_evaluation(run: Run) -> Iterator[Symptom]:
@@ -83,8 +84,8 @@ def _in_evaluation(run: Run) -> Iterator[Symptom]:
         if broken.any():
             first = int(broken.argmax())
             at, what = series.moment(first), _nan_or_infinite(series, first)
-            in_all = f"{'' if _are_alike(series) else 'not finite '}in {counted(int(broken.sum()), 'evaluation')}"
-            message = f"{series.name} was {what} at {at} ({in_all}{'' if broken[-1] else ', but finite in the last'})"
+            in_all = _in_all(series, counted(int(broken.sum()), "evaluation"))
+            message = f"{series.name} was {what} at {at} ({in_all}{'' if broken[-1] else '; the last is finite'})"
             count = trailing(broken)
             size = Size.RUINOUS if count >= min(_LEAST_TO_LAST, len(series)) else Size.NOTABLE
             yield Symptom(size, message, at, series.name, readings=count, tags=frozenset({Tag.IN_EVALUATION}))
@@ -111,8 +112,7 @@ def _in_series(series: Series, label: str, thresholds: Thresholds) -> Iterator[S
         count = counted(int((ends - starts)[:recovered].sum()), "reading")
         end = series.moment(ends[0])
         again = "at its last reading too" if at_the_end and not lasting else f"finite again at {end}"
-        in_all = f"{count} in all{'' if _are_alike(series) else ', NaN or infinite'}"
-        message = f"{label} was {_nan_or_infinite(series, starts[0])} at {at}, and {again} ({in_all})"
+        message = f"{label} was {_nan_or_infinite(series, starts[0])} at {at}, and {again} ({_in_all(series, count)})"
         if at.step is not None and (at.epoch, at.step) == (end.epoch, end.step):  # so nothing came back
             message = (
                 f"{series.name} is {_nan_or_infinite(series, starts[0])} in {count}, the first among several at {at}"

@@ -99,6 +99,9 @@ def _describe_rise(curve: SeriesCurve, peak: Peak, onset: int, before: float) ->
         top = onset + int(curve.values[onset:top].argmax())
         height = float(curve.values[top])
     foot = curve.last_at(before, height, onset)
+    if len(higher := np.flatnonzero(curve.values[foot:onset] > height)):  # that level lies before a higher peak
+        foot += int(higher[-1])
+        foot += int(curve.values[foot:onset].argmin())
     since = "" if foot + 1 == top or str(curve.moment(foot)) == str(curve.moment(top)) else f" at {curve.moment(foot)}"
     ratio = f" ({times(height / curve.values[foot])})" if curve.values[foot] > 0 else ""
     return f"spiked from {curve.quoted(foot)}{since} to {number(height)}{ratio} at {curve.moment(top)}"

@@ -105,7 +105,7 @@ def test_a_burst_is_told_by_its_highest_reading():
 def test_infinite_evaluations_are_not_counted_as_nan(scan):
     evaluations = [np.nan, np.inf, np.inf, *falling(47, seed=1)]
     message = finding(scan(lines(falling(50), val_loss=evaluations)), "nan").message
-    assert message == "val_loss was NaN at step 1 (not finite in 3 evaluations, but finite in the last)"
+    assert message == "val_loss was NaN at step 1 (3 evaluations in all, NaN or infinite; the last is finite)"
 
 
 def test_a_collapse_says_if_the_last_reading_is_back():

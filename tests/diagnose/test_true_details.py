@@ -85,7 +85,7 @@ def test_a_nan_beside_a_placeholder_of_0_is_still_the_first(scan):
     box, classes = (0, *falling(29)), (np.nan, np.inf, *falling(28))
     rows = "".join(f"{n},{loss},{box[n]},{classes[n]}\n" for n, loss in enumerate(falling(30)))
     diagnosis = scan("epoch,train/box_loss,val/box_loss,val/cls_loss\n" + rows, "results.csv")
-    assert "was NaN at epoch 0 (not finite in 2 evaluations" in finding(diagnosis, "nan").message
+    assert "was NaN at epoch 0 (2 evaluations in all" in finding(diagnosis, "nan").message
 
 
 def test_a_last_accuracy_far_above_chance_level_is_not_called_near_it(scan):
@@ -123,9 +123,11 @@ def test_the_last_checkpoint_above_a_crash_is_offered_whatever_its_number(scan):
     assert finding(scan(log), "crash").checkpoint == "out/ckpt_31.pt"
 
 
-def test_a_traceback_with_no_error_in_a_notebook_was_not_raised(scan):
-    torn = 'Traceback (most recent call last):\n  File "dataloader.py", line 1, in __del__\n'
-    assert scan(notebook([printed(lines(falling(30)) + torn)]), "run.ipynb").verdict == "healthy"
+def test_a_traceback_after_which_its_cell_trains_on_was_not_raised(scan):
+    torn = 'Traceback (most recent call last):\n  File "dataloader.py", line 1, in fetch\n'
+    log = lines(falling(30)) + torn
+    assert scan(notebook([printed(log + lines([1.0], first=31))]), "run.ipynb").verdict == "healthy"
+    assert scan(notebook([printed(log)]), "run.ipynb").verdict == "failed"
 
 
 def test_a_reward_whose_last_reading_is_high_did_not_end_worse(scan):

@@ -130,11 +130,13 @@ def test_a_few_losses_with_no_counter_that_never_fall_may_be_the_results_of_seve
     assert scan("".join(f"Mean loss: {loss}\n" for loss in results)).verdict != "healthy"
 
 
-def test_a_peak_at_the_first_step_of_a_round_may_be_another_fit(scan):
-    levels = np.full(30, 1.0)
-    levels[20] = 4
-    log = "".join(f"iter {n} loss {level * (1 - n / 100):.4f}\n" for level in levels for n in range(5))
-    assert scan(log).verdict == "healthy"
+def test_a_rise_at_a_new_round_may_be_another_fit_if_the_loss_usually_leaps_there(scan):
+    def rules(levels):
+        log = "".join(f"iter {n} loss {level * (1 - n / 100):.4f}\n" for level in levels for n in range(10))
+        return {each.rule for each in scan(log).findings if each.severity != "info"}
+
+    assert "level-shift" in rules([*np.linspace(3, 1, 8), 1.5, 1.5, 1.5])
+    assert "level-shift" not in rules([9, 6, 4, 2.7, 1.8, 1.2, 0.8, 0.5, 1.0, 1.0])
 
 
 def test_a_test_score_whose_steps_start_over_is_of_several_tests(scan):

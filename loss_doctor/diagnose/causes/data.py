@@ -18,7 +18,7 @@ from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.schedule import rose_again_after
 from loss_doctor.measure.series import METRICS, SeriesCurve, Sign, curve_of
 from loss_doctor.model.run import TrainingKind
-from loss_doctor.model.series import Role, Trait
+from loss_doctor.model.series import Moment, Role, Trait
 from loss_doctor.rules import BAD_METRIC, DIVERGENCE, FROZEN, LEVEL_SHIFT, NO_LEARNING, OVERFITTING, SPIKE
 from loss_doctor.rules.base import Tag
 from loss_doctor.stats.estimate import Certainty
@@ -177,13 +177,7 @@ def _metric_kept_improving(onset: OnsetContext, least_gain: float = _METRIC_GAIN
 
 
 def _gain_since_onset(metric: SeriesCurve, onset: OnsetContext, least_gain: float) -> str | None:
-    # The metric of an evaluation may be logged just before its loss, or just after.
-    following, at = metric.index_at(onset.row), onset.symptom.at
-    neighbours = [metric.moment(index) for index in (max(0, following - 1), following)]
-    distances = [
-        (at is None or (own.epoch, own.step) != (at.epoch, at.step), abs(own.row - onset.row)) for own in neighbours
-    ]
-    nearest = max(0, following - (distances[0] <= distances[1]))
+    nearest = metric.index_beside(onset.symptom.at or Moment(onset.row))
     then, end = metric.values[nearest], metric.quoted_since(nearest)
     is_better = metric.share_correct(end.value) - metric.share_correct(then) > least_gain
     return f"{metric.name} went from {number(then)} at {metric.moment(nearest)} to {end}" if is_better else None
