@@ -31,6 +31,9 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     run = measurements.run
     curve = next(iter(measurements.progress_curves), measurements.loss)
     if curve is None:
+        if run.loss is None and run.leading:
+            message = f"No training loss was found, and the values of {run.leading.name} cannot be judged as a score"
+            yield Symptom(Size.HARMLESS, message, run.leading.moment(-1), details=("Name the loss with --loss NAME.",))
         return
     improved = assess_learning(measurements, least_gain=thresholds["least-gain"]).improved
     if run.mixture:
