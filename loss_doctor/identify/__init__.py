@@ -170,7 +170,8 @@ def _with_loss(
     unit = "epoch" if readings.step is None or _counts_epochs(readings) else "step"
     if unit == "epoch" and readings.step is not None and readings.epoch is not None:
         # The epoch is the log's own number, unless it is a setting's that stands above the first reading.
-        readings = replace(readings, step=np.fmin(readings.step, readings.epoch))
+        is_unfit = np.isnan(readings.epoch) | (readings.epoch > readings.step + 1)
+        readings = replace(readings, step=np.where(is_unfit, readings.step, readings.epoch))
     if attempts := find_attempts(survey, readings):
         loss = replace(loss, step=readings.position, epoch=attempts.epoch, progress=attempts.progress, unit=unit)
         loss = replace(loss, epoch_name=readings.epoch_name)
@@ -209,7 +210,8 @@ def _counts_epochs(readings: Readings) -> bool:
     """Whether a bar or a bare "4/128" keeps pace with the epoch. One may count from 0 and the other from 1."""
     if readings.counter is None or readings.step is None or readings.epoch is None or len(readings) < _LEAST_IN_STEP:
         return False
-    keeps_pace = np.isin(readings.step - readings.epoch, (0, 1)).mean() > MOSTLY
+    lead = readings.step - readings.epoch
+    keeps_pace = ((np.abs(lead[1:]) <= 1) & (np.diff(lead) == 0)).mean() > MOSTLY
     return readings.counter.name in (BAR, COUNTER) and bool(keeps_pace) and behaviour.varies(readings.epoch)
 
 

@@ -35,7 +35,10 @@ def aligned_with_loss(survey: Survey, series: Series, loss: Series, step_column:
         closes_an_epoch = np.append(np.diff(loss.epoch) != 0, True)[before] & (series.row > loss.row[0])
         if closes_an_epoch.all() and np.diff(before).all():
             series = replace(series, traits=series.traits | {Trait.EACH_EPOCH})
-        return _with_steps_in_epochs(series, loss, before, None if survey.log.printed else step_column)
+        series = _with_steps_in_epochs(series, loss, before, None if survey.log.printed else step_column)
+        is_named = Trait.EACH_EPOCH in series.traits and survey.log.printed and loss.epoch_name == "epoch"
+        own_epochs = _stated_epochs(survey, series.row) if is_named else None
+        return series if own_epochs is None else replace(series, epoch=own_epochs)
     step = _own_steps(survey, series.row, step_column, loss.step, before)
     if survey.log.printed and step_column is not None and _opens_each_block(survey, series.row, step_column, loss):
         step = step_column.value[np.searchsorted(step_column.row, series.row)]
@@ -54,9 +57,13 @@ def aligned_with_loss(survey: Survey, series: Series, loss: Series, step_column:
 
 def _by_its_own_epochs(survey: Survey, series: Series) -> Series:
     """Dates a series beside a loss with no steps by the epochs on its own lines, if it has them."""
-    stated = (counter.on(series.row) for counter in survey.columns(Sense.EPOCH))
-    epochs = next((values for values in stated if np.isfinite(values).all() and behaviour.varies(values)), None)
+    epochs = _stated_epochs(survey, series.row)
     return series if epochs is None else replace(series, step=epochs, unit="epoch")
+
+
+def _stated_epochs(survey: Survey, rows: Ints) -> Floats | None:
+    stated = (counter.on(rows) for counter in survey.columns(Sense.EPOCH))
+    return next((values for values in stated if np.isfinite(values).all() and behaviour.varies(values)), None)
 
 
 def _with_steps_in_epochs(series: Series, loss: Series, before: Ints, step_column: Column | None) -> Series:

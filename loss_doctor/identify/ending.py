@@ -5,6 +5,7 @@ from __future__ import annotations
 from loss_doctor.formats import Formats
 from loss_doctor.model.log import Event, EventKind, Fact, Topic
 from loss_doctor.model.run import Run
+from loss_doctor.model.series import Role
 
 _CLOSING_FRAMES = 2  # rich draws its bar as it ends, and again as it lets go of the screen
 
@@ -20,7 +21,16 @@ def with_ending(run: Run, formats: Formats) -> tuple[Event, ...]:
         return is_near and Topic.BAR_STILL_OPEN in formats.topics_of(event.text)
 
     events = [event._replace(row=end) if precedes_its_bar(event) else event for event in run.events]
-    if Fact.ENDS_UNANNOUNCED in run.facts and run.reached_last_step:
+    if Fact.ENDS_UNANNOUNCED in run.facts and (run.reached_last_step or _stopped_itself(run, end)):
         index = sum(event.row < end for event in events)
         events.insert(index, Event(EventKind.FINISH, "The last epoch ended", end))
     return tuple(events)
+
+
+def _stopped_itself(run: Run, end: int) -> bool:
+    """Whether a cell ends in a whole epoch, and another follows with no error between. Early stopping says nothing."""
+    evaluation = run.first(Role.EVAL_LOSS)
+    if evaluation is None or run.epochs is None or evaluation.row[-1] < max(end - 1, run.epochs.row[-1]):
+        return False
+    later = (event.kind for event in run.events if event.row >= end and event.kind is not EventKind.CHECKPOINT)
+    return next(later, None) is EventKind.CELL and bool(evaluation.value.argmin() < len(evaluation) - 1)

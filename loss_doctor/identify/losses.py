@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -221,7 +221,7 @@ def _main_loss_clues(survey: Survey, candidate: Candidate) -> Iterator[Clue]:
         yield Clue(_ONLY_BY_A_HEADING, "is taken for an evaluation's only by a heading")
     saves = survey.event_rows(EventKind.CHECKPOINT)
     is_on_saves = len(column) <= len(saves) and np.isin(column.row + 1, saves).all()
-    if is_on_saves and (len(column) < _FEW_RECAPS or _quotes_an_evaluation(survey, column)):
+    if is_on_saves and (len(column) < _FEW_RECAPS or _quotes(column, survey.columns(Sense.LOSS))):
         yield Clue(_ON_A_SAVE, "is only quoted by lines that save the best checkpoint")
     if candidate.counters:
         yield Clue(_BESIDE_COUNTER, "stands beside a counter")
@@ -231,10 +231,10 @@ def _main_loss_clues(survey: Survey, candidate: Candidate) -> Iterator[Clue]:
         yield Clue(_DIALECT, "is on a known trainer's own line")
 
 
-def _quotes_an_evaluation(survey: Survey, column: Column) -> bool:
-    """Whether the values are those of another loss just above them, of which only the best are quoted."""
-    others = (loss for loss in survey.columns(Sense.LOSS) if loss.name != column.name and len(loss) >= len(column))
-    return any(np.isclose(loss.latest(column.row - 1), column.value, rtol=_ROUNDED).mean() > MOSTLY for loss in others)
+def _quotes(column: Column, losses: Iterable[Column]) -> bool:
+    """Whether the values are those of another loss beside or just above them, of which only the best may be quoted."""
+    others = (loss for loss in losses if loss.name != column.name and len(loss) >= len(column))
+    return any(np.isclose(loss.latest(column.row), column.value, rtol=_ROUNDED).mean() > MOSTLY for loss in others)
 
 
 def _clear_guess(ranked: list[ScoredCandidate]) -> list[ScoredCandidate]:
@@ -253,12 +253,20 @@ def is_held_out(survey: Survey, losses: Losses) -> bool:
         return False
     if is_evaluation(survey, main) or _is_from_keras_validation(survey, main.column):
         return True
+    evaluations = (scored.candidate.column for scored in losses.evaluation)
+    if survey.log.printed and _is_a_copy(main, evaluations):
+        return True
     headings = survey.heading_rows(Heading.EVALUATION)
     rows = main.column.row
     lines = survey.log.origin.line
     if lines is None or losses.evaluation or len(headings) < len(rows) or not np.isin(rows - 1, headings).all():
         return False
     return bool((lines[rows] - lines[rows - 1] <= 1).all())
+
+
+def _is_a_copy(main: Candidate, evaluations: Iterable[Column]) -> bool:
+    """Whether a loss with no step of its own only repeats an evaluation's. Any two losses that stand still agree."""
+    return not main.counters and behaviour.varies(main.column.value) and _quotes(main.column, evaluations)
 
 
 def _is_from_keras_validation(survey: Survey, loss: Column) -> bool:

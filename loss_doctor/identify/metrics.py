@@ -11,12 +11,14 @@ from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.behaviour import varies
 from loss_doctor.identify.candidates import by_split
 from loss_doctor.identify.losses import Losses
-from loss_doctor.identify.survey import Survey
+from loss_doctor.identify.survey import MOSTLY, Survey
 from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.log import Column, total_of
-from loss_doctor.model.series import Role
+from loss_doctor.model.series import Role, Series
 
 _FULL_MARKS = 100  # percent
+_MOST_SETS = 3  # training, validation and test; more values are those of batches
+_LEAST_TURNS = 5  # fewer may keep their order by chance
 
 
 def rows_of_evaluations(survey: Survey, losses: Losses, set_aside: Sequence[tuple[Column, Role]]) -> Ints:
@@ -54,3 +56,15 @@ def _apart_from_evaluations(survey: Survey, metric: Column, evaluated: Ints) -> 
         return [metric]
     is_held_out = np.isin(metric.row, evaluated)
     return [metric.select(~is_held_out), replace(metric.select(is_held_out), name=f"eval {metric.name}")]
+
+
+def is_of_several_sets(metric: Column, loss: Series) -> bool:
+    """Whether a metric comes a few times after each reading, at levels that keep their order."""
+    readings_before = np.searchsorted(loss.row, metric.row, side="right")
+    _, firsts, sizes = np.unique(readings_before, return_index=True, return_counts=True)
+    usual = int(np.median(sizes)) if len(sizes) >= _LEAST_TURNS else 0
+    if not 1 < usual <= _MOST_SETS or (sizes == usual).mean() <= MOSTLY:
+        return False
+    first, last = (metric.value[firsts[sizes == usual] + turn] for turn in (0, usual - 1))
+    keep_their_order = max((last > first).mean(), (last < first).mean()) > MOSTLY
+    return bool(keep_their_order and np.abs(last - first).mean() > np.abs(np.diff(first)).mean())

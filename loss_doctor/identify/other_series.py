@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -14,9 +13,10 @@ from loss_doctor.identify.alignment import aligned_with_counter, aligned_with_lo
 from loss_doctor.identify.kind import trains_a_policy
 from loss_doctor.identify.launches import lie_at_a_restart, without_unmarked_openings
 from loss_doctor.identify.losses import Losses, is_whole_loss
-from loss_doctor.identify.metrics import parts_of, rows_of_evaluations
+from loss_doctor.identify.metrics import is_of_several_sets, parts_of, rows_of_evaluations
 from loss_doctor.identify.placeholders import without_a_recap, without_closing_tests, without_tests_after_a_finish
 from loss_doctor.identify.repeats import same_as_previous
+from loss_doctor.identify.summaries import with_summaries_first
 from loss_doctor.identify.sums import as_gains_of_a_sum
 from loss_doctor.identify.survey import Survey, marks_before
 from loss_doctor.identify.units import in_one_unit, limits_of
@@ -54,9 +54,7 @@ _NEVER_COUNT = (Role.GRAD_NORM, Role.LEARNING_RATE, Role.KL, Role.ENTROPY)
 _MOST_RESULTS_IN_A_ROW = 3  # so few are other evaluation sets, or a batch and its summary; more are batches
 _LEAST_REWARDS = 6  # to judge; a reward with fewer yields to any with more
 _LEAST_FOR_A_CURVE = 5  # readings; fewer of a loss may be a first try, and fewer of a metric are not judged anyway
-_EACH_BATCH, _WHOLE_EPOCH = "_step", "_epoch"  # Lightning's endings for a value that is logged both ways
 _SAMPLED_BY_THE_CLOCK = "system/"  # by a tracker, between the steps
-_WORD = re.compile(r"[^\W_]+")
 _METRICS = (Role.ACCURACY, Role.SCORE, Role.ERROR_RATE)
 _WITH_UNITS = (Role.MEMORY, Role.GPU_USE)
 _NEVER_SETTINGS = (Role.LOSS, Role.EVAL_LOSS, Role.PEAK, Role.LOSS_OMITTED, Role.SKIPPED)
@@ -95,26 +93,7 @@ def find_other_series(
     evaluated = rows_of_evaluations(survey, losses, set_aside)
     others = (*found, *set_aside, *_roles_by_name(survey, taken, loss, evaluated))
     built = (_series_of(survey, column, role, loss, step_column) for column, role in others)
-    return _with_summaries_first([series for series in built if series is not None])
-
-
-def _with_summaries_first(others: list[Series]) -> tuple[Series, ...]:
-    """Puts an evaluation's own summary ahead of what we make of its batches, of which the log may show only a few."""
-    for first, batches in enumerate(others):
-        if Trait.OF_BATCHES in batches.traits or batches.name.endswith(_EACH_BATCH):
-            later = range(first + 1, len(others))
-            if summary := next((index for index in later if _sums_up(others[index], batches)), None):
-                others.insert(first, others.pop(summary))
-    return tuple(others)
-
-
-def _sums_up(summary: Series, batches: Series) -> bool:
-    if summary.role is not batches.role or Trait.OF_BATCHES in summary.traits or not summary.is_held_out:
-        return False
-    if Trait.OF_BATCHES not in batches.traits:
-        return summary.name == batches.name.removesuffix(_EACH_BATCH) + _WHOLE_EPOCH
-    last_words = {_WORD.findall(series.name.lower()).pop() for series in (summary, batches)}
-    return len(last_words) == 1 and abs(len(summary) - len(batches)) <= 1
+    return with_summaries_first([series for series in built if series is not None])
 
 
 def _is_kl_or_entropy(survey: Survey, term: Column) -> bool:
@@ -187,6 +166,11 @@ def _series_of(
             column = _without_settings(survey, column, role, loss)
         if role in _METRICS and not is_an_evaluation and _are_closing_scores(survey, column, loss):
             survey.notices.append(f"Did not judge {column.name}, whose values all come after training, with no step.")
+            role = Role.OTHER
+        elif role in _METRICS and not is_an_evaluation and is_of_several_sets(column, loss):
+            survey.notices.append(
+                f"Did not judge {column.name}, which has several values for each reading of the loss."
+            )
             role = Role.OTHER
         if is_an_evaluation and len(column):
             column, how = _one_for_each_evaluation(survey, column, role, loss)

@@ -73,7 +73,7 @@ def distinct_readings(readings: Readings, is_redrawn: bool, apart: Mask) -> Mask
         return ~_copies_without_steps(same_value & same_position, same_value)
     if is_redrawn:
         moves_first = readings.counter is not None and readings.counter.name == BAR
-        return _last_draws(same_position, same_value, step, moves_first)
+        return _last_draws(same_position, same_value, step, moves_first) | _broken_between_draws(value, same_position)
     is_bare = readings.counter is not None and readings.counter.name == COUNTER
     most_copies = _MOST_COPIES_OF_A_BARE_COUNT if is_bare else _MOST_COPIES
     keep = _one_for_each_step(value, step, same_position, same_value, most_copies)
@@ -157,3 +157,10 @@ def _last_draws(same_position: Mask, same_value: Mask, step: Floats, moves_first
     keep = np.zeros(len(step), np.bool_)
     keep[lasts] = True
     return keep
+
+
+def _broken_between_draws(value: Floats, same_position: Mask) -> Mask:
+    """Marks a NaN between two finite draws at one count. A bar's count can lag behind the batches that it shows."""
+    is_finite = np.isfinite(value)
+    is_between = same_position[1:-1] & same_position[2:] & is_finite[:-2] & is_finite[2:]
+    return np.pad(is_between & ~is_finite[1:-1], 1)
