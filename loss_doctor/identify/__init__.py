@@ -211,7 +211,7 @@ def _counts_epochs(readings: Readings) -> bool:
     if readings.counter is None or readings.step is None or readings.epoch is None or len(readings) < _LEAST_IN_STEP:
         return False
     lead = readings.step - readings.epoch
-    keeps_pace = ((np.abs(lead[1:]) <= 1) & (np.diff(lead) == 0)).mean() > MOSTLY
+    keeps_pace = max(np.isin(lead, (0, 1)).mean(), (lead == -1).mean()) > MOSTLY
     return readings.counter.name in (BAR, COUNTER) and bool(keeps_pace) and behaviour.varies(readings.epoch)
 
 

@@ -38,7 +38,8 @@ def aligned_with_loss(survey: Survey, series: Series, loss: Series, step_column:
         series = _with_steps_in_epochs(series, loss, before, None if survey.log.printed else step_column)
         is_named = Trait.EACH_EPOCH in series.traits and survey.log.printed and loss.epoch_name == "epoch"
         own_epochs = _stated_epochs(survey, series.row) if is_named else None
-        return series if own_epochs is None else replace(series, epoch=own_epochs)
+        is_its_own = own_epochs is not None and (np.abs(own_epochs - loss.epoch[before]) <= 1).all()  # not the best's
+        return replace(series, epoch=own_epochs) if is_its_own else series
     step = _own_steps(survey, series.row, step_column, loss.step, before)
     if survey.log.printed and step_column is not None and _opens_each_block(survey, series.row, step_column, loss):
         step = step_column.value[np.searchsorted(step_column.row, series.row)]

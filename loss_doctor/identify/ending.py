@@ -7,6 +7,7 @@ from loss_doctor.model.log import Event, EventKind, Fact, Topic
 from loss_doctor.model.run import Run
 from loss_doctor.model.series import Role
 
+_LEAST_PATIENCE = 2  # epochs since the best, after which people let a fit stop
 _CLOSING_FRAMES = 2  # rich draws its bar as it ends, and again as it lets go of the screen
 
 
@@ -33,4 +34,4 @@ def _stopped_itself(run: Run, end: int) -> bool:
     if evaluation is None or run.epochs is None or evaluation.row[-1] < max(end - 1, run.epochs.row[-1]):
         return False
     later = (event.kind for event in run.events if event.row >= end and event.kind is not EventKind.CHECKPOINT)
-    return next(later, None) is EventKind.CELL and bool(evaluation.value.argmin() < len(evaluation) - 1)
+    return next(later, None) is EventKind.CELL and bool(evaluation.value.argmin() < len(evaluation) - _LEAST_PATIENCE)

@@ -31,6 +31,7 @@ _ONLY_BY_A_HEADING = -1.0  # the training bar is drawn again below an evaluation
 _ON_A_SAVE = -1.0  # such lines quote the best evaluation
 _FEW_RECAPS = 10  # of them; more may each give their epoch's own loss
 _ROUNDED = 1e-3  # the share by which two prints of one value may differ
+_MOVES = 0.05  # of its first value; a loss that moves less agrees with another by standing still
 _CHOSEN = 100.0  # `--loss` outweighs all other evidence
 _PARTLY_ALIKE = 0.9  # the share of that for a name that only ends alike, so that an exact match wins
 # A guess needs this lead over the next, or the user must choose.
@@ -265,8 +266,10 @@ def is_held_out(survey: Survey, losses: Losses) -> bool:
 
 
 def _is_a_copy(main: Candidate, evaluations: Iterable[Column]) -> bool:
-    """Whether a loss with no step of its own only repeats an evaluation's. Any two losses that stand still agree."""
-    return not main.counters and behaviour.varies(main.column.value) and _quotes(main.column, evaluations)
+    """Whether a loss with no step of its own only repeats an evaluation's."""
+    values = main.column.value
+    moves = np.fmax.reduce(values) - np.fmin.reduce(values) > _MOVES * abs(values[0])
+    return not main.counters and bool(moves) and _quotes(main.column, evaluations)
 
 
 def _is_from_keras_validation(survey: Survey, loss: Column) -> bool:

@@ -168,10 +168,8 @@ def _series_of(
             survey.notices.append(f"Did not judge {column.name}, whose values all come after training, with no step.")
             role = Role.OTHER
         elif role in _METRICS and not is_an_evaluation and is_of_several_sets(column, loss):
-            survey.notices.append(
-                f"Did not judge {column.name}, which has several values for each reading of the loss."
-            )
-            role = Role.OTHER
+            survey.notices.append(f"Judged only the last {column.name} after each reading of the loss.")
+            column = column.select(np.append(marks_before(loss.row, column.row)[1:], True))
         if is_an_evaluation and len(column):
             column, how = _one_for_each_evaluation(survey, column, role, loss)
             traits |= how

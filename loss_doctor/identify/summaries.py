@@ -5,11 +5,15 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
+import numpy as np
+
+from loss_doctor.identify.survey import MOSTLY
 from loss_doctor.model.series import Series, Trait
 
 _EACH_BATCH, _WHOLE_EPOCH = "_step", "_epoch"  # Lightning's endings for a value that is logged both ways
 _WORD = re.compile(r"[^\W_]+")
 _SAY_MEAN = ("avg", "mean")
+_LAST_BATCHES = 0.15  # the share by which the batches that were not printed can move a mean
 _ROWS_BELOW = 2  # the last batch, within which its summary comes
 
 
@@ -40,7 +44,8 @@ def _closes(summary: Series, batches: Series) -> bool:
     if Trait.OF_BATCHES not in batches.traits or not 0 <= len(batches) - len(summary) <= 1:
         return False
     below = summary.row - batches.row[: len(summary)]
-    return bool(((below > 0) & (below <= _ROWS_BELOW)).all())
+    agrees = np.isclose(summary.value, batches.value[: len(summary)], rtol=_LAST_BATCHES).mean() > MOSTLY
+    return bool(agrees and ((below > 0) & (below <= _ROWS_BELOW)).all()) and "train" not in summary.name.lower()
 
 
 def _measure(series: Series) -> list[str]:

@@ -27,20 +27,20 @@ def test_the_starred_line_below_a_tests_batches_is_its_result(scan):
     for epoch, losses in enumerate(np.split(falling(60), 10)):
         for split, values in ((f"Epoch: [{epoch}]", losses), ("Test: ", losses[:4] + 0.1)):
             for n, loss in enumerate(values):
-                log += f"{split}[{10 * n}/{10 * len(values)}]\tLoss {loss:.4f} ({loss:.4f})\tAcc@1 1{n}.00 (15.0{n})\n"
+                log += f"{split}[{10 * n}/{10 * len(values)}]\tLoss {loss:.4f} ({loss:.4f})\tAcc@1 1{n}.00 ({20 + epoch}.0{n})\n"
         log += f" * Acc@1 {20.5 + epoch}\n"
     metric = metric_of(scan(log))
     assert (metric.is_held_out, metric.values.tolist()) == (True, [20.5 + epoch for epoch in range(10)])
 
 
-def test_a_score_for_two_sets_in_turn_is_not_judged(scan):
+def test_of_a_score_for_two_sets_in_turn_the_last_is_judged(scan):
     log = "".join(
         f"epoch {epoch} loss {loss:.4f}\naccuracy: {score}\naccuracy: {score - 0.15:.3f}\n"
         for epoch, (loss, score) in enumerate(zip(falling(10), SCORES, strict=True))
     )
     diagnosis = scan(log)
-    assert metric_of(diagnosis) is None
-    assert "Did not judge accuracy, which has several values for each reading of the loss." in diagnosis.notices
+    assert np.allclose(metric_of(diagnosis).values, SCORES - 0.15)
+    assert "Judged only the last accuracy after each reading of the loss." in diagnosis.notices
 
 
 def test_an_evaluation_keeps_the_epoch_on_its_own_line(scan):
