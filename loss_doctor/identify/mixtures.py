@@ -68,11 +68,18 @@ def _cells_between(survey: Survey, series: Series) -> Mask:
 
 def _label_of_each_row(survey: Survey, loss: Series) -> str | None:
     """Returns a column of words that tells the rows of a table of results apart, such as a task or a model."""
-    history = survey.columns(Sense.STEP, Sense.EPOCH, Sense.RATE)
+    schedules = (rate for rate in survey.columns(Sense.RATE) if not _is_drawn_for_each_row(rate.value))
+    history = (*survey.columns(Sense.STEP, Sense.EPOCH), *schedules)
     if Trait.TOTAL in loss.traits or any(len(column) > MOSTLY * len(loss) for column in history):
         return None
     labels = (name for name, (count, _) in survey.log.unreadable.items() if count > MOSTLY * len(loss))
     return next((name for name in labels if not survey.vocabulary.means(name, Sense.TIME)), None)
+
+
+def _is_drawn_for_each_row(rates: Floats) -> bool:
+    """Whether a learning rate turns at about every other row, as in a random search. A schedule seldom turns."""
+    moves = np.diff(rates)
+    return len(rates) > _LEAST_REPEATS and bool((moves[1:] * moves[:-1] < 0).mean() > _ONE_IN_TWO)
 
 
 def _lists_trials(survey: Survey, loss: Series) -> bool:

@@ -103,6 +103,8 @@ def _is_kl_or_entropy(survey: Survey, term: Column) -> bool:
 
 def _role_of(survey: Survey, column: Column) -> Role:
     role = next((role for sense, role in _ROLES.items() if survey.vocabulary.means(column.name, sense)), Role.OTHER)
+    if role is Role.LEARNING_RATE and (column.value < 0).any():  # its logarithm
+        return Role.OTHER
     # Some loggers write the step of each value under a name like its own.
     return Role.OTHER if role in _NEVER_COUNT and behaviour.acts_as_counter(column.value) else role
 

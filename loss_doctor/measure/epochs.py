@@ -8,6 +8,7 @@ from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.run import Run
 from loss_doctor.model.series import Series
 
+_ROWS_OF_A_HEADING = 2  # above the first reading; an epoch that is last named further up is a setting
 _ROUNDING = 1e-6  # a fractional epoch that is this far past a whole number is still that number
 
 
@@ -16,7 +17,7 @@ def epochs_completed(run: Run, rows: Ints) -> Floats | None:
     if run.epochs is None:
         return None
     counter = run.epochs.select(np.isfinite(run.epochs.value))
-    if not len(counter):
+    if not len(counter) or (run.loss and counter.row[-1] < run.loss.row[0] - _ROWS_OF_A_HEADING):
         return None
     epoch = np.nan_to_num(counter.latest(rows), nan=counter.value[0])
     # Whole epochs are numbered from 0 or from 1. In fractions, 1.0 is the end of the first.

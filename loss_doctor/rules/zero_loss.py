@@ -22,6 +22,7 @@ so an RL run counts only if its gradient is zero too, or if its loss died away f
 _LEAST_READINGS = 3  # even so few zeros are a fault, if the log has nothing else
 _NEIGHBOURS = 20  # readings around the onset, which show whether zeros are usual in this run
 _CONVERGED = 0.01  # of the opening loss; from there, a loss may round to 0
+_STILL_LARGE = 20.0  # more than any guess loses; a loss that falls only to there has shed a badly scaled start
 _STRAY_ZEROS = 2  # among the neighbours; a loss that was 0 more often is often so
 
 
@@ -74,6 +75,8 @@ def _collapse(loss: SeriesCurve, thresholds: Thresholds) -> Symptom | None:
         before = median(loss.values[max(0, onset - SHORT_WINDOW) : onset])
         after = median(loss.values[onset : onset + SHORT_WINDOW])
         count = len(loss) - onset
+        if after > _STILL_LARGE:
+            continue
         if onset > LEAST_READINGS and count >= thresholds["least-readings"] and before > thresholds["fold"] * after:
             at = loss.moment(onset)
             fold = f" ({times(before / after)})" if after else ""

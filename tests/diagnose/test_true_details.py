@@ -134,3 +134,11 @@ def test_a_reward_whose_last_reading_is_high_did_not_end_worse(scan):
     rewards = np.append(np.linspace(3, -1, 199) + np.random.default_rng(0).normal(0, 1, 199).clip(-2, 0.1), 3.2)
     found = scan("".join(f"episode {n} reward {reward:.3f}\n" for n, reward in enumerate(rewards))).findings
     assert not any("ended worse" in each.message for each in found)
+
+
+def test_an_epoch_among_the_settings_does_not_keep_the_run_in_its_first(scan):
+    settings = '"epoch": 0,\n' + "".join(f'"size_{name}": 8,\n' for name in "abcde")
+    evaluations = np.append(np.linspace(2, 1, 20), np.linspace(1.02, 2, 20))
+    causes = finding(scan(settings + lines(np.linspace(2, 0.1, 40), val_loss=evaluations)), "overfitting").causes
+    assert causes
+    assert not any("first epoch" in cause.explanation for cause in causes)

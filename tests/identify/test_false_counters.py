@@ -3,6 +3,8 @@
 import numpy as np
 from helpers import falling, finding
 
+from loss_doctor.model.series import Role
+
 
 def keras_bar(losses):
     total = len(losses)
@@ -100,3 +102,14 @@ def test_a_loop_with_a_schedule_is_no_evaluation(scan):
         return "".join(f"step {n}/{steps} lr {n / 1e4:g} loss {loss:.4f}\n" for n, loss in enumerate(falling(steps), 1))
 
     assert len(scan((loop(100) + loop(20)) * 4)._run.loss) == 480
+
+
+def test_the_logarithm_of_a_learning_rate_is_none(scan):
+    rows = "".join(f"{n},{n / 10 - 4},{loss}\n" for n, loss in enumerate(falling(50)))
+    assert scan("step,lr,loss\n" + rows, "run.csv")._run.first(Role.LEARNING_RATE) is None
+
+
+def test_a_random_search_that_is_sorted_by_its_loss_did_not_diverge(scan):
+    rates = np.random.default_rng(0).uniform(1e-4, 1e-2, 40)
+    rows = "".join(f"t{n}_0,{rate},{0.2 * 1.06**n}\n" for n, rate in enumerate(rates))
+    assert scan("config_id,config.learning_rate,result.loss\n" + rows, "search.csv").status == "inconclusive"

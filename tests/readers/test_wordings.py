@@ -78,3 +78,8 @@ def test_the_best_score_so_far_is_not_the_latest(scan, record):
 
 def test_a_tensor_may_end_in_its_point(scan):
     assert values(scan(log_of("tensor({loss}, device='cuda:0')") + "tensor(0., device='cuda:0')\n")) == [*LOSSES, 0]
+
+
+def test_a_last_line_with_no_end_only_may_be_cut_off(scan):
+    log = "".join(f"step {n} loss {2 - n / 20:.4f}\n" for n in range(20)) + "step 20 loss 1.0"
+    assert "Line 21 may be cut off, so its last number was left out." in scan(log).notices

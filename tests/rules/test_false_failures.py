@@ -151,3 +151,12 @@ def test_the_same_rise_of_a_training_loss_and_a_jump_of_a_held_out_one_fail(scan
 def test_one_unit_of_the_last_digit_is_no_spike(scan, peak, expected):
     losses = [0.0052, 0.0006, 0.0004, *[0.0003] * 9, *[0.0002] * 188, peak, peak, *[0.0002] * 98]
     assert alarms(scan("".join(f"epoch {n} loss {loss:.4f}\n" for n, loss in enumerate(losses)))) == expected
+
+
+def test_a_huge_start_that_drops_to_a_large_loss_is_no_collapse(scan):
+    def rules(scale):
+        losses = scale * np.append(np.random.default_rng(0).normal(800, 8, 30), falling(300) / 5)
+        return [rule for rule, *_ in alarms(scan(lines(losses)))]
+
+    assert "zero-loss" in rules(0.005)
+    assert "zero-loss" not in rules(100)

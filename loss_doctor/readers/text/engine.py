@@ -104,7 +104,8 @@ class TextEngine:
         if last.strip():
             trimmed = trim_cut_frame(last, self._recent)
             if trimmed != last:
-                self.interpreter.notices[f"Line {self._line:,} is cut off; its unfinished end was left out."] = None
+                notice = f"Line {self._line:,} may be cut off, so its last number was left out."
+                self.interpreter.notices[notice] = None
             self._take(trimmed + b"\r")
 
     def _take(self, data: bytes) -> None:
