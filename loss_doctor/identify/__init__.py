@@ -210,9 +210,10 @@ def _counts_epochs(readings: Readings) -> bool:
     """Whether a bar or a bare "4/128" keeps pace with the epoch. One may count from 0 and the other from 1."""
     if readings.counter is None or readings.step is None or readings.epoch is None or len(readings) < _LEAST_IN_STEP:
         return False
+    if readings.counter.name not in (BAR, COUNTER) or not behaviour.varies(readings.epoch):
+        return False
     lead = readings.step - readings.epoch
-    keeps_pace = max(np.isin(lead, (0, 1)).mean(), (lead == -1).mean()) > MOSTLY
-    return readings.counter.name in (BAR, COUNTER) and bool(keeps_pace) and behaviour.varies(readings.epoch)
+    return bool(max(np.isin(lead, (0, 1)).mean(), (lead == -1).mean()) > MOSTLY)
 
 
 def _miscounts(loss: Series, readings: Readings) -> bool:

@@ -33,5 +33,5 @@ def _stopped_itself(run: Run, end: int) -> bool:
     evaluation = run.first(Role.EVAL_LOSS)
     if evaluation is None or run.epochs is None or evaluation.row[-1] < max(end - 1, run.epochs.row[-1]):
         return False
-    later = (event.kind for event in run.events if event.row >= end and event.kind is not EventKind.CHECKPOINT)
+    later = (event.kind for event in run.after_last_reading() if event.kind is not EventKind.CHECKPOINT)
     return next(later, None) is EventKind.CELL and bool(evaluation.value.argmin() < len(evaluation) - _LEAST_PATIENCE)

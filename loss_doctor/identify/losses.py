@@ -267,9 +267,11 @@ def is_held_out(survey: Survey, losses: Losses) -> bool:
 
 def _is_a_copy(main: Candidate, evaluations: Iterable[Column]) -> bool:
     """Whether a loss with no step of its own only repeats an evaluation's."""
+    if main.counters:
+        return False
     values = main.column.value
     moves = np.fmax.reduce(values) - np.fmin.reduce(values) > _MOVES * abs(values[0])
-    return not main.counters and bool(moves) and _quotes(main.column, evaluations)
+    return bool(moves) and _quotes(main.column, evaluations)
 
 
 def _is_from_keras_validation(survey: Survey, loss: Column) -> bool:

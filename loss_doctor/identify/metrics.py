@@ -11,7 +11,7 @@ from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.behaviour import varies
 from loss_doctor.identify.candidates import by_split
 from loss_doctor.identify.losses import Losses
-from loss_doctor.identify.survey import MOSTLY, Survey
+from loss_doctor.identify.survey import MOSTLY, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.log import Column, total_of
 from loss_doctor.model.series import Role, Series
@@ -60,8 +60,8 @@ def _apart_from_evaluations(survey: Survey, metric: Column, evaluated: Ints) -> 
 
 def is_of_several_sets(metric: Column, loss: Series) -> bool:
     """Whether a metric comes a few times after each reading, at levels that keep their order."""
-    readings_before = np.searchsorted(loss.row, metric.row, side="right")
-    _, firsts, sizes = np.unique(readings_before, return_index=True, return_counts=True)
+    firsts = np.flatnonzero(np.append(True, marks_before(loss.row, metric.row)[1:]))
+    sizes = np.diff(firsts, append=len(metric))
     usual = int(np.median(sizes)) if len(sizes) >= _LEAST_TURNS else 0
     if not 1 < usual <= _MOST_SETS or (sizes == usual).mean() <= MOSTLY:
         return False

@@ -68,9 +68,11 @@ def _cells_between(survey: Survey, series: Series) -> Mask:
 
 def _label_of_each_row(survey: Survey, loss: Series) -> str | None:
     """Returns a column of words that tells the rows of a table of results apart, such as a task or a model."""
+    if Trait.TOTAL in loss.traits:
+        return None
     schedules = (rate for rate in survey.columns(Sense.RATE) if not _is_drawn_for_each_row(rate.value))
     history = (*survey.columns(Sense.STEP, Sense.EPOCH), *schedules)
-    if Trait.TOTAL in loss.traits or any(len(column) > MOSTLY * len(loss) for column in history):
+    if any(len(column) > MOSTLY * len(loss) for column in history):
         return None
     labels = (name for name, (count, _) in survey.log.unreadable.items() if count > MOSTLY * len(loss))
     return next((name for name in labels if not survey.vocabulary.means(name, Sense.TIME)), None)
@@ -103,8 +105,11 @@ def _is_a_grid(survey: Survey, loss: Series) -> bool:
 def _rows_at_each_value(values: Floats) -> int:
     """Returns for how many rows each value holds, if a few come in turn again and again, or else 0."""
     starts = np.flatnonzero(np.diff(values, prepend=np.nan) != 0)
-    turns, distinct = values[starts], len(np.unique(values))
-    if not 2 <= distinct <= len(turns) / 2 or not np.array_equal(turns[distinct:], turns[:-distinct]):
+    turns = values[starts]
+    period = int(np.argmax(turns[1:] == turns[0])) + 1 if len(turns) > 1 else 0
+    if not 2 <= period <= len(turns) / 2 or not np.array_equal(turns[period:], turns[:-period]):
+        return 0
+    if len(np.unique(turns[:period])) < period:  # a value that comes twice in a pass is a wave's
         return 0
     sizes = np.diff(starts)
     return int(sizes[0]) if (sizes == sizes[0]).all() else 0
@@ -115,9 +120,9 @@ def _may_count(values: Floats) -> bool:
     moves = np.diff(values)
     quarter = max(1, len(values) // 4)
     rises_on_the_whole = median(values[-quarter:]) > values[:quarter].max()
-    rises, falls = moves[moves > 0], np.count_nonzero(moves < 0)
+    rises, falls = np.count_nonzero(moves > 0), np.count_nonzero(moves < 0)
     # The last pass has no fall, which counts against values such as 10, 15, 20 that never show a first epoch.
-    mostly_rises = len(rises) > _RISES_TO_A_FALL * (falls + bool(falls and values.min() > 1))
+    mostly_rises = rises > _RISES_TO_A_FALL * (falls + bool(falls and values.min() > 1))
     return bool(mostly_rises or rises_on_the_whole or values.max() <= 1)
 
 

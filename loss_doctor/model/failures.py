@@ -140,9 +140,7 @@ def _is_followed_in_its_cell(run: Run, event: Event) -> bool:
     """Whether the cell of a notebook that holds an event goes on to another reading."""
     if run.loss is None or not run.events_of(EventKind.CELL) or event.row > run.loss.row[-1]:
         return False
-    following = run.loss.row[run.loss.count_before(event.row)]
-    later = run.events[run.events.index(event) + 1 :]
-    return not any(other.kind is EventKind.CELL and other.row <= following for other in later)
+    return not run.is_of_another_cell(event, int(run.loss.row[run.loss.count_before(event.row)]))
 
 
 def _is_near(event: Event, other: Event) -> bool:

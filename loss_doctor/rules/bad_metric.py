@@ -42,7 +42,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     level, last = about(metric.late_median) + unit, number(metric.values[-1]) + unit
     count = counted(len(metric), "reading")
     is_at_chance = measurements.chance_level is not None and measurements.chance_level.by_accuracy
-    remark = _remark_on_chance(measurements, metric) if is_at_chance else ""
+    remark = _remark_on_chance(measurements, metric)
     if collapse := _collapse(metric, is_at_chance, thresholds):
         yield collapse._replace(message=collapse.message + remark)
     elif is_at_chance or _scores_nothing(metric):
@@ -67,10 +67,10 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
 def _remark_on_chance(measurements: Measurements, metric: SeriesCurve) -> str:
     """Words that follow the last reading, if that is near chance level too."""
     chance = measurements.chance_level
+    if chance is None or not chance.by_accuracy or chance.classes >= MOST_CLASSES:
+        return ""
     # Among thousands of classes, a score of next to nothing can still be many times that of a guess.
     highest = max(map(metric.share_correct, (metric.late_median, metric.values[-1])))
-    if chance is None or chance.classes >= MOST_CLASSES:
-        return ""
     if highest * chance.classes > _NEAR_CHANCE or highest > 1 / chance.classes + _WORTH_KEEPING:
         return ""
     # Unless the log states the number of classes, chance level is only inferred from the loss.

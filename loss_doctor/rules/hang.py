@@ -129,18 +129,21 @@ def _is_clock_change(loss: Series, index: int, extra_seconds: float) -> bool:
     return any(abs(extra_seconds - shift) < _CLOCK_SLACK for shift in shifts)
 
 
+def _is_timed_by_bars(measurements: Measurements) -> bool:
+    clock = measurements.run.clock
+    return clock is not None and clock.name == ELAPSED
+
+
 def _is_between_two_bars(measurements: Measurements, loss: Series) -> Mask:
     """Marks the gaps between times that the bars of different epochs had taken. Those are no waits."""
-    clock = measurements.run.clock
-    if clock is None or clock.name != ELAPSED or loss.epoch is None:
+    if not _is_timed_by_bars(measurements) or loss.epoch is None:
         return np.zeros(len(loss) - 1, np.bool_)
     return np.asarray(np.diff(loss.epoch) != 0)
 
 
 def _has_a_bar_for_each_reading(measurements: Measurements, loss: Series) -> bool:
     """Whether each time is how long its own epoch took. That is the wait itself, and it falls as often as it rises."""
-    clock = measurements.run.clock
-    if clock is None or clock.name != ELAPSED or loss.unit != "epoch" or loss.time is None:
+    if not _is_timed_by_bars(measurements) or loss.unit != "epoch" or loss.time is None:
         return False
     return bool((np.diff(loss.time) < 0).mean() > _OFTEN_SHORTER)
 
