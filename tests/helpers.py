@@ -142,3 +142,7 @@ def wandb_file(records):
             data += struct.pack("<IHB", zlib.crc32(bytes([kind]) + part), len(part), kind) + part
             first = False
     return bytes(data)
+
+
+def alarm_rules(diagnosis):
+    return [rule for rule, *_ in alarms(diagnosis)]

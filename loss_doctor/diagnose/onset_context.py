@@ -89,7 +89,7 @@ class OnsetContext:
             return False
         end = self.finite_loss.count_before(self.symptom.end.row) + 1 if self.symptom.end else None
         during = values[self.finite_loss.count_before(self.row) : end]
-        return bool(during.max(initial=-np.inf) > _BEYOND_ANY_BATCH * abs(values[0]))
+        return bool(during.max(initial=-np.inf) > _BEYOND_ANY_BATCH * abs(values[0]) > 0)
 
     @property
     def is_in_first_quarter(self) -> bool:
@@ -258,7 +258,7 @@ class OnsetContext:
         if evaluation.height[split - 1 :].max() - evaluation.height[:split].min() > min(_FOLLOWED * rose, _STEADY):
             return None
         before, worst = number(evaluation.values[split - 1]), number(evaluation.values[split:].max())
-        return f"{evaluation.name} did not rise with it: it was {before} before, and at most {worst} since"
+        return f"{evaluation.name} rose far less, if at all: it was {before} before, and at most {worst} since"
 
     @cached_property
     def steady_terms(self) -> str | None:

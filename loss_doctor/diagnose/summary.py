@@ -22,6 +22,7 @@ from loss_doctor.stats.robust import SIGNIFICANT, median, sample
 _LEVELLED_OFF = 0.02  # the most that a curve may have fallen from its third quarter to its last
 _VISIBLE = 0.005  # of its level; a curve that fell less in its last eighth looks flat
 _BEYOND_CHANCE = 2.0  # standard errors of an eighth's level; a flat curve often falls by one
+_SLOWED = 0.15  # of an eighth's fall; at a steady pace, half of that lies between the halves of the last eighth
 _CLEAR_OF_NOISE = 20  # times the scatter of single readings
 _FEW_READINGS = 30  # of which a reader weighs the last by itself
 _RECENT, _LATEST = 15, 5  # readings that show the present pace, and whether it holds
@@ -96,7 +97,9 @@ def _trend(curve: SeriesCurve, is_unfinished: bool, has_plateau: bool) -> str:
     is_at_its_best = len(curve) > _FEW_READINGS or ends_at_its_best
     may_be_falling = is_at_its_best and curve.rise is None and curve.is_still_falling and not has_plateau
     recent_fall = _recent_fall(curve) if may_be_falling else 0
-    if recent_fall > max(_VISIBLE, _BEYOND_CHANCE * curve.noise / math.sqrt(max(1, len(curve) // 8))):
+    error = curve.noise / math.sqrt(max(1, len(curve) // 8))
+    has_stalled = _fall_in_the_last_eighth(curve) + _BEYOND_CHANCE * error < recent_fall * _SLOWED
+    if recent_fall > max(_VISIBLE, _BEYOND_CHANCE * error) and not has_stalled:
         return f" and was still {moving}"
     late_fall = curve.late_fall.share
     if curve.rise is None and -_LEVELLED_OFF < late_fall.value <= late_fall.high < _LEVELLED_OFF and recent_fall <= 0:
@@ -110,6 +113,11 @@ def _recent_fall(curve: SeriesCurve) -> float:
     ends = range(len(curve), max(0, len(curve) - 4 * eighth), -eighth)
     last, *earlier = (median(sample(curve.height[max(0, end - eighth) : end])) for end in ends)
     return min(earlier, default=last) - last
+
+
+def _fall_in_the_last_eighth(curve: SeriesCurve) -> float:
+    half = max(1, len(curve) // 16)
+    return median(sample(curve.height[-2 * half : -half or None])) - median(sample(curve.height[-half:]))
 
 
 def _how_far(curve: SeriesCurve) -> str:

@@ -3,10 +3,14 @@
 import math
 from collections.abc import Iterable
 
+_BEYOND_MEASURE = 1e150  # curves are cut off here, so the digits of a value this large may not be the log's
+
 
 def number(value: float) -> str:
     if not math.isfinite(value):
         return "NaN" if math.isnan(value) else str(value)
+    if abs(value) >= _BEYOND_MEASURE:
+        return f"{'over ' if value > 0 else 'under -'}{_BEYOND_MEASURE:g}"
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e7 else f"{value + 0.0:.4g}"  # adding 0.0 turns -0.0 into 0.0
 
 
@@ -19,7 +23,7 @@ def apart(first: float, second: float) -> tuple[str, str]:
 
 def about(level: float) -> str:
     """Marks a mean or a fitted level, which no line of the log need hold."""
-    return f"about {number(level)}"
+    return number(level) if _BEYOND_MEASURE <= abs(level) < math.inf else f"about {number(level)}"
 
 
 def step_label(step: float) -> str:

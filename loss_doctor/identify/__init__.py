@@ -13,12 +13,14 @@ from loss_doctor.display.wording import listed
 from loss_doctor.formats import Formats
 from loss_doctor.formats.vocabulary import MEASURES, Sense
 from loss_doctor.identify import behaviour
+from loss_doctor.identify.alignment import with_lines
 from loss_doctor.identify.attempts import find_attempts
 from loss_doctor.identify.bars import training_bar, with_doubt_about_steps
 from loss_doctor.identify.cells import within_cells_that_train
 from loss_doctor.identify.clock import find_clock, trailing_seconds
 from loss_doctor.identify.counters import is_a_duration, is_a_length
 from loss_doctor.identify.ending import with_ending
+from loss_doctor.identify.epochs import counts_epochs, with_the_logs_own_epochs
 from loss_doctor.identify.kind import find_kind
 from loss_doctor.identify.launches import (
     facts_of_every_launch,
@@ -41,12 +43,13 @@ from loss_doctor.identify.readings import all_lines_of, find_readings
 from loss_doctor.identify.stages import find_stages
 from loss_doctor.identify.streams import Stream, labelled_streams, logs_that_disagree
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey
+from loss_doctor.model.arrays import Ints
 from loss_doctor.model.log import (
     BAR,
     BARE_BAR,
-    COUNTER,
     RECORD_STEP,
     SIDE_BAR,
+    UNREAD_LINE,
     Column,
     EventKind,
     Fact,
@@ -60,7 +63,6 @@ from loss_doctor.model.series import ROUND, UNNAMED, Role, Series, Trait
 
 # A log that ends in this many like records of fractions is training, in a form that we cannot read.
 _LIKE_RECORDS = 5
-_LEAST_IN_STEP = 5  # readings; over fewer, a step may equal the epoch by chance
 # These change before training starts too, so their readings do not show that a step was taken.
 _SHOW_NO_STEP = (Role.LEARNING_RATE, Role.MEMORY, Role.GPU_USE, Role.OTHER)
 
@@ -104,7 +106,9 @@ def identify(log: Log, name: str, formats: Formats, chosen_loss: str | None = No
         run = replace(run, mixture=why_not_one_curve(survey, run.leading))
     return replace(
         run,
-        events=with_ending(run, formats),
+        loss=run.loss and with_lines(run.loss, log.origin),
+        others=tuple(with_lines(series, log.origin) for series in run.others),
+        events=with_ending(survey, run, formats),
         hyperparameters=hyperparameters,
         choices=tuple(survey.choices),
         notices=(*log.notices, *survey.notices),
@@ -156,7 +160,8 @@ def _with_loss(
     readings, set_aside = find_readings(survey, losses.main, lines, streams)
     column = readings.column
     clock = find_clock(survey, column.row)
-    is_sifted = survey.log.printed and len(column) + sum(len(other) for other, _ in set_aside) < len(lines)
+    has_fewer = len(column) + sum(len(other) for other, _ in set_aside) < len(lines)
+    is_sifted = survey.log.printed and (has_fewer or _may_miss_lines(survey, losses, column.row))
     traits = {Trait.HELD_OUT: is_held_out(survey, losses), Trait.SIFTED: is_sifted}
     loss = Series(
         column.name,
@@ -167,11 +172,8 @@ def _with_loss(
         logged=readings.logged,
         traits=traits_of(survey, column.name) | {trait for trait, holds in traits.items() if holds},
     )
-    unit = "epoch" if readings.step is None or _counts_epochs(readings) else "step"
-    if unit == "epoch" and readings.step is not None and readings.epoch is not None:
-        # The epoch is the log's own number, unless it is a setting's that stands above the first reading.
-        is_unfit = np.isnan(readings.epoch) | (readings.epoch > readings.step + 1)
-        readings = replace(readings, step=np.where(is_unfit, readings.step, readings.epoch))
+    unit = "epoch" if counts_epochs(readings) else "step"
+    readings = with_the_logs_own_epochs(survey, readings) if unit == "epoch" else readings
     if attempts := find_attempts(survey, readings):
         loss = replace(loss, step=readings.position, epoch=attempts.epoch, progress=attempts.progress, unit=unit)
         loss = replace(loss, epoch_name=readings.epoch_name)
@@ -206,14 +208,11 @@ def _with_loss(
     return replace(run, stages=find_stages(survey, run, attempts.new_models if attempts else run.restarts))
 
 
-def _counts_epochs(readings: Readings) -> bool:
-    """Whether a bar or a bare "4/128" keeps pace with the epoch. One may count from 0 and the other from 1."""
-    if readings.counter is None or readings.step is None or readings.epoch is None or len(readings) < _LEAST_IN_STEP:
-        return False
-    if readings.counter.name not in (BAR, COUNTER) or not behaviour.varies(readings.epoch):
-        return False
-    lead = readings.step - readings.epoch
-    return bool(max(np.isin(lead, (0, 1)).mean(), (lead == -1).mean()) > MOSTLY)
+def _may_miss_lines(survey: Survey, losses: Losses, rows: Ints) -> bool:
+    """Whether a few lines of another form, such as torn ones, show the loss's name too."""
+    assert losses.main is not None
+    namesakes = [scored.candidate.column for scored in losses.training if scored.candidate.label == losses.main.label]
+    return any(len(lines) < (1 - MOSTLY) * len(rows) for lines in (*namesakes, *survey.columns_named(UNREAD_LINE)))
 
 
 def _miscounts(loss: Series, readings: Readings) -> bool:

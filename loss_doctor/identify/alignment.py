@@ -11,8 +11,8 @@ from loss_doctor.identify import behaviour
 from loss_doctor.identify.launches import without_untrained_evaluations
 from loss_doctor.identify.survey import MOSTLY, Survey
 from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.model.log import BAR, BARE_BAR, RECORD_STEP, Column, Fact, total_of
-from loss_doctor.model.series import Role, Series, Trait
+from loss_doctor.model.log import BAR, BARE_BAR, RECORD_STEP, Column, Fact, Origin, total_of
+from loss_doctor.model.series import UNNAMED, Role, Series, Trait
 
 _LEAST_BLOCKS = 3  # to show a layout
 _EPOCH_DIGIT = 0.01  # older versions of Trainer round the epoch to this
@@ -102,6 +102,18 @@ def aligned_with_counter(survey: Survey, series: Series, counter: Column) -> Ser
     unit = "epoch" if survey.vocabulary.means(counter.name, Sense.EPOCH) else "step"
     only_rises = np.isfinite(steps).all() and (np.diff(steps) > 0).all()
     return replace(series, step=steps, unit=unit, progress=steps if only_rises else None)
+
+
+def with_lines(series: Series, origin: Origin) -> Series:
+    """Labels a series by its lines, unless a counter orders it. One that goes up and down may be no step at all."""
+    goes_back = series.step is not None and series.progress is None and bool((np.diff(series.step) < 0).any())
+    is_counted = (
+        series.step is not None and not goes_back and not (series.epoch is not None and series.epoch_name == UNNAMED)
+    )
+    if is_counted or origin.line is None or not len(series) or series.row[-1] >= len(origin.line):
+        return series
+    lines = origin.line[series.row]
+    return replace(series, line=lines) if (np.diff(lines) > 0).all() else series
 
 
 def _opens_each_block(survey: Survey, rows: Ints, counter: Column, loss: Series) -> bool:

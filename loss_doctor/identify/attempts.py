@@ -53,6 +53,8 @@ def find_attempts(survey: Survey, readings: Readings) -> Attempts | None:
         restarts = np.union1d(restarts, np.flatnonzero(is_launched))
     elif (progress == progress[0]).all():  # launches of one reading each
         restarts = np.flatnonzero(marks_before(survey.event_rows(EventKind.LAUNCH), readings.column.row)[1:]) + 1
+    else:
+        restarts = np.union1d(restarts, _launches_within_the_first_epoch(survey, readings, progress))
     restarts = np.union1d(restarts, _after_launches_of_one_reading(progress, restarts))
     return Attempts(progress, epoch, restarts, loops.starts[falls.meaning(Fall.NEW_MODEL)], not log_numbers_epochs)
 
@@ -60,7 +62,24 @@ def find_attempts(survey: Survey, readings: Readings) -> Attempts | None:
 def _starts_over_at_a_launch(survey: Survey, readings: Readings, progress: Floats) -> Mask:
     """Marks where a launch begins at the first step, though no counter falls: the one before had got no further."""
     is_at_the_start = np.append(False, progress[1:] == progress[:-1]) & (progress == progress.min())
-    return np.asarray(follows_a_launch(survey, readings.column.row) & is_at_the_start)
+    rows = readings.column.row
+    is_set_up = marks_before(survey.event_rows(EventKind.SETUP, EventKind.INTERRUPT), rows)
+    # Only a log whose other steps each come once shows that a second reading of the first is another launch's.
+    is_set_up &= not (np.append(False, np.diff(progress) == 0) & ~is_at_the_start).any()
+    return np.asarray((follows_a_launch(survey, rows) | is_set_up) & is_at_the_start)
+
+
+def _launches_within_the_first_epoch(survey: Survey, readings: Readings, progress: Floats) -> Ints:
+    """Returns where the log's first line, or the first epoch's heading, comes again as it does in no later epoch."""
+    rows = readings.column.row
+    stands_still = np.append(False, np.diff(progress) == 0)
+    is_first = progress == progress.min()
+    headings = [np.setdiff1d(epochs.row, rows) for epochs in survey.columns(Sense.EPOCH) if epochs.row[0] < rows[0]]
+    is_launched = np.zeros(len(rows), np.bool_)
+    for marks in (follows_a_launch(survey, rows), *(marks_before(heading, rows) for heading in headings)):
+        if (stands_still & ~is_first).any() and not (marks & stands_still & ~is_first).any():
+            is_launched |= marks & stands_still
+    return np.flatnonzero(is_launched)
 
 
 def _repeats_under_another_plan(survey: Survey, readings: Readings, progress: Floats) -> Mask:

@@ -39,9 +39,10 @@ def is_whole(values: Floats) -> bool:
 
 
 def acts_as_counter(values: Floats) -> bool:
-    """Whether the values are whole and rising."""
+    """Whether the values are whole and rising. So is a loss that has blown up, since every huge float is whole."""
     sample = values[:_SAMPLE]
-    return len(sample) >= _LEAST_TO_COUNT and is_whole(sample) and (np.diff(sample) > 0).mean() > _NEARLY_ALWAYS
+    may_count = len(sample) >= _LEAST_TO_COUNT and is_whole(sample) and sample.max() < _BEYOND_ANY_MEASUREMENT
+    return bool(may_count and (np.diff(sample) > 0).mean() > _NEARLY_ALWAYS)
 
 
 def falls_plainly(values: Floats) -> bool:

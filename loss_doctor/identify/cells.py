@@ -8,7 +8,7 @@ from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.behaviour import is_within_reach
 from loss_doctor.identify.survey import Readings, Survey
 from loss_doctor.model.arrays import Ints, Mask
-from loss_doctor.model.log import EventKind, is_made_up
+from loss_doctor.model.log import BAR, EventKind, is_made_up, total_of
 from loss_doctor.model.run import Run
 from loss_doctor.model.series import Role, Series
 
@@ -35,7 +35,8 @@ def evaluations_in_later_cells(survey: Survey, readings: Readings) -> Mask:
     """Marks the full bars in a cell that names no epoch. Keras's `evaluate` prints those after its `fit`."""
     rows = readings.column.row
     cells, epochs = survey.event_rows(EventKind.CELL), survey.longest_column(Sense.EPOCH)
-    if epochs is None or readings.step is None or readings.total is None or not len(cells):
+    bar, total = survey.log.column(BAR), survey.log.column(total_of(BAR))
+    if epochs is None or bar is None or total is None or not len(cells):
         return np.zeros(len(rows), np.bool_)
     cell_of = _cell_of(cells, rows)
     is_of_a_fit = np.isin(cell_of, _cell_of(cells, epochs.row))
@@ -44,7 +45,7 @@ def evaluations_in_later_cells(survey: Survey, readings: Readings) -> Mask:
     # A loop of short fits prints such bars too, and must not be left out if it broke.
     values = readings.column.value
     largest = np.fmax.reduce(np.abs(values[is_of_a_fit]))
-    may_be_a_score = (readings.step >= readings.total) & is_within_reach(values, largest)
+    may_be_a_score = (bar.on(rows) >= total.on(rows)) & is_within_reach(values, largest)
     return np.asarray(~is_of_a_fit & ~np.isin(cell_of, cell_of[~may_be_a_score]))
 
 

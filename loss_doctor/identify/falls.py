@@ -28,6 +28,9 @@ class Fall(StrEnum):
 TRAINING_FALLS = (Fall.RETRY, Fall.RESUME, Fall.EPOCH, Fall.NEW_MODEL)
 _RETRY, _RESUME, _EPOCH, _NEW_MODEL, _EVALUATION, _QUOTATION = Fall
 _RULES_OUT = -20.0
+_LIKE_NEW_FITS = Clue(-3, "many falls just like it begin a new fit")
+_LEAST_FITS = 3  # fewer may be tries that were given up after one epoch
+_OFTEN = 0.4  # of the loops; fits of three epochs or more begin less often
 _MEANINGS_EXPLAINED = 3  # the likeliest, for `export --explain`
 
 
@@ -61,6 +64,8 @@ _INDICATORS = (
                lambda loops: loops.is_one_of_many_fits, {_NEW_MODEL: 3}),
     _Indicator("the job is set up again", lambda loops: loops.around.follows_set_up,
                {_NEW_MODEL: -3, _EVALUATION: -3, _QUOTATION: -6}),
+    _Indicator("and it is not set up again for each loop",
+               lambda loops: loops.follows_a_rare_set_up & ~loops.epoch_rises, {_EPOCH: -3}),
     _Indicator("the log's opening lines come again", lambda loops: loops.around.follows_the_opening,
                {_EVALUATION: -6, _QUOTATION: -6}),
     _Indicator("it is the first of another process, which does not say that it resumes",
@@ -110,7 +115,22 @@ class Falls:
         # A row for each break, and a column for each indicator.
         self._holds = np.array([indicator.holds(loops) if len(loops) else [] for indicator in _INDICATORS], np.bool_).T
         is_allowed = np.array([fall in allowed for fall in Fall])
-        self._chosen: Ints = np.where(is_allowed, self._holds @ _WEIGHTS, -np.inf).argmax(axis=1)
+        scores = np.where(is_allowed, self._holds @ _WEIGHTS, -np.inf)
+        self._chosen: Ints = scores.argmax(axis=1)
+        self._is_like_new_fits = self._like_new_fits()
+        scores[self._is_like_new_fits, list(Fall).index(Fall.EPOCH)] += _LIKE_NEW_FITS.weight
+        self._chosen = scores.argmax(axis=1)
+
+    def _like_new_fits(self) -> Mask:
+        """Marks the whole loops that pass for epochs, if so many just like them begin a fit that these must too.
+
+        A fit that begins near the level at which the last one ended shows nothing by itself.
+        """
+        if not len(self.loops):
+            return self.loops.begins_with_a_fall
+        alike = self.loops.may_be_an_unnamed_epoch
+        fits = np.count_nonzero(alike & (self.meaning(Fall.NEW_MODEL) | self.meaning(Fall.RETRY)))
+        return np.asarray(alike & (fits >= max(_LEAST_FITS, _OFTEN * np.count_nonzero(alike))))
 
     def meaning(self, fall: Fall) -> Mask:
         """Marks the breaks that have this meaning."""
@@ -136,8 +156,9 @@ class Falls:
             survey.choose(f"the counter's fall {self.loops.describe(breaks[0])}{others}", likeliest)
 
     def _clues(self, break_index: int, fall: Fall) -> tuple[Clue, ...]:
-        return tuple(
+        clues = tuple(
             Clue(indicator.weights[fall], indicator.reason)
             for indicator, holds in zip(_INDICATORS, self._holds[break_index], strict=True)
             if holds and fall in indicator.weights
         )
+        return (*clues, _LIKE_NEW_FITS) if fall is Fall.EPOCH and self._is_like_new_fits[break_index] else clues

@@ -15,7 +15,7 @@ import numpy as np
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.behaviour import SHORTEST_STAGE
 from loss_doctor.identify.counters import values_nearby
-from loss_doctor.identify.launches import LINES_OF_AN_OPENING
+from loss_doctor.identify.launches import LINES_OF_AN_OPENING, follows_a_launch
 from loss_doctor.identify.survey import Survey, marks_before
 from loss_doctor.model.arrays import Ints, Mask
 from loss_doctor.model.log import TROUBLE, Column, EventKind
@@ -32,6 +32,7 @@ _MOST_KINDS_OF_LINE = 30  # of the log's opening, which bounds the cost
 class _Sign(Enum):
     """How much a seam says."""
 
+    PROOF = auto()  # another process has begun, and no counter ties it to the last
     WORD = auto()  # the log says that another fit begins, so even a far higher loss is no blow-up
     HINT = auto()
     ROUTINE = auto()  # one training could have it too, so the loss must start afresh there as a rule
@@ -66,7 +67,7 @@ def if_seldom(marked: Mask) -> Mask:
 
 def _where_afresh(loss: Series, seam: _Seam) -> Ints:
     indices = np.flatnonzero(seam.marks)
-    if not len(indices):
+    if not len(indices) or seam.sign is _Sign.PROOF:
         return indices
     values = loss.value
     if seam.sign is _Sign.WORD:
@@ -99,6 +100,8 @@ def _seams(survey: Survey, run: Run, loss: Series) -> Iterator[_Seam]:
     if is_counted[1:].all():
         return
     is_open &= ~is_counted
+    is_launched = follows_a_launch(survey, loss.row) & follows(EventKind.SETUP)
+    yield _Seam(if_seldom(is_launched) & is_unexplained & ~is_counted, _Sign.PROOF)
     yield _Seam(if_seldom(follows(EventKind.SETUP, EventKind.LAUNCH)) & is_unexplained & ~is_counted, _Sign.WORD)
     yield from (_Seam(if_seldom(marks) & is_open, _Sign.ROUTINE) for marks in _openings_again(survey, loss))
     if loss.step is None:

@@ -102,7 +102,8 @@ class Loops:
             return self._all(False)
         # An epoch printed only in its closing line is unknown, or one behind, but rises all the same.
         before, after = epoch[self.starts - 1], epoch[self.starts]
-        rises = ((after > before) | (np.isnan(before) & np.isfinite(after))) & self.begins_with_a_fall
+        is_first_named = np.isnan(before) & np.isfinite(after) & ~self.around.follows_a_launch
+        rises = ((after > before) | (is_first_named & ~self.around.follows_a_death)) & self.begins_with_a_fall
         if not rises.any():
             return np.asarray(rises)
         # A resume may go back into the middle of a later epoch, so the loop must begin early in its own.
@@ -139,7 +140,19 @@ class Loops:
             ran_to_its_total = reached >= _NEAR_THE_END * total[self.starts - 1]
             return self.from_the_first_step & (ran_to_its_total | (recurs & (reached >= usual)))
         counts_batches = counter is not None and self._survey.vocabulary.means(counter.name, Sense.BATCH)
-        return self.from_the_first_step & (recurs or counts_batches)
+        return self.from_the_first_step & (reached >= _NEAR_THE_END * usual if recurs else counts_batches)
+
+    @cached_property
+    def may_be_an_unnamed_epoch(self) -> Mask:
+        """The loop before is whole, and the log's epoch, if it has one, never moves."""
+        epoch = self._readings.epoch
+        return self.completes_a_cycle & self.begins_with_a_fall & (epoch is None or not behaviour.varies(epoch))
+
+    @cached_property
+    def follows_a_rare_set_up(self) -> Mask:
+        """Set-up comes before the loop, and not before most. Some scripts load their data again for each epoch."""
+        is_set_up = self.around.follows_set_up & self.begins_with_a_fall
+        return np.asarray(is_set_up & (is_set_up.sum() <= max(1, self.begins_with_a_fall.sum() / 2)))
 
     @cached_property
     def follows_a_whole_fit(self) -> Mask:
@@ -257,7 +270,7 @@ class Loops:
 
     @cached_property
     def repeats_earlier_readings(self) -> Mask:
-        """The loop's values were logged before at the same steps, to as many decimals as they have."""
+        """The loop's values move, and were logged before at the same steps, to as many decimals as they have."""
         repeats = self._all(False)
         for loop in np.flatnonzero(self.begins_with_a_fall & ~self.epoch_rises)[-_MOST_LOOKED_INTO:].tolist():
             repeats[loop] = self._was_logged_before(self.starts[loop], self.ends[loop])
@@ -265,6 +278,8 @@ class Loops:
 
     def _was_logged_before(self, start: int, end: int) -> bool:
         values = self._values[start : min(end, start + STRIDE_SAMPLE)]
+        if len(values) > 1 and not behaviour.varies(values):  # every model that is stuck gives the same value
+            return False
         digit = 10.0 ** -_decimals_of(values)
         # A summary may count from 1 where the loop counted from 0.
         same_step = np.flatnonzero(np.abs(self.step[:start] - self.step[start]) <= 1)

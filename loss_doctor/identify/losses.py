@@ -38,6 +38,7 @@ _PARTLY_ALIKE = 0.9  # the share of that for a name that only ends alike, so tha
 _CLEAR_LEAD = 0.5
 _LEAST_TO_GUESS = 3  # values; fewer show no behaviour
 _FEW_SETTINGS = 3  # values; a loss with one decimal soon has more
+_DEEPEST_NAME = 3  # slashes; with more, it is a file's path
 _MOST_SHOWN = 8  # rejected candidates that `export --explain` lists
 
 
@@ -74,7 +75,7 @@ def find_losses(survey: Survey, chosen: str | None) -> Losses:
         contenders = [] if chosen else _clear_guess(ranked)
     candidates = (scored.candidate for scored in (*ranked, *training))
     names = (candidate.name for candidate in candidates if not vocabulary.means(candidate.label, *COUNTERS))
-    likeliest = list(dict.fromkeys(names))
+    likeliest = [name for name in dict.fromkeys(names) if not (survey.log.printed and name.count("/") > _DEEPEST_NAME)]
     if not contenders:
         nothing = Option("none", (Clue(ENOUGH, "is what a loss's name and behaviour must weigh, with a clear lead"),))
         rivals = tuple(scored.option._replace(clues=scored.plausibility_clues) for scored in ranked[:_MOST_SHOWN])
@@ -222,7 +223,8 @@ def _main_loss_clues(survey: Survey, candidate: Candidate) -> Iterator[Clue]:
         yield Clue(_ONLY_BY_A_HEADING, "is taken for an evaluation's only by a heading")
     saves = survey.event_rows(EventKind.CHECKPOINT)
     is_on_saves = len(column) <= len(saves) and np.isin(column.row + 1, saves).all()
-    if is_on_saves and (len(column) < _FEW_RECAPS or _quotes(column, survey.columns(Sense.LOSS))):
+    may_be_recaps = len(column) < _FEW_RECAPS and np.isfinite(column.value).all()
+    if is_on_saves and (may_be_recaps or _quotes(column, survey.columns(Sense.LOSS))):
         yield Clue(_ON_A_SAVE, "is only quoted by lines that save the best checkpoint")
     if candidate.counters:
         yield Clue(_BESIDE_COUNTER, "stands beside a counter")

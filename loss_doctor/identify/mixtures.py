@@ -20,6 +20,7 @@ _LEAST_REPEATS = 5  # of a rotation, or of a new fold for each value; fewer may 
 _LEAST_LABELS = 3  # columns of words; a history may have a time and a phase
 _RISES_TO_A_FALL = 2  # a counter has more; values in no order have one
 _LEAST_SWEPT = 2  # columns; one may be a cycling learning rate
+_MOST_COMPARED = 50  # models, that a script prints a line for
 _LEAST_STARTS = 2  # one may be a resume
 # In one curve, neighbours differ least. In a rotation, values that lie one period apart differ far less than they do.
 _CLOSER_THAN_NEIGHBOURS = 0.4
@@ -46,6 +47,10 @@ def why_not_one_curve(survey: Survey, loss: Series) -> str:
         return f"The {loss.unit}s beside {loss.name} count down, so the lines may not be in the order of training"
     if _are_results_of_separate_fits(survey, loss):
         return f"Each value of {loss.name} is from another fold or model, so the log holds no curve"
+    if _lists_models(survey, loss):
+        return (
+            f"Each line with {loss.name} has other words and no new step, so each seems to be of another model or class"
+        )
     if loss.role not in (Role.LOSS, Role.REWARD) and _starts_over_again_and_again(survey, loss):
         return f"The {loss.unit}s of {loss.name} start over again and again, so its values are not one curve"
     if label := _label_that_takes_turns(survey, loss):
@@ -87,7 +92,10 @@ def _is_drawn_for_each_row(rates: Floats) -> bool:
 def _lists_trials(survey: Survey, loss: Series) -> bool:
     """Whether a table's counters are settings or results, such as how many epochs each trial was given."""
     counters = [counter.value for counter in survey.columns(Sense.STEP, Sense.EPOCH)]
-    if survey.log.printed or not counters or len(loss) < _LEAST_REPEATS or any(map(_may_count, counters)):
+    if survey.log.printed:  # a counter that is printed with each reading, and goes up and down like a setting
+        counters = [loss.step] if loss.step is not None and loss.unit == "epoch" and loss.step.min() > 1 else []
+        counters = [epochs for epochs in counters if (np.diff(epochs) < 0).sum() >= _LEAST_REPEATS]
+    if not counters or len(loss) < _LEAST_REPEATS or any(map(_may_count, counters)):
         return False
     columns_of_words = len(survey.log.unreadable)
     return columns_of_words >= _LEAST_LABELS or loss.unit == "epoch"
@@ -134,6 +142,16 @@ def _are_results_of_separate_fits(survey: Survey, loss: Series) -> bool:
     return any((np.abs(np.diff(fold.latest(loss.row))) > 0).mean() > MOSTLY for fold in folds)
 
 
+def _lists_models(survey: Survey, loss: Series) -> bool:
+    """Whether a few values with no counter are each labelled differently, as in a comparison of models."""
+    is_counted = loss.step is not None and behaviour.varies(loss.step)
+    if is_counted or len(loss) > _MOST_COMPARED or behaviour.falls_plainly(loss.value):
+        return False
+    quotes = survey.log.origin.quote(loss.row.tolist()).values()
+    wordings = {tuple(_WORD.findall(quote.text.partition(loss.name)[0])) for quote in quotes}
+    return len(wordings) > MOSTLY * len(loss)
+
+
 def _starts_over_again_and_again(survey: Survey, score: Series) -> bool:
     """Only a loss is cut into its fits, so a score that stands in for one would be judged across them."""
     if score.step is None:
@@ -152,6 +170,8 @@ def _label_that_takes_turns(survey: Survey, loss: Series) -> str | None:
         return None
     stands_still = np.diff(loss.step) == 0
     for label in survey.columns(Sense.FOLD, Sense.STAGE):
+        if not behaviour.is_whole(label.value):  # a term of the loss, as in "Task: 0.31"
+            continue
         moves = np.diff(label.latest(loss.row))
         if (stands_still & (np.abs(moves) > 0)).mean() >= _ONE_IN_TWO and (moves < 0).sum() >= _LEAST_REPEATS:
             return label.name

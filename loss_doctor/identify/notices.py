@@ -89,18 +89,18 @@ def _unexplained_lines(survey: Survey, loss: Series) -> Iterator[str]:
         quote = log.origin.quote([int(unread.row[0])]).get(int(unread.row[0]))
         example = f", such as {quote.text.strip()[:_LONGEST_EXAMPLE]!r}" if quote else ""
         yield f"{len(unread):,} lines speak of a loss that could not be read{example}. Describe them with --pattern."
+    shown = len(log.column(loss.name) or loss)  # a bar redraws the other series too
     larger = [
         column
         for column in log.columns
-        if len(column) >= max(_LARGE_FAMILY, _TIMES_THE_READINGS * len(loss))
+        if len(column) >= max(_LARGE_FAMILY, _TIMES_THE_READINGS * len(loss), shown + 1)
         and not (is_made_up(column.name) or column.unit or survey.vocabulary.knows(column.name))
         and _may_be_a_loss(survey, column, loss)
     ]
     if larger:
-        most = max(map(len, larger))
         names = listed(column.name for column in larger)
         few = f"{loss.name} has only {counted(len(loss), 'reading')}"
-        yield f"{few}, and other series have up to {most:,} ({names}). If one is the loss, name it with --loss."
+        yield f"{few}, and other series have more ({names}). If one is the loss, name it with --loss."
 
 
 def _may_be_a_loss(survey: Survey, column: Column, loss: Series) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -180,10 +181,18 @@ def _series_of(
         column = as_gains_of_a_sum(survey, column)
     series = Series(column.name, role, column.value, column.row, value_unit=column.unit, traits=traits)
     if loss is None:
+        if role is Role.EVAL_LOSS and survey.log.printed and _is_in_a_file_name(survey, column):
+            return None
         if _meters_means(survey, column.name, column.row) is not None:
             series = replace(series, traits=traits | {Trait.OF_BATCHES})
         return aligned_with_counter(survey, series, step_column) if step_column else series
     return aligned_with_loss(survey, series, loss, step_column) if len(series) else None
+
+
+def _is_in_a_file_name(survey: Survey, column: Column) -> bool:
+    """Whether a loss has only the value that a checkpoint is named for, as in `val_loss=0.205.ckpt`."""
+    quotes = () if behaviour.varies(column.value) else survey.log.origin.quote([int(column.row[0])]).values()
+    return any(re.search(rf"{re.escape(column.name)}\W[\d.]+\d\.[a-z]", quote.text) for quote in quotes)
 
 
 def _are_closing_scores(survey: Survey, metric: Column, loss: Series) -> bool:

@@ -66,7 +66,8 @@ def _of_reloaded_weights(evaluation: Series, loss: Series) -> Mask:
     values = evaluation.value
     # The first may be at chance level, to which a model that collapses returns exactly.
     is_worth_reloading = values[-1] in values[1:-1] or values[-1] == values[0] == values.min()
-    is_beyond_chance = is_worth_reloading and float(f"{values[-1]:.{_DIGITS_OF_CHANCE}g}") != values[-1]
+    rounded = float(f"{values[-1]:.{_DIGITS_OF_CHANCE}g}")
+    is_beyond_chance = is_worth_reloading and np.float32(rounded) != np.float32(values[-1])  # as trackers store it
     is_again = evaluation.row[-1 if is_beyond_chance else -2] >= loss.row[-1]
     repeats = np.isclose(values[:-1], values[-1], rtol=_SAME_WEIGHTS)
     are_batches = len(values) - evaluation.count_before(int(loss.row[-1])) > 2 * _MOST_TESTS

@@ -14,11 +14,11 @@ from loss_doctor.identify.cells import evaluations_in_later_cells
 from loss_doctor.identify.continuation import with_continuations
 from loss_doctor.identify.counters import with_counters
 from loss_doctor.identify.falls import Fall, Falls
-from loss_doctor.identify.headings import announced_evaluations
+from loss_doctor.identify.headings import after_bars_of_evaluations, announced_evaluations
 from loss_doctor.identify.launches import follows_an_opening
 from loss_doctor.identify.loops import loops_of
 from loss_doctor.identify.losses import Losses
-from loss_doctor.identify.repeats import distinct_readings, same_as_previous, unrounded
+from loss_doctor.identify.repeats import distinct_readings, same_as_previous, torn_copies, unrounded
 from loss_doctor.identify.streams import Stream, one_stream
 from loss_doctor.identify.sums import with_full_windows, without_running_mean, without_running_sum
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
@@ -51,7 +51,8 @@ def find_readings(
     # A logger's record is never a quotation, and its own name says whether it is an evaluation's.
     if survey.log.printed:
         # Trainer names its evaluation loss, so a heading says nothing of the next line.
-        announced = announced_evaluations(survey, readings) & (not (main.dialect and main.beside_learning_rate))
+        announced = announced_evaluations(survey, readings) | after_bars_of_evaluations(survey, readings)
+        announced &= not (main.dialect and main.beside_learning_rate)
         readings, under_headings = _split_off_evaluations(survey, main, readings, announced, "under a heading")
         readings = _without_repeats(survey, main, unrounded(_without_final_scores(survey, readings)))
         readings, in_loops = _without_other_loops(survey, main, readings)
@@ -86,6 +87,9 @@ def _without_final_scores(survey: Survey, readings: Readings) -> Readings:
 
 def _without_repeats(survey: Survey, main: Candidate, readings: Readings) -> Readings:
     is_redrawn = main.counters == (BAR,) or (readings.counter is not None and readings.counter.name == BAR)
+    if not is_redrawn and (torn := torn_copies(readings)).any():
+        survey.notices.append(f"Left out {counted(int(torn.sum()), 'value')} that no other rank's line bears out.")
+        readings = readings.select(~torn)
     distinct = distinct_readings(readings, is_redrawn, _cannot_be_copies(survey, readings, is_redrawn))
     if distinct.all():
         return readings

@@ -10,6 +10,7 @@ from loss_doctor.identify.behaviour import varies
 from loss_doctor.identify.survey import MOSTLY, Readings
 from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.log import BAR, COUNTER
+from loss_doctor.stats.robust import resolution
 
 # How far apart the copies of a line can land when ranks interleave.
 _INTERLEAVING = 16
@@ -19,6 +20,10 @@ _MOST_COPIES = 4 * _INTERLEAVING  # more readings than this at one step are a sl
 _MOST_COPIES_OF_A_BARE_COUNT = 8  # the GPUs of one machine; a bare "[4/30]" as often counts epochs
 # A bar that shows each value for this many steps is refreshed less often than it moves.
 _STALE_STEPS = 3
+_AMONG_THREE_RANKS = 0.6  # of the lines repeat a step; of two that differ, either may be right
+_TORN = 10  # times another rank's loss; a digit too many makes that, and one rank's batch seldom does
+_SELDOM_TORN = 0.05  # of the lines; if more stand alone, they are not torn
+_FAR_APART = 20  # units of the last digit; values that move by so many seldom repeat
 _LEAST_REPRINTS = 4  # of a history; fewer may grow by chance
 _DECIMALS_OF_AN_EPOCH = 2  # as Trainer prints it
 _ROUNDED_TO = 1000  # as in "25K"
@@ -53,6 +58,24 @@ def unrounded(readings: Readings) -> Readings:
     return replace(readings, step=np.append(step[:exact], steady)) if fits else readings
 
 
+def torn_copies(readings: Readings) -> Mask:
+    """Marks a stray line among ranks' copies that none bears out. Ranks that print at once run numbers together."""
+    step, value = readings.step, readings.column.value
+    is_borne_out = np.zeros(len(readings), np.bool_)
+    if step is None or same_as_previous(step, len(step)).mean() < _AMONG_THREE_RANKS:
+        return is_borne_out
+    size = np.abs(value)
+    for lag in range(1, min(_INTERLEAVING, len(step))):
+        later, earlier = size[lag:], size[:-lag]
+        agree = (step[lag:] == step[:-lag]) & (np.maximum(later, earlier) <= _TORN * np.minimum(later, earlier))
+        is_borne_out[lag:] |= agree
+        is_borne_out[:-lag] |= agree
+    is_amid_copies = np.convolve(is_borne_out, np.ones(_INTERLEAVING))[_INTERLEAVING // 2 :][: len(step)]
+    is_stray = ~is_borne_out & np.isfinite(value) & (is_amid_copies > _INTERLEAVING / 2)
+    # In a pipeline only one rank has a loss, and the others print 0.
+    return np.asarray(is_stray & (is_stray.mean() < _SELDOM_TORN) & (value != 0).all())
+
+
 def distinct_readings(readings: Readings, is_redrawn: bool, apart: Mask) -> Mask:
     """Marks the one copy of each reading to keep. `apart` marks readings that cannot be copies of the one before."""
     value, step = readings.column.value, readings.step
@@ -70,7 +93,8 @@ def distinct_readings(readings: Readings, is_redrawn: bool, apart: Mask) -> Mask
     if step is None:
         if readings.epoch is not None:  # a second logger may give the epoch with more digits
             same_position = same_as_previous(readings.epoch.round(_DECIMALS_OF_AN_EPOCH), length) & ~apart
-        return ~_copies_without_steps(same_value & same_position, same_value)
+        repeats = same_value & same_position
+        return ~(repeats if _are_beyond_chance(value, repeats) else _copies_without_steps(repeats, same_value))
     if is_redrawn:
         moves_first = readings.counter is not None and readings.counter.name == BAR
         return _last_draws(same_position, same_value, step, moves_first) | _broken_between_draws(value, same_position)
@@ -97,6 +121,15 @@ def _is_a_growing_history(value: Floats, same_position: Mask) -> bool:
         return False
     firsts = value[~same_position]
     return bool((firsts == firsts[0]).all() and varies(value))
+
+
+def _are_beyond_chance(value: Floats, repeats: Mask) -> bool:
+    """Whether nearly every value comes again at once, though it has too many digits for two readings to agree."""
+    if repeats.mean() < 0.5:
+        return False
+    sizes, moves = _group_sizes(repeats), np.abs(np.diff(value[~repeats]))
+    is_habit = len(sizes) >= _LEAST_REPRINTS and (sizes > 1).mean() > MOSTLY and sizes.max() <= _MOST_COPIES
+    return bool(is_habit and (moves > _FAR_APART * resolution(value[np.isfinite(value)])).mean() > MOSTLY)
 
 
 def _copies_without_steps(continues: Mask, same_value: Mask) -> Mask:

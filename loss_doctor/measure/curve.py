@@ -92,6 +92,7 @@ class Curve:
     """
 
     def __init__(self, values: Floats, higher_is_better: bool = False, perfect: float | None = None) -> None:
+        self._logged = values
         self.values = values.clip(-LARGEST, LARGEST)
         self.quarter_length = max(1, len(values) // 4)
         self._sign = -1 if higher_is_better else 1
@@ -172,7 +173,7 @@ class Curve:
     @cached_property
     def final_repeats(self) -> int:
         """How many readings at the end are exactly equal."""
-        return trailing(self.values == self.values[-1])
+        return trailing(self._logged == self._logged[-1])
 
     @cached_property
     def best_bin(self) -> int:

@@ -137,11 +137,16 @@ class SeriesCurve(Curve):
         # A median would belie last readings that lie far from it.
         if departure > max(_FAR, SIGNIFICANT * self.noise):
             return self.quoted(-1)
-        if abs(median(heights[-SHORT_WINDOW:]) - middle) > max(_FAR, 2 * self.noise):
+        # A few hard batches in a row are no new level, unless the last is among them.
+        lately = median(heights[-SHORT_WINDOW:])
+        is_last_alike = abs(heights[-1] - lately) < departure
+        has_held = abs(median(heights[-2 * SHORT_WINDOW :]) - lately) < abs(lately - middle) / 2
+        if abs(lately - middle) > max(_FAR, 2 * self.noise) and (is_last_alike or has_held):
             return self._level_of(values[-SHORT_WINDOW:])
         # It lags a curve that is still on the move.
         lags = (np.abs(values[-2:] - whole.value) > _LAG * abs(values[-1])).all()
-        return self.quoted(-1) if lags and departure > SIGNIFICANT * self.noise else whole
+        is_a_record = len(values) == SHORT_WINDOW and heights[-1] == self.height.min() and departure > self.noise
+        return self.quoted(-1) if is_a_record or (lags and departure > SIGNIFICANT * self.noise) else whole
 
     def quoted_rise(self, rise: Rise) -> tuple[QuotedLevel, QuotedLevel]:
         """The levels before a rise and at the end. Where noise hides the rise, wider medians or the fit stand in."""

@@ -115,6 +115,18 @@ def is_of_a_later_launch(run: Run, failure: Failure) -> bool:
     return Topic.START_UP in culprit.topics or (Topic.MISSING_MODULE in culprit.topics and has_stopped_a_start)
 
 
+def is_set_up_as_at_first(run: Run, events: Sequence[Event]) -> bool:
+    """Whether, among these events, set-up that only ever came before a training comes again after the last reading."""
+    if (loss := run.loss) is None:
+        return False
+    places: dict[tuple[str, ...], set[int]] = {}
+    for event in events:
+        if event.kind is EventKind.SETUP:
+            places.setdefault(tuple(wording_of(event)), set()).add(loss.count_before(event.row))
+    starts = {0, *run.restarts.tolist(), *(stage.start for stage in run.stages)}
+    return any(counts - starts == {len(loss)} and len(counts) > 1 for counts in places.values())
+
+
 def _is_an_error(run: Run, event: Event, follows_an_error: bool, sure_signs: Sequence[Event]) -> bool:
     """Whether an event is part of a failure. Programs also say "error", or name an exception, and go on."""
     words = run.last_words

@@ -75,7 +75,7 @@ class EventKind(StrEnum):
     CHECKPOINT_REMOVED = "checkpoint-removed"
     RESUME = auto()
     SETUP = auto()
-    LAUNCH = auto()  # the log's first line comes again, as when another launch is appended to the file
+    LAUNCH = auto()  # the log's first line, or a shell's command, comes again, as where launches share a file
     FINISH = auto()
     CELL = auto()  # the output of a notebook's next cell begins
     CLOSED = auto()  # a tracker closed the run, which it does after a crash too
@@ -107,7 +107,7 @@ AFTER_EVERY_ROW = (1 << 31) - 1  # the largest row number that an int32 holds
 class Topic(StrEnum):
     """What an error, or a log's last line, is about."""
 
-    ECHO = auto()  # what the other processes say when one of them dies
+    ECHO = auto()  # what the other processes, or a wrapper, say when one of them dies
     EXIT_STATUS = "exit-status"
     WARNING = auto()  # logged at that level
     THREAD = auto()  # from a thread other than the main one

@@ -15,6 +15,7 @@ from loss_doctor.model.series import Role, Series
 
 # A rank that waits for another spins at full speed, so being busy cannot excuse a job for ever.
 _MOST_TIMEOUTS_EXCUSED = 3
+_FIRST_INTERVAL = 1.5  # logging intervals; they vary a little, and a resume logs after two at the earliest
 _LEAST_FOR_A_CURVE = 3  # readings; fewer are the results of a test, and show no training
 
 
@@ -270,7 +271,7 @@ def are_resumes(progress: Floats, restarts: Ints) -> Mask:
     starts = progress[restarts]
     interval = progress[np.minimum(restarts + 1, len(progress) - 1)] - starts
     # Counted one by one from 0, a start at 1 comes after a whole step or epoch.
-    return np.asarray((starts > np.fmin.reduce(progress)) & ((interval == 1) | (starts > interval)))
+    return np.asarray((starts > np.fmin.reduce(progress)) & ((interval == 1) | (starts > _FIRST_INTERVAL * interval)))
 
 
 def surviving(progress: Floats, restarts: Ints) -> Mask | None:

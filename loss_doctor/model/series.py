@@ -77,10 +77,12 @@ class Moment(NamedTuple):
     epoch_name: str = "epoch"
     is_whole_epoch: bool = False  # of an evaluation after each epoch, whose step is only that of the last loss
     is_estimate: bool = False  # the step was worked out
+    line: int | None = None  # only where no counter says where it is
 
     def as_logged(self) -> Moment:
-        """Without a round that has no number."""
-        return self._replace(epoch=None) if self.epoch_name == UNNAMED else self
+        """By its counters where it has any, without a round that has no number."""
+        line = self.line if self.step is None else None
+        return self._replace(epoch=None if self.epoch_name == UNNAMED else self.epoch, line=line)
 
     def since(self) -> str:
         """Dates what the log says below this point. An epoch may be named while it is still under way."""
@@ -89,10 +91,14 @@ class Moment(NamedTuple):
     def __str__(self) -> str:
         if self.is_whole_epoch and self.epoch is not None and self.epoch_name != UNNAMED:
             return f"{self.epoch_name} {self.epoch:g}"
+        if self.line and (self.step is None or (self.unit == "step" and self.epoch is None)):
+            return f"line {self.line:,}"
         if self.step is None:
             return "the start" if self.reading is None else f"reading {self.reading + 1:,}"
         label = f"{self.unit} {self.step:,.10g}" if self.step % 1 else f"{self.unit} {int(self.step):,}"
         label = f"about {label}" if self.is_estimate else label
+        if self.line:
+            return f"{label} (line {self.line:,})"
         if self.epoch is not None and self.epoch_name == UNNAMED:
             return f"{label} of a later {ROUND}" if self.epoch > 1 else label
         return label if self.epoch is None else f"{self.epoch_name} {self.epoch:g}, {label}"
@@ -112,6 +118,7 @@ class Series:
     time: Floats | None = None
     logged: Floats | None = None  # the values as the log has them, where `value` had to be worked out
     number: Ints | None = None  # each reading's index before any selection
+    line: Ints | None = None  # only where no counter says where a reading is, and each has a line to itself
     unit: str = "step"
     epoch_name: str = "epoch"  # or ROUND, or UNNAMED
     value_unit: str = ""  # as the log spells it: "MB", "%"
@@ -157,9 +164,8 @@ class Series:
         step, epoch = (_finite_at(labels, index) for labels in (self.step, self.epoch))
         reading = index if self.number is None else int(self.number[index])
         is_whole_epoch, is_estimate = Trait.EACH_EPOCH in self.traits, Trait.ESTIMATED_STEPS in self.traits
-        return Moment(
-            int(self.row[index]), step, epoch, reading, self.unit, self.epoch_name, is_whole_epoch, is_estimate
-        )
+        row, line = int(self.row[index]), None if self.line is None else int(self.line[index])
+        return Moment(row, step, epoch, reading, self.unit, self.epoch_name, is_whole_epoch, is_estimate, line)
 
     def count_of(self, readings: int | None = None) -> str:
         """Words such as "30 readings", for so many of them or for all. Among redraws and repeats, that is rough."""

@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from loss_doctor.measure.repetitions import LEAP
+from loss_doctor.measure.seams import leaps_at_a_seam
 from loss_doctor.model.log import EventKind, Fact
 from loss_doctor.model.series import ANOTHER_MODEL, ROUND, UNNAMED, Role, Trait
 from loss_doctor.policy.base import Case
 from loss_doctor.rules.base import Tag
-from loss_doctor.stats.robust import SIGNIFICANT, median, quantile
+from loss_doctor.stats.robust import SHORT_WINDOW, SIGNIFICANT, median, quantile
 
 _BEYOND_DOUBT = {Tag.EXPLODED, Tag.NEVER_WENT_ON}  # no mix of sound jobs gives these
 _SOME_FALLS = 0.9  # the quantile of the counter's falls that must leap; at the rest, one job may begin an epoch
@@ -87,6 +88,26 @@ def opens_a_round(case: Case) -> bool:
     onset = curve.index_at(case.symptom.row)
     leaps = np.abs(np.diff(curve.height))[starts[starts != onset] - 1]
     return onset in starts and len(leaps) > 0 and median(leaps) > max(LEAP, SIGNIFICANT * curve.noise)
+
+
+def comes_at_a_seam(case: Case) -> bool:
+    curve, peak = case.symptom.curve, case.symptom.peak
+    if curve is None or case.symptom.readings == len(curve):
+        return False
+    onset = curve.index_at(case.symptom.row)
+    # A lasting rise is as large as the level that it ends at, which is the median of a few readings.
+    last = np.arange(max(onset, len(curve) - SHORT_WINDOW), len(curve))
+    top = curve.index_at(peak.row) if peak else int(last[curve.height[last].argsort()[len(last) // 2]])
+    return leaps_at_a_seam(case.run, curve, onset, top)
+
+
+def has_no_training_between(case: Case) -> bool:
+    """Whether a score got worse while the step stood still, as it does from one class or data set to the next."""
+    curve, loss = case.symptom.curve, case.run.loss
+    if curve is None or loss is None or curve.series.step is None or Tag.COLLAPSED not in case.symptom.tags:
+        return False
+    rows = curve.series.row
+    return bool(np.ptp(curve.series.axis) == 0 and loss.count_before(int(rows[0])) == loss.count_before(int(rows[-1])))
 
 
 def may_be_a_missing_result(case: Case) -> bool:

@@ -22,6 +22,8 @@ _KEPT_FALLING = 1.1  # times its final level, that the training loss had at the 
 _DRIFT = 1.25  # times its best, that one term may reach as the model trades it for another
 _GOOD_SCORE = 0.7  # no constant answer gets an F1, a Dice or an mAP so high, unless most labels are alike
 _FEW_POINTS = 0.03  # of a metric; a sound run ends so near its best reading
+_MANY_POINTS = 0.1  # of a metric; its noise from one evaluation to the next is less
+_LEAST_TERMS = 3  # two losses may be of two data sets
 _LAST_EVALUATIONS = 2  # that a few unlucky answers can spoil; a loss that stays up for more has risen
 
 
@@ -207,7 +209,28 @@ def score_overrules_one_term(case: Case) -> bool:
         return False
     gain = metric.fall_from(metric.index_at(case.symptom.row), to_the_end=True)
     is_a_drift = curve.ratio(curve.end, curve.best) < _DRIFT and has_improved(metric)
-    return _ends_at_its_best(metric) and (is_a_drift or gain.exceeds(_KEPT_FALLING) >= Certainty.LIKELY)
+    has_gained = gain.exceeds(_KEPT_FALLING) >= Certainty.LIKELY
+    return (_ends_at_its_best(metric) and (is_a_drift or has_gained)) or _is_far_better_since(metric, case.symptom.row)
+
+
+def _is_far_better_since(metric: SeriesCurve, row: int) -> bool:
+    """Whether a score ends far above all that it had reached by a row, and near its best level."""
+    by_then = metric.values[int(metric.height[: metric.index_at(row) + 1].argmin())]
+    then, best, end = map(metric.share_correct, (by_then, metric.best, metric.quoted_since(1).value))
+    return best - _MANY_POINTS / 2 < end > then + _MANY_POINTS
+
+
+def other_terms_improved(case: Case) -> bool:
+    """Whether the terms of an evaluation loss together end near their best, and below where they were at the one's."""
+    curve = case.symptom.curve
+    terms = [term.finite() for term in case.run.with_role(Role.EVAL_LOSS)]
+    if curve is None or len(terms) < _LEAST_TERMS or any(Trait.TOTAL in term.traits for term in terms):
+        return False
+    if not all(np.array_equal(term.axis, curve.series.axis) for term in terms):
+        return False
+    total = np.sum([term.value for term in terms], axis=0)
+    end, by_then = total[-_LAST_EVALUATIONS:].max(), total[: curve.index_at(case.symptom.row) + 1].min()
+    return bool(0 < end * _KEPT_FALLING < by_then and end < _KEPT_FALLING * total.min())
 
 
 def gets_every_answer_right(case: Case) -> bool:

@@ -207,6 +207,8 @@ def overview(diagnosis: Diagnosis) -> str:
         return f"{text}, on lines {first_line:,}-{last_line:,}"
     if series.epoch is not None or len(run.restarts) or series.progress is None:
         return f"{text}, the last at {series.moment(-1).as_logged()}"
+    if loss.first_step == loss.last_step:
+        return f"{text}, at {series.moment(0).as_logged()}"
     roughly = "about " if Trait.ESTIMATED_STEPS in series.traits else ""
     return f"{text}, {roughly}{series.unit}s {step_label(loss.first_step)}-{step_label(loss.last_step)}"
 

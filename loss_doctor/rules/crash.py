@@ -8,7 +8,7 @@ import numpy as np
 from loss_doctor.display.wording import step_label
 from loss_doctor.measure import Measurements
 from loss_doctor.model.ending import STRAY_READINGS, Error, JobOutcome, ending_of, is_cured
-from loss_doctor.model.failures import Failure, is_of_a_later_launch, wording_of
+from loss_doctor.model.failures import Failure, is_of_a_later_launch, is_set_up_as_at_first, wording_of
 from loss_doctor.model.log import BAR, BARE_BAR, COUNTER, DEAD_KERNEL, Event, EventKind, Topic
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.run import Run
@@ -47,7 +47,7 @@ _MANY_TRIALS = 20  # errors with other work between them; fewer may be those of 
 _LAST_WORDS = 200  # lines after an error, which hold what other ranks, the launcher and a tracker say of it
 _LAST_WORDS_IN_A_CONSOLE = 30  # a tracker's copy is of one process, and lacks its own closing lines
 _LONGEST_QUOTE = 200  # characters of an error that fit in a message
-_MAY_BE_A_LATER_LAUNCH = "It seems to be the error of a later launch than the last reading."
+_MAY_BE_A_LATER_LAUNCH = "It seems to be the error of a later launch."
 _LOG_PREFIX = re.compile(r"^(?:\[[^\]]{0,80}\]:? ?|\d{1,4}: |\([^)]{0,60}\) |[IWEF]\d{4} [^\]]{0,300}\] ){0,6}")
 _PROGRESS_BAR = re.compile(r"^.{0,200}\| *\d+/\d+ \[[^\]]{0,400}\]")  # that the error was written onto
 _WORD = re.compile(r"[^\W\d_]{3,}")
@@ -170,6 +170,8 @@ def _final_failure(run: Run, failure: Failure, outcome: JobOutcome) -> Symptom:
         when, details, tags = "", (_MAY_BE_A_LATER_LAUNCH,), {Tag.LATER_LAUNCH}
     elif outcome is JobOutcome.DIED_AFTER_FINISHING:
         when = " after a training had finished"
+    elif is_set_up_as_at_first(run, run.events_before(failure.events[0])):  # by another launch, or for a test
+        when = ""
     elif at and _follows_other_jobs(run, at, failure.events[0]):
         tags.add(Tag.LATER_LAUNCH)
     if outcome is JobOutcome.INTERRUPTED:

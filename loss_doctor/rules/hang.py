@@ -7,6 +7,7 @@ import numpy as np
 from loss_doctor.display.wording import duration
 from loss_doctor.measure import Measurements
 from loss_doctor.model.arrays import Floats, Mask
+from loss_doctor.model.failures import is_set_up_as_at_first
 from loss_doctor.model.log import ELAPSED, EventKind, Quote, Topic
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.series import Series
@@ -196,6 +197,7 @@ def _never_went_on(measurements: Measurements, loss: Series, gaps: Floats, thres
         return
     ended = run.reached_last_step or run.ends_with(EventKind.FINISH, EventKind.INTERRUPT, EventKind.LAUNCH)
     ended |= any(event.line == last_words.line for event in run.events_of(EventKind.SETUP))  # a new job is starting
+    ended |= is_set_up_as_at_first(run, run.events)
     if ended or Topic.AT_WORK in last_words.topics or (last_words.line or 0) - (last_line or 0) < _LEAST_LATER_LINES:
         return
     at = loss.moment(-1)

@@ -34,11 +34,12 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
     failure = measurements.ending.failure
     if was_interrupted and failure and run.is_of_another_cell(failure.culprit, int(objective.row[-1])):
         was_interrupted = False
-    stop = f"The count stops at {length.unit} {step_label(length.reached)} of {step_label(length.total)}"
-    unknown = "The job may still be running, may have stopped early or been killed, or the log may be cut off."
+    where = "log stops within" if length.reached == length.total else "count stops at"
+    stop = f"The {where} {length.unit} {step_label(length.reached)} of {step_label(length.total)}"
+    unknown = "The job may have stopped early or been killed, may still be running, or the log may be cut off."
     yield Symptom(
         Size.HARMLESS,
-        f"{stop}, {'where the job was interrupted' if was_interrupted else 'and no ending was found'}",
+        f"{stop}, where the job was interrupted" if was_interrupted else stop,
         objective.moment(-1),
         events=(Event(EventKind.SETUP, last_words.text, 0, last_words.line),) if last_words else (),
         details=() if was_interrupted else (unknown,),

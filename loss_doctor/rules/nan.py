@@ -130,8 +130,8 @@ def _in_series(series: Series, label: str, thresholds: Thresholds) -> Iterator[S
         )
         became = f"{label} became {what} {series.at_or_by(onset)}"
         message = f"{became} and {outcome}"
-        if broken.all() and not at.reading:  # a later stage has readings before it
-            message = f"{label} was {what} from the first reading, at {at}"
+        if broken.all():  # a later stage or launch has readings before it
+            message = f"{label} was {what} from {f'{at} on' if at.reading else f'the first reading, at {at}'}"
         hedged = f"{became} and has not come back"
         # It has lasted only for as long as it is more than twice any earlier stretch.
         has_lasted = at_the_end if at_the_end >= 2 * longest_recovered else 0

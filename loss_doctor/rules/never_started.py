@@ -48,7 +48,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
         run.counter is not None and run.counter.name == BARE_BAR
     )
     if measurements.ending.outcome is JobOutcome.NEVER_STARTED and is_a_trainer:
-        yield Symptom(Size.RUINOUS, "Training was set up, but no first step was found in the log", events=quoted)
+        yield Symptom(Size.RUINOUS, "The log has a trainer's set-up lines, but no first step was found", events=quoted)
 
 
 def _a_later_cell_ran(run: Run) -> bool:

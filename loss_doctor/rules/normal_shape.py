@@ -76,8 +76,8 @@ def _stairs(measurements: Measurements, loss: SeriesCurve) -> str | None:
     if 2 * sum(stairs) <= len(stairs):
         return None
     return (
-        "The loss steps down as a new epoch begins, which is normal: the model meets examples that it has seen, so "
-        "only an evaluation shows whether it got better"
+        "The loss steps down as a new epoch begins, which is normal: a running mean starts over there, or the model "
+        "meets examples that it has seen, so only an evaluation shows whether it got better"
     )
 
 

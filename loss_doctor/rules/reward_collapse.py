@@ -36,7 +36,7 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
     at = reward.moment(collapse.onset)
     details = ["At one point it came at least halfway back from such a fall."] if collapse.longest_dip else []
     best, end = collapse.best, reward.quoted_since(collapse.onset)
-    verb = "collapsed" if best - end.value > abs(best) / 2 else "lost most of its gain, falling"
+    verb = "collapsed" if best - end.value > abs(best) / 2 else "fell back"
     yield Symptom(
         Size.RUINOUS,
         f"{reward.name} {verb} {reward.describe_leaving(best, end.value, collapse.onset)} to {end} in the end",

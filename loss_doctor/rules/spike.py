@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -42,13 +42,10 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Resul
         highs = measurements.run.first(Role.PEAK)
         highs = highs.finite() if highs else None
         shape = Curve(highs.value) if highs and len(highs) == len(loss) else loss
-        spikes = [_spike(loss, peak) for peak in _peaks(shape, loss.opening_index, thresholds)]
+        spikes = _spikes(loss, _peaks(shape, loss.opening_index, thresholds))
     if not spikes and evaluation and evaluation is not loss and len(evaluation) >= LEAST_READINGS:
-        spikes = [
-            _spike(evaluation, peak)
-            for peak in _peaks(evaluation, evaluation.opening_index, thresholds)
-            if peak.ratio >= _EVALUATION_RATIO
-        ]
+        peaks = _peaks(evaluation, evaluation.opening_index, thresholds)
+        spikes = _spikes(evaluation, (peak for peak in peaks if peak.ratio >= _EVALUATION_RATIO))
     yield from spikes
     if not spikes:
         yield NoFinding("no reading stands out far enough from the level and the noise around it")
@@ -66,7 +63,11 @@ def _peaks(curve: Curve, opening_index: int, thresholds: Thresholds) -> Iterator
             yield peak
 
 
-def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
+def _spikes(curve: SeriesCurve, peaks: Iterable[Peak]) -> list[Symptom]:
+    return [spike for peak in peaks if (spike := _spike(curve, peak))]
+
+
+def _spike(curve: SeriesCurve, peak: Peak) -> Symptom | None:
     before = _level_before(curve, peak.onset)
     # A reading that stands out from the fit may still lie below the level that is quoted.
     onset = peak.onset + int((curve.values[peak.onset : peak.top + 1] > before).argmax())
@@ -77,7 +78,8 @@ def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
     at, top, end = curve.moment(onset), curve.moment(peak.top), curve.moment(peak.end) if peak.end else None
     if (start := _start_of_its_burst(curve, peak)) is not None:
         onset, before = start, _level_before(curve, start)
-    rose = _describe_rise(curve, peak, onset, before)
+    if (rose := _describe_rise(curve, peak, onset, before)) is None:
+        return None
     return Symptom(
         Size.NOTABLE,
         f"{curve.label} {rose}, and {_outcome(curve, peak, before)}",
@@ -92,8 +94,11 @@ def _spike(curve: SeriesCurve, peak: Peak) -> Symptom:
     )
 
 
-def _describe_rise(curve: SeriesCurve, peak: Peak, onset: int, before: float) -> str:
-    """From the last reading at the old level to the highest since, which may be an earlier peak of the same burst."""
+def _describe_rise(curve: SeriesCurve, peak: Peak, onset: int, before: float) -> str | None:
+    """From the last reading at the old level to the highest since, which may be an earlier peak of the same burst.
+
+    None if that is no rise. The fit of a loss that is often near 0 lies far below most of its readings.
+    """
     top, height = peak.top, peak.value
     if curve.values[onset:top].max(initial=height) > height:
         top = onset + int(curve.values[onset:top].argmax())
@@ -102,6 +107,8 @@ def _describe_rise(curve: SeriesCurve, peak: Peak, onset: int, before: float) ->
     if len(higher := np.flatnonzero(curve.values[foot:onset] > height)):  # that level lies before a higher peak
         foot += int(higher[-1])
         foot += int(curve.values[foot:onset].argmin())
+    if curve.ratio(height, curve.values[foot]) <= 1 + _BACK:
+        return None
     since = "" if foot + 1 == top or str(curve.moment(foot)) == str(curve.moment(top)) else f" at {curve.moment(foot)}"
     ratio = f" ({times(height / curve.values[foot])})" if curve.values[foot] > 0 else ""
     return f"spiked from {curve.quoted(foot)}{since} to {number(height)}{ratio} at {curve.moment(top)}"
@@ -131,10 +138,16 @@ def _outcome(curve: SeriesCurve, peak: Peak, before: float) -> str:
     low = peak.top + 1 + np.flatnonzero(curve.values[peak.top + 1 : peak.end + 1] <= before + _BACK * abs(before))
     for index in (*low[:_MOST_TRIED].tolist(), peak.end):
         if _is_back(curve, index, peak.length, before):
-            return f"was down to {curve.quoted(index)} by {curve.moment(index)}"
+            return _was_down(curve, peak, index)
     if median(curve.values[peak.end : peak.end + SHORT_WINDOW]) > (curve.values[peak.end] + peak.value) / 2:
         return "came down later"  # that reading was only a low one among high ones
-    return f"was down to {curve.quoted(peak.end)} by {curve.moment(peak.end)}"
+    return _was_down(curve, peak, peak.end)
+
+
+def _was_down(curve: SeriesCurve, peak: Peak, index: int) -> str:
+    at = str(curve.moment(index))
+    when = f"later in that {curve.series.unit}" if at == str(curve.moment(peak.top)) else f"by {at}"
+    return f"was down to {curve.quoted(index)} {when}"
 
 
 def _is_back(curve: SeriesCurve, end: int, length: int, before: float) -> bool:

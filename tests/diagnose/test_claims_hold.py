@@ -145,7 +145,7 @@ def test_one_infinite_loss_before_nans_is_not_all_that_is_said(scan):
 def test_a_reward_that_keeps_two_thirds_of_its_level_did_not_collapse(scan):
     rewards = np.array([*np.linspace(1800, 2700, 60), *[2700] * 40, *[1850] * 50]) + np.arange(150) % 3
     log = "".join(f"step {n} reward {reward}\n" for n, reward in enumerate(rewards, 1))
-    assert scan(log).summary.startswith("reward lost most of its gain, falling from 2700 at step 100 to ")
+    assert scan(log).summary.startswith("reward fell back from 2700 at step 100 to ")
 
 
 def test_the_period_of_a_smooth_pattern_is_where_it_is_most_alike():

@@ -253,4 +253,4 @@ def test_the_interrupt_of_a_later_cell_did_not_stop_the_count(scan):
     stop = {"output_type": "error", "ename": "KeyboardInterrupt", "evalue": "", "traceback": []}
     log = "".join(f"Epoch {n}/50 loss: {loss:.4f}\n" for n, loss in enumerate(falling(25), 1))
     found = finding(scan(notebook([printed(log)], [stop]), "a.ipynb"), "incomplete")
-    assert found.message.endswith("and no ending was found")
+    assert found.message == "The count stops at epoch 25 of 50"

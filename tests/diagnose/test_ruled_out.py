@@ -206,7 +206,7 @@ def test_a_term_may_follow_its_loss_after_a_comma(scan):
 
 def test_a_complaint_of_nan_that_ends_the_log_fails_it(scan):
     rows = "".join(f"Total Loss: {loss}\nDEV\n" for loss in GOOD[:20])
-    assert scan(rows + "Loss is NAN: Mini-Batch Index: 7530\n").summary.startswith("Loss became NaN after reading 20")
+    assert scan(rows + "Loss is NAN: Mini-Batch Index: 7530\n").summary.startswith("Loss became NaN after line 41")
 
 
 def test_a_rise_in_the_rounding_of_zero_is_no_spike():

@@ -1,9 +1,14 @@
 """The numbers and names in a finding's smaller sentences are the log's too."""
 
+import re
+
 import numpy as np
-from helpers import falling, finding, lines, notebook, printed, traceback_of
+import pytest
+from helpers import alarm_rules, falling, finding, lines, notebook, printed, traceback_of
 
 from loss_doctor import check
+from loss_doctor.display.wording import number
+from loss_doctor.stats.robust import LARGEST
 
 
 def test_the_checkpoint_to_keep_is_that_of_the_best_evaluation(scan):
@@ -142,3 +147,48 @@ def test_an_epoch_among_the_settings_does_not_keep_the_run_in_its_first(scan):
     causes = finding(scan(settings + lines(np.linspace(2, 0.1, 40), val_loss=evaluations)), "overfitting").causes
     assert causes
     assert not any("first epoch" in cause.explanation for cause in causes)
+
+
+def test_a_series_with_no_steps_is_dated_by_its_lines(scan):
+    losses = falling(60)
+    losses[30] *= 9
+    assert " at line 62," in finding(scan("".join(f"-\nloss {loss:.4f}\n" for loss in losses)), "spike").message
+
+
+def test_a_loss_beyond_measure_is_neither_misquoted_nor_frozen(scan):
+    diagnosis = scan(lines(np.ones(1)) + "".join(f"step {n} | loss 3.5e+{140 + 4 * n}\n" for n in range(2, 30)))
+    assert ("to over 1e+150" in diagnosis.summary, alarm_rules(diagnosis)) == (True, ["divergence"])
+    assert number(LARGEST) == "over 1e+150" != number(LARGEST / 10)
+
+
+def test_a_spike_is_above_the_reading_that_it_is_said_to_rise_from():
+    for seed in range(40):
+        random = np.random.default_rng(seed)
+        losses = np.where(random.random(400) < 0.35, 0.5, 1e-9) * random.lognormal(0, 0.05, 400)
+        for found in (found for found in check(losses).findings if found.rule == "spike"):
+            start, peak = re.search(r"from (\S+) .*?to (\S+) \(", found.message).groups()
+            assert float(peak) > float(start), seed
+
+
+def test_a_loss_that_has_stalled_in_its_last_readings_is_not_still_falling():
+    losses = np.concatenate((np.geomspace(8000, 50, 70), 50 + 0.1 * (-1) ** np.arange(10)))
+    assert ["still falling" in check(part).summary for part in (losses[:70], losses)] == [True, False]
+
+
+def test_a_model_with_an_encoder_may_have_little_to_say(scan):
+    losses = 10.35 * np.exp(-np.arange(200) / 4) + 0.06
+    log = lines(losses, eval_loss=losses + 0.05)
+    heads = ("vocab_size: 32128\n", "vocab_size: 32128\nmodel_name: t5-small\n")
+    assert [alarm_rules(scan(head + log)) for head in heads] == [["implausible-loss"], []]
+
+
+@pytest.mark.parametrize(
+    ("last_score", "other_terms", "is_warned"), [(0.75, 4, False), (0.1, 1, False), (0.1, 4, True)]
+)
+def test_one_term_that_turns_is_no_overfitting_if_the_rest_gets_better(scan, last_score, other_terms, is_warned):
+    epochs = np.arange(60)
+    box, rest = np.interp(epochs, [0, 5, 59], [1.9, 1.6, 2.2]), np.interp(epochs, [0, 5, 59], [5, 4, other_terms])
+    score = np.interp(epochs, [0, 5, 50, 58, 59], [0, 0.01, last_score, last_score, last_score - 0.04])
+    rows = (",".join(map(str, row)) for row in zip(epochs, falling(60), box, rest, rest, score, strict=True))
+    header = "epoch,train/box_loss,val/box_loss,val/cls_loss,val/dfl_loss,metrics/mAP50(B)\n"
+    assert ("overfitting" in alarm_rules(scan(header + "\n".join(rows) + "\n", "results.csv"))) is is_warned

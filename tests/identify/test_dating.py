@@ -212,7 +212,7 @@ def test_rounds_go_unnumbered_where_a_restart_begins_their_count_again(scan):
         return "".join(f"batch {n % 10 + 1}/10 loss {loss:.4f}\n" for n, loss in enumerate(falling(10 * rounds)))
 
     assert str(run_of(scan(attempt(4))).loss.moment(-1)) == "round 4, step 10"
-    assert str(run_of(scan(attempt(4) + attempt(6))).loss.moment(-1)) == "step 10 of a later round"
+    assert str(run_of(scan(attempt(4) + attempt(6))).loss.moment(-1)) == "step 10 (line 100)"
 
 
 def test_a_buffer_may_be_let_out_by_a_reading_that_stays_in_it(scan):
@@ -240,7 +240,7 @@ def test_a_step_that_is_mentioned_far_above_dates_no_lone_reading(scan):
             run_of(scan("Drawing step 7\n" + "Plotting\n" * lines_between + "Train Loss: 0.8693\n")).loss.moment(0)
         )
 
-    assert [moment(0), moment(30)] == ["step 7", "reading 1"]
+    assert [moment(0), moment(30)] == ["step 7", "line 32"]
 
 
 def test_the_longer_of_two_bars_that_are_seen_as_often_counts_the_steps(scan):

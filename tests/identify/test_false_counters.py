@@ -25,7 +25,7 @@ def test_the_count_of_early_stopping_is_no_step(scan):
 def test_the_length_of_an_episode_is_no_step_where_there_is_no_loss(scan):
     lengths = np.random.default_rng(0).integers(400, 1000, 60)
     log = "".join(f"episode steps: {length}, episode reward: {n + 0.5}\n" for n, length in enumerate(lengths))
-    assert str(scan(log)._run.leading.moment(-1)) == "reading 60"
+    assert str(scan(log)._run.leading.moment(-1)) == "line 60"
 
 
 def test_steps_that_count_down_give_no_curve_and_no_length(scan):

@@ -86,7 +86,7 @@ def test_a_launch_that_follows_one_cut_off_in_its_first_epoch(scan):
         body = (f"Epoch {n}/25\n" + "".join(f"loss: {loss}\n" for loss in own) for n, own in enumerate(losses, 1))
         return "== Training Started ==\n" + "".join(body)
 
-    assert stage_starts(scan(launch(1, 1) + launch(2, 2))) == [0, 60]
+    assert run_of(scan(launch(1, 1) + launch(2, 2))).restarts.tolist() == [60]
 
 
 def test_a_term_in_the_last_reading_alone_begins_no_stage(scan):

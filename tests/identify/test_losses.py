@@ -98,7 +98,7 @@ def test_two_losses_that_take_turns_stay_apart(scan):
     [
         (
             lines(GOOD[:3]) + printed("{} ~ {}", GOOD),
-            "only 3 readings, and other series have up to 200 (column 2)",
+            "only 3 readings, and other series have more (column 2)",
         ),
         (lines(GOOD[:3]) + printed("at {}, loss <{} units>", GOOD).replace("<", "is about <"), "200"),
         (lines(GOOD[:100]) + "".join(f"step {n} | loss None\n" for n in range(101, 200)), "loss stops at step 100"),

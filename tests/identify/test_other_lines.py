@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from helpers import falling, finding, lines, notebook, printed, traceback_of
+from helpers import falling, finding, lines, notebook, printed, steps, traceback_of, values
 
 from loss_doctor.model.results import run_of
 from loss_doctor.model.series import Role
@@ -209,3 +209,89 @@ def test_an_untrained_evaluation_is_no_spike_of_any_launch(scan, resumed_at):
         return "step 0 | val_loss 5.5\n" + lines(losses, first, val_loss=held_out)
 
     assert scan(launch(1, 200) + launch(resumed_at, 300)).verdict == "healthy"
+
+
+def test_a_line_that_ranks_tore_is_no_spike(scan):
+    log = [f"step {n} loss {loss + rank / 100:.4f}\n" for n, loss in enumerate(falling(100), 1) for rank in range(4)]
+    log[200] = "step 51 loss 1930870.0964\n"
+    diagnosis = scan("".join(log))
+    assert (len(values(diagnosis)), max(values(diagnosis)) < 10) == (100, True)
+    assert "Left out 1 value that no other rank's line bears out." in diagnosis.notices
+
+
+def test_a_spike_that_every_rank_shows_is_kept(scan):
+    losses = falling(100)
+    losses[50] = 900
+    log = (f"step {n} loss {loss + rank / 100:.4f}\n" for n, loss in enumerate(losses, 1) for rank in range(4))
+    assert max(values(scan("".join(log)))) == 900
+
+
+def test_handlers_that_pile_up_repeat_each_line_more_and_more(scan):
+    log = (f"Epoch {n + 1} loss: {loss:.8f}\n" * (2 + n // 3) for n, loss in enumerate(falling(12)))
+    assert len(values(scan("".join(log)))) == 12
+
+
+def test_a_summary_below_an_evaluations_bar_is_the_evaluations(scan):
+    def bar(title):
+        return "".join(f"{title}: {50 * n:3}%|##| {n}/2 [00:01<00:01,  1.00it/s]\n" for n in range(3))
+
+    log = (f"{bar('EP (train)')}Loss = {loss:.4f}\n{bar('EP (eval)')}Loss = {loss + 3:.4f}\n" for loss in falling(20))
+    assert values(scan("".join(log))) == pytest.approx(falling(20), abs=1e-4)
+
+
+def test_a_readings_own_count_outranks_the_epoch_named_above_it(scan):
+    log = (f"[{n}/30] train loss:{loss:.3f}\nepoch:{n}, MAP:0.{n + 50}\n" for n, loss in enumerate(falling(30), 1))
+    assert steps(scan("{'epoch': 30, 'seed': 2}\n" + "".join(log))) == list(range(1, 31))
+
+
+def test_a_nan_before_each_save_is_no_quotation_of_the_best(scan):
+    log = (
+        f"Average loss: nan at step: {200 * n}\nSaving model checkpoint to out/checkpoint-{200 * n}\n"
+        for n in (1, 2, 3)
+    )
+    assert finding(scan("".join(log) + "global_step = 700, average loss = nan\n"), "nan").step == 200
+
+
+def test_a_loss_in_the_name_of_a_checkpoint_is_no_reading(scan):
+    log = "checkpoint_path: /runs/a/epoch=5-val_loss=0.205.ckpt\nmodel: densenet\n" * 4 + traceback_of("KeyError: 'x'")
+    assert scan(log)._run.leading is None
+
+
+def test_a_task_that_is_a_term_of_the_loss_takes_no_turns(scan):
+    log = (f"Epoch {n // 50 + 1} Loss:{loss:.4f} Task:{loss:.4f}\n" for n, loss in enumerate(falling(150, noise=0.1)))
+    assert scan("".join(log))._run.mixture == ""
+
+
+def test_lines_that_each_name_another_model_are_no_curve(scan):
+    names = ["Logistic", "Bayes", "Neighbours", "Tree", "Forest", "Extra", "Ada", "Boost", "Light", "Cat", "Perceptron"]
+    losses = [0.75, 0.93, 0.58, 0.11, 0.06, 0.16, 2.47, 0.05, 0.06, 0.07, 0.06]
+    diagnosis = scan("".join(f"[{name}] LogLoss: {loss}\n" for name, loss in zip(names, losses, strict=True)))
+    assert "each seems to be of another model" in diagnosis.summary
+
+
+def test_printed_trials_with_a_number_of_epochs_are_no_curve(scan):
+    random = np.random.default_rng(0)
+    log = (f"Loss: {random.uniform(0.1, 4):.4f}, epochs: {random.choice([6, 20, 60])}\n" for _ in range(60))
+    assert "each seems to be a trial" in scan("".join(log)).summary
+
+
+def test_a_test_after_a_silent_early_stop_ends_the_run(scan):
+    evaluations = [4.9, 3.5, 2.2, 1.1, 1.11, 1.12, 1.13]
+    epochs = enumerate(zip(falling(7), evaluations, strict=True), 1)
+    log = "".join(f"Epoch {n}/100 train loss {loss:.4f} val loss {held_out}\n" for n, (loss, held_out) in epochs)
+    assert [scan(log + tail).status for tail in ("", "test loss 4.2\n")] == ["incomplete", "healthy"]
+
+
+def test_an_error_in_printing_an_error_is_not_the_cause(scan):
+    hook = (
+        'Error in sys.excepthook:\nTraceback (most recent call last):\n  File "a.py", line 1, in f\nUnicodeError: x\n'
+    )
+    log = f"{lines(falling(40))}{hook}\nOriginal exception was:\n{traceback_of('RuntimeError: wrong inputs')}"
+    assert scan(log).summary == "The job died after step 40: RuntimeError: wrong inputs."
+    assert scan(lines(falling(40)) + hook).verdict == "failed"
+
+
+def test_papermills_wrapper_is_not_the_cause(scan):
+    cell = "ValueError                Traceback (most recent call last)\nCell In[10], line 21\nValueError: no data\n"
+    log = lines(falling(40)) + traceback_of("papermill.exceptions.PapermillExecutionError: ") + cell
+    assert scan(log).summary.endswith("ValueError: no data.")

@@ -244,4 +244,4 @@ def test_a_traced_shell_is_no_reinforcement_learning(scan):
 
 def test_a_stage_that_begins_with_nan_did_not_start_the_log(scan):
     diagnosis = scan(lines(GOOD[:200]) + "Stage 2\n" + lines([float("inf")] * 50, first=201))
-    assert diagnosis.findings[0].message == "Loss became infinite at step 201 and never came back"
+    assert diagnosis.findings[0].message == "Loss was infinite from step 201 on"

@@ -22,7 +22,7 @@ def test_an_error_of_a_later_launch_is_not_the_trainings(scan, log):
     diagnosis = scan(log)
     (crash,) = (found for found in diagnosis.findings if found.severity == "error")
     assert crash.message.startswith("The job died: ")
-    assert crash.context == ("It seems to be the error of a later launch than the last reading.",)
+    assert crash.context == ("It seems to be the error of a later launch.",)
     assert crash.last_good_step is None
     assert "gpu-memory-later" not in [cause.name for cause in crash.causes]
 
@@ -78,7 +78,8 @@ def test_two_warnings_from_one_folder_are_not_one_line(scan):
 
 def test_set_up_that_comes_again_for_an_evaluation_is_no_launch(scan):
     line = "Loading dataset from disk\n"
-    assert scan(line + GOOD + line + NO_MEMORY).summary.startswith("The job died after step 40")
+    crash = finding(scan(line + GOOD + line + NO_MEMORY), "crash")
+    assert (crash.step, crash.message.startswith("The job died: "), "launch" in str(crash.context)) == (40, True, False)
 
 
 @pytest.mark.parametrize("before", ["", lines(falling(5000, seed=2))])

@@ -52,7 +52,7 @@ def test_a_log_that_stops_short_is_incomplete(tmp_path, text, place):
     diagnosis = scan_one(write(tmp_path, text))
     assert (diagnosis.verdict, doubts(diagnosis)) == (
         "healthy",
-        {"incomplete": f"The count stops at {place}, and no ending was found"},
+        {"incomplete": f"The count stops at {place}"},
     )
 
 

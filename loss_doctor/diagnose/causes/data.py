@@ -127,6 +127,8 @@ def _parted_after_following(onset: OnsetContext) -> str | None:
         or _nothing_was_seen_twice(onset)
     ):
         return None
+    if held_out.index_at(onset.row) == len(held_out) - 2:  # one worse evaluation may be a bump
+        return None
     training = onset.measurements.training
     if training is None or training.ratio(training.level_until(onset.row), training.end) < _CLEAR_FALL:
         return None

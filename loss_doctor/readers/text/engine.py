@@ -227,8 +227,10 @@ class TextEngine:
     def _parsed_events(self) -> tuple[Event, ...]:
         raw = sorted((*event, kind) for kind, ends in self._events.items() for end in ends for event in end)
         events = [self._event(visible(decode(frame)), row, line, kind) for _, row, line, frame, kind in raw]
-        first_line = next((event for event in events if event.kind is EventKind.LAUNCH), None)
-        return with_traces_parsed([event for event in events if event is not first_line])
+        launches = [event for event in events if event.kind is EventKind.LAUNCH]
+        # The first command and the first line that it prints are no launch that comes again.
+        firsts = {self._options.formats.event_kind(event.text)[0]: event for event in reversed(launches)}
+        return with_traces_parsed([event for event in events if not any(event is first for first in firsts.values())])
 
     def _event(self, text: str, row: int, line: int, kind: int) -> Event:
         topics = self._options.formats.topics_of(text) if EVENT_KINDS[kind] in _WITH_TOPICS else frozenset()

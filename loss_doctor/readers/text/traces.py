@@ -31,6 +31,8 @@ class _Traceback:
         event = error._replace(row=self.opening.row, opening=opening, topics=error.topics | self.topics)
         if self.handled_by is None or error.kind is EventKind.INTERRUPT:
             return event
+        if Topic.ECHO in self.handled_by.topics:  # it arose in reporting another error, so the job did end
+            return event._replace(topics=event.topics | {Topic.ECHO})
         return event._replace(kind=EventKind.HANDLED, topics=event.topics | self.handled_by.topics)
 
 

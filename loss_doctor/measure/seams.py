@@ -1,0 +1,47 @@
+"""Places within one series at which another training may begin, though too little shows that to cut it there."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from loss_doctor.measure.series import SeriesCurve
+from loss_doctor.model.arrays import Ints, Mask
+from loss_doctor.model.log import EventKind
+from loss_doctor.model.run import Run
+from loss_doctor.model.series import ANOTHER_MODEL, ROUND, UNNAMED, Series
+from loss_doctor.stats.robust import SHORT_WINDOW, median
+
+_MOST_WEIGHED = 50  # seams, which bounds the cost
+
+
+def leaps_at_a_seam(run: Run, curve: SeriesCurve, onset: int, top: int) -> bool:
+    """Whether most of a rise comes at one seam, and goes no higher than another model might start."""
+    height = curve.height
+    seams = _seams(run, curve.series)
+    seams = seams[(seams >= onset - 1) & (seams <= top)][:_MOST_WEIGHED]
+    whole_rise = height[top] - height[max(0, onset - SHORT_WINDOW) : onset + 1].min()
+    for seam in seams.tolist():
+        before, after = median(height[max(0, seam - SHORT_WINDOW) : seam]), median(height[seam:][:SHORT_WINDOW])
+        leap = max(after - before, height[seam] - max(before, height[seam - 1]))
+        is_within_reach = curve.higher_is_better or height[seam] < height[:seam].max() + np.log(ANOTHER_MODEL)
+        if is_within_reach and 2 * leap > whole_rise > 0:
+            return True
+    return False
+
+
+def _seams(run: Run, series: Series) -> Ints:
+    """Returns the readings that no counter ties to the one before, and that follow set-up, an ending or a fall."""
+
+    def follows(*kinds: EventKind) -> Mask:
+        rows = np.sort([event.row for event in run.events_of(*kinds)])
+        return np.asarray(np.diff(np.searchsorted(rows, series.row, side="right")) > 0)
+
+    is_seam = follows(EventKind.SETUP, EventKind.LAUNCH, EventKind.FINISH)
+    if series.step is not None:
+        moves = np.diff(series.step)
+        is_seam &= (moves < 0) | ((moves == 0) & (series.step[1:] == series.step[0]))
+        # Where every fall passes for an epoch, a fall alone says nothing.
+        is_seam |= (moves < 0) & (series.epoch is None or series.epoch_name == UNNAMED) & run.printed
+        if series.epoch is not None and series.epoch_name not in (ROUND, UNNAMED):
+            is_seam &= ~(np.diff(series.epoch) > 0)
+    return np.flatnonzero(is_seam & ~follows(EventKind.RESUME, EventKind.RELAUNCH)) + 1
