@@ -194,7 +194,8 @@ class OnsetContext:
         if len(before) <= LEAST_READINGS:
             return None
         usual, now = float(before[-_USUAL:-_RECENT].max()), float(before[-_RECENT:].max())
-        return (usual, now) if now > LR_JUMP * usual > 0 else None
+        leap = len(before) - _RECENT + int((before[-_RECENT:] > LR_JUMP * usual).argmax())
+        return (float(before[leap - 1]), now) if now > LR_JUMP * usual > 0 else None
 
     @cached_property
     def lr_is_climbing(self) -> bool:

@@ -62,11 +62,7 @@ def find_attempts(survey: Survey, readings: Readings) -> Attempts | None:
 def _starts_over_at_a_launch(survey: Survey, readings: Readings, progress: Floats) -> Mask:
     """Marks where a launch begins at the first step, though no counter falls: the one before had got no further."""
     is_at_the_start = np.append(False, progress[1:] == progress[:-1]) & (progress == progress.min())
-    rows = readings.column.row
-    is_set_up = marks_before(survey.event_rows(EventKind.SETUP, EventKind.INTERRUPT), rows)
-    # Only a log whose other steps each come once shows that a second reading of the first is another launch's.
-    is_set_up &= not (np.append(False, np.diff(progress) == 0) & ~is_at_the_start).any()
-    return np.asarray((follows_a_launch(survey, rows) | is_set_up) & is_at_the_start)
+    return np.asarray(follows_a_launch(survey, readings.column.row) & is_at_the_start)
 
 
 def _launches_within_the_first_epoch(survey: Survey, readings: Readings, progress: Floats) -> Ints:
@@ -74,7 +70,9 @@ def _launches_within_the_first_epoch(survey: Survey, readings: Readings, progres
     rows = readings.column.row
     stands_still = np.append(False, np.diff(progress) == 0)
     is_first = progress == progress.min()
-    headings = [np.setdiff1d(epochs.row, rows) for epochs in survey.columns(Sense.EPOCH) if epochs.row[0] < rows[0]]
+    kinds = survey.log.template_of
+    above = (epochs.row for epochs in survey.columns(Sense.EPOCH) if epochs.row[0] < rows[0])
+    headings = [] if kinds is None else [own[kinds[own] == kinds[own[own < rows[0]][-1]]] for own in above]
     is_launched = np.zeros(len(rows), np.bool_)
     for marks in (follows_a_launch(survey, rows), *(marks_before(heading, rows) for heading in headings)):
         if (stands_still & ~is_first).any() and not (marks & stands_still & ~is_first).any():

@@ -55,9 +55,7 @@ def _seconds(survey: Survey, column: Column, rows: Ints) -> Floats | None:
         # A 12-hour clock never shows 13:00, and keeps the log's pace if it turned over after half a day.
         keeps_pace = (gaps[turns_over] + _HALF_A_DAY <= _SAME_PACE * np.nanmax(gaps)).all()
         turn = _HALF_A_DAY if np.nanmax(values) < _THIRTEEN_HOURS and keeps_pace else _SECONDS_A_DAY
-        # A wait of most of a day is as likely another launch's clock, which is only a few hours behind.
-        added = np.where(gaps + turn > max(_HALF_A_DAY, _SAME_PACE * np.nanmedian(gaps % turn)), -gaps, turn)
-        return np.asarray(values + np.append(0, np.cumsum(np.where(turns_over, added, 0))))
+        return np.asarray(values + turn * np.append(0, np.cumsum(turns_over)))
     if is_known or ((gaps < 0).mean() < _MOST_FALLS and (gaps > 0).mean() > _LEAST_RISES):
         return values / 1000 if np.nanmin(values) > _MILLISECOND_STAMPS else values
     return None

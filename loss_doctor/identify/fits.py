@@ -32,7 +32,7 @@ _MOST_KINDS_OF_LINE = 30  # of the log's opening, which bounds the cost
 class _Sign(Enum):
     """How much a seam says."""
 
-    PROOF = auto()  # another process has begun, and no counter ties it to the last
+    PROOF = auto()  # a process has died and another begun, and no counter ties the two
     WORD = auto()  # the log says that another fit begins, so even a far higher loss is no blow-up
     HINT = auto()
     ROUTINE = auto()  # one training could have it too, so the loss must start afresh there as a rule
@@ -100,7 +100,7 @@ def _seams(survey: Survey, run: Run, loss: Series) -> Iterator[_Seam]:
     if is_counted[1:].all():
         return
     is_open &= ~is_counted
-    is_launched = follows_a_launch(survey, loss.row) & follows(EventKind.SETUP)
+    is_launched = follows_a_launch(survey, loss.row) & follows(*TROUBLE) & follows(EventKind.SETUP)
     yield _Seam(if_seldom(is_launched) & is_unexplained & ~is_counted, _Sign.PROOF)
     yield _Seam(if_seldom(follows(EventKind.SETUP, EventKind.LAUNCH)) & is_unexplained & ~is_counted, _Sign.WORD)
     yield from (_Seam(if_seldom(marks) & is_open, _Sign.ROUTINE) for marks in _openings_again(survey, loss))

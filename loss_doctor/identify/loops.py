@@ -137,7 +137,9 @@ class Loops:
         usual = median(reached)
         recurs = len(reached) >= _LEAST_CYCLES and (np.abs(reached / usual - 1) <= _SAME_LENGTH).mean() > _MOST_LOOPS
         if total is not None:
-            ran_to_its_total = reached >= _NEAR_THE_END * total[self.starts - 1]
+            stated, stride = total[self.starts - 1], reached - self.step[np.maximum(self.starts - 2, 0)]
+            least = np.clip(stated - 2 * stride, _NEAR_THE_END * stated, (1 - _SAME_LENGTH) * stated)
+            ran_to_its_total = reached >= np.where(stride > 0, least, _NEAR_THE_END * stated)
             return self.from_the_first_step & (ran_to_its_total | (recurs & (reached >= usual)))
         counts_batches = counter is not None and self._survey.vocabulary.means(counter.name, Sense.BATCH)
         return self.from_the_first_step & (reached >= _NEAR_THE_END * usual if recurs else counts_batches)
@@ -250,6 +252,10 @@ class Loops:
     def is_of_a_new_process(self) -> Mask:
         """A process has begun since. It may be only a worker, unless the loss starts afresh too."""
         return np.asarray(self.around.follows_a_launch & self.starts_afresh)
+
+    @cached_property
+    def steps_up(self) -> Mask:
+        return behaviour.jumps_up(self._values, self.starts)
 
     @cached_property
     def leaps(self) -> Mask:

@@ -27,6 +27,7 @@ _CLOSER_THAN_NEIGHBOURS = 0.4
 _ONE_IN_TWO = 0.4  # of the readings; the label changes within a step so often where two take turns
 _NAME_OF_RUN, _LENGTH_OF_RUN = "Name", "Runtime"  # columns of the table of runs that wandb exports
 _WORD = re.compile(r"[^\W\d_]{2,}|/\d+")  # the size of a set, as in "9,000/10000", names it too
+_PLAIN_WORD = re.compile(r"\b[^\W\d]{2,}\b")  # and no hash
 
 
 def why_not_one_curve(survey: Survey, loss: Series) -> str:
@@ -91,10 +92,10 @@ def _is_drawn_for_each_row(rates: Floats) -> bool:
 
 def _lists_trials(survey: Survey, loss: Series) -> bool:
     """Whether a table's counters are settings or results, such as how many epochs each trial was given."""
-    counters = [counter.value for counter in survey.columns(Sense.STEP, Sense.EPOCH)]
-    if survey.log.printed:  # a counter that is printed with each reading, and goes up and down like a setting
-        counters = [loss.step] if loss.step is not None and loss.unit == "epoch" and loss.step.min() > 1 else []
-        counters = [epochs for epochs in counters if (np.diff(epochs) < 0).sum() >= _LEAST_REPEATS]
+    counters = [counter.value for counter in survey.columns(Sense.STEP, Sense.EPOCH) if not survey.log.printed]
+    if survey.log.printed and loss.step is not None and loss.unit == "epoch":
+        is_like_a_setting = loss.step.min() > 1 and (np.diff(loss.step) < 0).sum() >= _LEAST_REPEATS
+        counters = [loss.step] if is_like_a_setting else []
     if not counters or len(loss) < _LEAST_REPEATS or any(map(_may_count, counters)):
         return False
     columns_of_words = len(survey.log.unreadable)
@@ -147,8 +148,11 @@ def _lists_models(survey: Survey, loss: Series) -> bool:
     is_counted = loss.step is not None and behaviour.varies(loss.step)
     if is_counted or len(loss) > _MOST_COMPARED or behaviour.falls_plainly(loss.value):
         return False
+    moves = np.diff(loss.value)
+    if min((moves > 0).mean(), (moves < 0).mean()) < 1 - MOSTLY:  # a list is in no order, or else is no alarm
+        return False
     quotes = survey.log.origin.quote(loss.row.tolist()).values()
-    wordings = {tuple(_WORD.findall(quote.text.partition(loss.name)[0])) for quote in quotes}
+    wordings = {tuple(_PLAIN_WORD.findall(quote.text.partition(loss.name)[0])) for quote in quotes}
     return len(wordings) > MOSTLY * len(loss)
 
 

@@ -53,6 +53,7 @@ _SENSES = {role: sense for sense, role in _ROLES.items()}
 _TRAITS_OF_ANY = {Sense.EVALUATION: Trait.HELD_OUT, Sense.PER_TOKEN: Trait.PER_TOKEN, Sense.TIMING: Trait.TIMING}
 _NEVER_COUNT = (Role.GRAD_NORM, Role.LEARNING_RATE, Role.KL, Role.ENTROPY)
 _MOST_RESULTS_IN_A_ROW = 3  # so few are other evaluation sets, or a batch and its summary; more are batches
+_SHOWN_TWICE = 0.4  # of a bar's values repeat, where it shows each result again through the next epoch
 _LEAST_REWARDS = 6  # to judge; a reward with fewer yields to any with more
 _LEAST_FOR_A_CURVE = 5  # readings; fewer of a loss may be a first try, and fewer of a metric are not judged anyway
 _SAMPLED_BY_THE_CLOCK = "system/"  # by a tracker, between the steps
@@ -254,7 +255,7 @@ def _one_for_each_evaluation(survey: Survey, column: Column, role: Role, loss: S
         Trait.WORKED_OUT: is_batches,
         Trait.LAST_SHOWN: is_last_shown,
     }
-    kept = column.select(~lingers) if on_a_bar and lingers.mean() > 0.5 else column
+    kept = column.select(~lingers) if on_a_bar and lingers.mean() > _SHOWN_TWICE else column
     return kept, {trait for trait, holds in traits.items() if holds}
 
 

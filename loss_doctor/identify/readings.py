@@ -88,7 +88,9 @@ def _without_final_scores(survey: Survey, readings: Readings) -> Readings:
 def _without_repeats(survey: Survey, main: Candidate, readings: Readings) -> Readings:
     is_redrawn = main.counters == (BAR,) or (readings.counter is not None and readings.counter.name == BAR)
     if not is_redrawn and (torn := torn_copies(readings)).any():
-        survey.notices.append(f"Left out {counted(int(torn.sum()), 'value')} that no other rank's line bears out.")
+        survey.notices.append(
+            f"Left out {counted(int(torn.sum()), 'value')} that no other line of that step bears out."
+        )
         readings = readings.select(~torn)
     distinct = distinct_readings(readings, is_redrawn, _cannot_be_copies(survey, readings, is_redrawn))
     if distinct.all():

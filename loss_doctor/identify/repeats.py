@@ -10,7 +10,6 @@ from loss_doctor.identify.behaviour import varies
 from loss_doctor.identify.survey import MOSTLY, Readings
 from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.log import BAR, COUNTER
-from loss_doctor.stats.robust import resolution
 
 # How far apart the copies of a line can land when ranks interleave.
 _INTERLEAVING = 16
@@ -23,7 +22,6 @@ _STALE_STEPS = 3
 _AMONG_THREE_RANKS = 0.6  # of the lines repeat a step; of two that differ, either may be right
 _TORN = 10  # times another rank's loss; a digit too many makes that, and one rank's batch seldom does
 _SELDOM_TORN = 0.05  # of the lines; if more stand alone, they are not torn
-_FAR_APART = 20  # units of the last digit; values that move by so many seldom repeat
 _LEAST_REPRINTS = 4  # of a history; fewer may grow by chance
 _DECIMALS_OF_AN_EPOCH = 2  # as Trainer prints it
 _ROUNDED_TO = 1000  # as in "25K"
@@ -51,7 +49,7 @@ def unrounded(readings: Readings) -> Readings:
     if step is None or not 0 <= step[0] < _ROUNDED_TO <= step[-1] or (np.diff(step) < 0).any():
         return readings
     exact = int(np.searchsorted(step, _ROUNDED_TO))
-    if exact < 2 or step[1] == step[0] or (step[exact:] % _ROUNDED_TO).any():
+    if exact < 2 or step[1] == step[0] or (step[exact:] % _ROUNDED_TO).any() or np.diff(step[exact:]).all():
         return readings
     steady = step[exact - 1] + (step[exact - 1] - step[exact - 2]) * np.arange(1, len(step) - exact + 1)
     fits = (np.abs(steady - step[exact:]) <= _ROUNDED_TO).all()
@@ -62,7 +60,8 @@ def torn_copies(readings: Readings) -> Mask:
     """Marks a stray line among ranks' copies that none bears out. Ranks that print at once run numbers together."""
     step, value = readings.step, readings.column.value
     is_borne_out = np.zeros(len(readings), np.bool_)
-    if step is None or same_as_previous(step, len(step)).mean() < _AMONG_THREE_RANKS:
+    repeats = same_as_previous(step, len(value))
+    if step is None or repeats.mean() < _AMONG_THREE_RANKS or np.median(_group_sizes(repeats)) > _most_copies(readings):
         return is_borne_out
     size = np.abs(value)
     for lag in range(1, min(_INTERLEAVING, len(step))):
@@ -93,23 +92,25 @@ def distinct_readings(readings: Readings, is_redrawn: bool, apart: Mask) -> Mask
     if step is None:
         if readings.epoch is not None:  # a second logger may give the epoch with more digits
             same_position = same_as_previous(readings.epoch.round(_DECIMALS_OF_AN_EPOCH), length) & ~apart
-        repeats = same_value & same_position
-        return ~(repeats if _are_beyond_chance(value, repeats) else _copies_without_steps(repeats, same_value))
+        return ~_copies_without_steps(same_value & same_position, same_value)
     if is_redrawn:
         moves_first = readings.counter is not None and readings.counter.name == BAR
         return _last_draws(same_position, same_value, step, moves_first) | _broken_between_draws(value, same_position)
-    is_bare = readings.counter is not None and readings.counter.name == COUNTER
-    most_copies = _MOST_COPIES_OF_A_BARE_COUNT if is_bare else _MOST_COPIES
-    keep = _one_for_each_step(value, step, same_position, same_value, most_copies)
+    keep = _one_for_each_step(value, step, same_position, same_value, _most_copies(readings))
     is_one_loop = readings.total is None or not varies(readings.total)
     if is_one_loop and (step[1:] < step[:-1]).mean() > _INTERLEAVED_FALLS and same_value.mean() < MOSTLY:
-        sifted = keep.copy()
+        sifted, launch = keep.copy(), np.cumsum(apart).astype(np.float64)
         for lag in range(2, min(_INTERLEAVING, length)):
-            alike = [same_as_previous(array, length, lag) for array in (step, readings.epoch, value)]
+            alike = [same_as_previous(array, length, lag) for array in (step, readings.epoch, value, launch)]
             sifted &= ~np.logical_and.reduce(alike)
         if sifted.mean() < _KEPT_AMONG_RANKS:
             return sifted
     return keep
+
+
+def _most_copies(readings: Readings) -> int:
+    is_bare = readings.counter is not None and readings.counter.name == COUNTER
+    return _MOST_COPIES_OF_A_BARE_COUNT if is_bare else _MOST_COPIES
 
 
 def _is_a_growing_history(value: Floats, same_position: Mask) -> bool:
@@ -121,15 +122,6 @@ def _is_a_growing_history(value: Floats, same_position: Mask) -> bool:
         return False
     firsts = value[~same_position]
     return bool((firsts == firsts[0]).all() and varies(value))
-
-
-def _are_beyond_chance(value: Floats, repeats: Mask) -> bool:
-    """Whether nearly every value comes again at once, though it has too many digits for two readings to agree."""
-    if repeats.mean() < 0.5:
-        return False
-    sizes, moves = _group_sizes(repeats), np.abs(np.diff(value[~repeats]))
-    is_habit = len(sizes) >= _LEAST_REPRINTS and (sizes > 1).mean() > MOSTLY and sizes.max() <= _MOST_COPIES
-    return bool(is_habit and (moves > _FAR_APART * resolution(value[np.isfinite(value)])).mean() > MOSTLY)
 
 
 def _copies_without_steps(continues: Mask, same_value: Mask) -> Mask:

@@ -128,8 +128,7 @@ def too_good_to_be_true(measurements: Measurements) -> Sign | None:
     first = float(loss.values[0])
     level = loss.level_at(int(0.75 * _EARLY * len(loss)))
     untrained = math.log(max(1, int(measurements.run.facts.get(Fact.VOCABULARY, 1))))
-    # A model with an encoder is given its input, and may have to say little more than a label.
-    foretells_text = abs(first - untrained) < _LITTLE * untrained and Fact.T5 not in measurements.run.facts
+    foretells_text = abs(first - untrained) < _LITTLE * untrained and not measurements.setup.has_an_encoder
     if foretells_text and evaluation.values[-1] < _TOO_GOOD_FOR_TEXT * untrained:
         threshold, level = _TOO_GOOD_FOR_TEXT * untrained, loss.late_median
     elif _is_flawless(measurements, loss):

@@ -25,6 +25,7 @@ _ROUNDS_TO_0 = 5  # units of the last digit, of which a tenth prints as 0
 _DECAYED = 1.5  # times the last learning rate, that its peak must have been
 _NEAR_THE_PEAK = 0.8  # of the peak; a schedule that gets back this far has begun again
 _STILL_DECAYING = 0.25  # of its fastest pace; a schedule with restarts flattens out before each
+_RUN_OUT = 0.05  # of the peak; linear schedules end at a few hundredths of it
 _SUDDEN = 2.5  # times the move before; a decay changes its pace slowly
 
 
@@ -144,7 +145,7 @@ def restarted_mid_decay(run: Run) -> Sign | None:
     stop = int(start + sudden[0] + 1)
     last, again = float(lr.value[stop - 1]), float(lr.value[end:].max())
     pace, fastest = moves[sudden[0]], moves[: sudden[0] + 1].max()
-    is_mid_decay = pace >= _STILL_DECAYING * fastest and last >= 2 * pace
+    is_mid_decay = pace >= _STILL_DECAYING * fastest and last >= max(2 * pace, _RUN_OUT * peaks[start])
     if not is_mid_decay or not _NEAR_THE_PEAK * peaks[start] <= again <= _SAME_LR * peaks[start]:
         return None
     text = f"After {lr.moment(stop - 1)}, in the middle of its decay, {lr.name} went from {number(last)} back to "

@@ -11,6 +11,7 @@ from loss_doctor.model.run import Run
 from loss_doctor.model.series import ANOTHER_MODEL, ROUND, UNNAMED, Series
 from loss_doctor.stats.robust import SHORT_WINDOW, median
 
+_SHORTEST_TRAINING = 5  # readings; what comes more often is the routine of one training
 _MOST_WEIGHED = 50  # seams, which bounds the cost
 
 
@@ -44,4 +45,5 @@ def _seams(run: Run, series: Series) -> Ints:
         is_seam |= (moves < 0) & (series.epoch is None or series.epoch_name == UNNAMED) & run.printed
         if series.epoch is not None and series.epoch_name not in (ROUND, UNNAMED):
             is_seam &= ~(np.diff(series.epoch) > 0)
-    return np.flatnonzero(is_seam & ~follows(EventKind.RESUME, EventKind.RELAUNCH)) + 1
+    seams = np.flatnonzero(is_seam & ~follows(EventKind.RESUME, EventKind.RELAUNCH)) + 1
+    return seams if len(seams) * _SHORTEST_TRAINING <= len(series) else seams[:0]

@@ -173,6 +173,8 @@ class SeriesCurve(Curve):
     def describe_leaving(self, level: float, end: float, onset: int) -> str:
         """Words such as "from 0.8 at step 9". A log seldom shows just where a change began, but it shows that."""
         index = self.last_at(level, end, onset)
+        if 2 * (self.height_of(end) - self.height[index]) < self.height_of(end) - self.height_of(level):
+            index = self.last_at(level, end, len(self) - 1)  # the onset came before the curve had got to that level
         return f"from {self.quoted(index)} at {self.moment(index)}"
 
     def describe_quarters(self) -> str:

@@ -40,6 +40,11 @@ class Setup:
         by_tokens = any(Trait.PER_TOKEN in series.traits for series in run.others)
         return (is_stated or by_tokens or run.kind is TrainingKind.PREFERENCE) and Fact.DIFFUSION not in self.facts
 
+    @property
+    def has_an_encoder(self) -> bool:
+        """Such a model is given its input, and may have to say little more than a label."""
+        return Fact.T5 in self.facts and Fact.LANGUAGE_MODEL not in self.facts
+
     @cached_property
     def is_fp16(self) -> bool:
         scale = self._run.first(Role.LOSS_SCALE)

@@ -220,6 +220,17 @@ def _is_far_better_since(metric: SeriesCurve, row: int) -> bool:
     return best - _MANY_POINTS / 2 < end > then + _MANY_POINTS
 
 
+def score_improved_beside_it(case: Case) -> bool:
+    """Whether an evaluation loss that only lags is belied by a score on the same data."""
+    curve, metric = case.symptom.curve, case.measurements.metric
+    if curve is None or metric is None or metric is curve or not metric.is_held_out or curve.rise is not None:
+        return False
+    is_at_its_best = curve.ratio(curve.quoted_since(1).value, curve.values.min()) < _KEPT_FALLING**0.5
+    return bool(is_at_its_best and curve.height[-1] < curve.height[0]) and _is_far_better_since(
+        metric, case.symptom.row
+    )
+
+
 def other_terms_improved(case: Case) -> bool:
     """Whether the terms of an evaluation loss together end near their best, and below where they were at the one's."""
     curve = case.symptom.curve
@@ -228,7 +239,7 @@ def other_terms_improved(case: Case) -> bool:
         return False
     if not all(np.array_equal(term.axis, curve.series.axis) for term in terms):
         return False
-    total = np.sum([term.value for term in terms], axis=0)
+    total = np.prod([term.value for term in terms], axis=0) ** (1 / len(terms))  # their scales may differ
     end, by_then = total[-_LAST_EVALUATIONS:].max(), total[: curve.index_at(case.symptom.row) + 1].min()
     return bool(0 < end * _KEPT_FALLING < by_then and end < _KEPT_FALLING * total.min())
 

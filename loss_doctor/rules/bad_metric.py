@@ -26,7 +26,7 @@ Dice, F1 or mAP, or else by an error rate such as WER; on held-out data where th
 _NOTHING = 0.005  # of a score's range; no more than this is a score of 0
 _WORTH_KEEPING = 0.1  # a lower best is too near chance level to have collapsed
 _COMMONEST_TOKEN = 0.1  # of a text, that its commonest token can make up
-_NEAR_CHANCE = 2.0  # times 1/k
+_NEAR_CHANCE = 1.5  # times 1/k
 _STAYS = 3  # readings, for which a metric must be down before its collapse is sure
 _BACK = 0.95  # of the best level; a collapse keeps under half
 _NEARLY_PERFECT = 0.9  # a small evaluation set gives such a score again and again
@@ -75,7 +75,8 @@ def _remark_on_chance(measurements: Measurements, metric: SeriesCurve) -> str:
         return ""
     # Unless the log states the number of classes, chance level is only inferred from the loss.
     is_stated = chance.classes == stated_classes(measurements.run.facts)
-    return ", near chance level" + ("" if is_stated else f" if there are about {chance.classes:,} classes")
+    where = "below" if highest * chance.classes * _NEAR_CHANCE < 1 else "near"
+    return f", {where} chance level" + ("" if is_stated else f" if there are about {chance.classes:,} classes")
 
 
 def _scores_nothing(metric: SeriesCurve) -> bool:
@@ -96,7 +97,7 @@ def _collapse(metric: SeriesCurve, is_at_chance: bool, thresholds: Thresholds) -
     best = metric.share_correct(rise.best)
     end = metric.share_correct(rise.end)
     # The last evaluation scores the final weights, which are sound if it is as good as any.
-    if metric.height.argmin() == len(metric) - 1:
+    if metric.height[-1] == metric.height.min() and metric.height.argmin():
         return None
     if best < _WORTH_KEEPING:
         return None

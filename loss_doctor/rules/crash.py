@@ -253,7 +253,7 @@ def _lines_after(run: Run, failure: Failure) -> tuple[str, ...]:
     later = run.events[run.events.index(last) :]
     opening = next((event.line for event in later if event.kind is EventKind.LAUNCH), None)
     if opening and run.last_words and opening != run.last_words.line:  # the last may be only the shell's prompt
-        return (f"One of the log's first lines comes again at line {opening:,}, so another launch may follow.",)
+        return (f"Another launch may begin at line {opening:,}.",)
     if not failure.is_fatal:
         wording = wording_of(failure.culprit)
         last = next(event for event in reversed(failure.events) if wording_of(event) == wording)
@@ -284,7 +284,8 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
         return Symptom(Size.NOTABLE, message, at, events=(culprit,), tags=frozenset({Tag.LATER_LAUNCH}))
     when = _when_phrase(run, at, culprit) if had_logged or loss is None else ""
     size = Size.NOTABLE if has_ended_since or is_cured(run, culprit.row) else Size.RUINOUS
-    if at and had_logged and _may_be_of_another_launch(run, at, culprit):
+    is_its_own = resumed or relaunched or failure.says(Topic.IN_TRAINING)
+    if at and had_logged and _may_be_of_another_launch(run, at, culprit, _SOON_AFTER if is_its_own else 1):
         ending = ", which stops short of that" if size is Size.RUINOUS else ""
         what = f"An error lies between {at} and the first reading of a later attempt{ending}"
     elif run.events_of(EventKind.CELL) and size is Size.NOTABLE:  # whose next cell may train another model
@@ -297,11 +298,11 @@ def _earlier_failure(run: Run, failure: Failure, has_ended_since: bool) -> Sympt
     return Symptom(size, message, at, events=(culprit,), details=_rank(culprit))
 
 
-def _may_be_of_another_launch(run: Run, last_reading: Moment, error: Event) -> bool:
-    """Whether a job ended or began, or much else was printed, between the last reading and an exception."""
+def _may_be_of_another_launch(run: Run, last_reading: Moment, error: Event, most_lines: int) -> bool:
+    """Whether a job ended or began, or more than so many lines lie between the last reading and an exception."""
     began, last_line = (error.opening or error).line, run.origin.line_of(last_reading.row)
     lines_between = began - last_line if began and last_line else 0
-    is_far = max(error.row - last_reading.row, lines_between) > _SOON_AFTER
+    is_far = max(error.row - last_reading.row, lines_between) > most_lines
     return error.kind is not EventKind.FATAL and (is_far or _has_a_break(run, last_reading, error))
 
 

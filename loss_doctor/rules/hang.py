@@ -197,7 +197,7 @@ def _never_went_on(measurements: Measurements, loss: Series, gaps: Floats, thres
         return
     ended = run.reached_last_step or run.ends_with(EventKind.FINISH, EventKind.INTERRUPT, EventKind.LAUNCH)
     ended |= any(event.line == last_words.line for event in run.events_of(EventKind.SETUP))  # a new job is starting
-    ended |= is_set_up_as_at_first(run, run.events)
+    ended |= is_set_up_as_at_first(run, run.events) and not last_words.is_heartbeat
     if ended or Topic.AT_WORK in last_words.topics or (last_words.line or 0) - (last_line or 0) < _LEAST_LATER_LINES:
         return
     at = loss.moment(-1)

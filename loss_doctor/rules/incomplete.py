@@ -34,8 +34,8 @@ def _check(measurements: Measurements, thresholds: Thresholds) -> Iterator[Sympt
     failure = measurements.ending.failure
     if was_interrupted and failure and run.is_of_another_cell(failure.culprit, int(objective.row[-1])):
         was_interrupted = False
-    where = "log stops within" if length.reached == length.total else "count stops at"
-    stop = f"The {where} {length.unit} {step_label(length.reached)} of {step_label(length.total)}"
+    stop = f"The count stops at {length.unit} {step_label(length.reached)} of {step_label(length.total)}"
+    stop += ", which may be unfinished" if length.reached == length.total and not was_interrupted else ""
     unknown = "The job may have stopped early or been killed, may still be running, or the log may be cut off."
     yield Symptom(
         Size.HARMLESS,

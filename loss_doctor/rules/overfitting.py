@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from loss_doctor.display.wording import number
 from loss_doctor.measure import Measurements
 from loss_doctor.measure.curve import FAR_FROM_BEST, Rise
-from loss_doctor.measure.series import SeriesCurve
+from loss_doctor.measure.series import QuotedLevel, SeriesCurve
 from loss_doctor.model.results import RuleTraits, Subject
 from loss_doctor.model.series import Trait
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Skip, Symptom, Thresholds
@@ -75,10 +75,15 @@ def _turned_up(held_out: SeriesCurve, rise: Rise, training: SeriesCurve | None) 
     )
 
 
+def _training_levels(training: SeriesCurve, held_out: SeriesCurve, index: int) -> tuple[QuotedLevel, QuotedLevel]:
+    """The training loss at this evaluation, and at the last."""
+    then, end = (training.row_beside(held_out.series, own) for own in (index, -1))
+    return training.quoted_around(then), training.quoted_until(end)
+
+
 def _meanwhile(training: SeriesCurve, held_out: SeriesCurve, index: int) -> str:
     """A clause on how far the training loss fell from this evaluation to the last, or "" if it did not."""
-    then = training.quoted_around(training.row_beside(held_out.series, index))
-    end = training.quoted_until(training.row_beside(held_out.series, -1))
+    then, end = _training_levels(training, held_out, index)
     has_fallen = training.ratio(then.value, end.value) > 1 + training.noise / 2
     name = "the training loss" if Trait.TOTAL in training.series.traits else training.name
     return f" while {name} fell from {then} to {end}" if has_fallen else ""
@@ -107,6 +112,10 @@ def _never_followed(training: SeriesCurve, held_out: SeriesCurve) -> Symptom | N
     if not has_fallen or fall.exceeds(_CLEAR_FALL) < Certainty.LIKELY:
         return None
     if followed >= _FOLLOWED * min(fall.estimate.value, 1):
+        return None
+    # The readings that are quoted must show the gap too.
+    quoted_fall = training.ratio(*(level.value for level in _training_levels(training, held_out, 0)))
+    if held_out.ratio(held_out.values[0], held_out.quoted_since(1).value) > max(1, quoted_fall) ** 0.5:
         return None
     # An evaluation that began ahead, as it does beside the mean of a first epoch, has had less to gain.
     if Trait.PERPLEXITY not in held_out.series.traits and _is_level_with_training(training, held_out):

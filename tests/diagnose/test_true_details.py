@@ -192,3 +192,20 @@ def test_one_term_that_turns_is_no_overfitting_if_the_rest_gets_better(scan, las
     rows = (",".join(map(str, row)) for row in zip(epochs, falling(60), box, rest, rest, score, strict=True))
     header = "epoch,train/box_loss,val/box_loss,val/cls_loss,val/dfl_loss,metrics/mAP50(B)\n"
     assert ("overfitting" in alarm_rules(scan(header + "\n".join(rows) + "\n", "results.csv"))) is is_warned
+
+
+def test_a_rise_is_told_from_a_reading_that_is_below_its_end(scan):
+    log = "epoch,train/loss,val/loss\n1,0.2382,0.05658\n2,0.13543,9e-05\n3,0.13049,0.00592\n"
+    assert "rose from 0.05658" not in " ".join(found.message for found in scan(log, "results.csv").findings)
+
+
+def test_a_jump_of_the_learning_rate_is_told_from_its_last_value(scan):
+    rates = np.append(np.linspace(0.003, 0.001, 200), np.full(100, 0.05))
+    losses = np.append(falling(201), np.full(99, 40) + falling(99))
+    assert "gone from 0.001 to 0.05" in finding(scan(lines(losses, lr=rates)), "divergence").causes[0].explanation
+
+
+@pytest.mark.parametrize(("last_accuracy", "rules"), [(0.68, []), (0.27, ["overfitting"])])
+def test_an_evaluation_loss_that_lags_is_no_overfitting_beside_a_rising_score(scan, last_accuracy, rules):
+    log = lines(falling(30), val_loss=np.linspace(3.3, 3.1, 30), val_acc=np.linspace(0.25, last_accuracy, 30))
+    assert alarm_rules(scan(log)) == rules

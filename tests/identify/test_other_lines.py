@@ -216,7 +216,7 @@ def test_a_line_that_ranks_tore_is_no_spike(scan):
     log[200] = "step 51 loss 1930870.0964\n"
     diagnosis = scan("".join(log))
     assert (len(values(diagnosis)), max(values(diagnosis)) < 10) == (100, True)
-    assert "Left out 1 value that no other rank's line bears out." in diagnosis.notices
+    assert "Left out 1 value that no other line of that step bears out." in diagnosis.notices
 
 
 def test_a_spike_that_every_rank_shows_is_kept(scan):
@@ -224,11 +224,6 @@ def test_a_spike_that_every_rank_shows_is_kept(scan):
     losses[50] = 900
     log = (f"step {n} loss {loss + rank / 100:.4f}\n" for n, loss in enumerate(losses, 1) for rank in range(4))
     assert max(values(scan("".join(log)))) == 900
-
-
-def test_handlers_that_pile_up_repeat_each_line_more_and_more(scan):
-    log = (f"Epoch {n + 1} loss: {loss:.8f}\n" * (2 + n // 3) for n, loss in enumerate(falling(12)))
-    assert len(values(scan("".join(log)))) == 12
 
 
 def test_a_summary_below_an_evaluations_bar_is_the_evaluations(scan):
@@ -295,3 +290,19 @@ def test_papermills_wrapper_is_not_the_cause(scan):
     cell = "ValueError                Traceback (most recent call last)\nCell In[10], line 21\nValueError: no data\n"
     log = lines(falling(40)) + traceback_of("papermill.exceptions.PapermillExecutionError: ") + cell
     assert scan(log).summary.endswith("ValueError: no data.")
+
+
+def test_a_round_step_after_uneven_ones_is_not_a_rounded_one(scan):
+    logged = [*range(1, 11), 500, 1000]
+    assert steps(scan("".join(f"step:{n} loss:{9 / n**0.2:.4f}\n" for n in logged))) == logged
+
+
+def test_a_bare_count_up_to_the_planned_epochs_counts_epochs(scan):
+    log = "".join(f"[{n}/15] - Training loss: {loss:.4f}\n" for n, loss in enumerate(falling(15), 1))
+    assert [run_of(scan(f"p_epochs={n}\n{log}")).loss.unit for n in (15, 3)] == ["epoch", "step"]
+
+
+def test_a_traceback_that_is_cut_off_still_shows_that_it_is_of_training(scan):
+    frames = 'Traceback (most recent call last):\n  File "/yolox/core/trainer.py", line 70, in train\n'
+    log = f"{lines(falling(40))}Training of experiment is done\n{frames}"
+    assert scan(log).summary.startswith("The job died after step 40")

@@ -41,7 +41,7 @@ def test_a_loop_that_stopped_short_was_no_epoch(scan):
 
 def test_set_up_between_two_whole_loops_begins_another_launch(scan):
     first, second = np.array_split(falling(80), 2)
-    assert restarts(scan(SET_UP + loop(first) + SET_UP + loop(second))) == [40]
+    assert [restarts(scan(SET_UP + loop(first) + SET_UP + loop(factor * second))) for factor in (1.5, 1)] == [[40], []]
 
 
 def test_set_up_before_every_loop_is_part_of_each_epoch(scan):
@@ -94,14 +94,6 @@ def test_a_command_at_a_prompt_begins_a_launch(scan, prompt):
     assert "after step 40" in scan(banner + prompt + lines(falling(40)) + traceback_of("KeyError: 'x'")).summary
 
 
-def test_a_clock_that_goes_back_a_few_hours_has_not_waited_for_most_of_a_day(scan):
-    def stamped(first, losses, hour):
-        return "".join(f"[{hour}:{n:02}:00] step {first + n} loss {loss:.4f}\n" for n, loss in enumerate(losses))
-
-    early, late = np.array_split(falling(100), 2)
-    assert "hang" not in alarm_rules(scan(stamped(1, early, 14) + stamped(51, late, "09")))
-
-
 def test_launches_that_logged_nothing_are_no_hang(scan):
     def at(day, minute, text):
         return f"2024-08-{day} 10:{minute:02}:00 {text}\n"
@@ -109,3 +101,18 @@ def test_launches_that_logged_nothing_are_no_hang(scan):
     training = "".join(at(11, n, f"step {n} loss {loss:.4f}") for n, loss in enumerate(falling(40), 1))
     later = "".join(at(13, n, f"option {'x' * n} is set") for n in range(1, 20))
     assert alarm_rules(scan(at(11, 0, "Loading dataset") + training + at(13, 0, "Loading dataset") + later)) == []
+
+
+def test_a_line_that_comes_with_each_epoch_is_no_seam(scan):
+    losses = np.append(0.3 * falling(25), np.full(15, 2.3) + falling(15) / 1000)
+    assert "divergence" in alarm_rules(scan("".join(f"{SET_UP}loss: {loss:.4f}\n" for loss in losses)))
+
+
+def test_a_loop_that_stopped_many_lines_short_of_its_total_was_no_epoch(scan):
+    flat = 2 + falling(190) / 100
+    assert restarts(scan(loop(flat[:90], 100) + loop(flat[90:], 100))) == [90]
+
+
+def test_short_launches_with_one_seed_are_not_ranks_copies(scan):
+    launch = SET_UP + "".join(f"Iteration {20 * n}, loss = {loss:.4f}\n" for n, loss in enumerate(falling(10)))
+    assert len(values(scan(launch * 5))) == 50

@@ -91,7 +91,7 @@ def _foretells_text(onset: OnsetContext) -> Sign | None:
     sign = pace.too_good_to_be_true(onset.measurements)
     evaluation = onset.measurements.evaluation
     is_on_new_text = evaluation is not None and evaluation.values[-1] < _NEXT_TO_NOTHING
-    return sign if onset.setup.is_language_model and Fact.T5 not in onset.facts and is_on_new_text else None
+    return sign if onset.setup.is_language_model and not onset.setup.has_an_encoder and is_on_new_text else None
 
 
 def _is_plain_zero(onset: OnsetContext) -> bool:

@@ -76,7 +76,9 @@ def _with_tracebacks(events: Sequence[Event]) -> list[Event]:
                 parsed[traceback.index] = traceback.as_event(traceback.opening)
         elif event.kind in _TOPICS_OF_FRAMES:
             if unfinished:
-                unfinished[-1].topics |= {_TOPICS_OF_FRAMES[event.kind]}
+                traceback = unfinished[-1]
+                traceback.topics |= {_TOPICS_OF_FRAMES[event.kind]}
+                parsed[traceback.index] = traceback.as_event(traceback.opening)  # in case the log is cut off here
         elif event.kind is EventKind.ERROR and unfinished and _is_within(1, unfinished[-1].opening, event):
             traceback = unfinished.pop()  # a notebook's, of an exception that is just called Error
             parsed[traceback.index] = traceback.as_event(event._replace(kind=EventKind.EXCEPTION))
