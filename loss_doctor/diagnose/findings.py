@@ -207,7 +207,9 @@ def _explained(
     traits = observation.rule.traits
     causes = causes_of(onset)
     context = [] if traits.subject is Subject.TREND else onset.context(with_gradients=not has_burst)
-    needs_checkpoint = traits.checkpoint == "keep" or (traits.checkpoint and finding.severity == "error")
+    # Where a score went on improving, the best loss does not say which weights to keep.
+    may_keep = traits.checkpoint == "keep" and all(cause.name != "overconfident" for cause in causes)
+    needs_checkpoint = may_keep or (traits.checkpoint and finding.severity == "error")
     # What was saved since an earlier fold or model is another model's.
     saved = checkpoints_around(onset) if needs_checkpoint and not observation.rolled_back else Checkpoints()
     if saved.good and saved.is_close:

@@ -172,7 +172,7 @@ def _with_loss(
         logged=readings.logged,
         traits=traits_of(survey, column.name) | {trait for trait, holds in traits.items() if holds},
     )
-    unit = "epoch" if counts_epochs(survey, readings) else "step"
+    unit = "epoch" if counts_epochs(readings) else "step"
     readings = with_the_logs_own_epochs(survey, readings) if unit == "epoch" else readings
     if attempts := find_attempts(survey, readings):
         loss = replace(loss, step=readings.position, epoch=attempts.epoch, progress=attempts.progress, unit=unit)

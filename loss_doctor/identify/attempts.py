@@ -12,7 +12,7 @@ from loss_doctor.identify.launches import follows_a_launch, follows_an_opening
 from loss_doctor.identify.loops import loops_of
 from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
 from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.model.log import EventKind, total_of
+from loss_doctor.model.log import TROUBLE, EventKind, total_of
 from loss_doctor.stats.robust import median
 
 _READINGS_BETWEEN_RESUMES = 25  # at the least, on average
@@ -62,7 +62,10 @@ def find_attempts(survey: Survey, readings: Readings) -> Attempts | None:
 def _starts_over_at_a_launch(survey: Survey, readings: Readings, progress: Floats) -> Mask:
     """Marks where a launch begins at the first step, though no counter falls: the one before had got no further."""
     is_at_the_start = np.append(False, progress[1:] == progress[:-1]) & (progress == progress.min())
-    return np.asarray(follows_a_launch(survey, readings.column.row) & is_at_the_start)
+    rows = readings.column.row
+    is_set_up_again = marks_before(survey.event_rows(*TROUBLE), rows)
+    is_set_up_again &= marks_before(survey.event_rows(EventKind.SETUP), rows)
+    return np.asarray((follows_a_launch(survey, rows) | is_set_up_again) & is_at_the_start)
 
 
 def _launches_within_the_first_epoch(survey: Survey, readings: Readings, progress: Floats) -> Ints:

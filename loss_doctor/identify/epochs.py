@@ -14,9 +14,9 @@ from loss_doctor.model.log import BAR, COUNTER
 _LEAST_IN_STEP = 5  # readings; over fewer, a step may equal the epoch by chance
 
 
-def counts_epochs(survey: Survey, readings: Readings) -> bool:
+def counts_epochs(readings: Readings) -> bool:
     """Whether there is no step, or a bar or a bare "4/128" keeps pace with the epoch, from 0 or from 1."""
-    if readings.step is None or _counts_to_the_planned_epochs(survey, readings):
+    if readings.step is None:
         return True
     if readings.counter is None or readings.epoch is None or len(readings) < _LEAST_IN_STEP:
         return False
@@ -24,16 +24,6 @@ def counts_epochs(survey: Survey, readings: Readings) -> bool:
         return False
     lead = readings.step - readings.epoch
     return bool(max(np.isin(lead, (0, 1)).mean(), (lead == -1).mean()) > MOSTLY)
-
-
-def _counts_to_the_planned_epochs(survey: Survey, readings: Readings) -> bool:
-    """Whether a bare "4/15" never starts over, and its total is the number of epochs that the settings state."""
-    counter, step, total = readings.counter, readings.step, readings.total
-    if counter is None or counter.name != COUNTER or step is None or total is None or readings.epoch is not None:
-        return False
-    settings = {column.name: column.value[0] for column in survey.log.columns if len(column) == 1}
-    planned = [value for name, value in {**settings, **survey.log.hyperparameters}.items() if "epochs" in name.lower()]
-    return bool((np.diff(step) > 0).all()) and not varies(total) and total[0] in planned
 
 
 def with_the_logs_own_epochs(survey: Survey, readings: Readings) -> Readings:

@@ -64,8 +64,9 @@ _INDICATORS = (
                lambda loops: loops.is_one_of_many_fits, {_NEW_MODEL: 3}),
     _Indicator("the job is set up again", lambda loops: loops.around.follows_set_up,
                {_NEW_MODEL: -3, _EVALUATION: -3, _QUOTATION: -6}),
-    _Indicator("it is not set up for each loop, and the loss goes up there",
-               lambda loops: loops.follows_a_rare_set_up & loops.steps_up & ~loops.epoch_rises, {_EPOCH: -3}),
+    _Indicator("it is not set up for each loop, and an error or a rise of the loss comes with that",
+               lambda loops: loops.follows_a_rare_set_up & (loops.steps_up | loops.around.follows_a_death)
+               & ~loops.epoch_rises, {_EPOCH: -3}),
     _Indicator("the log's opening lines come again", lambda loops: loops.around.follows_the_opening,
                {_EVALUATION: -6, _QUOTATION: -6}),
     _Indicator("it is the first of another process, which does not say that it resumes",

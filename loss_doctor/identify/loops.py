@@ -139,7 +139,9 @@ class Loops:
         if total is not None:
             stated, stride = total[self.starts - 1], reached - self.step[np.maximum(self.starts - 2, 0)]
             least = np.clip(stated - 2 * stride, _NEAR_THE_END * stated, (1 - _SAME_LENGTH) * stated)
-            ran_to_its_total = reached >= np.where(stride > 0, least, _NEAR_THE_END * stated)
+            # Where no loop shows its last steps, the total may count batches that are dropped.
+            shows_its_end = (self._last_steps >= least.min(initial=np.inf)).mean() >= 0.5
+            ran_to_its_total = reached >= np.where((stride > 0) & shows_its_end, least, _NEAR_THE_END * stated)
             return self.from_the_first_step & (ran_to_its_total | (recurs & (reached >= usual)))
         counts_batches = counter is not None and self._survey.vocabulary.means(counter.name, Sense.BATCH)
         return self.from_the_first_step & (reached >= _NEAR_THE_END * usual if recurs else counts_batches)

@@ -27,7 +27,7 @@ _CLOSER_THAN_NEIGHBOURS = 0.4
 _ONE_IN_TWO = 0.4  # of the readings; the label changes within a step so often where two take turns
 _NAME_OF_RUN, _LENGTH_OF_RUN = "Name", "Runtime"  # columns of the table of runs that wandb exports
 _WORD = re.compile(r"[^\W\d_]{2,}|/\d+")  # the size of a set, as in "9,000/10000", names it too
-_PLAIN_WORD = re.compile(r"\b[^\W\d]{2,}\b")  # and no hash
+_NO_WORD = re.compile(r"\b[0-9a-f]{6,}\b|[\W\d_]+")  # a hash, a number or a sign
 
 
 def why_not_one_curve(survey: Survey, loss: Series) -> str:
@@ -148,11 +148,8 @@ def _lists_models(survey: Survey, loss: Series) -> bool:
     is_counted = loss.step is not None and behaviour.varies(loss.step)
     if is_counted or len(loss) > _MOST_COMPARED or behaviour.falls_plainly(loss.value):
         return False
-    moves = np.diff(loss.value)
-    if min((moves > 0).mean(), (moves < 0).mean()) < 1 - MOSTLY:  # a list is in no order, or else is no alarm
-        return False
     quotes = survey.log.origin.quote(loss.row.tolist()).values()
-    wordings = {tuple(_PLAIN_WORD.findall(quote.text.partition(loss.name)[0])) for quote in quotes}
+    wordings = {_NO_WORD.sub("", quote.text.partition(loss.name)[0]) for quote in quotes}
     return len(wordings) > MOSTLY * len(loss)
 
 

@@ -21,7 +21,7 @@ from loss_doctor.identify.summaries import with_summaries_first
 from loss_doctor.identify.sums import as_gains_of_a_sum
 from loss_doctor.identify.survey import Survey, marks_before
 from loss_doctor.identify.units import in_one_unit, limits_of
-from loss_doctor.model.arrays import Floats, Ints
+from loss_doctor.model.arrays import Floats, Ints, Mask
 from loss_doctor.model.log import BAR, NEW_STARTS, Column, Fact, is_made_up, total_of
 from loss_doctor.model.series import Role, Series, Trait
 from loss_doctor.stats.robust import median
@@ -53,7 +53,6 @@ _SENSES = {role: sense for sense, role in _ROLES.items()}
 _TRAITS_OF_ANY = {Sense.EVALUATION: Trait.HELD_OUT, Sense.PER_TOKEN: Trait.PER_TOKEN, Sense.TIMING: Trait.TIMING}
 _NEVER_COUNT = (Role.GRAD_NORM, Role.LEARNING_RATE, Role.KL, Role.ENTROPY)
 _MOST_RESULTS_IN_A_ROW = 3  # so few are other evaluation sets, or a batch and its summary; more are batches
-_SHOWN_TWICE = 0.4  # of a bar's values repeat, where it shows each result again through the next epoch
 _LEAST_REWARDS = 6  # to judge; a reward with fewer yields to any with more
 _LEAST_FOR_A_CURVE = 5  # readings; fewer of a loss may be a first try, and fewer of a metric are not judged anyway
 _SAMPLED_BY_THE_CLOCK = "system/"  # by a tracker, between the steps
@@ -255,8 +254,16 @@ def _one_for_each_evaluation(survey: Survey, column: Column, role: Role, loss: S
         Trait.WORKED_OUT: is_batches,
         Trait.LAST_SHOWN: is_last_shown,
     }
-    kept = column.select(~lingers) if on_a_bar and lingers.mean() > _SHOWN_TWICE else column
+    kept = column.select(~_shown_again(lingers)) if on_a_bar else column
     return kept, {trait for trait, holds in traits.items() if holds}
+
+
+def _shown_again(repeats: Mask) -> Mask:
+    """Marks the repeats that are a bar's, which shows a result until the next. A few are a model's that is stuck."""
+    if repeats.mean() > 0.5:
+        return repeats
+    comes_in_pairs = len(repeats) > _LEAST_FOR_A_CURVE and repeats[1::2].all()
+    return np.asarray(repeats & comes_in_pairs)
 
 
 def _stop_at_one_batch(survey: Survey, rows: Ints) -> bool:

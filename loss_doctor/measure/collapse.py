@@ -16,6 +16,7 @@ _LEAST_DOWN = 3  # readings; fewer may be an unlucky batch
 _LEAST_NOISES = 3.0  # times the scatter of single readings; a smaller fall must be sure
 _LEAST_GAIN = 0.25  # of the best level; a run that gained less has little to lose but what it came with
 _LEAST_SHARE_OF_RUN = 0.1  # spent down: policies often dip and come back
+_SHOWN_BY_THE_MEAN = 0.25  # of the fitted fall; means over long stretches blur both ends of it
 _OUTLASTS = 3  # times the longest dip that the run has come back from
 
 
@@ -49,7 +50,18 @@ def collapse_of(reward: Curve | None, lost_share: float = LOST_SHARE) -> Collaps
     readings_down = len(reward) - int(good_stops[-1])
     if not 0 < lost_share * at_stake <= fall.best - fall.end or readings_down < _LEAST_DOWN:
         return None
+    if not _fell_on_average(reward, fall.onset, fall.best - fall.end):
+        return None
     longest_dip = int(np.max(good_starts[1:] - good_stops[:-1], initial=0))
     if readings_down < max(_LEAST_SHARE_OF_RUN * len(reward), _OUTLASTS * longest_dip):
         certainty = Certainty.LIKELY
     return Collapse(fall.onset, fall.best, fall.end, readings_down, longest_dip, had_risen, certainty)
+
+
+def _fell_on_average(reward: Curve, onset: int, fitted_fall: float) -> bool:
+    """A policy is after the mean. The fit follows the usual episode, which can sink while a few great ones make up."""
+    width = max(1, min(onset, len(reward) - onset) // 2)
+    # In a short series, the onset may be dated at the peak itself.
+    windows = ((max(0, end - size), end) for end in (max(1, onset), onset + 1) for size in (width, max(1, width // 4)))
+    before = max(reward.values[start:end].mean() for start, end in windows)
+    return bool(before - reward.values[-width:].mean() > _SHOWN_BY_THE_MEAN * fitted_fall)

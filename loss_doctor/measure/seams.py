@@ -11,7 +11,7 @@ from loss_doctor.model.run import Run
 from loss_doctor.model.series import ANOTHER_MODEL, ROUND, UNNAMED, Series
 from loss_doctor.stats.robust import SHORT_WINDOW, median
 
-_SHORTEST_TRAINING = 5  # readings; what comes more often is the routine of one training
+_SHORTEST_TRAINING = 3  # readings; what comes more often is the routine of one training
 _MOST_WEIGHED = 50  # seams, which bounds the cost
 
 

@@ -11,7 +11,7 @@ from loss_doctor.measure.curve import FAR_FROM_BEST, Fall
 from loss_doctor.measure.cycles import length_group_period
 from loss_doctor.measure.learning import has_improved
 from loss_doctor.measure.phases import peak_is_a_phase, rise_is_a_phase
-from loss_doctor.measure.schedule import is_warm_restart
+from loss_doctor.measure.schedule import LR_JUMP, is_warm_restart
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.log import Fact
 from loss_doctor.model.run import TrainingKind
@@ -86,6 +86,17 @@ def is_an_early_transient(case: Case) -> bool:
     began_early = onset < FIRST_READINGS or steps[onset] <= min(_TRANSIENT_BEGINS * steps[-1], _SHORT_RUN)
     # A first reading alone is no level to come back to.
     return bool(onset == 1 or (began_early and steps[recovery] <= _TRANSIENT_ENDS * steps[-1]))
+
+
+def is_the_bump_of_a_warm_up(case: Case) -> bool:
+    """Whether a modest rise began as the learning rate first climbed, has turned since, and cost the score nothing."""
+    curve, metric, lr = case.symptom.curve, case.measurements.metric, case.run.first(Role.LEARNING_RATE)
+    if curve is None or metric is None or lr is None or not metric.is_held_out or not _stays_below_untrained(case):
+        return False
+    peak = int(np.nan_to_num(lr.value).argmax())
+    is_in_the_warm_up = lr.value[peak] > LR_JUMP * lr.value[0] and case.symptom.row <= lr.row[peak]
+    has_turned = curve.fall_from(curve.index_at(int(lr.row[peak])), to_the_end=True).exceeds() >= Certainty.LIKELY
+    return bool(is_in_the_warm_up and has_turned and metric.rise is None and has_improved(metric))
 
 
 def may_be_harder_text(case: Case) -> bool:

@@ -42,9 +42,7 @@ def may_be_a_list_of_results(case: Case) -> bool:
     curve = case.symptom.curve
     if curve is None or case.run.format not in _OF_NO_KNOWN_TRAINER or curve.series.step is not None:
         return False
-    # One value that stands out is what a longer list has too, while a trend through it is not.
-    longest = _LONGER_THAN_A_LIST * (3 if case.symptom.peak else 1)
-    if len(case.run.loss or curve) >= longest or Tag.EXPLODED in case.symptom.tags:
+    if len(case.run.loss or curve) >= _LONGER_THAN_A_LIST or Tag.EXPLODED in case.symptom.tags:
         return False
     gaps = np.diff([case.run.origin.line_of(int(row)) or row for row in curve.series.row])
     is_from_a_loop = len(curve) >= _LEAST_IN_A_STAGE and np.median(gaps) <= _LINES_OF_A_PASS

@@ -226,7 +226,8 @@ def score_improved_beside_it(case: Case) -> bool:
     if curve is None or metric is None or metric is curve or not metric.is_held_out or curve.rise is not None:
         return False
     is_at_its_best = curve.ratio(curve.quoted_since(1).value, curve.values.min()) < _KEPT_FALLING**0.5
-    return bool(is_at_its_best and curve.height[-1] < curve.height[0]) and _is_far_better_since(
+    is_mostly_right = metric.share_correct(metric.late_median) > 0.5
+    return bool(is_at_its_best and is_mostly_right and curve.height[-1] < curve.height[0]) and _is_far_better_since(
         metric, case.symptom.row
     )
 
@@ -239,9 +240,11 @@ def other_terms_improved(case: Case) -> bool:
         return False
     if not all(np.array_equal(term.axis, curve.series.axis) for term in terms):
         return False
-    total = np.prod([term.value for term in terms], axis=0) ** (1 / len(terms))  # their scales may differ
-    end, by_then = total[-_LAST_EVALUATIONS:].max(), total[: curve.index_at(case.symptom.row) + 1].min()
-    return bool(0 < end * _KEPT_FALLING < by_then and end < _KEPT_FALLING * total.min())
+    values, best = np.array([term.value for term in terms]), curve.index_at(case.symptom.row)
+    # A large term can hide a small one in their sum, and a small one a large one in their geometric mean.
+    totals = values.sum(axis=0), values.prod(axis=0) ** (1 / len(terms))
+    ends = ((total[-_LAST_EVALUATIONS:].max(), total[: best + 1].min(), total.min()) for total in totals)
+    return all(0 < end * _KEPT_FALLING < by_then and end < _KEPT_FALLING * lowest for end, by_then, lowest in ends)
 
 
 def gets_every_answer_right(case: Case) -> bool:

@@ -59,7 +59,9 @@ class Incident(NamedTuple):
         are_placed = first.traits.brief and first.place
         last_told = alike[-1] if are_placed else first
         came_first = first.traits.has_onset and (last_told.index or 0) < (self.lead.index or 0)
-        label = f"{'Before it' if came_first else 'Also'} [{first.rule}]"
+        # Two series of one step may be written in either order.
+        came_first = came_first and (last_told.step is None or last_told.step != self.lead.step)
+        label = f"{('Before it' if are_placed else 'From before it') if came_first else 'Also'} [{first.rule}]"
         if are_placed:
             return f"{label}: {first.series} was high {_places(alike)}."
         more = f" (and {len(alike) - 1:,} more)" if alike[1:] else ""

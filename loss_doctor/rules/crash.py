@@ -239,7 +239,11 @@ def _rank(culprit: Event) -> tuple[str, ...]:
 
 def _another_error(failure: Failure) -> tuple[str, ...]:
     """A remark if another process failed later in another way. Any launch that logs no step leaves only that."""
-    last = failure.events[-1]
+    last = next(
+        event
+        for event in (*reversed(failure.events), failure.culprit)
+        if event.kind is not EventKind.TRACEBACK or event is failure.culprit
+    )
     is_its_own = last.opening is not None and last.topics.isdisjoint({Topic.CHAINED, Topic.ECHO})
     is_alike = _WORD.findall(_error_text(last)) == _WORD.findall(_error_text(failure.culprit))
     if last.kind is not EventKind.EXCEPTION or not is_its_own or is_alike:
@@ -253,7 +257,7 @@ def _lines_after(run: Run, failure: Failure) -> tuple[str, ...]:
     later = run.events[run.events.index(last) :]
     opening = next((event.line for event in later if event.kind is EventKind.LAUNCH), None)
     if opening and run.last_words and opening != run.last_words.line:  # the last may be only the shell's prompt
-        return (f"Another launch may begin at line {opening:,}.",)
+        return (f"Another launch may have begun by line {opening:,}.",)
     if not failure.is_fatal:
         wording = wording_of(failure.culprit)
         last = next(event for event in reversed(failure.events) if wording_of(event) == wording)

@@ -62,8 +62,8 @@ def _divergence(curve: SeriesCurve, thresholds: Thresholds, ends_in_nan: bool) -
         return NoFinding(f"{curve.name} ends within noise of its best level")
     if not _has_lost_much(curve, rise, thresholds):
         return NoFinding(f"{curve.name} ends at {times(rise.change.ratio)} its best level, which loses too little")
-    if rise.length <= SHORT_WINDOW and curve.height[-1] == curve.height.min():
-        return NoFinding(f"{curve.name} ends at its best, after a few high readings")
+    if rise.length <= SHORT_WINDOW and curve.values[-1] <= rise.before:
+        return NoFinding(f"{curve.name} is back at its level, after a few high readings")
     rise = _since_it_was_last_back(curve, rise)
     at = curve.moment(rise.onset)
     growth = curve.ratio(rise.end, curve.start)
@@ -113,7 +113,7 @@ def _describe(curve: SeriesCurve, rise: Rise, ends_in_nan: bool) -> str:
     )
     # In a noisy loss, a reading no higher than others just before it dates nothing.
     lately = curve.lead_up(rise.onset, _LATELY)
-    has_leapt = has_leapt and since[:2].max() > lately.max()
+    has_leapt = has_leapt and since[0] > lately.max()
     peak = float(since.max())
     reached = f"{end} {'while it was finite' if ends_in_nan else 'in the end'}"
     if curve.ratio(peak, end.value) > _WORTH_QUOTING:

@@ -14,7 +14,7 @@ from loss_doctor.model.arrays import Floats
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Tag, Thresholds, main_loss
 from loss_doctor.stats.estimate import Certainty
-from loss_doctor.stats.robust import SIGNIFICANT, median, rolling_median, sample
+from loss_doctor.stats.robust import LARGEST, SIGNIFICANT, median, rolling_median, sample
 
 _MANUAL = """
 The loss stepped or crept up by more than its noise allows, and stayed there, but kept most of its progress.
@@ -94,7 +94,9 @@ def _shift(curve: SeriesCurve, rise: Rise, thresholds: Thresholds) -> Symptom | 
     how = f"stepped up {'at' if shows_at_once else 'around'} {at}," if is_a_step else "climbed"
     levels = _describe_levels(curve, rise.onset, rise.onset + len(risen) - 1, windows, is_a_step)
     ratio = curve.ratio(after, before)
-    has_a_ratio = curve.has_scale and before and not any(_has_no_level(curve, window) for window in windows)
+    has_a_ratio = (
+        curve.has_scale and before and after < LARGEST and not any(_has_no_level(curve, window) for window in windows)
+    )
     share = f" ({times(ratio) if ratio >= _TOLD_AS_A_RATIO else f'+{ratio - 1:.0%}'})" if has_a_ratio else ""
     top = float(rolling_median(sample(risen), _AT_ONCE).max(initial=after))
     is_hump = not is_a_step and curve.ratio(top, after) > max(_HUMP, math.exp(SIGNIFICANT * curve.noise))

@@ -12,7 +12,7 @@ from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.results import RuleTraits
 from loss_doctor.model.series import Role
 from loss_doctor.rules.base import NoFinding, Result, Rule, Setting, Size, Symptom, Thresholds, main_loss
-from loss_doctor.stats.robust import SHORT_WINDOW, median, sample, trailing
+from loss_doctor.stats.robust import LARGEST, SHORT_WINDOW, median, sample, trailing
 
 _MANUAL = """
 The loss rose and came back, in one reading or in a long hump. A rise is measured from the level around it,
@@ -110,7 +110,7 @@ def _describe_rise(curve: SeriesCurve, peak: Peak, onset: int, before: float) ->
     if curve.ratio(height, curve.values[foot]) <= 1 + _BACK:
         return None
     since = "" if foot + 1 == top or str(curve.moment(foot)) == str(curve.moment(top)) else f" at {curve.moment(foot)}"
-    ratio = f" ({times(height / curve.values[foot])})" if curve.values[foot] > 0 else ""
+    ratio = f" ({times(height / curve.values[foot])})" if curve.values[foot] > 0 and height < LARGEST else ""
     return f"spiked from {curve.quoted(foot)}{since} to {number(height)}{ratio} at {curve.moment(top)}"
 
 

@@ -19,7 +19,7 @@ def test_a_burst_a_blow_up_nan_and_a_crash_are_one_story(scan):
     assert alarms(diagnosis) == [("divergence", "error", 300)]
     (incident,) = incidents_of(diagnosis)
     assert {symptom.rule for symptom in incident.symptoms} == {"grad-norm", "nan", "crash"}
-    assert "Before it [grad-norm]: grad_norm burst from 1.02 at step 298 to 1021" in " ".join(incident.remarks())
+    assert "From before it [grad-norm]: grad_norm burst from 1.02 at step 298 to 1021" in " ".join(incident.remarks())
 
 
 def test_many_spikes_are_all_listed_and_told_once():

@@ -209,3 +209,31 @@ def test_a_jump_of_the_learning_rate_is_told_from_its_last_value(scan):
 def test_an_evaluation_loss_that_lags_is_no_overfitting_beside_a_rising_score(scan, last_accuracy, rules):
     log = lines(falling(30), val_loss=np.linspace(3.3, 3.1, 30), val_acc=np.linspace(0.25, last_accuracy, 30))
     assert alarm_rules(scan(log)) == rules
+
+
+def test_a_reward_whose_mean_holds_did_not_collapse(scan):
+    random = np.random.default_rng(0)
+    usual = np.interp(np.arange(900), [0, 200, 450, 500, 899], [0, 10, 10, 1, 1]) + random.normal(0, 0.3, 900)
+    wins = (np.arange(900) > 470) & (np.arange(900) % 8 == 0)
+    logs = (
+        "".join(f"step {n} reward {value:.2f}\n" for n, value in enumerate(usual + prize * wins, 1))
+        for prize in (0, 100)
+    )
+    assert [alarm_rules(scan(log)) for log in logs] == [["reward-collapse"], []]
+
+
+@pytest.mark.parametrize(("last_score", "is_warned"), [(0.8, False), (0.2, True)])
+def test_a_rise_in_the_warm_up_is_only_noted_if_the_score_improves(scan, last_score, is_warned):
+    epochs = np.arange(70)
+    loss, lr = (
+        np.interp(epochs, [0, 5, 12, 69], [0.25, 0.25, 0.42, 0.3]),
+        np.interp(epochs, [0, 12, 69], [1e-4, 1e-3, 1e-5]),
+    )
+    log = lines(loss * np.random.default_rng(0).lognormal(0, 0.01, 70), lr=lr, val_acc=np.linspace(0.4, last_score, 70))
+    assert bool({"level-shift", "divergence", "spike"} & set(alarm_rules(scan(log)))) is is_warned
+
+
+def test_a_checkpoints_path_may_hold_brackets(scan):
+    path = "C:\\src(3-1)\\best(5).pt"
+    log = f"{lines(falling(40))}Saved checkpoint to {path}\n{lines(falling(20) / 4, first=41)}"
+    assert finding(scan(log + traceback_of("KeyError: 'x'")), "crash").checkpoint == path

@@ -297,12 +297,24 @@ def test_a_round_step_after_uneven_ones_is_not_a_rounded_one(scan):
     assert steps(scan("".join(f"step:{n} loss:{9 / n**0.2:.4f}\n" for n in logged))) == logged
 
 
-def test_a_bare_count_up_to_the_planned_epochs_counts_epochs(scan):
-    log = "".join(f"[{n}/15] - Training loss: {loss:.4f}\n" for n, loss in enumerate(falling(15), 1))
-    assert [run_of(scan(f"p_epochs={n}\n{log}")).loss.unit for n in (15, 3)] == ["epoch", "step"]
-
-
 def test_a_traceback_that_is_cut_off_still_shows_that_it_is_of_training(scan):
     frames = 'Traceback (most recent call last):\n  File "/yolox/core/trainer.py", line 70, in train\n'
     log = f"{lines(falling(40))}Training of experiment is done\n{frames}"
     assert scan(log).summary.startswith("The job died after step 40")
+
+
+def test_a_result_that_a_bar_shows_through_the_next_epoch_counts_once(scan):
+    def draw(epoch, batch, held_out, loss):
+        return f"Epoch {epoch}: 50%|##| {batch}/9 [00:10<00:00, 11.44it/s, v_num=9, val_loss={held_out:.3f}{loss}]\n"
+
+    losses, results = falling(9), falling(9, seed=1) + 1
+    log = draw(0, 9, results[0], "")
+    for n in range(1, 9):
+        old, new = (f", train_loss={loss:.3f}" for loss in losses[n - 1 : n + 1])
+        log += draw(n, 0, results[n - 1], old if n > 1 else "")
+        log += "".join(draw(n, batch, results[n - (batch < 9)], new) for batch in range(1, 10))
+    evaluation = run_of(scan(log)).first(Role.EVAL_LOSS)
+    assert dict(zip(evaluation.step, evaluation.value, strict=True)) == pytest.approx(
+        dict(enumerate(results)), abs=1e-3
+    )
+    assert len(evaluation) == 9

@@ -92,7 +92,7 @@ def test_a_resume_that_the_log_announces_is_one_however_early(scan, before, save
 
 def test_an_error_says_that_another_launch_follows_it(scan):
     crash = finding(scan(OPENING + NO_TORCH + OPENING + "All is well\n"), "crash")
-    assert crash.context == ("Another launch may begin at line 6.",)
+    assert crash.context == ("Another launch may have begun by line 6.",)
 
 
 def test_a_new_launch_that_logs_less_often_is_no_resume(scan):

@@ -62,7 +62,7 @@ def _evaluation_gap(onset: OnsetContext, least_ratio: float) -> str | None:
     if evaluation.values[best] < max(least_ratio * training_level, _MUCH_OF_THE_START * training.values[0]):
         return None
     later = "" if best == first else f" at {evaluation.moment(best)}"
-    stays = f"was still {evaluation.quoted(best)}{later}"
+    stays = f"was {evaluation.quoted(best)}{later}"
     return f"By {at} the training loss was already {level}, and {evaluation.name} {stays}"
 
 
@@ -133,10 +133,7 @@ def _parted_after_following(onset: OnsetContext) -> str | None:
     if training is None or training.ratio(training.level_until(onset.row), training.end) < _CLEAR_FALL:
         return None
     # What was learned by heart scores better than what was not.
-    if (
-        held_out is onset.measurements.evaluation
-        and 1 / _CLEAR_FALL < held_out.ratio(held_out.end, training.end) < _CLEAR_FALL
-    ):
+    if held_out is onset.measurements.evaluation and held_out.ratio(held_out.end, training.end) < _CLEAR_FALL:
         return None
     # A model that grows too sure of itself has a worse loss, and may yet be right more often.
     if (
