@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from loss_doctor.identify.repeats import same_as_previous
-from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
+from loss_doctor.identify.survey import Readings, Survey, marks_before
 from loss_doctor.model.arrays import Mask
-from loss_doctor.model.log import BARE_BAR, SIDE_BAR, Heading
+from loss_doctor.model.log import Heading
 
 _LEAST_BEFORE_A_TEST = 4  # readings, to show that a step has only one
 
@@ -30,15 +30,3 @@ def announced_evaluations(survey: Survey, readings: Readings) -> Mask:
         if is_no_accident and fits[announced].all() and not is_redrawn:
             return announced
     return np.zeros(len(rows), np.bool_)
-
-
-def after_bars_of_evaluations(survey: Survey, readings: Readings) -> Mask:
-    """Marks the readings that follow an evaluation's progress bar alone, where the others each follow training's."""
-    rows = readings.column.row
-    bars = survey.columns_named(BARE_BAR, SIDE_BAR)
-    if len(bars) < 2:
-        return np.zeros(len(rows), np.bool_)
-    is_trained, is_evaluated = (marks_before(bar.row, rows) for bar in bars)
-    is_evaluated &= ~is_trained
-    is_habit = is_evaluated.mean() > 1 - MOSTLY and is_trained.sum() > MOSTLY * np.sum(~is_evaluated)
-    return np.asarray(is_evaluated & (is_habit and is_trained.mean() > 1 - MOSTLY))

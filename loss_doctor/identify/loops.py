@@ -137,7 +137,7 @@ class Loops:
         usual = median(reached)
         recurs = len(reached) >= _LEAST_CYCLES and (np.abs(reached / usual - 1) <= _SAME_LENGTH).mean() > _MOST_LOOPS
         if total is not None:
-            stated, stride = total[self.starts - 1], reached - self.step[np.maximum(self.starts - 2, 0)]
+            stated, stride = total[self.starts - 1], np.nanmax(np.diff(self.step[:STRIDE_SAMPLE]), initial=0)
             least = np.clip(stated - 2 * stride, _NEAR_THE_END * stated, (1 - _SAME_LENGTH) * stated)
             # Where no loop shows its last steps, the total may count batches that are dropped.
             shows_its_end = (self._last_steps >= least.min(initial=np.inf)).mean() >= 0.5

@@ -14,7 +14,7 @@ from loss_doctor.identify.cells import evaluations_in_later_cells
 from loss_doctor.identify.continuation import with_continuations
 from loss_doctor.identify.counters import with_counters
 from loss_doctor.identify.falls import Fall, Falls
-from loss_doctor.identify.headings import after_bars_of_evaluations, announced_evaluations
+from loss_doctor.identify.headings import announced_evaluations
 from loss_doctor.identify.launches import follows_an_opening
 from loss_doctor.identify.loops import loops_of
 from loss_doctor.identify.losses import Losses
@@ -51,8 +51,7 @@ def find_readings(
     # A logger's record is never a quotation, and its own name says whether it is an evaluation's.
     if survey.log.printed:
         # Trainer names its evaluation loss, so a heading says nothing of the next line.
-        announced = announced_evaluations(survey, readings) | after_bars_of_evaluations(survey, readings)
-        announced &= not (main.dialect and main.beside_learning_rate)
+        announced = announced_evaluations(survey, readings) & (not (main.dialect and main.beside_learning_rate))
         readings, under_headings = _split_off_evaluations(survey, main, readings, announced, "under a heading")
         readings = _without_repeats(survey, main, unrounded(_without_final_scores(survey, readings)))
         readings, in_loops = _without_other_loops(survey, main, readings)

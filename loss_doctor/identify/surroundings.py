@@ -82,6 +82,14 @@ class Surroundings:
         return marks_before(epochs.row, self._loss.row)[self._starts] if epochs else self._all(False)
 
     @cached_property
+    def follows_more_text(self) -> Mask:
+        """Several more lines than usual come before the loop, as with a title or a model's set-up."""
+        if (lines := self._survey.log.origin.line) is None:
+            return self._all(False)
+        gaps = np.diff(lines[self._loss.row])
+        return np.asarray(gaps[self._starts - 1] >= np.median(gaps) + launches.LINES_OF_AN_OPENING)
+
+    @cached_property
     def follows_set_up(self) -> Mask:
         return self._follows(EventKind.SETUP)
 

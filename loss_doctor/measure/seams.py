@@ -41,8 +41,8 @@ def _seams(run: Run, series: Series) -> Ints:
     if series.step is not None:
         moves = np.diff(series.step)
         is_seam &= (moves < 0) | ((moves == 0) & (series.step[1:] == series.step[0]))
-        # Where every fall passes for an epoch, a fall alone says nothing.
-        is_seam |= (moves < 0) & (series.epoch is None or series.epoch_name == UNNAMED) & run.printed
+        # Where falls pass for epochs, a fall alone says nothing.
+        is_seam |= (moves < 0) & (series.epoch is None and run.printed)
         if series.epoch is not None and series.epoch_name not in (ROUND, UNNAMED):
             is_seam &= ~(np.diff(series.epoch) > 0)
     seams = np.flatnonzero(is_seam & ~follows(EventKind.RESUME, EventKind.RELAUNCH)) + 1

@@ -96,7 +96,8 @@ def is_the_bump_of_a_warm_up(case: Case) -> bool:
     peak = int(np.nan_to_num(lr.value).argmax())
     is_in_the_warm_up = lr.value[peak] > LR_JUMP * lr.value[0] and case.symptom.row <= lr.row[peak]
     has_turned = curve.fall_from(curve.index_at(int(lr.row[peak])), to_the_end=True).exceeds() >= Certainty.LIKELY
-    return bool(is_in_the_warm_up and has_turned and metric.rise is None and has_improved(metric))
+    is_nearly_back = curve.ratio(curve.end, curve.quoted_until(case.symptom.row - 1).value) < _BUMP
+    return bool(is_in_the_warm_up and has_turned and is_nearly_back and metric.rise is None and has_improved(metric))
 
 
 def may_be_harder_text(case: Case) -> bool:

@@ -226,7 +226,7 @@ def score_improved_beside_it(case: Case) -> bool:
     if curve is None or metric is None or metric is curve or not metric.is_held_out or curve.rise is not None:
         return False
     is_at_its_best = curve.ratio(curve.quoted_since(1).value, curve.values.min()) < _KEPT_FALLING**0.5
-    is_mostly_right = metric.share_correct(metric.late_median) > 0.5
+    is_mostly_right = metric.share_correct(metric.late_median) >= _GOOD_SCORE
     return bool(is_at_its_best and is_mostly_right and curve.height[-1] < curve.height[0]) and _is_far_better_since(
         metric, case.symptom.row
     )
@@ -238,7 +238,7 @@ def other_terms_improved(case: Case) -> bool:
     terms = [term.finite() for term in case.run.with_role(Role.EVAL_LOSS)]
     if curve is None or len(terms) < _LEAST_TERMS or any(Trait.TOTAL in term.traits for term in terms):
         return False
-    if not all(np.array_equal(term.axis, curve.series.axis) for term in terms):
+    if not all(np.array_equal(term.row, curve.series.row) for term in terms):  # as those of several data sets
         return False
     values, best = np.array([term.value for term in terms]), curve.index_at(case.symptom.row)
     # A large term can hide a small one in their sum, and a small one a large one in their geometric mean.

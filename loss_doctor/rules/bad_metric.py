@@ -97,7 +97,7 @@ def _collapse(metric: SeriesCurve, is_at_chance: bool, thresholds: Thresholds) -
     best = metric.share_correct(rise.best)
     end = metric.share_correct(rise.end)
     # The last evaluation scores the final weights, which are sound if it is as good as any.
-    if metric.height[-1] == metric.height.min() and metric.height.argmin():
+    if metric.height.argmin() == len(metric) - 1:
         return None
     if best < _WORTH_KEEPING:
         return None

@@ -205,7 +205,7 @@ def test_a_jump_of_the_learning_rate_is_told_from_its_last_value(scan):
     assert "gone from 0.001 to 0.05" in finding(scan(lines(losses, lr=rates)), "divergence").causes[0].explanation
 
 
-@pytest.mark.parametrize(("last_accuracy", "rules"), [(0.68, []), (0.27, ["overfitting"])])
+@pytest.mark.parametrize(("last_accuracy", "rules"), [(0.8, []), (0.27, ["overfitting"])])
 def test_an_evaluation_loss_that_lags_is_no_overfitting_beside_a_rising_score(scan, last_accuracy, rules):
     log = lines(falling(30), val_loss=np.linspace(3.3, 3.1, 30), val_acc=np.linspace(0.25, last_accuracy, 30))
     assert alarm_rules(scan(log)) == rules
@@ -237,3 +237,7 @@ def test_a_checkpoints_path_may_hold_brackets(scan):
     path = "C:\\src(3-1)\\best(5).pt"
     log = f"{lines(falling(40))}Saved checkpoint to {path}\n{lines(falling(20) / 4, first=41)}"
     assert finding(scan(log + traceback_of("KeyError: 'x'")), "crash").checkpoint == path
+
+
+def test_an_explosion_that_ends_in_a_logged_zero_is_not_back_at_its_level(scan):
+    assert "divergence" in alarm_rules(scan(lines([*falling(40) / 2, 9.5, 88, 4512, 91234, 0.0])))

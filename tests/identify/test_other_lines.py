@@ -226,14 +226,6 @@ def test_a_spike_that_every_rank_shows_is_kept(scan):
     assert max(values(scan("".join(log)))) == 900
 
 
-def test_a_summary_below_an_evaluations_bar_is_the_evaluations(scan):
-    def bar(title):
-        return "".join(f"{title}: {50 * n:3}%|##| {n}/2 [00:01<00:01,  1.00it/s]\n" for n in range(3))
-
-    log = (f"{bar('EP (train)')}Loss = {loss:.4f}\n{bar('EP (eval)')}Loss = {loss + 3:.4f}\n" for loss in falling(20))
-    assert values(scan("".join(log))) == pytest.approx(falling(20), abs=1e-4)
-
-
 def test_a_readings_own_count_outranks_the_epoch_named_above_it(scan):
     log = (f"[{n}/30] train loss:{loss:.3f}\nepoch:{n}, MAP:0.{n + 50}\n" for n, loss in enumerate(falling(30), 1))
     assert steps(scan("{'epoch': 30, 'seed': 2}\n" + "".join(log))) == list(range(1, 31))

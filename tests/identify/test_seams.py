@@ -20,7 +20,9 @@ def restarts(diagnosis):
 
 def test_fits_that_begin_near_the_last_ones_level_are_fits_like_the_rest(scan):
     fits = [scale * falling(20, seed=seed) for seed, scale in enumerate([1, 1, 0.2, 1, 0.2, 1, 0.2, 1])]
-    assert restarts(scan("".join(map(loop, fits)))) == list(range(20, 160, 20))
+    assert restarts(scan("".join("Best so far\n\n---\nNext layer\n---\n" + loop(fit) for fit in fits))) == list(
+        range(20, 160, 20)
+    )
 
 
 def test_unnamed_epochs_stay_epochs_beside_a_few_new_fits(scan):
