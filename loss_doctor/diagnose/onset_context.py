@@ -89,7 +89,7 @@ class OnsetContext:
             return False
         end = self.finite_loss.count_before(self.symptom.end.row) + 1 if self.symptom.end else None
         during = values[self.finite_loss.count_before(self.row) : end]
-        return bool(during.max(initial=-np.inf) > _BEYOND_ANY_BATCH * abs(values[0]) > 0)
+        return bool(values[0] and during.max(initial=-np.inf) > _BEYOND_ANY_BATCH * abs(values[0]))
 
     @property
     def is_in_first_quarter(self) -> bool:

@@ -117,7 +117,7 @@ def _recent_fall(curve: SeriesCurve) -> float:
 
 def _fall_in_the_last_eighth(curve: SeriesCurve) -> float:
     half = max(1, len(curve) // 16)
-    return median(sample(curve.height[-2 * half : -half or None])) - median(sample(curve.height[-half:]))
+    return median(sample(curve.height[-2 * half : -half])) - median(sample(curve.height[-half:]))
 
 
 def _how_far(curve: SeriesCurve) -> str:

@@ -107,10 +107,10 @@ def aligned_with_counter(survey: Survey, series: Series, counter: Column) -> Ser
 def with_lines(series: Series, origin: Origin) -> Series:
     """Labels a series by its lines, unless a counter orders it. One that goes up and down may be no step at all."""
     goes_back = series.step is not None and series.progress is None and bool((np.diff(series.step) < 0).any())
-    is_counted = (
-        series.step is not None and not goes_back and not (series.epoch is not None and series.epoch_name == UNNAMED)
-    )
-    if is_counted or origin.line is None or not len(series) or series.row[-1] >= len(origin.line):
+    has_unnamed_rounds = series.epoch is not None and series.epoch_name == UNNAMED
+    if series.step is not None and not goes_back and not has_unnamed_rounds:
+        return series
+    if origin.line is None or not len(series) or series.row[-1] >= len(origin.line):
         return series
     lines = origin.line[series.row]
     return replace(series, line=lines) if (np.diff(lines) > 0).all() else series

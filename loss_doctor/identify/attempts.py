@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -73,14 +74,23 @@ def _launches_within_the_first_epoch(survey: Survey, readings: Readings, progres
     rows = readings.column.row
     stands_still = np.append(False, np.diff(progress) == 0)
     is_first = progress == progress.min()
-    kinds = survey.log.template_of
-    above = (epochs.row for epochs in survey.columns(Sense.EPOCH) if epochs.row[0] < rows[0])
-    headings = [] if kinds is None else [own[kinds[own] == kinds[own[own < rows[0]][-1]]] for own in above]
     is_launched = np.zeros(len(rows), np.bool_)
-    for marks in (follows_a_launch(survey, rows), *(marks_before(heading, rows) for heading in headings)):
+    for marks in (
+        follows_a_launch(survey, rows),
+        *(marks_before(heading, rows) for heading in _epoch_headings(survey, rows)),
+    ):
         if (stands_still & ~is_first).any() and not (marks & stands_still & ~is_first).any():
             is_launched |= marks & stands_still
     return np.flatnonzero(is_launched)
+
+
+def _epoch_headings(survey: Survey, rows: Ints) -> Iterator[Ints]:
+    """Yields the rows of each kind of line that last names an epoch before the first of these rows."""
+    kinds = survey.log.template_of
+    for epochs in survey.columns(Sense.EPOCH):
+        above = epochs.row[epochs.row < rows[0]]
+        if kinds is not None and len(above):
+            yield epochs.row[kinds[epochs.row] == kinds[above[-1]]]
 
 
 def _repeats_under_another_plan(survey: Survey, readings: Readings, progress: Floats) -> Mask:

@@ -131,9 +131,8 @@ class Falls:
             return self.loops.begins_with_a_fall
         alike = self.loops.may_be_an_unnamed_epoch
         fits = np.count_nonzero(alike & (self.meaning(Fall.NEW_MODEL) | self.meaning(Fall.RETRY)))
-        return np.asarray(
-            alike & self.loops.around.follows_more_text & (fits >= max(_LEAST_FITS, _OFTEN * np.count_nonzero(alike)))
-        )
+        are_many = fits >= max(_LEAST_FITS, _OFTEN * np.count_nonzero(alike))
+        return np.asarray(alike & self.loops.around.follows_more_text & are_many)
 
     def meaning(self, fall: Fall) -> Mask:
         """Marks the breaks that have this meaning."""

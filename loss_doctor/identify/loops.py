@@ -137,14 +137,16 @@ class Loops:
         usual = median(reached)
         recurs = len(reached) >= _LEAST_CYCLES and (np.abs(reached / usual - 1) <= _SAME_LENGTH).mean() > _MOST_LOOPS
         if total is not None:
-            stated, stride = total[self.starts - 1], np.nanmax(np.diff(self.step[:STRIDE_SAMPLE]), initial=0)
-            least = np.clip(stated - 2 * stride, _NEAR_THE_END * stated, (1 - _SAME_LENGTH) * stated)
-            # Where no loop shows its last steps, the total may count batches that are dropped.
-            shows_its_end = (self._last_steps >= least.min(initial=np.inf)).mean() >= 0.5
-            ran_to_its_total = reached >= np.where((stride > 0) & shows_its_end, least, _NEAR_THE_END * stated)
-            return self.from_the_first_step & (ran_to_its_total | (recurs & (reached >= usual)))
+            return self.from_the_first_step & (self._ran_to(total[self.starts - 1]) | (recurs & (reached >= usual)))
         counts_batches = counter is not None and self._survey.vocabulary.means(counter.name, Sense.BATCH)
         return self.from_the_first_step & (reached >= _NEAR_THE_END * usual if recurs else counts_batches)
+
+    def _ran_to(self, totals: Floats) -> Mask:
+        """The loop before came within two logging intervals of its total, or near it if loops seldom come so close."""
+        stride = np.nanmax(np.diff(self.step[:STRIDE_SAMPLE]), initial=0)
+        close = np.clip(totals - 2 * stride, _NEAR_THE_END * totals, (1 - _SAME_LENGTH) * totals)
+        is_usual = stride > 0 and (self._last_steps >= close.min(initial=np.inf)).mean() >= 0.5
+        return np.asarray(self._last_steps[:-1] >= (close if is_usual else _NEAR_THE_END * totals))
 
     @cached_property
     def may_be_an_unnamed_epoch(self) -> Mask:

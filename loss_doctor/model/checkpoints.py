@@ -13,9 +13,8 @@ KEPT_FOLDER = "_lossdoctor_kept"
 _FEWEST_STEPS_APART = 10  # nobody saves more often than this
 # Trouble starts before it shows: PaLM's team went back about this many steps. Early on, a share of the run will do.
 _SAFE_STEPS, _SAFE_SHARE = 100, 0.25
-_IN_A_PATH = (
-    r"(?:[^\s'`\"(),\[\]]|(?<=\w)\([\w-]{1,20}\)(?=\.\w|[/\\])){0,200}"  # "model(2).pt", and not "model.pt(best)"
-)
+# "model(2).pt" is a name, and "model.pt(best)" a name with a remark.
+_IN_A_PATH = r"(?:[^\s'`\"(),\[\]]|(?<=\w)\([\w-]{1,20}\)(?=\.\w|[/\\])){0,200}"
 _PATH = re.compile(rf"{_IN_A_PATH}(?:[/\\]|checkpoint-|\.(?:pt|ckpt|gguf|safetensors|npz|h5|keras)){_IN_A_PATH}")
 _REST_OF_A_PATH = re.compile(r"(?: \w[\w.-]{0,60}[/\\][^\s'\"(),\[\]]{0,200}){1,5}")  # after the space of "My Drive"
 _DATE_OR_PACE = re.compile(r"[\W\d]*(?:[A-Za-z]{1,7}/(?:s|it)|s/[a-z]+)?")  # these have slashes too

@@ -239,11 +239,8 @@ def _rank(culprit: Event) -> tuple[str, ...]:
 
 def _another_error(failure: Failure) -> tuple[str, ...]:
     """A remark if another process failed later in another way. Any launch that logs no step leaves only that."""
-    last = next(
-        event
-        for event in (*reversed(failure.events), failure.culprit)
-        if event.kind is not EventKind.TRACEBACK or event is failure.culprit
-    )
+    # The log may be cut off within a traceback, which then names no error.
+    last = next((event for event in reversed(failure.events) if event.kind is not EventKind.TRACEBACK), failure.culprit)
     is_its_own = last.opening is not None and last.topics.isdisjoint({Topic.CHAINED, Topic.ECHO})
     is_alike = _WORD.findall(_error_text(last)) == _WORD.findall(_error_text(failure.culprit))
     if last.kind is not EventKind.EXCEPTION or not is_its_own or is_alike:

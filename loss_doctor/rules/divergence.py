@@ -62,8 +62,8 @@ def _divergence(curve: SeriesCurve, thresholds: Thresholds, ends_in_nan: bool) -
         return NoFinding(f"{curve.name} ends within noise of its best level")
     if not _has_lost_much(curve, rise, thresholds):
         return NoFinding(f"{curve.name} ends at {times(rise.change.ratio)} its best level, which loses too little")
-    # Trainer logs NaN as 0.
-    if rise.length <= SHORT_WINDOW and 0 != curve.values[-1] <= rise.before and rise.change.ratio < _EXPLOSION:
+    is_back = curve.values[-1] <= rise.before and curve.values[-1] != 0  # Trainer logs NaN as 0
+    if is_back and rise.length <= SHORT_WINDOW and rise.change.ratio < _EXPLOSION:
         return NoFinding(f"{curve.name} is back at its level, after a few high readings")
     rise = _since_it_was_last_back(curve, rise)
     at = curve.moment(rise.onset)

@@ -118,3 +118,19 @@ def test_a_loop_that_stopped_many_lines_short_of_its_total_was_no_epoch(scan):
 def test_short_launches_with_one_seed_are_not_ranks_copies(scan):
     launch = SET_UP + "".join(f"Iteration {20 * n}, loss = {loss:.4f}\n" for n, loss in enumerate(falling(10)))
     assert len(values(scan(launch * 5))) == 50
+
+
+def test_a_launch_after_a_death_is_judged_apart_though_nothing_counts_its_steps(scan):
+    def launch(losses):
+        return "Experiment tracker is ready\n" + SET_UP + "".join(f"loss: {loss:.4f}\n" for loss in losses)
+
+    first, second = np.array_split(falling(60), 2)
+    stages = run_of(scan(launch(first) + traceback_of("KeyError: 'x'") + launch(second))).stages
+    assert [stage.start for stage in stages] == [0, 30]
+
+
+def test_scores_of_one_evaluations_classes_did_not_collapse(scan):
+    scores = [0.9, 0.92, 0.91, 0.9, 0.93, 0.2, 0.1, 0.2, 0.15, 0.1, 0.12, 0.1, 0.1]
+    classes = "".join(f"class {chr(97 + n) * 4} weight: 0.091, IoU: {score:.3f}\n" for n, score in enumerate(scores))
+    log = "**** Epoch 1 (1/128) ****\nTraining mean loss: 0.9\nTraining accuracy: 0.75\n------- IoU --------\n"
+    assert alarm_rules(scan(log + classes)) == []
