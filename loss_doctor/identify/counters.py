@@ -132,6 +132,9 @@ def _from_the_first_batch(epoch: Floats, steps: Floats, total: Floats) -> Floats
     ends = np.append(starts, len(steps)) - 1
     is_late = (epoch[starts] == epoch[starts - 1]) & (steps[starts - 1] == total[starts])
     rises_within = epoch[ends[1:]] == epoch[starts] + 1
+    # Only a last loop that was cut short may have yet to show its own epoch.
+    if steps[-1] == total[-1] and not rises_within[-1]:
+        return epoch
     if not (is_late.all() and rises_within[:-1].all() and (rises_within.any() or np.isnan(epoch[0]))):
         return epoch
     return np.repeat(epoch[ends[0]] + np.arange(len(ends)), np.diff(ends, prepend=-1))

@@ -174,8 +174,6 @@ LIMITS = (
           "the evaluation loss never turned up, and every held-out score has halved its error, to 3% or less"),
     Limit((OVERFITTING,), INFO, witnesses.score_overrules_one_term,
           "the evaluation loss has several terms, and a held-out score has clearly improved"),
-    Limit((OVERFITTING,), INFO, witnesses.score_improved_beside_it,
-          "the evaluation loss ends at its best, and a held-out score has gained ten points, to 70% or more"),
     Limit((OVERFITTING,), INFO, witnesses.other_terms_improved,
           "that is one term of the evaluation loss, and together they have fallen since"),
     Limit((NO_LEARNING,), DOUBT, witnesses.another_evaluation_improved,

@@ -22,7 +22,6 @@ _KEPT_FALLING = 1.1  # times its final level, that the training loss had at the 
 _DRIFT = 1.25  # times its best, that one term may reach as the model trades it for another
 _GOOD_SCORE = 0.7  # no constant answer gets an F1, a Dice or an mAP so high, unless most labels are alike
 _FEW_POINTS = 0.03  # of a metric; a sound run ends so near its best reading
-_AS_GOOD = 1.05  # times its lowest reading; an evaluation that ends within this has not turned
 _MANY_POINTS = 0.1  # of a metric; its noise from one evaluation to the next is less
 _LEAST_TERMS = 3  # two losses may be of two data sets
 _LAST_EVALUATIONS = 2  # that a few unlucky answers can spoil; a loss that stays up for more has risen
@@ -219,18 +218,6 @@ def _is_far_better_since(metric: SeriesCurve, row: int) -> bool:
     by_then = metric.values[int(metric.height[: metric.index_at(row) + 1].argmin())]
     then, best, end = map(metric.share_correct, (by_then, metric.best, metric.quoted_since(1).value))
     return end > max(then + _MANY_POINTS, best - _MANY_POINTS / 2)
-
-
-def score_improved_beside_it(case: Case) -> bool:
-    """Whether an evaluation loss that only lags is belied by a score on the same data."""
-    curve, metric = case.symptom.curve, case.measurements.metric
-    if curve is None or metric is None or metric is curve or not metric.is_held_out or curve.rise is not None:
-        return False
-    is_at_its_best = curve.ratio(curve.quoted_since(1).value, curve.values.min()) < _AS_GOOD
-    is_mostly_right = metric.share_correct(metric.late_median) >= _GOOD_SCORE
-    return bool(is_at_its_best and is_mostly_right and curve.height[-1] < curve.height[0]) and _is_far_better_since(
-        metric, case.symptom.row
-    )
 
 
 def other_terms_improved(case: Case) -> bool:

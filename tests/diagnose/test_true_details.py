@@ -205,12 +205,6 @@ def test_a_jump_of_the_learning_rate_is_told_from_its_last_value(scan):
     assert "gone from 0.001 to 0.05" in finding(scan(lines(losses, lr=rates)), "divergence").causes[0].explanation
 
 
-@pytest.mark.parametrize(("last_accuracy", "rules"), [(0.8, []), (0.27, ["overfitting"])])
-def test_an_evaluation_loss_that_lags_is_no_overfitting_beside_a_rising_score(scan, last_accuracy, rules):
-    log = lines(falling(30), val_loss=np.linspace(3.3, 3.1, 30), val_acc=np.linspace(0.25, last_accuracy, 30))
-    assert alarm_rules(scan(log)) == rules
-
-
 def test_a_reward_whose_mean_holds_did_not_collapse(scan):
     random = np.random.default_rng(0)
     usual = np.interp(np.arange(900), [0, 200, 450, 500, 899], [0, 10, 10, 1, 1]) + random.normal(0, 0.3, 900)

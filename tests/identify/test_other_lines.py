@@ -310,3 +310,11 @@ def test_a_result_that_a_bar_shows_through_the_next_epoch_counts_once(scan):
         dict(enumerate(results)), abs=1e-3
     )
     assert len(evaluation) == 9
+
+
+def test_a_whole_last_loop_is_given_no_epoch_that_the_log_never_names(scan):
+    def loop(epochs):
+        return "".join(f"epoch {epoch} step {n}/4 loss {5 - epoch - n / 9:.3f}\n" for n, epoch in enumerate(epochs, 1))
+
+    log = loop([0, 0, 0, 0]) + loop([0, 1, 1, 1]) + loop([1, 2, 2, 2]) + loop([2, 2, 2, 2])
+    assert str(run_of(scan(log)).loss.moment(-1)) == "round 4, step 4"

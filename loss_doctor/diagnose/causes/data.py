@@ -291,7 +291,8 @@ def _never_moved(onset: OnsetContext) -> Sign | str | None:
 # fmt: off
 CANDIDATES = (
     Candidate("eval-data-mismatch", _EVALUATION_RULES, _gap_on_unseen_data,
-              "No example had been seen twice by then, so the evaluation data is prepared or scored differently.",
+              "No example had been seen twice at the first evaluation, so the evaluation data is prepared or scored "
+              "differently.",
               "Evaluate on a few training batches, through the evaluation's own code. Compare the normalisation, the "
               "labels and the loss of the two.",
               "Evaluate on a few training examples, through the evaluation's own code. Compare the template, the "
