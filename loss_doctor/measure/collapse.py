@@ -61,7 +61,8 @@ def collapse_of(reward: Curve | None, lost_share: float = LOST_SHARE) -> Collaps
 def _fell_on_average(reward: Curve, onset: int, fitted_fall: float) -> bool:
     """A policy is after the mean. The fit follows the usual episode, which can sink while a few great ones make up."""
     width = max(1, min(onset, len(reward) - onset) // 2)
-    # In a short series, the onset may be dated at the peak itself.
-    windows = ((max(0, end - size), end) for end in (max(1, onset), onset + 1) for size in (width, max(1, width // 4)))
-    before = max(reward.values[start:end].mean() for start, end in windows)
+    # A gradual fall may be dated long after its peak, and a brief peak is lost in a wide mean.
+    sums = np.cumsum(np.append(0, reward.values[: onset + 1]))
+    best_stretch = (sums[width:] - sums[:-width]).max() / width
+    before = max(best_stretch, reward.values[: onset + 1][-max(2, width // 4) :].mean())
     return bool(before - reward.values[-width:].mean() > _SHOWN_BY_THE_MEAN * fitted_fall)

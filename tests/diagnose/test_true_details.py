@@ -235,3 +235,8 @@ def test_a_checkpoints_path_may_hold_brackets(scan):
 
 def test_an_explosion_that_ends_in_a_logged_zero_is_not_back_at_its_level(scan):
     assert "divergence" in alarm_rules(scan(lines([*falling(40) / 2, 9.5, 88, 4512, 91234, 0.0])))
+
+
+def test_a_reward_that_sank_slowly_from_an_early_peak_collapsed(scan):
+    rewards = [0, 0, *(1 / (61 + 30 * n) for n in range(9))]
+    assert alarm_rules(scan(lines(falling(11), reward=rewards))) == ["reward-collapse"]
