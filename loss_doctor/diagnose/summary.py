@@ -98,8 +98,8 @@ def _trend(curve: SeriesCurve, is_unfinished: bool, has_plateau: bool) -> str:
     may_be_falling = is_at_its_best and curve.rise is None and curve.is_still_falling and not has_plateau
     recent_fall = _recent_fall(curve) if may_be_falling else 0
     error = curve.noise / math.sqrt(max(1, len(curve) // 8))
-    has_stalled = _fall_in_the_last_eighth(curve) + _BEYOND_CHANCE * error < recent_fall * _SLOWED
-    if recent_fall > max(_VISIBLE, _BEYOND_CHANCE * error) and not has_stalled:
+    has_fallen = recent_fall > max(_VISIBLE, _BEYOND_CHANCE * error)
+    if has_fallen and _fall_in_the_last_eighth(curve) + _BEYOND_CHANCE * error >= recent_fall * _SLOWED:
         return f" and was still {moving}"
     late_fall = curve.late_fall.share
     if curve.rise is None and -_LEVELLED_OFF < late_fall.value <= late_fall.high < _LEVELLED_OFF and recent_fall <= 0:

@@ -9,11 +9,11 @@ import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.falls import TRAINING_FALLS, Fall, Falls
-from loss_doctor.identify.launches import follows_a_launch, follows_an_opening
+from loss_doctor.identify.launches import follows_a_launch, follows_an_opening, follows_trouble_and_set_up
 from loss_doctor.identify.loops import loops_of
-from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
+from loss_doctor.identify.survey import MOSTLY, Readings, Survey
 from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.model.log import TROUBLE, EventKind, total_of
+from loss_doctor.model.log import EventKind, marks_before, total_of
 from loss_doctor.stats.robust import median
 
 _READINGS_BETWEEN_RESUMES = 25  # at the least, on average
@@ -64,9 +64,7 @@ def _starts_over_at_a_launch(survey: Survey, readings: Readings, progress: Float
     """Marks where a launch begins at the first step, though no counter falls: the one before had got no further."""
     is_at_the_start = np.append(False, progress[1:] == progress[:-1]) & (progress == progress.min())
     rows = readings.column.row
-    is_set_up_again = marks_before(survey.event_rows(*TROUBLE), rows)
-    is_set_up_again &= marks_before(survey.event_rows(EventKind.SETUP), rows)
-    return np.asarray((follows_a_launch(survey, rows) | is_set_up_again) & is_at_the_start)
+    return np.asarray((follows_a_launch(survey, rows) | follows_trouble_and_set_up(survey, rows)) & is_at_the_start)
 
 
 def _launches_within_the_first_epoch(survey: Survey, readings: Readings, progress: Floats) -> Ints:

@@ -39,7 +39,7 @@ def is_whole(values: Floats) -> bool:
 
 
 def acts_as_counter(values: Floats) -> bool:
-    """Whether the values are whole and rising. So is a loss that has blown up, since every huge float is whole."""
+    """Whether the values are whole and rising, and not so huge that any float would be whole, as in a blow-up."""
     sample = values[:_SAMPLE]
     may_count = len(sample) >= _LEAST_TO_COUNT and is_whole(sample) and sample.max() < _BEYOND_ANY_MEASUREMENT
     return bool(may_count and (np.diff(sample) > 0).mean() > _NEARLY_ALWAYS)

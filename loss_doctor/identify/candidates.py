@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
-from loss_doctor.identify.survey import MOSTLY, Survey, marks_before
+from loss_doctor.identify.survey import MOSTLY, Survey
 from loss_doctor.model.arrays import Ints, Mask
-from loss_doctor.model.log import BAR, BARE_BAR, Column, Heading, Template
+from loss_doctor.model.log import BAR, BARE_BAR, Column, Heading, Template, marks_before
 
 UNDER_A_HEADING = "comes under a heading about evaluation"
 

@@ -9,9 +9,9 @@ import numpy as np
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.behaviour import varies
 from loss_doctor.identify.counters import BESIDE, values_beside
-from loss_doctor.identify.survey import Survey, marks_before
+from loss_doctor.identify.survey import Survey
 from loss_doctor.model.arrays import Floats, Ints
-from loss_doctor.model.log import CLOCK, ELAPSED, Column
+from loss_doctor.model.log import CLOCK, ELAPSED, Column, marks_before
 from loss_doctor.model.run import Option
 
 _MILLISECOND_STAMPS = 1e11  # as seconds, this would be the year 5000

@@ -9,7 +9,7 @@ import numpy as np
 from loss_doctor.formats.vocabulary import COUNTERS, MEASURES, Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.cells import share_a_cell
-from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
+from loss_doctor.identify.survey import MOSTLY, Readings, Survey
 from loss_doctor.model.arrays import Floats, Ints
 from loss_doctor.model.log import (
     AFTER_EVERY_ROW,
@@ -21,6 +21,7 @@ from loss_doctor.model.log import (
     RECORD_STEP,
     Column,
     is_made_up,
+    marks_before,
     total_of,
 )
 from loss_doctor.model.run import Clue, Option

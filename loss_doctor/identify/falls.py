@@ -65,8 +65,7 @@ _INDICATORS = (
     _Indicator("the job is set up again", lambda loops: loops.around.follows_set_up,
                {_NEW_MODEL: -3, _EVALUATION: -3, _QUOTATION: -6}),
     _Indicator("it is not set up for each loop, and an error or a rise of the loss comes with that",
-               lambda loops: loops.follows_a_rare_set_up & (loops.steps_up | loops.around.follows_a_death)
-               & ~loops.epoch_rises, {_EPOCH: -3}),
+               lambda loops: loops.is_set_up_anew & ~loops.epoch_rises, {_EPOCH: -3}),
     _Indicator("the log's opening lines come again", lambda loops: loops.around.follows_the_opening,
                {_EVALUATION: -6, _QUOTATION: -6}),
     _Indicator("it is the first of another process, which does not say that it resumes",
@@ -132,7 +131,7 @@ class Falls:
         alike = self.loops.may_be_an_unnamed_epoch
         fits = np.count_nonzero(alike & (self.meaning(Fall.NEW_MODEL) | self.meaning(Fall.RETRY)))
         are_many = fits >= max(_LEAST_FITS, _OFTEN * np.count_nonzero(alike))
-        return np.asarray(alike & self.loops.around.follows_more_text & are_many)
+        return np.asarray(alike & (are_many and self.loops.around.follows_more_text))
 
     def meaning(self, fall: Fall) -> Mask:
         """Marks the breaks that have this meaning."""

@@ -15,10 +15,10 @@ import numpy as np
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.behaviour import SHORTEST_STAGE
 from loss_doctor.identify.counters import values_nearby
-from loss_doctor.identify.launches import LINES_OF_AN_OPENING, follows_a_launch
-from loss_doctor.identify.survey import Survey, marks_before
+from loss_doctor.identify.launches import LINES_OF_AN_OPENING, follows_a_launch, follows_trouble_and_set_up
+from loss_doctor.identify.survey import Survey
 from loss_doctor.model.arrays import Ints, Mask
-from loss_doctor.model.log import TROUBLE, Column, EventKind
+from loss_doctor.model.log import TROUBLE, Column, EventKind, marks_before
 from loss_doctor.model.run import Run
 from loss_doctor.model.series import Series
 from loss_doctor.stats.robust import quantile
@@ -100,7 +100,7 @@ def _seams(survey: Survey, run: Run, loss: Series) -> Iterator[_Seam]:
     if is_counted[1:].all():
         return
     is_open &= ~is_counted
-    is_launched = follows_a_launch(survey, loss.row) & follows(*TROUBLE) & follows(EventKind.SETUP)
+    is_launched = follows_a_launch(survey, loss.row) & follows_trouble_and_set_up(survey, loss.row)
     yield _Seam(if_seldom(is_launched) & is_unexplained & ~is_counted, _Sign.PROOF)
     yield _Seam(if_seldom(follows(EventKind.SETUP, EventKind.LAUNCH)) & is_unexplained & ~is_counted, _Sign.WORD)
     yield from (_Seam(if_seldom(marks) & is_open, _Sign.ROUTINE) for marks in _openings_again(survey, loss))

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from loss_doctor.identify.repeats import same_as_previous
-from loss_doctor.identify.survey import Readings, Survey, marks_before
+from loss_doctor.identify.survey import Readings, Survey
 from loss_doctor.model.arrays import Mask
-from loss_doctor.model.log import Heading
+from loss_doctor.model.log import Heading, marks_before
 
 _LEAST_BEFORE_A_TEST = 4  # readings, to show that a step has only one
 

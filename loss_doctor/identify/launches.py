@@ -9,7 +9,7 @@ import numpy as np
 from loss_doctor.display.wording import counted
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.behaviour import varies
-from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
+from loss_doctor.identify.survey import MOSTLY, Readings, Survey
 from loss_doctor.model.arrays import Ints, Mask
 from loss_doctor.model.failures import wording_of
 from loss_doctor.model.log import (
@@ -22,6 +22,7 @@ from loss_doctor.model.log import (
     Fact,
     Heading,
     Topic,
+    marks_before,
     total_of,
 )
 from loss_doctor.model.run import Run
@@ -57,6 +58,11 @@ def follows_a_launch(survey: Survey, rows: Ints) -> Mask:
     """Marks the rows since which a process has begun: the first line came again, or an exception ended the last one."""
     deaths = (event.row for event in survey.log.events if event.kind in TROUBLE and Topic.UNCAUGHT in event.topics)
     return marks_before(np.sort([*survey.event_rows(EventKind.LAUNCH), *deaths]), rows)
+
+
+def follows_trouble_and_set_up(survey: Survey, rows: Ints) -> Mask:
+    follows_trouble = marks_before(survey.event_rows(*TROUBLE), rows)
+    return np.asarray(follows_trouble & marks_before(survey.event_rows(EventKind.SETUP), rows))
 
 
 def without_routine_finishes(survey: Survey, loss: Series) -> tuple[Event, ...]:

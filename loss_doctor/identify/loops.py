@@ -155,10 +155,12 @@ class Loops:
         return self.completes_a_cycle & self.begins_with_a_fall & (epoch is None or not behaviour.varies(epoch))
 
     @cached_property
-    def follows_a_rare_set_up(self) -> Mask:
-        """Set-up comes before the loop, and not before most. Some scripts load their data again for each epoch."""
+    def is_set_up_anew(self) -> Mask:
+        """Set-up comes before the loop, with an error or a rise of the loss. Some scripts set up before each epoch."""
         is_set_up = self.around.follows_set_up & self.begins_with_a_fall
-        return np.asarray(is_set_up & (is_set_up.sum() <= max(1, self.begins_with_a_fall.sum() / 2)))
+        if not 0 < is_set_up.sum() <= max(1, self.begins_with_a_fall.sum() / 2):
+            return self._all(False)
+        return np.asarray(is_set_up & (behaviour.jumps_up(self._values, self.starts) | self.around.follows_a_death))
 
     @cached_property
     def follows_a_whole_fit(self) -> Mask:
@@ -256,10 +258,6 @@ class Loops:
     def is_of_a_new_process(self) -> Mask:
         """A process has begun since. It may be only a worker, unless the loss starts afresh too."""
         return np.asarray(self.around.follows_a_launch & self.starts_afresh)
-
-    @cached_property
-    def steps_up(self) -> Mask:
-        return behaviour.jumps_up(self._values, self.starts)
 
     @cached_property
     def leaps(self) -> Mask:

@@ -11,9 +11,9 @@ from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.behaviour import varies
 from loss_doctor.identify.candidates import by_split
 from loss_doctor.identify.losses import Losses
-from loss_doctor.identify.survey import MOSTLY, Survey, marks_before
+from loss_doctor.identify.survey import MOSTLY, Survey
 from loss_doctor.model.arrays import Floats, Ints
-from loss_doctor.model.log import Column, total_of
+from loss_doctor.model.log import Column, marks_before, total_of
 from loss_doctor.model.series import Role, Series
 
 _FULL_MARKS = 100  # percent

@@ -8,9 +8,9 @@ import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify import behaviour
-from loss_doctor.identify.survey import MOSTLY, Survey, marks_before
+from loss_doctor.identify.survey import MOSTLY, Survey
 from loss_doctor.model.arrays import Floats, Mask
-from loss_doctor.model.log import EventKind, Heading
+from loss_doctor.model.log import EventKind, Heading, marks_before
 from loss_doctor.model.series import Role, Series, Trait
 from loss_doctor.stats.robust import median
 

@@ -19,10 +19,10 @@ from loss_doctor.identify.placeholders import without_a_recap, without_closing_t
 from loss_doctor.identify.repeats import same_as_previous
 from loss_doctor.identify.summaries import with_summaries_first
 from loss_doctor.identify.sums import as_gains_of_a_sum
-from loss_doctor.identify.survey import Survey, marks_before
+from loss_doctor.identify.survey import Survey
 from loss_doctor.identify.units import in_one_unit, limits_of
 from loss_doctor.model.arrays import Floats, Ints, Mask
-from loss_doctor.model.log import BAR, NEW_STARTS, Column, Fact, is_made_up, total_of
+from loss_doctor.model.log import BAR, NEW_STARTS, Column, Fact, is_made_up, marks_before, total_of
 from loss_doctor.model.series import Role, Series, Trait
 from loss_doctor.stats.robust import median
 

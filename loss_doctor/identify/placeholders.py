@@ -8,9 +8,9 @@ import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify.behaviour import is_within_reach, varies
-from loss_doctor.identify.survey import Survey, marks_before
+from loss_doctor.identify.survey import Survey
 from loss_doctor.model.arrays import Ints, Mask
-from loss_doctor.model.log import NEW_STARTS, Column, EventKind, Fact
+from loss_doctor.model.log import NEW_STARTS, Column, EventKind, Fact, marks_before
 from loss_doctor.model.run import Run
 from loss_doctor.model.series import Role, Series
 from loss_doctor.stats.robust import resolution

@@ -21,9 +21,9 @@ from loss_doctor.identify.losses import Losses
 from loss_doctor.identify.repeats import distinct_readings, same_as_previous, torn_copies, unrounded
 from loss_doctor.identify.streams import Stream, one_stream
 from loss_doctor.identify.sums import with_full_windows, without_running_mean, without_running_sum
-from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
+from loss_doctor.identify.survey import MOSTLY, Readings, Survey
 from loss_doctor.model.arrays import Mask
-from loss_doctor.model.log import BAR, CLOCK, Column, EventKind, Fact
+from loss_doctor.model.log import BAR, CLOCK, Column, EventKind, Fact, marks_before
 from loss_doctor.model.series import Role
 from loss_doctor.stats.robust import median
 

@@ -63,6 +63,8 @@ def torn_copies(readings: Readings) -> Mask:
     repeats = same_as_previous(step, len(value))
     if step is None or repeats.mean() < _AMONG_THREE_RANKS or np.median(_group_sizes(repeats)) > _most_copies(readings):
         return is_borne_out
+    if not value.all():  # in a pipeline only one rank has a loss, and the others print 0
+        return is_borne_out
     size = np.abs(value)
     for lag in range(1, min(_INTERLEAVING, len(step))):
         later, earlier = size[lag:], size[:-lag]
@@ -71,8 +73,7 @@ def torn_copies(readings: Readings) -> Mask:
         is_borne_out[:-lag] |= agree
     is_amid_copies = np.convolve(is_borne_out, np.ones(_INTERLEAVING))[_INTERLEAVING // 2 :][: len(step)]
     is_stray = ~is_borne_out & np.isfinite(value) & (is_amid_copies > _INTERLEAVING / 2)
-    # In a pipeline only one rank has a loss, and the others print 0.
-    return np.asarray(is_stray & (is_stray.mean() < _SELDOM_TORN) & (value != 0).all())
+    return np.asarray(is_stray & (is_stray.mean() < _SELDOM_TORN))
 
 
 def distinct_readings(readings: Readings, is_redrawn: bool, apart: Mask) -> Mask:

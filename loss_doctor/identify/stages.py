@@ -8,9 +8,9 @@ from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify import behaviour
 from loss_doctor.identify.behaviour import SHORTEST_STAGE
 from loss_doctor.identify.fits import changes, further_fits, if_seldom
-from loss_doctor.identify.survey import MOSTLY, Survey, marks_before
+from loss_doctor.identify.survey import MOSTLY, Survey
 from loss_doctor.model.arrays import Floats, Ints
-from loss_doctor.model.log import EventKind, Heading
+from loss_doctor.model.log import EventKind, Heading, marks_before
 from loss_doctor.model.run import Run, Stage, TrainingKind
 from loss_doctor.model.series import Role, Series
 

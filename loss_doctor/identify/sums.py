@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
+from loss_doctor.identify.survey import MOSTLY, Readings, Survey
 from loss_doctor.model.arrays import Floats, Ints
-from loss_doctor.model.log import Column, EventKind, Fact
+from loss_doctor.model.log import Column, EventKind, Fact, marks_before
 from loss_doctor.stats.robust import median
 
 _LEAST_READINGS = 10  # to tell a sum from a loss that rises

@@ -8,9 +8,9 @@ import numpy as np
 
 from loss_doctor.formats.vocabulary import Sense
 from loss_doctor.identify import behaviour, launches
-from loss_doctor.identify.survey import MOSTLY, Readings, Survey, marks_before
+from loss_doctor.identify.survey import MOSTLY, Readings, Survey
 from loss_doctor.model.arrays import Ints, Mask
-from loss_doctor.model.log import AFTER_EVERY_ROW, TROUBLE, EventKind, Heading
+from loss_doctor.model.log import AFTER_EVERY_ROW, TROUBLE, EventKind, Heading, marks_before
 
 _HEADING_ROWS = 2  # set-up speaks of evaluation too, but much comes between that and a loop
 

@@ -97,10 +97,3 @@ class Readings:
             return self
         step, epoch, total = (None if array is None else array[which] for array in (self.step, self.epoch, self.total))
         return replace(self, column=self.column.select(which), step=step, epoch=epoch, total=total)
-
-
-def marks_before(marks: Ints, rows: Ints) -> Mask:
-    """For each row, whether one of the ascending `marks` lies after the row before it, and not after itself."""
-    if not len(marks):
-        return np.zeros(len(rows), np.bool_)
-    return np.asarray(np.diff(np.searchsorted(marks, rows, side="right"), prepend=0) > 0)

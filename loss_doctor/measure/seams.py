@@ -6,7 +6,7 @@ import numpy as np
 
 from loss_doctor.measure.series import SeriesCurve
 from loss_doctor.model.arrays import Ints, Mask
-from loss_doctor.model.log import EventKind
+from loss_doctor.model.log import EventKind, marks_before
 from loss_doctor.model.run import Run
 from loss_doctor.model.series import ANOTHER_MODEL, ROUND, UNNAMED, Series
 from loss_doctor.stats.robust import SHORT_WINDOW, median
@@ -34,8 +34,7 @@ def _seams(run: Run, series: Series) -> Ints:
     """Returns the readings that no counter ties to the one before, and that follow set-up, an ending or a fall."""
 
     def follows(*kinds: EventKind) -> Mask:
-        rows = np.sort([event.row for event in run.events_of(*kinds)])
-        return np.asarray(np.diff(np.searchsorted(rows, series.row, side="right")) > 0)
+        return marks_before(np.sort([event.row for event in run.events_of(*kinds)]), series.row)[1:]
 
     is_seam = follows(EventKind.SETUP, EventKind.LAUNCH, EventKind.FINISH)
     if series.step is not None:

@@ -40,6 +40,13 @@ def is_made_up(name: str) -> bool:
     return name.startswith("(") or name.endswith(total_of(""))
 
 
+def marks_before(marks: Ints, rows: Ints) -> Mask:
+    """For each row, whether one of the ascending `marks` lies after the row before it, and not after itself."""
+    if not len(marks):
+        return np.zeros(len(rows), np.bool_)
+    return np.asarray(np.diff(np.searchsorted(marks, rows, side="right"), prepend=0) > 0)
+
+
 class Heading(StrEnum):
     """A line that says what the lines below it are. Each kind is a column, named by its value."""
 
