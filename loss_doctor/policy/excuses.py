@@ -94,10 +94,11 @@ def is_the_bump_of_a_warm_up(case: Case) -> bool:
     if curve is None or metric is None or lr is None or not metric.is_held_out or not _stays_below_untrained(case):
         return False
     peak = int(np.nan_to_num(lr.value).argmax())
-    is_in_the_warm_up = lr.value[peak] > LR_JUMP * lr.value[0] and case.symptom.row <= lr.row[peak]
+    if not (lr.value[peak] > LR_JUMP * lr.value[0] and case.symptom.row <= lr.row[peak]):
+        return False
     has_turned = curve.fall_from(curve.index_at(int(lr.row[peak])), to_the_end=True).exceeds() >= Certainty.LIKELY
     is_nearly_back = curve.ratio(curve.end, curve.quoted_until(case.symptom.row - 1).value) < _BUMP
-    return bool(is_in_the_warm_up and has_turned and is_nearly_back and metric.rise is None and has_improved(metric))
+    return bool(has_turned and is_nearly_back and metric.rise is None and has_improved(metric))
 
 
 def may_be_harder_text(case: Case) -> bool:
